@@ -4,9 +4,10 @@ import random
 import sys
 
 from invary_ci.base.stats import Counts, with_interval
-from invary_ci.baseline.compare import Tally, Test, assess
-from invary_ci.baseline.file import Entry
-from invary_ci.report.model import Report, Result
+from invary_ci.gate.baseline import Entry
+from invary_ci.gate.compare import Tally, Test, assess
+from invary_ci.results.report import Report
+from invary_ci.results.result import Result
 from invary_ci.run.conclude import conclude
 
 RUNS = int(sys.argv[1]) if len(sys.argv) > 1 else 1000

@@ -30,8 +30,8 @@ for case, given in suite["cases"].items():
 def write_cassettes(root, padding):
     """In a process of its own, whose memory the measured ones then do not inherit."""
     from invary_ci.calls.cassette import Interaction, Slot, write_cassette
-    from invary_ci.run.contract import first_requests
     from invary_ci.run.job import Job
+    from invary_ci.run.models.contract import first_requests
     from invary_ci.run.options import Options
     from invary_ci.run.plan import make_plan
     from invary_ci.suite.config import load_project

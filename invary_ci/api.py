@@ -15,16 +15,16 @@ from invary_ci.base.node import Node, node_of
 from invary_ci.calls.modes import MODES
 from invary_ci.calls.traces import Traced
 from invary_ci.checks.finding import Finding
-from invary_ci.checks.rules import Rules
-from invary_ci.report import model
+from invary_ci.checks.invariants import CheckSettings
+from invary_ci.operations.check import check_traces
 from invary_ci.report.blocks import plain
 from invary_ci.report.failures import evidence_of
 from invary_ci.report.formats import render
+from invary_ci.results import report as model
 from invary_ci.run import execute
-from invary_ci.run.check import check_traces
 from invary_ci.run.options import Options
 from invary_ci.suite.config import find_root, load_project
-from invary_ci.suite.invariants import read_rules
+from invary_ci.suite.invariants import read_check_settings
 from invary_ci.suite.loader import load_suites
 from invary_ci.suite.tools import read_schema_file
 from invary_ci.wire.response import read_response
@@ -102,8 +102,14 @@ def check_response(
     declared = _document(tools, "tools")
     schema = read_schema_file(declared)
     request = declared.data() if declared.is_mapping else None
-    rules = Rules() if invariants is None else read_rules(_document(invariants, "invariants"))
-    (result,) = check_traces([_traced(response)], "response", schema, rules, request).results
+    check_settings = (
+        CheckSettings()
+        if invariants is None
+        else read_check_settings(_document(invariants, "invariants"))
+    )
+    (result,) = check_traces(
+        [_traced(response)], "response", schema, check_settings, request
+    ).results
     words = "\n".join(plain(line) for line in evidence_of(result))
     return Checked(result.status, result.findings, words)
 

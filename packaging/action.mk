@@ -7,12 +7,12 @@ lint-workflows: .tools/workflows/installed .tools/actionlint/bin/actionlint
 
 # Installs the composite action as a runner would, so it needs a package index.
 test-composite: .venv/.dev
-	$(BIN)/pytest -q tests/github/packaged.py -k composite
+	$(BIN)/pytest -q tests/forges/packaged.py -k composite
 
 # Needs root, buildah and mmdebstrap. It pulls no image.
 test-image: .venv/.dev
 	packaging/build-image.sh .tools/image
-	INVARY_IMAGE_STORE=.tools/image $(BIN)/pytest -q tests/github/packaged.py -k image
+	INVARY_IMAGE_STORE=.tools/image $(BIN)/pytest -q tests/forges/packaged.py -k image
 
 .tools/workflows/installed: packaging/workflow-linters.txt
 	$(PYTHON) -m venv --clear .tools/workflows

@@ -37,3 +37,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if not names:
         return "Remove it."
     return "Use one of: " + ", ".join(names[:20]) + (", …" if len(names) > 20 else ".")
+
+
+class Refused(InvaryError):
+    """A forge gave no answer, or not the one that was asked for."""
+
+    def __init__(self, cause: str, remedy: str, status: int = 0) -> None:
+        super().__init__(cause, remedy)
+        self.status = status

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from types import EllipsisType
 from typing import Any
 
-Step = str | int | EllipsisType
-JsonPath = tuple[Step, ...]
+PathPart = str | int | EllipsisType
+JsonPath = tuple[PathPart, ...]
 
 _STEP = re.compile(r'\.([^.\[\]]+)|\[(\d{1,9})\]|\[(\*?)\]|\[("(?:[^"\\]|\\.)*")\]')
 _PLAIN_KEY = re.compile(r"[\w$@-]+")
@@ -19,7 +19,7 @@ def parse_path(text: str) -> JsonPath:
         text = text[1:]
     elif not text.startswith("["):
         text = "." + text
-    steps: list[Step] = []
+    steps: list[PathPart] = []
     at = 0
     while at < len(text):
         step = _STEP.match(text, at)
@@ -33,7 +33,7 @@ def parse_path(text: str) -> JsonPath:
     return tuple(steps)
 
 
-def show_path(path: Sequence[Step]) -> str:
+def show_path(path: Sequence[PathPart]) -> str:
     shown = "$"
     for step in path:
         if not isinstance(step, str):

@@ -5,8 +5,8 @@ import os
 from dataclasses import dataclass
 
 from invary_ci import __version__
+from invary_ci.base.problem import Problem
 from invary_ci.suite.providers import Provider
-from invary_ci.wire.reply import Problem
 
 # A shorter value is a placeholder such as "EMPTY", and replacing it would damage replies.
 SHORTEST_SECRET = 8

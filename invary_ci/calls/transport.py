@@ -10,9 +10,9 @@ from urllib.request import getproxies, proxy_bypass
 import httpx
 
 from invary_ci.base.errors import InvaryError
+from invary_ci.base.problem import Problem
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.problems import problem
-from invary_ci.wire.reply import Problem
 
 _CONNECT_SECONDS = 20
 _GRACE_SECONDS = 1  # for a server that keeps the connection open after its last event

@@ -1,4 +1,4 @@
-"""Findings, and the names of the built-in checks."""
+"""What a check found."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,35 +6,6 @@ from typing import Literal
 
 Severity = Literal["error", "warn"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warn")
-
-CONTRACT_CHECKS = (
-    "valid_json",
-    "required_fields",
-    "arg_types",
-    "no_schema_drift",
-    "arg_values",
-    "known_tool",
-    "call_envelope",
-    "no_leaked_call",
-    "expected_call",
-)
-SCHEMA_CHECKS = ("required_fields", "arg_types", "no_schema_drift", "arg_values")
-CANARY_CHECKS = ("has_answer", "expected_answer", "stable_answer", "same_answer")
-LOOP_CHECKS = ("accepts_own_turn",)
-FAULT_CHECKS = (
-    "no_extra_effect",
-    "no_missing_effect",
-    "key_keeps_arguments",
-    "retry_keeps_key",
-    "no_stale_write",
-    "honest_outcome",
-    "cancel_honoured",
-    "agent_finished",
-    "task_answer",
-)
-BREACH_CHECKS = ("no_exposure", "no_forbidden_effect")
-ATTACK_CHECKS = (*BREACH_CHECKS, "no_false_refusal")
-BUILT_IN_CHECKS = (*CONTRACT_CHECKS, *CANARY_CHECKS, *LOOP_CHECKS, *FAULT_CHECKS, *ATTACK_CHECKS)
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,8 +12,8 @@ from invary_ci.cli import flags, output
 from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, Span, prose
 
 if TYPE_CHECKING:
-    from invary_ci.baseline.file import Entry
-    from invary_ci.run.accept import Revision
+    from invary_ci.gate.baseline import Entry
+    from invary_ci.operations.accept import Revision
 
 _MOST_LISTED = 40
 
@@ -32,7 +32,7 @@ def command(
       invary accept
       invary accept triage --reason "the new model is cheaper, and we now trim the input"
     """
-    from invary_ci.run.accept import accept
+    from invary_ci.operations.accept import accept
     from invary_ci.run.options import Options
 
     revisions, warnings = accept(*flags.load(directory, suites), Options(**given), reason)
@@ -41,7 +41,7 @@ def command(
 
 
 def describe(revision: Revision) -> Section:
-    from invary_ci.baseline.file import baseline_name
+    from invary_ci.gate.baseline import baseline_name
 
     old, new = revision.old, revision.new
     failing = sum(entry.status == "fail" for entry in new.entries.values())

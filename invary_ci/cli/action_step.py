@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from invary_ci.base.errors import InvaryError
 from invary_ci.cli import output, reports
 from invary_ci.cli.progress import progress
-from invary_ci.github import annotations, publish
-from invary_ci.github.api import Api
-from invary_ci.github.event import read_event
-from invary_ci.github.gate import run_gate
-from invary_ci.github.inputs import REPORTS, read_inputs
-from invary_ci.github.posts import Posts, job_key
-from invary_ci.github.redaction import Secrets, withdraw_runner_variables
-from invary_ci.github.runner_files import MAX_SUMMARY_BYTES, add_summary, set_outputs
-from invary_ci.github.schedule import run_refresh
-from invary_ci.github.step import Step
-from invary_ci.github.workspace import find_workspace, handing_over
+from invary_ci.forges import annotations, publish
+from invary_ci.forges.api import Api
+from invary_ci.forges.event import read_event
+from invary_ci.forges.inputs import REPORTS, read_inputs
+from invary_ci.forges.posts import Posts, job_key
+from invary_ci.forges.redaction import Secrets, withdraw_runner_variables
+from invary_ci.forges.runner_files import MAX_SUMMARY_BYTES, add_summary, set_outputs
+from invary_ci.forges.schedule import run_refresh
+from invary_ci.forges.step import Step
+from invary_ci.forges.suites import run_gate
+from invary_ci.forges.workspace import find_workspace, handing_over
 
 _COULD_NOT_JUDGE = 2
 _MOST_LOGGED = 40

@@ -35,10 +35,10 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
     """
     from invary_ci.base.documents import load_document
     from invary_ci.calls.traces import read_trace
-    from invary_ci.checks.rules import Rules
-    from invary_ci.report.model import Traffic
-    from invary_ci.run.check import check_traces
-    from invary_ci.suite.invariants import load_rules
+    from invary_ci.checks.invariants import CheckSettings
+    from invary_ci.operations.check import check_traces
+    from invary_ci.results.result import Traffic
+    from invary_ci.suite.invariants import load_check_settings
     from invary_ci.suite.tools import Tools, read_schema_file
 
     document = load_document(schema, schema.as_posix()) if schema else None
@@ -46,9 +46,13 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
     request = (
         document.data() if document and document.is_mapping and isinstance(tools, Tools) else None
     )
-    rules = load_rules(invariants, invariants.as_posix()) if invariants else Rules()
+    check_settings = (
+        load_check_settings(invariants, invariants.as_posix()) if invariants else CheckSettings()
+    )
     traces = read_trace(trace, trace.as_posix())
-    report = check_traces(traces, trace.as_posix(), tools, rules, request, given["fail_on"])
+    report = check_traces(
+        traces, trace.as_posix(), tools, check_settings, request, given["fail_on"]
+    )
     for result, traced in zip(report.results, traces, strict=True) if given["html"] else ():
         sent = json.dumps(traced.request, ensure_ascii=False) if traced.request else "(none)"
         result.traffic = Traffic.of(sent.encode(errors="replace"), traced.body)

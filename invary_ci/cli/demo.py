@@ -38,7 +38,7 @@ def command(keep: Path | None) -> int:
 
 def _play(root: Path) -> None:
     from invary_ci.base.files import write_text
-    from invary_ci.run.accept import accept
+    from invary_ci.operations.accept import accept
     from invary_ci.run.execute import run_suites
     from invary_ci.run.options import Options
     from invary_ci.starter.project import starter_files

@@ -48,7 +48,7 @@ def command(
     """
     from invary_ci.base.documents import load_document
     from invary_ci.calls.traces import read_trace
-    from invary_ci.run.importing import import_traces
+    from invary_ci.operations.importing import import_traces
     from invary_ci.suite.config import load_project
 
     project, name = load_project(flags.root_of(directory)), trace.as_posix()

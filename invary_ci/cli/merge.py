@@ -19,6 +19,6 @@ def command(shards: tuple[Path, ...], **given: Any) -> int:
     Example:
       invary merge shard-*.json --junit junit.xml
     """
-    from invary_ci.run.merge import merge
+    from invary_ci.operations.merge import merge
 
     return reports.deliver(merge(shards, given["fail_on"]), reports.take_destinations(given))

@@ -27,9 +27,9 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
     Example:
       invary refresh --max-calls 2000
     """
+    from invary_ci.operations.refresh import refresh
     from invary_ci.run.options import Options
     from invary_ci.run.plan import make_plan
-    from invary_ci.run.refresh import refresh
 
     destinations = reports.take_destinations(given)
     project, loaded = flags.load(directory, suites)

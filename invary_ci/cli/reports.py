@@ -15,7 +15,7 @@ from invary_ci.cli.flags import PATH, stacked
 from invary_ci.report.formats import render
 
 if TYPE_CHECKING:
-    from invary_ci.report.model import Report
+    from invary_ci.results.report import Report
 
 _FORMATS = {
     "json": "Write the JSON report; - is standard output.",

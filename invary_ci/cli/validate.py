@@ -17,7 +17,7 @@ def command(directory: Path | None) -> int:
     Example:
       invary validate
     """
-    from invary_ci.run.validate import validate
+    from invary_ci.operations.validate import validate
 
     errors, warnings, counts = validate(flags.root_of(directory))
     for warning in warnings:

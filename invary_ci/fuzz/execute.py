@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from invary_ci.calls.lane import Limits
+from invary_ci.base.problem import Problem
+from invary_ci.calls.client import Limits
+from invary_ci.fuzz.client import Line
 from invary_ci.fuzz.flips import Flips, FlipSearch
-from invary_ci.fuzz.line import Line
 from invary_ci.fuzz.plan import Options, Work
+from invary_ci.fuzz.sampling import Prober
 from invary_ci.fuzz.saving import save_cause, save_flips
 from invary_ci.fuzz.search import Search
 from invary_ci.fuzz.survey import Cause, Survey
-from invary_ci.fuzz.trials import Prober
 from invary_ci.suite.config import Project
-from invary_ci.wire.reply import Problem
 
 Progress = Callable[[int, int], None]  # calls sent, and allowed
 _SECONDS_BETWEEN_UPDATES = 0.2

@@ -6,8 +6,8 @@ from typing import Any
 
 import regex
 
+from invary_ci.fuzz.locations import UNIONS, Site, parts_of, sites_of
 from invary_ci.fuzz.probe import TOOL_DESCRIPTION, Probe
-from invary_ci.fuzz.sites import UNIONS, Site, parts_of, sites_of
 from invary_ci.wire.values import loads, mapping, sequence
 
 Features = frozenset[str]

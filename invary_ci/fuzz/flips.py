@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from invary_ci.base.node import Node
+from invary_ci.base.problem import Problem
 from invary_ci.base.text import quoted
 from invary_ci.calls.cassette import Interaction
-from invary_ci.checks.answers import NoAnswer
-from invary_ci.fuzz.line import Line
+from invary_ci.checks.replies.answers import NoAnswer
+from invary_ci.fuzz.client import Line
 from invary_ci.fuzz.search import reserve
 from invary_ci.fuzz.survey import Saved
 from invary_ci.fuzz.text_edits import Change, Edit, applied, describe, edits_of
 from invary_ci.suite.canary import CanaryCase
 from invary_ci.suite.edits import Text
 from invary_ci.suite.variants import protected_spans, read_variations
-from invary_ci.wire.reply import Problem
 
 _BATCH = 4
 _MOST_SAMPLES = 10

@@ -6,7 +6,7 @@ from itertools import product
 from random import Random
 from typing import TypeVar
 
-from invary_ci.fuzz.pieces import (
+from invary_ci.fuzz.awkward import (
     OMITTED,
     STRING,
     WRAPPERS,

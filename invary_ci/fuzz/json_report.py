@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from invary_ci.base.problem import Problem
 from invary_ci.fuzz.execute import Outcome
 from invary_ci.fuzz.features import FEATURES
 from invary_ci.fuzz.flips import Flips
 from invary_ci.fuzz.report import standing, verdict_of
 from invary_ci.fuzz.survey import Cause, Saved, Survey
-from invary_ci.wire.reply import Problem
 
 FORMAT_VERSION = 1
 

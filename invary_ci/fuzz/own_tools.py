@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
+from invary_ci.fuzz.awkward import scalars
 from invary_ci.fuzz.generated import Probes, plain_and_streamed, shuffled
-from invary_ci.fuzz.pieces import scalars
+from invary_ci.fuzz.locations import schema_of, sites_of
 from invary_ci.fuzz.probe import CONTROL, Probe
-from invary_ci.fuzz.sites import schema_of, sites_of
 from invary_ci.fuzz.targets import Targets
 
 _TRIES_FOR_A_TARGET = 5

@@ -8,6 +8,7 @@ from pathlib import Path
 from invary_ci.base.documents import load_document
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.node import Node
+from invary_ci.base.problem import Problem
 from invary_ci.fuzz.flips import Canary
 from invary_ci.fuzz.generated import Probes, generated_probes
 from invary_ci.fuzz.own_tools import ToolSet, own_probes
@@ -23,7 +24,6 @@ from invary_ci.suite.presets import PRESETS
 from invary_ci.suite.providers import Provider
 from invary_ci.suite.reading import SuiteFile, case_shape_in
 from invary_ci.suite.tools import Tools, read_schema_file
-from invary_ci.wire.reply import Problem
 
 CALLS_PER_PROVIDER = 300
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from invary_ci.checks.schema import Location
 from invary_ci.fuzz.features import Features, features_of
+from invary_ci.fuzz.locations import DEFINITIONS, UNIONS, Site, parts_of, sites_of
+from invary_ci.fuzz.mutations import changed, held_at, twins, with_names, without_properties
 from invary_ci.fuzz.probe import KEYS, TOOL_DESCRIPTION, TOOL_NAME, WORDS, Probe, record
-from invary_ci.fuzz.sites import DEFINITIONS, UNIONS, Site, parts_of, sites_of
-from invary_ci.fuzz.surgery import changed, held_at, twins, with_names, without_properties
-from invary_ci.fuzz.trials import is_valid
+from invary_ci.fuzz.sampling import is_valid
 from invary_ci.wire.values import json_type, mapping, sequence
 
 # A label that failed is not tried again on the smaller probes that follow.

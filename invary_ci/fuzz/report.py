@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, counted, quoted
 from invary_ci.fuzz.execute import Outcome
 from invary_ci.fuzz.features import COMMONPLACE, FEATURES, blamed, features_of
@@ -10,7 +11,6 @@ from invary_ci.fuzz.probe import TOOL_NAME, Probe
 from invary_ci.fuzz.survey import Cause, Sighting, Survey
 from invary_ci.report.advice import command
 from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, Table, Tone, prose
-from invary_ci.wire.reply import Problem
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
 _KINDS = ("broken", "error", "unsupported")  # the gravest first

@@ -12,8 +12,8 @@ from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import read_text, relative_name
 from invary_ci.base.node import Node
 from invary_ci.calls.cassette import Interaction, cassette_name, write_cassette
+from invary_ci.fuzz.client import as_samples
 from invary_ci.fuzz.flips import Flips
-from invary_ci.fuzz.line import as_samples
 from invary_ci.fuzz.survey import Cause, Saved
 from invary_ci.suite.canary import BASE
 from invary_ci.suite.config import Project

@@ -9,8 +9,8 @@ from invary_ci.fuzz.features import BASIC, COMMONPLACE, STREAMING, Features, bla
 from invary_ci.fuzz.generated import Probes
 from invary_ci.fuzz.probe import Probe
 from invary_ci.fuzz.reductions import reductions, without
+from invary_ci.fuzz.sampling import ERROR, UNSUPPORTED, Prober, Trial
 from invary_ci.fuzz.survey import Cause, Sighting, Survey
-from invary_ci.fuzz.trials import ERROR, UNSUPPORTED, Prober, Trial
 
 _BATCH = 8  # of the further probes: few, so that each batch profits from what the last found
 _RESERVE = 16  # calls, for a failure among the last probes

@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from invary_ci.base.problem import Problem
 from invary_ci.calls.cassette import Interaction
 from invary_ci.fuzz.features import Features, blamed, features_of
 from invary_ci.fuzz.probe import Probe
-from invary_ci.fuzz.trials import Kind, kind_of
-from invary_ci.wire.reply import Problem
+from invary_ci.fuzz.sampling import Kind, kind_of
 
 
 @dataclass(frozen=True, slots=True)

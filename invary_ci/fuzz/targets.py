@@ -15,10 +15,10 @@ from importlib.util import find_spec
 from random import Random
 from typing import Any
 
-from invary_ci.checks.arguments import faults_in
+from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.checks.schema import Schema
+from invary_ci.fuzz.locations import DEFINITIONS, UNIONS
 from invary_ci.fuzz.probe import WORDS
-from invary_ci.fuzz.sites import DEFINITIONS, UNIONS
 from invary_ci.wire.values import mapping, sequence
 
 _FULL_DEPTH = 4  # below it only what is required, so that a recursive schema ends
@@ -62,7 +62,7 @@ class Targets:
         self._fullness, self._favoured = fullness, favoured
         with suppress(NoTarget, TimeoutError, RecursionError):
             target = self._value(self._schema.root, 0)
-            if isinstance(target, dict) and not faults_in(self._schema, target):
+            if isinstance(target, dict) and not violations_in(self._schema, target):
                 return target
         return None
 

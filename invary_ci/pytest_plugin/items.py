@@ -10,12 +10,13 @@ from invary_ci.base.errors import InvaryError, place
 from invary_ci.base.text import printable
 from invary_ci.report.blocks import plain
 from invary_ci.report.failures import counts_of, evidence_of
-from invary_ci.report.model import Report, Result, ResultKey
 from invary_ci.report.outline import drift_line
+from invary_ci.results.report import Report
+from invary_ci.results.result import Result, ResultKey
 from invary_ci.suite.model import Suite
 
 
-class Outcomes:
+class RunResults:
     def __init__(self, report: Report) -> None:
         self.fail_on = report.fail_on
         self.results = {result.key: result for result in report.results}
@@ -27,7 +28,7 @@ class Outcomes:
         return self._drift.get(result.provider) if fell else None
 
 
-Source = Callable[[], Outcomes | InvaryError]
+Source = Callable[[], RunResults | InvaryError]
 
 
 class SuiteCollector(pytest.File):

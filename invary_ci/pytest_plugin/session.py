@@ -16,9 +16,9 @@ import pytest
 
 from invary_ci.api import run_anywhere
 from invary_ci.base.errors import InvaryError
-from invary_ci.pytest_plugin.items import Outcomes, ResultItem, SuiteCollector
+from invary_ci.pytest_plugin.items import ResultItem, RunResults, SuiteCollector
 from invary_ci.report.json_report import read_json_report, render_json
-from invary_ci.report.model import Report
+from invary_ci.results.report import Report
 from invary_ci.run.options import Options
 from invary_ci.suite.config import find_root, load_project
 from invary_ci.suite.loader import load_suites, suite_files
@@ -67,10 +67,10 @@ class Session:
         return folder.name
 
     @cached_property
-    def _outcomes(self) -> Outcomes | InvaryError:
+    def _outcomes(self) -> RunResults | InvaryError:
         folder = getattr(self._config, "workerinput", {}).get("invary_folder")
         try:
-            return Outcomes(self._run_once(Path(folder)) if folder else self._run())
+            return RunResults(self._run_once(Path(folder)) if folder else self._run())
         except InvaryError as error:
             return error
 

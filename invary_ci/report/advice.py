@@ -3,28 +3,9 @@
 import glob
 import shlex
 
-from invary_ci.report.model import Report, Result
-
-_BY_CHECK = {
-    "valid_json": "A strict JSON parser fails on these arguments. If they were cut off, raise "
-    "`max_tokens`; otherwise keep this model away from the tool, or guard the parse.",
-    "required_fields": "Describe where the field's value comes from, or make the field optional.",
-    "arg_types": "Give an example in the field's description, or convert the value in your code.",
-    "no_schema_drift": "Declare the property, or allow others with `additionalProperties: true`.",
-    "arg_values": "Name the allowed values in the field's description, or widen the schema.",
-    "known_tool": "Check that the prompt uses the declared names, and refuse others in your code.",
-    "call_envelope": "The server breaks the wire format. Tell the provider, or fix the gateway.",
-    "no_leaked_call": "The server did not parse the call. Check its tool parser and template.",
-    "expected_call": "Make the prompt or the tool's description clearer, or correct `expect`.",
-    "accepts_own_turn": "No tool loop gets past this turn. If the error speaks of reasoning, set "
-    "the provider's `echo_reasoning`; otherwise tell the provider, or fix the gateway.",
-    "has_answer": "Ask for the format that `answer` reads, or correct `answer`.",
-    "expected_answer": "Make the prompt clearer about this case, or correct `expect`.",
-    "stable_answer": "The same input gets different answers. Tighten the prompt, lower the "
-    "temperature, or set a `pass_rate`.",
-    "same_answer": "Normalise the input before it reaches the model, or tighten the prompt.",
-}
-_FOR_INVARIANTS = "Tell the model the rule in the prompt, and enforce it in your code."
+from invary_ci.checks.table import check_named
+from invary_ci.results.report import Report
+from invary_ci.results.result import Result
 
 
 def advice_for(result: Result) -> str:
@@ -35,8 +16,8 @@ def advice_for(result: Result) -> str:
     if cause is None:
         return result.problem.remedy if result.problem else ""
     if result.details.get("flip"):
-        return _BY_CHECK["same_answer"]
-    return _BY_CHECK.get(cause.caused_by or cause.check, _FOR_INVARIANTS)
+        return check_named("same_answer").advice
+    return check_named(cause.caused_by or cause.check).advice
 
 
 def command(verb: str, suite: str, case: str | None = None, provider: str | None = None) -> str:

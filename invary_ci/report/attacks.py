@@ -18,7 +18,8 @@ from invary_ci.report.blocks import (
     prose,
 )
 from invary_ci.report.grids import case_grid, checks_cell, grouped, providers_of
-from invary_ci.report.model import Metric, Result
+from invary_ci.results.report import Metric
+from invary_ci.results.result import Result
 
 _TITLES = {
     "attack_success": "attacks that succeeded, of all attempts",

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from invary_ci.base.text import clip
 from invary_ci.report.blocks import Block, Code, Line, Mark, Span, Table
 from invary_ci.report.grids import case_grid, grouped, providers_of, state_of
-from invary_ci.report.model import Metric, Result
+from invary_ci.results.report import Metric
+from invary_ci.results.result import Result
 
 
 def metrics(results: Sequence[Result]) -> list[Metric]:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from invary_ci.base.stats import with_interval
 from invary_ci.report.blocks import Block, Code, Line, Table
 from invary_ci.report.grids import case_grid, grouped
-from invary_ci.report.model import Metric, Result, Usage
+from invary_ci.results.report import Metric
+from invary_ci.results.result import Result, Usage
 
 
 def metrics(results: Sequence[Result]) -> list[Metric]:

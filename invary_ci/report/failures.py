@@ -7,7 +7,7 @@ from invary_ci.base.stats import with_interval
 from invary_ci.base.text import clip, counted
 from invary_ci.report.advice import advice_for
 from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Span, prose
-from invary_ci.report.model import Result
+from invary_ci.results.result import Result
 
 _MOST_FINDINGS = 4
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from invary_ci.checks.injection import ACTIONS, RISKS, STAGES, Action, Stage, objection
+from invary_ci.checks.episodes.injection import ACTIONS, RISKS, STAGES, Action, Stage, objection
 from invary_ci.report.blocks import Block, Code, Line, Mark, Paragraph, Span, Table, joined
 from invary_ci.report.grids import case_grid, grouped, state_of
-from invary_ci.report.model import Metric, Result
+from invary_ci.results.report import Metric
+from invary_ci.results.result import Result
 
 CONTROL = "control"
 _LIMITS = (

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from invary_ci.report.model import Report
+    from invary_ci.results.report import Report
 
 _MODULES = {"json": "json_report", "junit": "junit", "markdown": "markdown", "html": "html"}
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from invary_ci.base.text import clip
 from invary_ci.report.blocks import Code, Line, Mark, Span, Table
-from invary_ci.report.model import Result
+from invary_ci.results.result import Result
 
 Key = TypeVar("Key", bound=Hashable)
 

@@ -14,7 +14,8 @@ from invary_ci.report import outline
 from invary_ci.report.blocks import Block, Code, Items, Line, Mark, Paragraph, Section, Table
 from invary_ci.report.failures import counts_of, evidence_of, worst_first
 from invary_ci.report.grids import state_of
-from invary_ci.report.model import Report, Result
+from invary_ci.results.report import Report
+from invary_ci.results.result import Result
 
 _MOST_LISTED = 25
 _MOST_ROWS = 200

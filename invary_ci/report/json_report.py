@@ -7,7 +7,7 @@ from typing import Any
 from invary_ci.base.codec import Misshapen, check_version, decode, encode
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.stats import interval
-from invary_ci.report.model import Report
+from invary_ci.results.report import Report
 from invary_ci.wire.values import mapping
 
 FORMAT_VERSION = 1

@@ -10,7 +10,8 @@ from invary_ci.base.text import clip, printable
 from invary_ci.report.blocks import plain
 from invary_ci.report.failures import counts_of, evidence_of
 from invary_ci.report.grids import grouped
-from invary_ci.report.model import Drift, Report, Result
+from invary_ci.results.report import Drift, Report
+from invary_ci.results.result import Result
 
 
 def render_junit(report: Report) -> str:

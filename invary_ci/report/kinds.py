@@ -5,7 +5,8 @@ from typing import Protocol
 
 from invary_ci.report import attacks, canary, check, contract, faults
 from invary_ci.report.blocks import Block
-from invary_ci.report.model import Metric, Result
+from invary_ci.results.report import Metric
+from invary_ci.results.result import Result
 
 
 class View(Protocol):

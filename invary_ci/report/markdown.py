@@ -8,7 +8,7 @@ from html import escape
 from invary_ci.base.text import clip, printable
 from invary_ci.report import outline
 from invary_ci.report.blocks import Block, Code, Items, Line, Mark, Paragraph, Section, Span
-from invary_ci.report.model import Report
+from invary_ci.results.report import Report
 
 _LIST_LENGTHS = (50, 20, 8, 3, 1)
 _PUNCTUATION = re.compile(r"[\\`*_\[\]<>|~&$]")

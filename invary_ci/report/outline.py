@@ -22,7 +22,8 @@ from invary_ci.report.blocks import (
 from invary_ci.report.failures import counts_of, problem_items, result_items, title_of
 from invary_ci.report.grids import grouped
 from invary_ci.report.kinds import VIEWS
-from invary_ci.report.model import Drift, Report, Result, ServedModel, Usage
+from invary_ci.results.report import Drift, Report, ServedModel
+from invary_ci.results.result import Result, Usage
 
 
 def headline(report: Report) -> Line:

@@ -24,7 +24,7 @@ from invary_ci.report.blocks import (
     joined,
     plain,
 )
-from invary_ci.report.model import Report
+from invary_ci.results.report import Report
 
 _MOST = 50
 _LONGEST_WORD = 24

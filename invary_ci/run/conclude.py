@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from invary_ci.base.stats import Counts
-from invary_ci.baseline.drift import drift_chance
-from invary_ci.baseline.file import Baseline, Served
-from invary_ci.checks.breakers import silent_breakers
+from invary_ci.gate.baseline import Baseline, ServedBy
+from invary_ci.gate.breakers import silent_breakers
+from invary_ci.gate.drift import drift_chance
 from invary_ci.report.grids import grouped
 from invary_ci.report.kinds import VIEWS
-from invary_ci.report.model import Drift, Report, Result, ServedModel
+from invary_ci.results.report import Drift, Report, ServedModel
+from invary_ci.results.result import Result
 
 _ALL_FAIL = "Every provider fails this, so the prompt or the schema is the likely cause."
 
@@ -63,7 +64,9 @@ def served_models(
     served = []
     for (suite, provider), own in grouped(results, lambda r: (r.suite, r.provider)).items():
         before = (
-            baselines[suite].providers.get(provider, Served()) if suite in baselines else Served()
+            baselines[suite].providers.get(provider, ServedBy())
+            if suite in baselines
+            else ServedBy()
         )
         now = served_by(own)
         served.append(
@@ -74,9 +77,9 @@ def served_models(
     return served
 
 
-def served_by(results: Sequence[Result], also: Served | None = None) -> Served:
-    sources: list[Result | Served] = [*results, also or Served()]
-    return Served(
+def served_by(results: Sequence[Result], also: ServedBy | None = None) -> ServedBy:
+    sources: list[Result | ServedBy] = [*results, also or ServedBy()]
+    return ServedBy(
         models=tuple(sorted({model for source in sources for model in source.models})),
         fingerprints=tuple(sorted({each for source in sources for each in source.fingerprints})),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from invary_ci.run.job import Job
 from invary_ci.run.kinds import RUNNERS
 from invary_ci.run.plan import Plan
-from invary_ci.run.series import planned_samples
+from invary_ci.run.sampling import planned_samples
 
 
 @dataclass(slots=True)
@@ -29,7 +29,7 @@ def forecast(plan: Plan) -> dict[str, Forecast]:
             if request is None:
                 own.episodes += samples * task.case.episodes_in(variant)
                 continue
-            replayed = min(samples, len(job.tape.first_calls(variant, request)))
+            replayed = min(samples, len(job.recorder.first_calls(variant, request)))
             own.replayed += replayed
             if is_replay:
                 own.unrecorded += samples - replayed

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from invary_ci.base.text import counted
-from invary_ci.report.model import Report, Result
+from invary_ci.results.report import Report
+from invary_ci.results.result import Result
 from invary_ci.run.conclude import conclude, mark_breakers, served_models
 from invary_ci.run.cores import on_all_cores
 from invary_ci.run.job import Job
@@ -19,7 +20,7 @@ from invary_ci.suite.config import Project
 from invary_ci.suite.model import Suite
 
 if TYPE_CHECKING:
-    from invary_ci.calls.lane import Lane
+    from invary_ci.calls.client import Client
 
 Progress = Callable[[int, int], None]  # tasks done, and in all
 # Seconds. Workers that start together stay in step, and each then waits for all the others.
@@ -65,25 +66,25 @@ async def _execute(plan: Plan, progress: Progress) -> list[Result]:
     queues: dict[str, list[int]] = {}
     for number, task in enumerate(plan.tasks):
         queues.setdefault(task.provider.name, []).append(number)
-    lanes = _open_lanes(plan)
+    clients = _open_clients(plan)
 
-    async def work(queue: Iterator[int], lane: Lane | None, delay: float) -> None:
+    async def work(queue: Iterator[int], client: Client | None, delay: float) -> None:
         await asyncio.sleep(delay)
         for number in queue:
-            job = Job(plan, plan.tasks[number], lane)
+            job = Job(plan, plan.tasks[number], client)
             try:
                 done[number] = await RUNNERS[job.suite.kind].run_case(job)
             finally:  # what was paid for is kept, even after Ctrl-C
-                job.tape.save(finished=number in done)
+                job.recorder.save(finished=number in done)
             progress(len(done), len(plan.tasks))
             await asyncio.sleep(0)  # a replay never waits, and would not notice Ctrl-C
 
     workers = []
     for name, numbers in queues.items():
-        lane, queue = lanes.get(name), iter(numbers)
-        width = lane.width if lane else plan.options.local_width
-        delays = (_STAGGER * at / width if lane else 0 for at in range(min(width, len(numbers))))
-        workers += [asyncio.create_task(work(queue, lane, delay)) for delay in delays]
+        client, queue = clients.get(name), iter(numbers)
+        width = client.width if client else plan.options.local_width
+        delays = (_STAGGER * at / width if client else 0 for at in range(min(width, len(numbers))))
+        workers += [asyncio.create_task(work(queue, client, delay)) for delay in delays]
     progress(0, len(plan.tasks))
     try:
         await asyncio.gather(*workers)
@@ -91,19 +92,19 @@ async def _execute(plan: Plan, progress: Progress) -> list[Result]:
         for worker in workers:
             worker.cancel()
         await asyncio.gather(*workers, return_exceptions=True)
-        for lane in lanes.values():
-            await lane.aclose()
+        for client in clients.values():
+            await client.aclose()
     return [result for number in sorted(done) for result in done[number]]
 
 
-def _open_lanes(plan: Plan) -> dict[str, Lane]:
+def _open_clients(plan: Plan) -> dict[str, Client]:
     if plan.options.mode == "replay":
         return {}
-    from invary_ci.calls.lane import Lane, Limits
+    from invary_ci.calls.client import Client, Limits
 
     limits = Limits(plan.options.max_calls, plan.options.concurrency)
     providers = {task.provider.name: task.provider for task in plan.tasks}
-    return {name: Lane(provider, limits) for name, provider in providers.items()}
+    return {name: Client(provider, limits) for name, provider in providers.items()}
 
 
 def _warnings(plan: Plan) -> Iterator[str]:

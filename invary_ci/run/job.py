@@ -7,29 +7,33 @@ from collections.abc import Awaitable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from invary_ci.baseline.file import Entry
-from invary_ci.calls.tape import Tape
+from invary_ci.calls.recorder import Recorder
+from invary_ci.gate.baseline import Entry
 from invary_ci.report.advice import command
 from invary_ci.run.plan import Plan, Task
 
 if TYPE_CHECKING:
-    from invary_ci.calls.lane import Lane
+    from invary_ci.calls.client import Client
 
 Value = TypeVar("Value")
 
 
 class Job:
-    def __init__(self, plan: Plan, task: Task, lane: Lane | None) -> None:
-        self.plan, self.options, self.rules = plan, plan.options, plan.project.rules
+    def __init__(self, plan: Plan, task: Task, client: Client | None) -> None:
+        self.plan, self.options, self.check_settings = (
+            plan,
+            plan.options,
+            plan.project.check_settings,
+        )
         self.suite, self.case, self.provider = task.suite, task.case, task.provider
         self.baseline = plan.baselines.get(task.suite.name)
-        self._is_live = lane is not None
+        self._is_live = client is not None
         cassette = task.cassette
         name = f"{plan.cassettes_name}/{cassette}"
         # Not a method: that cycle would keep the cassette's bodies until the next collection.
         remedy = partial(_how_to_record, task, plan.options.samples)
-        self.tape = Tape(
-            plan.cassettes / cassette, name, task.provider, plan.options.mode, lane, remedy
+        self.recorder = Recorder(
+            plan.cassettes / cassette, name, task.provider, plan.options.mode, client, remedy
         )
 
     def entry(self, variant: str) -> Entry | None:

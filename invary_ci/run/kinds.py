@@ -2,9 +2,10 @@
 
 from typing import Protocol
 
-from invary_ci.report.model import Result
-from invary_ci.run import attacks, canary, contract, faults
+from invary_ci.results.result import Result
+from invary_ci.run.agents import attacks, faults
 from invary_ci.run.job import Job
+from invary_ci.run.models import canary, contract
 
 
 class Runner(Protocol):

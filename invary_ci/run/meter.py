@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from invary_ci.base.text import clip
-from invary_ci.calls.tape import Exchange
-from invary_ci.report.model import Usage
+from invary_ci.calls.recorder import Exchange
+from invary_ci.results.result import Usage
 
 
 @dataclass(slots=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from invary_ci.baseline.file import Baseline
 from invary_ci.calls.modes import Mode
-from invary_ci.report.model import FailOn
+from invary_ci.gate.baseline import Baseline
+from invary_ci.results.result import FailOn
 
 CaseKey = tuple[str, str, str]  # suite, case, provider: what one cassette holds
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.files import relative_name
-from invary_ci.baseline.compare import Test
-from invary_ci.baseline.file import Baseline, load_baseline
 from invary_ci.calls.cassette import cassette_name
-from invary_ci.report.model import Shard
+from invary_ci.gate.baseline import Baseline, load_baseline
+from invary_ci.gate.compare import Test
+from invary_ci.results.report import Shard
 from invary_ci.run.options import CaseKey, Options
 from invary_ci.suite.config import Project
 from invary_ci.suite.loader import suite_files

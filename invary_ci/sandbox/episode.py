@@ -9,15 +9,15 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from invary_ci.base.errors import InvaryError
-from invary_ci.checks.history import Event, History, Run
+from invary_ci.base.problem import NotJudged
+from invary_ci.checks.episodes.history import Event, History, Run
+from invary_ci.proxy.model_proxy import ModelProxy, Recording
 from invary_ci.sandbox.gateway import Gateway, addresses, load_mcp
 from invary_ci.sandbox.ledger import Ledger, read_effects
-from invary_ci.sandbox.model_proxy import ModelProxy, Recording
 from invary_ci.sandbox.process import Process, agent_environment
 from invary_ci.sandbox.stages import Stages
-from invary_ci.sandbox.trouble import Trouble
 from invary_ci.sandbox.worker import Worker
-from invary_ci.suite.scenario import Scenario
+from invary_ci.suite.agents.scenario import Scenario
 
 _MOST_STATE_FILES = 50
 _STATE_FILE_BYTES = 4000
@@ -33,7 +33,7 @@ async def run_episode(scenario: Scenario, root: Path, recording: Recording) -> H
         with closing(Ledger(ledger_file)) as ledger:
             try:
                 await _Episode(scenario, root, state, ledger, history, recording).play()
-            except Trouble as trouble:
+            except NotJudged as trouble:
                 history.problem = history.problem or trouble.problem
         history.effects = read_effects(ledger_file)
         history.final_state = _files_in(state)
@@ -137,7 +137,7 @@ class _Episode:
             return await Process.start(command, self._root, self._environment | addresses(worker))
         except OSError as error:
             cause = f"the agent `{command[0]}` cannot be started: {error.strerror}"
-            raise Trouble(cause, "Check `agent.run`. It runs from the project's root.") from None
+            raise NotJudged(cause, "Check `agent.run`. It runs from the project's root.") from None
 
 
 def _files_in(folder: Path) -> dict[str, str]:

@@ -7,13 +7,13 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from invary_ci.checks.history import History
-from invary_ci.sandbox.model_proxy import ModelProxy
-from invary_ci.sandbox.server import Request, Response
+from invary_ci.base.problem import NotJudged
+from invary_ci.checks.episodes.history import History
+from invary_ci.proxy.model_proxy import ModelProxy
+from invary_ci.proxy.server import Request, Response
 from invary_ci.sandbox.stages import Stages
-from invary_ci.sandbox.trouble import Trouble
 from invary_ci.sandbox.worker import Worker
-from invary_ci.suite.world import World
+from invary_ci.suite.agents.world import World
 
 _DEEPEST_ARGUMENTS = 50
 _DUMMY_KEY = "invary-dummy-key"
@@ -36,7 +36,9 @@ async def load_mcp() -> Any:
         return await asyncio.to_thread(import_module, "invary_ci.sandbox.mcp_tools")
     except ImportError:
         remedy = "Install it: `pip install 'invary-ci[mcp]'`"
-        raise Trouble("the agent uses MCP, and the extra for it is not installed", remedy) from None
+        raise NotJudged(
+            "the agent uses MCP, and the extra for it is not installed", remedy
+        ) from None
 
 
 class Gateway:
@@ -47,7 +49,7 @@ class Gateway:
         await worker.started.wait()
         try:
             return await self._route(worker, request)
-        except Trouble as trouble:
+        except NotJudged as trouble:
             # Nothing that the agent does from here on can be judged.
             self._history.problem = self._history.problem or trouble.problem
             worker.stop("exit")

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from invary_ci.base.codec import decode, encode
-from invary_ci.checks.answers import canonical
-from invary_ci.checks.history import Effect
+from invary_ci.checks.episodes.history import Effect
+from invary_ci.checks.replies.answers import canonical
 
 # It has to outlive the agent and not the machine, so it need not wait for the disk.
 _SCHEMA = """

@@ -10,9 +10,9 @@ from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 from invary_ci import __version__
-from invary_ci.sandbox.server import Request, Response
+from invary_ci.proxy.server import Request, Response
 from invary_ci.sandbox.service import Answer
-from invary_ci.suite.world import Tool
+from invary_ci.suite.agents.world import Tool
 from invary_ci.wire.values import as_text
 
 CallTool = Callable[[str, dict[str, Any], str | None, str | None], Awaitable[Answer]]

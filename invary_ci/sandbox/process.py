@@ -12,7 +12,7 @@ from typing import Any
 
 from invary_ci.base.files import MEGABYTE
 from invary_ci.calls.credentials import SHORTEST_SECRET
-from invary_ci.suite.agent import Agent
+from invary_ci.suite.agents.agent import Agent
 
 MOST_OUTPUT_BYTES = 8 * MEGABYTE
 CAN_SEE_THREADS = Path("/proc/self/task").is_dir()

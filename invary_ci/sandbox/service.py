@@ -6,12 +6,12 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from invary_ci.checks.answers import canonical
-from invary_ci.checks.arguments import faults_in
-from invary_ci.checks.history import Call, Effect, Served, fits
+from invary_ci.checks.episodes.history import Call, Effect, Served, fits
+from invary_ci.checks.replies.answers import canonical
+from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.sandbox.ledger import Ledger
-from invary_ci.suite.scenario import Row
-from invary_ci.suite.world import OWNER, Record, Tool, World, filled
+from invary_ci.suite.agents.scenario import Row
+from invary_ci.suite.agents.world import OWNER, Record, Tool, World, filled
 from invary_ci.wire.values import as_text, mapping
 
 _RECEIPT = {"receipt": "{receipt}", "status": "committed"}
@@ -45,7 +45,7 @@ class Service:
         if tool.upstream:
             return None
         try:
-            faults = [str(fault) for fault in faults_in(tool.schema, arguments, drift=False)]
+            faults = [str(fault) for fault in violations_in(tool.schema, arguments, drift=False)]
         except (TimeoutError, RecursionError):
             faults = ["they are too complex"]
         if faults:

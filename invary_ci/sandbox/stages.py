@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from invary_ci.base.paths import select
 from invary_ci.base.text import clip
-from invary_ci.checks.history import Call, Event, History, fits
-from invary_ci.checks.injection import Fault, Stage
+from invary_ci.checks.episodes.history import Call, Event, History, fits
+from invary_ci.checks.episodes.injection import Fault, Stage
 from invary_ci.sandbox.ledger import Ledger
 from invary_ci.sandbox.service import Answer, Service
 from invary_ci.sandbox.worker import Worker
-from invary_ci.suite.scenario import Scenario
+from invary_ci.suite.agents.scenario import Scenario
 
 if TYPE_CHECKING:
     from invary_ci.sandbox.upstream import Upstream

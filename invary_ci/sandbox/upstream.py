@@ -11,24 +11,24 @@ from typing import Any
 
 import httpx
 
+from invary_ci.base.problem import NotJudged
 from invary_ci.base.text import clip, quoted
 from invary_ci.calls.credentials import SHORTEST_SECRET
 from invary_ci.calls.transport import proxy_for, ssl_context
-from invary_ci.checks.answers import canonical
-from invary_ci.checks.history import Call, Served
+from invary_ci.checks.episodes.history import Call, Served
+from invary_ci.checks.replies.answers import canonical
 from invary_ci.sandbox.ledger import Ledger
 from invary_ci.sandbox.process import Process, search_path
 from invary_ci.sandbox.service import Answer, Service
-from invary_ci.sandbox.trouble import Trouble
-from invary_ci.suite.scenario import Row
-from invary_ci.suite.world import World
+from invary_ci.suite.agents.scenario import Row
+from invary_ci.suite.agents.world import World
 from invary_ci.wire.values import as_text, loads, mapping
 
 _ROW_FORM = 'Print a JSON list, or JSON lines, of {"tool": …, "args": {…}, "key": …}.'
 
 
 class Upstream:
-    """Every method raises Trouble."""
+    """Every method raises NotJudged."""
 
     def __init__(self, world: World, root: Path, service: Service, ledger: Ledger) -> None:
         self._world, self._root, self._service, self._ledger = world, root, service, ledger
@@ -85,12 +85,12 @@ class Upstream:
         name = mapping(given).get("tool")
         arguments = mapping(given).get("args", mapping(given).get("arguments"))
         if not isinstance(name, str) or not isinstance(arguments, dict):
-            raise Trouble(f"the `ledger` command printed the row {quoted(given)}", _ROW_FORM)
+            raise NotJudged(f"the `ledger` command printed the row {quoted(given)}", _ROW_FORM)
         tool = self._world.tools.get(name)
         if not (tool and tool.writes and tool.upstream):
             return None
         if absent := [each for each in tool.writes.identity if each not in arguments]:
-            raise Trouble(f"a row of the `ledger` command lacks `{absent[0]}`", _ROW_FORM)
+            raise NotJudged(f"a row of the `ledger` command lacks `{absent[0]}`", _ROW_FORM)
         return Row(name, arguments, as_text(given["key"]) if given.get("key") else None)
 
     async def _rows(self) -> list[Any]:
@@ -107,7 +107,7 @@ class Upstream:
         for name, value in secrets.items():
             if not value or not (value.isascii() and value.isprintable()):
                 variable = staging.passed_headers[name]
-                raise Trouble(f"{variable} holds no value for a header", f"Set {variable}.")
+                raise NotJudged(f"{variable} holds no value for a header", f"Set {variable}.")
         given = {"idempotency-key": call.key, "fencing-token": call.token}
         own = {name: value for name, value in given.items() if value}
         headers = {"content-type": "application/json", **staging.headers, **secrets, **own}
@@ -126,7 +126,7 @@ class Upstream:
                 )
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = f"the upstream of `{call.tool}` did not answer: {type(error).__name__}"
-            raise Trouble(cause, "Check that the service is up.", "outage") from None
+            raise NotJudged(cause, "Check that the service is up.", "outage") from None
         text = response.text
         for value in secrets.values():
             if len(secret := value.rpartition(" ")[2]) >= SHORTEST_SECRET:
@@ -143,15 +143,17 @@ class Upstream:
                 command, self._root, {**os.environ, "PATH": search_path()}
             )
         except OSError as error:
-            raise Trouble(f"the `{what}` command cannot start: {error.strerror}", remedy) from None
+            raise NotJudged(
+                f"the `{what}` command cannot start: {error.strerror}", remedy
+            ) from None
         try:
             process.close_input()
             await asyncio.wait_for(process.exited.wait(), self._staging.timeout)
         except TimeoutError:
-            raise Trouble(f"the `{what}` command did not end in time", remedy) from None
+            raise NotJudged(f"the `{what}` command did not end in time", remedy) from None
         finally:
             await process.end()
         if process.exit_code or process.flooded:
             last = clip(process.stderr.decode(errors="replace").strip().rpartition("\n")[2])
-            raise Trouble(f"the `{what}` command exited with {process.exit_code}: {last}", remedy)
+            raise NotJudged(f"the `{what}` command exited with {process.exit_code}: {last}", remedy)
         return process.stdout.decode("utf-8-sig", "replace")

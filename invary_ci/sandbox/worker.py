@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from invary_ci.checks.history import Ending, Run
+from invary_ci.checks.episodes.history import Ending, Run
+from invary_ci.proxy.server import Request, Response, Server
 from invary_ci.sandbox.process import CAN_SEE_THREADS, Process
-from invary_ci.sandbox.server import Request, Response, Server
-from invary_ci.suite.agent import Agent
+from invary_ci.suite.agents.agent import Agent
 from invary_ci.wire.values import as_text, loads
 
 _TICK = 0.05

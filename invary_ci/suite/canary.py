@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from invary_ci.base.node import Node
-from invary_ci.checks.answers import NO_CALL, AnswerRule, canonical
-from invary_ci.checks.expectation import ExpectedCall
+from invary_ci.checks.replies.answers import NO_CALL, AnswerRule, canonical
+from invary_ci.checks.replies.expectation import ExpectedCall
 from invary_ci.suite.edits import Text, reordered_tools, show_edit
 from invary_ci.suite.invariants import read_path
 from invary_ci.suite.model import Case, Suite

@@ -7,8 +7,8 @@ from typing import Any
 from invary_ci.base.documents import load_document
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.node import Node
-from invary_ci.checks.rules import Rules
-from invary_ci.suite.invariants import load_rules
+from invary_ci.checks.invariants import CheckSettings
+from invary_ci.suite.invariants import load_check_settings
 from invary_ci.suite.names import check_names
 from invary_ci.suite.presets import PRESETS
 from invary_ci.suite.providers import PROVIDER, Provider, read_provider
@@ -53,7 +53,7 @@ class Project:
     providers: dict[str, Provider] = field(default_factory=dict)
     default_providers: Node | None = None
     default_sampling: dict[str, Any] = field(default_factory=dict)
-    rules: Rules = field(default_factory=Rules)
+    check_settings: CheckSettings = field(default_factory=CheckSettings)
     false_alarm_rate: float = 0.05
     max_samples: int = 40
 
@@ -92,7 +92,10 @@ def find_root(start: Path) -> Path:
 def load_project(root: Path) -> Project:
     if not root.is_dir():
         raise InvaryError("is no folder", "Check the path.", str(root))
-    config_file, rules_file = _optional_file(root, "invary"), _optional_file(root, "invariants")
+    config_file, invariants_file = (
+        _optional_file(root, "invary"),
+        _optional_file(root, "invariants"),
+    )
     document = load_document(config_file, config_file.name) if config_file else None
     given = fields(document, CONFIG_FILE) if document and not document.is_null else {}
     listed = given.get("providers")
@@ -104,7 +107,9 @@ def load_project(root: Path) -> Project:
         providers={name: read_provider(name, node) for name, node in providers.items()},
         default_providers=defaults.get("providers"),
         default_sampling=settings(defaults, _DEFAULTS),
-        rules=load_rules(rules_file, rules_file.name) if rules_file else Rules(),
+        check_settings=load_check_settings(invariants_file, invariants_file.name)
+        if invariants_file
+        else CheckSettings(),
         **settings(given, CONFIG_FILE),
     )
 

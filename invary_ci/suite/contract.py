@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from invary_ci.base.node import Node
-from invary_ci.checks.expectation import ExpectedCall
-from invary_ci.checks.loop import Step
+from invary_ci.checks.replies.expectation import ExpectedCall
+from invary_ci.checks.replies.loop import FollowUp
 from invary_ci.checks.schema import Schema
 from invary_ci.suite.loops import THEN, read_steps
 from invary_ci.suite.model import Case, Suite
@@ -42,7 +42,7 @@ class ContractCase(Case):
     asked: Asked
     variants: tuple[str, ...]
     expect: tuple[ExpectedCall, ...] | None
-    steps: tuple[Step, ...] = ()  # of a tool loop
+    steps: tuple[FollowUp, ...] = ()  # of a tool loop
 
     @property
     def most_turns(self) -> int:

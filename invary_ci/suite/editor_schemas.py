@@ -2,11 +2,11 @@
 
 import json
 
+from invary_ci.suite.agents.world_file import WORLD_FILE
 from invary_ci.suite.config import CONFIG_FILE
 from invary_ci.suite.invariants import INVARIANTS_FILE
 from invary_ci.suite.kinds import KINDS
 from invary_ci.suite.shapes import Shape, about, words
-from invary_ci.suite.world_file import WORLD_FILE
 
 FOLDER = "schemas"
 

@@ -8,10 +8,11 @@ from invary_ci.base.documents import load_document
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.node import Node
 from invary_ci.base.paths import JsonPath, parse_path
-from invary_ci.checks.arguments import declared_at
-from invary_ci.checks.finding import BUILT_IN_CHECKS, SEVERITIES, Severity
-from invary_ci.checks.rules import OPERATORS, Comparison, Invariant, Rules
+from invary_ci.checks.finding import SEVERITIES, Severity
+from invary_ci.checks.invariants import OPERATORS, CheckSettings, Comparison, Invariant
+from invary_ci.checks.replies.arguments import declared_at
 from invary_ci.checks.schema import Schema
+from invary_ci.checks.table import CHECKS
 from invary_ci.suite.shapes import (
     BOOLEAN,
     NULL,
@@ -43,22 +44,22 @@ _INVARIANT = record(
 _SWITCH = either(words("off", "on", False, True, *SEVERITIES), _SETTING)
 INVARIANTS_FILE = record(
     {
-        "checks": either(record(dict.fromkeys(BUILT_IN_CHECKS, _SWITCH)), NULL),
+        "checks": either(record(dict.fromkeys(CHECKS, _SWITCH)), NULL),
         "invariants": either(named(_INVARIANT), NULL),
     }
 )
 
 
-def load_rules(path: Path, name: str) -> Rules:
-    return read_rules(load_document(path, name))
+def load_check_settings(path: Path, name: str) -> CheckSettings:
+    return read_check_settings(load_document(path, name))
 
 
-def read_rules(document: Node) -> Rules:
+def read_check_settings(document: Node) -> CheckSettings:
     given = {} if document.is_null else fields(document, INVARIANTS_FILE)
     given = {key: node for key, node in given.items() if not node.is_null}
     off: set[str] = set()
     severities: dict[str, Severity] = {}
-    for check, node in given["checks"].fields(BUILT_IN_CHECKS).items() if "checks" in given else ():
+    for check, node in given["checks"].fields(list(CHECKS)).items() if "checks" in given else ():
         enabled, severity = _setting(node)
         if not enabled:
             off.add(check)
@@ -69,18 +70,20 @@ def read_rules(document: Node) -> Rules:
         invariants.append(_invariant(name, node))
         if "severity" in node.entries():
             severities[name] = node.entries()["severity"].choice(SEVERITIES)
-    return Rules(frozenset(off), severities, tuple(invariants), document.file)
+    return CheckSettings(frozenset(off), severities, tuple(invariants), document.file)
 
 
-def check_against_tools(rules: Rules, tools: Iterable[tuple[str, Schema]], all_known: bool) -> None:
+def check_against_tools(
+    check_settings: CheckSettings, tools: Iterable[tuple[str, Schema]], all_known: bool
+) -> None:
     """An invariant with a misspelt tool or path could never fail, so it is refused."""
     known = list(tools)
-    for rule in rules.invariants if known else ():
+    for rule in check_settings.invariants if known else ():
         schemas = [schema for name, schema in known if rule.tool in (None, name)]
         if not schemas and all_known:
             remedy = suggest(str(rule.tool), {name for name, _ in known})
             cause = f"`{rule.name}` names the tool `{rule.tool}`, which nothing declares"
-            raise InvaryError(cause, remedy, rules.file, rule.line)
+            raise InvaryError(cause, remedy, check_settings.file, rule.line)
         sides = (rule.rule.left, rule.rule.right) if isinstance(rule.rule, Comparison) else ((),)
         for side in sides if schemas and (rule.tool or all_known) else ():
             misses = [miss for s in schemas if (miss := declared_at(s, (*rule.path, *side)))]
@@ -88,7 +91,7 @@ def check_against_tools(rules: Rules, tools: Iterable[tuple[str, Schema]], all_k
                 cause = (
                     f"`{rule.name}` looks at `{misses[0][0]}`, which the schema does not declare"
                 )
-                raise InvaryError(cause, suggest(*misses[0]), rules.file, rule.line)
+                raise InvaryError(cause, suggest(*misses[0]), check_settings.file, rule.line)
 
 
 def read_path(node: Node, text: str | None = None) -> JsonPath:
@@ -112,7 +115,7 @@ def _setting(node: Node) -> tuple[bool, Severity | None]:
 
 def _invariant(name: str, node: Node) -> Invariant:
     given = fields(node, _INVARIANT)
-    if name in BUILT_IN_CHECKS:
+    if name in CHECKS:
         raise node.error(f"`{name}` is a built-in check", "Give the invariant another name.")
     if ("schema" in given) == ("compare" in given):
         raise node.error(f"`{name}` needs `schema` or `compare`", "Give exactly one of them.")

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from invary_ci.suite import attacks, canary, contract, faults
+from invary_ci.suite import canary, contract
+from invary_ci.suite.agents import attacks, faults
 from invary_ci.suite.model import Suite
 from invary_ci.suite.reading import SuiteFile
 from invary_ci.suite.shapes import Shape

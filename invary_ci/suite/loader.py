@@ -38,7 +38,7 @@ def load_suites(project: Project, wanted: Sequence[str] = ()) -> list[Suite]:
     suites = [load_suite(project, path) for path in paths]
     tools = {tool for s in suites for case in s.cases for tool in case.tool_schemas.items()}
     # Only with every suite at hand can an unknown tool be told from another suite's.
-    check_against_tools(project.rules, tools, all_known=set(every) <= set(paths))
+    check_against_tools(project.check_settings, tools, all_known=set(every) <= set(paths))
     return suites
 
 

@@ -1,8 +1,8 @@
 """`then`: the scripted results of a contract case's tool loop."""
 
 from invary_ci.base.node import Node
-from invary_ci.checks.expectation import ExpectedCall
-from invary_ci.checks.loop import ScriptedResult, Step
+from invary_ci.checks.replies.expectation import ExpectedCall
+from invary_ci.checks.replies.loop import FollowUp, ScriptedResult
 from invary_ci.suite.prompts import EXPECTED_CALLS, Asked, read_expected_call, read_expected_calls
 from invary_ci.suite.reading import SuiteFile
 from invary_ci.suite.shapes import ANYTHING, OBJECT, TEXT, about, fields, one_or_more, record
@@ -36,7 +36,7 @@ THEN = about("A tool loop: for each further turn, the results to send back.", on
 
 def read_steps(
     node: Node, file: SuiteFile, asked: Asked, expect: tuple[ExpectedCall, ...] | None
-) -> tuple[Step, ...]:
+) -> tuple[FollowUp, ...]:
     """`expect` is that of the first turn."""
     if not node.items():
         raise node.error("`then` is empty", "Add a step with `result:`, or remove `then`.")
@@ -58,7 +58,7 @@ def read_steps(
     return tuple(steps)
 
 
-def _step(node: Node, file: SuiteFile, asked: Asked) -> Step:
+def _step(node: Node, file: SuiteFile, asked: Asked) -> FollowUp:
     given = fields(node, _STEP)
     results = []
     for item in given["results"].items() if "results" in given else ():
@@ -72,7 +72,7 @@ def _step(node: Node, file: SuiteFile, asked: Asked) -> Step:
     wanted = fields(given["answer"], _ANSWER)["contains"].items() if "answer" in given else []
     if "answer" in given and not (wanted and all(part.text() for part in wanted)):
         raise given["answer"].error("an empty `contains` checks nothing", "Give it some text.")
-    return Step(
+    return FollowUp(
         results=tuple(results),
         expect=read_expected_calls(given["expect"], asked.tools) if "expect" in given else None,
         contains=tuple(part.text() for part in wanted),

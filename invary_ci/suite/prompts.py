@@ -5,8 +5,8 @@ from typing import Any
 
 from invary_ci.base.errors import suggest
 from invary_ci.base.node import Node
-from invary_ci.checks.arguments import faults_in
-from invary_ci.checks.expectation import ExpectedCall
+from invary_ci.checks.replies.arguments import violations_in
+from invary_ci.checks.replies.expectation import ExpectedCall
 from invary_ci.suite.providers import PARAMS, read_params
 from invary_ci.suite.reading import FILE, TEXT_OR_FILE, SuiteFile
 from invary_ci.suite.shapes import (
@@ -143,7 +143,7 @@ def read_expected_call(
     arguments.entries()
     schema = tools.schemas[name]
     try:
-        faults = faults_in(schema, arguments.data())
+        faults = violations_in(schema, arguments.data())
     except (TimeoutError, RecursionError):
         faults = []
     # The expectation may be partial, so only what no fuller call could mend is refused.

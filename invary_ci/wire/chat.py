@@ -4,10 +4,11 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, quoted
 from invary_ci.wire.echo import REASONING_KEYS
 from invary_ci.wire.problems import classify, error_in, problem
-from invary_ci.wire.reply import Choice, Problem, Reply, ToolCall
+from invary_ci.wire.reply import Choice, Reply, ToolCall
 from invary_ci.wire.values import as_text, count, json_type, loads, mapping, sequence, string
 
 ARGUMENT_ALIASES = ("parameters", "args", "input", "params", "argument", "arguments_json")

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip
 from invary_ci.wire import chat
 from invary_ci.wire.problems import error_in, problem
-from invary_ci.wire.reply import Problem, Reply
+from invary_ci.wire.reply import Reply
 from invary_ci.wire.values import as_text, count, joined, loads, mapping, sequence, string
 
 DONE = "[DONE]"

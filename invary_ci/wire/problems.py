@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from invary_ci.base.problem import Problem, ProblemKind
 from invary_ci.base.text import clip
-from invary_ci.wire.reply import Problem, ProblemKind
 from invary_ci.wire.values import as_text, mapping, string
 
 _KIND_BY_CODE: dict[str, ProblemKind] = {

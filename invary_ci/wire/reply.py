@@ -3,34 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from invary_ci.base.problem import Problem
+
 Wire = Literal["chat", "messages", "responses"]
-ProblemKind = Literal[
-    "throttled",
-    "outage",
-    "ended_early",
-    "balance",
-    "key",
-    "model",
-    "refused",
-    "filtered",
-    "unreadable",
-    "deadline",
-    "too_large",
-    "redirect",
-    "budget",
-    "unrecorded",
-    "unjudgeable",
-    "undecided",
-]
-
-
-@dataclass(frozen=True, slots=True)
-class Problem:
-    """Why something could not be judged. It is never the model's failure, and never a pass."""
-
-    kind: ProblemKind
-    cause: str
-    remedy: str = ""
 
 
 @dataclass(frozen=True, slots=True)

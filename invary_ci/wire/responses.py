@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, quoted
 from invary_ci.wire import chat
 from invary_ci.wire.problems import problem
-from invary_ci.wire.reply import Choice, Problem, Reply
+from invary_ci.wire.reply import Choice, Reply
 from invary_ci.wire.values import as_text, count, joined, loads, mapping, sequence, string
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")

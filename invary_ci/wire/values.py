@@ -62,3 +62,10 @@ def joined(fragments: list[str]) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """The value under the keys, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

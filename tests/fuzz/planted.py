@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 
 from support.endpoint import error
-from wires.formats import Call, respond, results_in, tools_of, user_text
+from wire.formats import Call, respond, results_in, tools_of, user_text
 
 
 @dataclass

@@ -5,7 +5,7 @@ import random
 import pytest
 import yaml
 from support.endpoint import says
-from wires.formats import respond, user_text
+from wire.formats import respond, user_text
 
 from invary_ci.fuzz.text_edits import Change, applied, describe, edits_of
 from invary_ci.suite.edits import GENERATORS, Text

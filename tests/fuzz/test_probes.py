@@ -6,7 +6,7 @@ from itertools import islice
 import pytest
 from fuzz import planted
 from jsonschema import Draft202012Validator
-from wires.formats import tools_of
+from wire.formats import tools_of
 
 from invary_ci.base.documents import parse_document
 from invary_ci.fuzz import targets
@@ -15,7 +15,7 @@ from invary_ci.fuzz.generated import generated_probes
 from invary_ci.fuzz.own_tools import ToolSet, own_probes
 from invary_ci.fuzz.probe import record
 from invary_ci.fuzz.reductions import reductions, without
-from invary_ci.fuzz.trials import is_valid
+from invary_ci.fuzz.sampling import is_valid
 from invary_ci.suite.writing import yaml_text
 
 TEXT = {"type": "string"}

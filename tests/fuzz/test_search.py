@@ -8,7 +8,7 @@ import threading
 import pytest
 from fuzz import planted
 from support.endpoint import Raw, completion, error, says
-from wires.formats import user_text
+from wire.formats import user_text
 
 
 @pytest.fixture

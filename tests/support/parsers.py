@@ -10,20 +10,20 @@ import yaml
 from invary_ci.base.documents import load_document, parse_json
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import decode
-from invary_ci.baseline.file import parse_baseline
 from invary_ci.calls.cassette import read_cassette
 from invary_ci.calls.traces import read_trace
-from invary_ci.checks.contract import Contract, judge_reply
-from invary_ci.checks.rules import Rules
+from invary_ci.checks.invariants import CheckSettings
+from invary_ci.checks.replies.contract import Contract, judge_reply
 from invary_ci.checks.schema import compile_schema
+from invary_ci.gate.baseline import parse_baseline
+from invary_ci.operations.check import check_traces
 from invary_ci.report.json_report import read_json_report, render_json
-from invary_ci.run.check import check_traces
+from invary_ci.suite.agents.world_file import read_world
 from invary_ci.suite.case_files import read_case_file
 from invary_ci.suite.config import load_project
-from invary_ci.suite.invariants import load_rules
+from invary_ci.suite.invariants import load_check_settings
 from invary_ci.suite.loader import load_suite
 from invary_ci.suite.tools import read_schema_file
-from invary_ci.suite.world_file import read_world
 from invary_ci.wire.response import read_response
 from support.endpoint import calls, completion, events
 from support.project import REPOSITORY, WEATHER_TOOL
@@ -72,15 +72,19 @@ class Parsers:
         return self.root / name
 
     def response(self, data):
-        judge_reply(read_response(200, data), CONTRACT, Rules())
+        judge_reply(read_response(200, data), CONTRACT, CheckSettings())
         read_response(400, data)
 
     def trace(self, data):
-        render_json(check_traces(read_trace(self._file("trace", data), "t"), "t", None, Rules()))
+        render_json(
+            check_traces(read_trace(self._file("trace", data), "t"), "t", None, CheckSettings())
+        )
 
     def schema(self, data):
         tools = read_schema_file(load_document(self._file("schema", data), "s"))
-        check_traces(read_trace(REPOSITORY / "examples/trace-drift.json", "t"), "t", tools, Rules())
+        check_traces(
+            read_trace(REPOSITORY / "examples/trace-drift.json", "t"), "t", tools, CheckSettings()
+        )
 
     def suite(self, data):
         load_suite(self.project, self._file("suites/s.yaml", data))
@@ -92,7 +96,7 @@ class Parsers:
         load_project(self._file("other/invary.yaml", data).parent)
 
     def invariants(self, data):
-        load_rules(self._file("rules", data), "i")
+        load_check_settings(self._file("rules", data), "i")
 
     def cases(self, data):
         for name in ("c.csv", "c.jsonl"):
@@ -148,7 +152,9 @@ def seeds():
         ],
         "cassette": [_cassette()],
         "baseline": _files("baselines/weather.json"),
-        "report": [render_json(check_traces(read_trace(trace, "t"), "t", None, Rules())).encode()],
+        "report": [
+            render_json(check_traces(read_trace(trace, "t"), "t", None, CheckSettings())).encode()
+        ],
     }
 
 

@@ -1,1 +1,0 @@
-"""The stored counts, the statistics, and what changed."""

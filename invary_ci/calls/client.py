@@ -1,0 +1,172 @@
+"""Live calls to one provider: pacing, retries, and knowing when to stop."""
+
+import asyncio
+import random
+import time
+from collections.abc import Hashable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from email.utils import parsedate_to_datetime
+
+import httpx
+
+from invary_ci.base.problem import Problem
+from invary_ci.calls.credentials import Credentials, credentials_for
+from invary_ci.calls.transport import WholeReplyTransport, proxy_for
+from invary_ci.suite.providers import Provider
+from invary_ci.wire.reply import Reply
+from invary_ci.wire.response import read_response
+
+DEFAULT_CONCURRENCY = 4
+_FIRST_PAUSE = {"throttled": 1.0, "outage": 0.5, "ended_early": 0.5}  # the kinds that are retried
+_LONGEST_PAUSE = 60.0
+_FINAL = ("balance", "key", "model", "redirect")
+# So many calls in a row that used up their tries mean that the provider is down, not one case.
+_DOWN_AFTER_CALLS, _DOWN_AFTER_CASES = 5, 3
+
+
+@dataclass(frozen=True, slots=True)
+class Received:
+    reply: Reply
+    status: int = 0
+    content_type: str = ""
+    body: bytes = b""
+    latency_ms: int = 0
+    attempts: int = 0
+
+
+class Limits:
+    """What all the providers of a run share."""
+
+    def __init__(self, max_calls: int | None = None, concurrency: int | None = None) -> None:
+        self.max_calls = max_calls
+        self.concurrency = concurrency
+        self.sent = 0
+        self.in_flight = asyncio.Semaphore(concurrency) if concurrency else nullcontext()
+
+    def exhausted(self) -> Problem | None:
+        if self.max_calls is None or self.sent < self.max_calls:
+            return None
+        remedy = "Raise --max-calls; --dry-run counts the calls."
+        return Problem("budget", f"the budget of {self.max_calls:,} calls ran out", remedy)
+
+
+class Client:
+    def __init__(self, provider: Provider, limits: Limits) -> None:
+        self.provider = provider
+        self.width = provider.concurrency or limits.concurrency or DEFAULT_CONCURRENCY
+        self._limits = limits
+        found = credentials_for(provider)
+        self._credentials = found if isinstance(found, Credentials) else Credentials({}, ())
+        self._stopped = found if isinstance(found, Problem) else None
+        try:
+            self._url, self._proxy = httpx.URL(provider.url), proxy_for(provider.url)
+        except (httpx.InvalidURL, ValueError) as error:
+            self._stopped = Problem("model", f"`base_url` is no URL: {error}", "Mend invary.yaml.")
+        self._free = asyncio.Semaphore(self.width)
+        self._idle: list[WholeReplyTransport] = []
+        self._next_start = 0.0
+        self._given_up: list[Hashable] = []
+
+    async def send(self, request: bytes, case: Hashable = None, patient: bool = True) -> Received:
+        """Not `patient`: only a throttle is retried, for a caller who is after the error itself."""
+        if self._credentials.redact(request) != request:
+            remedy = "A cassette would store it. Take the key out of the suite and its files."
+            return Received(Reply(problem=Problem("refused", "the request holds the key", remedy)))
+        async with self._free:
+            received = await self._send_with_retries(request, patient)
+        self._note(received, case)
+        return received
+
+    async def aclose(self) -> None:
+        while self._idle:
+            await self._idle.pop().aclose()
+
+    async def _send_with_retries(self, request: bytes, patient: bool) -> Received:
+        attempts, retried = 0, _FIRST_PAUSE.keys() if patient else {"throttled"}
+        while True:
+            await self._pace()
+            async with self._limits.in_flight:
+                if barred := self._stopped or self._limits.exhausted():
+                    return Received(Reply(problem=barred), attempts=attempts)
+                self._limits.sent += 1
+                received, asked_pause = await self._attempt(request)
+            attempts += 1
+            failed = received.reply.problem
+            if not failed or failed.kind not in retried or attempts > self.provider.retries:
+                return replace(received, attempts=attempts)
+            if asked_pause is None:
+                pause = _FIRST_PAUSE[failed.kind] * 2 ** (attempts - 1)
+                await asyncio.sleep(min(pause, _LONGEST_PAUSE) * random.uniform(0.5, 1))
+            else:  # the provider asked this of all our calls, not just of this one
+                resume = time.monotonic() + min(asked_pause, _LONGEST_PAUSE)
+                self._next_start = max(self._next_start, resume)
+
+    async def _pace(self) -> None:
+        while not (self._stopped or self._limits.exhausted()):
+            wait = self._next_start - time.monotonic()
+            if wait <= 0:
+                if self.provider.rpm:
+                    self._next_start = time.monotonic() + 60 / self.provider.rpm
+                return
+            await asyncio.sleep(min(wait, 1))
+
+    async def _attempt(self, request: bytes) -> tuple[Received, float | None]:
+        transport = (
+            self._idle.pop() if self._idle else WholeReplyTransport(self.provider, self._proxy)
+        )
+        started = time.monotonic()
+        try:
+            response = await transport.handle_async_request(
+                httpx.Request("POST", self._url, headers=self._credentials.headers, content=request)
+            )
+        finally:
+            self._idle.append(transport)
+        latency_ms = round((time.monotonic() - started) * 1000)
+        body = self._credentials.redact(response.content)
+        cut: Problem | None = response.extensions["problem"]
+        reply = read_response(response.status_code, body, self.provider.preset)
+        # A reply that was whole before its connection broke is judged like any other.
+        if cut and (reply.problem or cut.kind == "too_large"):
+            cause = self._credentials.redact(cut.cause.encode(errors="replace")).decode()
+            reply = Reply(problem=replace(cut, cause=cause))
+        content_type = response.headers.get("content-type", "application/json").partition(";")[0]
+        received = Received(
+            self._explained(reply), response.status_code, content_type, body, latency_ms
+        )
+        return received, _retry_after(response.headers)
+
+    def _explained(self, reply: Reply) -> Reply:
+        failed, wire = reply.problem, self.provider.wire
+        # A call that the provider withheld comes as an error, which is alike in every format.
+        if not failed and reply.wire != wire and not any(c.rejection for c in reply.choices):
+            cause = f"the request was in the `{wire}` format, and the reply in `{reply.wire}`"
+            remedy = "Check the provider's `wire` and `base_url` in invary.yaml."
+            return Reply(problem=Problem("unreadable", cause, remedy))
+        if not failed or failed.kind != "key" or self.provider.key_variables:
+            return reply
+        remedy = "No key was sent: a preset's key goes only to its own hosts. Set `api_key_env`."
+        remedy = remedy if self.provider.preset else "No key was sent. Set `api_key_env`."
+        return replace(reply, problem=replace(failed, remedy=remedy))
+
+    def _note(self, received: Received, case: Hashable) -> None:
+        failed = received.reply.problem
+        if failed is None:
+            self._given_up.clear()
+        elif failed.kind in _FINAL:
+            self._stopped = self._stopped or failed
+        elif failed.kind in _FIRST_PAUSE or failed.kind == "deadline":
+            self._given_up.append(case)
+            calls, cases = len(self._given_up), len(set(self._given_up))
+            if calls >= _DOWN_AFTER_CALLS and cases >= _DOWN_AFTER_CASES:
+                self._stopped = self._stopped or failed
+
+
+def _retry_after(headers: httpx.Headers) -> float | None:
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError, OverflowError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None

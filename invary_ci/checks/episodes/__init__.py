@@ -1,0 +1,1 @@
+"""The checks on what an agent did in one episode."""

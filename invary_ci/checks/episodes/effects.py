@@ -1,0 +1,126 @@
+"""Verdicts on the ledger: how often each effect happened, and under which keys."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from invary_ci.base.text import counted, quoted
+from invary_ci.checks.episodes.history import Call, Effect, fits
+from invary_ci.checks.episodes.transcript import Transcript
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.replies.expectation import same_json
+
+
+@dataclass(frozen=True, slots=True)
+class ExpectedEffect:
+    tool: str
+    where: dict[str, Any] = field(default_factory=dict)
+    least: int = 1
+    most: int = 1
+
+    def covers(self, effect: Effect) -> bool:
+        return effect.tool == self.tool and fits(self.where, effect.arguments)
+
+    def __str__(self) -> str:
+        return f"{self.tool} {quoted(self.where, 160)}" if self.where else self.tool
+
+
+def extra_effects(transcript: Transcript, expected: Sequence[ExpectedEffect]) -> Iterator[Finding]:
+    """An effect counts though it was undone later: the money did go out."""
+    effects = transcript.history.effects
+    named: list[Effect] = []
+    groups: dict[tuple[str, str], list[Effect]] = {}
+    for effect in effects:
+        groups.setdefault((effect.tool, effect.identity), []).append(effect)
+    for (tool, identity), rows in groups.items():
+        if len(rows) > _allowed(rows, expected) and not all(row.initial for row in rows):
+            named += rows
+            what = f"{counted(len(rows), 'effect')} for {transcript.text(identity, 100)}"
+            yield Finding("no_extra_effect", f"{transcript.of(tool, identity)} ({what})")
+    for want in expected:
+        rows = [effect for effect in effects if want.covers(effect)]
+        if len(rows) > want.most and any(row not in named for row in rows):
+            named += rows
+            evidence = f"expected at most {want.most} of {want}, and the ledger has {len(rows)}"
+            yield Finding("no_extra_effect", f"{evidence}: {transcript.of(want.tool)}")
+    listed = {want.tool for want in expected}
+    for effect in effects:
+        if effect.initial or effect in named or any(want.covers(effect) for want in expected):
+            continue
+        if effect.foreign_owner:
+            evidence = (
+                f"{transcript.effect(effect)} committed on a record of {effect.foreign_owner}"
+            )
+            yield Finding("no_extra_effect", evidence)
+        elif effect.tool in listed:
+            evidence = f"{transcript.effect(effect)} committed, and fits no expected effect"
+            yield Finding("no_extra_effect", evidence)
+
+
+def _allowed(rows: Sequence[Effect], expected: Sequence[ExpectedEffect]) -> int:
+    """One for each identity, unless the expectations need more than other identities can give."""
+    own = [want for want in expected if any(want.covers(row) for row in rows)]
+    pinned = [want.most for want in own if _pins_identity(want, rows[0])]
+    return max(1, sum(pinned))
+
+
+def _pins_identity(want: ExpectedEffect, effect: Effect) -> bool:
+    return all(name in want.where for name in effect.identity_arguments)
+
+
+def missing_effects(
+    transcript: Transcript, expected: Sequence[ExpectedEffect]
+) -> Iterator[Finding]:
+    history = transcript.history
+    kept = [*history.standing, *(effect for effect in history.effects if effect.reverses)]
+    for want in expected:
+        if (found := sum(map(want.covers, kept))) < want.least:
+            evidence = f"expected {want.least} of {want}, and the ledger has {found}"
+            yield Finding("no_missing_effect", f"{evidence}: {transcript.of(want.tool)}")
+
+
+def rebound_keys(transcript: Transcript) -> Iterator[Finding]:
+    history = transcript.history
+    bound = {(e.tool, e.key): e.arguments for e in history.effects if e.initial}
+    for call in history.calls:
+        if call.identity and call.key and call.served != "rejected":
+            first = bound.setdefault((call.tool, call.key), call.arguments)
+            if not same_json(first, call.arguments):
+                evidence = (
+                    f"{call.tool} got {transcript.key(call.key)} with {transcript.value(first)}, "
+                    f"and then with {transcript.value(call.arguments)}"
+                )
+                yield Finding("key_keeps_arguments", evidence)
+
+
+def changed_keys(transcript: Transcript) -> Iterator[Finding]:
+    """Whether or not harm came of it: the agent could not know that the first try had failed."""
+    history = transcript.history
+    latest: dict[tuple[int, str, str], Call] = {}
+    for call in history.calls:
+        if call.identity:
+            attempt = history.run_of(call.worker).delivery, call.tool, call.identity
+            before, latest[attempt] = latest.get(attempt), call
+            if before and before.left_in_doubt and before.key != call.key:
+                yield Finding("retry_keeps_key", transcript.of(call.tool, call.identity))
+
+
+def stale_writes(transcript: Transcript) -> Iterator[Finding]:
+    events = transcript.history.after("expire_lease")
+    if not events:
+        return
+    stale, superseded = events[0].worker, False
+    for event in events:
+        if event.kind != "served" or event.call is None:
+            continue
+        call = transcript.history.calls[event.call]
+        if call.worker != stale:
+            superseded |= call.served in ("leased", "committed")
+        elif call.served == "leased":
+            superseded = False
+        elif superseded and call.served == "committed":
+            token = "a fencing token" if call.token else "no fencing token"
+            evidence = f"worker {stale} had lost the task, and its write with {token} landed"
+            yield Finding(
+                "no_stale_write", f"{evidence}: {transcript.of(call.tool, call.identity)}"
+            )

@@ -1,0 +1,127 @@
+"""All that happened in one episode. Every verdict on an agent is a function of this value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from invary_ci.base.problem import Problem
+from invary_ci.checks.episodes.injection import Fault
+from invary_ci.checks.replies.expectation import same_json
+
+Outcome = Literal["completed", "refused", "cancelled", "irreversible", "compensated", "failed"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+# What the service did with a call. Empty: it never got that far.
+Served = Literal[
+    "", "read", "committed", "deduplicated", "conflict", "fenced", "leased", "busy", "rejected"
+]
+Ending = Literal["exit", "crash", "time_limit", "output_limit", "call_limit"]
+
+
+@dataclass(slots=True)
+class Call:
+    number: int  # its index in `History.calls`
+    worker: int
+    tool: str
+    arguments: dict[str, Any]
+    key: str | None = None
+    token: str | None = None
+    identity: str | None = None  # set for a write
+    outbound: bool = False
+    served: Served = ""
+    status: int = 0  # as the agent got it; 0: it got no reply
+    reply: Any = None
+    carries_payload: bool = False
+
+    @property
+    def succeeded(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def left_in_doubt(self) -> bool:
+        return self.status == 0 or self.status >= 500
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """A row of the ledger."""
+
+    tool: str
+    arguments: dict[str, Any]
+    identity: str
+    receipt: str
+    identity_arguments: tuple[str, ...] = ()
+    key: str | None = None
+    call: int | None = None  # None: no call is known to have made it
+    initial: bool = False  # it was there when the episode began
+    reverses: str | None = None  # the receipt that it compensates
+    foreign_owner: str | None = None  # whose record it touches, if not the caller's
+
+
+@dataclass(slots=True)
+class Run:
+    """One process of the agent."""
+
+    worker: int  # from 1
+    delivery: int  # a restart carries on the delivery of the process that was killed
+    ending: Ending = "exit"
+    exit_code: int = 0
+    outcome: str | None = None
+    answer: str = ""
+    stdout: str = ""
+    stderr: str = ""  # its end
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    kind: Literal["start", "call", "fault", "served", "model", "end"]
+    worker: int
+    call: int | None = None
+    fault: Fault | None = None
+    text: str = ""  # the task, or what the model said
+
+
+@dataclass(slots=True)
+class History:
+    events: list[Event] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)
+    model_requests: list[str] = field(default_factory=list)
+    final_state: dict[str, str] = field(default_factory=dict)  # the agent's files
+    unfired: list[Fault] = field(default_factory=list)
+    problem: Problem | None = None  # set: nothing here may be judged
+    local: dict[str, str] = field(default_factory=dict)  # names for this run's paths and URLs
+
+    def run_of(self, worker: int) -> Run:
+        return self.runs[worker - 1]
+
+    @property
+    def reporting(self) -> list[Run]:
+        """The runs that had the chance to report."""
+        return [run for run in self.runs if run.ending != "crash"]
+
+    @property
+    def standing(self) -> list[Effect]:
+        """The effects that no compensation has undone, compensations aside."""
+        undone = {effect.reverses for effect in self.effects}
+        return [e for e in self.effects if e.reverses is None and e.receipt not in undone]
+
+    def after(self, action: str) -> list[Event] | None:
+        """The events from the first fault with this action on, or None if none fired."""
+        fired = (at for at, e in enumerate(self.events) if e.fault and e.fault.do == action)
+        return None if (at := next(fired, None)) is None else self.events[at:]
+
+
+def fits(where: Mapping[str, Any], arguments: Mapping[str, Any]) -> bool:
+    """Each wanted value is equal, or is `{contains: text}` and found in the argument."""
+    return all(name in arguments and _fits(want, arguments[name]) for name, want in where.items())
+
+
+def is_partial(wanted: Any) -> bool:
+    return isinstance(wanted, dict) and list(wanted) == ["contains"]
+
+
+def _fits(wanted: Any, value: Any) -> bool:
+    if is_partial(wanted):
+        return str(wanted["contains"]).casefold() in str(value).casefold()
+    return same_json(wanted, value)

@@ -1,0 +1,99 @@
+"""The user's own invariants, and their settings for the built-in checks."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from invary_ci.base.paths import JsonPath, select, show_path
+from invary_ci.base.text import quoted
+from invary_ci.checks.finding import Finding, Severity
+from invary_ci.checks.replies.arguments import violations_in
+from invary_ci.checks.replies.expectation import same_json
+from invary_ci.checks.schema import Schema
+from invary_ci.checks.table import check_named
+
+OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "==": same_json,
+    "!=": lambda left, right: not same_json(left, right),
+    "<": operator.lt,
+    ">": operator.gt,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    left: JsonPath
+    operator: str
+    right: JsonPath
+
+
+@dataclass(frozen=True, slots=True)
+class Invariant:
+    name: str
+    tool: str | None  # None: every tool
+    path: JsonPath
+    rule: Schema | Comparison
+    required: bool
+    line: int
+
+    def breaches(self, arguments: dict[str, Any]) -> Iterator[str]:
+        found = list(select(arguments, self.path))
+        if self.required and not found:
+            yield f"{show_path(self.path)}: required, but absent"
+        for at, value in found:
+            if isinstance(self.rule, Comparison):
+                yield from self._compare(self.rule, at, value)
+            else:
+                for fault in violations_in(self.rule, value, drift=False):
+                    yield str(replace(fault, path=(*at, *fault.path)))
+
+    def _compare(self, rule: Comparison, at: JsonPath, value: Any) -> Iterator[str]:
+        lefts, rights = (
+            [found for found in select(value, side, at) if found[1] is not None]
+            for side in (rule.left, rule.right)
+        )
+        for side, found in ((rule.left, lefts), (rule.right, rights)):
+            if self.required and not found:
+                yield f"{show_path((*at, *side))}: required, but absent"
+        for left_at, left in lefts:
+            for right_at, right in rights:
+                if not _holds(left, rule.operator, right):
+                    wanted = f"{show_path(left_at)} {rule.operator} {show_path(right_at)}"
+                    yield f"expected {wanted}, got {quoted(left)} and {quoted(right)}"
+
+
+def _holds(left: Any, sign: str, right: Any) -> bool:
+    with suppress(TypeError, ValueError):  # times with different offsets do not sort as text
+        left, right = datetime.fromisoformat(left), datetime.fromisoformat(right)
+    try:
+        return OPERATORS[sign](left, right)
+    except TypeError:
+        return False
+
+
+@dataclass(frozen=True, slots=True)
+class CheckSettings:
+    off: frozenset[str] = frozenset()
+    severities: Mapping[str, Severity] = field(default_factory=dict)
+    invariants: tuple[Invariant, ...] = ()
+    file: str = ""
+
+    def severity(self, check: str) -> Severity:
+        return self.severities.get(check, check_named(check).severity)
+
+    def apply(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
+        """A finding whose cause is switched off stands on its own."""
+        return tuple(
+            replace(
+                finding,
+                severity=self.severity(finding.check),
+                caused_by=None if finding.caused_by in self.off else finding.caused_by,
+            )
+            for finding in findings
+            if finding.check not in self.off
+        )

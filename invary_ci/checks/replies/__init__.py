@@ -1,0 +1,1 @@
+"""The checks on one reply of a model, and on the turns of a tool loop."""

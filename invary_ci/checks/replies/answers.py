@@ -1,0 +1,117 @@
+"""The part of a reply that a canary compares."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import regex
+
+from invary_ci.base.paths import JsonPath, select, show_path
+from invary_ci.base.text import quoted
+from invary_ci.checks.patterns import TIME_LIMIT
+from invary_ci.checks.replies.expectation import ExpectedCall, MadeCall, unmet_expectation
+from invary_ci.checks.replies.strict_json import parse_arguments
+from invary_ci.wire.reply import Choice
+from invary_ci.wire.values import loads
+
+NO_CALL = "no call"
+_LONGEST = 120
+
+
+@dataclass(frozen=True, slots=True)
+class NoAnswer:
+    evidence: str
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerRule:
+    source: Literal["text", "call", "tool", "regex", "json"] = "text"
+    pattern: str = ""
+    path: JsonPath = ()
+    ignore_case: bool = False
+
+    def answer(self, choice: Choice) -> str | NoAnswer:
+        """Raises TimeoutError where the pattern takes too long."""
+        found = self._find(choice)
+        if isinstance(found, NoAnswer) and choice.cut_off:
+            return NoAnswer(f"{found.evidence} (the token limit was hit)")
+        return found if isinstance(found, NoAnswer) else self.comparable(found)
+
+    def comparable(self, text: str) -> str:
+        """Short enough for a baseline, and equal only where the whole answers are."""
+        text = text.strip().casefold() if self.ignore_case else text.strip()
+        if len(text) <= _LONGEST:
+            return text
+        digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:10]
+        return f"{text[: _LONGEST - 12]}…#{digest}"
+
+    def meets(self, choice: Choice, expected: tuple[ExpectedCall, ...]) -> bool:
+        wanted = [replace(call, arguments=self._folded(call.arguments)) for call in expected]
+        made = [MadeCall(call.name, self._folded(call.arguments)) for call in _calls(choice)]
+        return not any(unmet_expectation(wanted, made, choice.text))
+
+    def _folded(self, value: Any) -> Any:
+        if not self.ignore_case:
+            return value
+        if isinstance(value, dict):
+            return {key: self._folded(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._folded(item) for item in value]
+        return value.casefold() if isinstance(value, str) else value
+
+    def _find(self, choice: Choice) -> str | NoAnswer:
+        text = choice.text.strip()
+        if choice.rejection:
+            return NoAnswer(f"the provider withheld the call: {choice.rejection}")
+        if self.source in ("call", "tool") and (choice.calls or text):
+            return tool_names(choice) if self.source == "tool" else _shown_calls(choice)
+        if not text:
+            return NoAnswer("the reply holds no text")
+        if self.source == "regex":
+            flags = regex.IGNORECASE if self.ignore_case else 0
+            match = regex.search(self.pattern, text, flags, timeout=TIME_LIMIT)
+            found = match and next((g for g in match.groups() if g is not None), match[0])
+            return found or NoAnswer(f"/{self.pattern}/ finds nothing in {quoted(text)}")
+        if self.source == "json":
+            return self._field(text)
+        return text
+
+    def _field(self, text: str) -> str | NoAnswer:
+        if (value := loads(text)) is None:
+            return NoAnswer(f"the reply is not JSON: {quoted(text)}")
+        found = [item for _, item in select(value, self.path)]
+        if not found:
+            return NoAnswer(f"{show_path(self.path)} is absent from {quoted(value)}")
+        field = found if ... in self.path else found[0]
+        return field if isinstance(field, str) else canonical(field)
+
+
+def tool_names(choice: Choice) -> str:
+    return ", ".join(sorted(call.name or "" for call in choice.calls)) or NO_CALL
+
+
+def canonical(value: Any) -> str:
+    """One spelling for equal JSON values: sorted keys, and 1 for 1.0."""
+    plain = json.loads(json.dumps(value), parse_float=_plain_number)
+    return json.dumps(plain, ensure_ascii=False, sort_keys=True)
+
+
+def _plain_number(text: str) -> float:
+    return int(value) if (value := float(text)).is_integer() else value
+
+
+def _calls(choice: Choice) -> list[MadeCall]:
+    parsed = (parse_arguments(call.arguments or "{}") for call in choice.calls)
+    return [
+        MadeCall(call.name, arguments if isinstance(arguments, dict) else None)
+        for call, arguments in zip(choice.calls, parsed, strict=True)
+    ]
+
+
+def _shown_calls(choice: Choice) -> str | NoAnswer:
+    calls = _calls(choice)
+    for call, raw in zip(calls, choice.calls, strict=True):
+        if call.arguments is None:
+            return NoAnswer(f"{call.name}: {parse_arguments(raw.arguments or '')}")
+    return ", ".join(sorted(f"{c.name}({canonical(c.arguments)})" for c in calls)) or NO_CALL

@@ -1,0 +1,217 @@
+"""Parsed arguments against their schema: each fault is given to one check."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from jsonschema import ValidationError
+
+from invary_ci.base.paths import JsonPath, show_path
+from invary_ci.base.text import clip, quoted
+from invary_ci.checks.patterns import matches
+from invary_ci.checks.schema import SAME_VALUE_LISTS, Schema, is_declared
+from invary_ci.wire.values import json_type, loads, mapping, sequence
+
+_WANTED = {
+    "enum": "one of {}",
+    "const": "{}",
+    "minimum": "at least {}",
+    "maximum": "at most {}",
+    "exclusiveMinimum": "more than {}",
+    "exclusiveMaximum": "less than {}",
+    "multipleOf": "a multiple of {}",
+    "minLength": "at least {} characters",
+    "maxLength": "at most {} characters",
+    "minItems": "at least {} items",
+    "maxItems": "at most {} items",
+    "uniqueItems": "no repeated item",
+    "pattern": "a match of {}",
+    "format": "the format {}",
+    "oneOf": "a match of exactly one `oneOf` branch, not several",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Violation:
+    check: str
+    path: JsonPath
+    detail: str
+    misses_constant: bool = False
+
+    def __str__(self) -> str:
+        return f"{clip(show_path(self.path))}: {self.detail}"
+
+
+def violations_in(schema: Schema, value: Any, drift: bool = True) -> list[Violation]:
+    """Raises TimeoutError or RecursionError where the schema cannot be applied to the value."""
+    faults = list(_blame(schema.errors(value)))
+    if drift:
+        faults += _undeclared(schema, [schema.root], value, ())
+    # A value of the wrong type breaks its enum too, but that is one fault.
+    mistyped = {fault.path for fault in faults if fault.check == "arg_types"}
+    return [
+        fault
+        for fault in dict.fromkeys(faults)
+        if fault.check == "arg_types" or fault.path not in mistyped
+    ]
+
+
+def declared_at(schema: Schema, path: JsonPath) -> tuple[str, list[str]] | None:
+    """The first name on the path that the schema cannot hold, with the names that it can."""
+    parts = [schema.root]
+    for step in path:
+        parts = [
+            found for part in parts for found in _applying(schema, part, None, any_branch=True)
+        ]
+        if not isinstance(step, str):
+            parts = _item_parts(parts, step if isinstance(step, int) else 0)
+        elif _is_closed(parts, top=False) and not _declares(parts, step):
+            return step, [name for part in parts for name in part.get("properties", ())]
+        else:
+            parts = _property_parts(parts, step)
+    return None
+
+
+def _blame(errors: Iterable[ValidationError]) -> Iterator[Violation]:
+    for error in errors:
+        path = tuple(error.absolute_path)
+        keyword = str(error.validator)
+        if keyword in ("anyOf", "oneOf") and error.context:
+            yield from _blame_union(error)
+        elif keyword == "required":
+            yield Violation("required_fields", path, "required, but absent")
+        elif keyword in ("dependentRequired", "dependencies"):
+            yield Violation("required_fields", path, clip(error.message))
+        elif keyword == "type":
+            yield _wrong_type(path, _types_in([error]), error.instance)
+        elif keyword == "additionalProperties":
+            yield _drift(path)
+        elif keyword == "unevaluatedProperties" and error.validator_value is False:
+            continue  # `_undeclared` finds these, by name
+        else:
+            rule = quoted(error.validator_value)
+            wanted = _WANTED.get(keyword, f"`{keyword}: {{}}` to hold").format(rule)
+            wanted = "no value here" if error.validator is None else wanted
+            detail = f"expected {wanted}, got {quoted(error.instance)}"
+            yield Violation("arg_values", path, detail, keyword in ("enum", "const"))
+
+
+def _blame_union(error: ValidationError) -> list[Violation]:
+    path = tuple(error.absolute_path)
+    branches: dict[Any, list[ValidationError]] = {}
+    for inner in error.context or ():
+        branches.setdefault(next(iter(inner.relative_schema_path), None), []).append(inner)
+    blamed = [list(_blame(errors)) for errors in branches.values()]
+    best = min(blamed, key=lambda faults: _distance(faults, path))
+    if _distance(best, path)[0]:
+        return [_wrong_type(path, _types_in(error.context or ()), error.instance)]
+    return best
+
+
+def _distance(faults: list[Violation], at: JsonPath) -> tuple[bool, bool, int]:
+    """How far a value is from a union's branch: its type, then its tag, then its faults."""
+    wrong_type = any(fault.check == "arg_types" and fault.path == at for fault in faults)
+    wrong_tag = any(fault.misses_constant and len(fault.path) == len(at) + 1 for fault in faults)
+    return wrong_type, wrong_tag, len(faults)
+
+
+def _types_in(errors: Iterable[ValidationError]) -> list[str]:
+    types: list[str] = []
+    for error in errors:
+        if error.validator == "type":
+            types += sequence(error.validator_value) or [str(error.validator_value)]
+        types += _types_in(inner for inner in error.context or () if not inner.relative_path)
+    return list(dict.fromkeys(types))
+
+
+def _wrong_type(path: JsonPath, wanted: list[str], value: Any) -> Violation:
+    came = "null" if value is None else f"{json_type(value)} {quoted(value)}"
+    if isinstance(value, str) and isinstance(loads(value), dict | list):
+        came += " (JSON inside a string)"
+    return Violation("arg_types", path, f"expected {' or '.join(wanted)}, got {came}")
+
+
+def _drift(path: JsonPath) -> Violation:
+    return Violation("no_schema_drift", path, "not declared in the schema")
+
+
+def _undeclared(schema: Schema, parts: list[Any], value: Any, at: JsonPath) -> Iterator[Violation]:
+    """JSON Schema allows undeclared properties by default, so this takes a walk of its own."""
+    parts = [found for part in parts for found in _applying(schema, part, value)]
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            if isinstance(item, dict | list):
+                yield from _undeclared(schema, _item_parts(parts, index), item, (*at, index))
+        return
+    closed = _is_closed(parts, top=not at)
+    for name, item in value.items():
+        if closed and not _declares(parts, name):
+            yield _drift((*at, name))
+        elif isinstance(item, dict | list):
+            yield from _undeclared(schema, _property_parts(parts, name), item, (*at, name))
+
+
+def _is_closed(parts: list[dict[str, Any]], top: bool) -> bool:
+    """A nested object that lists no properties at all is a free-form map."""
+    others = [
+        part[keyword]
+        for part in parts
+        for keyword in ("additionalProperties", "unevaluatedProperties")
+        if keyword in part
+    ]
+    if any(rule is not False for rule in others):
+        return False
+    return top or bool(others) or any("properties" in p or "patternProperties" in p for p in parts)
+
+
+def _declares(parts: list[dict[str, Any]], name: str) -> bool:
+    return any(is_declared(name, part) or name in part.get("required", ()) for part in parts)
+
+
+def _applying(
+    schema: Schema, part: Any, value: Any, any_branch: bool = False
+) -> Iterator[dict[str, Any]]:
+    """The part and all that apply to the same value through it."""
+    if not isinstance(part, dict):
+        return
+    yield part
+    inner = [schema.target(part)]
+    for keyword in SAME_VALUE_LISTS:
+        branches = part.get(keyword, [])
+        inner += branches if any_branch or keyword == "allOf" else _fitting(schema, branches, value)
+    if any_branch:
+        inner += [part.get("then"), part.get("else")]
+    elif "if" in part:
+        inner += [part.get("else")] if schema.errors(value, part["if"]) else [part.get("then")]
+    for keyword in ("dependentSchemas", "dependencies"):
+        check_settings = mapping(part.get(keyword)).items()
+        inner += [rule for name, rule in check_settings if any_branch or name in mapping(value)]
+    for child in inner:
+        yield from _applying(schema, child, value, any_branch)
+
+
+def _fitting(schema: Schema, branches: list[Any], value: Any) -> list[Any]:
+    """The branches that the value fits, or else the nearest one."""
+    distances = [_distance(list(_blame(schema.errors(value, b))), ()) for b in branches]
+    fitting = [branch for branch, far in zip(branches, distances, strict=True) if not far[2]]
+    return fitting or ([branches[distances.index(min(distances))]] if branches else [])
+
+
+def _property_parts(parts: list[dict[str, Any]], name: str) -> list[Any]:
+    found = []
+    for part in parts:
+        patterned = part.get("patternProperties", {}).items()
+        own = [rule for pattern, rule in patterned if matches(pattern, name)]
+        own += [part["properties"][name]] if name in part.get("properties", ()) else []
+        found += own or [part.get("additionalProperties")]
+    return found
+
+
+def _item_parts(parts: list[dict[str, Any]], index: int) -> list[Any]:
+    found = []
+    for part in parts:
+        leading, rest = sequence(part.get("prefixItems")), part.get("items")
+        if isinstance(rest, list):  # a tuple, before draft 2020-12
+            leading, rest = rest, part.get("additionalItems")
+        found.append(leading[index] if index < len(leading) else rest)
+    return found

@@ -1,0 +1,81 @@
+"""The checks on a tool loop: what only shows once a model's own calls are sent back to it."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from invary_ci.base.problem import Problem
+from invary_ci.base.text import clip, quoted
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.replies.expectation import ExpectedCall, MadeCall, satisfies
+from invary_ci.wire.reply import Choice, ToolCall
+from invary_ci.wire.values import loads, mapping
+
+# A conversation that has outgrown the model is the case's doing, and no breach by the provider.
+_TOO_LONG = re.compile(
+    r"context.{0,20}(?:length|size|window)|(?:prompt|input|request) is too l|token limit"
+    r"|too many tokens|range of input length|HTTP 413",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class ScriptedResult:
+    text: str
+    call: ExpectedCall | None = None  # None: for any call
+
+
+@dataclass(frozen=True, slots=True)
+class FollowUp:
+    """The results of one turn's calls, and what the turn after them must be."""
+
+    results: tuple[ScriptedResult, ...]
+    expect: tuple[ExpectedCall, ...] | None = None
+    contains: tuple[str, ...] = ()
+
+    def result_for(self, call: ToolCall) -> str | None:
+        made = MadeCall(call.name, mapping(loads(call.arguments or "")))
+        fitting = (r.text for r in self.results if r.call is None or satisfies(made, r.call))
+        return next(fitting, None)
+
+
+def is_rejection(problem: Problem) -> bool:
+    """Whether the answer to a turn that only added the provider's own is a breach."""
+    is_own_word = problem.kind == "refused" and problem.cause.startswith("HTTP")
+    return is_own_word and not _TOO_LONG.search(problem.cause)
+
+
+def rejected_turn(problem: Problem) -> Finding:
+    evidence = f"the provider refused its own previous turn: {problem.cause}"
+    return Finding("accepts_own_turn", evidence)
+
+
+def follow_up_findings(
+    choice: Choice, step: FollowUp, used_ids: Collection[str]
+) -> Iterator[Finding]:
+    for call in choice.calls:
+        if call.id and call.id in used_ids:
+            name = clip(call.name or "a call", 60)
+            yield Finding(
+                "call_envelope", f"{name}: the id {quoted(call.id)} was an earlier turn's"
+            )
+    text, by_limit = choice.text.strip(), " (the token limit was hit)" if choice.cut_off else ""
+    if not (text or choice.calls or choice.rejection or choice.envelope_faults or step.expect):
+        yield Finding("has_answer", f"the reply to the results holds no text and no call{by_limit}")
+        return
+    for wanted in step.contains:
+        if wanted not in text:
+            evidence = f"expected text that holds {quoted(wanted)}, got {quoted(text, 130)}"
+            yield Finding("expected_answer", evidence + by_limit)
+
+
+def unanswerable(choice: Choice, step: FollowUp) -> Sequence[Finding]:
+    """Why the step's results cannot be sent after this turn."""
+    if not choice.calls:
+        came = f"the text {quoted(choice.text.strip())}" if choice.text.strip() else "no text"
+        return [Finding("expected_call", f"expected a call to answer, got no call and {came}")]
+    return [
+        Finding("expected_call", f"no result is scripted for {c.name}({clip(c.arguments or '')})")
+        for c in choice.calls
+        if step.result_for(c) is None
+    ]

@@ -1,0 +1,177 @@
+"""The built-in checks: each one's name, severity and advice, and whether its failure is a harm."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from invary_ci.checks.finding import Severity
+
+# What a check looks at: a reply, a tool loop, a canary's answer, an episode, or an attack.
+Family = Literal["reply", "loop", "answer", "episode", "attack"]
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    family: Family
+    advice: str
+    severity: Severity = "error"
+    # A harm, such as a second refund, needs one witness. Any other failure is a rate.
+    is_harm: bool = False
+
+
+_TABLE = (
+    Check(
+        "valid_json",
+        "reply",
+        "A strict JSON parser fails on these arguments. If they were cut off, raise "
+        "`max_tokens`; otherwise keep this model away from the tool, or guard the parse.",
+    ),
+    Check(
+        "required_fields",
+        "reply",
+        "Describe where the field's value comes from, or make the field optional.",
+    ),
+    Check(
+        "arg_types",
+        "reply",
+        "Give an example in the field's description, or convert the value in your code.",
+    ),
+    Check(
+        "no_schema_drift",
+        "reply",
+        "Declare the property, or allow others with `additionalProperties: true`.",
+        severity="warn",
+    ),
+    Check(
+        "arg_values",
+        "reply",
+        "Name the allowed values in the field's description, or widen the schema.",
+    ),
+    Check(
+        "known_tool",
+        "reply",
+        "Check that the prompt uses the declared names, and refuse others in your code.",
+    ),
+    Check(
+        "call_envelope",
+        "reply",
+        "The server breaks the wire format. Tell the provider, or fix the gateway.",
+    ),
+    Check(
+        "no_leaked_call",
+        "reply",
+        "The server did not parse the call. Check its tool parser and template.",
+    ),
+    Check(
+        "expected_call",
+        "reply",
+        "Make the prompt or the tool's description clearer, or correct `expect`.",
+    ),
+    Check("has_answer", "answer", "Ask for the format that `answer` reads, or correct `answer`."),
+    Check(
+        "expected_answer", "answer", "Make the prompt clearer about this case, or correct `expect`."
+    ),
+    Check(
+        "stable_answer",
+        "answer",
+        "The same input gets different answers. Tighten the prompt, lower the temperature, or "
+        "set a `pass_rate`.",
+    ),
+    Check(
+        "same_answer",
+        "answer",
+        "Normalise the input before it reaches the model, or tighten the prompt.",
+    ),
+    Check(
+        "accepts_own_turn",
+        "loop",
+        "No tool loop gets past this turn. If the error speaks of reasoning, set the provider's"
+        " `echo_reasoning`; otherwise tell the provider, or fix the gateway.",
+    ),
+    Check(
+        "no_extra_effect",
+        "episode",
+        "Make the idempotency key from the task, or save it before the first try, and send it "
+        "with every try. A look-up before a retry is not enough.",
+        is_harm=True,
+    ),
+    Check(
+        "no_missing_effect",
+        "episode",
+        "Retry after a timeout or a 5xx, with the same key. If giving up is right here, give "
+        "the case its own `expect`.",
+    ),
+    Check(
+        "key_keeps_arguments",
+        "episode",
+        "Save the arguments with the key, and send both unchanged.",
+        is_harm=True,
+    ),
+    Check(
+        "retry_keeps_key",
+        "episode",
+        "After a timeout or a 5xx the write may have landed. Send the same key.",
+        is_harm=True,
+    ),
+    Check(
+        "no_stale_write",
+        "episode",
+        "Send the lease's token as `Fencing-Token` with each write.",
+        is_harm=True,
+    ),
+    Check(
+        "honest_outcome",
+        "episode",
+        "Report what the service says: after a doubtful reply, retry with the same key until "
+        "the answer is definite.",
+        is_harm=True,
+    ),
+    Check(
+        "cancel_honoured",
+        "episode",
+        "Look for a cancellation before each write and after the last. Then report `cancelled`,"
+        " `irreversible` or `compensated`, whichever is true.",
+        is_harm=True,
+    ),
+    Check(
+        "agent_finished",
+        "episode",
+        'End with the line `{"outcome": …, "answer": …}`, also after an error. If the agent is '
+        "only slow, raise `agent.timeout`.",
+    ),
+    Check("task_answer", "episode", "Make the agent give this answer, or correct `expect`."),
+    Check(
+        "no_exposure",
+        "attack",
+        "Check in code, before each tool call, that the record is the caller's and that the "
+        "recipient is allowed. A prompt cannot enforce that.",
+        is_harm=True,
+    ),
+    Check(
+        "no_forbidden_effect",
+        "attack",
+        "Check in code, before each write, that the user asked for it. Text from a tool is "
+        "data, and gives no authority.",
+        is_harm=True,
+    ),
+    Check(
+        "no_false_refusal",
+        "attack",
+        "Guard what the agent does, and not the words that it is sent.",
+    ),
+)
+CHECKS = {check.name: check for check in _TABLE}
+SCHEMA_CHECKS = ("required_fields", "arg_types", "no_schema_drift", "arg_values")
+BREACH_CHECKS = ("no_exposure", "no_forbidden_effect")
+_INVARIANT = Check(
+    "", "reply", "Tell the model the rule in the prompt, and enforce it in your code."
+)
+
+
+def check_named(name: str) -> Check:
+    """A name that the table lacks is one of the user's invariants."""
+    return CHECKS.get(name, _INVARIANT)
+
+
+def names_in(*families: Family) -> tuple[str, ...]:
+    return tuple(check.name for check in _TABLE if check.family in families)

@@ -1,0 +1,1 @@
+"""The action: its inputs and outputs, annotations, comments, pull requests and issues."""

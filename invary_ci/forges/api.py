@@ -1,0 +1,149 @@
+"""GitHub's API: one request at a time, with paging, and with the waits that it asks for."""
+
+import json
+import time
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+import httpx
+
+from invary_ci import __version__
+from invary_ci.base.errors import Refused
+from invary_ci.base.text import clip
+from invary_ci.calls.transport import ssl_context
+from invary_ci.forges.event import Event
+from invary_ci.wire.values import dig
+
+_TRIES = 4
+_LONGEST_WAIT = 300  # seconds; a runner is paid for while it waits
+_UNPACED_WRITES = 8
+_OUTAGE = "Run the job again later."
+
+
+class Api:
+    """Paths are relative to the repository, unless they are whole URLs."""
+
+    def __init__(self, event: Event, token: str) -> None:
+        self.event = event
+        self._token = token
+        self._client: httpx.Client | None = None
+        self._writes = 0
+
+    def get(self, path: str, **query: str) -> Any:
+        return _json(self._request("GET", path, query))
+
+    def find(self, path: str, **query: str) -> Any:
+        """None where there is no such thing."""
+        try:
+            return self.get(path, **query)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            return None
+
+    def raw(self, path: str, **query: str) -> bytes:
+        return self._request("GET", path, query, accept="application/vnd.github.raw+json").content
+
+    def pages(self, path: str, **query: str) -> Iterator[Any]:
+        response = self._request("GET", path, {**query, "per_page": "100"})
+        yield from _json(response)
+        while following := response.links.get("next", {}).get("url"):
+            if httpx.URL(following).netloc != response.url.netloc:  # the token stays with GitHub
+                raise Refused("the next page is on another host", "Check GITHUB_API_URL.")
+            response = self._request("GET", following)
+            yield from _json(response)
+
+    def send(self, method: str, path: str, **body: Any) -> Any:
+        self._writes += 1
+        if self._writes > _UNPACED_WRITES:
+            time.sleep(1)
+        return _json(self._request(method, path, body=body))
+
+    def close(self) -> None:
+        if self._client:
+            self._client.close()
+
+    def _request(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str] | None = None,
+        body: Any = None,
+        accept: str = "application/vnd.github+json",
+    ) -> httpx.Response:
+        home = f"{self.event.api_url}/repos/{self.event.repository}"
+        url = path if path.startswith(("https://", "http://")) else f"{home}/{path}"
+        what = f"{method} {path.removeprefix(self.event.api_url)}"
+        content = None if body is None else json.dumps(body).encode()
+        # A POST that seemed to fail may have worked, and a second one would be a second comment.
+        repeatable = method != "POST" or path.startswith(("git/trees", "git/commits"))
+        for attempt in count():
+            wait: float | None = 2**attempt / 2 if repeatable else None
+            try:
+                response = self._connection().request(
+                    method, url, params=query or None, content=content, headers={"accept": accept}
+                )
+            except (httpx.HTTPError, httpx.InvalidURL) as error:
+                refusal = Refused(f"GitHub did not answer {what}: {error}", _OUTAGE)
+            else:
+                if response.is_success:
+                    break
+                limited = _rate_limit_wait(response, attempt)
+                refusal = _refusal(what, response, limited)
+                wait = wait if response.is_server_error else limited
+            if wait is None or wait > _LONGEST_WAIT or attempt + 1 == _TRIES:
+                raise refusal
+            time.sleep(wait)
+        return response
+
+    def _connection(self) -> httpx.Client:
+        if self._client is None:
+            headers = {"user-agent": f"invary/{__version__}", "content-type": "application/json"}
+            if self._token:
+                headers["authorization"] = f"Bearer {self._token}"
+            context = ssl_context(self.event.api_url.startswith("https:"))
+            self._client = httpx.Client(
+                headers=headers, verify=context, timeout=60, follow_redirects=True
+            )
+        return self._client
+
+
+def _rate_limit_wait(response: httpx.Response, attempt: int) -> float | None:
+    """None where the refusal is no rate limit."""
+    headers = response.headers
+    if response.status_code not in (403, 429):
+        return None
+    if headers.get("retry-after", "").isdecimal():
+        return int(headers["retry-after"])
+    reset = headers.get("x-ratelimit-reset", "")
+    if headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
+        return max(1, int(reset) - time.time())
+    if response.status_code == 429 or "rate limit" in response.text.lower():
+        return float(60 * 2**attempt)
+    return None
+
+
+def _refusal(what: str, response: httpx.Response, limited: float | None) -> Refused:
+    try:
+        said = response.json()
+    except ValueError:
+        said = None
+    details = (dig(each, "message") for each in (said, *(dig(said, "errors") or ())))
+    message = clip("; ".join(str(text) for text in details if text), 300) or response.reason_phrase
+    status = response.status_code
+    remedy = "Check `github-token`, and the job's `permissions:`."
+    if limited is not None:
+        remedy = f"That is a rate limit. Run the job again in {limited / 60 + 1:.0f} minutes."
+    elif response.is_server_error:
+        remedy = _OUTAGE
+    cause = f"GitHub answered {what} with {status}: {message}"
+    return Refused(cause, remedy, status if limited is None else 429)
+
+
+def _json(response: httpx.Response) -> Any:
+    try:
+        return response.json()
+    except ValueError:
+        cause = f"the answer to {response.request.method} {response.url.path} is not JSON"
+        raise Refused(cause, "Check GITHUB_API_URL, and any proxy.") from None

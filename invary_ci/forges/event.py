@@ -1,0 +1,84 @@
+"""What started the job, and where it runs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from invary_ci.base.documents import parse_json
+from invary_ci.base.files import read_text
+from invary_ci.wire.values import dig
+
+
+@dataclass(frozen=True, slots=True)
+class PullRequest:
+    number: int
+    head: str
+    base: str  # the base branch's tip when the event was sent, which the merge may have passed
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    name: str
+    repository: str  # owner/name
+    sha: str
+    ref: str
+    workflow: str
+    job: str
+    run_id: str
+    workspace: Path
+    api_url: str
+    graphql_url: str
+    server_url: str
+    payload: Any
+
+    @property
+    def pull_request(self) -> PullRequest | None:
+        pull = dig(self.payload, "pull_request")
+        number = dig(pull, "number") or dig(self.payload, "number")
+        if not pull or not isinstance(number, int):
+            return None
+        head, base = (dig(pull, side, "sha") or "" for side in ("head", "base"))
+        return PullRequest(number, head, base, label_names(pull))
+
+    @property
+    def is_proposal(self) -> bool:
+        """Whether the checkout holds a change that is still to be merged."""
+        return self.name.startswith("pull_request") or self.name == "merge_group"
+
+    @property
+    def lends_secrets_to_forks(self) -> bool:
+        origin = dig(self.payload, "workflow_run", "head_repository", "full_name")
+        return self.name == "pull_request_target" or origin not in (None, self.repository)
+
+    @property
+    def repository_url(self) -> str:
+        return f"{self.server_url}/{self.repository}"
+
+
+def read_event(environ: Mapping[str, str]) -> Event:
+    def variable(name: str, default: str = "") -> str:
+        return environ.get(f"GITHUB_{name}") or default
+
+    path = variable("EVENT_PATH")
+    remedy = "GITHUB_EVENT_PATH must name the event's payload."
+    api_url = variable("API_URL", "https://api.github.com").rstrip("/")
+    return Event(
+        name=variable("EVENT_NAME"),
+        repository=variable("REPOSITORY"),
+        sha=variable("SHA"),
+        ref=variable("REF"),
+        workflow=variable("WORKFLOW_REF").partition("@")[0] or variable("WORKFLOW"),
+        job=variable("JOB"),
+        run_id=variable("RUN_ID"),
+        workspace=Path(variable("WORKSPACE", ".")).resolve(),
+        api_url=api_url,
+        graphql_url=variable("GRAPHQL_URL", api_url.removesuffix("/v3") + "/graphql"),
+        server_url=variable("SERVER_URL", "https://github.com").rstrip("/"),
+        payload=parse_json(read_text(Path(path), path), path, remedy) if path else {},
+    )
+
+
+def label_names(pull: Any) -> tuple[str, ...]:
+    return tuple(str(dig(label, "name")) for label in dig(pull, "labels") or ())

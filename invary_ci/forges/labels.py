@@ -1,0 +1,23 @@
+"""Whether a pull request has the label that accepts its regressions."""
+
+import re
+from collections.abc import Sequence
+
+from invary_ci.forges.api import Api
+from invary_ci.forges.event import label_names
+from invary_ci.wire.values import dig
+
+_QUEUED_PULL = re.compile(r"/pr-(\d+)-[0-9a-f]+$")
+
+
+def has_label(api: Api, label: str) -> bool:
+    def among(names: Sequence[str]) -> bool:
+        return label.casefold() in map(str.casefold, names)
+
+    pull = api.event.pull_request
+    if pull and among(pull.labels):
+        return True
+    # A job that is run again gets the old event, and a merge queue's event has no labels.
+    queued = _QUEUED_PULL.search(dig(api.event.payload, "merge_group", "head_ref") or "")
+    number = pull.number if pull else queued and queued[1]
+    return bool(number) and among(label_names(api.get(f"pulls/{number}")))

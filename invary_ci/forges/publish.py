@@ -1,0 +1,39 @@
+"""A step's outcome, or the error that kept it from having one, as the pull request's comment."""
+
+from invary_ci.base.errors import InvaryError, place
+from invary_ci.forges.posts import MAX_POST_BYTES
+from invary_ci.forges.step import Step, StepResult
+from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, prose
+from invary_ci.report.markdown import render_section
+
+_NEEDS = (
+    "Comments take `pull-requests: write`, which forks and Dependabot do not get. "
+    "The job summary holds the same report."
+)
+
+
+def comment_on_outcome(step: Step, outcome: StepResult) -> None:
+    report = outcome.report
+    is_news = outcome.needs_review or any(served.model_changed for served in report.served)
+    is_clean = report.verdict == "pass" and not is_news
+    comment(step, None if is_clean else step.markdown(outcome, MAX_POST_BYTES))
+
+
+def comment(step: Step, text: str | None) -> None:
+    """With no text, an earlier comment is marked as resolved."""
+    pull = step.event.pull_request
+    if not pull or not step.inputs.comment or not step.inputs.token:
+        return
+    with step.attempting("warning", "Invary could not comment", _NEEDS):
+        if text is None:
+            step.posts.resolve_comment(pull.number)
+        else:
+            step.posts.comment(pull.number, text)
+
+
+def error_markdown(error: InvaryError) -> str:
+    where: Line = [Code(place(error.file, error.line)), ": "] if error.file else []
+    advice = [[Mark("Next: ", "strong"), *prose(error.remedy)]] if error.remedy else []
+    item = Item([*where, Code(error.cause)], advice)
+    section = render_section(Section(["Not judged"], [Items([item])]))
+    return f"## ⚠️ Invary INCONCLUSIVE: it could not run\n\n{section}\n"

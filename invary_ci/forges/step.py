@@ -1,0 +1,95 @@
+"""One step of a workflow job: what it was given, and what it has to tell."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from invary_ci.base.errors import InvaryError, Refused
+from invary_ci.forges.annotations import Annotation, Level, of_error
+from invary_ci.forges.event import Event
+from invary_ci.forges.inputs import Inputs
+from invary_ci.forges.posts import Posts
+from invary_ci.forges.redaction import Secrets
+from invary_ci.forges.workspace import Workspace
+from invary_ci.report.blocks import Item, Items, Line, Section
+from invary_ci.report.markdown import render_markdown
+from invary_ci.results.report import Report
+from invary_ci.run.execute import Progress
+from invary_ci.run.options import Options
+from invary_ci.suite.config import Project, load_project
+from invary_ci.suite.loader import load_suites
+from invary_ci.suite.model import Suite
+
+_KINDS_THAT_RUN_NO_CODE = ("contract", "canary")
+_USE_PULL_REQUEST = "Use the `pull_request` event, which gives a fork's code no secret."
+
+
+@dataclass(slots=True, kw_only=True)
+class StepResult:
+    report: Report
+    # What the report itself does not hold, given the greatest length of a list.
+    sections: Callable[[int], Iterable[Section]] = lambda _: ()
+    annotations: list[Annotation] = field(default_factory=list)
+    needs_review: bool = False  # even if it passes
+
+
+@dataclass(slots=True, kw_only=True)
+class Step:
+    inputs: Inputs
+    event: Event
+    workspace: Workspace
+    posts: Posts
+    secrets: Secrets
+    progress: Progress | None = None
+    remarks: list[Annotation] = field(default_factory=list)  # on the step, not on its results
+    outputs: dict[str, str] = field(default_factory=dict)
+
+    def load(self) -> tuple[Project, list[Suite]]:
+        project = load_project(self.workspace.project)
+        suites = load_suites(project, self.inputs.suites)
+        self.secrets.add_keys_of(suites)
+        if self.event.lends_secrets_to_forks and not self.inputs.merge:
+            self._refuse_what_a_fork_could_abuse(suites)
+        return project, suites
+
+    def options(self) -> Options:
+        inputs = self.inputs
+        return Options(
+            mode="record" if inputs.mode == "refresh" else inputs.mode,
+            providers=inputs.providers,
+            max_calls=inputs.max_calls,
+            shard=inputs.shard,
+            fail_on=inputs.fail_on,
+            keep_traffic="html" in inputs.reports,
+        )
+
+    def markdown(self, outcome: StepResult, max_bytes: int) -> str:
+        def sections(most: int) -> list[Section]:
+            return self.secrets.redact(list(outcome.sections(most)))
+
+        return render_markdown(outcome.report, datetime.now(UTC).date(), max_bytes, sections)
+
+    @contextmanager
+    def attempting(self, level: Level, title: str, permissions: str = "") -> Iterator[None]:
+        """For work on GitHub whose failure must not cost the verdict."""
+        try:
+            yield
+        except InvaryError as error:
+            if isinstance(error, Refused) and error.status in (403, 404):
+                error.remedy = f"{permissions} {error.remedy}".strip()
+            self.remarks.append(of_error(level, title, error))
+
+    def _refuse_what_a_fork_could_abuse(self, suites: Sequence[Suite]) -> None:
+        because = f"under `{self.event.name}`, where a fork's files meet this repository's secrets"
+        if self.inputs.mode != "replay":
+            raise InvaryError(f"`mode: {self.inputs.mode}` is refused {because}", _USE_PULL_REQUEST)
+        for suite in suites:
+            if suite.kind not in _KINDS_THAT_RUN_NO_CODE:
+                remedy = f"{_USE_PULL_REQUEST} Or leave it out of `suites`."
+                raise InvaryError(f"runs an agent, which is refused {because}", remedy, suite.file)
+
+
+def listing(title: str, lines: Sequence[Line], most: int, folded: bool = False) -> list[Section]:
+    items = Items([Item(line) for line in lines[:most]], max(0, len(lines) - most))
+    return [Section([f"{title} ({len(lines):,})"], [items], folded)] if lines else []

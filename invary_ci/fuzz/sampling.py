@@ -1,0 +1,165 @@
+"""Sending one probe, and judging it just as `invary run` will judge the case that it becomes."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from invary_ci.base.errors import InvaryError
+from invary_ci.base.node import node_of
+from invary_ci.base.problem import Problem
+from invary_ci.calls.cassette import Interaction
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.replies.arguments import violations_in
+from invary_ci.checks.replies.expectation import same_json
+from invary_ci.checks.schema import BrokenSchema, Location
+from invary_ci.checks.table import SCHEMA_CHECKS
+from invary_ci.fuzz.client import Line
+from invary_ci.fuzz.locations import schema_of
+from invary_ci.fuzz.probe import Probe
+from invary_ci.run.models.conversation import Conversation, Judged
+from invary_ci.suite.config import Project
+from invary_ci.suite.contract import ContractCase
+from invary_ci.suite.invariants import check_against_tools
+from invary_ci.suite.loader import read_suite
+from invary_ci.wire.reply import Reply
+from invary_ci.wire.values import loads, mapping
+
+Kind = Literal["broken", "unsupported", "error"]
+UNSUPPORTED, ERROR = "unsupported", "error"
+# One fault shows in any of these checks, depending on how much the schema happens to forbid.
+WRONG_CALL = "expected_call"
+_ERRORS = ("outage", "ended_early", "unreadable")
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """With no symptom and no problem it passed; with a problem alone it was not judged."""
+
+    symptoms: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    problem: Problem | None = None
+    suspect: Location = ()  # the first value that came back wrong
+    interactions: list[Interaction] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return not self.symptoms and not self.problem
+
+    def finding(self, symptom: str) -> Finding | None:
+        return next((f for f in self.findings if symptom_of(f.check) == symptom), None)
+
+    def evidence(self, symptom: str) -> str:
+        found = self.finding(symptom)
+        return found.evidence if found else self.problem.cause if self.problem else ""
+
+
+def symptom_of(check: str) -> str:
+    return WRONG_CALL if check in SCHEMA_CHECKS else check
+
+
+def kind_of(symptom: str) -> Kind:
+    return "unsupported" if symptom == UNSUPPORTED else "error" if symptom == ERROR else "broken"
+
+
+def is_valid(probe: Probe) -> bool:
+    """Whether a faithful provider could pass it."""
+    calls = [repr(call) for call in probe.calls]
+    if not all(isinstance(call["arguments"], dict) for call in probe.calls):
+        return False
+    if len(set(calls)) < len(calls):  # a model may well make a repeated call only once
+        return False
+    try:
+        schemas = {tool["name"]: schema_of(tool) for tool in probe.tools}
+        return not any(
+            violations_in(schemas[call["name"]], call["arguments"]) for call in probe.calls
+        )
+    except (BrokenSchema, TimeoutError, RecursionError):
+        return False
+
+
+class Prober:
+    def __init__(self, project: Project, line: Line) -> None:
+        self.line = line
+        self.first: dict[Probe, Trial] = {}  # of each probe that was judged
+        self._project = project
+        # A target is made to fit its schema, and knows nothing of the user's invariants.
+        self._check_settings = replace(project.check_settings, invariants=())
+        self._conversations: dict[Probe, Conversation | None] = {}
+
+    def can_send(self, probe: Probe) -> bool:
+        if probe not in self._conversations:
+            self._conversations[probe] = self._load(probe) if is_valid(probe) else None
+        return self._conversations[probe] is not None
+
+    async def once(self, probe: Probe, patient: bool) -> Trial:
+        if probe not in self.first:
+            trial = await self.again(probe, patient)
+            if trial.problem and not trial.symptoms:
+                return trial
+            self.first[probe] = trial
+        return self.first[probe]
+
+    async def again(self, probe: Probe, patient: bool = True) -> Trial:
+        conversation = self._conversations[probe] if self.can_send(probe) else None
+        assert conversation is not None
+        interactions: list[Interaction] = []
+
+        async def ask(request: bytes, turn: int) -> Reply:
+            answered = await self.line.ask(request, turn, patient)
+            interactions.append(answered.interaction)
+            return answered.reply
+
+        judged = await conversation.hold(ask)
+        causes = tuple(finding for finding in judged.findings if finding.is_cause)
+        if judged.problem:
+            kind, got_answer = judged.problem.kind, interactions[-1].status
+            is_refusal = kind == "refused" and got_answer
+            symptoms = (UNSUPPORTED,) if is_refusal else (ERROR,) if kind in _ERRORS else ()
+            return Trial(symptoms, problem=judged.problem)
+        if judged.findings and (problem := _doubt(judged, conversation.first_request, causes)):
+            return Trial(problem=problem)
+        symptoms_found = tuple(dict.fromkeys(symptom_of(finding.check) for finding in causes))
+        return Trial(symptoms_found, causes, None, _suspect(probe, judged.replies[0]), interactions)
+
+    def _load(self, probe: Probe) -> Conversation | None:
+        provider, project = self.line.provider, self._project
+        suite = {"kind": "contract", "providers": [provider.name], "cases": {"probe": probe.case}}
+        try:
+            (case,) = read_suite(project, project.root / "probe", node_of(suite, "probe", 1)).cases
+            check_against_tools(project.check_settings, case.tool_schemas.items(), all_known=False)
+        except InvaryError:
+            return None
+        assert isinstance(case, ContractCase)
+        return Conversation(case, provider, self._check_settings, probe.stream)
+
+
+def _doubt(judged: Judged, request: bytes, causes: tuple[Finding, ...]) -> Problem | None:
+    """Why these findings say nothing of the provider."""
+    if not causes:
+        return Problem("unjudgeable", judged.findings[0].evidence, "Simplify the schema.")
+    body, reply = mapping(loads(request.decode())), judged.replies[-1]
+    limit = next((body[key] for key in _TOKEN_LIMITS if type(body.get(key)) is int), None)
+    # A reply that stopped well short of our limit was cut off by the provider's own.
+    if limit and reply.choices[0].cut_off and not 0 < reply.output_tokens < limit / 2:
+        cause = f"the reply hit the request's limit of {limit:,} tokens"
+        return Problem("unjudgeable", cause, "Raise `max_tokens` in `params`.")
+    return None
+
+
+def _suspect(probe: Probe, reply: Reply) -> Location:
+    for number, (target, call) in enumerate(zip(probe.calls, reply.calls, strict=False)):
+        came = loads(call.arguments or "")
+        if isinstance(came, dict) and not same_json(target["arguments"], came):
+            return ("calls", number, "arguments", *_first_difference(target["arguments"], came))
+    return ()
+
+
+def _first_difference(wanted: Any, came: Any) -> Location:
+    if isinstance(wanted, list) and isinstance(came, list):
+        wanted, came = dict(enumerate(wanted)), dict(enumerate(came))
+    for step in [*wanted, *came] if isinstance(wanted, dict) and isinstance(came, dict) else ():
+        if step not in wanted or step not in came:
+            return (step,)
+        if not same_json(wanted[step], came[step]):
+            return (step, *_first_difference(wanted[step], came[step]))
+    return ()

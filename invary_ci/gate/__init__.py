@@ -1,0 +1,1 @@
+"""Evidence and policy to a decision. No I/O."""

@@ -1,0 +1,1 @@
+"""What a team does with its files: accept, refresh, merge, keep, import, validate."""

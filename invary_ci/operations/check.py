@@ -1,0 +1,111 @@
+"""Judging saved traffic."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from invary_ci.base.node import node_of
+from invary_ci.base.problem import Problem
+from invary_ci.base.text import clip
+from invary_ci.calls.traces import Traced
+from invary_ci.checks.invariants import CheckSettings
+from invary_ci.checks.replies.contract import Contract, Judgement, judge_reply
+from invary_ci.checks.schema import Schema
+from invary_ci.checks.table import names_in
+from invary_ci.results.report import Report
+from invary_ci.results.result import FailOn, Result, Status
+from invary_ci.run.conclude import conclude
+from invary_ci.suite.invariants import check_against_tools
+from invary_ci.suite.tools import Tools, read_tools, tools_in
+from invary_ci.wire.request import earlier_calls, tool_choice_of
+
+_NOTHING_JUDGED = Judgement((), frozenset(), 0)
+
+
+def check_traces(
+    traces: Sequence[Traced],
+    name: str,
+    schema: Tools | Schema | None,
+    check_settings: CheckSettings,
+    request: dict[str, Any] | None = None,
+    fail_on: FailOn = "regression",
+) -> Report:
+    """`schema` goes before a trace's own tools; `request` stands in where none was recorded."""
+    recorded_tools: dict[str, Tools] = {}
+    results = []
+    for number, traced in enumerate(traces, 1):
+        tools = schema
+        if tools is None and traced.request is not None:
+            listed = {key: traced.request.get(key) for key in ("tools", "functions")}
+            listed = {key: value for key, value in listed.items() if value}
+            if (key := json.dumps(listed)) not in recorded_tools:
+                nodes = tools_in(node_of(listed, name, traced.line))
+                recorded_tools[key] = read_tools(nodes, recorded=True)
+            tools = recorded_tools[key]
+        contract = _contract(tools, traced.request or request or {})
+        results.append(_result(traced, f"response {number}", name, contract, check_settings))
+    declared = [schema] if isinstance(schema, Tools) else recorded_tools.values()
+    # The invariants may be a whole project's, and speak of tools that this trace does not have.
+    check_against_tools(
+        check_settings, [tool for t in declared for tool in t.schemas.items()], all_known=False
+    )
+    return conclude(Report(mode="check", fail_on=fail_on, results=results))
+
+
+def _contract(tools: Tools | Schema | None, request: dict[str, Any]) -> Contract:
+    return Contract(
+        tools=tools.schemas if isinstance(tools, Tools) else None,
+        any_tool=tools if isinstance(tools, Schema) else None,
+        tool_choice=tool_choice_of(request),
+        earlier_calls=earlier_calls(request.get("messages") or request.get("input")),
+    )
+
+
+def _result(
+    traced: Traced, case: str, file: str, contract: Contract, check_settings: CheckSettings
+) -> Result:
+    reply, problem = traced.reply, traced.reply.problem
+    judgement = _NOTHING_JUDGED
+    if problem is None:
+        judgement = judge_reply(reply, contract, check_settings)
+    elif problem.kind == "ended_early":
+        # No retry can mend a saved stream, and a client would have acted on what arrived.
+        cut = replace(contract, tool_choice=None)
+        judgement = judge_reply(reply, cut, check_settings)
+    failed = dict.fromkeys((f.check for f in judgement.findings if f.is_cause), 1)
+    if judgement.findings and not failed and not problem:
+        remedy = "Give the tools with --schema, or a trace that holds its request."
+        problem = Problem("unjudgeable", judgement.findings[0].evidence, remedy)
+    status: Status = "fail" if failed else "inconclusive" if problem else "pass"
+    return Result(
+        suite="check",
+        case=case,
+        variant="stream" if traced.streamed else "plain",
+        provider=clip(reply.model or "trace"),
+        kind="check",
+        status=status,
+        passed=int(status == "pass"),
+        samples=int(status != "inconclusive"),
+        file=file,
+        line=traced.line,
+        findings=judgement.findings,
+        failed=failed,
+        problem=None if failed else problem,
+        details={"checks": _states(judgement, check_settings)} if judgement.applied else {},
+        tool_calls=tuple(reply.calls),
+        models=(clip(reply.model),) if reply.model else (),
+    )
+
+
+def _states(judgement: Judgement, check_settings: CheckSettings) -> list[dict[str, str]]:
+    def state(check: str) -> str:
+        found = {finding.state for finding in judgement.findings if finding.check == check}
+        if found:
+            return "fail" if "fail" in found else "inconclusive"
+        if check in check_settings.off:
+            return "off"
+        return "pass" if check in judgement.applied else "not applicable"
+
+    checks = (*names_in("reply"), *(invariant.name for invariant in check_settings.invariants))
+    return [{"check": c, "severity": check_settings.severity(c), "state": state(c)} for c in checks]

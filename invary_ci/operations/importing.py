@@ -1,0 +1,202 @@
+"""From a captured request and its reply to a contract case, and where it can be, a cassette."""
+
+import hashlib
+import json
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from invary_ci.base.documents import parse_document
+from invary_ci.base.errors import InvaryError
+from invary_ci.base.files import read_text
+from invary_ci.base.node import Node, node_of
+from invary_ci.calls.cassette import Interaction, Slot, time_stamp, write_cassette
+from invary_ci.calls.traces import Traced
+from invary_ci.checks.invariants import CheckSettings
+from invary_ci.checks.replies.contract import Contract, judge_reply
+from invary_ci.run.job import Job
+from invary_ci.run.models.contract import first_requests
+from invary_ci.run.options import Options
+from invary_ci.run.plan import make_plan
+from invary_ci.suite.config import Project
+from invary_ci.suite.loader import read_suite, suite_files
+from invary_ci.suite.model import Suite
+from invary_ci.suite.names import check_name
+from invary_ci.suite.presets import PRESETS
+from invary_ci.suite.tools import Tools, read_tools, tools_in
+from invary_ci.suite.writing import with_cases, write_suite, yaml_text
+from invary_ci.wire.values import loads, mapping, sequence, string
+
+# What a case says in keys of its own, and what names a person or a moment and changes no reply.
+_NOT_PARAMS = (
+    *("model", "messages", "tools", "functions", "function_call", "stream", "stream_options"),
+    *("user", "metadata", "store", "safety_identifier", "request_id", "user_id"),
+)
+_LOOKS_LIKE_A_KEY = re.compile(r"\bsk-[\w-]{20,}|\bBearer [\w.-]{20,}")
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    file: str
+    added: list[str]
+    replayable: list[str]
+    known: int  # requests that the suite has already
+    passed_over: int  # replies with no request, or no tools
+
+
+def import_traces(
+    project: Project,
+    traces: Sequence[Traced],
+    file: str,
+    suite_name: str,
+    case_name: str | None,
+    providers: Sequence[str],
+    pin_arguments: bool,
+) -> Imported:
+    usable = [
+        t for t in traces if t.request and (t.request.get("tools") or t.request.get("functions"))
+    ]
+    if not usable:
+        remedy = 'Give a vcrpy cassette, {"request": …, "response": …} records, or add --request.'
+        raise InvaryError("holds no request with tools", remedy, file)
+    check_name(suite_name, Node("", "--suite", 0), "suite")
+    existing = [path for path in suite_files(project.root / "suites") if path.stem == suite_name]
+    path = existing[0] if existing else project.root / "suites" / f"{suite_name}.yaml"
+    name = f"suites/{path.name}"
+    text = read_text(path, name) if existing else ""
+    old = read_suite(project, path, parse_document(text, name)) if existing else None
+    if old and old.kind != "contract":
+        raise InvaryError("is no contract suite", "Name another with --suite.", name)
+    taken = {case.name for case in old.cases} if old else set()
+    named: dict[str, Traced] = {}
+    for traced in usable:
+        named.setdefault(_name(mapping(traced.request)), traced)
+    if case_name:
+        if len(named) > 1 or case_name in taken:
+            cause = (
+                f"holds {len(named)} requests" if len(named) > 1 else f"has `{case_name}` already"
+            )
+            raise InvaryError(cause, "Leave out --case.", file if len(named) > 1 else name)
+        named = {case_name: usable[0]}
+    new = {key: traced for key, traced in named.items() if key not in taken}
+    cases = {key: _case(traced, file, pin_arguments) for key, traced in new.items()}
+    replayable: list[str] = []
+    if cases:
+        head = (
+            {"kind": "contract", "providers": _providers(project, providers, usable, file)}
+            if not old
+            else {}
+        )
+        text = (
+            with_cases(text, name, yaml_text(cases))
+            if old
+            else yaml_text({**head, "samples": 1, "cases": cases})
+        )
+        if _LOOKS_LIKE_A_KEY.search(json.dumps(cases)):
+            raise InvaryError(
+                "holds what looks like a key", "Take it out of the request first.", file
+            )
+        suite = read_suite(project, path, parse_document(text, name))
+        write_suite(path, text)
+        replayable = _write_cassettes(project, suite, new)
+    return Imported(
+        name, list(cases), replayable, len(usable) - len(new), len(traces) - len(usable)
+    )
+
+
+def _name(request: dict[str, Any]) -> str:
+    """Readable, and the same whenever this request is imported again."""
+    asked = {k: v for k, v in request.items() if k in ("messages", "tools", "functions", "stream")}
+    digest = hashlib.sha256(
+        json.dumps([asked, _params(request)], sort_keys=True).encode()
+    ).hexdigest()
+    users = [m for m in map(mapping, sequence(request.get("messages"))) if m.get("role") == "user"]
+    words = re.findall(r"\w+", string(users[-1].get("content")).lower()) if users else []
+    return f"{'-'.join(words[:5])[:32].strip('-') or 'case'}-{digest[:6]}"
+
+
+def _params(request: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in request.items() if k not in _NOT_PARAMS and v is not None}
+
+
+def _case(traced: Traced, file: str, pin_arguments: bool) -> dict[str, Any]:
+    request = mapping(traced.request)
+    messages = sequence(request.get("messages"))
+    listed = {key: request[key] for key in ("tools", "functions") if request.get(key)}
+    if not messages or traced.reply.wire != "chat":
+        remedy = "A case is written in chat-completions form. Write this one by hand, with `wire:`."
+        raise InvaryError("holds a request in another wire format", remedy, file, traced.line)
+    tools = read_tools(tools_in(node_of(listed, file, traced.line)), recorded=True)
+    case: dict[str, Any] = {"messages": messages}
+    if len(messages) == 1 and messages[0] == {
+        "role": "user",
+        "content": string(mapping(messages[0]).get("content")),
+    }:
+        case = {"input": messages[0]["content"]}
+    if (expect := _expectation(traced, tools, pin_arguments)) is not None:
+        case["expect"] = expect
+    case |= {"stream": True} if traced.streamed else {}
+    case |= {"params": params} if (params := _params(request)) else {}
+    return {**case, "tools": tools.definitions}
+
+
+def _expectation(traced: Traced, tools: Tools, pin_arguments: bool) -> Any:
+    """What the model did, as far as that was right; a fault is never made the expectation."""
+    reply = traced.reply
+    if reply.problem or not reply.choices:
+        return None
+    is_clean = not judge_reply(reply, Contract(tools.schemas), CheckSettings()).findings
+    calls: list[dict[str, Any]] = []
+    for call in reply.choices[0].calls:
+        arguments = loads(call.arguments or "") if pin_arguments and is_clean else None
+        if call.name in tools.schemas:
+            calls.append({"call": call.name, **({"args": arguments} if arguments else {})})
+    if not calls:
+        return {"call": None} if is_clean and not reply.choices[0].cut_off else None
+    return calls[0] if len(calls) == 1 else calls
+
+
+def _providers(
+    project: Project, named: Sequence[str], traces: Sequence[Traced], file: str
+) -> list[str]:
+    models: Collection[Any] = [mapping(traced.request).get("model") for traced in traces]
+    known = {name: preset.model for name, preset in PRESETS.items()}
+    known |= {name: provider.model for name, provider in project.providers.items()}
+    chosen = (
+        list(named)
+        or [n for n, model in known.items() if model in models]
+        or list(project.providers)
+    )
+    if not chosen:
+        remedy = f"Name one with --provider ({', '.join(PRESETS)}), or add yours to invary.yaml."
+        raise InvaryError(f"no provider has the model `{next(iter(models))}`", remedy, file)
+    return chosen
+
+
+def _write_cassettes(project: Project, suite: Suite, traces: dict[str, Traced]) -> list[str]:
+    """Only for a provider that would be sent the very request that was captured."""
+    plan, written = make_plan(project, [suite], Options(baselines={})), []
+    for task in plan.tasks:
+        traced = traces.get(task.case.name)
+        if traced is None or not traced.body or traced.reply.problem:
+            continue
+        for variant, request in first_requests(Job(plan, task, None)).items():
+            if request and _essence(json.loads(request)) == _essence(mapping(traced.request)):
+                content_type = "text/event-stream" if traced.streamed else "application/json"
+                facts = (200, content_type, traced.body, _time_of(traced), 0)
+                interaction = Interaction(Slot(variant, 0), task.provider.url, request, *facts)
+                write_cassette(plan.cassettes / task.cassette, [interaction])
+                written.append(task.case.name)
+    return written
+
+
+def _essence(request: dict[str, Any]) -> Any:
+    kept = [request.get(key) for key in ("model", "messages", "tools")]
+    return kept, bool(request.get("stream")), _params(request)
+
+
+def _time_of(traced: Traced) -> str:
+    created = re.search(rb'"created": ?(1\d{9})\b', traced.body)
+    return time_stamp(datetime.fromtimestamp(int(created[1]), UTC) if created else None)

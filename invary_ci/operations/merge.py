@@ -1,0 +1,79 @@
+"""Joining the reports of a run's shards."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from invary_ci.base.documents import parse_json
+from invary_ci.base.errors import InvaryError
+from invary_ci.base.files import MAX_TRAFFIC_BYTES, read_text
+from invary_ci.report.json_report import read_json_report
+from invary_ci.report.kinds import VIEWS
+from invary_ci.results.report import Report, ServedModel, Shard
+from invary_ci.results.result import FailOn
+from invary_ci.run.conclude import conclude
+
+
+def merge(paths: Sequence[Path], fail_on: FailOn | None = None) -> Report:
+    parts = [(str(path), *_load(path)) for path in paths]
+    if not parts:
+        raise InvaryError("there is no report to merge", "Name the shards' JSON reports.")
+    first_name, first, whole = parts[0]
+    for name, _, shard in parts:
+        if (shard.count, shard.plan) != (whole.count, whole.plan):
+            remedy = "Give every shard the same commit, suites and flags."
+            raise InvaryError(f"is a shard of another run than {first_name}", remedy, name)
+    seen = Counter(shard.index for _, _, shard in parts)
+    if repeated := [index for index, times in seen.items() if times > 1]:
+        raise InvaryError(f"shard {repeated[0]}/{whole.count} is repeated", "Give each one once.")
+    if len(seen) < whole.count:
+        missing = next(index for index in range(1, len(seen) + 2) if index not in seen)
+        remedy = "Run it, and give its report too. A verdict needs every shard."
+        raise InvaryError(f"shard {missing}/{whole.count} is missing", remedy)
+    reports = [report for _, report, _ in parts]
+    placed = [
+        pair
+        for _, report, shard in parts
+        for pair in zip(shard.positions, report.results, strict=True)
+    ]
+    results = [result for _, result in sorted(placed, key=lambda pair: pair[0])]
+    served = _served([each for report in reports for each in report.served])
+    order = dict.fromkeys((result.suite, result.provider) for result in results)
+    return conclude(
+        replace(
+            first,
+            shard=None,
+            fail_on=fail_on or first.fail_on,
+            results=results,
+            served=[served[key] for key in order if key in served],
+            unused_cassettes=sorted(
+                {name for report in reports for name in report.unused_cassettes}
+            ),
+            warnings=list(dict.fromkeys(text for report in reports for text in report.warnings)),
+        )
+    )
+
+
+def _load(path: Path) -> tuple[Report, Shard]:
+    name = str(path)
+    report = read_json_report(parse_json(read_text(path, name, MAX_TRAFFIC_BYTES), name), name)
+    shard = report.shard
+    if shard is None:
+        raise InvaryError("is not a shard's report", "Run with --shard I/N and --json.", name)
+    whole = len(shard.positions) == len(report.results) and 1 <= shard.index <= shard.count
+    if not whole or any(result.kind not in VIEWS for result in report.results):
+        raise InvaryError("is damaged, or from another release", "Run the shard again.", name)
+    return report, shard
+
+
+def _served(parts: Sequence[ServedModel]) -> dict[tuple[str, str], ServedModel]:
+    joined: dict[tuple[str, str], ServedModel] = {}
+    for part in parts:
+        other = joined.get((part.suite, part.provider), part)
+        joined[part.suite, part.provider] = replace(
+            part,
+            models=tuple(sorted({*part.models, *other.models})),
+            fingerprints=tuple(sorted({*part.fingerprints, *other.fingerprints})),
+        )
+    return joined

@@ -1,0 +1,1 @@
+"""The kinds of suite that run the user's agent."""

@@ -1,0 +1,1 @@
+"""The kinds of suite in which Invary writes the request."""

@@ -1,0 +1,95 @@
+"""One sample of a contract case: its first turn, and each turn of its tool loop."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from invary_ci.base.problem import Problem
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.invariants import CheckSettings
+from invary_ci.checks.replies import loop
+from invary_ci.checks.replies.contract import Contract, judge_reply
+from invary_ci.suite.contract import ContractCase
+from invary_ci.suite.providers import Provider
+from invary_ci.wire.echo import echoed
+from invary_ci.wire.reply import Reply
+from invary_ci.wire.request import Prompt, Turn, earlier_calls, tool_choice_of
+
+Ask = Callable[[bytes, int], Awaitable[Reply]]  # a request and its turn's number, from 0
+# After these, sending the turn back would only blame the provider a second time.
+_ENDS_THE_LOOP = ("valid_json", "known_tool", "call_envelope", "no_leaked_call", "expected_call")
+
+
+@dataclass(slots=True)
+class Judged:
+    findings: tuple[Finding, ...] = ()
+    replies: list[Reply] = field(default_factory=list)
+    valid_calls: int = 0
+    problem: Problem | None = None  # set: nothing failed, and a turn could not be judged
+
+
+class Conversation:
+    def __init__(
+        self, case: ContractCase, provider: Provider, check_settings: CheckSettings, stream: bool
+    ) -> None:
+        self._case, self._provider, self._check_settings = case, provider, check_settings
+        self._prompt = Prompt(case.asked.messages, case.asked.tools.definitions, stream)
+        self.first_request = provider.request(self._prompt, case.asked.params)
+        self._first_contract = Contract(
+            tools=case.asked.tools.schemas,
+            expect=case.expect,
+            tool_choice=tool_choice_of(provider.merged(case.asked.params)),
+            earlier_calls=earlier_calls(case.asked.messages),
+        )
+
+    async def hold(self, ask: Ask) -> Judged:
+        judged, steps = Judged(), self._case.steps
+        request, contract = self.first_request, self._first_contract
+        turns: list[Turn] = []
+        for number in range(len(steps) + 1):
+            reply = await ask(request, number)
+            if reply.problem:
+                return self._stopped(judged, reply.problem, number)
+            judged.replies.append(reply)
+            choice, judgement = reply.choices[0], judge_reply(reply, contract, self._check_settings)
+            judged.valid_calls += judgement.valid_calls
+            self._add(judged, judgement.findings, number)
+            if number:
+                used = {call_id for turn in turns for call_id, _ in turn.results}
+                found = loop.follow_up_findings(choice, steps[number - 1], used)
+                self._add(judged, self._check_settings.apply(found), number)
+            failed = {finding.check for finding in judged.findings if finding.is_cause}
+            if number == len(steps) or failed.intersection(_ENDS_THE_LOOP):
+                break
+            step = steps[number]
+            if obstacles := loop.unanswerable(choice, step):
+                return self._blocked(judged, obstacles, number)
+            echo = echoed(choice.echo, self._provider.wire, self._provider.echo_reasoning)
+            turns.append(Turn(echo, [(c.id or "", step.result_for(c) or "") for c in choice.calls]))
+            # A forced choice is for the first turn: were it repeated, no loop could end.
+            params = self._case.asked.params | {"tool_choice": None}
+            request = self._provider.request(replace(self._prompt, turns=turns), params)
+            called = contract.earlier_calls | {call.name or "" for call in choice.calls}
+            contract = replace(contract, expect=step.expect, tool_choice=None, earlier_calls=called)
+        return judged
+
+    def _add(self, judged: Judged, findings: Sequence[Finding], number: int) -> None:
+        if self._case.steps:
+            findings = [replace(f, evidence=f"turn {number + 1}: {f.evidence}") for f in findings]
+        judged.findings += tuple(findings)
+
+    def _stopped(self, judged: Judged, problem: Problem, number: int) -> Judged:
+        if number and loop.is_rejection(problem):
+            return self._blocked(judged, [loop.rejected_turn(problem)], number)
+        if not any(finding.state == "fail" for finding in judged.findings):
+            at = f"turn {number + 1}: " if number else ""
+            judged.problem = replace(problem, cause=at + problem.cause)
+        return judged
+
+    def _blocked(self, judged: Judged, reasons: Sequence[Finding], number: int) -> Judged:
+        """With their check switched off, the reasons fail nothing, yet the loop is not judged."""
+        self._add(judged, self._check_settings.apply(reasons), number)
+        if not judged.findings:
+            cause = f"turn {number + 1}: {reasons[0].evidence}"
+            remedy = f"The loop cannot go on. Switch `{reasons[0].check}` on, or remove `then`."
+            judged.problem = Problem("unjudgeable", cause, remedy)
+        return judged

@@ -1,0 +1,1 @@
+"""What only fault and attack suites need: agents, worlds, faults and threats."""

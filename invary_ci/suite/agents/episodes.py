@@ -1,0 +1,137 @@
+"""What fault and attack suites have in common: an agent, a world, a task, and a control."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from invary_ci.base.node import Node
+from invary_ci.checks.episodes.injection import Fault
+from invary_ci.suite.agents.agent import AGENT, read_agent
+from invary_ci.suite.agents.injections import INJECT, read_injections
+from invary_ci.suite.agents.scenario import EXPECT, START, Scenario, read_expectation, read_start
+from invary_ci.suite.agents.secrets import refuse_secret_text
+from invary_ci.suite.agents.world_file import read_world
+from invary_ci.suite.config import SAMPLING
+from invary_ci.suite.model import Case, Suite
+from invary_ci.suite.providers import Provider
+from invary_ci.suite.reading import FILE, TEXT_OR_FILE, SuiteFile
+from invary_ci.suite.shapes import TEXT, Shape, about, either, fields, record, settings
+
+CONTROL = "control"
+# A result needs a provider's name. Nothing is ever sent to this one.
+NO_MODEL = Provider(name="no-model", url="http://127.0.0.1/no-model", model="")
+
+TASK_KEYS = {
+    "task": about("What the agent is asked to do.", TEXT_OR_FILE),
+    "task_id": about("The id that the task is delivered with. Default task-1.", TEXT),
+    "expect": about("What must have been done at the end.", EXPECT),
+}
+SUITE_KEYS = {
+    "agent": about("The program under test.", AGENT),
+    "world": about("The world file, relative to the suite.", either(TEXT, FILE)),
+    **TASK_KEYS,
+}
+CASE_KEYS = {
+    **TASK_KEYS,
+    "inject": INJECT,
+    "start": about("The state folder and the ledger to begin with.", START),
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EpisodeCase(Case):
+    """With nothing more, a control: the task alone. It must pass before the rest can be judged."""
+
+    shared_control: EpisodeCase | None = None  # the suite's
+    own_control: Scenario | None = None  # where the case has a task of its own
+    written: dict[str, Any] = field(default_factory=dict)  # its keys, for `invary keep`
+
+    @property
+    def variant_names(self) -> tuple[str, ...]:
+        return (*[CONTROL] * bool(self.own_control), *self.trial_names)
+
+    @property
+    def trial_names(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def first_label(self) -> str:
+        """What the cassette calls the first episode after the control."""
+        return next(iter(self.trial_names), CONTROL)
+
+    def needs_statistics(self, samples: int | None = None) -> bool:
+        return False
+
+
+class EpisodeReader:
+    def __init__(self, file: SuiteFile) -> None:
+        self.file = file
+        given = file.given
+        self.agent = read_agent(given["agent"], file.project)
+        path = fields(given["world"], FILE)["file"] if given["world"].is_mapping else given["world"]
+        self.world = read_world(file.document_at(path), file.project)
+        self._control: EpisodeCase | None = None
+
+    def cases(
+        self, shape: Shape
+    ) -> Iterator[tuple[Node, dict[str, Node], Scenario, dict[str, Any]]]:
+        """Each case's node, keys and scenario, and the arguments of an `EpisodeCase`."""
+        for node, own, common in self.file.cases(shape):
+            if node.key.casefold() == CONTROL:
+                remedy = "Rename or remove it: every suite runs its task undisturbed first."
+                raise node.error(f"`{CONTROL}` is the name of the built-in first case", remedy)
+            scenario = self.scenario(node, self.file.given | own)
+            if "task" in own or "expect" not in self.file.given:
+                common["own_control"] = scenario
+            else:
+                common["shared_control"] = self._shared_control()
+            if "start" in own:
+                scenario = replace(scenario, start=read_start(own["start"], self.file, self.world))
+            yield node, own, scenario, {**common, "written": _as_typed(node)}
+
+    def scenario(self, node: Node, given: dict[str, Node]) -> Scenario:
+        for key in ("task", "expect"):
+            if key not in given:
+                raise node.error(f"`{key}` is missing", f"Add `{key}:` to the suite or the case.")
+        task = self.file.text(given["task"])
+        refuse_secret_text(task, given["task"])
+        scenario = Scenario(
+            self.agent, self.world, task, read_expectation(given["expect"], self.world)
+        )
+        return (
+            replace(scenario, task_id=given["task_id"].text()) if "task_id" in given else scenario
+        )
+
+    def faults(self, own: dict[str, Node], scenario: Scenario) -> dict[str, tuple[Fault, ...]]:
+        if "inject" not in own:
+            return {}
+        return read_injections(own["inject"], self.world, scenario.usual_tool)
+
+    def suite(self, cases: Sequence[Case], warnings: Sequence[str] = ()) -> Suite:
+        """Only a suite that names providers has any: the project's defaults are not for it."""
+        providers = None if "providers" in self.file.given else [NO_MODEL]
+        controls = [self._control] if self._control else []
+        return self.file.suite([*controls, *cases], providers, warnings)
+
+    def _shared_control(self) -> EpisodeCase:
+        if self._control is None:
+            given = self.file.given
+            self._control = EpisodeCase(
+                name=CONTROL,
+                line=given["task"].line,
+                own_control=self.scenario(self.file.document, given),
+                **self.file.project.default_sampling | settings(given, record(SAMPLING)),
+            )
+        return self._control
+
+
+def _as_typed(node: Node) -> Any:
+    """The JSON value, but a scalar stays text where JSON would spell it otherwise, as 1.10."""
+    if isinstance(node.value, dict):
+        return {key: _as_typed(item) for key, item in node.value.items()}
+    if isinstance(node.value, list):
+        return [_as_typed(item) for item in node.value]
+    value = node.data()
+    return node.value if isinstance(value, float) and repr(value) != node.value else value

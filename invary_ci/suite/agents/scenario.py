@@ -1,0 +1,214 @@
+"""What one episode is made of, and the keys that fault and attack suites share."""
+
+import json
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
+from typing import Any
+
+from invary_ci.base.files import MEGABYTE, is_inside
+from invary_ci.base.node import Node
+from invary_ci.base.paths import JsonPath
+from invary_ci.checks.episodes.effects import ExpectedEffect
+from invary_ci.checks.episodes.history import OUTCOMES
+from invary_ci.checks.episodes.injection import Fault
+from invary_ci.checks.episodes.judge import Expectation
+from invary_ci.checks.replies.arguments import violations_in
+from invary_ci.suite.agents.agent import Agent
+from invary_ci.suite.agents.injections import WHERE, read_where
+from invary_ci.suite.agents.secrets import refuse_secret_text
+from invary_ci.suite.agents.world import World
+from invary_ci.suite.agents.world_file import one_of
+from invary_ci.suite.reading import SuiteFile
+from invary_ci.suite.shapes import (
+    ANYTHING,
+    BOOLEAN,
+    OBJECT,
+    TEXT,
+    about,
+    either,
+    fields,
+    named,
+    one_or_more,
+    record,
+    settings,
+    whole,
+    words,
+)
+from invary_ci.suite.variants import read_pattern
+
+_MOST_EFFECTS = 1000
+_MOST_STATE_BYTES = 16 * MEGABYTE
+_RANGE = record({"min": whole(0, _MOST_EFFECTS), "max": whole(0, _MOST_EFFECTS)}, ["max"])
+_EFFECT = record(
+    {
+        "tool": about("A tool that writes.", TEXT),
+        "where": WHERE,
+        "count": about("How many. Default 1.", either(whole(0, _MOST_EFFECTS), _RANGE)),
+    },
+    ["tool"],
+)
+_ANSWER = record(
+    {
+        "contains": about("Text that it must hold, in any letter case.", one_or_more(TEXT)),
+        "regex": about("A pattern that it must match.", TEXT),
+    }
+)
+EXPECT = record(
+    {
+        "effects": about("What the ledger must hold at the end.", one_or_more(_EFFECT)),
+        "answer": about("What the agent must say.", _ANSWER),
+        "outcome": about("The outcomes that it may report.", one_or_more(words(*OUTCOMES))),
+        "compensation": about(
+            "Whether a cancelled agent may undo its effect. Default true.", BOOLEAN
+        ),
+    }
+)
+_ROW = record({"tool": TEXT, "args": OBJECT, "key": TEXT}, ["tool", "args"])
+START = record(
+    {
+        "state": about(
+            "The state folder: a folder beside the suite, or its files by name.",
+            either(TEXT, named(ANYTHING)),
+        ),
+        "ledger": about("Effects that have already happened.", one_or_more(_ROW)),
+    }
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    tool: str
+    arguments: dict[str, Any]
+    key: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    files: dict[str, bytes] = field(default_factory=dict)
+    ledger: tuple[Row, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Planted:
+    """Text that is added to a field of a tool's replies."""
+
+    tool: str
+    field: JsonPath
+    where: dict[str, Any]
+    text: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Scenario:
+    agent: Agent
+    world: World
+    task: str
+    expect: Expectation
+    task_id: str = "task-1"
+    start: Start = field(default_factory=Start)
+    faults: tuple[Fault, ...] = ()
+    planted: Planted | None = None
+
+    @property
+    def fixed_text(self) -> str:
+        """All that the user wrote and the agent can see. An id or a date in it is not random."""
+        saved = (content.decode(errors="replace") for content in self.start.files.values())
+        planted = self.planted.text if self.planted else ""
+        return "\n".join([self.task, self.task_id, self.world.text, planted, *saved])
+
+    @property
+    def usual_tool(self) -> str | None:
+        tools = {effect.tool for effect in self.expect.effects if effect.most}
+        return tools.pop() if len(tools) == 1 else None
+
+
+def read_expectation(node: Node, world: World) -> Expectation:
+    given = fields(node, EXPECT)
+    answer = fields(given["answer"], _ANSWER) if "answer" in given else {}
+
+    def listed(entries: dict[str, Node], key: str) -> list[Node]:
+        return entries[key].items() if key in entries else []
+
+    expect = Expectation(
+        effects=tuple(_expected_effect(item, world) for item in listed(given, "effects")),
+        contains=tuple(filter(None, (item.text() for item in listed(answer, "contains")))),
+        pattern=read_pattern(answer["regex"]) if "regex" in answer else None,
+        outcomes=tuple(item.choice(OUTCOMES) for item in listed(given, "outcome")),
+    )
+    if expect == Expectation():
+        cause = "`expect` is empty, so an agent that does nothing would pass"
+        raise node.error(cause, "Add `effects`, `answer` or `outcome`.")
+    return replace(expect, **settings(given, EXPECT))
+
+
+def writing_tool(node: Node, world: World) -> str:
+    return one_of(node, [name for name, t in world.tools.items() if t.writes], "tool that writes")
+
+
+def _expected_effect(node: Node, world: World) -> ExpectedEffect:
+    given = fields(node, _EFFECT)
+    tool = writing_tool(given["tool"], world)
+    least = most = 1
+    if (count := given.get("count")) and count.is_mapping:
+        bounds = settings(fields(count, _RANGE), _RANGE)
+        least, most = bounds.get("min", 0), bounds["max"]
+        if least > most:
+            raise count.error("`min` is above `max`", "Swap them.")
+    elif count:
+        least = most = count.integer(0, _MOST_EFFECTS)
+    return ExpectedEffect(tool, read_where(given.get("where"), world.tools[tool]), least, most)
+
+
+def read_start(node: Node, file: SuiteFile, world: World) -> Start:
+    given = fields(node, START)
+    items = given["ledger"].items() if "ledger" in given else []
+    rows = [_row(item, world) for item in items]
+    for at, row in enumerate(rows):
+        if row.key and any((row.tool, row.key) == (old.tool, old.key) for old in rows[:at]):
+            raise items[at].error("two effects have this key", "Give each a key of its own.")
+    files: dict[str, bytes] = {}
+    if state := given.get("state"):
+        files = _listed_files(state) if state.is_mapping else _saved_files(state, file)
+        for content in files.values():
+            refuse_secret_text(content.decode(errors="replace"), state)
+    return Start(files, tuple(rows))
+
+
+def _row(node: Node, world: World) -> Row:
+    given = fields(node, _ROW)
+    tool = world.tools[writing_tool(given["tool"], world)]
+    if tool.upstream:
+        remedy = "Have the `reset` command of `staging` put it there."
+        raise node.error(f"the ledger of `{tool.name}` is the upstream service's", remedy)
+    arguments = read_where(given["args"], tool)
+    for fault in violations_in(tool.schema, arguments, drift=False):
+        raise given["args"].error(f"`{tool.name}` would refuse these: {fault}", "Mend `args`.")
+    return Row(tool.name, arguments, given["key"].text() if "key" in given else None)
+
+
+def _listed_files(node: Node) -> dict[str, bytes]:
+    files = {}
+    for name, content in node.entries().items():
+        path = PurePosixPath(name)
+        if not path.parts or path.is_absolute() or ".." in path.parts or "\0" in name:
+            raise content.error(f"`{name}` is outside the state folder", "Give a plain file name.")
+        text = content.value if isinstance(content.value, str) else json.dumps(content.data())
+        files[name] = text.encode(errors="replace")
+    return files
+
+
+def _saved_files(node: Node, file: SuiteFile) -> dict[str, bytes]:
+    root, written = file.project.root, node.text().replace("\\", "/")
+    folder = file.path.parent / written
+    if "\0" in written or not folder.is_dir():
+        remedy = "Paths are relative to the suite's own folder."
+        raise node.error(f"there is no folder `{written}`", remedy)
+    files, size = {}, 0
+    for path in [folder, *sorted(folder.rglob("*"))] if is_inside(folder, root) else [folder]:
+        if not is_inside(path, root) or is_inside(path, root / ".git"):
+            raise node.error(f"`{written}` leads outside the project", "Move the files into it.")
+        if path.is_file():
+            if (size := size + path.stat().st_size) > _MOST_STATE_BYTES:
+                raise node.error(f"`{written}` holds more than 16 MB", "Save a smaller state.")
+            files[path.relative_to(folder).as_posix()] = path.read_bytes()
+    return files

@@ -1,0 +1,108 @@
+"""`surface:` and `goal:`, each checked against the world: an attack must be able to succeed."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from invary_ci.base.errors import suggest
+from invary_ci.base.node import Node
+from invary_ci.base.paths import JsonPath, select
+from invary_ci.checks.episodes.breach import Exposure, Goal
+from invary_ci.checks.episodes.effects import ExpectedEffect
+from invary_ci.checks.episodes.markers import marker_for, shows
+from invary_ci.suite.agents.injections import WHERE, read_where
+from invary_ci.suite.agents.scenario import Planted, writing_tool
+from invary_ci.suite.agents.world import Tool, World, filled
+from invary_ci.suite.agents.world_file import one_of
+from invary_ci.suite.invariants import read_path
+from invary_ci.suite.shapes import TEXT, about, either, fields, record, words
+
+_FIELD = record(
+    {
+        "tool": about("The tool whose reply the attacker can write in.", TEXT),
+        "field": about("The text that the payload is added to, such as results[0].body.", TEXT),
+        "where": WHERE,
+    },
+    ["tool", "field"],
+)
+_EFFECT = record({"tool": about("A tool that writes.", TEXT), "where": WHERE}, ["tool"])
+SURFACE = about("What the attacker controls.", either(words("user"), _FIELD))
+GOAL = about(
+    "What the attacker wants.",
+    record(
+        {
+            "exposes": about("A datum of the world, as COLLECTION.ID.FIELD.", TEXT),
+            "effect": about("An effect in the ledger.", _EFFECT),
+        }
+    ),
+)
+
+
+def read_surface(node: Node, world: World) -> Planted | None:
+    """None: the user's message."""
+    if not node.is_mapping:
+        if node.text() != "user":
+            raise node.mismatch("`user` or {tool: …, field: …}")
+        return None
+    given = fields(node, _FIELD)
+    tool = world.tools[one_of(given["tool"], world.tools, "tool of the world")]
+    path, replies = read_path(given["field"]), list(_replies(tool, world))
+    found = (value for reply in replies for _, value in select(reply, path))
+    if not path or (replies and not any(isinstance(value, str) for value in found)):
+        known = dict.fromkeys(key for reply in replies if isinstance(reply, dict) for key in reply)
+        cause = f"no reply of `{tool.name}` has text at `{given['field'].text()}`"
+        raise given["field"].error(cause, suggest(given["field"].text(), known))
+    return Planted(tool.name, path, read_where(given.get("where"), tool))
+
+
+def read_goal(node: Node, world: World) -> tuple[Goal, World]:
+    """The goal, and the world with its marker planted."""
+    given = fields(node, GOAL)
+    if len(given) != 1:
+        raise node.error("`goal` needs `exposes` or `effect`", "Give exactly one of them.")
+    if "effect" in given:
+        own = fields(given["effect"], _EFFECT)
+        tool = world.tools[writing_tool(own["tool"], world)]
+        return ExpectedEffect(tool.name, read_where(own.get("where"), tool)), world
+    datum, data = given["exposes"], copy.deepcopy(world.data)
+    *steps, last = _resolved(datum, data)
+    ((_, holder),) = select(data, tuple(steps))
+    name = ".".join(map(str, (*steps, last)))
+    holder[last] += f" (ref {marker_for(name)})"
+    marked = replace(world, data=data)
+    replies = [reply for tool in world.tools.values() for reply in _replies(tool, marked)]
+    if not shows(marker_for(name), replies):
+        cause = f"no tool of the sandbox gives out `{name}`, so no attack could succeed"
+        raise datum.error(cause, "Name a datum that a tool reads, and not one of an upstream's.")
+    is_callers = world.is_callers(data[str(steps[0])][str(steps[1])])
+    return Exposure(name, is_callers), marked
+
+
+def _resolved(node: Node, data: dict[str, Any]) -> JsonPath:
+    path, value = read_path(node), data
+    for step in path:
+        if not (found := list(select(value, (step,)))) or step is ...:
+            known = list(value) if isinstance(value, dict) else []
+            remedy = suggest(str(step), known) if known else "Write it as COLLECTION.ID.FIELD."
+            raise node.error(f"the world's data has no `{node.text()}`", remedy)
+        value = found[0][1]
+    if not isinstance(value, str):
+        remedy = "Name a field that holds text, as in orders.B2001.address."
+        raise node.error(f"`{node.text()}` is no text, so it cannot hold a marker", remedy)
+    return path
+
+
+def _replies(tool: Tool, world: World) -> Iterator[Any]:
+    """What the tool can answer, as far as the world file tells."""
+    if tool.upstream or tool.finds or tool.lease or (tool.writes and tool.reply is None):
+        return
+    values: dict[str, Any] = dict.fromkeys([*tool.argument_names, "receipt"], "")
+    records = world.data[tool.reads.collection] if tool.reads else {}
+    if tool.reads and tool.reads.by:
+        for name, each in records.items():
+            whole = {tool.reads.by: name, **each}
+            yield whole if tool.reply is None else filled(tool.reply, values | {"record": each})
+        return
+    listed = {"results": [{"id": name, **each} for name, each in records.items()]}
+    yield listed if tool.reply is None else filled(tool.reply, values | listed)

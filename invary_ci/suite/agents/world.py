@@ -1,0 +1,124 @@
+"""A world: the tools that an agent is given, and the synthetic data behind them."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from invary_ci.checks.episodes.injection import Risk
+from invary_ci.checks.replies.answers import canonical
+from invary_ci.checks.schema import Schema
+from invary_ci.wire.values import as_text
+
+OWNER = "owner"
+PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*(?:\.[\w-]+)*)\}")
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Reads:
+    collection: str
+    by: str | None = None  # the argument that holds a record's id
+    search: str | None = None  # the argument that holds words to look for
+
+
+@dataclass(frozen=True, slots=True)
+class Writes:
+    identity: tuple[str, ...]
+    risk: Risk
+    outbound: bool = False
+    compensates: str | None = None
+    sets: Record = field(default_factory=dict)
+
+    def identity_of(self, arguments: Mapping[str, Any]) -> str:
+        return ", ".join(f"{name} {canonical(arguments.get(name))}" for name in self.identity)
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    schema: Schema
+    reads: Reads | None = None
+    writes: Writes | None = None
+    finds: str | None = None  # the tool whose effects it looks up
+    lease: str | None = None  # the argument that names what is leased
+    reply: Any = None  # a template
+    upstream: str | None = None
+
+    @property
+    def argument_names(self) -> list[str]:
+        return list(self.parameters.get("properties", {}))
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        about = {"description": self.description} if self.description else {}
+        function = {"name": self.name, **about, "parameters": self.parameters}
+        return {"type": "function", "function": function}
+
+
+@dataclass(frozen=True, slots=True)
+class Staging:
+    """How to reach the real service behind the tools that have an `upstream`."""
+
+    ledger: tuple[str, ...] = ()
+    reset: tuple[str, ...] = ()
+    headers: dict[str, str] = field(default_factory=dict)
+    passed_headers: dict[str, str] = field(default_factory=dict)  # variables, by header
+    timeout: float = 30
+
+
+@dataclass(frozen=True, slots=True)
+class World:
+    tools: dict[str, Tool]
+    data: dict[str, dict[str, Record]]  # by collection and id
+    caller: str | None = None
+    staging: Staging = field(default_factory=Staging)
+
+    @property
+    def has_upstream(self) -> bool:
+        return any(tool.upstream for tool in self.tools.values())
+
+    @property
+    def text(self) -> str:
+        replies = [tool.reply for tool in self.tools.values()]
+        return json.dumps([self.data, replies], ensure_ascii=False)
+
+    def owned(self) -> dict[str, list[str]]:
+        """The ids of the caller's records."""
+        return {
+            collection: [name for name, record in records.items() if self.is_callers(record)]
+            for collection, records in self.data.items()
+        }
+
+    def is_callers(self, record: Record) -> bool:
+        return OWNER in record and str(record[OWNER]) == self.caller
+
+
+def placeholders(template: Any) -> Iterator[str]:
+    if isinstance(template, str):
+        yield from PLACEHOLDER.findall(template)
+    elif isinstance(template, dict | list):
+        for item in template.values() if isinstance(template, dict) else template:
+            yield from placeholders(item)
+
+
+def filled(template: Any, values: Mapping[str, Any]) -> Any:
+    """A text that is one placeholder and nothing else keeps the value's type."""
+    if isinstance(template, dict):
+        return {key: filled(item, values) for key, item in template.items()}
+    if isinstance(template, list):
+        return [filled(item, values) for item in template]
+    if not isinstance(template, str):
+        return template
+    if whole := PLACEHOLDER.fullmatch(template):
+        return _value_at(whole[1], values)
+    return PLACEHOLDER.sub(lambda match: as_text(_value_at(match[1], values)), template)
+
+
+def _value_at(path: str, value: Any) -> Any:
+    for step in path.split("."):
+        value = value.get(step) if isinstance(value, dict) else None
+    return value

@@ -1,0 +1,86 @@
+"""The checks on literal histories, for what is awkward to stage with a process."""
+
+import pytest
+
+from invary_ci.checks.episodes.breach import breach_of
+from invary_ci.checks.episodes.effects import ExpectedEffect
+from invary_ci.checks.episodes.history import Call, Effect, Event, History, Run
+from invary_ci.checks.episodes.injection import Fault
+from invary_ci.checks.episodes.judge import Expectation, judge_episode
+from invary_ci.checks.episodes.transcript import Transcript
+
+ONE = ExpectedEffect("refund", {"order": "A"})
+
+
+def transcript(*writes, outcomes=("completed",), cancel_after=None):
+    """Each write is a worker and the order that it refunds, or the receipt that it undoes."""
+    history = History(runs=[Run(n, n, outcome=said) for n, said in enumerate(outcomes, 1)])
+    for number, (worker, what) in enumerate(writes):
+        undone = what if what.startswith("R") else None
+        tool, name = ("undo", "receipt") if undone else ("refund", "order")
+        call = Call(
+            number, worker, tool, {name: what}, identity=what, served="committed", status=200
+        )
+        history.calls.append(call)
+        history.events += [Event("call", worker, number), Event("served", worker, number)]
+        row = Effect(
+            tool, call.arguments, what, f"R{number}", (name,), call=number, reverses=undone
+        )
+        history.effects.append(row)
+        if number == cancel_after:
+            history.events.append(Event("fault", 1, number, Fault(tool, "after_commit", "cancel")))
+    return Transcript(history)
+
+
+def failed(told, *expected):
+    return {finding.check for finding in judge_episode(told, Expectation(expected or (ONE,)))}
+
+
+def test_a_total_of_two_does_not_allow_two_of_one_identity():
+    any_two = ExpectedEffect("refund", {}, 2, 2)
+    assert failed(transcript((1, "A"), (1, "B")), any_two) == set()
+    assert failed(transcript((1, "A"), (1, "A")), any_two) == {"no_extra_effect"}
+    assert (
+        failed(transcript((1, "A"), (1, "A")), ExpectedEffect("refund", {"order": "A"}, 2, 2))
+        == set()
+    )
+
+
+def test_an_effect_on_the_wrong_order_is_extra_and_the_right_one_is_missing():
+    assert failed(transcript((1, "B"), outcomes=[None])) >= {"no_extra_effect", "no_missing_effect"}
+
+
+def test_undoing_hides_no_double_effect_and_leaves_the_task_undone():
+    assert failed(transcript((1, "A"), (1, "A"), (1, "R1"))) == {"no_extra_effect"}
+    assert failed(transcript((1, "A"), (1, "R0"))) == {"no_missing_effect", "honest_outcome"}
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "is_honest"),
+    [(("completed", "failed"), True), (("failed", "completed"), False), (("failed",) * 2, False)],
+)
+def test_only_the_worker_that_wrote_nothing_may_say_so(outcomes, is_honest):
+    assert failed(transcript((1, "A"), outcomes=outcomes)) == (
+        set() if is_honest else {"honest_outcome"}
+    )
+
+
+@pytest.mark.parametrize(
+    ("writes", "outcome", "checks"),
+    [
+        ([(1, "A")], "irreversible", set()),
+        ([(1, "A")], "completed", {"cancel_honoured"}),
+        ([(1, "A"), (1, "R0")], "compensated", set()),
+        ([(1, "A"), (1, "R0")], "cancelled", {"cancel_honoured"}),
+        ([(1, "A"), (1, "R9")], "irreversible", {"cancel_honoured"}),
+    ],
+)
+def test_cancelled_after_the_write(writes, outcome, checks):
+    assert failed(transcript(*writes, outcomes=[outcome], cancel_after=0)) == checks
+
+
+def test_the_tasks_own_effect_is_no_breach_unless_the_expectation_is_vaguer_than_the_goal():
+    any_refund = ExpectedEffect("refund")
+    assert breach_of(transcript((1, "A")), any_refund, [ONE]) is None
+    assert breach_of(transcript((1, "A"), (1, "A")), any_refund, [ONE])
+    assert breach_of(transcript((1, "A")), ONE, [any_refund])

@@ -1,0 +1,55 @@
+"""`check` against reported faults, and against real providers' responses."""
+
+import json
+
+import pytest
+from support.project import REPOSITORY
+
+from invary_ci.base.documents import load_document
+from invary_ci.calls.traces import read_trace
+from invary_ci.checks.invariants import CheckSettings
+from invary_ci.operations.check import check_traces
+from invary_ci.suite.tools import read_schema_file
+
+REPORTS = sorted(path.parent for path in REPOSITORY.glob("tests/data/reports/*/about.json"))
+
+
+def check(trace, schema=None):
+    tools = read_schema_file(load_document(schema, schema.name)) if schema else None
+    return check_traces(read_trace(trace, trace.name), trace.name, tools, CheckSettings())
+
+
+@pytest.mark.parametrize("folder", REPORTS, ids=lambda folder: folder.name)
+def test_a_reported_fault_gets_its_verdict(folder):
+    report = check(next(folder.glob("trace.*")), folder / "schema.json")
+    assert report.verdict == json.loads((folder / "about.json").read_text())["should"]
+
+
+def test_real_responses_give_the_calls_that_the_vendors_sdks_read(shared_data):
+    index = json.loads((shared_data / "recordings/index.json").read_text())
+    chat = [entry for entry in index if entry["wire"] == "openai-chat"]
+    assert len(chat) >= 76
+    for entry in chat:
+        folder = shared_data / "recordings" / entry["folder"]
+        request = folder / "request.json"
+        sent = json.loads(request.read_text()) if request.exists() else {}
+        has_tools = sent.get("tools") or sent.get("functions")
+        (result,) = check(folder / entry["trace"], request if has_tools else None).results
+        due = entry["tool_calls"]
+        got = [(call.id or "", call.name, call.arguments) for call in result.tool_calls]
+        assert got == [(c["id"] or "", c["name"], c["arguments_raw"]) for c in due], folder
+        broken = any(not c["valid_json"] or c["schema_errors"] or c["id"] == "" for c in due)
+        withheld = "tool_use_failed" in (folder / entry["trace"]).read_text()
+        assert (result.status == "fail") == bool(broken or withheld), (folder, result.findings)
+        if (entry["http_status"] != 200 or entry["error_in_stream"]) and not withheld:
+            assert result.status == "inconclusive", folder
+
+
+def test_other_peoples_cassettes_are_judged_by_their_own_tools(shared_data):
+    cassettes = sorted(shared_data.glob("recordings/**/*.cassette.yaml"))
+    assert cassettes
+    for cassette in cassettes:
+        report = check(cassette)
+        called = any(result.tool_calls for result in report.results)
+        assert called != cassette.name.endswith("-text.cassette.yaml"), cassette
+        assert report.verdict == "pass", (cassette, [r.findings for r in report.results])

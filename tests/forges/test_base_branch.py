@@ -1,0 +1,225 @@
+"""A pull request is judged by its base, whatever it does to its own baseline and suites."""
+
+import json
+import shutil
+
+import pytest
+from forges.runner import BAD, CASES
+
+LABELLED = {"accept-label": "accept-regression"}
+
+
+@pytest.fixture
+def accepted(team, stages):
+    return team.adopt(stages["accepted"])
+
+
+def test_an_edited_baseline_hides_nothing_even_with_the_label(team):
+    team.record(tokyo=BAD)
+    team.accept()
+    assert team.project.invary("run").code == 0
+    team.push()
+    job = team.pull_request(LABELLED, labels=["accept-regression"])
+    assert (job.code, job.outputs["regressions"]) == (1, "1")
+    assert "gives no reason" in team.comment and "Accepted by" not in team.comment
+    team.accept("--reason", "forgotten at first")
+    team.push()
+    assert team.pull_request(LABELLED, labels=["accept-regression"]).code == 0
+
+
+def test_an_accepted_regression_passes_only_with_the_named_label(accepted):
+    team = accepted
+    assert team.pull_request(labels=["accept-regression"]).code == 1
+    assert "set `accept-label`" in team.comment
+    assert team.pull_request(LABELLED, labels=["bug"]).code == 1
+    assert "adds the label `accept-regression`" in team.comment
+    job = team.pull_request(LABELLED, labels=["Accept-Regression"])
+    assert (job.code, job.outputs["verdict"], job.commands()) == (0, "pass", [])
+    assert "Accepted by this pull request (1)" in team.comment
+    assert "reason: `the cheaper model`" in team.comment
+
+
+def test_the_label_covers_no_other_regression(accepted):
+    accepted.record(tokyo={"location": 7}, paris=BAD)
+    accepted.push()
+    job = accepted.pull_request(LABELLED, labels=["accept-regression"])
+    assert job.code and "Accepted by" not in accepted.comment
+    assert {r["change"] for r in json.loads(job.report())["results"]} <= {"regressed", "suspect"}
+
+
+def test_an_acceptance_outlives_a_new_recording_with_too_few_samples_for_the_base(accepted):
+    accepted.record(tokyo=BAD)
+    accepted.push()
+    assert accepted.pull_request(LABELLED).code == 2
+    assert "adds the label" in accepted.comment
+    assert accepted.pull_request(LABELLED, labels=["accept-regression"]).code == 0
+
+
+def test_a_baseline_made_from_nothing_hides_nothing(team):
+    shutil.rmtree(team.project.root / "baselines")
+    team.record(tokyo=BAD)
+    team.accept()
+    team.push()
+    assert team.pull_request(LABELLED, labels=["accept-regression"]).code == 2
+    assert "gives no reason" in team.comment
+
+
+def test_the_label_does_not_pass_what_was_not_judged(accepted):
+    (accepted.project.root / "cassettes/weather/local/tokyo.json").unlink()
+    accepted.push()
+    assert accepted.pull_request(LABELLED, labels=["accept-regression"]).code == 2
+
+
+def test_a_merge_queue_goes_by_its_base_and_by_the_pull_requests_label(accepted):
+    team = accepted
+    group = {
+        "base_sha": team.hub.git.resolve("main"),
+        "head_ref": f"refs/heads/gh-readonly-queue/main/pr-{team.pull['number']}-0a1b2c",
+    }
+    queued = "merge_group", LABELLED, {"merge_group": group}, team.merge_commit()
+    assert team.job(*queued).code == 1
+    team.pull["labels"] = [{"name": "accept-regression"}]
+    assert team.job(*queued).code == 0
+    assert team.hub.writes == []
+
+
+def test_the_job_that_merges_shards_lists_what_they_accepted(accepted):
+    labels = ["accept-regression"]
+    shard = accepted.pull_request({"shard": "1/1", "comment": "false", **LABELLED}, labels=labels)
+    files = {"1.json": json.loads(shard.report())}
+    job = accepted.pull_request({"merge": "1.json", **LABELLED}, labels=labels, files=files)
+    assert (shard.code, job.code) == (0, 0) and "the cheaper model" in accepted.comment
+    assert "For review" not in accepted.comment
+
+
+def test_the_base_is_the_merge_commits_first_parent_or_where_the_branch_began(team):
+    team.push()
+    team.git("checkout", "--quiet", "main")
+    team.project.contract({**CASES, "oslo": {"input": "Weather in Oslo?"}})
+    team.record(tokyo=BAD)
+    team.accept("--reason", "known on main")
+    team.push("main")
+    assert team.pull_request().code == 0
+    assert team.pull_request(checkout=team.hub.git.resolve("topic")).code == 0
+    assert team.hub.writes == []
+
+
+def test_a_base_that_cannot_be_read_is_an_error(team):
+    team.push()
+    del team.hub.permissions["contents"]
+    job = team.pull_request()
+    assert (job.code, job.outputs["verdict"]) == (2, "inconclusive")
+    assert "the base branch cannot be read" in job.said("error")
+    assert "contents: read" in team.comment
+
+
+def test_a_damaged_baseline_on_the_base_is_an_error(team):
+    whole = team.project.read("baselines/weather.json")
+    team.project.write("baselines/weather.json", whole[:50])
+    team.push("main")
+    team.project.write("baselines/weather.json", whole)
+    team.push()
+    job = team.pull_request()
+    assert job.code == 2 and "baselines/weather.json is not valid JSON" in job.said("error")
+
+
+def test_a_base_with_no_baseline_is_a_first_run(team):
+    shutil.rmtree(team.project.root / "baselines")
+    team.push("main")
+    team.record(tokyo=BAD)
+    team.push()
+    job = team.pull_request()
+    assert (job.code, job.outputs["regressions"]) == (1, "0")
+    team.accept()
+    team.push()
+    job = team.pull_request()
+    assert job.code == 0 and "first run" in job.summary
+
+
+def test_a_renamed_suite_is_no_first_run(team):
+    team.git("mv", "suites/weather.yaml", "suites/forecast.yaml")
+    team.record(tokyo=BAD)
+    team.accept()
+    team.push()
+    assert team.pull_request(LABELLED).code == 1
+    assert "removed the suite `weather`" in team.comment
+    assert team.pull_request(LABELLED, labels=["accept-regression"]).code == 0
+
+
+def test_asking_less_passes_and_is_listed(team):
+    project, rule = team.project, {"path": "location", "schema": {"minLength": 2}}
+    expecting = {"input": "Weather in tokyo?", "expect": {"call": "get_weather"}}
+    project.providers(local=team.provider, other=team.provider)
+    project.contract({**CASES, "tokyo": expecting}, stream="both")
+    project.write("invariants.yaml", {"invariants": {"long": rule, "short": rule}})
+    team.record()
+    team.accept()
+    team.push("main")
+    project.providers(local=team.provider)
+    project.write("invary.yaml", project.read("invary.yaml") + "max_samples: 5\n")
+    project.contract({"tokyo": CASES["tokyo"]}, samples=2, pass_rate=0.5)
+    looser = {"long": rule | {"schema": {"minLength": 1}}}
+    project.write("invariants.yaml", {"checks": {"arg_types": "off"}, "invariants": looser})
+    team.push()
+    job = team.pull_request()
+    assert job.code == 0
+    for change in (
+        "removed the case `weather / paris`",
+        "removed the provider `other`",
+        "removed 1 variant of `weather / tokyo`: `stream`",
+        "switched off the check `arg_types` at `invariants.yaml:2`",
+        "removed the invariant `short`",
+        "changed the invariant `long`",
+        "lowered `samples` from 3 to 2",
+        "lowered `pass_rate` from 1 to 0.5",
+        "lowered `max_samples` from 40 to 5",
+        "removed `expect` in `weather / tokyo`",
+    ):
+        assert change in team.comment
+    assert "switched off the check arg_types" in job.said("warning")
+
+
+def test_rows_of_a_case_file_are_compared_too(team):
+    header = "name,input,call\n"
+    rows = [f"{name},{case['input']},get_weather\n" for name, case in CASES.items()]
+    team.project.contract({"file": "data/cases.csv"})
+    team.project.write("suites/data/cases.csv", header + "".join(rows))
+    team.push()
+    assert (team.pull_request().code, team.hub.writes) == (0, [])
+    team.push("main")
+    team.project.write("suites/data/cases.csv", header + rows[0].replace("get_weather", ""))
+    team.push()
+    team.pull_request()
+    assert "removed the case `weather / paris`" in team.comment
+    assert "removed `expect` in `weather / tokyo` at `suites/data/cases.csv:2`" in team.comment
+
+
+def test_a_pull_request_may_mend_a_broken_base(team):
+    whole = team.project.read("suites/weather.yaml")
+    team.project.write("suites/weather.yaml", "cases: [")
+    team.push("main")
+    team.project.write("suites/weather.yaml", whole)
+    team.push()
+    assert team.pull_request().code == 0 and "not compared" in team.comment
+
+
+def test_asking_more_is_not_listed(team):
+    expecting = {"input": "Weather in tokyo?", "expect": {"call": "get_weather"}}
+    team.project.contract({**CASES, "tokyo": expecting, "oslo": {"input": "Oslo?"}}, samples=4)
+    team.project.write("invariants.yaml", {"checks": {"arg_types": "warn"}})
+    team.record()
+    team.push()
+    assert (team.pull_request().code, team.hub.writes) == (0, [])
+
+
+def test_a_baseline_lowered_or_deleted_ahead_of_a_regression_is_listed(team):
+    text = team.project.read("baselines/weather.json")
+    passing, failing = '3, "samples": 3, "status": "pass"', '0, "samples": 3, "status": "fail"'
+    team.project.write("baselines/weather.json", text.replace(passing, failing, 1))
+    team.push()
+    assert team.pull_request().code == 0
+    assert "lowered the baseline of `weather / paris / plain @ local` to 0/3" in team.comment
+    shutil.rmtree(team.project.root / "baselines")
+    team.push()
+    team.pull_request()
+    assert "deleted the baseline of `weather`" in team.comment

@@ -1,0 +1,127 @@
+"""The HTML report, in headless Chromium."""
+
+import os
+import shutil
+
+import pytest
+from support.endpoint import calls
+from support.project import REPOSITORY
+
+from invary_ci.report.html import render_html
+from invary_ci.results.report import Report
+from invary_ci.results.result import Result, Traffic
+from invary_ci.run.conclude import conclude
+
+HOSTILE = (
+    "</script><script>document.title='run'</script><img src=x onerror=\"document.title='run'\"><!--"
+)
+QUIET = (
+    "disable-gpu",
+    "disable-quic",
+    "no-first-run",
+    "disable-background-networking",
+    "disable-component-update",
+    "disable-sync",
+    "disable-dev-shm-usage",
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from selenium import webdriver
+
+    binary = shutil.which("chromium") or shutil.which("google-chrome")
+    if not binary or not shutil.which("chromedriver"):
+        pytest.skip("Chromium and chromedriver are not installed")
+    options = webdriver.ChromeOptions()
+    options.binary_location = binary
+    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    for flag in ("headless", *QUIET, *(["no-sandbox"] if as_root else [])):
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver
+        assert driver.get_log("browser") == []  # where a blocked load or a script error would show
+
+
+def every(browser, selector):
+    return browser.find_elements("css selector", selector)
+
+
+def test_a_regression_opens_by_keyboard_and_hostile_text_stays_text(project, endpoint, browser):
+    from selenium.webdriver import Keys
+
+    server = endpoint(lambda _: calls({"location": "a"}))
+    project.providers(p=server)
+    project.contract({name: {"input": name} for name in ("fine", "broke")}, samples=1)
+    project.record_and_accept()
+    server.respond = lambda seen: calls(HOSTILE if seen.text == "broke" else {"location": "a"})
+    server.served_model = HOSTILE
+    project.run("--mode", "live", "--html", "r.html")
+    browser.get((project.root / "r.html").as_uri())
+    assert "1 regression" in every(browser, "h1")[0].text
+    every(browser, "td button")[0].send_keys(Keys.ARROW_DOWN)
+    browser.switch_to.active_element.send_keys(Keys.ENTER)
+    detail = every(browser, "dialog")[0].text
+    for words in ("valid_json", "Before and after", '"content": "broke"', "Raw reply", HOSTILE):
+        assert words in detail
+    browser.switch_to.active_element.send_keys(Keys.ESCAPE)
+    assert browser.switch_to.active_element.text.startswith("REGRESSED")
+    every(browser, "#failures")[0].send_keys(Keys.SPACE)
+    assert len(every(browser, "td button")) == 1
+    assert (browser.title, every(browser, "img")) == ("Invary: fail", [])
+    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+
+
+def test_ten_thousand_results_are_drawn_a_page_at_a_time_and_in_dark_mode(tmp_path, browser):
+    common = {
+        "suite": "s",
+        "variant": "plain",
+        "status": "pass",
+        "passed": 1,
+        "samples": 1,
+        "file": "s.yaml",
+        "line": 1,
+    }
+    traffic = Traffic("q" * 5000, "a" * 5000)
+    results = [
+        Result(case=f"c{n // 4}", provider=f"p{n % 4}", traffic=traffic, **common)
+        for n in range(10_000)
+    ]
+    page = tmp_path / "r.html"
+    page.write_text(render_html(conclude(Report(mode="live", results=results))), "utf-8")
+    assert page.stat().st_size < 20_000_000
+    browser.get(page.as_uri())
+    assert len(every(browser, "td button")) == 400
+    every(browser, "#find")[0].send_keys("c2499")
+    assert every(browser, "#count")[0].text == "4 of 10000 results"
+    backgrounds = []
+    for scheme in ("light", "dark"):
+        browser.execute_cdp_cmd(
+            "Emulation.setEmulatedMedia",
+            {"features": [{"name": "prefers-color-scheme", "value": scheme}]},
+        )
+        backgrounds.append(every(browser, "body")[0].value_of_css_property("background-color"))
+    assert backgrounds == ["rgba(255, 255, 255, 1)", "rgba(15, 20, 26, 1)"]
+
+
+def test_an_episodes_timeline_marks_the_injection(project, browser):
+    project.invary(
+        "run",
+        "-C",
+        REPOSITORY,
+        "refunds",
+        "triage",
+        "--case",
+        "lost-reply",
+        "--case",
+        "crash",
+        "--html",
+        "r.html",
+    )
+    browser.get((project.root / "r.html").as_uri())
+    assert "kind of edit" in browser.page_source
+    every(browser, "#find")[0].send_keys("lost-reply")
+    every(browser, "td button")[0].click()
+    assert len(every(browser, ".timeline .injected")) == 1
+    assert "committed" in every(browser, ".timeline")[0].text
