@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from invary_ci import __version__
 from invary_ci.base.problem import Problem
 from invary_ci.suite.providers import Provider
+from invary_ci.wire.formats import FORMATS
 
 # A shorter value is a placeholder such as "EMPTY", and replacing it would damage replies.
 SHORTEST_SECRET = 8
@@ -38,9 +39,7 @@ def credentials_for(provider: Provider) -> Credentials | Problem:
         values[header] = value
     if key := values.pop(""):
         headers["authorization"] = f"Bearer {key}"
-    if provider.wire == "messages":
-        # Anthropic reads `x-api-key`; some who serve its format document only the bearer token.
-        headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+    headers |= FORMATS[provider.wire].headers(key)
     headers |= {name.lower(): value for name, value in provider.headers.items()} | values
     own = [value for name, value in provider.headers.items() if _is_secret_header(name)]
     secrets = [value.rpartition(" ")[2] for value in (key, *values.values(), *own)]

@@ -12,14 +12,14 @@ import httpx
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.problem import Problem
 from invary_ci.suite.providers import Provider
+from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.problems import problem
 
 _CONNECT_SECONDS = 20
 _GRACE_SECONDS = 1  # for a server that keeps the connection open after its last event
 _LAST_EVENT = re.compile(rb"[\r\n]data: ?\[DONE\]\s*\Z")
-_LAST_TYPED_EVENT = re.compile(
-    rb'"type": ?"(?:message_stop|response\.(?:completed|incomplete|failed))"'
-)
+_LAST_TYPES = "|".join(re.escape(name) for each in FORMATS.values() for name in each.last_events)
+_LAST_TYPED_EVENT = re.compile(f'"type": ?"(?:{_LAST_TYPES})"'.encode())
 _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from invary_ci.wire.echo import Reasoning
-from invary_ci.wire.reply import Wire
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,10 +11,10 @@ class Preset:
     model: str
     urls: dict[str, str]  # by region
     key_variables: tuple[str, ...]
-    other_paths: dict[Wire, str]  # on the same hosts, for the formats that have a base of their own
+    other_paths: dict[str, str]  # on the same hosts, for the formats that have a base of their own
     echo_reasoning: Reasoning = "as_received"
 
-    def base_url(self, region: str, wire: Wire) -> str:
+    def base_url(self, region: str, wire: str) -> str:
         url = urlsplit(self.urls[region])
         return url._replace(path=self.other_paths.get(wire, url.path)).geturl()
 

@@ -24,8 +24,7 @@ from invary_ci.suite.shapes import (
     words,
 )
 from invary_ci.wire.echo import REASONING_MODES, Reasoning
-from invary_ci.wire.formats import PATHS, WRITERS
-from invary_ci.wire.reply import Wire
+from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS
 from invary_ci.wire.request import Prompt
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -43,7 +42,7 @@ PROVIDER = record(
         "base_url": about("The endpoint, such as http://127.0.0.1:8000/v1.", TEXT),
         "wire": about(
             "The format: OpenAI chat completions (default), Anthropic Messages, OpenAI Responses.",
-            words(*PATHS),
+            words(*FORMATS),
         ),
         "echo_reasoning": about(
             "Whether a tool loop sends the model's reasoning back.", words(*REASONING_MODES)
@@ -78,7 +77,7 @@ class Provider:
     retries: int = 3
     max_reply_bytes: int = 32 * MEGABYTE
     prices: tuple[float, float] | None = None
-    wire: Wire = "chat"  # `url` is this format's endpoint
+    wire: str = DEFAULT_FORMAT.name  # `url` is this format's endpoint
     echo_reasoning: Reasoning = "as_received"
 
     def merged(self, params: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,7 +86,7 @@ class Provider:
         return {**self.params, **params, **never}
 
     def request(self, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
-        return WRITERS[self.wire](self.model, prompt, self.merged(params))
+        return FORMATS[self.wire].write(self.model, prompt, self.merged(params))
 
 
 def read_provider(name: str, node: Node) -> Provider:
@@ -100,7 +99,7 @@ def read_provider(name: str, node: Node) -> Provider:
             if key not in given:
                 remedy = f"Add `{key}:`, or `preset:` with one of {', '.join(PRESETS)}."
                 raise node.error(f"`{name}` is no preset, and has no `{key}`", remedy)
-    wire = given["wire"].choice(list(PATHS)) if "wire" in given else "chat"
+    wire = given["wire"].choice(list(FORMATS)) if "wire" in given else DEFAULT_FORMAT.name
     if "base_url" in given:
         url = _endpoint(given["base_url"], wire)
     else:
@@ -139,13 +138,12 @@ def read_params(node: Node | None) -> dict[str, Any]:
     return {key: value.data() for key, value in node.entries().items()}
 
 
-def _preset_url(preset: Preset, region: Node | None, wire: Wire) -> str:
-    return (
-        preset.base_url(region.choice(list(preset.urls)) if region else "intl", wire) + PATHS[wire]
-    )
+def _preset_url(preset: Preset, region: Node | None, wire: str) -> str:
+    base_url = preset.base_url(region.choice(list(preset.urls)) if region else "intl", wire)
+    return base_url + FORMATS[wire].path
 
 
-def _endpoint(node: Node, wire: Wire) -> str:
+def _endpoint(node: Node, wire: str) -> str:
     try:
         url = urlsplit(node.text().strip())
         usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
@@ -159,14 +157,15 @@ def _endpoint(node: Node, wire: Wire) -> str:
         )
         raise node.error("`base_url` holds a password or a key", remedy)
     path = url.path.rstrip("/")
-    written = next((other for other, ending in PATHS.items() if path.endswith(ending)), None)
-    if written and written != wire:
-        cause = f"`base_url` is an endpoint of the `{written}` format, and `wire` is `{wire}`"
-        raise node.error(cause, f"Set `wire: {written}`, or end the URL before {PATHS[written]}.")
+    written = next((each for each in FORMATS.values() if path.endswith(each.path)), None)
+    if written and written.name != wire:
+        cause = f"`base_url` is an endpoint of the `{written.name}` format, and `wire` is `{wire}`"
+        raise node.error(
+            cause, f"Set `wire: {written.name}`, or end the URL before {written.path}."
+        )
     if not written:
-        # Anthropic's clients add /v1 themselves, so vendors give this base without it.
-        path += "/v1" if wire == "messages" and not re.search(r"/v\d+$", path) else ""
-        path += PATHS[wire]
+        path += "" if re.search(r"/v\d+$", path) else FORMATS[wire].version_path
+        path += FORMATS[wire].path
     return url._replace(path=path, fragment="").geturl()
 
 

@@ -6,12 +6,11 @@ from typing import Any
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip
-from invary_ci.wire import chat
+from invary_ci.wire import chat_reply
 from invary_ci.wire.problems import error_in, problem
 from invary_ci.wire.reply import Reply
+from invary_ci.wire.sse import DONE
 from invary_ci.wire.values import as_text, count, joined, loads, mapping, sequence, string
-
-DONE = "[DONE]"
 
 
 @dataclass(slots=True)
@@ -26,11 +25,11 @@ class _CallDraft:
 
     def add(self, call_id: Any, function: dict[str, Any]) -> None:
         self.id = self.id or (self.id if call_id is None else call_id)
-        # Some providers repeat the whole name in every delta; a few send it in pieces.
+        # Some providers repeat the whole name in every delta; a few send it in fragments.
         name = string(function.get("name"))
         if name != self.name:
             self.name += name
-        for key in ("arguments", *chat.ARGUMENT_ALIASES):
+        for key in ("arguments", *chat_reply.ARGUMENT_ALIASES):
             fragment = function.get(key)
             if fragment is not None and fragment != "":
                 self.field_name = key
@@ -61,13 +60,13 @@ class _ChoiceDraft:
     latest_at: dict[int | None, _CallDraft] = field(default_factory=dict)
     legacy: _CallDraft | None = None
     finish_reason: Any = None
-    faults: list[str] = field(default_factory=list)
+    defects: list[str] = field(default_factory=list)
 
     def add(self, choice: dict[str, Any]) -> None:
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
         delta = mapping(choice.get("delta"))
         if content := delta.get("content") or delta.get("refusal"):
-            self.text.append(chat.text_of(content))
+            self.text.append(chat_reply.text_of(content))
         for key in ("reasoning_content", "reasoning"):
             if isinstance(fragment := delta.get(key), str):
                 self.reasoning.setdefault(key, []).append(fragment)
@@ -75,7 +74,7 @@ class _ChoiceDraft:
             self.reasoning_details += sequence(details)
         if calls := delta.get("tool_calls"):
             if not isinstance(calls, list):
-                self.faults.append("`tool_calls` in a delta is not an array")
+                self.defects.append("`tool_calls` in a delta is not an array")
             for call in sequence(calls):
                 self._add_call(mapping(call))
         if function := mapping(delta.get("function_call")):
@@ -92,7 +91,7 @@ class _ChoiceDraft:
             draft = self.calls[-1]
         if draft is None or draft.is_other_call(call_id, string(function.get("name"))):
             if draft is not None and index is not None:
-                self.faults.append(f"two calls share the stream index {index}")
+                self.defects.append(f"two calls share the stream index {index}")
             draft = self.latest_at[index] = _CallDraft(index)
             self.calls.append(draft)
         draft.add(call_id, function)
@@ -131,7 +130,7 @@ def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
             continue
         model = string(chunk.get("model")) or model
         if error := error_in(chunk):
-            return replace(chat.read_error(200, error, preset), model=model or None)
+            return replace(chat_reply.read_error(200, error, preset), model=model or None)
         fingerprint = string(chunk.get("system_fingerprint")) or fingerprint
         usage = mapping(chunk.get("usage")) or usage
         for choice in map(mapping, sequence(chunk.get("choices"))):
@@ -141,7 +140,7 @@ def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
             drafts[index].add(choice)
             usage = mapping(choice.get("usage")) or usage  # where Kimi puts it
             if choice.get("finish_reason") or "error" in choice:
-                failed = failed or chat.finish_problem(choice)
+                failed = failed or chat_reply.finish_problem(choice)
     if not done and not (drafts and all(draft.finish_reason for draft in drafts.values())):
         failed = failed or problem(
             "ended_early", "the stream ended with no finish_reason or [DONE]"
@@ -149,7 +148,9 @@ def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
     elif not drafts:
         failed = problem("unreadable", "the stream holds no choice")
     choices = (
-        chat.with_faults(chat.read_message(draft.message(), draft.finish_reason), draft.faults)
+        chat_reply.with_defects(
+            chat_reply.read_message(draft.message(), draft.finish_reason), draft.defects
+        )
         for _, draft in sorted(drafts.items())
     )
     return Reply(

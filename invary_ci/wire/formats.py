@@ -1,19 +1,8 @@
-"""The wire formats: where each is served, and how a request is written in it."""
+"""The wire formats. A new one is a module with a `WireFormat`, and its place in this table."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from invary_ci.wire import chat, messages, responses
 
-from invary_ci.wire import messages_request, request, responses_request
-from invary_ci.wire.reply import Wire
-from invary_ci.wire.request import Prompt
-
-PATHS: dict[Wire, str] = {
-    "chat": "/chat/completions",
-    "messages": "/messages",
-    "responses": "/responses",
-}
-WRITERS: dict[Wire, Callable[[str, Prompt, Mapping[str, Any]], bytes]] = {
-    "chat": request.request_body,
-    "messages": messages_request.request_body,
-    "responses": responses_request.request_body,
-}
+# Where two formats would claim one reply, the earlier gets it.
+FORMATS = {each.name: each for each in (chat.FORMAT, messages.FORMAT, responses.FORMAT)}
+# Suites are written in its terms, and it gets what no format claims.
+DEFAULT_FORMAT = chat.FORMAT

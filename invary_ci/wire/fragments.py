@@ -1,4 +1,4 @@
-"""Text that a stream has cut into pieces: reading it whole, and changing it in place."""
+"""Text that a stream has cut into fragments: reading it whole, and changing it in place."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from typing import Any
 
 from invary_ci.wire.values import loads
 
-_Piece = tuple[Any, Any]  # a container, and the key of a string in it
+_Fragment = tuple[Any, Any]  # a container, and the key of a string in it
 _DATA_LINE = re.compile(r"(?:(?<=[\r\n])|\A)(data: ?)([^\r\n]*)")
 _POSITIONS = ("index", "output_index", "content_index")
 
@@ -29,8 +29,8 @@ def substituted(body: str, changes: Mapping[str, str]) -> str:
     pattern = re.compile("|".join(map(re.escape, sorted(changes, key=len, reverse=True))))
     lines = list(_DATA_LINE.finditer(body))
     values = [loads(line[2]) for line in lines] if lines else [loads(body)]
-    for pieces in _channels(values):
-        _substitute(pieces, pattern, changes)
+    for fragments in _channels(values):
+        _substitute(fragments, pattern, changes)
     if not lines:
         return body if values[0] is None else json.dumps(values[0])
     events = iter(values)
@@ -40,28 +40,30 @@ def substituted(body: str, changes: Mapping[str, str]) -> str:
     )
 
 
-def _substitute(pieces: list[_Piece], pattern: re.Pattern[str], changes: Mapping[str, str]) -> None:
-    """A new value goes whole into the piece in which the old one began."""
-    texts = [holder[key] for holder, key in pieces]
+def _substitute(
+    fragments: list[_Fragment], pattern: re.Pattern[str], changes: Mapping[str, str]
+) -> None:
+    """A new value goes whole into the fragment in which the old one began."""
+    texts = [holder[key] for holder, key in fragments]
     whole = "".join(texts)
     cells = list(whole)
     for match in pattern.finditer(whole):
         cells[match.start() : match.end()] = [changes[match[0]], *[""] * (len(match[0]) - 1)]
     at = 0
-    for (holder, key), text in zip(pieces, texts, strict=True):
+    for (holder, key), text in zip(fragments, texts, strict=True):
         holder[key] = "".join(cells[at : at + len(text)])
         at += len(text)
 
 
-def _channels(values: Iterable[Any]) -> list[list[_Piece]]:
-    channels: dict[tuple[Any, ...], list[_Piece]] = {}
+def _channels(values: Iterable[Any]) -> list[list[_Fragment]]:
+    channels: dict[tuple[Any, ...], list[_Fragment]] = {}
     for value in values:
-        for place, piece in _strings(value, ()):
-            channels.setdefault(place, []).append(piece)
+        for place, fragment in _strings(value, ()):
+            channels.setdefault(place, []).append(fragment)
     return list(channels.values())
 
 
-def _strings(value: Any, at: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], _Piece]]:
+def _strings(value: Any, at: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], _Fragment]]:
     entries: Iterable[tuple[Any, Any]] = ()
     if isinstance(value, dict):
         at += tuple(str(value[key]) for key in _POSITIONS if key in value)

@@ -1,166 +1,142 @@
-"""Anthropic Messages: whole bodies, and streams put together as one."""
+"""Anthropic Messages: the format, and a prompt as its request."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from invary_ci.base.text import clip
-from invary_ci.wire import chat
-from invary_ci.wire.problems import problem
-from invary_ci.wire.reply import Choice, Reply, ToolCall
-from invary_ci.wire.values import (
-    as_text,
-    count,
-    joined,
-    json_type,
-    loads,
-    mapping,
-    sequence,
-    string,
-)
+from invary_ci.wire import messages_reply
+from invary_ci.wire.request import Prompt, encoded, renamed, tool_choice_of
+from invary_ci.wire.typed_events import read_typed_events
+from invary_ci.wire.values import loads, mapping, sequence, string
+from invary_ci.wire.wire_format import Json, WireFormat
 
-_EVENTS = ("message_start", "message_delta", "message_stop", "content_block_")
-_OWN_BLOCKS = ("tool_use", "redacted_thinking")
-_CUT_OFF = ("max_tokens", "model_context_window_exceeded")
-_INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-_DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
+# The format demands a limit. This one leaves a thinking model room, and most models take it.
+DEFAULT_MAX_TOKENS = 8192
+_RENAMED = {"max_completion_tokens": "max_tokens", "stop": "stop_sequences"}
+_OWN_CHOICES = ("auto", "any", "tool", "none")
+_THINKING_BLOCKS = ("thinking", "redacted_thinking")
+_DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
 
 
-def is_body(body: dict[str, Any]) -> bool:
-    # An output item of the Responses format has the type `message` too, and a `status`.
-    is_message = body.get("type") == "message" and "status" not in body
-    return "content" in body and (is_message or "stop_reason" in body)
+def _request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
+    system = [m for m in prompt.messages if m["role"] in ("system", "developer")]
+    messages: list[dict[str, Any]] = []
+    for message in prompt.messages:
+        if message["role"] == "tool":
+            _add_result(messages, message.get("tool_call_id"), _content(message.get("content")))
+        elif message not in system:
+            messages.append(_message(message))
+    for turn in prompt.turns:
+        messages += turn.echo
+        for call_id, result in turn.results:
+            _add_result(messages, call_id, result)
+    texts = (block.get("text") for m in system for block in _blocks(m.get("content")))
+    body = {
+        "model": model,
+        "max_tokens": DEFAULT_MAX_TOKENS,
+        "system": "\n\n".join(map(string, texts)) or None,
+        "messages": messages,
+        "tools": [_tool(tool["function"]) for tool in prompt.tools] or None,
+        "stream": prompt.stream or None,
+    }
+    return encoded(body, _params(params))
 
 
-def is_event(event: dict[str, Any]) -> bool:
-    return string(event.get("type")).startswith(_EVENTS)
+def _params(params: Mapping[str, Any]) -> dict[str, Any]:
+    own = renamed(params, _RENAMED)
+    if isinstance(own.get("stop_sequences"), str):
+        own["stop_sequences"] = [own["stop_sequences"]]
+    choice = own.get("tool_choice")
+    if choice is not None and mapping(choice).get("type") not in _OWN_CHOICES:
+        demand = tool_choice_of(own)
+        if demand is None or not demand.required:
+            choice = {"type": "none" if demand and not demand.allowed else "auto"}
+        elif demand.allowed and len(demand.allowed) == 1:
+            choice = {"type": "tool", "name": min(demand.allowed)}
+        else:
+            choice = {"type": "any"}
+    if own.pop("parallel_tool_calls", None) is False and choice != {"type": "none"}:
+        choice = {**(choice or {"type": "auto"}), "disable_parallel_tool_use": True}
+    return own | {"tool_choice": choice}
 
 
-def has_own_blocks(message: dict[str, Any]) -> bool:
-    """Whether a saved assistant message can only be of this format."""
-    blocks = map(mapping, sequence(message.get("content")))
-    return any(block.get("type") in _OWN_BLOCKS or "thinking" in block for block in blocks)
+def _tool(function: dict[str, Any]) -> dict[str, Any]:
+    schema = function.get("parameters") or {"type": "object", "properties": {}}
+    return {k: v for k, v in function.items() if k != "parameters"} | {"input_schema": schema}
 
 
-def read_body(body: dict[str, Any], streamed: dict[int, str] | None = None) -> Reply:
-    """`streamed` holds the raw text of the inputs that came in fragments, by their position."""
-    content, reason = body.get("content"), body.get("stop_reason")
-    if reason == "refusal":
-        return Reply(problem=problem("filtered", "the reply was stopped with stop_reason refusal"))
-    if isinstance(content, str):
-        content = [{"type": "text", "text": content}]
+def _message(message: dict[str, Any]) -> dict[str, Any]:
+    thinking, calls = message.get("reasoning_content"), sequence(message.get("tool_calls"))
+    if not thinking and not calls:
+        return {"role": message["role"], "content": _content(message.get("content"))}
+    blocks = [{"type": "thinking", "thinking": thinking, "signature": ""}] if thinking else []
+    blocks += _blocks(message.get("content"))
+    for call in map(mapping, calls):
+        function = mapping(call.get("function"))
+        arguments = function.get("arguments") or {}
+        parsed = loads(arguments) if isinstance(arguments, str) else None
+        use = {"type": "tool_use", "id": call.get("id"), "name": function.get("name")}
+        blocks.append(use | {"input": arguments if parsed is None else parsed})
+    return {"role": message["role"], "content": blocks}
+
+
+def _add_result(messages: list[dict[str, Any]], call_id: Any, content: Any) -> None:
+    """The results of one turn's calls must stand in one message."""
+    block = {"type": "tool_result", "tool_use_id": call_id, "content": content}
+    last = sequence(messages[-1]["content"]) if messages else []
+    if last and mapping(last[-1]).get("type") == "tool_result":
+        last.append(block)
+    else:
+        messages.append({"role": "user", "content": [block]})
+
+
+def _content(content: Any) -> Any:
+    return _blocks(content) if isinstance(content, list) else content or ""
+
+
+def _blocks(content: Any) -> list[dict[str, Any]]:
     if not isinstance(content, list):
-        return Reply(problem=problem("unreadable", "the reply holds no content"))
-    blocks = [mapping(block) for block in content]
-    read = [
-        _read_call(block, (streamed or {}).get(at))
-        for at, block in enumerate(blocks)
-        if block.get("type") == "tool_use"
-    ]
-    calls = [call for call, _ in read]
-    faults = chat.id_faults(calls) + [fault for _, own in read for fault in own]
-    if reason == "tool_use" and not calls:
-        faults.append("stop_reason is tool_use, but the reply holds no call")
-    usage = mapping(body.get("usage"))
-    choice = Choice(
-        text="".join(string(block.get("text")) for block in blocks),
-        reasoning="".join(string(block.get("thinking")) for block in blocks),
-        calls=tuple(calls),
-        cut_off=reason in _CUT_OFF,
-        envelope_faults=tuple(faults),
-        rejection="stop_reason is schema_enforcement_failed"
-        if reason == "schema_enforcement_failed" and not calls
-        else "",
-        # The API sends empty text blocks, and refuses to take them back.
-        echo=({"role": "assistant", "content": [b for b in blocks if b.get("text") != ""]},),
-    )
-    return Reply(
-        choices=(choice,),
-        model=string(body.get("model")) or None,
-        input_tokens=sum(count(usage.get(key)) for key in _INPUT_TOKENS),
-        output_tokens=count(usage.get("output_tokens")),
-        wire="messages",
-    )
+        return [{"type": "text", "text": content}] if content else []
+    return [_block(mapping(part)) for part in content]
 
 
-def _read_call(block: dict[str, Any], streamed: str | None) -> tuple[ToolCall, list[str]]:
-    label, faults = f"{clip(string(block.get('name')), 60) or 'a call'}: ", []
-    call_id = block.get("id")
-    if not isinstance(call_id, str | None):
-        faults.append(f"{label}the id must be a string, got {json_type(call_id)}")
-    key = next((key for key in ("input", "arguments", *chat.ARGUMENT_ALIASES) if key in block), "")
-    arguments = streamed
-    if streamed is None:
-        value = block[key] if key else None
-        arguments = None if value is None else as_text(value)
-        if not key:
-            faults.append(f"{label}`input` is absent")
-        elif key != "input":
-            faults.append(f"{label}`input` is renamed to `{key}`")
-        elif value is None or (isinstance(value, str) and isinstance(loads(value), dict)):
-            # Anything else that is no object is for `valid_json` to tell of.
-            faults.append(f"{label}`input` must be an object, got {json_type(value)}")
-    call_id = None if call_id is None else as_text(call_id)
-    return ToolCall(call_id, as_text(block.get("name") or ""), arguments), faults
+def _block(part: dict[str, Any]) -> dict[str, Any]:
+    if part.get("type") != "image_url":
+        return part
+    url = string(mapping(part.get("image_url")).get("url"))
+    if inline := _DATA_URL.fullmatch(url):
+        source = {"type": "base64", "media_type": inline[1], "data": inline[2]}
+        return {"type": "image", "source": source}
+    return {"type": "image", "source": {"type": "url", "url": url}}
 
 
-@dataclass(slots=True)
-class _BlockDraft:
-    start: dict[str, Any]
-    fragments: dict[str, list[str]] = field(default_factory=dict)
-
-    def add(self, delta: dict[str, Any]) -> None:
-        for key in _DELTA_FIELDS:
-            if delta.get(key) not in (None, ""):
-                self.fragments.setdefault(key, []).append(as_text(delta[key]))
-
-    def finish(self) -> tuple[dict[str, Any], str | None]:
-        """The whole block, and the raw text of its input if that came in fragments."""
-        texts = {key: joined(pieces) for key, pieces in self.fragments.items()}
-        raw = texts.pop("partial_json", None)
-        block = self.start | {key: string(self.start.get(key)) + t for key, t in texts.items()}
-        return (block if raw is None else block | {"input": loads(raw)}), raw
+def _headers(key: str) -> dict[str, str]:
+    # Anthropic reads `x-api-key`; some who serve its format document only the bearer token.
+    return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
 
 
-def read_events(events: Iterable[dict[str, Any]]) -> Reply:
-    message: dict[str, Any] = {}
-    usage: dict[str, Any] = {}
-    drafts: list[_BlockDraft] = []
-    latest_at: dict[int, _BlockDraft] = {}
-    faults: list[str] = []
-    ended = False
-    for event in events:
-        kind, index = event.get("type"), count(event.get("index"))
-        if kind == "message_start":
-            message = dict(mapping(event.get("message")))
-            usage = mapping(message.get("usage"))
-            drafts += [_BlockDraft(mapping(b)) for b in sequence(message.get("content"))]
-        elif kind == "content_block_start":
-            if index in latest_at:
-                faults.append(f"two blocks share the stream index {index}")
-            latest_at[index] = _BlockDraft(mapping(event.get("content_block")))
-            drafts.append(latest_at[index])
-        elif kind == "content_block_delta" and index not in latest_at:
-            faults.append(f"a delta is for block {index}, which never began")
-        elif kind == "content_block_delta":
-            if not isinstance(mapping(event.get("delta")).get("partial_json"), str | None):
-                faults.append("`partial_json` in a delta is not a string")
-            latest_at[index].add(mapping(event.get("delta")))
-        elif kind == "message_delta":
-            reason = mapping(event.get("delta")).get("stop_reason")
-            message["stop_reason"] = reason or message.get("stop_reason")
-            usage = usage | {key: n for key, n in mapping(event.get("usage")).items() if n}
-        elif kind == "message_stop":
-            ended = True
-            break
-    ended = ended or bool(message.get("stop_reason"))
-    finished = [draft.finish() for draft in drafts]
-    streamed = {at: raw for at, (_, raw) in enumerate(finished) if raw is not None}
-    is_cut = not ended or message.get("stop_reason") in _CUT_OFF
-    if is_cut and drafts and not drafts[-1].start.get("input"):
-        streamed.setdefault(len(drafts) - 1, "")  # the `{}` that a call begins with is no input
-    content = [block for block, _ in finished]
-    reply = read_body({**message, "content": content, "usage": usage}, streamed)
-    choices = tuple(chat.with_faults(c, list(dict.fromkeys(faults))) for c in reply.choices)
-    early = problem("ended_early", "the stream ended with no stop_reason or message_stop")
-    return replace(reply, choices=choices, problem=reply.problem if ended else early)
+def _without_reasoning(echo: Sequence[Json]) -> list[Json]:
+    def spoken(blocks: Any) -> list[Any]:
+        return [block for block in sequence(blocks) if block.get("type") not in _THINKING_BLOCKS]
+
+    return [item | {"content": spoken(item["content"])} for item in echo]
+
+
+FORMAT = WireFormat(
+    name="messages",
+    path="/messages",
+    version_path="/v1",  # Anthropic's clients add it themselves, so vendors leave it out
+    headers=_headers,
+    write=_request,
+    is_body=messages_reply.is_body,
+    read_body=messages_reply.read_body,
+    is_event=messages_reply.is_event,
+    read_stream=partial(
+        read_typed_events, read=messages_reply.read_events, call_marker='"tool_use"'
+    ),
+    last_events=("message_stop",),
+    read_part=messages_reply.read_part,
+    arguments_are_objects=True,
+    echo_without_reasoning=_without_reasoning,
+)

@@ -84,7 +84,7 @@ def classify(status: int, error: dict[str, Any], preset: str | None = None) -> P
     if codes:
         heading += f" ({clip(codes[0], 40)})"
     shown = clip(_ACCOUNT_DETAIL.sub("[redacted]", message), 300)
-    if status == 200:  # the error has a status of its own, or is the server's fault
+    if status == 200:  # the error has a status of its own, or is the server's defect
         inner = (error.get("status_code"), error.get("code"))
         status = next((int(n) for n in map(str, inner) if re.fullmatch("[45][0-9]{2}", n)), 500)
     kind = _kind(status, [code.lower() for code in codes], message, preset)

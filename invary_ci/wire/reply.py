@@ -1,11 +1,9 @@
 """What a provider said, in no wire format's own terms."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from invary_ci.base.problem import Problem
-
-Wire = Literal["chat", "messages", "responses"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +19,7 @@ class Choice:
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
     cut_off: bool = False
-    envelope_faults: tuple[str, ...] = ()  # breaches of the wire format, in words
+    envelope_defects: tuple[str, ...] = ()  # breaches of the wire format, in words
     rejection: str = ""  # the provider's own words on a call that it withheld as invalid
     rejected_call: ToolCall | None = None
     # The turn as its own format spells it, to be sent back in a tool loop. No check reads it.
@@ -36,7 +34,7 @@ class Reply:
     input_tokens: int = 0
     output_tokens: int = 0
     problem: Problem | None = None
-    wire: Wire = "chat"  # the format that it came in
+    wire: str = "chat"  # the name of the format that it came in
 
     @property
     def calls(self) -> list[ToolCall]:

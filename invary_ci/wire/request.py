@@ -32,20 +32,6 @@ class ToolChoice:
     allowed: frozenset[str] | None = None  # None: any tool; empty: no tool
 
 
-def request_body(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
-    """Recordings match on exact bytes, so the order of keys is part of the cassette format."""
-    messages = list(prompt.messages)
-    for turn in prompt.turns:
-        messages += turn.echo
-        messages += [{"role": "tool", "tool_call_id": i, "content": r} for i, r in turn.results]
-    body: dict[str, Any] = {"model": model, "messages": messages}
-    if prompt.tools:
-        body["tools"] = prompt.tools
-    if prompt.stream:
-        body |= {"stream": True, "stream_options": {"include_usage": True}}
-    return encoded(body, params)
-
-
 def tool_choice_of(request: Mapping[str, Any]) -> ToolChoice | None:
     """What the request demands, or None where the model is free."""
     choice = request.get("tool_choice") or request.get("function_call")

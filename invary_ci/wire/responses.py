@@ -1,183 +1,101 @@
-"""OpenAI Responses: whole bodies, and streams put together as one."""
+"""OpenAI Responses: the format, and a prompt as its request."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.text import clip, quoted
-from invary_ci.wire import chat
-from invary_ci.wire.problems import problem
-from invary_ci.wire.reply import Choice, Reply
-from invary_ci.wire.values import as_text, count, joined, loads, mapping, sequence, string
+from invary_ci.wire import responses_reply
+from invary_ci.wire.chat_reply import text_of
+from invary_ci.wire.request import Prompt, encoded, renamed
+from invary_ci.wire.typed_events import read_typed_events
+from invary_ci.wire.values import as_text, mapping, sequence
+from invary_ci.wire.wire_format import Json, WireFormat
 
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
-_ITEM_TYPES = ("function_call", "reasoning", "message")
-# For each kind of delta, the type of the item that it adds to.
-_DELTAS = {
-    "response.function_call_arguments.delta": "function_call",
-    "response.output_text.delta": "message",
-    "response.refusal.delta": "message",
-    "response.reasoning_text.delta": "reasoning",
-    "response.reasoning_summary_text.delta": "reasoning",
-}
+_RENAMED = {"max_tokens": "max_output_tokens", "max_completion_tokens": "max_output_tokens"}
 
 
-def is_body(body: dict[str, Any]) -> bool:
-    return body.get("object") == "response" or (
-        isinstance(body.get("output"), list) and "status" in body
-    )
+def _request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
+    items = [item for message in prompt.messages for item in _items(message)]
+    for turn in prompt.turns:
+        items += [*turn.echo, *(_result(*result) for result in turn.results)]
+    body = {
+        "model": model,
+        "input": items,
+        "tools": [_tool(tool["function"]) for tool in prompt.tools] or None,
+        "stream": prompt.stream or None,
+    }
+    own = renamed(params, _RENAMED)
+    return encoded(body, own | {"tool_choice": _flat(own.get("tool_choice"))})
 
 
-def is_event(event: dict[str, Any]) -> bool:
-    return string(event.get("type")).startswith("response.")
+def _tool(function: dict[str, Any]) -> dict[str, Any]:
+    # Left to itself, this format makes a tool strict, and so its optional fields required.
+    defaults = {"parameters": {"type": "object", "properties": {}}, "strict": False}
+    absent = {key: value for key, value in defaults.items() if function.get(key) is None}
+    return {"type": "function", **function, **absent}
 
 
-def is_item(saved: dict[str, Any]) -> bool:
-    """Whether this is an item of a response's output, saved apart from it."""
-    return saved.get("type") in _ITEM_TYPES and saved.get("role") in (None, "assistant")
+def _flat(choice: Any) -> Any:
+    """Without the wrappers that chat completions put around a tool's name."""
+    if not isinstance(choice, dict):
+        return choice
+    flat: dict[str, Any] = {}
+    for key, value in choice.items():
+        flat |= mapping(value) if key in ("function", "allowed_tools") else {key: value}
+    return flat | ({"tools": [*map(_flat, sequence(flat["tools"]))]} if "tools" in flat else {})
 
 
-def read_body(body: dict[str, Any]) -> Reply:
-    usage = mapping(body.get("usage"))
-    reason = mapping(body.get("incomplete_details")).get("reason")
-    output = body.get("output")
-    choice = read_items(sequence(output), cut_off=body.get("status") == "incomplete")
-    return Reply(
-        choices=(choice,) if isinstance(output, list) else (),
-        model=string(body.get("model")) or None,
-        input_tokens=count(usage.get("input_tokens")),
-        output_tokens=count(usage.get("output_tokens")),
-        problem=_status_problem(body.get("status"), reason, output),
-        wire="responses",
-    )
+def _items(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    role, content = message["role"], message.get("content")
+    if role == "tool":
+        yield _result(message.get("tool_call_id"), text_of(content))
+        return
+    if reasoning := message.get("reasoning_content"):
+        parts = [{"type": "reasoning_text", "text": reasoning}]
+        yield {"type": "reasoning", "summary": [], "content": parts}
+    if isinstance(content, list):
+        yield {"role": role, "content": [_part(mapping(part), role) for part in content]}
+    elif content or not message.get("tool_calls"):
+        yield {"role": role, "content": content or ""}
+    for call in map(mapping, sequence(message.get("tool_calls"))):
+        function = mapping(call.get("function"))
+        yield {
+            "type": "function_call",
+            "call_id": call.get("id"),
+            "name": function.get("name"),
+            "arguments": as_text(function.get("arguments") or {}),
+        }
 
 
-def read_items(output: list[Any], cut_off: bool = False) -> Choice:
-    items = [mapping(item) for item in output]
-    # Clients answer a call by its `call_id`; the item's own `id` does not stand in for it.
-    read = [
-        chat.read_call({"id": item.get("call_id"), "function": item}, bare=False)
-        for item in items
-        if item.get("type") == "function_call"
-    ]
-    calls = [call for call, _ in read]
-    return Choice(
-        text="".join(_texts(items, "message")),
-        reasoning="".join(_texts(items, "reasoning")),
-        calls=tuple(calls),
-        cut_off=cut_off,
-        envelope_faults=(*chat.id_faults(calls), *(f for _, own in read for f in own)),
-        echo=tuple(items),
-    )
+def _part(part: dict[str, Any], role: str) -> dict[str, Any]:
+    if part.get("type") == "text":
+        return part | {"type": "output_text" if role == "assistant" else "input_text"}
+    if part.get("type") == "image_url":
+        image = mapping(part.get("image_url"))
+        detail = image.get("detail", "auto")
+        return {"type": "input_image", "image_url": image.get("url"), "detail": detail}
+    return part
 
 
-def _texts(items: list[dict[str, Any]], kind: str) -> Iterator[str]:
-    for item in items:
-        if item.get("type") == kind:
-            yield string(item.get("content"))
-            for part in map(
-                mapping, sequence(item.get("content")) or sequence(item.get("summary"))
-            ):
-                yield string(part.get("text")) or string(part.get("refusal"))
+def _result(call_id: Any, output: str) -> dict[str, Any]:
+    return {"type": "function_call_output", "call_id": call_id, "output": output}
 
 
-def _status_problem(status: Any, reason: Any, output: Any) -> Problem | None:
-    if reason == "content_filter":
-        return problem("filtered", "the response is incomplete for the reason content_filter")
-    if status in ("failed", "cancelled"):
-        return problem("outage", f"the provider gave up with the status {status}")
-    if status in ("queued", "in_progress"):
-        return problem("ended_early", f"the response has not ended: its status is {status}")
-    return None if isinstance(output, list) else problem("unreadable", "the reply holds no output")
+def _without_reasoning(echo: Sequence[Json]) -> list[Json]:
+    # An item that keeps its id is refused without the reasoning item that came before it.
+    kept = (item for item in echo if item.get("type") != "reasoning")
+    return [{key: value for key, value in item.items() if key != "id"} for item in kept]
 
 
-@dataclass(slots=True)
-class _ItemDraft:
-    item: dict[str, Any]
-    fragments: list[str] = field(default_factory=list)
-    done: bool = False
-
-    def finish(self) -> dict[str, Any]:
-        text, kind = joined(self.fragments), self.item.get("type")
-        if self.done or not text:
-            return self.item
-        if kind == "function_call":
-            return self.item | {"arguments": text}
-        part = "output_text" if kind == "message" else "reasoning_text"
-        return self.item | {"content": [{"type": part, "text": text}]}
-
-
-class _Drafts:
-    """Servers name an event's item by its id, by its index, or by both."""
-
-    def __init__(self) -> None:
-        self.listed: list[_ItemDraft] = []
-        self.faults: list[str] = []
-        self._by_id: dict[str, _ItemDraft] = {}
-        self._by_index: dict[int, _ItemDraft] = {}
-
-    def add(self, event: dict[str, Any]) -> None:
-        kind, item = string(event.get("type")), mapping(event.get("item"))
-        index = event["output_index"] if type(event.get("output_index")) is int else None
-        item_id = string(event.get("item_id") or item.get("id") or item.get("call_id"))
-        draft = self._by_index.get(index) if index is not None else self._by_id.get(item_id)
-        if kind == "response.output_item.added":
-            if draft and index is not None:
-                self.faults.append(f"two items share the stream index {index}")
-            self._begin(item, item_id, index)
-        elif kind == "response.output_item.done":
-            draft = draft or self._by_id.get(string(item.get("call_id")))
-            draft = draft or self._begin(item, item_id, index)
-            draft.item, draft.done = item, True
-        elif kind == "response.function_call_arguments.done" and draft and "arguments" in event:
-            draft.item, draft.done = draft.item | {"arguments": event["arguments"]}, True
-        elif kind in _DELTAS and event.get("delta") is not None:
-            if draft is None and _DELTAS[kind] == "function_call":
-                self.faults.append("arguments came for a call that never began")
-                return
-            draft = draft or self._begin({"type": _DELTAS[kind]}, item_id, index)
-            draft.fragments.append(as_text(event["delta"]))
-
-    def _begin(self, item: dict[str, Any], item_id: str, index: int | None) -> _ItemDraft:
-        self.listed.append(draft := _ItemDraft(item))
-        self._by_id[item_id] = draft
-        if call_id := string(item.get("call_id")):
-            self._by_id.setdefault(call_id, draft)
-        if index is not None:
-            self._by_index[index] = draft
-        return draft
-
-    def disagreements(self, output: list[Any]) -> Iterator[str]:
-        """One client reads the deltas and another the last event: both must get the same call."""
-        streamed = [d for d in self.listed if d.item.get("type") == "function_call"]
-        final = [item for item in map(mapping, output) if item.get("type") == "function_call"]
-        if streamed and len(streamed) != len(final):
-            yield f"calls streamed: {len(streamed)}; calls in the last event: {len(final)}"
-            return
-        for draft, item in zip(streamed, final, strict=False):
-            name, last = clip(string(item.get("name")), 60), as_text(item.get("arguments"))
-            for text in (joined(draft.fragments), string(draft.finish().get("arguments"))):
-                if text and text != last and (loads(text) is None or loads(text) != loads(last)):
-                    yield f"{name}: the stream gives {quoted(text)}, its last event {quoted(last)}"
-
-
-def read_events(events: Iterable[dict[str, Any]]) -> Reply:
-    drafts, ended = _Drafts(), False
-    response: dict[str, Any] = {}
-    for event in events:
-        response = mapping(event.get("response")) or response
-        if ended := event.get("type") in _LAST_EVENTS:
-            response = {"status": event["type"].removeprefix("response."), **response}
-            break
-        drafts.add(event)
-    # Some servers leave the output out of the last event.
-    output = (ended and sequence(response.get("output"))) or [d.finish() for d in drafts.listed]
-    reply = read_body({**response, "output": output})
-    faults = list(dict.fromkeys([*drafts.faults, *drafts.disagreements(output)]))
-    early = problem("ended_early", "the stream ended with no response.completed")
-    return replace(
-        reply,
-        choices=tuple(chat.with_faults(choice, faults) for choice in reply.choices),
-        problem=reply.problem if ended else early,
-    )
+FORMAT = WireFormat(
+    name="responses",
+    path="/responses",
+    write=_request,
+    is_body=responses_reply.is_body,
+    read_body=responses_reply.read_body,
+    is_event=responses_reply.is_event,
+    read_stream=partial(read_typed_events, read=responses_reply.read_events),
+    last_events=responses_reply.LAST_EVENTS,
+    read_part=responses_reply.read_part,
+    echo_without_reasoning=_without_reasoning,
+)

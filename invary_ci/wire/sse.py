@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+DONE = "[DONE]"
 _STREAM_START = re.compile(r"\s*(?:(?:data|event|id|retry):|:)")
 
 
@@ -18,7 +19,7 @@ def payloads(text: str) -> Iterator[str]:
         if line.startswith("data:"):
             data = line[5:].strip(" \t")
             # Logs often lose the blank line between events.
-            if lines and data.startswith(("{", "[DONE]")) and lines[-1].endswith(("}", "[DONE]")):
+            if lines and data.startswith(("{", DONE)) and lines[-1].endswith(("}", DONE)):
                 yield "\n".join(lines)
                 lines = []
             if data:

@@ -27,9 +27,9 @@ def respond(seen, calls=(), text="", reasoning=""):
 
 
 def spelt(wire, stream, calls=(), text="", reasoning=""):
-    whole, pieces = _SPELLERS[wire](calls, text, reasoning)
+    whole, fragments = _SPELLERS[wire](calls, text, reasoning)
     return (
-        Raw("".join(pieces), headers={"content-type": "text/event-stream"})
+        Raw("".join(fragments), headers={"content-type": "text/event-stream"})
         if stream
         else Raw(whole)
     )
@@ -60,7 +60,7 @@ def results_in(seen):
     return found
 
 
-def _pieces(text, size=24):
+def _fragments(text, size=24):
     return [text[at : at + size] for at in range(0, len(text), size)]
 
 
@@ -71,23 +71,25 @@ def _chat(calls, text, reasoning):
     ]
     message = {"role": "assistant", "content": text or None, "tool_calls": listed}
     whole = completion(message | ({"reasoning_content": reasoning} if reasoning else {}))
-    deltas = ({"choices": [{"delta": {"reasoning_content": p}}]} for p in _pieces(reasoning))
+    deltas = ({"choices": [{"delta": {"reasoning_content": p}}]} for p in _fragments(reasoning))
     return whole, [f"data: {json.dumps(delta)}\n\n" for delta in deltas] + events(whole, 24)
 
 
 def _messages(calls, text, reasoning):
     blocks = []  # each whole, as it begins, and in deltas
     if reasoning:
-        deltas = [{"type": "thinking_delta", "thinking": p} for p in _pieces(reasoning)]
+        deltas = [{"type": "thinking_delta", "thinking": p} for p in _fragments(reasoning)]
         deltas.append({"type": "signature_delta", "signature": "signed"})
         start = {"type": "thinking", "thinking": ""}
         blocks.append((start | {"thinking": reasoning, "signature": "signed"}, start, deltas))
     if text:
-        deltas = [{"type": "text_delta", "text": piece} for piece in _pieces(text)]
+        deltas = [{"type": "text_delta", "text": fragment} for fragment in _fragments(text)]
         blocks.append(({"type": "text", "text": text}, {"type": "text", "text": ""}, deltas))
     for at, call in enumerate(calls):
         start = {"type": "tool_use", "id": call.id, "name": call.name, "input": {}}
-        deltas = [{"type": "input_json_delta", "partial_json": p} for p in _pieces(call.arguments)]
+        deltas = [
+            {"type": "input_json_delta", "partial_json": p} for p in _fragments(call.arguments)
+        ]
         blocks.append((start | {"input": f"INPUT {at}"}, start, deltas))
     stop = {"stop_reason": "tool_use" if calls else "end_turn"}
     head = {"type": "message", "role": "assistant", "model": "constructed", "content": []}
@@ -125,7 +127,9 @@ def _responses(calls, text, reasoning):
         at = {"output_index": index}
         empty = item | ({"arguments": ""} if "arguments" in item else {"content": []})
         listed.append({"type": "response.output_item.added", **at, "item": empty})
-        listed += [{"type": f"response.{kind}.delta", **at, "delta": p} for p in _pieces(streamed)]
+        listed += [
+            {"type": f"response.{kind}.delta", **at, "delta": p} for p in _fragments(streamed)
+        ]
         listed.append({"type": "response.output_item.done", **at, "item": item})
     usage = {"input_tokens": 100, "output_tokens": 10}
     whole = head | {"status": "completed", "output": output, "usage": usage}

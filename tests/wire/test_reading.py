@@ -44,7 +44,7 @@ class TestEveryFormatAlike:
         assert [Call(c.name, c.arguments, c.id) for c in choice.calls] == list(calls)
         assert (choice.text, choice.reasoning) == ("Looking.", "Two cities.")
         assert (reply.wire, reply.input_tokens, reply.output_tokens) == (wire, 100, 10)
-        assert choice.envelope_faults == ()
+        assert choice.envelope_defects == ()
 
     @pytest.mark.parametrize(
         ("calls", "found"),
@@ -197,7 +197,7 @@ ITEM = {"type": "function_call", "call_id": "a", "name": "weather", "arguments":
 def test_a_part_of_a_reply_as_logs_keep_it_is_a_trace(project, saved):
     traced = read_trace(project.write("t.json", saved), "t.json")
     assert [(c.id, c.arguments) for each in traced for c in each.reply.calls] == [("a", GOOD)]
-    assert not any(choice.envelope_faults for each in traced for choice in each.reply.choices)
+    assert not any(choice.envelope_defects for each in traced for choice in each.reply.choices)
 
 
 @pytest.mark.parametrize("as_lines", [False, True])

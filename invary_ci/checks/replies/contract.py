@@ -80,9 +80,9 @@ class _Judge:
             if not any(finding.is_cause for finding in self.check_settings.apply(findings)):
                 evidence = f"the provider withheld the call (tool_use_failed): {choice.rejection}"
                 findings.append(Finding("call_envelope", evidence))
-        elif not choice.envelope_faults or "call_envelope" in self.check_settings.off:
+        elif not choice.envelope_defects or "call_envelope" in self.check_settings.off:
             self.valid_calls += sum(not self.check_settings.apply(call.findings) for call in judged)
-        findings += [Finding("call_envelope", fault) for fault in choice.envelope_faults]
+        findings += [Finding("call_envelope", each) for each in choice.envelope_defects]
         leaks = leaked_calls(choice, self.contract.tools, self.contract.earlier_calls)
         findings += [Finding("no_leaked_call", evidence) for evidence in leaks]
         misses = self._misses([call.made for call in judged], choice)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from invary_ci.base.text import clip
-from invary_ci.wire.chat import ARGUMENT_ALIASES
+from invary_ci.wire.chat_reply import ARGUMENT_ALIASES
 from invary_ci.wire.reply import Choice, ToolCall
 from invary_ci.wire.values import loads, mapping
 

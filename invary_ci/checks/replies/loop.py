@@ -60,7 +60,7 @@ def follow_up_findings(
                 "call_envelope", f"{name}: the id {quoted(call.id)} was an earlier turn's"
             )
     text, by_limit = choice.text.strip(), " (the token limit was hit)" if choice.cut_off else ""
-    if not (text or choice.calls or choice.rejection or choice.envelope_faults or step.expect):
+    if not (text or choice.calls or choice.rejection or choice.envelope_defects or step.expect):
         yield Finding("has_answer", f"the reply to the results holds no text and no call{by_limit}")
         return
     for wanted in step.contains:

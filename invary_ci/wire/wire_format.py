@@ -1,0 +1,32 @@
+"""All that differs from one wire format to another."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from invary_ci.wire.reply import Reply
+from invary_ci.wire.request import Prompt
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WireFormat:
+    name: str  # the value of a provider's `wire`
+    path: str  # of the endpoint, after the base URL
+    version_path: str = ""  # goes before `path` where the base URL names no version
+    headers: Callable[[str], dict[str, str]] = lambda key: {}  # beside the bearer token
+    write: Callable[[str, Prompt, Mapping[str, Any]], bytes]  # from a model, a prompt and params
+
+    # A reply is read by its own shape, whichever format it was asked for in.
+    is_body: Callable[[Json], bool]
+    read_body: Callable[[Json], Reply]
+    is_event: Callable[[Json], bool]
+    read_stream: Callable[[Sequence[str], str | None], Reply]  # from events' data and a preset
+    last_events: tuple[str, ...] = ()  # the types of event that end a stream
+    read_part: Callable[[Json], Reply | None] = lambda saved: None  # such as a logged message
+    arguments_are_objects: bool = False  # and not text, so parsing must keep their repeated keys
+
+    # The model's own turn, as a tool loop sends it back.
+    echo_without_reasoning: Callable[[Sequence[Json]], list[Json]]
+    echo_with_reasoning: Callable[[Sequence[Json]], list[Json]] = list
