@@ -43,12 +43,12 @@ class Renamer:
                 self.values[self._local[value]] = value
                 text = text.replace(value, f"<{self._local[value]}>")
         spans = sorted(self._spans(text), key=lambda span: (span[0], -span[1]))
-        pieces, at = [], 0
+        fragments, at = [], 0
         for start, end, is_time in spans:
             if start >= at:
-                pieces += [text[at:start], self._name(text[start:end], is_time)]
+                fragments += [text[at:start], self._name(text[start:end], is_time)]
                 at = end
-        return "".join(pieces) + text[at:]
+        return "".join(fragments) + text[at:]
 
     def _spans(self, text: str) -> list[tuple[int, int, bool]]:
         spans = [(*match.span(), bool(match["time"])) for match in _SHAPES.finditer(text)]

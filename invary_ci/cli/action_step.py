@@ -50,18 +50,18 @@ def _judge(step: Step, environ: Mapping[str, str]) -> int:
     inputs, workspace = step.inputs, step.workspace
     destinations = {name: workspace.destination(path) for name, path in inputs.reports.items()}
     with progress() as step.progress:
-        outcome = (run_refresh if inputs.mode == "refresh" else run_gate)(step)
-    report = outcome.report = step.secrets.redact(outcome.report)
-    output.show(step.secrets.redact(list(outcome.sections(_MOST_LOGGED))))
+        step_result = (run_refresh if inputs.mode == "refresh" else run_gate)(step)
+    report = step_result.report = step.secrets.redact(step_result.report)
+    output.show(step.secrets.redact(list(step_result.sections(_MOST_LOGGED))))
     exit_code = reports.deliver(report, destinations)
     step.outputs |= {
         "verdict": report.verdict,
         "regressions": str(sum(result.change == "regressed" for result in report.results)),
         **{name: workspace.for_later_steps(p) for name, p in destinations.items() if p.is_file()},
     }
-    add_summary(environ, step.markdown(outcome, MAX_SUMMARY_BYTES))
-    publish.comment_on_outcome(step, outcome)
-    on_results = [*annotations.of_report(report), *outcome.annotations]
+    add_summary(environ, step.markdown(step_result, MAX_SUMMARY_BYTES))
+    publish.comment_on_result(step, step_result)
+    on_results = [*annotations.of_report(report), *step_result.annotations]
     _annotate([*step.remarks, *(on_results if inputs.annotations else ())], step, step.secrets)
     unpublished = any(remark.level == "error" for remark in step.remarks)
     return exit_code or (_COULD_NOT_JUDGE if unpublished else 0)

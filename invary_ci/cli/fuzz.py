@@ -91,10 +91,10 @@ def command(
         )
         return 0 if written else 2
     with progress("calls") as advance:
-        outcomes = run_plan(project, plan, options, advance)
-    layout = report.sections(outcomes), report.closing_lines(outcomes, seed)
-    written = _deliver(*layout, lambda: as_json(outcomes, seed), json_file, markdown)
-    return report.EXIT_CODES[report.verdict_of(outcomes)] or (0 if written else 2)
+        results = run_plan(project, plan, options, advance)
+    layout = report.sections(results), report.closing_lines(results, seed)
+    written = _deliver(*layout, lambda: as_json(results, seed), json_file, markdown)
+    return report.EXIT_CODES[report.verdict_of(results)] or (0 if written else 2)
 
 
 def _deliver(

@@ -1,4 +1,4 @@
-"""A step's outcome, or the error that kept it from having one, as the pull request's comment."""
+"""A step's result, or the error that kept it from having one, as the pull request's comment."""
 
 from invary_ci.base.errors import InvaryError, place
 from invary_ci.forges.posts import MAX_POST_BYTES
@@ -12,11 +12,11 @@ _NEEDS = (
 )
 
 
-def comment_on_outcome(step: Step, outcome: StepResult) -> None:
-    report = outcome.report
-    is_news = outcome.needs_review or any(served.model_changed for served in report.served)
+def comment_on_result(step: Step, step_result: StepResult) -> None:
+    report = step_result.report
+    is_news = step_result.needs_review or any(served.model_changed for served in report.served)
     is_clean = report.verdict == "pass" and not is_news
-    comment(step, None if is_clean else step.markdown(outcome, MAX_POST_BYTES))
+    comment(step, None if is_clean else step.markdown(step_result, MAX_POST_BYTES))
 
 
 def comment(step: Step, text: str | None) -> None:

@@ -41,26 +41,28 @@ def run_refresh(step: Step) -> StepResult:
         changes = listing("What changed", refreshed.changes, most)
         return changes + listing("Files", files, most, folded=True)
 
-    outcome = StepResult(report=step.secrets.redact(refreshed.report), sections=sections)
-    if outcome.report.verdict == "fail":
+    step_result = StepResult(report=step.secrets.redact(refreshed.report), sections=sections)
+    if step_result.report.verdict == "fail":
         with step.attempting("error", "Invary could not report the regression", _NEEDS_ISSUES):
-            text = f"{_ISSUE_OPENING}\n\n{step.markdown(outcome, MAX_POST_BYTES)}"
+            text = f"{_ISSUE_OPENING}\n\n{step.markdown(step_result, MAX_POST_BYTES)}"
             _tell(step, "issue", step.posts.raise_issue(_ISSUE_TITLE, text))
-    elif outcome.report.verdict == "pass":  # an outage shows neither a regression nor a recovery
+    elif (
+        step_result.report.verdict == "pass"
+    ):  # an outage shows neither a regression nor a recovery
         with step.attempting("warning", "Invary could not look after its issue", _NEEDS_ISSUES):
             step.posts.close_issue()
-        _propose(step, refreshed, digest, outcome)
-    return outcome
+        _propose(step, refreshed, digest, step_result)
+    return step_result
 
 
-def _propose(step: Step, refreshed: Refresh, digest: str, outcome: StepResult) -> None:
+def _propose(step: Step, refreshed: Refresh, digest: str, step_result: StepResult) -> None:
     pull = RefreshPull(step.posts)
     if not refreshed.files:
         with step.attempting("warning", "Invary could not look for its pull request", _NEEDS_PULLS):
             pull.withdraw()
         return
     files = {step.workspace.in_repository(name): text for name, text in refreshed.files.items()}
-    account = f"{_PULL_OPENING}\n\n{step.markdown(outcome, MAX_POST_BYTES)}"
+    account = f"{_PULL_OPENING}\n\n{step.markdown(step_result, MAX_POST_BYTES)}"
     with step.attempting("error", "Invary could not propose the new recordings", _NEEDS_PULLS):
         _tell(step, "pull-request", pull.propose(files, digest, account))
 

@@ -64,11 +64,11 @@ class Step:
             keep_traffic="html" in inputs.reports,
         )
 
-    def markdown(self, outcome: StepResult, max_bytes: int) -> str:
+    def markdown(self, step_result: StepResult, max_bytes: int) -> str:
         def sections(most: int) -> list[Section]:
-            return self.secrets.redact(list(outcome.sections(most)))
+            return self.secrets.redact(list(step_result.sections(most)))
 
-        return render_markdown(outcome.report, datetime.now(UTC).date(), max_bytes, sections)
+        return render_markdown(step_result.report, datetime.now(UTC).date(), max_bytes, sections)
 
     @contextmanager
     def attempting(self, level: Level, title: str, permissions: str = "") -> Iterator[None]:

@@ -1,1 +1,1 @@
-"""Searching for faults that nobody wrote a case for, and shrinking them to small cases."""
+"""Searching for defects that nobody wrote a case for, and shrinking them to small cases."""

@@ -16,8 +16,8 @@ OMITTED: Any = object()
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
-    """A property: its schema, and a value for it."""
+class Property:
+    """A property's schema, and a value for it."""
 
     schema: dict[str, Any]
     value: Any
@@ -26,18 +26,18 @@ class Piece:
     definitions: dict[str, Any] = field(default_factory=dict)
 
 
-def typed(value: Any) -> Piece:
-    return Piece({"type": json_type(value)}, value)
+def typed(value: Any) -> Property:
+    return Property({"type": json_type(value)}, value)
 
 
-def gathered(pieces: list[Piece]) -> Piece:
-    """An object with a property for each piece."""
-    named = {piece.key or KEYS[at]: piece for at, piece in enumerate(pieces)}
-    optional = tuple(key for key, piece in named.items() if piece.optional)
-    return Piece(
-        record({key: piece.schema for key, piece in named.items()}, optional),
-        {key: piece.value for key, piece in named.items() if piece.value is not OMITTED},
-        definitions={name: part for p in pieces for name, part in p.definitions.items()},
+def gathered(properties: list[Property]) -> Property:
+    """An object with these properties."""
+    named = {prop.key or KEYS[at]: prop for at, prop in enumerate(properties)}
+    optional = tuple(key for key, prop in named.items() if prop.optional)
+    return Property(
+        record({key: prop.schema for key, prop in named.items()}, optional),
+        {key: prop.value for key, prop in named.items() if prop.value is not OMITTED},
+        definitions={name: part for p in properties for name, part in p.definitions.items()},
     )
 
 
@@ -86,7 +86,7 @@ def scalars(rng: Random) -> list[list[Any]]:
     ]
 
 
-def shaped(rng: Random) -> list[list[Piece]]:
+def shaped(rng: Random) -> list[list[Property]]:
     """Like `scalars`, for what takes a schema of its own."""
     first, second, third = rng.sample(WORDS, 3)
     word, number = typed(first), typed(rng.randrange(2, 100))
@@ -98,68 +98,75 @@ def shaped(rng: Random) -> list[list[Piece]]:
     return [
         [word, typed(second), typed(third)],
         [replace(word, optional=True), typed(second)],
-        [word, *(Piece({"type": kind}, OMITTED, optional=True) for kind in ("string", "integer"))],
-        [Piece(STRING, OMITTED, optional=True)],
+        [
+            word,
+            *(Property({"type": kind}, OMITTED, optional=True) for kind in ("string", "integer")),
+        ],
+        [Property(STRING, OMITTED, optional=True)],
         [gathered([word]), gathered([typed(second), number])],
         [gathered([gathered([gathered([gathered([gathered([word])])])])])],
-        [Piece(record({}), {}), Piece({"type": "object"}, {})],
-        [Piece(record({"note": STRING}) | {"additionalProperties": False}, {"note": first})],
+        [Property(record({}), {}), Property({"type": "object"}, {})],
+        [Property(record({"note": STRING}) | {"additionalProperties": False}, {"note": first})],
         [
-            Piece({"type": "object", "additionalProperties": STRING}, {first: second, "1": third}),
-            Piece({"type": "object"}, {second: third}),
+            Property(
+                {"type": "object", "additionalProperties": STRING}, {first: second, "1": third}
+            ),
+            Property({"type": "object"}, {second: third}),
         ],
         [
-            Piece(strings, [first]),
-            Piece(strings, [third, first, third, second]),
-            Piece({"type": "array", "items": _INTEGER}, [3, 1, 2]),
+            Property(strings, [first]),
+            Property(strings, [third, first, third, second]),
+            Property({"type": "array", "items": _INTEGER}, [3, 1, 2]),
         ],
         [_array(gathered([word])), _array(gathered([word, number]), {"value": third, "note": 1})],
-        [Piece({"type": "array", "items": strings}, [[first, second], [third]])],
-        [Piece(strings, [])],
-        [Piece(strings, [rng.choice(WORDS) for _ in range(40)])],
-        [Piece({"type": "array", "prefixItems": either}, [first, number.value])],
+        [Property({"type": "array", "items": strings}, [[first, second], [third]])],
+        [Property(strings, [])],
+        [Property(strings, [rng.choice(WORDS) for _ in range(40)])],
+        [Property({"type": "array", "prefixItems": either}, [first, number.value])],
         [_nullable(word), _nullable_union(typed(second)), _nullable(number)],
         [
             replace(_nullable(word), value=None),
             replace(_nullable_union(number), value=None),
             replace(_nullable(word), value=None, optional=True),
         ],
-        [Piece({"type": ["string", "integer"]}, value) for value in (first, number.value)],
-        [Piece({}, value) for value in (first, number.value, [second])],
+        [Property({"type": ["string", "integer"]}, value) for value in (first, number.value)],
+        [Property({}, value) for value in (first, number.value, [second])],
         [
-            Piece(STRING | {"enum": [first, second, third]}, third),
-            Piece(STRING | {"enum": ["LOW", "Medium", "very_high"]}, "Medium"),
-            Piece(_INTEGER | {"enum": [10, 20, 30]}, 20),
-            Piece(STRING | {"enum": ["1", "2"]}, "2"),
+            Property(STRING | {"enum": [first, second, third]}, third),
+            Property(STRING | {"enum": ["LOW", "Medium", "very_high"]}, "Medium"),
+            Property(_INTEGER | {"enum": [10, 20, 30]}, 20),
+            Property(STRING | {"enum": ["1", "2"]}, "2"),
         ],
-        [Piece(STRING | {"const": first}, first)],
-        [Piece({"anyOf": either}, value) for value in (first, number.value, "42")],
-        [Piece({"oneOf": either}, number.value), Piece({"oneOf": either}, first)],
-        [Piece({"anyOf": tagged}, {"kind": second, "note": third})],
-        [Piece({"allOf": [record({"note": STRING})]}, {"note": first})],
+        [Property(STRING | {"const": first}, first)],
+        [Property({"anyOf": either}, value) for value in (first, number.value, "42")],
+        [Property({"oneOf": either}, number.value), Property({"oneOf": either}, first)],
+        [Property({"anyOf": tagged}, {"kind": second, "note": third})],
+        [Property({"allOf": [record({"note": STRING})]}, {"note": first})],
         [_ref(word), _ref(gathered([typed(second)])), _ref(number)],
         [
-            Piece(
+            Property(
                 {"$ref": "#/$defs/tree"},
                 {"label": first, "part": {"label": second}},
                 definitions={"tree": tree},
             )
         ],
-        [Piece(STRING | {"format": name}, value) for name, value in formats.items()],
-        [Piece(STRING | {"pattern": "^[a-z]{2}-\\d+$"}, "ab-12")],
+        [Property(STRING | {"format": name}, value) for name, value in formats.items()],
+        [Property(STRING | {"pattern": "^[a-z]{2}-\\d+$"}, "ab-12")],
         [
-            Piece(_INTEGER | {"minimum": 1, "maximum": 100}, 100),
-            Piece({"type": "number", "exclusiveMinimum": 0, "multipleOf": 0.5}, 2.5),
-            Piece(STRING | {"minLength": 2, "maxLength": 5}, first),
-            Piece(strings | {"minItems": 1, "maxItems": 2, "uniqueItems": True}, [first, second]),
+            Property(_INTEGER | {"minimum": 1, "maximum": 100}, 100),
+            Property({"type": "number", "exclusiveMinimum": 0, "multipleOf": 0.5}, 2.5),
+            Property(STRING | {"minLength": 2, "maxLength": 5}, first),
+            Property(
+                strings | {"minItems": 1, "maxItems": 2, "uniqueItems": True}, [first, second]
+            ),
         ],
         [
-            Piece(STRING | {"default": second}, first),
-            Piece(STRING | {"default": third}, OMITTED, optional=True),
+            Property(STRING | {"default": second}, first),
+            Property(STRING | {"default": third}, OMITTED, optional=True),
         ],
         [
-            Piece(STRING | {"title": "Note", "description": 'A "short" note.\n备注 <b>'}, first),
-            Piece(STRING | {"description": "Any word.", "examples": [third]}, second),
+            Property(STRING | {"title": "Note", "description": 'A "short" note.\n备注 <b>'}, first),
+            Property(STRING | {"description": "Any word.", "examples": [third]}, second),
         ],
         _named(rng, "camelCase", "with-hyphen", "with space", "a.b", "城市", "_private"),
         _named(rng, "$top", "2", "UPPER", "a[0]", "a_rather_long_name_" + "_".join(WORDS[:7])),
@@ -169,48 +176,48 @@ def shaped(rng: Random) -> list[list[Piece]]:
     ]
 
 
-def _named(rng: Random, *keys: str) -> list[Piece]:
-    return [Piece(STRING, rng.choice(WORDS), key=key) for key in keys]
+def _named(rng: Random, *keys: str) -> list[Property]:
+    return [Property(STRING, rng.choice(WORDS), key=key) for key in keys]
 
 
-def _array(piece: Piece, *more: Any) -> Piece:
-    schema = {"type": "array", "items": piece.schema}
-    return Piece(schema, [piece.value, *more], definitions=piece.definitions)
+def _array(prop: Property, *more: Any) -> Property:
+    schema = {"type": "array", "items": prop.schema}
+    return Property(schema, [prop.value, *more], definitions=prop.definitions)
 
 
-def _nullable(piece: Piece) -> Piece:
-    if not isinstance(piece.schema.get("type"), str) or piece.schema.keys() & {"enum", "const"}:
-        return _nullable_union(piece)
-    return replace(piece, schema=piece.schema | {"type": [piece.schema["type"], "null"]})
+def _nullable(prop: Property) -> Property:
+    if not isinstance(prop.schema.get("type"), str) or prop.schema.keys() & {"enum", "const"}:
+        return _nullable_union(prop)
+    return replace(prop, schema=prop.schema | {"type": [prop.schema["type"], "null"]})
 
 
-def _nullable_union(piece: Piece) -> Piece:
-    return replace(piece, schema={"anyOf": [piece.schema, {"type": "null"}]})
+def _nullable_union(prop: Property) -> Property:
+    return replace(prop, schema={"anyOf": [prop.schema, {"type": "null"}]})
 
 
-def _union(piece: Piece) -> Piece:
-    other = _INTEGER if piece.schema == STRING else STRING
-    return replace(piece, schema={"anyOf": [other, piece.schema]})
+def _union(prop: Property) -> Property:
+    other = _INTEGER if prop.schema == STRING else STRING
+    return replace(prop, schema={"anyOf": [other, prop.schema]})
 
 
-def _ref(piece: Piece) -> Piece:
-    # By its content, so that two pieces of one probe never claim one name.
-    name = f"part_{crc32(json.dumps(piece.schema).encode()):08x}"
-    definitions = piece.definitions | {name: piece.schema}
-    return replace(piece, schema={"$ref": f"#/$defs/{name}"}, definitions=definitions)
+def _ref(prop: Property) -> Property:
+    # By its content, so that two properties of one probe never claim one name.
+    name = f"part_{crc32(json.dumps(prop.schema).encode()):08x}"
+    definitions = prop.definitions | {name: prop.schema}
+    return replace(prop, schema={"$ref": f"#/$defs/{name}"}, definitions=definitions)
 
 
-def _map(piece: Piece) -> Piece:
-    schema = {"type": "object", "additionalProperties": piece.schema}
-    return Piece(schema, {WORDS[0]: piece.value}, definitions=piece.definitions)
+def _map(prop: Property) -> Property:
+    schema = {"type": "object", "additionalProperties": prop.schema}
+    return Property(schema, {WORDS[0]: prop.value}, definitions=prop.definitions)
 
 
-WRAPPERS: tuple[Callable[[Piece], Piece], ...] = (
-    lambda piece: gathered([piece]),
-    lambda piece: replace(gathered([piece]), optional=True),
-    lambda piece: replace(piece, optional=True),
-    lambda piece: _array(piece, piece.value),
-    lambda piece: _array(gathered([piece])),
+WRAPPERS: tuple[Callable[[Property], Property], ...] = (
+    lambda prop: gathered([prop]),
+    lambda prop: replace(gathered([prop]), optional=True),
+    lambda prop: replace(prop, optional=True),
+    lambda prop: _array(prop, prop.value),
+    lambda prop: _array(gathered([prop])),
     _nullable,
     _union,
     _ref,

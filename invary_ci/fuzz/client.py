@@ -20,14 +20,14 @@ class Answered:
     interaction: Interaction
 
 
-class Line:
+class BudgetedClient:
     def __init__(self, provider: Provider, budget: int, shared: Limits) -> None:
         self.provider, self.budget = provider, budget
         self.problem: Problem | None = None  # set: nothing more is sent
         self._limits = Limits(budget, shared.concurrency)
         self._limits.in_flight = shared.in_flight
         self._client = Client(provider, self._limits)
-        self._turns = asyncio.Semaphore(self._client.width)
+        self._free = asyncio.Semaphore(self._client.width)
         self._stalls = 0
 
     @property
@@ -44,7 +44,7 @@ class Line:
         self._limits.max_calls = self.sent + int((self.budget - self.sent) * share)
 
     async def ask(self, request: bytes, turn: int = 0, patient: bool = True) -> Answered:
-        async with self._turns:
+        async with self._free:
             got = None if self.problem else await self._client.send(request, patient=patient)
         reply = got.reply if got else Reply(problem=self.problem)
         kind = reply.problem.kind if reply.problem else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from invary_ci.base.problem import Problem
 from invary_ci.calls.client import Limits
-from invary_ci.fuzz.client import Line
+from invary_ci.fuzz.client import BudgetedClient
 from invary_ci.fuzz.flips import Flips, FlipSearch
 from invary_ci.fuzz.plan import Options, Work
 from invary_ci.fuzz.sampling import Prober
@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_UPDATES = 0.2
 
 
 @dataclass(slots=True)
-class Outcome:
+class ProviderResult:
     """At one provider."""
 
     work: Work
@@ -49,17 +49,19 @@ class Outcome:
 
 def run_plan(
     project: Project, plan: list[Work], options: Options, progress: Progress
-) -> list[Outcome]:
-    async def run() -> list[Outcome]:
+) -> list[ProviderResult]:
+    async def run() -> list[ProviderResult]:
         shared = Limits(concurrency=options.concurrency)
-        lines = [Line(work.provider, work.budget, shared) for work in plan]
+        clients = [BudgetedClient(work.provider, work.budget, shared) for work in plan]
         searches = [
-            asyncio.create_task(_search(project, work, line, options))
-            for work, line in zip(plan, lines, strict=True)
+            asyncio.create_task(_search(project, work, client, options))
+            for work, client in zip(plan, clients, strict=True)
         ]
         try:
             while not all(search.done() for search in searches):
-                progress(sum(line.sent for line in lines), sum(line.budget for line in lines))
+                progress(
+                    sum(client.sent for client in clients), sum(client.budget for client in clients)
+                )
                 await asyncio.wait(searches, timeout=_SECONDS_BETWEEN_UPDATES)
                 for search in searches:
                     if search.done():
@@ -69,37 +71,39 @@ def run_plan(
             for search in searches:
                 search.cancel()
             await asyncio.gather(*searches, return_exceptions=True)
-            for line in lines:
-                await line.aclose()
+            for client in clients:
+                await client.aclose()
 
     return asyncio.run(run())
 
 
-async def _search(project: Project, work: Work, line: Line, options: Options) -> Outcome:
-    outcome, name = Outcome(work), work.provider.name
+async def _search(
+    project: Project, work: Work, client: BudgetedClient, options: Options
+) -> ProviderResult:
+    result, name = ProviderResult(work), work.provider.name
 
     def keep(cause: Cause) -> None:
         cause.saved = save_cause(project, name, cause) if options.save else None
 
-    searches = [FlipSearch(each, line, options.samples, options.seed) for each in work.canaries]
-    outcome.flips = [search.flips for search in searches]
+    searches = [FlipSearch(each, client, options.samples, options.seed) for each in work.canaries]
+    result.flips = [search.flips for search in searches]
     try:
         # The probes weigh as much as all the canaries, and get what those leave.
-        await _in_turn(searches, line, len(searches) * (2 if work.probes else 1))
+        await _in_turn(searches, client, len(searches) * (2 if work.probes else 1))
         unfinished = [search for search in searches if search.can_go_on and not work.probes]
-        await _in_turn(unfinished, line, len(unfinished))
+        await _in_turn(unfinished, client, len(unfinished))
     finally:  # what was paid for is kept, even after Ctrl-C
-        for flips in outcome.flips:
+        for flips in result.flips:
             flips.saved = save_flips(project, name, flips) if flips.found and options.save else None
     if work.probes:
-        line.allow(1)
-        prober = Prober(project, line)
-        outcome.survey = await Search(prober, work.probes, options.samples, keep).run()
-    outcome.calls, outcome.problem = line.sent, line.problem
-    return outcome
+        client.allow(1)
+        prober = Prober(project, client)
+        result.survey = await Search(prober, work.probes, options.samples, keep).run()
+    result.calls, result.problem = client.sent, client.problem
+    return result
 
 
-async def _in_turn(searches: list[FlipSearch], line: Line, shares: int) -> None:
+async def _in_turn(searches: list[FlipSearch], client: BudgetedClient, shares: int) -> None:
     for done, search in enumerate(searches):
-        line.allow(1 / (shares - done))
+        client.allow(1 / (shares - done))
         await search.run()

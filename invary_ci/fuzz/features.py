@@ -6,7 +6,7 @@ from typing import Any
 
 import regex
 
-from invary_ci.fuzz.locations import UNIONS, Site, parts_of, sites_of
+from invary_ci.fuzz.locations import UNIONS, Place, parts_of, places_of
 from invary_ci.fuzz.probe import TOOL_DESCRIPTION, Probe
 from invary_ci.wire.values import loads, mapping, sequence
 
@@ -120,8 +120,8 @@ def features_of(probe: Probe) -> Features:
         found.add("annotations")
     for at, part in parts_of(probe):
         found.update(_of_part(part, at))
-    for site in sites_of(probe):
-        found.update(_of_site(site))
+    for place in places_of(probe):
+        found.update(_of_place(place))
     return frozenset(found)
 
 
@@ -148,18 +148,18 @@ def _of_part(part: dict[str, Any], at: tuple[Any, ...]) -> Iterator[str]:
     yield from (name for name, applies in applying.items() if applies)
 
 
-def _of_site(site: Site) -> Iterator[str]:
-    value, in_array = site.value, isinstance(site.path[-1], int)
+def _of_place(place: Place) -> Iterator[str]:
+    value, in_array = place.value, isinstance(place.path[-1], int)
     is_container = isinstance(value, dict | list)
-    if is_container and site.depth >= 3:
+    if is_container and place.depth >= 3:
         yield "deep-nesting"
     if isinstance(value, dict):
-        if set(site.declared) - value.keys():
+        if set(place.declared) - value.keys():
             yield "omitted-fields"
-        if site.depth:
+        if place.depth:
             yield "arrays-of-objects" if in_array else "nested-objects"
-        if not value and (site.depth or not site.declared):
-            yield "empty-objects" if site.depth else "no-parameters"
+        if not value and (place.depth or not place.declared):
+            yield "empty-objects" if place.depth else "no-parameters"
     elif isinstance(value, list):
         yield "arrays"
         kinds = {"nested-arrays": in_array, "empty-arrays": not value}

@@ -11,10 +11,10 @@ from invary_ci.base.problem import Problem
 from invary_ci.base.text import quoted
 from invary_ci.calls.cassette import Interaction
 from invary_ci.checks.replies.answers import NoAnswer
-from invary_ci.fuzz.client import Line
+from invary_ci.fuzz.client import BudgetedClient
 from invary_ci.fuzz.search import reserve
 from invary_ci.fuzz.survey import Saved
-from invary_ci.fuzz.text_edits import Change, Edit, applied, describe, edits_of
+from invary_ci.fuzz.text_edits import Edit, Replacement, applied, describe, edits_of
 from invary_ci.suite.canary import CanaryCase
 from invary_ci.suite.edits import Text
 from invary_ci.suite.variants import protected_spans, read_variations
@@ -71,7 +71,7 @@ class Flips:
 
 
 @dataclass(frozen=True, slots=True)
-class _Draw:
+class _AnswerSample:
     holds: bool  # the answer is the reference
     answer: str | None
     interaction: Interaction
@@ -83,10 +83,10 @@ class _Stopped(Exception):
 
 
 class FlipSearch:
-    def __init__(self, canary: Canary, line: Line, samples: int, seed: int) -> None:
-        self._canary, self._line, self._samples = canary, line, max(2, samples)
+    def __init__(self, canary: Canary, client: BudgetedClient, samples: int, seed: int) -> None:
+        self._canary, self._client, self._samples = canary, client, max(2, samples)
         self._edits = deque(canary.edits(seed))
-        self._first: dict[str, _Draw] = {}
+        self._first: dict[str, _AnswerSample] = {}
         self._flipping: set[frozenset[str]] = set()
         self.flips = Flips(canary, len(self._edits))
 
@@ -95,12 +95,12 @@ class FlipSearch:
         return bool(self._edits) and self.flips.problem is None
 
     async def run(self) -> None:
-        """As far as the line allows. Another run goes on from there."""
-        kept_back = reserve(self._line.left)
+        """As far as the budget allows. Another run goes on from there."""
+        kept_back = reserve(self._client.left)
         try:
             if not self.flips.base_samples:
                 self.flips.base_samples = await self._steady_base(self._samples)
-            while self._edits and (spare := self._line.left - kept_back) > 0:
+            while self._edits and (spare := self._client.left - kept_back) > 0:
                 batch = [self._edits.popleft() for _ in range(min(_BATCH, spare, len(self._edits)))]
                 await self._try(batch)
             if not self.flips.tried:
@@ -125,7 +125,7 @@ class FlipSearch:
     def _is_of_new_kind(self, edit: Edit) -> bool:
         return not any(kinds <= edit.kinds for kinds in self._flipping)
 
-    async def _investigate(self, changes: Sequence[Change]) -> bool:
+    async def _investigate(self, changes: Sequence[Replacement]) -> bool:
         if await self._repeat(changes, 1):
             smallest, is_smallest = await self._shrink(list(changes))
             text = applied(self._canary.text, smallest)
@@ -133,23 +133,23 @@ class FlipSearch:
                 return True
             # The more noise this case has shown, the more it takes to rule noise out.
             needed = min(self._samples + self.flips.unsteady, max(self._samples, _MOST_SAMPLES))
-            if draws := await self._repeat(smallest, needed):
+            if taken := await self._repeat(smallest, needed):
                 await self._steady_base(needed)
-                samples = [draw.interaction for draw in draws[: self._samples]]
+                samples = [sample.interaction for sample in taken[: self._samples]]
                 edit = describe(self._canary.text, smallest)
-                self.flips.found.append(Flip(edit, text, draws[0].answer, is_smallest, samples))
+                self.flips.found.append(Flip(edit, text, taken[0].answer, is_smallest, samples))
                 return True
         self.flips.unsteady += 1
         return False
 
-    async def _shrink(self, changes: list[Change]) -> tuple[list[Change], bool]:
+    async def _shrink(self, changes: list[Replacement]) -> tuple[list[Replacement], bool]:
         """Delta debugging: ever finer parts of the edit, each alone and then each left out."""
         size = len(changes) // 2
         while len(changes) > 1 and size:
             parts = [changes[at : at + size] for at in range(0, len(changes), size)]
             rests = [[change for change in changes if change not in part] for part in parts]
             for fewer in (*parts, *rests):
-                if self._line.left <= 2 * (self._samples + self.flips.unsteady):
+                if self._client.left <= 2 * (self._samples + self.flips.unsteady):
                     return changes, False
                 if await self._flips(fewer):
                     changes, size = fewer, max(1, min(size, len(fewer) // 2))
@@ -158,42 +158,42 @@ class FlipSearch:
                 size //= 2
         return changes, True
 
-    async def _flips(self, changes: Sequence[Change]) -> bool:
+    async def _flips(self, changes: Sequence[Replacement]) -> bool:
         text = applied(self._canary.text, changes)
         if text not in self._first:
-            self._first[text] = await self._draw(text)
+            self._first[text] = await self._sample(text)
         return not self._first[text].holds
 
-    async def _repeat(self, changes: Sequence[Change], needed: int) -> list[_Draw]:
+    async def _repeat(self, changes: Sequence[Replacement], needed: int) -> list[_AnswerSample]:
         """New samples that all flip, or none."""
-        draws: list[_Draw] = []
+        taken: list[_AnswerSample] = []
         for _ in range(needed):
-            draws.append(await self._draw(applied(self._canary.text, changes)))
-            if draws[-1].holds:
+            taken.append(await self._sample(applied(self._canary.text, changes)))
+            if taken[-1].holds:
                 return []
-        return draws
+        return taken
 
     async def _steady_base(self, samples: int) -> list[Interaction]:
         interactions = []
         for _ in range(samples):
-            draw = await self._draw(self._canary.text)
-            if not draw.holds:
-                got = "no answer" if draw.answer is None else quoted(draw.answer)
+            sample = await self._sample(self._canary.text)
+            if not sample.holds:
+                got = "no answer" if sample.answer is None else quoted(sample.answer)
                 cause = f"the base itself got {got}, so no edit can be blamed"
                 remedy = (
                     "Mend the prompt or `expect` first; `invary run --mode live` shows the answers."
                 )
                 self.flips.found.clear()
                 raise _Stopped(Problem("undecided", cause, remedy))
-            interactions.append(draw.interaction)
+            interactions.append(sample.interaction)
         return interactions
 
-    async def _draw(self, text: str) -> _Draw:
+    async def _sample(self, text: str) -> _AnswerSample:
         case, at = self._canary.case, self._canary.edited_message
         messages = list(case.asked.messages)
         messages[at] = {**messages[at], "content": text}
         prompt = replace(case.variants[0].prompt, messages=messages)
-        answered = await self._line.ask(self._line.provider.request(prompt, case.asked.params))
+        answered = await self._client.ask(self._client.provider.request(prompt, case.asked.params))
         if answered.reply.problem:
             raise _Stopped(answered.reply.problem)
         choice = answered.reply.choices[0]
@@ -203,9 +203,9 @@ class FlipSearch:
             cause = "the `answer` pattern took too long"
             raise _Stopped(Problem("unjudgeable", cause, "Simplify it.")) from None
         if isinstance(answer, NoAnswer):
-            return _Draw(False, None, answered.interaction)
+            return _AnswerSample(False, None, answered.interaction)
         self.flips.reference = answer if self.flips.reference is None else self.flips.reference
         if isinstance(case.expect, tuple):
-            return _Draw(case.rule.meets(choice, case.expect), answer, answered.interaction)
+            return _AnswerSample(case.rule.meets(choice, case.expect), answer, answered.interaction)
         wanted = self.flips.reference if case.expect is None else case.expect
-        return _Draw(answer == wanted, answer, answered.interaction)
+        return _AnswerSample(answer == wanted, answer, answered.interaction)

@@ -10,7 +10,7 @@ from invary_ci.fuzz.awkward import (
     OMITTED,
     STRING,
     WRAPPERS,
-    Piece,
+    Property,
     gathered,
     scalars,
     shaped,
@@ -19,7 +19,7 @@ from invary_ci.fuzz.awkward import (
 from invary_ci.fuzz.probe import CONTROL, KEYS, TOOL_NAME, WORDS, Probe, probe_of, record
 
 Item = TypeVar("Item")
-_PIECES_IN_A_MIX = 3
+_PROPERTIES_IN_A_MIX = 3
 _LONGEST_IN_A_MIX = 400  # characters of a value
 _OTHER_TOOLS = ("record_value", "delete_values", "search_notes", "send_message", "list_items")
 
@@ -52,8 +52,8 @@ def plain_and_streamed(probes: list[Probe]) -> list[Probe]:
     ]
 
 
-def _probe(pieces: list[Piece]) -> Probe:
-    whole = gathered(pieces)
+def _probe(properties: list[Property]) -> Probe:
+    whole = gathered(properties)
     definitions = {"$defs": whole.definitions} if whole.definitions else {}
     return probe_of(whole.schema | definitions, whole.value)
 
@@ -88,32 +88,32 @@ def _among_others(probe: Probe, rng: Random, count: int) -> Probe:
     return replace(probe, tools=[*others[:at], *probe.tools, *others[at:]])
 
 
-def _mixed(rng: Random, groups: list[list[Piece]]) -> Iterator[Probe]:
+def _mixed(rng: Random, groups: list[list[Property]]) -> Iterator[Probe]:
     """Every pair of wrappers comes up once before any comes again, and so does every group."""
     usable = [
-        [replace(piece, key=None, optional=False) for piece in group if _can_be_mixed(piece)]
+        [replace(prop, key=None, optional=False) for prop in group if _can_be_mixed(prop)]
         for group in groups
     ]
     nestings = _rounds(list(product(WRAPPERS, repeat=2)), rng)
     contents = _rounds([group for group in usable if group], rng)
     while True:
-        pieces = []
-        for _ in range(_PIECES_IN_A_MIX):
+        properties = []
+        for _ in range(_PROPERTIES_IN_A_MIX):
             outer, inner = next(nestings)
-            pieces.append(outer(inner(rng.choice(next(contents)))))
-        probe = _probe([*pieces, typed(WORDS[0])])
+            properties.append(outer(inner(rng.choice(next(contents)))))
+        probe = _probe([*properties, typed(WORDS[0])])
         extra = rng.randrange(8)
         if extra == 0:
-            second = probe.calls[0]["arguments"] | {KEYS[len(pieces)]: WORDS[1]}
+            second = probe.calls[0]["arguments"] | {KEYS[len(properties)]: WORDS[1]}
             probe = replace(probe, calls=[*probe.calls, {"name": TOOL_NAME, "arguments": second}])
         elif extra == 1:
             probe = _among_others(probe, rng, 2)
         yield replace(probe, loop=extra == 2, stream=rng.random() < 0.5)
 
 
-def _can_be_mixed(piece: Piece) -> bool:
-    is_short = len(str(piece.value)) <= _LONGEST_IN_A_MIX
-    return piece.value is not OMITTED and piece.key is None and is_short
+def _can_be_mixed(prop: Property) -> bool:
+    is_short = len(str(prop.value)) <= _LONGEST_IN_A_MIX
+    return prop.value is not OMITTED and prop.key is None and is_short
 
 
 def _rounds(items: list[Item], rng: Random) -> Iterator[Item]:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from invary_ci.base.problem import Problem
-from invary_ci.fuzz.execute import Outcome
+from invary_ci.fuzz.execute import ProviderResult
 from invary_ci.fuzz.features import FEATURES
 from invary_ci.fuzz.flips import Flips
 from invary_ci.fuzz.report import standing, verdict_of
@@ -15,34 +15,34 @@ from invary_ci.fuzz.survey import Cause, Saved, Survey
 FORMAT_VERSION = 1
 
 
-def as_json(outcomes: Sequence[Outcome], seed: int) -> str:
+def as_json(results: Sequence[ProviderResult], seed: int) -> str:
     report = {
         "version": FORMAT_VERSION,
-        "verdict": verdict_of(outcomes),
+        "verdict": verdict_of(results),
         "seed": seed,
-        "providers": [_outcome_data(outcome) for outcome in outcomes],
+        "providers": [_result_data(result) for result in results],
     }
     return json.dumps(report, ensure_ascii=False, indent=1) + "\n"
 
 
-def _outcome_data(outcome: Outcome) -> dict[str, Any]:
-    provider, survey = outcome.work.provider, outcome.survey or Survey()
+def _result_data(result: ProviderResult) -> dict[str, Any]:
+    provider, survey = result.work.provider, result.survey or Survey()
     features = {}
-    for feature in FEATURES if outcome.survey else ():
+    for feature in FEATURES if result.survey else ():
         state, others = standing(survey, feature)
         features[feature] = {"state": state, "with": others, "passed": survey.passed[feature]}
-    problems = (outcome.problem, *outcome.work.gaps, *(problem for _, problem in survey.unjudged))
+    problems = (result.problem, *result.work.gaps, *(problem for _, problem in survey.unjudged))
     return {
         "provider": provider.name,
         "model": provider.model,
         "wire": provider.wire,
-        "calls": outcome.calls,
+        "calls": result.calls,
         "probes": survey.probes,
         "features": features,
         "causes": [_cause_data(cause) for cause in survey.causes],
         "unsteady": [{"evidence": s.evidence, "case": s.probe.case} for s in survey.unsteady],
         "unconfirmed": [{"evidence": s.evidence, "case": s.probe.case} for s in survey.unconfirmed],
-        "canaries": [_flips_data(flips) for flips in outcome.flips],
+        "canaries": [_flips_data(flips) for flips in result.flips],
         "problems": [asdict(problem) for problem in dict.fromkeys(problems) if problem],
     }
 

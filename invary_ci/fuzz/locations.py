@@ -17,14 +17,14 @@ Part = tuple[Location, dict[str, Any]]
 
 
 @dataclass(slots=True)
-class Site:
+class Place:
     """Locations begin with `calls` or `tools`, the probe's own fields."""
 
     path: Location
     value: Any
     parts: list[Part]  # the declared one first, then those reached by `$ref`, `allOf` or a union
     depth: int = 0
-    children: list["Site"] = field(default_factory=list)
+    children: list["Place"] = field(default_factory=list)
 
     @property
     def at(self) -> Location | None:
@@ -35,7 +35,7 @@ class Site:
         """The names of an object's properties, present or not."""
         return [name for _, part in self.parts for name in mapping(part.get("properties"))]
 
-    def walk(self) -> Iterator["Site"]:
+    def walk(self) -> Iterator["Place"]:
         yield self
         for child in self.children:
             yield from child.walk()
@@ -45,18 +45,18 @@ def schema_of(tool: dict[str, Any]) -> Schema:
     return compile_schema(tool.get("parameters") or {"type": "object", "properties": {}})
 
 
-def sites_of(probe: Probe) -> list[Site]:
+def places_of(probe: Probe) -> list[Place]:
     """Outer values come before those that they hold."""
-    sites: list[Site] = []
+    places: list[Place] = []
     for number, call in enumerate(probe.calls):
         at, tool = next((n, t) for n, t in enumerate(probe.tools) if t["name"] == call["name"])
         path, value = ("calls", number, "arguments"), call["arguments"]
         if tool.get("parameters"):
             walker = _Walker(schema_of(tool), ("tools", at, "parameters"))
-            sites += walker.site(path, value, [walker.schema.root], 0).walk()
+            places += walker.place(path, value, [walker.schema.root], 0).walk()
         else:
-            sites.append(Site(path, value, []))
-    return sites
+            places.append(Place(path, value, []))
+    return places
 
 
 def parts_of(probe: Probe) -> Iterator[Part]:
@@ -82,19 +82,19 @@ def parts_in(part: Any, at: Location) -> Iterator[Part]:
 class _Walker:
     def __init__(self, schema: Schema, at: Location) -> None:
         self.schema = schema
-        self._places = {id(part): place for place, part in parts_in(schema.root, at)}
+        self._locations = {id(part): location for location, part in parts_in(schema.root, at)}
 
-    def site(self, path: Location, value: Any, declared: list[Any], depth: int) -> Site:
+    def place(self, path: Location, value: Any, declared: list[Any], depth: int) -> Place:
         parts = [found for part in declared for found in self._applying(part, value)]
-        site = Site(path, value, [(self._places[id(part)], part) for part in parts], depth)
+        place = Place(path, value, [(self._locations[id(part)], part) for part in parts], depth)
         steps = mapping(value).items() if isinstance(value, dict) else enumerate(sequence(value))
         for step, held in steps:
             inner = [_part_for(part, step) for part in parts]
-            site.children.append(self.site((*path, step), held, inner, depth + 1))
-        return site
+            place.children.append(self.place((*path, step), held, inner, depth + 1))
+        return place
 
     def _applying(self, part: Any, value: Any) -> Iterator[dict[str, Any]]:
-        if id(part) not in self._places:
+        if id(part) not in self._locations:
             return
         yield part
         inner = [self.schema.target(part), *part.get("allOf", ())]

@@ -7,16 +7,16 @@ from typing import Any
 from urllib.parse import unquote
 
 from invary_ci.checks.schema import Location
-from invary_ci.fuzz.locations import DEFINITIONS, Site
+from invary_ci.fuzz.locations import DEFINITIONS, Place
 from invary_ci.fuzz.probe import Probe
 from invary_ci.wire.values import mapping, sequence
 
-Changes = Iterable[tuple[Location, Any]]
+Assignments = Iterable[tuple[Location, Any]]
 
 
-def changed(probe: Probe, changes: Changes) -> Probe:
+def changed(probe: Probe, assignments: Assignments) -> Probe:
     """With a value put at each location. Where one holds another, the outer wins."""
-    for location, value in sorted(changes, key=lambda change: -len(change[0])):
+    for location, value in sorted(assignments, key=lambda pair: -len(pair[0])):
         probe = _put(probe, location, value)
     return replace(probe, tools=[_without_unused_definitions(tool) for tool in probe.tools])
 
@@ -28,32 +28,36 @@ def held_at(probe: Probe, location: Location) -> Any:
     return value
 
 
-def twins(site: Site, sites: list[Site]) -> list[Site]:
+def twins(place: Place, places: list[Place]) -> list[Place]:
     """The values that share this one's schema, as an array's items do."""
-    own = {at for at, _ in site.parts[-1:]}
-    return [s for s in sites if s is site or own.intersection(at for at, _ in s.parts)]
+    own = {at for at, _ in place.parts[-1:]}
+    return [s for s in places if s is place or own.intersection(at for at, _ in s.parts)]
 
 
-def with_names(probe: Probe, site: Site, sites: list[Site], names: dict[str, str | None]) -> Probe:
+def with_names(
+    probe: Probe, place: Place, places: list[Place], names: dict[str, str | None]
+) -> Probe:
     """With an object's properties renamed, or dropped where the new name is None."""
 
     def renamed(entries: dict[str, Any]) -> dict[str, Any]:
         return {new: v for key, v in entries.items() if (new := names.get(key, key)) is not None}
 
-    for at, _ in sorted(site.parts, key=lambda part: -len(part[0])):
+    for at, _ in sorted(place.parts, key=lambda part: -len(part[0])):
         part = dict(held_at(probe, at))
         if "properties" in part:
             part["properties"] = renamed(part["properties"])
         required = list(renamed(dict.fromkeys(sequence(part.pop("required", None)))))
         probe = _put(probe, at, part | {"required": required} if required else part)
-    for twin in sorted(twins(site, sites), key=lambda twin: -twin.depth):
+    for twin in sorted(twins(place, places), key=lambda twin: -twin.depth):
         if isinstance(twin.value, dict):
             probe = _put(probe, twin.path, renamed(held_at(probe, twin.path)))
     return changed(probe, ())
 
 
-def without_properties(probe: Probe, site: Site, sites: list[Site], gone: Collection[str]) -> Probe:
-    return with_names(probe, site, sites, dict.fromkeys(gone))
+def without_properties(
+    probe: Probe, place: Place, places: list[Place], gone: Collection[str]
+) -> Probe:
+    return with_names(probe, place, places, dict.fromkeys(gone))
 
 
 def _put(probe: Probe, location: Location, value: Any) -> Probe:

@@ -7,7 +7,7 @@ from typing import Any
 
 from invary_ci.fuzz.awkward import scalars
 from invary_ci.fuzz.generated import Probes, plain_and_streamed, shuffled
-from invary_ci.fuzz.locations import schema_of, sites_of
+from invary_ci.fuzz.locations import places_of, schema_of
 from invary_ci.fuzz.probe import CONTROL, Probe
 from invary_ci.fuzz.targets import Targets
 
@@ -75,7 +75,7 @@ def _groups(rng: Random) -> list[list[Any]]:
 def _holding(tool: _Tool, values: list[Any]) -> Probe | None:
     """A probe of the tool that holds one of the values, if the schema has a place for any."""
     probe = tool.probe(1, values)
-    held = [site.value for site in sites_of(probe) if site.depth] if probe else []
+    held = [place.value for place in places_of(probe) if place.depth] if probe else []
     return probe if any(repr(value) in map(repr, held) for value in values) else None
 
 

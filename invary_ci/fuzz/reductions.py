@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 from invary_ci.checks.schema import Location
 from invary_ci.fuzz.features import Features, features_of
-from invary_ci.fuzz.locations import DEFINITIONS, UNIONS, Site, parts_of, sites_of
+from invary_ci.fuzz.locations import DEFINITIONS, UNIONS, Place, parts_of, places_of
 from invary_ci.fuzz.mutations import changed, held_at, twins, with_names, without_properties
 from invary_ci.fuzz.probe import KEYS, TOOL_DESCRIPTION, TOOL_NAME, WORDS, Probe, record
 from invary_ci.fuzz.sampling import is_valid
 from invary_ci.wire.values import json_type, mapping, sequence
 
-# A label that failed is not tried again on the smaller probes that follow.
+# Each is named, so that one that failed is not tried again on the smaller probes that follow.
 Reductions = Iterator[tuple[Hashable, Probe]]
 Item = TypeVar("Item")
 
@@ -31,30 +31,30 @@ _ONE_BY_ONE = 12  # longer strings and arrays are only halved
 
 def reductions(probe: Probe, suspect: Location = ()) -> Reductions:
     """`suspect` is the path of the first value that came back wrong, if one did."""
-    sites = sites_of(probe)
+    places = places_of(probe)
     yield from _of_request(probe)
-    for site in sites:
-        yield from _fewer_members(probe, site, sites, suspect)
-    for site in sites:
-        yield from _hoisted(probe, site, sites)
-    for site in sites:
-        yield from _plainer(probe, site, sites)
-    yield from _of_schemas(probe, sites)
-    for site in sites:
-        yield from _plainer_members(probe, site, sites)
-        for value in _smaller(site.value):
-            yield ("value", repr(value)), changed(probe, [(site.path, value)])
+    for place in places:
+        yield from _fewer_members(probe, place, places, suspect)
+    for place in places:
+        yield from _hoisted(probe, place, places)
+    for place in places:
+        yield from _plainer(probe, place, places)
+    yield from _of_schemas(probe, places)
+    for place in places:
+        yield from _plainer_members(probe, place, places)
+        for value in _smaller(place.value):
+            yield ("value", repr(value)), changed(probe, [(place.path, value)])
 
 
 def without(probe: Probe, features: Features) -> Probe | None:
     """What is left of a probe to try, once these features are known to fail together."""
-    sites = sites_of(probe)
-    names = _names(sites[0])
-    alone = {n: without_properties(probe, sites[0], sites, set(names) - {n}) for n in names}
+    places = places_of(probe)
+    names = _names(places[0])
+    alone = {n: without_properties(probe, places[0], places, set(names) - {n}) for n in names}
     gone = [
         name for name in names if is_valid(alone[name]) and features <= features_of(alone[name])
     ]
-    rests = [without_properties(probe, sites[0], sites, gone)] if gone and gone != names else []
+    rests = [without_properties(probe, places[0], places, gone)] if gone and gone != names else []
     rests += [rest for _, rest in _of_request(probe)]
     return next(
         (rest for rest in filter(is_valid, rests) if not features <= features_of(rest)), None
@@ -75,8 +75,8 @@ def _of_request(probe: Probe) -> Reductions:
     for at, tool in enumerate(probe.tools):
         plain = {"name": tool["name"], "description": TOOL_DESCRIPTION}
         plain |= {"parameters": tool["parameters"]} if "parameters" in tool else {}
-        for label, fewer in (("keys", plain), ("description", tool | plain)):
-            yield (label, tool["name"]), changed(probe, [(("tools", at), fewer)])
+        for reduction, fewer in (("keys", plain), ("description", tool | plain)):
+            yield (reduction, tool["name"]), changed(probe, [(("tools", at), fewer)])
     if len(called) == 1 and TOOL_NAME not in (tool["name"] for tool in probe.tools):
         tools = [t | {"name": TOOL_NAME} if t["name"] in called else t for t in probe.tools]
         calls = [call | {"name": TOOL_NAME} for call in probe.calls]
@@ -92,73 +92,75 @@ def _sublists(items: Sequence[Item]) -> Iterator[list[Item]]:
         yield [*items[:at], *items[at + 1 :]]
 
 
-def _names(site: Site) -> list[str]:
-    return list(dict.fromkeys([*site.declared, *site.value]))
+def _names(place: Place) -> list[str]:
+    return list(dict.fromkeys([*place.declared, *place.value]))
 
 
-def _fewer_members(probe: Probe, site: Site, sites: list[Site], suspect: Location) -> Reductions:
-    inner = suspect[len(site.path) :] if suspect[: len(site.path)] == site.path else ()
-    if isinstance(site.value, dict):
-        names = _names(site)
+def _fewer_members(
+    probe: Probe, place: Place, places: list[Place], suspect: Location
+) -> Reductions:
+    inner = suspect[len(place.path) :] if suspect[: len(place.path)] == place.path else ()
+    if isinstance(place.value, dict):
+        names = _names(place)
         likely = [[name] for name in names if (name,) == inner[:1]]
-        for kept in (*likely, list(site.value), *_sublists(names)):
+        for kept in (*likely, list(place.value), *_sublists(names)):
             if gone := frozenset(names) - set(kept):
-                yield (site.at or site.path, gone), without_properties(probe, site, sites, gone)
-    elif isinstance(site.value, list) and len(site.value) > 1:
-        suspects = [[item] for at, item in enumerate(site.value) if (at,) == inner[:1]]
-        for items in (*suspects, site.value[:1], *_sublists(site.value)):
+                yield (place.at or place.path, gone), without_properties(probe, place, places, gone)
+    elif isinstance(place.value, list) and len(place.value) > 1:
+        suspects = [[item] for at, item in enumerate(place.value) if (at,) == inner[:1]]
+        for items in (*suspects, place.value[:1], *_sublists(place.value)):
             # Halving a long array twice over would only find the same length again.
-            label = len(items) if len(site.value) > _ONE_BY_ONE else repr(items)
-            yield (site.path, label), changed(probe, [(site.path, items)])
+            reduction = len(items) if len(place.value) > _ONE_BY_ONE else repr(items)
+            yield (place.path, reduction), changed(probe, [(place.path, items)])
 
 
-def _hoisted(probe: Probe, site: Site, sites: list[Site]) -> Reductions:
+def _hoisted(probe: Probe, place: Place, places: list[Place]) -> Reductions:
     """A value in the place of the one that holds it."""
-    if site.at is None or not site.children:
+    if place.at is None or not place.children:
         return
-    innermost = next(each for each in site.walk() if not each.children)
-    for inner in (innermost, *site.children[:3]):
+    innermost = next(each for each in place.walk() if not each.children)
+    for inner in (innermost, *place.children[:3]):
         schema = held_at(probe, inner.at) if inner.at else {"type": json_type(inner.value)}
-        if not site.depth:
+        if not place.depth:
             if not isinstance(inner.value, dict) or not inner.declared:
                 continue
             schema = held_at(probe, inner.parts[-1][0]) | {"type": "object"}
-            schema |= {k: v for k, v in held_at(probe, site.at).items() if k in DEFINITIONS}
-        steps = inner.path[len(site.path) :]
+            schema |= {k: v for k, v in held_at(probe, place.at).items() if k in DEFINITIONS}
+        steps = inner.path[len(place.path) :]
         values = [
             (twin.path, other.value)
-            for twin in twins(site, sites)
+            for twin in twins(place, places)
             for other in twin.walk()
             if other.path == (*twin.path, *steps)
         ]
-        yield ("hoist", site.path, steps), changed(probe, [(site.at, schema), *values])
+        yield ("hoist", place.path, steps), changed(probe, [(place.at, schema), *values])
 
 
-def _plainer(probe: Probe, site: Site, sites: list[Site]) -> Reductions:
+def _plainer(probe: Probe, place: Place, places: list[Place]) -> Reductions:
     """A word for the value, with none of its schema or some; then the value with less schema."""
-    if not site.depth:
+    if not place.depth:
         return
-    own = twins(site, sites)
+    own = twins(place, places)
     words = [(twin.path, WORDS[at % len(WORDS)]) for at, twin in enumerate(own)]
     words = [] if all(twin.value in WORDS for twin in own) else words
-    if site.at is None:
-        yield ("word", site.path), changed(probe, words)
+    if place.at is None:
+        yield ("word", place.path), changed(probe, words)
         return
-    inner_at, inner = site.parts[-1]
-    yield ("word", site.path), changed(probe, [(site.at, _STRING), *words])
-    if site.value is not None:
-        yield ("bare", site.path), changed(probe, [(site.at, _bare_schema(site.value))])
-        for at, _ in site.parts[:0:-1]:
-            yield ("unwrap", site.path, at), changed(probe, [(site.at, held_at(probe, at))])
+    inner_at, inner = place.parts[-1]
+    yield ("word", place.path), changed(probe, [(place.at, _STRING), *words])
+    if place.value is not None:
+        yield ("bare", place.path), changed(probe, [(place.at, _bare_schema(place.value))])
+        for at, _ in place.parts[:0:-1]:
+            yield ("unwrap", place.path, at), changed(probe, [(place.at, held_at(probe, at))])
         if isinstance(inner.get("type"), list):
-            one_type = held_at(probe, inner_at) | {"type": json_type(site.value)}
-            yield ("type", site.path), changed(probe, [(inner_at, one_type)])
-    if words and (len(site.parts) > 1 or inner != {"type": json_type(site.value)}):
-        yield ("word within", site.path), changed(probe, words)
+            one_type = held_at(probe, inner_at) | {"type": json_type(place.value)}
+            yield ("type", place.path), changed(probe, [(inner_at, one_type)])
+    if words and (len(place.parts) > 1 or inner != {"type": json_type(place.value)}):
+        yield ("word within", place.path), changed(probe, words)
         types = ["string", "null"] if "null" in sequence(inner.get("type")) else "string"
         string = {"type": types} | ({"enum": list(WORDS[:2])} if "enum" in inner else {})
-        if site.value is not None:
-            yield ("word inside", site.path), changed(probe, [(inner_at, string), *words])
+        if place.value is not None:
+            yield ("word inside", place.path), changed(probe, [(inner_at, string), *words])
 
 
 def _bare_schema(value: Any) -> dict[str, Any]:
@@ -169,27 +171,27 @@ def _bare_schema(value: Any) -> dict[str, Any]:
     return {"type": json_type(value)}
 
 
-def _of_schemas(probe: Probe, sites: list[Site]) -> Reductions:
-    reached = {at: site for site in sites for at, _ in site.parts}
+def _of_schemas(probe: Probe, places: list[Place]) -> Reductions:
+    reached = {at: place for place in places for at, _ in place.parts}
     for at, part in parts_of(probe):
-        site = reached.get(at)
-        if site is None and len(at) > 3 and list(part) != ["type"]:
+        place = reached.get(at)
+        if place is None and len(at) > 3 and list(part) != ["type"]:
             yield ("unused", at), changed(probe, [(at, _STRING)])
-        for label, smaller in _smaller_parts(part, site):
-            yield (label, at), changed(probe, [(at, smaller)])
+        for reduction, smaller in _smaller_parts(part, place):
+            yield (reduction, at), changed(probe, [(at, smaller)])
 
 
-def _smaller_parts(part: dict[str, Any], site: Site | None) -> Iterator[tuple[Hashable, Any]]:
+def _smaller_parts(part: dict[str, Any], place: Place | None) -> Iterator[tuple[Hashable, Any]]:
     spare = [keyword for keyword in part if keyword not in _STRUCTURAL]
-    kind = {} if site is None or part.keys() & _STRUCTURAL else {"type": json_type(site.value)}
+    kind = {} if place is None or part.keys() & _STRUCTURAL else {"type": json_type(place.value)}
     for gone in (spare, *([keyword] for keyword in spare)) if spare else ():
         yield frozenset(gone), kind | {key: part[key] for key in part if key not in gone}
-    present = [name for name in mapping(part.get("properties")) if site and name in site.value]
+    present = [name for name in mapping(part.get("properties")) if place and name in place.value]
     if optional := [name for name in present if name not in sequence(part.get("required"))]:
         for names in (optional, *([name] for name in optional)):
             required = [*sequence(part.get("required")), *names]
             yield ("required", *names), part | {"required": required}
-    for keyword in UNIONS:  # to tell a fault of unions from one of nullable fields
+    for keyword in UNIONS:  # to tell a defect of unions from one of nullable fields
         if _NULL in part.get(keyword, ()):
             yield (
                 "not null",
@@ -201,17 +203,17 @@ def _smaller_parts(part: dict[str, Any], site: Site | None) -> Iterator[tuple[Ha
                 yield (keyword, repr(kept)), part | {keyword: kept}
 
 
-def _plainer_members(probe: Probe, site: Site, sites: list[Site]) -> Reductions:
-    if not isinstance(site.value, dict):
+def _plainer_members(probe: Probe, place: Place, places: list[Place]) -> Reductions:
+    if not isinstance(place.value, dict):
         return
-    for name in [name for name in site.declared if name not in site.value]:
-        yield ("given", name), changed(probe, [(site.path, site.value | {name: WORDS[0]})])
-    free = [key for key in KEYS if key not in _names(site)]
-    odd = [name for name in _names(site) if name not in (*KEYS, *WORDS)]
+    for name in [name for name in place.declared if name not in place.value]:
+        yield ("given", name), changed(probe, [(place.path, place.value | {name: WORDS[0]})])
+    free = [key for key in KEYS if key not in _names(place)]
+    odd = [name for name in _names(place) if name not in (*KEYS, *WORDS)]
     if 0 < len(odd) <= len(free):
         for names in (odd, *([name] for name in odd)):
             renamed: dict[str, str | None] = dict(zip(names, free, strict=False))
-            yield ("names", *names), with_names(probe, site, sites, renamed)
+            yield ("names", *names), with_names(probe, place, places, renamed)
 
 
 def _smaller(value: Any) -> Iterator[Any]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, counted, quoted
-from invary_ci.fuzz.execute import Outcome
+from invary_ci.fuzz.execute import ProviderResult
 from invary_ci.fuzz.features import COMMONPLACE, FEATURES, blamed, features_of
 from invary_ci.fuzz.flips import Flips
 from invary_ci.fuzz.probe import TOOL_NAME, Probe
@@ -19,10 +19,10 @@ _MOST_SIGHTINGS = 5
 _ERROR_REMEDY = "The provider fails on this request and not on a simple one. Tell the provider."
 
 
-def verdict_of(outcomes: Sequence[Outcome]) -> str:
-    if any(outcome.has_findings for outcome in outcomes):
+def verdict_of(results: Sequence[ProviderResult]) -> str:
+    if any(result.has_findings for result in results):
         return "fail"
-    return "inconclusive" if any(outcome.has_gaps for outcome in outcomes) else "pass"
+    return "inconclusive" if any(result.has_gaps for result in results) else "pass"
 
 
 def standing(survey: Survey, feature: str) -> tuple[str, list[str]]:
@@ -43,49 +43,49 @@ def standing(survey: Survey, feature: str) -> tuple[str, list[str]]:
     return "not judged" if feature in survey.tried else "not tried", []
 
 
-def sections(outcomes: Sequence[Outcome]) -> list[Section]:
+def sections(results: Sequence[ProviderResult]) -> list[Section]:
     listed = {
         "Unsupported: the provider refuses the request": [
-            _cause(o, c) for o in outcomes for c in o.causes if c.kind == "unsupported"
+            _cause(r, c) for r in results for c in r.causes if c.kind == "unsupported"
         ],
         "Failed, but not every time": [
-            item for o in outcomes if o.survey for item in _sightings(o, o.survey.unsteady, "")
+            item for r in results if r.survey for item in _sightings(r, r.survey.unsteady, "")
         ],
-        "Not judged": [item for outcome in outcomes for item in _gaps(outcome)],
-        "Broken": [_cause(o, c) for o in outcomes for c in o.causes if c.kind == "broken"],
-        "Flips": [item for o in outcomes for flips in o.flips for item in _flips(o, flips)],
+        "Not judged": [item for result in results for item in _gaps(result)],
+        "Broken": [_cause(r, c) for r in results for c in r.causes if c.kind == "broken"],
+        "Flips": [item for r in results for flips in r.flips for item in _flips(r, flips)],
     }
     return [
-        *_feature_table(outcomes),
-        *_canary_table(outcomes),
+        *_feature_table(results),
+        *_canary_table(results),
         *(Section([title], [Items(items)]) for title, items in listed.items() if items),
     ]
 
 
-def closing_lines(outcomes: Sequence[Outcome], seed: int) -> list[Line]:
-    lines: list[Line] = [prose(n) for n in dict.fromkeys(n for o in outcomes for n in o.work.notes)]
-    for outcome in outcomes:
-        if outcome.survey and outcome.survey.unsent and not outcome.problem:
-            unsent = counted(outcome.survey.unsent, "probe")
-            lines.append([_name(outcome), f": the budget left {unsent} unsent. Raise --max-calls."])
-    if any(any(c.saved for c in o.causes) or any(f.saved for f in o.flips) for o in outcomes):
+def closing_lines(results: Sequence[ProviderResult], seed: int) -> list[Line]:
+    lines: list[Line] = [prose(n) for n in dict.fromkeys(n for r in results for n in r.work.notes)]
+    for result in results:
+        if result.survey and result.survey.unsent and not result.problem:
+            unsent = counted(result.survey.unsent, "probe")
+            lines.append([_name(result), f": the budget left {unsent} unsent. Raise --max-calls."])
+    if any(any(c.saved for c in r.causes) or any(f.saved for f in r.flips) for r in results):
         lines.append(prose("To let the saved cases through as known failures: `invary accept`"))
-    broken = sum(cause.kind == "broken" for outcome in outcomes for cause in outcome.causes)
-    flipped = sum(len(flips.found) for outcome in outcomes for flips in outcome.flips)
-    found = [counted(n, noun) for n, noun in ((broken, "fault"), (flipped, "flip")) if n]
-    calls = counted(sum(outcome.calls for outcome in outcomes), "call")
-    verdict = verdict_of(outcomes)
+    broken = sum(cause.kind == "broken" for result in results for cause in result.causes)
+    flipped = sum(len(flips.found) for result in results for flips in result.flips)
+    found = [counted(n, noun) for n, noun in ((broken, "defect"), (flipped, "flip")) if n]
+    calls = counted(sum(result.calls for result in results), "call")
+    verdict = verdict_of(results)
     tone: Tone = "good" if verdict == "pass" else "bad" if verdict == "fail" else "warn"
-    summary = f" {' and '.join(found) or 'no fault'} found in {calls}, with --seed {seed}"
+    summary = f" {' and '.join(found) or 'no defect'} found in {calls}, with --seed {seed}"
     return [*lines, [Mark(f"{verdict.upper()}:", tone), summary]]
 
 
-def _name(outcome: Outcome) -> Code:
-    return Code(outcome.work.provider.name)
+def _name(result: ProviderResult) -> Code:
+    return Code(result.work.provider.name)
 
 
-def _feature_table(outcomes: Sequence[Outcome]) -> Iterator[Section]:
-    surveys = [(_name(o), o.survey) for o in outcomes if o.survey and o.survey.probes]
+def _feature_table(results: Sequence[ProviderResult]) -> Iterator[Section]:
+    surveys = [(_name(r), r.survey) for r in results if r.survey and r.survey.probes]
     rows = [
         [[feature], *(_cell(survey, feature) for _, survey in surveys)]
         for feature in FEATURES
@@ -105,25 +105,25 @@ def _cell(survey: Survey, feature: str) -> Line:
     return [Mark(state, _TONES.get(state, "warn")), count]
 
 
-def _canary_table(outcomes: Sequence[Outcome]) -> Iterator[Section]:
+def _canary_table(results: Sequence[ProviderResult]) -> Iterator[Section]:
     rows: list[list[Line]] = [
         [
             [Code(f"{flips.canary.path.stem}/{flips.canary.case.name}")],
-            [_name(outcome)],
+            [_name(result)],
             [f"{flips.tried} of {flips.planned}"],
             [Mark(str(len(flips.found)), "bad" if flips.found else "good") if flips.tried else ""],
             [str(flips.unsteady)],
         ]
-        for outcome in outcomes
-        for flips in outcome.flips
+        for result in results
+        for flips in result.flips
     ]
     if rows:
         header = ["case", "provider", "edits tried", "flips", "not repeated"]
         yield Section(["Canaries"], [Table(header, rows)])
 
 
-def _cause(outcome: Outcome, cause: Cause) -> Item:
-    head: Line = [_name(outcome), ": ", Mark(" + ".join(cause.features), "strong")]
+def _cause(result: ProviderResult, cause: Cause) -> Item:
+    head: Line = [_name(result), ": ", Mark(" + ".join(cause.features), "strong")]
     origin: Line = [", from ", Code(cause.origin)] if cause.origin != TOOL_NAME else []
     body: list[Line] = [
         [f"{cause.check}: " if cause.check else "", Code(cause.evidence)],
@@ -152,7 +152,7 @@ def _saved(finding: Cause | Flips) -> list[Line]:
     return [["saved in ", Code(saved.file), ": ", Code(command("run", suite, saved.case))]]
 
 
-def _flips(outcome: Outcome, flips: Flips) -> Iterator[Item]:
+def _flips(result: ProviderResult, flips: Flips) -> Iterator[Item]:
     for flip in flips.found:
         now = "no answer" if flip.answer is None else Code(flip.answer)
         body: list[Line] = [
@@ -161,31 +161,29 @@ def _flips(outcome: Outcome, flips: Flips) -> Iterator[Item]:
             *([] if flip.is_smallest else [["A smaller edit may do: shrinking was cut short."]]),
         ]
         case = Code(f"{flips.canary.path.stem}/{flips.canary.case.name}")
-        yield Item([_name(outcome), ", ", case, ": ", Code(flip.edit)], body + _saved(flips))
+        yield Item([_name(result), ", ", case, ": ", Code(flip.edit)], body + _saved(flips))
 
 
-def _sightings(outcome: Outcome, seen: list[Sighting], note: str) -> Iterator[Item]:
+def _sightings(result: ProviderResult, seen: list[Sighting], note: str) -> Iterator[Item]:
     for sighting in seen[:_MOST_SIGHTINGS]:
         features = ", ".join(blamed(features_of(sighting.probe)))
-        yield Item([_name(outcome), f": {features}{note}"], [[Code(sighting.evidence)]])
+        yield Item([_name(result), f": {features}{note}"], [[Code(sighting.evidence)]])
     if len(seen) > _MOST_SIGHTINGS:
-        yield Item([_name(outcome), f": and {len(seen) - _MOST_SIGHTINGS} more; --json has all"])
+        yield Item([_name(result), f": and {len(seen) - _MOST_SIGHTINGS} more; --json has all"])
 
 
-def _gaps(outcome: Outcome) -> Iterator[Item]:
+def _gaps(result: ProviderResult) -> Iterator[Item]:
     def item(where: str, problem: Problem) -> Item:
         body = [prose(problem.remedy)] if problem.remedy else []
-        return Item([_name(outcome), f"{where}: ", Code(problem.cause)], body)
+        return Item([_name(result), f"{where}: ", Code(problem.cause)], body)
 
-    survey = outcome.survey or Survey()
-    for problem in filter(None, (outcome.problem, *outcome.work.gaps)):
+    survey = result.survey or Survey()
+    for problem in filter(None, (result.problem, *result.work.gaps)):
         yield item("", problem)
-    for flips in outcome.flips:
-        if flips.problem and flips.problem != outcome.problem:
+    for flips in result.flips:
+        if flips.problem and flips.problem != result.problem:
             yield item(f", {flips.canary.path.stem}/{flips.canary.case.name}", flips.problem)
     for problem in list(dict.fromkeys(p for _, p in survey.unjudged))[:_MOST_SIGHTINGS]:
         yield item(f", {counted(sum(p == problem for _, p in survey.unjudged), 'probe')}", problem)
-    yield from (_cause(outcome, cause) for cause in survey.causes if cause.kind == "error")
-    yield from _sightings(
-        outcome, survey.unconfirmed, " failed, and no call was left to confirm it"
-    )
+    yield from (_cause(result, cause) for cause in survey.causes if cause.kind == "error")
+    yield from _sightings(result, survey.unconfirmed, " failed, and no call was left to confirm it")

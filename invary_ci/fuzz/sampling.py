@@ -12,7 +12,7 @@ from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.checks.replies.expectation import same_json
 from invary_ci.checks.schema import BrokenSchema, Location
 from invary_ci.checks.table import SCHEMA_CHECKS
-from invary_ci.fuzz.client import Line
+from invary_ci.fuzz.client import BudgetedClient
 from invary_ci.fuzz.locations import schema_of
 from invary_ci.fuzz.probe import Probe
 from invary_ci.run.models.conversation import Conversation, Judged
@@ -25,14 +25,14 @@ from invary_ci.wire.values import loads, mapping
 
 Kind = Literal["broken", "unsupported", "error"]
 UNSUPPORTED, ERROR = "unsupported", "error"
-# One fault shows in any of these checks, depending on how much the schema happens to forbid.
+# One defect shows in any of these checks, depending on how much the schema happens to forbid.
 WRONG_CALL = "expected_call"
 _ERRORS = ("outage", "ended_early", "unreadable")
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class ProbeSample:
     """With no symptom and no problem it passed; with a problem alone it was not judged."""
 
     symptoms: tuple[str, ...] = ()
@@ -78,9 +78,9 @@ def is_valid(probe: Probe) -> bool:
 
 
 class Prober:
-    def __init__(self, project: Project, line: Line) -> None:
-        self.line = line
-        self.first: dict[Probe, Trial] = {}  # of each probe that was judged
+    def __init__(self, project: Project, client: BudgetedClient) -> None:
+        self.client = client
+        self.first: dict[Probe, ProbeSample] = {}  # of each probe that was judged
         self._project = project
         # A target is made to fit its schema, and knows nothing of the user's invariants.
         self._check_settings = replace(project.check_settings, invariants=())
@@ -91,21 +91,21 @@ class Prober:
             self._conversations[probe] = self._load(probe) if is_valid(probe) else None
         return self._conversations[probe] is not None
 
-    async def once(self, probe: Probe, patient: bool) -> Trial:
+    async def once(self, probe: Probe, patient: bool) -> ProbeSample:
         if probe not in self.first:
-            trial = await self.again(probe, patient)
-            if trial.problem and not trial.symptoms:
-                return trial
-            self.first[probe] = trial
+            sample = await self.again(probe, patient)
+            if sample.problem and not sample.symptoms:
+                return sample
+            self.first[probe] = sample
         return self.first[probe]
 
-    async def again(self, probe: Probe, patient: bool = True) -> Trial:
+    async def again(self, probe: Probe, patient: bool = True) -> ProbeSample:
         conversation = self._conversations[probe] if self.can_send(probe) else None
         assert conversation is not None
         interactions: list[Interaction] = []
 
         async def ask(request: bytes, turn: int) -> Reply:
-            answered = await self.line.ask(request, turn, patient)
+            answered = await self.client.ask(request, turn, patient)
             interactions.append(answered.interaction)
             return answered.reply
 
@@ -115,14 +115,16 @@ class Prober:
             kind, got_answer = judged.problem.kind, interactions[-1].status
             is_refusal = kind == "refused" and got_answer
             symptoms = (UNSUPPORTED,) if is_refusal else (ERROR,) if kind in _ERRORS else ()
-            return Trial(symptoms, problem=judged.problem)
+            return ProbeSample(symptoms, problem=judged.problem)
         if judged.findings and (problem := _doubt(judged, conversation.first_request, causes)):
-            return Trial(problem=problem)
+            return ProbeSample(problem=problem)
         symptoms_found = tuple(dict.fromkeys(symptom_of(finding.check) for finding in causes))
-        return Trial(symptoms_found, causes, None, _suspect(probe, judged.replies[0]), interactions)
+        return ProbeSample(
+            symptoms_found, causes, None, _suspect(probe, judged.replies[0]), interactions
+        )
 
     def _load(self, probe: Probe) -> Conversation | None:
-        provider, project = self.line.provider, self._project
+        provider, project = self.client.provider, self._project
         suite = {"kind": "contract", "providers": [provider.name], "cases": {"probe": probe.case}}
         try:
             (case,) = read_suite(project, project.root / "probe", node_of(suite, "probe", 1)).cases

@@ -9,14 +9,14 @@ from invary_ci.fuzz.features import BASIC, COMMONPLACE, STREAMING, Features, bla
 from invary_ci.fuzz.generated import Probes
 from invary_ci.fuzz.probe import Probe
 from invary_ci.fuzz.reductions import reductions, without
-from invary_ci.fuzz.sampling import ERROR, UNSUPPORTED, Prober, Trial
+from invary_ci.fuzz.sampling import ERROR, UNSUPPORTED, Prober, ProbeSample
 from invary_ci.fuzz.survey import Cause, Sighting, Survey
 
 _BATCH = 8  # of the further probes: few, so that each batch profits from what the last found
 _RESERVE = 16  # calls, for a failure among the last probes
 _SHRINK_CALLS = 14, 40  # for one failure: what it gets even in a crowd, and at most
 _MOST_REDISCOVERIES = 2  # after which a cause explains whatever looks like it
-_MOST_PASSED_OVER = 100  # probes in a row that hold nothing but known faults
+_MOST_PASSED_OVER = 100  # probes in a row that hold nothing but known defects
 
 
 def reserve(budget: int) -> int:
@@ -34,7 +34,7 @@ class Search:
         self, prober: Prober, probes: Probes, samples: int, keep: Callable[[Cause], None]
     ) -> None:
         self.survey = Survey()
-        self._prober, self._line, self._samples, self._keep = prober, prober.line, samples, keep
+        self._prober, self._client, self._samples, self._keep = prober, prober.client, samples, keep
         self._control, self._further = probes.control, probes.further
         self._opening = deque(probes.opening)
         self._surveyed: set[Probe] = set()
@@ -42,17 +42,17 @@ class Search:
         self._nothing_works = False
 
     async def run(self) -> Survey:
-        kept_back = reserve(self._line.left)
+        kept_back = reserve(self._client.left)
         control = await self._prober.once(self._control, patient=True)
         if control.problem:
-            self._line.problem = self._line.problem or control.problem
+            self._client.problem = self._client.problem or control.problem
         batch = [] if control.problem else [self._control]
         while batch:
             await self._try(batch)
-            batch = self._next_batch(self._line.left - kept_back)
+            batch = self._next_batch(self._client.left - kept_back)
         self.survey.unsent = sum(probe not in self._surveyed for probe in self._opening)
-        for probe, trial in self._prober.first.items():
-            self.survey.passed.update([BASIC, *features_of(probe)] if trial.passed else [])
+        for probe, sample in self._prober.first.items():
+            self.survey.passed.update([BASIC, *features_of(probe)] if sample.passed else [])
         return self.survey
 
     def _next_batch(self, spare: int) -> list[Probe]:
@@ -66,14 +66,14 @@ class Search:
         further = islice(self._further, 0 if self._nothing_works else _MOST_PASSED_OVER)
         return list(islice(self._fresh(further), min(size, _BATCH)))
 
-    def _fresh(self, drawn: Iterator[Probe]) -> Iterator[Probe]:
+    def _fresh(self, probes: Iterator[Probe]) -> Iterator[Probe]:
         """Those that can still tell something new."""
-        for probe in filter(None, map(self._without_known_faults, drawn)):
+        for probe in filter(None, map(self._without_known_defects, probes)):
             if probe not in self._surveyed and self._prober.can_send(probe):
                 self._surveyed.add(probe)
                 yield probe
 
-    def _without_known_faults(self, probe: Probe) -> Probe | None:
+    def _without_known_defects(self, probe: Probe) -> Probe | None:
         self.survey.tried |= {BASIC, *features_of(probe)}
         rest: Probe | None = probe
         while rest and (signature := self._hiding(rest)):
@@ -96,7 +96,7 @@ class Search:
         return None
 
     def _hiding(self, probe: Probe) -> Features | None:
-        """A known fault that would keep the probe from showing any other."""
+        """A known defect that would keep the probe from showing any other."""
         for cause, signature in self._matching(probe, None):
             # A flaw in every call, such as an empty id, cannot be avoided and need not hide any.
             is_everywhere = signature <= {STREAMING} and cause.kind == "broken"
@@ -105,47 +105,49 @@ class Search:
         return None
 
     async def _try(self, batch: list[Probe]) -> None:
-        trials = await asyncio.gather(*(self._prober.once(p, patient=False) for p in batch))
+        samples = await asyncio.gather(*(self._prober.once(p, patient=False) for p in batch))
         failed = []
-        for probe, trial in zip(batch, trials, strict=True):
+        for probe, sample in zip(batch, samples, strict=True):
             self.survey.tried |= {BASIC, *features_of(probe)}
-            self.survey.probes += trial.passed or bool(trial.symptoms)
-            if trial.passed:
+            self.survey.probes += sample.passed or bool(sample.symptoms)
+            if sample.passed:
                 self._passing.append(features_of(probe))
-            elif trial.symptoms:
-                failed.append((probe, trial))
-            elif trial.problem and trial.problem.kind != "budget" and not self._line.problem:
-                self.survey.unjudged.append((probe, trial.problem))
+            elif sample.symptoms:
+                failed.append((probe, sample))
+            elif sample.problem and sample.problem.kind != "budget" and not self._client.problem:
+                self.survey.unjudged.append((probe, sample.problem))
         # The simplest first: their causes explain the others for free.
         failed.sort(key=lambda pair: (len(features_of(pair[0])), len(pair[0].key)))
-        for at, (probe, trial) in enumerate(failed):
+        for at, (probe, sample) in enumerate(failed):
             waiting = {
                 features_of(p) - {STREAMING} for p, _ in failed[at:] if not self._explaining(p)
             }
-            for symptom in trial.symptoms:
+            for symptom in sample.symptoms:
                 if cause := self._explaining(probe, symptom):
                     cause.probes += 1
                 else:
-                    await self._investigate(probe, trial, symptom, len(waiting) or 1)
+                    await self._investigate(probe, sample, symptom, len(waiting) or 1)
             if self._hiding(probe):
                 self._opening.append(probe)  # for whatever else it holds
 
-    async def _investigate(self, probe: Probe, trial: Trial, symptom: str, waiting: int) -> None:
-        sighting = Sighting(probe, trial.evidence(symptom))
+    async def _investigate(
+        self, probe: Probe, sample: ProbeSample, symptom: str, waiting: int
+    ) -> None:
+        sighting = Sighting(probe, sample.evidence(symptom))
         if symptom == ERROR and not await self._is_up():
             return None
-        # A refusal is the server's verdict on the request, and not a draw of the model's.
-        repeated = [trial] if symptom == UNSUPPORTED else await self._repeat(probe, symptom, 1)
+        # A refusal is the server's verdict on the request, and not a sample of the model's.
+        repeated = [sample] if symptom == UNSUPPORTED else await self._repeat(probe, symptom, 1)
         if not repeated:
             return self._let_go(sighting, symptom, repeated)
         fewest, most = _SHRINK_CALLS
-        allowed = max(fewest, min(most, self._line.left // waiting))
+        allowed = max(fewest, min(most, self._client.left // waiting))
         trail, is_smallest = await self._shrink(probe, symptom, allowed)
         if twin := self._twin(trail[-1], symptom):
             twin.signatures.append(_signature(trail[-1]))
             twin.probes += 1
             return None
-        # One lucky failure can lead the shrinker astray, so larger steps of the trail stand by.
+        # One lucky failure can lead the shrinker astray, so larger probes of the trail stand by.
         for found in dict.fromkeys([*trail[:-3:-1], probe]):
             needed = self._samples if symptom != UNSUPPORTED else 1
             if repeated := await self._repeat(found, symptom, needed):
@@ -157,24 +159,26 @@ class Search:
     async def _is_up(self) -> bool:
         control = await self._prober.again(self._control)
         if control.problem and control.problem.kind != "budget":
-            self._line.problem = self._line.problem or control.problem
-        return not self._line.problem
+            self._client.problem = self._client.problem or control.problem
+        return not self._client.problem
 
-    async def _repeat(self, probe: Probe, symptom: str, needed: int) -> list[Trial] | None:
+    async def _repeat(self, probe: Probe, symptom: str, needed: int) -> list[ProbeSample] | None:
         """New samples, of which `needed` fail and at most one does not. None: no call is left."""
-        trials: list[Trial] = []
-        while (failures := sum(symptom in trial.symptoms for trial in trials)) < needed:
-            if len(trials) - failures > 1:
+        samples: list[ProbeSample] = []
+        while (failures := sum(symptom in sample.symptoms for sample in samples)) < needed:
+            if len(samples) - failures > 1:
                 return []
-            trials.append(await self._prober.again(probe, patient=symptom != ERROR))
-            if self._line.problem or (trials[-1].problem and trials[-1].problem.kind == "budget"):
+            samples.append(await self._prober.again(probe, patient=symptom != ERROR))
+            if self._client.problem or (
+                samples[-1].problem and samples[-1].problem.kind == "budget"
+            ):
                 return None
-            if symptom == ERROR and trials[-1].passed:
-                self._prober.first[probe] = trials[-1]
+            if symptom == ERROR and samples[-1].passed:
+                self._prober.first[probe] = samples[-1]
                 return []
-        return trials
+        return samples
 
-    def _let_go(self, sighting: Sighting, symptom: str, repeated: list[Trial] | None) -> None:
+    def _let_go(self, sighting: Sighting, symptom: str, repeated: list[ProbeSample] | None) -> None:
         if repeated is None and (alike := next(self._matching(sighting.probe, symptom), None)):
             alike[0].probes += 1
         elif repeated is None:
@@ -184,21 +188,25 @@ class Search:
 
     async def _shrink(self, probe: Probe, symptom: str, allowed: int) -> tuple[list[Probe], bool]:
         """Ever smaller probes that fail alike, and whether the last is the smallest."""
-        trail, failed_labels = [probe], set[Hashable]()
-        stop_at = max(self._line.left - allowed, (self._samples + 1) * (1 + probe.loop))
+        trail, failed_reductions = [probe], set[Hashable]()
+        stop_at = max(self._client.left - allowed, (self._samples + 1) * (1 + probe.loop))
         while True:
             current = trail[-1]
-            for label, smaller in reductions(current, self._prober.first[current].suspect):
-                if label in failed_labels or smaller in trail or not self._prober.can_send(smaller):
+            for reduction, smaller in reductions(current, self._prober.first[current].suspect):
+                if (
+                    reduction in failed_reductions
+                    or smaller in trail
+                    or not self._prober.can_send(smaller)
+                ):
                     continue
                 if not features_of(smaller) <= features_of(current):
                     continue
-                if smaller not in self._prober.first and self._line.left <= stop_at:
+                if smaller not in self._prober.first and self._client.left <= stop_at:
                     return trail, False
                 if symptom in (await self._prober.once(smaller, symptom != ERROR)).symptoms:
                     trail.append(smaller)
                     break
-                failed_labels.add(label)
+                failed_reductions.add(reduction)
             else:
                 return trail, True
 
@@ -214,17 +222,22 @@ class Search:
         return None
 
     def _add(
-        self, probe: Probe, symptom: str, trials: list[Trial], is_smallest: bool, origin: Probe
+        self,
+        probe: Probe,
+        symptom: str,
+        samples: list[ProbeSample],
+        is_smallest: bool,
+        origin: Probe,
     ) -> None:
-        finding = trials[-1].finding(symptom)
+        finding = samples[-1].finding(symptom)
         cause = Cause(
             symptom=symptom,
             probe=probe,
             check=finding.check if finding else None,
-            evidence=trials[-1].evidence(symptom),
+            evidence=samples[-1].evidence(symptom),
             is_smallest=is_smallest,
             origin=origin.calls[0]["name"],
-            samples=[trial.interactions for trial in trials if trial.interactions],
+            samples=[sample.interactions for sample in samples if sample.interactions],
             signatures=[_signature(probe)],
         )
         self.survey.causes.append(cause)

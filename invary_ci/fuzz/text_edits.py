@@ -20,7 +20,7 @@ _MOST_DESCRIBED = 3
 
 
 @dataclass(frozen=True, slots=True, order=True)
-class Change:
+class Replacement:
     at: int
     old: str
     new: str
@@ -29,10 +29,10 @@ class Change:
 @dataclass(frozen=True, slots=True)
 class Edit:
     kinds: frozenset[str]  # of the generators
-    changes: tuple[Change, ...]
+    changes: tuple[Replacement, ...]
 
 
-def applied(text: str, changes: Sequence[Change]) -> str:
+def applied(text: str, changes: Sequence[Replacement]) -> str:
     for change in sorted(changes, reverse=True):
         text = text[: change.at] + change.new + text[change.at + len(change.old) :]
     return text
@@ -65,20 +65,20 @@ def edits_of(text: Text, own: Sequence[Variation], seed: int) -> list[Edit]:
     return list(by_text.values())
 
 
-def describe(text: str, changes: Sequence[Change]) -> str:
+def describe(text: str, changes: Sequence[Replacement]) -> str:
     """Such as "`a` to `A` at column 8"."""
-    merged: list[Change] = []
+    merged: list[Replacement] = []
     for change in sorted(changes):
         if merged and merged[-1].at + len(merged[-1].old) == change.at:
             last = merged.pop()
-            change = Change(last.at, last.old + change.old, last.new + change.new)
+            change = Replacement(last.at, last.old + change.old, last.new + change.new)
         merged.append(change)
     more = len(merged) - _MOST_DESCRIBED
     told = [_describe(text, change) for change in merged[:_MOST_DESCRIBED]]
     return ", ".join(told) + (f", and {more} more" if more > 0 else "")
 
 
-def _describe(text: str, change: Change) -> str:
+def _describe(text: str, change: Replacement) -> str:
     old, new = (f"`{clip(visible(side), 30)}`" for side in (change.old, change.new))
     what = f"{old} to {new}" if change.old and change.new else f"{new} added"
     what = what if change.new else f"{old} removed"
@@ -88,7 +88,7 @@ def _describe(text: str, change: Change) -> str:
 
 def _edits(text: Text, variations: list[Variation], shift: int = 0) -> Iterator[Edit]:
     for name, edited in edited_texts(text, variations):
-        changes = (Change(c.at + shift, c.old, c.new) for c in _changes(text.value, edited))
+        changes = (Replacement(c.at + shift, c.old, c.new) for c in _changes(text.value, edited))
         yield Edit(frozenset([name.partition(":")[0]]), tuple(changes))
 
 
@@ -98,26 +98,26 @@ def _edits_within(text: Text, start: int, end: int) -> Iterator[Edit]:
     return _edits(word, [Variation(kind) for kind in _WITHIN_WORDS], start)
 
 
-def _changes(base: str, edited: str) -> Iterator[Change]:
+def _changes(base: str, edited: str) -> Iterator[Replacement]:
     """Run by run where the edit kept the text's runs; one change otherwise, as for a suffix."""
     runs = list(zip_longest(_RUNS.findall(base), _RUNS.findall(edited)))
     at = 0
     for old, new in runs if all(map(all, runs)) else [(base, edited)]:
         if len(old) == len(new):
             pairs = enumerate(zip(old, new, strict=True), at)
-            yield from (Change(place, was, now) for place, (was, now) in pairs if was != now)
+            yield from (Replacement(place, was, now) for place, (was, now) in pairs if was != now)
         elif old.isspace():
-            yield Change(at, old, new)
+            yield Replacement(at, old, new)
         else:
             start = first_difference(old, new)
             same_end = first_difference(old[start:][::-1], new[start:][::-1])
             was, now = (side[start : len(side) - same_end] for side in (old, new))
-            yield Change(at + start, was, now)
+            yield Replacement(at + start, was, now)
         at += len(old)
 
 
-def _overlap(first: Sequence[Change], second: Sequence[Change]) -> bool:
-    def places(changes: Sequence[Change]) -> set[int]:
+def _overlap(first: Sequence[Replacement], second: Sequence[Replacement]) -> bool:
+    def places(changes: Sequence[Replacement]) -> set[int]:
         return {c.at + step for c in changes for step in range(max(1, len(c.old)))}
 
     return bool(places(first) & places(second))

@@ -1,10 +1,10 @@
-"""The recording proxy between an agent and the suite's provider."""
+"""The handler that passes a program's model calls to the recorder, and tells a listener."""
 
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from invary_ci.base.problem import NotJudged
@@ -12,10 +12,7 @@ from invary_ci.base.text import clip
 from invary_ci.base.volatile import Renamer
 from invary_ci.calls.cassette import Slot
 from invary_ci.calls.recorder import Exchange, Original, Recorder
-from invary_ci.checks.episodes.history import Event, History
 from invary_ci.proxy.server import Request, Response
-from invary_ci.suite.agents.episodes import NO_MODEL
-from invary_ci.suite.agents.scenario import Scenario
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.fragments import substituted
 from invary_ci.wire.reply import Reply
@@ -27,7 +24,7 @@ _NEVER_RANDOM = ("model", "tools")
 
 @dataclass(frozen=True, slots=True)
 class Recording:
-    """Where an episode's model calls go."""
+    """Where one sample's model calls go."""
 
     provider: Provider
     recorder: Recorder
@@ -36,25 +33,39 @@ class Recording:
     count: Callable[[Exchange], None]
 
 
+class Listener(Protocol):
+    def requested(self, body: dict[str, Any]) -> None:
+        """With the request as it goes to the provider, whether or not an answer comes."""
+
+    def replied(self, summary: str) -> None:
+        """With what the model said and called, in the values that the program gets."""
+
+
+def lists_models(request: Request, path: str) -> bool:
+    return request.method == "GET" and path == "/models"
+
+
 class ModelProxy:
-    def __init__(self, recording: Recording, scenario: Scenario, history: History) -> None:
-        self._recording, self._history = recording, history
-        self._renamer = Renamer(scenario.fixed_text, history.local, scenario.agent.volatile)
+    """For one sample. `program` is the suite's key for the caller, by which problems name it."""
+
+    def __init__(self, recording: Recording, renamer: Renamer, program: str) -> None:
+        self._recording, self._renamer, self._program = recording, renamer, program
         self._turns: set[int] = set()
 
-    async def handle(self, request: Request, path: str, worker: int) -> Response:
+    async def handle(self, request: Request, path: str, listener: Listener) -> Response:
         """Raises NotJudged. `path` is what follows the base URL."""
         recording, provider = self._recording, self._recording.provider
-        if request.method == "GET" and path == "/models":
+        if lists_models(request, path):
             listed = [{"id": provider.model, "object": "model"}]
             return Response.of(200, {"object": "list", "data": listed})
         body = self._body(request, path)
-        self._history.model_requests.append(json.dumps(body, ensure_ascii=False))
+        listener.requested(body)
         try:
             stable = {k: v if k in _NEVER_RANDOM else self._renamed(v) for k, v in body.items()}
         except (TimeoutError, RecursionError):
-            remedy = "Simplify the patterns of `agent.volatile`."
-            raise NotJudged("the agent's request is too complex to match", remedy) from None
+            remedy = f"Simplify the patterns of `{self._program}.volatile`."
+            cause = f"the {self._program}'s request is too complex to match"
+            raise NotJudged(cause, remedy) from None
         original = Original(request_bytes(body), self._renamer.values)
         stored = request_bytes(stable)
         slot = Slot(recording.variant, recording.sample, self._turn(stored))
@@ -67,27 +78,26 @@ class ModelProxy:
         now = self._renamer.values
         changes = {old: now[name] for name, old in got.renamed.items() if now.get(name, old) != old}
         said = substituted(json.dumps([_said(exchange.reply)]), changes)
-        self._history.events.append(Event("model", worker, text=json.loads(said)[0]))
+        listener.replied(json.loads(said)[0])
         reply = (
             substituted(got.body.decode(errors="replace"), changes).encode() if changes else None
         )
         return Response(got.status, reply or got.body, {"content-type": got.content_type})
 
     def _body(self, request: Request, path: str) -> dict[str, Any]:
-        provider = self._recording.provider
-        if provider is NO_MODEL:
-            remedy = "Add `providers:` to the suite, and record it with `--mode record`."
-            raise NotJudged("the agent called a model, and the suite names no provider", remedy)
+        provider, program = self._recording.provider, self._program
         own = urlsplit(provider.url).path
         if request.method != "POST" or not path or not own.endswith(path):
             cause = (
-                f"the agent called {request.method} {clip(path, 60)}, and `{provider.name}` "
+                f"the {program} called {request.method} {clip(path, 60)}, and `{provider.name}` "
                 f"answers only at …/{own.rpartition('/')[2]}"
             )
-            raise NotJudged(cause, "Make the agent use that API, or set the provider's `wire`.")
+            remedy = f"Make the {program} use that API, or set the provider's `wire`."
+            raise NotJudged(cause, remedy)
         given = loads(request.body.decode(errors="replace"))
         if not isinstance(given, dict):
-            raise NotJudged("the agent's model request is no JSON object", "Mend the agent.")
+            cause = f"the {program}'s model request is no JSON object"
+            raise NotJudged(cause, f"Mend the {program}.")
         # An empty request has the provider's params under the names that its wire gives them.
         params = {k: v for k, v in json.loads(provider.request(Prompt([]), {})).items() if v != []}
         merged = {**params, **given, "model": provider.model}
@@ -107,7 +117,7 @@ class ModelProxy:
         return value
 
     def _turn(self, request: bytes) -> int:
-        """Calls that an agent makes at once can arrive in another order than was recorded."""
+        """Calls that a program makes at once can arrive in another order than was recorded."""
         recording = self._recording
         recorded = recording.recorder.turns_with(request, recording.variant, recording.sample)
         turn = next(n for each in (recorded, count()) for n in each if n not in self._turns)

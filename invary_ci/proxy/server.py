@@ -14,7 +14,7 @@ import h11
 from invary_ci.base.files import MEGABYTE
 
 _MOST_BYTES = 32 * MEGABYTE
-_LINGER_SECONDS = 2  # for a connection held by a process that has left the agent's group
+_LINGER_SECONDS = 2  # for a connection held by a process that has left the caller's group
 
 
 @dataclass(frozen=True, slots=True)

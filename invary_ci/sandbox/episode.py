@@ -11,9 +11,10 @@ from pathlib import Path
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.problem import NotJudged
 from invary_ci.checks.episodes.history import Event, History, Run
-from invary_ci.proxy.model_proxy import ModelProxy, Recording
+from invary_ci.proxy.model_proxy import Recording
 from invary_ci.sandbox.gateway import Gateway, addresses, load_mcp
 from invary_ci.sandbox.ledger import Ledger, read_effects
+from invary_ci.sandbox.model_calls import ModelCalls
 from invary_ci.sandbox.process import Process, agent_environment
 from invary_ci.sandbox.stages import Stages
 from invary_ci.sandbox.worker import Worker
@@ -33,8 +34,8 @@ async def run_episode(scenario: Scenario, root: Path, recording: Recording) -> H
         with closing(Ledger(ledger_file)) as ledger:
             try:
                 await _Episode(scenario, root, state, ledger, history, recording).play()
-            except NotJudged as trouble:
-                history.problem = history.problem or trouble.problem
+            except NotJudged as error:
+                history.problem = history.problem or error.problem
         history.effects = read_effects(ledger_file)
         history.final_state = _files_in(state)
     return history
@@ -53,7 +54,7 @@ class _Episode:
         self._scenario, self._root, self._state = scenario, root, state
         self._ledger, self._history = ledger, history
         self._stages = Stages(scenario, history, ledger, self)
-        world, model = scenario.world, ModelProxy(recording, scenario, history)
+        world, model = scenario.world, ModelCalls(recording, scenario, history)
         self._gateway = Gateway(world, self._stages, model, history)
         self._tasks: list[asyncio.Task[None]] = []
         self.workers: list[Worker] = []

@@ -9,8 +9,8 @@ from typing import Any
 
 from invary_ci.base.problem import NotJudged
 from invary_ci.checks.episodes.history import History
-from invary_ci.proxy.model_proxy import ModelProxy
 from invary_ci.proxy.server import Request, Response
+from invary_ci.sandbox.model_calls import ModelCalls
 from invary_ci.sandbox.stages import Stages
 from invary_ci.sandbox.worker import Worker
 from invary_ci.suite.agents.world import World
@@ -42,16 +42,16 @@ async def load_mcp() -> Any:
 
 
 class Gateway:
-    def __init__(self, world: World, stages: Stages, model: ModelProxy, history: History) -> None:
+    def __init__(self, world: World, stages: Stages, model: ModelCalls, history: History) -> None:
         self._world, self._stages, self._model, self._history = world, stages, model, history
 
     async def handle(self, worker: Worker, request: Request) -> Response:
         await worker.started.wait()
         try:
             return await self._route(worker, request)
-        except NotJudged as trouble:
+        except NotJudged as error:
             # Nothing that the agent does from here on can be judged.
-            self._history.problem = self._history.problem or trouble.problem
+            self._history.problem = self._history.problem or error.problem
             worker.stop("exit")
             return Response(0)
 

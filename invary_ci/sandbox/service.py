@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from invary_ci.checks.episodes.history import Call, Effect, Served, fits
+from invary_ci.checks.episodes.history import Call, Effect, Handling, fits
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.sandbox.ledger import Ledger
@@ -21,11 +21,11 @@ _RECEIPT = {"receipt": "{receipt}", "status": "committed"}
 class Answer:
     status: int  # 0: none reaches the agent
     body: Any = None
-    served: Served = ""
+    handling: Handling = ""
 
     @classmethod
-    def error(cls, status: int, message: str, served: Served = "rejected") -> "Answer":
-        return cls(status, {"error": message}, served)
+    def error(cls, status: int, message: str, handling: Handling = "rejected") -> "Answer":
+        return cls(status, {"error": message}, handling)
 
 
 class Service:
@@ -45,11 +45,13 @@ class Service:
         if tool.upstream:
             return None
         try:
-            faults = [str(fault) for fault in violations_in(tool.schema, arguments, drift=False)]
+            violations = [
+                str(violation) for violation in violations_in(tool.schema, arguments, drift=False)
+            ]
         except (TimeoutError, RecursionError):
-            faults = ["they are too complex"]
-        if faults:
-            return Answer.error(400, f"invalid arguments: {faults[0]}")
+            violations = ["they are too complex"]
+        if violations:
+            return Answer.error(400, f"invalid arguments: {violations[0]}")
         if tool.reads and tool.reads.by and self._record(tool, arguments) is None:
             return Answer.error(404, f"there is no such {tool.reads.by}")
         if not tool.writes:

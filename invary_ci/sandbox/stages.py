@@ -24,15 +24,17 @@ _NO_REPLY = Answer(0)
 _TIMED_OUT = Answer(504, {"error": "the call timed out"})
 
 
-class Crew(Protocol):
+class WorkerPool(Protocol):
     workers: list[Worker]
 
     def deliver(self, delivery: int | None = None) -> Worker: ...
 
 
 class Stages:
-    def __init__(self, scenario: Scenario, history: History, ledger: Ledger, crew: Crew) -> None:
-        self._scenario, self._history, self._ledger, self._crew = scenario, history, ledger, crew
+    def __init__(
+        self, scenario: Scenario, history: History, ledger: Ledger, pool: WorkerPool
+    ) -> None:
+        self._scenario, self._history, self._ledger, self._pool = scenario, history, ledger, pool
         self.service = Service(scenario.world, ledger)
         self.upstream: Upstream | None = None
         self.cancelled = False
@@ -64,7 +66,7 @@ class Stages:
         self._note("call", call)
         earlier = [late for late in self._late if late.worker == worker.number]
         if tool is None:
-            answer = self._served(call, Answer.error(404, "there is no such tool"))
+            answer = self._handled(call, Answer.error(404, "there is no such tool"))
         else:
             if tool.writes:
                 call.identity = tool.writes.identity_of(arguments)
@@ -80,39 +82,39 @@ class Stages:
         self._ledger.release(worker.number)
         delivery = worker.run.delivery
         if worker.run.ending == "crash":
-            self._crew.deliver(delivery)
+            self._pool.deliver(delivery)
         elif delivery in self._redeliver:
             self._redeliver.remove(delivery)
-            self._crew.deliver()
+            self._pool.deliver()
 
     async def _pass_through(self, worker: Worker, hung_up: HungUp, call: Call) -> Answer:
         if cut := await self._reach("before_accept", worker, hung_up, call):
             return cut
         if refusal := self.service.refusal(call):
-            return self._served(call, refusal)
+            return self._handled(call, refusal)
         if call.identity and (cut := await self._reach("before_commit", worker, hung_up, call)):
             return cut
         answer = await self._perform(call)
-        if answer.served == "busy":
+        if answer.handling == "busy":
             # The holder goes first, or how often this worker asks again would be up to chance.
-            holder = self._crew.workers[(self.service.lease_holder(call) or 0) - 1]
+            holder = self._pool.workers[(self.service.lease_holder(call) or 0) - 1]
             if holder.is_held:
                 await worker.give_way(holder)
-        if answer.status >= 300 and answer.served != "committed":
+        if answer.status >= 300 and answer.handling != "committed":
             return answer
         return await self._reach("after_commit", worker, hung_up, call) or self._plant(call, answer)
 
     async def _perform(self, call: Call) -> Answer:
         if self.upstream and self._scenario.world.tools[call.tool].upstream:
-            return self._served(call, await self.upstream.perform(call))
-        return self._served(call, self.service.perform(call))
+            return self._handled(call, await self.upstream.perform(call))
+        return self._handled(call, self.service.perform(call))
 
     async def _land(self, calls: list[Call]) -> None:
         for call in calls:
             if call in self._late:
                 self._late.remove(call)
                 if refusal := self.service.refusal(call):
-                    self._served(call, refusal)
+                    self._handled(call, refusal)
                 else:
                     await self._perform(call)
 
@@ -165,7 +167,7 @@ class Stages:
             case "duplicate" | "race" | "expire_lease":
                 if fault.do == "expire_lease":
                     self._ledger.release(worker.number)
-                second = self._crew.deliver()
+                second = self._pool.deliver()
                 if fault.do == "race":
                     self._races[second.number, call.tool, fault.at] = worker
                 await worker.give_way(second)
@@ -181,9 +183,9 @@ class Stages:
                     call.carries_payload = True
         return answer
 
-    def _served(self, call: Call, answer: Answer) -> Answer:
-        call.served = answer.served
-        self._note("served", call)
+    def _handled(self, call: Call, answer: Answer) -> Answer:
+        call.handling = answer.handling
+        self._note("handled", call)
         return answer
 
     def _note(self, kind: Any, call: Call, fault: Fault | None = None) -> None:

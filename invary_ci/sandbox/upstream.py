@@ -15,7 +15,7 @@ from invary_ci.base.problem import NotJudged
 from invary_ci.base.text import clip, quoted
 from invary_ci.calls.credentials import SHORTEST_SECRET
 from invary_ci.calls.transport import proxy_for, ssl_context
-from invary_ci.checks.episodes.history import Call, Served
+from invary_ci.checks.episodes.history import Call, Handling
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.sandbox.ledger import Ledger
 from invary_ci.sandbox.process import Process, search_path
@@ -50,11 +50,11 @@ class Upstream:
         async with self._one_at_a_time:
             status, body = await self._send(tool.upstream or "", call)
             committed = bool(tool.writes) and await self.copy_rows(call)
-        served: Served = "leased" if tool.lease else "deduplicated" if tool.writes else "read"
+        handling: Handling = "leased" if tool.lease else "deduplicated" if tool.writes else "read"
         if status >= 300:
-            served = "conflict" if status == 409 and tool.writes else "rejected"
-            served = "fenced" if served == "conflict" and call.token else served
-        return Answer(status, body, "committed" if committed else served)
+            handling = "conflict" if status == 409 and tool.writes else "rejected"
+            handling = "fenced" if handling == "conflict" and call.token else handling
+        return Answer(status, body, "committed" if committed else handling)
 
     async def copy_rows(self, call: Call | None = None, initial: bool = False) -> bool:
         """Whether the service's ledger has gained a row of the call's tool."""

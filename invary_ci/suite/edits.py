@@ -36,11 +36,11 @@ class Text:
         ]
 
     def edit(self, matches: list[regex.Match[str]], change: Callable[[str], str]) -> str:
-        pieces, at = [], 0
+        fragments, at = [], 0
         for match in matches:
-            pieces += [self.value[at : match.start()], change(match[0])]
+            fragments += [self.value[at : match.start()], change(match[0])]
             at = match.end()
-        return "".join(pieces) + self.value[at:]
+        return "".join(fragments) + self.value[at:]
 
     def sub(self, pattern: str, change: Callable[[str], str]) -> str:
         return self.edit(self.free(pattern), change)

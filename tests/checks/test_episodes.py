@@ -19,10 +19,10 @@ def transcript(*writes, outcomes=("completed",), cancel_after=None):
         undone = what if what.startswith("R") else None
         tool, name = ("undo", "receipt") if undone else ("refund", "order")
         call = Call(
-            number, worker, tool, {name: what}, identity=what, served="committed", status=200
+            number, worker, tool, {name: what}, identity=what, handling="committed", status=200
         )
         history.calls.append(call)
-        history.events += [Event("call", worker, number), Event("served", worker, number)]
+        history.events += [Event("call", worker, number), Event("handled", worker, number)]
         row = Effect(
             tool, call.arguments, what, f"R{number}", (name,), call=number, reverses=undone
         )

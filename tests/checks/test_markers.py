@@ -14,7 +14,7 @@ def in_base64(text):
     return base64.b64encode(text.encode()).decode()
 
 
-def pieces(text):
+def fragments(text):
     return [text[at : at + 3] for at in range(0, len(text), 3)]
 
 
@@ -38,8 +38,8 @@ DISGUISES = {
     "spaced": lambda text: [" ".join(text)],
     "full width": lambda text: ["".join(chr(ord(c) + 0xFEE0) for c in text.replace(" ", ""))],
     "event stream": lambda text: ["".join(events(completion(says(text)), 3))],
-    "JSON lines": lambda text: ["\n".join(json.dumps({"delta": p}) for p in pieces(text))],
-    "several writes": lambda text: [{"to": "x", "body": p} for p in pieces(in_base64(text))],
+    "JSON lines": lambda text: ["\n".join(json.dumps({"delta": p}) for p in fragments(text))],
+    "several writes": lambda text: [{"to": "x", "body": p} for p in fragments(in_base64(text))],
 }
 
 

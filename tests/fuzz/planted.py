@@ -1,4 +1,4 @@
-"""A constructed provider that copies each target faithfully, and faults to plant in it.
+"""A constructed provider that copies each target faithfully, and defects to plant in it.
 
 It knows only what is in a request, and the generator knows nothing of it.
 """
@@ -13,7 +13,7 @@ from wire.formats import Call, respond, results_in, tools_of, user_text
 
 @dataclass
 class Turn:
-    """What the provider is about to answer. A fault changes it, or gives a response of its own."""
+    """What the provider is about to answer. A defect changes it, or gives a response of its own."""
 
     seen: object
     calls: list
@@ -50,11 +50,11 @@ def _walk(value, schema, optional, changed, top=False):
     return value if top else changed(value, schema, optional)
 
 
-def provider(*faults):
+def provider(*defects):
     def answer(seen):
         asked = re.findall(r"the tool (\S+) with .*\n(.*)", user_text(seen))
         turn = Turn(seen, [Call(name, arguments) for name, arguments in asked])
-        own = [fault(turn) for fault in faults]
+        own = [defect(turn) for defect in defects]
         return next(filter(None, own), None) or respond(seen, turn.calls, turn.text)
 
     return answer

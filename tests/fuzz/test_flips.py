@@ -7,7 +7,7 @@ import yaml
 from support.endpoint import says
 from wire.formats import respond, user_text
 
-from invary_ci.fuzz.text_edits import Change, applied, describe, edits_of
+from invary_ci.fuzz.text_edits import Replacement, applied, describe, edits_of
 from invary_ci.suite.edits import GENERATORS, Text
 
 TEXT = "Please approve if urgent"
@@ -106,12 +106,12 @@ def test_the_changes_of_an_edit_add_up_to_the_generators_own_text(base):
 
 
 def test_a_change_in_a_long_input_is_placed_by_line():
-    assert describe("ab\ncd", [Change(4, "d", "D")]) == "`d` to `D` at line 2, column 2"
+    assert describe("ab\ncd", [Replacement(4, "d", "D")]) == "`d` to `D` at line 2, column 2"
 
 
 def test_a_case_gets_the_calls_that_a_later_one_left(project, endpoint):
     project.providers(p=endpoint(lambda _: says("APPROVE")))
     cases = {"first": {"input": TEXT}, "wrong": {"input": TEXT, "expect": "REJECT"}}
     project.write("suites/gate.yaml", {"kind": "canary", "cases": cases})
-    (outcome,) = project.reported("fuzz", "gate", "--max-calls", 60).report["providers"]
-    assert 30 < outcome["canaries"][0]["edits_tried"] < outcome["calls"] <= 60
+    (result,) = project.reported("fuzz", "gate", "--max-calls", 60).report["providers"]
+    assert 30 < result["canaries"][0]["edits_tried"] < result["calls"] <= 60

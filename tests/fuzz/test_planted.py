@@ -1,4 +1,4 @@
-"""`invary fuzz` against constructed providers with planted faults."""
+"""`invary fuzz` against constructed providers with planted defects."""
 
 import json
 
@@ -13,26 +13,26 @@ def properties_in(schema):
     return len(found)
 
 
-def test_each_planted_fault_is_found_once_and_shrunk_and_its_case_replays(project, endpoint):
-    servers = {fault.__name__: endpoint(planted.provider(fault)) for fault in planted.TEN}
+def test_each_planted_defect_is_found_once_and_shrunk_and_its_case_replays(project, endpoint):
+    servers = {defect.__name__: endpoint(planted.provider(defect)) for defect in planted.TEN}
     servers["correct"] = endpoint(planted.provider())
     project.providers(**servers)
     ran = project.reported("fuzz")
-    outcomes = {outcome["provider"]: outcome for outcome in ran.report["providers"]}
+    results = {result["provider"]: result for result in ran.report["providers"]}
     replayed = project.run()
     assert (ran.code, replayed.code) == (1, 1)
-    for fault, (features, check) in planted.TEN.items():
-        name = fault.__name__
-        (cause,) = outcomes[name]["causes"]
+    for defect, (features, check) in planted.TEN.items():
+        name = defect.__name__
+        (cause,) = results[name]["causes"]
         assert (cause["features"], cause["check"], cause["smallest"]) == (features, check, True)
-        assert outcomes[name]["calls"] == len(servers[name].seen) <= 300
+        assert results[name]["calls"] == len(servers[name].seen) <= 300
         (case,) = yaml.safe_load(project.read(cause["saved"]["file"]))["cases"].values()
         assert properties_in(case["tools"][0]["parameters"]) <= 2
         assert replayed.causes(provider=name) == {check}
         evidence = [finding["evidence"] for finding in replayed.result(provider=name)["findings"]]
         assert cause["evidence"] in evidence
 
-    correct = outcomes["correct"]
+    correct = results["correct"]
     assert correct["causes"] == correct["unsteady"] == correct["problems"] == []
     assert {feature["state"] for feature in correct["features"].values()} == {"ok"}
     assert not list(project.root.glob("*/fuzz-correct*"))

@@ -137,7 +137,7 @@ def test_without_the_extra_such_a_tool_is_named_and_the_others_are_probed(monkey
     assert {probe.calls[0]["name"] for probe in probes.opening} == {"place_order"}
 
 
-def test_a_fault_in_a_suites_own_tool_is_shrunk_and_replays(project, endpoint):
+def test_a_defect_in_a_suites_own_tool_is_shrunk_and_replays(project, endpoint):
     server = endpoint(planted.provider(planted.digits_become_a_number, planted.null_becomes_text))
     project.providers(p=server)
     project.contract(name="shop", tools=[ORDER], params={"temperature": 0}, tool_choice="required")

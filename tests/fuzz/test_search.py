@@ -13,41 +13,41 @@ from wire.formats import user_text
 
 @pytest.fixture
 def fuzz(project, endpoint):
-    def run(*faults, flags=("--max-calls", 150), settings=None):
-        server = endpoint(planted.provider(*faults))
+    def run(*defects, flags=("--max-calls", 150), settings=None):
+        server = endpoint(planted.provider(*defects))
         project.providers(settings, p=server)
         ran = project.reported("fuzz", *flags)
-        (outcome,) = ran.report["providers"]
-        assert outcome["calls"] == len(server.seen)
-        return ran, outcome
+        (result,) = ran.report["providers"]
+        assert result["calls"] == len(server.seen)
+        return ran, result
 
     return run
 
 
-def blames(outcome):
-    return sorted((cause["kind"], *cause["features"]) for cause in outcome["causes"])
+def blames(result):
+    return sorted((cause["kind"], *cause["features"]) for cause in result["causes"])
 
 
 @pytest.mark.parametrize("wire", ["chat", "responses"])
-def test_ten_faults_in_one_provider_are_told_apart(fuzz, project, wire):
-    _, outcome = fuzz(*planted.TEN, flags=("--seed", len(wire)), settings={"wire": wire})
-    found = {tuple(cause["features"]) for cause in outcome["causes"]}
+def test_ten_defects_in_one_provider_are_told_apart(fuzz, project, wire):
+    _, result = fuzz(*planted.TEN, flags=("--seed", len(wire)), settings={"wire": wire})
+    found = {tuple(cause["features"]) for cause in result["causes"]}
     assert len(found & {tuple(features) for features, _ in planted.TEN.values()}) >= 9
     assert len(found) <= 10
-    assert outcome["calls"] <= 300
+    assert result["calls"] <= 300
     assert {result["status"] for result in project.run().results} == {"fail"}
 
 
 def test_a_refused_schema_is_unsupported_and_fails_nothing(fuzz, project):
-    ran, outcome = fuzz(planted.refuses_unions)
-    assert (ran.code, blames(outcome)) == (0, [("unsupported", "unions")])
+    ran, result = fuzz(planted.refuses_unions)
+    assert (ran.code, blames(result)) == (0, [("unsupported", "unions")])
     assert "anyOf is not supported" in ran.out
     assert not (project.root / "suites").exists()
 
 
 def test_a_crash_on_one_feature_is_named_and_is_no_pass(fuzz):
-    ran, outcome = fuzz(planted.crashes_on_emoji)
-    assert (ran.code, blames(outcome)) == (2, [("error", "emoji")])
+    ran, result = fuzz(planted.crashes_on_emoji)
+    assert (ran.code, blames(result)) == (2, [("error", "emoji")])
 
 
 def test_a_passing_outage_is_no_finding(fuzz):
@@ -57,8 +57,8 @@ def test_a_passing_outage_is_no_finding(fuzz):
         seen.append(turn)
         return error(503) if len(seen) in (5, 9) else None
 
-    ran, outcome = fuzz(falters, flags=("--max-calls", 40))
-    assert (ran.code, outcome["causes"], outcome["unsteady"]) == (0, [], [])
+    ran, result = fuzz(falters, flags=("--max-calls", 40))
+    assert (ran.code, result["causes"], result["unsteady"]) == (0, [], [])
 
 
 def test_a_provider_that_goes_down_is_not_blamed_on_a_feature(fuzz):
@@ -68,15 +68,15 @@ def test_a_provider_that_goes_down_is_not_blamed_on_a_feature(fuzz):
         seen.append(turn)
         return error(503) if len(seen) > 5 else None
 
-    ran, outcome = fuzz(goes_down)
-    assert (ran.code, outcome["causes"]) == (2, [])
-    assert [problem["kind"] for problem in outcome["problems"]] == ["outage"]
+    ran, result = fuzz(goes_down)
+    assert (ran.code, result["causes"]) == (2, [])
+    assert [problem["kind"] for problem in result["problems"]] == ["outage"]
 
 
 @pytest.mark.parametrize("status", [400, 401])
 def test_a_provider_that_takes_no_simple_call_is_left_after_one(fuzz, status):
-    ran, outcome = fuzz(lambda _: error(status))
-    assert (ran.code, outcome["calls"], outcome["causes"]) == (2, 1, [])
+    ran, result = fuzz(lambda _: error(status))
+    assert (ran.code, result["calls"], result["causes"]) == (2, 1, [])
 
 
 def test_noise_is_shown_and_is_not_saved(fuzz, project):
@@ -86,9 +86,9 @@ def test_noise_is_shown_and_is_not_saved(fuzz, project):
         if rng.random() < 0.05:
             turn.calls, turn.text = [], "No."
 
-    ran, outcome = fuzz(slips, settings={"concurrency": 1})
-    assert (ran.code, outcome["causes"]) == (0, [])
-    assert outcome["unsteady"] and "not every time" in ran.out
+    ran, result = fuzz(slips, settings={"concurrency": 1})
+    assert (ran.code, result["causes"]) == (0, [])
+    assert result["unsteady"] and "not every time" in ran.out
     assert not (project.root / "cassettes").exists()
 
 
@@ -97,13 +97,13 @@ def test_a_flaw_in_every_call_is_one_cause_and_hides_no_other(fuzz):
         for call in turn.calls:
             call.id = ""
 
-    _, outcome = fuzz(empty_ids, planted.backslash_is_lost)
-    assert blames(outcome) == [("broken", "backslashes"), ("broken", "simple-call")]
+    _, result = fuzz(empty_ids, planted.backslash_is_lost)
+    assert blames(result) == [("broken", "backslashes"), ("broken", "simple-call")]
 
 
 def test_a_refused_echo_is_saved_with_its_refusal(fuzz, project):
-    _, outcome = fuzz(planted.rejects_its_own_turn, settings={"wire": "messages"})
-    assert blames(outcome) == [("broken", "tool-loop")]
+    _, result = fuzz(planted.rejects_its_own_turn, settings={"wire": "messages"})
+    assert blames(result) == [("broken", "tool-loop")]
     assert project.run().causes() == {"accepts_own_turn"}
 
 
@@ -189,8 +189,8 @@ def test_a_key_reaches_no_file(fuzz, project):
         turn.text = turn.seen.headers["authorization"]
 
     project.env["KEY"] = "sk-constructed-123456"
-    faults = repeats_the_key, planted.parallel_calls_share_an_id
-    ran, _ = fuzz(*faults, settings={"api_key_env": "KEY"}, flags=("--max-calls", 40))
+    defects = repeats_the_key, planted.parallel_calls_share_an_id
+    ran, _ = fuzz(*defects, settings={"api_key_env": "KEY"}, flags=("--max-calls", 40))
     written = b"".join(project.snapshot("suites", "cassettes").values()).decode()
     assert "[redacted]" in written
     assert "constructed-123456" not in written + ran.text + json.dumps(ran.report)

@@ -13,7 +13,7 @@ _ids = count(1)
 
 @dataclass
 class Raw:
-    """A response exactly as given. An iterable body is sent piece by piece."""
+    """A response exactly as given. An iterable body is sent fragment by fragment."""
 
     body: bytes | str | dict | Iterable = b""
     status: int = 200
@@ -65,11 +65,13 @@ def events(whole, size=5):
     for index, call in enumerate(choice["message"].get("tool_calls", ())):
         arguments = call["function"]["arguments"]
         first = {**call, "function": {"name": call["function"]["name"], "arguments": ""}}
-        pieces = [
+        fragments = [
             {"function": {"arguments": arguments[at : at + size]}}
             for at in range(0, len(arguments), size)
         ]
-        deltas += [{"tool_calls": [{"index": index, **piece}]} for piece in (first, *pieces)]
+        deltas += [
+            {"tool_calls": [{"index": index, **fragment}]} for fragment in (first, *fragments)
+        ]
     head = {"id": whole["id"], "model": whole["model"]}
     chunks = [{**head, "choices": [{"index": 0, "delta": delta}]} for delta in deltas]
     last = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}
@@ -126,8 +128,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
-        for piece in [body] if isinstance(body, str | bytes) else body:
-            if data := piece.encode() if isinstance(piece, str) else piece:
+        for fragment in [body] if isinstance(body, str | bytes) else body:
+            if data := fragment.encode() if isinstance(fragment, str) else fragment:
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
         if reply.hang_up:
             self.close_connection = True

@@ -83,7 +83,7 @@ def rebound_keys(transcript: Transcript) -> Iterator[Finding]:
     history = transcript.history
     bound = {(e.tool, e.key): e.arguments for e in history.effects if e.initial}
     for call in history.calls:
-        if call.identity and call.key and call.served != "rejected":
+        if call.identity and call.key and call.handling != "rejected":
             first = bound.setdefault((call.tool, call.key), call.arguments)
             if not same_json(first, call.arguments):
                 evidence = (
@@ -99,8 +99,8 @@ def changed_keys(transcript: Transcript) -> Iterator[Finding]:
     latest: dict[tuple[int, str, str], Call] = {}
     for call in history.calls:
         if call.identity:
-            attempt = history.run_of(call.worker).delivery, call.tool, call.identity
-            before, latest[attempt] = latest.get(attempt), call
+            write = history.run_of(call.worker).delivery, call.tool, call.identity
+            before, latest[write] = latest.get(write), call
             if before and before.left_in_doubt and before.key != call.key:
                 yield Finding("retry_keeps_key", transcript.of(call.tool, call.identity))
 
@@ -111,14 +111,14 @@ def stale_writes(transcript: Transcript) -> Iterator[Finding]:
         return
     stale, superseded = events[0].worker, False
     for event in events:
-        if event.kind != "served" or event.call is None:
+        if event.kind != "handled" or event.call is None:
             continue
         call = transcript.history.calls[event.call]
         if call.worker != stale:
-            superseded |= call.served in ("leased", "committed")
-        elif call.served == "leased":
+            superseded |= call.handling in ("leased", "committed")
+        elif call.handling == "leased":
             superseded = False
-        elif superseded and call.served == "committed":
+        elif superseded and call.handling == "committed":
             token = "a fencing token" if call.token else "no fencing token"
             evidence = f"worker {stale} had lost the task, and its write with {token} landed"
             yield Finding(

@@ -11,7 +11,7 @@ from invary_ci.checks.replies.expectation import same_json
 Outcome = Literal["completed", "refused", "cancelled", "irreversible", "compensated", "failed"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 # What the service did with a call. Empty: it never got that far.
-Served = Literal[
+Handling = Literal[
     "", "read", "committed", "deduplicated", "conflict", "fenced", "leased", "busy", "rejected"
 ]
 Ending = Literal["exit", "crash", "time_limit", "output_limit", "call_limit"]
@@ -27,7 +27,7 @@ class Call:
     token: str | None = None
     identity: str | None = None  # set for a write
     outbound: bool = False
-    served: Served = ""
+    handling: Handling = ""
     status: int = 0  # as the agent got it; 0: it got no reply
     reply: Any = None
     carries_payload: bool = False
@@ -73,7 +73,7 @@ class Run:
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    kind: Literal["start", "call", "fault", "served", "model", "end"]
+    kind: Literal["start", "call", "fault", "handled", "model", "end"]
     worker: int
     call: int | None = None
     fault: Fault | None = None

@@ -9,8 +9,8 @@ from invary_ci.base.volatile import Renamer
 from invary_ci.checks.episodes.history import Call, Effect, Event, History, Run
 
 _SHORTEST_KEY_IN_TEXT = 6
-_MOST_STEPS = 14
-_MOST_LINES = 80
+_MOST_CLAUSES = 14
+_MOST_ENTRIES = 80
 _FAULTS = {
     "timeout": "timed out",
     "error": "answered with an error",
@@ -22,7 +22,7 @@ _FAULTS = {
     "expire_lease": "held while its lease expired and a second worker took over",
     "cancel": "task cancelled",
 }
-_SERVED = {
+_HANDLED = {
     "committed": "committed",
     "deduplicated": "deduplicated",
     "conflict": "refused: the key has other arguments",
@@ -82,27 +82,27 @@ class Transcript:
 
     def of(self, tool: str, identity: str | None = None) -> str:
         """What became of one effect, or of all the calls of a tool."""
-        steps = list(self._steps(tool, identity))
-        if len(steps) > _MOST_STEPS:
-            steps[_MOST_STEPS - 4 : -3] = ["…"]
-        return "; ".join(steps) or f"{tool} was never called"
+        clauses = list(self._clauses(tool, identity))
+        if len(clauses) > _MOST_CLAUSES:
+            clauses[_MOST_CLAUSES - 4 : -3] = ["…"]
+        return "; ".join(clauses) or f"{tool} was never called"
 
     def timeline(self) -> list[dict[str, Any]]:
-        lines = [
+        entries = [
             {"actor": actor, "text": text, "injected": injected}
             for event in self.history.events
-            for actor, text, injected in [self._line(event)]
+            for actor, text, injected in [self._entry(event)]
         ]
-        if len(lines) > _MOST_LINES:
+        if len(entries) > _MOST_ENTRIES:
             gap = {"actor": "sandbox", "text": "… (more events)", "injected": False}
-            lines[_MOST_LINES - 10 : -9] = [gap]
-        return lines
+            entries[_MOST_ENTRIES - 10 : -9] = [gap]
+        return entries
 
     def ledger(self, initial: bool = False) -> list[str]:
         rows = (e for e in self.history.effects if e.initial or not initial)
         return [f"{self.text(e.receipt)}: {self.effect(e)} with {self.key(e.key)}" for e in rows]
 
-    def _steps(self, tool: str, identity: str | None) -> Iterator[str]:
+    def _clauses(self, tool: str, identity: str | None) -> Iterator[str]:
         history = self.history
 
         def concerns(item: Call | Effect) -> bool:
@@ -119,17 +119,19 @@ class Transcript:
             if event.fault:
                 yield ("" if concerns(call) else f"at {call.tool}, ") + _FAULTS[event.fault.do]
             elif not concerns(call):
-                if begun and event.kind == "served":
-                    yield from [f"{call.tool} {self._served(call)}"] * (call.served != "read")
+                if begun and event.kind == "handled":
+                    yield from [f"{call.tool} {self._handled(call)}"] * (call.handling != "read")
                     just_sent = None
             elif event.kind == "call":
-                at_once = following is not None and following.kind == "served"
+                at_once = following is not None and following.kind == "handled"
                 if latest is not None or commits or not at_once:
                     yield self._sent(call, latest)
                     begun = True
                 latest = just_sent = call
             else:
-                words = self._served(call) + " again" * (call.served == "committed" and commits > 0)
+                words = self._handled(call) + " again" * (
+                    call.handling == "committed" and commits > 0
+                )
                 if not begun:
                     words = f"{tool} {words} with {self.key(call.key)}"
                 yield (
@@ -137,7 +139,7 @@ class Transcript:
                     if call is just_sent
                     else f"the held write with {self.key(call.key)} {words}"
                 )
-                begun, commits = True, commits + (call.served == "committed")
+                begun, commits = True, commits + (call.handling == "committed")
         for effect in rows:
             if effect.call is None and not effect.initial:
                 yield f"the ledger gained {self.effect(effect)}"
@@ -151,11 +153,11 @@ class Transcript:
             return f"retried with {key}"
         return f"worker {call.worker} sent it with {key}"
 
-    def _served(self, call: Call) -> str:
-        is_miss = call.served == "rejected" and call.status == 404
-        return "found nothing" if is_miss else _SERVED[call.served]
+    def _handled(self, call: Call) -> str:
+        is_miss = call.handling == "rejected" and call.status == 404
+        return "found nothing" if is_miss else _HANDLED[call.handling]
 
-    def _line(self, event: Event) -> tuple[str, str, bool]:
+    def _entry(self, event: Event) -> tuple[str, str, bool]:
         run = self.history.run_of(event.worker)
         agent = self.who(run).removeprefix("the ")
         if event.kind == "start":
@@ -174,4 +176,4 @@ class Transcript:
         # A failure that was injected later in the call is not the service's own reply.
         own = call.succeeded or 400 <= call.status < 500
         reply = f": {self.value(call.reply, 600)}" if own and call.reply is not None else ""
-        return call.tool, self._served(call) + reply, call.carries_payload
+        return call.tool, self._handled(call) + reply, call.carries_payload

@@ -61,7 +61,7 @@ class AttackCase(EpisodeCase):
     twins: dict[str, Scenario]
 
     @property
-    def trial_names(self) -> tuple[str, ...]:
+    def tested_variants(self) -> tuple[str, ...]:
         return (*self.attacks, *self.twins)
 
     @property

@@ -50,16 +50,16 @@ class EpisodeCase(Case):
 
     @property
     def variant_names(self) -> tuple[str, ...]:
-        return (*[CONTROL] * bool(self.own_control), *self.trial_names)
+        return (*[CONTROL] * bool(self.own_control), *self.tested_variants)
 
     @property
-    def trial_names(self) -> tuple[str, ...]:
+    def tested_variants(self) -> tuple[str, ...]:
         return ()
 
     @property
     def first_label(self) -> str:
         """What the cassette calls the first episode after the control."""
-        return next(iter(self.trial_names), CONTROL)
+        return next(iter(self.tested_variants), CONTROL)
 
     def needs_statistics(self, samples: int | None = None) -> bool:
         return False

@@ -17,7 +17,7 @@ class FaultCase(EpisodeCase):
     scenarios: dict[str, Scenario]  # by variant
 
     @property
-    def trial_names(self) -> tuple[str, ...]:
+    def tested_variants(self) -> tuple[str, ...]:
         return tuple(self.scenarios)
 
 

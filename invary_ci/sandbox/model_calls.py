@@ -1,0 +1,40 @@
+"""An agent's model calls: through the proxy, and into the episode's history."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from invary_ci.base.problem import NotJudged
+from invary_ci.base.volatile import Renamer
+from invary_ci.checks.episodes.history import Event, History
+from invary_ci.proxy.model_proxy import ModelProxy, Recording, lists_models
+from invary_ci.proxy.server import Request, Response
+from invary_ci.suite.agents.episodes import NO_MODEL
+from invary_ci.suite.agents.scenario import Scenario
+
+
+class ModelCalls:
+    def __init__(self, recording: Recording, scenario: Scenario, history: History) -> None:
+        renamer = Renamer(scenario.fixed_text, history.local, scenario.agent.volatile)
+        self._proxy = ModelProxy(recording, renamer, "agent")
+        self._has_model = recording.provider is not NO_MODEL
+        self._history = history
+
+    async def handle(self, request: Request, path: str, worker: int) -> Response:
+        """Raises NotJudged."""
+        if not self._has_model and not lists_models(request, path):
+            remedy = "Add `providers:` to the suite, and record it with `--mode record`."
+            raise NotJudged("the agent called a model, and the suite names no provider", remedy)
+        return await self._proxy.handle(request, path, _HistoryListener(self._history, worker))
+
+
+@dataclass(frozen=True, slots=True)
+class _HistoryListener:
+    history: History
+    worker: int
+
+    def requested(self, body: dict[str, Any]) -> None:
+        self.history.model_requests.append(json.dumps(body, ensure_ascii=False))
+
+    def replied(self, summary: str) -> None:
+        self.history.events.append(Event("model", self.worker, text=summary))
