@@ -64,7 +64,7 @@ def command(
     markdown: Path | None,
     **given: Any,
 ) -> int:
-    """Search for faults that nobody wrote a case for, and shrink them.
+    """Search for defects that nobody wrote a case for, and shrink them.
 
     With no SUITE it probes generated schemas. With a contract suite it probes that suite's tools,
     and with a canary suite it searches for edits that change an answer. It calls providers live:

@@ -4,20 +4,21 @@ import gc
 import os
 import signal
 import sys
-from importlib import import_module
 from typing import NoReturn
 
 import click
 
 from invary_ci import __version__
 from invary_ci.base.errors import InvaryError
+from invary_ci.base.lazy import LazyTable
 from invary_ci.cli.output import prepare_streams, say
 
 # Each module imports its heavy libraries inside its command, so that --help stays quick.
-_MODULES = (
-    *("demo", "init", "run", "accept", "refresh", "merge", "check", "importing", "fuzz", "keep"),
+_NAMES = (
+    *("demo", "init", "run", "accept", "refresh", "merge", "check", "import", "fuzz", "keep"),
     *("validate", "schema", "action"),
 )
+_MODULES = {name: name for name in _NAMES} | {"import": "importing"}
 _COULD_NOT_JUDGE = 2
 _INTERRUPTED = 130
 
@@ -29,7 +30,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[import_module(f"invary_ci.cli.{name}").command for name in _MODULES],
+    commands=LazyTable("invary_ci.cli", _MODULES, lambda module: module.command),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="invary %(version)s")

@@ -1,18 +1,12 @@
 """The report for a terminal or a CI log."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import date
-from io import StringIO
 
-from rich import box
 from rich.cells import cell_len
-from rich.console import Console
-from rich.padding import Padding
-from rich.table import Table as RichTable
-from rich.text import Text
 
 from invary_ci.base.text import printable
-from invary_ci.report import outline
+from invary_ci.report import columns, outline
 from invary_ci.report.blocks import (
     Block,
     Items,
@@ -24,11 +18,13 @@ from invary_ci.report.blocks import (
     joined,
     plain,
 )
+from invary_ci.report.columns import Styled
 from invary_ci.results.report import Report
 
 _MOST = 50
 _LONGEST_WORD = 24
-_STYLES = {"good": "green", "bad": "bold red", "warn": "yellow", "quiet": "dim", "strong": "bold"}
+_INDENT = "  "
+_STYLES = {"good": "32", "bad": "1;31", "warn": "33", "quiet": "2", "strong": "1"}  # ANSI
 
 
 def render_terminal(report: Report, width: int, colour: bool, today: date | None = None) -> str:
@@ -45,33 +41,30 @@ def render_terminal(report: Report, width: int, colour: bool, today: date | None
 def render_sections(
     sections: Iterable[Section], lines: Iterable[Line], width: int, colour: bool
 ) -> str:
-    output = StringIO()
-    system = "standard" if colour else None
-    console = Console(file=output, width=width, force_terminal=colour, color_system=system)  # type: ignore[arg-type]
-    for section in sections:
-        console.print(_text(section.title), style="bold")
-        for above, block in zip((None, *section.blocks), section.blocks, strict=False):
-            if isinstance(above, Table) and isinstance(block, Paragraph):
-                console.print()
-            _print(console, block)
-        console.print()
-    for line in lines:
-        console.print(_text(line), soft_wrap=True)
-    return "".join(line.rstrip(" ") + "\n" for line in output.getvalue().split("\n")[:-1])
+    styled = [line for section in sections for line in _section(section, width - len(_INDENT))]
+    return "".join(_painted(line, colour) + "\n" for line in (*styled, *map(_styled, lines)))
 
 
-def _print(console: Console, block: Block) -> None:
+def _section(section: Section, room: int) -> Iterator[Styled]:
+    yield _styled(section.title, _STYLES["strong"])
+    for above, block in zip((None, *section.blocks), section.blocks, strict=False):
+        if isinstance(above, Table) and isinstance(block, Paragraph):
+            yield []
+        yield from ([(_INDENT, ""), *line] for line in _block(block, room))
+    yield []
+
+
+def _block(block: Block, room: int) -> Iterator[Styled]:
     if isinstance(block, Paragraph):
-        console.print(_text(["  ", *block.line]), soft_wrap=True)
+        yield _styled(block.line)
         return
     if isinstance(block, Items):
         # Not wrapped by us, so that evidence and commands can be copied and searched for whole.
         for item in block.items:
-            console.print(_text(["  ", *item.head]), soft_wrap=True)
-            for line in item.body:
-                console.print(_text(["      ", *line]), soft_wrap=True)
-    elif _narrowest(block) <= console.width:
-        console.print(Padding(_table(block), (1, 0, 0, 2), expand=False))
+            yield _styled(item.head)
+            yield from (_styled([_INDENT * 2, *line]) for line in item.body)
+    elif _narrowest(block) - columns.GAP <= room:
+        yield from _table(block, room)
     else:  # columns would break their words apart
         for row in block.rows:
             cells = [
@@ -79,32 +72,40 @@ def _print(console: Console, block: Block) -> None:
                 for title, cell in zip(block.header, row, strict=True)
                 if cell
             ]
-            console.print(Padding(_text(joined(cells, "; ")), (0, 0, 0, 2), expand=False))
+            yield from columns.wrapped(_styled(joined(cells, "; ")), room)
     if block.left_out:
-        console.print(
-            f"  … and {block.left_out:,} more; --json lists them all", style="dim", highlight=False
-        )
+        yield _styled([Mark(f"… and {block.left_out:,} more; --json lists them all", "quiet")])
 
 
 def _narrowest(block: Table) -> int:
     """With every word whole, but for those so long that they are folded in any case."""
-    columns = zip(([title] for title in block.header), *block.rows, strict=True)
-    words = ([word for cell in column for word in plain(cell).split()] for column in columns)
-    return sum(min(_LONGEST_WORD, max(map(cell_len, own), default=0)) + 2 for own in words)
+    cells = zip(([title] for title in block.header), *block.rows, strict=True)
+    words = ([word for cell in column for word in plain(cell).split()] for column in cells)
+    longest = (max(map(cell_len, own), default=0) for own in words)
+    return sum(min(_LONGEST_WORD, width) + columns.GAP for width in longest)
 
 
-def _table(block: Table) -> RichTable:
-    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for title in block.header:
-        table.add_column(_text([title]), overflow="fold")
-    for row in block.rows:
-        table.add_row(*map(_text, row))
-    return table
+def _table(block: Table, room: int) -> Iterator[Styled]:
+    header = [_styled([title], _STYLES["strong"]) for title in block.header]
+    rows = [[_styled(cell) for cell in row] for row in block.rows]
+    widest = [max(map(columns.width_of, column)) for column in zip(header, *rows, strict=True)]
+    widths = columns.fitted(widest, room)
+    yield []
+    yield from columns.side_by_side(header, widths)
+    yield [("─" * (sum(widths) + columns.GAP * (len(widths) - 1)), "")]
+    for row in rows:
+        yield from columns.side_by_side(row, widths)
 
 
-def _text(line: Line) -> Text:
-    text = Text()
-    for span in line:
-        style = _STYLES[span.tone] if isinstance(span, Mark) else None
-        text.append(printable(span if isinstance(span, str) else span.text), style)
-    return text
+def _styled(line: Line, style: str = "") -> Styled:
+    return [
+        (printable(plain([span])), _STYLES[span.tone] if isinstance(span, Mark) else style)
+        for span in line
+    ]
+
+
+def _painted(line: Styled, colour: bool) -> str:
+    parts = (
+        f"\x1b[{style}m{text}\x1b[0m" if colour and style else text for text, style in line if text
+    )
+    return "".join(parts).rstrip(" ")
