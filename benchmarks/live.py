@@ -44,7 +44,7 @@ def main():
         print(f"{mode}: 1,000 calls at concurrency 32 take {ratio:.2f} × the bound of {bound} s")
     narrow, wide = (run(url, 3000, concurrency, "live").cpu / 3 for concurrency in (32, 256))
     print(f"CPU a call: {narrow:.2f} ms at 32, {wide:.2f} ms at 256, or {wide / narrow:.2f} ×")
-    sys.exit(0 if ratios["live"] <= 1.25 and wide <= narrow * 1.1 else "A target was missed.")
+    sys.exit(0 if ratios["live"] <= 1.2 and wide <= narrow * 1.1 else "A target was missed.")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from invary_ci.wire.response import read_response
 DEFAULT_CONCURRENCY = 4
 _FIRST_PAUSE = {"throttled": 1.0, "outage": 0.5, "ended_early": 0.5}  # the kinds that are retried
 _LONGEST_PAUSE = 60.0
+_SECONDS_APART, _SECONDS_TO_OPEN_ALL = 0.004, 0.15  # for new connections
 _FINAL = ("balance", "key", "model", "redirect")
 # So many calls in a row that used up their tries mean that the provider is down, not one case.
 _DOWN_AFTER_CALLS, _DOWN_AFTER_CASES = 5, 3
@@ -65,6 +66,7 @@ class Client:
             self._stopped = Problem("model", f"`base_url` is no URL: {error}", "Mend invary.yaml.")
         self._free = asyncio.Semaphore(self.width)
         self._idle: list[WholeReplyTransport] = []
+        self._opening = asyncio.Lock()
         self._next_start = 0.0
         self._given_up: list[Hashable] = []
 
@@ -111,10 +113,14 @@ class Client:
                 return
             await asyncio.sleep(min(wait, 1))
 
+    async def _new_transport(self) -> WholeReplyTransport:
+        """A little apart: calls that start together stay in step, and each waits for the rest."""
+        async with self._opening:
+            await asyncio.sleep(min(_SECONDS_APART, _SECONDS_TO_OPEN_ALL / self.width))
+            return WholeReplyTransport(self.provider, self._proxy)
+
     async def _attempt(self, request: bytes) -> tuple[Received, float | None]:
-        transport = (
-            self._idle.pop() if self._idle else WholeReplyTransport(self.provider, self._proxy)
-        )
+        transport = self._idle.pop() if self._idle else await self._new_transport()
         started = time.monotonic()
         try:
             response = await transport.handle_async_request(
