@@ -37,7 +37,7 @@ class Invariant:
     name: str
     tool: str | None  # None: every tool
     path: JsonPath
-    rule: Schema | Comparison
+    condition: Schema | Comparison
     required: bool
     line: int
 
@@ -46,24 +46,24 @@ class Invariant:
         if self.required and not found:
             yield f"{show_path(self.path)}: required, but absent"
         for at, value in found:
-            if isinstance(self.rule, Comparison):
-                yield from self._compare(self.rule, at, value)
+            if isinstance(self.condition, Comparison):
+                yield from self._compare(self.condition, at, value)
             else:
-                for fault in violations_in(self.rule, value, drift=False):
-                    yield str(replace(fault, path=(*at, *fault.path)))
+                for violation in violations_in(self.condition, value, drift=False):
+                    yield str(replace(violation, path=(*at, *violation.path)))
 
-    def _compare(self, rule: Comparison, at: JsonPath, value: Any) -> Iterator[str]:
+    def _compare(self, comparison: Comparison, at: JsonPath, value: Any) -> Iterator[str]:
         lefts, rights = (
             [found for found in select(value, side, at) if found[1] is not None]
-            for side in (rule.left, rule.right)
+            for side in (comparison.left, comparison.right)
         )
-        for side, found in ((rule.left, lefts), (rule.right, rights)):
+        for side, found in ((comparison.left, lefts), (comparison.right, rights)):
             if self.required and not found:
                 yield f"{show_path((*at, *side))}: required, but absent"
         for left_at, left in lefts:
             for right_at, right in rights:
-                if not _holds(left, rule.operator, right):
-                    wanted = f"{show_path(left_at)} {rule.operator} {show_path(right_at)}"
+                if not _holds(left, comparison.operator, right):
+                    wanted = f"{show_path(left_at)} {comparison.operator} {show_path(right_at)}"
                     yield f"expected {wanted}, got {quoted(left)} and {quoted(right)}"
 
 

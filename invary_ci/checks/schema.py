@@ -249,10 +249,10 @@ def _required(_: Any, names: list[str], value: Any, __: Any) -> Iterator[Validat
 
 
 def _pattern_properties(
-    validator: Any, check_settings: dict[str, Any], value: Any, _: Any
+    validator: Any, patterns: dict[str, Any], value: Any, _: Any
 ) -> Iterator[ValidationError]:
     for name in value if isinstance(value, dict) else ():
-        for pattern, rule in check_settings.items():
+        for pattern, rule in patterns.items():
             if matches(pattern, name):
                 yield from validator.descend(value[name], rule, path=name)
 

@@ -78,20 +78,23 @@ def check_against_tools(
 ) -> None:
     """An invariant with a misspelt tool or path could never fail, so it is refused."""
     known = list(tools)
-    for rule in check_settings.invariants if known else ():
-        schemas = [schema for name, schema in known if rule.tool in (None, name)]
+    for invariant in check_settings.invariants if known else ():
+        schemas = [schema for name, schema in known if invariant.tool in (None, name)]
         if not schemas and all_known:
-            remedy = suggest(str(rule.tool), {name for name, _ in known})
-            cause = f"`{rule.name}` names the tool `{rule.tool}`, which nothing declares"
-            raise InvaryError(cause, remedy, check_settings.file, rule.line)
-        sides = (rule.rule.left, rule.rule.right) if isinstance(rule.rule, Comparison) else ((),)
-        for side in sides if schemas and (rule.tool or all_known) else ():
-            misses = [miss for s in schemas if (miss := declared_at(s, (*rule.path, *side)))]
+            remedy = suggest(str(invariant.tool), {name for name, _ in known})
+            cause = f"`{invariant.name}` names the tool `{invariant.tool}`, which nothing declares"
+            raise InvaryError(cause, remedy, check_settings.file, invariant.line)
+        sides = (
+            (invariant.condition.left, invariant.condition.right)
+            if isinstance(invariant.condition, Comparison)
+            else ((),)
+        )
+        for side in sides if schemas and (invariant.tool or all_known) else ():
+            misses = [miss for s in schemas if (miss := declared_at(s, (*invariant.path, *side)))]
             if len(misses) == len(schemas):
-                cause = (
-                    f"`{rule.name}` looks at `{misses[0][0]}`, which the schema does not declare"
-                )
-                raise InvaryError(cause, suggest(*misses[0]), check_settings.file, rule.line)
+                name, missed = invariant.name, misses[0][0]
+                cause = f"`{name}` looks at `{missed}`, which the schema does not declare"
+                raise InvaryError(cause, suggest(*misses[0]), check_settings.file, invariant.line)
 
 
 def read_path(node: Node, text: str | None = None) -> JsonPath:
@@ -125,7 +128,9 @@ def _invariant(name: str, node: Node) -> Invariant:
         name=name,
         tool=given["tool"].text() if "tool" in given else None,
         path=read_path(given["path"]) if "path" in given else (),
-        rule=read_schema(given["schema"]) if "schema" in given else _comparison(given["compare"]),
+        condition=read_schema(given["schema"])
+        if "schema" in given
+        else _comparison(given["compare"]),
         required="required" in given and given["required"].boolean(),
         line=node.line,
     )

@@ -143,23 +143,23 @@ def read_expected_call(
     arguments.entries()
     schema = tools.schemas[name]
     try:
-        faults = violations_in(schema, arguments.data())
+        violations = violations_in(schema, arguments.data())
     except (TimeoutError, RecursionError):
-        faults = []
+        violations = []
     # The expectation may be partial, so only what no fuller call could mend is refused.
-    for fault in faults:
-        at = arguments.at(fault.path)
-        if fault.check == "no_schema_drift":
+    for violation in violations:
+        at = arguments.at(violation.path)
+        if violation.check == "no_schema_drift":
             remedy = suggest(at.key, schema.root.get("properties", ()))
-            raise at.error(f"no valid call of `{name}` has {fault}", remedy)
-        if fault.check == "required_fields" and exact:
+            raise at.error(f"no valid call of `{name}` has {violation}", remedy)
+        if violation.check == "required_fields" and exact:
             remedy = "Add the argument to `args`, or remove `exact`."
-            raise at.error(f"no valid call of `{name}` has {fault}", remedy)
-        if fault.check != "required_fields" and isinstance(at.value, str):
+            raise at.error(f"no valid call of `{name}` has {violation}", remedy)
+        if violation.check != "required_fields" and isinstance(at.value, str):
             remedy = (
                 "Mend the expectation or the schema. Put text that looks like a number in quotes."
             )
-            raise at.error(f"no valid call of `{name}` has {fault}", remedy)
+            raise at.error(f"no valid call of `{name}` has {violation}", remedy)
     return ExpectedCall(name, arguments.data(), exact)
 
 

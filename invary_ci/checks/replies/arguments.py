@@ -1,4 +1,4 @@
-"""Parsed arguments against their schema: each fault is given to one check."""
+"""Parsed arguments against their schema: each violation is given to one check."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -44,15 +44,15 @@ class Violation:
 
 def violations_in(schema: Schema, value: Any, drift: bool = True) -> list[Violation]:
     """Raises TimeoutError or RecursionError where the schema cannot be applied to the value."""
-    faults = list(_blame(schema.errors(value)))
+    violations = list(_blame(schema.errors(value)))
     if drift:
-        faults += _undeclared(schema, [schema.root], value, ())
-    # A value of the wrong type breaks its enum too, but that is one fault.
-    mistyped = {fault.path for fault in faults if fault.check == "arg_types"}
+        violations += _undeclared(schema, [schema.root], value, ())
+    # A value of the wrong type breaks its enum too, but that is one violation.
+    mistyped = {violation.path for violation in violations if violation.check == "arg_types"}
     return [
-        fault
-        for fault in dict.fromkeys(faults)
-        if fault.check == "arg_types" or fault.path not in mistyped
+        violation
+        for violation in dict.fromkeys(violations)
+        if violation.check == "arg_types" or violation.path not in mistyped
     ]
 
 
@@ -102,17 +102,21 @@ def _blame_union(error: ValidationError) -> list[Violation]:
     for inner in error.context or ():
         branches.setdefault(next(iter(inner.relative_schema_path), None), []).append(inner)
     blamed = [list(_blame(errors)) for errors in branches.values()]
-    best = min(blamed, key=lambda faults: _distance(faults, path))
+    best = min(blamed, key=lambda violations: _distance(violations, path))
     if _distance(best, path)[0]:
         return [_wrong_type(path, _types_in(error.context or ()), error.instance)]
     return best
 
 
-def _distance(faults: list[Violation], at: JsonPath) -> tuple[bool, bool, int]:
-    """How far a value is from a union's branch: its type, then its tag, then its faults."""
-    wrong_type = any(fault.check == "arg_types" and fault.path == at for fault in faults)
-    wrong_tag = any(fault.misses_constant and len(fault.path) == len(at) + 1 for fault in faults)
-    return wrong_type, wrong_tag, len(faults)
+def _distance(violations: list[Violation], at: JsonPath) -> tuple[bool, bool, int]:
+    """How far a value is from a union's branch: its type, then its tag, then its violations."""
+    wrong_type = any(
+        violation.check == "arg_types" and violation.path == at for violation in violations
+    )
+    wrong_tag = any(
+        violation.misses_constant and len(violation.path) == len(at) + 1 for violation in violations
+    )
+    return wrong_type, wrong_tag, len(violations)
 
 
 def _types_in(errors: Iterable[ValidationError]) -> list[str]:
@@ -184,8 +188,8 @@ def _applying(
     elif "if" in part:
         inner += [part.get("else")] if schema.errors(value, part["if"]) else [part.get("then")]
     for keyword in ("dependentSchemas", "dependencies"):
-        check_settings = mapping(part.get(keyword)).items()
-        inner += [rule for name, rule in check_settings if any_branch or name in mapping(value)]
+        dependents = mapping(part.get(keyword)).items()
+        inner += [rule for name, rule in dependents if any_branch or name in mapping(value)]
     for child in inner:
         yield from _applying(schema, child, value, any_branch)
 

@@ -24,7 +24,7 @@ from invary_ci.checks.table import SCHEMA_CHECKS
 from invary_ci.wire.reply import Choice, Reply, ToolCall
 from invary_ci.wire.request import ToolChoice
 
-_MOST_FAULTS = 20  # shown for one check of one call
+_MOST_VIOLATIONS = 20  # shown for one check of one call
 _GAVE_UP = "a pattern took too long, or the value is nested too deeply"
 
 
@@ -48,7 +48,7 @@ class Judgement:
 class _JudgedCall:
     made: MadeCall
     findings: list[Finding] = field(default_factory=list)
-    faults: list[Violation] = field(default_factory=list)
+    violations: list[Violation] = field(default_factory=list)
     unread_because: str | None = None
 
 
@@ -105,10 +105,14 @@ class _Judge:
 
     def _call(self, call: ToolCall, choice: Choice, number: int) -> _JudgedCall:
         name, schema, findings = self._tool_of(call)
-        label = clip(name or "", 60) + (f" (call {number})" if len(choice.calls) > 1 else "")
-        label = f"{label} ".lstrip()
-        own = [rule for rule in self.check_settings.invariants if rule.tool in (None, name)]
-        dependents = [*(SCHEMA_CHECKS if schema else ()), *(rule.name for rule in own)]
+        prefix = clip(name or "", 60) + (f" (call {number})" if len(choice.calls) > 1 else "")
+        prefix = f"{prefix} ".lstrip()
+        own = [
+            invariant
+            for invariant in self.check_settings.invariants
+            if invariant.tool in (None, name)
+        ]
+        dependents = [*(SCHEMA_CHECKS if schema else ()), *(invariant.name for invariant in own)]
         self.applied.update(("valid_json", *dependents))
         parsed = None if call.arguments is None else _parse(call.arguments, schema, choice.cut_off)
         if not isinstance(parsed, dict):
@@ -117,27 +121,32 @@ class _Judge:
                 dependents.insert(0, "valid_json")
             elif schema is None and not choice.cut_off and not (call.arguments or "").strip():
                 evidence = "empty arguments are valid only if the tool requires nothing"
-                findings.append(Finding("valid_json", label + evidence, state="inconclusive"))
+                findings.append(Finding("valid_json", prefix + evidence, state="inconclusive"))
                 return _JudgedCall(MadeCall(name, None), findings)
             else:
-                findings.append(Finding("valid_json", f"{label.rstrip() or 'arguments'}: {parsed}"))
-            unread = f"{label}arguments could not be read"
+                findings.append(
+                    Finding("valid_json", f"{prefix.rstrip() or 'arguments'}: {parsed}")
+                )
+            unread = f"{prefix}arguments could not be read"
             findings += [Finding(check, unread, caused_by=cause) for check in dependents]
             return _JudgedCall(MadeCall(name, None), findings, unread_because=cause)
         judged = _JudgedCall(MadeCall(name, parsed), findings)
         try:
-            judged.faults = list(_faults(schema, call.arguments or "")) if schema else []
+            judged.violations = list(_violations(schema, call.arguments or "")) if schema else []
         except (TimeoutError, RecursionError):
-            findings += [Finding(c, label + _GAVE_UP, state="inconclusive") for c in SCHEMA_CHECKS]
-        for check in SCHEMA_CHECKS if judged.faults else ():
-            faults = [fault for fault in judged.faults if fault.check == check]
-            findings += [Finding(check, f"{label}{fault}") for fault in faults[:_MOST_FAULTS]]
-        for rule in own:
+            findings += [Finding(c, prefix + _GAVE_UP, state="inconclusive") for c in SCHEMA_CHECKS]
+        for check in SCHEMA_CHECKS if judged.violations else ():
+            violations = [violation for violation in judged.violations if violation.check == check]
+            findings += [
+                Finding(check, f"{prefix}{violation}")
+                for violation in violations[:_MOST_VIOLATIONS]
+            ]
+        for invariant in own:
             try:
-                breaches = list(rule.breaches(parsed))[:_MOST_FAULTS]
-                findings += [Finding(rule.name, label + breach) for breach in breaches]
+                breaches = list(invariant.breaches(parsed))[:_MOST_VIOLATIONS]
+                findings += [Finding(invariant.name, prefix + breach) for breach in breaches]
             except (TimeoutError, RecursionError):
-                findings.append(Finding(rule.name, label + _GAVE_UP, state="inconclusive"))
+                findings.append(Finding(invariant.name, prefix + _GAVE_UP, state="inconclusive"))
         return judged
 
     def _tool_of(self, call: ToolCall) -> tuple[str | None, Schema | None, list[Finding]]:
@@ -159,9 +168,9 @@ class _Judge:
         return name, None, [Finding("known_tool", evidence)]
 
     def _nameless(self, name: str | None) -> Iterator[Finding]:
-        for rule in self.check_settings.invariants if name is None else ():
-            if rule.tool:
-                yield from _unjudged((rule.name,), "the call names no tool")
+        for invariant in self.check_settings.invariants if name is None else ():
+            if invariant.tool:
+                yield from _unjudged((invariant.name,), "the call names no tool")
 
 
 def _parse(text: str, schema: Schema | None, cut_off: bool) -> dict[str, Any] | str:
@@ -171,7 +180,7 @@ def _parse(text: str, schema: Schema | None, cut_off: bool) -> dict[str, Any] | 
 
 
 @lru_cache(maxsize=256)
-def _faults(schema: Schema, arguments: str) -> tuple[Violation, ...]:
+def _violations(schema: Schema, arguments: str) -> tuple[Violation, ...]:
     """Samples and providers often send the very same arguments, and validating is the slow part."""
     return tuple(violations_in(schema, _parse(arguments, schema, cut_off=False)))
 
@@ -184,8 +193,8 @@ def _cause_of(miss: Miss, calls: list[_JudgedCall], findings: list[Finding]) -> 
     """The check that already tells of this miss, if one does."""
     if miss.call is not None:
         call = calls[miss.call]
-        at_fault = (f.check for f in call.faults if f.path == miss.path[: len(f.path)])
-        return call.unread_because or next(at_fault, None)
+        violated = (f.check for f in call.violations if f.path == miss.path[: len(f.path)])
+        return call.unread_because or next(violated, None)
     if miss.unwanted:
         return None
     lost_call = ("no_leaked_call", "known_tool", *(() if calls else ("call_envelope",)))
