@@ -33,11 +33,11 @@ def read_text(path: Path, name: str, limit: int = MAX_DOCUMENT_BYTES) -> str:
     if len(data) > limit:
         cause = f"is larger than the limit of {limit // MEGABYTE} MB"
         raise InvaryError(cause, "Split it into smaller files.", name)
-    return decode(bytes(data), name)
+    return decode(data, name)
 
 
-def decode(data: bytes, name: str) -> str:
-    encoding = _encoding_of(data)
+def decode(data: bytes | bytearray, name: str) -> str:
+    encoding = encoding_of(data)
     try:
         text = data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
@@ -51,7 +51,7 @@ def decode(data: bytes, name: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def _encoding_of(data: bytes) -> str:
+def encoding_of(data: bytes | bytearray) -> str:
     for mark, encoding in _BYTE_ORDER_MARKS:
         if data.startswith(mark):
             return encoding

@@ -9,7 +9,7 @@ from invary_ci.cli.progress import progress
 from invary_ci.forges import annotations, publish
 from invary_ci.forges.api import Api
 from invary_ci.forges.event import read_event
-from invary_ci.forges.inputs import REPORTS, read_inputs
+from invary_ci.forges.inputs import REPORTS, named_files, read_inputs
 from invary_ci.forges.posts import Posts, job_key
 from invary_ci.forges.redaction import Secrets, withdraw_runner_variables
 from invary_ci.forges.runner_files import MAX_SUMMARY_BYTES, add_summary, set_outputs
@@ -32,8 +32,10 @@ def run_step() -> int:
     withdraw_runner_variables(os.environ)
     secrets, step = Secrets(environ), None
     try:
-        inputs, event = read_inputs(environ), read_event(environ)
-        workspace = find_workspace(event.workspace, inputs.working_directory)
+        event, (directory, destinations, merged) = read_event(environ), named_files(environ)
+        workspace = find_workspace(event.workspace, directory)
+        workspace.claim(destinations, merged)
+        inputs = read_inputs(environ)
         posts = Posts(Api(event, inputs.token), job_key(event, inputs))
         step = Step(inputs=inputs, event=event, workspace=workspace, posts=posts, secrets=secrets)
         with handing_over(workspace.top):

@@ -41,6 +41,8 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
     from invary_ci.suite.invariants import load_check_settings
     from invary_ci.suite.tools import Tools, read_schema_file
 
+    destinations = reports.take_destinations(given)
+    reports.claim(destinations, [trace, schema, invariants])
     document = load_document(schema, schema.as_posix()) if schema else None
     tools = read_schema_file(document) if document else None
     request = (
@@ -53,7 +55,7 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
     report = check_traces(
         traces, trace.as_posix(), tools, check_settings, request, given["fail_on"]
     )
-    for result, traced in zip(report.results, traces, strict=True) if given["html"] else ():
+    for result, traced in zip(report.results, traces, strict=True) if destinations["html"] else ():
         sent = json.dumps(traced.request, ensure_ascii=False) if traced.request else "(none)"
         result.traffic = Traffic.of(sent.encode(errors="replace"), traced.body)
-    return reports.deliver(report, reports.take_destinations(given))
+    return reports.deliver(report, destinations)

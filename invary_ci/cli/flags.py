@@ -27,8 +27,11 @@ def stacked(*flags: Callable[[Any], Any]) -> Callable[[Function], Function]:
     return decorate
 
 
-def _complete_suite(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
-    return sorted(p.stem for p in Path("suites").glob("*.y*ml") if p.stem.startswith(typed))
+def complete_suite(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    from invary_ci.suite.discovery import suite_files
+
+    files = suite_files(root_of(context.params.get("directory")) / "suites")
+    return sorted(path.stem for path in files if path.stem.startswith(typed))
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -46,7 +49,7 @@ directory = click.option(
     help="The project's root. Default: the nearest folder with invary.yaml or suites/.",
 )
 selection = stacked(
-    click.argument("suites", nargs=-1, metavar="[SUITE]...", shell_complete=_complete_suite),
+    click.argument("suites", nargs=-1, metavar="[SUITE]...", shell_complete=complete_suite),
     directory,
     click.option(
         "--provider", "providers", multiple=True, metavar="NAME", help="Only this provider."

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command("fuzz")
-@click.argument("suites", nargs=-1, metavar="[SUITE]...")
+@click.argument("suites", nargs=-1, metavar="[SUITE]...", shell_complete=flags.complete_suite)
 @flags.directory
 @click.option(
     "--tools",
@@ -82,8 +82,12 @@ def command(
     from invary_ci.fuzz.plan import Options, make_plan
     from invary_ci.suite.config import load_project
 
-    project = load_project(flags.root_of(directory))
-    options = Options(**given)
+    options, destinations = Options(**given), {"json": json_file, "markdown": markdown}
+    if options.suites:
+        project, _ = reports.load_and_claim(destinations, directory, options.suites, options.tools)
+    else:
+        reports.claim(destinations, options.tools, directory)
+        project = load_project(flags.root_of(directory))
     plan, seed = make_plan(project, options), options.seed
     if dry_run:
         written = _deliver(

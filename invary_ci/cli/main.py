@@ -67,7 +67,10 @@ def _run() -> int:
     try:
         return int(invary.main(prog_name="invary", standalone_mode=False) or 0)
     except click.ClickException as error:
+        from invary_ci.cli.reports import clear_after_misuse
+
         error.show()
+        clear_after_misuse(error, sys.argv[1:])
     except (click.Abort, KeyboardInterrupt):
         say("Interrupted. After a recording, `--mode missing` goes on from here.", error=True)
         return _INTERRUPTED

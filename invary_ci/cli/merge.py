@@ -21,4 +21,6 @@ def command(shards: tuple[Path, ...], **given: Any) -> int:
     """
     from invary_ci.operations.merge import merge
 
-    return reports.deliver(merge(shards, given["fail_on"]), reports.take_destinations(given))
+    destinations = reports.take_destinations(given)
+    reports.claim(destinations, shards)
+    return reports.deliver(merge(shards, given["fail_on"]), destinations)

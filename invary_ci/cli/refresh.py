@@ -32,7 +32,7 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
     from invary_ci.run.plan import make_plan
 
     destinations = reports.take_destinations(given)
-    project, loaded = flags.load(directory, suites)
+    project, loaded = reports.load_and_claim(destinations, directory, suites, clear=not dry_run)
     options = Options(**given, mode="record", keep_traffic=bool(destinations.get("html")))
     if dry_run:
         return print_forecast(make_plan(project, loaded, options))

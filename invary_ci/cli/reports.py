@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +13,13 @@ import click
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.cli import output
-from invary_ci.cli.flags import PATH, stacked
+from invary_ci.cli.flags import PATH, load, root_of, stacked
 from invary_ci.report.formats import render
 
 if TYPE_CHECKING:
     from invary_ci.results.report import Report
+    from invary_ci.suite.config import Project
+    from invary_ci.suite.model import Suite
 
 _FORMATS = {
     "json": "Write the JSON report; - is standard output.",
@@ -35,6 +39,55 @@ flags = stacked(
 
 def take_destinations(arguments: dict[str, Any]) -> Destinations:
     return {name: arguments.pop(name) for name in _FORMATS}
+
+
+def claim(
+    destinations: Destinations,
+    inputs: Collection[Path | None] = (),
+    directory: Path | None = None,
+    clear: bool = True,
+) -> None:
+    """Before any work: refuses to write over what is needed, and removes earlier reports."""
+    if named := {f"--{name}": path for name, path in destinations.items() if path}:
+        from invary_ci.suite.destinations import claim_destinations
+
+        claim_destinations(named, root_of(directory), [path for path in inputs if path], clear)
+
+
+def load_and_claim(
+    destinations: Destinations,
+    directory: Path | None,
+    names: Sequence[str],
+    inputs: Collection[Path | None] = (),
+    clear: bool = True,
+) -> tuple[Project, list[Suite]]:
+    """Only loaded suites tell which files they read, and loading them can fail."""
+    from invary_ci.suite.destinations import files_of
+
+    try:
+        project, suites = load(directory, names)
+        inputs = [*inputs, *files_of(project, suites)]
+    finally:
+        claim(destinations, inputs, directory, clear)
+    return project, suites
+
+
+def clear_after_misuse(error: click.ClickException, words: Sequence[str]) -> None:
+    """A mistyped flag ends a command before it starts, and must leave no earlier report either."""
+    context = getattr(error, "ctx", None)
+    # With its input missing, a command's destination may be what was meant as the input.
+    if not context or isinstance(error, click.MissingParameter) or "--dry-run" in words:
+        return
+    own = {flag for parameter in context.command.params for flag in parameter.opts}
+    parts = [part for w in words for part in (w.split("=", 1) if w.startswith("--") else [w])]
+    destinations, others = {}, []
+    for flag, word in pairwise(parts):
+        if flag in own and flag.removeprefix("--") in _FORMATS:
+            destinations[flag.removeprefix("--")] = Path(word)
+        else:
+            others.append(Path(word))
+    with suppress(InvaryError, OSError):
+        claim(destinations, others)
 
 
 def deliver(report: Report, destinations: Destinations) -> int:

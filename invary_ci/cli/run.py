@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **given: Any) -> int:
     """Run suites, and compare them with the baseline.
 
-    A SUITE is a name, a glob or a path. Default: all in suites/.
+    A SUITE is a name, a glob or a path. Default: all in suites/ and its subfolders.
 
     \b
     Examples:
@@ -46,7 +46,10 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
 
     destinations = reports.take_destinations(given)
     options = Options(**given, keep_traffic=bool(destinations.get("html")))
-    plan = make_plan(*flags.load(directory, suites), options)
+    loaded = reports.load_and_claim(
+        destinations, directory, suites, [given["cassettes"]], clear=not dry_run
+    )
+    plan = make_plan(*loaded, options)
     if dry_run:
         return print_forecast(plan)
     with progress() as advance:

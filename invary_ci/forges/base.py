@@ -1,6 +1,7 @@
 """The project as the base branch has it. It is read through the API, so any checkout will do."""
 
 import hashlib
+import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from invary_ci.forges.api import Api
 from invary_ci.forges.workspace import Workspace
 from invary_ci.gate.baseline import FOLDER, parse_baseline
 from invary_ci.review.base import CONFIG_FILES, INVARIANTS_FILES, Base
+from invary_ci.suite.discovery import has_suite_suffix, is_suite
 from invary_ci.wire.values import dig
 
 _LONGEST_LISTING = 1000  # GitHub leaves out the rest, and does not say so
@@ -23,7 +25,7 @@ def read_base(api: Api, workspace: Workspace) -> Base:
         files = _Files(api, workspace, commit)
         stored = files.texts(FOLDER, lambda name: name.endswith(".json"))
         texts = files.texts(".", lambda name: name in CONFIG_FILES + INVARIANTS_FILES)
-        texts |= files.texts("suites", lambda name: name.lower().endswith((".yaml", ".yml")))
+        texts |= files.suites("suites")
         baselines = {
             name.removeprefix(f"{FOLDER}/").removesuffix(".json"): parse_baseline(text, name)
             for name, text in stored.items()
@@ -67,25 +69,50 @@ class _Files:
     commit: str
 
     def texts(self, folder: str, wanted: Callable[[str], bool]) -> dict[str, str]:
+        files, _ = self._listing(folder)
+        return {
+            name: self.text(name, blob)
+            for name, blob in files.items()
+            if wanted(posixpath.basename(name))
+        }
+
+    def suites(self, folder: str, is_top: bool = True) -> dict[str, str]:
+        # A subfolder may hold any number of other files, which must not stop the review.
+        files, folders = self._listing(folder, whole=is_top)
+        texts = {}
+        for name in filter(has_suite_suffix, files):
+            data = self._data(name, files[name])
+            if is_top or is_suite(data):
+                texts[name] = decode(data, name)
+        for name in folders:
+            texts |= self.suites(name, is_top=False)
+        return texts
+
+    def text(self, name: str, blob: str | None = None) -> str:
+        return decode(self._data(name, blob), name)
+
+    def _listing(self, folder: str, whole: bool = True) -> tuple[dict[str, str | None], list[str]]:
+        """The files with their blobs' ids, and the subfolders. Hidden ones are left out."""
         listing = self.api.find(self._address(folder), ref=self.commit) or []
         if not isinstance(listing, list):
             raise InvaryError("is a link or a file", "Make it a folder.", folder)
-        if len(listing) >= _LONGEST_LISTING:
+        if whole and len(listing) >= _LONGEST_LISTING:
             cause = f"has more entries than the {_LONGEST_LISTING:,} that GitHub lists"
             raise InvaryError(cause, "Split the project.", folder)
-        blobs = {
-            f"{folder}/{entry['name']}".removeprefix("./"): entry.get("sha")
+        entries = {
+            f"{folder}/{entry['name']}".removeprefix("./"): entry
             for entry in listing
-            if entry["type"] != "dir" and wanted(entry["name"]) and entry["name"][0] != "."
+            if entry["name"][0] != "."
         }
-        return {name: self.text(name, blob) for name, blob in blobs.items()}
+        files = {name: e.get("sha") for name, e in entries.items() if e["type"] != "dir"}
+        return files, [name for name in entries if name not in files]
 
-    def text(self, name: str, blob: str | None = None) -> str:
+    def _data(self, name: str, blob: str | None) -> bytes:
         """A listed file that the pull request leaves alone costs no request."""
         path = self.workspace.project / name
-        if not (blob and path.is_file() and _blob_id(data := path.read_bytes()) == blob):
-            data = self.api.raw(self._address(name), ref=self.commit)
-        return decode(data, name)
+        if blob and path.is_file() and _blob_id(data := path.read_bytes()) == blob:
+            return data
+        return self.api.raw(self._address(name), ref=self.commit)
 
     def _address(self, name: str) -> str:
         path = self.workspace.in_repository(name)

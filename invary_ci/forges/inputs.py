@@ -76,6 +76,12 @@ def read_inputs(environ: Mapping[str, str]) -> Inputs:
     return inputs
 
 
+def named_files(environ: Mapping[str, str]) -> tuple[str, dict[str, str], tuple[str, ...]]:
+    """The working directory, the reports and the globs of `merge`, even beside a broken input."""
+    reports = {name: path for name in REPORTS if (path := _text(environ, name))}
+    return _text(environ, "working-directory"), reports, _words(_text(environ, "merge"))
+
+
 def _text(environ: Mapping[str, str], name: str) -> str:
     # The runner keeps hyphens. The composite action passes underscores, which any shell hands on.
     spellings = (f"INPUT_{name.upper()}", f"INPUT_{name.upper().replace('-', '_')}")

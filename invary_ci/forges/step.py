@@ -18,6 +18,7 @@ from invary_ci.results.report import Report
 from invary_ci.run.execute import Progress
 from invary_ci.run.options import Options
 from invary_ci.suite.config import Project, load_project
+from invary_ci.suite.destinations import files_of
 from invary_ci.suite.loader import load_suites
 from invary_ci.suite.model import Suite
 
@@ -49,6 +50,7 @@ class Step:
         project = load_project(self.workspace.project)
         suites = load_suites(project, self.inputs.suites)
         self.secrets.add_keys_of(suites)
+        self.workspace.claim(self.inputs.reports, self.inputs.merge, files_of(project, suites))
         if self.event.lends_secrets_to_forks and not self.inputs.merge:
             self._refuse_what_a_fork_could_abuse(suites)
         return project, suites

@@ -5,13 +5,14 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import is_inside, relative_name
+from invary_ci.suite.destinations import claim_destinations
 
 _CLOCK_SLACK = 2  # seconds; file systems keep coarser time than the clock does
 
@@ -36,10 +37,21 @@ class Workspace:
             raise InvaryError(f"`{name}` leads out of the workspace", "Name a path inside it.")
         return self.project / name
 
+    def claim(
+        self, reports: Mapping[str, str], merged: Sequence[str], inputs: Sequence[Path] = ()
+    ) -> None:
+        """Refuses to write a report over what is needed, and removes earlier reports."""
+        shards = [self.project / name for pattern in merged for name in self._glob(pattern)]
+        destinations = {name: self.destination(path) for name, path in reports.items()}
+        claim_destinations(destinations, self.project, [*shards, *inputs])
+
+    def _glob(self, pattern: str) -> list[str]:
+        return glob.glob(pattern, root_dir=self.project, recursive=True)
+
     def matching(self, patterns: Sequence[str]) -> list[Path]:
         found: list[str] = []
         for pattern in patterns:
-            if not (names := glob.glob(pattern, root_dir=self.project, recursive=True)):
+            if not (names := self._glob(pattern)):
                 remedy = "Download the shards' JSON reports in an earlier step."
                 raise InvaryError(f"no file matches `{pattern}` of `merge`", remedy)
             found += sorted(names)

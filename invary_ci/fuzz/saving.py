@@ -17,6 +17,7 @@ from invary_ci.fuzz.flips import Flips
 from invary_ci.fuzz.survey import Cause, Saved
 from invary_ci.suite.canary import BASE
 from invary_ci.suite.config import Project
+from invary_ci.suite.discovery import suite_files
 from invary_ci.suite.names import file_stem
 from invary_ci.suite.writing import with_cases, write_suite, yaml_text
 from invary_ci.wire.values import count as whole_number
@@ -91,7 +92,10 @@ def _sampling(project: Project, samples: int) -> dict[str, Any]:
 
 def _save(project: Project, provider: str, first_choice: Path, found: _Found) -> Saved:
     paths = (first_choice.with_stem(_numbered(first_choice.stem, number)) for number in count(1))
-    path, (text, name) = next((path, added) for path in paths if (added := _added(path, found)))
+    # A name stands for one suite, in whichever folder that is kept.
+    kept = {path.stem.casefold(): path for path in suite_files(project.root / "suites")}
+    free = (path for path in paths if kept.get(path.stem.casefold(), path) == path)
+    path, (text, name) = next((path, added) for path in free if (added := _added(path, found)))
     # The cassette first: a case without one would turn `invary run` inconclusive.
     cassette = project.root / "cassettes" / cassette_name(path.stem, provider, name)
     write_cassette(cassette, found.interactions)

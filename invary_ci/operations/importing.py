@@ -64,7 +64,7 @@ def import_traces(
     check_name(suite_name, Node("", "--suite", 0), "suite")
     existing = [path for path in suite_files(project.root / "suites") if path.stem == suite_name]
     path = existing[0] if existing else project.root / "suites" / f"{suite_name}.yaml"
-    name = f"suites/{path.name}"
+    name = path.relative_to(project.root).as_posix()
     text = read_text(path, name) if existing else ""
     old = read_suite(project, path, parse_document(text, name)) if existing else None
     if old and old.kind != "contract":

@@ -8,6 +8,7 @@ import json
 import sqlite3
 import tempfile
 from contextlib import closing
+from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ import pytest
 
 from invary_ci.api import run_anywhere
 from invary_ci.base.errors import InvaryError
+from invary_ci.base.files import is_inside, relative_name
 from invary_ci.pytest_plugin.items import ResultItem, RunResults, SuiteCollector
 from invary_ci.report.json_report import read_json_report, render_json
 from invary_ci.results.report import Report
@@ -43,7 +45,35 @@ class Session:
         covered = any(folder.is_relative_to((here / word).resolve()) for word in config.args)
         if config.args_source != pytest.Config.ArgsSource.ARGS and not covered:
             config.args.append(str(folder))  # which `testpaths` would leave out
+        if not any(map(self._is_collected, self._files)):
+            shown = relative_name(folder, here)
+            raise pytest.UsageError(
+                f"invary: --invary would run no suite, as the paths given leave out {shown}.\n"
+                f"Add {shown} to the paths and do not ignore it, or leave out --invary."
+            )
         self._selected: list[ResultItem] = []
+
+    def _is_collected(self, file: Path) -> bool:
+        """Judged from the arguments, because under pytest-xdist only the workers collect."""
+        here, option = self._config.invocation_params.dir, self._config.getoption
+        paths = [here / word.partition("::")[0] for word in self._config.args]
+        if any(file.resolve() == path.resolve() for path in paths):
+            return True
+        ignored = [here / word for word in option("ignore") or ()]
+        globs = [str(here / word) for word in option("ignore_glob") or ()]
+        return any(is_inside(file.parent, path) for path in paths) and not (
+            any(is_inside(file, path) for path in ignored)
+            or any(fnmatch(str(path), glob) for path in (file, *file.parents) for glob in globs)
+        )
+
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        """pytest passes over folders with names such as `build`, which may hold suites."""
+        if any(
+            fnmatch(collection_path.name, glob) for glob in self._config.getini("norecursedirs")
+        ):
+            below = (file for file in self._files if file.is_relative_to(collection_path))
+            return False if any(map(self._is_collected, below)) else None
+        return None
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> Any:
         if file_path not in self._files:

@@ -59,7 +59,9 @@ class _Review:
     def __init__(self, base: Base, project: Project) -> None:
         self.base, self.project = base, project
         self.unreadable: list[Weakening] = []
-        self.suite_files = {PurePosixPath(name).stem: name for name in base.texts if "/" in name}
+        # Where the base has two of a name, the one nearest the top is the one that it ran.
+        deepest_first = sorted(base.texts, key=lambda name: -name.count("/"))
+        self.suite_files = {PurePosixPath(name).stem: name for name in deepest_first if "/" in name}
         self.old_config = _data(self._old(*CONFIG_FILES))
         self.new_config = _data(self._new(*CONFIG_FILES))
 

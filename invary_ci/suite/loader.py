@@ -9,17 +9,13 @@ from invary_ci.base.errors import InvaryError, nearest, suggest
 from invary_ci.base.files import is_inside, relative_name
 from invary_ci.base.node import Node
 from invary_ci.suite.config import Project
+from invary_ci.suite.discovery import suite_files, yaml_files
 from invary_ci.suite.invariants import check_against_tools
 from invary_ci.suite.kinds import KINDS
 from invary_ci.suite.model import Suite
 from invary_ci.suite.reading import SuiteFile
 
-_SUFFIXES = (".yaml", ".yml")
-
-
-def suite_files(folder: Path) -> list[Path]:
-    listed = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [p for p in listed if p.suffix.lower() in _SUFFIXES and not p.name.startswith(".")]
+__all__ = ["load_suite", "load_suites", "read_suite", "suite_files"]
 
 
 def load_suites(project: Project, wanted: Sequence[str] = ()) -> list[Suite]:
@@ -34,7 +30,8 @@ def load_suites(project: Project, wanted: Sequence[str] = ()) -> list[Suite]:
     for path in (*every, *paths):
         if (twin := by_name.setdefault(path.stem.casefold(), path)) != path:
             cause = f"has the same name as {relative_name(twin, project.root)}"
-            raise InvaryError(cause, "Rename one of them.", relative_name(path, project.root))
+            remedy = "Rename one of them: cassettes and baselines go by a suite's file name alone."
+            raise InvaryError(cause, remedy, relative_name(path, project.root))
     suites = [load_suite(project, path) for path in paths]
     tools = {tool for s in suites for case in s.cases for tool in case.tool_schemas.items()}
     # Only with every suite at hand can an unknown tool be told from another suite's.
@@ -57,14 +54,23 @@ def read_suite(project: Project, path: Path, document: Node) -> Suite:
         remedy = f"Add `kind:` with one of {kinds}. Other files belong in a subfolder of suites/."
         raise document.error("`kind` is missing", remedy)
     shape, read = KINDS[given["kind"].choice(list(KINDS))]
-    return read(SuiteFile(project, path, document, shape))
+    try:
+        return read(SuiteFile(project, path, document, shape))
+    except TimeoutError:
+        cause = "a tool's schema takes too long to apply to the arguments that are given here"
+        raise document.error(cause, "Simplify the schema and its patterns.") from None
+
+
+def _in_folder(folder: Path, root: Path, every: list[Path]) -> list[Path]:
+    below = [path for path in every if is_inside(path.parent, folder)]
+    return below if below and is_inside(folder, root / "suites") else yaml_files(folder)
 
 
 def _select(root: Path, word: str, every: list[Path]) -> list[Path]:
     found = [p for p in every if word in (p.stem, p.name) or fnmatchcase(p.stem, word)]
     found = found or [p for p in every if fnmatchcase(relative_name(p, root), word)]
-    for path in () if found else (root / word, Path(word).absolute()):
-        if found := [path] if path.is_file() else suite_files(path):
+    for path in () if found else (root / word, Path(word).absolute(), root / "suites" / word):
+        if found := [path] if path.is_file() else _in_folder(path, root, every):
             if not is_inside(path, root):
                 raise InvaryError("is outside the project", "Name its project with -C.", word)
             return [root / relative_name(each, root) for each in found]

@@ -1,7 +1,7 @@
 """What suites of every kind have in common, once loaded."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from invary_ci.checks.schema import Schema
 from invary_ci.suite.providers import Provider
@@ -45,3 +45,4 @@ class Suite:
     providers: tuple[Provider, ...]
     cases: tuple[Case, ...]
     warnings: tuple[str, ...] = ()
+    sources: tuple[str, ...] = field(default=(), compare=False)  # the files that it refers to

@@ -52,6 +52,7 @@ class SuiteFile:
         self.path = path
         self.document = document
         self.given = fields(document, shape)
+        self._sources: dict[str, None] = {}
         self._sampling = project.default_sampling | settings(self.given, _SAMPLING)
 
     def cases(self, shape: Shape) -> Iterator[tuple[Node, dict[str, Node], dict[str, Any]]]:
@@ -93,6 +94,7 @@ class SuiteFile:
             providers=tuple(providers),
             cases=tuple(cases),
             warnings=tuple(warnings),
+            sources=tuple(self._sources),
         )
 
     def text(self, node: Node) -> str:
@@ -115,7 +117,8 @@ class SuiteFile:
             raise node.error(f"`{written}` is outside the project", "Move the file into it.")
         try:
             if path.is_file():
-                return path, relative_name(path, root)
+                self._sources[name := relative_name(path, root)] = None
+                return path, name
             beside = [other.name for other in path.parent.iterdir()]
         except OSError:
             beside = []

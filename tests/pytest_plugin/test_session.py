@@ -87,3 +87,25 @@ def test_zero_samples_are_refused(project, server):
     done, _ = run_pytest(project, "--invary", "--invary-samples", "0")
     assert done.returncode == 4
     assert "--invary-samples must be at least 1" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "flags", [("tests",), ("tests", "-pxdist.plugin", "-n2"), ("--ignore=suites",)]
+)
+def test_paths_that_hold_no_suite_are_an_error(project, flags):
+    project.contract(providers=["kimi"])
+    project.write("tests/test_own.py", "def test_own(): pass\n")
+    done, _ = run_pytest(project, "--invary", *flags)
+    assert done.returncode == 4
+    assert "Add suites to the paths" in done.stderr
+
+
+def test_suites_in_subfolders_are_collected_and_can_be_deselected(project, server):
+    project.write("suites/build/weather.yaml", project.read("suites/weather.yaml"))
+    (project.root / "suites/weather.yaml").unlink()
+    assert run_pytest(project, "--invary", "tests", "suites")[1] == {"passed": 4, "xfailed": 1}
+    assert run_pytest(project, "--invary", "suites/build/weather.yaml::fine[plain-p]")[1] == {
+        "passed": 1
+    }
+    done, counts = run_pytest(project, "--invary", "-k", "test_own")
+    assert (done.returncode, counts) == (0, {"passed": 1, "deselected": 4})
