@@ -15,6 +15,10 @@ from invary_ci.base.node import MAX_DEPTH, TOO_DEEP, Node
 from invary_ci.base.text import clip
 
 MAX_ALIAS_EXPANSION = 20_000_000  # characters that aliases may stand for, in all
+MAX_VALUES = 1_000_000  # in a document, each of which becomes a node
+# In JSON that is parsed whole, where `{}` takes over twenty times its size in memory.
+MAX_CONTAINERS, MAX_ITEMS = 3_000_000, 12_000_000
+_COUNTED_AT_ONCE = 10_000
 _NODE_WEIGHT = 10  # so that aliases of empty values count too
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -33,7 +37,7 @@ def parse_document(text: str, name: str) -> Node:
     if name.lower().endswith(".json") and text.strip():
         parse_json(text, name)
         _feed_json(builder, text)
-    elif _is_json(text):
+    elif _is_json(text, name):
         _feed_json(builder, text)
     else:
         _feed_yaml(builder, text)
@@ -41,6 +45,7 @@ def parse_document(text: str, name: str) -> Node:
 
 
 def parse_json(text: str, name: str, remedy: str = "Mend the JSON there.", **options: Any) -> Any:
+    check_json_limits(text, name)
     try:
         return json.loads(text, **options)
     except json.JSONDecodeError as error:
@@ -52,12 +57,37 @@ def parse_json(text: str, name: str, remedy: str = "Mend the JSON there.", **opt
         raise InvaryError("is nested too deeply, or holds a huge number", remedy, name) from None
 
 
+def check_json_limits(text: str, name: str) -> None:
+    for marks, limit in (("{[", MAX_CONTAINERS), (",", MAX_ITEMS)):
+        if sum(map(text.count, marks)) > limit and _has_more(text, marks, limit):
+            what = "values" if marks == "," else "objects and lists"
+            raise too_many(what, limit, name)
+
+
+def too_many(what: str, limit: int, name: str, line: int | None = None) -> InvaryError:
+    cause = f"holds more than the limit of {limit:,} {what}"
+    return InvaryError(cause, "Split it into smaller files.", name, line)
+
+
+def _has_more(text: str, marks: str, limit: int) -> bool:
+    """Counts the marks outside strings, many to a match, and keeps nothing."""
+    mark, string = re.escape(marks), r'"(?:[^"\\]++|\\.)*+"'
+    many = re.compile(rf'(?:(?:[^"{mark}]++|{string})*+[{mark}]){{{_COUNTED_AT_ONCE}}}')
+    at = 0
+    for _ in range(limit // _COUNTED_AT_ONCE + 1):
+        if not (match := many.match(text, at)):
+            return False
+        at = match.end()
+    return True
+
+
 def check_yaml_limits(text: str, name: str) -> None:
     """For YAML that another loader will read, with tags that only that loader knows."""
     _feed_yaml(_Builder(name), text, any_tag=True)
 
 
-def _is_json(text: str) -> bool:
+def _is_json(text: str, name: str) -> bool:
+    check_json_limits(text, name)
     try:
         return isinstance(json.loads(text), dict | list)
     except (ValueError, RecursionError):
@@ -92,6 +122,7 @@ class _Builder:
         self._anchors: dict[str, tuple[Node, int, int]] = {}
         self._size = 0
         self._expanded = 0
+        self._values = 0
 
     def error(self, cause: str, remedy: str, line: int) -> InvaryError:
         return InvaryError(cause, remedy, self.name, line)
@@ -135,6 +166,9 @@ class _Builder:
             raise self.error(TOO_DEEP, "Flatten it.", line)
 
     def _attach(self, node: Node, depth: int) -> None:
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise too_many("values", MAX_VALUES, self.name, node.line)
         if not self._open:
             if self.root is None:
                 self.root = node

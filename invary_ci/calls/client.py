@@ -11,6 +11,7 @@ from email.utils import parsedate_to_datetime
 import httpx
 
 from invary_ci.base.problem import Problem
+from invary_ci.base.redaction import Redactor
 from invary_ci.calls.credentials import Credentials, credentials_for
 from invary_ci.calls.transport import WholeReplyTransport, proxy_for
 from invary_ci.suite.providers import Provider
@@ -24,6 +25,11 @@ _SECONDS_APART, _SECONDS_TO_OPEN_ALL = 0.004, 0.15  # for new connections
 _FINAL = ("balance", "key", "model", "redirect")
 # So many calls in a row that used up their tries mean that the provider is down, not one case.
 _DOWN_AFTER_CALLS, _DOWN_AFTER_CASES = 5, 3
+_REPEATS_THE_KEY = Problem(
+    "unreadable",
+    "the reply repeats the key in a form that cannot be redacted, so it was dropped",
+    "Find out what shows the key to the model, and replace the key.",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +64,9 @@ class Client:
         self.width = provider.concurrency or limits.concurrency or DEFAULT_CONCURRENCY
         self._limits = limits
         found = credentials_for(provider)
-        self._credentials = found if isinstance(found, Credentials) else Credentials({}, ())
+        self._credentials = (
+            found if isinstance(found, Credentials) else Credentials({}, Redactor(()))
+        )
         self._stopped = found if isinstance(found, Problem) else None
         try:
             self._url, self._proxy = httpx.URL(provider.url), proxy_for(provider.url)
@@ -72,7 +80,7 @@ class Client:
 
     async def send(self, request: bytes, case: Hashable = None, patient: bool = True) -> Received:
         """Not `patient`: only a throttle is retried, for a caller who is after the error itself."""
-        if self._credentials.redact(request) != request:
+        if self._credentials.secrets.finds(request.decode("latin-1")):
             remedy = "A cassette would store it. Take the key out of the suite and its files."
             return Received(Reply(problem=Problem("refused", "the request holds the key", remedy)))
         async with self._free:
@@ -129,14 +137,17 @@ class Client:
         finally:
             self._idle.append(transport)
         latency_ms = round((time.monotonic() - started) * 1000)
-        body = self._credentials.redact(response.content)
+        secrets = self._credentials.secrets
+        body = secrets.redact_body(response.content)
         cut: Problem | None = response.extensions["problem"]
         reply = read_response(response.status_code, body, self.provider.preset)
         # A reply that was whole before its connection broke is judged like any other.
         if cut and (reply.problem or cut.kind == "too_large"):
-            cause = self._credentials.redact(cut.cause.encode(errors="replace")).decode()
-            reply = Reply(problem=replace(cut, cause=cause))
-        content_type = response.headers.get("content-type", "application/json").partition(";")[0]
+            reply = Reply(problem=replace(cut, cause=secrets.redact(cut.cause)))
+        elif secrets and secrets.finds(repr(reply)):  # in fragments that only the parser could join
+            reply, body = Reply(problem=_REPEATS_THE_KEY), b""
+        content_type = secrets.redact(response.headers.get("content-type", "application/json"))
+        content_type = content_type.partition(";")[0]
         received = Received(
             self._explained(reply), response.status_code, content_type, body, latency_ms
         )

@@ -1,27 +1,19 @@
 """A provider's secrets: read from the environment, sent as headers, and kept out of all else."""
 
-import json
 import os
 from dataclasses import dataclass
 
 from invary_ci import __version__
 from invary_ci.base.problem import Problem
+from invary_ci.base.redaction import Redactor
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.formats import FORMATS
-
-# A shorter value is a placeholder such as "EMPTY", and replacing it would damage replies.
-SHORTEST_SECRET = 8
 
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
     headers: dict[str, str]
-    secrets: tuple[bytes, ...]
-
-    def redact(self, data: bytes) -> bytes:
-        for secret in self.secrets:
-            data = data.replace(secret, b"[redacted]")
-        return data
+    secrets: Redactor
 
 
 def credentials_for(provider: Provider) -> Credentials | Problem:
@@ -42,14 +34,7 @@ def credentials_for(provider: Provider) -> Credentials | Problem:
     headers |= FORMATS[provider.wire].headers(key)
     headers |= {name.lower(): value for name, value in provider.headers.items()} | values
     own = [value for name, value in provider.headers.items() if _is_secret_header(name)]
-    secrets = [value.rpartition(" ")[2] for value in (key, *values.values(), *own)]
-    spellings = [
-        spelling.encode()
-        for secret in secrets
-        if len(secret) >= SHORTEST_SECRET
-        for spelling in (secret, json.dumps(secret)[1:-1], secret.replace("/", "\\/"))
-    ]
-    return Credentials(headers, tuple(dict.fromkeys(spellings)))
+    return Credentials(headers, Redactor([key, *values.values(), *own]))
 
 
 def _is_secret_header(name: str) -> bool:

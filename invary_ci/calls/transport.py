@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import ssl
+import zlib
 from functools import cache
 from urllib.request import getproxies, proxy_bypass
 
@@ -11,6 +12,8 @@ import httpx
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.problem import Problem
+from invary_ci.base.text import clip
+from invary_ci.calls.compression import Decompressor, TooLarge, Undecodable
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.problems import problem
@@ -56,7 +59,10 @@ class WholeReplyTransport(httpx.AsyncBaseTransport):
         except TimeoutError:
             cause = f"the reply did not end within {self._provider.timeout:g} s"
             cut = None if _has_ended(body) else problem("deadline", cause)
-        except (httpx.RequestError, OSError) as error:
+        except Undecodable as error:
+            remedy = "Add `Accept-Encoding: gzip` to the provider's `headers`."
+            cut = Problem("unreadable", f"the reply is compressed as `{clip(str(error))}`", remedy)
+        except (httpx.RequestError, OSError, zlib.error) as error:
             cut = _connection_problem(error, request.url)
         headers = [(k, v) for k, v in response.headers.raw if k.lower() != b"content-encoding"]
         extensions = {"problem": cut}
@@ -68,9 +74,13 @@ class WholeReplyTransport(httpx.AsyncBaseTransport):
         self, response: httpx.Response, body: bytearray, deadline: asyncio.Timeout
     ) -> Problem | None:
         limit = self._provider.max_reply_bytes
-        async for block in response.aiter_bytes():
-            body += block
-            if len(body) > limit:
+        decompressor = Decompressor(response.headers.get("content-encoding", ""), limit)
+        async for received in response.aiter_raw():
+            try:
+                for block in decompressor.feed(received):
+                    body += block
+            except TooLarge:
+                body.clear()
                 return problem("too_large", f"the reply is larger than {limit:,} bytes")
             if _has_ended(body) and not deadline.expired():
                 soon = asyncio.get_running_loop().time() + _GRACE_SECONDS

@@ -2,12 +2,10 @@
 
 import copy
 import json
-from collections.abc import Callable, Iterator, Sequence
-from fractions import Fraction
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-import regex
 from jsonschema import (
     Draft4Validator,
     Draft7Validator,
@@ -23,12 +21,24 @@ from referencing.jsonschema import specification_with
 
 from invary_ci.base.errors import nearest
 from invary_ci.base.text import clip
-from invary_ci.checks.patterns import matches, schema_pattern
+from invary_ci.checks.effort import bounded
+from invary_ci.checks.keywords import SAME_VALUE_LISTS, Keyword, is_declared, keywords_for
+from invary_ci.checks.patterns import BrokenPattern, matches, schema_pattern
+
+__all__ = [
+    "SAME_VALUE_LISTS",
+    "BrokenSchema",
+    "Location",
+    "Schema",
+    "compile_schema",
+    "is_declared",
+]
 
 Location = tuple[str | int, ...]
-Keyword = Callable[[Any, Any, Any, Any], Iterator[ValidationError]]
 
-SAME_VALUE_LISTS = ("allOf", "anyOf", "oneOf")
+MAX_PARTS = 10_000  # in a schema, and that references make apply to one value
+_MAX_VALUES = 200_000
+_REFERENCES = ("$ref", "$dynamicRef")
 _SAME_VALUE = (*SAME_VALUE_LISTS, "not", "if", "then", "else")
 _HOLDS_SCHEMAS = (
     *_SAME_VALUE,
@@ -63,10 +73,11 @@ class Schema:
     """Raises BrokenSchema. `typos` also refuses keywords that look misspelt and assert nothing."""
 
     def __init__(self, source: Any, typos: bool = True) -> None:
+        _refuse_huge(source)
         self.root = copy.deepcopy(source)
         self._draft = _draft_of(self.root)
         self._typos = typos
-        self._targets: dict[int, Any] = {}
+        self._targets: dict[tuple[int, str], Any] = {}
         self._places: dict[int, tuple[Location, dict[str, Any]]] = {}
         self._specification = specification_with(self._draft.ID_OF(self._draft.META_SCHEMA))
         resource = self._specification.create_resource(self.root)
@@ -74,29 +85,32 @@ class Schema:
         self._visit(self.root, (), Registry().resolver_with_root(resource))
         for _, part in self._places.values():
             part.pop("$schema", None)  # it would switch jsonschema back to its stock keywords
-        self._refuse_endless_refs()
+        self._refuse_runaway_refs()
         validator = validators.extend(self._draft, self._keywords())  # type: ignore[no-untyped-call]
         self._validator = validator(self.root, format_checker=_FORMATS, registry=Registry())
+        try:
+            self.errors({})
+        except TimeoutError:
+            raise BrokenSchema((), "it takes too many steps to apply", "Flatten it.") from None
 
     def errors(self, value: Any, part: Any = None) -> list[ValidationError]:
+        """Raises TimeoutError where that takes too much work."""
         validator = self._validator if part is None else self._validator.evolve(schema=part)
-        return list(validator.iter_errors(value))
+        with bounded(value):
+            return list(validator.iter_errors(value))
 
     def target(self, part: dict[str, Any]) -> Any:
         """What the part's `$ref` points to, or None."""
-        return self._targets.get(id(part))
+        return self._targets.get((id(part), "$ref"))
+
+    def _referred_to(self, part: dict[str, Any]) -> list[Any]:
+        return [self._targets.get((id(part), keyword)) for keyword in _REFERENCES]
 
     def _keywords(self) -> dict[str, Keyword]:
         def follow(validator: Any, _: str, value: Any, part: Any) -> Iterator[ValidationError]:
             yield from validator.descend(value, self.target(part))
 
-        keywords: dict[str, Keyword] = {**self._draft.VALIDATORS, "$ref": follow}
-        keywords |= {"multipleOf": _multiple_of, "pattern": _pattern, "required": _required}
-        keywords |= {"patternProperties": _pattern_properties, "additionalProperties": _additional}
-        for name in ("type", "enum", "const", "$ref", *SAME_VALUE_LISTS):
-            if name in keywords:
-                keywords[name] = _unless_nullable(keywords[name])
-        return keywords
+        return keywords_for(self._draft.VALIDATORS, follow, self._referred_to)
 
     def _visit(self, part: Any, at: Location, resolver: Any) -> None:
         if not isinstance(part, dict) or id(part) in self._places:
@@ -106,7 +120,7 @@ class Schema:
         self._check_words(part, at)
         for step, child in _children(part):
             self._visit(child, (*at, *step), resolver)
-        for keyword in ("$ref", "$dynamicRef"):
+        for keyword in _REFERENCES:
             if keyword in part:
                 resolved = _resolve(resolver, part[keyword], (*at, keyword))
                 if id(resolved.contents) not in self._places:
@@ -114,8 +128,7 @@ class Schema:
                         cause = f"`{keyword}` points to no valid schema: {clip(error.message)}"
                         raise BrokenSchema((*at, keyword), cause, "Point it at a schema.")
                     self._visit(resolved.contents, (*at, keyword), resolved.resolver)
-                if keyword == "$ref":
-                    self._targets[id(part)] = resolved.contents
+                self._targets[id(part), keyword] = resolved.contents
 
     def _check_words(self, part: dict[str, Any], at: Location) -> None:
         patterns = [("patternProperties", text) for text in part.get("patternProperties", ())]
@@ -123,27 +136,35 @@ class Schema:
         for keyword, text in patterns:
             try:
                 schema_pattern(text)
-            except regex.error as error:
-                cause = f"`{clip(text)}` is no regular expression: {error}"
-                raise BrokenSchema((*at, keyword), cause, "Mend the pattern.") from None
+            except BrokenPattern as error:
+                cause = f"`{clip(text)}` {error.cause}"
+                raise BrokenSchema((*at, keyword), cause, error.remedy) from None
         for keyword in sorted(part.keys() - _KNOWN) if self._typos else ():
             if (meant := _meant_keyword(keyword)) and meant not in part:
                 cause = f"`{keyword}` is no schema keyword, and would check nothing"
                 raise BrokenSchema((*at, keyword), cause, f"Did you mean `{meant}`?")
 
-    def _refuse_endless_refs(self) -> None:
-        cleared: set[int] = set()
+    def _refuse_runaway_refs(self) -> None:
+        sizes: dict[int, int] = {}
 
-        def walk(part: Any, trail: frozenset[int]) -> None:
-            if not isinstance(part, dict) or id(part) in cleared:
-                return
+        def walk(part: Any, trail: frozenset[int]) -> int:
+            """How many parts apply to a value through this one, counting each way to them."""
+            if not isinstance(part, dict) or id(part) in sizes:
+                return sizes.get(id(part), 0)
+            at = self._places[id(part)][0]
             if id(part) in trail:
                 remedy = "Recur only through a property or an item."
-                raise BrokenSchema(self._places[id(part)][0], "`$ref` refers to itself", remedy)
+                raise BrokenSchema(at, "`$ref` refers to itself", remedy)
             same_value = [child for step, child in _children(part) if step[0] in _SAME_VALUE]
+            trail |= {id(part)}
+            size = 1
             for child in (self.target(part), *same_value):
-                walk(child, trail | {id(part)})
-            cleared.add(id(part))
+                size += walk(child, trail)
+            if size > MAX_PARTS:
+                cause = f"through `$ref`, over {MAX_PARTS:,} parts apply to one value"
+                raise BrokenSchema(at, cause, "Refer to each part once, or flatten the schema.")
+            sizes[id(part)] = size
+            return size
 
         for _, part in self._places.values():
             walk(part, frozenset())
@@ -165,6 +186,17 @@ def _compile(text: str, typos: bool) -> Schema:
 @lru_cache(maxsize=1024)
 def _meant_keyword(keyword: str) -> str | None:
     return nearest(keyword, sorted(_ASSERTING), cutoff=0.85)
+
+
+def _refuse_huge(schema: Any) -> None:
+    values, parts = [schema], 0
+    for value in values:
+        if isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
+            parts += isinstance(value, dict)
+        if parts > MAX_PARTS or len(values) > _MAX_VALUES:
+            cause = f"it is past the limit of {MAX_PARTS:,} parts or {_MAX_VALUES:,} values"
+            raise BrokenSchema((), cause, "Keep only what the tool needs.")
 
 
 def _draft_of(schema: Any) -> Any:
@@ -215,53 +247,3 @@ def _resolve(resolver: Any, ref: Any, at: Location) -> Any:
             cause = f"`$ref: {clip(ref)}` is remote, and Invary never fetches a schema"
             remedy = "Copy it under `$defs`, and refer to it as #/$defs/NAME."
         raise BrokenSchema(at, cause, remedy) from None
-
-
-def is_declared(name: str, part: dict[str, Any]) -> bool:
-    return name in part.get("properties", ()) or any(
-        matches(pattern, name) for pattern in part.get("patternProperties", ())
-    )
-
-
-def _unless_nullable(keyword: Keyword) -> Keyword:
-    def check(validator: Any, rule: Any, value: Any, part: Any) -> Iterator[ValidationError]:
-        if value is None and part.get("nullable") is True:
-            return iter(())
-        return keyword(validator, rule, value, part)
-
-    return check
-
-
-def _multiple_of(validator: Any, step: Any, value: Any, _: Any) -> Iterator[ValidationError]:
-    # In decimal, as written: in binary floats 19.99 is no multiple of 0.01.
-    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
-        yield ValidationError("not a multiple")
-
-
-def _pattern(_: Any, pattern: str, value: Any, __: Any) -> Iterator[ValidationError]:
-    if isinstance(value, str) and not matches(pattern, value):
-        yield ValidationError("no match")
-
-
-def _required(_: Any, names: list[str], value: Any, __: Any) -> Iterator[ValidationError]:
-    if isinstance(value, dict):
-        yield from (ValidationError("absent", path=[name]) for name in names if name not in value)
-
-
-def _pattern_properties(
-    validator: Any, patterns: dict[str, Any], value: Any, _: Any
-) -> Iterator[ValidationError]:
-    for name in value if isinstance(value, dict) else ():
-        for pattern, rule in patterns.items():
-            if matches(pattern, name):
-                yield from validator.descend(value[name], rule, path=name)
-
-
-def _additional(validator: Any, rule: Any, value: Any, part: Any) -> Iterator[ValidationError]:
-    for name in value if isinstance(value, dict) else ():
-        if is_declared(name, part):
-            continue
-        if rule is False:
-            yield ValidationError("not declared", path=[name])
-        else:
-            yield from validator.descend(value[name], rule, path=name)

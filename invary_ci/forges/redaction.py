@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any, TypeVar
 
-from invary_ci.calls.credentials import SHORTEST_SECRET
+from invary_ci.base.redaction import SHORTEST_SECRET, Redactor
 from invary_ci.suite.model import Suite
 
 Value = TypeVar("Value")
@@ -24,7 +24,7 @@ def withdraw_runner_variables(environ: MutableMapping[str, str]) -> None:
 class Secrets:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
-        self._values: list[str] = []
+        self._values: set[str] = set()
         self._add(name for name in environ if _SECRET_NAME.search(name))
 
     def add_keys_of(self, suites: Iterable[Suite]) -> None:
@@ -33,23 +33,21 @@ class Secrets:
 
     def redact(self, value: Value) -> Value:
         """A copy of text, or of a record or a collection, with no secret in it."""
-        redacted: Value = self._redact(value) if self._values else value
+        redacted: Value = self._redact(value) if self._redactor else value
         return redacted
 
     def _add(self, variables: Iterable[str]) -> None:
-        values = {self._environ.get(name, "").strip().rpartition(" ")[2] for name in variables}
-        usable = {value for value in values if len(value) >= SHORTEST_SECRET}
-        self._values = sorted({*self._values, *usable}, key=len, reverse=True)
+        self._values |= {self._environ.get(name, "") for name in variables}
+        self._redactor = Redactor(self._values)
 
     def _redact(self, value: Any) -> Any:
         if isinstance(value, str):
-            for secret in self._values:
-                value = value.replace(secret, "[redacted]")
-        elif isinstance(value, list | tuple):
+            return self._redactor.redact(value) if len(value) >= SHORTEST_SECRET else value
+        if isinstance(value, list | tuple):
             return type(value)(map(self._redact, value))
-        elif isinstance(value, dict):
+        if isinstance(value, dict):
             return {key: self._redact(item) for key, item in value.items()}
-        elif dataclasses.is_dataclass(value):
+        if dataclasses.is_dataclass(value):
             value = copy.copy(value)
             for field in dataclasses.fields(value):
                 object.__setattr__(value, field.name, self._redact(getattr(value, field.name)))

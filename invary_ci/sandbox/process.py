@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from invary_ci.base.files import MEGABYTE
-from invary_ci.calls.credentials import SHORTEST_SECRET
+from invary_ci.base.redaction import SHORTEST_SECRET
 from invary_ci.suite.agents.agent import Agent
 
 MOST_OUTPUT_BYTES = 8 * MEGABYTE

@@ -12,8 +12,8 @@ from typing import Any
 import httpx
 
 from invary_ci.base.problem import NotJudged
+from invary_ci.base.redaction import Redactor
 from invary_ci.base.text import clip, quoted
-from invary_ci.calls.credentials import SHORTEST_SECRET
 from invary_ci.calls.transport import proxy_for, ssl_context
 from invary_ci.checks.episodes.history import Call, Handling
 from invary_ci.checks.replies.answers import canonical
@@ -127,10 +127,7 @@ class Upstream:
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = f"the upstream of `{call.tool}` did not answer: {type(error).__name__}"
             raise NotJudged(cause, "Check that the service is up.", "outage") from None
-        text = response.text
-        for value in secrets.values():
-            if len(secret := value.rpartition(" ")[2]) >= SHORTEST_SECRET:
-                text = text.replace(secret, "[redacted]")
+        text = Redactor(secrets.values()).redact(response.text)
         body = loads(text)
         status = 200 if response.status_code == 204 else response.status_code
         return status, {"body": text} if body is None else body

@@ -32,6 +32,7 @@ from invary_ci.suite.shapes import (
     words,
 )
 from invary_ci.suite.variants import (
+    MAX_EDITED_LENGTH,
     PROTECT,
     REORDER,
     VARY,
@@ -139,6 +140,11 @@ def _variants(
     base = Prompt(asked.messages, tools, "stream" in given and given["stream"].boolean())
     yield Variant(BASE, base, show_edit(text.value, text.value))
     variations = read_variations(given["vary"]) if "vary" in given else _DEFAULT_VARIATIONS
+    if len(text.value) > MAX_EDITED_LENGTH and any(each.kind != REORDER for each in variations):
+        cause = (
+            f"`{case.key}` has more than the {MAX_EDITED_LENGTH:,} characters that can be edited"
+        )
+        raise case.error(cause, "Move the long part to `system` or an earlier message.")
     edited = dict(edited_texts(text, variations))
     for name, node in given["variants"].entries().items() if "variants" in given else ():
         if name == BASE or name in edited:

@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Collection, Iterator
 
-from invary_ci.base.documents import parse_document
+from invary_ci.base.documents import MAX_VALUES, parse_document, too_many
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.files import MAX_DOCUMENT_BYTES
 from invary_ci.base.node import Node
@@ -17,6 +17,7 @@ _CALL_COLUMNS = ("call", "args")
 _TEXT_COLUMNS = ("input", "system", "description", "task", "call", *_NAME_COLUMNS)
 _NUMBER_COLUMNS = ("samples", "pass_rate")
 _NOTES = re.compile("#.*|notes?|comments?|remarks?|备注")  # columns that are only for people
+_MOST_ROWS, _MOST_COLUMNS = 200_000, 20_000
 _HEADER_WITHIN = 30  # rows; a title, notes and blank rows may stand above it
 
 Row = tuple[int, list[str]]  # its line, and its cells
@@ -27,7 +28,10 @@ def read_case_file(text: str, file: str, keys: Collection[str]) -> dict[str, Nod
     columns = [*_NAME_COLUMNS, *keys, *(_CALL_COLUMNS if "tools" in keys else ())]
     is_table = file.lower().endswith((".csv", ".tsv"))
     cases: dict[str, Node] = {}
+    values = 0
     for row in _table_rows(text, file, columns) if is_table else _json_rows(text, file):
+        if (values := values + _size(row)) > MAX_VALUES:
+            raise too_many("values", MAX_VALUES, file, row.line)
         given = row.fields(columns)
         names = [given.pop(column) for column in _NAME_COLUMNS if column in given]
         _gather_call(row, given)
@@ -46,6 +50,11 @@ def read_case_file(text: str, file: str, keys: Collection[str]) -> dict[str, Nod
     return cases
 
 
+def _size(node: Node) -> int:
+    children = node.value.values() if isinstance(node.value, dict) else node.value
+    return 1 if isinstance(children, str) else 1 + sum(map(_size, children))
+
+
 def _gather_call(row: Node, given: dict[str, Node]) -> None:
     call = {column: given.pop(column) for column in _CALL_COLUMNS if column in given}
     if call and "expect" in given:
@@ -55,6 +64,8 @@ def _gather_call(row: Node, given: dict[str, Node]) -> None:
 
 
 def _json_rows(text: str, file: str) -> Iterator[Node]:
+    if text.count("\n") > _MOST_ROWS:
+        raise too_many("lines", _MOST_ROWS, file)
     for line, written in enumerate(text.split("\n"), 1):
         if written.strip():
             row = _json_node(written, file, line)
@@ -134,7 +145,10 @@ def _below_header(text: str, file: str, columns: Collection[str]) -> tuple[Row, 
     known, at, separator = max(
         (
             (
-                sum(_column(cell.strip(" '\"")) in columns for cell in line.split(separator)),
+                sum(
+                    _column(cell.strip(" '\"")) in columns
+                    for cell in line.split(separator, _MOST_COLUMNS)
+                ),
                 at,
                 separator,
             )
@@ -157,9 +171,13 @@ def _rows(text: str, file: str, above: int, separator: str, padded: bool) -> Ite
     reader = csv.reader(
         io.StringIO(text), delimiter=separator, skipinitialspace=padded, strict=True
     )
-    line = above + 1
+    line, values = above + 1, 0
     try:
-        for cells in reader:
+        for number, cells in enumerate(reader):
+            if number > _MOST_ROWS:
+                raise too_many("rows", _MOST_ROWS, file, line)
+            if (values := values + len(cells)) > 2 * MAX_VALUES:  # many may be empty
+                raise too_many("cells", 2 * MAX_VALUES, file, line)
             yield line, cells
             line = above + reader.line_num + 1
     except csv.Error as error:

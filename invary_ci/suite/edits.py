@@ -1,8 +1,10 @@
 """Edits that should not matter. Each is a pure function of the text, so recordings stay valid."""
 
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import regex
@@ -29,10 +31,13 @@ class Text:
         return bool(_HAN.search(self.value))
 
     def free(self, pattern: str) -> list[regex.Match[str]]:
+        spans = sorted(self.protected)
+        starts = [start for start, _ in spans]
+        reach = [0, *accumulate((end for _, end in spans), max)]  # of the first so many spans
         return [
             match
             for match in regex.finditer(pattern, self.value)
-            if not any(start < match.end() and match.start() < end for start, end in self.protected)
+            if reach[bisect_left(starts, match.end())] <= match.start()
         ]
 
     def edit(self, matches: list[regex.Match[str]], change: Callable[[str], str]) -> str:
@@ -96,7 +101,9 @@ def _unicode(text: Text) -> Edits:
     for number, match in enumerate(text.free('"')):
         quotes[match.start()] = "“”"[number % 2]
     for match in text.free("'"):
-        quotes[match.start()] = "’" if text.value[: match.start()][-1:].strip() else "‘"
+        quotes[match.start()] = (
+            "’" if text.value[max(0, match.start() - 1) : match.start()].strip() else "‘"
+        )
     yield "curly", "".join(quotes)
     yield "straight", text.sub("[“”‘’]", lambda quote: '"' if quote in "“”" else "'")
     yield "nfd", text.sub(r"[^\x00-\x7f]", lambda char: unicodedata.normalize("NFD", char))

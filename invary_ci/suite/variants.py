@@ -7,11 +7,13 @@ import regex
 
 from invary_ci.base.node import Node
 from invary_ci.base.text import clip
-from invary_ci.checks.patterns import TIME_LIMIT
+from invary_ci.checks.patterns import MAX_SIZE, TIME_LIMIT, BrokenPattern, compile_pattern
 from invary_ci.suite.edits import GENERATORS, Text, visible
 from invary_ci.suite.shapes import TEXT, about, either, fields, one_or_more, record, words
 
 REORDER = "order"
+MAX_EDITED_LENGTH = 1_000_000
+_MOST_VARIATIONS = 1000
 _AFFIXES = record({"prefix": one_or_more(TEXT), "suffix": one_or_more(TEXT)})
 PATTERN = record({"regex": TEXT}, ["regex"])
 VARY = about(
@@ -35,19 +37,24 @@ def read_variations(node: Node) -> list[Variation]:
             continue
         for kind, affixes in fields(item, _AFFIXES).items():
             variations += [Variation(kind, affix.text()) for affix in affixes.items()]
+    if len(variations) > _MOST_VARIATIONS:
+        cause = f"`vary` lists more than the limit of {_MOST_VARIATIONS:,} edits"
+        raise node.error(cause, "List fewer.")
     return variations
 
 
 def read_pattern(node: Node) -> str:
     try:
-        regex.compile(node.text())
-    except regex.error as error:
-        cause = f"`{clip(node.text())}` is no regular expression: {error}"
-        raise node.error(cause, "Mend it, and put it in single quotes.") from None
+        compile_pattern(node.text())
+    except BrokenPattern as error:
+        remedy = f"{error.remedy} In YAML, put it in single quotes."
+        raise node.error(f"`{clip(node.text())}` {error.cause}", remedy) from None
     return node.text()
 
 
 def protected_spans(node: Node, text: str) -> list[tuple[int, int]]:
+    if not node.is_mapping and len(node.text()) > MAX_SIZE:
+        raise node.error("is too long to protect", "Protect it in parts, or with a `regex`.")
     pattern = (
         read_pattern(fields(node, PATTERN)["regex"])
         if node.is_mapping
@@ -55,7 +62,7 @@ def protected_spans(node: Node, text: str) -> list[tuple[int, int]]:
     )
     try:
         return [match.span() for match in regex.finditer(pattern, text, timeout=TIME_LIMIT)]
-    except TimeoutError:
+    except (TimeoutError, MemoryError):
         raise node.error("the pattern takes too long", "Simplify it.") from None
 
 

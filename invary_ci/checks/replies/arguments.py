@@ -8,6 +8,7 @@ from jsonschema import ValidationError
 
 from invary_ci.base.paths import JsonPath, show_path
 from invary_ci.base.text import clip, quoted
+from invary_ci.checks.effort import bounded, spend
 from invary_ci.checks.patterns import matches
 from invary_ci.checks.schema import SAME_VALUE_LISTS, Schema, is_declared
 from invary_ci.wire.values import json_type, loads, mapping, sequence
@@ -44,9 +45,10 @@ class Violation:
 
 def violations_in(schema: Schema, value: Any, drift: bool = True) -> list[Violation]:
     """Raises TimeoutError or RecursionError where the schema cannot be applied to the value."""
-    violations = list(_blame(schema.errors(value)))
-    if drift:
-        violations += _undeclared(schema, [schema.root], value, ())
+    with bounded(value):
+        violations = list(_blame(schema.errors(value)))
+        if drift:
+            violations += _undeclared(schema, [schema.root], value, ())
     # A value of the wrong type breaks its enum too, but that is one violation.
     mistyped = {violation.path for violation in violations if violation.check == "arg_types"}
     return [
@@ -60,9 +62,7 @@ def declared_at(schema: Schema, path: JsonPath) -> tuple[str, list[str]] | None:
     """The first name on the path that the schema cannot hold, with the names that it can."""
     parts = [schema.root]
     for step in path:
-        parts = [
-            found for part in parts for found in _applying(schema, part, None, any_branch=True)
-        ]
+        parts = _applying(schema, parts, None, any_branch=True)
         if not isinstance(step, str):
             parts = _item_parts(parts, step if isinstance(step, int) else 0)
         elif _is_closed(parts, top=False) and not _declares(parts, step):
@@ -141,7 +141,7 @@ def _drift(path: JsonPath) -> Violation:
 
 def _undeclared(schema: Schema, parts: list[Any], value: Any, at: JsonPath) -> Iterator[Violation]:
     """JSON Schema allows undeclared properties by default, so this takes a walk of its own."""
-    parts = [found for part in parts for found in _applying(schema, part, value)]
+    parts = _applying(schema, parts, value)
     if isinstance(value, list):
         for index, item in enumerate(value):
             if isinstance(item, dict | list):
@@ -173,12 +173,20 @@ def _declares(parts: list[dict[str, Any]], name: str) -> bool:
 
 
 def _applying(
-    schema: Schema, part: Any, value: Any, any_branch: bool = False
-) -> Iterator[dict[str, Any]]:
-    """The part and all that apply to the same value through it."""
-    if not isinstance(part, dict):
-        return
-    yield part
+    schema: Schema, parts: list[Any], value: Any, any_branch: bool = False
+) -> list[dict[str, Any]]:
+    """The parts and all that apply to the same value through them, each once."""
+    found: dict[int, dict[str, Any]] = {}
+    waiting = parts[::-1]
+    while waiting:
+        if isinstance(part := waiting.pop(), dict) and id(part) not in found:
+            spend()
+            found[id(part)] = part
+            waiting += reversed(_inner_parts(schema, part, value, any_branch))
+    return list(found.values())
+
+
+def _inner_parts(schema: Schema, part: dict[str, Any], value: Any, any_branch: bool) -> list[Any]:
     inner = [schema.target(part)]
     for keyword in SAME_VALUE_LISTS:
         branches = part.get(keyword, [])
@@ -190,8 +198,7 @@ def _applying(
     for keyword in ("dependentSchemas", "dependencies"):
         dependents = mapping(part.get(keyword)).items()
         inner += [rule for name, rule in dependents if any_branch or name in mapping(value)]
-    for child in inner:
-        yield from _applying(schema, child, value, any_branch)
+    return inner
 
 
 def _fitting(schema: Schema, branches: list[Any], value: Any) -> list[Any]:
