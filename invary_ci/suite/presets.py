@@ -1,13 +1,13 @@
 """The providers that work by name alone. Model ids age quickly: pin yours in invary.yaml."""
 
-from dataclasses import dataclass
 from urllib.parse import urlsplit
+
+import msgspec
 
 from invary_ci.wire.echo import Reasoning
 
 
-@dataclass(frozen=True, slots=True)
-class Preset:
+class Preset(msgspec.Struct, frozen=True):
     model: str
     urls: dict[str, str]  # by region
     key_variables: tuple[str, ...]

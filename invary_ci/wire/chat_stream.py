@@ -1,8 +1,10 @@
 """OpenAI chat completions: a stream's chunks put together as one reply."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
+
+import msgspec
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip
@@ -13,13 +15,12 @@ from invary_ci.wire.sse import DONE
 from invary_ci.wire.values import as_text, count, joined, loads, mapping, sequence, string
 
 
-@dataclass(slots=True)
-class _CallDraft:
+class _CallDraft(msgspec.Struct):
     index: int | None
     id: Any = None
     name: str = ""
     field_name: str = "arguments"
-    fragments: list[str] = field(default_factory=list)
+    fragments: list[str] = msgspec.field(default_factory=list)
     only_text: bool = True
     extra_content: Any = None
 
@@ -51,16 +52,17 @@ class _CallDraft:
         return {"name": self.name, self.field_name: text if self.only_text else loads(text)}
 
 
-@dataclass(slots=True)
-class _ChoiceDraft:
-    text: list[str] = field(default_factory=list)
-    reasoning: dict[str, list[str]] = field(default_factory=dict)  # by the key that it came in
-    reasoning_details: list[Any] = field(default_factory=list)
-    calls: list[_CallDraft] = field(default_factory=list)
-    latest_at: dict[int | None, _CallDraft] = field(default_factory=dict)
+class _ChoiceDraft(msgspec.Struct):
+    text: list[str] = msgspec.field(default_factory=list)
+    reasoning: dict[str, list[str]] = msgspec.field(
+        default_factory=dict
+    )  # by the key that it came in
+    reasoning_details: list[Any] = msgspec.field(default_factory=list)
+    calls: list[_CallDraft] = msgspec.field(default_factory=list)
+    latest_at: dict[int | None, _CallDraft] = msgspec.field(default_factory=dict)
     legacy: _CallDraft | None = None
     finish_reason: Any = None
-    defects: list[str] = field(default_factory=list)
+    defects: list[str] = msgspec.field(default_factory=list)
 
     def add(self, choice: dict[str, Any]) -> None:
         self.finish_reason = choice.get("finish_reason") or self.finish_reason

@@ -1,8 +1,10 @@
 """Anthropic Messages: whole bodies, and streams put together as one."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
+
+import msgspec
 
 from invary_ci.base.text import clip
 from invary_ci.wire import chat_reply
@@ -118,10 +120,9 @@ def _read_call(block: dict[str, Any], streamed: str | None) -> tuple[ToolCall, l
     return ToolCall(call_id, as_text(block.get("name") or ""), arguments), defects
 
 
-@dataclass(slots=True)
-class _BlockDraft:
+class _BlockDraft(msgspec.Struct):
     start: dict[str, Any]
-    fragments: dict[str, list[str]] = field(default_factory=dict)
+    fragments: dict[str, list[str]] = msgspec.field(default_factory=dict)
 
     def add(self, delta: dict[str, Any]) -> None:
         for key in _DELTA_FIELDS:

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from invary_ci.wire.values import mapping, sequence, string
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
 
 
-@dataclass(frozen=True, slots=True)
-class Turn:
+class Turn(msgspec.Struct, frozen=True):
     """A model's own turn in a tool loop, and what its calls returned."""
 
     echo: Sequence[dict[str, Any]]  # in the terms of the format that it came in
@@ -26,8 +27,7 @@ class Prompt:
     turns: Sequence[Turn] = ()  # after the messages
 
 
-@dataclass(frozen=True, slots=True)
-class ToolChoice:
+class ToolChoice(msgspec.Struct, frozen=True):
     required: bool = False
     allowed: frozenset[str] | None = None  # None: any tool; empty: no tool
 

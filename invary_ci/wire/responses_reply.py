@@ -1,8 +1,10 @@
 """OpenAI Responses: whole bodies, and streams put together as one."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
+
+import msgspec
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, quoted
@@ -93,10 +95,9 @@ def _status_problem(status: Any, reason: Any, output: Any) -> Problem | None:
     return None if isinstance(output, list) else problem("unreadable", "the reply holds no output")
 
 
-@dataclass(slots=True)
-class _ItemDraft:
+class _ItemDraft(msgspec.Struct):
     item: dict[str, Any]
-    fragments: list[str] = field(default_factory=list)
+    fragments: list[str] = msgspec.field(default_factory=list)
     done: bool = False
 
     def finish(self) -> dict[str, Any]:

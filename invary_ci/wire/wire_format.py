@@ -1,8 +1,9 @@
 """All that differs from one wire format to another."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.request import Prompt
@@ -10,8 +11,7 @@ from invary_ci.wire.request import Prompt
 Json = dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class WireFormat:
+class WireFormat(msgspec.Struct, frozen=True, kw_only=True):
     name: str  # the value of a provider's `wire`
     path: str  # of the endpoint, after the base URL
     version_path: str = ""  # goes before `path` where the base URL names no version
