@@ -72,6 +72,17 @@ def test_a_large_value_is_judged():
     assert "no repeated item" in violation.detail
 
 
+def test_a_long_enum_of_an_old_draft():
+    schema = {"$schema": "http://json-schema.org/draft-04/schema#", "enum": [*range(50_000), "a"]}
+    assert not compile_schema(schema).errors("a")
+
+
+def test_many_large_patterns():
+    with pytest.raises(BrokenSchema, match="too large together"):
+        compile_schema({"anyOf": [{"pattern": f"a{{40000}}{n}"} for n in range(50)]})
+    assert compile_schema({"anyOf": [{"pattern": "a{40000}"}] * 50})
+
+
 def test_a_huge_schema():
     with pytest.raises(BrokenSchema, match="limit of 10,000 parts"):
         compile_schema({"anyOf": [{}] * 10_001})
@@ -147,6 +158,12 @@ def test_wherever_a_pattern_is_given(project, name, content):
 def test_a_suite_of_scalars(project):
     project.write("suites/s.yaml", b"kind: canary\nvary: [" + b"a," * 7_000_000 + b"]")
     assert "suites/s.yaml:2: holds more than the limit of 1,000,000" in capped(project, "validate")
+
+
+@pytest.mark.parametrize("key", ["vary", "protect"])
+def test_a_long_list_of_edits(project, key):
+    project.write("suites/s.yaml", json.dumps(CANARY | {key: ["case"] * 1001}))
+    assert f"`{key}` lists more than the limit" in capped(project, "validate")
 
 
 def test_one_long_scalar(project):

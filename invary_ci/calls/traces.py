@@ -22,6 +22,7 @@ from invary_ci.wire.values import loads, mapping, with_repeated_keys
 
 MAX_REPLIES = 200_000
 _MAX_VALUES = 5_000_000  # in all the streams and bodies of a trace
+_RECORD_WEIGHT = 10  # even one that is passed over is tried in every format
 _FORMS = (
     "Give a chat completion, a Messages or Responses reply, an assistant message, a tool call, "
     "an SSE stream, JSON Lines of those, or a vcrpy cassette."
@@ -91,6 +92,7 @@ class _Reader:
                 yield from self._streams("".join(event for event, _ in events), events[0][1])
 
     def _from_value(self, value: Any, line: int, alone: bool) -> Iterator[Traced]:
+        self._count(_RECORD_WEIGHT)
         record = mapping(value)
         if isinstance(value, str) and sse.is_stream(value):
             yield from self._streams(value, line)
@@ -133,10 +135,13 @@ class _Reader:
     def _counted(self, body: AnyStr) -> AnyStr:
         """Roughly, by its brackets and lines; four items cost as much as one of those."""
         *marks, commas = map(body.count, "{[\n\r," if isinstance(body, str) else b"{[\n\r,")
-        self._values += sum(marks) + commas // 4
+        self._count(sum(marks) + commas // 4)
+        return body
+
+    def _count(self, values: int) -> None:
+        self._values += values
         if self._values > _MAX_VALUES:
             raise too_many("lines, objects and lists in its replies", _MAX_VALUES, self._name)
-        return body
 
 
 def _split_typed(text: str) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -38,6 +39,7 @@ Location = tuple[str | int, ...]
 
 MAX_PARTS = 10_000  # in a schema, and that references make apply to one value
 _MAX_VALUES = 200_000
+_PATTERN_BYTES = 50_000_000
 _REFERENCES = ("$ref", "$dynamicRef")
 _SAME_VALUE = (*SAME_VALUE_LISTS, "not", "if", "then", "else")
 _HOLDS_SCHEMAS = (
@@ -77,6 +79,8 @@ class Schema:
         self.root = copy.deepcopy(source)
         self._draft = _draft_of(self.root)
         self._typos = typos
+        self._patterns: set[str] = set()
+        self._pattern_bytes = 0
         self._targets: dict[tuple[int, str], Any] = {}
         self._places: dict[int, tuple[Location, dict[str, Any]]] = {}
         self._specification = specification_with(self._draft.ID_OF(self._draft.META_SCHEMA))
@@ -135,10 +139,15 @@ class Schema:
         patterns += [("pattern", part["pattern"])] if "pattern" in part else []
         for keyword, text in patterns:
             try:
-                schema_pattern(text)
+                compiled = schema_pattern(text)
             except BrokenPattern as error:
                 cause = f"`{clip(text)}` {error.cause}"
                 raise BrokenSchema((*at, keyword), cause, error.remedy) from None
+            self._pattern_bytes += 0 if text in self._patterns else sys.getsizeof(compiled)
+            self._patterns.add(text)
+            if self._pattern_bytes > _PATTERN_BYTES:
+                cause = "its patterns are too large together, once their repeats are written out"
+                raise BrokenSchema((*at, keyword), cause, "Use smaller counts.")
         for keyword in sorted(part.keys() - _KNOWN) if self._typos else ():
             if (meant := _meant_keyword(keyword)) and meant not in part:
                 cause = f"`{keyword}` is no schema keyword, and would check nothing"
@@ -221,10 +230,20 @@ def _draft_of(schema: Any) -> Any:
 
 
 def _first_error(draft: Any, schema: Any) -> ValidationError | None:
-    error: ValidationError | None = best_match(draft(draft.META_SCHEMA).iter_errors(schema))
+    errors = draft(draft.META_SCHEMA).iter_errors(_with_short_enums(schema))
+    error: ValidationError | None = best_match(errors)
     while error and error.context:
         error = error.context[0]
     return error
+
+
+def _with_short_enums(value: Any, key: str = "") -> Any:
+    """Older drafts compare each member of an enum with every other."""
+    if isinstance(value, dict):
+        return {name: _with_short_enums(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return value[:100] if key == "enum" else [_with_short_enums(item) for item in value]
+    return value
 
 
 def _children(part: dict[str, Any]) -> Iterator[tuple[Location, Any]]:

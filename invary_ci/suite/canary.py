@@ -40,6 +40,7 @@ from invary_ci.suite.variants import (
     edited_texts,
     protected_spans,
     read_pattern,
+    read_protected,
     read_variations,
 )
 from invary_ci.wire.request import Prompt
@@ -95,13 +96,13 @@ class CanaryCase(Case):
 
 def read(file: SuiteFile) -> Suite:
     prompts = PromptReader(file)
-    shared_spans = file.given["protect"].items() if "protect" in file.given else []
+    shared_spans = read_protected(file.given.get("protect"))
     cases, texts, warnings = [], [], []
     for node, own, common in file.cases(_CASE):
         given = file.given | own
         asked = prompts.read(node, own)
         base = asked.messages[_edited_message(asked, node)]["content"]
-        own_spans = own["protect"].items() if "protect" in own else []
+        own_spans = read_protected(own.get("protect"))
         _refuse_idle(own_spans, [base])
         spans = [span for item in shared_spans + own_spans for span in protected_spans(item, base)]
         variants = tuple(_variants(file, node, given, asked, Text(base, tuple(spans))))

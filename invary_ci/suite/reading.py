@@ -53,6 +53,7 @@ class SuiteFile:
         self.document = document
         self.given = fields(document, shape)
         self._sources: dict[str, None] = {}
+        self._texts: dict[str, str] = {}
         self._sampling = project.default_sampling | settings(self.given, _SAMPLING)
 
     def cases(self, shape: Shape) -> Iterator[tuple[Node, dict[str, Node], dict[str, Any]]]:
@@ -103,7 +104,10 @@ class SuiteFile:
             return node.text()
         if "file" not in node.entries() and not any(nearest(k, ["file"]) for k in node.entries()):
             raise node.mismatch("text or {file: PATH}", "Put text that holds `: ` in quotes.")
-        return read_text(*self.locate(fields(node, FILE)["file"])).removesuffix("\n")
+        path, name = self.locate(fields(node, FILE)["file"])
+        if name not in self._texts:  # many cases may share one long prompt
+            self._texts[name] = read_text(path, name).removesuffix("\n")
+        return self._texts[name]
 
     def document_at(self, node: Node) -> Node:
         return load_document(*self.locate(node))

@@ -13,7 +13,7 @@ from invary_ci.suite.shapes import TEXT, about, either, fields, one_or_more, rec
 
 REORDER = "order"
 MAX_EDITED_LENGTH = 1_000_000
-_MOST_VARIATIONS = 1000
+_MOST_LISTED = 1000
 _AFFIXES = record({"prefix": one_or_more(TEXT), "suffix": one_or_more(TEXT)})
 PATTERN = record({"regex": TEXT}, ["regex"])
 VARY = about(
@@ -37,10 +37,21 @@ def read_variations(node: Node) -> list[Variation]:
             continue
         for kind, affixes in fields(item, _AFFIXES).items():
             variations += [Variation(kind, affix.text()) for affix in affixes.items()]
-    if len(variations) > _MOST_VARIATIONS:
-        cause = f"`vary` lists more than the limit of {_MOST_VARIATIONS:,} edits"
-        raise node.error(cause, "List fewer.")
+    _refuse_too_many(node, len(variations))
     return variations
+
+
+def read_protected(node: Node | None) -> list[Node]:
+    if node:
+        _refuse_too_many(node, len(node.items()))
+    return node.items() if node else []
+
+
+def _refuse_too_many(node: Node, count: int) -> None:
+    if count > _MOST_LISTED:
+        raise node.error(
+            f"`{node.key}` lists more than the limit of {_MOST_LISTED:,}", "List fewer."
+        )
 
 
 def read_pattern(node: Node) -> str:

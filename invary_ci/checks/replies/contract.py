@@ -25,7 +25,7 @@ from invary_ci.wire.reply import Choice, Reply, ToolCall
 from invary_ci.wire.request import ToolChoice
 
 _MOST_VIOLATIONS = 20  # shown for one check of one call
-_GAVE_UP = "a pattern took too long, or the value is nested too deeply"
+_GAVE_UP = "the schema or a pattern took too long, or the value is nested too deeply"
 
 
 @dataclass(frozen=True, slots=True)
