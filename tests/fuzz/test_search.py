@@ -152,11 +152,12 @@ def test_a_second_search_keeps_the_users_edits_and_repeats_no_case(fuzz, project
     assert [result["case"] for result in project.run().results] == ["backslashes", "parallel-calls"]
 
 
-def test_a_file_of_that_name_that_is_the_users_own_is_left_alone(fuzz, project):
-    project.contract(name="fuzz-p")
-    before = project.read("suites/fuzz-p.yaml")
+@pytest.mark.parametrize("name", ["fuzz-p", "team/fuzz-p"])
+def test_a_file_of_that_name_that_is_the_users_own_is_left_alone(fuzz, project, name):
+    project.contract(name=name)
+    before = project.read(f"suites/{name}.yaml")
     ran, _ = fuzz(planted.parallel_calls_share_an_id, flags=("--max-calls", 40))
-    assert project.read("suites/fuzz-p.yaml") == before
+    assert project.read(f"suites/{name}.yaml") == before
     assert "invary run fuzz-p-2 --case parallel-calls" in ran.out
 
 
