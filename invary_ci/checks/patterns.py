@@ -1,12 +1,18 @@
-"""Regular expressions that cannot hang a run."""
+"""Regular expressions that cannot hang a run.
+
+Most runs have none, so the library is imported where it is used.
+"""
+
+from __future__ import annotations
 
 import sys
 from importlib import import_module
-from typing import Any
-
-import regex
+from typing import TYPE_CHECKING, Any
 
 from invary_ci.checks.effort import spend
+
+if TYPE_CHECKING:
+    import regex
 
 # A search that takes longer raises TimeoutError, and its check is inconclusive.
 TIME_LIMIT = 1.0
@@ -16,7 +22,7 @@ _FOLDED_SET_SIZE = 200  # under full case folding, a set gains a branch for each
 _CACHE_BYTES = 64_000_000
 _PARTS = ("subpattern", "yes_item", "no_item", "items", "branches")
 
-_TOKEN = regex.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\$", regex.DOTALL)
+_TOKEN = r"(?s)\\.|\[(?:\\.|[^\]\\])*\]|\$"
 _ASCII_CLASSES = {r"\d": "0-9", r"\w": "A-Za-z0-9_"}
 
 
@@ -28,6 +34,8 @@ class BrokenPattern(Exception):
 
 def compile_pattern(pattern: str) -> regex.Pattern[str]:
     """For every pattern that a user gives. Raises BrokenPattern."""
+    import regex
+
     try:
         if len(pattern) > MAX_SIZE or _size(_parsed(pattern)) > MAX_SIZE:
             raise _too_large()
@@ -45,6 +53,8 @@ def _too_large() -> BrokenPattern:
 
 def _parsed(pattern: str) -> Any:
     """By the library's own parser: another would misread its flags, sets and comments."""
+    import regex
+
     core, flags = import_module("regex._regex_core"), 0
     while True:
         source = core.Source(pattern)
@@ -60,6 +70,8 @@ def _parsed(pattern: str) -> Any:
 
 
 def _size(node: Any) -> int:
+    import regex
+
     if isinstance(node, list | tuple):
         return sum(map(_size, node))
     if type(node).__name__.startswith(("Set", "Range")):
@@ -69,7 +81,7 @@ def _size(node: Any) -> int:
     return 1 + inner * (1 if counts == (1, 1) else int(counts[0]) + 1)
 
 
-class _Compiled(dict[str, regex.Pattern[str]]):
+class _Compiled(dict[str, "regex.Pattern[str]"]):
     """A cache that is bounded in bytes, as one pattern can take megabytes."""
 
     size = 0
@@ -93,16 +105,22 @@ def schema_pattern(pattern: str) -> regex.Pattern[str]:
 
 def _from_ecmascript(pattern: str) -> regex.Pattern[str]:
     """JSON Schema patterns are ECMAScript: \\d and \\w are ASCII, and $ is the very end."""
+    import regex
+
     if len(pattern) > MAX_SIZE:
         raise _too_large()
     try:
-        translated = _TOKEN.sub(lambda token: _translate(token[0]), pattern, timeout=TIME_LIMIT)
+        translated = regex.sub(
+            _TOKEN, lambda token: _translate(token[0]), pattern, timeout=TIME_LIMIT
+        )
     except TimeoutError:
         raise _too_large() from None
     return compile_pattern(translated)
 
 
 def _translate(token: str) -> str:
+    import regex
+
     if token == "$":
         return r"\Z"
     if token.startswith("["):

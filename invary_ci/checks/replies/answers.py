@@ -5,8 +5,6 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-import regex
-
 from invary_ci.base.paths import JsonPath, select, show_path
 from invary_ci.base.text import quoted
 from invary_ci.checks.patterns import TIME_LIMIT
@@ -69,6 +67,8 @@ class AnswerRule:
         if not text:
             return NoAnswer("the reply holds no text")
         if self.source == "regex":
+            import regex  # slow to load, and seldom needed
+
             flags = regex.IGNORECASE if self.ignore_case else 0
             match = regex.search(self.pattern, text, flags, timeout=TIME_LIMIT)
             found = match and next((g for g in match.groups() if g is not None), match[0])
