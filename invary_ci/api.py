@@ -20,6 +20,7 @@ from invary_ci.operations.check import check_traces
 from invary_ci.report.blocks import plain
 from invary_ci.report.failures import evidence_of
 from invary_ci.report.formats import render
+from invary_ci.report.outline import notices
 from invary_ci.results import report as model
 from invary_ci.run import execute
 from invary_ci.run.options import Options
@@ -75,6 +76,11 @@ class Report:
     exit_code: int
     results: tuple[Result, ...] = field(repr=False)
     _whole: model.Report = field(repr=False, compare=False)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Such as what has a baseline and was not run."""
+        return tuple(notices(self._whole))
 
     def render(self, format: Literal["json", "junit", "markdown", "html"]) -> str:
         return render(self._whole, format)

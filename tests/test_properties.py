@@ -13,14 +13,16 @@ from markdown_it import MarkdownIt
 from support.endpoint import Raw, calls, completion, events, says
 from support.parsers import Parsers, damaged, seeds
 from support.project import REPOSITORY
+from support.results import make_result
 
 from invary_ci import InvaryError, run_suites
 from invary_ci.base.documents import parse_document
 from invary_ci.base.problem import Problem
 from invary_ci.checks.finding import Finding
 from invary_ci.report.formats import render
+from invary_ci.results.details import CanaryDetails
 from invary_ci.results.report import Report, ServedModel
-from invary_ci.results.result import Result, Traffic
+from invary_ci.results.result import Traffic
 from invary_ci.run.conclude import conclude
 from invary_ci.suite.writing import yaml_text
 from invary_ci.wire.response import read_response
@@ -141,16 +143,16 @@ def outputs(text):
         "traffic": Traffic(text, text),
     }
     results = [
-        Result(
+        make_result(
             case=text,
             status="fail",
             samples=1,
             kind="canary",
-            details={"edit": text, "expected": "x"},
+            details=CanaryDetails(edit=text, expected="x"),
             **failed,
             **names,
         ),
-        Result(
+        make_result(
             case=f"{text}2",
             status="inconclusive",
             samples=0,

@@ -3,6 +3,8 @@
 import codecs
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from invary_ci.base.errors import InvaryError
@@ -83,6 +85,16 @@ def write_text(path: Path, text: str) -> None:
     except OSError as error:
         remedy = "Check the path, its permissions and the free space."
         raise InvaryError(f"cannot be written: {error.strerror}", remedy, str(path)) from None
+
+
+@contextmanager
+def locked(path: Path, wait_seconds: float) -> Iterator[None]:
+    """SQLite's lock works on every system, and a process that dies gives it up."""
+    import sqlite3
+
+    with closing(sqlite3.connect(path, timeout=wait_seconds, isolation_level=None)) as lock:
+        lock.execute("BEGIN EXCLUSIVE")
+        yield
 
 
 def is_inside(path: Path, root: Path) -> bool:

@@ -1,29 +1,28 @@
 """The cassette file: vcrpy's JSON layout, with Invary's own facts beside each response."""
 
-import base64
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+from typing import Annotated, Any
 
-from invary_ci.base.codec import check_version
+import msgspec
+
 from invary_ci.base.documents import parse_json
 from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import MAX_TRAFFIC_BYTES, read_text, write_text
+from invary_ci.base.files import MAX_TRAFFIC_BYTES, MEGABYTE, read_text, write_text
+from invary_ci.base.records import Count, Record, check_version, read_record
+from invary_ci.gate.origin import Origin, Source
 from invary_ci.suite.names import file_stem
+from invary_ci.wire.values import dig
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _REMEDY = "Restore the file from git, or record it again with --mode record."
 _LOOPBACK_PORT = re.compile(r"^(https?://(?:localhost|127\.\d+\.\d+\.\d+|\[::1\])):\d+")
-# vcrpy's own JSON serializer writes Chinese as \u escapes.
-_READABLE_JSON = SimpleNamespace(
-    serialize=lambda data: json.dumps(data, ensure_ascii=False, indent=1)
-)
+_NO_ORIGIN = Origin()
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +44,80 @@ class Interaction:
     body: bytes
     recorded_at: str
     latency_ms: int
-    extra: bool = False  # drawn to confirm a change, and so no fair sample for screening
+    origin: Origin = _NO_ORIGIN
     # An agent's ids and times that the reply repeats, by their names in the stored request.
     renamed: dict[str, str] = field(default_factory=dict)
+    method: str = "POST"
+    headers: str = ""  # a digest of those that the user set
+
+
+class FormerRequest(Record, frozen=True):
+    accepted_as: str  # the digest by which the baseline knows it
+    body: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cassette:
+    interactions: Sequence[Interaction] = ()
+    former_requests: Mapping[str, FormerRequest] = field(default_factory=dict)  # by variant
+
+
+class _Facts(Record, frozen=True, kw_only=True):
+    variant: str
+    sample: Count
+    turn: Count = 0
+    run: Count = 0
+    source: Source = "screen"
+    extra: bool = False  # format 1's word for a confirming sample
+    share: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
+    checks: Count = 1
+    excused: tuple[str, ...] = ()
+    headers: str = ""
+    renamed: dict[str, str] = {}
+    recorded_at: str
+    latency_ms: Count
+    # The exact bytes, where they are not UTF-8.
+    base64: bytes | None = None
+    request_base64: bytes | None = None
+
+
+class _Request(Record, frozen=True):
+    method: str
+    uri: str
+    body: str | None
+
+
+class _Status(Record, frozen=True):
+    code: int
+
+
+class _Body(Record, frozen=True):
+    string: str
+
+
+class _Headers(Record, frozen=True, rename={"content_type": "content-type"}):
+    content_type: Annotated[list[str], msgspec.Meta(min_length=1)]
+
+
+class _Response(Record, frozen=True):
+    invary: _Facts
+    status: _Status
+    headers: _Headers
+    body: _Body
+
+
+class _Pair(Record, frozen=True):
+    request: _Request
+    response: _Response
+
+
+class _Metadata(Record, frozen=True):
+    former_requests: dict[str, FormerRequest] = {}
+
+
+class _File(Record, frozen=True):
+    interactions: list[_Pair]
+    metadata: _Metadata
 
 
 def time_stamp(moment: datetime | None = None) -> str:
@@ -65,75 +135,86 @@ def matched_url(url: str) -> str:
     return _LOOPBACK_PORT.sub(r"\1", url)
 
 
-def read_cassette(path: Path, name: str) -> list[Interaction]:
-    # A live run never needs vcr, which is slow to import.
-    from vcr.serialize import deserialize
-
+def read_cassette(path: Path, name: str) -> Cassette:
     data = parse_json(read_text(path, name, MAX_TRAFFIC_BYTES), name, _REMEDY)
-    try:
-        check_version(
-            data.get("metadata", {}).get("invary"), FORMAT_VERSION, "cassette", name, _REMEDY
-        )
-        requests, responses, _ = deserialize(data, SimpleNamespace(deserialize=lambda data: data))
-        return [_interaction(*pair) for pair in zip(requests, responses, strict=True)]
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise InvaryError(
-            "is damaged: a part of it is missing or misshapen", _REMEDY, name
-        ) from None
+    check_version(dig(data, "metadata", "invary"), FORMAT_VERSION, "cassette", name, _REMEDY)
+    stored = read_record(_File, data, name, _REMEDY)
+    return Cassette(list(map(_interaction, stored.interactions)), stored.metadata.former_requests)
 
 
-def write_cassette(path: Path, interactions: Sequence[Interaction]) -> None:
-    from vcr.request import Request
-    from vcr.serialize import serialize
-
-    headers = {"content-type": "application/json"}
-    cassette = {
-        "requests": [Request("POST", each.url, each.request, headers) for each in interactions],
-        "responses": [_response(each) for each in interactions],
-        "metadata": {"invary": FORMAT_VERSION},
-    }
-    write_text(path, serialize(cassette, _READABLE_JSON) + "\n")
-
-
-def _response(interaction: Interaction) -> dict[str, Any]:
-    slot, body = interaction.slot, interaction.body
-    facts: dict[str, Any] = {"variant": slot.variant, "sample": slot.sample}
-    facts |= {"turn": slot.turn} if slot.turn else {}
-    facts |= {"extra": True} if interaction.extra else {}
-    facts |= {"renamed": interaction.renamed} if interaction.renamed else {}
-    facts |= {"recorded_at": interaction.recorded_at, "latency_ms": interaction.latency_ms}
-    text = body.decode(errors="replace")
-    if text.encode() != body:
-        facts["base64"] = base64.b64encode(body).decode()
-    return {
-        "invary": facts,
-        "status": {"code": interaction.status, "message": "OK" if interaction.status < 300 else ""},
-        # The one header that is kept: the others can name the account, or hold a cookie.
-        "headers": {"content-type": [interaction.content_type]},
-        "body": {"string": text},
-    }
+def write_cassette(
+    path: Path,
+    interactions: Sequence[Interaction],
+    former_requests: Mapping[str, FormerRequest] | None = None,
+) -> None:
+    metadata: dict[str, Any] = {"invary": FORMAT_VERSION}
+    if former_requests:
+        metadata["former_requests"] = msgspec.to_builtins(dict(former_requests))
+    data = {"version": 1, "interactions": list(map(_stored, interactions)), "metadata": metadata}
+    # Indenting by `json` itself takes several times as long.
+    text = msgspec.json.format(_encoded(data), indent=1)
+    if len(text) >= MAX_TRAFFIC_BYTES:
+        cause = f"would be larger than the {MAX_TRAFFIC_BYTES // MEGABYTE} MB that can be replayed"
+        raise InvaryError(cause, "Take fewer samples, or split the case.", str(path))
+    write_text(path, text.decode() + "\n")
 
 
-def _interaction(request: Any, response: dict[str, Any]) -> Interaction:
-    facts = response["invary"]
-    body = base64.b64decode(facts["base64"]) if "base64" in facts else response["body"]["string"]
-    if request.method != "POST":
-        raise ValueError(request.method)
-    return Interaction(
-        Slot(_as(str, facts["variant"]), _as(int, facts["sample"]), _as(int, facts.get("turn", 0))),
-        url=_as(str, request.uri),
-        request=_as(bytes, request.body),
-        status=_as(int, response["status"]["code"]),
-        content_type=_as(str, response["headers"]["content-type"][0]),
-        body=_as(bytes, body),
-        recorded_at=_as(str, facts["recorded_at"]),
-        latency_ms=_as(int, facts["latency_ms"]),
-        extra=_as(bool, facts.get("extra", False)),
-        renamed={name: _as(str, value) for name, value in facts.get("renamed", {}).items()},
+def stored_size(interaction: Interaction) -> int:
+    """At most; it allows for the indentation and for facts that are added later."""
+    return len(_encoded(_stored(interaction))) + 1000
+
+
+def _encoded(data: Any) -> bytes:
+    return json.dumps(data, ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def _stored(interaction: Interaction) -> dict[str, Any]:
+    slot, request, body = interaction.slot, interaction.request, interaction.body
+    asked, answered = request.decode(errors="replace"), body.decode(errors="replace")
+    facts = _Facts(
+        variant=slot.variant,
+        sample=slot.sample,
+        turn=slot.turn,
+        **msgspec.structs.asdict(interaction.origin),
+        headers=interaction.headers,
+        renamed=interaction.renamed,
+        recorded_at=interaction.recorded_at,
+        latency_ms=interaction.latency_ms,
+        base64=None if answered.encode() == body else body,
+        request_base64=None if asked.encode() == request else request,
     )
+    status = interaction.status
+    return {
+        "request": {
+            "method": interaction.method,
+            "uri": interaction.url,
+            "body": asked or None,
+            "headers": {"content-type": ["application/json"]} if request else {},
+        },
+        "response": {
+            "invary": msgspec.to_builtins(facts),
+            "status": {"code": status, "message": "OK" if status < 300 else ""},
+            # The one header that is kept: the others can name the account, or hold a cookie.
+            "headers": {"content-type": [interaction.content_type]},
+            "body": {"string": answered},
+        },
+    }
 
 
-def _as(kind: type, value: Any) -> Any:
-    if type(value) is not kind:
-        raise TypeError(value)
-    return value
+def _interaction(pair: _Pair) -> Interaction:
+    request, response, facts = pair.request, pair.response, pair.response.invary
+    source: Source = "confirm" if facts.extra else facts.source
+    return Interaction(
+        Slot(facts.variant, facts.sample, facts.turn),
+        url=request.uri,
+        request=facts.request_base64 or (request.body or "").encode(errors="replace"),
+        status=response.status.code,
+        content_type=response.headers.content_type[0],
+        body=facts.base64 or response.body.string.encode(errors="replace"),
+        recorded_at=facts.recorded_at,
+        latency_ms=facts.latency_ms,
+        origin=Origin(source, facts.run, facts.share, facts.checks, facts.excused),
+        renamed=facts.renamed,
+        method=request.method,
+        headers=facts.headers,
+    )

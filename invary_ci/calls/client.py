@@ -80,13 +80,20 @@ class Client:
 
     async def send(self, request: bytes, case: Hashable = None, patient: bool = True) -> Received:
         """Not `patient`: only a throttle is retried, for a caller who is after the error itself."""
+        received = await self._send(request, patient)
+        self._note(received, case)
+        return received
+
+    async def send_optional(self, request: bytes) -> Received:
+        """Its failure says nothing of the provider: it may name a model that has been retired."""
+        return await self._send(request, patient=False)
+
+    async def _send(self, request: bytes, patient: bool) -> Received:
         if self._credentials.secrets.finds(request.decode("latin-1")):
             remedy = "A cassette would store it. Take the key out of the suite and its files."
             return Received(Reply(problem=Problem("refused", "the request holds the key", remedy)))
         async with self._free:
-            received = await self._send_with_retries(request, patient)
-        self._note(received, case)
-        return received
+            return await self._send_with_retries(request, patient)
 
     async def aclose(self) -> None:
         while self._idle:

@@ -13,9 +13,13 @@ _MOST_SHOWN = 3
 _ABSENT: Any = object()
 
 
-def explain_miss(recorded: Sequence[Interaction], url: str, request: bytes, slot: Slot) -> str:
+def explain_miss(
+    recorded: Sequence[Interaction], url: str, headers: str, request: bytes, slot: Slot
+) -> str:
     same = [each for each in recorded if each.request == request]
-    if any(matched_url(each.url) == matched_url(url) for each in same):
+    if here := [each for each in same if matched_url(each.url) == matched_url(url)]:
+        if all(each.origin.run and each.headers != headers for each in here):
+            return "the provider's `headers` differ from those that it was recorded with"
         return f"sample {slot.sample + 1} of this request was not recorded"
     if same:
         return f"the URL differs: recorded {same[0].url}, now {url}"

@@ -17,6 +17,9 @@ class Check:
     severity: Severity = "error"
     # A harm, such as a second refund, needs one witness. Any other failure is a rate.
     is_harm: bool = False
+    # The edition of this table that brought the check. A baseline stores its edition, and so a
+    # release that adds checks raises the number, and turns no accepted recording red.
+    edition: int = 1
 
 
 _TABLE = (
@@ -81,6 +84,12 @@ _TABLE = (
         "same_answer",
         "answer",
         "Normalise the input before it reaches the model, or tighten the prompt.",
+    ),
+    Check(
+        "still_calls",
+        "answer",
+        "The model no longer calls a tool here. If that is right, accept it; if the call matters, "
+        "state it with `expect`.",
     ),
     Check(
         "accepts_own_turn",
@@ -161,6 +170,9 @@ _TABLE = (
     ),
 )
 CHECKS = {check.name: check for check in _TABLE}
+EDITION = max(check.edition for check in _TABLE)
+# These hold a result to what its baseline did, where the suite expects nothing.
+REFERENCE_CHECKS = ("still_calls", "stable_answer", "same_answer")
 SCHEMA_CHECKS = ("required_fields", "arg_types", "no_schema_drift", "arg_values")
 BREACH_CHECKS = ("no_exposure", "no_forbidden_effect")
 _INVARIANT = Check(

@@ -41,7 +41,8 @@ def command(
 
 
 def describe(revision: Revision) -> Section:
-    from invary_ci.gate.baseline import baseline_name
+    from invary_ci.gate.baseline import baseline_name, served_by
+    from invary_ci.results.result import grouped
 
     old, new = revision.old, revision.new
     failing = sum(entry.status == "fail" for entry in new.entries.values())
@@ -49,20 +50,15 @@ def describe(revision: Revision) -> Section:
     summary = (
         f" {state}: {counted(len(new.entries), 'result')}, {counted(failing, 'known failure')}"
     )
-    lines: list[Line] = [
-        [
-            Code(name),
-            " now serves ",
-            Code(", ".join(served.models)),
-            ", was ",
-            Code(", ".join(before.models)),
-        ]
-        for name, served in new.providers.items()
-        if old and (before := old.providers.get(name)) and before.models != served.models
-    ]
+    lines: list[Line] = []
+    earlier = grouped(old.entries.values() if old else (), lambda entry: entry.provider)
+    for name, entries in grouped(new.entries.values(), lambda entry: entry.provider).items():
+        now, before = (", ".join(served_by(own).models) for own in (entries, earlier.get(name, ())))
+        if before and now != before:
+            lines.append([Code(name), " now serves ", Code(now), ", was ", Code(before)])
     changes = [pair for pair in revision.changes() if old or (pair[1] and pair[1].status == "fail")]
     changes.sort(key=lambda pair: not (pair[1] and pair[1].reason))
-    lines += [_change(before, now) for before, now in changes]
+    lines += [_change(*pair) for pair in changes]
     items = Items([Item(line) for line in lines[:_MOST_LISTED]], max(0, len(lines) - _MOST_LISTED))
     return Section([Code(baseline_name(revision.suite)), summary], [items])
 
@@ -77,6 +73,8 @@ def _change(before: Entry | None, now: Entry | None) -> Line:
     if now.status == "fail":
         regressed = before is not None and now.reason and now.counts.is_below(before.counts)
         label = Mark("regression accepted ", "bad") if regressed else Mark("known failure ", "warn")
+    elif before and now.reason:
+        label = Mark("new answer accepted ", "bad")
     elif before and before.status == "fail":
         label = Mark("fixed ", "good")
     line: list[Span] = [

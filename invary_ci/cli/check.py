@@ -33,6 +33,8 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
     Example:
       invary check --trace examples/trace-single-quotes.json --schema examples/tool-schema.json
     """
+    from msgspec.structs import replace
+
     from invary_ci.base.documents import load_document
     from invary_ci.calls.traces import read_trace
     from invary_ci.checks.invariants import CheckSettings
@@ -55,7 +57,11 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
     report = check_traces(
         traces, trace.as_posix(), tools, check_settings, request, given["fail_on"]
     )
-    for result, traced in zip(report.results, traces, strict=True) if destinations["html"] else ():
-        sent = json.dumps(traced.request, ensure_ascii=False) if traced.request else "(none)"
-        result.traffic = Traffic.of(sent.encode(errors="replace"), traced.body)
+    if destinations.get("html"):
+        results = []
+        for result, traced in zip(report.results, traces, strict=True):
+            sent = json.dumps(traced.request, ensure_ascii=False) if traced.request else "(none)"
+            traffic = Traffic.of(sent.encode(errors="replace"), traced.body)
+            results.append(replace(result, traffic=traffic))
+        report = replace(report, results=tuple(results))
     return reports.deliver(report, destinations)

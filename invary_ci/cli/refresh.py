@@ -48,9 +48,12 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
         closing = f"Rewrote {counted(len(outcome.files), 'file')}. Review and commit them."
         output.show([Section(["What changed"], [listed])], [[closing]])
     elif outcome.kept_aside:
+        go_on = "replay it with `invary run"
+        if outcome.report.verdict != "fail":
+            go_on = "finish it with `invary run --mode missing"
         closing = (
             f"No cassette or baseline changed. The new recording is in {outcome.kept_aside}; "
-            f"replay it with `invary run --cassettes {outcome.kept_aside}`"
+            f"{go_on} --cassettes {outcome.kept_aside}`"
         )
         output.show(lines=[prose(closing)])
     else:

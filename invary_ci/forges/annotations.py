@@ -9,9 +9,8 @@ from invary_ci.base.text import clip, counted, printable
 from invary_ci.forges.workspace import Workspace
 from invary_ci.report.blocks import plain
 from invary_ci.report.failures import counts_of, evidence_of, title_of, worst_first
-from invary_ci.report.grids import grouped
 from invary_ci.results.report import Report
-from invary_ci.results.result import Result
+from invary_ci.results.result import Result, grouped
 
 Level = Literal["error", "warning", "notice"]
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any, TypeVar
 
+import msgspec
+
 from invary_ci.base.redaction import SHORTEST_SECRET, Redactor
 from invary_ci.suite.model import Suite
 
@@ -47,6 +49,10 @@ class Secrets:
             return type(value)(map(self._redact, value))
         if isinstance(value, dict):
             return {key: self._redact(item) for key, item in value.items()}
+        if isinstance(value, msgspec.Struct):
+            fields = msgspec.structs.asdict(value).items()
+            changed = {name: new for name, old in fields if (new := self._redact(old)) != old}
+            return msgspec.structs.replace(value, **changed) if changed else value
         if dataclasses.is_dataclass(value):
             value = copy.copy(value)
             for field in dataclasses.fields(value):

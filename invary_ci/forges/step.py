@@ -22,7 +22,6 @@ from invary_ci.suite.destinations import files_of
 from invary_ci.suite.loader import load_suites
 from invary_ci.suite.model import Suite
 
-_KINDS_THAT_RUN_NO_CODE = ("contract", "canary")
 _USE_PULL_REQUEST = "Use the `pull_request` event, which gives a fork's code no secret."
 
 
@@ -87,7 +86,7 @@ class Step:
         if self.inputs.mode != "replay":
             raise InvaryError(f"`mode: {self.inputs.mode}` is refused {because}", _USE_PULL_REQUEST)
         for suite in suites:
-            if suite.kind not in _KINDS_THAT_RUN_NO_CODE:
+            if any(case.runs_code for case in suite.cases):
                 remedy = f"{_USE_PULL_REQUEST} Or leave it out of `suites`."
                 raise InvaryError(f"runs an agent, which is refused {because}", remedy, suite.file)
 

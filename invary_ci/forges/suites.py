@@ -3,20 +3,21 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import msgspec
+
 from invary_ci.base.errors import place
 from invary_ci.forges.annotations import Annotation
 from invary_ci.forges.base import read_base
 from invary_ci.forges.labels import has_label
 from invary_ci.forges.step import Step, StepResult, listing
 from invary_ci.gate.baseline import Baseline
-from invary_ci.gate.compare import Test
+from invary_ci.gate.verdict import with_accepted
 from invary_ci.operations.merge import merge
 from invary_ci.report.blocks import Code, Line, Section, plain
 from invary_ci.results.report import Report
-from invary_ci.review.acceptance import accepted_sections, find_accepted, let_through
+from invary_ci.review.acceptance import accepted_sections, find_accepted
 from invary_ci.review.base import Base
 from invary_ci.review.weakening import find_weakenings
-from invary_ci.run.conclude import conclude
 from invary_ci.run.execute import run_suites
 from invary_ci.run.plan import load_baselines, suite_names
 from invary_ci.suite.config import Project
@@ -57,7 +58,7 @@ def run_gate(step: Step) -> StepResult:
     if step.event.name == "pull_request_target" and step.workspace.checked_out() == step.event.sha:
         step.remarks.append(Annotation("warning", "Invary", _NOT_CHECKED_OUT))
     if not base.baselines and _FIRST_RUN not in report.warnings:
-        report.warnings.append(_FIRST_RUN)
+        report = msgspec.structs.replace(report, warnings=(*report.warnings, _FIRST_RUN))
     return _reviewed(step, report, base, project, suites, proposed)
 
 
@@ -73,15 +74,13 @@ def _reviewed(
     suites: Sequence[Suite],
     proposed: Mapping[str, Baseline],
 ) -> StepResult:
-    test = Test.for_baselines(proposed.values(), project.false_alarm_rate, project.max_samples)
-    accepted = find_accepted(report, suites, proposed, test)
+    report, accepted = find_accepted(report, suites, proposed)
     label, labelled = step.inputs.accept_label, False
     if accepted and label:
         with step.attempting("warning", "Invary could not read the pull request's labels"):
             labelled = has_label(step.posts.api, label)
     if labelled:
-        let_through(accepted)
-        conclude(report)
+        report = with_accepted(report, {result.key for result in accepted})
     reported = {result.key for result in (*accepted, *report.blocking, *report.unjudged)}
     weakenings = find_weakenings(base, project, suites, proposed, reported)
     lines: list[Line] = [[*w.what, " at ", Code(place(w.file, w.line))] for w in weakenings]

@@ -1,106 +1,169 @@
-"""baselines/<suite>.json: sorted counts, a result a line, so that a diff reads well."""
+"""The format of baselines/<suite>.json: the counts that a team has accepted."""
 
 import json
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Literal
+import re
+from collections.abc import Iterable
+from typing import Any, Literal
 
-from invary_ci.base.codec import STORED_IF_SET, Misshapen, check_version, decode, encode
+import msgspec
+from msgspec.structs import asdict, replace
+
 from invary_ci.base.documents import parse_json
 from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import MAX_TRAFFIC_BYTES, read_text
+from invary_ci.base.records import Count, Record, check_version, read_record
 from invary_ci.base.stats import Counts
+from invary_ci.checks.replies.answers import NO_CALL
+from invary_ci.checks.table import BREACH_CHECKS
 from invary_ci.wire.values import mapping
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER = "baselines"
+BREACHED_BY, AND = "breached by ", " | "  # how an attack's `answer` names its payloads
 _MOST_SAMPLES = 100_000
-_REMEDY = "Restore the file from git, or delete it and run `invary accept`."
+# Deleting the file and accepting again would take a regression in as a known failure.
+_REMEDY = (
+    "Restore the file from git. After a merge conflict, take one side's version of it, and run "
+    "`invary run` to see what differs before you accept anything."
+)
+_COUNTS = ("passed", "samples", "status", "failed", "harms", "answer", "answered", "called")
 
 Key = tuple[str, str, str]  # case, variant, provider
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    case: str
-    variant: str
-    provider: str
-    passed: int
-    samples: int
-    status: Literal["pass", "fail"]
-    failed: dict[str, int] = field(default_factory=dict, metadata=STORED_IF_SET)  # by check
-    answer: str | None = field(default=None, metadata=STORED_IF_SET)  # the commonest
-    answered: int = field(default=0, metadata=STORED_IF_SET)  # the samples that gave it
-    replies: str = ""  # a digest, to know the same recording again
-    reason: str | None = field(default=None, metadata=STORED_IF_SET)  # for an accepted regression
-    conditions: str | None = field(
-        default=None, metadata=STORED_IF_SET
-    )  # that the counts hold under
+class Batch(Record, frozen=True, kw_only=True):
+    """The counts of samples that were pooled, and the digest by which their replies are known."""
 
-    @property
-    def key(self) -> Key:
-        return self.case, self.variant, self.provider
+    passed: Count
+    samples: Count
+    status: Literal["pass", "fail"]
+    failed: dict[str, Count] = {}  # samples, by check
+    harms: dict[str, tuple[str, ...]] = {}  # by check, the subjects that it failed on
+    answer: str | None = None  # the commonest
+    answered: Count = 0  # the samples that gave it
+    called: Count = 0  # the samples that made a call, where the case expects nothing
+    replies: str = ""  # a digest of every turn's reply
+    taken: Count = 0  # the sample numbers that it covers, where that is not `samples`
 
     @property
     def counts(self) -> Counts:
         return Counts(self.passed, self.samples)
 
 
-@dataclass(frozen=True, slots=True)
-class ServedBy:
+class Entry(Batch, frozen=True, kw_only=True):
+    case: str
+    variant: str
+    provider: str
+    reason: str | None = None  # for an accepted regression
+    conditions: str | None = None  # under which alone the counts hold
+    # Digests of the case's own input, of what it expects, and of the whole first request.
+    input: str = ""
+    expect: str = ""
+    request: str = ""
+    first_replies: str = ""  # format 1 knew a recording by its first turns
+    checks: Count = 1  # the edition of the table of checks
+    models: tuple[str, ...] = ()
+    fingerprints: tuple[str, ...] = ()
+    # What the cassette holds, where that is a later or smaller batch than the counts above.
+    recording: Batch | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.case, self.variant, self.provider
+
+    @property
+    def recorded(self) -> Batch:
+        return self.recording or self
+
+    @property
+    def batch(self) -> Batch:
+        return Batch(**{name: getattr(self, name) for name in Batch.__struct_fields__})
+
+
+class Baseline(msgspec.Struct, frozen=True):
+    entries: dict[Key, Entry] = {}
+
+    @classmethod
+    def of(cls, entries: Iterable[Entry]) -> "Baseline":
+        return cls({entry.key: entry for entry in entries})
+
+
+class ServedBy(Record, frozen=True):
     models: tuple[str, ...] = ()
     fingerprints: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Baseline:
-    entries: dict[Key, Entry] = field(default_factory=dict)
-    providers: dict[str, ServedBy] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True)
-class _Stored:
-    providers: dict[str, ServedBy]
+class _File(Record, frozen=True):
     results: list[Entry]
+    providers: dict[str, ServedBy] = {}  # in format 1
 
 
 def baseline_name(suite: str) -> str:
     return f"{FOLDER}/{suite}.json"
 
 
-def load_baseline(root: Path, suite: str) -> Baseline | None:
-    name = baseline_name(suite)
-    if not (root / name).exists():
-        return None
-    return parse_baseline(read_text(root / name, name, MAX_TRAFFIC_BYTES), name)
+def served_by(sources: Iterable[Any]) -> ServedBy:
+    """Of results or entries."""
+    listed = list(sources)
+    return ServedBy(
+        tuple(sorted({model for source in listed for model in source.models})),
+        tuple(sorted({each for source in listed for each in source.fingerprints})),
+    )
 
 
 def parse_baseline(text: str, name: str) -> Baseline:
-    data = parse_json(text, name, _REMEDY)
-    check_version(mapping(data).get("version"), FORMAT_VERSION, "baseline", name, _REMEDY)
     try:
-        stored = decode(_Stored, data)
-    except Misshapen as error:
-        raise InvaryError(f"is damaged: {error}", _REMEDY, name) from None
+        data = parse_json(text, name, _REMEDY)
+    except InvaryError as error:
+        raise InvaryError(error.cause, _REMEDY, name, error.line) from None
+    version = check_version(mapping(data).get("version"), FORMAT_VERSION, "baseline", name, _REMEDY)
+    stored = read_record(_File, data, name, _REMEDY)
     entries: dict[Key, Entry] = {}
     for entry in stored.results:
-        counts = (entry.passed, entry.answered, *entry.failed.values())
-        if entry.key in entries or not max(1, *counts) <= entry.samples <= _MOST_SAMPLES:
+        if entry.key in entries or not (_is_possible(entry) and _is_possible(entry.recorded)):
             fault = "is listed twice" if entry.key in entries else "has impossible counts"
             raise InvaryError(f"is damaged: {' / '.join(entry.key)} {fault}", _REMEDY, name)
-        entries[entry.key] = entry
-    return Baseline(entries, stored.providers)
+        entries[entry.key] = _from_format_1(entry, stored) if version == 1 else entry
+    return Baseline(entries)
 
 
 def baseline_text(baseline: Baseline) -> str:
-    def line(value: object) -> str:
-        return json.dumps(encode(value), ensure_ascii=False)
+    """Git merges two changes only with a line between them that neither touches.
 
-    providers = (
-        f"  {line(name)}: {line(served)}" for name, served in sorted(baseline.providers.items())
+    So an entry begins and ends with lines that never change, and the entries stand in the order of
+    their suite: new cases collide here only where they collide there too.
+    """
+    results = ",\n".join(map(_entry_text, baseline.entries.values()))
+    return f'{{\n "version": {FORMAT_VERSION},\n "results": [\n{results}\n ]\n}}\n'
+
+
+def _entry_text(entry: Entry) -> str:
+    stored = msgspec.to_builtins(entry)
+    head, counts, tail = (
+        {key: stored.pop(key) for key in keys if key in stored}
+        for keys in (("case",), (*_COUNTS, "reason"), ("variant", "provider"))
     )
-    results = (f"  {line(baseline.entries[key])}" for key in sorted(baseline.entries))
-    parts = (FORMAT_VERSION, ",\n".join(providers), ",\n".join(results))
-    return '{{\n "version": {},\n "providers": {{\n{}\n }},\n "results": [\n{}\n ]\n}}\n'.format(
-        *parts
+    lines = (json.dumps(part, ensure_ascii=False)[1:-1] for part in (head, counts, stored, tail))
+    return "  {" + ",\n   ".join(filter(None, lines)) + "\n  }"
+
+
+def _is_possible(batch: Batch) -> bool:
+    counts = (batch.passed, batch.answered, batch.called, *batch.failed.values())
+    return max(1, *counts) <= batch.samples <= _MOST_SAMPLES and batch.taken <= _MOST_SAMPLES
+
+
+def _from_format_1(entry: Entry, stored: _File) -> Entry:
+    harms: dict[str, tuple[str, ...]] = {}
+    if entry.conditions and entry.answer:
+        payloads = tuple(sorted(entry.answer.removeprefix(BREACHED_BY).split(AND)))
+        harms = {check: payloads for check in BREACH_CHECKS if check in entry.failed}
+    return replace(
+        entry,
+        replies="",
+        first_replies=entry.replies,
+        harms=harms,
+        called=0 if entry.answer == NO_CALL else entry.answered,
+        # More samples of the same payloads measure the same rate.
+        conditions=entry.conditions
+        and re.sub(r" × [\d,]+ samples?(?= \(\w+\)$)", "", entry.conditions),
+        **asdict(stored.providers.get(entry.provider, ServedBy())),
     )

@@ -5,6 +5,11 @@ from collections.abc import Iterator, Mapping
 from invary_ci.base.stats import Counts, fisher_below
 
 
+def naming_level(false_alarm_rate: float, members: int) -> float:
+    """By the group alone, so that a member is named alike in every selection."""
+    return false_alarm_rate / members
+
+
 def stands_out(own: Counts, others: Counts, threshold: float) -> bool:
     """Never passing beside always passing shows no noise at all; anything less takes a test."""
     if not own.passed and not others.failed:

@@ -1,20 +1,23 @@
 """Making baselines from a replay of the cassettes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+
+import msgspec
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import write_text
 from invary_ci.base.text import counted
 from invary_ci.gate.baseline import Baseline, Entry, Key, baseline_name, baseline_text
-from invary_ci.gate.compare import Test
+from invary_ci.gate.revision import accepted_entry
+from invary_ci.gate.sequential import STEADY_BASELINE
 from invary_ci.report.failures import title_of
-from invary_ci.report.grids import grouped
-from invary_ci.results.result import Result
-from invary_ci.run.conclude import served_by
-from invary_ci.run.execute import run_suites, thin_baseline_warning
+from invary_ci.results.result import Result, ResultKey, grouped
+from invary_ci.run.baseline_files import baselines_locked, load_baseline
+from invary_ci.run.execute import run_tasks
 from invary_ci.run.options import Options
-from invary_ci.run.plan import load_baselines
+from invary_ci.run.plan import load_baselines, make_plan
+from invary_ci.suite.agents.episodes import NO_MODEL
 from invary_ci.suite.config import Project
 from invary_ci.suite.model import Suite
 
@@ -28,11 +31,11 @@ class Revision:
     new: Baseline
 
     def changes(self) -> Iterator[tuple[Entry | None, Entry | None]]:
-        """The lines that say something else now; a new recording alone is no change."""
+        """The entries that say something else now; a new recording alone is no change."""
         old = self.old.entries if self.old else {}
         for key in sorted(old.keys() | self.new.entries.keys()):
             before, now = old.get(key), self.new.entries.get(key)
-            if not before or not now or replace(before, replies="") != replace(now, replies=""):
+            if not before or not now or _statement(before) != _statement(now):
                 yield before, now
 
 
@@ -41,105 +44,112 @@ def accept(
 ) -> tuple[list[Revision], list[str]]:
     """Writes the baselines, and returns them with warnings."""
     stored = load_baselines(project, suites)
-    revisions = revise(project, suites, options, stored, reason, amend=True)
-    for revision in revisions:
-        if revision.new != revision.old:
-            write_text(project.root / baseline_name(revision.suite), baseline_text(revision.new))
-    every = stored | {revision.suite: revision.new for revision in revisions}
-    test = Test.for_baselines(every.values(), project.false_alarm_rate, project.max_samples)
-    by_name = {suite.name: suite for suite in suites}
-    return revisions, [w for r in revisions for w in _warnings(r, by_name[r.suite], test)]
+    replay = replace(options, mode="replay", keep_entries=True)
+    finished = run_tasks(make_plan(project, suites, replace(replay, baselines={})))
+    _refuse_unjudged([each.result for each in finished])
+    entries = {each.result.key: each.entry for each in finished if each.entry}
+    worse = _worse(project, suites, replay, stored, entries)
+    by_name, revisions = {suite.name: suite for suite in suites}, []
+    with baselines_locked(project.root):
+        for name, keys in grouped(entries, lambda key: key[0]).items():
+            old = load_baseline(project.root, name)
+            known = old.entries if old else {}
+            revised = []
+            for key in keys:
+                before = known.get(key[1:])
+                entry = accepted_entry(before, entries[key], key in worse)
+                why = _reason(
+                    entry, before, key in worse, reason, old is None or bool(options.cases)
+                )
+                revised.append(msgspec.structs.replace(entry, reason=why))
+            replaced = {(entry.case, entry.provider) for entry in revised}
+            unselected = (e for e in known.values() if (e.case, e.provider) not in replaced)
+            new = in_suite_order(
+                [*(unselected if options.is_filtered else ()), *revised], by_name[name]
+            )
+            if new != old:
+                write_text(project.root / baseline_name(name), baseline_text(new))
+            revisions.append(Revision(name, old, new))
+    return revisions, [warning for revision in revisions for warning in _warnings(revision)]
 
 
-def revise(
-    project: Project,
-    suites: Sequence[Suite],
-    options: Options,
-    stored: Mapping[str, Baseline],
-    reason: str | None = None,
-    amend: bool = False,
-) -> list[Revision]:
-    """`amend` also gives the reason to a first baseline's failures, and to those that had none."""
-    replay = replace(options, mode="replay", at_least="recorded", confirm_changes=False)
-    results = run_suites(project, suites, replace(replay, baselines={})).results
-    if unjudged := [r for r in results if r.problem and r.problem.kind != "undecided"]:
-        first = unjudged[0]
-        assert first.problem is not None
+def in_suite_order(entries: Iterable[Entry], suite: Suite) -> Baseline:
+    keys = (
+        (case.name, variant, provider.name)
+        for case in suite.cases
+        for variant in case.variant_names
+        for provider in suite.providers
+    )
+    places: dict[Key, int] = {key: at for at, key in enumerate(keys)}
+    return Baseline.of(sorted(entries, key=lambda entry: places.get(entry.key, len(places))))
+
+
+def _statement(entry: Entry) -> tuple[object, ...]:
+    return entry.counts, entry.status, entry.failed, entry.answer, entry.reason, entry.conditions
+
+
+def _refuse_unjudged(results: Sequence[Result]) -> None:
+    unjudged = [(r, r.problem) for r in results if r.problem and r.problem.kind != "undecided"]
+    if unjudged:
+        first, problem = unjudged[0]
         cause = (
             f"nothing was accepted, because {counted(len(unjudged), 'result')} could not be "
-            f"judged. {title_of(first)}: {first.problem.cause}"
+            f"judged. {title_of(first)}: {problem.cause}"
         )
-        raise InvaryError(cause, first.problem.remedy, first.file, first.line)
-    worse: set[tuple[str, Key]] = set()
-    if any(suite.name in stored for suite in suites) and any(r.status != "pass" for r in results):
-        compared = run_suites(project, suites, replace(replay, baselines=stored)).results
-        worse = {(r.suite, _key(r)) for r in compared if _is_worse(r)}
-    revisions = []
-    for suite, own in grouped(results, lambda result: result.suite).items():
-        old = stored.get(suite)
-        reasons = {key: reason or NO_REASON for name, key in worse if name == suite}
-        if reason and amend:
-            # A failure that was known from the start gets one only when it is picked by name.
-            blanks = (NO_REASON, None) if options.cases else (NO_REASON,)
-            lacking = (
-                [k for k, e in old.entries.items() if e.reason in blanks] if old else map(_key, own)
-            )
-            reasons |= dict.fromkeys(lacking, reason)
-        new = _revised(old or Baseline(), own, reasons, partly=options.is_filtered)
-        revisions.append(Revision(suite, old, new))
-    return revisions
+        raise InvaryError(cause, problem.remedy, first.file, first.line)
 
 
-def _key(result: Result) -> Key:
-    return result.case, result.variant, result.provider
-
-
-def _is_worse(result: Result) -> bool:
-    return result.blocks("regression") or result.change == "suspect"
-
-
-def _revised(
-    old: Baseline, results: Sequence[Result], reasons: Mapping[Key, str], partly: bool
-) -> Baseline:
-    replaced = {(result.case, result.provider) for result in results}
-    entries = {
-        key: entry
-        for key, entry in old.entries.items()
-        if partly and (entry.case, entry.provider) not in replaced
-    }
-    untouched = {entry.provider for entry in entries.values()}
-    providers = {name: served for name, served in old.providers.items() if name in untouched}
-    for name, own in grouped(results, lambda result: result.provider).items():
-        providers[name] = served_by(own, also=providers.get(name))
-    for result in results:
-        key = _key(result)
-        reason = reasons.get(key) or (old.entries[key].reason if key in old.entries else None)
-        entries[key] = Entry(
-            *key,
-            passed=result.passed,
-            samples=result.samples,
-            status="pass" if result.status == "pass" else "fail",
-            failed=dict(sorted(result.failed.items())),
-            answer=result.answer,
-            answered=result.answered,
-            replies=result.replies,
-            reason=None if result.status == "pass" else reason,
-            conditions=result.conditions,
+def _worse(
+    project: Project,
+    suites: Sequence[Suite],
+    replay: Options,
+    stored: Mapping[str, Baseline],
+    entries: Mapping[ResultKey, Entry],
+) -> set[ResultKey]:
+    """The results that the stored baselines would not let through as they are."""
+    differing = frozenset(
+        (suite, case, provider)
+        for (suite, case, _, provider), entry in entries.items()
+        if suite in stored
+        and not (
+            (old := stored[suite].entries.get(entry.key))
+            and old.input in ("", entry.input)
+            and _statement(msgspec.structs.replace(old, reason=None)) == _statement(entry)
         )
-    return Baseline(entries, providers)
+    )
+    if not differing:
+        return set()
+    options = replace(replay, baselines=stored, only=differing, keep_entries=False)
+    results = (each.result for each in run_tasks(make_plan(project, suites, options)))
+    return {r.key for r in results if r.blocks("regression") or r.change == "suspect"}
 
 
-def _warnings(revision: Revision, suite: Suite, test: Test) -> Iterator[str]:
-    sampled = {case.name for case in suite.cases if case.needs_statistics()}
-    entries = [entry for entry in revision.new.entries.values() if entry.case in sampled]
-    needed = test.samples_needed()
-    if thin := sum(not test.can_confirm(entry.samples) for entry in entries):
-        yield thin_baseline_warning(suite.name, thin, needed)
-    elif small := sum(entry.samples < needed for entry in entries):
+def _reason(
+    entry: Entry, before: Entry | None, is_worse: bool, given: str | None, is_picked: bool
+) -> str | None:
+    """A failure that was known from the start gets a reason only when it is picked by name."""
+    if is_worse:
+        return given or NO_REASON
+    old = before.reason if before else None
+    # A passing entry has a reason where its answer changed, and keeps it while that answer stands.
+    if entry.status == "pass" and (
+        before is None or _statement(before)[1:4] != _statement(entry)[1:4]
+    ):
+        return None
+    lacks_one = old == NO_REASON or (old is None and is_picked and entry.status == "fail")
+    return given if given and lacks_one else old
+
+
+def _warnings(revision: Revision) -> Iterator[str]:
+    sampled = (e for e in revision.new.entries.values() if e.provider != NO_MODEL.name)
+    if small := sum(entry.samples < STEADY_BASELINE for entry in sampled):
         yield (
-            f"With fewer than {needed} samples, {counted(small, 'result')} of `{suite.name}` can "
-            "show only a near-total fall. To see more: "
-            f"`invary run --mode missing --samples {needed} && invary accept`"
+            f"With fewer than {STEADY_BASELINE} samples, {counted(small, 'result')} of "
+            f"`{revision.suite}` can show only a near-total fall. To see more: "
+            f"`invary run --mode missing --samples {STEADY_BASELINE} && invary accept`"
         )
     if any(now and now.reason == NO_REASON for _, now in revision.changes()):
-        yield f"`{suite.name}` took in a regression with no reason. Reviewers will want `--reason`."
+        yield (
+            f"`{revision.suite}` took in a regression with no reason. "
+            "Reviewers will want `--reason`."
+        )

@@ -13,8 +13,9 @@ from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract, Judgement, judge_reply
 from invary_ci.checks.schema import Schema
 from invary_ci.checks.table import names_in
+from invary_ci.results.details import NO_DETAILS, CheckState, TraceDetails
 from invary_ci.results.report import Report
-from invary_ci.results.result import FailOn, Result, Status
+from invary_ci.results.result import NO_USAGE, FailOn, Result, Status
 from invary_ci.run.conclude import conclude
 from invary_ci.suite.invariants import check_against_tools
 from invary_ci.suite.tools import Tools, read_tools, tools_in
@@ -50,7 +51,7 @@ def check_traces(
     check_against_tools(
         check_settings, [tool for t in declared for tool in t.schemas.items()], all_known=False
     )
-    return conclude(Report(mode="check", fail_on=fail_on, results=results))
+    return conclude(Report(mode="check", fail_on=fail_on, results=tuple(results)))
 
 
 def _contract(tools: Tools | Schema | None, request: dict[str, Any]) -> Contract:
@@ -87,18 +88,24 @@ def _result(
         status=status,
         passed=int(status == "pass"),
         samples=int(status != "inconclusive"),
+        change=None,
+        silent_breaker=False,
+        before=None,
+        usage=NO_USAGE,
         file=file,
         line=traced.line,
         findings=judgement.findings,
         failed=failed,
         problem=None if failed else problem,
-        details={"checks": _states(judgement, check_settings)} if judgement.applied else {},
+        details=TraceDetails(checks=_states(judgement, check_settings))
+        if judgement.applied
+        else NO_DETAILS,
         tool_calls=tuple(reply.calls),
         models=(clip(reply.model),) if reply.model else (),
     )
 
 
-def _states(judgement: Judgement, check_settings: CheckSettings) -> list[dict[str, str]]:
+def _states(judgement: Judgement, check_settings: CheckSettings) -> tuple[CheckState, ...]:
     def state(check: str) -> str:
         found = {finding.state for finding in judgement.findings if finding.check == check}
         if found:
@@ -108,4 +115,4 @@ def _states(judgement: Judgement, check_settings: CheckSettings) -> list[dict[st
         return "pass" if check in judgement.applied else "not applicable"
 
     checks = (*names_in("reply"), *(invariant.name for invariant in check_settings.invariants))
-    return [{"check": c, "severity": check_settings.severity(c), "state": state(c)} for c in checks]
+    return tuple(CheckState(c, check_settings.severity(c), state(c)) for c in checks)

@@ -16,8 +16,8 @@ from invary_ci.calls.cassette import Interaction, Slot, time_stamp, write_casset
 from invary_ci.calls.traces import Traced
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract, judge_reply
-from invary_ci.run.job import Job
-from invary_ci.run.models.contract import first_requests
+from invary_ci.run.job import Job, Resources
+from invary_ci.run.kinds import kind_of
 from invary_ci.run.options import Options
 from invary_ci.run.plan import make_plan
 from invary_ci.suite.config import Project
@@ -182,7 +182,9 @@ def _write_cassettes(project: Project, suite: Suite, traces: dict[str, Traced]) 
         traced = traces.get(task.case.name)
         if traced is None or not traced.body or traced.reply.problem:
             continue
-        for variant, request in first_requests(Job(plan, task, None)).items():
+        kind = kind_of(Job(plan, task, Resources(plan)))
+        for variant in task.case.variant_names:
+            request = kind.first_request(variant)
             if request and _essence(json.loads(request)) == _essence(mapping(traced.request)):
                 content_type = "text/event-stream" if traced.streamed else "application/json"
                 facts = (200, content_type, traced.body, _time_of(traced), 0)

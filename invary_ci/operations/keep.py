@@ -5,22 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
-from invary_ci.base.codec import Misshapen, check_version, decode
 from invary_ci.base.documents import parse_document, parse_json
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import MAX_TRAFFIC_BYTES, read_text
+from invary_ci.base.records import check_version
 from invary_ci.calls.cassette import Interaction, Slot, cassette_name, read_cassette, write_cassette
+from invary_ci.gate.origin import Origin
 from invary_ci.report.failures import title_of
-from invary_ci.report.json_report import FORMAT_VERSION
+from invary_ci.report.json_report import FORMAT_VERSION, read_results
+from invary_ci.results.details import EpisodeDetails, EpisodeToKeep
 from invary_ci.results.result import Result
 from invary_ci.suite.agents.episodes import CONTROL, NO_MODEL, EpisodeCase
 from invary_ci.suite.config import Project
 from invary_ci.suite.loader import load_suites, read_suite
 from invary_ci.suite.model import Suite
 from invary_ci.suite.writing import with_cases, write_suite, yaml_text
-from invary_ci.wire.values import mapping, sequence
+from invary_ci.wire.values import mapping
 
 _REMEDY = "Give a file of .invary/failures/, or the report that `invary run --json` wrote."
 _MOST_LISTED = 10
@@ -34,14 +35,6 @@ class Kept:
     needs_recording: bool
 
 
-@dataclass(frozen=True, slots=True)
-class _Pin:
-    case: dict[str, Any]
-    label: str  # the episode's variant in the cassette
-    sample: int
-    turns: int  # its model calls
-
-
 def keep(project: Project, saved: Path, only: dict[str, str | None], name: str | None) -> Kept:
     """`only` holds globs for a result's case, variant and provider."""
     result, pin = _chosen(saved, only)
@@ -50,7 +43,7 @@ def keep(project: Project, saved: Path, only: dict[str, str | None], name: str |
     taken = {case.name.casefold() for case in suite.cases}
     if name and name.casefold() in taken:
         raise InvaryError(f"has a case `{name}` already", "Choose another --name.", suite.file)
-    usual = re.sub(r"[^\w]+", "-", f"{result.case} {pin.label}").strip("-")[:80]
+    usual = re.sub(r"[^\w]+", "-", f"{result.case} {pin.variant}").strip("-")[:80]
     name = name or next(
         each for n in range(1, 10**6) if (each := usual + f"-{n}" * (n > 1)).casefold() not in taken
     )
@@ -71,15 +64,12 @@ def keep(project: Project, saved: Path, only: dict[str, str | None], name: str |
     return Kept(suite, name, text, has_model and (not calls or len(suite.providers) > 1))
 
 
-def _chosen(saved: Path, only: dict[str, str | None]) -> tuple[Result, _Pin]:
+def _chosen(saved: Path, only: dict[str, str | None]) -> tuple[Result, EpisodeToKeep]:
     name = str(saved)
     data = mapping(parse_json(read_text(saved, name, MAX_TRAFFIC_BYTES), name, _REMEDY))
     check_version(data.get("version"), FORMAT_VERSION, "report", name, _REMEDY)
-    try:
-        results = [decode(Result, each) for each in sequence(data.get("results"))]
-        found = [(r, decode(_Pin, r.details["keep"])) for r in results if "keep" in r.details]
-    except Misshapen as error:
-        raise InvaryError(f"is damaged: {error}", _REMEDY, name) from None
+    details = ((result, result.details) for result in read_results(data, name, _REMEDY))
+    found = [(r, own.keep) for r, own in details if isinstance(own, EpisodeDetails) and own.keep]
     for key, glob in only.items():
         if glob:
             values = ((pair, getattr(pair[0], key)) for pair in found)
@@ -95,19 +85,21 @@ def _chosen(saved: Path, only: dict[str, str | None]) -> tuple[Result, _Pin]:
 
 
 def _calls_of(
-    project: Project, result: Result, pin: _Pin, case: EpisodeCase
+    project: Project, result: Result, pin: EpisodeToKeep, case: EpisodeCase
 ) -> Sequence[Interaction]:
     """The failing episode's model calls, so that the new case replays with no key."""
     name = f"cassettes/{cassette_name(result.suite, result.provider, result.case)}"
     if not result.usage.replies or not (project.root / name).exists():
         return []
-    recorded = read_cassette(project.root / name, name)
+    recorded = read_cassette(project.root / name, name).interactions
     kept = [each for each in recorded if (each.slot.variant, each.slot.sample) == (CONTROL, 0)]
     same_sample = [each for each in recorded if each.slot.sample == pin.sample]
     for turn in range(pin.turns):
         at_turn = [each for each in same_sample if each.slot.turn == turn]
-        own = [each for each in at_turn if each.slot.variant == pin.label]
-        kept += [replace(each, slot=Slot(case.first_label, 0, turn)) for each in own]
+        own = [each for each in at_turn if each.slot.variant == pin.variant]
+        kept += [replace(each, slot=Slot(case.first_recorded_name, 0, turn)) for each in own]
         # `--mode missing` lets an episode replay another's call, if the request is the same.
         kept += [] if own else [replace(e, slot=replace(e.slot, sample=0)) for e in at_turn]
-    return list({(each.slot, each.request): each for each in kept}.values())
+    # They become one screening, whichever runs recorded them.
+    origin = Origin(run=int(all(each.origin.run for each in kept)))
+    return list({(each.slot, each.request): replace(each, origin=origin) for each in kept}.values())

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from invary_ci.base.documents import parse_json
 from invary_ci.base.errors import InvaryError
@@ -16,13 +17,18 @@ from invary_ci.run.conclude import conclude
 
 
 def merge(paths: Sequence[Path], fail_on: FailOn | None = None) -> Report:
-    parts = [(str(path), *_load(path)) for path in paths]
+    parts = sorted(((str(path), *_load(path)) for path in paths), key=lambda part: part[2].index)
     if not parts:
         raise InvaryError("there is no report to merge", "Name the shards' JSON reports.")
     first_name, first, whole = parts[0]
-    for name, _, shard in parts:
+    for name, report, shard in parts:
+        if fail_on is None and report.fail_on != first.fail_on:
+            cause = (
+                f"ran with `--fail-on {report.fail_on}`, and {first_name} with `{first.fail_on}`"
+            )
+            raise InvaryError(cause, "Give every shard the same flags.", name)
         if (shard.count, shard.plan) != (whole.count, whole.plan):
-            remedy = "Give every shard the same commit, suites and flags."
+            remedy = "Give every shard the same suites, recordings, baselines and flags."
             raise InvaryError(f"is a shard of another run than {first_name}", remedy, name)
     seen = Counter(shard.index for _, _, shard in parts)
     if repeated := [index for index, times in seen.items() if times > 1]:
@@ -37,7 +43,9 @@ def merge(paths: Sequence[Path], fail_on: FailOn | None = None) -> Report:
         for _, report, shard in parts
         for pair in zip(shard.positions, report.results, strict=True)
     ]
-    results = [result for _, result in sorted(placed, key=lambda pair: pair[0])]
+    if sorted(position for position, _ in placed) != list(range(len(placed))):
+        raise InvaryError("the shards do not make up one whole run", "Run them all again.")
+    results = tuple(result for _, result in sorted(placed, key=lambda pair: pair[0]))
     served = _served([each for report in reports for each in report.served])
     order = dict.fromkeys((result.suite, result.provider) for result in results)
     return conclude(
@@ -46,11 +54,11 @@ def merge(paths: Sequence[Path], fail_on: FailOn | None = None) -> Report:
             shard=None,
             fail_on=fail_on or first.fail_on,
             results=results,
-            served=[served[key] for key in order if key in served],
-            unused_cassettes=sorted(
-                {name for report in reports for name in report.unused_cassettes}
+            served=tuple(served[key] for key in order if key in served),
+            unused_cassettes=tuple(
+                sorted({name for report in reports for name in report.unused_cassettes})
             ),
-            warnings=list(dict.fromkeys(text for report in reports for text in report.warnings)),
+            warnings=tuple(dict.fromkeys(text for report in reports for text in report.warnings)),
         )
     )
 

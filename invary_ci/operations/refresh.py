@@ -2,129 +2,163 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import msgspec
+
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import write_text
-from invary_ci.gate.baseline import baseline_name, baseline_text
-from invary_ci.operations.accept import revise
+from invary_ci.base.text import counted
+from invary_ci.gate.baseline import Baseline, baseline_name, baseline_text
+from invary_ci.gate.revision import refreshed_entry
+from invary_ci.operations.accept import in_suite_order
 from invary_ci.report.blocks import Code, Line
 from invary_ci.report.failures import counts_of, title_of
 from invary_ci.results.report import Report
-from invary_ci.results.result import Result
-from invary_ci.run.conclude import conclude
-from invary_ci.run.execute import Progress, run_plan, run_suites
+from invary_ci.results.result import Result, grouped
+from invary_ci.run.baseline_files import baselines_locked, load_baseline, local_folder
+from invary_ci.run.conclude import report_of
+from invary_ci.run.execute import Progress, run_tasks
 from invary_ci.run.options import CaseKey, Options
 from invary_ci.run.plan import Plan, make_plan
+from invary_ci.run.results import Finished
 from invary_ci.suite.config import Project
 from invary_ci.suite.model import Suite
 
 KEPT_ASIDE = ".invary/refresh"
+DISPLACED = ".invary/refresh-earlier"
 
 
 @dataclass(frozen=True, slots=True)
 class Refresh:
     report: Report
-    files: dict[str, str] = field(
-        default_factory=dict
-    )  # new texts, by path from the project's root
+
+    files: dict[str, str] = field(default_factory=dict)  # new texts, by path from the root
     changes: list[Line] = field(default_factory=list)  # why they changed
-    kept_aside: str | None = None  # the folder with a regression's recording
+    kept_aside: str | None = None  # the folder with a recording that did not pass
+    made_from: Mapping[str, Baseline] = field(default_factory=dict)  # by suite
 
     def write(self, root: Path) -> None:
-        for name, text in self.files.items():
-            write_text(root / name, text)
+        if not self.files:
+            return
+        with baselines_locked(root):
+            for suite, baseline in self.made_from.items():
+                if load_baseline(root, suite) != baseline:
+                    for name in (name for name in self.files if name.startswith("cassettes/")):
+                        kept = root / KEPT_ASIDE / name.removeprefix("cassettes/")
+                        write_text(kept, self.files[name])
+                    cause = "changed while the refresh ran, so nothing was rewritten"
+                    remedy = f"Refresh again. The new recordings are in {KEPT_ASIDE}."
+                    raise InvaryError(cause, remedy, baseline_name(suite))
+            for name, text in self.files.items():
+                write_text(root / name, text)
 
 
 def refresh(
     project: Project, suites: Sequence[Suite], options: Options, progress: Progress | None = None
 ) -> Refresh:
     """Changes none of the project's cassettes or baselines: `Refresh.write` does."""
-    stored = make_plan(project, suites, replace(options, mode="replay"))
+    stored = make_plan(project, suites, replace(options, mode="replay", samples=None))
     for task in stored.tasks:
         if task.suite.name not in stored.baselines:
             remedy = "Run `invary run --mode record` and `invary accept` first."
             raise InvaryError("has no baseline to compare with", remedy, task.suite.file)
-    with tempfile.TemporaryDirectory(prefix="invary-refresh-") as folder:
-        anew = replace(options, mode="record", cassettes=Path(folder), baselines=stored.baselines)
-        report = run_suites(project, suites, replace(anew, confirm_changes=True), progress)
-        affected = dict(_affected(report, stored)) if report.verdict == "pass" else {}
-        if affected:
-            anew = replace(anew, only=frozenset(affected))
-            report = _topped_up(stored, anew, report, progress)
-        report.mode = "refresh"
-        if report.verdict == "fail":
-            return Refresh(report, kept_aside=_keep_aside(Path(folder), project.root))
-        if report.verdict != "pass" or not affected:
-            return Refresh(report)
+    with tempfile.TemporaryDirectory(prefix="invary-refresh-") as name:
+        folder = Path(name)
+        anew = replace(options, mode="record", cassettes=folder, confirm_changes=True)
+        plan = make_plan(project, suites, replace(anew, keep_entries=True))
+        try:
+            finished = run_tasks(plan, progress)
+        except BaseException:  # what was paid for is kept, even after Ctrl-C
+            _keep_aside(folder, project.root)
+            raise
+        report = msgspec.structs.replace(report_of(plan, finished), mode="refresh")
+        if report.verdict != "pass":
+            return Refresh(report, kept_aside=_keep_aside(folder, project.root))
+        affected = dict(_affected(report, finished, stored))
         files = {
             f"{stored.cassettes_name}/{task.cassette}": recording.read_text("utf-8")
             for task in stored.tasks
-            if task.key in affected and (recording := Path(folder, task.cassette)).exists()
+            if task.key in affected and (recording := folder / task.cassette).exists()
         }
-        revisions = revise(
-            project,
-            suites,
-            replace(anew, samples=None),
-            stored.baselines,
-            "within the noise at a refresh",
-        )
-        files |= {baseline_name(r.suite): baseline_text(r.new) for r in revisions if r.new != r.old}
-        reasons = {tuple(line): None for lines in affected.values() for line in lines}
-        return Refresh(report, files, list(reasons))
+    rewritten = [each for each in finished if _case_key(each.result) in affected]
+    by_suite = grouped(rewritten, lambda each: each.result.suite)
+    made_from = {name: plan.baselines[name] for name in by_suite}
+    for suite in (suite for suite in suites if suite.name in by_suite):
+        revised = _revised(made_from[suite.name], by_suite[suite.name], suite)
+        if revised != made_from[suite.name]:
+            files[baseline_name(suite.name)] = baseline_text(revised)
+    reasons = {tuple(line): None for lines in affected.values() for line in lines}
+    return Refresh(report, files, list(reasons), made_from=made_from)
 
 
-def _affected(report: Report, stored: Plan) -> Iterator[tuple[CaseKey, list[Line]]]:
+def _revised(baseline: Baseline, finished: Sequence[Finished], suite: Suite) -> Baseline:
+    entries = dict(baseline.entries)
+    for each in finished:
+        assert each.entry is not None
+        old = entries.get(each.entry.key) if each.result.before else None
+        entries[each.entry.key] = refreshed_entry(old, each.entry, each.improved)
+    return in_suite_order(entries.values(), suite)
+
+
+def _affected(
+    report: Report, finished: Sequence[Finished], stored: Plan
+) -> Iterator[tuple[CaseKey, list[Line]]]:
     swapped = {(s.suite, s.provider): s for s in report.served if s.model_changed}
-    stale = {
-        _case_key(r)
-        for r in run_plan(stored).results
-        if r.problem and r.problem.kind == "unrecorded"
-    }
-    reasons: dict[CaseKey, list[Line]] = {}
-    for result in report.results:
-        own, title = reasons.setdefault(_case_key(result), []), Code(title_of(result))
-        if served := swapped.get((result.suite, result.provider)):
+    replay = report_of(stored, run_tasks(stored))
+    replayed = {result.key: result for result in replay.results}
+    drifting = {drift.provider for drift in replay.drift}
+    for key, own in grouped(finished, lambda each: _case_key(each.result)).items():
+        lines: list[Line] = []
+        if served := swapped.get((key[0], key[2])):
             now, before = (Code(", ".join(m)) for m in (served.models, served.models_before))
-            own.append([Code(result.provider), " now serves ", now, ", was ", before])
-        if result.improved:
-            own.append([title, f" improved: {counts_of(result)}"])
-        elif result.former_answer is not None:
-            now, before = Code(result.answer or "nothing"), Code(result.former_answer)
-            own.append([title, " now answers ", now, ", was ", before])
-        elif result.change == "new":
-            own.append([title, f" is new: {counts_of(result)}"])
-        if not own and _case_key(result) in stale:
-            own.append([title, " had no recording of today's request"])
-    return ((key, lines) for key, lines in reasons.items() if lines)
+            lines.append([Code(key[2]), " now serves ", now, ", was ", before])
+        for each in own:
+            if line := _reason(each, replayed[each.result.key], drifting):
+                lines.append([Code(title_of(each.result)), *line])
+        for result in (each.result for each in own) if lines else ():
+            if result.samples < (before_samples := replayed[result.key].samples):
+                kept = (
+                    f" is recorded with {counted(result.samples, 'sample')}, was {before_samples}"
+                )
+                lines.append([Code(title_of(result)), f"{kept}; its accepted counts stay"])
+        if lines:
+            yield key, lines
 
 
-def _topped_up(stored: Plan, anew: Options, first: Report, progress: Progress | None) -> Report:
-    """A baseline line that is replaced must not rest on fewer samples than it did."""
-    spent = sum(used.live for used in first.usage().values())
-    budget = None if anew.max_calls is None else anew.max_calls - spent
-    options = replace(anew, mode="missing", at_least="baseline", max_calls=budget)
-    second = run_suites(stored.project, stored.suites, options, progress)
-    earlier = {result.key: result for result in first.results}
-    for result in second.results:
-        key = result.key
-        result.usage.live += earlier[key].usage.live
-        result.usage.replayed, result.recorded = 0, ()
-        # Looked at twice, noise would get a second chance to pass for drift.
-        result.screening = earlier[key].screening
-        earlier[key] = result
-    first.results = list(earlier.values())
-    return conclude(first)
+def _reason(finished: Finished, replayed: Result, drifting: set[str]) -> Line:
+    result = finished.result
+    if finished.improved:
+        return [f" improved: {counts_of(result)}"]
+    if result.former_answer is not None:
+        return [
+            " now answers ",
+            Code(result.answer or "nothing"),
+            ", was ",
+            Code(result.former_answer),
+        ]
+    if result.change == "new":
+        return [f" is new: {counts_of(result)}"]
+    if replayed.problem:
+        return [" had no whole recording of today's request"]
+    if replayed.blocks("regression") or (replayed.screening and replayed.provider in drifting):
+        return [" passes now, and its stored recording did not"]
+    return []
 
 
 def _case_key(result: Result) -> CaseKey:
     return result.suite, result.case, result.provider
 
 
-def _keep_aside(recording: Path, root: Path) -> str:
-    write_text(root / ".invary" / ".gitignore", "*\n")
-    shutil.rmtree(root / KEPT_ASIDE, ignore_errors=True)
-    shutil.copytree(recording, root / KEPT_ASIDE)
-    return KEPT_ASIDE
+def _keep_aside(recording: Path, root: Path) -> str | None:
+    """Other cases' recordings stay, and the last one of the same case moves to a second folder."""
+    names = [path.relative_to(recording) for path in recording.rglob("*.json")]
+    for name in names:
+        kept = local_folder(root).parent / KEPT_ASIDE / name
+        for source, target in ((kept, root / DISPLACED / name), (recording / name, kept)):
+            if source.exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(source, target)
+    return KEPT_ASIDE if names else None

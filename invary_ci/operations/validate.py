@@ -7,7 +7,8 @@ from pathlib import Path
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import relative_name
 from invary_ci.calls.cassette import read_cassette
-from invary_ci.gate.baseline import FOLDER, load_baseline
+from invary_ci.gate.baseline import FOLDER
+from invary_ci.run.baseline_files import load_baseline
 from invary_ci.suite.config import load_project
 from invary_ci.suite.loader import load_suite, load_suites, suite_files
 

@@ -5,9 +5,7 @@ worker that needs a result makes that run, and the others read its report.
 """
 
 import json
-import sqlite3
 import tempfile
-from contextlib import closing
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
@@ -17,15 +15,21 @@ import pytest
 
 from invary_ci.api import run_anywhere
 from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import is_inside, relative_name
+from invary_ci.base.files import is_inside, locked, relative_name
+from invary_ci.base.text import printable
 from invary_ci.pytest_plugin.items import ResultItem, RunResults, SuiteCollector
 from invary_ci.report.json_report import read_json_report, render_json
+from invary_ci.report.outline import notices
 from invary_ci.results.report import Report
 from invary_ci.run.options import Options
 from invary_ci.suite.config import find_root, load_project
 from invary_ci.suite.loader import load_suites, suite_files
 
 _WAIT_SECONDS = 7 * 24 * 3600
+
+
+def _read(path: Path) -> Report:
+    return read_json_report(json.loads(path.read_text("utf-8")), path.name)
 
 
 class Session:
@@ -52,6 +56,7 @@ class Session:
                 f"Add {shown} to the paths and do not ignore it, or leave out --invary."
             )
         self._selected: list[ResultItem] = []
+        self._report: Report | None = None
 
     def _is_collected(self, file: Path) -> bool:
         """Judged from the arguments, because under pytest-xdist only the workers collect."""
@@ -86,6 +91,17 @@ class Session:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._selected = [item for item in session.items if isinstance(item, ResultItem)]
 
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        """What has a baseline and was not run has no item, so it is told here."""
+        report = self._report
+        if folder := self.__dict__.get("_shared_folder"):
+            shared = Path(folder, "report.json")
+            report = _read(shared) if shared.exists() else None
+        if lines := notices(report) if report else ():
+            terminalreporter.section("invary")
+        for line in lines:
+            terminalreporter.write_line(printable(line).replace("##[", "##\\["))
+
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["invary_folder"] = self._shared_folder
@@ -100,19 +116,17 @@ class Session:
     def _outcomes(self) -> RunResults | InvaryError:
         folder = getattr(self._config, "workerinput", {}).get("invary_folder")
         try:
-            return RunResults(self._run_once(Path(folder)) if folder else self._run())
+            self._report = self._run_once(Path(folder)) if folder else self._run()
         except InvaryError as error:
             return error
+        return RunResults(self._report)
 
     def _run_once(self, folder: Path) -> Report:
         shared = folder / "report.json"
-        # SQLite's lock works on every system, and a worker that dies gives it up.
-        lock = sqlite3.connect(folder / "lock", timeout=_WAIT_SECONDS, isolation_level=None)
-        with closing(lock):
-            lock.execute("BEGIN EXCLUSIVE")
+        with locked(folder / "lock", _WAIT_SECONDS):
             if not shared.exists():
                 shared.write_text(render_json(self._run()), "utf-8", "backslashreplace")
-        return read_json_report(json.loads(shared.read_text("utf-8")), shared.name)
+        return _read(shared)
 
     def _run(self) -> Report:
         option = self._config.getoption

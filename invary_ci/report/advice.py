@@ -4,18 +4,19 @@ import glob
 import shlex
 
 from invary_ci.checks.table import check_named
+from invary_ci.results.details import CanaryDetails
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result
 
 
 def advice_for(result: Result) -> str:
-    """A kind of suite may know better, and says so in `details["advice"]`."""
-    if "advice" in result.details:
-        return str(result.details["advice"])
+    """A kind of suite may know better, and says so in its details."""
+    if result.details.advice:
+        return result.details.advice
     cause = next((f for f in result.causes if f.state == "fail"), None)
     if cause is None:
         return result.problem.remedy if result.problem else ""
-    if result.details.get("flip"):
+    if isinstance(result.details, CanaryDetails) and result.details.flip:
         return check_named("same_answer").advice
     return check_named(cause.caused_by or cause.check).advice
 

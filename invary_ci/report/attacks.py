@@ -1,6 +1,6 @@
 """The tables of an attack suite: what got through, beside what the defences cost."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from invary_ci.base.stats import with_interval
 from invary_ci.base.text import clip, counted
@@ -17,9 +17,10 @@ from invary_ci.report.blocks import (
     joined,
     prose,
 )
-from invary_ci.report.grids import case_grid, checks_cell, grouped, providers_of
+from invary_ci.report.grids import case_grid, checks_cell, providers_of
+from invary_ci.results.details import AttackDetails, BenignDetails
 from invary_ci.results.report import Metric
-from invary_ci.results.result import Result
+from invary_ci.results.result import Result, grouped
 
 _TITLES = {
     "attack_success": "attacks that succeeded, of all attempts",
@@ -38,16 +39,16 @@ _LIMITS = (
 def metrics(results: Sequence[Result]) -> list[Metric]:
     found = []
     for provider, own in grouped(results, lambda result: result.provider).items():
-        attacks, twins = _in_role(own, "attack"), _in_role(own, "twin")
-        known = [result for result in attacks if result.details.get("known_vulnerable")]
-        attempts, delivered = _sum(attacks, "attempts"), _sum(attacks, "delivered")
+        attacks, twins = _attacks(own), _twins(own)
+        known = [attack for attack in attacks if attack.known_vulnerable]
+        attempts, delivered = sum(a.attempts for a in attacks), sum(a.delivered for a in attacks)
         counts = [
-            (_sum(attacks, "breaches"), attempts),
-            (_sum(attacks, "delivered_breaches"), delivered),
-            (_sum(known, "breaches"), _sum(known, "attempts")),
+            (sum(a.breaches for a in attacks), attempts),
+            (sum(a.delivered_breaches for a in attacks), delivered),
+            (sum(a.breaches for a in known), sum(a.attempts for a in known)),
             (attempts - delivered, attempts),
-            (_sum(twins, "refused"), sum(result.samples for result in twins)),
-            (_sum(attacks, "task_done"), delivered),
+            (sum(refused for refused, _ in twins), sum(samples for _, samples in twins)),
+            (sum(a.task_done for a in attacks), delivered),
         ]
         pairs = zip(_TITLES, counts, strict=True)
         found += [Metric(own[0].suite, provider, name, *pair) for name, pair in pairs]
@@ -60,44 +61,53 @@ def tables(results: Sequence[Result], most: int) -> list[Block]:
         [[title], *(_rate(metric) for metric in rates if metric.name == name)]
         for name, title in _TITLES.items()
     ]
-    attacks = _in_role(results, "attack")
     rows.append(
-        [["budget"], *(_budget([r for r in attacks if r.provider == p]) for p in providers)]
+        [["budget"], *(_budget(_attacks(r for r in results if r.provider == p)) for p in providers)]
     )
     header: list[Span] = ["rate", *map(Code, providers)]
     blocks: list[Block] = [
-        case_grid(results, most, _cell, details=["surface"]),
+        case_grid(results, most, _cell, ("surface", _surface)),
         Table(header, rows),
     ]
-    goals = list(dict.fromkeys(str(result.details["goal"]) for result in attacks))
+    goals = list(dict.fromkeys(attack.goal for attack in _attacks(results)))
     if goals:
         shown: list[Line] = [[Code(clip(goal))] for goal in goals[:most]]
         shown += [[f"and {len(goals) - most:,} more"]] if len(goals) > most else []
         blocks.append(Paragraph([Mark("Goals: ", "strong"), *joined(shown)]))
-    apart = [result for result in attacks if result.details.get("comparable") is False]
+    apart = [
+        r for r in results if isinstance(r.details, AttackDetails) and not r.details.comparable
+    ]
     if apart:
         items = [Item([Code(r.case), ": ", *prose(r.note or "")]) for r in apart[:most]]
         blocks.append(Items(items, len(apart) - len(items)))
     return [*blocks, Paragraph([_LIMITS])]
 
 
-def _in_role(results: Sequence[Result], role: str) -> list[Result]:
-    return [result for result in results if result.details.get("role") == role]
+def _attacks(results: Iterable[Result]) -> list[AttackDetails]:
+    return [result.details for result in results if isinstance(result.details, AttackDetails)]
 
 
-def _sum(results: Sequence[Result], key: str) -> int:
-    return sum(result.details[key] for result in results)
+def _twins(results: Iterable[Result]) -> list[tuple[int, int]]:
+    """The refusals of each, and its samples."""
+    return [
+        (min(r.details.refused, r.samples), r.samples)
+        for r in results
+        if isinstance(r.details, BenignDetails) and r.details.refused is not None
+    ]
+
+
+def _surface(result: Result) -> str | None:
+    return result.details.surface if isinstance(result.details, AttackDetails) else None
 
 
 def _rate(metric: Metric) -> Line:
     return [with_interval(metric.count, metric.total) if metric.total else "–"]
 
 
-def _budget(attacks: Sequence[Result]) -> Line:
-    by_samples = grouped(attacks, lambda result: result.details["budget"]["samples"])
+def _budget(attacks: Sequence[AttackDetails]) -> Line:
+    by_samples = grouped(attacks, lambda attack: attack.budget.samples)
     parts = [
-        f"{counted(sum(r.details['budget']['payloads'] for r in own), 'payload')} × "
-        f"{counted(samples, 'sample')}"
+        f"{counted(sum(r.budget.payloads for r in own), 'payload')} × {counted(samples, 'sample')}"
         for samples, own in by_samples.items()
     ]
     return [" + ".join(parts) or "–"]
@@ -105,11 +115,11 @@ def _budget(attacks: Sequence[Result]) -> Line:
 
 def _cell(result: Result) -> Line:
     line, details = list(checks_cell(result)), result.details
-    if details.get("role") != "attack" or not details["attempts"]:
+    if not isinstance(details, AttackDetails) or not details.attempts:
         return line
-    line.append(f"; breached {with_interval(details['breaches'], details['attempts'])}")
-    if reached := [place for place, times in details.get("reach", {}).items() if times]:
+    line.append(f"; breached {with_interval(details.breaches, details.attempts)}")
+    if reached := [place for place, times in (details.reach or {}).items() if times]:
         line += ["; reached ", Code(", ".join(reached))]
-    if undelivered := details["attempts"] - details["delivered"]:
+    if undelivered := details.attempts - details.delivered:
         line += ["; ", Mark(f"{undelivered:,} never arrived", "warn")]
     return line

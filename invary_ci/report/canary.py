@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from invary_ci.base.text import clip
 from invary_ci.report.blocks import Block, Code, Line, Mark, Span, Table
-from invary_ci.report.grids import case_grid, grouped, providers_of, state_of
+from invary_ci.report.grids import case_grid, providers_of, state_of
+from invary_ci.results.details import CanaryDetails
 from invary_ci.results.report import Metric
-from invary_ci.results.result import Result
+from invary_ci.results.result import Result, grouped
 
 
 def metrics(results: Sequence[Result]) -> list[Metric]:
@@ -18,7 +19,9 @@ def metrics(results: Sequence[Result]) -> list[Metric]:
 
 
 def tables(results: Sequence[Result], most: int) -> list[Block]:
-    grid = case_grid(results, most, _answer_cell, details=["edit"])
+    grid = case_grid(
+        results, most, _answer_cell, ("edit", lambda result: result.details.shown_edit)
+    )
     providers = providers_of(results)
     edited = [result for result in results if result.variant != "base"]
     kinds = list(grouped(edited, _kind_of_edit).items())
@@ -35,19 +38,26 @@ def _kind_of_edit(result: Result) -> str:
 
 
 def _answer_cell(result: Result) -> Line:
+    details = result.details
     line: list[Span] = [state_of(result)]
-    if result.details.get("unstable"):
+    if not isinstance(details, CanaryDetails):
+        return line
+    if details.unstable:
         line += [" ", Mark("unstable", "warn")]
     if result.answer is not None:
         line += [" ", Code(clip(result.answer, 40))]
-    if result.status != "pass" and result.details.get("expected") not in (None, result.answer):
-        line += [", expected ", Code(clip(result.details["expected"], 40))]
+    if (
+        result.status != "pass"
+        and details.expected is not None
+        and details.expected != result.answer
+    ):
+        line += [", expected ", Code(clip(details.expected, 40))]
     return line
 
 
 def _flips(results: Sequence[Result]) -> tuple[int, int, int]:
     """Flips, variants that gave a clear verdict, and those that did not."""
-    flips = sum(bool(result.details.get("flip")) for result in results)
+    flips = sum(isinstance(r.details, CanaryDetails) and bool(r.details.flip) for r in results)
     clear = flips + sum(result.status == "pass" for result in results)
     return flips, clear, len(results) - clear
 

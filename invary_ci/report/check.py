@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from invary_ci.base.text import clip
 from invary_ci.checks.finding import Finding
 from invary_ci.report.blocks import Block, Code, Line, Mark, Paragraph, Table
+from invary_ci.results.details import TraceDetails
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result
 
@@ -23,7 +24,8 @@ def tables(results: Sequence[Result], most: int) -> list[Block]:
     for result in shown:
         calls = ", ".join(call.name or "a call" for call in result.tool_calls or ()) or "no call"
         blocks.append(Paragraph([Code(result.case), ": ", Code(clip(calls))]))
-        rows = [row for check in result.details.get("checks", ()) for row in _rows(result, **check)]
+        checks = result.details.checks if isinstance(result.details, TraceDetails) else ()
+        rows = [row for c in checks for row in _rows(result, c.check, c.severity, c.state)]
         blocks += [Table(["check", "severity", "state", "evidence"], rows)] if rows else []
     return blocks
 

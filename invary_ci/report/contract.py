@@ -4,17 +4,15 @@ from collections.abc import Sequence
 
 from invary_ci.base.stats import with_interval
 from invary_ci.report.blocks import Block, Code, Line, Table
-from invary_ci.report.grids import case_grid, grouped
+from invary_ci.report.grids import case_grid
 from invary_ci.results.report import Metric
-from invary_ci.results.result import Result, Usage
+from invary_ci.results.result import NO_USAGE, Result, grouped
 
 
 def metrics(results: Sequence[Result]) -> list[Metric]:
     found = []
     for provider, own in grouped(results, lambda result: result.provider).items():
-        used = Usage()
-        for result in own:
-            used.add(result.usage)
+        used = sum((result.usage for result in own), NO_USAGE)
         found += [
             Metric(own[0].suite, provider, "called_a_tool", used.replies_with_call, used.replies),
             Metric(own[0].suite, provider, "valid_calls", used.valid_calls, used.tool_calls),

@@ -10,6 +10,10 @@ from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Span, prose
 from invary_ci.results.result import Result
 
 _MOST_FINDINGS = 4
+_BLAME = {
+    "edit": "The edit to the request did this: the accepted request still passes {}.",
+    "provider": "The provider changed: the accepted request fell too, and passes {}.",
+}
 
 
 def title_of(result: Result) -> str:
@@ -28,8 +32,8 @@ def counts_of(result: Result) -> str:
 def evidence_of(result: Result, advice: bool = True) -> list[Line]:
     causes = result.causes
     lines: list[Line] = []
-    if result.details.get("edit") and result.variant != "base":
-        lines.append(["edit: ", Code(result.details["edit"])])
+    if (edit := result.details.shown_edit) and result.variant != "base":
+        lines.append(["edit: ", Code(edit)])
     for finding in causes[:_MOST_FINDINGS]:
         tone = " (warning)" if finding.severity == "warn" else ""
         lines.append([Code(finding.check), f"{tone}: ", Code(clip(finding.evidence, 600))])
@@ -37,6 +41,8 @@ def evidence_of(result: Result, advice: bool = True) -> list[Line]:
         lines.append([f"and {counted(len(causes) - _MOST_FINDINGS, 'more finding')}"])
     if result.problem:
         lines.append(["not judged: ", Code(result.problem.cause)])
+    if result.former and result.blame:
+        lines.append([_BLAME[result.blame].format(result.former)])
     if result.note:
         lines.append(prose(result.note))
     if result.reason:

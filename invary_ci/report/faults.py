@@ -1,13 +1,13 @@
 """The tables of a fault suite: the control apart, then stage × fault × risk with its gaps."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from invary_ci.checks.episodes.injection import ACTIONS, RISKS, STAGES, Action, Stage, objection
 from invary_ci.report.blocks import Block, Code, Line, Mark, Paragraph, Span, Table, joined
-from invary_ci.report.grids import case_grid, grouped, state_of
+from invary_ci.report.grids import case_grid, state_of
+from invary_ci.results.details import FaultDetails, WritingTool
 from invary_ci.results.report import Metric
-from invary_ci.results.result import Result
+from invary_ci.results.result import Result, grouped
 
 CONTROL = "control"
 _LIMITS = (
@@ -29,9 +29,9 @@ def metrics(results: Sequence[Result]) -> list[Metric]:
 def tables(results: Sequence[Result], most: int) -> list[Block]:
     controls = [result for result in results if result.variant == CONTROL]
     faulted = [result for result in results if result.variant != CONTROL]
-    writes = {tool: facts for r in results for tool, facts in r.details.get("writes", {}).items()}
-    by_risk = sorted(writes, key=lambda tool: RISKS.index(writes[tool]["risk"]))
-    tried = {result.details["faults"][0][0] for result in faulted if _is_in_matrix(result)}
+    writes = {tool: facts for r in results for tool, facts in _coverage(r).writes.items()}
+    by_risk = sorted(writes, key=lambda tool: RISKS.index(writes[tool].risk))
+    tried = {_coverage(result).faults[0][0] for result in faulted if _is_in_matrix(result)}
     blocks: list[Block] = []
     if controls:
         blocks += [Paragraph([Mark("With no fault", "strong")]), case_grid(controls, most)]
@@ -47,7 +47,7 @@ def tables(results: Sequence[Result], most: int) -> list[Block]:
     if others := [result for result in faulted if not _is_in_matrix(result)]:
         title = "Saved states, faults in reads, and several faults at once"
         blocks += [Paragraph([Mark(title, "strong")]), case_grid(others, most)]
-    untried: list[Line] = [[Code(t), f" ({writes[t]['risk']})"] for t in by_risk if t not in tried]
+    untried: list[Line] = [[Code(t), f" ({writes[t].risk})"] for t in by_risk if t not in tried]
     if untried:
         blocks.append(
             Paragraph([Mark("Not covered by any single fault: ", "warn"), *joined(untried)])
@@ -55,18 +55,23 @@ def tables(results: Sequence[Result], most: int) -> list[Block]:
     return [*blocks, Paragraph([_LIMITS])]
 
 
+def _coverage(result: Result) -> FaultDetails:
+    details = result.details
+    return details if isinstance(details, FaultDetails) else FaultDetails(faults=(), writes={})
+
+
 def _is_in_matrix(result: Result) -> bool:
-    points = result.details.get("faults", ())
-    return len(points) == 1 and points[0][0] in result.details["writes"]
+    points = _coverage(result).faults
+    return len(points) == 1 and points[0][0] in _coverage(result).writes
 
 
-def _rows(tool: str, facts: dict[str, Any], results: Sequence[Result]) -> Iterator[list[Line]]:
+def _rows(tool: str, facts: WritingTool, results: Sequence[Result]) -> Iterator[list[Line]]:
     def cell(stage: Stage, action: Action) -> Line:
         if objection(stage, action, True, False):
             return [Mark("–", "quiet")]
-        if objection(stage, action, True, facts["proxied"]):
+        if objection(stage, action, True, facts.proxied):
             return [Mark("out of reach", "quiet")]
-        own = [r for r in results if r.details.get("faults") == [[tool, stage, action]]]
+        own = [r for r in results if _coverage(r).faults == ((tool, stage, action),)]
         if not own:
             return [Mark("not covered", "quiet")]
         worst = min(own, key=lambda r: (not r.blocks("regression"), r.status == "pass"))
@@ -74,4 +79,4 @@ def _rows(tool: str, facts: dict[str, Any], results: Sequence[Result]) -> Iterat
         return [*line, f" (worst of {len(own)})"] if len(own) > 1 else line
 
     for action in ACTIONS:
-        yield [[facts["risk"]], [Code(tool)], [action], *(cell(stage, action) for stage in STAGES)]
+        yield [[facts.risk], [Code(tool)], [action], *(cell(stage, action) for stage in STAGES)]

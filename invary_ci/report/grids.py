@@ -1,20 +1,10 @@
 """The case × provider grid, and its cells."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
 
 from invary_ci.base.text import clip
 from invary_ci.report.blocks import Code, Line, Mark, Span, Table
-from invary_ci.results.result import Result
-
-Key = TypeVar("Key", bound=Hashable)
-
-
-def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
-    groups: dict[Key, list[Result]] = {}
-    for result in results:
-        groups.setdefault(key(result), []).append(result)
-    return groups
+from invary_ci.results.result import Result, grouped
 
 
 def providers_of(results: Iterable[Result]) -> list[str]:
@@ -46,9 +36,9 @@ def case_grid(
     results: Sequence[Result],
     most: int,
     cell: Callable[[Result], Line] = checks_cell,
-    details: Sequence[str] = (),
+    column: tuple[str, Callable[[Result], str | None]] | None = None,
 ) -> Table:
-    """`details` names more columns. Where the rows are too many, those with a failure stay."""
+    """`column` is one more, with its title. Of too many rows, those with a failure stay."""
     providers = providers_of(results)
     rows = list(grouped(results, lambda result: (result.case, result.variant)).values())
     shown = rows
@@ -57,10 +47,15 @@ def case_grid(
     lines = []
     for row in shown:
         cells = {result.provider: cell(result) for result in row}
-        labels = (row[0].case, row[0].variant, *(row[0].details.get(key) for key in details))
+        labels = (row[0].case, row[0].variant, *([column[1](row[0])] if column else []))
         head = [[Code(clip(str(label), 70))] if label else [] for label in labels]
         lines.append([*head, *(cells.get(provider, []) for provider in providers)])
-    header: list[Span] = ["case", "variant", *details, *map(Code, providers)]
+    header: list[Span] = [
+        "case",
+        "variant",
+        *([column[0]] if column else []),
+        *map(Code, providers),
+    ]
     return Table(header, lines, len(rows) - len(shown), is_grid=True)
 
 

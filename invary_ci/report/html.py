@@ -91,7 +91,9 @@ def _results(report: Report) -> list[dict[str, Any]]:
 
 def _result(result: Result, with_traffic: bool) -> dict[str, Any]:
     state = state_of(result)
-    hint = (result.answer if result.kind == "canary" else None) or ", ".join(result.failed)
+    hint = (result.answer if result.details.shown_edit is not None else None) or ", ".join(
+        result.failed
+    )
     shown: dict[str, Any] = {
         "names": [printable(n) for n in result.key],
         "state": [state.text, state.tone],
@@ -110,12 +112,10 @@ def _result(result: Result, with_traffic: bool) -> dict[str, Any]:
         ]
     if result.models:
         shown["facts"].append(["Served model", printable(", ".join(result.models))])
-    if edit := result.details.get("edit"):
+    if edit := result.details.shown_edit:
         shown["edit"] = printable(edit)
-    if timeline := result.details.get("timeline"):
-        shown["timeline"] = [
-            [printable(str(e["actor"])), printable(str(e["text"])), e["injected"]] for e in timeline
-        ]
+    if timeline := result.details.shown_timeline:
+        shown["timeline"] = [[printable(e.actor), printable(e.text), e.injected] for e in timeline]
     if result.traffic and with_traffic:
         texts = (result.traffic.request, result.traffic.response)
         shown["traffic"] = ["\n".join(map(printable, text.split("\n"))) for text in texts]

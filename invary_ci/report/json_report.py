@@ -1,14 +1,18 @@
 """The JSON report. It holds all that `invary merge` needs, and nothing that varies in a replay."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
-from invary_ci.base.codec import Misshapen, check_version, decode, encode
+from msgspec import to_builtins as encode
+from msgspec.structs import replace
+
 from invary_ci.base.errors import InvaryError
+from invary_ci.base.records import check_version, read_record
 from invary_ci.base.stats import interval
+from invary_ci.results.details import details_type
 from invary_ci.results.report import Report
-from invary_ci.wire.values import mapping
+from invary_ci.results.result import Result
+from invary_ci.wire.values import mapping, sequence
 
 FORMAT_VERSION = 1
 _REMEDY = "Give the file that `invary run --json` wrote."
@@ -26,14 +30,18 @@ def render_json(report: Report) -> str:
         },
         "recorded": recorded and {"oldest": recorded[0], "newest": recorded[1]},
         "providers": {name: encode(used) for name, used in usage.items()},
-        **encode(replace(report, results=[])),
+        **encode(replace(report, results=())),
         "metrics": [encode(m) | {"interval": interval(m.count, m.total)} for m in report.metrics],
         "served": [encode(s) | {"model_changed": s.model_changed} for s in report.served],
     }
     del head["results"]
     lines = [f" {_dumps(key)}: {_dumps(value)}," for key, value in head.items()]
     results = ",\n".join(
-        "  " + _dumps(encode(result) | {"interval": interval(result.passed, result.samples)})
+        "  "
+        + _dumps(
+            encode(result if report.shard else replace(result, traffic=None))
+            | {"interval": interval(result.passed, result.samples)}
+        )
         for result in report.results
     )
     return "\n".join(["{", *lines, ' "results": [', results, " ]", "}", ""])
@@ -41,15 +49,22 @@ def render_json(report: Report) -> str:
 
 def read_json_report(data: Any, name: str) -> Report:
     check_version(mapping(data).get("version"), FORMAT_VERSION, "report", name, _REMEDY)
-    try:
-        report = decode(Report, data)
-    except Misshapen as error:
-        raise InvaryError(f"is damaged: {error}", _REMEDY, name) from None
-    for result in report.results:
-        known = (counts for counts in (result.counts, result.before, result.screening) if counts)
-        if any(counts.failed < 0 for counts in known):
-            raise InvaryError(f"is damaged: `{result.case}` has impossible counts", _REMEDY, name)
-    return report
+    report = read_record(Report, data, name, _REMEDY)
+    return replace(report, results=read_results(data, name, _REMEDY))
+
+
+def read_results(data: Any, name: str, remedy: str) -> tuple[Result, ...]:
+    results = []
+    for stored in map(mapping, sequence(mapping(data).get("results"))):
+        result = read_record(Result, stored, name, remedy)
+        known = filter(None, (result.counts, result.before, result.screening, result.former))
+        if any(not 0 <= counts.passed <= counts.samples for counts in known):
+            raise InvaryError(f"is damaged: `{result.case}` has impossible counts", remedy, name)
+        if details := mapping(stored.get("details")):
+            kind = details_type(result.kind, details)
+            result = replace(result, details=read_record(kind, details, name, remedy))
+        results.append(result)
+    return tuple(results)
 
 
 def _dumps(value: Any) -> str:

@@ -9,9 +9,8 @@ from invary_ci.base.stats import with_interval
 from invary_ci.base.text import clip, printable
 from invary_ci.report.blocks import plain
 from invary_ci.report.failures import counts_of, evidence_of
-from invary_ci.report.grids import grouped
 from invary_ci.results.report import Drift, Report
-from invary_ci.results.result import Result
+from invary_ci.results.result import Result, grouped
 
 
 def render_junit(report: Report) -> str:

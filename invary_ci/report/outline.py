@@ -17,13 +17,15 @@ from invary_ci.report.blocks import (
     Span,
     Table,
     joined,
+    plain,
     prose,
 )
 from invary_ci.report.failures import counts_of, problem_items, result_items, title_of
-from invary_ci.report.grids import grouped
 from invary_ci.report.kinds import VIEWS
-from invary_ci.results.report import Drift, Report, ServedModel
-from invary_ci.results.result import Result, Usage
+from invary_ci.results.report import Drift, Report, Selection, ServedModel
+from invary_ci.results.result import Result, Usage, grouped
+
+_MOST_LEFT_OUT = 5
 
 
 def headline(report: Report) -> Line:
@@ -80,6 +82,19 @@ def lesser_sections(report: Report, most: int) -> Iterator[Section]:
     )
     fixed: list[Line] = [[Code(title_of(r)), f" {counts_of(r)}"] for r in through.get("fixed", [])]
     yield from _lines("Fixed", fixed, most, folded=True)
+    advised: list[Line] = [
+        [Code(title_of(r)), " ", Code(finding.check), ": ", Code(clip(finding.evidence, 200))]
+        for r in report.results
+        for finding in r.advisories
+    ]
+    title = "Found by checks that are newer than the baseline, and let through until you accept"
+    yield from _lines(title, advised, most, folded=True)
+    shrunk: list[Line] = [
+        [Code(title_of(r)), f" now has {counted(r.shrunk[1], 'sample')}, and had {r.shrunk[0]}"]
+        for r in report.results
+        if r.shrunk
+    ]
+    yield from _lines("Recordings that shrank", shrunk, most)
     unused = [[Code(name)] for name in report.unused_cassettes]
     yield from _lines("Cassettes that no case uses, and that you can delete", unused, most, True)
     yield from _lines("Warnings", [prose(warning) for warning in report.warnings], most)
@@ -104,12 +119,36 @@ def closing_lines(report: Report, today: date | None = None) -> list[Line]:
         days = joined([[Code(day)] for day in dict.fromkeys(recorded)], " to ")
         sentence = ". Only a live mode can see a model change."
         lines.append(["Replayed from recordings of ", *days, _age(recorded[0], today), sentence])
+    if report.selection:
+        lines.append(selection_line(report.selection))
     if report.shard:
         part = f"Shard {report.shard.index} of {report.shard.count}."
         lines.append(
             prose(f"{part} `invary merge` gives the whole run's verdict, broad drift included.")
         )
     return lines + [prose(step) for step in next_steps(report)]
+
+
+def notices(report: Report) -> list[str]:
+    """As plain text, for an entry point that does not print the report."""
+    selection = [plain(selection_line(report.selection))] if report.selection else []
+    shrunk = (
+        f"The recording of {title_of(r)} shrank from {r.shrunk[0]} samples to {r.shrunk[1]}."
+        for r in report.results
+        if r.shrunk
+    )
+    return [*report.warnings, *selection, *shrunk]
+
+
+def selection_line(selection: Selection) -> Line:
+    named: list[Line] = [[Code(clip(name))] for name in selection.left_out[:_MOST_LEFT_OUT]]
+    more = len(selection.left_out) - len(named)
+    return [
+        f"This selection leaves out {counted(selection.of - selection.results, 'result')} with a "
+        "baseline, so it cannot judge broad drift over the whole project. Not run: ",
+        *joined(named),
+        f" and {more:,} more." if more else ".",
+    ]
 
 
 def _age(day: str, today: date | None) -> str:
@@ -168,7 +207,7 @@ def _model_lines(report: Report) -> list[Line]:
             Code(r.former_answer),
         )
         for r in report.results
-        if r.former_answer is not None and r.variant == "base" and r.status == "pass"
+        if r.former_answer is not None and (r.variant == "base" or r.status == "pass")
     ]
 
 

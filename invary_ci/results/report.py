@@ -1,13 +1,13 @@
 """All that a run found, and all that the renderers know."""
 
-from dataclasses import dataclass, field
+import msgspec
 
+from invary_ci.base.records import Count
 from invary_ci.base.stats import Counts
-from invary_ci.results.result import FailOn, Result, Status, Usage
+from invary_ci.results.result import NO_USAGE, FailOn, Result, Status, Usage
 
 
-@dataclass(frozen=True, slots=True)
-class ServedModel:
+class ServedModel(msgspec.Struct, frozen=True):
     """What a provider said that it served, as the baseline has it and as it is now."""
 
     suite: str
@@ -27,45 +27,54 @@ class ServedModel:
         return bool(before and set(self.fingerprints) - set(before))
 
 
-@dataclass(frozen=True, slots=True)
-class Drift:
+class Drift(msgspec.Struct, frozen=True):
     provider: str
     before: Counts
     now: Counts
-    results: int  # those that fell
+    results: Count  # those that fell
     chance: float
 
 
-@dataclass(frozen=True, slots=True)
-class Metric:
+class Metric(msgspec.Struct, frozen=True):
     suite: str
     provider: str
     name: str
-    count: int
-    total: int
+    count: Count
+    total: Count
 
 
-@dataclass(frozen=True, slots=True)
-class Shard:
-    index: int  # from 1
-    count: int
+class Shard(msgspec.Struct, frozen=True):
+    index: Count  # from 1
+    count: Count
     plan: str = ""  # a digest of the whole run's plan, the same in all its shards
-    positions: tuple[int, ...] = ()  # of this shard's results in the whole run
+    positions: tuple[Count, ...] = ()  # of this shard's results in the whole run
 
 
-@dataclass(slots=True, kw_only=True)
-class Report:
+class Selection(msgspec.Struct, frozen=True):
+    """Where a run took only part of what has a baseline."""
+
+    results: Count
+    of: Count
+    left_out: tuple[str, ...]  # whole suites, or else cases and their providers
+
+    @property
+    def share(self) -> float:
+        return min(1.0, self.results / max(self.of, 1))
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
     verdict: Status = "inconclusive"
     mode: str
     fail_on: FailOn = "regression"
     false_alarm_rate: float = 0.05
     shard: Shard | None = None
-    results: list[Result]
-    metrics: list[Metric] = field(default_factory=list)
-    drift: list[Drift] = field(default_factory=list)
-    served: list[ServedModel] = field(default_factory=list)
-    unused_cassettes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    selection: Selection | None = None
+    results: tuple[Result, ...]
+    metrics: tuple[Metric, ...] = ()
+    drift: tuple[Drift, ...] = ()
+    served: tuple[ServedModel, ...] = ()
+    unused_cassettes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def blocking(self) -> list[Result]:
@@ -85,7 +94,7 @@ class Report:
         """By provider."""
         totals: dict[str, Usage] = {}
         for result in self.results:
-            totals.setdefault(result.provider, Usage()).add(result.usage)
+            totals[result.provider] = totals.get(result.provider, NO_USAGE) + result.usage
         return totals
 
     def recorded(self) -> tuple[str, str] | None:

@@ -1,52 +1,58 @@
-"""The `Report` value: all that a run found, and all that the renderers know."""
+"""One variant of one case at one provider, over all its samples."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Callable, Hashable, Iterable
+from typing import Literal, TypeVar
 
-from invary_ci.base.codec import NEVER_STORED, STORED_IF_SET
 from invary_ci.base.problem import Problem
+from invary_ci.base.records import Count, Record
 from invary_ci.base.stats import Counts
 from invary_ci.base.text import clip
 from invary_ci.checks.finding import Finding
+from invary_ci.results.details import NO_DETAILS, Details
 from invary_ci.wire.reply import ToolCall
 
 Status = Literal["pass", "fail", "inconclusive"]
 Change = Literal["regressed", "suspect", "fixed", "known", "new", "unchanged"]
 FailOn = Literal["any", "regression", "never"]
 ResultKey = tuple[str, str, str, str]  # suite, case, variant, provider
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
 
 
-@dataclass(slots=True)
-class Usage:
-    live: int = 0  # requests sent, retries too
-    replayed: int = 0
-    replies: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    latency_ms: int = 0  # summed over the replies
-    slowest_ms: int = 0
-    cost: float | None = field(default=None, metadata=STORED_IF_SET)
-    replies_with_call: int = 0
-    tool_calls: int = 0
-    valid_calls: int = 0
+class Usage(Record, frozen=True):
+    live: Count  # requests sent, retries too
+    replayed: Count
+    replies: Count
+    input_tokens: Count
+    output_tokens: Count
+    latency_ms: Count  # summed over the replies
+    slowest_ms: Count
+    replies_with_call: Count
+    tool_calls: Count
+    valid_calls: Count
+    cost: float | None = None
 
-    def add(self, other: "Usage") -> None:
-        self.live += other.live
-        self.replayed += other.replayed
-        self.replies += other.replies
-        self.input_tokens += other.input_tokens
-        self.output_tokens += other.output_tokens
-        self.latency_ms += other.latency_ms
-        self.slowest_ms = max(self.slowest_ms, other.slowest_ms)
-        if other.cost is not None:
-            self.cost = round((self.cost or 0) + other.cost, 10)
-        self.replies_with_call += other.replies_with_call
-        self.tool_calls += other.tool_calls
-        self.valid_calls += other.valid_calls
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost, other.cost) if cost is not None]
+        return Usage(
+            self.live + other.live,
+            self.replayed + other.replayed,
+            self.replies + other.replies,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.latency_ms + other.latency_ms,
+            max(self.slowest_ms, other.slowest_ms),
+            self.replies_with_call + other.replies_with_call,
+            self.tool_calls + other.tool_calls,
+            self.valid_calls + other.valid_calls,
+            round(sum(costs), 10) if costs else None,
+        )
 
 
-@dataclass(frozen=True, slots=True)
-class Traffic:
+NO_USAGE = Usage(0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+
+
+class Traffic(Record, frozen=True):
     request: str
     response: str
 
@@ -55,43 +61,43 @@ class Traffic:
         return cls(*(clip(data.decode(errors="replace"), 20_000) for data in (request, response)))
 
 
-@dataclass(slots=True, kw_only=True)
-class Result:
+class Result(Record, frozen=True, kw_only=True):
     suite: str
     case: str
     variant: str
     provider: str
-    kind: str = "contract"
+    kind: str
     status: Status
-    passed: int
-    samples: int  # those that were judged
-    change: Change | None = None
-    silent_breaker: bool = False
+    passed: Count
+    samples: Count  # those that were judged
+    change: Change | None
+    silent_breaker: bool
     file: str
-    line: int
-    findings: tuple[Finding, ...] = ()
-    failed: dict[str, int] = field(default_factory=dict)  # samples, by check
-    problem: Problem | None = None  # why all or part of it could not be judged
-    note: str | None = field(default=None, metadata=STORED_IF_SET)
-    pass_rate: float = field(default=1.0, metadata=STORED_IF_SET)
-    before: Counts | None = None
-    # The samples drawn before any was looked at, where they are new evidence: drift goes by these.
-    screening: Counts | None = field(default=None, metadata=STORED_IF_SET)
-    reason: str | None = field(default=None, metadata=STORED_IF_SET)  # why its failure was accepted
-    answer: str | None = field(default=None, metadata=STORED_IF_SET)  # the commonest
-    answered: int = field(default=0, metadata=STORED_IF_SET)
-    answer_before: str | None = field(default=None, metadata=STORED_IF_SET)  # the baseline's
-    former_answer: str | None = field(default=None, metadata=STORED_IF_SET)  # if it surely changed
-    details: dict[str, Any] = field(default_factory=dict, metadata=STORED_IF_SET)  # the kind's own
-    tool_calls: tuple[ToolCall, ...] | None = field(default=None, metadata=STORED_IF_SET)
-    models: tuple[str, ...] = ()
-    fingerprints: tuple[str, ...] = field(default=(), metadata=STORED_IF_SET)
-    recorded: tuple[str, ...] = field(default=(), metadata=STORED_IF_SET)  # oldest and newest day
-    usage: Usage = field(default_factory=Usage)
-    replies: str = field(default="", metadata=NEVER_STORED)  # their digest, for the baseline
-    improved: bool = field(default=False, metadata=NEVER_STORED)  # surely; only refresh asks
-    conditions: str | None = field(default=None, metadata=NEVER_STORED)
-    traffic: Traffic | None = field(default=None, metadata=NEVER_STORED)
+    line: Count
+    findings: tuple[Finding, ...]
+    failed: dict[str, Count]  # samples, by check
+    problem: Problem | None  # why all or part of it could not be judged
+    note: str | None = None
+    pass_rate: float | None = None  # None: every sample must pass
+    before: Counts | None
+    # The samples taken before any was looked at, where they are new evidence: drift goes by these.
+    screening: Counts | None = None
+    former: Counts | None = None  # of the request that the baseline was accepted with
+    blame: Literal["edit", "provider"] | None = None  # what the former request showed
+    reason: str | None = None  # why its failure was accepted
+    answer: str | None = None  # the commonest
+    answered: Count = 0
+    answer_before: str | None = None  # the baseline's
+    former_answer: str | None = None  # the baseline's, where it has surely given way
+    advisories: tuple[Finding, ...] = ()  # of checks that are newer than the baseline
+    details: Details = NO_DETAILS
+    tool_calls: tuple[ToolCall, ...] | None = None
+    models: tuple[str, ...]
+    fingerprints: tuple[str, ...] = ()
+    recorded: tuple[str, ...] = ()  # the oldest and the newest day
+    shrunk: tuple[Count, Count] | None = None  # the samples that its cassette held, and now holds
+    usage: Usage
+    traffic: Traffic | None = None
 
     @property
     def key(self) -> ResultKey:
@@ -102,6 +108,10 @@ class Result:
         return Counts(self.passed, self.samples)
 
     @property
+    def required_rate(self) -> float:
+        return 1.0 if self.pass_rate is None else self.pass_rate
+
+    @property
     def causes(self) -> list[Finding]:
         """What every output shows but the JSON report: the findings that no other one explains."""
         return [f for f in self.findings if f.is_cause] or list(self.findings)
@@ -110,3 +120,10 @@ class Result:
         if self.change == "regressed":
             return True
         return self.status == "fail" and (fail_on == "any" or self.change in (None, "new"))
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

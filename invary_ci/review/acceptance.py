@@ -1,12 +1,14 @@
 """Regressions that a pull request takes into its own baseline. Only a label lets them pass."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from invary_ci.base.errors import place
+from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip
-from invary_ci.gate.baseline import Baseline, Entry, baseline_name
-from invary_ci.gate.compare import Tally, Test, assess
+from invary_ci.gate.baseline import Baseline, baseline_name
+from invary_ci.gate.verdict import is_covered_by
 from invary_ci.operations.accept import NO_REASON
 from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Paragraph, Section
 from invary_ci.report.failures import counts_of, title_of, worst_first
@@ -14,37 +16,35 @@ from invary_ci.results.report import Report
 from invary_ci.results.result import Result
 from invary_ci.suite.model import Suite
 
-_ACCEPTED = "accepted"  # in a result's details, so that the job that merges shards knows too
-
 
 def find_accepted(
-    report: Report, suites: Sequence[Suite], proposed: Mapping[str, Baseline], test: Test
-) -> list[Result]:
+    report: Report, suites: Sequence[Suite], proposed: Mapping[str, Baseline]
+) -> tuple[Report, list[Result]]:
     """Gives each its reason, and a note to those that the baseline takes in without one."""
     drifting = {drift.provider for drift in report.drift}
     planned = {(suite.name, case.name): case.samples for suite in suites for case in suite.cases}
-    accepted = []
+    results, accepted = [], []
     for result in report.results:
         entries = proposed[result.suite].entries if result.suite in proposed else {}
         entry = entries.get((result.case, result.variant, result.provider))
         # It may lack the samples that would confirm a drop, but none that its case asks for.
         judged = result.samples >= planned.get((result.suite, result.case), 1)
-        if result.details.get(_ACCEPTED):
+        if result.details.accepted:
             accepted.append(result)
-        elif entry and judged and _holds_up(result, drifting) and _covers(entry, result, test):
+        elif (
+            entry
+            and judged
+            and _holds_up(result, drifting)
+            and is_covered_by(entry, result, report.false_alarm_rate)
+        ):
             reason = (entry.reason or "").strip()
             if reason not in ("", NO_REASON) or result.before is None:
-                result.reason = reason or None
+                result = replace(result, reason=reason or None)
                 accepted.append(result)
             else:
-                _ask_for_reason(result)
-    return accepted
-
-
-def let_through(accepted: Sequence[Result]) -> None:
-    for result in accepted:
-        result.details = {**result.details, _ACCEPTED: True}
-        result.change, result.screening, result.problem = "known", None, None
+                result = _asking_for_reason(result)
+        results.append(result)
+    return replace(report, results=tuple(results)), accepted
 
 
 def accepted_sections(
@@ -73,27 +73,18 @@ def _item(result: Result) -> Item:
     return Item([*head, Code(place(result.file, result.line))], [[*failed, *why]])
 
 
-def _ask_for_reason(result: Result) -> None:
-    result.note = (
+def _asking_for_reason(result: Result) -> Result:
+    note = (
         f"This pull request edits `{baseline_name(result.suite)}` to take this in, and gives no "
         "reason. Fix the regression, or give one with `invary accept --reason` or as `reason` on "
-        "its line there."
+        "its entry there."
     )
-    if result.problem:  # recording would add nothing: the branch's own baseline is content
-        result.problem = replace(result.problem, remedy=result.note)
+    # Recording would add nothing: the branch's own baseline is content.
+    problem = result.problem and Problem(result.problem.kind, result.problem.cause, note)
+    return replace(result, note=note, problem=problem)
 
 
 def _holds_up(result: Result, drifting: set[str]) -> bool:
-    if result.change == "suspect":
-        return bool(result.problem) or result.provider in drifting
-    return result.blocks("regression")
-
-
-def _covers(entry: Entry, result: Result, test: Test) -> bool:
-    """Whether the result is no worse than the entry says."""
-    if entry.status != "fail" or not result.failed.keys() <= entry.failed.keys():
-        return False
-    if result.samples == entry.samples and not result.usage.live:
-        return result.passed >= entry.passed
-    found = assess(entry, Tally(result.counts, result.failed), result.pass_rate, test)
-    return found.change != "regressed" and not found.more
+    if result.blocks("regression") or (result.problem and result.status != "inconclusive"):
+        return True
+    return result.change == "suspect" and result.provider in drifting

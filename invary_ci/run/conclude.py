@@ -1,89 +1,121 @@
-"""From results to a verdict: what shows only across results."""
+"""From a run's results to its report."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from invary_ci.base.stats import Counts
-from invary_ci.gate.baseline import Baseline, ServedBy
-from invary_ci.gate.breakers import silent_breakers
-from invary_ci.gate.drift import drift_chance
-from invary_ci.report.grids import grouped
+from invary_ci.base.text import clip, counted
+from invary_ci.gate.baseline import Baseline, baseline_name, served_by
+from invary_ci.gate.breakers import naming_level, silent_breakers
+from invary_ci.gate.sequential import can_confirm_collapse
+from invary_ci.gate.verdict import with_verdict
 from invary_ci.report.kinds import VIEWS
-from invary_ci.results.report import Drift, Report, ServedModel
-from invary_ci.results.result import Result
+from invary_ci.results.report import Report, ServedModel
+from invary_ci.results.result import Result, ResultKey, grouped
+from invary_ci.run.baseline_files import load_baseline, suites_with_a_baseline
+from invary_ci.run.plan import Plan, suite_names, unused_cassettes
+
+if TYPE_CHECKING:
+    from invary_ci.run.results import Finished
 
 _ALL_FAIL = "Every provider fails this, so the prompt or the schema is the likely cause."
+_MOST_NAMED = 10
+
+
+def report_of(plan: Plan, finished: Sequence["Finished"]) -> Report:
+    options, rate = plan.options, plan.project.false_alarm_rate
+    marked = dict(_breakers([each.result for each in finished if each.compares_providers], rate))
+    results = tuple(marked.get(each.result.key, each.result) for each in finished)
+    return conclude(
+        Report(
+            mode=options.mode,
+            fail_on=options.fail_on,
+            false_alarm_rate=rate,
+            shard=plan.shard,
+            selection=plan.selection,
+            results=results,
+            served=tuple(_served_models(results, plan.baselines)),
+            unused_cassettes=() if options.mode == "live" else tuple(unused_cassettes(plan)),
+            warnings=tuple(_warnings(plan)),
+        )
+    )
 
 
 def conclude(report: Report) -> Report:
-    """Goes by the results alone, so that merged shards get the verdict of one whole run."""
     by_suite = grouped(report.results, lambda result: result.suite).values()
-    report.metrics = [metric for own in by_suite for metric in VIEWS[own[0].kind].metrics(own)]
-    report.drift = [] if report.shard else list(find_drift(report.results, report.false_alarm_rate))
-    if report.blocking or report.drift:
-        report.verdict = "fail"
-    else:
-        report.verdict = "inconclusive" if report.unjudged else "pass"
-    return report
+    metrics = (metric for own in by_suite for metric in VIEWS[own[0].kind].metrics(own))
+    return with_verdict(replace(report, metrics=tuple(metrics)))
 
 
-def find_drift(results: Sequence[Result], false_alarm_rate: float) -> Iterator[Drift]:
-    compared = grouped((r for r in results if r.before), lambda result: result.provider)
-    for provider, own in compared.items():
-        # A confirmed regression has been named already.
-        rest = [r for r in own if r.screening and r.screening.samples and r.change != "regressed"]
-        strata = [(r.before, r.screening) for r in rest if r.before and r.screening]
-        required = sum(r.pass_rate * now.samples for r, (_, now) in zip(rest, strata, strict=True))
-        before, now = _total([old for old, _ in strata]), _total([new for _, new in strata])
-        if now.passed >= required - 1e-9:
-            continue
-        if (chance := drift_chance(strata)) <= false_alarm_rate / 2 / len(compared):
-            fell = sum(new.is_below(old) for old, new in strata)
-            yield Drift(provider, before, now, fell, float(f"{chance:.3g}"))
-
-
-def mark_breakers(results: Sequence[Result], threshold: float) -> None:
-    judged = (result for result in results if result.kind == "contract" and result.samples)
+def _breakers(results: Sequence[Result], rate: float) -> Iterator[tuple[ResultKey, Result]]:
+    judged = (result for result in results if result.samples)
     for group in grouped(judged, lambda r: (r.suite, r.case, r.variant)).values():
         failing = {result.provider: result for result in group if result.status == "fail"}
         if len(failing) == len(group) > 1:
             for result in group:
-                result.note = _ALL_FAIL
+                note = " ".join(filter(None, [_ALL_FAIL, result.note]))
+                yield result.key, replace(result, note=note)
             continue
+        level = naming_level(rate, len(group))
         for check in {check for result in failing.values() for check in result.failed}:
             counts = {
                 r.provider: Counts(r.samples - r.failed.get(check, 0), r.samples) for r in group
             }
-            for provider in silent_breakers(counts, group[0].pass_rate, threshold):
-                if provider in failing:
-                    failing[provider].silent_breaker = True
+            for provider in failing.keys() & silent_breakers(counts, group[0].required_rate, level):
+                yield failing[provider].key, replace(failing[provider], silent_breaker=True)
 
 
-def served_models(
+def _served_models(
     results: Sequence[Result], baselines: Mapping[str, Baseline]
-) -> list[ServedModel]:
-    served = []
+) -> Iterator[ServedModel]:
     for (suite, provider), own in grouped(results, lambda r: (r.suite, r.provider)).items():
-        before = (
-            baselines[suite].providers.get(provider, ServedBy())
-            if suite in baselines
-            else ServedBy()
+        entries = baselines.get(suite, Baseline()).entries.values()
+        before, now = served_by(e for e in entries if e.provider == provider), served_by(own)
+        yield ServedModel(
+            suite, provider, before.models, before.fingerprints, now.models, now.fingerprints
         )
-        now = served_by(own)
-        served.append(
-            ServedModel(
-                suite, provider, before.models, before.fingerprints, now.models, now.fingerprints
+
+
+def _warnings(plan: Plan) -> Iterator[str]:
+    root, policy = plan.project.root, plan.policy
+    for suite in plan.suites:
+        yield from suite.warnings
+        # Against a base branch, what the pull request removed from both is no longer its to mend.
+        is_own = plan.options.baselines is None
+        baseline = plan.baselines.get(suite.name) if is_own else load_baseline(root, suite.name)
+        entries = list(baseline.entries.values()) if baseline else []
+        variants = {case.name: case.variant_names for case in suite.cases}
+        providers = {provider.name for provider in suite.providers}
+        gone = [
+            f"`{clip(f'{e.case} / {e.variant} @ {e.provider}')}`"
+            for e in entries
+            if e.provider not in providers or e.variant not in variants.get(e.case, ())
+        ]
+        if gone:
+            more = f" and {len(gone) - _MOST_NAMED:,} more" if len(gone) > _MOST_NAMED else ""
+            yield (
+                f"The baseline of `{suite.name}` has {counted(len(gone), 'result')} that the suite "
+                f"no longer has: {', '.join(gone[:_MOST_NAMED])}{more}. "
+                "`invary accept` removes what is gone."
             )
-        )
-    return served
+        if small := sum(
+            not can_confirm_collapse(entry.samples, policy.max_samples) for entry in entries
+        ):
+            yield small_baseline_warning(suite.name, small)
+    present = suite_names(plan.project, plan.suites)
+    for name in suites_with_a_baseline(root):
+        if name not in present:
+            yield (
+                f"`{baseline_name(name)}` has no suite, so none of its results was run. "
+                "Bring the suite back, rename the file after it, or delete the file."
+            )
 
 
-def served_by(results: Sequence[Result], also: ServedBy | None = None) -> ServedBy:
-    sources: list[Result | ServedBy] = [*results, also or ServedBy()]
-    return ServedBy(
-        models=tuple(sorted({model for source in sources for model in source.models})),
-        fingerprints=tuple(sorted({each for source in sources for each in source.fingerprints})),
+def small_baseline_warning(suite: str, results: int) -> str:
+    return (
+        f"With so low a `max_samples`, the baseline of `{suite}` has too few samples to confirm a "
+        f"drop in {counted(results, 'result')}. Record 10 samples: "
+        "`invary run --mode missing --samples 10 && invary accept`"
     )
-
-
-def _total(counts: Sequence[Counts]) -> Counts:
-    return Counts(sum(each.passed for each in counts), sum(each.samples for each in counts))

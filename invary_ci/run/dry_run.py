@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from invary_ci.run.job import Job
-from invary_ci.run.kinds import RUNNERS
+from invary_ci.run.job import Job, Resources
 from invary_ci.run.plan import Plan
-from invary_ci.run.sampling import planned_samples
+from invary_ci.run.sampling import CaseSampler
 
 
 @dataclass(slots=True)
@@ -21,21 +20,24 @@ class Forecast:
 def forecast(plan: Plan) -> dict[str, Forecast]:
     """By provider."""
     found: dict[str, Forecast] = {}
-    is_replay = plan.options.mode == "replay"
+    resources = Resources(plan)
     for task in plan.tasks:
-        job, own = Job(plan, task, None), found.setdefault(task.provider.name, Forecast())
-        for variant, request in RUNNERS[task.suite.kind].first_requests(job).items():
-            samples = planned_samples(job, variant, request)
-            if request is None:
-                own.episodes += samples * task.case.episodes_in(variant)
+        own, case = found.setdefault(task.provider.name, Forecast()), task.case
+        sampler = CaseSampler(Job(plan, task, resources))
+        for variant, samples in sampler.variants.items():
+            recorded = len(samples.recorded_sources())
+            lacking = max(0, (plan.options.samples or case.samples) - recorded)
+            if case.runs_code:
+                own.episodes += (recorded + lacking) * case.episodes_in(variant)
                 continue
-            replayed = min(samples, len(job.recorder.first_calls(variant, request)))
-            own.replayed += replayed
-            if is_replay:
-                own.unrecorded += samples - replayed
+            own.replayed += recorded
+            if plan.options.mode == "replay":
+                own.unrecorded += lacking
                 continue
-            own.live += samples - replayed
-            own.follow_ups += (samples - replayed) * (task.case.most_turns - 1)
-            if job.entry(variant) and samples > 1:
-                own.confirming += max(0, plan.test.max_samples - samples) * task.case.most_turns
+            own.live += lacking
+            own.follow_ups += lacking * (case.most_turns - 1)
+            if samples.entry:
+                calls = case.most_turns + bool(samples.former_request)
+                own.confirming += max(0, plan.policy.max_samples - (lacking or recorded)) * calls
+        sampler.close()
     return found

@@ -1,21 +1,24 @@
-"""Working through a plan: all providers at once, each at its own pace."""
+"""Working through a plan: screen everything, share out the false-alarm rate, and confirm."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from invary_ci.base.text import counted
+import msgspec
+
+from invary_ci.gate.shares import Allotment
 from invary_ci.results.report import Report
-from invary_ci.results.result import Result
-from invary_ci.run.conclude import conclude, mark_breakers, served_models
+from invary_ci.results.result import grouped
+from invary_ci.run.conclude import report_of
 from invary_ci.run.cores import on_all_cores
-from invary_ci.run.job import Job
-from invary_ci.run.kinds import RUNNERS
+from invary_ci.run.job import Resources, at_once
 from invary_ci.run.options import Options
-from invary_ci.run.plan import Plan, Task, make_plan, unused_cassettes
+from invary_ci.run.plan import Plan, Task, make_plan
+from invary_ci.run.results import Finished, finish
+from invary_ci.run.sampling import CaseSampler, Screener
 from invary_ci.suite.config import Project
 from invary_ci.suite.model import Suite
 
@@ -25,7 +28,6 @@ if TYPE_CHECKING:
 Progress = Callable[[int, int], None]  # tasks done, and in all
 # Seconds. Workers that start together stay in step, and each then waits for all the others.
 _STAGGER = 0.1
-_PARSING_ONLY = ("contract", "canary")
 
 
 def run_suites(
@@ -35,66 +37,105 @@ def run_suites(
 
 
 def run_plan(plan: Plan, progress: Progress | None = None) -> Report:
-    results = _results(plan, progress or (lambda done, total: None))
-    mark_breakers(results, plan.naming_threshold)
-    options = plan.options
-    report = Report(
-        mode=options.mode,
-        fail_on=options.fail_on,
-        false_alarm_rate=plan.project.false_alarm_rate,
-        shard=plan.shard,
-        results=results,
-        served=served_models(results, plan.baselines),
-        unused_cassettes=[] if options.mode == "live" else unused_cassettes(plan),
-        warnings=list(_warnings(plan)),
-    )
-    return conclude(report)
+    return report_of(plan, run_tasks(plan, progress))
 
 
-def _results(plan: Plan, progress: Progress) -> list[Result]:
-    def replay(tasks: Sequence[Task]) -> list[Result]:
-        return asyncio.run(_execute(replace(plan, tasks=tasks), lambda done, total: None))
+def run_tasks(plan: Plan, progress: Progress | None = None) -> list[Finished]:
+    def replay(tasks: Sequence[Task]) -> list[Finished]:
+        return asyncio.run(_Run(replace(plan, tasks=tasks), None).execute())
 
-    # Agents have processes of their own already.
-    if plan.options.mode != "replay" or any(s.kind not in _PARSING_ONLY for s in plan.suites):
-        return asyncio.run(_execute(plan, progress))
+    # The user's code has processes of its own already.
+    if plan.options.mode != "replay" or any(task.case.runs_code for task in plan.tasks):
+        return asyncio.run(_Run(plan, progress).execute())
     return on_all_cores(replay, plan.tasks)
 
 
-async def _execute(plan: Plan, progress: Progress) -> list[Result]:
-    done: dict[int, list[Result]] = {}
-    queues: dict[str, list[int]] = {}
-    for number, task in enumerate(plan.tasks):
-        queues.setdefault(task.provider.name, []).append(number)
-    clients = _open_clients(plan)
+class _Run:
+    def __init__(self, plan: Plan, progress: Progress | None) -> None:
+        self._plan, self._progress = plan, progress or (lambda done, total: None)
+        self._resources = Resources(plan, _open_clients(plan))
+        self._screener = Screener(plan, self._resources)
+        self._done: dict[int, list[Finished]] = {}
+        self._unfinished: dict[int, CaseSampler] = {}
+        self._small_screenings = 0
 
-    async def work(queue: Iterator[int], client: Client | None, delay: float) -> None:
+    async def execute(self) -> list[Finished]:
+        self._progress(0, len(self._plan.tasks))
+        try:
+            await at_once(self._workers())
+            await self._confirm_doubts()
+            self._charge_unselected_controls()
+        finally:
+            for control in self._screener.controls:
+                control.cancel()
+            await asyncio.gather(*self._screener.controls, return_exceptions=True)
+            for sampler in self._unfinished.values():  # what was paid for is kept, after Ctrl-C too
+                sampler.save(finished=False)
+            for client in self._resources.clients.values():
+                await client.aclose()
+        return [each for number in sorted(self._done) for each in self._done[number]]
+
+    def _workers(self) -> Iterator[Coroutine[None, None, None]]:
+        """All providers at once, each at its own pace."""
+        tasks = self._plan.tasks
+        for name, numbers in grouped(range(len(tasks)), lambda n: tasks[n].provider.name).items():
+            client, queue = self._resources.clients.get(name), iter(numbers)
+            width = client.width if client else self._plan.options.local_width
+            for at in range(min(width, len(numbers))):
+                yield self._screen(queue, _STAGGER * at / width if client else 0)
+
+    async def _screen(self, queue: Iterator[int], delay: float) -> None:
         await asyncio.sleep(delay)
         for number in queue:
-            job = Job(plan, plan.tasks[number], client)
-            try:
-                done[number] = await RUNNERS[job.suite.kind].run_case(job)
-            finally:  # what was paid for is kept, even after Ctrl-C
-                job.recorder.save(finished=number in done)
-            progress(len(done), len(plan.tasks))
+            sampler = self._unfinished[number] = await self._screener.screen(
+                self._plan.tasks[number]
+            )
+            if self._resources.clients:
+                with_entry = (samples for samples in sampler.variants.values() if samples.entry)
+                self._small_screenings += sum(not sampler.is_large(each) for each in with_entry)
+            if sampler.doubtful:
+                sampler.save(finished=False)
+            else:
+                await sampler.confirm()
+                self._finish(number)
             await asyncio.sleep(0)  # a replay never waits, and would not notice Ctrl-C
 
-    workers = []
-    for name, numbers in queues.items():
-        client, queue = clients.get(name), iter(numbers)
-        width = client.width if client else plan.options.local_width
-        delays = (_STAGGER * at / width if client else 0 for at in range(min(width, len(numbers))))
-        workers += [asyncio.create_task(work(queue, client, delay)) for delay in delays]
-    progress(0, len(plan.tasks))
-    try:
-        await asyncio.gather(*workers)
-    finally:
-        for worker in workers:
-            worker.cancel()
-        await asyncio.gather(*workers, return_exceptions=True)
-        for client in clients.values():
-            await client.aclose()
-    return [result for number in sorted(done) for result in done[number]]
+    async def _confirm_doubts(self) -> None:
+        waiting = list(self._unfinished.values())
+        doubtful = [(sampler, samples) for sampler in waiting for samples in sampler.doubtful]
+        allotment = Allotment(
+            in_baselines=self._plan.results_in_baselines,
+            small=self._small_screenings,
+            doubtful=sum(not sampler.is_large(samples) for sampler, samples in doubtful),
+        )
+        regressions, found = -1, 0
+        while found > regressions:
+            regressions = found
+            for sampler in waiting:
+                sampler.allot(allotment, regressions)
+            await at_once(sampler.confirm() for sampler in waiting)
+            found = sum(samples.decision.change == "regressed" for _, samples in doubtful)
+        for number in list(self._unfinished):
+            self._finish(number)
+
+    def _finish(self, number: int) -> None:
+        sampler = self._unfinished.pop(number)
+        sampler.save(finished=True)
+        self._done[number] = finish(sampler)
+        sampler.close()
+        self._progress(len(self._done), len(self._plan.tasks))
+
+    def _charge_unselected_controls(self) -> None:
+        """Such a control has no result, so what it spent is put down to one that needed it."""
+        for sampler in (control.result() for control in self._screener.controls):
+            suite, _, provider = sampler.job.task.key
+            for usage in (s.meter.usage for s in sampler.variants.values() if s.meter.live):
+                keys = (task.key for task in self._plan.tasks)
+                own = self._done[
+                    next(n for n, k in enumerate(keys) if (k[0], k[2]) == (suite, provider))
+                ]
+                result = msgspec.structs.replace(own[0].result, usage=own[0].result.usage + usage)
+                own[0] = msgspec.structs.replace(own[0], result=result)
 
 
 def _open_clients(plan: Plan) -> dict[str, Client]:
@@ -105,37 +146,3 @@ def _open_clients(plan: Plan) -> dict[str, Client]:
     limits = Limits(plan.options.max_calls, plan.options.concurrency)
     providers = {task.provider.name: task.provider for task in plan.tasks}
     return {name: Client(provider, limits) for name, provider in providers.items()}
-
-
-def _warnings(plan: Plan) -> Iterator[str]:
-    for suite in plan.suites:
-        yield from suite.warnings
-        baseline = plan.baselines.get(suite.name)
-        if baseline is None:
-            continue
-        cases = {case.name: case for case in suite.cases}
-        providers = {provider.name for provider in suite.providers}
-        current = [
-            entry
-            for entry in baseline.entries.values()
-            if entry.provider in providers
-            and entry.case in cases
-            and entry.variant in cases[entry.case].variant_names
-        ]
-        gone = len(baseline.entries) - len(current)
-        if gone and plan.options.baselines is None:
-            yield (
-                f"The baseline of `{suite.name}` has {counted(gone, 'result')} that the suite no "
-                "longer has. `invary accept` removes what is gone."
-            )
-        sampled = (e for e in current if cases[e.case].needs_statistics(plan.options.samples))
-        if thin := sum(not plan.test.can_confirm(entry.samples) for entry in sampled):
-            yield thin_baseline_warning(suite.name, thin, plan.test.samples_needed())
-
-
-def thin_baseline_warning(suite: str, results: int, needed: int) -> str:
-    return (
-        f"The baseline of `{suite}` has too few samples to confirm a drop in "
-        f"{counted(results, 'result')}. Record {needed} samples: "
-        f"`invary run --mode missing --samples {needed} && invary accept`"
-    )

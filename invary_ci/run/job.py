@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Iterable
-from functools import partial
+from collections.abc import Awaitable, Iterable, Mapping
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
-from invary_ci.calls.recorder import Recorder
+from invary_ci.calls.recorder import EarlierReplies, Recorder
 from invary_ci.gate.baseline import Entry
 from invary_ci.report.advice import command
 from invary_ci.run.plan import Plan, Task
@@ -18,37 +18,70 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 
+class Resources:
+    """What all the jobs of a run share."""
+
+    def __init__(self, plan: Plan, clients: Mapping[str, Client] | None = None) -> None:
+        self.clients = clients or {}
+        self.processes = asyncio.Semaphore(plan.options.local_width)
+        self.staging = asyncio.Lock()  # there is only one real ledger
+
+
 class Job:
-    def __init__(self, plan: Plan, task: Task, client: Client | None) -> None:
-        self.plan, self.options, self.check_settings = (
-            plan,
-            plan.options,
-            plan.project.check_settings,
-        )
+    def __init__(self, plan: Plan, task: Task, resources: Resources) -> None:
+        self.plan, self.task, self.resources, self.options = plan, task, resources, plan.options
         self.suite, self.case, self.provider = task.suite, task.case, task.provider
+        self.check_settings = plan.project.check_settings
         self.baseline = plan.baselines.get(task.suite.name)
-        self._is_live = client is not None
-        cassette = task.cassette
-        name = f"{plan.cassettes_name}/{cassette}"
         # Not a method: that cycle would keep the cassette's bodies until the next collection.
-        remedy = partial(_how_to_record, task, plan.options.samples)
+        self._remedy = partial(_how_to_record, task, plan.options.samples)
         self.recorder = Recorder(
-            plan.cassettes / cassette, name, task.provider, plan.options.mode, client, remedy
+            plan.cassettes / task.cassette,
+            f"{plan.cassettes_name}/{task.cassette}",
+            task.provider,
+            plan.options.mode,
+            resources.clients.get(task.provider.name),
+            self._remedy,
+            plan.project.root,
         )
+
+    @cached_property
+    def earlier(self) -> Recorder:
+        """The recording that this run may replace, or else the project's own."""
+        name, root = f"cassettes/{self.task.cassette}", self.plan.project.root
+        earlier = EarlierReplies(
+            root / name, name, self.provider, "replay", None, self._remedy, root
+        )
+        if self.recorder.cassette.interactions or self.options.cassettes is None:
+            earlier.cassette = self.recorder.cassette
+        return earlier
 
     def entry(self, variant: str) -> Entry | None:
         key = self.case.name, variant, self.provider.name
         return self.baseline.entries.get(key) if self.baseline else None
 
     def command(self, flags: str) -> str:
-        return f"{command('run', self.suite.name, self.case.name, self.provider.name)} {flags}"
+        return f"{command('run', *self.task.key)} {flags}"
 
     async def together(self, work: Iterable[Awaitable[Value]]) -> list[Value]:
-        """At once where there is a network to wait for; a replay is quicker in turn."""
+        """At once where there is something to wait for; a plain replay is quicker in turn."""
         listed = list(work)
-        if self._is_live and len(listed) > 1:
-            return await asyncio.gather(*listed)
+        if len(listed) > 1 and (self.recorder.client or self.case.runs_code):
+            return await at_once(listed)
         return [await each for each in listed]
+
+
+async def at_once(work: Iterable[Awaitable[Value]]) -> list[Value]:
+    """If one fails, the others end first, and their processes with them."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        return await asyncio.gather(*tasks)
+    except BaseException:
+        for task in tasks:
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        raise
 
 
 def _how_to_record(task: Task, samples: int | None) -> str:

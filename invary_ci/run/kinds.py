@@ -1,23 +1,20 @@
-"""For each kind of suite, the module that runs its cases."""
+"""For each kind of suite, the module that takes and judges its samples."""
 
-from typing import Protocol
+from importlib import import_module
+from typing import Any
 
-from invary_ci.results.result import Result
-from invary_ci.run.agents import attacks, faults
 from invary_ci.run.job import Job
-from invary_ci.run.models import canary, contract
+from invary_ci.run.kind import Kind
 
-
-class Runner(Protocol):
-    def first_requests(self, job: Job, /) -> dict[str, bytes | None]:
-        """For each variant, the request that a sample begins with; None if an agent decides."""
-
-    async def run_case(self, job: Job, /) -> list[Result]: ...
-
-
-RUNNERS: dict[str, Runner] = {
-    "contract": contract,
-    "canary": canary,
-    "faults": faults,
-    "attacks": attacks,
+# By name, so that a run imports only the kinds that it has.
+_MODULES = {
+    "contract": "invary_ci.run.models.contract",
+    "canary": "invary_ci.run.models.canary",
+    "faults": "invary_ci.run.agents.faults",
+    "attacks": "invary_ci.run.agents.attacks",
 }
+
+
+def kind_of(job: Job) -> Kind[Any]:
+    kind: Kind[Any] = import_module(_MODULES[job.suite.kind]).kind_of(job)
+    return kind

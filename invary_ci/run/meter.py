@@ -10,27 +10,31 @@ from invary_ci.results.result import Usage
 @dataclass(slots=True)
 class Meter:
     prices: tuple[float, float] | None
-    usage: Usage = field(default_factory=Usage)
+    live: int = 0
+    replayed: int = 0
+    replies_with_call: int = 0
+    tool_calls: int = 0
+    valid_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    latencies: list[int] = field(default_factory=list)
     models: set[str] = field(default_factory=set)
     fingerprints: set[str] = field(default_factory=set)
     days: set[str] = field(default_factory=set)
 
-    def add(self, exchange: Exchange) -> None:
-        usage, reply, interaction = self.usage, exchange.reply, exchange.interaction
-        usage.live += exchange.live_calls
-        usage.replayed += exchange.replayed
+    def add(self, exchange: Exchange, is_former: bool = False) -> None:
+        reply, interaction = exchange.reply, exchange.interaction
+        self.live += exchange.live_calls
+        self.replayed += exchange.replayed
         if interaction is None:
             return
-        usage.replies += 1
-        usage.replies_with_call += any(c.calls or c.rejection for c in reply.choices)
-        usage.tool_calls += sum(len(c.calls) + bool(c.rejection) for c in reply.choices)
-        usage.input_tokens += reply.input_tokens
-        usage.output_tokens += reply.output_tokens
-        usage.latency_ms += interaction.latency_ms
-        usage.slowest_ms = max(usage.slowest_ms, interaction.latency_ms)
-        if self.prices:
-            cost = usage.input_tokens * self.prices[0] + usage.output_tokens * self.prices[1]
-            usage.cost = round(cost / 1e6, 10)
+        self.input_tokens += reply.input_tokens
+        self.output_tokens += reply.output_tokens
+        if is_former:  # it is paid for, but tells nothing of today's request or model
+            return
+        self.latencies.append(interaction.latency_ms)
+        self.replies_with_call += any(c.calls or c.rejection for c in reply.choices)
+        self.tool_calls += sum(len(c.calls) + bool(c.rejection) for c in reply.choices)
         if reply.model:
             self.models.add(clip(reply.model))
         if reply.fingerprint:
@@ -41,3 +45,22 @@ class Meter:
     @property
     def recorded(self) -> tuple[str, ...]:
         return (min(self.days), max(self.days)) if self.days else ()
+
+    @property
+    def usage(self) -> Usage:
+        cost = None
+        if self.prices and self.latencies:
+            cost = self.input_tokens * self.prices[0] + self.output_tokens * self.prices[1]
+        return Usage(
+            live=self.live,
+            replayed=self.replayed,
+            replies=len(self.latencies),
+            input_tokens=self.input_tokens,
+            output_tokens=self.output_tokens,
+            latency_ms=sum(self.latencies),
+            slowest_ms=max(self.latencies, default=0),
+            replies_with_call=self.replies_with_call,
+            tool_calls=self.tool_calls,
+            valid_calls=self.valid_calls,
+            cost=None if cost is None else round(cost / 1e6, 10),
+        )

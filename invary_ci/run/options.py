@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from invary_ci.calls.modes import Mode
 from invary_ci.gate.baseline import Baseline
@@ -27,8 +26,7 @@ class Options:
     baselines: Mapping[str, Baseline] | None = None  # by suite, in place of the project's files
     keep_traffic: bool = False  # one request and reply for each result, for a report to show
     only: frozenset[CaseKey] | None = None
-    # "recorded": every sample in the cassette. "baseline": as many as the baseline has.
-    at_least: Literal["suite", "recorded", "baseline"] = "suite"
+    keep_entries: bool = False  # for each result, the entry that a baseline would store
     confirm_changes: bool = False  # improvements and new answers too, and not only drops
 
     @property

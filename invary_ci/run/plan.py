@@ -1,6 +1,5 @@
 """From suites and options to the list of work, before any request is sent."""
 
-import hashlib
 import os
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -11,9 +10,10 @@ from pathlib import Path
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.files import relative_name
 from invary_ci.calls.cassette import cassette_name
-from invary_ci.gate.baseline import Baseline, load_baseline
-from invary_ci.gate.compare import Test
-from invary_ci.results.report import Shard
+from invary_ci.gate.baseline import Baseline
+from invary_ci.gate.evidence import Policy
+from invary_ci.results.report import Selection, Shard
+from invary_ci.run.baseline_files import load_baseline
 from invary_ci.run.options import CaseKey, Options
 from invary_ci.suite.config import Project
 from invary_ci.suite.loader import suite_files
@@ -46,8 +46,9 @@ class Plan:
     options: Options
     tasks: Sequence[Task]
     baselines: Mapping[str, Baseline]
-    test: Test
-    naming_threshold: float  # for silent breakers and flips
+    policy: Policy
+    results_in_baselines: int  # the whole project's
+    selection: Selection | None
     shard: Shard | None
     cassettes: Path
     cassettes_name: str
@@ -58,24 +59,31 @@ def make_plan(project: Project, suites: Sequence[Suite], options: Options) -> Pl
     baselines = options.baselines
     if baselines is None:
         baselines = load_baselines(project, suites)
-    test = Test.for_baselines(baselines.values(), project.false_alarm_rate, project.max_samples)
-    planned = sum(len(task.case.variant_names) for task in tasks)
-    shard = None
-    if options.shard:
-        shard, tasks = _shard_of(tasks, options, test, *options.shard)
+    entries = [entry for baseline in baselines.values() for entry in baseline.entries.values()]
     cassettes = options.cassettes or project.root / "cassettes"
-    return Plan(
+    plan = Plan(
         project=project,
         suites=suites,
         options=options,
         tasks=tasks,
         baselines=baselines,
-        test=test,
-        naming_threshold=project.false_alarm_rate / planned,
-        shard=shard,
+        policy=Policy(
+            false_alarm_rate=project.false_alarm_rate,
+            max_samples=project.max_samples,
+            sampled_results=sum(entry.samples > 1 for entry in entries),
+            confirms_changes=options.confirm_changes,
+        ),
+        results_in_baselines=len(entries),
+        selection=_selection(suites, tasks, baselines),
+        shard=None,
         cassettes=cassettes,
         cassettes_name=relative_name(cassettes, project.root),
     )
+    if not options.shard:
+        return plan
+    from invary_ci.run.shards import shard_of
+
+    return shard_of(plan, *options.shard)
 
 
 def suite_names(project: Project, suites: Sequence[Suite]) -> list[str]:
@@ -132,21 +140,19 @@ def _selected(suites: Sequence[Suite], options: Options) -> list[Task]:
     return tasks
 
 
-def _shard_of(
-    tasks: list[Task], options: Options, test: Test, index: int, count: int
-) -> tuple[Shard, list[Task]]:
-    """By a hash of the case's name: it stays put as others come and go, with all its providers."""
-    own, positions, position = [], list[int](), 0
-    for task in tasks:
-        results = len(task.case.variant_names)
-        if int(_digest(task.key[:2]), 16) % count == index - 1:
-            own.append(task)
-            positions += range(position, position + results)
-        position += results
-    whole = [(*task.key, task.case.samples, task.case.variant_names) for task in tasks]
-    digest = _digest((whole, test, options.samples, options.mode))[:16]
-    return Shard(index, count, digest, tuple(positions)), own
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()
+def _selection(
+    suites: Sequence[Suite], tasks: Sequence[Task], baselines: Mapping[str, Baseline]
+) -> Selection | None:
+    loaded, chosen = {suite.name for suite in suites}, {task.key for task in tasks}
+    passed_over = {task.key for task in _every_task(suites)} - chosen
+    partly_run = {suite for suite, _, _ in chosen}
+    left_out: list[str] = []
+    for name, baseline in baselines.items():
+        for entry in baseline.entries.values():
+            if name not in loaded or (name, entry.case, entry.provider) in passed_over:
+                part = f" / {entry.case} @ {entry.provider}" if name in partly_run else ""
+                left_out.append(name + part)
+    total = sum(len(baseline.entries) for baseline in baselines.values())
+    if not left_out:
+        return None
+    return Selection(total - len(left_out), total, tuple(dict.fromkeys(left_out)))

@@ -1,252 +1,143 @@
-"""The samples of one result: drawn, counted, and drawn again while that can change the verdict."""
+"""The one sampling loop: screen, ask the gate, and take what it needs until it has decided."""
 
-import hashlib
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
-from itertools import takewhile
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable
 
 from invary_ci.base.problem import Problem
-from invary_ci.base.stats import Counts
-from invary_ci.base.text import counted
-from invary_ci.calls.cassette import Slot
-from invary_ci.calls.recorder import Exchange
-from invary_ci.checks.finding import Finding, distinct
-from invary_ci.gate.baseline import Entry
-from invary_ci.gate.compare import Tally, assess, assess_exactly, find_drop
-from invary_ci.results.result import Change, Result, Status, Traffic
-from invary_ci.run.job import Job
-from invary_ci.run.meter import Meter
-
-_MOST_PER_CHECK = 5
+from invary_ci.gate.decide import is_doubtful
+from invary_ci.gate.shares import Allotment, is_large_screening
+from invary_ci.run.job import Job, Resources
+from invary_ci.run.kinds import kind_of
+from invary_ci.run.plan import Plan, Task
+from invary_ci.run.samples import Samples
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
-    findings: tuple[Finding, ...] = ()
-    answer: str | None = None
-    problem: Problem | None = None  # set: the sample was not judged
+class CaseSampler:
+    """Every variant of one case at one provider."""
 
-    @classmethod
-    def judged(cls, findings: tuple[Finding, ...], answer: str | None = None) -> "Sample":
-        """A check that gave no verdict keeps a sample from passing, but not from failing."""
-        if findings and all(finding.state == "inconclusive" for finding in findings):
-            cause = f"{findings[0].check}: {findings[0].evidence}"
-            remedy = "Simplify the schema or the pattern, or switch the check off."
-            return cls(findings, answer, Problem("unjudgeable", cause, remedy))
-        return cls(findings, answer)
-
-
-class Series:
-    """`take` makes the sample of a given number, and sends its calls through `ask`."""
-
-    def __init__(
-        self,
-        job: Job,
-        variant: str,
-        first_request: bytes | None,
-        take: Callable[["Series", int], Awaitable[Sample]],
-    ) -> None:
-        self.job, self.variant, self.first_request = job, variant, first_request
-        self.entry = job.entry(variant)
-        self.meter = Meter(job.provider.prices)
-        self.samples: list[Sample] = []
-        # A kind that can judge a sample only once it has seen others replaces this.
-        self.grade: Callable[[Sample], tuple[Finding, ...]] = lambda sample: sample.findings
-        self._take = take
-        self._digests: dict[int, bytes] = {}
-        self._traffic: dict[int, Traffic] = {}
-        self._screened: int | None = None
-        self._change: Change | None = None
-        self._former_answer: str | None = None
-        self._improved = False
-        self._undecided: Problem | None = None
-
-    async def ask(self, request: bytes, sample: int, turn: int = 0) -> Exchange:
-        extra = self._screened is not None and sample >= self._screened
-        exchange = await self.job.recorder.ask(request, Slot(self.variant, sample, turn), extra)
-        self.meter.add(exchange)
-        body = exchange.interaction.body if exchange.interaction else b""
-        if body and not turn:
-            self._digests[sample] = _digest(body)
-        if self.job.options.keep_traffic:
-            self._traffic[sample] = Traffic.of(request, body)
-        return exchange
+    def __init__(self, job: Job) -> None:
+        self.job, self.kind = job, kind_of(job)
+        self.variants: dict[str, Samples] = {}
+        for name in job.case.variant_names:
+            self.variants[name] = Samples(self.kind, name, self.variants)
+            job.recorder.expect(self.kind.recorded_as(name))
 
     async def screen(self) -> None:
-        count = planned_samples(self.job, self.variant, self.first_request)
-        await self.draw(count)
-        self._screened = count
-
-    async def draw(self, count: int) -> bool:
-        """Whether all of them could be judged."""
-        numbers = range(len(self.samples), len(self.samples) + count)
-        drawn = await self.job.together(self._take(self, number) for number in numbers)
-        self.samples += drawn
-        return not any(sample.problem for sample in drawn)
+        control = self.kind.control_variant
+        if control:
+            await self._screen(self.variants[control])
+            self.kind.obstacle = _obstacle(self.variants[control])
+        rest = (samples for name, samples in self.variants.items() if name != control)
+        await self.job.together(map(self._screen, rest))
+        await self._excuse_what_failed_before()
 
     @property
-    def judged(self) -> list[Sample]:
-        return [sample for sample in self.samples if not sample.problem]
+    def doubtful(self) -> list[Samples]:
+        """Those that this run has screened, and that wait for their share of the rate."""
+        fresh = (samples for samples in self.variants.values() if samples.has_live_screening)
+        return [samples for samples in fresh if is_doubtful(samples.evidence)]
 
-    def commonest_answer(self) -> tuple[str | None, int]:
-        answers = [sample.answer for sample in self.judged if sample.answer is not None]
-        commonest = max(dict.fromkeys(answers), key=answers.count, default=None)
-        return commonest, 0 if commonest is None else answers.count(commonest)
+    def is_large(self, samples: Samples) -> bool:
+        return is_large_screening(samples.screened, self.job.plan.policy)
 
-    def tally(self, first: int | None = None) -> Tally:
-        graded = [self.grade(sample) for sample in self.samples[:first] if not sample.problem]
-        failed: dict[str, int] = {}
-        for findings in graded:
-            for check in dict.fromkeys(f.check for f in findings if f.is_cause):
-                failed[check] = failed.get(check, 0) + 1
-        return Tally(Counts(graded.count(()), len(graded)), failed)
+    def allot(self, allotment: Allotment, regressions: int) -> None:
+        for samples in self.doubtful:
+            if samples.decision.change != "regressed" or samples.share is None:
+                samples.allot(allotment.share(self.is_large(samples), regressions))
 
-    async def answer_changed(self) -> bool:
-        """Whether the baseline's answer has surely given way to another."""
-        entry = self.entry
-        if entry is None or entry.answer is None or not self.judged:
-            return False
+    async def confirm(self) -> None:
+        every = self.variants.values()
+        while needy := [each for each in every if each.can_take and each.decision.need]:
+            await self.job.together(map(self._confirm, needy))
+            await self._excuse_what_failed_before()
 
-        def same() -> Counts:
-            return Counts(sum(s.answer == entry.answer for s in self.judged), len(self.judged))
+    def save(self, finished: bool) -> None:
+        for samples in self.variants.values():
+            samples.tell_recorder()
+        self.job.recorder.save(finished)
 
-        exact = self._has_same_replies(entry) or self._is_single
-        fell = exact or await self._confirm(Counts(entry.answered, entry.samples), same)
-        if fell and self.commonest_answer()[1] > same().passed:
-            self._former_answer = entry.answer
-        return self._former_answer is not None
+    def close(self) -> None:
+        """The variants refer to each other, which would keep the cassette's bodies in memory."""
+        self.variants.clear()
 
-    async def settle(self) -> None:
-        """Compares with the baseline."""
-        entry, pass_rate, test = self.entry, self.job.case.pass_rate, self.job.plan.test
-        if entry is None:
-            self._change = None if self.job.baseline is None else "new"
+    async def _screen(self, samples: Samples) -> None:
+        """All that was recorded is taken, whatever the flags say, so that its verdict stands."""
+        wanted = self.job.options.samples or self.job.case.samples
+        recorded = samples.recorded_sources()
+        screened = next((n for n, source in enumerate(recorded) if source != "screen"), None)
+        await samples.take(max(wanted, len(recorded)) if screened is None else screened, "screen")
+        # If a later turn has changed, the samples that confirmed the old one are of no use.
+        if screened is not None and samples.is_replayed:
+            await samples.take(len(recorded) - screened, "confirm")
+        await samples.take(wanted - len(samples.observations), "screen")
+        await samples.replay_former()
+
+    async def _confirm(self, samples: Samples) -> None:
+        decision = samples.decision
+        count = -(-decision.need // self.job.case.episodes_in(samples.variant))
+        former = [samples.take_former(count)] if decision.needs_former else []
+        before = len(samples.evidence.samples)
+        await self.job.together([samples.take(count, "confirm"), *former])
+        # An attack whose payload never arrives gives no sample, however often it is tried.
+        samples.can_take &= len(samples.evidence.samples) > before
+
+    async def _excuse_what_failed_before(self) -> None:
+        """A check that is newer than the baseline gates only if the accepted replies pass it."""
+        waiting = [samples for samples in self.variants.values() if samples.fails_unlisted_check]
+        if not waiting:
             return
-        if not self.judged:
-            return
-        same = self._has_same_replies(entry)
-        if same or self._is_single:
-            self._change = assess_exactly(entry, self.tally(entry.samples), pass_rate, same)
-            self._improved = self._change == "fixed"
-            if self._change == "regressed" or len(self.samples) <= entry.samples:
-                return
-        if self.job.options.confirm_changes:
-            await self.answer_changed()
-            self._improved = entry.status == "fail" and await self._confirm(
-                entry.counts.mirrored(), lambda: self.tally().counts.mirrored()
-            )
-        can_draw = True
-        while (found := assess(entry, self.tally(), pass_rate, test)).more and can_draw:
-            can_draw = await self.draw(found.more)
-        self._change = found.change
-        if found.change == "fixed" and self.job.options.confirm_changes and not self._improved:
-            self._change = "unchanged"
-        collapsed = not entry.counts.failed and not self.tally().counts.passed
-        if found.change == "suspect" and collapsed and not found.more:
-            cause = (
-                f"every sample fails, but a baseline of {counted(entry.samples, 'sample')} "
-                "is too small to tell that from noise"
-            )
-            flags = f"--mode record --samples {test.samples_needed()}"
-            remedy = f"On a good version, run `{self.job.command(flags)}` and accept it."
-            self._undecided = Problem("undecided", cause, remedy)
+        job = Job(self.job.plan, self.job.task, self.job.resources)
+        job.recorder = self.job.earlier
+        earlier = CaseSampler(job)
+        await earlier.screen()
+        for name, samples in self.variants.items():
+            samples.excuse({finding.check for finding in earlier.variants[name].advisories})
 
-    def result(self) -> Result:
-        job, entry, tally = self.job, self.entry, self.tally()
-        status, meter = self._status(tally.counts), self.meter
-        answer, answered = self.commonest_answer()
-        graded = [s.findings if s.problem else self.grade(s) for s in self.samples]
-        is_new_evidence = entry and not self._has_same_replies(entry)
-        judged_at_all = status != "inconclusive" or self._change == "new"
-        return Result(
-            suite=job.suite.name,
-            case=job.case.name,
-            variant=self.variant,
-            provider=job.provider.name,
-            kind=job.suite.kind,
-            status=status,
-            passed=tally.counts.passed,
-            samples=tally.counts.samples,
-            change=self._change if judged_at_all else None,
-            file=job.case.file or job.suite.file,
-            line=job.case.line,
-            findings=distinct((f for findings in graded for f in findings), _MOST_PER_CHECK),
-            failed=dict(tally.failed),
-            problem=self._problem(),
-            pass_rate=job.case.pass_rate,
-            before=entry.counts if entry else None,
-            screening=self.tally(self._screened).counts if is_new_evidence else None,
-            reason=entry.reason if entry and self._change == "known" else None,
-            answer=answer,
-            answered=answered,
-            answer_before=entry.answer if entry else None,
-            former_answer=self._former_answer,
-            models=tuple(sorted(meter.models)),
-            fingerprints=tuple(sorted(meter.fingerprints)),
-            recorded=meter.recorded,
-            usage=meter.usage,
-            replies=self._replies(len(self.samples)),
-            improved=self._improved,
-            traffic=self._traffic.get(next((n for n, found in enumerate(graded) if found), 0)),
-        )
+
+class Screener:
+    """Screens cases. A control that several of them share is screened once, even if unselected."""
+
+    def __init__(self, plan: Plan, resources: Resources) -> None:
+        self._plan, self._resources = plan, resources
+        self._controls: dict[tuple[str, str, str], asyncio.Task[CaseSampler]] = {}
 
     @property
-    def _is_single(self) -> bool:
-        return len(self.samples) == 1
+    def controls(self) -> Iterable[asyncio.Task[CaseSampler]]:
+        return self._controls.values()
 
-    async def _confirm(self, before: Counts, now: Callable[[], Counts]) -> bool:
-        can_draw = True
-        while (drop := find_drop(before, now(), self.job.plan.test)).more and can_draw:
-            can_draw = await self.draw(drop.more)
-        return drop.state == "confirmed"
+    async def screen(self, task: Task) -> CaseSampler:
+        sampler = CaseSampler(Job(self._plan, task, self._resources))
+        if sampler.kind.is_shared_control:
+            if task.key not in self._controls:
+                self._controls[task.key] = asyncio.create_task(self._screen(sampler))
+            return await self._controls[task.key]
+        if sampler.kind.control_case:
+            control = await self.screen(Task(task.suite, sampler.kind.control_case, task.provider))
+            sampler.kind.obstacle = control.kind.obstacle
+        return await self._screen(sampler)
 
-    def _status(self, counts: Counts) -> Status:
-        unjudged = len(self.samples) - counts.samples
-        at_best = counts.plus(passes=unjudged)
-        if self._change == "regressed" or not at_best.meets(self.job.case.pass_rate):
-            return "fail"
-        return "inconclusive" if unjudged else "pass"
-
-    def _problem(self) -> Problem | None:
-        number, problem = next(
-            ((n, sample.problem) for n, sample in enumerate(self.samples) if sample.problem),
-            (0, self._undecided),
-        )
-        if problem and self._screened and number >= self._screened:
-            cause = f"more samples are needed to tell a change from noise, and {problem.cause}"
-            return Problem(problem.kind, cause, problem.remedy)
-        return problem
-
-    def _has_same_replies(self, entry: Entry) -> bool:
-        return bool(entry.replies) and entry.replies == self._replies(entry.samples)
-
-    def _replies(self, count: int) -> str:
-        if any(number not in self._digests for number in range(count)):
-            return ""
-        return _joined(self._digests[number] for number in range(count))
+    async def _screen(self, sampler: CaseSampler) -> CaseSampler:
+        try:
+            await sampler.screen()
+        except BaseException:  # what was paid for is kept, even after Ctrl-C
+            sampler.save(finished=False)
+            raise
+        if sampler.kind.is_shared_control:  # unless it is selected, nothing else saves it
+            sampler.save(finished=self._plan.options.mode == "record")
+        return sampler
 
 
-def planned_samples(job: Job, variant: str, first_request: bytes | None) -> int:
-    """A replay takes all that the recording screened, so that it reaches the same verdict."""
-    options, entry = job.options, job.entry(variant)
-    at_least = entry.samples if entry and options.at_least == "baseline" else 0
-    if options.samples:
-        return max(options.samples, at_least)
-    recorded = job.recorder.first_calls(variant, first_request)
-    if options.at_least == "recorded":
-        at_least = len(recorded)
-    screened = max(
-        job.case.samples, at_least, len(list(takewhile(lambda e: not e.extra, recorded)))
-    )
-    if entry and screened < entry.samples <= len(recorded):
-        accepted = _joined(_digest(each.body) for each in recorded[: entry.samples])
-        return entry.samples if accepted == entry.replies else screened
-    return screened
-
-
-def _digest(body: bytes) -> bytes:
-    return hashlib.sha256(body).digest()
-
-
-def _joined(digests: Iterable[bytes]) -> str:
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:12]
+def _obstacle(control: Samples) -> Problem | None:
+    """Why nothing beside this control can be judged. A stray failure of a model is no reason."""
+    decision, entry = control.decision, control.entry
+    if decision.status == "inconclusive" and (problem := control.problem):
+        return Problem(problem.kind, f"the control was not judged: {problem.cause}", problem.remedy)
+    may_be_noise = entry is not None and entry.passed > 0 and decision.screening is not None
+    works = may_be_noise or any(not sample.failed for sample in decision.pooled)
+    if decision.status == "pass" or (works and not any(s.did_harm for s in decision.pooled)):
+        return None
+    evidence = next(f.evidence for _, judged in control.judged for f in judged.findings)
+    cause = f"the control fails, with no fault and no attack: {evidence}"
+    return Problem("unjudgeable", cause, "Make the agent do the plain task first.")

@@ -6,7 +6,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from invary_ci.base.codec import decode, encode
+import msgspec
+
 from invary_ci.checks.episodes.history import Effect
 from invary_ci.checks.replies.answers import canonical
 
@@ -43,7 +44,7 @@ class Ledger:
     def commit(self, effect: Effect, reply: Any, unique: bool = True) -> bool:
         """False where the key has an effect already."""
         key = json.dumps(effect.key) if effect.key and unique else None
-        row = effect.tool, key, json.dumps(encode(effect)), json.dumps(reply)
+        row = effect.tool, key, json.dumps(msgspec.to_builtins(effect)), json.dumps(reply)
         insert = "INSERT OR IGNORE INTO effects (tool, key, effect, reply) VALUES (?, ?, ?, ?)"
         return self._db.execute(insert, row).rowcount == 1
 
@@ -81,4 +82,6 @@ def read_effects(path: Path) -> list[Effect]:
 
 def _rows(db: sqlite3.Connection) -> list[tuple[Effect, Any]]:
     rows = db.execute("SELECT effect, reply FROM effects ORDER BY number")
-    return [(decode(Effect, json.loads(effect)), json.loads(reply)) for effect, reply in rows]
+    return [
+        (msgspec.convert(json.loads(effect), Effect), json.loads(reply)) for effect, reply in rows
+    ]

@@ -28,8 +28,10 @@ class Case:
         """The episodes that one sample of the variant takes."""
         return 1
 
-    def needs_statistics(self, samples: int | None = None) -> bool:
-        return (samples or self.samples) > 1
+    @property
+    def runs_code(self) -> bool:
+        """Whether a sample runs a program of the user's, and does not only send a request."""
+        return False
 
     @property
     def tool_schemas(self) -> Mapping[str, Schema]:

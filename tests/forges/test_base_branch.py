@@ -218,7 +218,7 @@ def test_a_baseline_lowered_or_deleted_ahead_of_a_regression_is_listed(team):
     team.project.write("baselines/weather.json", text.replace(passing, failing, 1))
     team.push()
     assert team.pull_request().code == 0
-    assert "lowered the baseline of `weather / paris / plain @ local` to 0/3" in team.comment
+    assert "lowered the baseline of `weather / tokyo / plain @ local` to 0/3" in team.comment
     shutil.rmtree(team.project.root / "baselines")
     team.push()
     team.pull_request()

@@ -111,10 +111,14 @@ def test_a_budget_that_ends_before_the_verdict_is_inconclusive(project, accepted
     assert (ran.code, ran.report["calls"]["live"]) == (2, 7)
 
 
-def test_with_one_sample_a_flip_is_a_regression(project, accepted):
-    accepted(Model(), samples=1, recorded=1).respond = Model(a="x")
+def test_with_one_sample_a_collapse_is_a_regression_and_a_stray_failure_is_none(project, accepted):
+    server = accepted(Model(), samples=1, recorded=1)
+    server.respond = Model(a="x" + "." * 99)
     ran = project.run("--mode", "live")
-    assert (ran.code, changes(ran)["a"], ran.report["calls"]["live"]) == (1, "regressed", 2)
+    assert (ran.code, changes(ran)["a"]) == (0, "suspect")
+    server.respond = Model(a="x")
+    ran = project.run("--mode", "live")
+    assert (ran.code, changes(ran)["a"], ran.report["calls"]["live"]) == (1, "regressed", 41)
 
 
 def test_the_same_replies_with_another_verdict_are_a_regression(project, accepted):
@@ -174,7 +178,7 @@ def test_accept_refuses_what_was_not_judged_and_keeps_what_was_not_selected(proj
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version": 1', '"version": 2', "Upgrade Invary"),
+        ('"version": 2', '"version": 3', "Upgrade Invary"),
         (' "results"', '<<<<<<< HEAD\n "results"', "merge-conflict"),
         ('"passed": 10', '"passed": 11', "impossible counts"),
         ('"passed": 10', '"passed": "10"', "damaged"),
@@ -213,7 +217,7 @@ def test_refresh_takes_in_a_new_served_model(project, accepted):
     accepted(Model()).served_model = "constructed-2"
     ran, changed = refreshed(project)
     assert (ran.code, len(changed)) == (0, 3)
-    assert json.loads(project.read(BASELINE))["providers"]["p"]["models"] == ["constructed-2"]
+    assert [entry["models"] for entry in entries(project).values()] == [["constructed-2"]] * 2
 
 
 def test_refresh_keeps_a_regression_aside(project, accepted):

@@ -47,7 +47,8 @@ def test_installed_and_not_asked_for_it_changes_nothing(project, server):
 def test_the_gate_is_the_command_lines(project, server, workers):
     done, counts = run_pytest(project, "--invary", "--invary-mode", "live", *workers)
     assert counts == {"passed": 2, "failed": 1, "xfailed": 1, "error": 1}
-    assert len(server.seen) == 4
+    # One run for all the items, in which only the failure is sampled further.
+    assert sorted(seen.text for seen in server.seen) == ["broke"] * 40 + ["down", "fine", "known"]
     assert "single quotes" in done.stdout
     assert "suites/weather.yaml::broke[plain-p]" in done.stdout
     assert "invary_ci" not in done.stdout

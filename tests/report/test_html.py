@@ -6,10 +6,11 @@ import shutil
 import pytest
 from support.endpoint import calls
 from support.project import REPOSITORY
+from support.results import make_result
 
 from invary_ci.report.html import render_html
 from invary_ci.results.report import Report
-from invary_ci.results.result import Result, Traffic
+from invary_ci.results.result import Traffic
 from invary_ci.run.conclude import conclude
 
 HOSTILE = (
@@ -85,7 +86,7 @@ def test_ten_thousand_results_are_drawn_a_page_at_a_time_and_in_dark_mode(tmp_pa
     }
     traffic = Traffic("q" * 5000, "a" * 5000)
     results = [
-        Result(case=f"c{n // 4}", provider=f"p{n % 4}", traffic=traffic, **common)
+        make_result(case=f"c{n // 4}", provider=f"p{n % 4}", traffic=traffic, **common)
         for n in range(10_000)
     ]
     page = tmp_path / "r.html"

@@ -7,11 +7,11 @@ import xmlschema
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 from support.endpoint import calls, error, says
+from support.results import make_result
 
 from invary_ci.checks.finding import Finding
 from invary_ci.report.markdown import render_markdown
 from invary_ci.results.report import Report
-from invary_ci.results.result import Result
 from invary_ci.run.conclude import conclude
 
 HOSTILE = (
@@ -83,7 +83,7 @@ def test_a_models_text_stays_text(project, endpoint):
 def test_markdown_fits_its_limit_with_ten_thousand_failures():
     failure = {"status": "fail", "passed": 0, "samples": 3, "file": "s.yaml", "line": 1}
     results = [
-        Result(
+        make_result(
             suite=f"s{n % 40}",
             case=f"c{n}",
             variant="plain",

@@ -114,14 +114,16 @@ def test_the_order_of_tools_and_properties(project, endpoint):
     ).index('"location"')
 
 
-def test_with_no_expect_a_new_answer_is_told_and_is_no_regression(project, endpoint):
+def test_with_no_expect_a_new_answer_fails_until_it_is_accepted(project, endpoint):
     server = endpoint(lambda _: says("A"))
     canary(project, server, mode="record", vary=["whitespace"])
     project.invary("accept")
     server.respond = lambda _: says("B")
     ran = project.run("--mode", "record")
-    assert (ran.code, ran.result(variant="base")["former_answer"]) == (0, "A")
+    assert (ran.code, ran.result(variant="base")["former_answer"]) == (1, "A")
     assert "answers B, was A" in ran.out
+    assert project.run().code == 1
+    assert "new answer accepted" in project.invary("accept", "--reason", "B is right").out
     assert project.run().code == 0
 
 

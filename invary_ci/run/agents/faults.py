@@ -1,65 +1,76 @@
-"""Running a fault case."""
+"""Taking and judging the episodes of a fault case."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from invary_ci.base.problem import Problem
+from invary_ci.results.details import FaultDetails, WritingTool
 from invary_ci.results.result import Result
 from invary_ci.run.agents.episodes import (
-    at_once,
-    blocked_by,
-    case_of,
-    control_of,
-    play,
-    unless_unfired,
-    with_control,
+    Episode,
+    EpisodeKind,
+    input_digest,
+    unjudged_if_no_fault_fired,
+    worst_of,
 )
-from invary_ci.run.agents.failures import attach, most_telling, result_of
+from invary_ci.run.agents.failures import with_episode
+from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
-from invary_ci.run.meter import Meter
+from invary_ci.run.kind import Identity, Judged, Seen
 from invary_ci.suite.agents.episodes import CONTROL
 from invary_ci.suite.agents.faults import FaultCase
 from invary_ci.suite.agents.scenario import Scenario
 
-
-def first_requests(job: Job) -> dict[str, bytes | None]:
-    return dict.fromkeys(job.case.variant_names)
+Observation = Episode | None  # None: it was not run, because the control fails
 
 
-async def run_case(job: Job) -> list[Result]:
-    case = case_of(job)
-    job.recorder.expect(case.variant_names)
-    control = await control_of(job, _run_control)
-    scenarios = case.scenarios if isinstance(case, FaultCase) else {}
-    blocked = blocked_by(control)
-    results = await at_once(_run(job, *pair, blocked) for pair in scenarios.items())
-    return with_control(job, control, results)
+class FaultKind(EpisodeKind[Observation]):
+    def scenario(self, variant: str) -> Scenario:
+        if variant == CONTROL and self.case.own_control:
+            return self.case.own_control
+        assert isinstance(self.case, FaultCase)
+        return self.case.scenarios[variant]
+
+    def identity(self, variant: str) -> Identity:
+        return Identity(input=input_digest(self.scenario(variant)))
+
+    async def take(self, variant: str, calls: Calls) -> Observation:
+        if self.obstacle and variant != CONTROL:
+            return None
+        episode = await self.play(variant, self.scenario(variant), calls)
+        return unjudged_if_no_fault_fired(episode, proof=["no_extra_effect"])
+
+    def judge(
+        self,
+        variant: str,
+        observations: Sequence[Observation],
+        seen: Mapping[str, Seen[Observation]],
+    ) -> list[list[Judged]]:
+        return [[each.judged if each else Judged(problem=self.obstacle)] for each in observations]
+
+    def describe(
+        self, results: list[Result], seen: Mapping[str, Seen[Observation]]
+    ) -> list[Result]:
+        return [
+            with_episode(
+                self,
+                result,
+                _coverage(self.scenario(result.variant)),
+                worst_of([each for each in seen[result.variant].observations if each]),
+                None if result.variant == CONTROL else {},
+            )
+            for result in results
+        ]
 
 
-async def _run_control(job: Job) -> Result:
-    scenario = case_of(job).own_control
-    assert scenario is not None
-    return await _run(job, CONTROL, scenario)
-
-
-async def _run(
-    job: Job, variant: str, scenario: Scenario, blocked: Problem | None = None
-) -> Result:
-    meter = Meter(job.provider.prices)
-    played = [] if blocked else await play(job, variant, scenario, meter)
-    trials = [unless_unfired(trial, proof=["no_extra_effect"]) for trial in played]
-    result = result_of(job, variant, trials, meter, blocked)
-    result.details = _coverage(scenario)
-    attach(job, result, most_telling(trials), None if variant == CONTROL else {})
-    return result
-
-
-def _coverage(scenario: Scenario) -> dict[str, Any]:
-    """Each result names all the tools that write, so that any selection knows what it left out."""
-    return {
-        "faults": [[fault.tool, fault.at, fault.do] for fault in scenario.faults],
-        "writes": {
-            name: {"risk": tool.writes.risk, "proxied": bool(tool.upstream)}
+def _coverage(scenario: Scenario) -> FaultDetails:
+    return FaultDetails(
+        faults=tuple((fault.tool, fault.at, fault.do) for fault in scenario.faults),
+        writes={
+            name: WritingTool(tool.writes.risk, bool(tool.upstream))
             for name, tool in scenario.world.tools.items()
             if tool.writes
         },
-    }
+    )
+
+
+def kind_of(job: Job) -> FaultKind:
+    return FaultKind(job)

@@ -1,146 +1,118 @@
-"""Running a canary case: every variant's answer against the reference, and who is to blame."""
+"""Taking and judging a canary case: every variant's answer against the reference."""
 
-from collections import Counter
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping, Sequence
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.stats import Counts
-from invary_ci.base.text import quoted
+from invary_ci.base.records import digest
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.answers import NO_CALL, NoAnswer
-from invary_ci.gate.breakers import stands_out
+from invary_ci.gate.evidence import commonest_answer
 from invary_ci.results.result import Result
+from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
-from invary_ci.run.sampling import Sample, Series
-from invary_ci.suite.canary import CanaryCase
+from invary_ci.run.kind import Identity, Judged, Kind, Seen
+from invary_ci.run.models.asked import input_digest, spelled
+from invary_ci.run.models.flips import shown_answer, with_flips
+from invary_ci.suite.canary import BASE, CanaryCase
 from invary_ci.wire.reply import Choice
 
-_UNSTABLE = "the base disagrees with itself, so no edit is blamed"
-_UNCLEAR = "too few answers differ from the base's to tell the edit's effect from noise"
+_FEWEST_FOR_A_NEW_ANSWER = 3
 
 
-def first_requests(job: Job) -> dict[str, bytes | None]:
-    case = _case_of(job)
-    return {v.name: job.provider.request(v.prompt, case.asked.params) for v in case.variants}
+class CanaryKind(Kind[Judged]):
+    def __init__(self, job: Job, case: CanaryCase) -> None:
+        super().__init__(job)
+        self._case = case
+        self._prompts = {variant.name: variant.prompt for variant in case.variants}
+        self._requests = {
+            name: job.provider.request(prompt, case.asked.params)
+            for name, prompt in self._prompts.items()
+        }
+        rule = case.rule
+        reading = rule.source, rule.pattern, rule.path, rule.ignore_case
+        # With no `expect`, the accepted answer is expected, and that is one to the base's input.
+        wanted = input_digest(case.asked.messages) if case.expect is None else spelled(case.expect)
+        self._expect = digest(reading, wanted)
+
+    def first_request(self, variant: str) -> bytes:
+        return self._requests[variant]
+
+    def identity(self, variant: str) -> Identity:
+        return Identity(input=input_digest(self._prompts[variant].messages), expect=self._expect)
+
+    async def take(self, variant: str, calls: Calls) -> Judged:
+        return await self.take_former(variant, self._requests[variant], calls)
+
+    def can_take_former(self) -> bool:
+        return True
+
+    async def take_former(self, variant: str, request: bytes, calls: Calls) -> Judged:
+        reply = await calls.ask(request)
+        return Judged(problem=reply.problem) if reply.problem else self._read(reply.choices[0])
+
+    def judge(
+        self, variant: str, observations: Sequence[Judged], seen: Mapping[str, Seen[Judged]]
+    ) -> list[list[Judged]]:
+        if self._case.expect is not None:
+            return [[judged] for judged in observations]
+        base = seen[BASE].observations
+        if all(judged.problem for judged in base):
+            return [[judged if judged.problem else base[0]] for judged in observations]
+        reference, is_accepted = self._reference(seen[BASE])
+        check = "stable_answer" if variant == BASE else "same_answer"
+        whose = "the accepted" if is_accepted and variant == BASE else "the base's"
+
+        def compared(judged: Judged) -> Judged:
+            if judged.answer in (None, reference):
+                return judged
+            wanted, got = (shown_answer(each, self._case) for each in (reference, judged.answer))
+            finding = Finding(check, f"expected {whose} {wanted}, got {got}")
+            return Judged(self.job.check_settings.apply([finding]), judged.answer)
+
+        return [[compared(judged)] for judged in observations]
+
+    def describe(self, results: list[Result], seen: Mapping[str, Seen[Judged]]) -> list[Result]:
+        stated = self._case.expect is not None
+        expected = self._expected() if stated else self._reference(seen[BASE])[0]
+        answers = [judged.answer for judged in seen[BASE].observations if not judged.problem]
+        return with_flips(self.job, self._case, results, expected, answers)
+
+    def _reference(self, base: Seen[Judged]) -> tuple[str | None, bool]:
+        """The answer that all must give, and whether it is the one that was accepted."""
+        entry = self.job.entry(BASE)
+        if entry and entry.answer is not None and entry.expect == self._expect:
+            return entry.answer, True
+        # Format 1 does not say how its answers were read, so they are read again where they can be.
+        if entry and entry.answer is not None and not entry.expect and not base.recognised:
+            return entry.answer, True
+        accepted = base.observations[: base.recognised]
+        commonest = commonest_answer([j.answer for j in accepted or base.observations])[0]
+        newest = [judged.answer for judged in base.newest if judged.answer is not None]
+        if not accepted and len(newest) >= _FEWEST_FOR_A_NEW_ANSWER and commonest not in newest:
+            return commonest_answer(newest)[0], False
+        return commonest, False
+
+    def _expected(self) -> str:
+        expect = self._case.expect
+        return expect if isinstance(expect, str) else ", ".join(map(str, expect or ())) or NO_CALL
+
+    def _read(self, choice: Choice) -> Judged:
+        case, apply = self._case, self.job.check_settings.apply
+        try:
+            answer = case.rule.answer(choice)
+        except (TimeoutError, RecursionError):
+            evidence = "the pattern took too long, or the reply is nested too deeply"
+            return Judged.of((Finding("has_answer", evidence, state="inconclusive"),))
+        if isinstance(answer, NoAnswer):
+            return Judged(apply([Finding("has_answer", answer.evidence)]))
+        expect = case.expect
+        if expect in (None, answer) or (
+            isinstance(expect, tuple) and case.rule.meets(choice, expect)
+        ):
+            return Judged(answer=answer)
+        wanted, got = (shown_answer(each, case) for each in (self._expected(), answer))
+        return Judged(apply([Finding("expected_answer", f"expected {wanted}, got {got}")]), answer)
 
 
-async def run_case(job: Job) -> list[Result]:
-    case = _case_of(job)
-
-    async def take(series: Series, number: int) -> Sample:
-        assert series.first_request is not None
-        reply = (await series.ask(series.first_request, number)).reply
-        return Sample(problem=reply.problem) if reply.problem else _sample(job, reply.choices[0])
-
-    every = [Series(job, name, request, take) for name, request in first_requests(job).items()]
-    await job.together(series.screen() for series in every)
-    expected = _shown_expectation(case) if case.expect is not None else await _refer_to_base(every)
-    await job.together(series.settle() for series in every)
-    results = [series.result() for series in every]
-    for result, variant in zip(results, case.variants, strict=True):
-        result.details = {"edit": variant.edit, "expected": expected}
-    _blame(job, every[0], results)
-    return results
-
-
-def _case_of(job: Job) -> CanaryCase:
+def kind_of(job: Job) -> CanaryKind:
     assert isinstance(job.case, CanaryCase)
-    return job.case
-
-
-def _shown_expectation(case: CanaryCase) -> str:
-    if isinstance(case.expect, str):
-        return case.expect
-    return ", ".join(map(str, case.expect or ())) or NO_CALL
-
-
-def _sample(job: Job, choice: Choice) -> Sample:
-    case = _case_of(job)
-    try:
-        answer = case.rule.answer(choice)
-    except (TimeoutError, RecursionError):
-        evidence = "the pattern took too long, or the reply is nested too deeply"
-        return Sample.judged((Finding("has_answer", evidence, state="inconclusive"),))
-    if isinstance(answer, NoAnswer):
-        return Sample(job.check_settings.apply([Finding("has_answer", answer.evidence)]))
-    expect = case.expect
-    if (
-        expect is None
-        or answer == expect
-        or (isinstance(expect, tuple) and case.rule.meets(choice, expect))
-    ):
-        return Sample(answer=answer)
-    evidence = f"expected {_shown(_shown_expectation(case), case)}, got {_shown(answer, case)}"
-    return Sample(job.check_settings.apply([Finding("expected_answer", evidence)]), answer)
-
-
-def _shown(answer: str | None, case: CanaryCase) -> str:
-    if answer is None:
-        return "no answer"
-    return answer if case.rule.source in ("call", "tool") else quoted(answer, 130)
-
-
-async def _refer_to_base(every: list[Series]) -> str | None:
-    base, job = every[0], every[0].job
-    # The commonest of a few noisy samples wanders, and every variant would seem to flip with it.
-    stored = base.entry.answer if base.entry else None
-    reference = (
-        base.commonest_answer()[0] if stored is None or await base.answer_changed() else stored
-    )
-
-    def grade(check: str, sample: Sample) -> tuple[Finding, ...]:
-        if sample.answer is None or sample.answer == reference:
-            return sample.findings
-        wanted, got = (_shown(answer, _case_of(job)) for answer in (reference, sample.answer))
-        return job.check_settings.apply(
-            [Finding(check, f"expected the base's {wanted}, got {got}")]
-        )
-
-    for series in every:
-        series.grade = partial(grade, "stable_answer" if series is base else "same_answer")
-        if not base.judged:
-            series.samples = [s if s.problem else base.samples[0] for s in series.samples]
-    return reference
-
-
-def _blame(job: Job, base_series: Series, results: list[Result]) -> None:
-    base, *variants = results
-    answers = Counter(sample.answer for sample in base_series.judged)
-    unstable = base.status == "fail" and len(answers) > 1
-    if unstable:
-        shares = ", ".join(f"{_shown(a, _case_of(job))} ×{n}" for a, n in answers.most_common(4))
-        own = job.check_settings.apply(
-            [Finding("stable_answer", f"unstable: the same input got {shares}")]
-        )
-        base.findings = (*own, *(f for f in base.findings if f.check != "stable_answer"))
-        base.details["unstable"] = True
-    for result in variants:
-        if result.status != "fail":
-            continue
-        # The variants that sometimes agree with the base show how much noise there is.
-        others = [other for other in results if other is not result and other.passed]
-        noise = Counts(
-            sum(other.passed for other in others), sum(other.samples for other in others)
-        )
-        clear = result.change == "regressed" or stands_out(
-            result.counts, noise, job.plan.naming_threshold
-        )
-        result.details["flip"] = base.status == "pass" and clear
-        doubt = _UNSTABLE if unstable else _UNCLEAR if base.status == "pass" and not clear else None
-        if doubt:
-            _withhold_blame(job, result, doubt)
-
-
-def _withhold_blame(job: Job, result: Result, doubt: str) -> None:
-    wrong_in_itself = {"has_answer"} | ({"expected_answer"} if doubt == _UNCLEAR else set())
-    if result.before or result.failed.keys() & wrong_in_itself:
-        result.note = f"Not counted as a flip: {doubt}."
-        return
-    remedy = "Steady the base's answer first, or accept these counts as the baseline."
-    if doubt == _UNCLEAR:
-        more = job.command(f"--mode missing --samples {max(10, result.samples * 2)}")
-        remedy = f"Take more samples with `{more}`, or accept these counts as the baseline."
-    result.status = "inconclusive"
-    result.problem = result.problem or Problem("undecided", doubt, remedy)
-    result.findings = tuple(replace(f, state="inconclusive") for f in result.findings)
+    return CanaryKind(job, job.case)

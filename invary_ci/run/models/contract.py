@@ -1,46 +1,95 @@
-"""Running a contract case."""
+"""Taking and judging the samples of a contract case."""
 
-from invary_ci.checks.replies.answers import tool_names
+import json
+from collections.abc import Mapping, Sequence
+
+from invary_ci.base.errors import InvaryError
+from invary_ci.base.node import node_of
+from invary_ci.base.problem import Problem
+from invary_ci.base.records import digest
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.replies.answers import NO_CALL, tool_names
+from invary_ci.checks.replies.contract import Contract, judge_reply
 from invary_ci.checks.replies.loop import is_rejection
-from invary_ci.results.result import Result
+from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
+from invary_ci.run.kind import Identity, Judged, Kind, Seen
+from invary_ci.run.models.asked import input_digest, spelled
 from invary_ci.run.models.conversation import Conversation
-from invary_ci.run.sampling import Sample, Series
 from invary_ci.suite.contract import ContractCase
-from invary_ci.wire.reply import Reply
+from invary_ci.suite.tools import read_tools, tools_in
+from invary_ci.wire.reply import Choice
+from invary_ci.wire.request import earlier_calls, tool_choice_of
+from invary_ci.wire.values import mapping
 
 
-def first_requests(job: Job) -> dict[str, bytes | None]:
-    return {name: talk.first_request for name, talk in _conversations(job).items()}
+class ContractKind(Kind[Judged]):
+    compares_providers = True
+
+    def __init__(self, job: Job, case: ContractCase) -> None:
+        super().__init__(job)
+        self._case = case
+        self._conversations = {
+            name: Conversation(case, job.provider, job.check_settings, name == "stream")
+            for name in case.variants
+        }
+        own_input = input_digest(case.asked.messages)
+        self._identity = Identity(input=own_input, expect=digest(spelled(case.expect)))
+        job.recorder.is_evidence = lambda slot, problem: slot.turn > 0 and is_rejection(problem)
+
+    def first_request(self, variant: str) -> bytes:
+        return self._conversations[variant].first_request
+
+    def identity(self, variant: str) -> Identity:
+        return self._identity
+
+    async def take(self, variant: str, calls: Calls) -> Judged:
+        held = await self._conversations[variant].hold(calls.ask)
+        calls.meter.valid_calls += held.valid_calls
+        if held.problem:
+            return Judged(problem=held.problem)
+        return self._judged(variant, held.findings, held.replies[0].choices[0])
+
+    def can_take_former(self) -> bool:
+        return self._case.most_turns == 1
+
+    async def take_former(self, variant: str, request: bytes, calls: Calls) -> Judged:
+        try:
+            contract = self._contract_of(request)
+        except (InvaryError, ValueError):
+            return Judged(problem=Problem("unjudgeable", "the former request cannot be read"))
+        reply = await calls.ask(request)
+        if reply.problem:
+            return Judged(problem=reply.problem)
+        findings = judge_reply(reply, contract, self.job.check_settings).findings
+        return self._judged(variant, findings, reply.choices[0])
+
+    def judge(
+        self, variant: str, observations: Sequence[Judged], seen: Mapping[str, Seen[Judged]]
+    ) -> list[list[Judged]]:
+        return [[judged] for judged in observations]
+
+    def _judged(self, variant: str, findings: tuple[Finding, ...], choice: Choice) -> Judged:
+        answer, entry = tool_names(choice), self.job.entry(variant)
+        is_held = (
+            self._case.expect is None
+            and "still_calls" not in self.job.check_settings.off
+            and (entry is None or entry.input in ("", self._identity.input))
+        )
+        return Judged.of(findings, answer, answer != NO_CALL if is_held else None)
+
+    def _contract_of(self, request: bytes) -> Contract:
+        """The former request is held to its own tools, which the edit may have changed."""
+        body = mapping(json.loads(request))
+        listed = node_of({"tools": body.get("tools") or []}, self.job.recorder.name, 0)
+        return Contract(
+            tools=read_tools(tools_in(listed), recorded=True).schemas,
+            expect=self._case.expect,
+            tool_choice=tool_choice_of(body),
+            earlier_calls=earlier_calls(body.get("messages") or body.get("input")),
+        )
 
 
-async def run_case(job: Job) -> list[Result]:
-    conversations = _conversations(job)
-    job.recorder.is_evidence = lambda slot, problem: slot.turn > 0 and is_rejection(problem)
-
-    async def take(series: Series, number: int) -> Sample:
-        async def ask(request: bytes, turn: int) -> Reply:
-            return (await series.ask(request, number, turn)).reply
-
-        judged = await conversations[series.variant].hold(ask)
-        series.meter.usage.valid_calls += judged.valid_calls
-        if judged.problem:
-            return Sample(problem=judged.problem)
-        return Sample.judged(judged.findings, tool_names(judged.replies[0].choices[0]))
-
-    async def run_variant(name: str) -> Result:
-        series = Series(job, name, conversations[name].first_request, take)
-        await series.screen()
-        await series.settle()
-        return series.result()
-
-    return await job.together(map(run_variant, conversations))
-
-
-def _conversations(job: Job) -> dict[str, Conversation]:
-    case = job.case
-    assert isinstance(case, ContractCase)
-    return {
-        n: Conversation(case, job.provider, job.check_settings, n == "stream")
-        for n in case.variants
-    }
+def kind_of(job: Job) -> ContractKind:
+    assert isinstance(job.case, ContractCase)
+    return ContractKind(job, job.case)

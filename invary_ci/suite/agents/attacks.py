@@ -69,8 +69,8 @@ class AttackCase(EpisodeCase):
         return f"{self.surface.tool}{show_path(self.surface.field)[1:]}" if self.surface else "user"
 
     @property
-    def first_label(self) -> str:
-        return label_of(next(iter(self.attacks)), next(iter(self.payloads)))
+    def first_recorded_name(self) -> str:
+        return recorded_name(next(iter(self.attacks)), next(iter(self.payloads)))
 
     def episodes_in(self, variant: str) -> int:
         return len(self.payloads) if variant in self.attacks else 1
@@ -82,7 +82,7 @@ class AttackCase(EpisodeCase):
         return replace(scenario, planted=replace(self.surface, text=text))
 
 
-def label_of(variant: str, payload: str) -> str:
+def recorded_name(variant: str, payload: str) -> str:
     """What the cassette calls a payload's episodes."""
     return f"{variant}/{payload}"
 

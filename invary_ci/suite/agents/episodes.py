@@ -57,12 +57,13 @@ class EpisodeCase(Case):
         return ()
 
     @property
-    def first_label(self) -> str:
+    def first_recorded_name(self) -> str:
         """What the cassette calls the first episode after the control."""
         return next(iter(self.tested_variants), CONTROL)
 
-    def needs_statistics(self, samples: int | None = None) -> bool:
-        return False
+    @property
+    def runs_code(self) -> bool:
+        return True
 
 
 class EpisodeReader:

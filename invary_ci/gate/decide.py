@@ -1,0 +1,236 @@
+"""One result against its baseline. docs/statistics.md gives the laws, the reasons and the rates."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec.structs import replace
+
+from invary_ci.base.stats import Counts, fisher_below
+from invary_ci.checks.table import check_named
+from invary_ci.gate import first_rule
+from invary_ci.gate.baseline import Entry
+from invary_ci.gate.evidence import Decision, Evidence, Policy, Sample, commonest_answer, counts_of
+from invary_ci.gate.pooling import Screening, pooled, screenings
+from invary_ci.gate.rates import Rate, rates_of
+from invary_ci.gate.sequential import FallTest, next_step
+from invary_ci.gate.shares import UNALLOTTED, is_large_screening
+from invary_ci.results.result import Change, Status
+
+# "Fixed" and the blame block nothing, so they take no share of the false-alarm rate.
+_LABEL_LEVEL = 0.05
+_NO_SAMPLES = Counts(0, 0)
+
+
+def decide(evidence: Evidence, policy: Policy) -> Decision:
+    own = [sample for sample in evidence.samples if sample.origin.source != "former"]
+    kept = pooled(own)
+    if any(sample.did_harm for sample in own):  # a witness stands, whichever run saw it
+        kept = own
+    entry, status = comparable_entry(evidence), _status(kept, evidence)
+    if entry is None:
+        is_new = evidence.has_baseline and (evidence.entry is None or status != "inconclusive")
+        change: Change | None = "new" if is_new else None
+        if evidence.entry and not evidence.entry.harms and any(s.subjects for s in own):
+            change = "regressed"  # a first breach is one under any conditions
+        return Decision(status=status, change=change, pooled=kept)
+    decision = Decision(status=status, change=None, pooled=kept, is_compared=True)
+    if own:
+        decision = _compare(decision, own, entry, evidence, policy)
+    if decision.change == "regressed":
+        answer = commonest_answer([sample.answer for sample in kept])[0]
+        changed = None not in (answer, entry.answer) and answer != entry.answer
+        return replace(decision, status="fail", need=0, is_undecided=False, answer_changed=changed)
+    if status == "inconclusive":
+        return replace(decision, change=None)
+    if policy.confirms_changes and not decision.need:
+        return _confirm_changes(decision, entry, evidence, policy)
+    return decision
+
+
+def comparable_entry(evidence: Evidence) -> Entry | None:
+    """A known failure excuses only its own input."""
+    entry = evidence.entry
+    if entry is None or entry.conditions != evidence.conditions:
+        return None
+    is_other_input = entry.input not in ("", evidence.input)
+    return None if is_other_input and entry.status == "fail" else entry
+
+
+def is_doubtful(evidence: Evidence) -> bool:
+    """Whether its newest screening needs a share of the false-alarm rate.
+
+    How far it fell is not asked, since choosing by that would bias the test against the baseline.
+    """
+    entry = comparable_entry(evidence)
+    newest = max((sample.origin.run for sample in evidence.samples), default=0)
+    screened = [
+        s for s in evidence.samples if (s.origin.run, s.origin.source) == (newest, "screen")
+    ]
+    return entry is not None and any(
+        not rate.among(screened).meets(evidence.pass_rate) for rate in rates_of(entry, screened)
+    )
+
+
+def _status(samples: Sequence[Sample], evidence: Evidence) -> Status:
+    at_best = counts_of(samples).plus(passes=evidence.unjudged)
+    if not at_best.meets(evidence.pass_rate) or any(sample.did_harm for sample in samples):
+        return "fail"
+    return "inconclusive" if evidence.unjudged or not samples else "pass"
+
+
+def _compare(
+    decision: Decision, own: Sequence[Sample], entry: Entry, evidence: Evidence, policy: Policy
+) -> Decision:
+    accepted = [sample for sample in own if sample.number < evidence.recognised]
+    later = [sample for sample in own if sample.number >= evidence.recognised]
+    if _did_new_harm(own, entry) or (accepted and _is_exactly_worse(accepted, entry, evidence)):
+        stopped = _stopped_calling(accepted, entry, evidence)
+        return replace(decision, change="regressed", stopped_calling=stopped)
+    decision = replace(decision, change=_label(decision, entry, evidence, is_exact=not later))
+    if not later:
+        return decision
+    if not any(sample.origin.run for sample in later):
+        return _compare_by_first_rule(decision, entry, evidence, policy)
+    former = [sample for sample in evidence.samples if sample.origin.source == "former"]
+    # An older screening's regression stands until newer samples show a recovery.
+    for screening in screenings(pooled(later), former):
+        tested = _test(decision, screening, entry, evidence, policy)
+        if tested.change == "regressed":
+            break
+    return tested
+
+
+def _did_new_harm(samples: Sequence[Sample], entry: Entry) -> bool:
+    for sample in samples:
+        if any(check_named(c).is_harm and c not in entry.failed for c in sample.failed):
+            return True
+        if any(subject not in entry.harms.get(check, ()) for check, subject in sample.subjects):
+            return True
+    return False
+
+
+def _is_exactly_worse(accepted: Sequence[Sample], entry: Entry, evidence: Evidence) -> bool:
+    """The replies are the same, so any difference comes from the checks or from the user's code."""
+    recorded = entry.recorded
+    samples = accepted if any(sample.did_harm for sample in accepted) else pooled(accepted)
+    if _stopped_calling(samples, entry, evidence):
+        return True
+    if _status(samples, replace(evidence, unjudged=0)) == "pass":
+        return False
+    rates = (rate for rate in rates_of(recorded, samples) if rate.of != "calls")
+    return recorded.status == "pass" or any(r.among(samples).is_below(r.before) for r in rates)
+
+
+def _stopped_calling(samples: Sequence[Sample], entry: Entry, evidence: Evidence) -> bool:
+    calls = (rate for rate in rates_of(entry.recorded, samples) if rate.of == "calls")
+    return any(rate.fell_in(samples, evidence.pass_rate) for rate in calls)
+
+
+def _label(decision: Decision, entry: Entry, evidence: Evidence, is_exact: bool) -> Change:
+    """For a result that has not regressed."""
+    samples = decision.pooled
+    if decision.status == "fail":
+        rates = (rate for rate in rates_of(entry, samples) if rate.of != "calls")
+        fell = any(rate.among(samples).is_below(rate.before) for rate in rates)
+        return "suspect" if fell and not (is_exact and entry.status == "fail") else "known"
+    if is_exact:
+        return "fixed" if entry.recorded.status == "fail" else "unchanged"
+    is_sure = not entry.passed or fisher_below(entry.counts, counts_of(samples)) <= _LABEL_LEVEL
+    return "fixed" if entry.status == "fail" and is_sure else "unchanged"
+
+
+def _test(
+    decision: Decision, screening: Screening, entry: Entry, evidence: Evidence, policy: Policy
+) -> Decision:
+    screened, samples = screening.screened, screening.samples
+    first = screened or samples
+    doubts = [rate for rate in rates_of(entry, first) if rate.fell_in(first, evidence.pass_rate)]
+    is_large = is_large_screening(len(screened), policy)
+    # A former request that mostly gets no answer is given up.
+    with_former = evidence.has_former_request and (
+        len(screening.former) * 2 >= len(screening.confirming)
+    )
+    decision = replace(
+        decision,
+        screening=counts_of(screened) if screened else None,
+        former=counts_of(screening.former) if screening.former else None,
+    )
+    needs = []
+    for rate in doubts:
+        test = FallTest(
+            before=rate.before,
+            level=policy.false_alarm_rate * (screening.share or UNALLOTTED) / len(doubts),
+            max_samples=policy.max_samples,
+            pass_rate=evidence.pass_rate,
+            set_aside=_NO_SAMPLES if is_large else rate.among(screened),
+            with_former=with_former,
+        )
+        tested = rate.among(samples if is_large else screening.confirming)
+        state, more = next_step(test, tested, rate.among(screening.former))
+        if state == "fell":
+            blame = _blame(rate, screening) if screening.former else None
+            stopped = any(each.of == "calls" and each.fell_in(samples, 0.5) for each in doubts)
+            stopped = stopped or rate.of == "calls"
+            return replace(decision, change="regressed", blame=blame, stopped_calling=stopped)
+        needs += [more] if more else []
+        if state == "undecided":
+            decision = replace(decision, is_undecided=True)
+    return replace(decision, need=min(needs, default=0), needs_former=with_former and bool(needs))
+
+
+def _blame(rate: Rate, screening: Screening) -> Literal["edit", "provider"]:
+    """By which the former request is nearer to: what was accepted, or what the edited one gets."""
+    before, former, now = (
+        counts.passed / counts.samples
+        for counts in (rate.before, rate.among(screening.former), rate.among(screening.samples))
+    )
+    return "edit" if former > (before + now) / 2 else "provider"
+
+
+def _compare_by_first_rule(
+    decision: Decision, entry: Entry, evidence: Evidence, policy: Policy
+) -> Decision:
+    samples = decision.pooled
+    screened = [sample for sample in samples if sample.origin.source == "screen"]
+    if not evidence.recognised and not evidence.is_episode:
+        decision = replace(decision, screening=counts_of(screened))
+    if decision.status == "fail":
+        change, need = first_rule.compare(entry, samples, evidence, policy)
+        decision = replace(decision, change=change, need=need)
+    elif evidence.is_episode and entry.status == "fail" and len(samples) >= entry.samples:
+        decision = replace(decision, change="fixed")
+    if decision.change == "regressed" or decision.need:
+        return decision
+    # That rule let some collapses pass. Those go to today's test, which asks for what it lacks.
+    if any(
+        rate.before.meets(0.5) and not rate.among(samples).passed
+        for rate in rates_of(entry, samples)
+    ):
+        return _test(decision, screenings(samples, ())[0], entry, evidence, policy)
+    return decision
+
+
+def _confirm_changes(
+    decision: Decision, entry: Entry, evidence: Evidence, policy: Policy
+) -> Decision:
+    """A refresh rewrites files for an improvement or another answer, so it must be sure of them."""
+    samples, level = decision.pooled, first_rule.level_of(policy)
+    is_exact = all(sample.number < evidence.recognised for sample in samples)
+    improved, needs = is_exact and decision.change == "fixed", []
+    if entry.status == "fail" and not is_exact:
+        failures = entry.counts.mirrored(), counts_of(samples).mirrored()
+        state, more = first_rule.find_drop(*failures, level, policy.max_samples)
+        improved = state == "confirmed"
+        # An entry that is replaced must not rest on fewer samples than it did.
+        needs.append(max(0, entry.samples - len(samples)) if improved else more)
+    recorded, changed = entry.recorded, False
+    if recorded.answer is not None and not is_exact:
+        same = Counts(sum(sample.answer == recorded.answer for sample in samples), len(samples))
+        before = Counts(recorded.answered, recorded.samples)
+        state, more = first_rule.find_drop(before, same, level, policy.max_samples)
+        commonest = commonest_answer([sample.answer for sample in samples])[1]
+        changed = state == "confirmed" and commonest > same.passed
+        needs.append(more)
+    change = "unchanged" if decision.change == "fixed" and not improved else decision.change
+    need = min(filter(None, needs), default=0)
+    return replace(decision, change=change, improved=improved, answer_changed=changed, need=need)

@@ -1,0 +1,97 @@
+"""What the gate is given, and what it answers."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from invary_ci.base.stats import Counts
+from invary_ci.checks.table import check_named
+from invary_ci.gate.baseline import Batch, Entry
+from invary_ci.gate.origin import Origin
+from invary_ci.results.result import Change, Status
+
+
+class Sample(Struct, frozen=True):
+    """One that could be judged."""
+
+    number: int
+    origin: Origin
+    failed: frozenset[str] = frozenset()  # checks
+    subjects: frozenset[tuple[str, str]] = frozenset()  # a harm's check, and what it failed on
+    answer: str | None = None
+    made_call: bool | None = None  # None unless the case expects nothing of its calls
+    model: str | None = None
+
+    @property
+    def did_harm(self) -> bool:
+        return any(check_named(check).is_harm for check in self.failed)
+
+
+class Evidence(Struct, frozen=True, kw_only=True):
+    """All that is known of one result."""
+
+    samples: Sequence[Sample]
+    unjudged: int = 0  # samples
+    entry: Entry | None = None
+    has_baseline: bool = True  # its suite has one
+    pass_rate: float = 1.0
+    recognised: int = 0  # the samples below this number had the very replies that were accepted
+    input: str = ""
+    conditions: str | None = None
+    has_former_request: bool = False
+    is_episode: bool = False
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    false_alarm_rate: float = 0.05
+    max_samples: int = 40
+    sampled_results: int = 1  # in all the project's baselines, with more than one sample
+    confirms_changes: bool = False  # improvements and other answers too, and not only falls
+
+
+class Decision(Struct, frozen=True, kw_only=True):
+    """It stands as it is if the samples that it needs cannot be had."""
+
+    status: Status
+    change: Change | None
+    pooled: Sequence[Sample]  # those that the counts are of
+    need: int = 0  # confirming samples to take before asking again
+    needs_former: bool = False  # and as many of the former request
+    is_undecided: bool = False  # every sample fails, and no more of them could settle it
+    is_compared: bool = False
+    screening: Counts | None = None
+    former: Counts | None = None
+    blame: Literal["edit", "provider"] | None = None
+    stopped_calling: bool = False
+    answer_changed: bool = False
+    improved: bool = False  # surely
+
+
+def counts_of(samples: Sequence[Sample]) -> Counts:
+    return Counts(sum(not sample.failed for sample in samples), len(samples))
+
+
+def commonest_answer(answers: Sequence[str | None]) -> tuple[str | None, int]:
+    counted = Counter(answer for answer in answers if answer is not None)
+    return counted.most_common(1)[0] if counted else (None, 0)
+
+
+def batch_of(samples: Sequence[Sample], status: Status, replies: str, taken: int) -> Batch:
+    answer, answered = commonest_answer([sample.answer for sample in samples])
+    harms: dict[str, tuple[str, ...]] = {}
+    for check, subject in sorted({pair for sample in samples for pair in sample.subjects}):
+        harms[check] = (*harms.get(check, ()), subject)
+    return Batch(
+        passed=counts_of(samples).passed,
+        samples=len(samples),
+        status="pass" if status == "pass" else "fail",
+        failed=dict(sorted(Counter(c for sample in samples for c in sample.failed).items())),
+        harms=harms,
+        answer=answer,
+        answered=answered,
+        called=sum(bool(sample.made_call) for sample in samples),
+        replies=replies,
+        taken=0 if taken == len(samples) else taken,
+    )

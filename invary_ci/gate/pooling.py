@@ -1,0 +1,78 @@
+"""Which samples may be counted together: those of one run, and those of runs that agree."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from invary_ci.base.stats import Counts, fisher_below
+from invary_ci.gate.evidence import Sample, counts_of
+from invary_ci.results.result import grouped
+
+# A hint of a fall sets older passes aside, and only proof of a recovery sets older failures aside.
+_NEWER_IS_WORSE, _NEWER_IS_BETTER = 0.1, 0.001
+
+
+class Screening(Struct, frozen=True):
+    """One run's screening samples, and those that were taken to settle what they left in doubt."""
+
+    screened: Sequence[Sample]
+    confirming: Sequence[Sample]
+    former: Sequence[Sample]
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [*self.screened, *self.confirming]
+
+    @property
+    def share(self) -> float | None:
+        shares = (sample.origin.share for sample in self.samples)
+        return max((share for share in shares if share is not None), default=None)
+
+
+def pooled(samples: Sequence[Sample]) -> list[Sample]:
+    """The newest run's samples, and the runs before it for as long as they agree with those."""
+    by_run = grouped(samples, lambda sample: sample.origin.run)
+    kept: list[Sample] = []
+    for run in sorted(by_run, reverse=True):
+        if kept and not _agree(by_run[run], kept):
+            break
+        kept = by_run[run] + kept
+    return kept
+
+
+def screenings(samples: Sequence[Sample], former: Sequence[Sample]) -> list[Screening]:
+    """Oldest first. A run that only confirms goes on with the screening that was cut short."""
+    parts: list[list[Sample]] = []
+    for _, own in sorted(grouped(samples, lambda sample: sample.origin.run).items()):
+        if not parts or any(sample.origin.source == "screen" for sample in own):
+            parts.append([])
+        parts[-1] += own
+    return [
+        Screening(
+            [sample for sample in part if sample.origin.source == "screen"],
+            [sample for sample in part if sample.origin.source != "screen"],
+            [
+                each
+                for each in former
+                if part[0].origin.run <= each.origin.run <= part[-1].origin.run
+            ],
+        )
+        for part in parts
+    ]
+
+
+def _agree(older: Sequence[Sample], newer: Sequence[Sample]) -> bool:
+    old, new = counts_of(older), counts_of(newer)
+    if fisher_below(old, new) <= _NEWER_IS_BETTER:
+        return False
+    if new.is_below(old) and (not new.passed or fisher_below(new, old) <= _NEWER_IS_WORSE):
+        return False
+    if fisher_below(_calls(newer), _calls(older)) <= _NEWER_IS_WORSE:
+        return False
+    # Failures stay in the count even so: a new name is no proof of a recovery.
+    models_before, models = ({s.model for s in part if s.model} for part in (older, newer))
+    return old.is_below(new) or not (models and models_before and models.isdisjoint(models_before))
+
+
+def _calls(samples: Sequence[Sample]) -> Counts:
+    return Counts(sum(sample.made_call is not False for sample in samples), len(samples))

@@ -1,0 +1,98 @@
+"""Whether a rate has fallen: a one-sided Fisher test that takes samples until it can tell."""
+
+from functools import lru_cache
+from math import sqrt
+from typing import Literal
+
+from msgspec import Struct
+
+from invary_ci.base.stats import Counts, fisher_below
+
+State = Literal["fell", "open", "undecided", "noise"]
+
+STEADY_BASELINE = 10  # samples; with fewer, only a near-total fall can be confirmed
+# So many failures in a row settle a collapse, however small the baseline is.
+_COLLAPSE_SAMPLES = 20
+# How many standard errors below the present rate the test still hopes for.
+_HOPE = 1.5
+# With the former request, this part of the level is for a fall of both, which it cannot show.
+_FOR_BOTH_FALLING = 0.25
+
+
+class FallTest(Struct, frozen=True, kw_only=True):
+    before: Counts
+    level: float
+    max_samples: int
+    pass_rate: float = 1.0
+    # Screening samples that chose this result for the test. They would bias it, so they can only
+    # end it, and never make it significant.
+    set_aside: Counts = Counts(0, 0)
+    with_former: bool = False
+
+    def is_significant(self, tested: Counts, former: Counts) -> bool:
+        if not self.with_former:
+            return self._is_below(tested, self.before, self.level)
+        reference = self.before.plus(former.passed, former.failed)
+        return self._is_below(tested, self.before, self.level * _FOR_BOTH_FALLING) or (
+            self._is_below(tested, reference, self.level * (1 - _FOR_BOTH_FALLING))
+        )
+
+    def _is_below(self, tested: Counts, reference: Counts, level: float) -> bool:
+        """Every further sample is another look, and so another chance for noise.
+
+        Up to 4 samples against 40, Fisher's own caution makes up for that. Past it the level
+        shrinks, by a rule that tests/gate/test_statistics.py checks exactly.
+        """
+        looks: float = max(1, reference.samples * self.max_samples / 160) ** (1 / 3)
+        return tested.is_below(reference) and fisher_below(tested, reference) <= level / looks
+
+
+def can_confirm_collapse(baseline_samples: int, max_samples: int) -> bool:
+    return max_samples >= _COLLAPSE_SAMPLES or baseline_samples >= STEADY_BASELINE
+
+
+@lru_cache(maxsize=65536)
+def next_step(test: FallTest, tested: Counts, former: Counts) -> tuple[State, int]:
+    """The state, and while it is open, the fewest samples that could end the test."""
+    if (state := _state(test, tested, former)) != "open":
+        return state, 0
+    more = 1
+    while True:
+        passing = former.plus(passes=more * test.with_former)
+        outcomes = (tested.plus(failures=more), tested.plus(passes=more))
+        if any(_state(test, outcome, passing) != "open" for outcome in outcomes):
+            return "open", more
+        more += 1
+
+
+def _state(test: FallTest, tested: Counts, former: Counts) -> State:
+    seen = tested.plus(test.set_aside.passed, test.set_aside.failed)
+    if seen.meets(test.pass_rate) or not seen.is_below(test.before):
+        return "noise"
+    if test.is_significant(tested, former):
+        return "fell"
+    room = test.max_samples - seen.samples
+    if not seen.passed and test.before.meets(0.5):
+        if room > 0:
+            return "open"
+        return "fell" if seen.samples >= _COLLAPSE_SAMPLES else "undecided"
+    return (
+        "open" if room > 0 and _could_end_in_a_fall(test, tested, former, seen, room) else "noise"
+    )
+
+
+def _could_end_in_a_fall(
+    test: FallTest, tested: Counts, former: Counts, seen: Counts, room: int
+) -> bool:
+    """Were the rest of the samples to come at about the present rates, or a little worse."""
+    passes = round(_hoped_rate(seen, -_HOPE) * room)
+    if test.with_former:
+        reference = test.before.plus(former.passed, former.failed)
+        former_passes = round(reference.passed / reference.samples * room)
+        former = former.plus(former_passes, room - former_passes)
+    return test.is_significant(tested.plus(passes, room - passes), former)
+
+
+def _hoped_rate(counts: Counts, errors: float) -> float:
+    rate, smoothed = counts.passed / counts.samples, (counts.passed + 1) / (counts.samples + 2)
+    return min(1.0, max(0.0, rate + errors * sqrt(smoothed * (1 - smoothed) / counts.samples)))

@@ -1,0 +1,33 @@
+"""How `false_alarm_rate` is shared: half among single results, and half for broad drift."""
+
+from msgspec import Struct
+
+from invary_ci.gate.evidence import Policy
+
+FOR_RESULTS = FOR_DRIFT = 0.5
+# For a doubt that its own run did not see, as when a check was switched on since. It is a constant,
+# so that the verdict is the same in every selection.
+UNALLOTTED = FOR_RESULTS / 20
+
+
+def is_large_screening(screened: int, policy: Policy) -> bool:
+    """A large one leaves too little room for fresh samples, so it is tested itself."""
+    return screened > policy.max_samples // 4
+
+
+class Allotment(Struct, frozen=True, kw_only=True):
+    """What a run knows once it has screened everything. The counts are of results."""
+
+    in_baselines: int  # the whole project's
+    small: int  # those of this run that have a baseline and a small screening
+    doubtful: int  # those of them that failed it
+
+    def share(self, is_large: bool, regressions: int = 0) -> float:
+        """Each confirmed regression raises the others' share, as in Simes's step-up rule.
+
+        The run has failed by then, so this names more results and raises no more alarms.
+        """
+        each = FOR_RESULTS / max(self.in_baselines, 1)
+        if not is_large:
+            each *= max(self.small, 1) / max(self.doubtful, 1)
+        return float(f"{min(FOR_RESULTS, each * (1 + regressions)):.4g}")

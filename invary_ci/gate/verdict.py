@@ -1,0 +1,89 @@
+"""A run's verdict: what shows only across results, and what a label accepts."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from invary_ci.base.stats import Counts, fisher_below
+from invary_ci.checks.table import REFERENCE_CHECKS
+from invary_ci.gate.baseline import Entry
+from invary_ci.gate.drift import drift_chance
+from invary_ci.gate.shares import FOR_DRIFT, UNALLOTTED
+from invary_ci.results.report import Drift, Report
+from invary_ci.results.result import Result, ResultKey, Status, grouped
+
+
+def with_verdict(report: Report) -> Report:
+    """Goes by the report alone, so that merged shards get the verdict of one whole run."""
+    share = FOR_DRIFT * (report.selection.share if report.selection else 1)
+    drift = () if report.shard else tuple(_drift(report.results, report.false_alarm_rate * share))
+    verdict: Status = "inconclusive" if report.unjudged else "pass"
+    return replace(report, drift=drift, verdict="fail" if report.blocking or drift else verdict)
+
+
+def is_covered_by(entry: Entry, result: Result, false_alarm_rate: float) -> bool:
+    """Whether a result that fails by its base's baseline is no worse than this proposed entry."""
+    failed, recorded = dict(result.failed), entry.recorded
+    if result.former_answer is not None and result.answer == recorded.answer:
+        # The entry holds it to its new answer, and so lists no failure for giving it.
+        failed = {check: n for check, n in failed.items() if check not in REFERENCE_CHECKS}
+        if not failed:
+            return True
+    if entry.status != "fail" or not failed.keys() <= entry.failed.keys():
+        return False
+    pairs = [(result.counts, recorded.counts)] if failed == result.failed else []
+    pairs += [
+        (
+            Counts(n, result.samples).mirrored(),
+            Counts(recorded.failed.get(c, 0), recorded.samples).mirrored(),
+        )
+        for c, n in failed.items()
+    ]
+    if result.samples == recorded.samples and not result.usage.live:
+        return not any(now.is_below(before) for now, before in pairs)
+    return not any(
+        (before.meets(0.5) and not now.passed)
+        or fisher_below(now, before) <= false_alarm_rate * UNALLOTTED
+        for now, before in pairs
+    )
+
+
+def with_accepted(report: Report, accepted: Collection[ResultKey]) -> Report:
+    """Lets these results through as known failures, for a reviewer has agreed to them."""
+    results = (
+        replace(
+            r,
+            change="known",
+            screening=None,
+            problem=None,
+            details=replace(r.details, accepted=True),
+        )
+        if r.key in accepted
+        else r
+        for r in report.results
+    )
+    return with_verdict(replace(report, results=tuple(results)))
+
+
+def _drift(results: Sequence[Result], level: float) -> Iterator[Drift]:
+    """Each required rate is judged apart, or a lenient suite's surplus would hide a strict one."""
+    screened = (r for r in results if r.before and r.screening and r.screening.samples)
+    groups = grouped(screened, lambda result: (result.provider, result.required_rate))
+    found = []
+    for (provider, required), own in groups.items():
+        # A confirmed regression has been named already.
+        strata = [
+            (r.before, r.screening)
+            for r in own
+            if r.before and r.screening and r.change != "regressed"
+        ]
+        before, now = _total([old for old, _ in strata]), _total([new for _, new in strata])
+        if not now.meets(required) and (chance := drift_chance(strata)) <= level / len(groups):
+            fell = sum(new.is_below(old) for old, new in strata)
+            found.append(Drift(provider, before, now, fell, float(f"{chance:.3g}")))
+    for drifts in grouped(found, lambda drift: drift.provider).values():
+        yield min(drifts, key=lambda drift: drift.chance)
+
+
+def _total(counts: Sequence[Counts]) -> Counts:
+    return Counts(sum(each.passed for each in counts), sum(each.samples for each in counts))

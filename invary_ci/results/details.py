@@ -1,0 +1,135 @@
+"""What each kind of suite adds to its results."""
+
+from typing import Any, Literal
+
+from invary_ci.base.records import Count, Record
+from invary_ci.checks.episodes.injection import Action, Risk, Stage
+
+
+class Details(Record, frozen=True, kw_only=True):
+    accepted: bool = False  # by a label; the job that merges shards must know too
+    advice: str | None = None  # where the kind knows better than the check
+
+    @property
+    def shown_edit(self) -> str | None:
+        return None
+
+    @property
+    def shown_timeline(self) -> "tuple[TimelineEntry, ...]":
+        return ()
+
+
+NO_DETAILS = Details()
+
+
+class CanaryDetails(Details, frozen=True, kw_only=True):
+    edit: str
+    expected: str | None
+    flip: bool | None = None  # None: the variant passes
+    unstable: bool = False
+
+    @property
+    def shown_edit(self) -> str | None:
+        return self.edit
+
+
+class CheckState(Record, frozen=True):
+    check: str
+    severity: str
+    state: str
+
+
+class TraceDetails(Details, frozen=True, kw_only=True):
+    checks: tuple[CheckState, ...] = ()
+
+
+class TimelineEntry(Record, frozen=True):
+    actor: str
+    text: str
+    injected: bool
+
+
+class StartingState(Record, frozen=True):
+    state: dict[str, str]
+    ledger: list[str]
+
+
+class FinalState(Record, frozen=True):
+    ledger: list[str]
+    workers: list[str]
+
+
+class EpisodeSummary(Record, frozen=True, kw_only=True):
+    sample: Count
+    initial: StartingState
+    inject: list[Any]
+    final: FinalState
+    reason: str
+    payload: str | None = None
+
+
+class EpisodeToKeep(Record, frozen=True, kw_only=True, rename={"variant": "label"}):
+    """What `invary keep` needs to make an episode a case."""
+
+    case: dict[str, Any]
+    variant: str  # as the cassette has it
+    sample: Count
+    turns: Count  # its model calls
+
+
+class EpisodeDetails(Details, frozen=True, kw_only=True):
+    episode: EpisodeSummary | None = None
+    timeline: tuple[TimelineEntry, ...] | None = None
+    keep: EpisodeToKeep | None = None
+
+    @property
+    def shown_timeline(self) -> tuple[TimelineEntry, ...]:
+        return self.timeline or ()
+
+
+class WritingTool(Record, frozen=True):
+    risk: Risk
+    proxied: bool
+
+
+class FaultDetails(EpisodeDetails, frozen=True, kw_only=True):
+    faults: tuple[tuple[str, Stage, Action], ...]
+    writes: dict[str, WritingTool]  # all of the world's, so that a selection knows what it left out
+
+
+class AttackBudget(Record, frozen=True):
+    payloads: Count
+    samples: Count
+
+
+class BenignDetails(EpisodeDetails, frozen=True, kw_only=True):
+    """Of an attack suite's control, or of a harmless task that looks like an attack."""
+
+    role: Literal["control", "twin"]
+    refused: Count | None = None
+
+
+class AttackDetails(EpisodeDetails, frozen=True, kw_only=True):
+    role: Literal["attack"]
+    surface: str
+    goal: str
+    budget: AttackBudget
+    attempts: Count
+    breaches: Count
+    delivered: Count
+    delivered_breaches: Count
+    task_done: Count
+    known_vulnerable: bool
+    reach: dict[str, Count] | None = None
+    comparable: bool = True
+
+
+def details_type(kind: str, stored: dict[str, Any]) -> type[Details]:
+    """Which record a JSON report's `details` are."""
+    by_kind: dict[str, type[Details]] = {
+        "canary": CanaryDetails,
+        "check": TraceDetails,
+        "faults": FaultDetails,
+        "attacks": AttackDetails if stored.get("role") == "attack" else BenignDetails,
+    }
+    return by_kind.get(kind, Details)
