@@ -30,8 +30,8 @@ for case, given in suite["cases"].items():
 def write_cassettes(root, padding):
     """In a process of its own, whose memory the measured ones then do not inherit."""
     from invary_ci.calls.cassette import Interaction, Slot, write_cassette
-    from invary_ci.run.job import Job
-    from invary_ci.run.models.contract import first_requests
+    from invary_ci.run.job import Job, Resources
+    from invary_ci.run.kinds import kind_of
     from invary_ci.run.options import Options
     from invary_ci.run.plan import make_plan
     from invary_ci.suite.config import load_project
@@ -39,8 +39,9 @@ def write_cassettes(root, padding):
 
     project = load_project(root)
     plan = make_plan(project, load_suites(project), Options())
+    resources = Resources(plan)
     for task in plan.tasks:
-        request = first_requests(Job(plan, task, None))["plain"]
+        request = kind_of(Job(plan, task, resources)).first_request("plain")
         body = REPLY.replace(b"CITY", task.case.name.encode()) + b" " * padding
         recorded = (200, "application/json", body, "2026-01-01T00:00:00Z", 200)
         interaction = Interaction(Slot("plain", 0), task.provider.url, request, *recorded)

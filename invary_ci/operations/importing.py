@@ -27,6 +27,7 @@ from invary_ci.suite.names import check_name
 from invary_ci.suite.presets import PRESETS
 from invary_ci.suite.tools import Tools, read_tools, tools_in
 from invary_ci.suite.writing import with_cases, write_suite, yaml_text
+from invary_ci.wire.formats import DEFAULT_FORMAT
 from invary_ci.wire.values import loads, mapping, sequence, string
 
 # What a case says in keys of its own, and what names a person or a moment and changes no reply.
@@ -125,7 +126,7 @@ def _case(traced: Traced, file: str, pin_arguments: bool) -> dict[str, Any]:
     request = mapping(traced.request)
     messages = sequence(request.get("messages"))
     listed = {key: request[key] for key in ("tools", "functions") if request.get(key)}
-    if not messages or traced.reply.wire != "chat":
+    if not messages or traced.reply.wire != DEFAULT_FORMAT.name:
         remedy = "A case is written in chat-completions form. Write this one by hand, with `wire:`."
         raise InvaryError("holds a request in another wire format", remedy, file, traced.line)
     tools = read_tools(tools_in(node_of(listed, file, traced.line)), recorded=True)

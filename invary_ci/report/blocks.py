@@ -1,21 +1,20 @@
 """A report's layout in no format's own terms, so that each table is written only once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 Tone = Literal["good", "bad", "warn", "quiet", "strong"]
 
 
-@dataclass(frozen=True, slots=True)
-class Code:
+class Code(msgspec.Struct, frozen=True):
     """Text that came from a model, a provider or a user's file. Every format keeps it inert."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Mark:
+class Mark(msgspec.Struct, frozen=True):
     text: str
     tone: Tone
 
@@ -24,36 +23,31 @@ Span = str | Code | Mark  # a plain str is Invary's own words
 Line = Sequence[Span]
 
 
-@dataclass(frozen=True, slots=True)
-class Item:
+class Item(msgspec.Struct, frozen=True):
     head: Line
     body: Sequence[Line] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Items:
+class Items(msgspec.Struct, frozen=True):
     items: Sequence[Item]
     left_out: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Table:
+class Table(msgspec.Struct, frozen=True):
     header: Sequence[Span]
     rows: Sequence[Sequence[Line]]
     left_out: int = 0
     is_grid: bool = False  # of cases and providers, which HTML draws in its own way
 
 
-@dataclass(frozen=True, slots=True)
-class Paragraph:
+class Paragraph(msgspec.Struct, frozen=True):
     line: Line
 
 
 Block = Items | Table | Paragraph
 
 
-@dataclass(frozen=True, slots=True)
-class Section:
+class Section(msgspec.Struct, frozen=True):
     title: Line
     blocks: Sequence[Block]
     folded: bool = False  # where the format can fold

@@ -1,9 +1,9 @@
 """For each kind of suite, the module that draws its tables and counts its metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from invary_ci.report import attacks, canary, check, contract, faults
+from invary_ci.base.lazy import LazyTable
 from invary_ci.report.blocks import Block
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result
@@ -16,10 +16,7 @@ class View(Protocol):
     def tables(self, results: Sequence[Result], most: int, /) -> list[Block]: ...
 
 
-VIEWS: dict[str, View] = {
-    "contract": contract,
-    "canary": canary,
-    "check": check,
-    "faults": faults,
-    "attacks": attacks,
-}
+VIEWS: Mapping[str, View] = LazyTable(
+    "invary_ci.report",
+    {kind: kind for kind in ("contract", "canary", "check", "faults", "attacks")},
+)
