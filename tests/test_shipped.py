@@ -41,6 +41,14 @@ def test_a_second_version_of_the_model_shows_as_a_regression(shipped):
     assert "now serves SmolLM2-1.7B-Q4_0" in ran.out
 
 
+def test_it_does_so_in_the_whole_project_too(project):
+    recording = REPOSITORY / "tests/data/second-version"
+    ran = project.run(
+        "-C", REPOSITORY, "triage", "--case", "charged-twice", "--cassettes", recording
+    )
+    assert (ran.code, [r["change"] for r in ran.results].count("regressed")) == (1, 6)
+
+
 def test_the_demo_shows_flips_and_a_regression(project):
     ran = project.invary("demo", "--keep", "kept", env={"HTTP_PROXY": "http://127.0.0.1:9"})
     assert ran.code == 0

@@ -199,14 +199,15 @@ def _compare_by_first_rule(
         decision = replace(decision, change=change, need=need)
     elif evidence.is_episode and entry.status == "fail" and len(samples) >= entry.samples:
         decision = replace(decision, change="fixed")
-    if decision.change == "regressed" or decision.need:
+    if decision.change == "regressed":
         return decision
     # That rule let some collapses pass. Those go to today's test, which asks for what it lacks.
     if any(
         rate.before.meets(0.5) and not rate.among(samples).passed
         for rate in rates_of(entry, samples)
     ):
-        return _test(decision, screenings(samples, ())[0], entry, evidence, policy)
+        tested = _test(decision, screenings(samples, ())[0], entry, evidence, policy)
+        return decision if decision.need and tested.change != "regressed" else tested
     return decision
 
 

@@ -110,3 +110,12 @@ def test_suites_in_subfolders_are_collected_and_can_be_deselected(project, serve
     }
     done, counts = run_pytest(project, "--invary", "-k", "test_own")
     assert (done.returncode, counts) == (0, {"passed": 1, "deselected": 4})
+
+
+@pytest.mark.parametrize("workers", [(), ("-pxdist.plugin", "-n2")])
+def test_what_has_a_baseline_and_was_not_run_is_named(project, server, workers):
+    project.contract({name: {"input": name} for name in ("fine", "known", "broke")}, samples=1)
+    done, counts = run_pytest(project, "--invary", "-k", "fine or known", *workers)
+    assert (done.returncode, counts["passed"]) == (0, 1)
+    assert "no longer has: `down / plain @ p`" in done.stdout
+    assert "Not run: weather / broke @ p." in done.stdout
