@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from invary_ci.calls.client import Client
 
 Progress = Callable[[int, int], None]  # tasks done, and in all
-# Seconds. Workers that start together stay in step, and each then waits for all the others.
-_STAGGER = 0.1
 
 
 def run_suites(
@@ -81,11 +79,10 @@ class _Run:
         for name, numbers in grouped(range(len(tasks)), lambda n: tasks[n].provider.name).items():
             client, queue = self._resources.clients.get(name), iter(numbers)
             width = client.width if client else self._plan.options.local_width
-            for at in range(min(width, len(numbers))):
-                yield self._screen(queue, _STAGGER * at / width if client else 0)
+            for _ in range(min(width, len(numbers))):
+                yield self._screen(queue)
 
-    async def _screen(self, queue: Iterator[int], delay: float) -> None:
-        await asyncio.sleep(delay)
+    async def _screen(self, queue: Iterator[int]) -> None:
         for number in queue:
             sampler = self._unfinished[number] = await self._screener.screen(
                 self._plan.tasks[number]
