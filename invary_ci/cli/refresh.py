@@ -33,7 +33,8 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
 
     destinations = reports.take_destinations(given)
     project, loaded = reports.load_and_claim(destinations, directory, suites, clear=not dry_run)
-    options = Options(**given, mode="record", keep_traffic=bool(destinations.get("html")))
+    keep_traffic = bool(destinations.get("html"))
+    options = Options(**given, mode="record", confirm_changes=True, keep_traffic=keep_traffic)
     if dry_run:
         return print_forecast(make_plan(project, loaded, options))
     with progress() as advance:

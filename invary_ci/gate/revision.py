@@ -30,7 +30,10 @@ def refreshed_entry(old: Entry | None, new: Entry, improved: bool) -> Entry:
 
 
 def _says_the_same(old: Entry, new: Entry) -> bool:
-    asked = all(a in ("", b) for a, b in ((old.input, new.input), (old.expect, new.expect)))
+    # Failures that are kept excuse others, and may do so only for what was asked then.
+    asked = not old.counts.failed or all(
+        a in ("", b) for a, b in ((old.input, new.input), (old.expect, new.expect))
+    )
     alike = (old.status, old.answer, old.conditions, old.harms, old.failed.keys()) == (
         (new.status, new.answer, new.conditions, new.harms, new.failed.keys())
     )

@@ -26,7 +26,7 @@ def forecast(plan: Plan) -> dict[str, Forecast]:
         sampler = CaseSampler(Job(plan, task, resources))
         for variant, samples in sampler.variants.items():
             recorded = len(samples.recorded_sources())
-            lacking = max(0, (plan.options.samples or case.samples) - recorded)
+            lacking = max(0, plan.options.samples_for(case.samples) - recorded)
             if case.runs_code:
                 own.episodes += (recorded + lacking) * case.episodes_in(variant)
                 continue

@@ -29,6 +29,10 @@ class Options:
     keep_entries: bool = False  # for each result, the entry that a baseline would store
     confirm_changes: bool = False  # improvements and new answers too, and not only drops
 
+    def samples_for(self, own: int) -> int:
+        """A refresh takes at least a case's `own`, or a plain run could not replay its files."""
+        return max(self.samples or own, own if self.confirm_changes else 1)
+
     @property
     def local_width(self) -> int:
         """How much runs at once where no provider sets the pace."""

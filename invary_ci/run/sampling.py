@@ -64,7 +64,7 @@ class CaseSampler:
 
     async def _screen(self, samples: Samples) -> None:
         """All that was recorded is taken, whatever the flags say, so that its verdict stands."""
-        wanted = self.job.options.samples or self.job.case.samples
+        wanted = self.job.options.samples_for(self.job.case.samples)
         recorded = samples.recorded_sources()
         screened = next((n for n, source in enumerate(recorded) if source != "screen"), None)
         await samples.take(max(wanted, len(recorded)) if screened is None else screened, "screen")
