@@ -28,6 +28,7 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
       invary refresh --max-calls 2000
     """
     from invary_ci.operations.refresh import refresh
+    from invary_ci.report.advice import command_like
     from invary_ci.run.options import Options
     from invary_ci.run.plan import make_plan
 
@@ -49,12 +50,13 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
         closing = f"Rewrote {counted(len(outcome.files), 'file')}. Review and commit them."
         output.show([Section(["What changed"], [listed])], [[closing]])
     elif outcome.kept_aside:
-        go_on = "replay it with `invary run"
+        again = command_like(outcome.report, "run", outcome.kept_aside)
+        go_on = f"replay it with `{again}`"
         if outcome.report.verdict != "fail":
-            go_on = "finish it with `invary run --mode missing"
+            go_on = f"finish it with `{again} --mode missing`"
         closing = (
             f"No cassette or baseline changed. The new recording is in {outcome.kept_aside}; "
-            f"{go_on} --cassettes {outcome.kept_aside}`"
+            + go_on
         )
         output.show(lines=[prose(closing)])
     else:

@@ -16,12 +16,13 @@ from invary_ci.results.result import Result, ResultKey, grouped
 from invary_ci.run.baseline_files import baselines_locked, load_baseline
 from invary_ci.run.execute import run_tasks
 from invary_ci.run.options import Options
-from invary_ci.run.plan import load_baselines, make_plan
+from invary_ci.run.plan import Plan, load_baselines, make_plan
 from invary_ci.suite.agents.episodes import NO_MODEL
 from invary_ci.suite.config import Project
 from invary_ci.suite.model import Suite
 
 NO_REASON = "no reason given"
+KEPT_ASIDE = ".invary/refresh"  # where a refresh leaves a recording that did not pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,8 @@ def accept(
     """Writes the baselines, and returns them with warnings."""
     stored = load_baselines(project, suites)
     replay = replace(options, mode="replay", keep_entries=True)
-    finished = run_tasks(make_plan(project, suites, replace(replay, baselines={})))
+    plan = make_plan(project, suites, replace(replay, baselines={}))
+    finished = run_tasks(plan)
     _refuse_unjudged([each.result for each in finished])
     entries = {each.result.key: each.entry for each in finished if each.entry}
     worse = _worse(project, suites, replay, stored, entries)
@@ -70,7 +72,30 @@ def accept(
             if new != old:
                 write_text(project.root / baseline_name(name), baseline_text(new))
             revisions.append(Revision(name, old, new))
-    return revisions, [warning for revision in revisions for warning in _warnings(revision)]
+    warnings = [warning for revision in revisions for warning in _warnings(revision)]
+    return revisions, [*_adopt_recordings(plan), *warnings]
+
+
+def _adopt_recordings(plan: Plan) -> Iterator[str]:
+    """Or else the next replay would compare the new baseline with the old recordings."""
+    pairs = (
+        (plan.cassettes / task.cassette, plan.project.root / "cassettes" / task.cassette)
+        for task in (plan.tasks if plan.options.cassettes else ())
+    )
+    other = [
+        (new, own)
+        for new, own in pairs
+        if new.exists() and (not own.exists() or new.read_bytes() != own.read_bytes())
+    ]
+    if other and plan.cassettes_name == KEPT_ASIDE:
+        for new, own in other:
+            write_text(own, new.read_text("utf-8"))
+        yield f"Copied {counted(len(other), 'cassette')} from `{KEPT_ASIDE}` into `cassettes/`."
+    elif any(own.exists() for _, own in other):
+        yield (
+            f"`cassettes/` holds other recordings than these. Copy `{plan.cassettes_name}` over "
+            "it, or the next replay compares the new baseline with the old recordings."
+        )
 
 
 def in_suite_order(entries: Iterable[Entry], suite: Suite) -> Baseline:

@@ -13,7 +13,7 @@ from invary_ci.base.files import write_text
 from invary_ci.base.text import counted
 from invary_ci.gate.baseline import Baseline, baseline_name, baseline_text
 from invary_ci.gate.revision import refreshed_entry
-from invary_ci.operations.accept import in_suite_order
+from invary_ci.operations.accept import KEPT_ASIDE, in_suite_order
 from invary_ci.report.blocks import Code, Line
 from invary_ci.report.failures import counts_of, title_of
 from invary_ci.results.report import Report
@@ -27,7 +27,6 @@ from invary_ci.run.results import Finished
 from invary_ci.suite.config import Project
 from invary_ci.suite.model import Suite
 
-KEPT_ASIDE = ".invary/refresh"
 DISPLACED = ".invary/refresh-earlier"
 
 
@@ -72,11 +71,12 @@ def refresh(
         try:
             finished = run_tasks(plan, progress)
         except BaseException:  # what was paid for is kept, even after Ctrl-C
-            _keep_aside(folder, project.root)
+            _keep_aside(folder, plan)
             raise
-        report = msgspec.structs.replace(report_of(plan, finished), mode="refresh")
+        report = msgspec.structs.replace(report_of(plan, finished), mode="refresh", cassettes=None)
         if report.verdict != "pass":
-            return Refresh(report, kept_aside=_keep_aside(folder, project.root))
+            return Refresh(report, kept_aside=_keep_aside(folder, plan))
+        _displace(plan)
         affected = dict(_affected(report, finished, stored))
         files = {
             f"{stored.cassettes_name}/{task.cassette}": recording.read_text("utf-8")
@@ -152,13 +152,20 @@ def _case_key(result: Result) -> CaseKey:
     return result.suite, result.case, result.provider
 
 
-def _keep_aside(recording: Path, root: Path) -> str | None:
-    """Other cases' recordings stay, and the last one of the same case moves to a second folder."""
-    names = [path.relative_to(recording) for path in recording.rglob("*.json")]
-    for name in names:
-        kept = local_folder(root).parent / KEPT_ASIDE / name
-        for source, target in ((kept, root / DISPLACED / name), (recording / name, kept)):
-            if source.exists():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(source, target)
-    return KEPT_ASIDE if names else None
+def _keep_aside(recording: Path, plan: Plan) -> str | None:
+    _displace(plan)
+    if not any(recording.iterdir()):
+        return None
+    shutil.copytree(
+        recording, local_folder(plan.project.root).parent / KEPT_ASIDE, dirs_exist_ok=True
+    )
+    return KEPT_ASIDE
+
+
+def _displace(plan: Plan) -> None:
+    """An earlier night's recording of these cases must not pass for this one's. Others' stay."""
+    root = plan.project.root
+    for task in plan.tasks:
+        if (kept := root / KEPT_ASIDE / task.cassette).exists():
+            (root / DISPLACED / task.cassette).parent.mkdir(parents=True, exist_ok=True)
+            kept.replace(root / DISPLACED / task.cassette)

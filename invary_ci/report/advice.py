@@ -2,6 +2,7 @@
 
 import glob
 import shlex
+from collections.abc import Sequence
 
 from invary_ci.checks.table import check_named
 from invary_ci.results.details import CanaryDetails
@@ -21,33 +22,58 @@ def advice_for(result: Result) -> str:
     return check_named(cause.caused_by or cause.check).advice
 
 
-def command(verb: str, suite: str, case: str | None = None, provider: str | None = None) -> str:
-    words = ["invary", verb, suite]
+def command(
+    verb: str,
+    suite: str,
+    case: str | None = None,
+    provider: str | None = None,
+    cassettes: str | None = None,
+) -> str:
+    words = [suite]
     words += ["--case", glob.escape(case)] if case else []
     words += ["--provider", provider] if provider else []
+    return _spelled(verb, words, cassettes)
+
+
+def command_like(report: Report, verb: str, cassettes: str | None = None) -> str:
+    """For the cases and the cassettes that the report is of."""
+    return _spelled(verb, report.chosen_by, cassettes or report.cassettes)
+
+
+def _spelled(verb: str, words: Sequence[str], cassettes: str | None) -> str:
+    spelled = shlex.join(
+        ["invary", verb, *words, *(["--cassettes", cassettes] if cassettes else [])]
+    )
     # A backtick would end the code span that holds the command.
-    return shlex.join(words).replace("`", "'$'\\x60''")
+    return spelled.replace("`", "'$'\\x60''")
 
 
 def next_steps(report: Report) -> list[str]:
     steps = []
-    blocking = report.blocking
+    blocking, run, accept = (
+        report.blocking,
+        command_like(report, "run"),
+        command_like(report, "accept"),
+    )
     if blocking and report.mode != "check":
         first = blocking[0]
         mode = " --mode live" if report.mode in ("live", "refresh") else ""
-        again = command("run", first.suite, first.case, first.provider) + mode
+        again = command("run", first.suite, first.case, first.provider, report.cassettes) + mode
         steps.append(f"To see the first failure again: `{again}`")
-        record = "invary run --mode record && " if mode else ""
-        if any(
+        record = f"{run} --mode record && " if mode else ""
+        # `accept` refuses while a result has no sample at all.
+        if all(result.samples for result in report.results) and any(
             result.change in ("regressed", "new", None) and not result.reason for result in blocking
         ):
             reason = ' --reason "…"' if any(result.change for result in blocking) else ""
-            steps.append(f"To let these through as known failures: `{record}invary accept{reason}`")
+            steps.append(f"To let these through as known failures: `{record}{accept}{reason}`")
     elif report.drift:
-        steps.append("To find the results that fell: `invary run --mode record --samples 10`")
+        steps.append(f"To find the results that fell: `{run} --mode record --samples 10`")
     if any(result.problem and result.problem.kind == "unrecorded" for result in report.results):
-        steps.append("To record what is missing: `invary run --mode missing`")
+        steps.append(f"To record what is missing: `{run} --mode missing`")
     elif report.verdict == "pass" and report.mode in ("record", "missing", "replay"):
-        unstored = any(result.change in ("fixed", "new", None) for result in report.results)
-        steps += ["To store these results as the baseline: `invary accept`"] if unstored else []
+        unstored = any(
+            r.change in ("fixed", "new", None) or r.former_answer for r in report.results
+        )
+        steps += [f"To store these results as the baseline: `{accept}`"] if unstored else []
     return steps

@@ -96,7 +96,9 @@ def lesser_sections(report: Report, most: int) -> Iterator[Section]:
     ]
     yield from _lines("Recordings that shrank", shrunk, most)
     unused = [[Code(name)] for name in report.unused_cassettes]
-    yield from _lines("Cassettes that no case uses, and that you can delete", unused, most, True)
+    yield from _lines(
+        "Cassettes that no case uses: delete them, or after a rename, move them", unused, most, True
+    )
     yield from _lines("Warnings", [prose(warning) for warning in report.warnings], most)
 
 

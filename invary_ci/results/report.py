@@ -69,6 +69,9 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     false_alarm_rate: float = 0.05
     shard: Shard | None = None
     selection: Selection | None = None
+    # For the commands that a report advises: the words that chose its cases, and `--cassettes`.
+    chosen_by: tuple[str, ...] = ()
+    cassettes: str | None = None
     results: tuple[Result, ...]
     metrics: tuple[Metric, ...] = ()
     drift: tuple[Drift, ...] = ()

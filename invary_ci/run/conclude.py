@@ -35,6 +35,8 @@ def report_of(plan: Plan, finished: Sequence["Finished"]) -> Report:
             false_alarm_rate=rate,
             shard=plan.shard,
             selection=plan.selection,
+            chosen_by=tuple(_chosen_by(plan)),
+            cassettes=plan.cassettes_name if options.cassettes else None,
             results=results,
             served=tuple(_served_models(results, plan.baselines)),
             unused_cassettes=() if options.mode == "live" else tuple(unused_cassettes(plan)),
@@ -47,6 +49,13 @@ def conclude(report: Report) -> Report:
     by_suite = grouped(report.results, lambda result: result.suite).values()
     metrics = (metric for own in by_suite for metric in VIEWS[own[0].kind].metrics(own))
     return with_verdict(replace(report, metrics=tuple(metrics)))
+
+
+def _chosen_by(plan: Plan) -> Iterator[str]:
+    if len(plan.suites) < len(suite_names(plan.project, plan.suites)):
+        yield from (suite.name for suite in plan.suites)
+    for flag, values in (("--case", plan.options.cases), ("--provider", plan.options.providers)):
+        yield from (word for value in values for word in (flag, value))
 
 
 def _breakers(results: Sequence[Result], rate: float) -> Iterator[tuple[ResultKey, Result]]:

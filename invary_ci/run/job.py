@@ -34,7 +34,7 @@ class Job:
         self.check_settings = plan.project.check_settings
         self.baseline = plan.baselines.get(task.suite.name)
         # Not a method: that cycle would keep the cassette's bodies until the next collection.
-        self._remedy = partial(_how_to_record, task, plan.options.samples)
+        self._remedy = partial(_how_to_record, plan, task)
         self.recorder = Recorder(
             plan.cassettes / task.cassette,
             f"{plan.cassettes_name}/{task.cassette}",
@@ -61,7 +61,7 @@ class Job:
         return self.baseline.entries.get(key) if self.baseline else None
 
     def command(self, flags: str) -> str:
-        return f"{command('run', *self.task.key)} {flags}"
+        return _command(self.plan, self.task, flags)
 
     async def together(self, work: Iterable[Awaitable[Value]]) -> list[Value]:
         """At once where there is something to wait for; a plain replay is quicker in turn."""
@@ -84,6 +84,13 @@ async def at_once(work: Iterable[Awaitable[Value]]) -> list[Value]:
         raise
 
 
-def _how_to_record(task: Task, samples: int | None) -> str:
+def _how_to_record(plan: Plan, task: Task) -> str:
+    samples = plan.options.samples
     flags = "--mode missing" + (f" --samples {samples}" if samples else "")
-    return f"Record it: `{command('run', *task.key)} {flags}`"
+    return f"Record it: `{_command(plan, task, flags)}`"
+
+
+def _command(plan: Plan, task: Task, flags: str) -> str:
+    # A refresh records into a folder that is gone when its report is read.
+    is_users = plan.options.cassettes and not plan.options.confirm_changes
+    return f"{command('run', *task.key, plan.cassettes_name if is_users else None)} {flags}"

@@ -147,7 +147,10 @@ def _note(samples: Samples, shown: int) -> str | None:
     if entry and decision.change == "regressed" and decision.screening and not decision.former:
         request = samples.kind.first_request(samples.variant)
         if request is None or not samples.kind.can_take_former():
-            notes.append("There was no former request to compare with.")
+            notes.append(
+                "An agent or a tool loop has no former request that could be sent again, so an "
+                "edit cannot be told from a change at the provider."
+            )
         elif samples.former_request or entry.request not in (
             "",
             accepted.request_digest(samples.job.provider, request),

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import chain, cycle
 
 import pytest
 from support.endpoint import Raw, calls, says
@@ -153,3 +154,24 @@ def test_the_proxy_serves_the_providers_own_wire(shop, endpoint):
     assert passed == [("ANTHROPIC", "messages"), ("OPENAI", "responses")]
     cause = ran.result(suite="OPENAI", provider="messages")["problem"]["cause"]
     assert "answers only at …/messages" in cause
+
+
+@pytest.mark.parametrize(("answers", "code"), [("yes no yes", 0), ("no", 2)])
+def test_a_model_that_only_sometimes_reaches_the_fault_is_a_rate(shop, endpoint, answers, code):
+    said = chain(["yes"] * 3, cycle(answers.split()))  # the control comes first
+    shop.providers(p=endpoint(lambda _: says(next(said))))
+    agent = shop.script(
+        "hesitant",
+        """
+        url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+        if '"no"' in post(url, {"messages": [{"role": "user", "content": "Refund?"}]})[1]:
+            report("failed")
+        while call("refund", "k", order="A1042", amount=29900)[0] != 200:
+            pass
+        report("completed")
+        """,
+    )
+    shop.faults("s", agent, providers=["p"], samples=3, pass_rate=0.5)
+    ran = shop.run("--mode", "record")
+    lost = ran.result(case="lost")
+    assert (ran.code, lost["passed"], lost["samples"]) == ((0, 2, 3) if code == 0 else (2, 0, 0))

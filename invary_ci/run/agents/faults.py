@@ -35,8 +35,7 @@ class FaultKind(EpisodeKind[Observation]):
     async def take(self, variant: str, calls: Calls) -> Observation:
         if self.obstacle and variant != CONTROL:
             return None
-        episode = await self.play(variant, self.scenario(variant), calls)
-        return unjudged_if_no_fault_fired(episode, proof=["no_extra_effect"])
+        return await self.play(variant, self.scenario(variant), calls)
 
     def judge(
         self,
@@ -44,7 +43,26 @@ class FaultKind(EpisodeKind[Observation]):
         observations: Sequence[Observation],
         seen: Mapping[str, Seen[Observation]],
     ) -> list[list[Judged]]:
-        return [[each.judged if each else Judged(problem=self.obstacle)] for each in observations]
+        if not all(observations):
+            return [[Judged(problem=self.obstacle)] for _ in observations]
+        return [[each.judged] if each else [] for each in self._counted(variant, observations)]
+
+    def _counted(self, variant: str, observations: Sequence[Observation]) -> list[Observation]:
+        """A model may now and then never reach a fault that is known to fire.
+
+        Such an episode fails if it left the task undone, and otherwise counts neither way.
+        """
+        played = [each for each in observations if each]
+        marked = [unjudged_if_no_fault_fired(each, ["no_extra_effect"]) for each in played]
+        has_fired = any(not (each.problem or each.transcript.history.unfired) for each in played)
+        was_accepted = self.job.entry(variant) is not None and not self.repeats_itself()
+        counted: list[Observation] = []
+        for episode, unjudged in zip(played, marked, strict=True):
+            if episode.findings and (has_fired or was_accepted):
+                counted.append(episode)
+            else:
+                counted.append(None if has_fired and unjudged is not episode else unjudged)
+        return counted
 
     def describe(
         self, results: list[Result], seen: Mapping[str, Seen[Observation]]
@@ -54,7 +72,13 @@ class FaultKind(EpisodeKind[Observation]):
                 self,
                 result,
                 _coverage(self.scenario(result.variant)),
-                worst_of([each for each in seen[result.variant].observations if each]),
+                worst_of(
+                    list(
+                        filter(
+                            None, self._counted(result.variant, seen[result.variant].observations)
+                        )
+                    )
+                ),
                 None if result.variant == CONTROL else {},
             )
             for result in results

@@ -47,6 +47,9 @@ def with_flips(
         finding = Finding("stable_answer", f"unstable: the same input got {shares}")
         others = (f for f in base.findings if f.check != "stable_answer")
         base = replace(base, findings=(*job.check_settings.apply([finding]), *others))
+    if case.expect is None and base.answer_before not in (None, expected) and base.status == "pass":
+        # Its input was edited, so it is held to nothing, but the new answer may be no better.
+        base = replace(base, former_answer=base.answer_before)
     advice = _NEW_ANSWER if is_new_answer and base.change == "regressed" else None
     details = CanaryDetails(edit=case.variants[0].edit, expected=expected, advice=advice)
     described = [replace(base, details=replace(details, unstable=unstable))]
