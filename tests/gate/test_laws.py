@@ -76,13 +76,13 @@ class Teamwork(RuleBasedStateMachine):
 
     @rule()
     def the_model_dies(self):
-        """Each case is run alone, so that no other's failure fails the run for it."""
-        death = self.chance.choice(["dead", "dead", "dead another way", "apologises"])
-        self._behave(self.team.every_key(), death)
-        for key in self.team.every_key()[:4]:
-            mode = self.chance.choice(["live", "live", "record", "missing", "refresh"])
-            flags = Flags(*key, samples=11 if mode == "missing" else None)
-            self.laws.refresh(flags) if mode == "refresh" else self.laws.run(mode, flags)
+        self._perhaps(self._accept_a_failure)
+        for death in ("apologises", "dead another way", "dead"):
+            self._behave(self.team.every_key(), death)
+            self.laws.run("live")
+        for key in self.team.every_key()[:2]:  # each keeps its recording aside
+            self.laws.refresh(Flags(*key))
+        self._ask_the_model()
 
     @rule()
     def the_model_recovers(self):
@@ -98,6 +98,15 @@ class Teamwork(RuleBasedStateMachine):
         self._perhaps(lambda: self.laws.run("replay"))
         self._ask_the_model()
         self._perhaps(self.accept)
+
+    @rule()
+    def reroute_a_provider(self):
+        provider = self.team.providers[self._key().provider]
+        what = self.chance.choice(["header", "header", "path"])
+        setattr(provider, what, self.team.name(what))
+        self._save(f"edit the {what}")
+        self.laws.run("replay")
+        self._ask_the_model()
 
     @rule()
     def record(self):
@@ -135,6 +144,7 @@ class Teamwork(RuleBasedStateMachine):
     @rule()
     def run_out_of_budget(self):
         self._perhaps(self._change_the_model)
+        self._perhaps(lambda: self.laws.refresh(Flags(max_calls=2)))
         self._ask_the_model(max_calls=[0, 2, 5, 9, 14, 25])
 
     @rule()
@@ -272,6 +282,12 @@ class Teamwork(RuleBasedStateMachine):
         del team.suites[strict], team.suites[lenient]
         self._save("delete")
 
+    def _accept_a_failure(self):
+        key = self._key()
+        self._behave([key], self.chance.choice(IMPERFECT))
+        self.laws.run("record", Flags(*key, samples=10))
+        self.laws.accept(Flags(*key))
+
     def _record_a_fall(self):
         self._behave([self._key()], self.chance.choice(["worse", "nearly dead", "dead"]))
         self.laws.run("record")
@@ -297,18 +313,14 @@ class Teamwork(RuleBasedStateMachine):
 
     def _edit(self):
         team, key = self.team, self._key()
-        suite, provider = team.suites[key.suite], team.providers[key.provider]
-        what = self.chance.choice(
-            ["input", "input", "system", "system", "header", "path", "policy"]
-        )
+        suite = team.suites[key.suite]
+        what = self.chance.choice(["input", "input", "system", "system", "policy"])
         if what == "input":
             suite.cases[key.case] = f"{subject(suite.cases[key.case])} {team.name('edit')}"
         elif what == "system":
             suite.system = team.name("prompt")
-        elif what == "policy":
-            suite.samples = 4 - suite.samples
         else:
-            setattr(provider, what, team.name(what))
+            suite.samples = 4 - suite.samples
         self._save(f"edit the {what}")
 
     def _change_the_model(self):

@@ -148,7 +148,7 @@ class Laws:
         entry = command.before.entries.get(key)
         if entry and 2 * entry["passed"] >= entry["samples"]:
             dead = not result["passed"] or self._always_fails(command, key)
-            law(1, not (dead and command.passed), f"{key} fails every sample, and the run passes")
+            law(1, not dead or _stops(command, result), f"{key} fails every sample, and passes")
 
     def _the_sound_do_not_fail(self, command, key, result):
         if command.name == "replay" or not self._expects_a_good_reply(key):
@@ -167,18 +167,22 @@ class Laws:
         if not self._always_fails(command, key):
             return
         if not entry:
-            law(4, not command.passed, f"{key} was never accepted, and its failure passes")
+            law(4, _stops(command, result), f"{key} was never accepted, and its failure passes")
             return
         request = self.team.request(key)
         if accepted.request.input != request.input:
-            law(4, not command.passed, f"{key} is excused by the failure of another input")
+            law(4, _stops(command, result), f"{key} is excused by the failure of another input")
         elif command.name != "missing" and len(kinds := self._kinds(command, key)) == 1:
             if accepted.kinds == kinds and not entry["passed"] and not result["problem"]:
                 law(4, result["change"] == "known", f"{key} fails as it did, and is not known")
             for check, failures in result["failed"].items():
                 seldom = 4 * entry.get("failed", {}).get(check, 0) <= entry["samples"]
                 if seldom and failures == result["samples"]:
-                    law(4, not command.passed, f"{key} now always fails {check}, and is excused")
+                    law(
+                        4,
+                        _stops(command, result),
+                        f"{key} now always fails {check}, and is excused",
+                    )
 
     def _a_recorded_verdict_stands(self, command, key, result):
         if command.name not in ("replay", "record", "missing"):
@@ -338,6 +342,12 @@ class Laws:
         numbers = reply_numbers(files.cassettes.get(_cassette(key), b""))
         replies, request = (self.team.replies[n] for n in sorted(numbers)), self.team.request(key)
         return [reply for reply in replies if reply.request == request]
+
+
+def _stops(command, result):
+    """Whether this result would keep the run from passing, even if no other did."""
+    blocks = result["status"] == "fail" and result["change"] in ("regressed", "new", None)
+    return (blocks or result["problem"]) and not command.passed
 
 
 def _cassette(key):
