@@ -110,13 +110,13 @@ FAULTS = {
     ),
     "refresh deletes what another kept aside": (
         "operations/refresh.py",
-        "for name in names:",
-        "for name in shutil.rmtree(root / KEPT_ASIDE, ignore_errors=True) or names:",
+        "    _displace(plan)\n    if not any",
+        "    shutil.rmtree(plan.project.root / KEPT_ASIDE, ignore_errors=True)\n    if not any",
     ),
     "an unfinished refresh drops what it paid for": (
         "operations/refresh.py",
-        "kept_aside=_keep_aside(folder, project.root))",
-        'kept_aside=_keep_aside(folder, project.root) if report.verdict == "fail" else None)',
+        "kept_aside=_keep_aside(folder, plan))",
+        'kept_aside=_keep_aside(folder, plan) if report.verdict == "fail" else None)',
     ),
     "a deleted suite's baseline is not named": (
         "run/conclude.py",
