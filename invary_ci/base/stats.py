@@ -1,14 +1,14 @@
 """Counts of passes, and the two tools that every comparison of them uses."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from math import ceil, comb, floor, sqrt
+
+from msgspec import Struct
 
 _Z_95 = 1.959964
 
 
-@dataclass(frozen=True, slots=True)
-class Counts:
+class Counts(Struct, frozen=True):
     passed: int
     samples: int
 

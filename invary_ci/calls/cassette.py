@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+from msgspec import Struct
 
 from invary_ci.base.documents import parse_json
 from invary_ci.base.errors import InvaryError
@@ -25,8 +26,7 @@ _LOOPBACK_PORT = re.compile(r"^(https?://(?:localhost|127\.\d+\.\d+\.\d+|\[::1\]
 _NO_ORIGIN = Origin()
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
+class Slot(Struct, frozen=True):
     """A call's place in its case."""
 
     variant: str
@@ -56,10 +56,9 @@ class FormerRequest(Record, frozen=True):
     body: str
 
 
-@dataclass(frozen=True, slots=True)
-class Cassette:
+class Cassette(Struct, frozen=True):
     interactions: Sequence[Interaction] = ()
-    former_requests: Mapping[str, FormerRequest] = field(default_factory=dict)  # by variant
+    former_requests: Mapping[str, FormerRequest] = {}  # by variant
 
 
 class _Facts(Record, frozen=True, kw_only=True):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from invary_ci.base.errors import InvaryError, place
 from invary_ci.base.files import MAX_TRAFFIC_BYTES, MEGABYTE
@@ -40,16 +42,14 @@ _ROOM = MAX_TRAFFIC_BYTES - MEGABYTE
 _SMALL = MEGABYTE // 8  # a call below this is not measured exactly
 
 
-@dataclass(frozen=True, slots=True)
-class Exchange:
+class Exchange(Struct, frozen=True):
     reply: Reply
     interaction: Interaction | None = None  # None where nothing fit to judge came back
     live_calls: int = 0  # retries too
     replayed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Original:
+class Original(Struct, frozen=True):
     """An agent's request before its ids and times were renamed, and their values by name."""
 
     request: bytes

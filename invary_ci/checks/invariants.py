@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+from msgspec import Struct
+
 from invary_ci.base.paths import JsonPath, select, show_path
 from invary_ci.base.text import quoted
 from invary_ci.checks.finding import Finding, Severity
@@ -25,15 +27,13 @@ OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Comparison:
+class Comparison(Struct, frozen=True):
     left: JsonPath
     operator: str
     right: JsonPath
 
 
-@dataclass(frozen=True, slots=True)
-class Invariant:
+class Invariant(Struct, frozen=True):
     name: str
     tool: str | None  # None: every tool
     path: JsonPath

@@ -1,7 +1,8 @@
 """The built-in checks: each one's name, severity and advice, and whether its failure is a harm."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from invary_ci.checks.finding import Severity
 
@@ -9,8 +10,7 @@ from invary_ci.checks.finding import Severity
 Family = Literal["reply", "loop", "answer", "episode", "attack"]
 
 
-@dataclass(frozen=True, slots=True)
-class Check:
+class Check(Struct, frozen=True):
     name: str
     family: Family
     advice: str

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from msgspec import Struct
+
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.files import relative_name
 from invary_ci.calls.cassette import cassette_name
@@ -22,8 +24,7 @@ from invary_ci.suite.names import file_stem
 from invary_ci.suite.providers import Provider
 
 
-@dataclass(frozen=True, slots=True)
-class Task:
+class Task(Struct, frozen=True):
     """One case at one provider: every variant and sample of it, and one cassette."""
 
     suite: Suite

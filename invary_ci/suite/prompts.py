@@ -1,7 +1,8 @@
 """The keys that make a request, which contract and canary suites share."""
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.base.errors import suggest
 from invary_ci.base.node import Node
@@ -46,8 +47,7 @@ _CALL = record(
 EXPECTED_CALLS = one_or_more(_CALL)
 
 
-@dataclass(frozen=True, slots=True)
-class Asked:
+class Asked(Struct, frozen=True):
     messages: list[dict[str, Any]]
     tools: Tools
     params: dict[str, Any]

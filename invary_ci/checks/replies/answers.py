@@ -5,6 +5,8 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from msgspec import Struct
+
 from invary_ci.base.paths import JsonPath, select, show_path
 from invary_ci.base.text import quoted
 from invary_ci.checks.patterns import TIME_LIMIT
@@ -17,8 +19,7 @@ NO_CALL = "no call"
 _LONGEST = 120
 
 
-@dataclass(frozen=True, slots=True)
-class NoAnswer:
+class NoAnswer(Struct, frozen=True):
     evidence: str
 
 

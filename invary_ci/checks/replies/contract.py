@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
+from msgspec import Struct
+
 from invary_ci.base.errors import nearest
 from invary_ci.base.text import clip, quoted
 from invary_ci.checks.finding import Finding
@@ -37,8 +39,7 @@ class Contract:
     earlier_calls: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True, slots=True)
-class Judgement:
+class Judgement(Struct, frozen=True):
     findings: tuple[Finding, ...]
     applied: frozenset[str]  # the checks that had something to look at
     valid_calls: int

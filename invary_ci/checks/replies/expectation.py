@@ -1,8 +1,9 @@
 """Whether the calls are those that the case expects and the request allows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.base.paths import JsonPath, show_path
 from invary_ci.base.text import clip, counted, excerpt, first_difference, quoted
@@ -10,8 +11,7 @@ from invary_ci.wire.request import ToolChoice
 from invary_ci.wire.values import as_text
 
 
-@dataclass(frozen=True, slots=True)
-class ExpectedCall:
+class ExpectedCall(Struct, frozen=True):
     name: str
     arguments: dict[str, Any]
     exact: bool = False  # otherwise the call may hold more, and other calls may come with it
@@ -20,14 +20,12 @@ class ExpectedCall:
         return f"{self.name}({quoted(self.arguments, 200) if self.arguments else ''})"
 
 
-@dataclass(frozen=True, slots=True)
-class MadeCall:
+class MadeCall(Struct, frozen=True):
     name: str | None
     arguments: dict[str, Any] | None  # None where they do not parse
 
 
-@dataclass(frozen=True, slots=True)
-class Miss:
+class Miss(Struct, frozen=True):
     evidence: str
     call: int | None = None  # the call that came nearest
     path: JsonPath = ()

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.base.text import clip
 from invary_ci.wire.chat_reply import ARGUMENT_ALIASES
@@ -48,8 +49,7 @@ _REACH = 2000
 _MOST_SUSPECTS = 200
 
 
-@dataclass(frozen=True, slots=True)
-class _Suspect:
+class _Suspect(Struct, frozen=True):
     at: int
     name: str
 

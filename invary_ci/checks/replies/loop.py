@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, quoted
@@ -19,14 +20,12 @@ _TOO_LONG = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class ScriptedResult:
+class ScriptedResult(Struct, frozen=True):
     text: str
     call: ExpectedCall | None = None  # None: for any call
 
 
-@dataclass(frozen=True, slots=True)
-class FollowUp:
+class FollowUp(Struct, frozen=True):
     """The results of one turn's calls, and what the turn after them must be."""
 
     results: tuple[ScriptedResult, ...]
