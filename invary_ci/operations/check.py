@@ -1,11 +1,9 @@
 """Judging saved traffic."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from invary_ci.base.node import node_of
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip
 from invary_ci.calls.traces import Traced
@@ -18,8 +16,8 @@ from invary_ci.results.report import Report
 from invary_ci.results.result import NO_USAGE, FailOn, Result, Status
 from invary_ci.run.conclude import conclude
 from invary_ci.suite.invariants import check_against_tools
-from invary_ci.suite.tools import Tools, read_tools, tools_in
-from invary_ci.wire.request import earlier_calls, tool_choice_of
+from invary_ci.suite.request_contract import contract_of, contract_with
+from invary_ci.suite.tools import Tools
 
 _NOTHING_JUDGED = Judgement((), frozenset(), 0)
 
@@ -33,34 +31,27 @@ def check_traces(
     fail_on: FailOn = "regression",
 ) -> Report:
     """`schema` goes before a trace's own tools; `request` stands in where none was recorded."""
-    recorded_tools: dict[str, Tools] = {}
-    results = []
-    for number, traced in enumerate(traces, 1):
-        tools = schema
-        if tools is None and traced.request is not None:
-            listed = {key: traced.request.get(key) for key in ("tools", "functions")}
-            listed = {key: value for key, value in listed.items() if value}
-            if (key := json.dumps(listed)) not in recorded_tools:
-                nodes = tools_in(node_of(listed, name, traced.line))
-                recorded_tools[key] = read_tools(nodes, recorded=True)
-            tools = recorded_tools[key]
-        contract = _contract(tools, traced.request or request or {})
-        results.append(_result(traced, f"response {number}", name, contract, check_settings))
-    declared = [schema] if isinstance(schema, Tools) else recorded_tools.values()
+    contracts = [_contract(traced, name, schema, request) for traced in traces]
+    declared = {id(c.tools): c.tools for c in contracts if c.tools}.values()
     # The invariants may be a whole project's, and speak of tools that this trace does not have.
     check_against_tools(
-        check_settings, [tool for t in declared for tool in t.schemas.items()], all_known=False
+        check_settings, [tool for tools in declared for tool in tools.items()], all_known=False
+    )
+    results = (
+        _result(traced, f"response {number}", name, contract, check_settings)
+        for number, (traced, contract) in enumerate(zip(traces, contracts, strict=True), 1)
     )
     return conclude(Report(mode="check", fail_on=fail_on, results=tuple(results)))
 
 
-def _contract(tools: Tools | Schema | None, request: dict[str, Any]) -> Contract:
-    return Contract(
-        tools=tools.schemas if isinstance(tools, Tools) else None,
-        any_tool=tools if isinstance(tools, Schema) else None,
-        tool_choice=tool_choice_of(request),
-        earlier_calls=earlier_calls(request.get("messages") or request.get("input")),
-    )
+def _contract(
+    traced: Traced, file: str, schema: Tools | Schema | None, request: dict[str, Any] | None
+) -> Contract:
+    if schema is None and traced.request is not None:
+        return contract_of(traced.request, file, traced.line)
+    tools = schema.schemas if isinstance(schema, Tools) else None
+    contract = contract_with(tools, traced.request or request or {})
+    return replace(contract, any_tool=schema) if isinstance(schema, Schema) else contract
 
 
 def _result(

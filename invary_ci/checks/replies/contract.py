@@ -23,6 +23,7 @@ from invary_ci.checks.replies.leaks import leaked_calls
 from invary_ci.checks.replies.strict_json import parse_arguments
 from invary_ci.checks.schema import Schema
 from invary_ci.checks.table import SCHEMA_CHECKS
+from invary_ci.wire.demands import Demands
 from invary_ci.wire.reply import Choice, Reply, ToolCall
 from invary_ci.wire.request import ToolChoice
 
@@ -37,6 +38,7 @@ class Contract:
     expect: tuple[ExpectedCall, ...] | None = None
     tool_choice: ToolChoice | None = None
     earlier_calls: frozenset[str] = frozenset()
+    demands: Demands | None = None  # None: the request is not known
 
 
 class Judgement(Struct, frozen=True):

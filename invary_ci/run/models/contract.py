@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from invary_ci.base.errors import InvaryError
-from invary_ci.base.node import node_of
 from invary_ci.base.problem import Problem
 from invary_ci.base.records import digest
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.answers import NO_CALL, tool_names
-from invary_ci.checks.replies.contract import Contract, judge_reply
+from invary_ci.checks.replies.contract import judge_reply
 from invary_ci.checks.replies.loop import is_rejection
 from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
@@ -17,9 +17,8 @@ from invary_ci.run.kind import Identity, Judged, Kind, Seen
 from invary_ci.run.models.asked import input_digest, spelled
 from invary_ci.run.models.conversation import Conversation
 from invary_ci.suite.contract import ContractCase
-from invary_ci.suite.tools import read_tools, tools_in
+from invary_ci.suite.request_contract import contract_of
 from invary_ci.wire.reply import Choice
-from invary_ci.wire.request import earlier_calls, tool_choice_of
 from invary_ci.wire.values import mapping
 
 
@@ -55,7 +54,8 @@ class ContractKind(Kind[Judged]):
 
     async def take_former(self, variant: str, request: bytes, calls: Calls) -> Judged:
         try:
-            contract = self._contract_of(request)
+            # It is held to its own tools, which the edit may have changed.
+            contract = replace(contract_of(mapping(json.loads(request))), expect=self._case.expect)
         except (InvaryError, ValueError):
             return Judged(problem=Problem("unjudgeable", "the former request cannot be read"))
         reply = await calls.ask(request)
@@ -77,17 +77,6 @@ class ContractKind(Kind[Judged]):
             and (entry is None or entry.input in ("", self._identity.input))
         )
         return Judged.of(findings, answer, answer != NO_CALL if is_held else None)
-
-    def _contract_of(self, request: bytes) -> Contract:
-        """The former request is held to its own tools, which the edit may have changed."""
-        body = mapping(json.loads(request))
-        listed = node_of({"tools": body.get("tools") or []}, self.job.recorder.name, 0)
-        return Contract(
-            tools=read_tools(tools_in(listed), recorded=True).schemas,
-            expect=self._case.expect,
-            tool_choice=tool_choice_of(body),
-            earlier_calls=earlier_calls(body.get("messages") or body.get("input")),
-        )
 
 
 def kind_of(job: Job) -> ContractKind:

@@ -1,0 +1,53 @@
+"""What a request of any wire format asks of its reply, beside its tools."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from invary_ci.wire.values import count, dig, loads, mapping, sequence, string
+
+# Where a request sets several, servers go by the newer name.
+_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+_FORMAT_PLACES = (
+    ("response_format",),
+    ("text", "format"),
+    ("output_config", "format"),
+    ("output_format",),
+)
+
+
+class Demands(Struct, frozen=True, kw_only=True):
+    body: Mapping[str, Any]  # the request, where a check looks for what a reply only repeats
+    json_output: bool = False
+    output_schema: dict[str, Any] | None = None
+    token_limit: int | None = None
+    token_limit_key: str = ""
+    stop: tuple[str, ...] = ()
+    one_call: bool = False
+    usage: bool = False  # in a stream
+    choices: int = 1
+
+
+def demands_of(body: Mapping[str, Any]) -> Demands:
+    key = next((key for key in _LIMITS if count(body.get(key))), "")
+    stop = body.get("stop") or body.get("stop_sequences")
+    formats = (mapping(dig(body, *place)) for place in _FORMAT_PLACES)
+    output = next((f for f in formats if f.get("type") in ("json_object", "json_schema")), None)
+    return Demands(
+        body=body,
+        json_output=output is not None,
+        output_schema=_schema_in(output) if output else None,
+        token_limit=body[key] if key else None,
+        token_limit_key=key,
+        stop=tuple(filter(None, map(string, sequence(stop) or [stop]))),
+        one_call=body.get("parallel_tool_calls") is False
+        or dig(body, "tool_choice", "disable_parallel_tool_use") is True,
+        usage=dig(body, "stream_options", "include_usage") is True,
+        choices=count(body.get("n")) or 1,
+    )
+
+
+def _schema_in(output: dict[str, Any]) -> dict[str, Any] | None:
+    schema = dig(output, "json_schema", "schema") or output.get("schema")
+    return mapping(loads(schema) if isinstance(schema, str) else schema) or None
