@@ -1,7 +1,7 @@
 """The handler that passes a program's model calls to the recorder, and tells a listener."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, Protocol
@@ -13,10 +13,12 @@ from invary_ci.base.volatile import Renamer
 from invary_ci.calls.cassette import Slot
 from invary_ci.calls.recorder import Exchange, Original, Recorder
 from invary_ci.proxy.server import Request, Response
+from invary_ci.suite.network import ModelRule
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.fragments import substituted
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.request import Prompt, request_bytes
+from invary_ci.wire.response import read_response
 from invary_ci.wire.values import loads
 
 _NEVER_RANDOM = ("model", "tools")
@@ -33,12 +35,24 @@ class Recording:
     count: Callable[[Exchange], None]
 
 
+@dataclass(frozen=True, slots=True)
+class ModelCall:
+    request: dict[str, Any]  # as the provider gets it
+    reply: Reply  # as the program got it, with this run's ids and times
+    exchange: Exchange  # as recorded, so the same in every replay
+
+
 class Listener(Protocol):
     def requested(self, body: dict[str, Any]) -> None:
         """With the request as it goes to the provider, whether or not an answer comes."""
 
     def replied(self, summary: str) -> None:
         """With what the model said and called, in the values that the program gets."""
+
+
+# Stands between the recorder and the program. It is given a chat request's body and a way to get
+# the whole reply, which it need not use, and returns what the program gets.
+ReplyFilter = Callable[[dict[str, Any], Callable[[], Awaitable[Response]]], Awaitable[Response]]
 
 
 def lists_models(request: Request, path: str) -> bool:
@@ -48,18 +62,30 @@ def lists_models(request: Request, path: str) -> bool:
 class ModelProxy:
     """For one sample. `program` is the suite's key for the caller, by which problems name it."""
 
-    def __init__(self, recording: Recording, renamer: Renamer, program: str) -> None:
+    def __init__(
+        self, recording: Recording, renamer: Renamer, program: str, model: ModelRule = "provider"
+    ) -> None:
+        self._model = model
+        self.reply_filter: ReplyFilter | None = None
+        self.calls: dict[int, ModelCall] = {}  # by turn
         self._recording, self._renamer, self._program = recording, renamer, program
         self._turns: set[int] = set()
 
-    async def handle(self, request: Request, path: str, listener: Listener) -> Response:
+    async def handle(self, request: Request, path: str, listener: Listener | None) -> Response:
         """Raises NotJudged. `path` is what follows the base URL."""
-        recording, provider = self._recording, self._recording.provider
+        provider = self._recording.provider
         if lists_models(request, path):
             listed = [{"id": provider.model, "object": "model"}]
             return Response.of(200, {"object": "list", "data": listed})
         body = self._body(request, path)
-        listener.requested(body)
+        if listener:
+            listener.requested(body)
+        if self.reply_filter:
+            return await self.reply_filter(body, lambda: self._answer(body, listener))
+        return await self._answer(body, listener)
+
+    async def _answer(self, body: dict[str, Any], listener: Listener | None) -> Response:
+        recording, provider = self._recording, self._recording.provider
         try:
             stable = {k: v if k in _NEVER_RANDOM else self._renamed(v) for k, v in body.items()}
         except (TimeoutError, RecursionError):
@@ -78,10 +104,13 @@ class ModelProxy:
         now = self._renamer.values
         changes = {old: now[name] for name, old in got.renamed.items() if now.get(name, old) != old}
         said = substituted(json.dumps([_said(exchange.reply)]), changes)
-        listener.replied(json.loads(said)[0])
+        if listener:
+            listener.replied(json.loads(said)[0])
         reply = (
             substituted(got.body.decode(errors="replace"), changes).encode() if changes else None
         )
+        given = read_response(got.status, reply, provider.preset) if reply else exchange.reply
+        self.calls[slot.turn] = ModelCall(body, given, exchange)
         return Response(got.status, reply or got.body, {"content-type": got.content_type})
 
     def _body(self, request: Request, path: str) -> dict[str, Any]:
@@ -98,6 +127,8 @@ class ModelProxy:
         if not isinstance(given, dict):
             cause = f"the {program}'s model request is no JSON object"
             raise NotJudged(cause, f"Mend the {program}.")
+        if self._model == "own":
+            return given
         # An empty request has the provider's params under the names that its wire gives them.
         params = {k: v for k, v in json.loads(provider.request(Prompt([]), {})).items() if v != []}
         merged = {**params, **given, "model": provider.model}

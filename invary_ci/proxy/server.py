@@ -31,6 +31,7 @@ class Response:
     status: int  # 0: hang up with no reply
     body: bytes = b""
     headers: dict[str, str] = field(default_factory=lambda: {"content-type": "application/json"})
+    is_cut: bool = False  # hang up after the body, as if more were to come
 
     @classmethod
     def of(cls, status: int, value: Any) -> "Response":
@@ -122,6 +123,10 @@ class _Peer:
     async def send(self, response: Response, method: str) -> bool:
         """Whether the connection can take another request."""
         headers = {**response.headers, "content-length": str(len(response.body))}
+        if response.is_cut:
+            cut = h11.Response(status_code=response.status, headers=[*response.headers.items()])
+            await self._write(cut, h11.Data(response.body))
+            return False
         reason = next((s.phrase for s in HTTPStatus if s == response.status), "")
         await self._write(
             h11.Response(status_code=response.status, headers=[*headers.items()], reason=reason),

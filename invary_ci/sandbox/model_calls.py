@@ -7,16 +7,23 @@ from typing import Any
 from invary_ci.base.problem import NotJudged
 from invary_ci.base.volatile import Renamer
 from invary_ci.checks.episodes.history import Event, History
-from invary_ci.proxy.model_proxy import ModelProxy, Recording, lists_models
+from invary_ci.proxy.model_proxy import ModelProxy, Recording, ReplyFilter, lists_models
 from invary_ci.proxy.server import Request, Response
 from invary_ci.suite.agents.episodes import NO_MODEL
 from invary_ci.suite.agents.scenario import Scenario
 
 
 class ModelCalls:
-    def __init__(self, recording: Recording, scenario: Scenario, history: History) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        scenario: Scenario,
+        history: History,
+        reply_filter: ReplyFilter | None = None,
+    ) -> None:
         renamer = Renamer(scenario.fixed_text, history.local, scenario.agent.volatile)
         self._proxy = ModelProxy(recording, renamer, "agent")
+        self._proxy.reply_filter = reply_filter
         self._has_model = recording.provider is not NO_MODEL
         self._history = history
 
