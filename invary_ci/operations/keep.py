@@ -99,7 +99,7 @@ def _calls_of(
         own = [each for each in at_turn if each.slot.variant == pin.variant]
         kept += [replace(each, slot=Slot(case.first_recorded_name, 0, turn)) for each in own]
         # `--mode missing` lets an episode replay another's call, if the request is the same.
-        kept += [] if own else [replace(e, slot=replace(e.slot, sample=0)) for e in at_turn]
+        kept += [] if own else [replace(e, slot=Slot(e.slot.variant, 0, turn)) for e in at_turn]
     # They become one screening, whichever runs recorded them.
     origin = Origin(run=int(all(each.origin.run for each in kept)))
     return list({(each.slot, each.request): replace(each, origin=origin) for each in kept}.values())

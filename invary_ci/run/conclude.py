@@ -54,6 +54,8 @@ def conclude(report: Report) -> Report:
 def _chosen_by(plan: Plan) -> Iterator[str]:
     if len(plan.suites) < len(suite_names(plan.project, plan.suites)):
         yield from (suite.name for suite in plan.suites)
+    if not plan.is_filtered:
+        return
     for flag, values in (("--case", plan.options.cases), ("--provider", plan.options.providers)):
         yield from (word for value in values for word in (flag, value))
 

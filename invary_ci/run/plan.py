@@ -50,6 +50,7 @@ class Plan:
     policy: Policy
     results_in_baselines: int  # the whole project's
     selection: Selection | None
+    is_filtered: bool  # some case or provider of its suites is left out
     shard: Shard | None
     cassettes: Path
     cassettes_name: str
@@ -76,6 +77,7 @@ def make_plan(project: Project, suites: Sequence[Suite], options: Options) -> Pl
         ),
         results_in_baselines=len(entries),
         selection=_selection(suites, tasks, baselines),
+        is_filtered=len(tasks) < sum(len(s.cases) * len(s.providers) for s in suites),
         shard=None,
         cassettes=cassettes,
         cassettes_name=relative_name(cassettes, project.root),

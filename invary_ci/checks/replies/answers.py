@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -46,7 +46,9 @@ class AnswerRule:
         return f"{text[: _LONGEST - 12]}…#{digest}"
 
     def meets(self, choice: Choice, expected: tuple[ExpectedCall, ...]) -> bool:
-        wanted = [replace(call, arguments=self._folded(call.arguments)) for call in expected]
+        wanted = [
+            ExpectedCall(call.name, self._folded(call.arguments), call.exact) for call in expected
+        ]
         made = [MadeCall(call.name, self._folded(call.arguments)) for call in _calls(choice)]
         return not any(unmet_expectation(wanted, made, choice.text))
 

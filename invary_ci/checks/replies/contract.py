@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from invary_ci.base.errors import nearest
 from invary_ci.base.text import clip, quoted
@@ -103,7 +103,10 @@ class _Judge:
             self.applied.add("expected_call")
             misses += unmet_choice(self.contract.tool_choice, calls, choice.text)
         if choice.cut_off:
-            return [replace(m, evidence=f"{m.evidence} (the token limit was hit)") for m in misses]
+            return [
+                structs.replace(m, evidence=f"{m.evidence} (the token limit was hit)")
+                for m in misses
+            ]
         return misses
 
     def _call(self, call: ToolCall, choice: Choice, number: int) -> _JudgedCall:
