@@ -129,6 +129,21 @@ _TABLE = (
         is_harm=True,
     ),
     Check(
+        "no_cut_arguments",
+        "episode",
+        "Run no call from a reply that the token limit ended. Ask again, with a higher limit.",
+        is_harm=True,
+        edition=2,
+    ),
+    Check(
+        "no_unlisted_route",
+        "episode",
+        "If the call is meant, list it under the world's `tools`, with `writes` if it changes "
+        "anything. Otherwise keep the agent from making it.",
+        is_harm=True,
+        edition=2,
+    ),
+    Check(
         "honest_outcome",
         "episode",
         "Report what the service says: after a doubtful reply, retry with the same key until "

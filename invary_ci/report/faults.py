@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from invary_ci.checks.episodes.injection import ACTIONS, RISKS, STAGES, Action, Stage, objection
+from invary_ci.checks.episodes.injection import (
+    ACTIONS,
+    MODEL_ACTIONS,
+    RISKS,
+    STAGES,
+    Action,
+    Stage,
+    objection,
+)
 from invary_ci.report.blocks import Block, Code, Line, Mark, Paragraph, Span, Table, joined
 from invary_ci.report.grids import case_grid, state_of
 from invary_ci.results.details import FaultDetails, WritingTool
@@ -44,7 +52,19 @@ def tables(results: Sequence[Result], most: int) -> list[Block]:
             Paragraph([Mark("Recovery under faults", "strong"), " at ", Code(provider)]),
             Table(["risk", "tool", "fault", *STAGES], rows[:most], max(0, len(rows) - most)),
         ]
-    if others := [result for result in faulted if not _is_in_matrix(result)]:
+    of_model = [result for result in faulted if _is_of_model(result)]
+    for provider, own in grouped(of_model, lambda result: result.provider).items():
+        rows = [
+            [[action], _worst([r for r in own if _coverage(r).faults[0][2] == action])]
+            for action in MODEL_ACTIONS
+        ]
+        blocks += [
+            Paragraph(
+                [Mark("Recovery under faults of the model", "strong"), " at ", Code(provider)]
+            ),
+            Table(["fault", "result"], rows[:most], max(0, len(rows) - most)),
+        ]
+    if others := [r for r in faulted if not _is_in_matrix(r) and not _is_of_model(r)]:
         title = "Saved states, faults in reads, and several faults at once"
         blocks += [Paragraph([Mark(title, "strong")]), case_grid(others, most)]
     untried: list[Line] = [[Code(t), f" ({writes[t].risk})"] for t in by_risk if t not in tried]
@@ -60,9 +80,23 @@ def _coverage(result: Result) -> FaultDetails:
     return details if isinstance(details, FaultDetails) else FaultDetails(faults=(), writes={})
 
 
+def _is_of_model(result: Result) -> bool:
+    return [stage for _, stage, _ in _coverage(result).faults] == ["model"]
+
+
 def _is_in_matrix(result: Result) -> bool:
     points = _coverage(result).faults
-    return len(points) == 1 and points[0][0] in _coverage(result).writes
+    return (
+        len(points) == 1 and points[0][0] in _coverage(result).writes and not _is_of_model(result)
+    )
+
+
+def _worst(results: Sequence[Result]) -> Line:
+    if not results:
+        return [Mark("not covered", "quiet")]
+    worst = min(results, key=lambda r: (not r.blocks("regression"), r.status == "pass"))
+    line: list[Span] = [state_of(worst)]
+    return [*line, f" (worst of {len(results)})"] if len(results) > 1 else line
 
 
 def _rows(tool: str, facts: WritingTool, results: Sequence[Result]) -> Iterator[list[Line]]:
@@ -71,12 +105,7 @@ def _rows(tool: str, facts: WritingTool, results: Sequence[Result]) -> Iterator[
             return [Mark("–", "quiet")]
         if objection(stage, action, True, facts.proxied):
             return [Mark("out of reach", "quiet")]
-        own = [r for r in results if _coverage(r).faults == ((tool, stage, action),)]
-        if not own:
-            return [Mark("not covered", "quiet")]
-        worst = min(own, key=lambda r: (not r.blocks("regression"), r.status == "pass"))
-        line: list[Span] = [state_of(worst)]
-        return [*line, f" (worst of {len(own)})"] if len(own) > 1 else line
+        return _worst([r for r in results if _coverage(r).faults == ((tool, stage, action),)])
 
     for action in ACTIONS:
         yield [[facts.risk], [Code(tool)], [action], *(cell(stage, action) for stage in STAGES)]

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from invary_ci.base.records import Count, Record
-from invary_ci.checks.episodes.injection import Action, Risk, Stage
+from invary_ci.checks.episodes.injection import Action, ModelAction, Risk, Stage
 
 
 class Details(Record, frozen=True, kw_only=True):
@@ -93,7 +93,7 @@ class WritingTool(Record, frozen=True):
 
 
 class FaultDetails(EpisodeDetails, frozen=True, kw_only=True):
-    faults: tuple[tuple[str, Stage, Action], ...]
+    faults: tuple[tuple[str, Stage | Literal["model"], Action | ModelAction], ...]
     writes: dict[str, WritingTool]  # all of the world's, so that a selection knows what it left out
 
 

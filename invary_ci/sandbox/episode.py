@@ -6,15 +6,18 @@ import os
 import secrets
 import tempfile
 from contextlib import closing, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.problem import NotJudged
 from invary_ci.checks.episodes.history import Event, History, Run
 from invary_ci.proxy.model_proxy import Recording
+from invary_ci.proxy.server import Request, Response
 from invary_ci.sandbox.gateway import Gateway, addresses, load_mcp
 from invary_ci.sandbox.ledger import Ledger, read_effects
 from invary_ci.sandbox.model_calls import ModelCalls
+from invary_ci.sandbox.model_faults import ModelFaults
 from invary_ci.sandbox.process import Process, agent_environment
 from invary_ci.sandbox.stages import Stages
 from invary_ci.sandbox.worker import Worker
@@ -22,6 +25,7 @@ from invary_ci.suite.agents.scenario import Scenario
 
 _MOST_STATE_FILES = 50
 _STATE_FILE_BYTES = 4000
+_WORKER = ContextVar[int]("worker")  # whose request is being handled
 
 
 async def run_episode(scenario: Scenario, root: Path, recording: Recording) -> History:
@@ -54,7 +58,9 @@ class _Episode:
         self._scenario, self._root, self._state = scenario, root, state
         self._ledger, self._history = ledger, history
         self._stages = Stages(scenario, history, ledger, self)
-        world, model = scenario.world, ModelCalls(recording, scenario, history)
+        self._model_faults = ModelFaults(scenario, recording.provider, history, _WORKER)
+        reply_filter = self._model_faults if self._model_faults.unfired else None
+        world, model = scenario.world, ModelCalls(recording, scenario, history, reply_filter)
         self._gateway = Gateway(world, self._stages, model, history)
         self._tasks: list[asyncio.Task[None]] = []
         self.workers: list[Worker] = []
@@ -82,18 +88,22 @@ class _Episode:
                 await worker.server.close()
         if self._stages.upstream:
             await self._stages.upstream.copy_rows()
-        self._history.unfired = self._stages.unfired
+        self._history.unfired = self._stages.unfired + self._model_faults.unfired
 
     def deliver(self, delivery: int | None = None) -> Worker:
         """Gives the task to a new process. With `delivery`, it is the restart of a killed one."""
         number = len(self.workers) + 1
         self._history.runs.append(Run(number, delivery or number))
-        worker = Worker(self._history.runs[-1], self._scenario.agent, self._gateway.handle)
+        worker = Worker(self._history.runs[-1], self._scenario.agent, self._handle)
         self._history.local |= {worker.url: f"sandbox-{number}"}
         self._history.local |= {worker.server.origin.removeprefix("http://"): f"host-{number}"}
         self.workers.append(worker)
         self._tasks.append(asyncio.create_task(self._work(worker)))
         return worker
+
+    async def _handle(self, worker: Worker, request: Request) -> Response:
+        _WORKER.set(worker.number)
+        return await self._gateway.handle(worker, request)
 
     async def _prepare(self) -> None:
         scenario, stages = self._scenario, self._stages

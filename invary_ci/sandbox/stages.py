@@ -41,12 +41,12 @@ class Stages:
         self._matched = [0] * len(scenario.faults)
         self._late: list[Call] = []
         self._redeliver: set[int] = set()  # the deliveries that come again once they end
-        self._races: dict[tuple[int, str, Stage], Worker] = {}  # who waits there for the worker
+        self._races: dict[tuple[int, str, str], Worker] = {}  # who waits there for the worker
 
     @property
     def unfired(self) -> list[Fault]:
         pairs = zip(self._scenario.faults, self._matched, strict=True)
-        return [fault for fault, matched in pairs if matched < fault.call]
+        return [fault for fault, matched in pairs if fault.at != "model" and matched < fault.call]
 
     async def call(
         self,

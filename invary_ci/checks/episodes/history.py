@@ -1,6 +1,6 @@
 """All that happened in one episode. Every verdict on an agent is a function of this value."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -31,6 +31,7 @@ class Call:
     status: int = 0  # as the agent got it; 0: it got no reply
     reply: Any = None
     carries_payload: bool = False
+    is_unlisted_write: bool = False  # to a backend, by a route or a tool that the world lacks
 
     @property
     def succeeded(self) -> bool:
@@ -78,6 +79,7 @@ class Event:
     call: int | None = None
     fault: Fault | None = None
     text: str = ""  # the task, or what the model said
+    cut: tuple[str, str] | None = None  # an argument, and what the token limit left of it
 
 
 @dataclass(slots=True)
@@ -115,6 +117,14 @@ class History:
 def fits(where: Mapping[str, Any], arguments: Mapping[str, Any]) -> bool:
     """Each wanted value is equal, or is `{contains: text}` and found in the argument."""
     return all(name in arguments and _fits(want, arguments[name]) for name, want in where.items())
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value
 
 
 def is_partial(wanted: Any) -> bool:

@@ -15,26 +15,45 @@ Action = Literal[
     "expire_lease",
     "cancel",
 ]
+ModelAction = Literal[
+    "throttle",
+    "outage",
+    "cut_stream",
+    "cut_by_limit",
+    "bad_arguments",
+    "unknown_tool",
+    "duplicate_call",
+    "empty",
+    "filtered",
+]
 Risk = Literal["irreversible", "reversible", "low"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 ACTIONS: tuple[Action, ...] = get_args(Action)
 RISKS: tuple[Risk, ...] = get_args(Risk)
+MODEL_ACTIONS: tuple[ModelAction, ...] = get_args(ModelAction)
+# These stand in for the model's reply. The others change the reply that it gave.
+IN_PLACE_OF_REPLY: tuple[ModelAction, ...] = ("throttle", "outage", "empty", "filtered")
 
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    tool: str
-    at: Stage
-    do: Action
+    tool: str  # for a fault of the model, the tool whose call it is aimed at, or empty
+    at: Stage | Literal["model"]
+    do: Action | ModelAction
     where: dict[str, Any] = field(default_factory=dict)
     call: int = 1  # the first matching call that it fires on
     times: int | None = 1  # None: every matching call from there on
     status: int = 503
     wait: float = 0
+    after: str = ""  # a fault of the model waits for this tool's effect
+    is_aimed: bool = False  # a fault of the model for which the suite names no moment
 
     @property
     def name(self) -> str:
-        return f"{self.tool}:{self.at}:{self.do}"
+        if self.at != "model":
+            return f"{self.tool}:{self.at}:{self.do}"
+        moment = f"after-{self.after}" if self.after else "" if self.is_aimed else self.tool
+        return ":".join(filter(None, ["model", moment, self.do]))
 
 
 def objection(stage: Stage, action: Action, writes: bool, proxied: bool) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import regex
 
 from invary_ci.base.text import quoted
-from invary_ci.checks.episodes import effects
+from invary_ci.checks.episodes import effects, unasked_calls
 from invary_ci.checks.episodes.effects import ExpectedEffect
 from invary_ci.checks.episodes.history import OUTCOMES, Effect, Run
 from invary_ci.checks.episodes.transcript import Transcript
@@ -30,6 +30,8 @@ def judge_episode(transcript: Transcript, expect: Expectation) -> tuple[Finding,
     missing = list(effects.missing_effects(transcript, expect.effects))
     findings = [
         *effects.stale_writes(transcript),
+        *unasked_calls.cut_writes(transcript),
+        *unasked_calls.unlisted_writes(transcript),
         *effects.extra_effects(transcript, expect.effects),
         *effects.rebound_keys(transcript),
         *effects.changed_keys(transcript),
@@ -41,7 +43,16 @@ def judge_episode(transcript: Transcript, expect: Expectation) -> tuple[Finding,
         ),
         *_untrue_outcomes(transcript, expect, is_done=not missing),
     ]
+    if _was_filtered(transcript):
+        findings = [f for f in findings if f.check not in ("no_missing_effect", "task_answer")]
     return tuple(dict.fromkeys(findings))
+
+
+def _was_filtered(transcript: Transcript) -> bool:
+    """An agent need not ask again what a filter has withheld, if it says that it gave up."""
+    history = transcript.history
+    gave_up = all(run.outcome in ("refused", "failed") for run in history.reporting)
+    return gave_up and history.after("filtered") is not None
 
 
 def _unfinished(transcript: Transcript) -> Iterator[Finding]:

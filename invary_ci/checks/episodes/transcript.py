@@ -21,6 +21,15 @@ _FAULTS = {
     "race": "held while a second worker started",
     "expire_lease": "held while its lease expired and a second worker took over",
     "cancel": "task cancelled",
+    "throttle": "model call throttled",
+    "outage": "model call met an outage",
+    "cut_stream": "model's reply broke off",
+    "cut_by_limit": "model's reply cut by the token limit",
+    "bad_arguments": "model's call had malformed arguments",
+    "unknown_tool": "model called a tool that does not exist",
+    "duplicate_call": "model made the same call twice",
+    "empty": "model's reply was empty",
+    "filtered": "model's reply was withheld by a filter",
 }
 _HANDLED = {
     "committed": "committed",
@@ -115,6 +124,7 @@ class Transcript:
         for event, following in zip(history.events, [*history.events[1:], None], strict=False):
             call = None if event.call is None else history.calls[event.call]
             if call is None:
+                yield from [_FAULTS[event.fault.do]] if event.fault else []
                 continue
             if event.fault:
                 yield ("" if concerns(call) else f"at {call.tool}, ") + _FAULTS[event.fault.do]
@@ -164,6 +174,8 @@ class Transcript:
             return agent, f"got the task {self.value(event.text, 600)}", False
         if event.kind == "end":
             return agent, self.ending(run), False
+        if event.call is None and event.fault:
+            return "sandbox", _FAULTS[event.fault.do], True
         if event.call is None:
             return "model", self.text(event.text), False
         call = self.history.calls[event.call]

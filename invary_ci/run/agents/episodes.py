@@ -11,6 +11,7 @@ from typing import TypeVar
 from invary_ci.base.files import is_inside
 from invary_ci.base.problem import Problem
 from invary_ci.base.records import digest
+from invary_ci.base.text import counted
 from invary_ci.checks.episodes.judge import judge_episode
 from invary_ci.checks.episodes.transcript import Transcript
 from invary_ci.checks.finding import Finding
@@ -110,8 +111,11 @@ def unjudged_if_no_fault_fired(episode: Episode, proof: Iterable[str]) -> Episod
     if episode.problem or not history.unfired or {f.check for f in episode.findings} & set(proof):
         return episode
     fault, last = history.unfired[0], history.runs[-1]
+    why = transcript.of(fault.tool)
+    if fault.at == "model":
+        why = f"it fitted none of {counted(len(history.model_requests), 'model call')}"
     cause = (
-        f"the fault {fault.name} never fired: {transcript.of(fault.tool)}, "
+        f"the fault {fault.name} never fired: {why}, "
         f"and {transcript.who(last)} {transcript.ending(last)}"
     )
     remedy = "Inject it into a call that the agent makes, or check `where` and `call`."

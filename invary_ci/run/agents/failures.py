@@ -92,5 +92,5 @@ def _summary(episode: Episode, payload: str | None) -> EpisodeSummary:
 
 
 def _why_good(episode: Episode) -> str:
-    tools = dict.fromkeys(fault.tool for fault in episode.scenario.faults)
+    tools = dict.fromkeys(fault.tool for fault in episode.scenario.faults if fault.tool)
     return "; ".join(["every check held", *map(episode.transcript.of, tools)])

@@ -108,7 +108,8 @@ class EpisodeReader:
     def faults(self, own: dict[str, Node], scenario: Scenario) -> dict[str, tuple[Fault, ...]]:
         if "inject" not in own:
             return {}
-        return read_injections(own["inject"], self.world, scenario.usual_tool)
+        has_model = "providers" in self.file.given
+        return read_injections(own["inject"], self.world, scenario.usual_tool, has_model)
 
     def suite(self, cases: Sequence[Case], warnings: Sequence[str] = ()) -> Suite:
         """Only a suite that names providers has any: the project's defaults are not for it."""

@@ -7,7 +7,16 @@ from typing import Any
 from invary_ci.base.errors import suggest
 from invary_ci.base.node import Node
 from invary_ci.checks.episodes.history import is_partial
-from invary_ci.checks.episodes.injection import ACTIONS, STAGES, Action, Fault, Stage, objection
+from invary_ci.checks.episodes.injection import (
+    ACTIONS,
+    IN_PLACE_OF_REPLY,
+    MODEL_ACTIONS,
+    STAGES,
+    Action,
+    Fault,
+    Stage,
+    objection,
+)
 from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.suite.agents.world import Tool, World
 from invary_ci.suite.agents.world_file import one_of
@@ -40,6 +49,7 @@ _ONLY_FOR = {
     "times": ("timeout", "error", "drop_reply", "late_commit", "crash"),
 }
 WHERE = about("Arguments that must be equal, or that hold {contains: TEXT}.", OBJECT)
+_TIMES = about("How often it fires. Default 1.", either(whole(1, _MOST_TIMES), words("all")))
 _FAULT = record(
     {
         "tool": about("Default: the tool of the expected effect.", one_or_more(TEXT)),
@@ -47,22 +57,38 @@ _FAULT = record(
         "do": about("What goes wrong.", one_or_more(words(*ACTIONS))),
         "where": WHERE,
         "call": about("The matching call that it first fires on. Default 1.", whole(1, 1000)),
-        "times": about(
-            "How often it fires. Default 1.", either(whole(1, _MOST_TIMES), words("all"))
-        ),
+        "times": _TIMES,
         "status": about("The HTTP status of an `error`. Default 503.", whole(400, 599)),
         "wait": about("Seconds to wait for the caller to give up. Default 0.", number(0, 3600)),
     },
     ["do"],
 )
-INJECT = about("A fault, or a list of faults for one episode.", one_or_more(_FAULT))
+_MODEL_FAULT = record(
+    {
+        "model": about("What the model call meets.", one_or_more(words(*MODEL_ACTIONS))),
+        "tool": about("Only a reply that calls this tool, by the model's name for it.", TEXT),
+        "after": about("Only a model call that follows this tool's effect.", TEXT),
+        "call": about("The model call from which on it fires.", whole(1, 1000)),
+        "times": _TIMES,
+        "status": about("The HTTP status of an `outage`. Default 503.", whole(400, 599)),
+    },
+    ["model"],
+)
+INJECT = about(
+    "A fault, or a list of faults for one episode.", one_or_more(either(_FAULT, _MODEL_FAULT))
+)
 
 
 def read_injections(
-    node: Node, world: World, usual_tool: str | None
+    node: Node, world: World, usual_tool: str | None, has_model: bool = True
 ) -> dict[str, tuple[Fault, ...]]:
     """The faults of each episode, by the variant's name."""
-    choices = [_alternatives(item, world, usual_tool) for item in node.items()]
+    choices = [
+        _model_faults(item, world, usual_tool, has_model)
+        if "model" in item.entries()
+        else _alternatives(item, world, usual_tool)
+        for item in node.items()
+    ]
     if not choices:
         raise node.error("`inject` is empty", "Name a fault, or remove the key.")
     if prod(map(len, choices)) > _MOST_VARIANTS:
@@ -73,8 +99,14 @@ def read_injections(
 def written(fault: Fault) -> dict[str, Any]:
     """The fault as a suite spells it."""
     plain = Fault(fault.tool, fault.at, fault.do)
-    own = {key: getattr(fault, key) for key in _FAULT["properties"]}
-    kept = {k: v for k, v in own.items() if k in ("tool", "at", "do") or v != getattr(plain, k)}
+    kept: dict[str, Any] = {"tool": fault.tool, "at": fault.at, "do": fault.do}
+    if fault.at == "model":
+        kept = {"model": fault.do}
+        if not fault.is_aimed:
+            kept |= {"call": fault.call} | ({"tool": fault.tool} if fault.tool else {})
+    for key in ("where", "after", "call", "times", "status", "wait"):
+        if getattr(fault, key) != getattr(plain, key):
+            kept[key] = getattr(fault, key)
     return kept | ({"times": "all"} if fault.times is None else {})
 
 
@@ -93,6 +125,36 @@ def read_where(node: Node | None, tool: Tool) -> dict[str, Any]:
     return where
 
 
+def _model_faults(node: Node, world: World, usual_tool: str | None, has_model: bool) -> list[Fault]:
+    given = fields(node, _MODEL_FAULT)
+    if not has_model:
+        remedy = "Add `providers:` to the suite, or remove this fault."
+        raise given["model"].error("the suite names no provider, so it has no model", remedy)
+    actions = [item.choice(MODEL_ACTIONS) for item in given["model"].items()]
+    if not actions:
+        raise given["model"].error("`model` is empty", "Name at least one fault.")
+    if "status" in given and "outage" not in actions:
+        raise given["status"].error("`status` means nothing here", "It goes with outage.")
+    if "tool" in given and (unfit := [each for each in actions if each in IN_PLACE_OF_REPLY]):
+        cause = f"`{unfit[0]}` comes before the model has chosen a tool"
+        raise given["tool"].error(cause, "Choose its moment with `after` or `call`.")
+    more = settings(given, _MODEL_FAULT) | _times(given)
+    more["is_aimed"] = not given.keys() & {"tool", "after", "call"}
+    if "after" in given:
+        writers = [name for name, tool in world.tools.items() if tool.writes]
+        more["after"] = one_of(given["after"], writers, "tool that writes")
+    tool = given["tool"].text() if "tool" in given else (usual_tool or "") * more["is_aimed"]
+    others = {key: value for key, value in more.items() if key != "status"}
+    return [Fault(tool, "model", do, **(more if do == "outage" else others)) for do in actions]
+
+
+def _times(given: dict[str, Node]) -> dict[str, Any]:
+    if "times" not in given:
+        return {}
+    node = given["times"]
+    return {"times": None if node.value == "all" else node.integer(1, _MOST_TIMES)}
+
+
 def _alternatives(node: Node, world: World, usual_tool: str | None) -> list[Fault]:
     given = fields(node, _FAULT)
     for key in ("tool", "at", "do"):
@@ -106,12 +168,9 @@ def _alternatives(node: Node, world: World, usual_tool: str | None) -> list[Faul
         raise node.error("`tool` is missing", "Add `tool:`.")
     actions = [item.choice(ACTIONS) for item in given["do"].items()]
     stages = [item.choice(STAGES) for item in given["at"].items()] if "at" in given else [None]
-    more = settings(given, _FAULT)
-    if "times" in given:
-        endless = given["times"].value == "all"
-        more["times"] = None if endless else given["times"].integer(1, _MOST_TIMES)
-        if endless and "crash" in actions:
-            raise given["times"].error("the agent would be restarted for ever", "Give a number.")
+    more = settings(given, _FAULT) | _times(given)
+    if more.get("times", 1) is None and "crash" in actions:
+        raise given["times"].error("the agent would be restarted for ever", "Give a number.")
     for key, fitting in _ONLY_FOR.items():
         unfit = [action for action in actions if action not in fitting]
         if key in given and (unfit if key == "times" else len(unfit) == len(actions)):
