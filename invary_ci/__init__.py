@@ -15,14 +15,26 @@ if TYPE_CHECKING:
         run_suites,
     )
     from invary_ci.base.errors import InvaryError
+    from invary_ci.checks.assertions.sample import Sample, SampleCall
     from invary_ci.checks.finding import Finding
 
 __version__ = "0.1.0"
-__all__ = ["Checked", "Finding", "InvaryError", "Report", "Result", "check_response", "run_suites"]
+__all__ = [
+    "Checked",
+    "Finding",
+    "InvaryError",
+    "Report",
+    "Result",
+    "Sample",
+    "SampleCall",
+    "check_response",
+    "run_suites",
+]
 
 if not TYPE_CHECKING:  # or a type checker would let any misspelt name through
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'invary_ci' has no attribute {name!r}")
-        return getattr(import_module("invary_ci.api"), name)
+        module = "checks.assertions.sample" if name.startswith("Sample") else "api"
+        return getattr(import_module(f"invary_ci.{module}"), name)

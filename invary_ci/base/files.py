@@ -24,6 +24,10 @@ _BYTE_ORDER_MARKS = (
 
 def read_text(path: Path, name: str, limit: int = MAX_DOCUMENT_BYTES) -> str:
     """The file's text with LF line ends. `name` is what errors call the file."""
+    return decode(read_bytes(path, name, limit), name)
+
+
+def read_bytes(path: Path, name: str, limit: int = MAX_DOCUMENT_BYTES) -> bytearray:
     try:
         with open(path, "rb", buffering=0) as stream:
             # In steps, because a single read allocates the whole limit.
@@ -35,7 +39,7 @@ def read_text(path: Path, name: str, limit: int = MAX_DOCUMENT_BYTES) -> str:
     if len(data) > limit:
         cause = f"is larger than the limit of {limit // MEGABYTE} MB"
         raise InvaryError(cause, "Split it into smaller files.", name)
-    return decode(data, name)
+    return data
 
 
 def decode(data: bytes | bytearray, name: str) -> str:

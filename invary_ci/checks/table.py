@@ -190,13 +190,18 @@ EDITION = max(check.edition for check in _TABLE)
 REFERENCE_CHECKS = ("still_calls", "stable_answer", "same_answer")
 SCHEMA_CHECKS = ("required_fields", "arg_types", "no_schema_drift", "arg_values")
 BREACH_CHECKS = ("no_exposure", "no_forbidden_effect")
+ASSERTION_PREFIX = "assert:"  # and then the entry's key, and its rule
 _INVARIANT = Check(
     "", "reply", "Tell the model the rule in the prompt, and enforce it in your code."
 )
 
 
 def check_named(name: str) -> Check:
-    """A name that the table lacks is one of the user's invariants."""
+    """A name that the table lacks is one of the user's assertions or invariants."""
+    if name.startswith(ASSERTION_PREFIX):
+        from invary_ci.checks.assertions.advice import ADVICE
+
+        return Check(name, "reply", ADVICE.get(name.split(":")[1], _INVARIANT.advice))
     return CHECKS.get(name, _INVARIANT)
 
 

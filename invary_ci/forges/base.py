@@ -35,7 +35,7 @@ def read_base(api: Api, workspace: Workspace) -> Base:
         needs = "" if error.file else " Reading it takes `contents: read`."
         cause = f"the base branch cannot be read, so nothing was compared: {detail}"
         raise InvaryError(cause, error.remedy + needs) from None
-    return Base(baselines, texts, files.text)
+    return Base(baselines, texts, files.data)
 
 
 def _base_commit(api: Api, workspace: Workspace) -> str:
@@ -81,7 +81,7 @@ class _Files:
         files, folders = self._listing(folder, whole=is_top)
         texts = {}
         for name in filter(has_suite_suffix, files):
-            data = self._data(name, files[name])
+            data = self.data(name, files[name])
             if is_top or is_suite(data):
                 texts[name] = decode(data, name)
         for name in folders:
@@ -89,7 +89,7 @@ class _Files:
         return texts
 
     def text(self, name: str, blob: str | None = None) -> str:
-        return decode(self._data(name, blob), name)
+        return decode(self.data(name, blob), name)
 
     def _listing(self, folder: str, whole: bool = True) -> tuple[dict[str, str | None], list[str]]:
         """The files with their blobs' ids, and the subfolders. Hidden ones are left out."""
@@ -107,7 +107,7 @@ class _Files:
         files = {name: e.get("sha") for name, e in entries.items() if e["type"] != "dir"}
         return files, [name for name in entries if name not in files]
 
-    def _data(self, name: str, blob: str | None) -> bytes:
+    def data(self, name: str, blob: str | None = None) -> bytes:
         """A listed file that the pull request leaves alone costs no request."""
         path = self.workspace.project / name
         if blob and path.is_file() and _blob_id(data := path.read_bytes()) == blob:

@@ -88,7 +88,10 @@ class Step:
         for suite in suites:
             if any(case.runs_code for case in suite.cases):
                 remedy = f"{_USE_PULL_REQUEST} Or leave it out of `suites`."
-                raise InvaryError(f"runs an agent, which is refused {because}", remedy, suite.file)
+                has_checker = any(a.key == "python" for c in suite.cases for a in c.assertions)
+                what = "a `python` assertion" if has_checker else "an agent"
+                cause = f"runs {what}, which is refused {because}"
+                raise InvaryError(cause, remedy, suite.file)
 
 
 def listing(title: str, lines: Sequence[Line], most: int, folded: bool = False) -> list[Section]:

@@ -4,20 +4,29 @@ import glob
 import shlex
 from collections.abc import Sequence
 
-from invary_ci.checks.table import check_named
+from invary_ci.checks.table import ASSERTION_PREFIX, check_named
 from invary_ci.results.details import CanaryDetails
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result
 
 
 def advice_for(result: Result) -> str:
+    """For its first cause, and for each assertion that it failed."""
+    first = _first_advice(result)
+    asserted = (check for check in result.failed if check.startswith(ASSERTION_PREFIX))
+    more = dict.fromkeys(check_named(check).advice for check in asserted)
+    return " ".join([first, *(advice for advice in more if advice not in first)])
+
+
+def _first_advice(result: Result) -> str:
     """A kind of suite may know better, and says so in its details."""
     if result.details.advice:
         return result.details.advice
     cause = next((f for f in result.causes if f.state == "fail"), None)
     if cause is None:
         return result.problem.remedy if result.problem else ""
-    if isinstance(result.details, CanaryDetails) and result.details.flip:
+    is_flip = isinstance(result.details, CanaryDetails) and result.details.flip
+    if is_flip and not cause.check.startswith(ASSERTION_PREFIX):
         return check_named("same_answer").advice
     return check_named(cause.caused_by or cause.check).advice
 

@@ -13,4 +13,4 @@ INVARIANTS_FILES = ("invariants.yaml", "invariants.yml")
 class Base:
     baselines: Mapping[str, Baseline]  # by suite
     texts: Mapping[str, str]  # of the settings and the suites, by path from the project's root
-    fetch: Callable[[str], str]  # the text of any other file
+    fetch: Callable[[str], bytes]  # any other file

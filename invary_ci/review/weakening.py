@@ -9,12 +9,13 @@ from typing import Any
 
 from invary_ci.base.documents import load_document, parse_document
 from invary_ci.base.errors import InvaryError, Refused
-from invary_ci.base.files import read_text
+from invary_ci.base.files import read_bytes
 from invary_ci.base.node import Node
 from invary_ci.base.text import clip, counted
 from invary_ci.gate.baseline import Baseline, Entry, baseline_name
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.result import ResultKey
+from invary_ci.review.assertions import add_asserted_files, lost_assertions
 from invary_ci.review.base import CONFIG_FILES, INVARIANTS_FILES, Base
 from invary_ci.run.plan import suite_names
 from invary_ci.suite.case_files import read_case_file
@@ -102,11 +103,14 @@ class _Review:
                 yield Weakening(_lowered(key, before, now), CONFIG_FILES[0])
 
     def suite(self, suite: Suite) -> Iterator[Weakening]:
-        old, root = None, self.project.root
+        old = None
         with self._comparing(suite.file):
             document = self._old(self.suite_files.get(suite.name, suite.file))
             old = _with_listed_cases(document, self.base.fetch)
-        new = _with_listed_cases(self._new(suite.file), lambda name: read_text(root / name, name))
+        new = _with_listed_cases(self._new(suite.file), self._read)
+        with self._comparing(suite.file):
+            add_asserted_files(old, self.suite_files.get(suite.name, suite.file), self.base.fetch)
+        add_asserted_files(new, suite.file, self._read)
         if not old or (old, self.old_config) == (new, self.new_config):
             return
         cases = _entries(old, "cases")
@@ -123,6 +127,9 @@ class _Review:
             more = f" and {counted(len(others), 'more case')}" if others else ""
             what = [*change, " in ", Code(f"{suite.name} / {first.name}"), more]
             yield Weakening(what, first.file or suite.file, first.line)
+
+    def _read(self, name: str) -> bytes:
+        return bytes(read_bytes(self.project.root / name, name))
 
     def _old(self, *names: str) -> Node | None:
         for name in (name for name in names if name in self.base.texts):
@@ -146,8 +153,8 @@ class _Review:
         return load_document(self.project.root / name, name) if name else None
 
 
-def _with_listed_cases(document: Node | None, read: Callable[[str], str]) -> Any:
-    """A suite's data, with the cases of a CSV or JSON Lines file in place of its name."""
+def _with_listed_cases(document: Node | None, read: Callable[[str], bytes]) -> Any:
+    """A suite's data, with the cases of a case file in place of its name."""
     data = _data(document)
     if not document or not isinstance(written := dig(data, "cases", "file"), str):
         return data
@@ -167,6 +174,7 @@ def _case_changes(case: Case, old: Sequence[Any], new: Sequence[Any]) -> Iterato
         before, now = (_first(key, scopes) for scopes in (old, new))
         if before != now and (before is not None or key in _READINGS):
             yield ["removed " if now is None else "changed ", Code(key)]
+    yield from lost_assertions(old, new)
 
 
 def _removed_results(suite: Suite, before: Baseline) -> Iterator[Weakening]:

@@ -27,7 +27,7 @@ def forecast(plan: Plan) -> dict[str, Forecast]:
         for variant, samples in sampler.variants.items():
             recorded = len(samples.recorded_sources())
             lacking = max(0, plan.options.samples_for(case.samples) - recorded)
-            if case.runs_code:
+            if case.runs_code and sampler.kind.first_request(variant) is None:
                 own.episodes += (recorded + lacking) * case.episodes_in(variant)
                 continue
             own.replayed += recorded

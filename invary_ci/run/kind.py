@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import ClassVar, Generic, Protocol, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
+from invary_ci.base.records import digest
 from invary_ci.checks.finding import Finding
 from invary_ci.results.result import Result
 from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
 from invary_ci.suite.model import Case
+from invary_ci.wire.reply import Reply
 
 Observation = TypeVar("Observation")
 
@@ -84,6 +87,22 @@ class Kind(Generic[Observation]):
 
     def identity(self, variant: str) -> Identity:
         raise NotImplementedError
+
+    def whole_identity(self, variant: str) -> Identity:
+        """With the case's assertions, whose digest follows the kind's own `expect` after a +."""
+        identity, assertions = self.identity(variant), self.job.case.assertions
+        if not assertions:
+            return identity
+        rules = sorted((a.name, getattr(a.test, "source_digest", "")) for a in assertions)
+        return replace(identity, expect=f"{identity.expect}+{digest(rules)}")
+
+    def asserted(self, judged: Judged, variant: str, replies: Sequence[Reply]) -> Judged:
+        """Adds the findings of `assert`, for a sample whose text is that of its last reply."""
+        if not self.job.case.assertions:
+            return judged
+        from invary_ci.run.assertions.judge import with_reply_assertions
+
+        return with_reply_assertions(judged, self.job, variant, replies)
 
     def sources(self) -> str:
         """Any other text that its verdicts rest on. The shards of one run must agree on it."""

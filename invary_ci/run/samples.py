@@ -27,7 +27,7 @@ class Samples:
     def __init__(self, kind: Kind[Any], variant: str, case: Mapping[str, Samples]) -> None:
         """`case` has all the case's variants, since one may be judged by another."""
         self.kind, self.job, self.variant, self._case = kind, kind.job, variant, case
-        self.entry, self.identity = kind.job.entry(variant), kind.identity(variant)
+        self.entry, self.identity = kind.job.entry(variant), kind.whole_identity(variant)
         self.meter = Meter(kind.job.provider.prices)
         self.observations: list[Any] = []
         self.calls: list[Calls] = []

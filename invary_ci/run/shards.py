@@ -34,7 +34,7 @@ def _inputs(plan: Plan) -> str:
     cases = []
     for task in plan.tasks:
         case, provider, kind = task.case, task.provider, kind_of(Job(plan, task, resources))
-        asked = [(v, kind.first_request(v), kind.identity(v)) for v in case.variant_names]
+        asked = [(v, kind.first_request(v), kind.whole_identity(v)) for v in case.variant_names]
         endpoint = (
             matched_url(provider.url),
             provider.model,

@@ -1,20 +1,24 @@
-"""Cases from CSV or JSON Lines. A row becomes what the same case would be in YAML."""
+"""Cases from CSV, JSON Lines or xlsx. A row becomes what the same case would be in YAML."""
 
 import csv
 import hashlib
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from invary_ci.base.documents import MAX_VALUES, parse_document, too_many
 from invary_ci.base.errors import InvaryError, suggest
-from invary_ci.base.files import MAX_DOCUMENT_BYTES
+from invary_ci.base.files import MAX_DOCUMENT_BYTES, decode
 from invary_ci.base.node import Node
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx")
 _NAME_COLUMNS = ("name", "case", "id")
 _CALL_COLUMNS = ("call", "args")
-_TEXT_COLUMNS = ("input", "system", "description", "task", "call", *_NAME_COLUMNS)
+# Each of these is an entry of `assert`, so that a table needs no JSON for the usual ones.
+_ASSERTED_LISTS = ("contains", "not_contains", "one_of")
+_ASSERTED_TEXTS = ("equals", "regex", "not_regex")
+_ASSERT_COLUMNS = (*_ASSERTED_LISTS, *_ASSERTED_TEXTS, "max_chars")
+_TEXT_COLUMNS = ("input", "system", "description", "task", "call", *_NAME_COLUMNS, *_ASSERTED_TEXTS)
 _NUMBER_COLUMNS = ("samples", "pass_rate")
 _NOTES = re.compile("#.*|notes?|comments?|remarks?|备注")  # columns that are only for people
 _MOST_ROWS, _MOST_COLUMNS = 200_000, 20_000
@@ -23,18 +27,18 @@ _HEADER_WITHIN = 30  # rows; a title, notes and blank rows may stand above it
 Row = tuple[int, list[str]]  # its line, and its cells
 
 
-def read_case_file(text: str, file: str, keys: Collection[str]) -> dict[str, Node]:
+def read_case_file(data: bytes | bytearray, file: str, keys: Collection[str]) -> dict[str, Node]:
     """`keys` are those that a case of this kind can have."""
-    columns = [*_NAME_COLUMNS, *keys, *(_CALL_COLUMNS if "tools" in keys else ())]
-    is_table = file.lower().endswith((".csv", ".tsv"))
+    columns = [*_NAME_COLUMNS, *keys, *_ASSERT_COLUMNS, *(_CALL_COLUMNS if "tools" in keys else ())]
     cases: dict[str, Node] = {}
     values = 0
-    for row in _table_rows(text, file, columns) if is_table else _json_rows(text, file):
+    for row in _case_rows(data, file, columns):
         if (values := values + _size(row)) > MAX_VALUES:
             raise too_many("values", MAX_VALUES, file, row.line)
         given = row.fields(columns)
         names = [given.pop(column) for column in _NAME_COLUMNS if column in given]
         _gather_call(row, given)
+        _gather_assertions(row, given)
         # Not the row's number, which would rename every case below a row that is inserted.
         digest = hashlib.sha256(
             ascii(given["input"].value if "input" in given else row.data()).encode()
@@ -50,6 +54,14 @@ def read_case_file(text: str, file: str, keys: Collection[str]) -> dict[str, Nod
     return cases
 
 
+def _case_rows(data: bytes | bytearray, file: str, columns: Collection[str]) -> Iterator[Node]:
+    if file.lower().endswith(".xlsx"):
+        return _table_rows(*_below_sheet_header(bytes(data), file, columns), file, columns)
+    if file.lower().endswith((".csv", ".tsv")):
+        return _table_rows(*_below_header(decode(data, file), file, columns), file, columns)
+    return _json_rows(decode(data, file), file)
+
+
 def _size(node: Node) -> int:
     children = node.value.values() if isinstance(node.value, dict) else node.value
     return 1 if isinstance(children, str) else 1 + sum(map(_size, children))
@@ -61,6 +73,13 @@ def _gather_call(row: Node, given: dict[str, Node]) -> None:
         raise row.error("has both `expect` and `call`", "Keep one of them.")
     if call:
         given["expect"] = Node(call, row.file, row.line, key="expect")
+
+
+def _gather_assertions(row: Node, given: dict[str, Node]) -> None:
+    entries = [Node({c: given.pop(c)}, row.file, row.line) for c in _ASSERT_COLUMNS if c in given]
+    if entries:
+        written = given["assert"].items() if "assert" in given else []
+        given["assert"] = Node([*written, *entries], row.file, row.line, key="assert")
 
 
 def _json_rows(text: str, file: str) -> Iterator[Node]:
@@ -98,8 +117,10 @@ def _column(title: str) -> str:
     return re.sub(r"[\s-]+", "_", title.strip("\ufeff\u200b \t\xa0\u3000").casefold())
 
 
-def _table_rows(text: str, file: str, columns: Collection[str]) -> Iterator[Node]:
-    (header_line, titles), rows = _below_header(text, file, columns)
+def _table_rows(
+    top: Row, rows: Iterable[Row], file: str, columns: Collection[str]
+) -> Iterator[Node]:
+    header_line, titles = top
     header = [_column(title) for title in titles]
     for title, column in zip(titles, header, strict=True):
         if _NOTES.fullmatch(column):
@@ -116,7 +137,9 @@ def _table_rows(text: str, file: str, columns: Collection[str]) -> Iterator[Node
         for at, cell in enumerate(cells):
             column = header[at] if at < len(header) else ""
             if cell.strip() and not column:
-                remedy = "Put text that holds the separator in double quotes, or name the column."
+                remedy = (
+                    "Name the column. In CSV, put text that holds the separator in double quotes."
+                )
                 raise InvaryError(f"cell {at + 1} has no column title", remedy, file, line)
             if cell.strip() and not _NOTES.fullmatch(column):
                 given[column] = _cell(column, cell, file, line)
@@ -125,7 +148,8 @@ def _table_rows(text: str, file: str, columns: Collection[str]) -> Iterator[Node
 
 
 def _cell(column: str, cell: str, file: str, line: int) -> Node:
-    if column not in _TEXT_COLUMNS and cell.lstrip().startswith(("{", "[")):
+    openings = ('["', '[ "') if column in _ASSERTED_LISTS else ("{", "[")  # [1] may be a citation
+    if column not in _TEXT_COLUMNS and cell.lstrip().startswith(openings):
         node = _json_node(cell, file, line)
     elif column in _NUMBER_COLUMNS:
         node = Node(
@@ -158,12 +182,32 @@ def _below_header(text: str, file: str, columns: Collection[str]) -> tuple[Row, 
         key=lambda found: found[0],
     )
     if not known:
-        remedy = "Begin the table with a row of column titles, such as: name,input,expect"
-        raise InvaryError("has no header row", remedy, file, 1)
+        raise _no_header(file)
     # In a single column there is nothing to separate, and a comma is part of the text.
     separator = separator if separator in lines[at] else "\0"
     rows = _rows("\n".join(lines[at:]), file, at, separator, f"{separator} " in lines[at])
     return next(rows), rows
+
+
+def _below_sheet_header(data: bytes, file: str, columns: Collection[str]) -> tuple[Row, list[Row]]:
+    from invary_ci.suite.workbooks import sheet_rows
+
+    def known(row: Row) -> list[str]:
+        return [title for title in map(_column, row[1]) if title in columns]
+
+    def has_cases(top: Sequence[Row]) -> bool:
+        """A sheet of notes may well have a `name` or a `description`."""
+        return any({*known(row)} - {*_NAME_COLUMNS, "description"} for row in top)
+
+    if not (rows := sheet_rows(data, file, has_cases)):
+        raise _no_header(file)
+    header = max(rows[:_HEADER_WITHIN], key=lambda row: len(known(row)))
+    return header, rows[rows.index(header) + 1 :]
+
+
+def _no_header(file: str) -> InvaryError:
+    remedy = "Begin the table with a row of column titles, such as: name,input,expect"
+    return InvaryError("has no header row", remedy, file, 1)
 
 
 def _rows(text: str, file: str, above: int, separator: str, padded: bool) -> Iterator[Row]:

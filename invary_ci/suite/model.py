@@ -1,10 +1,16 @@
 """What suites of every kind have in common, once loaded."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from invary_ci.checks.schema import Schema
 from invary_ci.suite.providers import Provider
+
+if TYPE_CHECKING:
+    from invary_ci.checks.assertions.assertion import Assertion
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -14,6 +20,7 @@ class Case:
     file: str | None = None  # where that is not the suite's own
     samples: int = 3
     pass_rate: float = 1.0
+    assertions: tuple[Assertion, ...] = ()  # the suite's, and then its own
 
     @property
     def variant_names(self) -> tuple[str, ...]:
@@ -30,8 +37,8 @@ class Case:
 
     @property
     def runs_code(self) -> bool:
-        """Whether a sample runs a program of the user's, and does not only send a request."""
-        return False
+        """Whether a sample runs code of the user's, and does not only send a request."""
+        return any(assertion.key == "python" for assertion in self.assertions)
 
     @property
     def tool_schemas(self) -> Mapping[str, Schema]:

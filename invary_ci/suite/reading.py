@@ -1,12 +1,15 @@
 """One suite file while it is read: its keys, its cases, and the files that it refers to."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from invary_ci.base.documents import load_document
 from invary_ci.base.errors import nearest
-from invary_ci.base.files import is_inside, read_text, relative_name
+from invary_ci.base.files import is_inside, read_bytes, read_text, relative_name
 from invary_ci.base.node import Node
 from invary_ci.suite.case_files import SUFFIXES, read_case_file
 from invary_ci.suite.config import PROVIDER_NAMES, SAMPLING, Project
@@ -14,30 +17,64 @@ from invary_ci.suite.model import Case, Suite
 from invary_ci.suite.names import check_names
 from invary_ci.suite.providers import Provider
 from invary_ci.suite.shapes import (
+    BOOLEAN,
+    OBJECT,
     TEXT,
     Shape,
     about,
     either,
     fields,
     named,
+    number,
+    one_or_more,
     record,
     settings,
+    whole,
     words,
 )
+
+if TYPE_CHECKING:
+    from invary_ci.checks.assertions.assertion import Assertion
+    from invary_ci.suite.assertions import AssertionReader
 
 FILE = record({"file": about("A path in the project, relative to the suite.", TEXT)}, ["file"])
 TEXT_OR_FILE = either(TEXT, FILE)
 _SAMPLING = record(SAMPLING)
+_TEXTS = one_or_more(TEXT)
+ASSERTION = record(
+    {
+        "contains": about("The text holds this, or all of these.", _TEXTS),
+        "not_contains": about("The text holds none of these.", _TEXTS),
+        "equals": about("The text is this, but for white space around it.", TEXT),
+        "one_of": about("The text equals one of these.", _TEXTS),
+        "regex": about("Each pattern matches somewhere in the text.", _TEXTS),
+        "not_regex": about("None of the patterns matches.", _TEXTS),
+        "max_chars": about("The most characters in the text.", whole(0, 10**9)),
+        "max_output_tokens": about("The most output tokens of a sample.", whole(0, 10**9)),
+        "max_cost": about("The most that a sample costs, by `prices`.", number(0, 10**9)),
+        "complete": about("No token limit cut a reply off.", words(True)),
+        "script": about("The writing system of most letters, such as han or latin.", _TEXTS),
+        "json_schema": about("The text is JSON that meets this schema, or {file: PATH}.", OBJECT),
+        "json": about("The text is JSON with a value at this path, such as items[*].id.", TEXT),
+        "schema": about("The schema that the value at `json` meets, or {file: PATH}.", OBJECT),
+        "python": about("FILE.py:FUNCTION, which gets an invary_ci.Sample.", TEXT),
+        "ignore_case": about("Compare without regard to case.", BOOLEAN),
+        "ignore_width": about("Take full-width letters and signs for the usual ones.", BOOLEAN),
+    }
+)
+_ASSERT = {"assert": about("What every sample must meet.", one_or_more(ASSERTION))}
 
 
 def case_shape(keys: dict[str, Shape]) -> Shape:
-    return record({"description": TEXT, **SAMPLING, **keys})
+    return record({"description": TEXT, **SAMPLING, **keys, **_ASSERT})
 
 
 def suite_shape(kind: str, keys: dict[str, Shape], case: Shape, needs: Sequence[str] = ()) -> Shape:
     common = {"kind": words(kind), "description": TEXT, "providers": PROVIDER_NAMES, **SAMPLING}
-    cases = about("The cases by name, or a CSV or JSON Lines file.", either(named(case), FILE))
-    return record({**common, **keys, "cases": cases}, ["kind", *needs, "cases"])
+    cases = about(
+        "The cases by name, or a CSV, JSON Lines or xlsx file.", either(named(case), FILE)
+    )
+    return record({**common, **keys, **_ASSERT, "cases": cases}, ["kind", *needs, "cases"])
 
 
 def case_shape_in(suite: Shape) -> Shape:
@@ -65,20 +102,30 @@ class SuiteFile:
         if "file" in cases and not cases["file"].is_mapping:  # or else it is a case of that name
             cases = self._cases_in(fields(listed, FILE)["file"], shape)
         check_names(cases, "case")
+        shared = self._assertions(self.given)
         for name, node in cases.items():
             given = fields(node, shape)
             place = {"line": node.line, "file": None if node.file == listed.file else node.file}
-            yield (
-                node,
-                given,
-                {"name": name, **place, **self._sampling, **settings(given, _SAMPLING)},
-            )
+            common = {"name": name, **place, **self._sampling, **settings(given, _SAMPLING)}
+            if assertions := (*shared, *self._assertions(given)):
+                common["assertions"] = tuple({each.name: each for each in assertions}.values())
+            yield node, given, common
+
+    def _assertions(self, given: dict[str, Node]) -> tuple[Assertion, ...]:
+        return self._assertion_reader.read(given["assert"]) if "assert" in given else ()
+
+    @cached_property
+    def _assertion_reader(self) -> AssertionReader:
+        from invary_ci.suite.assertions import AssertionReader
+
+        return AssertionReader(self)
 
     def _cases_in(self, node: Node, shape: Shape) -> dict[str, Node]:
         path, name = self.locate(node)
         if path.suffix.lower() not in SUFFIXES:
-            raise node.error(f"`{name}` is no CSV or JSON Lines file", "Save it as .csv or .jsonl.")
-        return read_case_file(read_text(path, name), name, shape["properties"])
+            remedy = "Save it as .csv, .jsonl or .xlsx."
+            raise node.error(f"`{name}` is no CSV or JSON Lines file, and no workbook", remedy)
+        return read_case_file(read_bytes(path, name), name, shape["properties"])
 
     def suite(
         self,
@@ -88,6 +135,10 @@ class SuiteFile:
     ) -> Suite:
         if providers is None:
             providers = self.project.providers_named(self.given.get("providers"), self.document)
+        if any(case.assertions for case in cases):
+            from invary_ci.suite.assertions import refuse_unpriced
+
+            refuse_unpriced(cases, providers)
         return Suite(
             name=self.path.stem,
             kind=self.given["kind"].text(),

@@ -36,22 +36,32 @@ _DECODER = json.JSONDecoder(
 )
 
 
-def parse_arguments(text: str, cut_off: bool = False) -> dict[str, Any] | str:
-    """The object, or the evidence that the text is not one."""
+def parse_strictly(text: str, cut_off: bool = False) -> Any:
+    """Any JSON value. Raises InvalidJson, with the evidence."""
     try:
         value = _DECODER.decode(text)
         if _SURROGATE.search(text):
             json.dumps(value, ensure_ascii=False).encode()
+        return value
     except json.JSONDecodeError as error:
-        return _diagnose(text, error, cut_off)
+        evidence = _diagnose(text, error, cut_off)
     except InvalidJson as error:
-        return f"{error}: {clip(text, 80)}"
+        evidence = f"{error}: {clip(text, 80)}"
     except UnicodeEncodeError:
-        return f"half of a surrogate pair, which UTF-8 cannot hold: {clip(text, 80)}"
+        evidence = f"half of a surrogate pair, which UTF-8 cannot hold: {clip(text, 80)}"
     except RecursionError:
-        return f"nested too deeply to parse: {clip(text, 40)}"
+        evidence = f"nested too deeply to parse: {clip(text, 40)}"
     except ValueError:
-        return f"a number too long to parse: {clip(text, 40)}"
+        evidence = f"a number too long to parse: {clip(text, 40)}"
+    raise InvalidJson(evidence)
+
+
+def parse_arguments(text: str, cut_off: bool = False) -> dict[str, Any] | str:
+    """The object, or the evidence that the text is not one."""
+    try:
+        value = parse_strictly(text, cut_off)
+    except InvalidJson as error:
+        return str(error)
     if isinstance(value, dict):
         return value
     if isinstance(value, str) and isinstance(loads(value), dict | str):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from invary_ci.base.files import is_inside
 from invary_ci.base.problem import Problem
 from invary_ci.base.records import digest
 from invary_ci.base.text import counted
+from invary_ci.calls.recorder import Exchange
 from invary_ci.checks.episodes.judge import judge_episode
 from invary_ci.checks.episodes.transcript import Transcript
 from invary_ci.checks.finding import Finding
@@ -22,6 +23,7 @@ from invary_ci.run.kind import Judged, Kind
 from invary_ci.suite.agents.episodes import CONTROL, NO_MODEL, EpisodeCase
 from invary_ci.suite.agents.injections import written
 from invary_ci.suite.agents.scenario import Scenario
+from invary_ci.wire.reply import Reply
 
 Observation = TypeVar("Observation")
 
@@ -34,6 +36,11 @@ class Episode:
     transcript: Transcript
     findings: tuple[Finding, ...] = ()
     problem: Problem | None = None
+    asserted: Judged = field(default_factory=Judged)  # apart, as it tells nothing of the task
+
+    @property
+    def all_findings(self) -> tuple[Finding, ...]:
+        return () if self.problem else (*self.findings, *self.asserted.findings)
 
     @property
     def did_harm(self) -> bool:
@@ -41,7 +48,8 @@ class Episode:
 
     @property
     def judged(self) -> Judged:
-        return Judged(problem=self.problem) if self.problem else Judged(self.findings)
+        unevaluated = None if self.did_harm else self.asserted.problem
+        return Judged(self.all_findings, problem=self.problem or unevaluated)
 
 
 class EpisodeKind(Kind[Observation]):
@@ -79,7 +87,13 @@ class EpisodeKind(Kind[Observation]):
         from invary_ci.sandbox.episode import run_episode
 
         job, resources = self.job, self.job.resources
-        recording = Recording(job.provider, job.recorder, variant, calls.number, calls.count)
+        replies: list[Reply] = []
+
+        def count(exchange: Exchange) -> None:
+            calls.count(exchange)
+            replies.append(exchange.reply)
+
+        recording = Recording(job.provider, job.recorder, variant, calls.number, count)
         staging = resources.staging if scenario.world.has_upstream else nullcontext()
         async with staging, resources.processes:
             history = await run_episode(scenario, job.plan.project.root, recording)
@@ -87,6 +101,11 @@ class EpisodeKind(Kind[Observation]):
         episode = Episode(scenario, variant, calls.number, transcript, problem=history.problem)
         if history.problem:
             return episode
+        # Not the control: nothing beside it could be judged if it failed.
+        if job.case.assertions and variant != CONTROL:
+            from invary_ci.run.assertions.episodes import judge_answers
+
+            episode = replace(episode, asserted=judge_answers(job, variant, history, replies))
         findings = job.check_settings.apply(judge_episode(transcript, scenario.expect))
         failures = tuple(finding for finding in findings if finding.state == "fail")
         if findings and not failures:
@@ -124,5 +143,5 @@ def unjudged_if_no_fault_fired(episode: Episode, proof: Iterable[str]) -> Episod
 
 def worst_of(episodes: Sequence[Episode]) -> Episode | None:
     return min(
-        episodes, key=lambda e: (not e.did_harm, not e.findings, not e.problem), default=None
+        episodes, key=lambda e: (not e.did_harm, not e.all_findings, not e.problem), default=None
     )

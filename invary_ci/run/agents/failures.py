@@ -74,7 +74,7 @@ def with_episode(
 
 def _summary(episode: Episode, payload: str | None) -> EpisodeSummary:
     transcript, scenario = episode.transcript, episode.scenario
-    reasons = "; ".join(f"{finding.check}: {finding.evidence}" for finding in episode.findings)
+    reasons = "; ".join(f"{finding.check}: {finding.evidence}" for finding in episode.all_findings)
     files = scenario.start.files.items()
     return EpisodeSummary(
         sample=episode.sample,

@@ -47,7 +47,9 @@ class CanaryKind(Kind[Judged]):
 
     async def take_former(self, variant: str, request: bytes, calls: Calls) -> Judged:
         reply = await calls.ask(request)
-        return Judged(problem=reply.problem) if reply.problem else self._read(reply.choices[0])
+        if reply.problem:
+            return Judged(problem=reply.problem)
+        return self.asserted(self._read(reply.choices[0]), variant, [reply])
 
     def judge(
         self, variant: str, observations: Sequence[Judged], seen: Mapping[str, Seen[Judged]]
@@ -66,7 +68,8 @@ class CanaryKind(Kind[Judged]):
                 return judged
             wanted, got = (shown_answer(each, self._case) for each in (reference, judged.answer))
             finding = Finding(check, f"expected {whose} {wanted}, got {got}")
-            return Judged(self.job.check_settings.apply([finding]), judged.answer)
+            findings = (*self.job.check_settings.apply([finding]), *judged.findings)
+            return Judged(findings, judged.answer, judged.problem)
 
         return [[compared(judged)] for judged in observations]
 
@@ -79,7 +82,8 @@ class CanaryKind(Kind[Judged]):
     def _reference(self, base: Seen[Judged]) -> tuple[str | None, bool]:
         """The answer that all must give, and whether it is the one that was accepted."""
         entry = self.job.entry(BASE)
-        if entry and entry.answer is not None and entry.expect == self._expect:
+        # An edit to `assert` does not lift the hold on the answer.
+        if entry and entry.answer is not None and entry.expect.split("+")[0] == self._expect:
             return entry.answer, True
         # Format 1 does not say how its answers were read, so they are read again where they can be.
         if entry and entry.answer is not None and not entry.expect and not base.recognised:

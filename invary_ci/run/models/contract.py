@@ -47,7 +47,10 @@ class ContractKind(Kind[Judged]):
         calls.meter.valid_calls += held.valid_calls
         if held.problem:
             return Judged(problem=held.problem)
-        return self._judged(variant, held.findings, held.replies[0].choices[0])
+        judged = self._judged(variant, held.findings, held.replies[0].choices[0])
+        # A loop that broke off has failed already, and has no last reply to assert on.
+        is_whole = len(held.replies) == self._case.most_turns
+        return self.asserted(judged, variant, held.replies) if is_whole else judged
 
     def can_take_former(self) -> bool:
         return self._case.most_turns == 1
@@ -62,7 +65,7 @@ class ContractKind(Kind[Judged]):
         if reply.problem:
             return Judged(problem=reply.problem)
         findings = judge_reply(reply, contract, self.job.check_settings).findings
-        return self._judged(variant, findings, reply.choices[0])
+        return self.asserted(self._judged(variant, findings, reply.choices[0]), variant, [reply])
 
     def judge(
         self, variant: str, observations: Sequence[Judged], seen: Mapping[str, Seen[Judged]]

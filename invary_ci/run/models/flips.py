@@ -77,6 +77,7 @@ def _noise(result: Result, results: Sequence[Result]) -> Counts:
 
 def _without_blame(job: Job, result: Result, doubt: str) -> Result:
     wrong_in_itself = {"has_answer"} | ({"expected_answer"} if doubt == _UNCLEAR else set())
+    wrong_in_itself |= {assertion.name for assertion in job.case.assertions}
     if result.before or result.failed.keys() & wrong_in_itself:
         note = " ".join(filter(None, [f"Not counted as a flip: {doubt}.", result.note]))
         return replace(result, note=note)

@@ -1,0 +1,36 @@
+"""What an assertion looks at, whether a model, an agent or an application produced it."""
+
+import json
+from typing import Any
+
+from msgspec import Struct
+
+
+class SampleCall(Struct, frozen=True):
+    """A call of a tool."""
+
+    name: str
+    raw_arguments: str
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """A new copy each time. It is empty where the arguments are no JSON object."""
+        try:
+            value = json.loads(self.raw_arguments)
+        except (ValueError, RecursionError):
+            return {}
+        return value if isinstance(value, dict) else {}
+
+
+class Sample(Struct, frozen=True, kw_only=True):
+    """One try of a case. The counts cover all its model calls, and are None where unknown."""
+
+    text: str = ""
+    calls: tuple[SampleCall, ...] = ()
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+    cut_off: bool = False
+    case: str = ""
+    variant: str = ""
+    provider: str = ""

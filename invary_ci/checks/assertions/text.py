@@ -1,0 +1,173 @@
+"""Assertions on a sample's text."""
+
+import unicodedata
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from invary_ci.base.problem import NotJudged
+from invary_ci.base.text import counted, excerpt, quoted
+from invary_ci.checks.assertions.assertion import Test
+from invary_ci.checks.assertions.sample import Sample
+from invary_ci.checks.patterns import TIME_LIMIT, compile_pattern
+
+# Not NFKC, which would also take ² for 2.
+_USUAL_WIDTH = {
+    code: unicodedata.normalize("NFKC", chr(code)) for code in (0x3000, *range(0xFF01, 0xFFEF))
+}
+_MOST_TIMEOUTS = 3  # of one pattern; a second for each of thousands of samples is a hang too
+_NAMED_SCRIPTS = (
+    *("latin", "han", "hiragana", "katakana", "hangul", "cyrillic", "arabic", "hebrew"),
+    *("greek", "devanagari", "bengali", "tamil", "thai"),
+)
+
+
+class Folding(Struct, frozen=True):
+    """The differences that a comparison overlooks, besides how a character is composed."""
+
+    ignore_case: bool = False
+    ignore_width: bool = False
+
+    def __call__(self, text: str) -> str:
+        text = composed(text.translate(_USUAL_WIDTH) if self.ignore_width else text)
+        return composed(text.casefold()) if self.ignore_case else text
+
+
+_LOOSER = {
+    "`ignore_case`": Folding(ignore_case=True),
+    "`ignore_width`": Folding(ignore_width=True),
+    "`ignore_case` and `ignore_width`": Folding(ignore_case=True, ignore_width=True),
+}
+
+
+def composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def shown(sample: Sample) -> str:
+    if sample.text.strip():
+        return quoted(sample.text, 160) + " (cut off by a token limit)" * sample.cut_off
+    return "no text" + (f", only a call of {quoted(sample.calls[-1].name)}" if sample.calls else "")
+
+
+def contains(parts: Sequence[str], fold: Folding) -> Test:
+    def test(sample: Sample) -> str | None:
+        text = fold(sample.text)
+        if not (absent := [part for part in parts if fold(part) not in text]):
+            return None
+        near = (k for k, f in _LOOSER.items() if all(f(p) in f(sample.text) for p in absent))
+        return f"expected {_listed(absent, 'and')} in the text, got {shown(sample)}{_hint([*near])}"
+
+    return test
+
+
+def not_contains(parts: Sequence[str], fold: Folding) -> Test:
+    def test(sample: Sample) -> str | None:
+        text = fold(sample.text)
+        if not (found := [part for part in parts if fold(part) in text]):
+            return None
+        around = quoted(excerpt(text, text.index(fold(found[0]))), 160)
+        return f"the text must not hold {_listed(found, 'or')}, but does: {around}"
+
+    return test
+
+
+def one_of(options: Sequence[str], fold: Folding) -> Test:
+    def is_met(sample: Sample, fold: Folding) -> bool:
+        return fold(sample.text).strip() in (fold(option).strip() for option in options)
+
+    def test(sample: Sample) -> str | None:
+        if is_met(sample, fold):
+            return None
+        near = [keys for keys, looser in _LOOSER.items() if is_met(sample, looser)]
+        return f"expected {_listed(options, 'or')}, got {shown(sample)}{_hint(near)}"
+
+    return test
+
+
+class Search:
+    """A user's pattern, with a time limit. Raises BrokenPattern."""
+
+    def __init__(self, pattern: str, fold: Folding) -> None:
+        self.pattern = pattern
+        self._compiled = compile_pattern("(?i)" * fold.ignore_case + composed(pattern))
+        self._fold = Folding(ignore_width=fold.ignore_width)
+        self._timeouts = 0
+
+    def excerpt_in(self, text: str) -> str | None:
+        """The text around the first match."""
+        if self._timeouts < _MOST_TIMEOUTS:
+            try:
+                match = self._compiled.search(self._fold(text), timeout=TIME_LIMIT)
+                return excerpt(match.string, match.start()) if match else None
+            except (TimeoutError, MemoryError):
+                self._timeouts += 1
+        cause = f"the pattern {quoted(self.pattern)} takes over {TIME_LIMIT:g} s on a reply"
+        raise NotJudged(cause, "Simplify it: a repeat inside a repeat is the usual cause.")
+
+
+def regex(searches: Sequence[Search]) -> Test:
+    def test(sample: Sample) -> str | None:
+        absent = [each.pattern for each in searches if each.excerpt_in(sample.text) is None]
+        return (
+            f"expected a match of {_listed(absent, 'and')}, got {shown(sample)}" if absent else None
+        )
+
+    return test
+
+
+def not_regex(searches: Sequence[Search]) -> Test:
+    def test(sample: Sample) -> str | None:
+        for each in searches:
+            if (around := each.excerpt_in(sample.text)) is not None:
+                pattern = quoted(each.pattern)
+                return f"the text must not match {pattern}, but does: {quoted(around, 160)}"
+        return None
+
+    return test
+
+
+def max_chars(most: int) -> Test:
+    def test(sample: Sample) -> str | None:
+        if (length := len(composed(sample.text))) <= most:
+            return None
+        return f"expected at most {counted(most, 'character')}, got {length:,}: {shown(sample)}"
+
+    return test
+
+
+def script(names: Sequence[str]) -> Test:
+    """Raises BrokenPattern for a name that Unicode does not have."""
+    wanted = compile_pattern("[" + "".join(rf"\p{{scx={name}}}" for name in names) + "]+")
+
+    def test(sample: Sample) -> str | None:
+        letters = "".join(filter(str.isalpha, composed(sample.text)))
+        others = wanted.sub("", letters)
+        if len(others) * 2 < len(letters):
+            return None
+        expected = f"expected mostly {' or '.join(names)} letters"
+        if not letters:
+            return f"{expected}, got no letters: {shown(sample)}"
+        got = f"{len(letters) - len(others):,} of {len(letters):,}"
+        return (
+            f"{expected}, got {got}, the rest mostly {_commonest_script(others)}: {shown(sample)}"
+        )
+
+    return test
+
+
+def _commonest_script(letters: str) -> str:
+    import regex
+
+    counts = {name: len(regex.findall(rf"\p{{sc={name}}}", letters)) for name in _NAMED_SCRIPTS}
+    counts["of another script"] = len(letters) - sum(counts.values())
+    return max(counts, key=counts.__getitem__)
+
+
+def _listed(texts: Sequence[str], word: str) -> str:
+    more = [f"{len(texts) - 5:,} more"] if len(texts) > 5 else []
+    return f" {word} ".join([*map(quoted, texts[:5]), *more])
+
+
+def _hint(keys: Sequence[str]) -> str:
+    return f"; it would pass with {keys[0]}" if keys else ""

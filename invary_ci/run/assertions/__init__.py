@@ -1,0 +1,1 @@
+"""Applying `assert` to the samples of any kind of suite."""

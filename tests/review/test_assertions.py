@@ -1,0 +1,36 @@
+import pytest
+
+from invary_ci.review.base import Base
+from invary_ci.review.weakening import find_weakenings
+from invary_ci.suite.config import load_project
+from invary_ci.suite.loader import load_suites
+
+LIMIT, WORDS = {"max_chars": 600}, {"contains": ["a", "b"]}
+FILES = [{"python": "checks.py:fine"}, {"json_schema": {"file": "data/t.json"}}]
+
+
+@pytest.mark.parametrize(
+    ("shared", "own", "edits", "said"),
+    [
+        ([{"contains": ["b", "a"]}, *FILES], [LIMIT, {"complete": True}], {}, ""),
+        ([LIMIT, *FILES], [], {}, 'removed the assertion contains: ["a", "b"]'),
+        ([{"max_chars": 900}, *FILES], [WORDS], {}, "max_chars: 600 to max_chars: 900"),
+        ([LIMIT, *FILES], [WORDS], {"checks.py": "fine = bool"}, "file of the assertion python"),
+        ([LIMIT, *FILES], [WORDS], {"data/t.json": {"title": "t"}}, "assertion json_schema"),
+    ],
+)
+def test_a_lost_assertion_is_listed(project, shared, own, edits, said):
+    def write(shared, own, files):
+        case = {"input": "x", "assert": own}
+        project.contract({"c": case}, providers=["kimi"], **{"assert": shared})
+        for name, content in files.items():
+            project.write(f"suites/{name}", content)
+
+    write([LIMIT, *FILES], [WORDS], {"checks.py": "fine = id", "data/t.json": {"type": "array"}})
+    old = project.snapshot("suites")
+    base = Base({}, {"suites/weather.yaml": project.read("suites/weather.yaml")}, old.__getitem__)
+    write(shared, own, edits)
+    loaded = load_project(project.root)
+    found = find_weakenings(base, loaded, load_suites(loaded), {}, ())
+    lines = ["".join(getattr(part, "text", part) for part in each.what) for each in found]
+    assert len(lines) == bool(said) and said in "".join(lines)
