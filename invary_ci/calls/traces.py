@@ -2,9 +2,7 @@
 
 import json
 import re
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
 from pathlib import Path
@@ -13,7 +11,14 @@ from typing import Any, AnyStr
 from invary_ci.base.documents import check_json_limits, parse_json, too_many
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import MAX_TRAFFIC_BYTES, MEGABYTE, read_text
-from invary_ci.calls.foreign_cassettes import interactions_in, load_yaml
+from invary_ci.base.problem import Problem
+from invary_ci.base.redaction import REDACTED
+from invary_ci.base.text import clip, counted
+from invary_ci.calls.compression import INSTALL_CODECS, Damaged, MissingCodec, TooLarge, Undecodable
+from invary_ci.calls.recordings import cassettes, har, nock
+from invary_ci.calls.recordings.bodies import decompressed
+from invary_ci.calls.recordings.call import Message, RecordedCall, read_each
+from invary_ci.calls.recordings.endpoints import asks_for_reply, is_other_format
 from invary_ci.wire import sse
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_body, read_response
@@ -25,7 +30,19 @@ _MAX_VALUES = 5_000_000  # in all the streams and bodies of a trace
 _RECORD_WEIGHT = 10  # even one that is passed over is tried in every format
 _FORMS = (
     "Give a chat completion, a Messages or Responses reply, an assistant message, a tool call, "
-    "an SSE stream, JSON Lines of those, or a vcrpy cassette."
+    "an SSE stream, JSON Lines of those, "
+    "or a recording: HAR, vcrpy, go-vcr, Ruby VCR or nock."
+)
+_SHORTEST_KEY = 20  # a shorter value may be a recorder's placeholder, and an ordinary word
+_OTHER_FORMAT = Problem(
+    "unjudgeable",
+    "the call is in the provider's own format, which Invary does not read",
+    "Record it through the provider's chat-completions, Messages or Responses endpoint.",
+)
+_NO_RESPONSE = Problem(
+    "unjudgeable",
+    "the recording holds no reply to this call",
+    "Record it again, with the bodies of responses.",
 )
 _NOT_THE_MODELS = ("system", "developer", "user", "tool", "function_call_output")
 _SPACE = re.compile(r"\s*")
@@ -41,16 +58,32 @@ class Traced:
     request: dict[str, Any] | None = None
     streamed: bool = False
     body: bytes = b""  # where the trace holds the whole response, and not just a part of it
+    secrets: frozenset[str] = frozenset()  # the keys and cookies that were recorded with it
 
 
-def read_trace(path: Path, name: str) -> list[Traced]:
-    replies = _Reader(name).read(read_text(path, name, MAX_TRAFFIC_BYTES))
-    traced = list(islice(replies, MAX_REPLIES + 1))
-    if len(traced) > MAX_REPLIES:
+class Trace(list[Traced]):
+    """A file's replies, and what is known of its other calls."""
+
+    skipped = 0  # calls that asked no model for a reply
+    secrets: frozenset[str] = frozenset()  # of all the calls
+
+    @property
+    def skipped_note(self) -> str:
+        return f"{counted(self.skipped, 'call')} skipped, which asked no model for a reply"
+
+
+def read_trace(path: Path, name: str) -> Trace:
+    reader = _Reader(name)
+    trace = Trace(islice(reader.read(read_text(path, name, MAX_TRAFFIC_BYTES)), MAX_REPLIES + 1))
+    trace.skipped, trace.secrets = reader.skipped, frozenset(reader.secrets)
+    if len(trace) > MAX_REPLIES:
         raise too_many("replies", MAX_REPLIES, name)
-    if not traced:
+    if not trace and trace.skipped:
+        remedy = "Give a recording with a chat-completions, Messages or Responses call."
+        raise InvaryError(f"holds nothing to judge: {trace.skipped_note}", remedy, name)
+    if not trace:
         raise InvaryError("holds nothing to judge", _FORMS, name)
-    return traced
+    return trace
 
 
 class _Reader:
@@ -59,6 +92,9 @@ class _Reader:
     def __init__(self, name: str) -> None:
         self._name = name
         self._values = 0
+        self._calls = 0
+        self.skipped = 0
+        self.secrets: set[str] = set()
         self._bytes_left = MAX_TRAFFIC_BYTES
 
     def read(self, text: str) -> Iterator[Traced]:
@@ -67,7 +103,7 @@ class _Reader:
         if text.lstrip()[:1] in '{["':
             check_json_limits(text, self._name)
             return self._from_values(_json_values(text, self._name))
-        return self._from_values([(load_yaml(text, self._name), 1)])
+        return self._from_values([(cassettes.load_yaml(text, self._name), 1)])
 
     def _streams(self, text: str, line: int = 1) -> Iterator[Traced]:
         parts = _STREAM_END.split(self._counted(text))
@@ -96,13 +132,18 @@ class _Reader:
         record = mapping(value)
         if isinstance(value, str) and sse.is_stream(value):
             yield from self._streams(value, line)
-        elif "interactions" in record:
-            yield from self._from_cassette(record)
+        elif (calls := self._calls_in(record)) is not None:
+            yield from filter(None, map(self._from_call, calls))
         elif "response" in record and "choices" not in record and "type" not in record:
             request = record.get("request")
             request = loads(self._counted(request)) if isinstance(request, str) else request
+            traced = None
             for traced in self._from_values([(record["response"], line)]):
                 yield replace(traced, request=mapping(request) or None)
+            if traced is None and asks_for_reply(mapping(request)):
+                yield Traced(Reply(problem=_NO_RESPONSE), line, request)
+            elif traced is None:
+                self.skipped += 1
         elif reply := read_saved(value):
             whole = json.dumps(value, ensure_ascii=False) if read_body(value) else ""
             yield Traced(reply, line, body=whole.encode(errors="backslashreplace"))
@@ -112,24 +153,60 @@ class _Reader:
                 "holds a value that is no reply and no tool call", _FORMS, self._name, line
             )
 
-    def _from_cassette(self, cassette: dict[str, Any]) -> Iterator[Traced]:
-        for request_body, status, body in interactions_in(cassette, self._name):
-            request = mapping(loads(self._unzipped(request_body).decode(errors="replace")))
-            body = self._unzipped(body)
-            reply = read_response(status, body)
-            # A cassette also holds the other calls of its test, such as for embeddings.
-            if reply.choices or "messages" in request or {"input", "tools"} <= request.keys():
-                streamed = sse.is_stream(body[:40].decode(errors="replace"))
-                yield Traced(reply, 1, request or None, streamed, body)
+    def _calls_in(self, record: dict[str, Any]) -> Iterator[RecordedCall] | None:
+        """None for what no recorder wrote."""
+        if key := next((key for key in cassettes.LIST_KEYS if key in record), None):
+            return read_each(record[key], cassettes.read_interaction, self._name)
+        if "entries" in mapping(record.get("log")):
+            return read_each(record["log"]["entries"], har.read_entry, self._name)
+        if nock.is_definition(record):
+            return read_each([record], nock.read_definition, self._name, self._calls + 1)
+        return None
 
-    def _unzipped(self, body: bytes) -> bytes:
-        """By the bytes: filters often remove Content-Encoding, or leave it on a decoded body."""
-        with suppress(zlib.error):
-            stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
-            body = stream.decompress(body, self._bytes_left + 1) or body
-        self._bytes_left -= len(body)
-        if self._bytes_left < 0:
-            raise too_many("MB, once decompressed", MAX_TRAFFIC_BYTES // MEGABYTE, self._name)
+    def _from_call(self, call: RecordedCall) -> Traced | None:
+        self._calls += 1
+        self._count(_RECORD_WEIGHT)
+        keys = set(call.keys())
+        secrets = frozenset((*keys, *call.cookies()))
+        self.secrets |= secrets
+        needed = asks_for_reply({}, call.method, call.path) or call.path.endswith(
+            ("/messages", "/responses")
+        )
+        sent = self._body(call.request, keys, needed)
+        request = mapping(loads(sent.decode(errors="replace")))
+        asks = asks_for_reply(request, call.method, call.path)
+        body = self._body(call.response, keys, asks)
+        reply = read_response(call.status or 200, body)
+        if not reply.choices:
+            if not asks:
+                self.skipped += 1
+                return None
+            if is_other_format(call.path):
+                return Traced(Reply(problem=_OTHER_FORMAT))
+            if not body and call.status < 300:
+                reply = Reply(problem=_NO_RESPONSE)
+        streamed = sse.is_stream(body[:40].decode(errors="replace"))
+        return Traced(reply, 1, request or None, streamed, body, secrets)
+
+    def _body(self, message: Message, keys: set[str], needed: bool) -> bytes:
+        """One that is not `needed` may be an image or an archive, and need not be readable."""
+        try:
+            body = decompressed(message, self._bytes_left)
+        except TooLarge:
+            limit = MAX_TRAFFIC_BYTES // MEGABYTE
+            raise too_many("MB, once decompressed", limit, self._name) from None
+        except (Undecodable, Damaged) as error:
+            if not needed:
+                return b""
+            cause, remedy = "cannot be decompressed", "Restore the file, or record it again."
+            if isinstance(error, MissingCodec):
+                cause, remedy = "needs a codec that is not installed", INSTALL_CODECS
+            cause = f"a body in interaction {self._calls} {cause}: {clip(str(error))}"
+            raise InvaryError(cause, remedy, self._name) from None
+        self._bytes_left = max(0, self._bytes_left - len(body))
+        for key in keys:
+            if len(key) >= _SHORTEST_KEY:
+                body = body.replace(key.encode(errors="replace"), REDACTED.encode())
         return self._counted(body)
 
     def _counted(self, body: AnyStr) -> AnyStr:

@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import ssl
-import zlib
 from functools import cache
 from urllib.request import getproxies, proxy_bypass
 
@@ -13,7 +12,7 @@ import httpx
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip
-from invary_ci.calls.compression import Decompressor, TooLarge, Undecodable
+from invary_ci.calls.compression import INSTALL_CODECS, Damaged, Decompressor, MissingCodec, TooLarge, Undecodable
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.problems import problem
@@ -61,8 +60,9 @@ class WholeReplyTransport(httpx.AsyncBaseTransport):
             cut = None if _has_ended(body) else problem("deadline", cause)
         except Undecodable as error:
             remedy = "Add `Accept-Encoding: gzip` to the provider's `headers`."
+            remedy = INSTALL_CODECS if isinstance(error, MissingCodec) else remedy
             cut = Problem("unreadable", f"the reply is compressed as `{clip(str(error))}`", remedy)
-        except (httpx.RequestError, OSError, zlib.error) as error:
+        except (httpx.RequestError, OSError, Damaged) as error:
             cut = _connection_problem(error, request.url)
         headers = [(k, v) for k, v in response.headers.raw if k.lower() != b"content-encoding"]
         extensions = {"problem": cut}
@@ -95,7 +95,9 @@ def proxy_for(url: str) -> str | None:
     """httpx reads the proxy variables only in a client that makes its own transport."""
     address, proxies = httpx.URL(url), getproxies()
     proxy = proxies.get(address.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(address.netloc.decode()):
+    # `proxy_bypass` knows neither a `*` among other hosts nor an IPv6 address without brackets.
+    exempt = {host.strip().strip("[]").lower() for host in proxies.get("no", "").split(",")}
+    if not proxy or exempt & {"*", address.host} or proxy_bypass(address.netloc.decode()):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 

@@ -15,7 +15,7 @@ from invary_ci.cli import flags, reports
     type=flags.PATH,
     required=True,
     metavar="FILE",
-    help="A reply, a tool call, a stream, JSON Lines or a vcrpy cassette.",
+    help="A reply, a tool call, a stream, JSON Lines, a cassette, HAR or nock.",
 )
 @click.option(
     "--schema",
@@ -57,6 +57,9 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
     report = check_traces(
         traces, trace.as_posix(), tools, check_settings, request, given["fail_on"]
     )
+    if traces.skipped:
+        warnings = (*report.warnings, f"{traces.skipped_note}.")
+        report = replace(report, skipped_calls=traces.skipped, warnings=warnings)
     if destinations.get("html"):
         results = []
         for result, traced in zip(report.results, traces, strict=True):

@@ -52,22 +52,23 @@ def command(
     from invary_ci.suite.config import load_project
 
     project, name = load_project(flags.root_of(directory)), trace.as_posix()
-    traces = read_trace(trace, name)
+    recording = read_trace(trace, name)
+    traces = list(recording)
     if request:
         document = load_document(request, request.as_posix())
         document.entries()
         traces = [replace(traced, request=document.data()) for traced in traces]
-    done = import_traces(project, traces, name, suite, case, providers, pin_args)
+    done = import_traces(project, traces, name, suite, case, providers, pin_args, recording.secrets)
     for added in done.added[:_MOST_LISTED]:
         output.say(f"added  {added}" + (", with its cassette" if added in done.replayable else ""))
     notes = [f"{counted(len(done.added), 'case')} added to {done.file}"]
     notes += [f"{counted(done.known, 'request')} there already"] if done.known else []
-    notes += (
-        [f"{done.passed_over} passed over for want of a request with tools"]
-        if done.passed_over
-        else []
-    )
+    notes += [recording.skipped_note] if recording.skipped else []
     output.say("; ".join(notes) + ".")
+    for reason, count in done.passed_over.items():
+        output.say(f"{counted(count, 'call')} passed over: {reason}.")
+    if done.redacted:
+        output.say(f"A recorded key or cookie was redacted in {counted(done.redacted, 'call')}.")
     if done.added:
         output.say("Captured text can be personal: read it, and check `expect`, before you commit.")
         output.say(f"Next: invary run {shlex.quote(suite)} --mode missing")

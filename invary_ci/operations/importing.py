@@ -3,8 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,6 +13,7 @@ from invary_ci.base.documents import parse_document
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import read_text
 from invary_ci.base.node import Node, node_of
+from invary_ci.base.redaction import Redactor
 from invary_ci.calls.cassette import Interaction, Slot, time_stamp, write_cassette
 from invary_ci.calls.traces import Traced
 from invary_ci.checks.invariants import CheckSettings
@@ -27,15 +29,19 @@ from invary_ci.suite.names import check_name
 from invary_ci.suite.presets import PRESETS
 from invary_ci.suite.tools import Tools, read_tools, tools_in
 from invary_ci.suite.writing import with_cases, write_suite, yaml_text
-from invary_ci.wire.formats import DEFAULT_FORMAT
+from invary_ci.wire.chat_form import NoChatForm, chat_form, loses_detail, wire_of
+from invary_ci.wire.response import read_response
 from invary_ci.wire.values import loads, mapping, sequence, string
 
 # What a case says in keys of its own, and what names a person or a moment and changes no reply.
 _NOT_PARAMS = (
     *("model", "messages", "tools", "functions", "function_call", "stream", "stream_options"),
     *("user", "metadata", "store", "safety_identifier", "request_id", "user_id"),
+    # Logs of an SDK's arguments hold these, which never go into a body.
+    *("api_key", "headers", "extra_headers", "extra_query"),
 )
-_LOOKS_LIKE_A_KEY = re.compile(r"\bsk-[\w-]{20,}|\bBearer [\w.-]{20,}")
+_LOOKS_LIKE_A_KEY = re.compile(r"\bsk-[\w-]{20,}|\bBearer [\w.-]{20,}|\bAIza[\w-]{35}")
+_WORDS = (re.compile(r"[\w-]{8,}"), re.compile(r"[\w.~+/%-]{8,}=*"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +50,15 @@ class Imported:
     added: list[str]
     replayable: list[str]
     known: int  # requests that the suite has already
-    passed_over: int  # replies with no request, or no tools
+    passed_over: dict[str, int]  # by the reason
+    redacted: int  # calls that repeated a key or a cookie
+
+
+@dataclass(frozen=True, slots=True)
+class _Captured:
+    traced: Traced
+    wire: str
+    request: dict[str, Any]  # in chat-completions form
 
 
 def import_traces(
@@ -55,13 +69,24 @@ def import_traces(
     case_name: str | None,
     providers: Sequence[str],
     pin_arguments: bool,
+    secrets: frozenset[str] = frozenset(),
 ) -> Imported:
-    usable = [
-        t for t in traces if t.request and (t.request.get("tools") or t.request.get("functions"))
-    ]
+    usable: list[_Captured] = []
+    passed_over: Counter[str] = Counter()
+    redacted = 0
+    for traced in traces:
+        clean = _without_secrets(traced, secrets)
+        try:
+            usable.append(_captured(clean))
+            redacted += clean is not traced
+        except NoChatForm as reason:
+            passed_over[str(reason)] += 1
     if not usable:
-        remedy = 'Give a vcrpy cassette, {"request": …, "response": …} records, or add --request.'
-        raise InvaryError("holds no request with tools", remedy, file)
+        remedy = 'Give a recording, {"request": …, "response": …} records, or add --request.'
+        if any(traced.request for traced in traces):
+            remedy = "`invary check` can still judge its replies. Write the case by hand."
+        cause = f"holds no request that can be a case: {'; '.join(passed_over)}"
+        raise InvaryError(cause, remedy, file)
     check_name(suite_name, Node("", "--suite", 0), "suite")
     existing = [path for path in suite_files(project.root / "suites") if path.stem == suite_name]
     path = existing[0] if existing else project.root / "suites" / f"{suite_name}.yaml"
@@ -71,18 +96,23 @@ def import_traces(
     if old and old.kind != "contract":
         raise InvaryError("is no contract suite", "Name another with --suite.", name)
     taken = {case.name for case in old.cases} if old else set()
-    named: dict[str, Traced] = {}
-    for traced in usable:
-        named.setdefault(_name(mapping(traced.request)), traced)
+    named: dict[str, _Captured] = {}
+    for captured in usable:
+        name_of_case = _name(captured.request)
+        # Of a call that was retried, the try that was answered.
+        if name_of_case not in named or named[name_of_case].traced.reply.problem:
+            named[name_of_case] = captured
     if case_name:
         if len(named) > 1 or case_name in taken:
             cause = (
                 f"holds {len(named)} requests" if len(named) > 1 else f"has `{case_name}` already"
             )
             raise InvaryError(cause, "Leave out --case.", file if len(named) > 1 else name)
-        named = {case_name: usable[0]}
+        named = {case_name: next(iter(named.values()))}
     new = {key: traced for key, traced in named.items() if key not in taken}
     cases = {key: _case(traced, file, pin_arguments) for key, traced in new.items()}
+    if old and "tools" in parse_document(text, name).entries():
+        cases = {key: case | {"tools": case.get("tools", [])} for key, case in cases.items()}
     replayable: list[str] = []
     if cases:
         head = (
@@ -102,9 +132,33 @@ def import_traces(
         suite = read_suite(project, path, parse_document(text, name))
         write_suite(path, text)
         replayable = _write_cassettes(project, suite, new)
-    return Imported(
-        name, list(cases), replayable, len(usable) - len(new), len(traces) - len(usable)
-    )
+    known = len(usable) - len(new)
+    return Imported(name, list(cases), replayable, known, dict(passed_over), redacted)
+
+
+def _without_secrets(traced: Traced, all_secrets: frozenset[str]) -> Traced:
+    """Its own in any spelling, and those of the file's other calls where they stand as a word."""
+    if not all_secrets:
+        return traced
+    sent = json.dumps(traced.request)
+    text = f"{sent} {traced.body.decode(errors='replace')}".replace("\\n", " ")
+    words = {word.rstrip(".") for pattern in _WORDS for word in pattern.findall(text)}
+    model = string(mapping(traced.request).get("model"))
+    redactor = Redactor((traced.secrets | (all_secrets & words)) - {model})
+    request, body = redactor.redact(sent), redactor.redact_body(traced.body)
+    if (request, body) == (sent, traced.body):
+        return traced
+    reply = traced.reply if body == traced.body else read_response(200, body)
+    return replace(traced, request=loads(request), body=body, reply=reply)
+
+
+def _captured(traced: Traced) -> _Captured:
+    request = mapping(traced.request)
+    wire = wire_of(request) or traced.reply.wire
+    form = chat_form(request, wire)
+    if not sequence(form.get("messages")):
+        raise NoChatForm("the trace lacks the request's messages")
+    return _Captured(traced, wire, form)
 
 
 def _name(request: dict[str, Any]) -> str:
@@ -122,13 +176,10 @@ def _params(request: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in request.items() if k not in _NOT_PARAMS and v is not None}
 
 
-def _case(traced: Traced, file: str, pin_arguments: bool) -> dict[str, Any]:
-    request = mapping(traced.request)
+def _case(captured: _Captured, file: str, pin_arguments: bool) -> dict[str, Any]:
+    traced, request = captured.traced, captured.request
     messages = sequence(request.get("messages"))
     listed = {key: request[key] for key in ("tools", "functions") if request.get(key)}
-    if not messages or traced.reply.wire != DEFAULT_FORMAT.name:
-        remedy = "A case is written in chat-completions form. Write this one by hand, with `wire:`."
-        raise InvaryError("holds a request in another wire format", remedy, file, traced.line)
     tools = read_tools(tools_in(node_of(listed, file, traced.line)), recorded=True)
     case: dict[str, Any] = {"messages": messages}
     if len(messages) == 1 and messages[0] == {
@@ -136,11 +187,11 @@ def _case(traced: Traced, file: str, pin_arguments: bool) -> dict[str, Any]:
         "content": string(mapping(messages[0]).get("content")),
     }:
         case = {"input": messages[0]["content"]}
-    if (expect := _expectation(traced, tools, pin_arguments)) is not None:
+    if tools.definitions and (expect := _expectation(traced, tools, pin_arguments)) is not None:
         case["expect"] = expect
     case |= {"stream": True} if traced.streamed else {}
     case |= {"params": params} if (params := _params(request)) else {}
-    return {**case, "tools": tools.definitions}
+    return case | ({"tools": tools.definitions} if tools.definitions else {})
 
 
 def _expectation(traced: Traced, tools: Tools, pin_arguments: bool) -> Any:
@@ -160,10 +211,10 @@ def _expectation(traced: Traced, tools: Tools, pin_arguments: bool) -> Any:
 
 
 def _providers(
-    project: Project, named: Sequence[str], traces: Sequence[Traced], file: str
+    project: Project, named: Sequence[str], traces: Sequence[_Captured], file: str
 ) -> list[str]:
-    models: Collection[Any] = [mapping(traced.request).get("model") for traced in traces]
-    known = {name: preset.model for name, preset in PRESETS.items()}
+    models = [captured.request.get("model") for captured in traces]
+    known = {name: preset.model for name, preset in PRESETS.items() if preset.model}
     known |= {name: provider.model for name, provider in project.providers.items()}
     chosen = (
         list(named)
@@ -176,17 +227,18 @@ def _providers(
     return chosen
 
 
-def _write_cassettes(project: Project, suite: Suite, traces: dict[str, Traced]) -> list[str]:
+def _write_cassettes(project: Project, suite: Suite, traces: dict[str, _Captured]) -> list[str]:
     """Only for a provider that would be sent the very request that was captured."""
     plan, written = make_plan(project, [suite], Options(baselines={})), []
     for task in plan.tasks:
-        traced = traces.get(task.case.name)
-        if traced is None or not traced.body or traced.reply.problem:
+        captured = traces.get(task.case.name)
+        if captured is None or not _can_replay(captured, task.provider.wire):
             continue
+        traced, wanted = captured.traced, _essence(captured.request)
         kind = kind_of(Job(plan, task, Resources(plan)))
         for variant in task.case.variant_names:
             request = kind.first_request(variant)
-            if request and _essence(json.loads(request)) == _essence(mapping(traced.request)):
+            if request and _essence(chat_form(json.loads(request), captured.wire)) == wanted:
                 content_type = "text/event-stream" if traced.streamed else "application/json"
                 facts = (200, content_type, traced.body, _time_of(traced), 0)
                 interaction = Interaction(Slot(variant, 0), task.provider.url, request, *facts)
@@ -195,11 +247,19 @@ def _write_cassettes(project: Project, suite: Suite, traces: dict[str, Traced]) 
     return written
 
 
+def _can_replay(captured: _Captured, wire: str) -> bool:
+    traced = captured.traced
+    if wire != captured.wire or loses_detail(mapping(traced.request), wire):
+        return False
+    text = traced.body.decode(errors="replace")
+    return bool(text and not traced.reply.problem and not _LOOKS_LIKE_A_KEY.search(text))
+
+
 def _essence(request: dict[str, Any]) -> Any:
-    kept = [request.get(key) for key in ("model", "messages", "tools")]
+    kept = [request.get(key) or None for key in ("model", "messages", "tools")]
     return kept, bool(request.get("stream")), _params(request)
 
 
 def _time_of(traced: Traced) -> str:
-    created = re.search(rb'"created": ?(1\d{9})\b', traced.body)
+    created = re.search(rb'"created(?:_at)?": ?(1\d{9})\b', traced.body)
     return time_stamp(datetime.fromtimestamp(int(created[1]), UTC) if created else None)

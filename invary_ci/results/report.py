@@ -78,6 +78,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     served: tuple[ServedModel, ...] = ()
     unused_cassettes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    skipped_calls: Count = 0  # in a recording that was checked: those that asked for no reply
 
     @property
     def blocking(self) -> list[Result]:
