@@ -111,4 +111,4 @@ def test_the_reference_names_every_command_preset_and_provider_key():
     )
     assert all(f"`invary {name}" in reference for name in invary.commands)
     words = [word for preset in PRESETS.values() for word in (preset.model, *preset.key_variables)]
-    assert all(f"`{word}`" in providers for word in (*words, *PROVIDER["properties"]))
+    assert all(f"`{word}`" in providers for word in (*words, *PROVIDER["properties"]) if word)

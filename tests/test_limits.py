@@ -240,7 +240,7 @@ def test_compression_is_undone_however_it_arrives(wbits):
         list(Decompressor("deflate", len(text) - 1).feed(packed))
 
 
-@pytest.mark.parametrize("encoding", ["br", "gzip, zstd", "gzip," * 9])
+@pytest.mark.parametrize("encoding", ["compress", "gzip, compress", "gzip," * 9])
 def test_compression_that_cannot_be_bounded(encoding):
     with pytest.raises(Undecodable):
         Decompressor(encoding, 100)

@@ -13,6 +13,7 @@ import httpx
 from invary_ci.base.problem import Problem
 from invary_ci.base.redaction import Redactor
 from invary_ci.calls.credentials import Credentials, credentials_for
+from invary_ci.calls.throttle import Throttle
 from invary_ci.calls.transport import WholeReplyTransport, proxy_for
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.reply import Reply
@@ -76,6 +77,7 @@ class Client:
         self._idle: list[WholeReplyTransport] = []
         self._opening = asyncio.Lock()
         self._next_start = 0.0
+        self._throttle = Throttle()
         self._given_up: list[Hashable] = []
 
     async def send(self, request: bytes, case: Hashable = None, patient: bool = True) -> Received:
@@ -100,7 +102,8 @@ class Client:
             await self._idle.pop().aclose()
 
     async def _send_with_retries(self, request: bytes, patient: bool) -> Received:
-        attempts, retried = 0, _FIRST_PAUSE.keys() if patient else {"throttled"}
+        attempts = tries = 0
+        retried = _FIRST_PAUSE.keys() if patient else {"throttled"}
         while True:
             await self._pace()
             async with self._limits.in_flight:
@@ -110,19 +113,31 @@ class Client:
                 received, asked_pause = await self._attempt(request)
             attempts += 1
             failed = received.reply.problem
-            if not failed or failed.kind not in retried or attempts > self.provider.retries:
+            if not failed:
+                self._throttle.answered()
+            elif self._waits_out(failed, asked_pause):
+                continue
+            tries += 1
+            if not failed or failed.kind not in retried or tries > self.provider.retries:
                 return replace(received, attempts=attempts)
             if asked_pause is None:
-                pause = _FIRST_PAUSE[failed.kind] * 2 ** (attempts - 1)
+                pause = _FIRST_PAUSE[failed.kind] * 2 ** (tries - 1)
                 await asyncio.sleep(min(pause, _LONGEST_PAUSE) * random.uniform(0.5, 1))
             else:  # the provider asked this of all our calls, not just of this one
                 resume = time.monotonic() + min(asked_pause, _LONGEST_PAUSE)
                 self._next_start = max(self._next_start, resume)
 
+    def _waits_out(self, failed: Problem, asked_pause: float | None) -> bool:
+        """A limit is usually by the minute, which a call's few tries would not outlast."""
+        if failed.kind != "throttled" or asked_pause is not None or not self.provider.retries:
+            return False
+        return self._throttle.may_pass()
+
     async def _pace(self) -> None:
         while not (self._stopped or self._limits.exhausted()):
-            wait = self._next_start - time.monotonic()
+            wait = max(self._next_start, self._throttle.next_start) - time.monotonic()
             if wait <= 0:
+                self._throttle.starting()
                 if self.provider.rpm:
                     self._next_start = time.monotonic() + 60 / self.provider.rpm
                 return

@@ -1,6 +1,7 @@
 """A provider's secrets: read from the environment, sent as headers, and kept out of all else."""
 
 import os
+import re
 from dataclasses import dataclass
 
 from invary_ci import __version__
@@ -8,6 +9,8 @@ from invary_ci.base.problem import Problem
 from invary_ci.base.redaction import Redactor
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.formats import FORMATS
+
+_BEDROCK = re.compile(r"https://[^/]*bedrock[^/]*\.(?:api\.aws|amazonaws\.com)[:/]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +35,8 @@ def credentials_for(provider: Provider) -> Credentials | Problem:
     if key := values.pop(""):
         headers["authorization"] = f"Bearer {key}"
     headers |= FORMATS[provider.wire].headers(key)
+    if "x-api-key" in headers and _BEDROCK.match(provider.url):
+        del headers["authorization"]  # it refuses a request that has both
     headers |= {name.lower(): value for name, value in provider.headers.items()} | values
     own = [value for name, value in provider.headers.items() if _is_secret_header(name)]
     return Credentials(headers, Redactor([key, *values.values(), *own]))

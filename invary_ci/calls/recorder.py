@@ -31,6 +31,7 @@ from invary_ci.calls.modes import Mode
 from invary_ci.gate.origin import Origin
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.fragments import whole_texts
+from invary_ci.wire.reasoning_details import merged_request
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_response
 
@@ -283,7 +284,8 @@ class Recorder:
     def _index(self) -> dict[tuple[bytes, int, int], list[Interaction]]:
         index: dict[tuple[bytes, int, int], list[Interaction]] = {}
         for each in (each for own in self._by_sample.values() for each in own):
-            index.setdefault((each.request, each.slot.sample, each.slot.turn), []).append(each)
+            for request in {each.request, merged_request(each.request)}:
+                index.setdefault((request, each.slot.sample, each.slot.turn), []).append(each)
         return index
 
     def _miss(self, request: bytes, slot: Slot) -> Problem:

@@ -12,7 +12,14 @@ import httpx
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip
-from invary_ci.calls.compression import INSTALL_CODECS, Damaged, Decompressor, MissingCodec, TooLarge, Undecodable
+from invary_ci.calls.compression import (
+    INSTALL_CODECS,
+    Damaged,
+    Decompressor,
+    MissingCodec,
+    TooLarge,
+    Undecodable,
+)
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.problems import problem

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from invary_ci.cli import flags, output
-from invary_ci.suite.presets import PRESETS
+from invary_ci.suite.presets import READY_PRESETS
 
 
 @click.command("init")
@@ -20,7 +20,7 @@ from invary_ci.suite.presets import PRESETS
     "--provider",
     "presets",
     multiple=True,
-    type=click.Choice(list(PRESETS)),
+    type=click.Choice(list(READY_PRESETS)),
     help="A preset to use. Default: those whose key is set.",
 )
 @click.option(
@@ -50,21 +50,21 @@ def command(
 
     if bool(base_url) != bool(model):
         raise click.UsageError("--base-url and --model go together.")
-    keyed = [name for name, p in PRESETS.items() if any(map(os.environ.get, p.key_variables))]
+    keyed = [name for name, p in READY_PRESETS.items() if any(map(os.environ.get, p.key_variables))]
     chosen = presets or ([] if base_url else keyed or ["deepseek"])
-    providers = {name: {"model": PRESETS[name].model} for name in chosen}
+    providers = {name: {"model": READY_PRESETS[name].model} for name in chosen}
     if base_url and model:
         providers["local"] = {"base_url": base_url, "model": model}
     write_new_files(directory, starter_files(providers))
     if workflows is None and sys.stdin.isatty() and sys.stdout.isatty():
         workflows = click.confirm("Add GitHub workflows for pull requests and a nightly refresh?")
-    keys = [PRESETS[name].key_variables[0] for name in chosen]
+    keys = [READY_PRESETS[name].key_variables[0] for name in chosen]
     if workflows:
         _write_workflows(directory.resolve(), keys)
     output.say("\nNext:" + (f"\n  cd {directory}" if directory != Path() else ""))
     for name in chosen:
         if name not in keyed:
-            output.say(f"  export {PRESETS[name].key_variables[0]}=...")
+            output.say(f"  export {READY_PRESETS[name].key_variables[0]}=...")
     output.say("  invary run --mode record    # calls the providers, and writes cassettes/")
     output.say("  invary accept               # stores the baseline; then commit both")
     if workflows is None:

@@ -26,7 +26,7 @@ from invary_ci.suite.config import Project
 from invary_ci.suite.loader import read_suite, suite_files
 from invary_ci.suite.model import Suite
 from invary_ci.suite.names import check_name
-from invary_ci.suite.presets import PRESETS
+from invary_ci.suite.presets import READY_PRESETS
 from invary_ci.suite.tools import Tools, read_tools, tools_in
 from invary_ci.suite.writing import with_cases, write_suite, yaml_text
 from invary_ci.wire.chat_form import NoChatForm, chat_form, loses_detail, wire_of
@@ -214,7 +214,7 @@ def _providers(
     project: Project, named: Sequence[str], traces: Sequence[_Captured], file: str
 ) -> list[str]:
     models = [captured.request.get("model") for captured in traces]
-    known = {name: preset.model for name, preset in PRESETS.items() if preset.model}
+    known = {name: preset.model for name, preset in READY_PRESETS.items()}
     known |= {name: provider.model for name, provider in project.providers.items()}
     chosen = (
         list(named)
@@ -222,7 +222,8 @@ def _providers(
         or list(project.providers)
     )
     if not chosen:
-        remedy = f"Name one with --provider ({', '.join(PRESETS)}), or add yours to invary.yaml."
+        presets = ", ".join(READY_PRESETS)
+        remedy = f"Name one with --provider ({presets}), or add yours to invary.yaml."
         raise InvaryError(f"no provider has the model `{next(iter(models))}`", remedy, file)
     return chosen
 

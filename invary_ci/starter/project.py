@@ -6,7 +6,7 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 
 from invary_ci.suite.editor_schemas import editor_line, schema_files
-from invary_ci.suite.presets import PRESETS
+from invary_ci.suite.presets import READY_PRESETS
 
 _CONFIG = """\
 # Suites run on every provider listed here, unless they name their own.
@@ -28,7 +28,9 @@ def starter_files(providers: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
             *(f"    {k}: {json.dumps(v, ensure_ascii=False)}" for k, v in settings.items()),
         ]
     lines += [
-        f"  # {name}: {{model: {p.model}}}" for name, p in PRESETS.items() if name not in providers
+        f"  # {name}: {{model: {p.model}}}"
+        for name, p in READY_PRESETS.items()
+        if name not in providers
     ]
     config = _CONFIG.format(listed="\n".join(lines))
     texts = {"invary.yaml": config, **dict(_texts(files(__package__) / "files", ""))}

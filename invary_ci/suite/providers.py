@@ -30,6 +30,7 @@ from invary_ci.wire.request import Prompt
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _SECRET_PARAMETER = re.compile(r"key|token|secret|password|^sig", re.IGNORECASE)
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 _SET_BY_INVARY = ("model", "messages", "tools", "stream")
 
 _FROM_ENVIRONMENT = record({"env": about("The variable that holds the value.", TEXT)}, ["env"])
@@ -99,7 +100,16 @@ def read_provider(name: str, node: Node) -> Provider:
             if key not in given:
                 remedy = f"Add `{key}:`, or `preset:` with one of {', '.join(PRESETS)}."
                 raise node.error(f"`{name}` is no preset, and has no `{key}`", remedy)
-    wire = given["wire"].choice(list(FORMATS)) if "wire" in given else DEFAULT_FORMAT.name
+    for key, default in (("base_url", preset.urls), ("model", preset.model)) if preset else ():
+        if not default and key not in given:
+            remedy = f"Give `{name}` its `{key}:` under `providers:` in invary.yaml."
+            raise node.error(f"the preset `{preset_name}` has no default `{key}`", remedy)
+    # Such an entry may be older than the preset of its name, which must not change its requests.
+    stands_alone = "base_url" in given and "model" in given and "preset" not in given
+    defaults = None if stands_alone else preset
+    wire = defaults.wire if defaults else DEFAULT_FORMAT.name
+    wire = given["wire"].choice(list(FORMATS)) if "wire" in given else wire
+    params = defaults.chat_params if defaults and wire == DEFAULT_FORMAT.name else {}
     if "base_url" in given:
         url = _endpoint(given["base_url"], wire)
     else:
@@ -110,14 +120,17 @@ def read_provider(name: str, node: Node) -> Provider:
     if "region" in given and "base_url" in given:
         raise given["region"].error("`region` and `base_url` both set the URL", "Keep one of them.")
     headers = given["headers"].entries() if "headers" in given else {}
+    has_own_key = stands_alone and any(key.lower() in _KEY_HEADERS for key in headers)
     prices = settings(fields(given["prices"], _PRICES), _PRICES) if "prices" in given else None
     return Provider(
         name=name,
         url=url,
         model=given["model"].text() if "model" in given else PRESETS[preset_name].model,
         preset=preset_name if preset else None,
-        key_variables=_key_variables(given.get("api_key_env"), preset, url),
-        params=read_params(given.get("params")),
+        key_variables=_key_variables(
+            given.get("api_key_env"), None if has_own_key else preset, url
+        ),
+        params=params | read_params(given.get("params")),
         headers={key: _header(value) for key, value in headers.items() if not value.is_mapping},
         header_variables={
             key: _header(value) for key, value in headers.items() if value.is_mapping
@@ -139,7 +152,8 @@ def read_params(node: Node | None) -> dict[str, Any]:
 
 
 def _preset_url(preset: Preset, region: Node | None, wire: str) -> str:
-    base_url = preset.base_url(region.choice(list(preset.urls)) if region else "intl", wire)
+    regions = list(preset.urls)
+    base_url = preset.base_url(region.choice(regions) if region else regions[0], wire)
     return base_url + FORMATS[wire].path
 
 
@@ -173,8 +187,7 @@ def _key_variables(named_key: Node | None, preset: Preset | None, url: str) -> t
     if named_key:
         return () if named_key.is_null else (_variable(named_key),)
     # Whoever can edit a URL must not be able to collect a vendor's key with it.
-    origins = [urlsplit(own)[:2] for own in preset.urls.values()] if preset else []
-    return preset.key_variables if preset and urlsplit(url)[:2] in origins else ()
+    return preset.key_variables if preset and preset.serves(url) else ()
 
 
 def _variable(node: Node) -> str:

@@ -65,7 +65,9 @@ def _from_messages(request: Json) -> Json:
     stop = request.pop("stop_sequences", None)
     return request | {
         "messages": messages,
-        "tools": [_tool(mapping(tool), (None, "custom")) for tool in sequence(request.get("tools"))],
+        "tools": [
+            _tool(mapping(tool), (None, "custom")) for tool in sequence(request.get("tools"))
+        ],
         "tool_choice": forced if kind == "tool" else "required" if kind == "any" else kind,
         "parallel_tool_calls": False if choice.get("disable_parallel_tool_use") else None,
         "stop": stop,
@@ -127,7 +129,10 @@ def _wrapped(choice: Any) -> Any:
     if not isinstance(choice, dict):
         return choice
     if choice.get("type") == "allowed_tools":
-        limits = {"mode": choice.get("mode"), "tools": [*map(_wrapped, sequence(choice.get("tools")))]}
+        limits = {
+            "mode": choice.get("mode"),
+            "tools": [*map(_wrapped, sequence(choice.get("tools")))],
+        }
         return {"type": "allowed_tools", "allowed_tools": limits}
     return {"type": "function", "function": {"name": choice.get("name")}}
 

@@ -89,7 +89,7 @@ def finish_problem(choice: dict[str, Any]) -> Problem | None:
     reason = choice.get("finish_reason")
     if error := error_in({"error": choice.get("error")}):
         return classify(200, error)
-    if reason in _FILTERED:
+    if string(reason).partition(":")[0] in _FILTERED:  # Gemini adds the filter's name
         return problem("filtered", f"the reply was stopped with finish_reason {reason}")
     if reason in _SERVER_GAVE_UP:
         return problem("outage", f"the provider gave up with finish_reason {reason}")

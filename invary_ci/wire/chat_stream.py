@@ -10,6 +10,7 @@ from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip
 from invary_ci.wire import chat_reply
 from invary_ci.wire.problems import error_in, problem
+from invary_ci.wire.reasoning_details import merged
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.sse import DONE
 from invary_ci.wire.values import as_text, count, joined, loads, mapping, sequence, string
@@ -104,7 +105,7 @@ class _ChoiceDraft(msgspec.Struct):
         return {
             "content": joined(self.text) or None,
             **{key: joined(fragments) for key, fragments in self.reasoning.items()},
-            "reasoning_details": self.reasoning_details or None,
+            "reasoning_details": merged(self.reasoning_details) or None,
             "tool_calls": [
                 {"id": call.id, "function": call.function(), "extra_content": call.extra_content}
                 for call in calls

@@ -5,7 +5,7 @@ from typing import Any
 
 from invary_ci.base.problem import Problem, ProblemKind
 from invary_ci.base.text import clip
-from invary_ci.wire.values import as_text, mapping, string
+from invary_ci.wire.values import as_text, loads, mapping, string
 
 _KIND_BY_CODE: dict[str, ProblemKind] = {
     "arrearage": "balance",  # Qwen, under 400
@@ -16,7 +16,12 @@ _KIND_BY_CODE: dict[str, ProblemKind] = {
     "1211": "model",
     "1301": "filtered",
     "1302": "throttled",
-    **{str(plan_code): "balance" for plan_code in range(1309, 1322)},
+    **{str(plan_code): "balance" for plan_code in range(1308, 1322)},
+    "1312": "throttled",  # an overload, among the codes of plans
+    "1234": "outage",
+    "1261": "too_large",
+    "context_length_exceeded": "too_large",
+    "insufficient_balance_error": "balance",
     "rate_limit_reached_error": "throttled",
     "rate_limit_exceeded": "throttled",
     "rate_limit_error": "throttled",
@@ -36,7 +41,21 @@ _KIND_BY_STATUS: dict[int, ProblemKind] = {
     408: "outage",
     429: "throttled",
 }
-_FILTERED = re.compile(r"DataInspectionFailed|Content Exists Risk|moderation", re.IGNORECASE)
+# MiniMax answers 200 with a code of its own. These are the statuses that its codes stand for.
+_MINIMAX_STATUS = {"1002": 429, "1004": 401, "1008": 402, "2013": 400, "2049": 401}
+_FILTERED = re.compile(
+    r"DataInspectionFailed|Content Exists Risk|moderation|blocked by content filtering"
+    r"|prompt was flagged",
+    re.IGNORECASE,
+)
+# Not "quota" or "billing": throttles say those too.
+_EMPTY_BALANCE = (
+    r"(?i)insufficient[ _](?:account )?(?:balance|credits?|funds)|余额不足"
+    r"|balance is (?:too low|used up|insufficient|exhausted)"
+)
+_BAD_KEY = r"(?i)API key (?:not valid|expired)|pass a valid API key"  # Gemini, under 400
+_TOO_LONG = r"(?i)prompt is too long|maximum context length"
+_SPENT_PLAN = ("1308", "1310")  # GLM's quotas for some hours, and for a week or a month
 _UNKNOWN_MODEL = re.compile(
     r"supported API model names|(?:unknown|invalid|not a valid) model|模型不存在"
     r"|model(?:code)?\b.{0,80}(?:not exist|not found|不存在)",
@@ -72,14 +91,21 @@ def error_in(body: Any) -> dict[str, Any] | None:
     body = mapping(body)
     if error := body.get("error"):
         return error if isinstance(error, dict) else {"message": as_text(error)}
+    minimax = mapping(body.get("base_resp"))
+    if (code := minimax.get("status_code")) and not body.get("choices"):
+        status = _MINIMAX_STATUS.get(as_text(code), 500)
+        return {"message": f"{as_text(minimax.get('status_msg'))} ({code})", "status_code": status}
     if "choices" not in body and "code" in body and (string(body.get("message")) or "msg" in body):
         return mapping(body)
     return None
 
 
 def classify(status: int, error: dict[str, Any], preset: str | None = None) -> Problem:
-    message = as_text(error.get("message") or error.get("msg") or "")[:2000]
-    codes = [as_text(error[field]) for field in ("code", "type") if error.get(field)]
+    # A gateway's own words say little, so those of the provider behind it go first.
+    layers = [each for each in (_upstream(error), error) if each]
+    said = [as_text(each.get("message") or each.get("msg") or "")[:2000] for each in layers]
+    message = ": ".join(filter(None, reversed(said)))
+    codes = [as_text(each[key]) for each in layers for key in ("code", "type") if each.get(key)]
     heading = f"HTTP {status}" if status != 200 else "an error in the reply"
     if codes:
         heading += f" ({clip(codes[0], 40)})"
@@ -88,25 +114,43 @@ def classify(status: int, error: dict[str, Any], preset: str | None = None) -> P
         inner = (error.get("status_code"), error.get("code"))
         status = next((int(n) for n in map(str, inner) if re.fullmatch("[45][0-9]{2}", n)), 500)
     kind = _kind(status, [code.lower() for code in codes], message, preset)
-    return problem(kind, f"{heading}: {shown}" if shown else heading)
+    remedy = REMEDIES[kind]
+    if kind == "too_large":
+        remedy = "The request does not fit the model's context. Shorten it, or lower `max_tokens`."
+    elif kind == "balance" and any(code in _SPENT_PLAN for code in codes):
+        remedy = "The plan's quota for this period is used up. Run again when it has been reset."
+    return Problem(kind, f"{heading}: {shown}" if shown else heading, remedy)
+
+
+def _upstream(error: dict[str, Any]) -> dict[str, Any] | None:
+    """OpenRouter passes on the provider's error in `metadata.raw`, as JSON or as words."""
+    if not (raw := mapping(error.get("metadata")).get("raw")):
+        return None
+    return error_in(loads(raw) if isinstance(raw, str) else raw) or {"message": as_text(raw)}
 
 
 def _kind(status: int, codes: list[str], message: str, preset: str | None) -> ProblemKind:
     if "insufficient_quota" in codes and _is_qwen(message, preset):
         return "throttled"
+    if re.search(_EMPTY_BALANCE, message):  # under 400, 403, 429 or 500, with any code
+        return "balance"
     for code in codes:
         if code in _KIND_BY_CODE:
             return _KIND_BY_CODE[code]
-    if "credit balance is too low" in message:  # Anthropic, under 400
-        return "balance"
+    if re.search(_BAD_KEY, message):
+        return "key"
     if _FILTERED.search(message):
         return "filtered"
+    if "invalid_prompt" in codes:  # in a failed response, which has no status
+        return "refused"
     if status in _KIND_BY_STATUS:
         return _KIND_BY_STATUS[status]
     if status >= 500:
         return "outage"
     if status < 400:
         return "redirect"
+    if re.search(_TOO_LONG, message):
+        return "too_large"
     return "model" if _UNKNOWN_MODEL.search(message) else "refused"
 
 

@@ -54,7 +54,7 @@ def test_a_case_is_added_to_a_suite_and_its_comments_stay(project, endpoint):
     project.write("suites/weather.yaml", before + "samples: 1  # keep\n")
     project.write("request.json", {**request("Oslo?"), "model": "another"})
     project.write("reply.json", completion(calls({"location": "Oslo"})))
-    assert "no request with tools" in project.invary("import", "reply.json").err
+    assert "lacks the request" in project.invary("import", "reply.json").err
     flags = ("--request", "request.json", "--suite", "weather", "--case", "oslo", "--pin-args")
     assert project.invary("import", "reply.json", *flags).code == 0
     assert project.read("suites/weather.yaml").startswith(before)
@@ -69,9 +69,7 @@ def test_someone_elses_cassette(project, shared_data):
     added = 0
     for number, cassette in enumerate(shared_data.glob("recordings/**/*.cassette.yaml")):
         ran = project.invary("import", cassette, "--provider", "kimi", "--suite", f"s{number}")
-        assert ran.code == 0 or "no request with tools" in ran.err or "another wire" in ran.err, (
-            ran.text
-        )
+        assert ran.code == 0, ran.text
         added += ran.code == 0
     assert added >= 2
     assert project.invary("validate").code == 0

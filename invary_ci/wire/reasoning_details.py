@@ -1,0 +1,41 @@
+"""OpenRouter streams a block of reasoning in fragments, and its signature covers the whole."""
+
+from typing import Any
+
+from invary_ci.wire.request import request_bytes
+from invary_ci.wire.values import joined, loads, mapping, sequence, string
+
+_TEXT_KEYS = {"reasoning.text": "text", "reasoning.summary": "summary"}
+
+
+def merged(fragments: list[Any]) -> list[Any]:
+    """Neighbours of one type and index are one block. An encrypted block comes whole."""
+    runs: list[list[Any]] = []
+    for fragment in fragments:
+        if runs and _block(fragment) and _block(fragment) == _block(runs[-1][-1]):
+            runs[-1].append(fragment)
+        else:
+            runs.append([fragment])
+    return [run[0] if len(run) == 1 else _whole(run) for run in runs]
+
+
+def merged_request(request: bytes) -> bytes:
+    """A stored request as it is written today: earlier releases sent the fragments back."""
+    if b'"reasoning_details"' not in request:
+        return request
+    body = mapping(loads(request.decode(errors="replace")))
+    for message in map(mapping, sequence(body.get("messages"))):
+        if fragments := sequence(message.get("reasoning_details")):
+            message["reasoning_details"] = merged(fragments)
+    return request_bytes(body)
+
+
+def _block(fragment: Any) -> tuple[str, int] | None:
+    kind, index = string(mapping(fragment).get("type")), mapping(fragment).get("index")
+    return (kind, index) if kind in _TEXT_KEYS and isinstance(index, int) else None
+
+
+def _whole(run: list[dict[str, Any]]) -> dict[str, Any]:
+    key = _TEXT_KEYS[run[0]["type"]]
+    block = run[0] | {k: v for fragment in run for k, v in fragment.items() if v not in (None, "")}
+    return block | {key: joined([string(fragment.get(key)) for fragment in run])}
