@@ -93,5 +93,10 @@ PRESETS = {
     ),
     "ollama": Preset("", {"intl": "http://localhost:11434/v1"}, ()),
 }
+# No agent is given these. The other vendors' keys also open search, speech or images, which an
+# agent's own tools may need, so they are withheld only where invary.yaml has their provider.
+RESERVED_KEY_VARIABLES = frozenset(
+    key for name in ("deepseek", "qwen", "kimi", "glm") for key in PRESETS[name].key_variables
+)
 # Those that need nothing but their key.
 READY_PRESETS = {name: preset for name, preset in PRESETS.items() if preset.model}

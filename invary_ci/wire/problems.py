@@ -45,7 +45,7 @@ _KIND_BY_STATUS: dict[int, ProblemKind] = {
 _MINIMAX_STATUS = {"1002": 429, "1004": 401, "1008": 402, "2013": 400, "2049": 401}
 _FILTERED = re.compile(
     r"DataInspectionFailed|Content Exists Risk|moderation|blocked by content filtering"
-    r"|prompt was flagged",
+    r"|prompt was flagged|(?:input|output) new_sensitive",
     re.IGNORECASE,
 )
 # Not "quota" or "billing": throttles say those too.

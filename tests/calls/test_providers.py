@@ -15,7 +15,9 @@ from invary_ci.calls import throttle
 from invary_ci.calls.client import Client, Limits
 from invary_ci.calls.credentials import credentials_for
 from invary_ci.calls.transport import proxy_for
+from invary_ci.checks.replies.answers import AnswerRule, NoAnswer
 from invary_ci.suite.providers import read_provider
+from invary_ci.wire.reply import Choice
 from invary_ci.wire.response import read_response
 
 SCALE = 100  # a minute takes 0.6 s
@@ -165,3 +167,10 @@ def test_no_proxy(monkeypatch, exempt, direct):
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")
     monkeypatch.setenv("no_proxy", exempt)
     assert (proxy_for("http://[::1]:8000/v1") is None) == direct
+
+
+def test_an_answer_is_not_read_from_a_leading_block_of_reasoning():
+    rule = AnswerRule("regex", "BUG|BILLING")
+    assert rule.answer(Choice(text="<think>A BUG? No.</think>\nBILLING")) == "BILLING"
+    assert rule.answer(Choice(text="BUG: it prints <think>BILLING</think>")) == "BUG"
+    assert isinstance(rule.answer(Choice(text="<think>A BUG")), NoAnswer)

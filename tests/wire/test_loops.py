@@ -4,7 +4,7 @@ import asyncio
 import json
 
 import pytest
-from support.endpoint import error
+from support.endpoint import Raw, error
 from wire.formats import WIRES, Call, respond, results_in
 
 from invary_ci.base.errors import InvaryError
@@ -213,3 +213,38 @@ def test_a_loop_that_could_never_run_is_refused_with_its_line(project, case, sai
     with pytest.raises(InvaryError, match=said) as raised:
         load_suites(load_project(project.root))
     assert (raised.value.file, raised.value.line > 1) == ("suites/weather.yaml", True)
+
+
+def test_fragments_of_reasoning_go_back_whole_and_older_cassettes_match(project, endpoint):
+    block = {"type": "reasoning.text", "index": 0}
+    sealed = [{"type": "reasoning.encrypted", "index": 0, "data": data} for data in "ab"]
+    fragments = [
+        block | {"text": "Let"},
+        block | {"text": " me"},
+        block | {"signature": "s"},
+        *sealed,
+    ]
+    call = {"index": 0, "id": "a", "type": "function"}
+    call["function"] = {"name": "get_weather", "arguments": '{"location": "Tokyo"}'}
+    deltas = [*({"reasoning_details": [each]} for each in fragments), {"tool_calls": [call]}]
+    choices = [*({"delta": each} for each in deltas), {"delta": {}, "finish_reason": "tool_calls"}]
+    usage = {"prompt_tokens": 1, "completion_tokens": 1}
+    chunks = [{"choices": [{"index": 0, **choice}], "usage": usage} for choice in choices]
+    stream = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
+    server = endpoint(then(lambda _: Raw(stream), lambda seen: respond(seen, text="Sun.")))
+    project.providers(p=server)
+    project.contract({"tokyo": ASK | {"then": {"result": "sun"}}}, stream=True, samples=1)
+    recorded = project.run("--mode", "record")
+    whole = [block | {"text": "Let me", "signature": "s"}, *sealed]
+    assert server.seen[1].body["messages"][1]["reasoning_details"] == whole, recorded.text
+
+    def stored(value):
+        return json.dumps(json.dumps(value, separators=(",", ":")))[1:-1]
+
+    cassette = project.read("cassettes/weather/p/tokyo.json")
+    assert stored(whole) in cassette
+    project.write(
+        "cassettes/weather/p/tokyo.json", cassette.replace(stored(whole), stored(fragments))
+    )
+    replayed = project.run()
+    assert (replayed.result()["problem"], replayed.report["calls"]["replayed"]) == (None, 2)

@@ -63,6 +63,8 @@ class AnswerRule:
 
     def _find(self, choice: Choice) -> str | NoAnswer:
         text = choice.text.strip()
+        if text.startswith("<think>"):  # some hosts put the reasoning before the answer by default
+            text = text.partition("</think>")[2].strip()
         if choice.rejection:
             return NoAnswer(f"the provider withheld the call: {choice.rejection}")
         if self.source in ("call", "tool") and (choice.calls or text):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from invary_ci.base.node import Node
 from invary_ci.suite.config import Project
-from invary_ci.suite.presets import PRESETS
+from invary_ci.suite.presets import RESERVED_KEY_VARIABLES
 from invary_ci.suite.shapes import (
     BOOLEAN,
     TEXT,
@@ -115,7 +115,7 @@ def read_values(node: Node | None, project: Project) -> tuple[dict[str, str], di
 
 
 def _key_variables(project: Project) -> frozenset[str]:
-    names = {name for preset in PRESETS.values() for name in preset.key_variables}
+    names = set(RESERVED_KEY_VARIABLES)
     for provider in project.providers.values():
         names |= {*provider.key_variables, *provider.header_variables.values()}
     return frozenset(names)
