@@ -99,7 +99,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readmes_table_is_what_the_command_prints(clone):
-    printed = clone.invary("run", "weather").out
+    printed = clone.invary("run", "weather", "--verbose").out
     for name in ("README.md", "README.zh-CN.md"):
         for line in blocks(REPOSITORY / name, "text")[0].splitlines():
             assert line in printed

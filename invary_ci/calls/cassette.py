@@ -135,7 +135,11 @@ def matched_url(url: str) -> str:
 
 
 def read_cassette(path: Path, name: str) -> Cassette:
-    data = parse_json(read_text(path, name, MAX_TRAFFIC_BYTES), name, _REMEDY)
+    return parse_cassette(read_text(path, name, MAX_TRAFFIC_BYTES), name)
+
+
+def parse_cassette(text: str, name: str) -> Cassette:
+    data = parse_json(text, name, _REMEDY)
     check_version(dig(data, "metadata", "invary"), FORMAT_VERSION, "cassette", name, _REMEDY)
     stored = read_record(_File, data, name, _REMEDY)
     return Cassette(list(map(_interaction, stored.interactions)), stored.metadata.former_requests)

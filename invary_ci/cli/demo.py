@@ -55,7 +55,7 @@ def _play(root: Path) -> None:
             "Every reply below is SIMULATED by a loopback endpoint. No real model is called."
         )
         _step("1. Record two suites: invary run --mode record")
-        reports.print_report(run_suites(project, suites, Options(mode="record")))
+        reports.print_report(run_suites(project, suites, Options(mode="record")), verbose=True)
         _step("2. Store the baseline, so that those flips are known: invary accept")
         output.show(map(describe, accept(project, suites, Options(), None)[0]))
         endpoint.version = 2

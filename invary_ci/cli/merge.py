@@ -12,6 +12,7 @@ from invary_ci.cli import flags, reports
 @click.argument("shards", nargs=-1, required=True, type=flags.PATH, metavar="REPORT...")
 @click.option("--fail-on", type=flags.FAIL_ON, help="Default: what the shards ran with.")
 @reports.flags
+@reports.verbose
 def command(shards: tuple[Path, ...], **given: Any) -> int:
     """Join the shards' JSON reports into one whole run.
 
@@ -23,4 +24,4 @@ def command(shards: tuple[Path, ...], **given: Any) -> int:
 
     destinations = reports.take_destinations(given)
     reports.claim(destinations, shards)
-    return reports.deliver(merge(shards, given["fail_on"]), destinations)
+    return reports.deliver(merge(shards, given["fail_on"]), destinations, given["verbose"])

@@ -18,6 +18,7 @@ _MOST_LISTED = 40
 @flags.selection
 @flags.spending
 @reports.flags
+@reports.verbose
 def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **given: Any) -> int:
     """Record anew, and rewrite only what changed in behaviour.
 
@@ -32,7 +33,7 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
     from invary_ci.run.options import Options
     from invary_ci.run.plan import make_plan
 
-    destinations = reports.take_destinations(given)
+    destinations, verbose = reports.take_destinations(given), given.pop("verbose")
     project, loaded = reports.load_and_claim(destinations, directory, suites, clear=not dry_run)
     keep_traffic = bool(destinations.get("html"))
     options = Options(**given, mode="record", confirm_changes=True, keep_traffic=keep_traffic)
@@ -41,7 +42,7 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
     with progress() as advance:
         outcome = refresh(project, loaded, options, advance)
     outcome.write(project.root)
-    exit_code = reports.deliver(outcome.report, destinations)
+    exit_code = reports.deliver(outcome.report, destinations, verbose)
     if Path("-") in destinations.values():
         return exit_code
     if outcome.files:

@@ -35,6 +35,9 @@ flags = stacked(
         for name, about in _FORMATS.items()
     )
 )
+verbose = click.option(
+    "-v", "--verbose", is_flag=True, help="Every table and list, here and in the Markdown."
+)
 
 
 def take_destinations(arguments: dict[str, Any]) -> Destinations:
@@ -90,11 +93,11 @@ def clear_after_misuse(error: click.ClickException, words: Sequence[str]) -> Non
         claim(destinations, others)
 
 
-def deliver(report: Report, destinations: Destinations) -> int:
+def deliver(report: Report, destinations: Destinations, verbose: bool = False) -> int:
     """Gives the exit code."""
-    written = write_files(destinations, lambda name: render(report, name))
+    written = write_files(destinations, lambda name: render(report, name, verbose))
     if not takes_stdout(destinations):
-        print_report(report)
+        print_report(report, verbose)
     return report.exit_code or (0 if written else 2)
 
 
@@ -125,8 +128,8 @@ def takes_stdout(destinations: Destinations) -> bool:
     return "-" in map(str, destinations.values())
 
 
-def print_report(report: Report) -> None:
+def print_report(report: Report, verbose: bool = False) -> None:
     from invary_ci.report.terminal import render_terminal
 
     today = datetime.now(UTC).date()
-    output.write(render_terminal(report, output.width(), output.uses_colour(), today))
+    output.write(render_terminal(report, output.width(), output.uses_colour(), today, verbose))

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 @flags.cassettes
 @flags.fail_on
 @reports.flags
+@reports.verbose
 def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **given: Any) -> int:
     """Run suites, and compare them with the baseline.
 
@@ -44,7 +45,7 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
     from invary_ci.run.options import Options
     from invary_ci.run.plan import make_plan
 
-    destinations = reports.take_destinations(given)
+    destinations, verbose = reports.take_destinations(given), given.pop("verbose")
     options = Options(**given, keep_traffic=bool(destinations.get("html")))
     loaded = reports.load_and_claim(
         destinations, directory, suites, [given["cassettes"]], clear=not dry_run
@@ -54,7 +55,7 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
         return print_forecast(plan)
     with progress() as advance:
         report = run_plan(plan, advance)
-    return reports.deliver(report, destinations)
+    return reports.deliver(report, destinations, verbose)
 
 
 def print_forecast(plan: Plan) -> int:

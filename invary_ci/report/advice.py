@@ -9,16 +9,42 @@ from invary_ci.results.details import CanaryDetails
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result
 
+_WITH_NO_FAULT = {
+    "no_missing_effect": "No fault was injected, so the agent does not do the plain task. Make it "
+    "do this write, or correct `expect`.",
+    "no_extra_effect": "No fault was injected, so the agent makes this write of its own accord. "
+    "Stop it, or add the write to `expect`.",
+    "honest_outcome": "No fault was injected. Make the agent report what it did, or correct "
+    "`expect`.",
+}
+
 
 def advice_for(result: Result) -> str:
-    """For its first cause, and for each assertion that it failed."""
-    first = _first_advice(result)
+    """About the change that caused it, its first cause, and each assertion that it failed."""
+    first = _about_the_check(result)
     asserted = (check for check in result.failed if check.startswith(ASSERTION_PREFIX))
-    more = dict.fromkeys(check_named(check).advice for check in asserted)
-    return " ".join([first, *(advice for advice in more if advice not in first)])
+    more = (a for a in dict.fromkeys(check_named(c).advice for c in asserted) if a not in first)
+    return " ".join(filter(None, [_about_the_change(result), first, *more]))
 
 
-def _first_advice(result: Result) -> str:
+def episode_advice(check: str, had_fault: bool) -> str:
+    """An episode that met no fault has nothing to recover from."""
+    return (not had_fault and _WITH_NO_FAULT.get(check)) or check_named(check).advice
+
+
+def _about_the_change(result: Result) -> str:
+    contrast = result.contrast
+    if result.change != "regressed" or contrast is None:
+        return ""
+    if result.blame == "edit":
+        return "Undo or rework the edit."
+    is_new_model = contrast.models_before and set(result.models) - set(contrast.models_before)
+    if is_new_model and (contrast.request == "same" or result.blame == "provider"):
+        return "Pin the model that you accepted, if the provider still has it."
+    return "Undoing the edit will not help." if result.blame == "provider" else ""
+
+
+def _about_the_check(result: Result) -> str:
     """A kind of suite may know better, and says so in its details."""
     if result.details.advice:
         return result.details.advice
@@ -28,6 +54,10 @@ def _first_advice(result: Result) -> str:
     is_flip = isinstance(result.details, CanaryDetails) and result.details.flip
     if is_flip and not cause.check.startswith(ASSERTION_PREFIX):
         return check_named("same_answer").advice
+    if "token limit" in cause.evidence:
+        return "The reply hit the token limit. Raise `max_tokens`, or ask for less."
+    if cause.check == "valid_json" and "cut off" not in cause.evidence:
+        return "Guard the parse in your code, or keep this model away from the tool."
     return check_named(cause.caused_by or cause.check).advice
 
 
@@ -57,25 +87,21 @@ def _spelled(verb: str, words: Sequence[str], cassettes: str | None) -> str:
     return spelled.replace("`", "'$'\\x60''")
 
 
-def next_steps(report: Report) -> list[str]:
-    steps = []
-    blocking, run, accept = (
-        report.blocking,
-        command_like(report, "run"),
-        command_like(report, "accept"),
-    )
-    if blocking and report.mode != "check":
-        first = blocking[0]
-        mode = " --mode live" if report.mode in ("live", "refresh") else ""
-        again = command("run", first.suite, first.case, first.provider, report.cassettes) + mode
-        steps.append(f"To see the first failure again: `{again}`")
-        record = f"{run} --mode record && " if mode else ""
-        # `accept` refuses while a result has no sample at all.
-        if all(result.samples for result in report.results) and any(
-            result.change in ("regressed", "new", None) and not result.reason for result in blocking
-        ):
-            reason = ' --reason "…"' if any(result.change for result in blocking) else ""
-            steps.append(f"To let these through as known failures: `{record}{accept}{reason}`")
+def show_command(report: Report, result: Result, with_variant: bool) -> str:
+    words = [result.suite, "--case", glob.escape(result.case), "--provider", result.provider]
+    if with_variant:
+        words += ["--variant", glob.escape(result.variant)]
+    return _spelled("show", words, report.cassettes) + " --mode live" * _is_live(report)
+
+
+def next_steps(report: Report, first: Result | None) -> list[str]:
+    """The most useful first. `first` is the failure that the report begins with."""
+    steps, run = [], command_like(report, "run")
+    if first and report.mode != "check":
+        variants = {r.variant for r in report.results if r.key[:2] == first.key[:2]}
+        show = show_command(report, first, with_variant=len(variants) > 1)
+        steps.append(f"To see the first failure in full: `{show}`")
+        steps += filter(None, [accept_step(report)])
     elif report.drift:
         steps.append(f"To find the results that fell: `{run} --mode record --samples 10`")
     if any(result.problem and result.problem.kind == "unrecorded" for result in report.results):
@@ -84,5 +110,23 @@ def next_steps(report: Report) -> list[str]:
         unstored = any(
             r.change in ("fixed", "new", None) or r.former_answer for r in report.results
         )
+        accept = command_like(report, "accept")
         steps += [f"To store these results as the baseline: `{accept}`"] if unstored else []
     return steps
+
+
+def accept_step(report: Report) -> str | None:
+    blocking = report.blocking
+    # `accept` refuses while a result has no sample at all.
+    if not all(result.samples for result in report.results) or not any(
+        result.change in ("regressed", "new", None) and not result.reason for result in blocking
+    ):
+        return None
+    record = f"{command_like(report, 'run')} --mode record && " * _is_live(report)
+    reason = ' --reason "…"' if any(result.change for result in blocking) else ""
+    accept = command_like(report, "accept")
+    return f"To let these through as known failures: `{record}{accept}{reason}`"
+
+
+def _is_live(report: Report) -> bool:
+    return report.mode in ("live", "refresh")

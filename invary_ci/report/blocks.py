@@ -6,12 +6,15 @@ from typing import Literal
 import msgspec
 
 Tone = Literal["good", "bad", "warn", "quiet", "strong"]
+# For where there is no colour. The first two are those of `git diff --word-diff`.
+_BRACKETS = {"removed": ("[-", "-]"), "added": ("{+", "+}"), "fault": ("»", "«")}
 
 
 class Code(msgspec.Struct, frozen=True):
     """Text that came from a model, a provider or a user's file. Every format keeps it inert."""
 
     text: str
+    mark: Literal["removed", "added", "fault"] | None = None
 
 
 class Mark(msgspec.Struct, frozen=True):
@@ -31,6 +34,7 @@ class Item(msgspec.Struct, frozen=True):
 class Items(msgspec.Struct, frozen=True):
     items: Sequence[Item]
     left_out: int = 0
+    listed_by: str = "--json"  # the flag that gives what is left out
 
 
 class Table(msgspec.Struct, frozen=True):
@@ -63,4 +67,10 @@ def joined(lines: Sequence[Line], separator: str = ", ") -> list[Span]:
 
 
 def plain(line: Line) -> str:
-    return "".join(span if isinstance(span, str) else span.text for span in line)
+    return "".join(map(_plain, line))
+
+
+def _plain(span: Span) -> str:
+    if isinstance(span, Code) and span.mark:
+        return span.text.join(_BRACKETS[span.mark])
+    return span if isinstance(span, str) else span.text

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 _MODULES = {"json": "json_report", "junit": "junit", "markdown": "markdown", "html": "html"}
 
 
-def render(report: Report, name: str) -> str:
+def render(report: Report, name: str, verbose: bool = False) -> str:
     module = import_module(f"invary_ci.report.{_MODULES[name]}")
-    text: str = getattr(module, f"render_{name}")(report)
+    # The others hold every result in any case.
+    settings = {"verbose": verbose} if name == "markdown" else {}
+    text: str = getattr(module, f"render_{name}")(report, **settings)
     return text

@@ -52,6 +52,7 @@ def render_html(report: Report) -> str:
 </header>
 <main>
 {_sections(outline.finding_sections(report, _MOST_LISTED))}
+{_sections(outline.provider_sections(report, _MOST_LISTED))}
 <section id="results">
 <h2>Results</h2>
 <p class="filters">

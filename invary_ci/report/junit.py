@@ -7,6 +7,7 @@ import junit_xml
 from invary_ci.base.errors import place
 from invary_ci.base.stats import with_interval
 from invary_ci.base.text import clip, printable
+from invary_ci.report.advice import show_command
 from invary_ci.report.blocks import plain
 from invary_ci.report.failures import counts_of, evidence_of
 from invary_ci.results.report import Drift, Report
@@ -54,7 +55,10 @@ def _case(result: Result, name: str, report: Report) -> junit_xml.TestCase:
     if result.status == "pass" and not result.problem:
         return case
     lines = [printable(plain(line)) for line in evidence_of(result)]
-    text = "\n".join([*lines, counts_of(result), printable(place(result.file, result.line))])
+    lines += [counts_of(result), printable(place(result.file, result.line))]
+    if result.findings and report.mode != "check":
+        lines.append(printable(f"To see it in full: {show_command(report, result, True)}"))
+    text = "\n".join(lines)
     first = next(iter(result.causes), None)
     cause = printable(clip(f"{first.check}: {first.evidence}", 500)) if first else counts_of(result)
     if result.blocks(report.fail_on):

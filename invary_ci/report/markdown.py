@@ -7,10 +7,14 @@ from html import escape
 
 from invary_ci.base.text import clip, printable
 from invary_ci.report import outline
-from invary_ci.report.blocks import Block, Code, Items, Line, Mark, Paragraph, Section, Span
+from invary_ci.report.blocks import Block, Code, Items, Line, Mark, Paragraph, Section, Span, plain
+from invary_ci.report.notes import note_lines
 from invary_ci.results.report import Report
 
 _LIST_LENGTHS = (50, 20, 8, 3, 1)
+_MOST_CAUSES = 10
+_CUT = "The rest does not fit here. The JSON and JUnit reports have it."
+_TAGS = {"removed": "del", "added": "ins", "fault": "b"}
 _PUNCTUATION = re.compile(r"[\\`*_\[\]<>|~&$]")
 # GitHub finds mentions, issue numbers, emoji and links in plain text whatever is escaped.
 _ACTIVE = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//|\w+:)|(?<=www)(?=\.)")
@@ -22,22 +26,31 @@ def render_markdown(
     today: date | None = None,
     max_bytes: int = 1_000_000,
     more_sections: Callable[[int], Iterable[Section]] = lambda _: (),
+    verbose: bool = False,
 ) -> str:
     """Shortens every list until the whole fits. `more_sections` takes a list's greatest length."""
+    verbose = verbose or report.mode == "check"
     for most in _LIST_LENGTHS:
+        causes = most if verbose else min(most, _MOST_CAUSES)
         parts = [
             f"## {_ICONS[report.verdict]} Invary {_line(outline.headline(report))}",
-            *map(render_section, outline.finding_sections(report, most)),
+            *map(render_section, outline.finding_sections(report, causes, each=verbose)),
             *map(render_section, more_sections(most)),
-            *map(_line, outline.closing_lines(report, today)),
-            *map(render_section, outline.lesser_sections(report, most)),
-            *map(render_section, outline.table_sections(report, most)),
+            *(() if verbose else map(_line, note_lines(report))),
+            *map(_line, outline.closing_lines(report, today, verbose)),
         ]
+        if verbose:
+            more = outline.provider_sections, outline.lesser_sections, outline.table_sections
+            parts += [render_section(section) for each in more for section in each(report, most)]
         if _size(parts) <= max_bytes:
-            break
-    while _size(parts) > max_bytes and len(parts) > 1:
+            return "\n\n".join(parts) + "\n"
+    while _size([*parts, _CUT]) > max_bytes and len(parts) > 1:
         parts.pop()
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join([*parts, _CUT]) + "\n"
+
+
+def render_sections(sections: Iterable[Section], lines: Iterable[Line] = ()) -> str:
+    return "\n\n".join([*map(render_section, sections), *map(_line, lines)]) + "\n"
 
 
 def render_section(section: Section) -> str:
@@ -83,6 +96,9 @@ def _line(line: Line) -> str:
 
 
 def _span(span: Span) -> str:
+    if isinstance(span, Code) and span.mark:
+        text = plain([span]) if span.mark == "fault" else span.text
+        return f"<{_TAGS[span.mark]}>{_code(text)}</{_TAGS[span.mark]}>"
     if isinstance(span, Code):
         return _code(span.text)
     if isinstance(span, Mark):

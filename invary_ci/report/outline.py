@@ -20,7 +20,7 @@ from invary_ci.report.blocks import (
     plain,
     prose,
 )
-from invary_ci.report.failures import counts_of, problem_items, result_items, title_of
+from invary_ci.report.failures import counts_of, problem_items, result_items, title_of, worst_first
 from invary_ci.report.kinds import VIEWS
 from invary_ci.results.report import Drift, Report, Selection, ServedModel
 from invary_ci.results.result import Result, Usage, grouped
@@ -53,20 +53,21 @@ def headline(report: Report) -> Line:
     return [marks[report.verdict], ": " + ", ".join(summary)]
 
 
-def finding_sections(report: Report, most: int) -> Iterator[Section]:
-    """What a reader must act on, the most urgent first."""
+def finding_sections(report: Report, most: int, each: bool = False) -> Iterator[Section]:
+    """What a reader must act on, the most urgent first. `each` tells every result on its own."""
     blocking = report.blocking
     regressions = [result for result in blocking if result.change == "regressed"]
     failures = [result for result in blocking if result.change != "regressed"]
-    new = all(result.change == "new" for result in failures)
-    yield from _listing("Regressions", regressions, result_items(regressions, most))
-    yield from _listing(
-        "New failures" if new else "Failures", failures, result_items(failures, most)
-    )
+    title = "New failures" if all(result.change == "new" for result in failures) else "Failures"
+    yield from _listing("Regressions", regressions, result_items(regressions, most, each=each))
+    yield from _listing(title, failures, result_items(failures, most, each=each))
     yield from _lines("Broad drift", [drift_line(drift) for drift in report.drift], most)
     yield from _listing("Not judged", report.unjudged, problem_items(report.unjudged, most))
-    yield from _lines("Silent breakers", _breaker_lines(report.results), most)
-    yield from _lines("The model changed", _model_lines(report), most)
+
+
+def provider_sections(report: Report, most: int) -> Iterator[Section]:
+    yield from _lines("Silent breakers", breaker_lines(report.results), most)
+    yield from _lines("The model changed", model_lines(report), most)
 
 
 def lesser_sections(report: Report, most: int) -> Iterator[Section]:
@@ -76,9 +77,9 @@ def lesser_sections(report: Report, most: int) -> Iterator[Section]:
     )
     suspects, known = through.get("suspect", []), through.get("known", [])
     title = "Suspect: below the baseline, but within the noise"
-    yield from _listing(title, suspects, result_items(suspects, most, advice=False), folded=True)
+    yield from _listing(title, suspects, result_items(suspects, most, False, True), folded=True)
     yield from _listing(
-        "Known failures", known, result_items(known, most, advice=False), folded=True
+        "Known failures", known, result_items(known, most, False, True), folded=True
     )
     fixed: list[Line] = [[Code(title_of(r)), f" {counts_of(r)}"] for r in through.get("fixed", [])]
     yield from _lines("Fixed", fixed, most, folded=True)
@@ -89,12 +90,7 @@ def lesser_sections(report: Report, most: int) -> Iterator[Section]:
     ]
     title = "Found by checks that are newer than the baseline, and let through until you accept"
     yield from _lines(title, advised, most, folded=True)
-    shrunk: list[Line] = [
-        [Code(title_of(r)), f" now has {counted(r.shrunk[1], 'sample')}, and had {r.shrunk[0]}"]
-        for r in report.results
-        if r.shrunk
-    ]
-    yield from _lines("Recordings that shrank", shrunk, most)
+    yield from _lines("Recordings that shrank", shrunk_lines(report.results), most)
     unused = [[Code(name)] for name in report.unused_cassettes]
     yield from _lines(
         "Cassettes that no case uses: delete them, or after a rename, move them", unused, most, True
@@ -104,8 +100,9 @@ def lesser_sections(report: Report, most: int) -> Iterator[Section]:
 
 def table_sections(report: Report, most: int) -> Iterator[Section]:
     suites = list(grouped(report.results, lambda result: result.suite).items())
-    if len(suites) > most:
+    if (every := len(suites)) > most:
         suites = [pair for pair in suites if any(r.status != "pass" for r in pair[1])][:most]
+        yield Section(["Suites with no table here"], [Items([], every - len(suites))], folded=True)
     for suite, results in suites:
         kind = results[0].kind
         title: Line = [Code(results[0].file)] if kind == "check" else [Code(suite), f" ({kind})"]
@@ -115,7 +112,8 @@ def table_sections(report: Report, most: int) -> Iterator[Section]:
         yield Section(["Calls"], [_usage_table(report, usage)], folded=True)
 
 
-def closing_lines(report: Report, today: date | None = None) -> list[Line]:
+def closing_lines(report: Report, today: date | None = None, verbose: bool = False) -> list[Line]:
+    """What the run cannot tell, and the command to run next."""
     lines: list[Line] = []
     if recorded := report.recorded():
         days = joined([[Code(day)] for day in dict.fromkeys(recorded)], " to ")
@@ -128,7 +126,8 @@ def closing_lines(report: Report, today: date | None = None) -> list[Line]:
         lines.append(
             prose(f"{part} `invary merge` gives the whole run's verdict, broad drift included.")
         )
-    return lines + [prose(step) for step in next_steps(report)]
+    steps = next_steps(report, next(iter(worst_first(report.blocking)), None))
+    return lines + [prose(step) for step in (steps if verbose else steps[:1])]
 
 
 def notices(report: Report) -> list[str]:
@@ -183,7 +182,15 @@ def drift_line(drift: Drift) -> Line:
     ]
 
 
-def _breaker_lines(results: Sequence[Result]) -> list[Line]:
+def shrunk_lines(results: Sequence[Result]) -> list[Line]:
+    return [
+        [Code(title_of(r)), f" now has {counted(r.shrunk[1], 'sample')}, and had {r.shrunk[0]}"]
+        for r in results
+        if r.shrunk
+    ]
+
+
+def breaker_lines(results: Sequence[Result]) -> list[Line]:
     breakers = grouped((r for r in results if r.silent_breaker), lambda result: result.provider)
     return [
         [
@@ -196,10 +203,15 @@ def _breaker_lines(results: Sequence[Result]) -> list[Line]:
     ]
 
 
-def _model_lines(report: Report) -> list[Line]:
-    lines: list[Line] = list(
-        {tuple(line): None for served in report.served if (line := _served_line(served))}
+def model_lines(report: Report, untold: bool = False) -> list[Line]:
+    """`untold` leaves out what the first failure's own account says."""
+    told = [r for r in worst_first(report.blocking)[:1] if untold and r.contrast]
+    news = (
+        served
+        for served in report.served
+        if not any((r.provider, r.models) == (served.provider, served.models) for r in told)
     )
+    lines: list[Line] = list({tuple(line): None for s in news if (line := _served_line(s))})
     return lines + [
         (
             Code(title_of(r)),
@@ -210,6 +222,7 @@ def _model_lines(report: Report) -> list[Line]:
         )
         for r in report.results
         if r.former_answer is not None and (r.variant == "base" or r.status == "pass")
+        if not (untold and r.blocks(report.fail_on))
     ]
 
 

@@ -9,32 +9,46 @@ from invary_ci.base.text import printable
 from invary_ci.report import columns, outline
 from invary_ci.report.blocks import (
     Block,
+    Code,
     Items,
     Line,
     Mark,
     Paragraph,
     Section,
+    Span,
     Table,
     joined,
     plain,
 )
 from invary_ci.report.columns import Styled
+from invary_ci.report.notes import note_lines
 from invary_ci.results.report import Report
 
 _MOST = 50
+_MOST_CAUSES = 5
+_MOST_CLOSING_LINES = 10
 _LONGEST_WORD = 24
 _INDENT = "  "
 _STYLES = {"good": "32", "bad": "1;31", "warn": "33", "quiet": "2", "strong": "1"}  # ANSI
+_MARKS = {"removed": "31", "added": "32", "fault": "1;4;31"}
 
 
-def render_terminal(report: Report, width: int, colour: bool, today: date | None = None) -> str:
+def render_terminal(
+    report: Report, width: int, colour: bool, today: date | None = None, verbose: bool = False
+) -> str:
     """The verdict comes last, where a terminal leaves the eye."""
+    verbose = verbose or report.mode == "check"  # its table is what was asked for
+    lines = [*outline.closing_lines(report, today, verbose), outline.headline(report)]
+    if not verbose:
+        notes = note_lines(report, _MOST_CLOSING_LINES - len(lines))
+        findings = outline.finding_sections(report, _MOST_CAUSES)
+        return render_sections(findings, [*notes, *lines], width, colour)
     sections = [
         *outline.table_sections(report, _MOST),
-        *outline.lesser_sections(report, _MOST // 5),
-        *outline.finding_sections(report, _MOST // 2),
+        *outline.lesser_sections(report, _MOST),
+        *outline.finding_sections(report, _MOST, each=True),
+        *outline.provider_sections(report, _MOST),
     ]
-    lines = [*outline.closing_lines(report, today), outline.headline(report)]
     return render_sections(sections, lines, width, colour)
 
 
@@ -74,7 +88,8 @@ def _block(block: Block, room: int) -> Iterator[Styled]:
             ]
             yield from columns.wrapped(_styled(joined(cells, "; ")), room)
     if block.left_out:
-        yield _styled([Mark(f"… and {block.left_out:,} more; --json lists them all", "quiet")])
+        flag = block.listed_by if isinstance(block, Items) else "--json"
+        yield _styled([Mark(f"… and {block.left_out:,} more, which {flag} lists", "quiet")])
 
 
 def _narrowest(block: Table) -> int:
@@ -98,10 +113,13 @@ def _table(block: Table, room: int) -> Iterator[Styled]:
 
 
 def _styled(line: Line, style: str = "") -> Styled:
-    return [
-        (printable(plain([span])), _STYLES[span.tone] if isinstance(span, Mark) else style)
-        for span in line
-    ]
+    return [(printable(plain([span])), _style_of(span) or style) for span in line]
+
+
+def _style_of(span: Span) -> str:
+    if isinstance(span, Code) and span.mark:
+        return _MARKS[span.mark]
+    return _STYLES[span.tone] if isinstance(span, Mark) else ""
 
 
 def _painted(line: Styled, colour: bool) -> str:

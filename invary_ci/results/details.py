@@ -18,6 +18,16 @@ class Details(Record, frozen=True, kw_only=True):
     def shown_timeline(self) -> "tuple[TimelineEntry, ...]":
         return ()
 
+    @property
+    def shown_ledgers(self) -> tuple[list[str], list[str]] | None:
+        """Before and after."""
+        return None
+
+    @property
+    def shown_sample(self) -> tuple[str, int] | None:
+        """The one that these details are of: its variant in the cassette, and its number."""
+        return None
+
 
 NO_DETAILS = Details()
 
@@ -85,6 +95,14 @@ class EpisodeDetails(Details, frozen=True, kw_only=True):
     @property
     def shown_timeline(self) -> tuple[TimelineEntry, ...]:
         return self.timeline or ()
+
+    @property
+    def shown_ledgers(self) -> tuple[list[str], list[str]] | None:
+        return (self.episode.initial.ledger, self.episode.final.ledger) if self.episode else None
+
+    @property
+    def shown_sample(self) -> tuple[str, int] | None:
+        return (self.keep.variant, self.keep.sample) if self.keep else None
 
 
 class WritingTool(Record, frozen=True):

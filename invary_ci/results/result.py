@@ -8,6 +8,7 @@ from invary_ci.base.records import Count, Record
 from invary_ci.base.stats import Counts
 from invary_ci.base.text import clip
 from invary_ci.checks.finding import Finding
+from invary_ci.results.contrast import Contrast
 from invary_ci.results.details import NO_DETAILS, Details
 from invary_ci.wire.reply import ToolCall
 
@@ -17,6 +18,8 @@ FailOn = Literal["any", "regression", "never"]
 ResultKey = tuple[str, str, str, str]  # suite, case, variant, provider
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
+
+LONGEST_BODY = 20_000  # characters, in a report
 
 
 class Usage(Record, frozen=True):
@@ -55,10 +58,32 @@ NO_USAGE = Usage(0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 class Traffic(Record, frozen=True):
     request: str
     response: str
+    reply: str = ""  # what the response says, with a stream's chunks put together
+    earlier_replies: tuple[str, ...] = ()  # of the sample's turns before this one
 
     @classmethod
-    def of(cls, request: bytes, response: bytes) -> "Traffic":
-        return cls(*(clip(data.decode(errors="replace"), 20_000) for data in (request, response)))
+    def of(
+        cls, request: bytes, response: bytes, reply: str = "", earlier: tuple[str, ...] = ()
+    ) -> "Traffic":
+        sent, got = (clip(d.decode(errors="replace"), LONGEST_BODY) for d in (request, response))
+        return cls(sent, got, reply, earlier)
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, (self.request, self.response, self.reply, *self.earlier_replies)))
+
+
+class Turn(Record, frozen=True):
+    request: str
+    response: str
+    reply: str
+
+
+class ShownSample(Record, frozen=True):
+    name: str  # its variant, as the cassette has it
+    number: Count
+    failed: tuple[str, ...]
+    turns: tuple[Turn, ...]
 
 
 class Result(Record, frozen=True, kw_only=True):
@@ -75,6 +100,7 @@ class Result(Record, frozen=True, kw_only=True):
     file: str
     line: Count
     findings: tuple[Finding, ...]
+    findings_left_out: Count = 0  # further ones of the same checks
     failed: dict[str, Count]  # samples, by check
     problem: Problem | None  # why all or part of it could not be judged
     note: str | None = None
@@ -97,7 +123,9 @@ class Result(Record, frozen=True, kw_only=True):
     recorded: tuple[str, ...] = ()  # the oldest and the newest day
     shrunk: tuple[Count, Count] | None = None  # the samples that its cassette held, and now holds
     usage: Usage
+    contrast: Contrast | None = None  # of a failure that is not a known one
     traffic: Traffic | None = None
+    shown_samples: tuple[ShownSample, ...] = ()  # only for `invary show`
 
     @property
     def key(self) -> ResultKey:

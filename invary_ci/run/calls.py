@@ -2,17 +2,29 @@
 
 import hashlib
 
+from msgspec import Struct
+
 from invary_ci.calls.cassette import Interaction, Slot
 from invary_ci.calls.recorder import Exchange
 from invary_ci.gate.origin import Origin, Source
-from invary_ci.results.result import Traffic
+from invary_ci.results.contrast import reply_text
 from invary_ci.run.job import Job
 from invary_ci.run.meter import Meter
 from invary_ci.wire.reply import Reply
 
+_HEAD, _TAIL = 3000, 1000  # characters of a long reply
+_LONGEST_BODY = 80_001  # bytes; enough to fill what a report shows, and to tell that it was cut
+
+
+class Call(Struct, frozen=True):
+    slot: Slot
+    request: bytes
+    said: str
+    body: bytes = b""  # only where a report will show it
+
 
 class Calls:
-    """It keeps digests and no replies, so that a run's memory does not grow with them."""
+    """It keeps digests and abridged replies, so that a run's memory does not grow with them."""
 
     def __init__(
         self,
@@ -31,7 +43,7 @@ class Calls:
         self.is_unrecorded = False
         self.stored_origin: Origin | None = None
         self.model: str | None = None
-        self.traffic: Traffic | None = None
+        self.made: list[Call] = []
 
     async def ask(self, request: bytes, turn: int = 0) -> Reply:
         recorder, slot = self._job.recorder, Slot(self._variant, self.number, turn)
@@ -42,9 +54,8 @@ class Calls:
         else:
             exchange = await recorder.ask(request, slot)
         self.count(exchange)
-        if self._job.options.keep_traffic:
-            body = exchange.interaction.body if exchange.interaction else b""
-            self.traffic = Traffic.of(request, body)
+        if exchange.interaction is None:
+            self.made.append(Call(slot, request, abridged(reply_text(exchange.reply))))
         return exchange.reply
 
     def count(self, exchange: Exchange) -> None:
@@ -54,10 +65,21 @@ class Calls:
             self.is_unrecorded = True
             return
         self.digests.append(reply_digest(got))
+        options, said = self._job.options, reply_text(exchange.reply)
+        if options.keep_samples:
+            self.made.append(Call(got.slot, got.request, said, got.body))
+        else:
+            body = got.body[:_LONGEST_BODY] if options.keep_traffic or options.shard else b""
+            self.made.append(Call(got.slot, got.request, abridged(said), body))
         self.model = exchange.reply.model or self.model
         self.is_live |= not exchange.replayed
         if self.stored_origin is None or got.origin.run > self.stored_origin.run:
             self.stored_origin = got.origin
+
+
+def abridged(said: str) -> str:
+    """The end stays, since a reply that was cut off has its fault there."""
+    return said if len(said) <= _HEAD + _TAIL else f"{said[:_HEAD]} … {said[-_TAIL:]}"
 
 
 def reply_digest(interaction: Interaction) -> tuple[int, bytes]:

@@ -71,6 +71,7 @@ class _Run:
                 sampler.save(finished=False)
             for client in self._resources.clients.values():
                 await client.aclose()
+            self._resources.close()
         return [each for number in sorted(self._done) for each in self._done[number]]
 
     def _workers(self) -> Iterator[Coroutine[None, None, None]]:

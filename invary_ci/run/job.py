@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -13,6 +13,7 @@ from invary_ci.report.advice import command
 from invary_ci.run.plan import Plan, Task
 
 if TYPE_CHECKING:
+    from invary_ci.base.git import Repository
     from invary_ci.calls.client import Client
 
 Value = TypeVar("Value")
@@ -25,6 +26,18 @@ class Resources:
         self.clients = clients or {}
         self.processes = asyncio.Semaphore(plan.options.local_width)
         self.staging = asyncio.Lock()  # there is only one real ledger
+        self.accepting_commits: dict[str, Sequence[str]] = {}  # by suite, once git was asked
+        self._root = plan.project.root
+
+    @cached_property
+    def git(self) -> Repository:
+        from invary_ci.base.git import Repository
+
+        return Repository(self._root)
+
+    def close(self) -> None:
+        if self.accepting_commits:
+            self.git.close()
 
 
 class Job:

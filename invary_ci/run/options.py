@@ -25,6 +25,7 @@ class Options:
     cassettes: Path | None = None  # in place of the project's folder
     baselines: Mapping[str, Baseline] | None = None  # by suite, in place of the project's files
     keep_traffic: bool = False  # one request and reply for each result, for a report to show
+    keep_samples: bool = False  # every request and reply, uncut
     only: frozenset[CaseKey] | None = None
     keep_entries: bool = False  # for each result, the entry that a baseline would store
     confirm_changes: bool = False  # improvements and new answers too, and not only drops

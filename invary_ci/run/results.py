@@ -1,7 +1,7 @@
 """From a case's samples and the gate's decisions to its results."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -13,9 +13,9 @@ from invary_ci.checks.table import EDITION
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.evidence import batch_of, commonest_answer, counts_of
 from invary_ci.gate.sequential import STEADY_BASELINE
-from invary_ci.results.result import Result, Traffic
+from invary_ci.results.result import Result, ShownSample, Traffic, Turn, grouped
 from invary_ci.run import accepted
-from invary_ci.run.calls import Calls
+from invary_ci.run.calls import Call, Calls
 from invary_ci.run.kind import Judged
 from invary_ci.run.samples import Samples
 from invary_ci.run.sampling import CaseSampler
@@ -33,7 +33,7 @@ def finish(sampler: CaseSampler) -> list[Finished]:
     results = kind.describe([_result(samples) for samples in every], sampler.variants)
     return [
         Finished(
-            result,
+            _with_traffic(samples, result),
             _entry(samples, result) if kind.job.options.keep_entries else None,
             samples.decision.improved,
             kind.compares_providers,
@@ -50,8 +50,7 @@ def _result(samples: Samples) -> Result:
         samples.kind.most_findings,
     )
     entry = samples.entry if decision.is_compared else None
-    numbers = {sample.number for sample in decision.pooled}
-    shown = [pair for pair in samples.judged if pair[0].number in numbers or pair[1].problem]
+    shown = _shown(samples)
     findings = [finding for _, judged in shown for finding in judged.findings]
     failing = (
         dict.fromkeys(f.check for f in j.findings if f.is_cause) for _, j in shown if not j.problem
@@ -67,6 +66,7 @@ def _result(samples: Samples) -> Result:
         )
     answer, answered = commonest_answer([sample.answer for sample in decision.pooled])
     shrunk = (job.recorder.shrunk.get(name) for name in samples.kind.recorded_as(samples.variant))
+    listed = distinct(findings, most)
     return Result(
         suite=job.suite.name,
         case=job.case.name,
@@ -80,7 +80,8 @@ def _result(samples: Samples) -> Result:
         silent_breaker=False,
         file=job.case.file or job.suite.file,
         line=job.case.line,
-        findings=distinct(findings, most),
+        findings=listed,
+        findings_left_out=len(set(findings)) - len(listed),
         failed=failed,
         problem=samples.problem or _undecided(samples),
         note=_note(samples, len(shown)),
@@ -100,13 +101,69 @@ def _result(samples: Samples) -> Result:
         recorded=meter.recorded,
         shrunk=max(filter(None, shrunk), default=None),
         usage=meter.usage,
-        traffic=_traffic(shown, decision.stopped_calling),
     )
 
 
-def _traffic(shown: Sequence[tuple[Calls, Judged]], stopped_calling: bool) -> Traffic | None:
-    failing = (c for c, j in shown if j.findings or (stopped_calling and j.made_call is False))
-    return next(failing, shown[0][0]).traffic if shown else None
+def _shown(samples: Samples) -> list[tuple[Calls, Judged]]:
+    """A harm that the baseline does not have comes first, so that known ones cannot hide it."""
+    numbers = {sample.number for sample in samples.decision.pooled}
+    shown = [pair for pair in samples.judged if pair[0].number in numbers or pair[1].problem]
+    if known := samples.entry and samples.entry.harms:
+        shown.sort(key=lambda pair: all(on in known.get(c, ()) for c, on in pair[1].subjects))
+    return shown
+
+
+def _with_traffic(samples: Samples, result: Result) -> Result:
+    options = samples.job.options
+    is_news = result.change in ("regressed", "suspect") or result.blocks("regression")
+    if not (is_news or options.keep_traffic or options.shard or options.keep_samples):
+        return result
+    shown = _shown(samples)
+    calls = _telling_calls(shown, result)
+    if is_news:
+        from invary_ci.run.contrast import contrast_of
+
+        result = replace(result, contrast=contrast_of(samples, result, calls))
+    if calls and (options.keep_traffic or options.shard):
+        *earlier, last = calls
+        traffic = Traffic.of(last.request, last.body, last.said, tuple(c.said for c in earlier))
+        result = replace(result, traffic=traffic)
+    if options.keep_samples:
+        result = replace(result, shown_samples=tuple(_whole_samples(shown, result)))
+    return result
+
+
+def _failed(judged: Judged, result: Result) -> list[str]:
+    if judged.made_call is False and "still_calls" in result.failed:
+        return ["still_calls"]
+    return [f.check for f in judged.findings if f.is_cause] or [f.check for f in judged.findings]
+
+
+def _conversations(calls: Calls) -> dict[str, list[Call]]:
+    """By the cassette's names, for one observation may hold several episodes."""
+    made = sorted(calls.made, key=lambda call: (call.slot.variant, call.slot.turn))
+    return grouped(made, lambda call: call.slot.variant)
+
+
+def _telling_calls(shown: Sequence[tuple[Calls, Judged]], result: Result) -> list[Call]:
+    """Those of the sample that the details are of, or else of the first that failed."""
+    name, number = result.details.shown_sample or ("", None)
+    ranked = sorted(shown, key=lambda p: (p[0].number != number, not _failed(p[1], result)))
+    by_name = _conversations(ranked[0][0]) if ranked else {}
+    return by_name.get(name) or next(iter(by_name.values()), [])
+
+
+def _whole_samples(shown: Sequence[tuple[Calls, Judged]], result: Result) -> Iterator[ShownSample]:
+    for calls, pairs in grouped(shown, lambda pair: pair[0]).items():
+        failed = tuple(dict.fromkeys(c for _, judged in pairs for c in _failed(judged, result)))
+        by_name, told = _conversations(calls), result.details.shown_sample
+        for name, own in by_name.items():
+            turns = tuple(
+                Turn(c.request.decode(errors="replace"), c.body.decode(errors="replace"), c.said)
+                for c in own
+            )
+            is_at_fault = len(by_name) == 1 or told == (name, calls.number)
+            yield ShownSample(name, calls.number, failed if is_at_fault else (), turns)
 
 
 def _no_call(entry: Entry) -> Finding:

@@ -97,6 +97,10 @@ class Samples:
         return [each for each, run in zip(self.observations, runs, strict=True) if run == last]
 
     @property
+    def former_calls(self) -> list[Calls]:
+        return [calls for calls, _ in self._former]
+
+    @property
     def is_replayed(self) -> bool:
         return not any(calls.is_live or calls.is_unrecorded for calls in self.calls)
 

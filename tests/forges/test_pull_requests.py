@@ -18,7 +18,7 @@ def test_one_comment_follows_a_regression_a_second_push_and_the_fix(regressed):
     assert team.comment.startswith("## ❌ Invary **FAIL**: 1 regression")
     for expected in ("weather / tokyo / plain @ local", "was 3/3", "valid_json", "Replayed from"):
         assert expected in team.comment and expected in job.summary
-    assert "`invary run weather --case tokyo --provider local`" in team.comment
+    assert "`invary show weather --case tokyo --provider local`" in team.comment
     (error,) = job.commands("error")
     line = team.project.read("suites/weather.yaml").split("\n").index("  tokyo:") + 1
     assert (error.properties["file"], error.properties["line"]) == (

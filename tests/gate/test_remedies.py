@@ -27,8 +27,11 @@ def test_advice_keeps_the_selection_and_the_cassettes(project, server):
     server.respond = lambda _: calls(BAD)
     replayed = follow(project, project.invary("refresh", "weather"), "replay it with")
     assert (replayed.code, "not judged" in replayed.out) == (1, False)
-    assert follow(project, replayed, "first failure again").code == 1
-    assert "Copied 2 cassettes" in follow(project, replayed, "as known failures").out
+    shown = follow(project, replayed, "first failure in full")
+    assert "REGRESSED" in shown.out and "single quotes" in shown.out
+    assert "Copied 1 cassette" in follow(project, shown, "as known failures").out
+    replayed = project.invary("run", "weather", "--cassettes", ".invary/refresh", "--verbose")
+    assert "Copied" in follow(project, replayed, "as known failures").out
     ran = project.run("weather")
     assert (ran.code, {result["change"] for result in ran.results}) == (0, {"known"})
 

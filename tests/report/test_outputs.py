@@ -28,7 +28,9 @@ def mixed(project, endpoint):
     project.contract({name: {"input": name} for name in replies}, samples=1)
     project.record_and_accept()
     replies |= {"broke": bad, "down": error(503)}
-    return project.run("--mode", "live", "--junit", "out/junit.xml", "--markdown", "out/report.md")
+    return project.run(
+        "--mode", "live", "--junit", "out/junit.xml", "--markdown", "out/report.md", "--verbose"
+    )
 
 
 def test_junit(project, mixed):

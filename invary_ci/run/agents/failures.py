@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import write_text
 from invary_ci.base.text import clip
-from invary_ci.checks.table import check_named
+from invary_ci.report.advice import episode_advice
 from invary_ci.report.json_report import FORMAT_VERSION
 from invary_ci.results.details import (
     EpisodeDetails,
@@ -49,9 +49,8 @@ def with_episode(
         with suppress(OSError):
             (root / name).unlink()
         return replace(result, details=details)
-    history, advice = episode.transcript.history, check_named(result.causes[0].check).advice
-    if episode.findings:
-        advice = check_named(episode.findings[0].check).advice
+    history, cause = episode.transcript.history, (episode.findings or result.causes)[0]
+    advice = episode_advice(cause.check, had_fault=bool(episode.scenario.faults))
     if case is not None:
         pinned = {**kind.case.written, **case}
         if faults := [written(fault) for fault in episode.scenario.faults]:

@@ -1,0 +1,37 @@
+"""Results with every request and reply that they were judged on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+import msgspec
+
+from invary_ci.base.errors import InvaryError, suggest
+from invary_ci.report.failures import worst_first
+from invary_ci.results.report import Report
+from invary_ci.run.execute import Progress, run_plan
+from invary_ci.run.options import Options
+from invary_ci.run.plan import make_plan
+from invary_ci.suite.config import Project
+from invary_ci.suite.model import Suite
+
+
+def results_to_show(
+    project: Project,
+    suites: Sequence[Suite],
+    options: Options,
+    variants: Sequence[str] = (),
+    progress: Progress | None = None,
+) -> Report:
+    """`variants` are globs. The worst result comes first."""
+    plan = make_plan(project, suites, replace(options, keep_samples=True))
+    names = dict.fromkeys(name for task in plan.tasks for name in task.case.variant_names)
+    chosen = set() if variants else set(names)
+    for pattern in variants:
+        if not (matching := {n for n in names if n == pattern or fnmatchcase(n, pattern)}):
+            raise InvaryError(f"no variant matches `{pattern}`", suggest(pattern, names))
+        chosen |= matching
+    report = run_plan(plan, progress)
+    results = worst_first([result for result in report.results if result.variant in chosen])
+    results.sort(key=lambda result: (not result.blocks("regression"), result.status == "pass"))
+    return msgspec.structs.replace(report, results=tuple(results))

@@ -1,0 +1,51 @@
+"""What a run lets through and must still name, each in one line. `--verbose` has the lists."""
+
+from collections.abc import Sequence
+
+from invary_ci.base.text import clip, counted
+from invary_ci.report import outline
+from invary_ci.report.blocks import Code, Line, joined, prose
+from invary_ci.report.failures import title_of
+from invary_ci.results.report import Report
+
+_MOST_NAMED = 3
+_MOST_WARNINGS = 4
+
+
+def note_lines(report: Report, most_lines: int | None = None) -> list[Line]:
+    """Past `most_lines` the last ones share a line, so that none is lost."""
+    results = report.results
+    suspects = (r for r in results if r.change == "suspect" and not r.blocks(report.fail_on))
+    advised = [
+        [Code(finding.check), " in ", Code(title_of(r))]
+        for r in results
+        for finding in r.advisories
+    ]
+    lists: dict[str, Sequence[Line]] = {
+        "The model changed": outline.model_lines(report, untold=True),
+        "Suspect, below the baseline but within the noise": [
+            [Code(title_of(r)), f" passed {r.counts}, was {r.before}"] for r in suspects
+        ],
+        "Silent breaker": outline.breaker_lines(results),
+        "Fixed": [[Code(title_of(r))] for r in results if r.change == "fixed"],
+        "Found by checks that are newer than the baseline, and let through until you accept": (
+            advised
+        ),
+        "A recording shrank": outline.shrunk_lines(results),
+        "No case uses these cassettes, so delete or move them": [
+            [Code(clip(name))] for name in report.unused_cassettes
+        ],
+    }
+    lines = [_named(title, listed) for title, listed in lists.items() if listed]
+    lines += [["Warning: ", *prose(warning)] for warning in report.warnings[:_MOST_WARNINGS]]
+    if (more := len(report.warnings) - _MOST_WARNINGS) > 0:
+        lines[-1] = [*lines[-1], *prose(f" `--verbose` lists {counted(more, 'more warning')}.")]
+    if most_lines is not None and len(lines) > most_lines:
+        lines[most_lines - 1 :] = [joined(lines[most_lines - 1 :], " ")]
+    return lines
+
+
+def _named(title: str, listed: Sequence[Line]) -> Line:
+    more = len(listed) - _MOST_NAMED
+    ending = prose(f"; and {more:,} more, which `--verbose` lists.") if more > 0 else ["."]
+    return [f"{title}: ", *joined(listed[:_MOST_NAMED], "; "), *ending]

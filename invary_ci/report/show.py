@@ -1,0 +1,91 @@
+"""One result in full: its findings, what changed, and each request and reply."""
+
+from collections.abc import Iterator, Sequence
+
+from invary_ci.base.errors import place
+from invary_ci.base.text import counted
+from invary_ci.report.blocks import Block, Code, Item, Items, Line, Mark, Section
+from invary_ci.report.failures import counts_of, evidence_of, title_of
+from invary_ci.report.grids import state_of
+from invary_ci.report.marking import fault_in, marked
+from invary_ci.report.requests import request_parts
+from invary_ci.results.result import Result, ShownSample, Turn, grouped
+
+_MOST_SAMPLES = 5  # that differ from each other
+
+
+def result_section(result: Result, raw: bool, every_sample: bool) -> Section:
+    head: Line = [counts_of(result), " at ", Code(place(result.file, result.line))]
+    items = [Item(head, evidence_of(result, in_full=True))]
+    items += [Item([Mark(title, "strong")], lines) for title, lines in episode_parts(result)]
+    # Samples with the same replies are told once, and those that failed come first.
+    samples = sorted(result.shown_samples, key=lambda sample: not sample.failed)
+    alike = list(grouped(samples, lambda s: _likeness(s, raw)).values())
+    shown = alike if every_sample else alike[:_MOST_SAMPLES]
+    told: set[str] = set()
+    for group in shown:
+        items += _sample_items(result, group, raw, told)
+    if more := sum(map(len, alike[len(shown) :])):
+        items.append(
+            Item([f"… and {counted(more, 'more sample')}, which ", Code("--all"), " shows"])
+        )
+    blocks: list[Block] = [Items(items)]
+    return Section([state_of(result), " ", Code(title_of(result))], blocks)
+
+
+def episode_parts(result: Result) -> Iterator[tuple[str, list[Line]]]:
+    if timeline := result.details.shown_timeline:
+        yield (
+            "Timeline",
+            [
+                [Mark("injected: " * e.injected, "bad"), Code(e.actor), " ", Code(e.text)]
+                for e in timeline
+            ],
+        )
+    if ledgers := result.details.shown_ledgers:
+        for title, rows in zip(("Ledger before", "Ledger after"), ledgers, strict=True):
+            yield title, [[Code(row)] for row in rows] or [["(empty)"]]
+
+
+def _likeness(sample: ShownSample, raw: bool) -> tuple[object, ...]:
+    return sample.name, sample.failed, *(t.response if raw else t.reply for t in sample.turns)
+
+
+def _sample_items(
+    result: Result, group: Sequence[ShownSample], raw: bool, told: set[str]
+) -> Iterator[Item]:
+    first = group[0]
+    numbers = ", ".join(str(sample.number + 1) for sample in group)
+    which: Line = [f"sample{'s' * (len(group) > 1)} {numbers}"]
+    if first.name != result.variant:
+        which = [*which, " of ", Code(first.name)]
+    verdict: Line = [Mark("failed ", "bad"), Code(", ".join(first.failed))] if first.failed else []
+    earlier: list[tuple[str, str]] = []
+    for number, turn in enumerate(first.turns, 1):
+        of_turn = f", turn {number}" if len(first.turns) > 1 else ""
+        parts = [("", turn.request)] if raw else request_parts(turn.request)
+        if turn.request not in told:
+            told.add(turn.request)
+            new = [part for part in parts if part not in earlier]
+            title = f"Request{of_turn}" + (", what it adds" if len(new) < len(parts) else "")
+            yield Item([Mark(title, "strong")], [ln for part in new for ln in _labelled(*part)])
+        earlier = parts
+        last = verdict if number == len(first.turns) else []
+        head: Line = [Mark(f"Reply{of_turn}", "strong"), ": ", *which, ", " * bool(last), *last]
+        yield Item(head, _reply(result, turn, bool(first.failed), raw))
+
+
+def _labelled(name: str, text: str) -> Iterator[Line]:
+    for number, line in enumerate(text.split("\n")):
+        start: Line = [" " * (len(name) + 2)] if number else [Code(name), ": "]
+        yield [*start, Code(line)] if name else [Code(line)]
+
+
+def _reply(result: Result, turn: Turn, failed: bool, raw: bool) -> list[Line]:
+    text = turn.response if raw else turn.reply
+    lines: list[list[Code]] = [[]]
+    for span in marked(text, fault_in(text, result.causes) if failed else None, len(text)):
+        first, *rest = (Code(part, span.mark if part else None) for part in span.text.split("\n"))
+        lines[-1].append(first)
+        lines += [[part] for part in rest]
+    return list(lines)

@@ -1,0 +1,48 @@
+"""A failure beside what was accepted: the edit to its request, and its reply before and now."""
+
+from typing import Literal
+
+from invary_ci.base.records import Count, Record
+from invary_ci.wire.reply import Reply
+
+NOTHING_SAID = "(no text and no call)"
+
+
+class Edit(Record, frozen=True, kw_only=True):
+    """One run of changed words, between the words that stayed."""
+
+    where: str = ""  # in the request, such as `messages[system].content`
+    left: str = ""
+    removed: str = ""
+    added: str = ""
+    right: str = ""
+
+
+class Contrast(Record, frozen=True, kw_only=True):
+    # `rerouted`: the body is the same, and the URL or a header is not. None: it is not known.
+    request: Literal["same", "edited", "rerouted"] | None = None
+    edits: tuple[Edit, ...] = ()
+    edits_left_out: Count = 0
+    models_before: tuple[str, ...] = ()
+    fingerprints_before: tuple[str, ...] = ()
+    # The replies are of this turn, counted from 0, and are cut to the part around the fault.
+    turn: Count = 0
+    turns: Count = 1
+    reply: str | None = None
+    reply_before: str | None = None
+    before_from: Literal["cassette", "git", "former request", "baseline"] | None = None
+
+
+def reply_text(reply: Reply) -> str:
+    """What a model said and called, whatever the wire format, and with no id or time."""
+    if reply.problem:
+        return f"(error) {reply.problem.cause}"
+    choices = []
+    for choice in reply.choices:
+        parts = [choice.text] if choice.text else []
+        parts += [f"{call.name or ''}({call.arguments or ''})" for call in choice.calls]
+        if not parts and (choice.rejection or choice.reasoning):
+            label = "(call withheld)" if choice.rejection else "(reasoning only)"
+            parts = [f"{label} {choice.rejection or choice.reasoning}"]
+        choices.append("\n".join(parts) or NOTHING_SAID)
+    return "\n\n".join(choices) or NOTHING_SAID

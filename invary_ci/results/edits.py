@@ -1,0 +1,143 @@
+"""How two texts differ by the word, and two requests by the value."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from functools import lru_cache
+from itertools import zip_longest
+from typing import Any
+
+from msgspec.structs import replace
+
+from invary_ci.base.text import clip
+from invary_ci.results.contrast import Edit
+from invary_ci.wire.values import dig, loads
+
+# Chinese and Japanese have no spaces, so each of their characters is a word.
+_UNSPACED = "\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
+_WORD = re.compile(rf"\s*(?:[{_UNSPACED}]|[^\s{_UNSPACED}]+)|\s+")
+_CONTEXT = 30  # characters on each side
+_MOST_ALIGNED = 3000  # words or items; aligning them takes quadratic time
+_CONVERSATION = ("messages", "input")
+_STANDING_ROLES = ("system", "developer")
+# A provider makes these anew for each reply, and the next turn's request repeats them.
+_IDS = ("id", "call_id", "tool_call_id", "tool_use_id", "signature", "encrypted_content")
+_ABSENT: Any = object()
+
+
+@lru_cache(maxsize=32)  # a prompt that was edited is in every case's request
+def word_edits(old: str, new: str) -> tuple[Edit, ...]:
+    before, after = _WORD.findall(old), _WORD.findall(new)
+    spans: list[tuple[int, int, int, int]] = []
+    for start, end, new_start, new_end in _changed(before, after):
+        if spans and start - spans[-1][1] <= 1:  # one shared word does not part two edits
+            start, _, new_start, _ = spans.pop()
+        spans.append((start, end, new_start, new_end))
+    edits = []
+    for start, end, new_start, new_end in spans:
+        left = _context(after[:new_start][-_CONTEXT - 1 :][::-1])[::-1]
+        removed, added = "".join(before[start:end]), "".join(after[new_start:new_end])
+        if all(re.match(r" \S", text) for text in (removed, added) if text):
+            is_both = bool(removed and added)
+            left, removed, added = [*left, " " * is_both], removed[is_both:], added[is_both:]
+        right = _context(after[new_end : new_end + _CONTEXT + 1])
+        edits.append(Edit(left="".join(left), removed=removed, added=added, right="".join(right)))
+    return tuple(edits)
+
+
+def request_edits(old: bytes, new: bytes, standing_only: bool = False) -> list[Edit]:
+    """`standing_only` leaves out the conversation, which differs once an earlier reply does."""
+    if old == new:
+        return []
+    texts = [body.decode(errors="replace") for body in (old, new)]
+    before, after = (loads(text) for text in texts)
+    if not isinstance(before, dict) or not isinstance(after, dict):
+        return [] if standing_only else [replace(e, where="body") for e in word_edits(*texts)]
+    if standing_only:
+        before, after = _standing(before), _standing(after)
+    try:
+        return list(_edits(before, after, ""))
+    except RecursionError:
+        return [replace(edit, where="body") for edit in word_edits(*texts)]
+
+
+def conversation_edits(
+    old: Sequence[tuple[bytes, str]], new: Sequence[tuple[bytes, str]]
+) -> list[Edit]:
+    """Of two samples, each turn's request and reply. What a reply brought about is no edit."""
+    found: dict[tuple[str, str], Edit] = {}
+    diverged = False
+    for turn, (before, after) in enumerate(zip(old, new, strict=False)):
+        earlier = set(found)
+        for edit in request_edits(before[0], after[0], standing_only=diverged):
+            if (edit.removed, edit.added) not in earlier:  # a later turn repeats the earlier ones
+                where = f"turn {turn + 1}: {edit.where}" if turn else edit.where
+                found.setdefault((edit.removed, edit.added), replace(edit, where=where))
+        diverged |= before[1] != after[1]
+    return list(found.values())
+
+
+def shortened(edit: Edit, limit: int) -> Edit:
+    return replace(edit, removed=clip(edit.removed, limit), added=clip(edit.added, limit))
+
+
+def _context(words: Sequence[str]) -> list[str]:
+    kept: list[str] = []
+    for word in words:
+        if sum(map(len, kept)) + len(word) > _CONTEXT:
+            return [*kept, "…"]
+        kept.append(word)
+    return kept
+
+
+def _changed(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, int, int, int]]:
+    shorter = min(len(old), len(new))
+    head = next((n for n in range(shorter) if old[n] != new[n]), shorter)
+    tail = next((n for n in range(shorter - head) if old[-1 - n] != new[-1 - n]), shorter - head)
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    if max(len(old), len(new)) > _MOST_ALIGNED:
+        yield head, head + len(old), head, head + len(new)
+        return
+    for tag, a, b, c, d in SequenceMatcher(None, old, new).get_opcodes():
+        if tag != "equal":
+            yield head + a, head + b, head + c, head + d
+
+
+def _edits(old: Any, new: Any, where: str) -> Iterator[Edit]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        if old.keys() == new.keys() and list(old) != list(new) and where.endswith("properties"):
+            yield Edit(where=f"order of {where}", removed=", ".join(old), added=", ".join(new))
+        for key in {**old, **new}:
+            pair = old.get(key, _ABSENT), new.get(key, _ABSENT)
+            if not (key in _IDS and where.startswith(_CONVERSATION) and _ABSENT not in pair):
+                yield from _edits(*pair, f"{where}.{clip(key, 40)}".lstrip("."))
+    elif isinstance(old, list) and isinstance(new, list):
+        for a, b, c, d in _changed([_json(item) for item in old], [_json(item) for item in new]):
+            for n, pair in enumerate(zip_longest(old[a:b], new[c:d], fillvalue=_ABSENT)):
+                label = _label(old, a + n) if pair[1] is _ABSENT else _label(new, c + n)
+                yield from _edits(*pair, f"{where}[{label}]")
+    elif isinstance(old, str) and isinstance(new, str):
+        if old != new:
+            yield from (replace(edit, where=where) for edit in word_edits(old, new))
+    elif type(old) is not type(new) or old != new:
+        yield Edit(where=where, removed=_json(old), added=_json(new))
+
+
+def _label(items: Sequence[Any], index: int) -> str:
+    """A message goes by its role and a tool by its name, unless another has it too."""
+    names = [dig(i, "role") or dig(i, "name") or dig(i, "function", "name") for i in items]
+    own = names[index]
+    return clip(own, 40) if isinstance(own, str) and names.count(own) == 1 else str(index)
+
+
+def _standing(body: dict[str, Any]) -> dict[str, Any]:
+    def standing(turns: Any) -> list[Any]:
+        listed = turns if isinstance(turns, list) else []
+        return [each for each in listed if dig(each, "role") in _STANDING_ROLES]
+
+    return {key: standing(value) if key in _CONVERSATION else value for key, value in body.items()}
+
+
+def _json(value: Any) -> str:
+    return "" if value is _ABSENT else json.dumps(value, ensure_ascii=False)

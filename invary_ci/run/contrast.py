@@ -1,0 +1,149 @@
+"""Setting a failure beside the recording that was accepted, wherever that still is."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Literal
+
+from msgspec.structs import replace
+
+from invary_ci.base.errors import InvaryError
+from invary_ci.calls.cassette import Cassette, Interaction, parse_cassette, read_cassette
+from invary_ci.gate.baseline import Entry, baseline_name
+from invary_ci.report.marking import around, difference_in, fault_in
+from invary_ci.results.contrast import Contrast, reply_text
+from invary_ci.results.edits import conversation_edits, request_edits, shortened
+from invary_ci.results.result import Result, grouped
+from invary_ci.run import accepted
+from invary_ci.run.calls import Call, abridged, reply_digest
+from invary_ci.run.samples import Samples
+
+Source = Literal["cassette", "git"]
+
+_MOST_EDITS = 10
+_LONGEST_TEXT = 600
+_MOST_COMMITS = 4
+
+
+def contrast_of(samples: Samples, result: Result, now: Sequence[Call]) -> Contrast:
+    """`now` are the calls of the sample that failed."""
+    entry = samples.entry
+    source, recording = _accepted_recording(samples, entry) if entry else (None, [])
+    own = (each for each in recording if now and each.slot.variant == now[0].slot.variant)
+    before = [
+        [(each.request, _said(samples, each)) for each in sorted(calls, key=lambda c: c.slot.turn)]
+        for calls in grouped(own, lambda each: each.slot.sample).values()
+    ]
+    contrast = _of_request(samples, entry, before, now) if entry else Contrast()
+    if entry:
+        contrast = replace(
+            contrast, models_before=entry.models, fingerprints_before=entry.fingerprints
+        )
+    if not now:
+        return contrast
+    turn = _turn_at_fault(result, before, now)
+    reply, earlier = now[turn].said, [each[turn][1] for each in before if turn < len(each)]
+    contrast = replace(contrast, turn=turn, turns=len(now), before_from=source if earlier else None)
+    if not earlier and result.blame == "edit":
+        earlier = [call.said for calls in samples.former_calls for call in calls.made]
+        contrast = replace(contrast, before_from="former request")
+    if not earlier and entry and entry.answer not in (None, result.answer) and len(now) == 1:
+        earlier, contrast = [entry.answer or ""], replace(contrast, before_from="baseline")
+    # The accepted samples may hold a few failures too.
+    usual = Counter([each for each in earlier if each != reply] or earlier).most_common(1)
+    was = usual[0][0] if usual else None
+    fault = fault_in(reply, result.causes) or (difference_in(reply, was) if was else None)
+    return replace(
+        contrast,
+        reply=around(reply, fault, _LONGEST_TEXT),
+        reply_before=was and around(was, difference_in(was, reply), _LONGEST_TEXT),
+    )
+
+
+def _of_request(
+    samples: Samples,
+    entry: Entry,
+    before: Sequence[Sequence[tuple[bytes, str]]],
+    now: Sequence[Call],
+) -> Contrast:
+    request = samples.kind.first_request(samples.variant)
+    is_same = None
+    if request and entry.request:
+        is_same = entry.request == accepted.request_digest(samples.job.provider, request)
+    if before:
+        edits = conversation_edits(before[0], [(call.request, call.said) for call in now])
+        has_same_body = before[0][0][0] == request
+    elif request and not is_same and (former := samples.former_request):
+        edits = request_edits(former.body.encode(errors="replace"), request)
+        has_same_body = False
+    else:
+        return Contrast(request=None if is_same is None else "same" if is_same else "edited")
+    if not edits and is_same is False:
+        return Contrast(request="rerouted" if has_same_body else "edited")
+    return Contrast(
+        request="edited" if edits else "same",
+        edits=tuple(shortened(edit, _LONGEST_TEXT) for edit in edits[:_MOST_EDITS]),
+        edits_left_out=max(0, len(edits) - _MOST_EDITS),
+    )
+
+
+def _turn_at_fault(
+    result: Result, before: Sequence[Sequence[tuple[bytes, str]]], now: Sequence[Call]
+) -> int:
+    """The last that a finding quotes, or else the first that no accepted sample had."""
+    turns = range(len(now))
+    quoted = (n for n in reversed(turns) if fault_in(now[n].said, result.causes))
+    seen = {(n, said) for sample in before for n, (_, said) in enumerate(sample)}
+    novel = (n for n in turns if before and (n, now[n].said) not in seen)
+    return next(quoted, next(novel, turns[-1]))
+
+
+def _said(samples: Samples, interaction: Interaction) -> str:
+    return abridged(reply_text(samples.job.recorder.replay(interaction).reply))
+
+
+def _accepted_recording(samples: Samples, entry: Entry) -> tuple[Source | None, list[Interaction]]:
+    """Only a recording that the baseline knows by its digest may stand for "before"."""
+    names, count = samples.kind.recorded_as(samples.variant), entry.recorded.taken
+    count = count or entry.recorded.samples
+    for source, cassette in _cassettes(samples):
+        own = [
+            each
+            for each in cassette.interactions
+            if each.slot.variant in names
+            and each.slot.sample < count
+            and each.origin.source != "former"
+        ]
+        if own and _is_known_by(entry, own):
+            return source, own
+    return None, []
+
+
+def _is_known_by(entry: Entry, recording: Sequence[Interaction]) -> bool:
+    replies = sorted({(each.slot.sample, *reply_digest(each)) for each in recording})
+    if entry.recorded.replies:
+        whole = b"".join(b"%d %d %s" % reply for reply in replies)
+        return entry.recorded.replies == hashlib.sha256(whole).hexdigest()[:12]
+    first_turns = b"".join(body for _, turn, body in replies if not turn)
+    return entry.first_replies == hashlib.sha256(first_turns).hexdigest()[:12]
+
+
+def _cassettes(samples: Samples) -> Iterator[tuple[Source, Cassette]]:
+    job = samples.job
+    yield "cassette", job.earlier.cassette
+    name, git = f"cassettes/{job.task.cassette}", job.resources.git
+    with suppress(InvaryError):  # with no git there is less to show, and the verdict is the same
+        if job.options.cassettes and job.recorder.cassette.interactions:
+            yield "cassette", read_cassette(job.plan.project.root / name, name)
+    commits = job.resources.accepting_commits
+    if job.suite.name not in commits:
+        commits[job.suite.name] = ()
+        with suppress(InvaryError):
+            # A recording is committed with the baseline that accepts it.
+            changed = git.commits_that_changed(baseline_name(job.suite.name), _MOST_COMMITS)
+            commits[job.suite.name] = ("HEAD", *changed)
+    for commit in commits[job.suite.name]:
+        with suppress(InvaryError):
+            if text := git.read_text(commit, name):
+                yield "git", parse_cassette(text, name)
