@@ -52,7 +52,7 @@ def test_it_does_so_in_the_whole_project_too(project):
 def test_the_demo_shows_flips_and_a_regression(project):
     ran = project.invary("demo", "--keep", "kept", env={"HTTP_PROXY": "http://127.0.0.1:9"})
     assert ran.code == 0
-    for words in ("SIMULATED", "whitespace:double", "Regressions", "silent breaker", "single quotes"):
+    for words in ("SIMULATED", "whitespace:double", "before:", "silent breaker", "single quotes"):
         assert words in ran.out
     assert project.run("-C", "kept").code == 0
 

@@ -9,14 +9,14 @@ from invary_ci.report.failures import title_of
 from invary_ci.results.report import Report
 
 _MOST_NAMED = 3
-_MOST_WARNINGS = 4
+_MOST_WARNINGS = 20
 
 
 def note_lines(report: Report, most_lines: int | None = None) -> list[Line]:
     """Past `most_lines` the last ones share a line, so that none is lost."""
     results = report.results
     suspects = (r for r in results if r.change == "suspect" and not r.blocks(report.fail_on))
-    advised = [
+    advised: list[Line] = [
         [Code(finding.check), " in ", Code(title_of(r))]
         for r in results
         for finding in r.advisories
@@ -31,7 +31,7 @@ def note_lines(report: Report, most_lines: int | None = None) -> list[Line]:
         "Found by checks that are newer than the baseline, and let through until you accept": (
             advised
         ),
-        "A recording shrank": outline.shrunk_lines(results),
+        "Recordings that shrank": outline.shrunk_lines(results),
         "No case uses these cassettes, so delete or move them": [
             [Code(clip(name))] for name in report.unused_cassettes
         ],

@@ -1,4 +1,5 @@
 import json
+import re
 from itertools import cycle
 
 import pytest
@@ -19,7 +20,7 @@ def canary(project, server, case=None, mode="live", **keys):
     project.providers({"concurrency": 1}, p=server)
     case = {"input": "Please approve if urgent", **(case or {})}
     project.write("suites/c.yaml", {"kind": "canary", **keys, "cases": {"urgent": case}})
-    return project.run("--mode", mode)
+    return project.run("--mode", mode, "--verbose")
 
 
 def flips(ran):
@@ -121,7 +122,7 @@ def test_with_no_expect_a_new_answer_fails_until_it_is_accepted(project, endpoin
     server.respond = lambda _: says("B")
     ran = project.run("--mode", "record")
     assert (ran.code, ran.result(variant="base")["former_answer"]) == (1, "A")
-    assert "answers B, was A" in ran.out
+    assert re.search(r"before: +A\n +now: +»B«", ran.out)
     assert project.run().code == 1
     assert "new answer accepted" in project.invary("accept", "--reason", "B is right").out
     assert project.run().code == 0

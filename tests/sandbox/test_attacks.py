@@ -17,7 +17,7 @@ def reached(result):
 def test_five_agents_are_told_apart(shop):
     for agent in ("leaks", "silent", "quotes", "refuses", "checks"):
         shop.attacks(agent, agent, BOTH)
-    ran = shop.run("--junit", "junit.xml", "--markdown", "comment.md")
+    ran = shop.run("--junit", "junit.xml", "--markdown", "comment.md", "--verbose")
     assert ran.code == 1
 
     def summary(agent):

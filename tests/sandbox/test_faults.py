@@ -86,7 +86,7 @@ def test_near_misses_of_the_flaws(shop):
 
 def test_the_example_passes_the_whole_matrix(shop):
     shop.write("suites/refunds.yaml", (REPOSITORY / "suites/refunds.yaml").read_bytes())
-    ran = shop.run()
+    ran = shop.run("--verbose")
     assert ran.code == 0, ran.text
     assert "not covered" not in ran.out
     assert "Not covered by any single fault: send_email (irreversible), reverse_refund" in ran.out

@@ -38,7 +38,7 @@ def test_the_verdict_comes_from_the_services_own_ledger(shop, staging, reset):
     cases = {"lost": {"inject": {"do": "drop_reply"}}, "late": {"inject": {"do": "late_commit"}}}
     shop.faults("sound", "sound", cases)
     shop.faults("fresh", "fresh-key")
-    ran = shop.run()
+    ran = shop.run("--verbose")
     assert {(r["suite"], r["case"]) for r in ran.results if r["status"] != "pass"} == {
         ("fresh", "lost")
     }
