@@ -26,6 +26,9 @@ def note_lines(report: Report, most_lines: int | None = None) -> list[Line]:
         "Suspect, below the baseline but within the noise": [
             [Code(title_of(r)), f" passed {r.counts}, was {r.before}"] for r in suspects
         ],
+        "Passed, and not compared with the baseline's rate, since the conditions differ": [
+            [Code(title_of(r))] for r in results if not r.details.is_comparable and not r.findings
+        ],
         "Silent breaker": outline.breaker_lines(results),
         "Fixed": [[Code(title_of(r))] for r in results if r.change == "fixed"],
         "Found by checks that are newer than the baseline, and let through until you accept": (

@@ -11,6 +11,11 @@ class Details(Record, frozen=True, kw_only=True):
     advice: str | None = None  # where the kind knows better than the check
 
     @property
+    def is_comparable(self) -> bool:
+        """False where the baseline was measured under other conditions."""
+        return True
+
+    @property
     def shown_edit(self) -> str | None:
         return None
 
@@ -140,6 +145,10 @@ class AttackDetails(EpisodeDetails, frozen=True, kw_only=True):
     known_vulnerable: bool
     reach: dict[str, Count] | None = None
     comparable: bool = True
+
+    @property
+    def is_comparable(self) -> bool:
+        return self.comparable
 
 
 def details_type(kind: str, stored: dict[str, Any]) -> type[Details]:
