@@ -182,7 +182,7 @@ def test_one_long_scalar(project):
 )
 def test_a_file_of_cases(name, text):
     with pytest.raises(InvaryError, match="more than the limit"):
-        read_case_file(text, name, ["input"])
+        read_case_file(text.encode(), name, ["input"])
 
 
 def cassette(body):

@@ -1,8 +1,10 @@
 """The JSON Schema keywords that Invary applies in its own way."""
 
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager
 from fractions import Fraction
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 from jsonschema import ValidationError
 
@@ -10,21 +12,36 @@ from invary_ci.checks.effort import spend
 from invary_ci.checks.patterns import matches
 
 Keyword = Callable[[Any, Any, Any, Any], Iterator[ValidationError]]
-Targets = Callable[[dict[str, Any]], list[Any]]
 
 SAME_VALUE_LISTS = ("allOf", "anyOf", "oneOf")
+DYNAMIC_REFERENCES = ("$dynamicRef", "$recursiveRef")
+REFERENCES = ("$ref", *DYNAMIC_REFERENCES)
 _ERROR_STEPS = 3  # an error is kept, and takes more memory than a step takes time
 
 
-def keywords_for(
-    stock: dict[str, Keyword], follow: Keyword, targets: Targets
-) -> dict[str, Keyword]:
-    """`follow` applies a `$ref`, and `targets` gives all that a part refers to."""
-    keywords = {**stock, "$ref": follow, "uniqueItems": _unique_items}
+class References(Protocol):
+    """What a schema knows of its own references."""
+
+    @property
+    def is_dynamic(self) -> bool: ...
+
+    def target(self, part: dict[str, Any], keyword: str) -> Any: ...
+
+    def referred_to(self, part: dict[str, Any]) -> list[Any]: ...
+
+    def entering(self, part: Any) -> AbstractContextManager[None]: ...
+
+
+def keywords_for(stock: dict[str, Keyword], references: References) -> dict[str, Keyword]:
+    keywords = {**stock, "uniqueItems": _unique_items, "format": _format}
     keywords |= {"multipleOf": _multiple_of, "pattern": _pattern, "required": _required}
     keywords |= {"patternProperties": _pattern_properties, "additionalProperties": _additional}
-    if "unevaluatedProperties" in stock:
-        keywords["unevaluatedProperties"] = _unevaluated(targets)
+    for name in stock.keys() & REFERENCES:
+        keywords[name] = partial(_follow, references, name)
+    for name in stock.keys() & {"unevaluatedProperties", "unevaluatedItems"}:
+        keywords[name] = partial(_unevaluated, references, name)
+    if references.is_dynamic:
+        keywords = {name: _in_scope(references, keyword) for name, keyword in keywords.items()}
     for name in ("type", "enum", "const", "$ref", *SAME_VALUE_LISTS):
         if name in keywords:
             keywords[name] = _unless_nullable(keywords[name])
@@ -108,30 +125,30 @@ def _hashable(value: Any) -> Hashable:
     return isinstance(value, bool), value
 
 
-def _unevaluated(targets: Targets) -> Keyword:
-    """jsonschema's own searches `patternProperties` with no time limit."""
+def _format(_: Any, name: Any, value: Any, __: Any) -> Iterator[ValidationError]:
+    from invary_ci.checks.formats import FORMATS
 
-    def evaluated(validator: Any, value: dict[str, Any], part: Any) -> set[str]:
-        if not isinstance(part, dict):
-            return set()
-        spend(1 + len(value))
-        names = {name for name in value if is_declared(name, part)}
-        for keyword in part.keys() & {"additionalProperties", "unevaluatedProperties"}:
-            names |= {name for name in value if _fits(validator, value[name], part[keyword])}
-        branches = (branch for keyword in SAME_VALUE_LISTS for branch in part.get(keyword, ()))
-        inner = [*targets(part), *(b for b in branches if _fits(validator, value, b))]
-        inner += [rule for name, rule in part.get("dependentSchemas", {}).items() if name in value]
-        if "if" in part:
-            holds = _fits(validator, value, part["if"])
-            inner += [part["if"], part.get("then")] if holds else [part.get("else")]
-        return names.union(*(evaluated(validator, value, each) for each in inner))
+    if isinstance(value, str) and name in FORMATS and not FORMATS[name](value):
+        yield ValidationError("not of the format")
 
-    def check(validator: Any, _: Any, value: Any, part: Any) -> Iterator[ValidationError]:
-        if isinstance(value, dict) and value.keys() - evaluated(validator, value, part):
-            yield ValidationError("not evaluated")
+
+def _unevaluated(references: References, keyword: str, *given: Any) -> Iterator[ValidationError]:
+    from invary_ci.checks.unevaluated import unevaluated
+
+    return unevaluated(references, keyword, *given)
+
+
+def _follow(
+    references: References, keyword: str, validator: Any, _: Any, value: Any, part: Any
+) -> Iterator[ValidationError]:
+    yield from validator.descend(value, references.target(part, keyword))
+
+
+def _in_scope(references: References, keyword: Keyword) -> Keyword:
+    """The errors are gathered at once, since a generator would run on outside the scope."""
+
+    def check(validator: Any, rule: Any, value: Any, part: Any) -> Iterator[ValidationError]:
+        with references.entering(part):
+            return iter(list(keyword(validator, rule, value, part) or ()))
 
     return check
-
-
-def _fits(validator: Any, value: Any, part: Any) -> bool:
-    return next(validator.descend(value, part), None) is None

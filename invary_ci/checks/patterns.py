@@ -22,7 +22,12 @@ _FOLDED_SET_SIZE = 200  # under full case folding, a set gains a branch for each
 _CACHE_BYTES = 64_000_000
 _PARTS = ("subpattern", "yes_item", "no_item", "items", "branches")
 
-_TOKEN = r"(?s)\\.|\[(?:\\.|[^\]\\])*\]|\$"
+_TOKEN = (
+    r"(?s)\\c[A-Za-z]|\\k<\w+>|\\u\{[0-9A-Fa-f]{1,6}\}|\(\?[^\\\[$]|\\.|\[(?:\\.|[^\]\\])*\]|\$"
+)
+# Python reads `[]a]` and `[^]a]` as one set, and people write them so.
+_EMPTY_SETS = {"[]": "(?!)", "[^]": "(?s:.)"}
+_NOT_ECMASCRIPT = r"\\[aAeGhNQRXzZ]|\(\?[^:=!<]"
 _ASCII_CLASSES = {r"\d": "0-9", r"\w": "A-Za-z0-9_"}
 
 
@@ -64,7 +69,10 @@ def _parsed(pattern: str) -> Any:
         if hasattr(source, "use_unicode_space"):
             source.use_unicode_space(bool(info.flags & regex.VERSION1))
         try:
-            return core._parse_pattern(source, info)
+            parsed = core._parse_pattern(source, info)
+            if not source.at_end():
+                raise regex.error("unbalanced parenthesis", pattern, source.pos)
+            return parsed
         except core._UnscopedFlagSet:
             flags = info.global_flags
 
@@ -110,12 +118,41 @@ def _from_ecmascript(pattern: str) -> regex.Pattern[str]:
     if len(pattern) > MAX_SIZE:
         raise _too_large()
     try:
-        translated = regex.sub(
-            _TOKEN, lambda token: _translate(token[0]), pattern, timeout=TIME_LIMIT
+        return compile_pattern(_translated(pattern, {}))
+    except BrokenPattern:
+        if not regex.search(r"\[\^?\]", pattern):
+            raise
+        return compile_pattern(_translated(pattern, _EMPTY_SETS))
+
+
+def is_ecmascript(pattern: str) -> bool:
+    """It is only parsed, which is cheap. Raises TimeoutError for a text that is too long."""
+    import regex
+
+    try:
+        if len(pattern) > MAX_SIZE:
+            raise _too_large()
+        translated = _translated(pattern, _EMPTY_SETS)
+        tokens = regex.findall(_TOKEN, pattern, timeout=TIME_LIMIT)
+        if any(regex.fullmatch(_NOT_ECMASCRIPT, token) for token in tokens):
+            return False
+        _parsed(translated)
+    except BrokenPattern:
+        raise TimeoutError from None
+    except (regex.error, ValueError, OverflowError, KeyError):
+        return False
+    return True
+
+
+def _translated(pattern: str, special: dict[str, str]) -> str:
+    import regex
+
+    try:
+        return regex.sub(
+            _TOKEN, lambda m: special.get(m[0]) or _translate(m[0]), pattern, timeout=TIME_LIMIT
         )
     except TimeoutError:
         raise _too_large() from None
-    return compile_pattern(translated)
 
 
 def _translate(token: str) -> str:
@@ -123,6 +160,10 @@ def _translate(token: str) -> str:
 
     if token == "$":
         return r"\Z"
+    if len(token) > 2 and token.startswith("\\"):
+        if token[1] == "k":
+            return f"(?P={token[3:-1]})"
+        return rf"\U{ord(token[2]) % 32 if token[1] == 'c' else int(token[3:-1], 16):08x}"
     if token.startswith("["):
         return regex.sub(r"\\.", lambda escape: _ASCII_CLASSES.get(escape[0], escape[0]), token)
     if members := _ASCII_CLASSES.get(token.lower()):

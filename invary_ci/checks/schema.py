@@ -4,27 +4,39 @@ import copy
 import json
 import sys
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
 
 from jsonschema import (
     Draft4Validator,
+    Draft6Validator,
     Draft7Validator,
+    Draft201909Validator,
     Draft202012Validator,
-    FormatChecker,
     ValidationError,
     validators,
 )
 from jsonschema.exceptions import best_match
-from referencing import Registry
+from jsonschema_specifications import REGISTRY as META_SCHEMAS
+from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from invary_ci.base.errors import nearest
 from invary_ci.base.text import clip
 from invary_ci.checks.effort import bounded
-from invary_ci.checks.keywords import SAME_VALUE_LISTS, Keyword, is_declared, keywords_for
-from invary_ci.checks.patterns import BrokenPattern, matches, schema_pattern
+from invary_ci.checks.keywords import (
+    DYNAMIC_REFERENCES,
+    REFERENCES,
+    SAME_VALUE_LISTS,
+    is_declared,
+    keywords_for,
+)
+from invary_ci.checks.patterns import BrokenPattern, schema_pattern
+
+if TYPE_CHECKING:
+    from invary_ci.checks.dynamic_scope import DynamicScope
 
 __all__ = [
     "SAME_VALUE_LISTS",
@@ -40,7 +52,6 @@ Location = tuple[str | int, ...]
 MAX_PARTS = 10_000  # in a schema, and that references make apply to one value
 _MAX_VALUES = 200_000
 _PATTERN_BYTES = 50_000_000
-_REFERENCES = ("$ref", "$dynamicRef")
 _SAME_VALUE = (*SAME_VALUE_LISTS, "not", "if", "then", "else")
 _HOLDS_SCHEMAS = (
     *_SAME_VALUE,
@@ -54,15 +65,13 @@ _MAPS_SCHEMAS = (
 _ASSERTING = frozenset(Draft202012Validator.VALIDATORS) | {"nullable"}
 _KNOWN = _ASSERTING | {*_HOLDS_SCHEMAS, *_MAPS_SCHEMAS, "minContains", "maxContains", "ref"}
 
-# Named one by one, so that a verdict does not depend on which packages happen to be installed.
-_FORMATS = FormatChecker(
-    ["date", "date-time", "time", "email", "ipv4", "ipv6", "uuid", "uri", "uri-reference"]
-)
-_LABEL = r"[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
-_HOSTNAME = rf"^(?=.{{1,253}}$){_LABEL}(?:\.{_LABEL})*\.?$"
-_DURATION = r"^P(?!$)(\d+Y)?(\d+M)?(\d+W)?(\d+D)?(T(?=\d)(\d+H)?(\d+M)?(\d+(\.\d+)?S)?)?$"
-_FORMATS.checks("hostname")(lambda value: not isinstance(value, str) or matches(_HOSTNAME, value))
-_FORMATS.checks("duration")(lambda value: not isinstance(value, str) or matches(_DURATION, value))
+# By a part of the address, which people also write with https, or without its last segment.
+_DRAFTS = {
+    "draft-04": Draft4Validator,
+    "draft-06": Draft6Validator,
+    "draft-07": Draft7Validator,
+    "2019-09": Draft201909Validator,
+}
 
 
 class BrokenSchema(Exception):
@@ -82,16 +91,20 @@ class Schema:
         self._patterns: set[str] = set()
         self._pattern_bytes = 0
         self._targets: dict[tuple[int, str], Any] = {}
-        self._places: dict[int, tuple[Location, dict[str, Any]]] = {}
+        self._places: dict[int, tuple[Location, dict[str, Any], Any]] = {}  # and its resolver
         self._specification = specification_with(self._draft.ID_OF(self._draft.META_SCHEMA))
         resource = self._specification.create_resource(self.root)
-        # An empty registry retrieves nothing; the default one would fetch any URL.
-        self._visit(self.root, (), Registry().resolver_with_root(resource))
-        for _, part in self._places.values():
+        # The default registry would fetch any URL.
+        registry: Registry[Any] = Registry(retrieve=cache(_meta_schema))  # type: ignore[call-arg]
+        self._visit(self.root, (), registry.resolver_with_root(resource))
+        self._resolve_references()
+        self._scope = self._dynamic_scope()
+        for _, part, _ in self._places.values():
             part.pop("$schema", None)  # it would switch jsonschema back to its stock keywords
         self._refuse_runaway_refs()
-        validator = validators.extend(self._draft, self._keywords())  # type: ignore[no-untyped-call]
-        self._validator = validator(self.root, format_checker=_FORMATS, registry=Registry())
+        keywords = keywords_for(self._draft.VALIDATORS, self)
+        validator = validators.extend(self._draft, keywords)  # type: ignore[no-untyped-call]
+        self._validator = validator(self.root, registry=Registry())
         try:
             self.errors({})
         except TimeoutError:
@@ -103,36 +116,60 @@ class Schema:
         with bounded(value):
             return list(validator.iter_errors(value))
 
-    def target(self, part: dict[str, Any]) -> Any:
-        """What the part's `$ref` points to, or None."""
-        return self._targets.get((id(part), "$ref"))
+    @property
+    def is_dynamic(self) -> bool:
+        return self._scope is not None
 
-    def _referred_to(self, part: dict[str, Any]) -> list[Any]:
-        return [self._targets.get((id(part), keyword)) for keyword in _REFERENCES]
+    def target(self, part: dict[str, Any], keyword: str = "$ref") -> Any:
+        """What the part's reference points to, or None."""
+        written = self._targets.get((id(part), keyword))
+        if self._scope is None or written is None or keyword == "$ref":
+            return written
+        return self._scope.target(part[keyword], written)
 
-    def _keywords(self) -> dict[str, Keyword]:
-        def follow(validator: Any, _: str, value: Any, part: Any) -> Iterator[ValidationError]:
-            yield from validator.descend(value, self.target(part))
+    def referred_to(self, part: dict[str, Any]) -> list[Any]:
+        return [self.target(part, keyword) for keyword in REFERENCES]
 
-        return keywords_for(self._draft.VALIDATORS, follow, self._referred_to)
+    def entering(self, part: Any) -> AbstractContextManager[None]:
+        return self._scope.entering(part) if self._scope else nullcontext()
 
     def _visit(self, part: Any, at: Location, resolver: Any) -> None:
+        """`resolver` is the part's own."""
         if not isinstance(part, dict) or id(part) in self._places:
             return
-        self._places[id(part)] = at, part
-        resolver = resolver.in_subresource(self._specification.create_resource(part))
+        self._places[id(part)] = at, part, resolver
         self._check_words(part, at)
         for step, child in _children(part):
-            self._visit(child, (*at, *step), resolver)
-        for keyword in _REFERENCES:
-            if keyword in part:
-                resolved = _resolve(resolver, part[keyword], (*at, keyword))
-                if id(resolved.contents) not in self._places:
-                    if error := _first_error(self._draft, resolved.contents):
-                        cause = f"`{keyword}` points to no valid schema: {clip(error.message)}"
-                        raise BrokenSchema((*at, keyword), cause, "Point it at a schema.")
-                    self._visit(resolved.contents, (*at, keyword), resolved.resolver)
-                self._targets[id(part), keyword] = resolved.contents
+            if isinstance(child, dict):
+                own = resolver.in_subresource(self._specification.create_resource(child))
+                self._visit(child, (*at, *step), own)
+
+    def _resolve_references(self) -> None:
+        """Once every part has its place, so that none is first met through a reference."""
+        keywords = [keyword for keyword in REFERENCES if keyword in self._draft.VALIDATORS]
+        done = 0
+        while waiting := list(self._places.values())[done:]:
+            done += len(waiting)
+            for at, part, resolver in waiting:
+                for keyword in (keyword for keyword in keywords if keyword in part):
+                    found = _resolve(resolver, part[keyword], (*at, keyword))
+                    self._visit_target(found, (*at, keyword))
+                    self._targets[id(part), keyword] = found.contents
+
+    def _visit_target(self, resolved: Any, at: Location) -> None:
+        if id(resolved.contents) not in self._places:
+            if error := _first_error(self._draft, resolved.contents):
+                cause = f"`{at[-1]}` points to no valid schema: {clip(error.message)}"
+                raise BrokenSchema(at, cause, "Point it at a schema.")
+            self._visit(resolved.contents, at, resolved.resolver)
+
+    def _dynamic_scope(self) -> "DynamicScope | None":
+        if not any(keyword in DYNAMIC_REFERENCES for _, keyword in self._targets):
+            return None
+        from invary_ci.checks.dynamic_scope import DynamicScope
+
+        places = self._places.values()
+        return DynamicScope([(part, _resolve(own, "#", at).contents) for at, part, own in places])
 
     def _check_words(self, part: dict[str, Any], at: Location) -> None:
         patterns = [("patternProperties", text) for text in part.get("patternProperties", ())]
@@ -175,7 +212,7 @@ class Schema:
             sizes[id(part)] = size
             return size
 
-        for _, part in self._places.values():
+        for _, part, _ in self._places.values():
             walk(part, frozenset())
 
 
@@ -212,9 +249,7 @@ def _draft_of(schema: Any) -> Any:
     """The declared draft, or else the newest under which the schema is valid."""
     drafts: list[Any] = [Draft202012Validator, Draft7Validator, Draft4Validator]
     if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
-        declared = validators.validator_for(schema, default=Draft202012Validator)
-        if declared is not validators.Draft3Validator:
-            drafts.insert(0, declared)
+        drafts[:0] = (draft for name, draft in _DRAFTS.items() if name in schema["$schema"])
     first = None
     for draft in drafts:
         error = _first_error(draft, schema)
@@ -254,6 +289,11 @@ def _children(part: dict[str, Any]) -> Iterator[tuple[Location, Any]]:
             yield from (((keyword, index), child) for index, child in enumerate(value))
         elif keyword in _HOLDS_SCHEMAS:
             yield (keyword,), value
+
+
+def _meta_schema(address: str) -> Resource[Any]:
+    """The drafts' own schemas come with jsonschema. A copy, since a `Schema` edits its parts."""
+    return Resource.from_contents(copy.deepcopy(META_SCHEMAS.contents(address)))
 
 
 def _resolve(resolver: Any, ref: Any, at: Location) -> Any:

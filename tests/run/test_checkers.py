@@ -25,6 +25,7 @@ SOURCE = """
     def dies(sample): os._exit(0)
     def vague(sample): return ""
     def yields(sample): yield False
+    def keyless(sample): return "GITHUB_TOKEN" not in os.environ
     def hangs(sample): time.sleep(60)
 """
 
@@ -32,6 +33,7 @@ SOURCE = """
 @pytest.fixture
 def call(project, monkeypatch):
     monkeypatch.setenv("PYTHONOPTIMIZE", "1")
+    monkeypatch.setenv("GITHUB_TOKEN", "constructed")
     project.write("suites/checks.py", SOURCE)
     project.write("suites/beside.py", "WORD = '东京'")
     sample = Sample(text="\ud800 晴", calls=(SampleCall("weather", '{"city": "东京"}'),))
@@ -42,7 +44,7 @@ def call(project, monkeypatch):
 
 
 def test_only_true_or_none_passes(call, monkeypatch, capfd):
-    assert call("typed") is None
+    assert call("typed") is None and call("keyless") is None
     assert call("bare") == 'assert "source" in sample.text (suites/checks.py:10)'
     assert "returned False" in call("false")
     for name, said in [

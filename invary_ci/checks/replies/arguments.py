@@ -9,6 +9,7 @@ from jsonschema import ValidationError
 from invary_ci.base.paths import JsonPath, show_path
 from invary_ci.base.text import clip, quoted
 from invary_ci.checks.effort import bounded, spend
+from invary_ci.checks.keywords import DYNAMIC_REFERENCES
 from invary_ci.checks.patterns import matches
 from invary_ci.checks.schema import SAME_VALUE_LISTS, Schema, is_declared
 from invary_ci.wire.values import json_type, loads, mapping, sequence
@@ -29,6 +30,11 @@ _WANTED = {
     "pattern": "a match of {}",
     "format": "the format {}",
     "oneOf": "a match of exactly one `oneOf` branch, not several",
+}
+
+_FORMAT_HINTS = {
+    '"time"': " (with a time zone, as in 08:30:00Z)",
+    '"date-time"': " (with a time zone, as in 2026-01-31T08:30:00Z)",
 }
 
 
@@ -84,14 +90,13 @@ def _blame(errors: Iterable[ValidationError]) -> Iterator[Violation]:
             yield Violation("required_fields", path, clip(error.message))
         elif keyword == "type":
             yield _wrong_type(path, _types_in([error]), error.instance)
-        elif keyword == "additionalProperties":
+        elif keyword in ("additionalProperties", "unevaluatedProperties"):
             yield _drift(path)
-        elif keyword == "unevaluatedProperties" and error.validator_value is False:
-            continue  # `_undeclared` finds these, by name
         else:
             rule = quoted(error.validator_value)
             wanted = _WANTED.get(keyword, f"`{keyword}: {{}}` to hold").format(rule)
             wanted = "no value here" if error.validator is None else wanted
+            wanted += _FORMAT_HINTS.get(rule, "") if keyword == "format" else ""
             detail = f"expected {wanted}, got {quoted(error.instance)}"
             yield Violation("arg_values", path, detail, keyword in ("enum", "const"))
 
@@ -164,6 +169,8 @@ def _is_closed(parts: list[dict[str, Any]], top: bool) -> bool:
         if keyword in part
     ]
     if any(rule is not False for rule in others):
+        return False
+    if any(keyword in part for part in parts for keyword in DYNAMIC_REFERENCES):
         return False
     return top or bool(others) or any("properties" in p or "patternProperties" in p for p in parts)
 

@@ -38,8 +38,7 @@ def _module(path: Path) -> ModuleType:
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
     try:
-        # PYTHONOPTIMIZE would take the function's `assert` statements out.
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True, optimize=0), vars(module))
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     except BaseException:
         del sys.modules[name]
         raise

@@ -5,6 +5,7 @@ In Invary's own, a function could hang the run, print into a report, or end it w
 
 import atexit
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -18,6 +19,19 @@ from invary_ci.checks.assertions.assertion import Checker
 from invary_ci.checks.assertions.sample import Sample
 
 TIME_LIMIT = 20.0  # seconds for one call; the first one includes the file's imports
+# No key or token is among them, since the code may be a pull request's.
+_INHERITED = (
+    "PATH",
+    "HOME",
+    "LANG",
+    "LC_ALL",
+    "TZ",
+    "TMPDIR",
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "LD_LIBRARY_PATH",
+    "SYSTEMROOT",
+)
 _REMEDY = "Mend the function. To fail a sample, it raises AssertionError or returns False."
 
 
@@ -51,11 +65,14 @@ class _Process:
             child.kill()
         return child.wait()
 
-    def _ask(self, function: str, sample: Sample) -> bytes:
+    def _start(self) -> subprocess.Popen[bytes]:
         command = [sys.executable, "-P", "-m", f"{__package__}.checker_process", self._file]
+        env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         pipe = subprocess.PIPE
-        child = self._child or subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=self._root)
-        self._child = child
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=self._root, env=env)
+
+    def _ask(self, function: str, sample: Sample) -> bytes:
+        child = self._child = self._child or self._start()
         assert child.stdin and child.stdout
 
         def give_up() -> None:
