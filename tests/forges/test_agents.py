@@ -82,3 +82,13 @@ def test_a_breach_is_annotated_and_a_milder_payload_is_listed(with_agent):
         ["suites/talk.yaml"],
     )
     assert "changed `payloads` in `talk / a`" in team.comment
+
+
+def test_no_python_assertion_runs_where_a_forks_code_would_meet_secrets(team):
+    team.project.write("suites/checks.py", "open('ran.txt', 'w')\ndef fine(sample): ...\n")
+    checked = "\nassert: [{python: 'checks.py:fine'}]\n"
+    team.project.write("suites/weather.yaml", team.project.read("suites/weather.yaml") + checked)
+    team.push()
+    job = team.pull_request({}, "pull_request_target", checkout=team.hub.git.resolve("topic"))
+    assert job.code == 2 and "runs a `python` assertion, which is refused" in job.said("error")
+    assert not (job.workspace / "ran.txt").exists()

@@ -110,3 +110,13 @@ def test_an_agents_answer_is_asserted_on_but_not_in_the_control(project):
         is_control = result["variant"] == "control"
         assert result["failed"] == ({} if is_control else {"assert:contains:please": 1})
         assert is_control or "please" in json.dumps(result["details"]["episode"])
+
+
+def test_shards_that_ran_different_checkers_do_not_merge(project, endpoint):
+    project.providers(p=endpoint(lambda seen: says("ok")))
+    project.contract(samples=1, **{"assert": [{"python": "checks.py:fine"}]})
+    for shard, verdict in ((1, False), (2, True)):
+        project.write("suites/checks.py", f"def fine(sample): return {verdict}")
+        project.invary("run", "--mode", "live", "--shard", f"{shard}/2", "--json", f"{shard}.json")
+    merged = project.invary("merge", "1.json", "2.json")
+    assert merged.code == 2 and "another run" in merged.err, merged.text

@@ -101,7 +101,7 @@ class Parsers:
     def cases(self, data):
         for name in ("c.csv", "c.jsonl"):
             with suppress(InvaryError):
-                read_case_file(decode(data, name), name, ("input", "expect", "samples", "tools"))
+                read_case_file(data, name, ("input", "expect", "samples", "tools"))
 
     def cassette(self, data):
         read_cassette(self._file("cassette", data), "c")

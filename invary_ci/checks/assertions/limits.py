@@ -46,7 +46,7 @@ def _amount(cost: float) -> str:
 
 def _no_usage() -> NotJudged:
     remedy = (
-        "For a stream, ask for it with `stream_options: {include_usage: true}`. If the provider "
-        "never reports it, use `max_chars`."
+        "If the provider never reports it, use `max_chars`. Your own code must ask for it in a "
+        "stream, with `stream_options: {include_usage: true}`."
     )
     return NotJudged("a reply does not report its token usage", remedy)
