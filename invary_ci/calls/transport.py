@@ -67,7 +67,7 @@ class WholeReplyTransport(httpx.AsyncBaseTransport):
             cut = None if _has_ended(body) else problem("deadline", cause)
         except Undecodable as error:
             remedy = "Add `Accept-Encoding: gzip` to the provider's `headers`."
-            remedy = INSTALL_CODECS if isinstance(error, MissingCodec) else remedy
+            remedy += f" Or: {INSTALL_CODECS}" if isinstance(error, MissingCodec) else ""
             cut = Problem("unreadable", f"the reply is compressed as `{clip(str(error))}`", remedy)
         except (httpx.RequestError, OSError, Damaged) as error:
             cut = _connection_problem(error, request.url)

@@ -8,7 +8,7 @@ import sys
 import brotli
 import pytest
 import yaml
-from support.endpoint import calls, completion, says
+from support.endpoint import Raw, calls, completion, says
 from support.project import WEATHER_TOOL
 
 from invary_ci.base.errors import InvaryError
@@ -203,3 +203,11 @@ def test_real_recordings_of_each_recorder(shared_data):
         trace = read_trace(shared_data / "recorders" / entry["file"], entry["file"])
         assert all(t.request and t.reply.choices and not t.reply.problem for t in trace), entry
         assert bool(trace[0].reply.calls) == ("tools" in trace[0].request), entry
+
+
+def test_a_live_reply_in_brotli_is_recorded_as_text(project, endpoint):
+    packed = Raw(brotli.compress(ANSWER), headers={"content-encoding": "br"})
+    project.providers(p=endpoint(lambda _: packed))
+    project.contract(samples=1)
+    assert project.run("--mode", "record").code == 0
+    assert "Oslo" in project.read("cassettes/weather/p/tokyo.json")
