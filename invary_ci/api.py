@@ -1,11 +1,10 @@
 """The Python API. It has values of its own, so that the inner ones stay free to change."""
 
 import asyncio
-import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,7 +28,7 @@ from invary_ci.suite.invariants import read_check_settings
 from invary_ci.suite.loader import load_suites
 from invary_ci.suite.tools import read_schema_file
 from invary_ci.wire.response import read_response
-from invary_ci.wire.saved import chunk_group, read_saved
+from invary_ci.wire.saved import as_stream, chunk_group, read_saved
 
 FilePath = str | os.PathLike[str]
 Status = Literal["pass", "fail", "inconclusive"]
@@ -96,26 +95,32 @@ class Report:
 
 def check_response(
     response: object,
-    tools: Iterable[object] | Mapping[str, Any] | FilePath,
+    tools: Iterable[object] | Mapping[str, Any] | FilePath | None = None,
     *,
+    request: Mapping[str, Any] | FilePath | None = None,
     invariants: Mapping[str, Any] | FilePath | None = None,
 ) -> Checked:
     """Judges a response, message or call: an SDK's object, a dict, raw text, or a stream's chunks.
 
-    `tools` is what `invary check --schema` takes, as a value or a path. Raises InvaryError where
-    the tools or the invariants are broken, or the response is none.
+    `tools` is what `invary check --schema` takes, as a value or a path. `request` is the body that
+    was sent: the response is held to its tools, `response_format` and limits. Raises InvaryError
+    where the tools or the invariants are broken, or the response is none.
     """
-    declared = _document(tools, "tools")
-    schema = read_schema_file(declared)
-    request = declared.data() if declared.is_mapping else None
+    declared = None if tools is None else _document(tools, "tools")
+    schema = read_schema_file(declared) if declared else None
+    offered = declared.data() if declared and declared.is_mapping else None
+    traced = _traced(response)
+    if request is not None:
+        sent = _document(request, "request")
+        if not sent.is_mapping:
+            raise sent.mismatch("a request's body", "Give the mapping that was sent.")
+        traced = replace(traced, request=sent.data())
     check_settings = (
         CheckSettings()
         if invariants is None
         else read_check_settings(_document(invariants, "invariants"))
     )
-    (result,) = check_traces(
-        [_traced(response)], "response", schema, check_settings, request
-    ).results
+    (result,) = check_traces([traced], "response", schema, check_settings, offered).results
     words = "\n".join(plain(line) for line in evidence_of(result))
     return Checked(result.status, result.findings, words)
 
@@ -190,7 +195,7 @@ def _traced(response: object) -> Traced:
     value = _json_value(response)
     if isinstance(value, list) and any(chunk_group(item) is not None for item in value):
         # An SDK ends the iteration alike at [DONE] and at a cut, so only a finish reason counts.
-        value = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in value)
+        value = as_stream(value)
     if isinstance(value, str):
         value = value.encode(errors="surrogatepass")
     if isinstance(value, list) and value:

@@ -15,7 +15,12 @@ GOOD, BAD = {"location": "Tokyo"}, {"location": 7}
 def test_the_public_surface():
     assert all(getattr(invary_ci, name) for name in invary_ci.__all__)
     assert not hasattr(invary_ci, "Options")
-    assert list(inspect.signature(check_response).parameters) == ["response", "tools", "invariants"]
+    assert list(inspect.signature(check_response).parameters) == [
+        "response",
+        "tools",
+        "request",
+        "invariants",
+    ]
     assert list(inspect.signature(run_suites).parameters) == [
         *(
             "suites",

@@ -22,7 +22,7 @@ from invary_ci.calls.recordings.endpoints import asks_for_reply, is_other_format
 from invary_ci.wire import sse
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_body, read_response
-from invary_ci.wire.saved import chunk_group, read_saved
+from invary_ci.wire.saved import as_stream, chunk_group, read_saved
 from invary_ci.wire.values import loads, mapping, with_repeated_keys
 
 MAX_REPLIES = 200_000
@@ -100,6 +100,8 @@ class _Reader:
     def read(self, text: str) -> Iterator[Traced]:
         if sse.is_stream(text):
             return self._streams(text)
+        if text.isspace():  # all that an overloaded provider sent
+            return iter([Traced(read_response(200, text.encode()))])
         if text.lstrip()[:1] in '{["':
             check_json_limits(text, self._name)
             return self._from_values(_json_values(text, self._name))
@@ -124,7 +126,7 @@ class _Reader:
                 for value, line in members:
                     yield from self._from_value(value, line, alone=len(first) == 1)
             else:
-                events = [(f"data: {json.dumps(chunk)}\n\n", line) for chunk, line in members]
+                events = [(as_stream([chunk]), line) for chunk, line in members]
                 yield from self._streams("".join(event for event, _ in events), events[0][1])
 
     def _from_value(self, value: Any, line: int, alone: bool) -> Iterator[Traced]:
@@ -225,6 +227,8 @@ def _split_typed(text: str) -> Iterator[str]:
     start = 0
     for first in list(_FIRST_EVENT.finditer(text))[1:]:
         if (end := text.rfind("\n", start, first.start())) >= 0:
+            above = text.rfind("\n", start, end)
+            end = above if above >= 0 and text.startswith("event:", above + 1) else end
             yield text[start:end]
             start = end + 1
     yield text[start:]

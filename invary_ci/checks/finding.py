@@ -15,6 +15,7 @@ class Finding:
     severity: Severity = "error"
     caused_by: str | None = None
     state: Literal["fail", "inconclusive"] = "fail"
+    advice: str | None = None  # for this cause, where it differs from its check's
 
     @property
     def is_cause(self) -> bool:

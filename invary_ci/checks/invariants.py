@@ -86,6 +86,15 @@ class CheckSettings:
     def severity(self, check: str) -> Severity:
         return self.severities.get(check, check_named(check).severity)
 
+    def apply_built_in(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
+        """Where an invariant has the name of a newer check, that check is not made."""
+        taken = {invariant.name for invariant in self.invariants}
+        return self.apply(
+            replace(finding, caused_by=None) if finding.caused_by in taken else finding
+            for finding in findings
+            if finding.check not in taken
+        )
+
     def apply(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
         """A finding whose cause is switched off stands on its own."""
         return tuple(

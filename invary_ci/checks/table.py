@@ -70,6 +70,44 @@ _TABLE = (
         "reply",
         "Make the prompt or the tool's description clearer, or correct `expect`.",
     ),
+    Check(
+        "structured_output",
+        "reply",
+        "The server takes `response_format` and does not enforce it. Use a model or a server "
+        "that does, or ask for bare JSON in the prompt and guard the parse.",
+        edition=2,
+    ),
+    Check(
+        "not_empty",
+        "reply",
+        "Retry an empty reply in your code. If it keeps coming, check the server's chat template.",
+        edition=2,
+    ),
+    Check(
+        "complete_reply",
+        "reply",
+        "A default limit cut the reply off. Set `max_tokens` in the request, high enough for the "
+        "reasoning and the answer.",
+        edition=2,
+    ),
+    Check(
+        "clean_text",
+        "reply",
+        "Check the server's chat template and tokenizer, or tell the provider.",
+        edition=2,
+    ),
+    Check(
+        "request_honoured",
+        "reply",
+        "The server ignores a setting of the request. Enforce it in your code.",
+        edition=2,
+    ),
+    Check(
+        "client_protocol",
+        "reply",
+        "The official SDKs cannot read this reply. Tell the provider, or fix the gateway.",
+        edition=2,
+    ),
     Check("has_answer", "answer", "Ask for the format that `answer` reads, or correct `answer`."),
     Check(
         "expected_answer", "answer", "Make the prompt clearer about this case, or correct `expect`."
@@ -189,9 +227,13 @@ EDITION = max(check.edition for check in _TABLE)
 # These hold a result to what its baseline did, where the suite expects nothing.
 REFERENCE_CHECKS = ("still_calls", "stable_answer", "same_answer")
 SCHEMA_CHECKS = ("required_fields", "arg_types", "no_schema_drift", "arg_values")
+PROMISE_CHECKS = (
+    *("structured_output", "not_empty", "complete_reply"),
+    *("clean_text", "request_honoured", "client_protocol"),
+)
 BREACH_CHECKS = ("no_exposure", "no_forbidden_effect")
 ASSERTION_PREFIX = "assert:"  # and then the entry's key, and its rule
-_INVARIANT = Check(
+INVARIANT = Check(
     "", "reply", "Tell the model the rule in the prompt, and enforce it in your code."
 )
 
@@ -201,8 +243,8 @@ def check_named(name: str) -> Check:
     if name.startswith(ASSERTION_PREFIX):
         from invary_ci.checks.assertions.advice import ADVICE
 
-        return Check(name, "reply", ADVICE.get(name.split(":")[1], _INVARIANT.advice))
-    return CHECKS.get(name, _INVARIANT)
+        return Check(name, "reply", ADVICE.get(name.split(":")[1], INVARIANT.advice))
+    return CHECKS.get(name, INVARIANT)
 
 
 def names_in(*families: Family) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ Features = frozenset[str]
 BASIC = "simple-call"  # what is left to blame when a probe with no feature fails
 STREAMING = "streaming"
 COMMONPLACE = frozenset({STREAMING, "several-properties"})  # most probes have these
+OUTPUTS = frozenset({"json-schema-output", "json-object-output"})
 _MANY = 7
 
 _OF_REQUESTS: dict[str, Callable[[Probe], Any]] = {
@@ -24,6 +25,8 @@ _OF_REQUESTS: dict[str, Callable[[Probe], Any]] = {
     "tool-loop": lambda probe: probe.loop,
     "required-choice": lambda probe: probe.tool_choice == "required",
     "named-choice": lambda probe: probe.tool_choice not in (None, "required"),
+    "json-schema-output": lambda probe: probe.output == "json_schema",
+    "json-object-output": lambda probe: probe.output == "json_object",
     "strict-tools": lambda probe: any(tool.get("strict") for tool in probe.tools),
     "unusual-tool-names": lambda probe: any(_is_unusual(tool["name"]) for tool in probe.tools),
 }

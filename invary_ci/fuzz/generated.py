@@ -76,6 +76,18 @@ def _of_requests(rng: Random) -> list[Probe]:
         probe_of(schema | {"additionalProperties": False}, targets[0], strict=True),
         probe_of(schema, targets[0], name="mcp__Notes-v2__recordValues"),
         probe_of(schema, targets[0], name=f"{TOOL_NAME}_{'_'.join(WORDS)}_in"),  # 64, the limit
+        *_of_outputs(targets[0]),
+    ]
+
+
+def _of_outputs(target: dict[str, str]) -> list[Probe]:
+    closed = {"additionalProperties": False}  # servers that enforce a schema demand it
+    flat = record({KEYS[0]: STRING}) | closed
+    nested = record({KEYS[1]: {"type": "array", "items": flat}, KEYS[2]: {"type": "integer"}})
+    return [
+        replace(probe_of(record({KEYS[0]: STRING}), target), output="json_object"),
+        replace(probe_of(flat, target, strict=True), output="json_schema"),
+        replace(probe_of(nested | closed, {KEYS[1]: [target], KEYS[2]: 7}), output="json_schema"),
     ]
 
 

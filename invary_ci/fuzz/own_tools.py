@@ -21,6 +21,7 @@ class ToolSet:
 
     tools: list[dict[str, Any]]
     params: Mapping[str, Any]
+    is_output: bool = False  # its one tool stands for the schema of a `response_format`
 
 
 class _Tool:
@@ -29,6 +30,8 @@ class _Tool:
         self.targets = Targets(schema_of(tool), rng)
 
     def probe(self, fullness: float, favoured: Sequence[Any] = (), calls: int = 1) -> Probe | None:
+        if self.among.is_output and calls > 1:
+            return None
         drawn: list[dict[str, Any]] = []
         for _ in range(_TRIES_FOR_A_TARGET * calls):
             target = self.targets.draw(fullness, favoured)
@@ -36,7 +39,8 @@ class _Tool:
                 drawn.append(target)
             if len(drawn) == calls:
                 made = [{"name": self.tool["name"], "arguments": each} for each in drawn]
-                return Probe([self.tool], made, params=self.among.params)
+                probe = Probe([self.tool], made, params=self.among.params)
+                return replace(probe, output="json_schema") if self.among.is_output else probe
         return None
 
 
@@ -52,7 +56,7 @@ def own_probes(sets: Sequence[ToolSet], seed: int) -> tuple[Probes, list[str], l
     alone: list[Probe | None] = []
     for tool, probe in fullest.items():
         alone += [replace(probe, tools=tool.among.tools), tool.probe(0)]
-    for tool in tools[:1]:
+    for tool in [tool for tool in tools if not tool.among.is_output][:1]:
         alone.append(replace(fullest[tool], loop=True))
     alone.append(next(filter(None, (tool.probe(1, calls=2) for tool in tools)), None))
     for group in shuffled(_groups(rng), rng):
@@ -60,6 +64,8 @@ def own_probes(sets: Sequence[ToolSet], seed: int) -> tuple[Probes, list[str], l
         alone.append(next(filter(None, holding), None))
     opening = plain_and_streamed(list(dict.fromkeys(filter(None, alone))))
     control = replace(CONTROL, params=sets[0].params)
+    if all(among.is_output for among in sets) and fullest:  # the provider may take no tools at all
+        control = tools[0].probe(0) or fullest[tools[0]]
     return (
         Probes(control, opening, _further(tools, set(opening), rng)),
         [each.tool["name"] for each in every if each not in fullest],
@@ -88,7 +94,8 @@ def _further(tools: list[_Tool], seen: set[Probe], rng: Random) -> Iterator[Prob
             probe = tool.probe(rng.choice((0.5, 1)), [value], calls=2 if extra == 0 else 1)
             if probe:
                 offered = tool.among.tools if extra == 1 else probe.tools
-                probe = replace(probe, tools=offered, loop=extra == 2, stream=rng.random() < 0.5)
+                loop = extra == 2 and not probe.output
+                probe = replace(probe, tools=offered, loop=loop, stream=rng.random() < 0.5)
             repeats = 0 if probe and probe not in seen else repeats + 1
             if probe and not repeats:
                 seen.add(probe)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from invary_ci.base.documents import load_document
 from invary_ci.base.errors import InvaryError, suggest
-from invary_ci.base.node import Node
+from invary_ci.base.node import Node, node_of
 from invary_ci.base.problem import Problem
 from invary_ci.fuzz.flips import Canary
 from invary_ci.fuzz.generated import Probes, generated_probes
@@ -23,7 +23,8 @@ from invary_ci.suite.model import Case, Suite
 from invary_ci.suite.presets import PRESETS
 from invary_ci.suite.providers import Provider
 from invary_ci.suite.reading import SuiteFile, case_shape_in
-from invary_ci.suite.tools import Tools, read_schema_file
+from invary_ci.suite.tools import Tools, read_schema, read_schema_file
+from invary_ci.wire.values import dig, mapping
 
 CALLS_PER_PROVIDER = 300
 
@@ -61,7 +62,10 @@ def make_plan(project: Project, options: Options) -> list[Work]:
     work: dict[str, Work] = {}
     tool_sets: dict[str, list[ToolSet]] = {}
     for suite, cases in _selected(suites, options.cases):
-        sets = [_tool_set(case) for case in cases if isinstance(case, ContractCase)]
+        sets = [s for case in cases if isinstance(case, ContractCase) for s in _tool_sets(case)]
+        if suite.kind == "contract" and not sets and len(suites) == 1:
+            remedy = "Name a suite that has one, or none, for probes with Invary's own schemas."
+            raise InvaryError("has no tool and no reply schema to probe", remedy, suite.file)
         canaries = _canaries(project, suite, cases) if suite.kind == "canary" else []
         for provider in asked_for or suite.providers:
             work.setdefault(provider.name, Work(provider)).canaries += canaries
@@ -122,11 +126,19 @@ def _every_provider(project: Project) -> list[Provider]:
     return list(providers.values())
 
 
-def _tool_set(case: ContractCase) -> ToolSet:
-    # Each probe says for itself what may be called, and how many at once.
-    own = ("tool_choice", "parallel_tool_calls")
+def _tool_sets(case: ContractCase) -> list[ToolSet]:
+    # Each probe says for itself what may be called, how many at once, and in what format.
+    own = ("tool_choice", "parallel_tool_calls", "response_format")
     params = {key: value for key, value in case.asked.params.items() if key not in own}
-    return ToolSet([tool["function"] for tool in case.asked.tools.definitions], params)
+    tools = [tool["function"] for tool in case.asked.tools.definitions]
+    sets = [ToolSet(tools, params)] if tools else []
+    output = mapping(dig(case.asked.params, "response_format", "json_schema"))
+    if schema := mapping(output.get("schema")):
+        read_schema(node_of(schema, case.file or case.name, case.line))
+        strict = {"strict": True} if output.get("strict") else {}
+        stand_in = {"name": output.get("name") or TOOL_NAME, "parameters": schema, **strict}
+        sets.append(ToolSet([stand_in], params, is_output=True))
+    return sets
 
 
 def _read_tools(path: Path) -> ToolSet:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from invary_ci.base.text import printable
 
@@ -25,10 +25,14 @@ class Probe:
     loop: bool = False
     tool_choice: str | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
+    # Set: it offers no tool, and asks for its one target as the text, under this format.
+    output: Literal["json_schema", "json_object"] | None = None
 
     @cached_property
     def case(self) -> dict[str, Any]:
         """As a contract case. It is sent through the suite reader, and so replays as it ran."""
+        if self.output:
+            return self._output_case()
         expect = [{"call": c["name"], "args": c["arguments"], "exact": True} for c in self.calls]
         # Qwen and llama.cpp make one call at a time unless they are told otherwise.
         parallel = {"parallel_tool_calls": True} if len(self.calls) > 1 else {}
@@ -53,6 +57,19 @@ class Probe:
     def __eq__(self, other: object) -> bool:
         """By the JSON text, since Python holds 1, 1.0 and true to be equal."""
         return isinstance(other, Probe) and other.key == self.key
+
+    def _output_case(self) -> dict[str, Any]:
+        (tool,), (call,) = self.tools, self.calls
+        wanted: dict[str, Any] = {"type": self.output}
+        if self.output == "json_schema":
+            strict = {"strict": True} if tool.get("strict") else {}
+            wanted["json_schema"] = {"name": tool["name"], **strict, "schema": tool["parameters"]}
+        target = printable(json.dumps(call["arguments"], ensure_ascii=False))
+        return {
+            "params": {**self.params, "response_format": wanted},
+            **({"stream": True} if self.stream else {}),
+            "input": f"Reply with exactly this JSON:\n{target}",
+        }
 
     def _prompt(self) -> str:
         # `printable` spells what a model cannot see as JSON's own escapes.

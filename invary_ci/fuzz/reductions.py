@@ -64,6 +64,7 @@ def without(probe: Probe, features: Features) -> Probe | None:
 def _of_request(probe: Probe) -> Reductions:
     called = {call["name"] for call in probe.calls}
     yield "loop", replace(probe, loop=False)
+    yield "output", replace(probe, output=None)
     yield "choice", replace(probe, tool_choice=None)
     for calls in _sublists(probe.calls):
         yield ("calls", repr(calls)), replace(probe, calls=calls)

@@ -27,6 +27,8 @@ Kind = Literal["broken", "unsupported", "error"]
 UNSUPPORTED, ERROR = "unsupported", "error"
 # One defect shows in any of these checks, depending on how much the schema happens to forbid.
 WRONG_CALL = "expected_call"
+# Beside another failure, these are the same defect seen again.
+_SIDE_EFFECTS = ("clean_text", "not_empty", "complete_reply")
 _ERRORS = ("outage", "ended_early", "unreadable")
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
@@ -118,6 +120,7 @@ class Prober:
             return ProbeSample(symptoms, problem=judged.problem)
         if judged.findings and (problem := _doubt(judged, conversation.first_request, causes)):
             return ProbeSample(problem=problem)
+        causes = tuple(f for f in causes if f.check not in _SIDE_EFFECTS) or causes
         symptoms_found = tuple(dict.fromkeys(symptom_of(finding.check) for finding in causes))
         return ProbeSample(
             symptoms_found, causes, None, _suspect(probe, judged.replies[0]), interactions

@@ -5,7 +5,15 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from itertools import islice
 
-from invary_ci.fuzz.features import BASIC, COMMONPLACE, STREAMING, Features, blamed, features_of
+from invary_ci.fuzz.features import (
+    BASIC,
+    COMMONPLACE,
+    OUTPUTS,
+    STREAMING,
+    Features,
+    blamed,
+    features_of,
+)
 from invary_ci.fuzz.generated import Probes
 from invary_ci.fuzz.probe import Probe
 from invary_ci.fuzz.reductions import reductions, without
@@ -87,7 +95,9 @@ class Search:
 
     def _is_telling(self, signature: Features) -> bool:
         """Where a probe with these features has passed, they are not the whole of the cause."""
-        return not any(signature <= passing for passing in self._passing)
+        # A reply in JSON that passed says nothing of a call.
+        alike = (each for each in self._passing if each & OUTPUTS <= signature)
+        return not any(signature <= passing for passing in alike)
 
     def _explaining(self, probe: Probe, symptom: str | None = None) -> Cause | None:
         for cause, signature in self._matching(probe, symptom):

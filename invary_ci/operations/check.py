@@ -1,14 +1,19 @@
 """Judging saved traffic."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from invary_ci.base.problem import Problem
+from invary_ci.base.records import digest
 from invary_ci.base.text import clip
 from invary_ci.calls.traces import Traced
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract, Judgement, judge_reply
+from invary_ci.checks.replies.streaming import Wording, damaged_in_stream
 from invary_ci.checks.schema import Schema
 from invary_ci.checks.table import names_in
 from invary_ci.results.details import NO_DETAILS, CheckState, TraceDetails
@@ -37,8 +42,9 @@ def check_traces(
     check_against_tools(
         check_settings, [tool for tools in declared for tool in tools.items()], all_known=False
     )
+    plain = _plain_replies(traces)
     results = (
-        _result(traced, f"response {number}", name, contract, check_settings)
+        _result(traced, f"response {number}", name, contract, check_settings, plain)
         for number, (traced, contract) in enumerate(zip(traces, contracts, strict=True), 1)
     )
     return conclude(Report(mode="check", fail_on=fail_on, results=tuple(results)))
@@ -48,19 +54,48 @@ def _contract(
     traced: Traced, file: str, schema: Tools | Schema | None, request: dict[str, Any] | None
 ) -> Contract:
     if schema is None and traced.request is not None:
-        return contract_of(traced.request, file, traced.line)
-    tools = schema.schemas if isinstance(schema, Tools) else None
-    contract = contract_with(tools, traced.request or request or {})
-    return replace(contract, any_tool=schema) if isinstance(schema, Schema) else contract
+        contract = contract_of(traced.request, file, traced.line)
+    else:
+        tools = schema.schemas if isinstance(schema, Tools) else None
+        contract = contract_with(tools, traced.request or request or {})
+    # A log often keeps a stream as the whole reply that it came to.
+    demands = contract.demands and structs.replace(contract.demands, stream=None)
+    any_tool = schema if isinstance(schema, Schema) else None
+    return replace(contract, any_tool=any_tool, demands=demands)
+
+
+def _plain_replies(traces: Sequence[Traced]) -> dict[str, list[Wording]]:
+    """By their request, for comparing with the streams that answer the same one."""
+    plain: dict[str, list[Wording]] = {}
+    for traced in traces if any(each.reply.streamed for each in traces) else ():
+        if traced.request and not traced.reply.streamed and (wording := Wording.of(traced.reply)):
+            plain.setdefault(_question(traced.request), []).append(wording)
+    return plain
+
+
+def _question(request: dict[str, Any]) -> str:
+    asked = {k: v for k, v in request.items() if k not in ("stream", "stream_options")}
+    return digest(json.dumps(asked, sort_keys=True))
 
 
 def _result(
-    traced: Traced, case: str, file: str, contract: Contract, check_settings: CheckSettings
+    traced: Traced,
+    case: str,
+    file: str,
+    contract: Contract,
+    check_settings: CheckSettings,
+    plain: dict[str, list[Wording]],
 ) -> Result:
     reply, problem = traced.reply, traced.reply.problem
     judgement = _NOTHING_JUDGED
     if problem is None:
         judgement = judge_reply(reply, contract, check_settings)
+        if plain and traced.request and reply.streamed and (wording := Wording.of(reply)):
+            others = plain.get(_question(traced.request), [])
+            found = check_settings.apply_built_in(
+                damaged_in_stream(wording, others, contract.demands)
+            )
+            judgement = structs.replace(judgement, findings=judgement.findings + found)
     elif problem.kind == "ended_early":
         # No retry can mend a saved stream, and a client would have acted on what arrived.
         cut = replace(contract, tool_choice=None)
@@ -68,6 +103,7 @@ def _result(
     failed = dict.fromkeys((f.check for f in judgement.findings if f.is_cause), 1)
     if judgement.findings and not failed and not problem:
         remedy = "Give the tools with --schema, or a trace that holds its request."
+        remedy = judgement.findings[0].advice or remedy
         problem = Problem("unjudgeable", judgement.findings[0].evidence, remedy)
     status: Status = "fail" if failed else "inconclusive" if problem else "pass"
     return Result(
@@ -106,4 +142,4 @@ def _states(judgement: Judgement, check_settings: CheckSettings) -> tuple[CheckS
         return "pass" if check in judgement.applied else "not applicable"
 
     checks = (*names_in("reply"), *(invariant.name for invariant in check_settings.invariants))
-    return tuple(CheckState(c, check_settings.severity(c), state(c)) for c in checks)
+    return tuple(CheckState(c, check_settings.severity(c), state(c)) for c in dict.fromkeys(checks))

@@ -54,6 +54,8 @@ def _about_the_check(result: Result) -> str:
     is_flip = isinstance(result.details, CanaryDetails) and result.details.flip
     if is_flip and not cause.check.startswith(ASSERTION_PREFIX):
         return check_named("same_answer").advice
+    if cause.advice:
+        return cause.advice
     if "token limit" in cause.evidence:
         return "The reply hit the token limit. Raise `max_tokens`, or ask for less."
     if cause.check == "valid_json" and "cut off" not in cause.evidence:

@@ -133,12 +133,24 @@ class Samples:
         return None
 
     @property
-    def fails_unlisted_check(self) -> bool:
-        """On a live reply, and it is not known yet whether the accepted replies fail it too."""
+    def needs_excuses(self) -> bool:
+        """It has a live reply, and it is not known yet which newer checks the accepted ones fail.
+
+        Even a clean recording asks, since it replaces those replies. To learn it for the user's
+        code means to run that again, which waits for a failure.
+        """
         if self.entry is None or self.entry.checks >= EDITION or self._excused is not None:
             return False
+        if not self.job.case.runs_code:
+            return any(calls.is_live for calls in self.calls)
         live = (f for calls, judged in self.judged if calls.is_live for f in judged.findings)
         return any(self._edition_of(finding.check) > self.entry.checks for finding in live)
+
+    @property
+    def excuses(self) -> set[str]:
+        """The newer checks that these replies fail, or that the ones before them did."""
+        stored = (calls.stored_origin.excused for calls in self.calls if calls.stored_origin)
+        return {finding.caused_by or finding.check for finding in self.advisories}.union(*stored)
 
     @cached_property
     def evidence(self) -> Evidence:

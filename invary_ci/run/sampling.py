@@ -85,7 +85,7 @@ class CaseSampler:
 
     async def _excuse_what_failed_before(self) -> None:
         """A check that is newer than the baseline gates only if the accepted replies pass it."""
-        waiting = [samples for samples in self.variants.values() if samples.fails_unlisted_check]
+        waiting = [samples for samples in self.variants.values() if samples.needs_excuses]
         if not waiting:
             return
         job = Job(self.job.plan, self.job.task, self.job.resources)
@@ -93,7 +93,7 @@ class CaseSampler:
         earlier = CaseSampler(job)
         await earlier.screen()
         for name, samples in self.variants.items():
-            samples.excuse({finding.check for finding in earlier.variants[name].advisories})
+            samples.excuse(earlier.variants[name].excuses)
 
 
 class Screener:

@@ -19,6 +19,7 @@ from invary_ci.suite.prompts import (
 )
 from invary_ci.suite.reading import SuiteFile, case_shape, suite_shape
 from invary_ci.suite.shapes import about, words
+from invary_ci.wire.request import Prompt, tool_choice_of
 
 _KEYS = {
     **SHARED_KEYS,
@@ -44,6 +45,9 @@ class ContractCase(Case):
     expect: tuple[ExpectedCall, ...] | None
     steps: tuple[FollowUp, ...] = ()  # of a tool loop
 
+    def prompt(self, stream: bool) -> Prompt:
+        return Prompt(self.asked.messages, self.asked.tools.definitions, stream)
+
     @property
     def most_turns(self) -> int:
         return 1 + len(self.steps)
@@ -62,7 +66,7 @@ def read(file: SuiteFile) -> Suite:
     cases = []
     for node, given, common in file.cases(_CASE):
         asked = prompts.read(node, given)
-        if not asked.tools.definitions:
+        if not asked.tools.definitions and ("then" in given or _must_call(asked)):
             raise node.error(f"`{node.key}` has no tools to call", "Add `tools:` to the suite.")
         expect = read_expected_calls(given["expect"], asked.tools) if "expect" in given else None
         variants = _variants(given.get("stream") or file.given.get("stream"))
@@ -71,6 +75,11 @@ def read(file: SuiteFile) -> Suite:
             ContractCase(**common, asked=asked, variants=variants, expect=expect, steps=steps)
         )
     return file.suite(cases)
+
+
+def _must_call(asked: Asked) -> bool:
+    demand = tool_choice_of(asked.params)
+    return demand is not None and demand.required
 
 
 def _variants(node: Node | None) -> tuple[str, ...]:

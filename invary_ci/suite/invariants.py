@@ -118,7 +118,8 @@ def _setting(node: Node) -> tuple[bool, Severity | None]:
 
 def _invariant(name: str, node: Node) -> Invariant:
     given = fields(node, _INVARIANT)
-    if name in CHECKS:
+    # A later edition must not take a name that a project already uses.
+    if name in CHECKS and CHECKS[name].edition == 1:
         raise node.error(f"`{name}` is a built-in check", "Give the invariant another name.")
     if ("schema" in given) == ("compare" in given):
         raise node.error(f"`{name}` needs `schema` or `compare`", "Give exactly one of them.")

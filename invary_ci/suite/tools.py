@@ -22,8 +22,11 @@ class Tools:
 def read_schema_file(node: Node) -> Tools | Schema:
     if listed := tools_in(node):
         return read_tools(listed)
-    if not node.is_mapping or not any(key in node.entries() for key in _SHAPING_KEYWORDS):
-        remedy = "Give a tools array, one tool, a request body with `tools`, or a JSON Schema."
+    keys = node.entries().keys() if node.is_mapping else set()
+    if not keys & set(_SHAPING_KEYWORDS):
+        if keys & {"messages", "input"}:
+            return Tools()  # a request that offers none
+        remedy = "Give a tools array, one tool, a request body, or a JSON Schema."
         raise node.error("holds no tool and no JSON Schema", remedy)
     return read_schema(node)
 

@@ -7,12 +7,13 @@ from typing import Any
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, quoted
 from invary_ci.wire.problems import classify, error_in, problem
-from invary_ci.wire.reply import Choice, Reply, ToolCall
-from invary_ci.wire.values import as_text, count, json_type, loads, mapping, sequence, string
+from invary_ci.wire.reply import Choice, Reply, ToolCall, is_malformed_call
+from invary_ci.wire.values import as_text, count, dig, json_type, loads, mapping, sequence, string
 
 ARGUMENT_ALIASES = ("parameters", "args", "input", "params", "argument", "arguments_json")
 REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
-_CUT_OFF = ("length", "max_tokens", "model_context_window_exceeded")
+_CUT_OFF = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
+_OTHER_OUTPUT = ("audio", "images", "executed_tools")
 _FILTERED = ("content_filter", "sensitive")
 _SERVER_GAVE_UP = ("insufficient_system_resource", "network_error", "error", "abort")
 
@@ -28,15 +29,29 @@ def read_completion(body: dict[str, Any]) -> Reply:
         return Reply(problem=failed or problem("unreadable", "the reply holds no message"))
     usage = mapping(body.get("usage"))
     return Reply(
-        choices=tuple(
-            read_message(raw["message"], raw.get("finish_reason")) for raw in raw_choices
-        ),
+        choices=tuple(read_message(raw["message"], finish_reason_of(raw)) for raw in raw_choices),
         model=string(body.get("model")) or None,
         fingerprint=string(body.get("system_fingerprint")) or None,
-        input_tokens=count(usage.get("prompt_tokens")),
-        output_tokens=count(usage.get("completion_tokens")),
         problem=next(filter(None, map(finish_problem, raw_choices)), None),
+        **token_counts(usage),
     )
+
+
+def token_counts(usage: dict[str, Any]) -> dict[str, Any]:
+    """As the fields of a `Reply`."""
+    given, made = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
+    return {
+        "input_tokens": given,
+        "output_tokens": made,
+        "reasoning_tokens": count(dig(usage, "completion_tokens_details", "reasoning_tokens")),
+        "uncounted_tokens": max(0, count(usage.get("total_tokens")) - given - made),
+    }
+
+
+def finish_reason_of(choice: dict[str, Any]) -> Any:
+    """OpenRouter turns a malformed call into `error` or `stop`, and keeps the reason beside it."""
+    native = choice.get("native_finish_reason")
+    return native if native and is_malformed_call(native) else choice.get("finish_reason")
 
 
 def read_wrapped(body: dict[str, Any]) -> Reply | None:
@@ -86,7 +101,9 @@ def read_error(status: int, error: dict[str, Any], preset: str | None) -> Reply:
 
 
 def finish_problem(choice: dict[str, Any]) -> Problem | None:
-    reason = choice.get("finish_reason")
+    reason = finish_reason_of(choice)
+    if is_malformed_call(reason):
+        return None
     if error := error_in({"error": choice.get("error")}):
         return classify(200, error)
     if string(reason).partition(":")[0] in _FILTERED:  # Gemini adds the filter's name
@@ -103,12 +120,18 @@ def read_message(message: dict[str, Any], finish_reason: Any = None, bare: bool 
     if not isinstance(listed, list):
         defects.append(f"`tool_calls`: expected array, got {json_type(listed)}")
         listed = [listed] if isinstance(listed, dict) else []
-    read = [read_call(raw, bare) for raw in listed]
+    # A custom tool takes free text, which no check on arguments applies to.
+    read = [
+        read_call(raw, bare)
+        for raw in listed
+        if "custom" not in mapping(raw) or raw.get("function")
+    ]
+    other_output = len(read) < len(listed) or any(map(message.get, _OTHER_OUTPUT))
     defects += id_defects([call for call, _ in read], bare)
     if not listed and mapping(message.get("function_call")).get("name"):
         read = [read_call(message["function_call"], bare, legacy=True)]
     defects += [defect for _, call_defects in read for defect in call_defects]
-    if finish_reason in ("tool_calls", "function_call") and not read and not defects:
+    if finish_reason in ("tool_calls", "function_call") and not (read or listed or defects):
         defects.append(f"finish_reason is {finish_reason}, but the reply holds no call")
     return Choice(
         text=text_of(message.get("content")) or string(message.get("refusal")),
@@ -116,6 +139,9 @@ def read_message(message: dict[str, Any], finish_reason: Any = None, bare: bool 
         calls=tuple(call for call, _ in read),
         cut_off=finish_reason in _CUT_OFF,
         envelope_defects=tuple(defects),
+        finish_reason=None if bare and not finish_reason else as_text(finish_reason or ""),
+        refused=bool(message.get("refusal")) and not message.get("content"),
+        other_output=other_output,
         echo=(_echo(message, listed),),
     )
 

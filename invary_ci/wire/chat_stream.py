@@ -7,11 +7,10 @@ from typing import Any
 import msgspec
 
 from invary_ci.base.problem import Problem
-from invary_ci.base.text import clip
-from invary_ci.wire import chat_reply
+from invary_ci.wire import chat_reply, stream_faults
 from invary_ci.wire.problems import error_in, problem
 from invary_ci.wire.reasoning_details import merged
-from invary_ci.wire.reply import Reply
+from invary_ci.wire.reply import Choice, ClientFault, Reply
 from invary_ci.wire.sse import DONE
 from invary_ci.wire.values import as_text, count, joined, loads, mapping, sequence, string
 
@@ -64,10 +63,15 @@ class _ChoiceDraft(msgspec.Struct):
     legacy: _CallDraft | None = None
     finish_reason: Any = None
     defects: list[str] = msgspec.field(default_factory=list)
+    call_deltas: list[dict[str, Any]] = msgspec.field(default_factory=list)
+    refused: bool = False
+    other_output: bool = False
 
     def add(self, choice: dict[str, Any]) -> None:
-        self.finish_reason = choice.get("finish_reason") or self.finish_reason
+        self.finish_reason = chat_reply.finish_reason_of(choice) or self.finish_reason
         delta = mapping(choice.get("delta"))
+        self.refused |= bool(delta.get("refusal"))
+        self.other_output |= bool(delta.get("audio") or delta.get("images"))
         if content := delta.get("content") or delta.get("refusal"):
             self.text.append(chat_reply.text_of(content))
         for key in ("reasoning_content", "reasoning"):
@@ -89,7 +93,11 @@ class _ChoiceDraft(msgspec.Struct):
         call_id, function = delta.get("id"), mapping(delta.get("function"))
         draft = self.latest_at.get(index)
         if draft is None and not call_id and not any(function.values()):
+            if self.calls and delta.get("extra_content"):  # a signature, in a delta of its own
+                self.calls[-1].extra_content = delta["extra_content"]
+                self.call_deltas.append(delta)
             return
+        self.call_deltas.append(delta)
         if draft is None and index is None and not function.get("name") and self.calls:
             draft = self.calls[-1]
         if draft is None or draft.is_other_call(call_id, string(function.get("name"))):
@@ -99,6 +107,12 @@ class _ChoiceDraft(msgspec.Struct):
             self.calls.append(draft)
         draft.add(call_id, function)
         draft.extra_content = delta.get("extra_content") or draft.extra_content
+
+    def choice(self) -> Choice:
+        read = chat_reply.read_message(self.message(), self.finish_reason)
+        if self.refused or self.other_output:
+            read = replace(read, refused=self.refused, other_output=self.other_output)
+        return chat_reply.with_defects(read, self.defects)
 
     def message(self) -> dict[str, Any]:
         calls = sorted(self.calls, key=lambda call: call.index or 0)
@@ -121,9 +135,11 @@ def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
     done = False
     failed: Problem | None = None
     garbled: str | None = None
+    faults: list[ClientFault] = []
     for payload in payloads:
         if garbled is not None:
-            return Reply(problem=problem("unreadable", f"an event is not JSON: {clip(garbled)}"))
+            faults.append(stream_faults.not_json(garbled))
+            garbled = None
         if payload == DONE:
             done = True
             break
@@ -134,6 +150,7 @@ def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
         model = string(chunk.get("model")) or model
         if error := error_in(chunk):
             return replace(chat_reply.read_error(200, error, preset), model=model or None)
+        faults += stream_faults.of_chat_chunk(chunk)
         fingerprint = string(chunk.get("system_fingerprint")) or fingerprint
         usage = mapping(chunk.get("usage")) or usage
         for choice in map(mapping, sequence(chunk.get("choices"))):
@@ -150,17 +167,13 @@ def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
         )
     elif not drafts:
         failed = problem("unreadable", "the stream holds no choice")
-    choices = (
-        chat_reply.with_defects(
-            chat_reply.read_message(draft.message(), draft.finish_reason), draft.defects
-        )
-        for _, draft in sorted(drafts.items())
-    )
+    for draft in drafts.values():
+        faults += stream_faults.of_call_deltas(draft.call_deltas)
     return Reply(
-        choices=tuple(choices),
+        choices=tuple(draft.choice() for _, draft in sorted(drafts.items())),
         model=model or None,
         fingerprint=fingerprint or None,
-        input_tokens=count(usage.get("prompt_tokens")),
-        output_tokens=count(usage.get("completion_tokens")),
         problem=failed,
+        client_faults=tuple(faults),
+        **chat_reply.token_counts(usage),
     )

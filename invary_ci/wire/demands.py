@@ -1,11 +1,11 @@
 """What a request of any wire format asks of its reply, beside its tools."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.wire.values import count, dig, loads, mapping, sequence, string
+from invary_ci.wire.values import count, dig, loads, mapping, sequence, string, strings_in
 
 # Where a request sets several, servers go by the newer name.
 _LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
@@ -27,6 +27,14 @@ class Demands(Struct, frozen=True, kw_only=True):
     one_call: bool = False
     usage: bool = False  # in a stream
     choices: int = 1
+    stream: bool | None = None  # None: the reply was saved, perhaps in another form than it came
+    earlier_ids: frozenset[str] = frozenset()  # of the calls in its conversation
+    is_partial: bool = False  # the server holds more of it, such as a stored prompt
+
+    def text(self) -> str:
+        """All that the request says. Its stop sequences are what a reply must not say."""
+        said = [value for key, value in self.body.items() if key not in ("stop", "stop_sequences")]
+        return "\n".join(strings_in(said))
 
 
 def demands_of(body: Mapping[str, Any]) -> Demands:
@@ -45,7 +53,20 @@ def demands_of(body: Mapping[str, Any]) -> Demands:
         or dig(body, "tool_choice", "disable_parallel_tool_use") is True,
         usage=dig(body, "stream_options", "include_usage") is True,
         choices=count(body.get("n")) or 1,
+        stream=body.get("stream") is True,
+        earlier_ids=frozenset(filter(None, _call_ids(body.get("messages") or body.get("input")))),
+        is_partial=bool(body.get("prompt") or body.get("preset")),
     )
+
+
+def _call_ids(messages: Any) -> Iterator[str]:
+    for message in map(mapping, sequence(messages)):
+        yield from (string(mapping(call).get("id")) for call in sequence(message.get("tool_calls")))
+        if message.get("type") == "function_call":
+            yield string(message.get("call_id"))
+        for block in map(mapping, sequence(message.get("content"))):
+            if block.get("type") == "tool_use":
+                yield string(block.get("id"))
 
 
 def _schema_in(output: dict[str, Any]) -> dict[str, Any] | None:

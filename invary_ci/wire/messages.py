@@ -8,7 +8,7 @@ from typing import Any
 from invary_ci.wire import messages_reply
 from invary_ci.wire.request import Prompt, encoded, renamed, tool_choice_of
 from invary_ci.wire.typed_events import read_typed_events
-from invary_ci.wire.values import loads, mapping, sequence, string
+from invary_ci.wire.values import dig, loads, mapping, sequence, string
 from invary_ci.wire.wire_format import Json, WireFormat
 
 # The format demands a limit. This one leaves a thinking model room, and most models take it.
@@ -40,7 +40,17 @@ def _request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
         "tools": [_tool(tool["function"]) for tool in prompt.tools] or None,
         "stream": prompt.stream or None,
     }
-    return encoded(body, _params(params))
+    return encoded(body, _params(_with_format(params) if prompt.translates_format else params))
+
+
+def _with_format(params: Mapping[str, Any]) -> Mapping[str, Any]:
+    """This format has no JSON mode without a schema."""
+    schema = dig(params.get("response_format"), "json_schema", "schema")
+    if schema is None:
+        return params
+    config = {"format": {"type": "json_schema", "schema": schema}}
+    config |= mapping(params.get("output_config"))
+    return {**params, "response_format": None, "output_config": config}
 
 
 def _params(params: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,13 +1,13 @@
 """Anthropic Messages: whole bodies, and streams put together as one."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 
 from invary_ci.base.text import clip
-from invary_ci.wire import chat_reply
+from invary_ci.wire import chat_reply, stream_faults
 from invary_ci.wire.problems import problem
 from invary_ci.wire.reply import Choice, Reply, ToolCall
 from invary_ci.wire.values import (
@@ -23,6 +23,7 @@ from invary_ci.wire.values import (
 
 _EVENTS = ("message_start", "message_delta", "message_stop", "content_block_")
 _OWN_BLOCKS = ("tool_use", "redacted_thinking")
+_USUAL_BLOCKS = ("text", "thinking", *_OWN_BLOCKS, None)
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded")
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
@@ -76,6 +77,7 @@ def read_body(body: dict[str, Any], streamed: dict[int, str] | None = None) -> R
     if reason == "tool_use" and not calls:
         defects.append("stop_reason is tool_use, but the reply holds no call")
     usage = mapping(body.get("usage"))
+    others = [at for at, block in enumerate(blocks) if block.get("type") not in _USUAL_BLOCKS]
     choice = Choice(
         text="".join(string(block.get("text")) for block in blocks),
         reasoning="".join(string(block.get("thinking")) for block in blocks),
@@ -85,6 +87,9 @@ def read_body(body: dict[str, Any], streamed: dict[int, str] | None = None) -> R
         rejection="stop_reason is schema_enforcement_failed"
         if reason == "schema_enforcement_failed" and not calls
         else "",
+        finish_reason=string(reason) if "stop_reason" in body else None,
+        other_output=bool(others),
+        last_text="".join(string(b.get("text")) for b in blocks[others[-1] :]) if others else None,
         # The API sends empty text blocks, and refuses to take them back.
         echo=({"role": "assistant", "content": [b for b in blocks if b.get("text") != ""]},),
     )
@@ -137,7 +142,7 @@ class _BlockDraft(msgspec.Struct):
         return (block if raw is None else block | {"input": loads(raw)}), raw
 
 
-def read_events(events: Iterable[dict[str, Any]]) -> Reply:
+def read_events(events: Sequence[dict[str, Any]]) -> Reply:
     message: dict[str, Any] = {}
     usage: dict[str, Any] = {}
     drafts: list[_BlockDraft] = []
@@ -175,7 +180,14 @@ def read_events(events: Iterable[dict[str, Any]]) -> Reply:
     if is_cut and drafts and not drafts[-1].start.get("input"):
         streamed.setdefault(len(drafts) - 1, "")  # the `{}` that a call begins with is no input
     content = [block for block, _ in finished]
-    reply = read_body({**message, "content": content, "usage": usage}, streamed)
+    reply = read_body(
+        {"stop_reason": None, **message, "content": content, "usage": usage}, streamed
+    )
     choices = tuple(chat_reply.with_defects(c, list(dict.fromkeys(defects))) for c in reply.choices)
     early = problem("ended_early", "the stream ended with no stop_reason or message_stop")
-    return replace(reply, choices=choices, problem=reply.problem if ended else early)
+    return replace(
+        reply,
+        choices=choices,
+        problem=reply.problem if ended else early,
+        client_faults=() if defects else tuple(stream_faults.of_messages_events(events)),
+    )

@@ -1,9 +1,18 @@
 """What a provider said, in no wire format's own terms."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
+
+from msgspec import Struct
 
 from invary_ci.base.problem import Problem
+
+
+class ClientFault(Struct, frozen=True):
+    """Something in a stream that an official SDK cannot read."""
+
+    cause: Literal["frame", "index", "name", "field", "order", "identity"]
+    evidence: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +31,11 @@ class Choice:
     envelope_defects: tuple[str, ...] = ()  # breaches of the wire format, in words
     rejection: str = ""  # the provider's own words on a call that it withheld as invalid
     rejected_call: ToolCall | None = None
+    # In its format's own words. Empty: the reply gave none. None: it was saved without one.
+    finish_reason: str | None = field(default=None, compare=False)
+    refused: bool = False  # the text is a refusal
+    other_output: bool = False  # such as audio, or a call of a tool that the provider defines
+    last_text: str | None = None  # the answer alone, where the text has remarks before it
     # The turn as its own format spells it, to be sent back in a tool loop. No check reads it.
     echo: tuple[dict[str, Any], ...] = field(default=(), compare=False, repr=False)
 
@@ -35,7 +49,18 @@ class Reply:
     output_tokens: int = 0
     problem: Problem | None = None
     wire: str = "chat"  # the name of the format that it came in
+    streamed: bool = field(default=False, compare=False)
+    reasoning_tokens: int = 0
+    uncounted_tokens: int = 0  # of reasoning, where `output_tokens` leaves them out
+    client_faults: tuple[ClientFault, ...] = field(default=(), compare=False)
+    invalid_bytes: str = ""  # the first that are not UTF-8, with those around them
 
     @property
     def calls(self) -> list[ToolCall]:
         return [call for choice in self.choices for call in choice.calls]
+
+
+def is_malformed_call(finish_reason: Any) -> bool:
+    """Gemini says so, in spellings that differ from one gateway to the next."""
+    words = finish_reason.lower() if isinstance(finish_reason, str) else ""
+    return "malformed" in words or "unexpected_tool_call" in words

@@ -25,6 +25,8 @@ class Prompt:
     tools: Sequence[dict[str, Any]] = ()
     stream: bool = False
     turns: Sequence[Turn] = ()  # after the messages
+    # Older recordings were made with `response_format` as it stands, whatever the wire format.
+    translates_format: bool = True
 
 
 class ToolChoice(msgspec.Struct, frozen=True):

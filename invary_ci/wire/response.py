@@ -1,27 +1,43 @@
 """The one parser for a response's bytes, whether they came live, from a cassette or in a trace."""
 
+from dataclasses import replace
 from typing import Any
 
 from invary_ci.base.text import clip
 from invary_ci.wire import chat_reply, sse
 from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS
 from invary_ci.wire.problems import error_in, problem
-from invary_ci.wire.reply import Reply
+from invary_ci.wire.reply import ClientFault, Reply
+from invary_ci.wire.stream_faults import of_framing
 from invary_ci.wire.values import loads, mapping
 from invary_ci.wire.wire_format import WireFormat
 
 
 def read_response(status: int, body: bytes, preset: str | None = None) -> Reply:
     """Goes by the bytes and not by Content-Type, which providers get wrong."""
-    text = body.decode("utf-8-sig", "replace")
+    try:
+        text = body.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        around = error.object[max(0, error.start - 20) : error.end + 20]
+        reply = _read_text(status, body.decode("utf-8-sig", "replace"), preset)
+        return replace(reply, invalid_bytes=repr(around)[1:])
+    return _read_text(status, text, preset)
+
+
+def _read_text(status: int, text: str, preset: str | None) -> Reply:
     if sse.is_stream(text):
         if status < 300:
-            return _read_stream(list(sse.payloads(text)), preset)
+            reply = _read_stream(list(sse.payloads(text)), preset)
+            faults = (*of_framing(text, reply.wire), *reply.client_faults)
+            return replace(reply, streamed=True, client_faults=_one_of_each(faults))
         text = next(sse.payloads(text), "")
     value = loads(text)
     if status >= 300:
         return chat_reply.read_error(status, error_in(value) or {"message": text.strip()}, preset)
-    if value is None and text.lstrip()[:1] in ("", "{"):
+    if value is None and not text.strip():
+        cause = "the provider sent a blank body, as some do when they are overloaded"
+        return Reply(problem=problem("ended_early", cause))
+    if value is None and text.lstrip()[:1] == "{":
         return Reply(problem=problem("ended_early", "the reply ended before its JSON did"))
     if (own := _format_of(mapping(value))) and own.arguments_are_objects:
         value = loads(text, repeated_keys=True)
@@ -47,3 +63,8 @@ def _read_stream(payloads: list[str], preset: str | None) -> Reply:
     events = (mapping(loads(payload)) for payload in payloads)
     claiming = (each for event in events for each in FORMATS.values() if each.is_event(event))
     return next(claiming, DEFAULT_FORMAT).read_stream(payloads, preset)
+
+
+def _one_of_each(faults: tuple[ClientFault, ...]) -> tuple[ClientFault, ...]:
+    """A server that makes a fault makes it in every chunk."""
+    return tuple({fault.cause: fault for fault in reversed(faults)}.values())[::-1]

@@ -1,6 +1,6 @@
 """OpenAI Responses: whole bodies, and streams put together as one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +8,10 @@ import msgspec
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, quoted
-from invary_ci.wire import chat_reply
+from invary_ci.wire import chat_reply, stream_faults
 from invary_ci.wire.problems import problem
 from invary_ci.wire.reply import Choice, Reply
-from invary_ci.wire.values import as_text, count, joined, loads, mapping, sequence, string
+from invary_ci.wire.values import as_text, count, dig, joined, loads, mapping, sequence, string
 
 LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _ITEM_TYPES = ("function_call", "reasoning", "message")
@@ -46,11 +46,13 @@ def read_body(body: dict[str, Any]) -> Reply:
     reason = mapping(body.get("incomplete_details")).get("reason")
     output = body.get("output")
     choice = read_items(sequence(output), cut_off=body.get("status") == "incomplete")
+    choice = replace(choice, finish_reason=string(reason) or string(body.get("status")))
     return Reply(
         choices=(choice,) if isinstance(output, list) else (),
         model=string(body.get("model")) or None,
         input_tokens=count(usage.get("input_tokens")),
         output_tokens=count(usage.get("output_tokens")),
+        reasoning_tokens=count(dig(usage, "output_tokens_details", "reasoning_tokens")),
         problem=_status_problem(body.get("status"), reason, output),
         wire="responses",
     )
@@ -65,12 +67,17 @@ def read_items(output: list[Any], cut_off: bool = False) -> Choice:
         if item.get("type") == "function_call"
     ]
     calls = [call for call, _ in read]
+    messages = [item for item in items if item.get("type") == "message"]
+    parts = [mapping(part) for item in messages for part in sequence(item.get("content"))]
     return Choice(
         text="".join(_texts(items, "message")),
         reasoning="".join(_texts(items, "reasoning")),
         calls=tuple(calls),
         cut_off=cut_off,
         envelope_defects=(*chat_reply.id_defects(calls), *(f for _, own in read for f in own)),
+        refused=any(part.get("refusal") for part in parts),
+        other_output=any(item.get("type") not in (*_ITEM_TYPES, None) for item in items),
+        last_text="".join(_texts(messages[-1:], "message")) if len(messages) > 1 else None,
         echo=tuple(items),
     )
 
@@ -164,7 +171,7 @@ class _Drafts:
                     yield f"{name}: the stream gives {quoted(text)}, its last event {quoted(last)}"
 
 
-def read_events(events: Iterable[dict[str, Any]]) -> Reply:
+def read_events(events: Sequence[dict[str, Any]]) -> Reply:
     drafts, ended = _Drafts(), False
     response: dict[str, Any] = {}
     for event in events:
@@ -182,4 +189,5 @@ def read_events(events: Iterable[dict[str, Any]]) -> Reply:
         reply,
         choices=tuple(chat_reply.with_defects(choice, defects) for choice in reply.choices),
         problem=reply.problem if ended else early,
+        client_faults=() if defects else tuple(stream_faults.of_responses_events(events)),
     )

@@ -1,11 +1,13 @@
 """Replies as logs and SDKs keep them: parsed already, and often only a part."""
 
+import json
+from collections.abc import Iterable
 from typing import Any
 
 from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_body
-from invary_ci.wire.values import mapping, sequence, string
+from invary_ci.wire.values import dig, mapping, sequence, string
 from invary_ci.wire.wire_format import WireFormat
 
 
@@ -31,6 +33,24 @@ def chunk_group(value: Any) -> str | None:
             else string(chunk.get("id"))
         )
     return None
+
+
+def as_stream(chunks: Iterable[Any]) -> str:
+    """Chunks that were saved parsed, framed as a server frames them."""
+    typed = ((string(mapping(chunk).get("type")), json.dumps(_as_sent(chunk))) for chunk in chunks)
+    return "".join(
+        (f"event: {kind}\n" if kind.isprintable() and kind else "") + f"data: {data}\n\n"
+        for kind, data in typed
+    )
+
+
+def _as_sent(chunk: Any) -> Any:
+    """An SDK's dump spells an absent `type` as null, which on the wire would be a fault."""
+    for choice in sequence(mapping(chunk).get("choices")):
+        for call in map(mapping, sequence(dig(choice, "delta", "tool_calls"))):
+            if call.get("type") is None:
+                call.pop("type", None)
+    return chunk
 
 
 def _other_formats() -> list[WireFormat]:

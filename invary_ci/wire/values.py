@@ -1,6 +1,7 @@
 """Reading JSON that may hold anything in any place."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -69,3 +70,15 @@ def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """Every key and string, at any depth."""
+    waiting = [value]
+    while waiting:
+        if isinstance(each := waiting.pop(), str):
+            yield each
+        elif isinstance(each, dict):
+            waiting += reversed([part for pair in each.items() for part in pair])
+        elif isinstance(each, list | tuple):
+            waiting += reversed(each)

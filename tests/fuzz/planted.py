@@ -54,6 +54,8 @@ def provider(*defects):
     def answer(seen):
         asked = re.findall(r"the tool (\S+) with .*\n(.*)", user_text(seen))
         turn = Turn(seen, [Call(name, arguments) for name, arguments in asked])
+        if "response_format" in seen.body or seen.body.keys() & {"text", "output_config"}:
+            turn.text = user_text(seen).partition("\n")[2]
         own = [defect(turn) for defect in defects]
         return next(filter(None, own), None) or respond(seen, turn.calls, turn.text)
 

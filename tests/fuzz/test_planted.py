@@ -28,7 +28,8 @@ def test_each_planted_defect_is_found_once_and_shrunk_and_its_case_replays(proje
         assert results[name]["calls"] == len(servers[name].seen) <= 300
         (case,) = yaml.safe_load(project.read(cause["saved"]["file"]))["cases"].values()
         assert properties_in(case["tools"][0]["parameters"]) <= 2
-        assert replayed.causes(provider=name) == {check}
+        unclean = {"clean_text"} if defect is planted.streamed_chinese_is_garbled else set()
+        assert replayed.causes(provider=name) == {check} | unclean
         evidence = [finding["evidence"] for finding in replayed.result(provider=name)["findings"]]
         assert cause["evidence"] in evidence
 

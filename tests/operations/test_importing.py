@@ -69,7 +69,7 @@ def test_someone_elses_cassette(project, shared_data):
     added = 0
     for number, cassette in enumerate(shared_data.glob("recordings/**/*.cassette.yaml")):
         ran = project.invary("import", cassette, "--provider", "kimi", "--suite", f"s{number}")
-        assert ran.code == 0 or "no tools to call" in ran.err, ran.text
+        assert ran.code == 0, ran.text
         added += ran.code == 0
     assert added >= 2
     assert project.invary("validate").code == 0

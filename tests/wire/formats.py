@@ -45,7 +45,7 @@ def user_text(seen):
 
 
 def tools_of(seen):
-    tools = (tool.get("function", tool) for tool in seen.body["tools"])
+    tools = (tool.get("function", tool) for tool in seen.body.get("tools", ()))
     return {tool["name"]: tool.get("parameters", tool.get("input_schema")) for tool in tools}
 
 

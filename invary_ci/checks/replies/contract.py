@@ -11,6 +11,7 @@ from invary_ci.base.errors import nearest
 from invary_ci.base.text import clip, quoted
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.invariants import CheckSettings
+from invary_ci.checks.replies import promises
 from invary_ci.checks.replies.arguments import Violation, violations_in
 from invary_ci.checks.replies.expectation import (
     ExpectedCall,
@@ -22,7 +23,7 @@ from invary_ci.checks.replies.expectation import (
 from invary_ci.checks.replies.leaks import leaked_calls
 from invary_ci.checks.replies.strict_json import parse_arguments
 from invary_ci.checks.schema import Schema
-from invary_ci.checks.table import SCHEMA_CHECKS
+from invary_ci.checks.table import CHECKS, INVARIANT, SCHEMA_CHECKS
 from invary_ci.wire.demands import Demands
 from invary_ci.wire.reply import Choice, Reply, ToolCall
 from invary_ci.wire.request import ToolChoice
@@ -56,21 +57,24 @@ class _JudgedCall:
 
 
 def judge_reply(reply: Reply, contract: Contract, check_settings: CheckSettings) -> Judgement:
-    judge = _Judge(contract, check_settings)
+    judge = _Judge(reply, contract, check_settings)
     findings: list[Finding] = []
     for number, choice in enumerate(reply.choices):
         for finding in judge.choice(choice):
             if len(reply.choices) > 1:
                 finding = replace(finding, evidence=f"choice {number}: {finding.evidence}")
             findings.append(finding)
+    if broken := promises.broken_by_reply(reply, contract.demands):
+        findings += check_settings.apply_built_in(broken)
     return Judgement(check_settings.apply(findings), frozenset(judge.applied), judge.valid_calls)
 
 
 class _Judge:
-    def __init__(self, contract: Contract, check_settings: CheckSettings) -> None:
+    def __init__(self, reply: Reply, contract: Contract, check_settings: CheckSettings) -> None:
+        self.reply = reply
         self.contract = contract
         self.check_settings = check_settings
-        self.applied = {"call_envelope", "no_leaked_call"}
+        self.applied = {"call_envelope", "no_leaked_call", *promises.applying(contract.demands)}
         self.valid_calls = 0
 
     def choice(self, choice: Choice) -> list[Finding]:
@@ -88,6 +92,16 @@ class _Judge:
         findings += [Finding("call_envelope", each) for each in choice.envelope_defects]
         leaks = leaked_calls(choice, self.contract.tools, self.contract.earlier_calls)
         findings += [Finding("no_leaked_call", evidence) for evidence in leaks]
+        demand = self.contract.tool_choice
+        broken = promises.broken_by_choice(
+            self.reply,
+            choice,
+            self.contract.demands,
+            is_forced=bool(demand and demand.required),
+            has_leak=bool(leaks),
+            schema=self.contract.any_tool,
+        )
+        findings += self.check_settings.apply_built_in(broken) if broken else ()
         misses = self._misses([call.made for call in judged], choice)
         return findings + [
             Finding("expected_call", miss.evidence, caused_by=_cause_of(miss, judged, findings))
@@ -99,7 +113,8 @@ class _Judge:
         if self.contract.expect is not None:
             self.applied.add("expected_call")
             misses += unmet_expectation(self.contract.expect, calls, choice.text)
-        if self.contract.tool_choice and not misses:
+        # A tool that the provider runs itself meets a demand for a call.
+        if self.contract.tool_choice and not misses and (calls or not choice.other_output):
             self.applied.add("expected_call")
             misses += unmet_choice(self.contract.tool_choice, calls, choice.text)
         if choice.cut_off:
@@ -150,7 +165,8 @@ class _Judge:
         for invariant in own:
             try:
                 breaches = list(invariant.breaches(parsed))[:_MOST_VIOLATIONS]
-                findings += [Finding(invariant.name, prefix + breach) for breach in breaches]
+                advice = INVARIANT.advice if invariant.name in CHECKS else None
+                findings += [Finding(invariant.name, prefix + b, advice=advice) for b in breaches]
             except (TimeoutError, RecursionError):
                 findings.append(Finding(invariant.name, prefix + _GAVE_UP, state="inconclusive"))
         return judged

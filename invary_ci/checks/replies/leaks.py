@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from invary_ci.base.text import clip
+from invary_ci.checks.replies.prose import in_code, is_example
 from invary_ci.wire.chat_reply import ARGUMENT_ALIASES
 from invary_ci.wire.reply import Choice, ToolCall
 from invary_ci.wire.values import loads, mapping
@@ -72,12 +73,12 @@ def leaked_calls(
             else:
                 written = text[max(0, text.rfind("\n", 0, suspect.at)) : end]
                 was_made = any(_is_echo(call, suspect.name, written) for call in choice.calls)
-            if not was_made:
+            if not was_made and not (where == "text" and is_example(text, suspect.at)):
                 shown = clip(text[suspect.at :], 100)
                 evidence.append(f"a call of {suspect.name} is in the {where}, not made: {shown}")
                 break
         stray = None if suspects or choice.calls else _NAMELESS_MARKUP.search(text)
-        if stray and not _in_code(text, stray.start()):
+        if stray and not in_code(text, stray.start()):
             shown = clip(text[stray.start() :], 100)
             evidence.append(f"call markup is in the {where}, and no call was made: {shown}")
     return evidence
@@ -88,7 +89,7 @@ def _suspects(text: str, declared: Collection[str] | None) -> Iterator[_Suspect]
     for match in _MARKUP.finditer(text):
         name = match[match.lastindex or 0]
         # Markup shown as code, for a tool that does not exist, is an explanation.
-        if name in names or not _in_code(text, match.start()):
+        if name in names or not in_code(text, match.start()):
             yield _Suspect(match.start(), name)
     for match in _OWN_TAG.finditer(text):
         if (name := match[1] or match[2]) in names:
@@ -118,11 +119,6 @@ def _strings(arguments: dict[str, Any]) -> Iterator[str]:
             yield from re.findall(r"\w+", value)
         elif type(value) is int:
             yield str(value)
-
-
-def _in_code(text: str, at: int) -> bool:
-    line_start = text.rfind("\n", 0, at) + 1
-    return bool(text.count("```", 0, at) % 2 or text.count("`", line_start, at) % 2)
 
 
 def _in_think_block(text: str, at: int) -> bool:

@@ -1,10 +1,12 @@
-"""Arguments must be one strict JSON object. Where they are not, name the likely slip."""
+"""Parsing strict JSON. Where a text is not that, name the likely slip."""
 
 import json
 import math
 import re
 from collections import Counter
 from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.base.text import clip, excerpt, quoted
 from invary_ci.wire.values import json_type, loads
@@ -56,12 +58,40 @@ def parse_strictly(text: str, cut_off: bool = False) -> Any:
     raise InvalidJson(evidence)
 
 
+class NotJson(Struct, frozen=True):
+    evidence: str
+
+
+def parse_json(text: str, cut_off: bool = False) -> Any:
+    """The value, or a `NotJson`."""
+    try:
+        value = _DECODER.decode(text)
+        if _SURROGATE.search(text):
+            json.dumps(value, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        return NotJson(_diagnose(text, error, cut_off))
+    except InvalidJson as error:
+        return NotJson(f"{error}: {clip(text, 80)}")
+    except UnicodeEncodeError:
+        return NotJson(f"half of a surrogate pair, which UTF-8 cannot hold: {clip(text, 80)}")
+    except RecursionError:
+        return NotJson(f"nested too deeply to parse: {clip(text, 40)}")
+    except ValueError:
+        return NotJson(f"a number too long to parse: {clip(text, 40)}")
+    return value
+
+
 def parse_arguments(text: str, cut_off: bool = False) -> dict[str, Any] | str:
     """The object, or the evidence that the text is not one."""
-    try:
-        value = parse_strictly(text, cut_off)
-    except InvalidJson as error:
-        return str(error)
+    if not text.strip():
+        return (
+            "cut off by the token limit before any arguments"
+            if cut_off
+            else "the arguments are empty"
+        )
+    value = parse_json(text, cut_off)
+    if isinstance(value, NotJson):
+        return value.evidence
     if isinstance(value, dict):
         return value
     if isinstance(value, str) and isinstance(loads(value), dict | str):
@@ -72,7 +102,7 @@ def parse_arguments(text: str, cut_off: bool = False) -> dict[str, Any] | str:
 def _diagnose(text: str, error: json.JSONDecodeError, cut_off: bool) -> str:
     by_limit = " by the token limit" if cut_off else ""
     if not text.strip():
-        return f"cut off{by_limit} before any arguments" if cut_off else "the arguments are empty"
+        return "it is empty"
     rest, at = text[error.pos :].strip(), error.pos
     if error.msg == "Extra data":
         kind = (

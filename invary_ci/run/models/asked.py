@@ -1,11 +1,22 @@
 """What contract and canary cases share: a request that Invary writes."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
+
+from msgspec import structs
 
 from invary_ci.base.records import digest
 from invary_ci.checks.replies.answers import canonical
+from invary_ci.checks.replies.contract import Contract
 from invary_ci.checks.replies.expectation import ExpectedCall
+from invary_ci.checks.schema import Schema
+from invary_ci.run.job import Job
+from invary_ci.suite.providers import Provider
+from invary_ci.suite.request_contract import contract_of, contract_with
+from invary_ci.wire.request import Prompt
+from invary_ci.wire.values import mapping
 
 
 def input_digest(messages: Sequence[dict[str, Any]]) -> str:
@@ -18,3 +29,34 @@ def spelled(expect: str | Sequence[ExpectedCall] | None) -> object:
     if expect is None or isinstance(expect, str):
         return expect
     return [(call.name, canonical(call.arguments), call.exact) for call in expect]
+
+
+def contract_for(
+    provider: Provider, prompt: Prompt, params: Mapping[str, Any], tools: Mapping[str, Schema]
+) -> Contract:
+    """What the user asked for, without Invary's own `include_usage` and default token limit."""
+    body = {"messages": prompt.messages, "tools": prompt.tools, "stream": prompt.stream}
+    if prompt.turns:
+        body["results"] = [result for turn in prompt.turns for _, result in turn.results]
+    return contract_with(tools, body | provider.merged(params))
+
+
+def former_contract(request: bytes, present: Contract) -> Contract:
+    """It is held to its own tools and limits, which the edit may have changed."""
+    former = contract_of(mapping(json.loads(request)))
+    usage = bool(present.demands and present.demands.usage)
+    demands = former.demands and structs.replace(
+        former.demands, usage=former.demands.usage and usage
+    )
+    return replace(former, expect=present.expect, demands=demands)
+
+
+def as_recorded(job: Job, variant: str, prompt: Prompt, params: Mapping[str, Any]) -> Prompt:
+    """A recording in which `response_format` was not translated still replays."""
+    provider = job.provider
+    if provider.wire == "chat" or job.options.mode not in ("replay", "missing"):
+        return prompt
+    if not provider.merged(params).get("response_format"):
+        return prompt
+    older = replace(prompt, translates_format=False)
+    return older if job.recorder.first_calls(variant, provider.request(older, params)) else prompt

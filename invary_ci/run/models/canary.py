@@ -1,19 +1,28 @@
 """Taking and judging a canary case: every variant's answer against the reference."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
+from invary_ci.base.errors import InvaryError
 from invary_ci.base.records import digest
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.answers import NO_CALL, NoAnswer
+from invary_ci.checks.replies.promises import broken_by_choice, broken_by_reply, told_by
 from invary_ci.gate.evidence import commonest_answer
 from invary_ci.results.result import Result
 from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Identity, Judged, Kind, Seen
-from invary_ci.run.models.asked import input_digest, spelled
+from invary_ci.run.models.asked import (
+    as_recorded,
+    contract_for,
+    former_contract,
+    input_digest,
+    spelled,
+)
 from invary_ci.run.models.flips import shown_answer, with_flips
 from invary_ci.suite.canary import BASE, CanaryCase
-from invary_ci.wire.reply import Choice
+from invary_ci.wire.reply import Choice, Reply
 
 _FEWEST_FOR_A_NEW_ANSWER = 3
 
@@ -22,7 +31,10 @@ class CanaryKind(Kind[Judged]):
     def __init__(self, job: Job, case: CanaryCase) -> None:
         super().__init__(job)
         self._case = case
-        self._prompts = {variant.name: variant.prompt for variant in case.variants}
+        self._prompts = {
+            variant.name: as_recorded(job, variant.name, variant.prompt, case.asked.params)
+            for variant in case.variants
+        }
         self._requests = {
             name: job.provider.request(prompt, case.asked.params)
             for name, prompt in self._prompts.items()
@@ -49,7 +61,22 @@ class CanaryKind(Kind[Judged]):
         reply = await calls.ask(request)
         if reply.problem:
             return Judged(problem=reply.problem)
-        return self.asserted(self._read(reply.choices[0]), variant, [reply])
+        judged = self._read(reply.choices[0])
+        if broken := self._broken_promises(variant, request, reply):
+            judged = Judged.of(told_by("has_answer", judged.findings + broken), judged.answer)
+        return self.asserted(judged, variant, [reply])
+
+    def _broken_promises(self, variant: str, request: bytes, reply: Reply) -> tuple[Finding, ...]:
+        """A canary's calls are its answer, so the checks on their arguments are not made."""
+        asked, choice = self._case.asked, reply.choices[0]
+        contract = contract_for(self.job.provider, self._prompts[variant], asked.params, {})
+        if request != self._requests[variant]:
+            with suppress(InvaryError, ValueError):
+                contract = former_contract(request, contract)
+        is_forced = bool(contract.tool_choice and contract.tool_choice.required)
+        broken = broken_by_choice(reply, choice, contract.demands, is_forced=is_forced)
+        broken += broken_by_reply(reply, contract.demands)
+        return self.job.check_settings.apply_built_in(broken)
 
     def judge(
         self, variant: str, observations: Sequence[Judged], seen: Mapping[str, Seen[Judged]]

@@ -1,8 +1,9 @@
 """Taking and judging the samples of a contract case."""
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.problem import Problem
@@ -11,27 +12,33 @@ from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.answers import NO_CALL, tool_names
 from invary_ci.checks.replies.contract import judge_reply
 from invary_ci.checks.replies.loop import is_rejection
+from invary_ci.checks.replies.streaming import Wording, damaged_in_stream
 from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Identity, Judged, Kind, Seen
-from invary_ci.run.models.asked import input_digest, spelled
+from invary_ci.run.models.asked import as_recorded, former_contract, input_digest, spelled
 from invary_ci.run.models.conversation import Conversation
 from invary_ci.suite.contract import ContractCase
-from invary_ci.suite.request_contract import contract_of
 from invary_ci.wire.reply import Choice
-from invary_ci.wire.values import mapping
 
 
-class ContractKind(Kind[Judged]):
+class Taken(Struct, frozen=True):
+    judged: Judged
+    wording: Wording | None = None  # of its first reply, where the case is plain and streamed
+
+
+class ContractKind(Kind[Taken]):
     compares_providers = True
 
     def __init__(self, job: Job, case: ContractCase) -> None:
         super().__init__(job)
         self._case = case
-        self._conversations = {
-            name: Conversation(case, job.provider, job.check_settings, name == "stream")
-            for name in case.variants
-        }
+        self._conversations: dict[str, Conversation] = {}
+        for name in case.variants:
+            prompt = as_recorded(job, name, case.prompt(name == "stream"), case.asked.params)
+            self._conversations[name] = Conversation(
+                case, job.provider, job.check_settings, prompt.stream, prompt.translates_format
+            )
         own_input = input_digest(case.asked.messages)
         self._identity = Identity(input=own_input, expect=digest(spelled(case.expect)))
         job.recorder.is_evidence = lambda slot, problem: slot.turn > 0 and is_rejection(problem)
@@ -42,35 +49,47 @@ class ContractKind(Kind[Judged]):
     def identity(self, variant: str) -> Identity:
         return self._identity
 
-    async def take(self, variant: str, calls: Calls) -> Judged:
+    async def take(self, variant: str, calls: Calls) -> Taken:
         held = await self._conversations[variant].hold(calls.ask)
         calls.meter.valid_calls += held.valid_calls
         if held.problem:
-            return Judged(problem=held.problem)
+            return Taken(Judged(problem=held.problem))
         judged = self._judged(variant, held.findings, held.replies[0].choices[0])
         # A loop that broke off has failed already, and has no last reply to assert on.
-        is_whole = len(held.replies) == self._case.most_turns
-        return self.asserted(judged, variant, held.replies) if is_whole else judged
+        if len(held.replies) == self._case.most_turns:
+            judged = self.asserted(judged, variant, held.replies)
+        return Taken(judged, Wording.of(held.replies[0]) if len(self._conversations) > 1 else None)
 
     def can_take_former(self) -> bool:
         return self._case.most_turns == 1
 
-    async def take_former(self, variant: str, request: bytes, calls: Calls) -> Judged:
+    async def take_former(self, variant: str, request: bytes, calls: Calls) -> Taken:
         try:
-            # It is held to its own tools, which the edit may have changed.
-            contract = replace(contract_of(mapping(json.loads(request))), expect=self._case.expect)
+            contract = former_contract(request, self._conversations[variant].first_contract)
         except (InvaryError, ValueError):
-            return Judged(problem=Problem("unjudgeable", "the former request cannot be read"))
+            problem = Problem("unjudgeable", "the former request cannot be read")
+            return Taken(Judged(problem=problem))
         reply = await calls.ask(request)
         if reply.problem:
-            return Judged(problem=reply.problem)
+            return Taken(Judged(problem=reply.problem))
         findings = judge_reply(reply, contract, self.job.check_settings).findings
-        return self.asserted(self._judged(variant, findings, reply.choices[0]), variant, [reply])
+        judged = self._judged(variant, findings, reply.choices[0])
+        return Taken(self.asserted(judged, variant, [reply]))
 
     def judge(
-        self, variant: str, observations: Sequence[Judged], seen: Mapping[str, Seen[Judged]]
+        self, variant: str, observations: Sequence[Taken], seen: Mapping[str, Seen[Taken]]
     ) -> list[list[Judged]]:
-        return [[judged] for judged in observations]
+        if variant != "stream" or "plain" not in seen:
+            return [[taken.judged] for taken in observations]
+        plain = [taken.wording for taken in seen["plain"].observations if taken.wording]
+        return [[self._beside(plain, taken)] for taken in observations]
+
+    def _beside(self, plain: list[Wording], streamed: Taken) -> Judged:
+        judged, demands = streamed.judged, self._conversations["stream"].first_contract.demands
+        damage = damaged_in_stream(streamed.wording, plain, demands) if streamed.wording else []
+        if not (found := self.job.check_settings.apply_built_in(damage)):
+            return judged
+        return replace(judged, findings=judged.findings + found, problem=None)
 
     def _judged(self, variant: str, findings: tuple[Finding, ...], choice: Choice) -> Judged:
         answer, entry = tool_names(choice), self.job.entry(variant)

@@ -7,12 +7,14 @@ from invary_ci.base.problem import Problem
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies import loop
-from invary_ci.checks.replies.contract import Contract, judge_reply
+from invary_ci.checks.replies.contract import judge_reply
+from invary_ci.checks.replies.promises import told_by
+from invary_ci.run.models.asked import contract_for
 from invary_ci.suite.contract import ContractCase
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.echo import echoed
 from invary_ci.wire.reply import Reply
-from invary_ci.wire.request import Prompt, Turn, earlier_calls, tool_choice_of
+from invary_ci.wire.request import Turn
 
 Ask = Callable[[bytes, int], Awaitable[Reply]]  # a request and its turn's number, from 0
 # After these, sending the turn back would only blame the provider a second time.
@@ -29,21 +31,22 @@ class Judged:
 
 class Conversation:
     def __init__(
-        self, case: ContractCase, provider: Provider, check_settings: CheckSettings, stream: bool
+        self,
+        case: ContractCase,
+        provider: Provider,
+        check_settings: CheckSettings,
+        stream: bool,
+        translates_format: bool = True,
     ) -> None:
         self._case, self._provider, self._check_settings = case, provider, check_settings
-        self._prompt = Prompt(case.asked.messages, case.asked.tools.definitions, stream)
-        self.first_request = provider.request(self._prompt, case.asked.params)
-        self._first_contract = Contract(
-            tools=case.asked.tools.schemas,
-            expect=case.expect,
-            tool_choice=tool_choice_of(provider.merged(case.asked.params)),
-            earlier_calls=earlier_calls(case.asked.messages),
-        )
+        self._prompt = prompt = replace(case.prompt(stream), translates_format=translates_format)
+        self.first_request = provider.request(prompt, case.asked.params)
+        contract = contract_for(provider, prompt, case.asked.params, case.tool_schemas)
+        self.first_contract = replace(contract, expect=case.expect)
 
     async def hold(self, ask: Ask) -> Judged:
         judged, steps = Judged(), self._case.steps
-        request, contract = self.first_request, self._first_contract
+        request, contract = self.first_request, self.first_contract
         turns: list[Turn] = []
         for number in range(len(steps) + 1):
             reply = await ask(request, number)
@@ -52,11 +55,12 @@ class Conversation:
             judged.replies.append(reply)
             choice, judgement = reply.choices[0], judge_reply(reply, contract, self._check_settings)
             judged.valid_calls += judgement.valid_calls
-            self._add(judged, judgement.findings, number)
+            findings = judgement.findings
             if number:
                 used = {call_id for turn in turns for call_id, _ in turn.results}
                 found = loop.follow_up_findings(choice, steps[number - 1], used)
-                self._add(judged, self._check_settings.apply(found), number)
+                findings = told_by("has_answer", findings + self._check_settings.apply(found))
+            self._add(judged, findings, number)
             failed = {finding.check for finding in judged.findings if finding.is_cause}
             if number == len(steps) or failed.intersection(_ENDS_THE_LOOP):
                 break
@@ -67,9 +71,11 @@ class Conversation:
             turns.append(Turn(echo, [(c.id or "", step.result_for(c) or "") for c in choice.calls]))
             # A forced choice is for the first turn: were it repeated, no loop could end.
             params = self._case.asked.params | {"tool_choice": None}
-            request = self._provider.request(replace(self._prompt, turns=turns), params)
+            prompt = replace(self._prompt, turns=turns)
+            request = self._provider.request(prompt, params)
             called = contract.earlier_calls | {call.name or "" for call in choice.calls}
-            contract = replace(contract, expect=step.expect, tool_choice=None, earlier_calls=called)
+            contract = contract_for(self._provider, prompt, params, self._case.tool_schemas)
+            contract = replace(contract, expect=step.expect, earlier_calls=called)
         return judged
 
     def _add(self, judged: Judged, findings: Sequence[Finding], number: int) -> None:

@@ -10,6 +10,7 @@ from invary_ci.base.problem import Problem
 from invary_ci.base.stats import Counts
 from invary_ci.base.text import quoted
 from invary_ci.checks.finding import Finding
+from invary_ci.checks.table import PROMISE_CHECKS
 from invary_ci.gate.breakers import naming_level, stands_out
 from invary_ci.results.details import CanaryDetails
 from invary_ci.results.result import Result
@@ -42,7 +43,7 @@ def with_flips(
     unstable = (
         base.status == "fail" and len(answers) > 1 and (bool(base.passed) or not is_new_answer)
     )
-    if unstable:
+    if unstable := unstable and not _keeps_its_answer(base):
         shares = ", ".join(f"{shown_answer(a, case)} ×{n}" for a, n in answers.most_common(4))
         finding = Finding("stable_answer", f"unstable: the same input got {shares}")
         others = (f for f in base.findings if f.check != "stable_answer")
@@ -56,7 +57,8 @@ def with_flips(
     level = naming_level(job.plan.project.false_alarm_rate, len(results))
     for result, variant in zip(results[1:], case.variants[1:], strict=True):
         flip, doubt = None, None
-        if result.status == "fail":
+        # A reply that is unclean, and yet gives the same answer, is no flip.
+        if result.status == "fail" and not _keeps_its_answer(result):
             clear = result.change == "regressed" or stands_out(
                 result.counts, _noise(result, results), level
             )
@@ -69,6 +71,10 @@ def with_flips(
     return described
 
 
+def _keeps_its_answer(result: Result) -> bool:
+    return bool(result.failed) and result.failed.keys() <= set(PROMISE_CHECKS)
+
+
 def _noise(result: Result, results: Sequence[Result]) -> Counts:
     """The variants that sometimes agree with the base show how much there is."""
     others = [other for other in results if other is not result and other.passed]
@@ -77,6 +83,7 @@ def _noise(result: Result, results: Sequence[Result]) -> Counts:
 
 def _without_blame(job: Job, result: Result, doubt: str) -> Result:
     wrong_in_itself = {"has_answer"} | ({"expected_answer"} if doubt == _UNCLEAR else set())
+    wrong_in_itself |= set(PROMISE_CHECKS)
     wrong_in_itself |= {assertion.name for assertion in job.case.assertions}
     if result.before or result.failed.keys() & wrong_in_itself:
         note = " ".join(filter(None, [f"Not counted as a flip: {doubt}.", result.note]))

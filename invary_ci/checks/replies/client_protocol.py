@@ -1,0 +1,61 @@
+"""`client_protocol`: what makes an official SDK, or a usual tool loop, crash or lose a call."""
+
+from collections.abc import Iterator
+
+from invary_ci.base.text import clip, quoted
+from invary_ci.checks.finding import Finding
+from invary_ci.wire.demands import Demands
+from invary_ci.wire.reply import Choice, Reply
+
+_OR_PLAIN = "Tell the provider or fix the gateway, and until then do not stream."
+_ADVICE = {
+    "frame": "The official SDKs cannot read this event. A keep-alive must be an SSE comment, and "
+    f"each event one whole JSON object. {_OR_PLAIN}",
+    "index": f"The official SDKs find a delta's place by its index, from 0. {_OR_PLAIN}",
+    "name": f"The openai SDK joins the names of all deltas, and so finds no such tool. {_OR_PLAIN}",
+    "field": f"The official SDK's stream reader raises an error without this field. {_OR_PLAIN}",
+    "order": f"The official SDK's stream reader raises an error on this order. {_OR_PLAIN}",
+    "identity": f"The openai SDK raises an error when an id changes within a stream. {_OR_PLAIN}",
+}
+_FINISH_ADVICE = (
+    "A loop that branches on the finish reason never runs this call. Go by whether the reply "
+    "holds calls, or tell the provider."
+)
+_ID_ADVICE = (
+    "A client that keeps results by id takes this call for one that it has run. Give calls ids "
+    "of your own, or tell the provider."
+)
+_STREAM_ADVICE = (
+    "The server ignores `stream`, and an SDK reads nothing from this body. Ask for the form that "
+    "it sends, or fix the gateway."
+)
+_CALL_REASONS = {"chat": ("tool_calls", "function_call"), "messages": ("tool_use", "pause_turn")}
+
+
+def unreadable_by_clients(reply: Reply, demands: Demands | None) -> Iterator[Finding]:
+    for fault in reply.client_faults:
+        yield Finding("client_protocol", fault.evidence, advice=_ADVICE[fault.cause])
+    if demands and demands.stream not in (None, reply.streamed):
+        wanted, came = ("a stream", "one JSON body") if demands.stream else ("JSON", "a stream")
+        evidence = f"the request asks for {wanted}, and {came} came"
+        yield Finding("client_protocol", evidence, advice=_STREAM_ADVICE)
+
+
+def lost_calls(
+    reply: Reply, choice: Choice, demands: Demands | None, is_forced: bool
+) -> Iterator[Finding]:
+    for call in choice.calls if demands else ():
+        if demands and call.id in demands.earlier_ids:
+            name = clip(call.name or "a call", 60)
+            evidence = f"{name}: the id {quoted(call.id)} was an earlier turn's"
+            yield Finding("client_protocol", evidence, advice=_ID_ADVICE)
+    reason, due = choice.finish_reason, _CALL_REASONS.get(reply.wire)
+    if not due or reason is None or reason in due or choice.cut_off or reply.problem:
+        return
+    # OpenAI itself ends a forced call with `stop`, and an unknown request may have forced it.
+    if reason == "stop" and reply.wire == "chat" and (is_forced or demands is None):
+        return
+    key = "finish_reason" if reply.wire == "chat" else "stop_reason"
+    name, came = clip(choice.calls[0].name or "a tool", 60), quoted(reason) if reason else "absent"
+    evidence = f'the reply calls {name}, but its {key} is {came}, not "{due[0]}"'
+    yield Finding("client_protocol", evidence, advice=_FINISH_ADVICE)

@@ -1,0 +1,101 @@
+"""`complete_reply` and `request_honoured`: a reply against its request's limits, and others'."""
+
+from collections.abc import Iterator
+
+from invary_ci.base.text import clip, excerpt, quoted
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.replies.prose import without_thoughts
+from invary_ci.wire.demands import Demands
+from invary_ci.wire.reply import Choice, Reply
+
+# Servers count a few tokens differently, and some leave reasoning out of their count.
+_TOKENS_OVER, _TOKENS_SHORT = 2, 200
+_CONTEXT_FULL = ("model_context_window_exceeded", "model_length")
+
+_CONTEXT_ADVICE = (
+    "The prompt and the reply together filled the model's context. Shorten the conversation, or "
+    "give the server a larger context."
+)
+_CAP_ADVICE = (
+    "The server has a lower limit of its own, or its context is full. Raise that limit, or ask "
+    "for less."
+)
+_PARALLEL_ADVICE = (
+    "The server ignores `parallel_tool_calls: false`. Answer every call in your code, or run "
+    "only the first and drop the others from the history."
+)
+_STOP_ADVICE = "The server does not apply `stop`. Cut the text there in your code."
+_USAGE_ADVICE = (
+    "The server ignores `include_usage`, so a count of its cost reads zero. Count tokens "
+    "yourself, or do not stream."
+)
+
+
+def incomplete(reply: Reply, choice: Choice, demands: Demands | None) -> Finding | None:
+    if not choice.cut_off:
+        return None
+    spent = reply.output_tokens + reply.uncounted_tokens
+    if choice.finish_reason in _CONTEXT_FULL:
+        why, advice = "the model's context is full", _CONTEXT_ADVICE
+    elif demands is None or demands.is_partial:
+        return None
+    elif demands.token_limit is None:
+        why, advice = "the request set no limit", None
+    elif 0 < spent < min(demands.token_limit / 2, demands.token_limit - _TOKENS_SHORT):
+        why, advice = f"`{demands.token_limit_key}` allows {demands.token_limit:,}", _CAP_ADVICE
+    else:
+        return None
+    last = (choice.calls[-1].arguments if choice.calls else choice.text or choice.reasoning) or ""
+    after = f" after {spent:,} tokens" if spent else ""
+    end = f", at {quoted(excerpt(last, len(last), 60))}" if last else ""
+    evidence = f"cut off with {quoted(choice.finish_reason)}{after}{end}: {why}"
+    return Finding("complete_reply", evidence, advice=advice)
+
+
+def ignored_by_choice(choice: Choice, demands: Demands) -> Iterator[Finding]:
+    if demands.one_call and len(choice.calls) > 1:
+        names = clip(", ".join(call.name or "a call" for call in choice.calls))
+        evidence = f"the request allows one call at a time, and {len(choice.calls)} came: {names}"
+        yield Finding("request_honoured", evidence, advice=_PARALLEL_ADVICE)
+    text = without_thoughts(choice.text) if demands.stop else ""
+    for stop in demands.stop:
+        at = text.find(stop)
+        is_kept = demands.body.get("include_stop_str_in_output") and at + len(stop) == len(text)
+        if at >= 0 and not is_kept:
+            evidence = f"the text holds the stop sequence {quoted(stop)}: {excerpt(text, at)}"
+            yield Finding("request_honoured", evidence, advice=_STOP_ADVICE)
+            break
+
+
+def ignored_by_reply(reply: Reply, demands: Demands) -> Iterator[Finding]:
+    is_due = demands.usage and reply.streamed and reply.wire == "chat" and not reply.problem
+    if is_due and not (reply.input_tokens or reply.output_tokens):
+        evidence = "`include_usage` is true, and no chunk of the stream counts any token"
+        yield Finding("request_honoured", evidence, advice=_USAGE_ADVICE)
+    limit, key = demands.token_limit, demands.token_limit_key
+    # A server that runs tools itself applies the limit to each of its turns.
+    if limit is None or any(choice.other_output for choice in reply.choices):
+        return
+    allowed = (limit + _TOKENS_OVER) * max(demands.choices, len(reply.choices))
+    if any(choice.cut_off for choice in reply.choices):
+        allowed = 2 * allowed + 32  # it did stop at a limit, which may be this one
+    if (fewest := _fewest_tokens(reply, key)) > allowed:
+        other = "max_completion_tokens" if key == "max_tokens" else "max_tokens"
+        advice = f"The server ignores `{key}`, so nothing bounds the cost of a reply."
+        advice += f" Send `{other}` to this provider." if reply.wire == "chat" else ""
+        came = f"{'' if fewest == reply.output_tokens else 'at least '}{fewest:,} tokens"
+        evidence = f"`{key}` is {limit:,}, and the reply has {came}"
+        yield Finding("request_honoured", evidence, advice=advice)
+
+
+def _fewest_tokens(reply: Reply, key: str) -> int:
+    """That count against the limit. At several providers `max_tokens` leaves reasoning free."""
+    counted = reply.output_tokens
+    if key == "max_tokens":
+        has_reasoned = any(c.reasoning or "</think>" in c.text for c in reply.choices)
+        is_known = reply.reasoning_tokens or not has_reasoned
+        counted = counted - reply.reasoning_tokens if is_known else 0
+    if counted > 0:
+        return counted
+    # Hardly any token holds more than two words.
+    return sum(len(without_thoughts(choice.text).split()) for choice in reply.choices) // 2

@@ -1,0 +1,106 @@
+"""The checks that hold any reply to what its own request asked for, with tools or without."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from invary_ci.base.text import quoted
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.replies.clean_text import LOOP_ADVICE, invalid_bytes, unclean_text
+from invary_ci.checks.replies.client_protocol import lost_calls, unreadable_by_clients
+from invary_ci.checks.replies.limits import ignored_by_choice, ignored_by_reply, incomplete
+from invary_ci.checks.replies.prose import without_thoughts
+from invary_ci.checks.schema import Schema
+from invary_ci.wire.demands import Demands
+from invary_ci.wire.reply import Choice, Reply, is_malformed_call
+
+_EMPTY = "the reply holds no text and no call"
+_MALFORMED_ADVICE = (
+    "The model wrote a call that the server could not parse, and the server dropped it. Simplify "
+    "the tool's schema, and retry on this finish reason in your code."
+)
+_REASONING_ADVICE = (
+    "The answer stayed in the reasoning. Check the server's reasoning parser, or switch thinking "
+    "off in `params`."
+)
+_SPENT_ADVICE = "The token limit ran out before the answer began. Raise it, or lower the reasoning."
+
+
+def applying(demands: Demands | None) -> Iterator[str]:
+    """The checks that have something to look at."""
+    yield from ("not_empty", "clean_text", "client_protocol")
+    if demands:
+        yield "complete_reply"
+        if demands.json_output:
+            yield "structured_output"
+        if demands.token_limit or demands.stop or demands.one_call or demands.usage:
+            yield "request_honoured"
+
+
+def broken_by_reply(reply: Reply, demands: Demands | None) -> list[Finding]:
+    findings = list(unreadable_by_clients(reply, demands))
+    if reply.invalid_bytes and not reply.problem:
+        findings.append(invalid_bytes(reply.invalid_bytes))
+    return [*findings, *ignored_by_reply(reply, demands)] if demands else findings
+
+
+def broken_by_choice(
+    reply: Reply,
+    choice: Choice,
+    demands: Demands | None,
+    *,
+    is_forced: bool = False,
+    has_leak: bool = False,
+    schema: Schema | None = None,
+) -> list[Finding]:
+    """`is_forced`: the request demands a call. `schema` is for JSON that it gives none for."""
+    findings = [] if reply.invalid_bytes else list(unclean_text(choice, demands, has_leak))
+    if choice.calls:
+        findings += lost_calls(reply, choice, demands, is_forced)
+    if demands:
+        findings += ignored_by_choice(choice, demands)
+    if reply.problem:  # of a stream that ended early, only what did arrive is judged
+        return findings
+    cause = None
+    if cut := incomplete(reply, choice, demands):
+        is_loop = any(finding.advice == LOOP_ADVICE for finding in findings)
+        findings.append(replace(cut, caused_by="clean_text") if is_loop else cut)
+        cause = "complete_reply"
+    if choice.calls or choice.rejection or choice.envelope_defects or has_leak:
+        return findings
+    if empty := _empty(choice):
+        findings.append(replace(empty, caused_by=cause))
+        cause = cause or "not_empty"
+    if demands and demands.json_output and (choice.text or not choice.other_output):
+        from invary_ci.checks.replies.structured_output import unstructured
+
+        findings += [replace(f, caused_by=cause) for f in unstructured(choice, demands, schema)]
+    return findings
+
+
+def told_by(check: str, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+    """Where that check has failed on an empty reply, `not_empty` is its echo."""
+    empty = next((f for f in findings if f.evidence.startswith(_EMPTY)), None)
+    other = next((f for f in findings if f.check == check), None)
+    if empty is None or other is None:
+        return findings
+    changed = {empty: replace(empty, caused_by=check), other: replace(other, advice=empty.advice)}
+    return tuple(changed.get(finding, finding) for finding in findings)
+
+
+def _empty(choice: Choice) -> Finding | None:
+    reason = quoted(choice.finish_reason)
+    if is_malformed_call(choice.finish_reason):
+        evidence = f"the provider dropped the call, with the finish reason {reason}"
+        return Finding("not_empty", evidence, advice=_MALFORMED_ADVICE)
+    if choice.other_output or without_thoughts(choice.text).strip():
+        return None
+    thoughts, advice = choice.reasoning.strip() or choice.text.strip(), None
+    evidence = _EMPTY
+    if thoughts:
+        evidence += f", only reasoning that ends {quoted(thoughts[-80:], 120)}"
+        advice = _REASONING_ADVICE
+    elif choice.text:
+        evidence += f", only white space: {quoted(choice.text, 40)}"
+    if choice.finish_reason:
+        evidence += f" (it ended with {reason})"
+    return Finding("not_empty", evidence, advice=_SPENT_ADVICE if choice.cut_off else advice)

@@ -1,0 +1,72 @@
+"""`structured_output`: the text against the format that the request asked for."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from invary_ci.base.text import clip, excerpt, quoted
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.replies.arguments import violations_in
+from invary_ci.checks.replies.strict_json import NotJson, parse_json
+from invary_ci.checks.schema import BrokenSchema, Schema, compile_schema
+from invary_ci.wire.demands import Demands
+from invary_ci.wire.reply import Choice
+from invary_ci.wire.values import json_type, mapping, sequence, string
+
+_MOST_VIOLATIONS = 20
+_REFUSAL_ADVICE = (
+    "The model declined, and a refusal follows no schema. Reword the case, and handle `refusal` "
+    "in your code before you parse."
+)
+_CUT_ADVICE = "The JSON did not fit. Raise the token limit, or ask for less."
+_SCHEMA_ADVICE = (
+    "The server takes the schema and does not enforce it. Set `strict: true` if it has that, "
+    "spell the schema out in the prompt, and validate the reply in your code."
+)
+
+
+def unstructured(choice: Choice, demands: Demands, fallback: Schema | None) -> Iterator[Finding]:
+    """`fallback` holds where the request asks for JSON and gives no schema."""
+    if choice.refused:
+        evidence = f"a refusal came in place of the JSON: {quoted(choice.text, 160)}"
+        yield Finding("structured_output", evidence, advice=_REFUSAL_ADVICE)
+        return
+    text = choice.text if choice.last_text is None else choice.last_text
+    value = parse_json(text, choice.cut_off)
+    if isinstance(value, NotJson) and (prefix := _prefill(demands)):
+        value = parse_json(prefix + text, choice.cut_off)
+    if isinstance(value, NotJson):
+        is_cut = choice.cut_off and value.evidence.startswith("cut off")
+        evidence = value.evidence
+        if evidence.startswith("expecting value (character 1)"):
+            evidence = f"it begins with prose: {excerpt(text, 0, 100)}"
+        evidence = f"the text is not strict JSON: {evidence}"
+        yield Finding("structured_output", evidence, advice=_CUT_ADVICE if is_cut else None)
+    elif demands.output_schema is None and not isinstance(value, dict):
+        evidence = f"expected object, got {json_type(value)}: {clip(text, 80)}"
+        yield Finding("structured_output", evidence)
+    else:
+        yield from _against_schema(value, demands, fallback)
+
+
+def _against_schema(value: Any, demands: Demands, schema: Schema | None) -> Iterator[Finding]:
+    try:
+        if demands.output_schema is not None:
+            schema = compile_schema(demands.output_schema, typos=False)
+        violations = violations_in(schema, value, drift=False) if schema else []
+        if schema and not violations and schema.errors(value):  # `unevaluatedProperties`
+            violations = violations_in(schema, value)
+    except BrokenSchema as error:
+        evidence = f"the request's schema is broken: {error.cause}"
+        yield Finding("structured_output", evidence, state="inconclusive", advice=error.remedy)
+    except (TimeoutError, RecursionError):
+        evidence = "the schema or a pattern took too long, or the value is nested too deeply"
+        yield Finding("structured_output", evidence, state="inconclusive")
+    else:
+        for violation in violations[:_MOST_VIOLATIONS]:
+            yield Finding("structured_output", str(violation), advice=_SCHEMA_ADVICE)
+
+
+def _prefill(demands: Demands) -> str:
+    """The start of the reply, where the request wrote that itself."""
+    last = mapping((sequence(demands.body.get("messages")) or [None])[-1])
+    return string(last.get("content")) if last.get("role") == "assistant" else ""

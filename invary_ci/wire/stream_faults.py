@@ -1,0 +1,150 @@
+"""What Invary can read in a stream, and an official SDK cannot.
+
+Each rule is held to the SDK's own behaviour in tests/checks/test_official_sdks.py.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from invary_ci.base.text import clip, quoted
+from invary_ci.wire.reply import ClientFault
+from invary_ci.wire.values import dig, mapping, sequence, string
+
+_Event = dict[str, Any]
+
+
+def not_json(payload: str) -> ClientFault:
+    return ClientFault("frame", f"an event is no JSON object: {clip(payload)}")
+
+
+def of_framing(text: str, wire: str) -> Iterator[ClientFault]:
+    if wire == "messages":
+        if not re.search(r"(?:^|[\r\n])event:", text):
+            evidence = f"no event has an `event:` line, so the SDK skips them all: {clip(text, 80)}"
+            yield ClientFault("frame", evidence)
+    elif re.search(r"\n\r?\ndata: ?\r?\n\r?\n", "\n\n" + text.partition("data: [DONE]")[0]):
+        yield ClientFault("frame", 'an event is no JSON object: "data:" with nothing after it')
+
+
+def of_chat_chunk(chunk: _Event) -> Iterator[ClientFault]:
+    if chunk.get("object") != "chat.completion.chunk":  # the SDK's accumulator skips any other
+        return
+    if not isinstance(choices := chunk.get("choices"), list):
+        rest = {key: value for key, value in chunk.items() if key in ("choices", "usage")}
+        yield ClientFault("field", f"a chunk has no `choices` array: {quoted(rest or chunk)}")
+    for choice in map(mapping, sequence(choices)):
+        if not isinstance(choice.get("delta"), dict):
+            yield ClientFault("field", f"a choice has no `delta` object: {quoted(choice, 120)}")
+        elif type(choice.get("index")) is not int:
+            yield ClientFault("field", f"a choice has no `index`: {quoted(choice, 120)}")
+
+
+def of_call_deltas(deltas: Sequence[_Event]) -> Iterator[ClientFault]:
+    """Those of one choice, in order."""
+    # Google's signatures mark its own dialect, which has no index, and needs a client of its own.
+    is_googles = any("extra_content" in delta for delta in deltas)
+    names: list[str] = []
+    typed: set[str] = set()
+    for delta in deltas:
+        index, name = delta.get("index"), string(dig(delta, "function", "name"))
+        if isinstance(index, str) and re.fullmatch("[0-9]{1,4}", index):
+            index = int(index)  # as the SDK does
+        if type(index) is int and not is_googles and (field := _unreadable_field(delta, typed)):
+            yield ClientFault("field", f"a call's delta has {field}: {quoted(delta, 160)}")
+        if type(index) is not int:
+            if not is_googles:
+                evidence = f"a call's delta has no integer `index`: {quoted(delta, 160)}"
+                yield ClientFault("index", evidence)
+        elif index > len(names):
+            evidence = f"a call has the index {index}, and none had {len(names)}"
+            yield ClientFault("index", f"{evidence}: {quoted(delta, 160)}")
+            return
+        elif index == len(names):
+            names.append(name)
+        elif index >= 0 and name:
+            is_whole = bool(delta.get("id")) and any(
+                other.get("index") == index and other.get("id") not in (None, "", delta["id"])
+                for other in deltas[:64]
+            )
+            if name == names[index] and not is_whole:  # two calls at one index are told of apart
+                evidence = f"a later delta repeats the name, which the SDK joins to {name}{name}"
+                yield ClientFault("name", f"{clip(evidence, 200)}: {quoted(delta, 160)}")
+                return
+            names[index] += name
+
+
+def _unreadable_field(delta: _Event, typed: set[str]) -> str | None:
+    """`typed` gathers the indexes of the calls whose type has come."""
+    index = str(delta["index"])
+    if index in typed and "type" in delta and not delta["type"]:
+        return "a null or empty `type`"
+    if delta.get("type") == "function":
+        typed.add(index)
+    return "no `function`" if index in typed and delta.get("function") is None else None
+
+
+def of_messages_events(events: Iterable[_Event]) -> Iterator[ClientFault]:
+    start: _Event | None = None
+    blocks = 0
+    for event in events:
+        kind, index = string(event.get("type")), event.get("index")
+        if kind == "message_start" and start is None:
+            start = mapping(event.get("message"))
+            blocks = len(sequence(start.get("content")))
+        elif not kind.startswith(("message_", "content_block_")):
+            continue
+        elif start is None:
+            yield ClientFault("order", f"{kind} comes before message_start: {quoted(event, 120)}")
+            return
+        elif kind == "content_block_start":
+            blocks += 1
+            if not isinstance(start.get("content"), list):
+                yield ClientFault("field", f"message_start has no `content`: {quoted(start, 120)}")
+            block = mapping(event.get("content_block"))
+            if block.get("type") in ("text", "thinking") and block.get(block["type"]) is None:
+                evidence = f"a block begins without its `{block['type']}`: {quoted(event, 120)}"
+                yield ClientFault("field", evidence)
+        elif kind.startswith("content_block_") and (type(index) is not int or index >= blocks):
+            evidence = f"{kind} is for block {quoted(index)}, but {blocks} began, counted from 0"
+            yield ClientFault("index", f"{evidence}: {quoted(event, 120)}")
+            return
+        elif kind == "message_delta":
+            for name, holder in (("message_start", start), (kind, event)):
+                if not isinstance(holder.get("usage"), dict):
+                    yield ClientFault("field", f"{name} has no `usage`: {quoted(holder, 160)}")
+
+
+def of_responses_events(events: Sequence[_Event]) -> Iterator[ClientFault]:
+    if events and events[0].get("type") != "response.created":
+        evidence = f"the stream begins with no response.created: {quoted(events[0], 120)}"
+        yield ClientFault("order", evidence)
+        return
+    first = mapping(events[0].get("response")) if events else {}
+    items = dict(enumerate(map(mapping, sequence(first.get("output")))))
+    parts = {at: len(sequence(item.get("content"))) for at, item in items.items()}
+    for event in events[1:]:
+        kind, at = event.get("type"), event.get("output_index")
+        at = at if type(at) is int else -1
+        if isinstance(response := event.get("response"), dict):
+            if response.get("id") != first.get("id"):
+                ids = f"{quoted(first.get('id'))} to {quoted(response.get('id'))}"
+                yield ClientFault("identity", f"the response's id changes from {ids} in {kind}")
+        elif kind == "response.output_item.added":
+            items[at] = mapping(event.get("item"))
+            parts[at] = len(sequence(items[at].get("content")))
+        elif kind == "response.content_part.added" and at in items:
+            parts[at] += 1
+        elif kind in ("response.output_text.delta", "response.function_call_arguments.delta"):
+            part = event.get("content_index")
+            if at not in items or (type(part) is int and part >= parts[at]):
+                absent = "content_part" if at in items else "output_item"
+                evidence = f"a delta comes before its response.{absent}.added"
+                yield ClientFault("order", f"{evidence}: {quoted(event, 160)}")
+                return
+        elif kind == "response.output_item.done" and at in items:
+            for key in ("id", "call_id"):
+                began, ended = items[at].get(key), dig(event, "item", key)
+                if began != ended and (began or key == "call_id"):
+                    ids = f"{quoted(began)} to {quoted(ended)}"
+                    yield ClientFault("identity", f"an item's `{key}` changes from {ids}")

@@ -1,0 +1,6 @@
+invariants:
+  not_empty:
+    tool: get_weather
+    path: location
+    schema:
+      minLength: 1

@@ -1,0 +1,9 @@
+kind: canary
+providers:
+- chat
+vary: []
+cases:
+  faulty:
+    input: faulty
+    variants:
+      polite: faulty, please
