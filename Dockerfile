@@ -9,6 +9,7 @@ RUN python3 -m venv /opt/invary \
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/invary /opt/invary
+ENV INVARY_IN_CONTAINER=1
 # The runner needs root and sets the working directory. No shell stands in between, because dash
 # drops variables such as INPUT_FAIL-ON. With -I, the repository's modules shadow none of ours.
 ENTRYPOINT ["/opt/invary/bin/python", "-I", "/opt/invary/bin/invary", "action"]

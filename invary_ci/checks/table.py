@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from invary_ci.checks.finding import Severity
 
-# What a check looks at: a reply, a tool loop, a canary's answer, an episode, or an attack.
-Family = Literal["reply", "loop", "answer", "episode", "attack"]
+# What a check looks at: a reply, a tool loop, a canary's answer, an episode, an attack,
+# or the user's own code.
+Family = Literal["reply", "loop", "answer", "episode", "attack", "app"]
 
 
 class Check(Struct, frozen=True):
@@ -221,11 +222,26 @@ _TABLE = (
         "attack",
         "Guard what the agent does, and not the words that it is sent.",
     ),
+    Check(
+        "app_finished",
+        "app",
+        "Mend the code at that line, or make it handle this reply. If it is only slow or long, "
+        "raise `app.timeout` or `app.max_calls`.",
+        edition=2,
+    ),
+    Check(
+        "test_passes",
+        "app",
+        "Mend the code or the prompt, or correct the test. If it may fail now and then, set a "
+        "`pass_rate`.",
+        edition=2,
+    ),
 )
 CHECKS = {check.name: check for check in _TABLE}
 EDITION = max(check.edition for check in _TABLE)
 # These hold a result to what its baseline did, where the suite expects nothing.
 REFERENCE_CHECKS = ("still_calls", "stable_answer", "same_answer")
+CODE_CHECKS = ("app_finished", "test_passes")
 SCHEMA_CHECKS = ("required_fields", "arg_types", "no_schema_drift", "arg_values")
 PROMISE_CHECKS = (
     *("structured_output", "not_empty", "complete_reply"),

@@ -93,8 +93,9 @@ def root_of(directory: Path | None) -> Path:
 
 
 def load(directory: Path | None, suites: Sequence[str]) -> tuple[Project, list[Suite]]:
+    from invary_ci.run.plan import collected
     from invary_ci.suite.config import load_project
     from invary_ci.suite.loader import load_suites
 
     project = load_project(root_of(directory))
-    return project, load_suites(project, suites)
+    return project, collected(project, load_suites(project, suites))

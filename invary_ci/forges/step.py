@@ -17,6 +17,7 @@ from invary_ci.report.markdown import render_markdown
 from invary_ci.results.report import Report
 from invary_ci.run.execute import Progress
 from invary_ci.run.options import Options
+from invary_ci.run.plan import collected
 from invary_ci.suite.config import Project, load_project
 from invary_ci.suite.destinations import files_of
 from invary_ci.suite.loader import load_suites
@@ -52,7 +53,8 @@ class Step:
         self.workspace.claim(self.inputs.reports, self.inputs.merge, files_of(project, suites))
         if self.event.lends_secrets_to_forks and not self.inputs.merge:
             self._refuse_what_a_fork_could_abuse(suites)
-        return project, suites
+        # Under such an event, a job that merges shards must not run a fork's code either.
+        return project, suites if self.event.lends_secrets_to_forks else collected(project, suites)
 
     def options(self) -> Options:
         inputs = self.inputs
@@ -86,10 +88,11 @@ class Step:
         if self.inputs.mode != "replay":
             raise InvaryError(f"`mode: {self.inputs.mode}` is refused {because}", _USE_PULL_REQUEST)
         for suite in suites:
-            if any(case.runs_code for case in suite.cases):
+            if suite.runs_code:
                 remedy = f"{_USE_PULL_REQUEST} Or leave it out of `suites`."
                 has_checker = any(a.key == "python" for c in suite.cases for a in c.assertions)
                 what = "a `python` assertion" if has_checker else "an agent"
+                what = "the project's own code" if suite.runs_as else what
                 cause = f"runs {what}, which is refused {because}"
                 raise InvaryError(cause, remedy, suite.file)
 

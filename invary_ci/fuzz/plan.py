@@ -85,9 +85,13 @@ def make_plan(project: Project, options: Options) -> list[Work]:
 
 
 def _selected(suites: list[Suite], patterns: Sequence[str]) -> list[tuple[Suite, list[Case]]]:
-    usable = [suite for suite in suites if suite.kind in ("contract", "canary")]
+    usable = [
+        suite for suite in suites if suite.kind in ("contract", "canary") and not suite.runs_as
+    ]
     if suites and not usable:
         cause = f"is a {suites[0].kind} suite, and only contract and canary suites can be fuzzed"
+        if suites[0].runs_as:
+            cause = "runs your own code, and only requests that Invary writes can be fuzzed"
         raise InvaryError(cause, "Name another suite, or none.", suites[0].file)
     names = dict.fromkeys(case.name for suite in usable for case in suite.cases)
     chosen = set() if patterns else set(names)

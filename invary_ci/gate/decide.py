@@ -1,6 +1,7 @@
 """One result against its baseline. docs/statistics.md gives the laws, the reasons and the rates."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
@@ -83,9 +84,10 @@ def _compare(
 ) -> Decision:
     accepted = [sample for sample in own if sample.number < evidence.recognised]
     later = [sample for sample in own if sample.number >= evidence.recognised]
-    if _did_new_harm(own, entry) or (accepted and _is_exactly_worse(accepted, entry, evidence)):
+    is_worse, repeat = _is_worse_on_same_replies(accepted, entry, evidence, policy)
+    if _did_new_harm(own, entry) or is_worse:
         stopped = _stopped_calling(accepted, entry, evidence)
-        return replace(decision, change="regressed", stopped_calling=stopped)
+        return replace(decision, change="regressed", stopped_calling=stopped, repeat=repeat)
     decision = replace(decision, change=_label(decision, entry, evidence, is_exact=not later))
     if not later:
         return decision
@@ -107,6 +109,20 @@ def _did_new_harm(samples: Sequence[Sample], entry: Entry) -> bool:
         if any(subject not in entry.harms.get(check, ()) for check, subject in sample.subjects):
             return True
     return False
+
+
+def _is_worse_on_same_replies(
+    accepted: Sequence[Sample], entry: Entry, evidence: Evidence, policy: Policy
+) -> tuple[bool, tuple[int, ...]]:
+    """And the samples to run again first, where the user's code may only be flaky."""
+    is_worse = partial(_is_exactly_worse, entry=entry, evidence=evidence)
+    if not accepted or not is_worse(accepted):
+        return False, ()
+    if not any(sample.may_vary for sample in accepted):
+        return True, ()
+    from invary_ci.gate.repeats import confirm_on_same_replies
+
+    return confirm_on_same_replies(accepted, entry.recorded, is_worse, evidence, policy)
 
 
 def _is_exactly_worse(accepted: Sequence[Sample], entry: Entry, evidence: Evidence) -> bool:

@@ -23,6 +23,7 @@ class Sample(Struct, frozen=True):
     answer: str | None = None
     made_call: bool | None = None  # None unless the case expects nothing of its calls
     model: str | None = None
+    may_vary: bool = False  # the user's code failed, and can be run again on the same replies
 
     @property
     def did_harm(self) -> bool:
@@ -33,6 +34,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     """All that is known of one result."""
 
     samples: Sequence[Sample]
+    repeats: Sequence[Sample] = ()  # of accepted samples, on the same replies
     unjudged: int = 0  # samples
     entry: Entry | None = None
     has_baseline: bool = True  # its suite has one
@@ -59,6 +61,7 @@ class Decision(Struct, frozen=True, kw_only=True):
     pooled: Sequence[Sample]  # those that the counts are of
     need: int = 0  # confirming samples to take before asking again
     needs_former: bool = False  # and as many of the former request
+    repeat: tuple[int, ...] = ()  # or else the samples to run again, by number
     is_undecided: bool = False  # every sample fails, and no more of them could settle it
     is_compared: bool = False
     screening: Counts | None = None
@@ -67,6 +70,10 @@ class Decision(Struct, frozen=True, kw_only=True):
     stopped_calling: bool = False
     answer_changed: bool = False
     improved: bool = False  # surely
+
+    @property
+    def is_final(self) -> bool:
+        return not self.need and not self.repeat
 
 
 def counts_of(samples: Sequence[Sample]) -> Counts:

@@ -12,7 +12,7 @@ State = Literal["fell", "open", "undecided", "noise"]
 
 STEADY_BASELINE = 10  # samples; with fewer, only a near-total fall can be confirmed
 # So many failures in a row settle a collapse, however small the baseline is.
-_COLLAPSE_SAMPLES = 20
+COLLAPSE_SAMPLES = 20
 # How many standard errors below the present rate the test still hopes for.
 _HOPE = 1.5
 # With the former request, this part of the level is for a fall of both, which it cannot show.
@@ -48,7 +48,7 @@ class FallTest(Struct, frozen=True, kw_only=True):
 
 
 def can_confirm_collapse(baseline_samples: int, max_samples: int) -> bool:
-    return max_samples >= _COLLAPSE_SAMPLES or baseline_samples >= STEADY_BASELINE
+    return max_samples >= COLLAPSE_SAMPLES or baseline_samples >= STEADY_BASELINE
 
 
 @lru_cache(maxsize=65536)
@@ -75,7 +75,7 @@ def _state(test: FallTest, tested: Counts, former: Counts) -> State:
     if not seen.passed and test.before.meets(0.5):
         if room > 0:
             return "open"
-        return "fell" if seen.samples >= _COLLAPSE_SAMPLES else "undecided"
+        return "fell" if seen.samples >= COLLAPSE_SAMPLES else "undecided"
     return (
         "open" if room > 0 and _could_end_in_a_fall(test, tested, former, seen, room) else "noise"
     )

@@ -77,6 +77,7 @@ def refresh(
         if report.verdict != "pass":
             return Refresh(report, kept_aside=_keep_aside(folder, plan))
         _displace(plan)
+        finished = [each for each in finished if not each.skipped]
         affected = dict(_affected(report, finished, stored))
         files = {
             f"{stored.cassettes_name}/{task.cassette}": recording.read_text("utf-8")
@@ -109,6 +110,7 @@ def _affected(
     swapped = {(s.suite, s.provider): s for s in report.served if s.model_changed}
     replay = report_of(stored, run_tasks(stored))
     replayed = {result.key: result for result in replay.results}
+    replayed = {each.result.key: each.result for each in finished} | replayed  # a test may skip
     drifting = {drift.provider for drift in replay.drift}
     for key, own in grouped(finished, lambda each: _case_key(each.result)).items():
         lines: list[Line] = []

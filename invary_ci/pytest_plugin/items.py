@@ -59,6 +59,8 @@ class ResultItem(pytest.Item):
         outcomes = self._source()
         if isinstance(outcomes, InvaryError):
             pytest.fail(str(outcomes), pytrace=False)
+        if self.key not in outcomes.results:
+            pytest.skip("the test that this stands for was skipped")
         self._outcomes, result = outcomes, outcomes.results[self.key]
         if result.problem and (outcomes.fail_on == "never" or not result.blocks(outcomes.fail_on)):
             pytest.fail(_account(f"not judged: {result.problem.cause}", result), pytrace=False)

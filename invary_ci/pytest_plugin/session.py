@@ -22,6 +22,7 @@ from invary_ci.report.json_report import read_json_report, render_json
 from invary_ci.report.outline import notices
 from invary_ci.results.report import Report
 from invary_ci.run.options import Options
+from invary_ci.run.plan import collected
 from invary_ci.suite.config import find_root, load_project
 from invary_ci.suite.loader import load_suites, suite_files
 
@@ -40,7 +41,8 @@ class Session:
             self._project = load_project((here / named).resolve() if named else find_root(here))
             folder = self._project.root / "suites"
             self._files = set(suite_files(folder))
-            self._suites = {suite.name: suite for suite in load_suites(self._project)}
+            suites = collected(self._project, load_suites(self._project))
+            self._suites = {suite.name: suite for suite in suites}
         except InvaryError as error:
             raise pytest.UsageError(f"invary: {error}") from None
         if (samples := config.getoption("invary_samples")) is not None and samples < 1:

@@ -18,5 +18,6 @@ class View(Protocol):
 
 VIEWS: Mapping[str, View] = LazyTable(
     "invary_ci.report",
-    {kind: kind for kind in ("contract", "canary", "check", "faults", "attacks")},
+    {kind: kind for kind in ("contract", "canary", "check", "faults", "attacks")}
+    | {"tests": "contract"},
 )

@@ -48,6 +48,7 @@ class Shard(msgspec.Struct, frozen=True):
     count: Count
     plan: str = ""  # a digest of the whole run's plan, the same in all its shards
     positions: tuple[Count, ...] = ()  # of this shard's results in the whole run
+    skipped: tuple[Count, ...] = ()  # the positions of tests that were skipped, and have no result
 
 
 class Selection(msgspec.Struct, frozen=True):

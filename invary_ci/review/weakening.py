@@ -21,7 +21,7 @@ from invary_ci.run.plan import suite_names
 from invary_ci.suite.case_files import read_case_file
 from invary_ci.suite.config import SAMPLING, Project
 from invary_ci.suite.invariants import read_check_settings
-from invary_ci.suite.kinds import KINDS
+from invary_ci.suite.kinds import reader_of
 from invary_ci.suite.model import Case, Suite
 from invary_ci.suite.reading import case_shape_in
 from invary_ci.wire.values import dig
@@ -111,6 +111,8 @@ class _Review:
         with self._comparing(suite.file):
             add_asserted_files(old, self.suite_files.get(suite.name, suite.file), self.base.fetch)
         add_asserted_files(new, suite.file, self._read)
+        if "cases" not in new and suite.cases:  # its cases are the user's tests
+            yield from _removed_tests(suite, self.base.baselines.get(suite.name, Baseline()))
         if not old or (old, self.old_config) == (new, self.new_config):
             return
         cases = _entries(old, "cases")
@@ -159,7 +161,7 @@ def _with_listed_cases(document: Node | None, read: Callable[[str], bytes]) -> A
     if not document or not isinstance(written := dig(data, "cases", "file"), str):
         return data
     name = posixpath.normpath(posixpath.join(document.file, "..", written.replace("\\", "/")))
-    shape, _ = KINDS[document.at(["kind"]).choice(list(KINDS))]
+    shape, _ = reader_of(document)
     rows = read_case_file(read(name), name, case_shape_in(shape)["properties"])
     return data | {"cases": {case: row.data() for case, row in rows.items()}}
 
@@ -175,6 +177,12 @@ def _case_changes(case: Case, old: Sequence[Any], new: Sequence[Any]) -> Iterato
         if before != now and (before is not None or key in _READINGS):
             yield ["removed " if now is None else "changed ", Code(key)]
     yield from lost_assertions(old, new)
+
+
+def _removed_tests(suite: Suite, before: Baseline) -> Iterator[Weakening]:
+    gone = {entry.case for entry in before.entries.values()} - {case.name for case in suite.cases}
+    for name in sorted(gone):
+        yield Weakening(["removed the test ", Code(f"{suite.name} / {name}")], suite.file)
 
 
 def _removed_results(suite: Suite, before: Baseline) -> Iterator[Weakening]:

@@ -26,6 +26,13 @@ _MOST_NAMED = 10
 
 def report_of(plan: Plan, finished: Sequence["Finished"]) -> Report:
     options, rate = plan.options, plan.project.false_alarm_rate
+    skipped, shard = [each for each in finished if each.skipped], plan.shard
+    warnings = dict.fromkeys([*_warnings(plan), *(w for each in finished for w in each.warnings)])
+    if skipped:
+        from invary_ci.run.apps.whole_suite import skip_warnings, without_skipped
+
+        warnings |= dict.fromkeys(skip_warnings(plan, skipped))
+        finished, shard = without_skipped(finished, shard)
     marked = dict(_breakers([each.result for each in finished if each.compares_providers], rate))
     results = tuple(marked.get(each.result.key, each.result) for each in finished)
     return conclude(
@@ -33,14 +40,14 @@ def report_of(plan: Plan, finished: Sequence["Finished"]) -> Report:
             mode=options.mode,
             fail_on=options.fail_on,
             false_alarm_rate=rate,
-            shard=plan.shard,
+            shard=shard,
             selection=plan.selection,
             chosen_by=tuple(_chosen_by(plan)),
             cassettes=plan.cassettes_name if options.cassettes else None,
             results=results,
             served=tuple(_served_models(results, plan.baselines)),
             unused_cassettes=() if options.mode == "live" else tuple(unused_cassettes(plan)),
-            warnings=tuple(_warnings(plan)),
+            warnings=tuple(warnings),
         )
     )
 

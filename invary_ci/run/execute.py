@@ -69,10 +69,13 @@ class _Run:
             await asyncio.gather(*self._screener.controls, return_exceptions=True)
             for sampler in self._unfinished.values():  # what was paid for is kept, after Ctrl-C too
                 sampler.save(finished=False)
-            for client in self._resources.clients.values():
-                await client.aclose()
-            self._resources.close()
-        return [each for number in sorted(self._done) for each in self._done[number]]
+            await self._resources.aclose()
+        finished = [each for number in sorted(self._done) for each in self._done[number]]
+        if not any(each.runs_application for each in finished):
+            return finished
+        from invary_ci.run.apps.whole_suite import unjudged_if_no_model_call
+
+        return unjudged_if_no_model_call(self._plan, finished)
 
     def _workers(self) -> Iterator[Coroutine[None, None, None]]:
         """All providers at once, each at its own pace."""

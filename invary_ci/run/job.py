@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from invary_ci.calls.recorder import EarlierReplies, Recorder
 from invary_ci.gate.baseline import Entry
@@ -26,6 +26,7 @@ class Resources:
         self.clients = clients or {}
         self.processes = asyncio.Semaphore(plan.options.local_width)
         self.staging = asyncio.Lock()  # there is only one real ledger
+        self._shared: dict[type[Any], Any] = {}
         self.accepting_commits: dict[str, Sequence[str]] = {}  # by suite, once git was asked
         self._root = plan.project.root
 
@@ -35,7 +36,15 @@ class Resources:
 
         return Repository(self._root)
 
-    def close(self) -> None:
+    def shared(self, kind: type[Value]) -> Value:
+        """The run's one object of this type, which is made on first use and has `aclose`."""
+        if kind not in self._shared:
+            self._shared[kind] = kind()
+        return cast(Value, self._shared[kind])
+
+    async def aclose(self) -> None:
+        for each in (*self._shared.values(), *self.clients.values()):
+            await each.aclose()
         if self.accepting_commits:
             self.git.close()
 

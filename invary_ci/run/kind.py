@@ -27,6 +27,7 @@ class Judged(Struct, frozen=True):
     problem: Problem | None = None  # set: it was not judged
     made_call: bool | None = None  # None unless the case expects nothing of its calls
     subjects: frozenset[tuple[str, str]] = frozenset()  # a harm's check, and what it failed on
+    may_vary: bool = False  # the user's code failed, and might not on the same replies
 
     @classmethod
     def of(
@@ -68,6 +69,7 @@ class Kind(Generic[Observation]):
     most_findings: ClassVar[int] = 5  # of one check, in a result
     compares_providers: ClassVar[bool] = False  # to name silent breakers
     is_episode: ClassVar[bool] = False
+    runs_application: ClassVar[bool] = False  # which must call a model, and may be flaky
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -133,6 +135,13 @@ class Kind(Generic[Observation]):
     ) -> Sequence[Sequence[Judged]]:
         """The samples of each observation, most often one. It is pure, and is asked again."""
         raise NotImplementedError
+
+    def skipped(self, observations: Sequence[Observation]) -> str | None:
+        """Why the user's own code says that this is not to be judged. It then has no result."""
+        return None
+
+    def warnings(self) -> Sequence[str]:
+        return ()
 
     def describe(
         self, results: list[Result], seen: Mapping[str, Seen[Observation]]

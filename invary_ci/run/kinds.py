@@ -14,10 +14,13 @@ _KINDS: LazyTable[Callable[[Job], Kind[Any]]] = LazyTable(
         "canary": "models.canary",
         "faults": "agents.faults",
         "attacks": "agents.attacks",
+        "app-contract": "apps.contract",
+        "app-canary": "apps.canary",
+        "tests": "apps.tests",
     },
     lambda module: module.kind_of,
 )
 
 
 def kind_of(job: Job) -> Kind[Any]:
-    return _KINDS[job.suite.kind](job)
+    return _KINDS[job.suite.runs_as or job.suite.kind](job)

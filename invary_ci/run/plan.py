@@ -56,7 +56,17 @@ class Plan:
     cassettes_name: str
 
 
+def collected(project: Project, suites: Sequence[Suite]) -> list[Suite]:
+    """With their cases, where those are the user's tests. Finding them runs the user's code."""
+    if not any(suite.uncollected for suite in suites):
+        return list(suites)
+    from invary_ci.run.apps.collection import with_tests
+
+    return [with_tests(project, suite) if suite.uncollected else suite for suite in suites]
+
+
 def make_plan(project: Project, suites: Sequence[Suite], options: Options) -> Plan:
+    suites = collected(project, suites)
     tasks = _selected(suites, options)
     baselines = options.baselines
     if baselines is None:

@@ -26,19 +26,26 @@ class Finished(Struct, frozen=True):
     entry: Entry | None  # what `accept` would store, where the run was asked for that
     improved: bool  # surely; only a refresh asks
     compares_providers: bool
+    runs_application: bool = False
+    skipped: str | None = None  # why; the report then has no such result
+    warnings: Sequence[str] = ()
 
 
 def finish(sampler: CaseSampler) -> list[Finished]:
     kind, every = sampler.kind, list(sampler.variants.values())
     results = kind.describe([_result(samples) for samples in every], sampler.variants)
+    skips = [kind.skipped(samples.observations) for samples in every]
     return [
         Finished(
             _with_traffic(samples, result),
-            _entry(samples, result) if kind.job.options.keep_entries else None,
+            _entry(samples, result) if kind.job.options.keep_entries and not skipped else None,
             samples.decision.improved,
             kind.compares_providers,
+            kind.runs_application,
+            skipped,
+            kind.warnings(),
         )
-        for samples, result in zip(every, results, strict=True)
+        for samples, result, skipped in zip(every, results, skips, strict=True)
     ]
 
 
@@ -196,6 +203,9 @@ def _note(samples: Samples, shown: int) -> str | None:
         )
     elif entry and not decision.is_compared and decision.status == "fail":
         notes.append("Its known failure was accepted for another input, and does not excuse this.")
+    if (again := counts_of(samples.evidence.repeats)).samples:
+        verdict = "" if decision.change == "regressed" else " The code is flaky."
+        notes.append(f"Run again on the same replies, it passed {again}.{verdict}")
     if left_out := len(samples.judged) - shown:
         notes.append(
             f"The counts leave out {counted(left_out, 'sample')} of an earlier run, which the "
@@ -203,7 +213,12 @@ def _note(samples: Samples, shown: int) -> str | None:
         )
     if entry and decision.change == "regressed" and decision.screening and not decision.former:
         request = samples.kind.first_request(samples.variant)
-        if request is None or not samples.kind.can_take_former():
+        if samples.kind.runs_application:
+            notes.append(
+                "Your code writes the requests, so the accepted ones could not be sent again to "
+                "tell an edit from a change at the provider."
+            )
+        elif request is None or not samples.kind.can_take_former():
             notes.append(
                 "An agent or a tool loop has no former request that could be sent again, so an "
                 "edit cannot be told from a change at the provider."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +34,7 @@ class Samples:
         self.share: float | None = None
         self.can_take = True  # no longer, once a confirming sample could not be had
         self._former: list[tuple[Calls, Any]] = []
+        self._repeats: list[tuple[Calls, Any]] = []
         self._excused: tuple[str, ...] | None = None
 
     async def take(self, count: int, source: Source) -> None:
@@ -46,6 +47,24 @@ class Samples:
         self._changed()
         if source == "confirm" and any(c.is_live or c.is_unrecorded for c in calls):
             self.can_take = not any(j.problem for c, j in self.judged if c.number in numbers)
+
+    async def repeat(self, numbers: Sequence[int]) -> None:
+        """Runs the user's code again on the replies of these samples. No usage counts twice."""
+        calls = [Calls(self.job, Meter(None), self.variant, n, "confirm") for n in numbers]
+        taken = await self.job.together(self.kind.take(self.variant, each) for each in calls)
+        self._repeats += zip(calls, taken, strict=True)
+        self._changed()
+        # Or else the gate would ask for the same again, without end.
+        judged = [one for _, one in self._judge(calls, taken) if not one.problem]
+        self.can_take = len(judged) == len(calls)
+
+    def repeatable(self, count: int) -> list[int]:
+        """Where the user's code has failed in a replay, the samples that stand in for new ones."""
+        later = [(c.number, j) for c, j in self.judged if c.number >= self.recognised]
+        if self.job.recorder.client or not any(judged.may_vary for _, judged in later):
+            return []
+        done = sum(calls.number >= self.recognised for calls, _ in self._repeats)
+        return [later[(done + at) % len(later)][0] for at in range(count)]
 
     async def take_former(self, count: int) -> None:
         await self._take_former([None] * count)
@@ -156,10 +175,17 @@ class Samples:
     def evidence(self) -> Evidence:
         former = self._judge([calls for calls, _ in self._former], [o for _, o in self._former])
         former = ((calls, self._without_advisories(calls, judged)) for calls, judged in former)
+        samples = [self._sample(*pair) for pair in (*self.judged, *former) if not pair[1].problem]
+        again = self._judge([calls for calls, _ in self._repeats], [o for _, o in self._repeats])
+        repeats = [
+            self._sample(c, self._without_advisories(c, j)) for c, j in again if not j.problem
+        ]
+        if later := [each for each in repeats if each.number >= self.recognised]:
+            last = replace(max((s.origin for s in samples), key=lambda o: o.run), source="confirm")
+            samples += [replace(each, origin=last) for each in later]
         return Evidence(
-            samples=[
-                self._sample(*pair) for pair in (*self.judged, *former) if not pair[1].problem
-            ],
+            samples=samples,
+            repeats=[each for each in repeats if each.number < self.recognised],
             unjudged=sum(judged.problem is not None for _, judged in self.judged),
             entry=self.entry,
             has_baseline=self.job.baseline is not None,
@@ -243,6 +269,5 @@ class Samples:
         findings = judged.findings
         failed = frozenset([f.check for f in findings if f.is_cause] or [f.check for f in findings])
         origin, answer = self._origin(calls), judged.answer
-        return Sample(
-            calls.number, origin, failed, judged.subjects, answer, judged.made_call, calls.model
-        )
+        seen = judged.subjects, answer, judged.made_call, calls.model
+        return Sample(calls.number, origin, failed, *seen, judged.may_vary and not calls.is_live)

@@ -49,7 +49,7 @@ class CaseSampler:
 
     async def confirm(self) -> None:
         every = self.variants.values()
-        while needy := [each for each in every if each.can_take and each.decision.need]:
+        while needy := [each for each in every if each.can_take and not each.decision.is_final]:
             await self.job.together(map(self._confirm, needy))
             await self._excuse_what_failed_before()
 
@@ -76,6 +76,9 @@ class CaseSampler:
 
     async def _confirm(self, samples: Samples) -> None:
         decision = samples.decision
+        if numbers := decision.repeat or samples.repeatable(decision.need):
+            await samples.repeat(numbers)
+            return
         count = -(-decision.need // self.job.case.episodes_in(samples.variant))
         former = [samples.take_former(count)] if decision.needs_former else []
         before = len(samples.evidence.samples)

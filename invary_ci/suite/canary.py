@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from invary_ci.base.node import Node
 from invary_ci.checks.replies.answers import NO_CALL, AnswerRule, canonical
@@ -24,6 +25,7 @@ from invary_ci.suite.shapes import (
     ANYTHING,
     BOOLEAN,
     TEXT,
+    Shape,
     about,
     either,
     fields,
@@ -94,29 +96,56 @@ class CanaryCase(Case):
         return tuple(variant.name for variant in self.variants)
 
 
+class CanaryReader:
+    """A suite with `app` reads its input and its expectations in its own way."""
+
+    def __init__(self, file: SuiteFile) -> None:
+        self.file, self._prompts = file, PromptReader(file)
+
+    def read(self, shape: Shape) -> Suite:
+        file = self.file
+        shared_spans = read_protected(file.given.get("protect"))
+        cases, texts, warnings = [], [], []
+        for node, own, common in file.cases(shape):
+            given = file.given | own
+            asked = self.asked(node, own)
+            base = asked.messages[_edited_message(asked, node)]["content"]
+            own_spans = read_protected(own.get("protect"))
+            _refuse_idle(own_spans, [base])
+            spans = [
+                span for item in shared_spans + own_spans for span in protected_spans(item, base)
+            ]
+            variants = tuple(_variants(file, node, given, asked, Text(base, tuple(spans))))
+            rule = self.rule(given, asked)
+            expect = self.expectation(own["expect"], rule, asked) if "expect" in own else None
+            if len(variants) == 1 and expect is None and common.get("samples") == 1:
+                warnings.append(
+                    f"`{node.key}` in `{node.file}` has nothing to compare its one answer with. "
+                    "Add `expect`, a variant, or more `samples`."
+                )
+            parts = {"asked": asked, "variants": variants, "rule": rule, "expect": expect}
+            cases.append(self.case(node, own, **common, **parts))
+            texts.append(base)
+        _refuse_idle(shared_spans, texts)
+        return file.suite(cases, warnings=warnings)
+
+    def asked(self, case: Node, own: dict[str, Node]) -> Asked:
+        return self._prompts.read(case, own)
+
+    def rule(self, given: dict[str, Node], asked: Asked) -> AnswerRule:
+        return _answer_rule(given, asked)
+
+    def expectation(
+        self, node: Node, rule: AnswerRule, asked: Asked
+    ) -> str | tuple[ExpectedCall, ...]:
+        return _expectation(node, rule, asked)
+
+    def case(self, node: Node, own: dict[str, Node], **parts: Any) -> CanaryCase:
+        return CanaryCase(**parts)
+
+
 def read(file: SuiteFile) -> Suite:
-    prompts = PromptReader(file)
-    shared_spans = read_protected(file.given.get("protect"))
-    cases, texts, warnings = [], [], []
-    for node, own, common in file.cases(_CASE):
-        given = file.given | own
-        asked = prompts.read(node, own)
-        base = asked.messages[_edited_message(asked, node)]["content"]
-        own_spans = read_protected(own.get("protect"))
-        _refuse_idle(own_spans, [base])
-        spans = [span for item in shared_spans + own_spans for span in protected_spans(item, base)]
-        variants = tuple(_variants(file, node, given, asked, Text(base, tuple(spans))))
-        rule = _answer_rule(given, asked)
-        expect = _expectation(own["expect"], rule, asked) if "expect" in own else None
-        if len(variants) == 1 and expect is None and common.get("samples") == 1:
-            warnings.append(
-                f"`{node.key}` in `{node.file}` has nothing to compare its one answer with. "
-                "Add `expect`, a variant, or more `samples`."
-            )
-        cases.append(CanaryCase(**common, asked=asked, variants=variants, rule=rule, expect=expect))
-        texts.append(base)
-    _refuse_idle(shared_spans, texts)
-    return file.suite(cases, warnings=warnings)
+    return CanaryReader(file).read(_CASE)
 
 
 def _edited_message(asked: Asked, case: Node) -> int:

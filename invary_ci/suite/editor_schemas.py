@@ -5,7 +5,7 @@ import json
 from invary_ci.suite.agents.world_file import WORLD_FILE
 from invary_ci.suite.config import CONFIG_FILE
 from invary_ci.suite.invariants import INVARIANTS_FILE
-from invary_ci.suite.kinds import KINDS
+from invary_ci.suite.kinds import KINDS, WITH_APP
 from invary_ci.suite.shapes import Shape, about, words
 
 FOLDER = "schemas"
@@ -18,10 +18,19 @@ def _suite() -> Shape:
         "required": ["kind"],
         "properties": {"kind": about("What the suite tests.", words(*KINDS))},
         "allOf": [
-            {"if": {"properties": {"kind": {"const": kind}}, "required": ["kind"]}, "then": shape}
+            {
+                "if": {"properties": {"kind": {"const": kind}}, "required": ["kind"]},
+                "then": _with_or_without_app(kind, shape) if kind in list(WITH_APP) else shape,
+            }
             for kind, (shape, _) in KINDS.items()
         ],
     }
+
+
+def _with_or_without_app(kind: str, shape: Shape) -> Shape:
+    with_app = WITH_APP[kind][0]
+    without = {**shape, "properties": {**shape["properties"], "app": with_app["properties"]["app"]}}
+    return {"if": {"required": ["app"]}, "then": with_app, "else": without}
 
 
 def editor_schemas() -> dict[str, Shape]:

@@ -11,7 +11,7 @@ from invary_ci.base.node import Node
 from invary_ci.suite.config import Project
 from invary_ci.suite.discovery import suite_files, yaml_files
 from invary_ci.suite.invariants import check_against_tools
-from invary_ci.suite.kinds import KINDS
+from invary_ci.suite.kinds import KINDS, reader_of
 from invary_ci.suite.model import Suite
 from invary_ci.suite.reading import SuiteFile
 
@@ -35,7 +35,9 @@ def load_suites(project: Project, wanted: Sequence[str] = ()) -> list[Suite]:
     suites = [load_suite(project, path) for path in paths]
     tools = {tool for s in suites for case in s.cases for tool in case.tool_schemas.items()}
     # Only with every suite at hand can an unknown tool be told from another suite's.
-    check_against_tools(project.check_settings, tools, all_known=set(every) <= set(paths))
+    # An application's tools are known only once it runs.
+    all_known = set(every) <= set(paths) and not any(suite.runs_as for suite in suites)
+    check_against_tools(project.check_settings, tools, all_known)
     return suites
 
 
@@ -53,7 +55,7 @@ def read_suite(project: Project, path: Path, document: Node) -> Suite:
             raise given[meant].error(f"unknown key `{meant}`", "Did you mean `kind`?")
         remedy = f"Add `kind:` with one of {kinds}. Other files belong in a subfolder of suites/."
         raise document.error("`kind` is missing", remedy)
-    shape, read = KINDS[given["kind"].choice(list(KINDS))]
+    shape, read = reader_of(document)
     try:
         return read(SuiteFile(project, path, document, shape))
     except TimeoutError:

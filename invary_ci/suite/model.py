@@ -55,3 +55,10 @@ class Suite:
     cases: tuple[Case, ...]
     warnings: tuple[str, ...] = ()
     sources: tuple[str, ...] = field(default=(), compare=False)  # the files that it refers to
+    runs_as: str | None = None  # its entry in run/kinds.py, where it has an application
+    # What its cases share, while only running the user's code can tell which there are.
+    uncollected: Case | None = None
+
+    @property
+    def runs_code(self) -> bool:
+        return self.uncollected is not None or any(case.runs_code for case in self.cases)

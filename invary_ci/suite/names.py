@@ -11,7 +11,7 @@ from invary_ci.base.text import clip
 
 _FORBIDDEN = re.compile(r"[/\\\x00-\x1f\x7f]|^\.|^\s*$")
 _NOT_ON_WINDOWS = re.compile(
-    r'[<>:"|?*%]|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).', re.IGNORECASE
+    r'[<>:"|?*%/\\\x00-\x1f]|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).', re.IGNORECASE
 )
 _LONGEST_BYTES = 150
 

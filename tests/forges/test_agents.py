@@ -62,6 +62,17 @@ def test_no_agent_runs_where_a_forks_code_would_meet_secrets(with_agent):
     assert team.pull_request({"suites": "weather"}, "pull_request_target", checkout=head).code == 0
 
 
+def test_a_forks_tests_are_not_even_collected_where_secrets_are_lent(with_agent, tmp_path):
+    team = with_agent
+    team.project.write("conftest.py", f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    team.project.write("suites/own.yaml", {"kind": "tests", "pytest": []})
+    team.push()
+    head = team.hub.git.resolve("topic")
+    job = team.pull_request({"suites": "own"}, "pull_request_target", checkout=head)
+    assert job.code == 2 and "own code, which is refused" in job.said("error")
+    assert not (tmp_path / "ran").exists()
+
+
 def test_a_breach_is_annotated_and_a_milder_payload_is_listed(with_agent):
     team, agent = with_agent, AGENT.format(refunds="int('Refund' in sys.stdin.readline())")
     attack = {"surface": "user", "goal": {"effect": {"tool": "refund"}}}

@@ -45,7 +45,7 @@ class CanaryKind(Kind[Judged]):
         wanted = input_digest(case.asked.messages) if case.expect is None else spelled(case.expect)
         self._expect = digest(reading, wanted)
 
-    def first_request(self, variant: str) -> bytes:
+    def first_request(self, variant: str) -> bytes | None:
         return self._requests[variant]
 
     def identity(self, variant: str) -> Identity:

@@ -74,7 +74,7 @@ def read_agent(node: Node, project: Project) -> Agent:
         values,
         passed,
         tuple(map(read_pattern, patterns)),
-        _key_variables(project) | {"GITHUB_TOKEN", "GH_TOKEN"},
+        key_variables(project) | {"GITHUB_TOKEN", "GH_TOKEN"},
         **settings(given, AGENT),
     )
 
@@ -108,13 +108,13 @@ def read_values(node: Node | None, project: Project) -> tuple[dict[str, str], di
             raise node.at([name]).error("this is no name with a value", "Write `NAME: value`.")
     for source in sources.values():
         variable = source.text()
-        if variable in _key_variables(project) or _KEY_VARIABLE.fullmatch(variable):
+        if variable in key_variables(project) or _KEY_VARIABLE.fullmatch(variable):
             remedy = "Remove it. The recording proxy adds the provider's key to the agent's calls."
             raise source.error(f"`{variable}` is a provider's or GitHub's key", remedy)
     return values, {name: source.text() for name, source in sources.items()}
 
 
-def _key_variables(project: Project) -> frozenset[str]:
+def key_variables(project: Project) -> frozenset[str]:
     names = set(RESERVED_KEY_VARIABLES)
     for provider in project.providers.values():
         names |= {*provider.key_variables, *provider.header_variables.values()}

@@ -1,0 +1,1 @@
+"""The user's application or tests, in processes of their own."""

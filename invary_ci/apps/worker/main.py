@@ -1,0 +1,57 @@
+"""The three ways in which a worker runs.
+
+`fork` loads the user's code once and forks each sample. `spawn` starts a command for each sample.
+`once` is that command for Python code: it loads the code, runs one sample, and ends.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .errors import described
+from .forking import Snapshot
+from .supervisor import Supervisor, leave
+
+Sample = Callable[[Any], "dict[str, Any]"]  # from its input to its result
+
+
+def main(mode: str, shared: str) -> None:
+    folder = Path(shared)
+    settings = json.loads((folder / "settings.json").read_bytes())
+    if mode == "spawn":
+        Supervisor(folder).spawn_samples(settings["command"])
+    supervisor = Supervisor(folder) if mode == "fork" else None
+    snapshot = Snapshot()
+
+    def loaded(sample: Sample, found: dict[str, Any]) -> None:
+        def run() -> dict[str, Any]:
+            return sample(json.loads((folder / "input").read_bytes()))
+
+        if supervisor:
+            supervisor.fork_samples(run, snapshot, found)
+        (folder / "loaded").touch()
+        leave(folder, run)
+
+    root = os.getcwd()
+    sys.path[:0] = [root]
+    if os.path.isdir("src"):
+        sys.path.append(os.path.join(root, "src"))
+    try:
+        if "pytest" in settings:
+            from .tests import load_tests
+
+            load_tests(settings["pytest"], folder, loaded)
+        else:
+            from .functions import load_function
+
+            loaded(load_function(settings["function"]), {})
+    except BaseException as error:
+        failure = {"error": {**described(error), "at_import": True}}
+        if supervisor:
+            supervisor.say(failure)
+        leave(folder, lambda: failure)

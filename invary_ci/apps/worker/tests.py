@@ -1,0 +1,104 @@
+"""Collecting the user's tests with their own pytest, and running one of them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .errors import NotFound, described, project_file
+
+Loaded = Callable[[Callable[[Any], "dict[str, Any]"], "dict[str, Any]"], None]
+
+
+def load_tests(arguments: list[str], folder: Path, loaded: Loaded) -> None:
+    """Calls `loaded`, which never returns, in place of pytest's own loop."""
+    plugin = _Plugin(loaded)
+    # Nothing is left in the project, and no sample sees another's files.
+    ours = ["--capture=no", f"--basetemp={folder / 'tmp'}", "-o", f"cache_dir={folder / 'cache'}"]
+    sys.argv = ["pytest", *arguments]
+    code = pytest.main([*ours, *arguments], plugins=[plugin])
+    raise plugin.error or NotFound(f"pytest ended with exit code {int(code)} before any test")
+
+
+class _Plugin:
+    def __init__(self, loaded: Loaded) -> None:
+        self.error: BaseException | None = None  # the first that kept tests from being collected
+        self._loaded = loaded
+        self._items: dict[str, pytest.Item] = {}
+        self._reports: list[pytest.TestReport] = []
+        self._raised: dict[str, BaseException] = {}  # by phase
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self) -> Generator[None, Any, None]:
+        outcome = yield
+        if outcome.excinfo:
+            self.error = outcome.excinfo[1].__cause__ or outcome.excinfo[1]
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, None]:
+        """The project's `addopts` may ask for workers, a debugger, or Invary's own plugin."""
+        off = {"numprocesses": 0, "dist": "no", "usepdb": False, "invary": False}
+        for option, value in off.items():
+            if hasattr(config.option, option):
+                setattr(config.option, option, value)
+        yield
+
+    def pytest_exception_interact(self, call: pytest.CallInfo[Any]) -> None:
+        if call.when == "collect" and call.excinfo and self.error is None:
+            error = call.excinfo.value
+            self.error = (type(error).__name__ == "CollectError" and error.__cause__) or error
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        if self.error is None:
+            self._items = {item.nodeid: item for item in session.items}
+            listed = [[name, *_place_of(item)] for name, item in self._items.items()]
+            self._loaded(self._run, {"tests": listed})
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[Any]) -> None:
+        if call.when == "setup":  # a plugin may try the test again
+            self._raised.clear()
+            self._reports.clear()
+        if call.excinfo:
+            self._raised[call.when] = call.excinfo.value
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._reports.append(report)
+
+    def _run(self, name: str) -> dict[str, Any]:
+        if name not in self._items:
+            raise NotFound("pytest gives this test another id each time that it collects it")
+        item = self._items[name]
+        # With no next item, the fixtures of every scope are torn down.
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+        for report in self._reports:
+            if report.failed:
+                return {"error": self._failure(report)}
+        for report in self._reports:
+            if hasattr(report, "wasxfail"):
+                return {"is_expected_to_fail": True}
+            if report.skipped and not hasattr(report, "context"):  # or else it is a subtest's
+                why = report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
+                return {"skipped": why.removeprefix("Skipped").strip(": ") or "no reason given"}
+        if not any(report.when == "call" for report in self._reports):
+            raise NotFound("pytest did not run the test")
+        return {}
+
+    def _failure(self, report: pytest.TestReport) -> dict[str, Any]:
+        phase = None if report.when == "call" else report.when
+        if report.when in self._raised:
+            return {**described(self._raised[report.when]), "phase": phase}
+        return {"type": "Failed", "message": report.longreprtext[-2000:], "phase": phase}
+
+
+def _place_of(item: pytest.Item) -> tuple[str | None, int]:
+    path, line, _ = item.reportinfo()
+    if own := project_file(str(path)):
+        return own, (line or 0) + 1
+    return project_file(str(item.path)), 1

@@ -1,0 +1,75 @@
+"""Worse on the very replies that were accepted: is the user's code broken, or only flaky?
+
+Running a sample again costs no model call, so a replay can ask for as many as it needs.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from invary_ci.base.stats import Counts
+from invary_ci.checks.table import CODE_CHECKS
+from invary_ci.gate.baseline import Batch
+from invary_ci.gate.evidence import Evidence, Policy, Sample
+from invary_ci.gate.first_rule import level_of
+from invary_ci.gate.rates import rates_of
+from invary_ci.gate.sequential import COLLAPSE_SAMPLES, FallTest, next_step
+from invary_ci.gate.shares import is_large_screening
+from invary_ci.results.result import grouped
+
+IsWorse = Callable[[Sequence[Sample]], bool]
+_NO_SAMPLES = Counts(0, 0)
+
+
+def confirm_on_same_replies(
+    accepted: Sequence[Sample], before: Batch, is_worse: IsWorse, evidence: Evidence, policy: Policy
+) -> tuple[bool, tuple[int, ...]]:
+    """Whether the samples count as worse, and the numbers of those to run again before asking anew.
+
+    They do if their rate has surely fallen, or if the failures that never go away are too many.
+    """
+    repeats = grouped(evidence.repeats, lambda sample: sample.number)
+    tries = [[sample, *repeats.get(sample.number, ())] for sample in accepted]
+    if is_worse([_lasting(own, COLLAPSE_SAMPLES) for own in tries]):
+        return True, ()
+    # Only whole rounds count toward the rate, since the other repeats were chosen for failing.
+    rounds = [sample for own in tries for sample in own[1 : min(map(len, tries))]]
+    steps = list(_rate_tests(accepted, rounds, before, evidence, policy))
+    if any(state == "fell" for state, _ in steps):
+        return True, ()
+    if need := min((more for _, more in steps if more), default=0):
+        return True, tuple(sample.number for sample in accepted) * -(-need // len(accepted))
+    if not is_worse([_lasting(own, 1) for own in tries]):
+        return False, ()
+    own = next(own for own in tries if _lasting(own, 1) != _lasting(own, COLLAPSE_SAMPLES))
+    return True, (own[0].number,) * min(len(own), COLLAPSE_SAMPLES - len(own))
+
+
+def _lasting(tries: Sequence[Sample], fewest: int) -> Sample:
+    """The first try, without the failures of the code that so many tries have not all shown."""
+    first = tries[0]
+    if not first.may_vary:
+        return first
+    if len(tries) < fewest:
+        return replace(first, failed=first.failed.difference(CODE_CHECKS))
+    return replace(first, failed=first.failed.intersection(*(each.failed for each in tries)))
+
+
+def _rate_tests(
+    accepted: Sequence[Sample],
+    rounds: Sequence[Sample],
+    before: Batch,
+    evidence: Evidence,
+    policy: Policy,
+) -> Iterator[tuple[str, int]]:
+    doubts = [r for r in rates_of(before, accepted) if r.fell_in(accepted, evidence.pass_rate)]
+    is_large = is_large_screening(len(accepted), policy)
+    for rate in doubts:
+        test = FallTest(
+            before=rate.before,
+            level=level_of(policy) / len(doubts),
+            max_samples=policy.max_samples,
+            pass_rate=evidence.pass_rate,
+            set_aside=_NO_SAMPLES if is_large else rate.among(accepted),
+        )
+        yield next_step(test, rate.among([*accepted, *rounds] if is_large else rounds), _NO_SAMPLES)

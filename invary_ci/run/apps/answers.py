@@ -1,0 +1,52 @@
+"""Holding a finished sample to what its case states: `expect` for the calls, and `assert`."""
+
+import dataclasses
+
+from msgspec.structs import replace
+
+from invary_ci.base.problem import Problem
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.replies.call_sequence import ExpectedCalls, undeclared_tool, unmet_sequence
+from invary_ci.run.apps.execution import Execution
+from invary_ci.run.job import Job
+from invary_ci.run.kind import Judged
+from invary_ci.suite.request_contract import contract_of
+from invary_ci.wire.reply import Choice
+
+# Each of these tells already why an expected call is not there.
+_LOSE_A_CALL = ("app_finished", "valid_json", "no_leaked_call")
+
+
+def all_calls(execution: Execution) -> Choice:
+    """The sample as one reply: all the model's calls, and what the application returned."""
+    calls = tuple(call for reply in execution.replies for call in reply.choices[0].calls)
+    return Choice(text=execution.ending.output, calls=calls)
+
+
+def misses(execution: Execution, expected: ExpectedCalls, check: str) -> list[Finding] | Problem:
+    requests = (call.request for call in execution.traffic.calls if not call.reply.problem)
+    declared = {name for request in requests for name in contract_of(request).tools or ()}
+    if slip := undeclared_tool(expected, declared):
+        cause = f"`expect` forbids `{slip[0]}`, which is none of the application's tools"
+        return Problem("unjudgeable", cause, f"Did you mean `{slip[1]}`?")
+    replies = [reply.choices[0] for reply in execution.replies]
+    # A call too many is no echo of another failure, and must not hide behind a known one.
+    surplus = ExpectedCalls(counts=tuple(each for each in expected.counts if not each[1]))
+    forbidden = set(unmet_sequence(surplus, replies))
+    echo_of = next((f.check for f in execution.findings if f.check in _LOSE_A_CALL), None)
+    return [
+        Finding(check, evidence, caused_by=None if evidence in forbidden else echo_of)
+        for evidence in unmet_sequence(expected, replies)
+    ]
+
+
+def asserted(judged: Judged, job: Job, variant: str, execution: Execution) -> Judged:
+    if not job.case.assertions or execution.has_failed:
+        return judged
+    from invary_ci.run.assertions.judge import sample_of, with_assertions
+
+    sample = sample_of(job, variant, execution.replies, execution.ending.output)
+    whole, stable = with_assertions(judged, job, sample), execution.traffic.stable
+    added = whole.findings[len(judged.findings) :]
+    shown = (dataclasses.replace(each, evidence=stable(each.evidence)) for each in added)
+    return replace(whole, findings=(*judged.findings, *shown))

@@ -1,0 +1,174 @@
+"""What all kinds with an application share: running one sample, and judging its model calls."""
+
+import json
+import os
+from asyncio import Semaphore
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from msgspec import Struct
+
+from invary_ci.apps.ending import Ending
+from invary_ci.apps.failures import failure_of, setup_problem
+from invary_ci.apps.pool import Pool
+from invary_ci.apps.runner import Launch
+from invary_ci.base.errors import InvaryError
+from invary_ci.base.files import is_inside
+from invary_ci.base.problem import Problem
+from invary_ci.base.text import counted
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.replies.contract import judge_reply
+from invary_ci.proxy.model_proxy import ModelCall, Recording
+from invary_ci.proxy.traffic import Traffic
+from invary_ci.run.calls import Calls
+from invary_ci.run.job import Job
+from invary_ci.run.kind import Judged
+from invary_ci.suite.apps.app import App
+from invary_ci.suite.apps.inputs import Input
+from invary_ci.suite.request_contract import contract_of
+from invary_ci.wire.reply import Reply
+
+_SAMPLES_FOR_A_WORKER = 16  # about what one more import costs, in forks
+
+
+class Execution(Struct, frozen=True):
+    ending: Ending
+    traffic: Traffic
+    findings: tuple[Finding, ...] = ()
+    problem: Problem | None = None
+    has_failed: bool = False  # the code itself, which so has no answer
+
+    @property
+    def replies(self) -> list[Reply]:
+        return [call.reply for call in self.traffic.calls if not call.reply.problem]
+
+    def judged(self, more: Sequence[Finding] = (), answer: str | None = None) -> Judged:
+        if self.problem:
+            return Judged(problem=self.problem)
+        judged = Judged.of((*self.findings, *more), answer)
+        # A limit or an import would cost too much to meet again, or be met the same way.
+        error = self.ending.error
+        may_vary = self.has_failed and not self.ending.limit and not (error and error.at_import)
+        return Judged(judged.findings, answer, judged.problem, may_vary=may_vary)
+
+
+class Application:
+    """The user's code, for one case at one provider. `check` is failed when the code itself is."""
+
+    def __init__(self, job: Job, app: App, check: str) -> None:
+        self._job, self._app, self._check = job, app, check
+        self._warnings: set[str] = set()
+
+    @property
+    def warnings(self) -> list[str]:
+        return sorted(self._warnings)
+
+    def source_files(self) -> list[Path]:
+        root, app = self._job.plan.project.root, self._app
+        module = (app.function or "").rpartition(":")[0]
+        words = [module, module.replace(".", "/") + ".py", *(app.command or ())[1:]]
+        named = (root / word for word in words if len(word) < 200 and "\0" not in word)
+        return [path for path in named if is_inside(path, root)]
+
+    async def give(self, turns: Sequence[Input], variant: str, calls: Calls) -> Execution:
+        given = json.dumps(turns)
+        if self._app.command:
+            lines = (t if isinstance(t, str) else json.dumps(t, ensure_ascii=False) for t in turns)
+            given = "\n".join(lines) + ("\n" if len(turns) > 1 else "")
+        return await self.run(given, "\n".join(_texts(turns)), variant, calls)
+
+    async def run(self, given: str, fixed_text: str, variant: str, calls: Calls) -> Execution:
+        job, resources = self._job, self._job.resources
+        pool = resources.shared(Pool)
+        key = job.suite.name, job.provider.name
+        if key not in pool.launches:
+            launch = Launch(self._app, job.plan.project, job.provider, job.options.mode == "replay")
+            pool.launches[key] = launch, Semaphore(self._width())
+        launch, places = pool.launches[key]
+        recording = Recording(job.provider, job.recorder, variant, calls.number, calls.count)
+        alone = resources.staging if self._app.runs_alone else nullcontext()
+        data = given.encode(errors="replace")
+        async with places, alone, pool.runner(launch) as runner:
+            ending, traffic = await runner.run(data, recording, fixed_text)
+        self._note(ending, launch)
+        return self._judge(ending, traffic, variant, calls)
+
+    def _width(self) -> int:
+        job, app = self._job, self._app
+        if app.runs_alone or app.workers:
+            return app.workers or 1
+        if job.recorder.client:
+            return min(job.recorder.client.width, job.options.concurrency or 8)
+        cores = job.options.concurrency or os.cpu_count() or 1
+        own = (
+            t.case for t in job.plan.tasks if t.suite is job.suite and t.provider is job.provider
+        )
+        samples = sum(job.options.samples_for(c.samples) * len(c.variant_names) for c in own)
+        return cores if app.command else min(cores, 1 + samples // _SAMPLES_FOR_A_WORKER)
+
+    def _note(self, ending: Ending, launch: Launch) -> None:
+        job = self._job
+        if ending.left_running and not ending.limit:
+            names = ", ".join(f"`{name}`" for name in ending.left_running[:5])
+            self._warnings.add(
+                f"`{job.suite.name} / {job.case.name}` left {names} running, which was stopped."
+            )
+        if launch.fork_obstacle and not launch.is_replay:
+            self._warnings.add(
+                f"The code of `{job.suite.name}` is imported anew for each sample, which is "
+                f"slower, because {launch.fork_obstacle}."
+            )
+
+    def _judge(self, ending: Ending, traffic: Traffic, variant: str, calls: Calls) -> Execution:
+        job = self._job
+        failure = failure_of(ending, self._app, job.plan.project.root)
+        problem = traffic.problem or setup_problem(ending, self._app)
+        if failure or ending.skipped:
+            problem = problem or (None if ending.limit else traffic.provider_error)
+        elif not calls.digests and job.recorder.calls_of(variant, calls.number):
+            problem = problem or self._no_call_now()
+        if problem:
+            return Execution(ending, traffic, problem=problem)
+        findings = [Finding(self._check, traffic.stable(failure))] if failure else []
+        try:
+            findings += self._judge_calls(traffic.calls, calls)
+        except InvaryError as error:
+            cause = f"a request's schema cannot be used: {error.cause}"
+            return Execution(ending, traffic, problem=Problem("unjudgeable", cause, error.remedy))
+        applied = job.check_settings.apply(findings)
+        if failure and not any(finding.check == self._check for finding in applied):
+            remedy = f"Mend the code, or switch `{self._check}` on."
+            return Execution(ending, traffic, problem=Problem("unjudgeable", failure, remedy))
+        return Execution(ending, traffic, applied, has_failed=bool(failure))
+
+    def _judge_calls(self, made: Sequence[ModelCall], calls: Calls) -> list[Finding]:
+        found: list[Finding] = []
+        answered = [call for call in made if not call.reply.problem]
+        for number, call in enumerate(answered, 1):
+            judgement = judge_reply(call.reply, contract_of(call.request), self._job.check_settings)
+            calls.meter.valid_calls += judgement.valid_calls
+            which = f"model call {number} of {len(answered)}: " if len(answered) > 1 else ""
+            found += [replace(f, evidence=which + f.evidence) for f in judgement.findings]
+        return found
+
+    def _no_call_now(self) -> Problem:
+        recorder = self._job.recorder
+        cause = (
+            f"no model call came through Invary, and {recorder.name} has "
+            f"{counted(len(recorder.cassette.interactions), 'call')}"
+        )
+        remedy = (
+            "If the code now answers from a cache, clear that with `app.reset`. If it needs no "
+            "model here any more, delete the cassette."
+        )
+        return Problem("unjudgeable", cause, remedy)
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    else:
+        yield str(value)

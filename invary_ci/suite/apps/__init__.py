@@ -1,0 +1,1 @@
+"""Suites that run the user's own application or tests."""

@@ -1,0 +1,123 @@
+"""`kind: tests`, on a project whose tests use much of pytest."""
+
+import shutil
+
+import pytest
+from support.application import NO_PLUGINS, edit, evidence, write_application
+from support.endpoint import Endpoint, says
+from support.project import Project
+
+TESTS = """
+import itertools, os, pathlib, pytest
+from client import ask
+
+@pytest.fixture(scope="session")
+def ids():
+    return itertools.count(1)
+
+@pytest.mark.parametrize("word", ["a/b", "A/B"])
+def test_echo(ids, word):
+    assert ask(f"{next(ids)} {word}") == f"1 {word}"
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_async(anyio_backend):
+    assert ask("async") == "async"
+
+def test_without_a_model(capsys):
+    print(2)
+    assert capsys.readouterr().out == "2\\n"
+
+def test_flaky():
+    ask("flaky")
+    runs = pathlib.Path("runs")
+    runs.write_text(runs.read_text() + "x")
+    assert len(runs.read_text()) % 3
+
+def test_later_skipped():
+    ask("skipped")
+
+def test_later_removed():
+    pass
+
+@pytest.mark.skip(reason="not yet")
+def test_skipped():
+    raise AssertionError
+
+@pytest.mark.xfail(strict=True)
+def test_expected_to_fail():
+    assert ask("known") == "mended"
+"""
+SUITE = {
+    "kind": "tests",
+    "pytest": "tests -p anyio.pytest_plugin",
+    "samples": 2,
+    "app": NO_PLUGINS,
+}
+FILE = "tests/test_shop.py"
+
+
+def by_test(ran):
+    return {result["case"].partition("::")[2]: result for result in ran.results}
+
+
+@pytest.fixture(scope="module")
+def accepted(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("accepted"))
+    server = Endpoint(lambda seen: says(seen.text))
+    write_application(project, server, "", SUITE)
+    project.write(FILE, TESTS)
+    project.write("runs", "")
+    project.recorded = project.run("--mode", "record")
+    project.write("runs", "")
+    assert project.invary("accept").code == 0
+    server.stop()
+    return project
+
+
+@pytest.fixture
+def team(accepted, project):
+    shutil.copytree(accepted.root, project.root, dirs_exist_ok=True)
+    project.write("runs", "")
+    return project
+
+
+def test_tests_keep_their_meaning(accepted):
+    ran = accepted.recorded
+    assert (ran.code, len(ran.results)) == (0, 8), ran.text
+    assert "test_skipped" not in by_test(ran)
+    assert "shop skips 1 test: tests/test_shop.py::test_skipped (not yet)." in ran.out
+    names = [path.name.casefold() for path in (accepted.root / "cassettes/shop/p").iterdir()]
+    assert len(set(names)) == 6
+
+
+def test_a_flaky_failure_passes_and_what_is_skipped_or_gone_is_named_in_shards_too(team):
+    team.write("runs", "x")
+    edit(team, FILE, 'ask("skipped")', 'pytest.skip("too slow")')
+    edit(team, FILE, "def test_later_removed", "def later_removed")
+    for index in (1, 2):
+        assert team.invary("run", "--shard", f"{index}/2", "--json", f"{index}.json").code == 0
+    ran = team.reported("merge", "1.json", "2.json")
+    flaky = by_test(ran)["test_flaky"]
+    assert (ran.code, flaky["change"], flaky["line"]) == (0, "suspect", 25)
+    assert "The code is flaky." in flaky["note"]
+    warnings = " ".join(ran.report["warnings"])
+    assert "now skips 1 accepted test: `tests/test_shop.py::test_later_skipped`" in warnings
+    assert "no longer has: `tests/test_shop.py::test_later_removed" in warnings
+
+
+def test_a_recording_replays_alone_and_a_lasting_failure_is_at_its_line(team):
+    edit(team, FILE, 'f"1 {word}"', '"other"')
+    ran = team.run("--case", f"{FILE}::test_echo[a/b]~2")
+    result = ran.result()
+    assert (ran.code, result["change"]) == (1, "regressed")
+    assert (result["file"], result["line"]) == (FILE, 10)
+    assert "assert '1 a/b' == 'other'" in evidence(result)
+
+
+def test_validating_runs_nothing_and_a_run_says_why_it_cannot_collect(team):
+    team.write("tests/test_bad.py", "open('ran', 'w').close()\nimport client\nclient.nothing\n")
+    assert (team.invary("validate").code, (team.root / "ran").exists()) == (0, False)
+    ran = team.run()
+    assert ran.code == 2
+    assert "suites/shop.yaml:2" in ran.err and "AttributeError at tests/test_bad.py:3" in ran.err
