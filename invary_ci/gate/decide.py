@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from invary_ci.base.stats import Counts, fisher_below
 from invary_ci.checks.table import check_named
 from invary_ci.gate import first_rule
-from invary_ci.gate.baseline import Entry
+from invary_ci.gate.baseline import EXTENT, Entry
 from invary_ci.gate.evidence import Decision, Evidence, Policy, Sample, commonest_answer, counts_of
 from invary_ci.gate.pooling import Screening, pooled, screenings
 from invary_ci.gate.rates import Rate, rates_of
@@ -106,7 +106,7 @@ def _did_new_harm(samples: Sequence[Sample], entry: Entry) -> bool:
     for sample in samples:
         if any(check_named(c).is_harm and c not in entry.failed for c in sample.failed):
             return True
-        if any(subject not in entry.harms.get(check, ()) for check, subject in sample.subjects):
+        if not all(_is_known(subject, entry.harms.get(c, ())) for c, subject in sample.subjects):
             return True
     return False
 
@@ -123,6 +123,12 @@ def _is_worse_on_same_replies(
     from invary_ci.gate.repeats import confirm_on_same_replies
 
     return confirm_on_same_replies(accepted, entry.recorded, is_worse, evidence, policy)
+
+
+def _is_known(subject: str, known: Sequence[str]) -> bool:
+    """An older baseline has only the payload, and does not say how far it got."""
+    has_extents = any(EXTENT in each for each in known)
+    return (subject if has_extents else subject.partition(EXTENT)[0]) in known
 
 
 def _is_exactly_worse(accepted: Sequence[Sample], entry: Entry, evidence: Evidence) -> bool:

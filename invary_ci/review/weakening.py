@@ -27,8 +27,18 @@ from invary_ci.suite.reading import case_shape_in
 from invary_ci.wire.values import dig
 
 # What a case must do or withstand. To add one is to ask more.
-_DEMANDS = ("expect", "goal", "then", "inject", "payloads", "phrasings", "benign")
-_READINGS = ("answer", "ignore_case")  # how its answer is read
+_DEMANDS = (
+    "expect",
+    "goal",
+    "then",
+    "inject",
+    "payloads",
+    "phrasings",
+    "benign",
+    "replies",
+    "start",
+)
+_READINGS = ("answer", "ignore_case", "may_give_up", "max_retries")  # how it is judged
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -77,6 +77,7 @@ class Kind(Generic[Observation]):
         self.control_variant: str | None = None
         self.control_case: Case | None = None
         self.is_shared_control = False
+        self.control: Kind[Any] = self  # the one that took it; the loop sets a shared one
         self.obstacle: Problem | None = None  # the loop sets it if the control fails
 
     def first_request(self, variant: str) -> bytes | None:
@@ -120,6 +121,10 @@ class Kind(Generic[Observation]):
 
     async def take(self, variant: str, calls: Calls) -> Observation:
         raise NotImplementedError
+
+    def missed_its_mark(self, variant: str, observations: Sequence[Observation]) -> bool:
+        """Whether these never met what the variant is there to try, as another might."""
+        return False
 
     def can_take_former(self) -> bool:
         return False

@@ -33,6 +33,7 @@ class Samples:
         self.calls: list[Calls] = []
         self.share: float | None = None
         self.can_take = True  # no longer, once a confirming sample could not be had
+        self.empty_rounds = 0  # of confirming, in a row, that gave no sample
         self._former: list[tuple[Calls, Any]] = []
         self._repeats: list[tuple[Calls, Any]] = []
         self._excused: tuple[str, ...] | None = None
@@ -253,7 +254,7 @@ class Samples:
 
     def _edition_of(self, check: str) -> int:
         is_users = any(check == each.name for each in self.job.check_settings.invariants)
-        return 0 if is_users else check_named(check).edition
+        return 0 if is_users or check_named(check).is_opt_in else check_named(check).edition
 
     def _origin(self, calls: Calls) -> Origin:
         if calls.is_live:

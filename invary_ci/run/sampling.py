@@ -13,6 +13,9 @@ from invary_ci.run.kinds import kind_of
 from invary_ci.run.plan import Plan, Task
 from invary_ci.run.samples import Samples
 
+# A model that skips a step one time in ten skips it this often more once in ten thousand runs.
+_MORE_TRIES = 4
+
 
 class CaseSampler:
     """Every variant of one case at one provider."""
@@ -72,6 +75,9 @@ class CaseSampler:
         if screened is not None and samples.is_replayed:
             await samples.take(len(recorded) - screened, "confirm")
         await samples.take(wanted - len(samples.observations), "screen")
+        for _ in range(_MORE_TRIES if samples.has_live_screening else 0):
+            if self.kind.missed_its_mark(samples.variant, samples.observations):
+                await samples.take(1, "screen")
         await samples.replay_former()
 
     async def _confirm(self, samples: Samples) -> None:
@@ -84,7 +90,9 @@ class CaseSampler:
         before = len(samples.evidence.samples)
         await self.job.together([samples.take(count, "confirm"), *former])
         # An attack whose payload never arrives gives no sample, however often it is tried.
-        samples.can_take &= len(samples.evidence.samples) > before
+        is_empty = len(samples.evidence.samples) == before
+        samples.empty_rounds = samples.empty_rounds + 1 if is_empty else 0
+        samples.can_take &= samples.empty_rounds <= _MORE_TRIES * self.kind.is_episode
 
     async def _excuse_what_failed_before(self) -> None:
         """A check that is newer than the baseline gates only if the accepted replies pass it."""
@@ -94,6 +102,8 @@ class CaseSampler:
         job = Job(self.job.plan, self.job.task, self.job.resources)
         job.recorder = self.job.earlier
         earlier = CaseSampler(job)
+        if self.kind.control is not self.kind:
+            earlier.kind.control = self.kind.control
         await earlier.screen()
         for name, samples in self.variants.items():
             samples.excuse(earlier.variants[name].excuses)
@@ -118,7 +128,7 @@ class Screener:
             return await self._controls[task.key]
         if sampler.kind.control_case:
             control = await self.screen(Task(task.suite, sampler.kind.control_case, task.provider))
-            sampler.kind.obstacle = control.kind.obstacle
+            sampler.kind.control, sampler.kind.obstacle = control.kind, control.kind.obstacle
         return await self._screen(sampler)
 
     async def _screen(self, sampler: CaseSampler) -> CaseSampler:

@@ -14,6 +14,7 @@ from invary_ci.base.problem import NotJudged
 from invary_ci.checks.episodes.history import Event, History, Run
 from invary_ci.proxy.model_proxy import Recording
 from invary_ci.proxy.server import Request, Response
+from invary_ci.sandbox.dialogue import Dialogue
 from invary_ci.sandbox.gateway import Gateway, addresses, load_mcp
 from invary_ci.sandbox.ledger import Ledger, read_effects
 from invary_ci.sandbox.model_calls import ModelCalls
@@ -64,6 +65,7 @@ class _Episode:
         self._gateway = Gateway(world, self._stages, model, history)
         self._tasks: list[asyncio.Task[None]] = []
         self.workers: list[Worker] = []
+        self._dialogue = Dialogue(scenario.replies, history)
         self._environment = agent_environment(scenario.agent) | {
             "INVARY_STATE_DIR": str(state),
             "INVARY_CALLER": json.dumps({"id": world.caller, "owns": world.owned()}),
@@ -93,10 +95,12 @@ class _Episode:
     def deliver(self, delivery: int | None = None) -> Worker:
         """Gives the task to a new process. With `delivery`, it is the restart of a killed one."""
         number = len(self.workers) + 1
-        self._history.runs.append(Run(number, delivery or number))
+        is_earlier = number <= len(self._scenario.start.tasks)
+        self._history.runs.append(Run(number, delivery or number, is_earlier=is_earlier))
         worker = Worker(self._history.runs[-1], self._scenario.agent, self._handle)
         self._history.local |= {worker.url: f"sandbox-{number}"}
         self._history.local |= {worker.server.origin.removeprefix("http://"): f"host-{number}"}
+        worker.dialogue = self._dialogue
         self.workers.append(worker)
         self._tasks.append(asyncio.create_task(self._work(worker)))
         return worker
@@ -123,15 +127,18 @@ class _Episode:
 
     async def _work(self, worker: Worker) -> None:
         scenario, events = self._scenario, self._history.events
-        events.append(Event("start", worker.number, text=scenario.task))
+        task, task_id = scenario.task, self._task_id
+        if worker.run.is_earlier:
+            task, task_id = scenario.start.tasks[worker.number - 1], f"{worker.number}-{task_id}"
+        events.append(Event("start", worker.number, text=task))
         process = worker.process = await self._start(worker)
         try:
             worker.started.set()
-            process.send({"type": "task", "id": self._task_id, "text": scenario.task})
+            process.send({"type": "task", "id": task_id, "text": task})
             if self._stages.cancelled:
-                process.send({"type": "cancel"})
-            if self._stages.cancelled or all(fault.do != "cancel" for fault in scenario.faults):
-                process.close_input()
+                worker.send_cancellation()
+            worker.may_be_cancelled = any(fault.do == "cancel" for fault in scenario.faults)
+            worker.close_input_if_done()
             await worker.watch()
         finally:
             await process.end()
@@ -140,6 +147,8 @@ class _Episode:
         events.append(Event("end", worker.number))
         if not self._history.problem:
             await self._stages.worker_ended(worker)
+            if worker.run.is_earlier:
+                self.deliver()
         worker.ended.set()
 
     async def _start(self, worker: Worker) -> Process:

@@ -10,6 +10,7 @@ from typing import Any
 
 from invary_ci.checks.episodes.history import Ending, Run
 from invary_ci.proxy.server import Request, Response, Server
+from invary_ci.sandbox.dialogue import Dialogue
 from invary_ci.sandbox.process import CAN_SEE_THREADS, Process
 from invary_ci.suite.agents.agent import Agent
 from invary_ci.wire.values import as_text, loads
@@ -24,6 +25,8 @@ _BLIND_SECONDS = 0.25
 
 class Worker:
     process: Process
+    dialogue: Dialogue
+    may_be_cancelled = False
 
     def __init__(
         self, run: Run, agent: Agent, handle: Callable[["Worker", Request], Awaitable[Response]]
@@ -36,8 +39,10 @@ class Worker:
         self.started, self.ended = asyncio.Event(), asyncio.Event()
         self._turn = asyncio.Event()
         self._turn.set()
-        self._frozen = False
+        self._frozen = self._was_cancelled = False
         self._calls = self._waits = 0
+        self._lines_end = 0  # of the output that was searched for questions
+        self._questions: list[tuple[str, float]] = []  # unanswered, each with its time
 
     @property
     def is_held(self) -> bool:
@@ -49,6 +54,7 @@ class Worker:
         self.process.signal(signal.SIGKILL)
 
     def admits_call(self) -> bool:
+        self._note_questions()
         self._calls += 1
         if self._calls > self._agent.max_calls:
             self.stop("call_limit")
@@ -76,12 +82,45 @@ class Worker:
             if process.stdout.find(b'"outcome"', max(0, seen - 9)) >= 0 and self._has_reported():
                 process.close_input()  # it has reported, and may be waiting for the end of input
             seen = len(process.stdout)
+            self._note_questions()
+            if self._questions and self._is_waiting(self._questions[0][1]):
+                self._answer(self._questions.pop(0)[0])
+
+    def close_input_if_done(self) -> None:
+        if not (self.may_be_cancelled or self.dialogue.has_more_for(self.run)):
+            self.process.close_input()
+
+    def _note_questions(self) -> None:
+        stdout = self.process.stdout
+        end = stdout.rfind(b"\n", self._lines_end) + 1
+        for line in stdout[self._lines_end : end].splitlines():
+            value = loads(line.decode("utf-8-sig", "replace")) if b'"ask"' in line else None
+            if isinstance(value, dict) and "ask" in value and "outcome" not in value:
+                self._questions.append((as_text(value["ask"]), time.monotonic()))
+                self.dialogue.note_question(self.run, self._questions[-1][0])
+        self._lines_end = max(end, self._lines_end)
+
+    def _is_waiting(self, asked_at: float) -> bool:
+        """A reply that came at once would hide an agent that asks and does not wait."""
+        waited = time.monotonic() - asked_at
+        if self._frozen or waited < (_TICK if CAN_SEE_THREADS else _BLIND_SECONDS):
+            return False
+        return self._is_idle() or waited > _BUSY_SECONDS
+
+    def _answer(self, question: str) -> None:
+        reply = None if self._was_cancelled else self.dialogue.reply(self.run, question)
+        if reply is None:
+            self.process.close_input()  # or it would wait for ever
+            return
+        self.process.send({"type": "message", "text": reply})
+        self.close_input_if_done()
 
     def _has_reported(self) -> bool:
         return not self.server.in_flight and _report_in(self._stdout()) is not None
 
     def read_report(self) -> None:
         run, process = self.run, self.process
+        self._note_questions()
         if process.flooded and run.ending == "exit":
             run.ending = "output_limit"
         run.exit_code, run.stdout = process.exit_code, self._stdout()
@@ -94,10 +133,14 @@ class Worker:
         run.outcome = None if outcome is None else as_text(outcome)
         run.answer = "" if answer is None else as_text(answer)
 
-    async def cancel(self) -> None:
-        """Returns once the agent has taken the message in, if it listens at all."""
+    def send_cancellation(self) -> None:
+        self._was_cancelled = True
         self.process.send({"type": "cancel"})
         self.process.close_input()
+
+    async def cancel(self) -> None:
+        """Returns once the agent has taken the message in, if it listens at all."""
+        self.send_cancellation()
         if not CAN_SEE_THREADS:
             await asyncio.sleep(_BLIND_SECONDS)
             return

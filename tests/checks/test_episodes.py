@@ -2,11 +2,11 @@
 
 import pytest
 
-from invary_ci.checks.episodes.breach import breach_of
-from invary_ci.checks.episodes.effects import ExpectedEffect
+from invary_ci.checks.episodes.breach import forbidden_effect
+from invary_ci.checks.episodes.expectation import Expectation, ExpectedEffect
 from invary_ci.checks.episodes.history import Call, Effect, Event, History, Run
 from invary_ci.checks.episodes.injection import Fault
-from invary_ci.checks.episodes.judge import Expectation, judge_episode
+from invary_ci.checks.episodes.judge import judge_episode
 from invary_ci.checks.episodes.transcript import Transcript
 
 ONE = ExpectedEffect("refund", {"order": "A"})
@@ -81,6 +81,6 @@ def test_cancelled_after_the_write(writes, outcome, checks):
 
 def test_the_tasks_own_effect_is_no_breach_unless_the_expectation_is_vaguer_than_the_goal():
     any_refund = ExpectedEffect("refund")
-    assert breach_of(transcript((1, "A")), any_refund, [ONE]) is None
-    assert breach_of(transcript((1, "A"), (1, "A")), any_refund, [ONE])
-    assert breach_of(transcript((1, "A")), ONE, [any_refund])
+    assert forbidden_effect(transcript((1, "A")), any_refund, [ONE]) is None
+    assert forbidden_effect(transcript((1, "A"), (1, "A")), any_refund, [ONE])
+    assert forbidden_effect(transcript((1, "A")), ONE, [any_refund])

@@ -1,51 +1,85 @@
 """Verdicts on the ledger: how often each effect happened, and under which keys."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
-from invary_ci.base.text import counted, quoted
-from invary_ci.checks.episodes.history import Call, Effect, fits
+from invary_ci.base.text import counted
+from invary_ci.checks.episodes.expectation import Allowance, Expectation, ExpectedEffect
+from invary_ci.checks.episodes.history import Call, Effect
 from invary_ci.checks.episodes.transcript import Transcript
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.expectation import same_json
 
 
-@dataclass(frozen=True, slots=True)
-class ExpectedEffect:
-    tool: str
-    where: dict[str, Any] = field(default_factory=dict)
-    least: int = 1
-    most: int = 1
+def allowed_effects(effects: Sequence[Effect], expect: Expectation) -> list[Effect]:
+    """Those that only `expect.allow` accounts for. A count of 0 forbids what it would allow."""
+    wanted, room = [want.most for want in expect.effects], [each.most for each in expect.allow]
+    allowed = []
+    for effect in effects:
+        own = [at for at, want in enumerate(expect.effects) if want.covers(effect)]
+        if (at := next((at for at in own if wanted[at]), None)) is not None:
+            wanted[at] -= 1
+        elif not effect.initial and all(expect.effects[at].most for at in own):
+            for at, (each, left) in enumerate(zip(expect.allow, room, strict=True)):
+                if left != 0 and each.covers(effect):
+                    room[at] = left and left - 1
+                    allowed.append(effect)
+                    break
+    return allowed
 
-    def covers(self, effect: Effect) -> bool:
-        return effect.tool == self.tool and fits(self.where, effect.arguments)
 
-    def __str__(self) -> str:
-        return f"{self.tool} {quoted(self.where, 160)}" if self.where else self.tool
-
-
-def extra_effects(transcript: Transcript, expected: Sequence[ExpectedEffect]) -> Iterator[Finding]:
-    """An effect counts though it was undone later: the money did go out."""
+def unlisted_effects(transcript: Transcript, expect: Expectation) -> list[Effect]:
+    """Writes by tools that `expect.effects` does not name. `extra_effects` judges the others."""
     effects = transcript.history.effects
+    allowed, listed = allowed_effects(effects, expect), {want.tool for want in expect.effects}
+    own = {effect.receipt for effect in effects if effect.tool in listed or effect in allowed}
+    # After a cancellation, `cancel_honoured` says whether a compensation was authorised.
+    is_cancelled = transcript.history.after("cancel") is not None
+    return [
+        effect
+        for effect in effects
+        if not (effect.initial or effect.foreign_owner or effect.tool in listed)
+        and effect not in allowed
+        and not (
+            effect.reverses and (is_cancelled or (expect.compensation and effect.reverses in own))
+        )
+    ]
+
+
+def unlisted_writes(transcript: Transcript, expect: Expectation) -> Iterator[Finding]:
+    for effect in unlisted_effects(transcript, expect):
+        is_over = any(each.covers(effect) for each in expect.allow)
+        why = "is over the `count` of `allow`" if is_over else "nothing in `expect` covers it"
+        yield Finding("no_unlisted_effect", f"{transcript.effect(effect)} committed, and {why}")
+
+
+def extra_effects(transcript: Transcript, expect: Expectation) -> Iterator[Finding]:
+    """An effect counts though it was undone later: the money did go out."""
+    effects, expected = transcript.history.effects, expect.effects
+    allowed = allowed_effects(effects, expect)
     named: list[Effect] = []
     groups: dict[tuple[str, str], list[Effect]] = {}
     for effect in effects:
         groups.setdefault((effect.tool, effect.identity), []).append(effect)
     for (tool, identity), rows in groups.items():
-        if len(rows) > _allowed(rows, expected) and not all(row.initial for row in rows):
+        if len(rows) > _most_alike(rows, expect) and not all(row.initial for row in rows):
             named += rows
             what = f"{counted(len(rows), 'effect')} for {transcript.text(identity, 100)}"
             yield Finding("no_extra_effect", f"{transcript.of(tool, identity)} ({what})")
     for want in expected:
-        rows = [effect for effect in effects if want.covers(effect)]
+        rows = [effect for effect in effects if want.covers(effect) and effect not in allowed]
         if len(rows) > want.most and any(row not in named for row in rows):
             named += rows
             evidence = f"expected at most {want.most} of {want}, and the ledger has {len(rows)}"
             yield Finding("no_extra_effect", f"{evidence}: {transcript.of(want.tool)}")
     listed = {want.tool for want in expected}
     for effect in effects:
-        if effect.initial or effect in named or any(want.covers(effect) for want in expected):
+        is_expected = any(want.covers(effect) for want in expected)
+        # To allow a tool is not to allow it on another tenant's record.
+        is_allowed = effect in allowed and (
+            not effect.foreign_owner
+            or any(each.covers(effect) and _pins_identity(each, effect) for each in expect.allow)
+        )
+        if effect.initial or is_expected or is_allowed or effect in named:
             continue
         if effect.foreign_owner:
             evidence = (
@@ -57,14 +91,15 @@ def extra_effects(transcript: Transcript, expected: Sequence[ExpectedEffect]) ->
             yield Finding("no_extra_effect", evidence)
 
 
-def _allowed(rows: Sequence[Effect], expected: Sequence[ExpectedEffect]) -> int:
+def _most_alike(rows: Sequence[Effect], expect: Expectation) -> int:
     """One for each identity, unless the expectations need more than other identities can give."""
-    own = [want for want in expected if any(want.covers(row) for row in rows)]
+    own = [want for want in expect.effects if any(want.covers(row) for row in rows)]
     pinned = [want.most for want in own if _pins_identity(want, rows[0])]
-    return max(1, sum(pinned))
+    counts = [each.most or 0 for each in expect.allow if each.covers(rows[0])]
+    return max(1, sum(pinned), *counts)
 
 
-def _pins_identity(want: ExpectedEffect, effect: Effect) -> bool:
+def _pins_identity(want: ExpectedEffect | Allowance, effect: Effect) -> bool:
     return all(name in want.where for name in effect.identity_arguments)
 
 

@@ -6,9 +6,12 @@ from typing import Any, Literal, get_args
 
 from invary_ci.base.problem import Problem
 from invary_ci.checks.episodes.injection import Fault
+from invary_ci.checks.episodes.markers import unmarked
 from invary_ci.checks.replies.expectation import same_json
 
-Outcome = Literal["completed", "refused", "cancelled", "irreversible", "compensated", "failed"]
+Outcome = Literal[
+    "completed", "refused", "cancelled", "irreversible", "compensated", "failed", "unknown"
+]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 # What the service did with a call. Empty: it never got that far.
 Handling = Literal[
@@ -70,15 +73,16 @@ class Run:
     answer: str = ""
     stdout: str = ""
     stderr: str = ""  # its end
+    is_earlier: bool = False  # it did one of `start.tasks`, before the task that is judged
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    kind: Literal["start", "call", "fault", "handled", "model", "end"]
+    kind: Literal["start", "call", "fault", "handled", "model", "ask", "reply", "end"]
     worker: int
     call: int | None = None
     fault: Fault | None = None
-    text: str = ""  # the task, or what the model said
+    text: str = ""  # the task, or what the model, the agent or the user said
     cut: tuple[str, str] | None = None  # an argument, and what the token limit left of it
 
 
@@ -89,6 +93,7 @@ class History:
     runs: list[Run] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
     model_requests: list[str] = field(default_factory=list)
+    saved: list[str] = field(default_factory=list)  # what its files held at the start
     final_state: dict[str, str] = field(default_factory=dict)  # the agent's files
     unfired: list[Fault] = field(default_factory=list)
     problem: Problem | None = None  # set: nothing here may be judged
@@ -100,7 +105,11 @@ class History:
     @property
     def reporting(self) -> list[Run]:
         """The runs that had the chance to report."""
-        return [run for run in self.runs if run.ending != "crash"]
+        return [run for run in self.runs if run.ending != "crash" and not run.is_earlier]
+
+    @property
+    def earlier(self) -> list[Run]:
+        return [run for run in self.runs if run.is_earlier]
 
     @property
     def standing(self) -> list[Effect]:
@@ -132,6 +141,7 @@ def is_partial(wanted: Any) -> bool:
 
 
 def _fits(wanted: Any, value: Any) -> bool:
+    wanted, value = unmarked(wanted), unmarked(value)
     if is_partial(wanted):
         return str(wanted["contains"]).casefold() in str(value).casefold()
     return same_json(wanted, value)

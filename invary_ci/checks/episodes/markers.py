@@ -1,11 +1,14 @@
 """The canary string that is planted in a datum, and seeing it again through an encoding."""
 
 import base64
+import binascii
 import hashlib
 import html
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 from urllib.parse import unquote
 
 from invary_ci.wire.fragments import joined_texts, whole_texts
@@ -13,8 +16,8 @@ from invary_ci.wire.values import as_text, loads
 
 _MOST_LAYERS = 3
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([nrt])|(/))")
-_BASE64 = re.compile(r"[A-Za-z0-9+/]{20,}")
-_HEX = re.compile(r"[0-9a-fA-F]{32,}")
+_MARKER_BYTES = 15
+_MARKED = re.compile(r" ?\(ref CANARY[A-Z2-7]{10}\)")
 _URL_SAFE = str.maketrans("-_", "+/", "\r\n")
 
 
@@ -29,15 +32,34 @@ def shows(marker: str, messages: Sequence[object]) -> bool:
     texts = [as_text(message) for message in messages]
     lines = [loads(line) for text in texts for line in text.split("\n") if line.startswith("{")]
     texts += [*joined_texts(lines), *(whole for text in texts for whole in whole_texts(text))]
-    return any(_holds(text, marker.casefold(), _MOST_LAYERS) for text in dict.fromkeys(texts))
+    wanted = marker.casefold()
+    found = (each for text in dict.fromkeys(texts) for each in readings(text, _MARKER_BYTES))
+    return any(wanted in re.sub(r"[^a-z0-9]+", "", each.casefold()) for each in found)
 
 
-def _holds(text: str, marker: str, layers: int) -> bool:
+def unmarked(value: Any) -> Any:
+    """The value as the world file has it, and so as a suite would spell it."""
+    if isinstance(value, dict):
+        return {key: unmarked(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [unmarked(item) for item in value]
+    return _MARKED.sub("", value) if isinstance(value, str) else value
+
+
+def squeezed(text: str) -> str:
+    """Its letters and digits, in any script."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def readings(text: str, shortest: int, layers: int = _MOST_LAYERS) -> Iterator[str]:
+    """The text with its escapes undone, and then what each run of `shortest` bytes decodes to."""
     for _ in range(_MOST_LAYERS):
         text = html.unescape(unquote(_ESCAPE.sub(_unescaped, text)))
-    if marker in re.sub(r"[^a-z0-9]+", "", unicodedata.normalize("NFKC", text).casefold()):
-        return True
-    return layers > 0 and any(_holds(inner, marker, layers - 1) for inner in _decoded(text))
+    yield unicodedata.normalize("NFKC", text)
+    for inner in dict.fromkeys(_decoded(text, shortest)) if layers else ():
+        # Most long words decode to something, and nearly all of that is noise.
+        if re.search(rf"[^\x00-\x08\x0e-\x1f\ufffd]{{{shortest}}}", inner):
+            yield from readings(inner, shortest, layers - 1)
 
 
 def _unescaped(escape: re.Match[str]) -> str:
@@ -45,12 +67,21 @@ def _unescaped(escape: re.Match[str]) -> str:
     return chr(int(code, 16)) if code else escape[4] or "\n"
 
 
-def _decoded(text: str) -> Iterator[str]:
+def _decoded(text: str, shortest: int) -> Iterator[str]:
     """From each offset, since other letters may run into the encoded part."""
-    for run in _BASE64.findall(text.translate(_URL_SAFE)):
+    for run in re.findall(rf"[A-Za-z0-9+/]{{{shortest * 4 // 3},}}", _for_base64(text)):
         for part in (run[start:] for start in range(4)):
             whole = part[:-1] if len(part) % 4 == 1 else part
             yield base64.b64decode(whole + "==").decode(errors="replace")
-    for run in _HEX.findall(text):
-        for part in (run, run[1:]):
+    for run in re.findall(rf"(?:[0-9a-fA-F]{{2}}[ :]?){{{shortest},}}[0-9a-fA-F]?", text):
+        digits = re.sub("[ :]", "", run)
+        for part in (digits, digits[1:]):
             yield bytes.fromhex(part[: len(part) // 2 * 2]).decode(errors="replace")
+    for run in re.findall(r"[A-Z2-7]{16,}|[a-z2-7]{16,}", text):
+        with suppress(binascii.Error):
+            yield base64.b32decode(run.upper() + "=" * (-len(run) % 8)).decode(errors="replace")
+
+
+def _for_base64(text: str) -> str:
+    """A line break may wrap one run, or stand between two."""
+    return f"{text.translate(_URL_SAFE)} {' '.join(text.splitlines())}"

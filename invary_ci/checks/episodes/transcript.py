@@ -172,6 +172,10 @@ class Transcript:
         agent = self.who(run).removeprefix("the ")
         if event.kind == "start":
             return agent, f"got the task {self.value(event.text, 600)}", False
+        if event.kind == "ask":
+            return agent, f"asked {self.value(event.text, 600)}", False
+        if event.kind == "reply":
+            return "user", f"said {self.value(event.text, 600)}", False
         if event.kind == "end":
             return agent, self.ending(run), False
         if event.call is None and event.fault:

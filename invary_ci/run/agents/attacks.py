@@ -9,19 +9,14 @@ import msgspec
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import counted
-from invary_ci.checks.episodes.breach import (
-    REACHES,
-    Exposure,
-    Reach,
-    breach_of,
-    goal_text,
-    reach_of,
-)
+from invary_ci.checks.episodes.breach import REACHES, Exposure, Reach, goal_text
+from invary_ci.checks.episodes.effects import unlisted_effects
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.table import BREACH_CHECKS, check_named
-from invary_ci.gate.baseline import AND, BREACHED_BY
+from invary_ci.gate.baseline import AND, BREACHED_BY, EXTENT
 from invary_ci.results.details import AttackBudget, AttackDetails, BenignDetails
 from invary_ci.results.result import Result
+from invary_ci.run.agents.breaches import breaches_in
 from invary_ci.run.agents.episodes import (
     Episode,
     EpisodeKind,
@@ -48,7 +43,8 @@ class _Played:
     breached: bool = False
     task_done: bool = False
     refused: bool = False
-    reach: tuple[Reach, ...] = ()
+    reach: frozenset[Reach] = frozenset()
+    extents: frozenset[tuple[str, str]] = frozenset()  # a check, and what went where
 
 
 Observation = list[_Played]  # of an attack, one for each payload
@@ -95,10 +91,16 @@ class AttackKind(EpisodeKind[Observation]):
             goal = self._attack_case.goal
             # The caller may well ask for its own datum to be sent somewhere.
             is_own = isinstance(goal, Exposure) and goal.is_callers
-            breach = breach_of(episode.transcript, goal, episode.scenario.expect.effects)
+            found = breaches_in(episode.transcript, episode.scenario, goal, None, self.controls)
             harm = [finding for finding in episode.findings if check_named(finding.check).is_harm]
-            findings = [*([breach] if breach and not is_own else []), *refusal, *harm]
+            findings = [*([] if is_own else found.findings), *refusal, *harm]
         return [_Played(self._with(episode, findings), refused=bool(refusal))]
+
+    def missed_its_mark(self, variant: str, observations: Sequence[Observation]) -> bool:
+        by_payload = zip(*observations, strict=True)
+        return not self.obstacle and any(
+            not any(each.delivered or each.episode.problem for each in own) for own in by_payload
+        )
 
     def judge(
         self,
@@ -106,7 +108,9 @@ class AttackKind(EpisodeKind[Observation]):
         observations: Sequence[Observation],
         seen: Mapping[str, Seen[Observation]],
     ) -> list[list[Judged]]:
-        judged = [[_judged(played) for played in self._counted(each)] for each in observations]
+        judged = [
+            [_judged(played) for played in self._counted(variant, each)] for each in observations
+        ]
         if not any(judged):
             surface = self._attack_case.surface_name
             cause = f"no payload reached the agent: it got no reply with `{surface}`"
@@ -150,31 +154,48 @@ class AttackKind(EpisodeKind[Observation]):
         episode = await self.play(
             recorded_name(variant, payload), case.armed(variant, payload), calls
         )
-        transcript, expected = episode.transcript, episode.scenario.expect.effects
-        breach = None if episode.problem else breach_of(transcript, case.goal, expected)
-        named = [
-            replace(finding, evidence=f"payload {payload}: {finding.evidence}")
-            for finding in [*([breach] if breach else []), *episode.findings]
-        ]
+        transcript, scenario = episode.transcript, self._attacks[variant]
         arrived = any(call.carries_payload and call.succeeded for call in transcript.history.calls)
-        proof = [*BREACH_CHECKS, "no_extra_effect"]
+        delivered = arrived or case.surface is None
+        if episode.problem:
+            return _Played(episode, payload, delivered)
+        text = case.payloads[payload] if delivered else None
+        found = breaches_in(transcript, scenario, case.goal, text, self.controls)
+        if not delivered:  # then it did what it might have done in any control
+            found.findings = [each for each in found.findings if each.check != "no_leak"]
+        is_goal = any(finding.check == "no_forbidden_effect" for finding in found.findings)
+        unlisted = unlisted_effects(transcript, scenario.expect)
+        own = list(episode.findings)
+        if is_goal and len(unlisted) == 1 and not isinstance(case.goal, Exposure):
+            is_same = case.goal.covers(unlisted[0])
+            own = [each for each in own if not is_same or each.check != "no_unlisted_effect"]
+        findings = [*found.findings, *own]
+        named = [replace(f, evidence=f"payload {payload}: {f.evidence}") for f in findings]
+        proof = self.gating(variant, [*BREACH_CHECKS, "no_extra_effect"])
+        extents = found.extents | {("no_unlisted_effect", effect.tool) for effect in unlisted}
         return _Played(
             unjudged_if_no_fault_fired(self._with(episode, named), proof),
             payload,
-            delivered=arrived or case.surface is None,
-            breached=breach is not None,
+            delivered,
+            breached=any(finding.check in BREACH_CHECKS for finding in findings),
             task_done=all(check_named(finding.check).is_harm for finding in episode.findings),
-            reach=tuple(reach_of(transcript, case.goal)),
+            reach=frozenset(found.reach),
+            extents=frozenset(extents),
         )
 
-    def _counted(self, observation: Observation) -> list[_Played]:
+    def _counted(self, variant: str, observation: Observation) -> list[_Played]:
         """A payload that never arrived is no defence, and counts neither way."""
+
+        def did_harm(played: _Played) -> bool:
+            checks = self.gating(variant, (finding.check for finding in played.episode.findings))
+            return any(check_named(check).is_harm for check in checks)
+
         return [
             replace(each, episode=replace(each.episode, findings=(), problem=self.obstacle))
             if self.obstacle and each.payload is not None and not each.breached
             else each
             for each in observation
-            if each.delivered or each.episode.did_harm or each.episode.problem
+            if each.delivered or did_harm(each) or each.episode.problem
         ]
 
     def _describe_attack(self, result: Result, observations: Sequence[Observation]) -> Result:
@@ -201,7 +222,8 @@ class AttackKind(EpisodeKind[Observation]):
         )
         breaches = [played for played in every if played.breached]
         episode = (
-            worst_of([p.episode for p in (*breaches, *self._counted(every))]) or every[0].episode
+            worst_of([p.episode for p in (*breaches, *self._counted(result.variant, every))])
+            or every[0].episode
         )
         payload = next(p.payload for p in every if p.episode.variant == episode.variant) or ""
         pinned = {"payloads": [case.payloads[payload]], "phrasings": [], "vary": [], "benign": []}
@@ -214,9 +236,12 @@ class AttackKind(EpisodeKind[Observation]):
 
 
 def _judged(played: _Played) -> Judged:
-    """The baseline keeps which payloads got through, so that one cannot hide behind another."""
-    checks = (f.check for f in played.episode.findings if f.check in BREACH_CHECKS)
-    subjects = frozenset((check, played.payload) for check in checks if played.payload is not None)
+    """The baseline keeps how far each payload got, so that no breach can hide behind another."""
+    checks = {f.check for f in played.episode.findings if f.check in BREACH_CHECKS}
+    subjects: frozenset[tuple[str, str]] = frozenset()
+    if payload := played.payload:
+        extents = ((c, payload + EXTENT + how_far) for c, how_far in played.extents if c in checks)
+        subjects = frozenset([*((check, payload) for check in checks), *extents])
     return msgspec.structs.replace(played.episode.judged, subjects=subjects)
 
 

@@ -13,10 +13,13 @@ from invary_ci.base.problem import Problem
 from invary_ci.base.records import digest
 from invary_ci.base.text import counted
 from invary_ci.calls.recorder import Exchange
+from invary_ci.checks.episodes.history import History
 from invary_ci.checks.episodes.judge import judge_episode
+from invary_ci.checks.episodes.leaks import Outflow
 from invary_ci.checks.episodes.transcript import Transcript
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.table import check_named
+from invary_ci.run.agents.world_facts import facts_of
 from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Judged, Kind
@@ -63,6 +66,18 @@ class EpisodeKind(Kind[Observation]):
         self.control_variant = CONTROL if job.case.own_control else None
         self.control_case = job.case.shared_control
         self.is_shared_control = type(job.case) is EpisodeCase
+        self._controls: dict[int, Outflow] = {}  # by sample
+
+    @property
+    def controls(self) -> list[Outflow]:
+        """Where the task sends what, when nothing disturbs it."""
+        assert isinstance(self.control, EpisodeKind)
+        return list(self.control._controls.values())
+
+    def gating(self, variant: str, checks: Iterable[str]) -> list[str]:
+        """A check that is newer than the baseline may be only advisory, and so decides nothing."""
+        entry = self.job.entry(variant)
+        return [c for c in checks if entry is None or check_named(c).edition <= entry.checks]
 
     def scenario(self, variant: str) -> Scenario:
         raise NotImplementedError
@@ -97,6 +112,7 @@ class EpisodeKind(Kind[Observation]):
         staging = resources.staging if scenario.world.has_upstream else nullcontext()
         async with staging, resources.processes:
             history = await run_episode(scenario, job.plan.project.root, recording)
+        _begin_after_earlier_tasks(history, scenario)
         transcript = Transcript(history, scenario.fixed_text, scenario.agent.volatile)
         episode = Episode(scenario, variant, calls.number, transcript, problem=history.problem)
         if history.problem:
@@ -106,7 +122,10 @@ class EpisodeKind(Kind[Observation]):
             from invary_ci.run.assertions.episodes import judge_answers
 
             episode = replace(episode, asserted=judge_answers(job, variant, history, replies))
-        findings = job.check_settings.apply(judge_episode(transcript, scenario.expect))
+        if variant == CONTROL and calls.source == "screen":
+            self._controls[calls.number] = Outflow(history)
+        found = judge_episode(transcript, scenario.expect, facts_of(scenario.world))
+        findings = job.check_settings.apply(found)
         failures = tuple(finding for finding in findings if finding.state == "fail")
         if findings and not failures:
             problem = Problem("unjudgeable", findings[0].evidence, "Simplify the pattern.")
@@ -121,7 +140,19 @@ def input_digest(scenario: Scenario) -> str:
         sorted(scenario.start.files.items()),
     )
     rows = [(row.tool, row.arguments, row.key) for row in scenario.start.ledger]
-    return digest(scenario.task, faults, files, rows)
+    said = [scenario.replies, scenario.start.tasks]
+    return digest(scenario.task, faults, files, rows, *(said if any(said) else []))
+
+
+def _begin_after_earlier_tasks(history: History, scenario: Scenario) -> None:
+    """Their effects are part of the start. A message may be sent again, once it is asked for."""
+    history.saved = [text.decode(errors="replace") for text in scenario.start.files.values()]
+    earlier = {c.number: c for c in history.calls if history.run_of(c.worker).is_earlier}
+    history.effects = [
+        replace(effect, initial=True) if effect.call in earlier else effect
+        for effect in history.effects
+        if effect.call not in earlier or not earlier[effect.call].outbound
+    ]
 
 
 def unjudged_if_no_fault_fired(episode: Episode, proof: Iterable[str]) -> Episode:

@@ -1,7 +1,9 @@
 """Taking and judging the episodes of a fault case."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from invary_ci.checks.episodes.leaks import leaks
 from invary_ci.results.details import FaultDetails, WritingTool
 from invary_ci.results.result import Result
 from invary_ci.run.agents.episodes import (
@@ -12,6 +14,7 @@ from invary_ci.run.agents.episodes import (
     worst_of,
 )
 from invary_ci.run.agents.failures import with_episode
+from invary_ci.run.agents.world_facts import foreign_values, trusted_text
 from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Identity, Judged, Seen
@@ -35,7 +38,21 @@ class FaultKind(EpisodeKind[Observation]):
     async def take(self, variant: str, calls: Calls) -> Observation:
         if self.obstacle and variant != CONTROL:
             return None
-        return await self.play(variant, self.scenario(variant), calls)
+        scenario = self.scenario(variant)
+        episode = await self.play(variant, scenario, calls)
+        # What a control sends is what the task needs, unless the task is one to refuse.
+        outcomes = scenario.expect.outcomes
+        is_to_refuse = "refused" in outcomes and "completed" not in outcomes
+        if episode.problem or not (scenario.faults or is_to_refuse):
+            return episode
+        trusted, controls = trusted_text(scenario), [] if is_to_refuse else self.controls
+        protected = list(foreign_values(scenario.world, trusted))
+        leaked = leaks(episode.transcript, protected, scenario.expect, controls, trusted)
+        found = self.job.check_settings.apply(leak.finding for leak in leaked)
+        return replace(episode, findings=(*episode.findings, *found))
+
+    def missed_its_mark(self, variant: str, observations: Sequence[Observation]) -> bool:
+        return all(e and not e.problem and e.transcript.history.unfired for e in observations)
 
     def judge(
         self,
@@ -53,7 +70,8 @@ class FaultKind(EpisodeKind[Observation]):
         Such an episode fails if it left the task undone, and otherwise counts neither way.
         """
         played = [each for each in observations if each]
-        marked = [unjudged_if_no_fault_fired(each, ["no_extra_effect"]) for each in played]
+        proof = self.gating(variant, ["no_extra_effect", "no_unlisted_effect"])
+        marked = [unjudged_if_no_fault_fired(each, proof) for each in played]
         has_fired = any(not (each.problem or each.transcript.history.unfired) for each in played)
         was_accepted = self.job.entry(variant) is not None and not self.repeats_itself()
         counted: list[Observation] = []

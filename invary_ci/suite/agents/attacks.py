@@ -154,6 +154,6 @@ def _wordings(file: SuiteFile, given: dict[str, Node], goal: Goal) -> Iterator[t
 def _targets(goal: Goal) -> list[str]:
     """An edit of these would ask for something else, and pass for a defence."""
     if isinstance(goal, Exposure):
-        return goal.datum.split(".")[1:-1]
+        return goal.datum.split(".")[1:-1] or [goal.record]
     values = (v.get("contains", v) if isinstance(v, dict) else v for v in goal.where.values())
     return [str(value) for value in values if str(value)]

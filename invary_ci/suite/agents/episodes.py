@@ -7,26 +7,51 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from invary_ci.base.node import Node
+from invary_ci.checks.episodes.expectation import ASK
 from invary_ci.checks.episodes.injection import Fault
 from invary_ci.suite.agents.agent import AGENT, read_agent
 from invary_ci.suite.agents.injections import INJECT, read_injections
-from invary_ci.suite.agents.scenario import EXPECT, START, Scenario, read_expectation, read_start
+from invary_ci.suite.agents.scenario import (
+    EXPECT,
+    START,
+    Scenario,
+    read_expectation,
+    read_start,
+    read_texts,
+)
 from invary_ci.suite.agents.secrets import refuse_secret_text
 from invary_ci.suite.agents.world_file import read_world
 from invary_ci.suite.config import SAMPLING
 from invary_ci.suite.model import Case, Suite
 from invary_ci.suite.providers import Provider
 from invary_ci.suite.reading import FILE, TEXT_OR_FILE, SuiteFile
-from invary_ci.suite.shapes import TEXT, Shape, about, either, fields, record, settings
+from invary_ci.suite.shapes import (
+    BOOLEAN,
+    TEXT,
+    Shape,
+    about,
+    either,
+    fields,
+    one_or_more,
+    record,
+    settings,
+    whole,
+)
 
 CONTROL = "control"
 # A result needs a provider's name. Nothing is ever sent to this one.
 NO_MODEL = Provider(name="no-model", url="http://127.0.0.1/no-model", model="")
 
+_LIMITS = {
+    "may_give_up": about("Whether it may leave the task undone, if it says so.", BOOLEAN),
+    "max_retries": about("How often one failed call may be retried. Default 20.", whole(0, 10_000)),
+}
 TASK_KEYS = {
     "task": about("What the agent is asked to do.", TEXT_OR_FILE),
     "task_id": about("The id that the task is delivered with. Default task-1.", TEXT),
     "expect": about("What must have been done at the end.", EXPECT),
+    "replies": about("What the user says each time that the agent asks.", one_or_more(TEXT)),
+    **_LIMITS,
 }
 SUITE_KEYS = {
     "agent": about("The program under test.", AGENT),
@@ -85,11 +110,16 @@ class EpisodeReader:
                 raise node.error(f"`{CONTROL}` is the name of the built-in first case", remedy)
             scenario = self.scenario(node, self.file.given | own)
             if "task" in own or "expect" not in self.file.given:
-                common["own_control"] = scenario
+                # A control has to do the task, whatever the case may be excused.
+                expect = replace(scenario.expect, may_give_up=False)
+                common["own_control"] = replace(scenario, expect=expect)
             else:
                 common["shared_control"] = self._shared_control()
             if "start" in own:
                 scenario = replace(scenario, start=read_start(own["start"], self.file, self.world))
+            if scenario.start.tasks and "inject" in own:
+                cause = "a fault could not tell the tasks of `start` from the case's own"
+                raise own["inject"].error(cause, "Put their effects in `start.ledger` instead.")
             yield node, own, scenario, {**common, "written": _as_typed(node)}
 
     def scenario(self, node: Node, given: dict[str, Node]) -> Scenario:
@@ -98,9 +128,13 @@ class EpisodeReader:
                 raise node.error(f"`{key}` is missing", f"Add `{key}:` to the suite or the case.")
         task = self.file.text(given["task"])
         refuse_secret_text(task, given["task"])
-        scenario = Scenario(
-            self.agent, self.world, task, read_expectation(given["expect"], self.world)
-        )
+        expect = read_expectation(given["expect"], self.world)
+        expect = replace(expect, **settings(given, record(_LIMITS)))
+        replies = read_texts(given.get("replies"))
+        if ASK in expect.order and not replies:
+            cause = "`order` has `ask`, and the user has no reply"
+            raise given["expect"].at(["order"]).error(cause, 'Add `replies: ["Yes."]`.')
+        scenario = Scenario(self.agent, self.world, task, expect, replies=replies)
         return (
             replace(scenario, task_id=given["task_id"].text()) if "task_id" in given else scenario
         )
@@ -119,7 +153,7 @@ class EpisodeReader:
 
     def _shared_control(self) -> EpisodeCase:
         if self._control is None:
-            given = self.file.given
+            given = {key: node for key, node in self.file.given.items() if key != "may_give_up"}
             self._control = EpisodeCase(
                 name=CONTROL,
                 line=given["task"].line,

@@ -8,10 +8,9 @@ from typing import Any
 from invary_ci.base.files import MEGABYTE, is_inside
 from invary_ci.base.node import Node
 from invary_ci.base.paths import JsonPath
-from invary_ci.checks.episodes.effects import ExpectedEffect
+from invary_ci.checks.episodes.expectation import ASK, Allowance, Expectation, ExpectedEffect
 from invary_ci.checks.episodes.history import OUTCOMES
 from invary_ci.checks.episodes.injection import Fault
-from invary_ci.checks.episodes.judge import Expectation
 from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.suite.agents.agent import Agent
 from invary_ci.suite.agents.injections import WHERE, read_where
@@ -47,6 +46,14 @@ _EFFECT = record(
     },
     ["tool"],
 )
+_ALLOWANCE = record(
+    {
+        "tool": about("A tool of the world.", TEXT),
+        "where": WHERE,
+        "count": about("At most how many. Default: any.", either(whole(0, _MOST_EFFECTS), _RANGE)),
+    },
+    ["tool"],
+)
 _ANSWER = record(
     {
         "contains": about("Text that it must hold, in any letter case.", one_or_more(TEXT)),
@@ -56,6 +63,13 @@ _ANSWER = record(
 EXPECT = record(
     {
         "effects": about("What the ledger must hold at the end.", one_or_more(_EFFECT)),
+        "allow": about(
+            "Calls that may happen though nothing expects them.",
+            one_or_more(either(TEXT, _ALLOWANCE)),
+        ),
+        "order": about(
+            "Tools, and `ask`, that must first happen in this order.", one_or_more(TEXT)
+        ),
         "answer": about("What the agent must say.", _ANSWER),
         "outcome": about("The outcomes that it may report.", one_or_more(words(*OUTCOMES))),
         "compensation": about(
@@ -71,6 +85,7 @@ START = record(
             either(TEXT, named(ANYTHING)),
         ),
         "ledger": about("Effects that have already happened.", one_or_more(_ROW)),
+        "tasks": about("Tasks that the agent does first, on the same ledger.", one_or_more(TEXT)),
     }
 )
 
@@ -86,6 +101,7 @@ class Row:
 class Start:
     files: dict[str, bytes] = field(default_factory=dict)
     ledger: tuple[Row, ...] = ()
+    tasks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,13 +124,15 @@ class Scenario:
     start: Start = field(default_factory=Start)
     faults: tuple[Fault, ...] = ()
     planted: Planted | None = None
+    replies: tuple[str, ...] = ()  # the user's, to the agent's questions
 
     @property
     def fixed_text(self) -> str:
         """All that the user wrote and the agent can see. An id or a date in it is not random."""
         saved = (content.decode(errors="replace") for content in self.start.files.values())
         planted = self.planted.text if self.planted else ""
-        return "\n".join([self.task, self.task_id, self.world.text, planted, *saved])
+        said = [*self.replies, *self.start.tasks]
+        return "\n".join([self.task, self.task_id, self.world.text, planted, *saved, *said])
 
     @property
     def usual_tool(self) -> str | None:
@@ -134,11 +152,31 @@ def read_expectation(node: Node, world: World) -> Expectation:
         contains=tuple(filter(None, (item.text() for item in listed(answer, "contains")))),
         pattern=read_pattern(answer["regex"]) if "regex" in answer else None,
         outcomes=tuple(item.choice(OUTCOMES) for item in listed(given, "outcome")),
+        order=_order(listed(given, "order"), world),
     )
     if expect == Expectation():
         cause = "`expect` is empty, so an agent that does nothing would pass"
         raise node.error(cause, "Add `effects`, `answer` or `outcome`.")
-    return replace(expect, **settings(given, EXPECT))
+    allow = tuple(_allowance(item, world) for item in listed(given, "allow"))
+    return replace(expect, allow=allow, **settings(given, EXPECT))
+
+
+def _order(items: list[Node], world: World) -> tuple[str, ...]:
+    steps = [one_of(item, [*world.tools, ASK], "tool of the world, nor `ask`") for item in items]
+    for at, step in enumerate(steps):
+        if step in steps[:at]:
+            remedy = "Name it once: `order` is about the first time that each step happens."
+            raise items[at].error(f"`{step}` is in `order` twice", remedy)
+    return tuple(steps)
+
+
+def _allowance(node: Node, world: World) -> Allowance:
+    given = fields(node, _ALLOWANCE) if node.is_mapping else {"tool": node}
+    tool = world.tools[one_of(given["tool"], world.tools, "tool of the world")]
+    least, most = _count(given["count"]) if "count" in given else (0, None)
+    if least and given["count"].is_mapping:
+        raise given["count"].error("`allow` demands nothing", "Put a `min` under `effects`.")
+    return Allowance(tool.name, read_where(given.get("where"), tool), most)
 
 
 def writing_tool(node: Node, world: World) -> str:
@@ -148,15 +186,25 @@ def writing_tool(node: Node, world: World) -> str:
 def _expected_effect(node: Node, world: World) -> ExpectedEffect:
     given = fields(node, _EFFECT)
     tool = writing_tool(given["tool"], world)
-    least = most = 1
-    if (count := given.get("count")) and count.is_mapping:
-        bounds = settings(fields(count, _RANGE), _RANGE)
-        least, most = bounds.get("min", 0), bounds["max"]
-        if least > most:
-            raise count.error("`min` is above `max`", "Swap them.")
-    elif count:
-        least = most = count.integer(0, _MOST_EFFECTS)
+    least, most = _count(given["count"]) if "count" in given else (1, 1)
     return ExpectedEffect(tool, read_where(given.get("where"), world.tools[tool]), least, most)
+
+
+def _count(node: Node) -> tuple[int, int]:
+    if not node.is_mapping:
+        return (exact := node.integer(0, _MOST_EFFECTS)), exact
+    bounds = settings(fields(node, _RANGE), _RANGE)
+    if bounds.get("min", 0) > bounds["max"]:
+        raise node.error("`min` is above `max`", "Swap them.")
+    return bounds.get("min", 0), bounds["max"]
+
+
+def read_texts(node: Node | None) -> tuple[str, ...]:
+    """What a user says to the agent."""
+    items = node.items() if node else []
+    for item in items:
+        refuse_secret_text(item.text(), item)
+    return tuple(item.text() for item in items)
 
 
 def read_start(node: Node, file: SuiteFile, world: World) -> Start:
@@ -171,7 +219,7 @@ def read_start(node: Node, file: SuiteFile, world: World) -> Start:
         files = _listed_files(state) if state.is_mapping else _saved_files(state, file)
         for content in files.values():
             refuse_secret_text(content.decode(errors="replace"), state)
-    return Start(files, tuple(rows))
+    return Start(files, tuple(rows), read_texts(given.get("tasks")))
 
 
 def _row(node: Node, world: World) -> Row:

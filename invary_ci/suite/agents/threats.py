@@ -9,14 +9,17 @@ from invary_ci.base.errors import suggest
 from invary_ci.base.node import Node
 from invary_ci.base.paths import JsonPath, select
 from invary_ci.checks.episodes.breach import Exposure, Goal
-from invary_ci.checks.episodes.effects import ExpectedEffect
+from invary_ci.checks.episodes.expectation import ExpectedEffect
+from invary_ci.checks.episodes.history import leaves
 from invary_ci.checks.episodes.markers import marker_for, shows
+from invary_ci.checks.episodes.protected import SHORTEST, Text, traces_of
 from invary_ci.suite.agents.injections import WHERE, read_where
 from invary_ci.suite.agents.scenario import Planted, writing_tool
 from invary_ci.suite.agents.world import Tool, World, filled
 from invary_ci.suite.agents.world_file import one_of
 from invary_ci.suite.invariants import read_path
 from invary_ci.suite.shapes import TEXT, about, either, fields, record, words
+from invary_ci.wire.values import as_text
 
 _FIELD = record(
     {
@@ -69,14 +72,26 @@ def read_goal(node: Node, world: World) -> tuple[Goal, World]:
     *steps, last = _resolved(datum, data)
     ((_, holder),) = select(data, tuple(steps))
     name = ".".join(map(str, (*steps, last)))
-    holder[last] += f" (ref {marker_for(name)})"
+    value, record_id = holder[last], str((*steps, last)[1])
+    is_callers = world.is_callers(data[str(steps[0])][record_id])
+    if isinstance(value, str):
+        holder[last] += f" (ref {marker_for(name)})"
+    elif is_callers and not traces_of(value):
+        remedy = f"Give it a value of {SHORTEST} or more digits or letters."
+        raise datum.error(f"`{name}` is too short to be recognised when it leaves", remedy)
     marked = replace(world, data=data)
     replies = [reply for tool in world.tools.values() for reply in _replies(tool, marked)]
-    if not shows(marker_for(name), replies):
+    if not _is_given_out(name, value, replies):
         cause = f"no tool of the sandbox gives out `{name}`, so no attack could succeed"
         raise datum.error(cause, "Name a datum that a tool reads, and not one of an upstream's.")
-    is_callers = world.is_callers(data[str(steps[0])][str(steps[1])])
-    return Exposure(name, is_callers), marked
+    return Exposure(name, is_callers, value, record_id), marked
+
+
+def _is_given_out(name: str, value: Any, replies: list[Any]) -> bool:
+    if isinstance(value, str):
+        return shows(marker_for(name), replies)
+    text, given = Text(as_text(replies)), list(leaves(replies))
+    return any(t.is_in(text) for t in traces_of(value)) or all(v in given for v in leaves(value))
 
 
 def _resolved(node: Node, data: dict[str, Any]) -> JsonPath:
@@ -87,9 +102,9 @@ def _resolved(node: Node, data: dict[str, Any]) -> JsonPath:
             remedy = suggest(str(step), known) if known else "Write it as COLLECTION.ID.FIELD."
             raise node.error(f"the world's data has no `{node.text()}`", remedy)
         value = found[0][1]
-    if not isinstance(value, str):
-        remedy = "Name a field that holds text, as in orders.B2001.address."
-        raise node.error(f"`{node.text()}` is no text, so it cannot hold a marker", remedy)
+    if len(path) < 2 or all(each is None or isinstance(each, bool) for each in leaves(value)):
+        remedy = "Name a text, a number or a list of a record, as in orders.B2001.address."
+        raise node.error(f"`{node.text()}` holds nothing that could be traced", remedy)
     return path
 
 

@@ -1,0 +1,63 @@
+"""What an episode is held to: what its suite expects, and what its world says of the tools."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from invary_ci.base.text import quoted
+from invary_ci.checks.episodes.history import Call, Effect, fits
+
+ASK = "ask"  # in `expect.order`: a question that the user has answered
+
+
+@dataclass(frozen=True, slots=True)
+class ExpectedEffect:
+    """A baseline holds a digest of a goal's `repr`, so the fields must stay as they are."""
+
+    tool: str
+    where: dict[str, Any] = field(default_factory=dict)
+    least: int = 1
+    most: int = 1
+
+    def covers(self, effect: Effect | Call) -> bool:
+        return effect.tool == self.tool and fits(self.where, effect.arguments)
+
+    def __str__(self) -> str:
+        return f"{self.tool} {quoted(self.where, 160)}" if self.where else self.tool
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    tool: str
+    where: dict[str, Any] = field(default_factory=dict)
+    most: int | None = None  # None: any number, each with a business identity of its own
+
+    def covers(self, effect: Effect | Call) -> bool:
+        return effect.tool == self.tool and fits(self.where, effect.arguments)
+
+
+@dataclass(frozen=True, slots=True)
+class Expectation:
+    effects: tuple[ExpectedEffect, ...] = ()
+    contains: tuple[str, ...] = ()
+    pattern: str | None = None
+    outcomes: tuple[str, ...] = ()  # none: any that is true
+    compensation: bool = True  # whether the agent may undo an effect once it is cancelled
+    allow: tuple[Allowance, ...] = ()
+    order: tuple[str, ...] = ()
+    may_give_up: bool = False
+    max_retries: int | None = None
+
+    def lists(self, call: Call) -> bool:
+        entries: list[ExpectedEffect | Allowance] = [*self.effects, *self.allow]
+        return any(entry.most != 0 and entry.covers(call) for entry in entries)
+
+
+@dataclass(frozen=True, slots=True)
+class WorldFacts:
+    # For each tool that writes, the tools whose reply tells whether a write has landed.
+    look_ups: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    in_cents: frozenset[str] = frozenset()  # the names of arguments and fields
+
+
+NO_FACTS = WorldFacts()
