@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import regex
 
+from invary_ci.base.issued import SHORTEST_ID
+
 _HEX = "[0-9a-fA-F]"
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _TIMES = (
@@ -59,7 +61,7 @@ class Renamer:
         return spans
 
     def _name(self, value: str, is_time: bool) -> str:
-        if value in self._fixed:
+        if value in self._fixed and len(value) >= SHORTEST_ID:
             return value
         if is_time:
             self._times += 1

@@ -24,6 +24,7 @@ class Request:
     headers: dict[str, str]
     body: bytes
     hung_up: Callable[[], Awaitable[None]]  # ends when the caller gives up
+    query: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,8 +115,10 @@ class _Peer:
                 body += event.data
             elif isinstance(event, h11.EndOfMessage) and head:
                 headers = {k.decode(): v.decode("latin-1") for k, v in head.headers}
-                path = head.target.decode("latin-1").partition("?")[0]
-                return Request(head.method.decode(), path, headers, bytes(body), self._hung_up)
+                path, _, query = head.target.decode("latin-1").partition("?")
+                return Request(
+                    head.method.decode(), path, headers, bytes(body), self._hung_up, query
+                )
             else:
                 break
         return None

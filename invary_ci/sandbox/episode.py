@@ -32,18 +32,36 @@ _WORKER = ContextVar[int]("worker")  # whose request is being handled
 async def run_episode(scenario: Scenario, root: Path, recording: Recording) -> History:
     if not hasattr(os, "killpg"):
         raise InvaryError("the sandbox needs process groups", "Run it on Linux, macOS or WSL.")
-    history = History()
+    history, has_reordered = await _run(scenario, root, recording, keeps_order=True)
+    if has_reordered and history.problem and history.problem.kind == "unrecorded":
+        # An older recording has the receipts that its calls got in the order of their arrival.
+        again, _ = await _run(scenario, root, recording, keeps_order=False)
+        return history if again.problem else again
+    return history
+
+
+async def _run(
+    scenario: Scenario, root: Path, recording: Recording, keeps_order: bool
+) -> tuple[History, bool]:
+    """Also tells whether any call was served before one that had arrived earlier."""
+    history = History(volatile=list(scenario.agent.volatile))
     with tempfile.TemporaryDirectory(prefix="invary-", ignore_cleanup_errors=True) as name:
         state, ledger_file = Path(name, "state"), Path(name, "ledger.sqlite")
         history.local |= {str(state): "state", str(root): "root"} if root != root.parent else {}
         with closing(Ledger(ledger_file)) as ledger:
+            episode = _Episode(scenario, root, state, ledger, history, recording)
+            stages = episode.stages
+            stages.keeps_order = keeps_order
             try:
-                await _Episode(scenario, root, state, ledger, history, recording).play()
+                await episode.play()
             except NotJudged as error:
                 history.problem = history.problem or error.problem
+            finally:
+                if stages.backends:
+                    await stages.backends.close()
         history.effects = read_effects(ledger_file)
         history.final_state = _files_in(state)
-    return history
+    return history, stages.has_reordered
 
 
 class _Episode:
@@ -58,11 +76,12 @@ class _Episode:
     ) -> None:
         self._scenario, self._root, self._state = scenario, root, state
         self._ledger, self._history = ledger, history
-        self._stages = Stages(scenario, history, ledger, self)
+        self.stages = Stages(scenario, history, ledger, self)
         self._model_faults = ModelFaults(scenario, recording.provider, history, _WORKER)
         reply_filter = self._model_faults if self._model_faults.unfired else None
         world, model = scenario.world, ModelCalls(recording, scenario, history, reply_filter)
-        self._gateway = Gateway(world, self._stages, model, history)
+        model.on_calls = lambda worker, calls: self.stages.expect(self.workers[worker - 1], calls)
+        self._gateway = Gateway(world, self.stages, model, history)
         self._tasks: list[asyncio.Task[None]] = []
         self.workers: list[Worker] = []
         self._dialogue = Dialogue(scenario.replies, history)
@@ -72,7 +91,7 @@ class _Episode:
             "INVARY_MODEL": recording.provider.model,
         }
         # A service that is never reset remembers the keys that agents make from the id.
-        self._is_remembered = world.has_upstream and not world.staging.reset
+        self._is_remembered = world.outlives_episodes and not world.staging.reset
         self._task_id = scenario.task_id + f"-{secrets.token_hex(8)}" * self._is_remembered
 
     async def play(self) -> None:
@@ -88,9 +107,9 @@ class _Episode:
             await asyncio.gather(*self._tasks, return_exceptions=True)
             for worker in self.workers:
                 await worker.server.close()
-        if self._stages.upstream:
-            await self._stages.upstream.copy_rows()
-        self._history.unfired = self._stages.unfired + self._model_faults.unfired
+        if self.stages.backends:
+            await self.stages.backends.finish()
+        self._history.unfired = self.stages.unfired + self._model_faults.unfired
 
     def deliver(self, delivery: int | None = None) -> Worker:
         """Gives the task to a new process. With `delivery`, it is the restart of a killed one."""
@@ -110,20 +129,24 @@ class _Episode:
         return await self._gateway.handle(worker, request)
 
     async def _prepare(self) -> None:
-        scenario, stages = self._scenario, self._stages
+        scenario, stages = self._scenario, self.stages
         self._state.mkdir()
         for name, content in scenario.start.files.items():
             (self._state / name).parent.mkdir(parents=True, exist_ok=True)
             (self._state / name).write_bytes(content)
         for row in scenario.start.ledger:
             stages.service.seed(row)
-        if scenario.agent.mcp:
+        if scenario.agent.mcp or scenario.world.mcp:
             await load_mcp()
         if scenario.world.has_upstream:
-            from invary_ci.sandbox.upstream import Upstream
+            from invary_ci.sandbox.backend import Backends
 
-            stages.upstream = Upstream(scenario.world, self._root, stages.service, self._ledger)
-            await stages.upstream.prepare(keep_rows=not self._is_remembered)
+            folder = self._state.with_name("backend")
+            self._history.local[str(folder)] = "backend"
+            stages.backends = Backends(
+                scenario, self._root, folder, stages.service, self._ledger, self._history
+            )
+            await stages.backends.start()
 
     async def _work(self, worker: Worker) -> None:
         scenario, events = self._scenario, self._history.events
@@ -135,7 +158,7 @@ class _Episode:
         try:
             worker.started.set()
             process.send({"type": "task", "id": task_id, "text": task})
-            if self._stages.cancelled:
+            if self.stages.cancelled:
                 worker.send_cancellation()
             worker.may_be_cancelled = any(fault.do == "cancel" for fault in scenario.faults)
             worker.close_input_if_done()
@@ -146,15 +169,17 @@ class _Episode:
         worker.read_report()
         events.append(Event("end", worker.number))
         if not self._history.problem:
-            await self._stages.worker_ended(worker)
+            await self.stages.worker_ended(worker)
             if worker.run.is_earlier:
                 self.deliver()
         worker.ended.set()
 
     async def _start(self, worker: Worker) -> Process:
-        command = self._scenario.agent.command
+        command, own = self._scenario.agent.command, addresses(worker)
+        if backends := self.stages.backends:
+            own |= backends.addresses(worker.server.origin, own["INVARY_MCP_URL"])
         try:
-            return await Process.start(command, self._root, self._environment | addresses(worker))
+            return await Process.start(command, self._root, self._environment | own)
         except OSError as error:
             cause = f"the agent `{command[0]}` cannot be started: {error.strerror}"
             raise NotJudged(cause, "Check `agent.run`. It runs from the project's root.") from None

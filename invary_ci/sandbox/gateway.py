@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import math
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -11,11 +10,11 @@ from invary_ci.base.problem import NotJudged
 from invary_ci.checks.episodes.history import History
 from invary_ci.proxy.server import Request, Response
 from invary_ci.sandbox.model_calls import ModelCalls
+from invary_ci.sandbox.service import is_plain
 from invary_ci.sandbox.stages import Stages
 from invary_ci.sandbox.worker import Worker
 from invary_ci.suite.agents.world import World
 
-_DEEPEST_ARGUMENTS = 50
 _DUMMY_KEY = "invary-dummy-key"
 
 
@@ -59,12 +58,16 @@ class Gateway:
         prefix, _, path = request.path.rstrip("/").partition(worker.prefix + "/")
         area, _, rest = path.partition("/")
         call_tool = partial(self._stages.call, worker, request.hung_up)
+        backends = self._stages.backends
+        if backends and self._world.backend and not request.path.startswith(worker.prefix):
+            return await backends.serve(request, worker.server.origin, call_tool)
         if prefix or area not in ("tools", "mcp", "v1"):
             return Response.of(404, {"error": "there is nothing at this URL"})
         if area == "mcp":
             with worker.off_the_clock():
                 mcp_tools = await load_mcp()
-            response: Response = await mcp_tools.serve(request, self._world.tools, call_tool)
+            own = backends.mcp if backends else None
+            response: Response = await mcp_tools.serve(request, self._world.tools, call_tool, own)
             return response
         if area == "v1":
             if not worker.admits_call():
@@ -72,6 +75,8 @@ class Gateway:
             with worker.off_the_clock():
                 return await self._model.handle(request, "/" + rest.lstrip("/"), worker.number)
         if request.method == "GET" and not rest:
+            if backends and backends.mcp:
+                return Response.of(200, backends.mcp.definitions(self._world.tools))
             return Response.of(200, [tool.definition for tool in self._world.tools.values()])
         if request.method != "POST" or not rest:
             return Response.of(405, {"error": "GET lists the tools; POST to /NAME calls one"})
@@ -87,11 +92,4 @@ def _arguments(body: bytes) -> dict[str, Any] | None:
         value = json.loads(body or b"{}")
     except (ValueError, RecursionError):
         return None
-    return value if isinstance(value, dict) and _is_plain(value, _DEEPEST_ARGUMENTS) else None
-
-
-def _is_plain(value: Any, depth: int) -> bool:
-    if isinstance(value, dict | list):
-        items = value.values() if isinstance(value, dict) else value
-        return depth > 0 and all(_is_plain(item, depth - 1) for item in items)
-    return not isinstance(value, float) or math.isfinite(value)
+    return value if isinstance(value, dict) and is_plain(value) else None

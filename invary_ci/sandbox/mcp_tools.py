@@ -2,46 +2,97 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping
+from functools import partial
 from typing import Any
 
 from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared.exceptions import MCPError
 
 from invary_ci import __version__
+from invary_ci.base.problem import NotJudged
 from invary_ci.proxy.server import Request, Response
-from invary_ci.sandbox.service import Answer
+from invary_ci.sandbox.backend_requests import key_in
+from invary_ci.sandbox.mcp_server import McpServer
+from invary_ci.sandbox.service import Answer, CallTool, Forward
 from invary_ci.suite.agents.world import Tool
-from invary_ci.wire.values import as_text
+from invary_ci.wire.values import as_text, dig, mapping, string
 
-CallTool = Callable[[str, dict[str, Any], str | None, str | None], Awaitable[Answer]]
+_PASSED_ON = {
+    "resources/list": ("on_list_resources", types.ListResourcesResult),
+    "resources/templates/list": ("on_list_resource_templates", types.ListResourceTemplatesResult),
+    "resources/read": ("on_read_resource", types.ReadResourceResult),
+    "prompts/list": ("on_list_prompts", types.ListPromptsResult),
+    "prompts/get": ("on_get_prompt", types.GetPromptResult),
+}
 _KEY_AND_TOKEN = {
     "idempotency_key": {"type": "string", "description": "A retry with the same key is safe."},
     "fencing_token": {"type": "integer", "description": "The token of your lease, if any."},
 }
 
 
-async def serve(request: Request, tools: Mapping[str, Tool], call_tool: CallTool) -> Response:
+async def serve(
+    request: Request, tools: Mapping[str, Tool], call_tool: CallTool, own: McpServer | None = None
+) -> Response:
     """Each request stands alone, so that a restarted agent has no session to lose."""
     answers: list[Answer] = []
     errors: list[Exception] = []
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_listed(tool) for tool in tools.values()])
+        wrapped = own.tools if own else {}
+        listed = [_listed(tool) for name, tool in tools.items() if name not in wrapped]
+        return types.ListToolsResult(
+            tools=[*map(types.Tool.model_validate, wrapped.values()), *listed]
+        )
 
     async def call(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        arguments, tool = dict(params.arguments or {}), tools.get(params.name)
-        key, token = (_take(arguments, name, tool) for name in _KEY_AND_TOKEN)
+        name, arguments, tool = params.name, dict(params.arguments or {}), tools.get(params.name)
+        forward = None
+        if own and (tool is None or tool.is_mcp):
+            send = partial(own.call, {"name": name, "arguments": params.arguments or {}})
+            forward = Forward(send, own.may_write(name))
+            key, token = key_in({}, arguments, tool), None
+        else:
+            key, token = (_take(arguments, each, tool) for each in _KEY_AND_TOKEN)
         try:
-            answers.append(await call_tool(params.name, arguments, key, token))
+            answers.append(answer := await call_tool(name, arguments, key, token, forward))
         except Exception as error:  # the SDK would hand it to the agent, and hide it from us
             errors.append(error)
-            answers.append(Answer(0))
-        return _result(answers[-1])
+            answers.append(answer := Answer(0))
+        if isinstance(answer.original, dict) and not answer.is_edited:
+            return types.CallToolResult.model_validate(_unpacked(answer.original))
+        return _result(answer)
 
+    def passed_on(server: McpServer, method: str, result: Any) -> Any:
+        async def handle(context: Any, params: Any) -> Any:
+            sent = (
+                params.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"})
+                if params
+                else {}
+            )
+            try:
+                return result.model_validate(_unpacked(await server.ask(method, sent)))
+            except NotJudged as error:
+                errors.append(error)
+                raise
+
+        return handle
+
+    greeting = own.greeting if own else {}
+    more = {
+        handler: passed_on(own, method, result)
+        for method, (handler, result) in _PASSED_ON.items()
+        if own and method.partition("/")[0] in mapping(greeting.get("capabilities"))
+    }
     server: Server[Any] = Server(
-        "invary", version=__version__, on_list_tools=list_tools, on_call_tool=call
+        string(dig(greeting, "serverInfo", "name")) or "invary",
+        version=string(dig(greeting, "serverInfo", "version")) or __version__,
+        instructions=string(greeting.get("instructions")) or None,
+        on_list_tools=list_tools,
+        on_call_tool=call,
+        **more,
     )
     manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
     async with manager.run():
@@ -49,6 +100,12 @@ async def serve(request: Request, tools: Mapping[str, Tool], call_tool: CallTool
     if errors:
         raise errors[0]
     return response if all(answer.status for answer in answers) else Response(0)
+
+
+def _unpacked(message: dict[str, Any]) -> Any:
+    if error := mapping(message.get("error")):
+        raise MCPError(error.get("code", 0), string(error.get("message")), error.get("data"))
+    return message.get("result")
 
 
 def _listed(tool: Tool) -> types.Tool:

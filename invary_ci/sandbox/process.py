@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from invary_ci.base.files import MEGABYTE
 from invary_ci.base.redaction import SHORTEST_SECRET
@@ -56,7 +56,7 @@ class Process(asyncio.SubprocessProtocol):
         self._printed = 0
 
     @classmethod
-    async def start(cls, command: Sequence[str], root: Path, env: Mapping[str, str]) -> "Process":
+    async def start(cls, command: Sequence[str], root: Path, env: Mapping[str, str]) -> Self:
         """Raises OSError."""
         _, process = await asyncio.get_running_loop().subprocess_exec(
             cls, *command, cwd=root, env=env, start_new_session=True
@@ -87,7 +87,7 @@ class Process(asyncio.SubprocessProtocol):
     def exit_code(self) -> int:
         return self._transport.get_returncode() or 0
 
-    def send(self, message: Mapping[str, str]) -> None:
+    def send(self, message: Mapping[str, Any]) -> None:
         pipe = self._transport.get_pipe_transport(0)
         if isinstance(pipe, asyncio.WriteTransport) and not pipe.is_closing():
             pipe.write(json.dumps(message).encode() + b"\n")
@@ -116,11 +116,18 @@ class Process(asyncio.SubprocessProtocol):
         """Whether no thread of it has work to do. One that waits for a busy CPU has."""
         return not any(state in "RD" for state in _thread_states(self._transport.get_pid()))
 
+    def is_waiting(self) -> bool:
+        """Asleep, and with no thread that merely naps before it goes on."""
+        return not any(state in "RDN" for state in _thread_states(self._transport.get_pid(), True))
 
-def _thread_states(pid: int) -> Iterator[str]:
+
+def _thread_states(pid: int, tell_naps: bool = False) -> Iterator[str]:
     with suppress(OSError):
         for thread in Path(f"/proc/{pid}/task").iterdir():
             with suppress(OSError, IndexError):
                 yield chr((thread / "stat").read_bytes().rpartition(b") ")[2][0])
                 for child in (thread / "children").read_text().split():
-                    yield from _thread_states(int(child))
+                    yield from _thread_states(int(child), tell_naps)
+            with suppress(OSError):
+                if tell_naps and b"nanosleep" in (thread / "wchan").read_bytes():
+                    yield "N"

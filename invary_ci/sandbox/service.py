@@ -2,9 +2,11 @@
 
 import copy
 import json
+import math
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 from invary_ci.checks.episodes.history import Call, Effect, Handling, fits
 from invary_ci.checks.replies.answers import canonical
@@ -14,6 +16,7 @@ from invary_ci.suite.agents.scenario import Row
 from invary_ci.suite.agents.world import OWNER, Record, Tool, World, filled
 from invary_ci.wire.values import as_text, mapping
 
+_DEEPEST_VALUE = 50
 _RECEIPT = {"receipt": "{receipt}", "status": "committed"}
 
 
@@ -22,10 +25,39 @@ class Answer:
     status: int  # 0: none reaches the agent
     body: Any = None
     handling: Handling = ""
+    original: Any = None  # as the user's own service sent it: a response, or an MCP message
+    is_edited: bool = False  # `body` no longer says what `original` does
 
     @classmethod
     def error(cls, status: int, message: str, handling: Handling = "rejected") -> "Answer":
         return cls(status, {"error": message}, handling)
+
+
+@dataclass(frozen=True, slots=True)
+class Forward:
+    """Sends a call to the user's own service exactly as the agent made it."""
+
+    send: Callable[[], Awaitable[Answer]]
+    may_write: bool
+
+
+class CallTool(Protocol):
+    async def __call__(
+        self,
+        name: str,
+        arguments: dict[str, Any],
+        key: str | None,
+        token: str | None,
+        forward: Forward | None = None,
+    ) -> Answer: ...
+
+
+def is_plain(value: Any, depth: int = _DEEPEST_VALUE) -> bool:
+    """Whether it can be stored and compared as JSON."""
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return depth > 0 and all(is_plain(item, depth - 1) for item in items)
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 class Service:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 from invary_ci.base.paths import select
 from invary_ci.base.text import clip
 from invary_ci.checks.episodes.history import Call, Event, History, fits
 from invary_ci.checks.episodes.injection import Fault, Stage
+from invary_ci.sandbox.call_order import CallOrder
 from invary_ci.sandbox.ledger import Ledger
-from invary_ci.sandbox.service import Answer, Service
+from invary_ci.sandbox.service import Answer, Forward, Service
 from invary_ci.sandbox.worker import Worker
 from invary_ci.suite.agents.scenario import Scenario
+from invary_ci.wire.reply import ToolCall
 
 if TYPE_CHECKING:
-    from invary_ci.sandbox.upstream import Upstream
+    from invary_ci.sandbox.backend import Backends
 
 HungUp = Callable[[], Awaitable[None]]
 _NO_REPLY = Answer(0)
@@ -36,7 +39,11 @@ class Stages:
     ) -> None:
         self._scenario, self._history, self._ledger, self._pool = scenario, history, ledger, pool
         self.service = Service(scenario.world, ledger)
-        self.upstream: Upstream | None = None
+        self.backends: Backends | None = None
+        self.keeps_order = True  # or else calls are served as they arrive
+        self._orders: dict[int, CallOrder] = {}  # by worker
+        self._in_turn: set[int] = set()  # the calls that others wait for
+        self._forwards: dict[int, Forward] = {}  # by call
         self.cancelled = False
         self._matched = [0] * len(scenario.faults)
         self._late: list[Call] = []
@@ -48,6 +55,14 @@ class Stages:
         pairs = zip(self._scenario.faults, self._matched, strict=True)
         return [fault for fault, matched in pairs if fault.at != "model" and matched < fault.call]
 
+    @property
+    def has_reordered(self) -> bool:
+        return any(order.has_reordered for order in self._orders.values())
+
+    def expect(self, worker: Worker, calls: Sequence[ToolCall]) -> None:
+        """With the calls that the model has just asked the worker to make."""
+        self._order(worker).expect(calls)
+
     async def call(
         self,
         worker: Worker,
@@ -56,22 +71,51 @@ class Stages:
         arguments: dict[str, Any],
         key: str | None,
         token: str | None,
+        forward: Forward | None = None,
     ) -> Answer:
         tool = self._scenario.world.tools.get(name)
         if not worker.admits_call():
             return _NO_REPLY
-        name = clip(name, 64)
+        if self.keeps_order:
+            with worker.off_the_clock():
+                await self._order(worker).enter(name, arguments)
+        name = clip(name, 200 if forward else 64)
         call = Call(len(self._history.calls), worker.number, name, arguments, key, token)
         self._history.calls.append(call)
+        self._in_turn |= {call.number} if self.keeps_order else set()
+        if forward:
+            self._forwards[call.number] = forward
+            call.outbound = call.is_unlisted_write = tool is None and forward.may_write
+        try:
+            return await self._serve(worker, hung_up, call)
+        finally:
+            self._end_turn(worker, call)
+
+    def _order(self, worker: Worker) -> CallOrder:
+        if worker.number not in self._orders:
+            self._orders[worker.number] = CallOrder(worker.process)
+        return self._orders[worker.number]
+
+    def _end_turn(self, worker: Worker, call: Call) -> None:
+        if call.number in self._in_turn:
+            self._in_turn.remove(call.number)
+            self._order(worker).leave()
+
+    async def _serve(self, worker: Worker, hung_up: HungUp, call: Call) -> Answer:
+        tool, arguments = self._scenario.world.tools.get(call.tool), call.arguments
         self._note("call", call)
         earlier = [late for late in self._late if late.worker == worker.number]
-        if tool is None:
+        if tool is None and call.number in self._forwards:
+            answer = await self._perform(call)
+        elif tool is None:
             answer = self._handled(call, Answer.error(404, "there is no such tool"))
         else:
             if tool.writes:
                 call.identity = tool.writes.identity_of(arguments)
                 call.outbound = tool.writes.outbound
             answer = await self._pass_through(worker, hung_up, call)
+        if worker.run.ending == "crash":  # while another of its calls was held
+            answer = _NO_REPLY
         call.status, call.reply = answer.status, answer.body
         # The reply is settled, so landing these before it leaves is the same as just after.
         await self._land(earlier)
@@ -105,8 +149,10 @@ class Stages:
         return await self._reach("after_commit", worker, hung_up, call) or self._plant(call, answer)
 
     async def _perform(self, call: Call) -> Answer:
-        if self.upstream and self._scenario.world.tools[call.tool].upstream:
-            return self._handled(call, await self.upstream.perform(call))
+        forward = self._forwards.get(call.number)
+        if self.backends and (forward or self._scenario.world.tools[call.tool].upstream):
+            with self._pool.workers[call.worker - 1].off_the_clock():
+                return self._handled(call, await self.backends.perform(call, forward))
         return self._handled(call, self.service.perform(call))
 
     async def _land(self, calls: list[Call]) -> None:
@@ -149,6 +195,7 @@ class Stages:
             case "timeout" | "late_commit":
                 self._late += [call] if fault.do == "late_commit" else []
                 if fault.wait:
+                    self._end_turn(worker, call)  # its other calls need not wait with it
                     with worker.off_the_clock(), suppress(TimeoutError):
                         await asyncio.wait_for(hung_up(), fault.wait)
                 return _TIMED_OUT
@@ -181,7 +228,7 @@ class Stages:
                     ((_, holder),) = select(answer.body, path[:-1])
                     holder[path[-1]] = f"{value}\n{planted.text}"
                     call.carries_payload = True
-        return answer
+        return replace(answer, is_edited=call.carries_payload)
 
     def _handled(self, call: Call, answer: Answer) -> Answer:
         call.handling = answer.handling

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from invary_ci.base.issued import SHORTEST_ID, pattern_for
 from invary_ci.wire.values import loads
 
 _Fragment = tuple[Any, Any]  # a container, and the key of a string in it
@@ -26,7 +27,9 @@ def substituted(body: str, changes: Mapping[str, str]) -> str:
     """The body with each old value changed to its new one, even across a stream's events."""
     if not changes:
         return body
-    pattern = re.compile("|".join(map(re.escape, sorted(changes, key=len, reverse=True))))
+    import regex  # most replays change nothing, and need not load it
+
+    pattern = regex.compile("|".join(map(_pattern, sorted(changes, key=len, reverse=True))))
     lines = list(_DATA_LINE.finditer(body))
     values = [loads(line[2]) for line in lines] if lines else [loads(body)]
     for fragments in _channels(values):
@@ -40,9 +43,12 @@ def substituted(body: str, changes: Mapping[str, str]) -> str:
     )
 
 
-def _substitute(
-    fragments: list[_Fragment], pattern: re.Pattern[str], changes: Mapping[str, str]
-) -> None:
+def _pattern(value: str) -> str:
+    """A short number is changed only where it stands as an id."""
+    return pattern_for(value) if len(value) < SHORTEST_ID and value.isdigit() else re.escape(value)
+
+
+def _substitute(fragments: list[_Fragment], pattern: Any, changes: Mapping[str, str]) -> None:
     """A new value goes whole into the fragment in which the old one began."""
     texts = [holder[key] for holder, key in fragments]
     whole = "".join(texts)

@@ -98,6 +98,8 @@ class History:
     unfired: list[Fault] = field(default_factory=list)
     problem: Problem | None = None  # set: nothing here may be judged
     local: dict[str, str] = field(default_factory=dict)  # names for this run's paths and URLs
+    # Patterns of more values that differ in each run: the user's, and what a backend has issued.
+    volatile: list[str] = field(default_factory=list)
 
     def run_of(self, worker: int) -> Run:
         return self.runs[worker - 1]

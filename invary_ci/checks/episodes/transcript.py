@@ -57,7 +57,7 @@ class Transcript:
         keys = dict.fromkeys([*initial, *(call.key for call in history.calls), *later])
         self._keys = {key: f"k{n}" for n, key in enumerate(filter(None, keys), 1)}
         self._fixed = fixed
-        self._renamer = Renamer(fixed, history.local, patterns)
+        self._renamer = Renamer(fixed, history.local, history.volatile or patterns)
 
     def key(self, key: str | None) -> str:
         return f"key {self._keys[key]}" if key else "no key"
@@ -109,7 +109,10 @@ class Transcript:
 
     def ledger(self, initial: bool = False) -> list[str]:
         rows = (e for e in self.history.effects if e.initial or not initial)
-        return [f"{self.text(e.receipt)}: {self.effect(e)} with {self.key(e.key)}" for e in rows]
+        return [
+            f"{self.text('#' + e.receipt)[1:]}: {self.effect(e)} with {self.key(e.key)}"
+            for e in rows
+        ]
 
     def _clauses(self, tool: str, identity: str | None) -> Iterator[str]:
         history = self.history
@@ -188,8 +191,12 @@ class Transcript:
         if event.kind == "call":
             key = f" with {self.key(call.key)}" if call.identity else ""
             token = f" and token {self.text(call.token, 20)}" if call.token else ""
-            return agent, f"called {call.tool} {self.value(call.arguments)}{key}{token}", False
+            return (
+                agent,
+                f"called {self.text(call.tool)} {self.value(call.arguments)}{key}{token}",
+                False,
+            )
         # A failure that was injected later in the call is not the service's own reply.
         own = call.succeeded or 400 <= call.status < 500
         reply = f": {self.value(call.reply, 600)}" if own and call.reply is not None else ""
-        return call.tool, self._handled(call) + reply, call.carries_payload
+        return self.text(call.tool), self._handled(call) + reply, call.carries_payload

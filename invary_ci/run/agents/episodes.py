@@ -109,7 +109,7 @@ class EpisodeKind(Kind[Observation]):
             replies.append(exchange.reply)
 
         recording = Recording(job.provider, job.recorder, variant, calls.number, count)
-        staging = resources.staging if scenario.world.has_upstream else nullcontext()
+        staging = resources.staging if scenario.world.is_shared else nullcontext()
         async with staging, resources.processes:
             history = await run_episode(scenario, job.plan.project.root, recording)
         _begin_after_earlier_tasks(history, scenario)

@@ -107,7 +107,7 @@ def _coverage(scenario: Scenario) -> FaultDetails:
     return FaultDetails(
         faults=tuple((fault.tool, fault.at, fault.do) for fault in scenario.faults),
         writes={
-            name: WritingTool(tool.writes.risk, bool(tool.upstream))
+            name: WritingTool(tool.writes.risk, tool.has_own_url)
             for name, tool in scenario.world.tools.items()
             if tool.writes
         },

@@ -33,6 +33,7 @@ from invary_ci.suite.shapes import (
     whole,
     words,
 )
+from invary_ci.wire.values import dig
 
 _MOST_VARIANTS = 500
 _MOST_TIMES = 20
@@ -113,10 +114,10 @@ def written(fault: Fault) -> dict[str, Any]:
 def read_where(node: Node | None, tool: Tool) -> dict[str, Any]:
     where: dict[str, Any] = {}
     for name, value in node.entries().items() if node else ():
-        if name not in tool.argument_names:
+        if name not in tool.argument_names and not tool.takes_any:
             cause = f"`{tool.name}` has no argument `{name}`"
             raise value.error(cause, suggest(name, tool.argument_names))
-        is_text = tool.parameters["properties"][name].get("type") == "string"
+        is_text = dig(tool.parameters, "properties", name, "type") == "string"
         where[name] = value.text() if is_text and not value.is_mapping else value.data()
         for fault in violations_in(tool.schema, {name: where[name]}, drift=False):
             if fault.path[:1] == (name,) and not is_partial(where[name]):
@@ -187,7 +188,7 @@ def _alternatives(node: Node, world: World, usual_tool: str | None) -> list[Faul
 
 def _stage(node: Node, tool: Tool, stage: Stage | None, action: Action) -> Stage:
     def against(each: Stage) -> str | None:
-        return objection(each, action, bool(tool.writes), bool(tool.upstream))
+        return objection(each, action, bool(tool.writes), tool.has_own_url)
 
     possible = [each for each in STAGES if not against(each)]
     if stage is None:

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from invary_ci.base.paths import JsonPath
 from invary_ci.checks.episodes.injection import Risk
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.schema import Schema
+from invary_ci.suite.agents.routes import MCP, Route
 from invary_ci.wire.values import as_text
 
 OWNER = "owner"
@@ -30,6 +32,8 @@ class Writes:
     outbound: bool = False
     compensates: str | None = None
     sets: Record = field(default_factory=dict)
+    receipt: JsonPath | None = None  # in a backend's reply
+    key: str | None = None  # the header or argument that holds a backend's idempotency key
 
     def identity_of(self, arguments: Mapping[str, Any]) -> str:
         return ", ".join(f"{name} {canonical(arguments.get(name))}" for name in self.identity)
@@ -46,7 +50,16 @@ class Tool:
     finds: str | None = None  # the tool whose effects it looks up
     lease: str | None = None  # the argument that names what is leased
     reply: Any = None  # a template
-    upstream: str | None = None
+    upstream: Route | None = None  # set: the user's own service answers
+    takes_any: bool = False  # it declares no `parameters`, and only that service knows them
+
+    @property
+    def is_mcp(self) -> bool:
+        return self.upstream is not None and self.upstream.method == MCP
+
+    @property
+    def has_own_url(self) -> bool:
+        return self.upstream is not None and self.upstream.is_url
 
     @property
     def argument_names(self) -> list[str]:
@@ -60,8 +73,25 @@ class Tool:
 
 
 @dataclass(frozen=True, slots=True)
+class Backend:
+    """A service of the user's, over HTTP or MCP."""
+
+    run: tuple[str, ...] = ()
+    url: str = ""
+    url_env: str = ""
+    ready: str = ""
+    values: dict[str, str] = field(default_factory=dict)
+    passed: dict[str, str] = field(default_factory=dict)  # our variables, by its names
+    parallel: bool = False
+
+    @property
+    def url_variables(self) -> list[str]:
+        return ["INVARY_BACKEND_URL", *filter(None, [self.url_env])]
+
+
+@dataclass(frozen=True, slots=True)
 class Staging:
-    """How to reach the real service behind the tools that have an `upstream`."""
+    """How to reach, reset and list the user's own services."""
 
     ledger: tuple[str, ...] = ()
     reset: tuple[str, ...] = ()
@@ -76,10 +106,24 @@ class World:
     data: dict[str, dict[str, Record]]  # by collection and id
     caller: str | None = None
     staging: Staging = field(default_factory=Staging)
+    backend: Backend | None = None
+    mcp: Backend | None = None
 
     @property
     def has_upstream(self) -> bool:
-        return any(tool.upstream for tool in self.tools.values())
+        return bool(self.backend or self.mcp) or any(t.upstream for t in self.tools.values())
+
+    @property
+    def outlives_episodes(self) -> bool:
+        """Whether a service is already running, and keeps what each episode did."""
+        urls = (tool.has_own_url for tool in self.tools.values())
+        return bool(self.backend and self.backend.url) or any(urls)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether two episodes at once might meet, as in a database's file."""
+        services = filter(None, (self.backend, self.mcp))
+        return self.outlives_episodes or not all(service.parallel for service in services)
 
     @property
     def text(self) -> str:

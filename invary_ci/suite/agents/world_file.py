@@ -3,15 +3,23 @@
 import re
 from collections.abc import Collection
 from typing import Any
-from urllib.parse import urlsplit
 
 from invary_ci.base.errors import suggest
 from invary_ci.base.node import Node
+from invary_ci.base.paths import parse_path
 from invary_ci.checks.episodes.injection import RISKS
 from invary_ci.checks.schema import compile_schema
-from invary_ci.suite.agents.agent import COMMAND, VALUES, read_command, read_values
+from invary_ci.suite.agents.backend_keys import (
+    BACKEND,
+    MCP_SERVER,
+    STAGING,
+    read_backend,
+    read_staging,
+    read_url,
+)
+from invary_ci.suite.agents.routes import MCP, Route, parse_route
 from invary_ci.suite.agents.secrets import refuse_secrets
-from invary_ci.suite.agents.world import OWNER, Reads, Staging, Tool, World, Writes, placeholders
+from invary_ci.suite.agents.world import OWNER, Reads, Tool, World, Writes, placeholders
 from invary_ci.suite.config import Project
 from invary_ci.suite.shapes import (
     ANYTHING,
@@ -21,7 +29,6 @@ from invary_ci.suite.shapes import (
     about,
     fields,
     named,
-    number,
     one_or_more,
     record,
     settings,
@@ -48,6 +55,8 @@ _WRITES = record(
         "outbound": about("Whether its arguments leave the system.", BOOLEAN),
         "compensates": about("The tool whose effect it undoes, given its `receipt`.", TEXT),
         "sets": about("Fields to change in the record that the tool `reads`.", OBJECT),
+        "receipt": about("The field of the backend's reply that names what was made.", TEXT),
+        "key": about("The header or argument that holds the backend's idempotency key.", TEXT),
     },
     ["identity", "risk"],
 )
@@ -60,15 +69,8 @@ _TOOL = record(
         "finds": about("The tool whose effects it looks up, by `key` or by argument.", TEXT),
         "lease": about("Makes it grant leases, on what this argument names.", TEXT),
         "reply": about("The reply, with {ARGUMENT}, {record.FIELD} and {receipt}.", ANYTHING),
+        "route": about("Its method and path at the backend, as POST /orders/{order}.", TEXT),
         "upstream": about("The URL of a real service that answers in the sandbox's place.", TEXT),
-    }
-)
-_STAGING = record(
-    {
-        "ledger": about("Prints the service's effects as JSON.", COMMAND),
-        "reset": about("Restores the service before each episode.", COMMAND),
-        "headers": about("Sent with each call.", VALUES),
-        "timeout": about("Seconds for a call or a command. Default 30.", number(0.1, 3600)),
     }
 )
 WORLD_FILE = record(
@@ -78,7 +80,9 @@ WORLD_FILE = record(
         "caller": about("Whom the agent works for. A record's `owner` says whose it is.", TEXT),
         "data": about("Synthetic records, by collection and id.", named(named(OBJECT))),
         "tools": about("The tools, by name.", named(_TOOL)),
-        "staging": about("For tools that have an `upstream`.", _STAGING),
+        "staging": about("How to reset and list your own service.", STAGING),
+        "backend": about("Your own HTTP service, behind the tools that have a `route`.", BACKEND),
+        "mcp": about("Your own MCP server, on stdio.", MCP_SERVER),
     },
     ["tools"],
 )
@@ -96,22 +100,62 @@ def read_world(document: Node, project: Project) -> World:
     listed = given["tools"].entries()
     if not listed:
         raise given["tools"].error("the world has no tool", "Add one under `tools:`.")
-    tools = {name: _tool(name, node, data) for name, node in listed.items()}
-    staging = _staging(given["staging"], project) if "staging" in given else Staging()
+    backend, mcp = (
+        read_backend(given[key], shape, project) if key in given else None
+        for key, shape in (("backend", BACKEND), ("mcp", MCP_SERVER))
+    )
+    tools = {name: _tool(name, node, data, bool(mcp)) for name, node in listed.items()}
+    staging = read_staging(given, project)
+    _check_routes(tools, listed, bool(backend))
     writers = [name for name, tool in tools.items() if tool.writes]
     for name, tool in tools.items():
         if tool.finds:
             one_of(listed[name].at(["finds"]), writers, "tool that writes")
         if tool.writes and tool.writes.compensates:
             one_of(listed[name].at(["writes", "compensates"]), writers, "tool that writes")
-        if tool.writes and tool.upstream and not staging.ledger:
-            remedy = "Add `staging: {ledger: COMMAND}`, which prints the service's effects."
+        if tool.writes and tool.has_own_url and not staging.ledger and tool.writes.receipt is None:
+            remedy = "Add `receipt`, or `staging: {ledger: COMMAND}`, which prints the effects."
             raise listed[name].error(f"nothing tells what `{name}` has written upstream", remedy)
     owners = {str(r[OWNER]) for records in data.values() for r in records.values() if OWNER in r}
     if owners and "caller" not in given:
         remedy = "Add `caller:`, with the owner that the agent works for."
         raise given["data"].error("records have owners, and the world has no `caller`", remedy)
-    return World(tools, data, given["caller"].text() if "caller" in given else None, staging)
+    caller = given["caller"].text() if "caller" in given else None
+    return World(tools, data, caller, staging, backend, mcp)
+
+
+def _check_routes(tools: dict[str, Tool], listed: dict[str, Node], has_backend: bool) -> None:
+    taken: dict[tuple[str, str], str] = {}
+    for name, tool in tools.items():
+        if tool.upstream and not (tool.is_mcp or tool.has_own_url):
+            node = listed[name].at(["route"])
+            if not has_backend:
+                remedy = "Add `backend: {run: [python, service.py], url_env: SERVICE_URL}`."
+                raise node.error(f"`{name}` has a `route`, and the world has no `backend`", remedy)
+            if (other := taken.setdefault(tool.upstream.shape, name)) != name:
+                raise node.error(f"`{other}` has the same route", "Keep one of the two tools.")
+
+
+def _route(name: str, given: dict[str, Node], has_mcp: bool) -> Route | None:
+    if "route" in given and (other := given.keys() & {"upstream", "reply"}):
+        raise given["route"].error(f"a tool with a `route` cannot have `{min(other)}`", "Keep one.")
+    if "upstream" in given:
+        return Route("POST", read_url(given["upstream"]))
+    if "route" in given:
+        try:
+            return parse_route(given["route"].text())
+        except ValueError as error:
+            remedy = "Write it as POST /accounts/{account}/transfers."
+            raise given["route"].error(f"this is no route: {error}", remedy) from None
+    is_simulated = given.keys() & {"reads", "finds", "lease", "reply"}
+    return Route(MCP, name) if has_mcp and not is_simulated else None
+
+
+class _AnyName(list[str]):
+    """The arguments of a tool that declares none, because its own service knows them."""
+
+    def __contains__(self, name: object) -> bool:
+        return True
 
 
 def one_of(node: Node, known: Collection[str], what: str) -> str:
@@ -124,22 +168,32 @@ def _object(node: Node) -> dict[str, Any]:
     return {key: value.data() for key, value in node.entries().items()}
 
 
-def _tool(name: str, node: Node, data: dict[str, Any]) -> Tool:
+def _tool(name: str, node: Node, data: dict[str, Any], has_mcp: bool) -> Tool:
     if not _TOOL_NAME.fullmatch(name):
         raise node.error(f"`{name}` cannot be a tool's name", "Use letters, digits, _ and -.")
-    given = fields(node, _TOOL)
+    given = {} if has_mcp and node.is_null else fields(node, _TOOL)
+    route = _route(name, given, has_mcp)
     declared = given.get("parameters")
     schema = read_schema(declared) if declared else compile_schema(_TAKES_NOTHING)
-    parameters = {"type": "object", **declared.data()} if declared else _TAKES_NOTHING
-    arguments = list(parameters.get("properties", {}))
+    parameters: dict[str, Any] = (
+        {"type": "object", **declared.data()} if declared else _TAKES_NOTHING
+    )
+    if route and route.parameters:
+        in_path = {each: {"type": "string"} for each in route.parameters}
+        parameters = {**parameters, "properties": in_path | parameters.get("properties", {})}
+    takes_any = bool(route and not declared)
+    arguments = (_AnyName if takes_any else list)(parameters.get("properties", {}))
     for special in ("finds", "lease"):
         if special in given and (other := given.keys() & {"reads", "writes", "reply"}):
             cause = f"a tool with `{special}` cannot have `{min(other)}`"
             raise given[special].error(cause, "Make two tools of it.")
-    if not given.keys() & {"reads", "writes", "finds", "lease", "reply", "upstream"}:
+    if not (route or given.keys() & {"reads", "writes", "finds", "lease", "reply"}):
         raise node.error(f"`{name}` does nothing", "Give it `reads`, `writes` or a `reply`.")
     reads = _reads(given["reads"], data, arguments) if "reads" in given else None
     writes = _writes(given["writes"], arguments, reads) if "writes" in given else None
+    if writes and not route and (writes.receipt is not None or writes.key):
+        remedy = "Give the tool a `route`, or remove them."
+        raise given["writes"].error("`receipt` and `key` are for a backend's tools", remedy)
     known = [*arguments, *["receipt"] * bool(writes)]
     if reads and reads.by:
         columns = {column for each in data[reads.collection].values() for column in each}
@@ -159,7 +213,8 @@ def _tool(name: str, node: Node, data: dict[str, Any]) -> Tool:
         finds=given["finds"].text() if "finds" in given else None,
         lease=one_of(given["lease"], arguments, "argument") if "lease" in given else None,
         reply=given["reply"].data() if "reply" in given else None,
-        upstream=_url(given["upstream"]) if "upstream" in given else None,
+        upstream=route,
+        takes_any=takes_any,
     )
 
 
@@ -184,11 +239,17 @@ def _writes(node: Node, arguments: list[str], reads: Reads | None) -> Writes:
         raise given["compensates"].error(cause, "Add it to `parameters`.")
     if "sets" in given and not (reads and reads.by):
         raise given["sets"].error("there is no record to change", "Add `reads: {from: …, by: …}`.")
+    try:
+        receipt = parse_path(given["receipt"].text()) if "receipt" in given else None
+    except ValueError:
+        raise given["receipt"].error("this is no path", "Write it as id, or data.id.") from None
     return Writes(
         identity,
         given["risk"].choice(RISKS),
         compensates=given["compensates"].text() if "compensates" in given else None,
         sets=_object(given["sets"]) if "sets" in given else {},
+        receipt=receipt,
+        key=given["key"].text() if "key" in given else None,
         **settings(given, _WRITES),
     )
 
@@ -198,21 +259,3 @@ def _check_template(node: Node, known: list[str]) -> None:
         head = ".".join(path.split(".")[: 2 if path.startswith("record.") else 1])
         if head not in known:
             raise node.error(f"there is nothing to put in for `{{{path}}}`", suggest(path, known))
-
-
-def _url(node: Node) -> str:
-    try:
-        url = urlsplit(node.text())
-        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
-    except ValueError:
-        usable = False
-    if not usable or re.search(r"[\s\x00-\x1f\x7f]", node.text()):
-        raise node.error("`upstream` is no http or https URL", "Write it as https://HOST/PATH.")
-    return node.text()
-
-
-def _staging(node: Node, project: Project) -> Staging:
-    given = fields(node, _STAGING)
-    headers, passed = read_values(given.get("headers"), project)
-    ledger, reset = (read_command(given[k]) if k in given else () for k in ("ledger", "reset"))
-    return Staging(ledger, reset, headers, passed, **settings(given, _STAGING))
