@@ -45,8 +45,10 @@ class ContractCase(Case):
     expect: tuple[ExpectedCall, ...] | None
     steps: tuple[FollowUp, ...] = ()  # of a tool loop
 
-    def prompt(self, stream: bool) -> Prompt:
-        return Prompt(self.asked.messages, self.asked.tools.definitions, stream)
+    def prompt(self, stream: bool, translates_format: bool = True) -> Prompt:
+        return Prompt(
+            self.asked.messages, self.asked.tools.definitions, stream, (), translates_format
+        )
 
     @property
     def most_turns(self) -> int:

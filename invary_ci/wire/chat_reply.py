@@ -7,12 +7,12 @@ from typing import Any
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, quoted
 from invary_ci.wire.problems import classify, error_in, problem
-from invary_ci.wire.reply import Choice, Reply, ToolCall, is_malformed_call
+from invary_ci.wire.reply import CONTEXT_FULL, Choice, Reply, ToolCall, is_malformed_call
 from invary_ci.wire.values import as_text, count, dig, json_type, loads, mapping, sequence, string
 
 ARGUMENT_ALIASES = ("parameters", "args", "input", "params", "argument", "arguments_json")
 REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
-_CUT_OFF = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
+_CUT_OFF = ("length", "max_tokens", "max_output_tokens", *CONTEXT_FULL)
 _OTHER_OUTPUT = ("audio", "images", "executed_tools")
 _FILTERED = ("content_filter", "sensitive")
 _SERVER_GAVE_UP = ("insufficient_system_resource", "network_error", "error", "abort")
@@ -137,7 +137,7 @@ def read_message(message: dict[str, Any], finish_reason: Any = None, bare: bool 
         text=text_of(message.get("content")) or string(message.get("refusal")),
         reasoning=reasoning_of(message),
         calls=tuple(call for call, _ in read),
-        cut_off=finish_reason in _CUT_OFF,
+        cut_off=string(finish_reason).lower() in _CUT_OFF,
         envelope_defects=tuple(defects),
         finish_reason=None if bare and not finish_reason else as_text(finish_reason or ""),
         refused=bool(message.get("refusal")) and not message.get("content"),

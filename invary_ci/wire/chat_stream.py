@@ -68,8 +68,12 @@ class _ChoiceDraft(msgspec.Struct):
     other_output: bool = False
 
     def add(self, choice: dict[str, Any]) -> None:
-        self.finish_reason = chat_reply.finish_reason_of(choice) or self.finish_reason
+        if choice.get("finish_reason"):
+            self.finish_reason = chat_reply.finish_reason_of(choice)
         delta = mapping(choice.get("delta"))
+        if len(delta) == 1 and type(text := delta.get("content")) is str:  # as most are
+            self.text.append(text)
+            return
         self.refused |= bool(delta.get("refusal"))
         self.other_output |= bool(delta.get("audio") or delta.get("images"))
         if content := delta.get("content") or delta.get("refusal"):
@@ -150,7 +154,8 @@ def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
         model = string(chunk.get("model")) or model
         if error := error_in(chunk):
             return replace(chat_reply.read_error(200, error, preset), model=model or None)
-        faults += stream_faults.of_chat_chunk(chunk)
+        if fault := stream_faults.of_chat_chunk(chunk):
+            faults.append(fault)
         fingerprint = string(chunk.get("system_fingerprint")) or fingerprint
         usage = mapping(chunk.get("usage")) or usage
         for choice in map(mapping, sequence(chunk.get("choices"))):
@@ -174,6 +179,7 @@ def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
         model=model or None,
         fingerprint=fingerprint or None,
         problem=failed,
+        streamed=True,
         client_faults=tuple(faults),
         **chat_reply.token_counts(usage),
     )

@@ -38,9 +38,9 @@ class Demands(Struct, frozen=True, kw_only=True):
 
 
 def demands_of(body: Mapping[str, Any]) -> Demands:
-    key = next((key for key in _LIMITS if count(body.get(key))), "")
+    key = next((key for key in _LIMITS if key in body and count(body[key])), "")
     stop = body.get("stop") or body.get("stop_sequences")
-    formats = (mapping(dig(body, *place)) for place in _FORMAT_PLACES)
+    formats = (mapping(dig(body, *place)) for place in _FORMAT_PLACES if place[0] in body)
     output = next((f for f in formats if f.get("type") in ("json_object", "json_schema")), None)
     return Demands(
         body=body,
@@ -48,7 +48,7 @@ def demands_of(body: Mapping[str, Any]) -> Demands:
         output_schema=_schema_in(output) if output else None,
         token_limit=body[key] if key else None,
         token_limit_key=key,
-        stop=tuple(filter(None, map(string, sequence(stop) or [stop]))),
+        stop=tuple(filter(None, map(string, sequence(stop) or [stop]))) if stop else (),
         one_call=body.get("parallel_tool_calls") is False
         or dig(body, "tool_choice", "disable_parallel_tool_use") is True,
         usage=dig(body, "stream_options", "include_usage") is True,
@@ -61,6 +61,8 @@ def demands_of(body: Mapping[str, Any]) -> Demands:
 
 def _call_ids(messages: Any) -> Iterator[str]:
     for message in map(mapping, sequence(messages)):
+        if message.get("role") in ("user", "system"):
+            continue
         yield from (string(mapping(call).get("id")) for call in sequence(message.get("tool_calls")))
         if message.get("type") == "function_call":
             yield string(message.get("call_id"))

@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from invary_ci.base.problem import Problem
 
+# The finish reasons of a reply that filled the model's context.
+CONTEXT_FULL = ("model_context_window_exceeded", "model_length", "context_length_exceeded")
+
 
 class ClientFault(Struct, frozen=True):
     """Something in a stream that an official SDK cannot read."""

@@ -56,6 +56,8 @@ def earlier_calls(messages: Any) -> frozenset[str]:
     """The tools that the conversation has already called."""
     names: set[str] = set()
     for message in map(mapping, sequence(messages)):
+        if message.get("role") in ("user", "system"):
+            continue
         parts = map(mapping, (message, *sequence(message.get("content"))))
         typed = [part for part in parts if part.get("type") in ("function_call", "tool_use")]
         names.update(map(_name_in, sequence(message.get("tool_calls")) + typed))

@@ -29,6 +29,8 @@ def _read_text(status: int, text: str, preset: str | None) -> Reply:
         if status < 300:
             reply = _read_stream(list(sse.payloads(text)), preset)
             faults = (*of_framing(text, reply.wire), *reply.client_faults)
+            if reply.streamed and not faults:
+                return reply
             return replace(reply, streamed=True, client_faults=_one_of_each(faults))
         text = next(sse.payloads(text), "")
     value = loads(text)

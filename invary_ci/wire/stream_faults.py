@@ -23,21 +23,24 @@ def of_framing(text: str, wire: str) -> Iterator[ClientFault]:
         if not re.search(r"(?:^|[\r\n])event:", text):
             evidence = f"no event has an `event:` line, so the SDK skips them all: {clip(text, 80)}"
             yield ClientFault("frame", evidence)
-    elif re.search(r"\n\r?\ndata: ?\r?\n\r?\n", "\n\n" + text.partition("data: [DONE]")[0]):
+    elif any(
+        empty in text for empty in ("data:\n", "data: \n", "data:\r", "data: \r")
+    ) and re.search(r"\n\r?\ndata: ?\r?\n\r?\n", "\n\n" + text.partition("data: [DONE]")[0]):
         yield ClientFault("frame", 'an event is no JSON object: "data:" with nothing after it')
 
 
-def of_chat_chunk(chunk: _Event) -> Iterator[ClientFault]:
+def of_chat_chunk(chunk: _Event) -> ClientFault | None:
     if chunk.get("object") != "chat.completion.chunk":  # the SDK's accumulator skips any other
-        return
+        return None
     if not isinstance(choices := chunk.get("choices"), list):
         rest = {key: value for key, value in chunk.items() if key in ("choices", "usage")}
-        yield ClientFault("field", f"a chunk has no `choices` array: {quoted(rest or chunk)}")
-    for choice in map(mapping, sequence(choices)):
-        if not isinstance(choice.get("delta"), dict):
-            yield ClientFault("field", f"a choice has no `delta` object: {quoted(choice, 120)}")
-        elif type(choice.get("index")) is not int:
-            yield ClientFault("field", f"a choice has no `index`: {quoted(choice, 120)}")
+        return ClientFault("field", f"a chunk has no `choices` array: {quoted(rest or chunk)}")
+    for choice in choices:
+        if not isinstance(choice, dict) or not isinstance(choice.get("delta"), dict):
+            return ClientFault("field", f"a choice has no `delta` object: {quoted(choice, 120)}")
+        if type(choice.get("index")) is not int:
+            return ClientFault("field", f"a choice has no `index`: {quoted(choice, 120)}")
+    return None
 
 
 def of_call_deltas(deltas: Sequence[_Event]) -> Iterator[ClientFault]:

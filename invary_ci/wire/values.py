@@ -4,6 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
+_decode = msgspec.json.Decoder().decode
+
 
 class _RepeatedKeys(dict[str, Any]):
     """An object that writes its duplicate keys out again, for `valid_json` to find."""
@@ -24,6 +28,11 @@ def with_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def loads(text: str, repeated_keys: bool = False) -> Any:
     """The JSON value, or None."""
+    if not repeated_keys:
+        try:
+            return _decode(text)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            pass  # the slower parser also takes NaN and half of a surrogate pair
     try:
         return json.loads(text, object_pairs_hook=with_repeated_keys if repeated_keys else None)
     except (ValueError, RecursionError):

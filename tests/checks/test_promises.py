@@ -23,6 +23,7 @@ AS_JSON = {"response_format": {"type": "json_object"}}
 TOOLS = [
     {"type": "function", "function": {"name": "note", "parameters": {"properties": {"a": {}}}}}
 ]
+THOUGHTS = "The user asks which day it is, so I should look at the rota before I give an answer."
 EVERY_FORM = [(wire, stream) for wire in WIRES for stream in (False, True)]
 
 
@@ -88,6 +89,9 @@ def test_a_promise_holds_in_every_form(wire, stream, params, turn, due):
         (reply("<think>Mon", "length"), {"max_tokens": 10}, "only reasoning", "ran out"),
         (reply("I will.", "MALFORMED_FUNCTION_CALL"), {}, "MALFORMED", "could not parse"),
         (reply("Mon", "length"), {}, '"Mon": the request set no limit', None),
+        (reply("Mon", "MAX_TOKENS"), {}, "MAX_TOKENS", None),
+        (reply({"content": "<think>Hm</think>Yes", "reasoning": "Hm"}), {}, "apart", "parser"),
+        (reply({"content": THOUGHTS + " Monday", "reasoning": THOUGHTS}), {}, "a copy", "parser"),
         (reply("Mon", "length"), {"max_tokens": 4000}, "allows 4,000", "lower limit"),
         (reply("", "model_context_window_exceeded"), {"max_tokens": 9}, "context", "Shorten"),
         (
@@ -116,6 +120,7 @@ def test_a_gateways_error_that_hides_a_malformed_call_is_the_models_failure():
     [
         (reply("Mon", "length"), {"max_tokens": 10}),
         (reply("Mon", "length", total_tokens=4100), {"max_tokens": 4000}),
+        (reply({"content": "Monday, at nine.", "reasoning": "Monday"}), {}),
         (reply({"content": None, "audio": {"id": "a"}}), {}),
         (reply({"content": None, "refusal": "No."}), {}),
         (reply({"content": "Yes", "reasoning": "Hm"}, completion_tokens=90), {"max_tokens": 9}),

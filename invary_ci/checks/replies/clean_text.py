@@ -20,6 +20,8 @@ _CONTROL_TOKEN = (
     r"|<0x[0-9A-F]{2}>|\[(?:/?INST|/?TOOL_(?:CALLS|RESULTS)|gMASK|PAD\d{1,6}|EOS)\]|\[e~\[|\]~!?b[\[\]]"
     r"|</s>|\A\s*<s>|</tool_call>|</?tool_response>"
 )
+# Each token and tag holds one of these, and looking for them is far quicker.
+_MARKUP_SIGNS = ("<", "◁", "INST]", "TOOL_", "MASK]", "[PAD", "EOS]", "THINK]", "~")
 # These are markup too, and are stray only where their other half is absent.
 _PAIRS = {"</s>": "<s>", "<s>": "</s>", "</tool_call>": "<tool_call>"}
 _THINK_TAG = r"<(/?)(?:\w{1,12}:)?think(?:ing)?>|◁(/?)think▷|\[(/?)THINK\]"
@@ -32,6 +34,7 @@ _MISREAD = f"â[€\x80]{_HIGH}|[a-z]Ã[\xa1-\xbc]|(?:[ä-é]{_HIGH}{{2}}){{2}}|
 _CJK = "[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 _ASKS_FOR_CJK = r"(?i:chinese|mandarin|cantonese|japanese|korean|kanji|hanzi|translat|unicode)"
 _MOST_MATCHES = 200
+_SHORTEST_COPY = 80  # characters: a short answer may well be all that a model thought
 
 _TOKEN_ADVICE = (
     "The server lets a token of its chat template through. Check its template, its stop tokens "
@@ -65,6 +68,9 @@ def unclean_text(choice: Choice, demands: Demands | None, has_leak: bool) -> Ite
             where = f"the arguments of {call.name or 'a call'}"[:80]
             # Half of a surrogate pair is for `valid_json` to tell of.
             places += [(where, text.encode(errors="replace").decode()) for text in texts]
+    if choice.text and (leak := _reasoning_in_text(choice, demands)):
+        yield Finding("clean_text", leak, advice=_THINK_ADVICE)
+        del places[0]
     for where, text in places:
         if _may_be_unclean(text):
             is_text = where == "the text"
@@ -83,6 +89,24 @@ def invalid_bytes(shown: str) -> Finding:
 _Found = tuple[str, int, str]  # what, where, and the advice
 
 
+def _reasoning_in_text(choice: Choice, demands: Demands | None) -> str | None:
+    """A server that gives the reasoning apart must not leave it in the text as well."""
+    reasoning, text = choice.reasoning.strip(), choice.text.lstrip()
+    if not reasoning:
+        return None
+    if (
+        len(reasoning) >= _SHORTEST_COPY
+        and text.startswith(reasoning)
+        and text.strip() != reasoning
+    ):
+        return f"the text begins with a copy of the reasoning: {excerpt(text, 0, 80)}"
+    if text.startswith(("<think>", "<thinking>")) and not _is_asked(demands, "<think"):
+        return (
+            f"the text holds a think block, though the reasoning came apart: {excerpt(text, 0, 80)}"
+        )
+    return None
+
+
 def _may_be_unclean(text: str) -> bool:
     return not text.isascii() or "<" in text or "[" in text or len(text) >= SHORTEST_LOOP
 
@@ -92,6 +116,8 @@ def _is_asked(demands: Demands | None, text: str) -> bool:
 
 
 def _markup(text: str, demands: Demands | None, cut_off: bool) -> _Found | None:
+    if not any(sign in text for sign in _MARKUP_SIGNS):
+        return None
     seen: set[str] = set()
     for _, match in zip(range(_MOST_MATCHES), re.finditer(_CONTROL_TOKEN, text), strict=False):
         token = match[0].strip()
@@ -124,18 +150,20 @@ def _stray_think_tag(text: str, cut_off: bool) -> re.Match[str] | None:
 def _damage(text: str, demands: Demands | None) -> _Found | None:
     if text.isascii():
         return None
-    if (match := re.search(_UNDECODED, text)) and not _is_spelt_in(demands, match[0]):
+    is_wide = len(text.encode("latin-1", "ignore")) < len(text)
+    match = re.search(_UNDECODED, text) if is_wide else None
+    if match and not _is_spelt_in(demands, match[0]):
         what = "U+FFFD" if match[0] == "\ufffd" else "half of a surrogate pair"
         return what, match.start(), _DECODING_ADVICE
-    for pattern, what, advice in (
-        (_MISREAD, "UTF-8 that was read as Latin-1", _DECODING_ADVICE),
-        (_RAW_PIECES, "a tokenizer's undecoded pieces", _TOKEN_ADVICE),
+    for signs, pattern, what, advice in (
+        ("âÃäåæçèéð", _MISREAD, "UTF-8 that was read as Latin-1", _DECODING_ADVICE),
+        ("ĠĊ▁", _RAW_PIECES, "a tokenizer's undecoded pieces", _TOKEN_ADVICE),
     ):
-        match = re.search(pattern, text)
+        match = re.search(pattern, text) if any(sign in text for sign in signs) else None
         is_own = match and not in_code(text, match.start())
         if match and is_own and not (demands and re.search(pattern, demands.text())):
             return what, match.start(), advice
-    return _stray_character(text, demands)
+    return _stray_character(text, demands) if is_wide else None
 
 
 def _is_spelt_in(demands: Demands | None, character: str) -> bool:

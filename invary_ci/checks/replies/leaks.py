@@ -46,6 +46,8 @@ _JSON_ARGUMENTS = re.compile(rf"""["']({_ARGUMENTS_KEY})["']\s*:\s*["'{{]""")
 _DEFINITION = re.compile(r"""\s*["'](?:type["']\s*:\s*["']object|properties["']\s*:)""")
 # A declared tool's name used as a tag, or as a function in a reply that is nothing else.
 _OWN_TAG = re.compile(r"<([\w-]{1,128})>\s{0,9}(?:<\w|\{)|\A\s*\[?([\w-]{1,128})\((?=.*\)\]?\s*\Z)")
+# Every pattern above needs one of these, and looking for them is far quicker.
+_SIGNS = ("<", "(", ":", "[TOOL_CALLS]", "to=", "✿")
 _REACH = 2000
 _MOST_SUSPECTS = 200
 
@@ -62,7 +64,7 @@ def leaked_calls(
     evidence = []
     made = {call.name for call in choice.calls}
     for where, text in (("text", choice.text), ("reasoning", choice.reasoning)):
-        if not text:
+        if not any(sign in text for sign in _SIGNS):
             continue
         suspects = sorted(_suspects(text, declared), key=lambda suspect: suspect.at)
         ends = [suspect.at for suspect in suspects[1:]] + [len(text)]

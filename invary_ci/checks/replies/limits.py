@@ -6,11 +6,10 @@ from invary_ci.base.text import clip, excerpt, quoted
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.prose import without_thoughts
 from invary_ci.wire.demands import Demands
-from invary_ci.wire.reply import Choice, Reply
+from invary_ci.wire.reply import CONTEXT_FULL, Choice, Reply
 
 # Servers count a few tokens differently, and some leave reasoning out of their count.
 _TOKENS_OVER, _TOKENS_SHORT = 2, 200
-_CONTEXT_FULL = ("model_context_window_exceeded", "model_length")
 
 _CONTEXT_ADVICE = (
     "The prompt and the reply together filled the model's context. Shorten the conversation, or "
@@ -35,7 +34,7 @@ def incomplete(reply: Reply, choice: Choice, demands: Demands | None) -> Finding
     if not choice.cut_off:
         return None
     spent = reply.output_tokens + reply.uncounted_tokens
-    if choice.finish_reason in _CONTEXT_FULL:
+    if (choice.finish_reason or "").lower() in CONTEXT_FULL:
         why, advice = "the model's context is full", _CONTEXT_ADVICE
     elif demands is None or demands.is_partial:
         return None

@@ -39,10 +39,12 @@ class Conversation:
         translates_format: bool = True,
     ) -> None:
         self._case, self._provider, self._check_settings = case, provider, check_settings
-        self._prompt = prompt = replace(case.prompt(stream), translates_format=translates_format)
+        self._prompt = prompt = case.prompt(stream, translates_format)
         self.first_request = provider.request(prompt, case.asked.params)
         contract = contract_for(provider, prompt, case.asked.params, case.tool_schemas)
-        self.first_contract = replace(contract, expect=case.expect)
+        self.first_contract = (
+            contract if case.expect is None else replace(contract, expect=case.expect)
+        )
 
     async def hold(self, ask: Ask) -> Judged:
         judged, steps = Judged(), self._case.steps
