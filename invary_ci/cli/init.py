@@ -1,15 +1,21 @@
 """`invary init`."""
 
+from __future__ import annotations
+
 import os
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from invary_ci.cli import flags, output
-from invary_ci.suite.presets import READY_PRESETS
+from invary_ci.suite.presets import PRESETS, READY_PRESETS
+
+if TYPE_CHECKING:
+    from invary_ci.starter.application import Application
 
 
 @click.command("init")
@@ -21,7 +27,7 @@ from invary_ci.suite.presets import READY_PRESETS
     "presets",
     multiple=True,
     type=click.Choice(list(READY_PRESETS)),
-    help="A preset to use. Default: those whose key is set.",
+    help="A preset to use. Default: the one that your code calls, or those whose key is set.",
 )
 @click.option(
     "--base-url", metavar="URL", help="Use this OpenAI-compatible endpoint, with --model."
@@ -32,43 +38,52 @@ from invary_ci.suite.presets import READY_PRESETS
     default=None,
     help="Write GitHub workflows for pull requests and a nightly refresh. Default: ask.",
 )
+@click.option(
+    "--examples", is_flag=True, help="Write the example suites, and do not look for your own code."
+)
 def command(
     directory: Path,
     presets: tuple[str, ...],
     base_url: str | None,
     model: str | None,
     workflows: bool | None,
+    examples: bool,
 ) -> int:
-    """Write a small project to start from. No file is overwritten.
+    """Write a suite for your own tests or code, or else examples. No file is overwritten.
 
     \b
     Examples:
       invary init --provider deepseek --provider kimi --workflows
       invary init --base-url http://127.0.0.1:8000/v1 --model my-model
     """
+    from invary_ci.starter.application import find_application, suite_text
     from invary_ci.starter.project import starter_files
 
     if bool(base_url) != bool(model):
         raise click.UsageError("--base-url and --model go together.")
-    keyed = [name for name, p in READY_PRESETS.items() if any(map(os.environ.get, p.key_variables))]
-    chosen = presets or ([] if base_url else keyed or ["deepseek"])
-    providers = {name: {"model": READY_PRESETS[name].model} for name in chosen}
-    if base_url and model:
-        providers["local"] = {"base_url": base_url, "model": model}
-    write_new_files(directory, starter_files(providers))
+    found = None if examples else find_application(directory)
+    providers = _providers(presets, base_url, model, found)
+    suites = {found.suite_name: suite_text(found, providers)} if found else None
+    if found:
+        output.say(f"found  a model call in {found.shown}")
+    write_new_files(directory, starter_files(providers, suites))
     if workflows is None and sys.stdin.isatty() and sys.stdout.isatty():
         workflows = click.confirm("Add GitHub workflows for pull requests and a nightly refresh?")
-    keys = [READY_PRESETS[name].key_variables[0] for name in chosen]
+    wanted = [each for name, own in providers.items() if (each := _key_variables(name, own))]
+    keys = [names[0] for names in wanted]
     if workflows:
         _write_workflows(directory.resolve(), keys)
     output.say("\nNext:" + (f"\n  cd {directory}" if directory != Path() else ""))
-    for name in chosen:
-        if name not in keyed:
-            output.say(f"  export {READY_PRESETS[name].key_variables[0]}=...")
+    if found and not found.entry.tests:
+        output.say(f"  # put an input of your users' into {found.suite_name}")
+    for names in wanted:
+        if not any(map(os.environ.get, names)):
+            output.say(f"  export {names[0]}=...")
     output.say("  invary run --mode record    # calls the providers, and writes cassettes/")
     output.say("  invary accept               # stores the baseline; then commit both")
     if workflows is None:
-        same = [f"--provider={name}" for name in chosen]
+        named = presets if found or base_url else providers
+        same = [f"--provider={name}" for name in named] + ["--examples"] * examples
         same += [f"--base-url={base_url}", f"--model={model}"] if base_url else []
         again = shlex.join(["invary", "init", "--workflows", *same])
         output.say(f"\nFor GitHub workflows (pull requests, and a nightly refresh): {again}")
@@ -77,11 +92,38 @@ def command(
     return 0
 
 
+def _providers(
+    presets: Sequence[str], base_url: str | None, model: str | None, found: Application | None
+) -> dict[str, dict[str, str]]:
+    """Those that were asked for, or else the one that the code calls, or else those with a key."""
+    own = dict([found.provider]) if found and found.provider else {}
+    if own and not presets and not base_url:
+        return own
+    keyed = [name for name, p in READY_PRESETS.items() if any(map(os.environ.get, p.key_variables))]
+    # The code goes on speaking its own format, whoever answers.
+    wire = {key: value for each in own.values() for key, value in each.items() if key == "wire"}
+    providers = {
+        name: own.get(name) or {"model": READY_PRESETS[name].model, **wire}
+        for name in presets or ([] if base_url else keyed or ["deepseek"])
+    }
+    if base_url and model:
+        providers["local"] = {"base_url": base_url, "model": model, **wire}
+    return providers
+
+
+def _key_variables(name: str, settings: Mapping[str, str]) -> Sequence[str]:
+    if "api_key_env" in settings:
+        return [settings["api_key_env"]]
+    return PRESETS[name].key_variables if name in PRESETS else ()
+
+
 def _write_workflows(project: Path, keys: Sequence[str]) -> None:
+    from invary_ci.starter.installing import setup_steps
     from invary_ci.starter.workflows import repository_of, workflow_files
 
     repository = repository_of(project)
-    write_new_files(repository, workflow_files(project.relative_to(repository).as_posix(), keys))
+    folder = project.relative_to(repository).as_posix()
+    write_new_files(repository, workflow_files(folder, keys, setup_steps(project, folder)))
 
 
 def write_new_files(root: Path, texts: dict[str, str]) -> None:

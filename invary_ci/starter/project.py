@@ -19,8 +19,10 @@ providers:
 """
 
 
-def starter_files(providers: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
-    """Texts by path. The presets that are not among `providers` are there as comments."""
+def starter_files(
+    providers: Mapping[str, Mapping[str, str]], suites: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Texts by path. `suites` take the place of the examples. Other presets are comments."""
     lines = []
     for name, settings in providers.items():
         lines += [
@@ -33,7 +35,7 @@ def starter_files(providers: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
         if name not in providers
     ]
     config = _CONFIG.format(listed="\n".join(lines))
-    texts = {"invary.yaml": config, **dict(_texts(files(__package__) / "files", ""))}
+    texts = {"invary.yaml": config, **(suites or dict(_texts(files(__package__) / "files", "")))}
     for name in [name for name in texts if name.endswith(".yaml")]:
         schema = {"invary.yaml": "config", "invariants.yaml": "invariants"}.get(name, "suite")
         texts[name] = editor_line(schema, name) + texts[name]
