@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint benchmarks pins
+.PHONY: run test test-frameworks lint benchmarks pins
 
 run: .venv/.core
 	$(BIN)/invary run
@@ -10,6 +10,15 @@ run: .venv/.core
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto $(ARGS)
+
+test-frameworks: .venv/.dev .tools/frameworks/installed
+	INVARY_FRAMEWORKS=.tools/frameworks $(BIN)/pytest -q tests/apps/with_frameworks.py
+
+.tools/frameworks/installed: tests/apps/frameworks/requirements.txt
+	$(PYTHON) -m venv --clear $(@D)/venv
+	$(@D)/venv/bin/pip install -q -r $<
+	npm install --silent --prefix $(@D) openai@6.49.0
+	touch $@
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

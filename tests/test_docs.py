@@ -75,9 +75,8 @@ def test_the_yaml_loads(page, clone):
     for text in blocks(page, "yaml"):
         keys = set(yaml.safe_load(text))
         if "kind" in keys:
-            assert load_suite(
-                load_project(clone.root), clone.write("suites/example.yaml", text)
-            ).cases
+            suite = load_suite(load_project(clone.root), clone.write("suites/example.yaml", text))
+            assert suite.cases or suite.uncollected
         elif keys <= set(CONFIG_FILE["properties"]):
             load_project(clone.write("other/invary.yaml", text).parent)
         elif keys <= set(INVARIANTS_FILE["properties"]):

@@ -73,7 +73,7 @@ def test_the_shipped_application_replays_and_shows_a_broken_parser(project):
         project.write(name, (REPOSITORY / name).read_bytes())
     assert project.run().code == 0
     edit(project, "examples/app/support.py", '["team"]\n', '["department"]\n')
-    ran = project.run("--case", "late-parcel")
+    ran = project.run("--case", "double-charge")
     assert ran.code == 1
     for name in ("README.md", "README.zh-CN.md"):
         assert evidence(ran.result()).split(" | ")[0] in (REPOSITORY / name).read_text("utf-8")
