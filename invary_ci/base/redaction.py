@@ -14,6 +14,7 @@ REDACTED = "[redacted]"
 
 Span = tuple[int, int]
 
+_BEGINNING = 6  # characters; fewer would occur in ordinary text
 _LAYERS = 3  # of escaping, as in a URL in a call's arguments in a reply
 _CODE = "([2-7][0-9a-fA-F])"  # printable ASCII, which is all that a header can hold
 # A whole run of backslashes is one escape, so that JSON inside JSON stays valid without it.
@@ -37,6 +38,12 @@ class Redactor:
 
     def __bool__(self) -> bool:
         return bool(self._spellings)
+
+    def beginnings(self) -> "Redactor":
+        """Finds a secret of which only the first characters have arrived."""
+        first = Redactor(())
+        first._spellings = {spelling[:_BEGINNING] for spelling in self._spellings}
+        return first
 
     def finds(self, text: str) -> bool:
         return bool(self._spans(text))

@@ -1,10 +1,12 @@
 """Values that differ from run to run, such as ids and times, and stable names for them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import regex
 
+from invary_ci.base.clock_readings import Clock, readings_in
 from invary_ci.base.issued import SHORTEST_ID
 
 _HEX = "[0-9a-fA-F]"
@@ -26,8 +28,17 @@ _ULID = re.compile(r"(?:^|[_-])[0-7][0-9A-Z]{25}$")
 _PATTERN_SECONDS = 1
 
 
+Kind = Literal["id", "time", "declared"]  # the last by a pattern of the user's
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    kind: Kind
+
+
 class Renamer:
-    """Ids are numbered by first appearance, so that a repeated one and a fresh one stay distinct.
+    """For reports. Ids are numbered as they appear, so a repeated and a fresh one stay distinct.
 
     All times get one name: whether two readings of a clock are equal is itself chance.
     """
@@ -36,40 +47,51 @@ class Renamer:
         """What occurs in `fixed` is the user's own. `local` gives names to paths and URLs."""
         self._fixed, self._local, self._patterns = fixed, local, patterns
         self._ids: dict[str, str] = {}
-        self._times = 0
-        self.values: dict[str, str] = {}  # by name; here each time has a name of its own
 
     def rename(self, text: str) -> str:
-        for value in sorted(self._local, key=len, reverse=True):
-            if value in text:
-                self.values[self._local[value]] = value
-                text = text.replace(value, f"<{self._local[value]}>")
-        spans = sorted(self._spans(text), key=lambda span: (span[0], -span[1]))
-        fragments, at = [], 0
-        for start, end, is_time in spans:
-            if start >= at:
-                fragments += [text[at:start], self._name(text[start:end], is_time)]
-                at = end
-        return "".join(fragments) + text[at:]
+        text = with_local_names(text, self._local)
+        clock = Clock()
+        spans = shaped_spans(text, self._patterns)
+        spans += [s for s in reading_spans(text) if clock.shows(text[s.start : s.end])]
+        return with_names(text, spans, self._name)
 
-    def _spans(self, text: str) -> list[tuple[int, int, bool]]:
-        spans = [(*match.span(), bool(match["time"])) for match in _SHAPES.finditer(text)]
-        spans += [(*word.span(), False) for word in _WORD.finditer(text) if _is_random(word[0])]
-        for pattern in self._patterns:
-            found = regex.finditer(pattern, text, timeout=_PATTERN_SECONDS)
-            spans += [(match.start(), match.end(), False) for match in found if match[0]]
-        return spans
-
-    def _name(self, value: str, is_time: bool) -> str:
+    def _name(self, value: str, kind: Kind) -> str:
         if value in self._fixed and len(value) >= SHORTEST_ID:
             return value
-        if is_time:
-            self._times += 1
-            self.values[f"time-{self._times}"] = value
+        if kind == "time":
             return "<time>"
-        name = self._ids.setdefault(value, f"id-{len(self._ids) + 1}")
-        self.values[name] = value
-        return f"<{name}>"
+        return f"<{self._ids.setdefault(value, f'id-{len(self._ids) + 1}')}>"
+
+
+def shaped_spans(text: str, patterns: Sequence[str]) -> list[Span]:
+    """All that has the shape of an id or of a machine's time. They may overlap."""
+    spans = []
+    for pattern in patterns:
+        found = regex.finditer(pattern, text, timeout=_PATTERN_SECONDS)
+        spans += [Span(match.start(), match.end(), "declared") for match in found if match[0]]
+    spans += [Span(*m.span(), "time" if m["time"] else "id") for m in _SHAPES.finditer(text)]
+    return spans + [Span(*m.span(), "id") for m in _WORD.finditer(text) if _is_random(m[0])]
+
+
+def reading_spans(text: str) -> list[Span]:
+    """Dates and times as people write them."""
+    return [Span(start, end, "time") for start, end in readings_in(text)]
+
+
+def with_local_names(text: str, local: Mapping[str, str]) -> str:
+    for value in sorted(local, key=len, reverse=True):
+        text = text.replace(value, f"<{local[value]}>")
+    return text
+
+
+def with_names(text: str, spans: Iterable[Span], name: Callable[[str, Kind], str]) -> str:
+    """Of spans that overlap, the first and longest is named."""
+    fragments, at = [], 0
+    for start, end, kind in sorted(spans, key=lambda span: (span.start, -span.end)):
+        if start >= at:
+            fragments += [text[at:start], name(text[start:end], kind)]
+            at = end
+    return "".join(fragments) + text[at:]
 
 
 def _is_random(word: str) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -24,6 +24,9 @@ FORMAT_VERSION = 2
 _REMEDY = "Restore the file from git, or record it again with --mode record."
 _LOOPBACK_PORT = re.compile(r"^(https?://(?:localhost|127\.\d+\.\d+\.\d+|\[::1\])):\d+")
 _NO_ORIGIN = Origin()
+
+# Who was called: the model, another API of its provider such as embeddings, or another host.
+Target = Literal["chat", "provider", "host"]
 
 
 class Slot(Struct, frozen=True):
@@ -49,6 +52,18 @@ class Interaction:
     renamed: dict[str, str] = field(default_factory=dict)
     method: str = "POST"
     headers: str = ""  # a digest of those that the user set
+    target: Target = "chat"
+    features: str = ""  # the program's headers that change what the provider does
+    # What each name in the stored request stood for: a time itself, or an id's digest. A recording
+    # that has names and none of these was made before constants were told from what varies.
+    values: dict[str, str] = field(default_factory=dict)
+    written: tuple[str, ...] = ()  # the names of the times that also stood in the user's files
+    # Of another host's reply, the few that a program acts on, such as `location`.
+    reply_headers: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def unanswered(cls, slot: Slot, url: str, request: bytes) -> "Interaction":
+        return cls(slot, url, request, 0, "", b"", "", 0)
 
 
 class FormerRequest(Record, frozen=True):
@@ -73,6 +88,11 @@ class _Facts(Record, frozen=True, kw_only=True):
     excused: tuple[str, ...] = ()
     headers: str = ""
     renamed: dict[str, str] = {}
+    target: Target = "chat"
+    features: str = ""
+    values: dict[str, str] = {}
+    written: tuple[str, ...] = ()
+    reply_headers: dict[str, str] = {}
     recorded_at: str
     latency_ms: Count
     # The exact bytes, where they are not UTF-8.
@@ -181,6 +201,11 @@ def _stored(interaction: Interaction) -> dict[str, Any]:
         **msgspec.structs.asdict(interaction.origin),
         headers=interaction.headers,
         renamed=interaction.renamed,
+        target=interaction.target,
+        features=interaction.features,
+        values=interaction.values,
+        written=interaction.written,
+        reply_headers=interaction.reply_headers,
         recorded_at=interaction.recorded_at,
         latency_ms=interaction.latency_ms,
         base64=None if answered.encode() == body else body,
@@ -218,6 +243,11 @@ def _interaction(pair: _Pair) -> Interaction:
         latency_ms=facts.latency_ms,
         origin=Origin(source, facts.run, facts.share, facts.checks, facts.excused),
         renamed=facts.renamed,
+        target=facts.target,
+        features=facts.features,
+        values=facts.values,
+        written=facts.written,
+        reply_headers=facts.reply_headers,
         method=request.method,
         headers=facts.headers,
     )

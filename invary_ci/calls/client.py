@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Hashable
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from email.utils import parsedate_to_datetime
 
 import httpx
@@ -13,6 +13,7 @@ import httpx
 from invary_ci.base.problem import Problem
 from invary_ci.base.redaction import Redactor
 from invary_ci.calls.credentials import Credentials, credentials_for
+from invary_ci.calls.forwarded import Forwarded, Relay
 from invary_ci.calls.throttle import Throttle
 from invary_ci.calls.transport import WholeReplyTransport, proxy_for
 from invary_ci.suite.providers import Provider
@@ -41,6 +42,7 @@ class Received:
     body: bytes = b""
     latency_ms: int = 0
     attempts: int = 0
+    headers: dict[str, str] = field(default_factory=dict)  # to be stored, of another host
 
 
 class Limits:
@@ -80,29 +82,43 @@ class Client:
         self._throttle = Throttle()
         self._given_up: list[Hashable] = []
 
-    async def send(self, request: bytes, case: Hashable = None, patient: bool = True) -> Received:
+    async def send(
+        self,
+        request: bytes,
+        case: Hashable = None,
+        patient: bool = True,
+        forwarded: Forwarded | None = None,
+    ) -> Received:
         """Not `patient`: only a throttle is retried, for a caller who is after the error itself."""
-        received = await self._send(request, patient)
-        self._note(received, case)
+        received = await self._send(request, patient, forwarded)
+        failed = received.reply.problem
+        if not (forwarded and failed and failed.kind in forwarded.handled):
+            self._note(received, case)
         return received
 
     async def send_optional(self, request: bytes) -> Received:
         """Its failure says nothing of the provider: it may name a model that has been retired."""
         return await self._send(request, patient=False)
 
-    async def _send(self, request: bytes, patient: bool) -> Received:
+    async def _send(
+        self, request: bytes, patient: bool, forwarded: Forwarded | None = None
+    ) -> Received:
         if self._credentials.secrets.finds(request.decode("latin-1")):
             remedy = "A cassette would store it. Take the key out of the suite and its files."
             return Received(Reply(problem=Problem("refused", "the request holds the key", remedy)))
         async with self._free:
-            return await self._send_with_retries(request, patient)
+            return await self._send_with_retries(request, patient, forwarded)
 
     async def aclose(self) -> None:
         while self._idle:
             await self._idle.pop().aclose()
 
-    async def _send_with_retries(self, request: bytes, patient: bool) -> Received:
+    async def _send_with_retries(
+        self, request: bytes, patient: bool, forwarded: Forwarded | None
+    ) -> Received:
         attempts = tries = 0
+        send_on = forwarded.relay if forwarded else None
+        relay = Relay(send_on, self._credentials.secrets) if send_on else None
         retried = _FIRST_PAUSE.keys() if patient else {"throttled"}
         while True:
             await self._pace()
@@ -110,12 +126,14 @@ class Client:
                 if barred := self._stopped or self._limits.exhausted():
                     return Received(Reply(problem=barred), attempts=attempts)
                 self._limits.sent += 1
-                received, asked_pause = await self._attempt(request)
+                received, asked_pause = await self._attempt(request, forwarded, relay)
             attempts += 1
+            if relay and relay.sent:  # the program has had a part of this very reply
+                retried = set()
             failed = received.reply.problem
             if not failed:
                 self._throttle.answered()
-            elif self._waits_out(failed, asked_pause):
+            elif retried and self._waits_out(failed, asked_pause):
                 continue
             tries += 1
             if not failed or failed.kind not in retried or tries > self.provider.retries:
@@ -149,12 +167,14 @@ class Client:
             await asyncio.sleep(min(_SECONDS_APART, _SECONDS_TO_OPEN_ALL / self.width))
             return WholeReplyTransport(self.provider, self._proxy)
 
-    async def _attempt(self, request: bytes) -> tuple[Received, float | None]:
+    async def _attempt(
+        self, request: bytes, forwarded: Forwarded | None, relay: Relay | None
+    ) -> tuple[Received, float | None]:
         transport = self._idle.pop() if self._idle else await self._new_transport()
         started = time.monotonic()
         try:
             response = await transport.handle_async_request(
-                httpx.Request("POST", self._url, headers=self._credentials.headers, content=request)
+                self._request(request, forwarded, relay)
             )
         finally:
             self._idle.append(transport)
@@ -163,6 +183,8 @@ class Client:
         body = secrets.redact_body(response.content)
         cut: Problem | None = response.extensions["problem"]
         reply = read_response(response.status_code, body, self.provider.preset)
+        if forwarded and not forwarded.is_chat and response.status_code < 300:
+            reply = Reply(problem=cut, wire=self.provider.wire)
         # A reply that was whole before its connection broke is judged like any other.
         if cut and (reply.problem or cut.kind == "too_large"):
             reply = Reply(problem=replace(cut, cause=secrets.redact(cut.cause)))
@@ -174,6 +196,20 @@ class Client:
             self._explained(reply), response.status_code, content_type, body, latency_ms
         )
         return received, _retry_after(response.headers)
+
+    def _request(
+        self, body: bytes, forwarded: Forwarded | None, relay: Relay | None
+    ) -> httpx.Request:
+        headers = self._credentials.headers
+        if forwarded is None:
+            return httpx.Request("POST", self._url, headers=headers, content=body)
+        return httpx.Request(
+            forwarded.method,
+            forwarded.url,
+            headers={**forwarded.headers, **headers},
+            content=body,
+            extensions={"arrived": relay.arrived if relay else None},
+        )
 
     def _explained(self, reply: Reply) -> Reply:
         failed, wire = reply.problem, self.provider.wire

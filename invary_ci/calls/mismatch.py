@@ -5,37 +5,45 @@ from itertools import islice
 from typing import Any
 
 from invary_ci.base.paths import JsonPath, show_path
-from invary_ci.base.text import excerpt, first_difference, quoted
-from invary_ci.calls.cassette import Interaction, Slot, matched_url
+from invary_ci.base.text import clip, excerpt, first_difference, quoted
+from invary_ci.calls.cassette import Interaction, matched_url
 from invary_ci.wire.values import loads
 
 _MOST_SHOWN = 3
 _ABSENT: Any = object()
 
 
-def explain_miss(
-    recorded: Sequence[Interaction], url: str, headers: str, request: bytes, slot: Slot
-) -> str:
+def explain_miss(every: Sequence[Interaction], asked: Interaction) -> str:
+    url, headers, request, slot = asked.url, asked.headers, asked.request, asked.slot
+    recorded = [
+        each for each in every if (each.target, each.method) == (asked.target, asked.method)
+    ]
+    if every and not recorded:
+        return f"{asked.method} {clip(url, 200)} was not recorded"
     same = [each for each in recorded if each.request == request]
     if here := [each for each in same if matched_url(each.url) == matched_url(url)]:
+        if all(each.features != asked.features for each in here):
+            was, now = (quoted(each.features or "none") for each in (here[0], asked))
+            return f"the request's beta headers were {was}, and are now {now}"
         if all(each.origin.run and each.headers != headers for each in here):
             return "the provider's `headers` differ from those that it was recorded with"
         return f"sample {slot.sample + 1} of this request was not recorded"
     if same:
         return f"the URL differs: recorded {same[0].url}, now {url}"
-    now = loads(request.decode(errors="replace"))
     own = [e for e in recorded if (e.slot.variant, e.slot.turn) == (slot.variant, slot.turn)]
     candidates = dict.fromkeys(each.request for each in own or recorded)
-    found = [
-        list(islice(_differences(loads(old.decode(errors="replace")), now, ()), 50))
-        for old in candidates
-    ]
+    found = [list(islice(_differences(_read(old), _read(request), ()), 50)) for old in candidates]
     if not found:
         return "the cassette is empty"
     nearest = min(found, key=len)
     more = f"; and {len(nearest) - _MOST_SHOWN} more" if len(nearest) > _MOST_SHOWN else ""
     shown = "; ".join(nearest[:_MOST_SHOWN]) or "in its spelling alone"
     return f"the request differs from the nearest recorded one: {shown}{more}"
+
+
+def _read(request: bytes) -> Any:
+    text = request.decode(errors="replace")
+    return loads(text) or {"body": text}
 
 
 def _differences(old: Any, new: Any, at: JsonPath) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -28,9 +28,9 @@ from invary_ci.calls.cassette import (
 )
 from invary_ci.calls.mismatch import explain_miss
 from invary_ci.calls.modes import Mode
+from invary_ci.calls.retention import in_order, retained, shrunk_variants
 from invary_ci.gate.origin import Origin
 from invary_ci.suite.providers import Provider
-from invary_ci.wire.fragments import whole_texts
 from invary_ci.wire.reasoning_details import merged_request
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_response
@@ -50,17 +50,6 @@ class Exchange(Struct, frozen=True):
     replayed: bool = False
 
 
-class Original(Struct, frozen=True):
-    """An agent's request before its ids and times were renamed, and their values by name."""
-
-    request: bytes
-    values: Mapping[str, str]
-
-    def repeated_in(self, body: bytes) -> dict[str, str]:
-        texts = whole_texts(body.decode(errors="replace"))
-        return {name: v for name, v in self.values.items() if any(v in text for text in texts)}
-
-
 def headers_digest(provider: Provider) -> str:
     """A header from the environment counts by its variable's name: a replay lacks its value."""
     named = (provider.headers, provider.header_variables)
@@ -69,6 +58,8 @@ def headers_digest(provider: Provider) -> str:
 
 
 class Recorder:
+    fits_anything = False  # whether a recording answers whatever is asked in its place
+
     def __init__(
         self,
         path: Path,
@@ -81,11 +72,11 @@ class Recorder:
     ) -> None:
         """`name` is the cassette's in messages, and `remedy` tells how to record it."""
         self.name, self.client = name, client
-        self._path, self._provider, self._mode = path, provider, mode
-        self._remedy, self._root = remedy, root
+        self._path, self._provider, self.mode = path, provider, mode
+        self._remedy, self.root = remedy, root
         self._url, self._headers = matched_url(provider.url), headers_digest(provider)
         self._variants: dict[str, None] = {}  # those asked for, in order
-        self._used: dict[Slot, Interaction] = {}
+        self._used: dict[int, Interaction] = {}  # by identity, since two may share a slot
         self._fresh: dict[Slot, Interaction] = {}
         self._fresh_former: list[Interaction] = []
         self._fresh_bytes = 0
@@ -101,7 +92,7 @@ class Recorder:
     @cached_property
     def run(self) -> int:
         """This run's number in the cassette."""
-        recorded = () if self._mode == "live" else self.cassette.interactions
+        recorded = () if self.mode == "live" else self.cassette.interactions
         return 1 + max((each.origin.run for each in recorded), default=0)
 
     @cached_property
@@ -110,7 +101,7 @@ class Recorder:
         try:
             return read_cassette(self._path, self.name)
         except InvaryError as error:
-            if self._path.exists() and self._mode in ("replay", "missing"):
+            if self._path.exists() and self.mode in ("replay", "missing"):
                 cause = f"{place(self.name, error.line)} {error.cause}"
                 self._problem = Problem("unrecorded", cause, error.remedy)
             return Cassette()
@@ -119,26 +110,49 @@ class Recorder:
         """Fixes the cassette's order, where variants run at once and ask in any order."""
         self._variants |= dict.fromkeys(variants)
 
-    async def ask(self, request: bytes, slot: Slot, original: Original | None = None) -> Exchange:
-        """`request` is matched and stored. The provider gets `original`, if there is one."""
+    async def ask(self, request: bytes, slot: Slot) -> Exchange:
+        """For a request that Invary wrote, which is matched byte for byte."""
         self._variants.setdefault(slot.variant)
         if found := self.find(request, slot):
-            self._used[found.slot] = found
-            return self.replay(found)
-        if self._problem or self.client is None:
-            return Exchange(Reply(problem=self._problem or self._miss(request, slot)))
-        got = await self.client.send(original.request if original else request, self.name)
-        if got.reply.problem and not (got.status and self.is_evidence(slot, got.reply.problem)):
+            return self.reuse(found)
+        asked = Interaction.unanswered(slot, self._provider.url, request)
+        if problem := self.why_not_live(asked):
+            return Exchange(Reply(problem=problem))
+        assert self.client is not None
+        got = await self.client.send(request, self.name)
+        failed = got.reply.problem
+        return self.keep(asked, got, bool(failed and got.status and self.is_evidence(slot, failed)))
+
+    def reuse(self, found: Interaction) -> Exchange:
+        self._used[id(found)] = found
+        return self.replay(found)
+
+    def why_not_live(
+        self, asked: Interaction, explain: Callable[[], str | None] = lambda: None
+    ) -> Problem | None:
+        """For a call with no recording. `explain` may know better why it has none."""
+        if self._problem or self.client:
+            return self._problem
+        if not self._path.exists():
+            return Problem("unrecorded", f"there is no cassette {self.name}", self._remedy())
+        own = [each for each in self.cassette.interactions if each.origin.source != "former"]
+        why = explain() or self.explain(asked, own)
+        return Problem("unrecorded", f"no recording in {self.name}: {why}", self._remedy())
+
+    def explain(self, asked: Interaction, among: Sequence[Interaction]) -> str:
+        return explain_miss(among, replace(asked, headers=self._headers))
+
+    def keep(self, asked: Interaction, got: Received, is_evidence: bool = False) -> Exchange:
+        """Records a live reply. An error is recorded only if it `is_evidence`."""
+        if got.reply.problem and not (got.status and is_evidence):
             self._a_call_failed = True
             return Exchange(got.reply, live_calls=got.attempts)
-        interaction = self._interaction(slot, request, got, Origin(run=self.run))
-        if original:
-            interaction = replace(interaction, renamed=original.repeated_in(got.body))
-        if self._mode != "live":
+        interaction = self._answered(asked, got, Origin(run=self.run))
+        if self.mode != "live":
             if not self._has_room_for(interaction):
                 self._a_call_failed = True
                 return Exchange(Reply(problem=self._problem), live_calls=got.attempts)
-            self._fresh[slot] = interaction
+            self._fresh[asked.slot] = interaction
         return Exchange(got.reply, interaction, got.attempts)
 
     async def ask_former(self, request: bytes, slot: Slot) -> Exchange:
@@ -148,14 +162,17 @@ class Recorder:
         got = await self.client.send_optional(request)
         if got.reply.problem:
             return Exchange(got.reply, live_calls=got.attempts)
-        interaction = self._interaction(slot, request, got, Origin("former", self.run))
-        if self._mode != "live":
+        asked = Interaction.unanswered(slot, self._provider.url, request)
+        interaction = self._answered(asked, got, Origin("former", self.run))
+        if self.mode != "live":
             if not self._has_room_for(interaction):
                 return Exchange(Reply(problem=self._problem), live_calls=got.attempts)
             self._fresh_former.append(interaction)
         return Exchange(got.reply, interaction, got.attempts)
 
     def replay(self, found: Interaction) -> Exchange:
+        if found.target == "host" or (found.target != "chat" and found.status < 300):
+            return Exchange(Reply(), found, replayed=True)
         reply = read_response(found.status, found.body, self._provider.preset)
         return Exchange(reply, found, replayed=True)
 
@@ -164,9 +181,13 @@ class Recorder:
         found = self._index.get((request, slot.sample, slot.turn), ())
         return next((each for each in found if each.slot == slot), next(iter(found), None))
 
-    def turns_with(self, request: bytes, variant: str, sample: int) -> list[int]:
-        """The turns at which this sample made the request."""
-        return [e.slot.turn for e in self.calls_of(variant, sample) if e.request == request]
+    def calls_for(self, variant: str, sample: int) -> list[Interaction]:
+        """All that a program's sample may replay: its own calls, and then other variants'."""
+        self._variants.setdefault(variant)
+        others = (
+            own for (name, n), own in self._by_sample.items() if n == sample and name != variant
+        )
+        return [*self.calls_of(variant, sample), *(each for own in others for each in own)]
 
     def calls_of(self, variant: str, sample: int) -> Sequence[Interaction]:
         return self._by_sample.get((variant, sample), ())
@@ -189,51 +210,33 @@ class Recorder:
     def save(self, finished: bool) -> None:
         if not self._fresh and not self._fresh_former:
             return
-        old, whole = self.cassette.interactions, finished and not self._a_call_failed
-        former = [each for each in old if each.origin.source == "former"]
-        own = [each for each in old if each.origin.source != "former"]
-        kept, requests = own, dict(self.cassette.former_requests)
-        if whole:
-            # A variant recorded again in a place that it had filled has a new request.
-            changed = {each.slot.variant for each in own if each.slot in self._fresh}
-            current = set() if self._mode == "record" else self._variants.keys() - changed
-            kept = [each for each in own if each.slot in self._used or each.slot.variant in current]
-            former = [each for each in former if each.slot.variant in current]
-            requests = {name: each for name, each in requests.items() if name in current}
-        # A renamed variant may still replay what stands in a slot that is filled anew.
-        borrowed = [each for slot, each in self._used.items() if slot in self._fresh]
-        fresh = (
-            replace(each, origin=self.origins.get((slot.variant, slot.sample), each.origin))
+        current = None
+        if finished and not self._a_call_failed:
+            current = set() if self.mode == "record" else set(self._variants)
+        fresh = {
+            slot: replace(each, origin=self.origins.get((slot.variant, slot.sample), each.origin))
             for slot, each in self._fresh.items()
-        )
-        kept = [*(each for each in kept if each.slot not in self._fresh), *borrowed, *fresh]
-        before, now = _samples_by_variant(own), _samples_by_variant(kept)
-        self.shrunk = {
-            name: (before[name], n) for name, n in now.items() if before.get(name, 0) > n
         }
-        order = {variant: at for at, variant in enumerate(self._variants)}
-
-        def place_of(each: Interaction) -> tuple[int, bool, int, int]:
-            slot = each.slot
-            return (
-                order.get(slot.variant, -1),
-                each.origin.source == "former",
-                slot.sample,
-                slot.turn,
-            )
-
-        every = sorted([*kept, *former, *self._fresh_former], key=place_of)
+        kept = retained(self.cassette, fresh, self._used, current)
+        self.shrunk = shrunk_variants(self.cassette.interactions, kept.interactions)
+        every = in_order([*kept.interactions, *self._fresh_former], self._variants)
         try:
-            write_cassette(self._path, every, requests | self.former_requests)
+            write_cassette(self._path, every, {**kept.former_requests, **self.former_requests})
         except InvaryError:
             self._keep_aside([*self._fresh.values(), *self._fresh_former])
             raise
 
-    def _interaction(
-        self, slot: Slot, request: bytes, got: Received, origin: Origin
-    ) -> Interaction:
-        reply = got.status, got.content_type, got.body, time_stamp(), got.latency_ms
-        return Interaction(slot, self._provider.url, request, *reply, origin, headers=self._headers)
+    def _answered(self, asked: Interaction, got: Received, origin: Origin) -> Interaction:
+        return replace(
+            asked,
+            status=got.status,
+            content_type=got.content_type,
+            body=got.body,
+            recorded_at=time_stamp(),
+            latency_ms=got.latency_ms,
+            origin=origin,
+            headers=self._headers,
+        )
 
     def _has_room_for(self, interaction: Interaction) -> bool:
         size = len(interaction.request) + len(interaction.body)
@@ -255,7 +258,7 @@ class Recorder:
         with suppress(InvaryError):
             for each in interactions:
                 name = digest(self.name, each.slot, each.origin, each.recorded_at)
-                write_cassette(self._root / OVERSIZE / f"{name}.json", [each])
+                write_cassette(self.root / OVERSIZE / f"{name}.json", [each])
 
     @cached_property
     def _kept_bytes(self) -> int:
@@ -264,11 +267,11 @@ class Recorder:
     @cached_property
     def _matching(self) -> list[Interaction]:
         """The first format stored no headers, so its recordings match any."""
-        recorded = self.cassette.interactions if self._mode in ("replay", "missing") else ()
+        recorded = self.cassette.interactions if self.mode in ("replay", "missing") else ()
         return [
             each
             for each in recorded
-            if matched_url(each.url) == self._url
+            if (each.target != "chat" or matched_url(each.url) == self._url)
             and (each.headers == self._headers or not each.origin.run)
         ]
 
@@ -288,16 +291,11 @@ class Recorder:
                 index.setdefault((request, each.slot.sample, each.slot.turn), []).append(each)
         return index
 
-    def _miss(self, request: bytes, slot: Slot) -> Problem:
-        if not self._path.exists():
-            return Problem("unrecorded", f"there is no cassette {self.name}", self._remedy())
-        own = [each for each in self.cassette.interactions if each.origin.source != "former"]
-        why = explain_miss(own, self._provider.url, self._headers, request, slot)
-        return Problem("unrecorded", f"no recording in {self.name}: {why}", self._remedy())
-
 
 class EarlierReplies(Recorder):
     """Gives each call the reply that stood in its place, whatever is asked now."""
+
+    fits_anything = True
 
     @cached_property
     def _matching(self) -> list[Interaction]:
@@ -305,10 +303,3 @@ class EarlierReplies(Recorder):
 
     def find(self, request: bytes, slot: Slot) -> Interaction | None:
         return next((e for e in self.calls_of(slot.variant, slot.sample) if e.slot == slot), None)
-
-
-def _samples_by_variant(interactions: Iterable[Interaction]) -> dict[str, int]:
-    counts: dict[str, int] = {}
-    for variant, _ in {(each.slot.variant, each.slot.sample) for each in interactions}:
-        counts[variant] = counts.get(variant, 0) + 1
-    return counts

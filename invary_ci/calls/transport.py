@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import ssl
+from collections.abc import Callable
 from functools import cache
 from urllib.request import getproxies, proxy_bypass
 
@@ -59,7 +60,9 @@ class WholeReplyTransport(httpx.AsyncBaseTransport):
             async with asyncio.timeout(self._provider.timeout) as deadline:
                 response = await self._inner.handle_async_request(request)
                 try:
-                    cut = await self._read(response, body, deadline)
+                    cut = await self._read(
+                        response, body, deadline, request.extensions.get("arrived")
+                    )
                 finally:
                     await response.aclose()
         except TimeoutError:
@@ -78,8 +81,13 @@ class WholeReplyTransport(httpx.AsyncBaseTransport):
         )
 
     async def _read(
-        self, response: httpx.Response, body: bytearray, deadline: asyncio.Timeout
+        self,
+        response: httpx.Response,
+        body: bytearray,
+        deadline: asyncio.Timeout,
+        arrived: Callable[[bytearray], None] | None,
     ) -> Problem | None:
+        """`arrived` never sees a stream's end, on which a program would go on before we have."""
         limit = self._provider.max_reply_bytes
         decompressor = Decompressor(response.headers.get("content-encoding", ""), limit)
         async for received in response.aiter_raw():
@@ -92,6 +100,8 @@ class WholeReplyTransport(httpx.AsyncBaseTransport):
             if _has_ended(body) and not deadline.expired():
                 soon = asyncio.get_running_loop().time() + _GRACE_SECONDS
                 deadline.reschedule(min(soon, deadline.when() or soon))
+            elif arrived and response.status_code == 200:
+                arrived(body)
         return None
 
     async def aclose(self) -> None:

@@ -12,8 +12,10 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Self
 
-from invary_ci.base.problem import Problem
+from invary_ci.base.problem import NotJudged, Problem
+from invary_ci.proxy.destinations import Address, api_path
 from invary_ci.proxy.environment import model_variables, without_keys
+from invary_ci.proxy.forward_proxy import ForwardProxy
 from invary_ci.proxy.model_proxy import Listener, Recording
 from invary_ci.proxy.server import Request, Response, Server
 from invary_ci.proxy.traffic import Traffic
@@ -27,8 +29,8 @@ class Endpoint:
     ) -> None:
         """`program` is the suite's key for the caller, by which problems name it."""
         self._provider, self._network, self._program = provider, network, program
-        self._is_replay = is_replay
         self._server = Server(self._handle, lambda: None)
+        self._forward = ForwardProxy(self._server, provider, network, is_replay, program)
         # Other programs on this machine must not be able to spend the provider's key.
         self._prefix = f"/{secrets.token_hex(12)}"
         self._traffic: Traffic | None = None
@@ -48,7 +50,8 @@ class Endpoint:
     ) -> dict[str, str]:
         """All of the program's variables. `key_variables` name more keys to withhold."""
         kept = without_keys(inherited, self._provider, key_variables)
-        return kept | model_variables(self._server.origin + self._prefix, self._provider)
+        own = model_variables(self._server.origin + self._prefix, self._provider)
+        return kept | own | self._forward.variables(kept)
 
     @asynccontextmanager
     async def sample(
@@ -65,20 +68,48 @@ class Endpoint:
         """
         names = {**(local or {}), self._server.origin + self._prefix: "invary"}
         traffic = Traffic(recording, self._network, fixed_text, names, self._program, listener)
-        self._traffic = traffic
+        self._traffic, earlier = traffic, self._server.open_now()
         try:
             yield traffic
-            await self._server.drain()
+            await self._server.drain(but=earlier)
         finally:
             self._traffic = None
+            await self._server.disconnect(but=earlier)
 
     async def _handle(self, request: Request) -> Response:
-        if not request.path.startswith(self._prefix + "/"):
-            return Response.of(404, {"error": "there is nothing at this URL"})
-        if self._traffic is None:
-            cause = f"the {self._program} called the model outside any sample, as on import"
-            remedy = "Move that call into the function or the test."
-            self.problem = Problem("unjudgeable", cause, remedy)
-            return Response.of(400, {"error": {"message": cause}})
-        path = request.path.removeprefix(self._prefix).removeprefix("/v1").rstrip("/")
-        return await self._traffic.model_call(request, path)
+        traffic = self._traffic
+        sample = traffic or _NoSample(self._program)
+        try:
+            if request.origin:
+                return await self._forward.handle(request, sample)
+            if not request.path.startswith(self._prefix + "/"):
+                return Response.of(404, {"error": "there is nothing at this URL"})
+            path = request.path.removeprefix(self._prefix)
+            return await sample.model_call(request, api_path(path) or path.removeprefix("/v1"))
+        except NotJudged as error:
+            if traffic:
+                traffic.stop(error)
+                return Response(0)
+            self.problem = self.problem or error.problem
+            return Response.of(400, {"error": {"message": error.problem.cause}})
+
+
+class _NoSample:
+    """What a module calls on import belongs to no sample, so no recording could hold it."""
+
+    def __init__(self, program: str) -> None:
+        self._program = program
+
+    async def model_call(self, request: Request, path: str) -> Response:
+        cause = f"the {self._program} called the model outside any sample, as on import"
+        raise NotJudged(cause, "Move that call into the function or the test.")
+
+    async def host_call(self, request: Request, address: Address) -> Response:
+        cause = f"the {self._program} called {address.host} outside any sample, as on import"
+        raise NotJudged(cause, "Move that call into the function, or list the host as `pass`.")
+
+    def was_given(self, problem: Problem) -> None:
+        """The program's own error will say so."""
+
+    def was_carried(self, host: str) -> None:
+        """It made no model call of a sample's."""

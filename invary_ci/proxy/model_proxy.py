@@ -1,27 +1,30 @@
 """The handler that passes a program's model calls to the recorder, and tells a listener."""
 
+from __future__ import annotations
+
+import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from itertools import count
-from typing import Any, Protocol
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Any, Protocol
 
-from invary_ci.base.problem import NotJudged
+from invary_ci.base.problem import NotJudged, Problem, ProblemKind
 from invary_ci.base.text import clip
-from invary_ci.base.volatile import Renamer
-from invary_ci.calls.cassette import Slot
-from invary_ci.calls.recorder import Exchange, Original, Recorder
+from invary_ci.calls.recorder import Exchange, Recorder
+from invary_ci.proxy.destinations import OTHER_APIS, TOKEN_COUNTS, api_path, api_url
+from invary_ci.proxy.headers import features_in, for_provider
+from invary_ci.proxy.recorded_calls import Answer, Call, RecordedCalls
 from invary_ci.proxy.server import Request, Response
 from invary_ci.suite.network import ModelRule
 from invary_ci.suite.providers import Provider
-from invary_ci.wire.fragments import substituted
+from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.request import Prompt, request_bytes
 from invary_ci.wire.response import read_response
 from invary_ci.wire.values import loads
 
-_NEVER_RANDOM = ("model", "tools")
+if TYPE_CHECKING:
+    from invary_ci.calls.client import Received
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,14 +43,15 @@ class ModelCall:
     request: dict[str, Any]  # as the provider gets it
     reply: Reply  # as the program got it, with this run's ids and times
     exchange: Exchange  # as recorded, so the same in every replay
+    turn: int = 0
 
 
 class Listener(Protocol):
     def requested(self, body: dict[str, Any]) -> None:
         """With the request as it goes to the provider, whether or not an answer comes."""
 
-    def replied(self, summary: str) -> None:
-        """With what the model said and called, in the values that the program gets."""
+    def replied(self, call: ModelCall) -> None:
+        """With a reply, or with an error that the program may handle."""
 
 
 # Stands between the recorder and the program. It is given a chat request's body and a way to get
@@ -63,100 +67,133 @@ class ModelProxy:
     """For one sample. `program` is the suite's key for the caller, by which problems name it."""
 
     def __init__(
-        self, recording: Recording, renamer: Renamer, program: str, model: ModelRule = "provider"
+        self, recording: Recording, calls: RecordedCalls, program: str, model: ModelRule
     ) -> None:
-        self._model = model
+        self._recorder, self._provider = recording.recorder, recording.provider
+        self._recorded, self._program, self._model = calls, program, model
+        self._given_up: list[tuple[Call, asyncio.Future[Answer]]] = []
         self.reply_filter: ReplyFilter | None = None
-        self.calls: dict[int, ModelCall] = {}  # by turn
-        self._recording, self._renamer, self._program = recording, renamer, program
-        self._turns: set[int] = set()
+        self.calls: list[ModelCall] = []
+        self.errors: dict[int, Problem] = {}  # that the program was given, by turn
 
     async def handle(self, request: Request, path: str, listener: Listener | None) -> Response:
         """Raises NotJudged. `path` is what follows the base URL."""
-        provider = self._recording.provider
         if lists_models(request, path):
-            listed = [{"id": provider.model, "object": "model"}]
-            return Response.of(200, {"object": "list", "data": listed})
-        body = self._body(request, path)
+            return _listing(self._provider.model)
+        call = self._call(request, path)
+        if call.target != "chat":
+            return await self._respond(call, request, None)
         if listener:
-            listener.requested(body)
+            listener.requested(call.body)
         if self.reply_filter:
-            return await self.reply_filter(body, lambda: self._answer(body, listener))
-        return await self._answer(body, listener)
+            return await self.reply_filter(
+                call.body, lambda: self._respond(call, request, listener)
+            )
+        return await self._respond(call, request, listener)
 
-    async def _answer(self, body: dict[str, Any], listener: Listener | None) -> Response:
-        recording, provider = self._recording, self._recording.provider
-        try:
-            stable = {k: v if k in _NEVER_RANDOM else self._renamed(v) for k, v in body.items()}
-        except (TimeoutError, RecursionError):
-            remedy = f"Simplify the patterns of `{self._program}.volatile`."
-            cause = f"the {self._program}'s request is too complex to match"
-            raise NotJudged(cause, remedy) from None
-        original = Original(request_bytes(body), self._renamer.values)
-        stored = request_bytes(stable)
-        slot = Slot(recording.variant, recording.sample, self._turn(stored))
-        exchange = await recording.recorder.ask(stored, slot, original=original)
-        recording.count(exchange)
-        if (got := exchange.interaction) is None:
-            problem = exchange.reply.problem
-            assert problem is not None
-            raise NotJudged(problem.cause, problem.remedy, problem.kind)
-        now = self._renamer.values
-        changes = {old: now[name] for name, old in got.renamed.items() if now.get(name, old) != old}
-        said = substituted(json.dumps([_said(exchange.reply)]), changes)
-        if listener:
-            listener.replied(json.loads(said)[0])
-        reply = (
-            substituted(got.body.decode(errors="replace"), changes).encode() if changes else None
-        )
-        given = read_response(got.status, reply, provider.preset) if reply else exchange.reply
-        self.calls[slot.turn] = ModelCall(body, given, exchange)
-        return Response(got.status, reply or got.body, {"content-type": got.content_type})
-
-    def _body(self, request: Request, path: str) -> dict[str, Any]:
-        provider, program = self._recording.provider, self._program
-        own = urlsplit(provider.url).path
-        if request.method != "POST" or not path or not own.endswith(path):
+    def _call(self, request: Request, path: str) -> Call:
+        provider, program, features = self._provider, self._program, features_in(request.headers)
+        chat_path = FORMATS[provider.wire].path
+        if request.method == "GET" and path.startswith("/models/") and api_path(path) == path:
+            path = path if self._model == "own" else f"/models/{provider.model}"
+            return Call("provider", "GET", api_url(provider, path), "", features)
+        if request.method != "POST" or path not in (chat_path, *OTHER_APIS):
             cause = (
                 f"the {program} called {request.method} {clip(path, 60)}, and `{provider.name}` "
-                f"answers only at …/{own.rpartition('/')[2]}"
+                f"answers only at …/{chat_path.rpartition('/')[2]}"
             )
             remedy = f"Make the {program} use that API, or set the provider's `wire`."
             raise NotJudged(cause, remedy)
-        given = loads(request.body.decode(errors="replace"))
-        if not isinstance(given, dict):
+        body = loads(request.body.decode(errors="replace"))
+        if not isinstance(body, dict):
             cause = f"the {program}'s model request is no JSON object"
             raise NotJudged(cause, f"Mend the {program}.")
-        if self._model == "own":
-            return given
+        if self._model == "provider" and path == chat_path:
+            body = self._with_params(body)
+        if self._model == "provider" and path in (chat_path, *TOKEN_COUNTS):
+            body["model"] = provider.model
+        body = dict(sorted(body.items()))
+        if path == chat_path:
+            return Call("chat", "POST", provider.url, body, features)
+        return Call("provider", "POST", api_url(provider, path), body, features)
+
+    def _with_params(self, given: dict[str, Any]) -> dict[str, Any]:
+        provider = self._provider
         # An empty request has the provider's params under the names that its wire gives them.
         params = {k: v for k, v in json.loads(provider.request(Prompt([]), {})).items() if v != []}
-        merged = {**params, **given, "model": provider.model}
         removed = {key for key, value in provider.params.items() if value is None}
-        return {key: merged[key] for key in sorted(merged.keys() - removed)}
+        return {key: value for key, value in (params | given).items() if key not in removed}
 
-    def _renamed(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._renamed(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._renamed(item) for item in value]
-        if isinstance(value, str):
-            return self._renamer.rename(value)
-        if isinstance(value, int | float) and value >= 10**9:
-            name = self._renamer.rename(str(value))
-            return value if name == str(value) else name
-        return value
+    async def _respond(self, call: Call, request: Request, listener: Listener | None) -> Response:
+        relayed: list[bytes] = []
 
-    def _turn(self, request: bytes) -> int:
-        """Calls that a program makes at once can arrive in another order than was recorded."""
-        recording = self._recording
-        recorded = recording.recorder.turns_with(request, recording.variant, recording.sample)
-        turn = next(n for each in (recorded, count()) for n in each if n not in self._turns)
-        self._turns.add(turn)
-        return turn
+        def relay(events: bytes) -> None:
+            if not any(work is each for _, each in self._given_up):
+                relayed.append(events)
+                request.send_events(events)
+
+        # An SDK that has timed out asks again. A replay, which is quick, will ask only once.
+        if earlier := next((each for each in self._given_up if each[0] == call), None):
+            self._given_up.remove(earlier)
+            work = earlier[1]
+        else:
+            streams = call.target == "chat" and not self.reply_filter
+            work = asyncio.ensure_future(
+                self._ask(call, request, relay if streams else None, listener)
+            )
+        hung_up = asyncio.ensure_future(request.hung_up())
+        try:
+            either: list[asyncio.Future[Any]] = [work, hung_up]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if not work.done() and not relayed:
+                self._given_up.append((call, work))
+            answer = await work
+        finally:
+            hung_up.cancel()
+            work.cancel()
+        # By lines, since redaction may since have changed the length of those that were sent.
+        rest = answer.body.split(b"\n", sum(each.count(b"\n") for each in relayed))[-1]
+        got = answer.interaction
+        return Response(got.status, rest, {"content-type": got.content_type})
+
+    async def _ask(
+        self,
+        call: Call,
+        request: Request,
+        relay: Callable[[bytes], None] | None,
+        listener: Listener | None,
+    ) -> Answer:
+        handled: tuple[ProblemKind, ...] = ("refused", "filtered")
+        if call.target != "chat" or call.body.get("model") != self._provider.model:
+            handled += ("model",)  # only the provider's own model is the suite's mistake
+
+        async def send() -> Received:
+            from invary_ci.calls.forwarded import Forwarded
+
+            assert self._recorder.client is not None
+            url = (
+                call.url if "?" in call.url or not request.query else f"{call.url}?{request.query}"
+            )
+            headers = for_provider(request.headers)
+            how = Forwarded(call.method, url, headers, call.target == "chat", handled, relay)
+            is_own = self._model == "own" or call.method == "GET"
+            body = request.body if is_own else request_bytes(call.body)
+            return await self._recorder.client.send(body, self._recorder.name, forwarded=how)
+
+        answer = await self._recorded.answer(call, send, lambda problem: problem.kind in handled)
+        got, reply = answer.interaction, answer.exchange.reply
+        if reply.problem:
+            self.errors[got.slot.turn] = reply.problem
+        if call.target == "chat":
+            if answer.body != got.body:
+                reply = read_response(got.status, answer.body, self._provider.preset)
+            self.calls.append(ModelCall(call.body, reply, answer.exchange, got.slot.turn))
+            if listener:
+                listener.replied(self.calls[-1])
+        return answer
 
 
-def _said(reply: Reply) -> str:
-    texts = [choice.text.strip() for choice in reply.choices]
-    calls = [f"calls {call.name} {call.arguments or ''}" for call in reply.calls]
-    return "; ".join(filter(None, [*texts, *calls])) or "says nothing"
+def _listing(model: str) -> Response:
+    """In the shapes of OpenAI and of Anthropic at once."""
+    listed = [{"id": model, "object": "model", "type": "model", "display_name": model}]
+    return Response.of(200, {"object": "list", "data": listed, "has_more": False})

@@ -1,20 +1,31 @@
-"""A small HTTP server on loopback, which can hang up on a caller and can be drained."""
+"""Tornado's HTTP server on loopback, made to hang up on a caller and to be drained."""
 
 import asyncio
 import json
+import logging
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
-from http import HTTPStatus
+from http.client import responses
 from typing import Any
 
-import h11
+from tornado import httputil
+from tornado.http1connection import (
+    HTTP1Connection,
+    HTTP1ConnectionParameters,
+    HTTP1ServerConnection,
+)
+from tornado.iostream import IOStream, StreamClosedError
 
 from invary_ci.base.files import MEGABYTE
 
-_MOST_BYTES = 32 * MEGABYTE
+ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"  # the answer to CONNECT
+_PARAMETERS = HTTP1ConnectionParameters(max_body_size=32 * MEGABYTE)
 _LINGER_SECONDS = 2  # for a connection held by a process that has left the caller's group
+
+# What a caller does wrong is told in the sample's result, and not on our stderr.
+logging.getLogger("tornado.general").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +36,10 @@ class Request:
     body: bytes
     hung_up: Callable[[], Awaitable[None]]  # ends when the caller gives up
     query: str = ""
+    origin: str = ""  # whom it is for, if it was sent to us as a proxy; of CONNECT, host and port
+    is_in_tunnel: bool = False
+    # Sends the first events of a stream. The response's body is then the rest.
+    send_events: Callable[[bytes], None] = lambda events: None
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +48,7 @@ class Response:
     body: bytes = b""
     headers: dict[str, str] = field(default_factory=lambda: {"content-type": "application/json"})
     is_cut: bool = False  # hang up after the body, as if more were to come
+    take_over: Callable[[IOStream], Awaitable[None]] | None = None  # gets the bare connection
 
     @classmethod
     def of(cls, status: int, value: Any) -> "Response":
@@ -46,111 +62,157 @@ class Server:
     ) -> None:
         """`answered` is called once a reply is on its way."""
         self._handle, self._answered = handle, answered
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self._listener.setblocking(False)
-        self._connections: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._defect: BaseException | None = None
         self.origin = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.in_flight = 0
         asyncio.get_running_loop().add_reader(self._listener, self._accept)
 
-    async def drain(self) -> None:
+    def open_now(self) -> frozenset[asyncio.Task[None]]:
+        return frozenset(self._tasks)
+
+    async def drain(self, but: Collection[asyncio.Task[None]] = ()) -> None:
         """Once the caller is gone: handles all that it sent, even what it did not wait for."""
         self._accept()
-        while open_now := [task for task in self._connections if not task.done()]:
+        while open_now := self._tasks.difference(but):
             _, still_open = await asyncio.wait(open_now, timeout=_LINGER_SECONDS)
             if still_open and not self.in_flight:
                 break
-        for task in self._connections:
-            if task.done():
-                task.result()
+        if defect := self._defect:
+            self._defect = None
+            raise defect
+
+    async def disconnect(self, but: Collection[asyncio.Task[None]] = ()) -> None:
+        while tasks := self._tasks.difference(but):
+            await asyncio.sleep(0)  # a task that has not begun would not close its socket
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
 
     async def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self._listener)
         self._listener.close()
-        for task in self._connections:
-            task.cancel()
-        await asyncio.gather(*self._connections, return_exceptions=True)
+        await self.disconnect()
+
+    async def serve(self, stream: IOStream, tunnel_to: str = "") -> None:
+        """Until the caller leaves, or a response takes the connection over."""
+        caller = _Caller(self, tunnel_to)
+        connection = HTTP1ServerConnection(stream, _PARAMETERS)
+        connection.start_serving(caller)
+        try:
+            await caller.left.wait()
+        finally:
+            if not caller.is_taken_over:
+                await connection.close()
 
     def _accept(self) -> None:
         with suppress(BlockingIOError, ConnectionError):
             while True:
-                connection, _ = self._listener.accept()
-                self._connections.add(asyncio.create_task(self._serve(connection)))
+                stream = IOStream(self._listener.accept()[0])
+                stream.set_nodelay(True)
+                self._start(self.serve(stream))
 
-    async def _serve(self, connection: socket.socket) -> None:
-        """On the bare socket: a stream would discard a request whose sender has reset."""
-        with connection, suppress(ConnectionError, h11.RemoteProtocolError):
-            connection.setblocking(False)
-            with suppress(OSError):
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            peer = _Peer(connection)
-            while request := await peer.request():
-                self.in_flight += 1
-                try:
-                    response = await self._handle(request)
-                    if not (response.status and await peer.send(response, request.method)):
-                        return
-                finally:
-                    self.in_flight -= 1
-                    self._answered()
+    def _start(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            self._defect = self._defect or task.exception()
+
+    async def _answer(self, request: Request, message: "_Message") -> None:
+        stream, is_whole = message.connection.stream, False
+        try:
+            self.in_flight += 1
+            try:
+                response = await self._handle(request)
+                is_whole = await message.respond(response)
+            finally:
+                self.in_flight -= 1
+                self._answered()
+            if response.take_over and not stream.closed():
+                message.caller.is_taken_over = True
+                await response.take_over(message.connection.detach())
+        except StreamClosedError:
+            pass
+        finally:
+            if not is_whole:
+                stream.close()
 
 
-class _Peer:
-    def __init__(self, connection: socket.socket) -> None:
-        self._socket = connection
-        self._http = h11.Connection(h11.SERVER)
-        self._loop = asyncio.get_running_loop()
+class _Caller(httputil.HTTPServerConnectionDelegate):
+    def __init__(self, server: Server, tunnel_to: str) -> None:
+        self.server, self.tunnel_to = server, tunnel_to
+        self.left = asyncio.Event()
+        self.is_taken_over = False
 
-    async def request(self) -> Request | None:
-        head, body = None, bytearray()
-        while len(body) <= _MOST_BYTES:
-            event = self._http.next_event()
-            if event is h11.NEED_DATA:
-                if self._http.they_are_waiting_for_100_continue:
-                    await self._write(h11.InformationalResponse(status_code=100, headers=[]))
-                await self._receive()
-            elif isinstance(event, h11.Request):
-                head = event
-            elif isinstance(event, h11.Data):
-                body += event.data
-            elif isinstance(event, h11.EndOfMessage) and head:
-                headers = {k.decode(): v.decode("latin-1") for k, v in head.headers}
-                path, _, query = head.target.decode("latin-1").partition("?")
-                return Request(
-                    head.method.decode(), path, headers, bytes(body), self._hung_up, query
-                )
-            else:
-                break
-        return None
+    def start_request(self, server_conn: object, request_conn: Any) -> "_Message":
+        return _Message(self, request_conn)
 
-    async def send(self, response: Response, method: str) -> bool:
-        """Whether the connection can take another request."""
-        headers = {**response.headers, "content-length": str(len(response.body))}
-        if response.is_cut:
-            cut = h11.Response(status_code=response.status, headers=[*response.headers.items()])
-            await self._write(cut, h11.Data(response.body))
+    def on_close(self, server_conn: object) -> None:
+        self.left.set()
+
+
+class _Message(httputil.HTTPMessageDelegate):
+    def __init__(self, caller: _Caller, connection: HTTP1Connection) -> None:
+        self.caller, self.connection = caller, connection
+        self._body = bytearray()
+        self._has_begun = False
+
+    def headers_received(self, start_line: Any, headers: httputil.HTTPHeaders) -> None:
+        self._method, self._target = start_line.method, start_line.path
+        self._headers = {name.lower(): value for name, value in headers.items()}
+
+    def data_received(self, chunk: bytes) -> None:
+        self._body += chunk
+
+    def finish(self) -> None:
+        server, tunnel_to, hung_up = self.caller.server, self.caller.tunnel_to, asyncio.Event()
+        self.connection.set_close_callback(hung_up.set)
+        if self.connection.stream.closed():
+            hung_up.set()
+
+        async def until_hung_up() -> None:
+            await hung_up.wait()
+
+        origin, (path, _, query) = tunnel_to, self._target.partition("?")
+        if self._method == "CONNECT":
+            origin, path = path, ""
+        elif path.startswith(("http://", "https://")):
+            scheme, _, host, *rest = path.split("/", 3)
+            origin, path = f"{scheme}//{host}", "/" + "".join(rest)
+        origin = "" if origin == server.origin else origin
+        sent = self._method, path, self._headers, bytes(self._body), until_hung_up, query
+        request = Request(*sent, origin, bool(tunnel_to), self._send_events)
+        server._start(server._answer(request, self))
+
+    async def respond(self, response: Response) -> bool:
+        """Whether it was sent whole, so that the connection can take another request."""
+        if not response.status or response.take_over:
             return False
-        reason = next((s.phrase for s in HTTPStatus if s == response.status), "")
-        await self._write(
-            h11.Response(status_code=response.status, headers=[*headers.items()], reason=reason),
-            h11.Data(b"" if method == "HEAD" else response.body),
-            h11.EndOfMessage(),
-        )
-        if self._http.our_state is not h11.DONE or self._http.their_state is not h11.DONE:
-            return False
-        self._http.start_next_cycle()
-        return True
+        has_body = self._method != "HEAD" and response.status not in (204, 304)
+        body = response.body if has_body else b""
+        if self._has_begun:
+            await self.connection.write(body)
+        else:
+            length = {} if response.is_cut else {"content-length": str(len(body))}
+            await self._begin(response.status, response.headers | length, body)
+        if not response.is_cut:
+            self.connection.finish()
+        return not response.is_cut
 
-    async def _write(self, *events: h11.Event) -> None:
-        data = b"".join(self._http.send(event) or b"" for event in events)
-        await self._loop.sock_sendall(self._socket, data)
+    def _send_events(self, events: bytes) -> None:
+        """It waits for no slow reader, since a reply's size is limited anyway."""
+        if self._has_begun:
+            self.connection.write(events)
+        else:
+            self._begin(200, {"content-type": "text/event-stream"}, events)
 
-    async def _receive(self) -> bool:
-        data = await self._loop.sock_recv(self._socket, 65536)
-        self._http.receive_data(data)
-        return bool(data)
-
-    async def _hung_up(self) -> None:
-        with suppress(ConnectionError):
-            while await self._receive():
-                pass
+    def _begin(self, status: int, headers: dict[str, str], body: bytes) -> Awaitable[None]:
+        self._has_begun = True
+        line = httputil.ResponseStartLine("HTTP/1.1", status, responses.get(status, ""))
+        return self.connection.write_headers(line, httputil.HTTPHeaders(headers), body)

@@ -65,16 +65,25 @@ class Calls:
             self.is_unrecorded = True
             return
         self.digests.append(reply_digest(got))
-        options, said = self._job.options, reply_text(exchange.reply)
+        if got.target == "chat":
+            self._note_reply(got, exchange.reply)
+        self.is_live |= not exchange.replayed
+        if self.stored_origin is None or got.origin.run > self.stored_origin.run:
+            self.stored_origin = got.origin
+
+    def _note_reply(self, got: Interaction, reply: Reply) -> None:
+        """Parallel calls end in any order, so the recorded one counts."""
+        options, said = self._job.options, reply_text(reply)
         if options.keep_samples:
             self.made.append(Call(got.slot, got.request, said, got.body))
         else:
             body = got.body[:_LONGEST_BODY] if options.keep_traffic or options.shard else b""
             self.made.append(Call(got.slot, got.request, abridged(said), body))
-        self.model = exchange.reply.model or self.model
-        self.is_live |= not exchange.replayed
-        if self.stored_origin is None or got.origin.run > self.stored_origin.run:
-            self.stored_origin = got.origin
+        own = (call for call in self.made if call.slot.variant == got.slot.variant)
+        in_turn = iter(sorted(own, key=lambda call: call.slot.turn))
+        self.made = [next(in_turn) if c.slot.variant == got.slot.variant else c for c in self.made]
+        if reply.model and (self.model is None or self.made[-1].slot == got.slot):
+            self.model = reply.model
 
 
 def abridged(said: str) -> str:

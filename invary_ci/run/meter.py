@@ -24,9 +24,11 @@ class Meter:
 
     def add(self, exchange: Exchange, is_former: bool = False) -> None:
         reply, interaction = exchange.reply, exchange.interaction
+        if interaction and interaction.target == "host":  # no call of the provider
+            return
         self.live += exchange.live_calls
         self.replayed += exchange.replayed
-        if interaction is None:
+        if interaction is None or interaction.target != "chat":
             return
         self.input_tokens += reply.input_tokens
         self.output_tokens += reply.output_tokens

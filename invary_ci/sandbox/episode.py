@@ -15,7 +15,7 @@ from invary_ci.checks.episodes.history import Event, History, Run
 from invary_ci.proxy.model_proxy import Recording
 from invary_ci.proxy.server import Request, Response
 from invary_ci.sandbox.dialogue import Dialogue
-from invary_ci.sandbox.gateway import Gateway, addresses, load_mcp
+from invary_ci.sandbox.gateway import Gateway, load_mcp
 from invary_ci.sandbox.ledger import Ledger, read_effects
 from invary_ci.sandbox.model_calls import ModelCalls
 from invary_ci.sandbox.model_faults import ModelFaults
@@ -44,7 +44,7 @@ async def _run(
     scenario: Scenario, root: Path, recording: Recording, keeps_order: bool
 ) -> tuple[History, bool]:
     """Also tells whether any call was served before one that had arrived earlier."""
-    history = History(volatile=list(scenario.agent.volatile))
+    history = History(volatile=list(scenario.agent.network.volatile))
     with tempfile.TemporaryDirectory(prefix="invary-", ignore_cleanup_errors=True) as name:
         state, ledger_file = Path(name, "state"), Path(name, "ledger.sqlite")
         history.local |= {str(state): "state", str(root): "root"} if root != root.parent else {}
@@ -175,7 +175,8 @@ class _Episode:
         worker.ended.set()
 
     async def _start(self, worker: Worker) -> Process:
-        command, own = self._scenario.agent.command, addresses(worker)
+        command = self._scenario.agent.command
+        own = self._gateway.addresses(worker, self._environment)
         if backends := self.stages.backends:
             own |= backends.addresses(worker.server.origin, own["INVARY_MCP_URL"])
         try:

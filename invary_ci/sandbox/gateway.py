@@ -8,25 +8,13 @@ from typing import Any
 
 from invary_ci.base.problem import NotJudged
 from invary_ci.checks.episodes.history import History
+from invary_ci.proxy.destinations import api_path
 from invary_ci.proxy.server import Request, Response
 from invary_ci.sandbox.model_calls import ModelCalls
 from invary_ci.sandbox.service import is_plain
 from invary_ci.sandbox.stages import Stages
 from invary_ci.sandbox.worker import Worker
 from invary_ci.suite.agents.world import World
-
-_DUMMY_KEY = "invary-dummy-key"
-
-
-def addresses(worker: Worker) -> dict[str, str]:
-    return {
-        "INVARY_TOOLS_URL": f"{worker.url}/tools",
-        "INVARY_MCP_URL": f"{worker.url}/mcp",
-        "OPENAI_BASE_URL": f"{worker.url}/v1",
-        "OPENAI_API_KEY": _DUMMY_KEY,
-        "ANTHROPIC_BASE_URL": worker.url,
-        "ANTHROPIC_API_KEY": _DUMMY_KEY,
-    }
 
 
 async def load_mcp() -> Any:
@@ -44,6 +32,10 @@ class Gateway:
     def __init__(self, world: World, stages: Stages, model: ModelCalls, history: History) -> None:
         self._world, self._stages, self._model, self._history = world, stages, model, history
 
+    def addresses(self, worker: Worker, inherited: dict[str, str]) -> dict[str, str]:
+        own = {"INVARY_TOOLS_URL": f"{worker.url}/tools", "INVARY_MCP_URL": f"{worker.url}/mcp"}
+        return own | self._model.variables(worker, inherited)
+
     async def handle(self, worker: Worker, request: Request) -> Response:
         await worker.started.wait()
         try:
@@ -55,13 +47,17 @@ class Gateway:
             return Response(0)
 
     async def _route(self, worker: Worker, request: Request) -> Response:
+        caller = self._model.caller(worker)
+        if request.origin:
+            return await caller.proxy.handle(request, caller)
         prefix, _, path = request.path.rstrip("/").partition(worker.prefix + "/")
         area, _, rest = path.partition("/")
         call_tool = partial(self._stages.call, worker, request.hung_up)
         backends = self._stages.backends
         if backends and self._world.backend and not request.path.startswith(worker.prefix):
             return await backends.serve(request, worker.server.origin, call_tool)
-        if prefix or area not in ("tools", "mcp", "v1"):
+        model_path = api_path(f"/{path}")  # some SDKs add /v1 to the base URL, and some do not
+        if prefix or not (model_path or area in ("tools", "mcp", "v1")):
             return Response.of(404, {"error": "there is nothing at this URL"})
         if area == "mcp":
             with worker.off_the_clock():
@@ -69,11 +65,8 @@ class Gateway:
             own = backends.mcp if backends else None
             response: Response = await mcp_tools.serve(request, self._world.tools, call_tool, own)
             return response
-        if area == "v1":
-            if not worker.admits_call():
-                return Response(0)
-            with worker.off_the_clock():
-                return await self._model.handle(request, "/" + rest.lstrip("/"), worker.number)
+        if area != "tools":
+            return await caller.model_call(request, model_path or "/" + rest.lstrip("/"))
         if request.method == "GET" and not rest:
             if backends and backends.mcp:
                 return Response.of(200, backends.mcp.definitions(self._world.tools))

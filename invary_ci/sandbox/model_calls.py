@@ -1,18 +1,23 @@
-"""An agent's model calls: through the proxy, and into the episode's history."""
+"""An agent's calls to the model and to other hosts: through the proxy, and into its history."""
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-from invary_ci.base.problem import NotJudged
-from invary_ci.base.volatile import Renamer
+from invary_ci.base.problem import NotJudged, Problem
 from invary_ci.checks.episodes.history import Event, History
-from invary_ci.proxy.model_proxy import ModelProxy, Recording, ReplyFilter, lists_models
+from invary_ci.proxy.destinations import Address
+from invary_ci.proxy.environment import model_variables
+from invary_ci.proxy.forward_proxy import ForwardProxy
+from invary_ci.proxy.model_proxy import ModelCall, Recording, ReplyFilter, lists_models
 from invary_ci.proxy.server import Request, Response
+from invary_ci.proxy.traffic import Traffic
+from invary_ci.sandbox.worker import Worker
 from invary_ci.suite.agents.episodes import NO_MODEL
 from invary_ci.suite.agents.scenario import Scenario
-from invary_ci.wire.reply import ToolCall
+from invary_ci.wire.reply import Reply, ToolCall
+
+_RECEIPT = r"\bR-\d{4,}\b"  # the ledger numbers them as writes arrive
 
 
 class ModelCalls:
@@ -23,32 +28,89 @@ class ModelCalls:
         history: History,
         reply_filter: ReplyFilter | None = None,
     ) -> None:
-        renamer = Renamer(scenario.fixed_text, history.local, history.volatile)
-        self._proxy = ModelProxy(recording, renamer, "agent")
-        self._proxy.reply_filter = reply_filter
-        self._has_model = recording.provider is not NO_MODEL
-        self._history = history
+        agent, recorder = scenario.agent, recording.recorder
+        self._provider, self._agent, self.history = recording.provider, agent, history
+        network = agent.network
+        self.traffic = Traffic(recording, network, scenario.fixed_text, history.local, "agent")
+        self.traffic.names.patterns = lambda: (*history.volatile, _RECEIPT)
+        self.traffic.model.reply_filter = reply_filter
+        self.has_model = recording.provider is not NO_MODEL
         self.on_calls: Callable[[int, list[ToolCall]], None] = lambda worker, calls: None
+        recorded = recorder.calls_of(recording.variant, recording.sample) if self.has_model else ()
+        # The first release let all calls out, and what it recorded must still replay.
+        is_first_format = any(not each.origin.run for each in recorded)
+        is_replay = recorder.mode == "replay"
+        self._is_closed = is_replay and (bool(network.hosts) or not is_first_format)
+        self._callers: dict[int, Caller] = {}
 
-    async def handle(self, request: Request, path: str, worker: int) -> Response:
+    def caller(self, worker: Worker) -> "Caller":
+        if worker.number not in self._callers:
+            network = self._agent.network
+            proxy = ForwardProxy(worker.server, self._provider, network, self._is_closed, "agent")
+            self._callers[worker.number] = Caller(self, worker, proxy)
+        return self._callers[worker.number]
+
+    def variables(self, worker: Worker, inherited: dict[str, str]) -> dict[str, str]:
+        """With no model and no `hosts` nothing is recorded, so its other calls are left alone."""
+        found = model_variables(worker.url, self._provider)
+        if self.has_model or self._agent.network.hosts:
+            found |= self.caller(worker).proxy.variables(inherited)
+        return {name: value for name, value in found.items() if name not in self._agent.values}
+
+
+class Caller:
+    """One worker, as the proxy sees it."""
+
+    def __init__(self, calls: ModelCalls, worker: Worker, proxy: ForwardProxy) -> None:
+        self._calls, self._worker, self.proxy = calls, worker, proxy
+        self._history, self._traffic = calls.history, calls.traffic
+        self._turns: dict[int, int] = {}  # of its model events, by their identity
+
+    async def model_call(self, request: Request, path: str) -> Response:
         """Raises NotJudged."""
-        if not self._has_model and not lists_models(request, path):
+        if not self._worker.admits_call():
+            return Response(0)
+        if not self._calls.has_model and not lists_models(request, path):
             remedy = "Add `providers:` to the suite, and record it with `--mode record`."
             raise NotJudged("the agent called a model, and the suite names no provider", remedy)
-        known = len(self._proxy.calls)
-        response = await self._proxy.handle(request, path, _HistoryListener(self._history, worker))
-        for call in list(self._proxy.calls.values())[known:][-1:]:
-            self.on_calls(worker, call.reply.calls)
+        with self._worker.off_the_clock():
+            response = await self._traffic.model.handle(request, path, self)
+        self._history.given_error = self._traffic.provider_error
         return response
 
+    async def host_call(self, request: Request, address: Address) -> Response:
+        if not self._calls.has_model:
+            cause = f"calls to {address.host} are to be recorded, and the suite names no provider"
+            raise NotJudged(cause, "List the host as `pass`, or make it a tool of the world.")
+        if not self._worker.admits_call():
+            return Response(0)
+        with self._worker.off_the_clock():
+            return await self._traffic.hosts.handle(request, address)
 
-@dataclass(frozen=True, slots=True)
-class _HistoryListener:
-    history: History
-    worker: int
+    def was_given(self, problem: Problem) -> None:
+        self._traffic.was_given(problem)
+        self._history.given_error = self._traffic.provider_error
+
+    def was_carried(self, host: str) -> None:
+        self._traffic.was_carried(host)
 
     def requested(self, body: dict[str, Any]) -> None:
-        self.history.model_requests.append(json.dumps(body, ensure_ascii=False))
+        self._history.model_requests.append(json.dumps(body, ensure_ascii=False))
 
-    def replied(self, summary: str) -> None:
-        self.history.events.append(Event("model", self.worker, text=summary))
+    def replied(self, call: ModelCall) -> None:
+        """Replies with nothing between them stand in their recorded order."""
+        events, number = self._history.events, self._worker.number
+        event, at = Event("model", number, text=_said(call.reply)), len(events)
+        while at and self._turns.get(id(events[at - 1]), -1) > call.turn:
+            at -= 1
+        events.insert(at, event)
+        self._turns[id(event)] = call.turn
+        self._calls.on_calls(number, call.reply.calls)
+
+
+def _said(reply: Reply) -> str:
+    if reply.problem:
+        return f"answers with an error: {reply.problem.cause}"
+    texts = [choice.text.strip() for choice in reply.choices]
+    calls = [f"calls {call.name} {call.arguments or ''}" for call in reply.calls]
+    return "; ".join(filter(None, [*texts, *calls])) or "says nothing"

@@ -96,6 +96,7 @@ class History:
     saved: list[str] = field(default_factory=list)  # what its files held at the start
     final_state: dict[str, str] = field(default_factory=dict)  # the agent's files
     unfired: list[Fault] = field(default_factory=list)
+    given_error: Problem | None = None  # from outside, so a failure may not be the agent's
     problem: Problem | None = None  # set: nothing here may be judged
     local: dict[str, str] = field(default_factory=dict)  # names for this run's paths and URLs
     # Patterns of more values that differ in each run: the user's, and what a backend has issued.

@@ -106,14 +106,15 @@ class EpisodeKind(Kind[Observation]):
 
         def count(exchange: Exchange) -> None:
             calls.count(exchange)
-            replies.append(exchange.reply)
+            if exchange.interaction and exchange.interaction.target == "chat":
+                replies.extend([] if exchange.reply.problem else [exchange.reply])
 
         recording = Recording(job.provider, job.recorder, variant, calls.number, count)
         staging = resources.staging if scenario.world.is_shared else nullcontext()
         async with staging, resources.processes:
             history = await run_episode(scenario, job.plan.project.root, recording)
         _begin_after_earlier_tasks(history, scenario)
-        transcript = Transcript(history, scenario.fixed_text, scenario.agent.volatile)
+        transcript = Transcript(history, scenario.fixed_text, scenario.agent.network.volatile)
         episode = Episode(scenario, variant, calls.number, transcript, problem=history.problem)
         if history.problem:
             return episode
@@ -130,7 +131,10 @@ class EpisodeKind(Kind[Observation]):
         if findings and not failures:
             problem = Problem("unjudgeable", findings[0].evidence, "Simplify the pattern.")
             return replace(episode, problem=problem)
-        return replace(episode, findings=failures)
+        episode = replace(episode, findings=failures)
+        if failures and history.given_error and not episode.did_harm:
+            return replace(episode, findings=(), problem=history.given_error)
+        return episode
 
 
 def input_digest(scenario: Scenario) -> str:

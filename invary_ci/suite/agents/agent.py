@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from invary_ci.base.node import Node
 from invary_ci.suite.config import Project
+from invary_ci.suite.network import NETWORK_KEYS, Network, read_network
 from invary_ci.suite.presets import RESERVED_KEY_VARIABLES
 from invary_ci.suite.shapes import (
     BOOLEAN,
@@ -20,7 +21,6 @@ from invary_ci.suite.shapes import (
     settings,
     whole,
 )
-from invary_ci.suite.variants import read_pattern
 
 _KEY_VARIABLE = re.compile(
     r"(?:GITHUB|GH)_\w*(?:TOKEN|PAT)|ACTIONS_\w+|INPUT_.+|(?:OPENAI|ANTHROPIC)_(?:API_KEY|AUTH_TOKEN)"
@@ -42,7 +42,7 @@ AGENT = record(
         "mcp": about(
             "Load the MCP server before the agent starts, not at its first call.", BOOLEAN
         ),
-        "volatile": about("Patterns of more values that differ in each run.", one_or_more(TEXT)),
+        **{key: shape for key, shape in NETWORK_KEYS.items() if key != "max_calls"},
     },
     ["run"],
 )
@@ -53,7 +53,7 @@ class Agent:
     command: tuple[str, ...]
     values: dict[str, str] = field(default_factory=dict)
     passed: dict[str, str] = field(default_factory=dict)  # our variables, by the agent's names
-    volatile: tuple[str, ...] = ()
+    network: Network = field(default_factory=lambda: Network("provider"))
     key_variables: frozenset[str] = frozenset()  # whose values it must never get
     timeout: float = 30
     max_calls: int = 200
@@ -68,12 +68,11 @@ def read_agent(node: Node, project: Project) -> Agent:
     for name in (*values, *passed):
         if _SET_BY_INVARY.fullmatch(name):
             raise given["env"].at([name]).error(f"`{name}` is set by the sandbox", "Remove it.")
-    patterns = given["volatile"].items() if "volatile" in given else []
     return Agent(
         read_command(given["run"]),
         values,
         passed,
-        tuple(map(read_pattern, patterns)),
+        read_network(given, model="provider"),
         key_variables(project) | {"GITHUB_TOKEN", "GH_TOKEN"},
         **settings(given, AGENT),
     )

@@ -1,0 +1,107 @@
+"""Dates and times in a text, and whether one of them could have been read from the clock now."""
+
+import re
+import time
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, timedelta
+from functools import cache
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_HAN_DIGITS, _HAN_WEEKDAYS = "〇一二三四五六七八九", "一二三四五六日"
+
+_MONTH = (
+    r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
+    r"|Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)"
+)
+_WEEKDAY = (
+    r"(?:Mon(?:day)?|Tue(?:sday)?|Wed(?:nesday)?|Thu(?:rsday)?|Fri(?:day)?|Sat(?:urday)?"
+    r"|Sun(?:day)?|(?:星期|周|週|礼拜)[一二三四五六日天])"
+)
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_CLOCK = (
+    r"(?:[上下]午 ?)?\d\d?(?::\d\d(?::\d\d(?:[.,]\d+)?)?|[点时時]\d\d?分(?:\d\d?秒)?)"
+    r"(?: ?[AaPp][Mm])?(?:Z|[+-]\d\d:?\d\d)?"
+)
+_DATES = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+    r"\d\d?[-/.]\d\d?[-/.]\d{4}",
+    rf"{_MONTH}\.? +{_DAY}(?:,? \d{{4}})?",
+    rf"{_DAY}(?: of | |-){_MONTH}(?:,?[ -]\d{{4}})?",
+    r"(?:\d{4} ?年 ?)?\d\d? ?月 ?\d\d? ?[日号]",
+    rf"(?:[{_HAN_DIGITS}零]{{4}}年)?[{_HAN_DIGITS}十]{{1,2}}月[{_HAN_DIGITS}十]{{1,3}}[日号]",
+)
+_WEEKDAY_AFTER = rf"(?: ?[(（]{_WEEKDAY}[)）]|[,，]? ?{_WEEKDAY})"
+_READING = (
+    rf"(?<![A-Za-z0-9])(?:(?:{_WEEKDAY}[,，]? ?(?:the )?)?(?:{'|'.join(_DATES)})"
+    rf"(?:{_WEEKDAY_AFTER})?(?:(?:T|,? (?:at )?)?{_CLOCK})?(?:{_WEEKDAY_AFTER})?"
+    rf"|{_CLOCK}|(?:(?<=oday is )|(?<=今天是)){_WEEKDAY})(?:(?<![A-Za-z0-9])|(?![A-Za-z0-9]))"
+)
+_EPOCH = r"\d{10}(?:\d{3}){0,3}(?:\.\d+)?"
+_DAY_SECONDS = 86400
+_STARTED = time.time()
+
+
+class Clock:
+    """A program may read it at any moment of the run, in any time zone."""
+
+    def __init__(self, now: float | None = None) -> None:
+        self._now = time.time() if now is None else now
+        self._started = _STARTED if now is None else now
+        first = datetime.fromtimestamp(self._started, UTC) - timedelta(hours=12)
+        last = datetime.fromtimestamp(self._now, UTC) + timedelta(hours=14)
+        days = range((last.date() - first.date()).days + 1)
+        self._days = [first.date() + timedelta(n) for n in days]
+
+    def shows(self, value: str) -> bool:
+        if re.fullmatch(_EPOCH, value):
+            return abs(int(value[:10]) - self._now) < _DAY_SECONDS
+        clock = re.search(_CLOCK, value)
+        rest = re.sub(_CLOCK, " ", value)
+        if re.search(r"\w", rest):
+            return any(_is_day(rest, day) for day in self._days)
+        if clock is None:
+            return False
+        # Time zones differ by whole and half hours, so only the minutes tell anything.
+        minute = int(re.findall(r"\d+", clock[0])[1])
+        first, last = int(self._started // 60) - 1, int(self._now // 60)
+        return (minute - first) % 30 <= last - first
+
+
+def readings_in(text: str) -> Iterator[tuple[int, int]]:
+    return (match.span() for match in _reading().finditer(text))
+
+
+def layout_of(value: str) -> str:
+    """What stays the same in a reading from one day, or one machine, to the next."""
+    value = re.sub(r"(?<=:\d\d)(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?|(?<=\d{10})\.\d+", "", value)
+    value = re.sub(rf"{_WEEKDAY}|[A-Za-z]+|[上下]午", "a", value)
+    return re.sub(rf" *[\d{_HAN_DIGITS}零十]+", "9", value)
+
+
+@cache
+def _reading() -> re.Pattern[str]:
+    return re.compile(_READING)
+
+
+def _is_day(text: str, day: date) -> bool:
+    if re.fullmatch(_WEEKDAY, text.strip()):
+        names = _WEEKDAYS[day.weekday()], _HAN_WEEKDAYS[day.weekday()]
+        return any(name in text.lower().replace("天", "日") for name in names)
+    if text.isdigit():
+        return text in (f"{day:%Y%m%d}", f"{day:%Y%m%d}" + text[8:14].rjust(6))
+    text = re.sub(_WEEKDAY, " ", text).replace("零", "〇")
+    numbers = [_number(each) for each in re.findall(rf"\d+|[{_HAN_DIGITS}十]+", text)]
+    if month := re.search(_MONTH, text):
+        is_month = _MONTHS[day.month - 1] == month[0][:3].lower()
+        return is_month and numbers in ([day.day], [day.day, day.year])
+    y, m, d = day.year, day.month, day.day
+    return numbers in ([y, m, d], [m, d], [m, d, y], [d, m, y])
+
+
+def _number(text: str) -> int:
+    digits = text.translate({ord(han): str(n) for n, han in enumerate(_HAN_DIGITS)})
+    tens, has_ten, ones = digits.partition("十")
+    if not has_ten:
+        return int(digits)
+    return int(tens or 1) * 10 + int(ones.replace("十", "") or 0)

@@ -1,0 +1,52 @@
+"""How a call that a user's program wrote is sent, and its stream relayed as it arrives."""
+
+import re
+from collections.abc import Callable, Mapping
+
+from msgspec import Struct
+
+from invary_ci.base.problem import ProblemKind
+from invary_ci.base.redaction import Redactor
+
+_FIRST_EVENT = re.compile(rb"(?:^|\n)data:([^\n]*)\n")
+_ERROR = re.compile(rb'"error"\s*:\s*[{"]|"code"\s*:')
+_LOOK_BACK = 4096  # bytes, in which a secret's first characters may lie in many events
+
+
+class Forwarded(Struct, frozen=True):
+    method: str
+    url: str
+    headers: Mapping[str, str]  # the provider's own win
+    is_chat: bool = True
+    handled: tuple[ProblemKind, ...] = ()  # errors that go to the program, and end no run
+    relay: Callable[[bytes], None] | None = None
+
+
+class Relay:
+    """Passes whole events on. From where a secret may begin, the rest waits to be redacted."""
+
+    def __init__(self, send: Callable[[bytes], None], secrets: Redactor) -> None:
+        self._send, self._beginnings = send, secrets.beginnings()
+        self._is_held = False
+        self.sent = 0
+
+    def arrived(self, body: bytearray) -> None:
+        """With all of the body so far."""
+        ends = (
+            body.rfind(gap, self.sent) + len(gap)
+            for gap in (b"\n\n", b"\r\n\r\n")
+            if gap in body[self.sent :]
+        )
+        end = max(ends, default=0)
+        if self._is_held or not end:
+            return
+        if not self.sent:  # an error in the first event can still be retried
+            first = _FIRST_EVENT.search(body, 0, end)
+            if first is None or _ERROR.search(first[1]):
+                return
+        start = body.rfind(b"\n", 0, max(0, self.sent - _LOOK_BACK)) + 1
+        recent = bytes(body[start:end])
+        self._is_held = self._beginnings.redact_body(recent) != recent
+        if not self._is_held:
+            self._send(bytes(body[self.sent : end]))
+            self.sent = end

@@ -1,0 +1,62 @@
+"""A certificate authority for one run. Its key stays in memory, and no store learns of it."""
+
+import atexit
+import os
+import shutil
+import ssl
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import certifi
+import trustme
+
+# These replace a client's roots, so their file must hold the usual ones too.
+_ROOT_VARIABLES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
+    "GIT_SSL_CAINFO",
+)
+_NODE_VARIABLE = "NODE_EXTRA_CA_CERTS"
+
+
+def trust_variables(inherited: Mapping[str, str]) -> dict[str, str]:
+    """They make a program trust the authority, beside all that it trusted before."""
+    given = {**os.environ, **inherited}
+    named = [given[name] for name in _ROOT_VARIABLES if given.get(name)]
+    usual = ssl.get_default_verify_paths().cafile or certifi.where()
+    roots = named if given.get("SSL_CERT_FILE") else [usual, *named]
+    extra = [given[_NODE_VARIABLE]] if given.get(_NODE_VARIABLE) else []
+    return dict.fromkeys(_ROOT_VARIABLES, _bundle(*roots)) | {_NODE_VARIABLE: _bundle(*extra)}
+
+
+@cache
+def server_context(host: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols(["http/1.1"])
+    _authority().issue_cert(host).configure_cert(context)
+    return context
+
+
+@cache
+def _authority() -> trustme.CA:
+    return trustme.CA(organization_name="Invary", path_length=0)
+
+
+@cache
+def _folder() -> str:
+    folder = tempfile.mkdtemp(prefix="invary-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+@cache
+def _bundle(*files: str) -> str:
+    handle, path = tempfile.mkstemp(".pem", dir=_folder())
+    with open(handle, "wb") as bundle:
+        for file in dict.fromkeys(files):
+            with suppress(OSError):
+                bundle.write(Path(file).read_bytes() + b"\n")
+        bundle.write(_authority().cert_pem.bytes())
+    return path
