@@ -25,6 +25,12 @@ class Counts(Struct, frozen=True):
     def plus(self, passes: int = 0, failures: int = 0) -> "Counts":
         return Counts(self.passed + passes, self.samples + passes + failures)
 
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(self.passed + other.passed, self.samples + other.samples)
+
+    def minus(self, part: "Counts") -> "Counts":
+        return Counts(self.passed - part.passed, self.samples - part.samples)
+
     def mirrored(self) -> "Counts":
         return Counts(self.failed, self.samples)
 

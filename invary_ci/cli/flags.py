@@ -77,6 +77,7 @@ spending = stacked(
     ),
     click.option("--dry-run", is_flag=True, help="Count the calls, and send none."),
 )
+shard = click.option("--shard", type=parse_shard, metavar="I/N", help="Run one part of the cases.")
 fail_on = click.option(
     "--fail-on",
     type=FAIL_ON,

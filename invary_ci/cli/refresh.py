@@ -1,5 +1,6 @@
 """`invary refresh`."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,26 @@ _MOST_LISTED = 40
 @click.command("refresh")
 @flags.selection
 @flags.spending
+@flags.shard
+@click.option(
+    "--history", type=flags.PATH, metavar="DIR", help="Keep each night there, and go by them all."
+)
+@click.option(
+    "--night",
+    type=click.DateTime(["%Y-%m-%d"]),
+    metavar="DATE",
+    help="The night that the history counts this run as. Default: today, in UTC.",
+)
 @reports.flags
 @reports.verbose
-def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **given: Any) -> int:
+def command(
+    suites: tuple[str, ...],
+    directory: Path | None,
+    dry_run: bool,
+    history: Path | None,
+    night: datetime | None,
+    **given: Any,
+) -> int:
     """Record anew, and rewrite only what changed in behaviour.
 
     A regression (exit 1) or an outage (exit 2) changes no cassette and no baseline.
@@ -27,12 +45,15 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
     \b
     Example:
       invary refresh --max-calls 2000
+      invary refresh --history nights
     """
     from invary_ci.operations.refresh import refresh
     from invary_ci.report.advice import command_like
     from invary_ci.run.options import Options
     from invary_ci.run.plan import make_plan
 
+    if night and not history:
+        raise click.UsageError("--night names a night of a history, so it needs --history.")
     destinations, verbose = reports.take_destinations(given), given.pop("verbose")
     project, loaded = reports.load_and_claim(destinations, directory, suites, clear=not dry_run)
     keep_traffic = bool(destinations.get("html"))
@@ -40,7 +61,9 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
     if dry_run:
         return print_forecast(make_plan(project, loaded, options))
     with progress() as advance:
-        outcome = refresh(project, loaded, options, advance)
+        outcome = refresh(
+            project, loaded, options, advance, history, night.date() if night else None
+        )
     outcome.write(project.root)
     exit_code = reports.deliver(outcome.report, destinations, verbose)
     if Path("-") in destinations.values():
@@ -61,5 +84,6 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
         )
         output.show(lines=[prose(closing)])
     else:
-        output.say("No file changed." + (" Behaviour is the same." if not exit_code else ""))
+        unchanged = "No cassette or baseline changed." if history else "No file changed."
+        output.say(unchanged + (" Behaviour is the same." if not exit_code else ""))
     return exit_code

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     help="replay opens no connection; live writes no cassette; missing records only what it lacks.",
 )
 @flags.spending
-@click.option("--shard", type=flags.parse_shard, metavar="I/N", help="Run one part of the cases.")
+@flags.shard
 @flags.cassettes
 @flags.fail_on
 @reports.flags

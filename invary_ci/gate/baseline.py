@@ -66,6 +66,7 @@ class Entry(Batch, frozen=True, kw_only=True):
     fingerprints: tuple[str, ...] = ()
     # What the cassette holds, where that is a later or smaller batch than the counts above.
     recording: Batch | None = None
+    accepted: str = ""  # the digest of the accepted replies, once a refresh has replaced those
 
     @property
     def key(self) -> Key:
@@ -74,6 +75,11 @@ class Entry(Batch, frozen=True, kw_only=True):
     @property
     def recorded(self) -> Batch:
         return self.recording or self
+
+    @property
+    def acceptance(self) -> str:
+        """It changes when other replies are accepted, and at no other time."""
+        return self.accepted or self.recorded.replies or self.first_replies
 
     @property
     def batch(self) -> Batch:

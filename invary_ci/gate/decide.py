@@ -37,10 +37,17 @@ def decide(evidence: Evidence, policy: Policy) -> Decision:
     decision = Decision(status=status, change=None, pooled=kept, is_compared=True)
     if own:
         decision = _compare(decision, own, entry, evidence, policy)
+    if evidence.past and any(sample.number >= evidence.recognised for sample in own):
+        from invary_ci.gate.history.falls import with_nights
+
+        decision = with_nights(decision, entry, evidence, policy)
     if decision.change == "regressed":
         answer = commonest_answer([sample.answer for sample in kept])[0]
         changed = None not in (answer, entry.answer) and answer != entry.answer
-        return replace(decision, status="fail", need=0, is_undecided=False, answer_changed=changed)
+        need = decision.need if decision.fall else 0  # a named fall may yet show a recovery
+        return replace(
+            decision, status="fail", need=need, is_undecided=False, answer_changed=changed
+        )
     if status == "inconclusive":
         return replace(decision, change=None)
     if policy.confirms_changes and not decision.need:

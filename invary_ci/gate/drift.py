@@ -1,19 +1,104 @@
 """Broad drift: many results a little worse, none of them enough to be named."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from math import comb, erfc, sqrt
 
 from invary_ci.base.stats import Counts
+from invary_ci.gate.shares import NIGHTS_TO_A_RATE
+from invary_ci.results.history import Trend
+from invary_ci.results.report import Drift
+from invary_ci.results.result import Result, grouped
 
 Stratum = tuple[Counts, Counts]  # before, now
 
 _NORMAL_FROM_VARIANCE = 25
+# A named drift ends when the nights since no longer show it, or when the latest ones are surely
+# better than the rest and no worse than those before it.
+_STILL_SHOWS, _SURELY_BETTER, _NO_WORSE = 0.05, 0.001, 0.1
 
 
-def drift_chance(strata: Sequence[Stratum]) -> float:
+def drifts(results: Sequence[Result], level: float) -> Iterator[Drift]:
+    """Each required rate is judged apart, or a lenient suite's surplus would hide a strict one."""
+    screened = (r for r in results if r.before and r.screening and r.screening.samples)
+    groups = grouped(screened, lambda result: (result.provider, result.required_rate))
+    found: list[tuple[bool, Drift]] = []
+    for (provider, required), own in groups.items():
+        # A confirmed regression has been named already.
+        trends = [_trend(result) for result in own if result.change != "regressed"]
+        for since, alike in grouped(trends, lambda trend: trend.drift_since).items():
+            if since:
+                drift = _standing(provider, alike, since)
+                found += [(False, drift)] if drift and not drift.now.meets(required) else []
+            else:
+                new = _new(provider, alike, level / len(groups))
+                found += [(True, drift) for drift in new if not drift.now.meets(required)]
+    for own_found in grouped(found, lambda pair: pair[1].provider).values():
+        yield min(own_found, key=lambda pair: (pair[0], pair[1].chance))[1]
+
+
+def _trend(result: Result) -> Trend:
+    """With no earlier night, there is one span: this run's screening."""
+    assert result.before and result.screening
+    span = "", result.screening.passed, result.screening.samples
+    return result.trend or Trend(nights=0, reference=result.before, spans=(span,))
+
+
+def _spans(trends: Sequence[Trend]) -> list[tuple[str | None, list[Stratum]]]:
+    """For each span that differs, its first night, and each result's counts before it and in it."""
+    found: list[tuple[str | None, list[Stratum]]] = []
+    for at in range(max(len(trend.spans) for trend in trends)):
+        spans = [trend.spans[min(at, len(trend.spans) - 1)] for trend in trends]
+        strata = [
+            (_whole(trend).minus(now := Counts(*span[1:])), now)
+            for trend, span in zip(trends, spans, strict=True)
+        ]
+        if not found or strata != found[-1][1]:
+            nights = Counter(span[0] for span in spans if span[0])
+            found.append((nights.most_common(1)[0][0] if nights else None, strata))
+    return found
+
+
+def _whole(trend: Trend) -> Counts:
+    _, passed, samples = trend.spans[-1]
+    return Counts(trend.reference.passed + passed, trend.reference.samples + samples)
+
+
+def _new(provider: str, trends: Sequence[Trend], level: float) -> Iterator[Drift]:
+    spans = _spans(trends)
+    level /= len(spans) * min(NIGHTS_TO_A_RATE, 1 + max(trend.nights for trend in trends))
+    for since, strata in spans:
+        if (chance := drift_chance(strata, level)) <= level:
+            yield _drift(provider, strata, chance, since)
+
+
+def _standing(provider: str, trends: Sequence[Trend], since: str) -> Drift | None:
+    references, spans = [trend.reference for trend in trends], _spans(trends)
+    whole = [(old, new) for old, (_, new) in zip(references, spans[-1][1], strict=True)]
+    if (chance := drift_chance(whole)) > _STILL_SHOWS:
+        return None
+    for _, strata in spans[:-1]:
+        latest = [(old, new) for old, (_, new) in zip(references, strata, strict=True)]
+        rest = [(new, every.minus(new)) for (_, new), (_, every) in zip(latest, whole, strict=True)]
+        is_better = (
+            drift_chance([s for s in rest if s[1].samples], _SURELY_BETTER) <= _SURELY_BETTER
+        )
+        if is_better and drift_chance(latest) > _NO_WORSE:
+            return None
+    return _drift(provider, whole, chance, since)
+
+
+def _drift(provider: str, strata: Sequence[Stratum], chance: float, since: str | None) -> Drift:
+    before, now = (sum(counts, Counts(0, 0)) for counts in zip(*strata, strict=True))
+    fell = sum(new.is_below(old) for old, new in strata)
+    return Drift(provider, before, now, fell, float(f"{chance:.3g}"), since)
+
+
+def drift_chance(strata: Sequence[Stratum], level: float = 1.0) -> float:
     """One-sided Mantel-Haenszel test: the chance of so many failures now, were nothing changed.
 
-    The worst result is left out, so that a single one never counts as broad.
+    The worst result is left out, so that a single one never counts as broad. A chance above
+    `level` may be rough.
     """
     varied = [
         (old, new) for old, new in strata if old.failed + new.failed and old.passed + new.passed
@@ -24,8 +109,9 @@ def drift_chance(strata: Sequence[Stratum]) -> float:
     mean, variance = sum(m for m, _ in moments), sum(v for _, v in moments)
     if observed <= mean:
         return 1.0
-    if variance >= _NORMAL_FROM_VARIANCE:
-        return erfc((observed - mean - 0.5) / sqrt(2 * variance)) / 2
+    normal = erfc((observed - mean - 0.5) / sqrt(2 * variance)) / 2
+    if variance >= _NORMAL_FROM_VARIANCE or normal > 10 * level:
+        return normal
     # With few failures the normal curve understates the tail, so the sum is worked out exactly.
     chances = [1.0]
     for old, new in varied:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
@@ -10,7 +10,11 @@ from invary_ci.base.stats import Counts
 from invary_ci.checks.table import check_named
 from invary_ci.gate.baseline import Batch, Entry
 from invary_ci.gate.origin import Origin
+from invary_ci.results.history import Fall
 from invary_ci.results.result import Change, Status
+
+if TYPE_CHECKING:
+    from invary_ci.gate.history.history import Past
 
 
 class Sample(Struct, frozen=True):
@@ -44,12 +48,14 @@ class Evidence(Struct, frozen=True, kw_only=True):
     conditions: str | None = None
     has_former_request: bool = False
     is_episode: bool = False
+    past: "Past | None" = None  # where a history is kept
 
 
 class Policy(Struct, frozen=True, kw_only=True):
     false_alarm_rate: float = 0.05
     max_samples: int = 40
-    sampled_results: int = 1  # in all the project's baselines, with more than one sample
+    results: int = 1  # in all the project's baselines
+    sampled_results: int = 1  # those with more than one sample
     confirms_changes: bool = False  # improvements and other answers too, and not only falls
 
 
@@ -67,6 +73,7 @@ class Decision(Struct, frozen=True, kw_only=True):
     screening: Counts | None = None
     former: Counts | None = None
     blame: Literal["edit", "provider"] | None = None
+    fall: Fall | None = None
     stopped_calling: bool = False
     answer_changed: bool = False
     improved: bool = False  # surely

@@ -10,6 +10,8 @@ _DIFFERS = 0.1
 
 def accepted_entry(old: Entry | None, new: Entry, is_worse: bool) -> Entry:
     """Counts that rest on more samples are kept, unless the new ones differ from them."""
+    if old and old.recorded.replies == new.replies:
+        new = replace(new, accepted=old.accepted)
     if old is None or is_worse or old.samples <= new.samples or not _says_the_same(old, new):
         return new
     stronger = replace(old.batch, replies="", taken=0)
@@ -20,6 +22,7 @@ def refreshed_entry(old: Entry | None, new: Entry, improved: bool) -> Entry:
     """It learns to know the new recording. No count is lowered, and no reference answer changed."""
     if old is None:
         return new
+    old = replace(old, accepted=old.acceptance)
     served = {"models": new.models, "fingerprints": new.fingerprints}
     if improved and not _is_lower_anywhere(new, old):
         reason = old.reason if new.status == "fail" else None

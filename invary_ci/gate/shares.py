@@ -8,11 +8,18 @@ FOR_RESULTS = FOR_DRIFT = 0.5
 # For a doubt that its own run did not see, as when a check was switched on since. It is a constant,
 # so that the verdict is the same in every selection.
 UNALLOTTED = FOR_RESULTS / 20
+# With a history, the rate is that of so many nights together, and not of each.
+NIGHTS_TO_A_RATE = 30
 
 
 def is_large_screening(screened: int, policy: Policy) -> bool:
     """A large one leaves too little room for fresh samples, so it is tested itself."""
     return screened > policy.max_samples // 4
+
+
+def share_with_nights(share: float, nights: int) -> float:
+    """The test against the baseline alone gives way as the earlier nights come to say more."""
+    return float(f"{share / (1 + nights):.4g}")
 
 
 class Allotment(Struct, frozen=True, kw_only=True):

@@ -1,22 +1,22 @@
 """A run's verdict: what shows only across results, and what a label accepts."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
 from invary_ci.base.stats import Counts, fisher_below
 from invary_ci.checks.table import REFERENCE_CHECKS
 from invary_ci.gate.baseline import Entry
-from invary_ci.gate.drift import drift_chance
+from invary_ci.gate.drift import drifts
 from invary_ci.gate.shares import FOR_DRIFT, UNALLOTTED
-from invary_ci.results.report import Drift, Report
-from invary_ci.results.result import Result, ResultKey, Status, grouped
+from invary_ci.results.report import Report
+from invary_ci.results.result import Result, ResultKey, Status
 
 
 def with_verdict(report: Report) -> Report:
     """Goes by the report alone, so that merged shards get the verdict of one whole run."""
     share = FOR_DRIFT * (report.selection.share if report.selection else 1)
-    drift = () if report.shard else tuple(_drift(report.results, report.false_alarm_rate * share))
+    drift = () if report.shard else tuple(drifts(report.results, report.false_alarm_rate * share))
     verdict: Status = "inconclusive" if report.unjudged else "pass"
     return replace(report, drift=drift, verdict="fail" if report.blocking or drift else verdict)
 
@@ -55,6 +55,7 @@ def with_accepted(report: Report, accepted: Collection[ResultKey]) -> Report:
             r,
             change="known",
             screening=None,
+            fall=None,
             problem=None,
             details=replace(r.details, accepted=True),
         )
@@ -63,27 +64,3 @@ def with_accepted(report: Report, accepted: Collection[ResultKey]) -> Report:
         for r in report.results
     )
     return with_verdict(replace(report, results=tuple(results)))
-
-
-def _drift(results: Sequence[Result], level: float) -> Iterator[Drift]:
-    """Each required rate is judged apart, or a lenient suite's surplus would hide a strict one."""
-    screened = (r for r in results if r.before and r.screening and r.screening.samples)
-    groups = grouped(screened, lambda result: (result.provider, result.required_rate))
-    found = []
-    for (provider, required), own in groups.items():
-        # A confirmed regression has been named already.
-        strata = [
-            (r.before, r.screening)
-            for r in own
-            if r.before and r.screening and r.change != "regressed"
-        ]
-        before, now = _total([old for old, _ in strata]), _total([new for _, new in strata])
-        if not now.meets(required) and (chance := drift_chance(strata)) <= level / len(groups):
-            fell = sum(new.is_below(old) for old, new in strata)
-            found.append(Drift(provider, before, now, fell, float(f"{chance:.3g}")))
-    for drifts in grouped(found, lambda drift: drift.provider).values():
-        yield min(drifts, key=lambda drift: drift.chance)
-
-
-def _total(counts: Sequence[Counts]) -> Counts:
-    return Counts(sum(each.passed for each in counts), sum(each.samples for each in counts))

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from pathlib import Path
 
 import msgspec
@@ -12,8 +13,10 @@ from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import write_text
 from invary_ci.base.text import counted
 from invary_ci.gate.baseline import Baseline, baseline_name, baseline_text
+from invary_ci.gate.history.night import Watched
 from invary_ci.gate.revision import refreshed_entry
 from invary_ci.operations.accept import KEPT_ASIDE, in_suite_order
+from invary_ci.operations.history import HistoryFolder, night_named, write_files
 from invary_ci.report.blocks import Code, Line
 from invary_ci.report.failures import counts_of, title_of
 from invary_ci.results.report import Report
@@ -38,8 +41,12 @@ class Refresh:
     changes: list[Line] = field(default_factory=list)  # why they changed
     kept_aside: str | None = None  # the folder with a recording that did not pass
     made_from: Mapping[str, Baseline] = field(default_factory=dict)  # by suite
+    history: Path | None = None
+    history_files: dict[str, str] = field(default_factory=dict)  # new ones, by path in `history`
 
     def write(self, root: Path) -> None:
+        if self.history:
+            write_files(self.history, self.history_files)
         if not self.files:
             return
         with baselines_locked(root):
@@ -56,9 +63,16 @@ class Refresh:
 
 
 def refresh(
-    project: Project, suites: Sequence[Suite], options: Options, progress: Progress | None = None
+    project: Project,
+    suites: Sequence[Suite],
+    options: Options,
+    progress: Progress | None = None,
+    history: Path | None = None,
+    night: date | None = None,
 ) -> Refresh:
-    """Changes none of the project's cassettes or baselines: `Refresh.write` does."""
+    """Changes no cassette, baseline or history: `Refresh.write` does. `night` is today in UTC."""
+    tonight = night_named(night)
+    nights = HistoryFolder(history, tonight) if history else None
     stored = make_plan(project, suites, replace(options, mode="replay", samples=None))
     for task in stored.tasks:
         if task.suite.name not in stored.baselines:
@@ -67,15 +81,23 @@ def refresh(
     with tempfile.TemporaryDirectory(prefix="invary-refresh-") as name:
         folder = Path(name)
         anew = replace(options, mode="record", cassettes=folder, confirm_changes=True)
+        if nights:
+            anew = replace(anew, history=nights.history, night=tonight)
         plan = make_plan(project, suites, replace(anew, keep_entries=True))
         try:
             finished = run_tasks(plan, progress)
+            report = report_of(plan, finished)
+            report, watched = _with_watch(report, plan)
         except BaseException:  # what was paid for is kept, even after Ctrl-C
             _keep_aside(folder, plan)
             raise
-        report = msgspec.structs.replace(report_of(plan, finished), mode="refresh", cassettes=None)
+        report = msgspec.structs.replace(report, mode="refresh", cassettes=None)
+        added: dict[str, str] = {}
+        if nights:
+            report, added = nights.add(report, [each.row for each in finished if each.row], watched)
+        outcome = Refresh(report, history=history, history_files=added)
         if report.verdict != "pass":
-            return Refresh(report, kept_aside=_keep_aside(folder, plan))
+            return replace(outcome, kept_aside=_keep_aside(folder, plan))
         _displace(plan)
         finished = [each for each in finished if not each.skipped]
         affected = dict(_affected(report, finished, stored))
@@ -92,7 +114,29 @@ def refresh(
         if revised != made_from[suite.name]:
             files[baseline_name(suite.name)] = baseline_text(revised)
     reasons = {tuple(line): None for lines in affected.values() for line in lines}
-    return Refresh(report, files, list(reasons), made_from=made_from)
+    return replace(outcome, files=files, changes=list(reasons), made_from=made_from)
+
+
+def _with_watch(report: Report, plan: Plan) -> tuple[Report, dict[str, Watched]]:
+    """After the cases, which have the first call on the budget. One shard probes for all."""
+    options = plan.options
+    if options.history is None or (options.shard and options.shard[0] != 1):
+        return report, {}
+    whole = (
+        make_plan(plan.project, plan.suites, replace(options, shard=None)) if plan.shard else plan
+    )
+    providers = {task.provider.name: task.provider for task in whole.tasks if task.provider.watch}
+    if not providers:
+        return report, {}
+    from invary_ci.run.watch import watch_providers
+
+    spent = sum(usage.live for usage in report.usage().values())
+    left = None if options.max_calls is None else max(0, options.max_calls - spent)
+    found = watch_providers(list(providers.values()), options.history, options.night, left)
+    watched = {name: watch.watched for name, watch in found.items() if watch.watched}
+    swaps = tuple(each.swap for each in watched.values() if each.swap)
+    warnings = (*report.warnings, *(watch.warning for watch in found.values() if watch.warning))
+    return msgspec.structs.replace(report, swaps=swaps, warnings=warnings), watched
 
 
 def _revised(baseline: Baseline, finished: Sequence[Finished], suite: Suite) -> Baseline:

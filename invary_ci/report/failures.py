@@ -8,6 +8,7 @@ from invary_ci.base.stats import with_interval
 from invary_ci.base.text import clip, counted
 from invary_ci.report.advice import advice_for
 from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Span, joined, plain, prose
+from invary_ci.results.history import Fall
 from invary_ci.results.result import Result, grouped
 
 _MOST_FINDINGS = 4
@@ -59,6 +60,8 @@ def evidence_of(
         is_repeated = _was_told(told, "".join(map(plain, request))) and result.contrast.edits
         lines += [[changes.label("request"), "the same edit as above"]] if is_repeated else request
         lines += changes.reply_lines(result, result.contrast, room)
+    if fall := result.fall:
+        lines += fall_lines(fall)
     if result.former and result.blame:
         lines.append([_BLAME[result.blame].format(result.former)])
     if result.note and not _was_told(told, result.note):
@@ -68,6 +71,19 @@ def evidence_of(
     if advice and (step := advice_for(result)) and not _was_told(told, step):
         lines.append([Mark("Next: ", "strong"), *prose(step)])
     return lines
+
+
+def fall_lines(fall: Fall) -> list[Line]:
+    now, before = (with_interval(c.passed, c.samples) for c in (fall.now, fall.before))
+    what = {"calls": "made a call", "one check": f"passed `{fall.check}`"}.get(fall.of, "passed")
+    words = f"Since the night of {fall.since}, {now} of samples {what}. Before it, {before} did."
+    if fall.recent.samples:
+        words += f" The latest {fall.recent} are too few yet to show a recovery."
+    return [prose(words), *filter(None, [changes_line(fall.changes)])]
+
+
+def changes_line(changes: Sequence[str]) -> Line:
+    return prose(f"What else changed then: {'; '.join(changes)}.") if changes else []
 
 
 def _was_told(told: set[str], words: str) -> bool:

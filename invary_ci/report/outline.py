@@ -20,7 +20,14 @@ from invary_ci.report.blocks import (
     plain,
     prose,
 )
-from invary_ci.report.failures import counts_of, problem_items, result_items, title_of, worst_first
+from invary_ci.report.failures import (
+    changes_line,
+    counts_of,
+    problem_items,
+    result_items,
+    title_of,
+    worst_first,
+)
 from invary_ci.report.kinds import VIEWS
 from invary_ci.results.report import Drift, Report, Selection, ServedModel
 from invary_ci.results.result import Result, Usage, grouped
@@ -179,6 +186,8 @@ def drift_line(drift: Drift) -> Line:
         Code(drift.provider),
         f" passed {now} of samples, was {before}. The fall is spread over "
         f"{counted(drift.results, 'result')}, and is too large for noise (p = {drift.chance:.1g}).",
+        *([f" It began about the night of {drift.since}."] if drift.since else []),
+        *([" ", *changes_line(drift.changes)] if drift.changes else []),
     ]
 
 
@@ -212,6 +221,10 @@ def model_lines(report: Report, untold: bool = False) -> list[Line]:
         if not any((r.provider, r.models) == (served.provider, served.models) for r in told)
     )
     lines: list[Line] = list({tuple(line): None for s in news if (line := _served_line(s))})
+    lines += [
+        [Code(swap.provider), " serves another model under the same name: ", Code(swap.evidence)]
+        for swap in report.swaps
+    ]
     return lines + [
         (
             Code(title_of(r)),

@@ -4,6 +4,7 @@ import msgspec
 
 from invary_ci.base.records import Count
 from invary_ci.base.stats import Counts
+from invary_ci.results.history import Swap
 from invary_ci.results.result import NO_USAGE, FailOn, Result, Status, Usage
 
 
@@ -27,12 +28,14 @@ class ServedModel(msgspec.Struct, frozen=True):
         return bool(before and set(self.fingerprints) - set(before))
 
 
-class Drift(msgspec.Struct, frozen=True):
+class Drift(msgspec.Struct, frozen=True, omit_defaults=True):
     provider: str
     before: Counts
     now: Counts
     results: Count  # those that fell
     chance: float
+    since: str | None = None  # the likeliest first night, where a history is kept
+    changes: tuple[str, ...] = ()  # what else changed then
 
 
 class Metric(msgspec.Struct, frozen=True):
@@ -77,6 +80,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     metrics: tuple[Metric, ...] = ()
     drift: tuple[Drift, ...] = ()
     served: tuple[ServedModel, ...] = ()
+    night: str | None = None  # under which a history keeps this run
+    swaps: tuple[Swap, ...] = ()
     unused_cassettes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     skipped_calls: Count = 0  # in a recording that was checked: those that asked for no reply
@@ -84,6 +89,11 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def blocking(self) -> list[Result]:
         return [result for result in self.results if result.blocks(self.fail_on)]
+
+    @property
+    def falls(self) -> list[Result]:
+        """The regressions that a history keeps named."""
+        return [result for result in self.results if result.fall]
 
     @property
     def unjudged(self) -> list[Result]:

@@ -10,6 +10,7 @@ from invary_ci.base.text import clip
 from invary_ci.checks.finding import Finding
 from invary_ci.results.contrast import Contrast
 from invary_ci.results.details import NO_DETAILS, Details
+from invary_ci.results.history import Fall, Trend
 from invary_ci.wire.reply import ToolCall
 
 Status = Literal["pass", "fail", "inconclusive"]
@@ -110,6 +111,8 @@ class Result(Record, frozen=True, kw_only=True):
     screening: Counts | None = None
     former: Counts | None = None  # of the request that the baseline was accepted with
     blame: Literal["edit", "provider"] | None = None  # what the former request showed
+    fall: Fall | None = None  # of a regression, where a history is kept
+    trend: Trend | None = None
     reason: str | None = None  # why its failure was accepted
     answer: str | None = None  # the commonest
     answered: Count = 0

@@ -45,6 +45,7 @@ def report_of(plan: Plan, finished: Sequence["Finished"]) -> Report:
             chosen_by=tuple(_chosen_by(plan)),
             cassettes=plan.cassettes_name if options.cassettes else None,
             results=results,
+            night=options.night or None,
             served=tuple(_served_models(results, plan.baselines)),
             unused_cassettes=() if options.mode == "live" else tuple(unused_cassettes(plan)),
             warnings=tuple(warnings),

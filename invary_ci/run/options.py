@@ -4,10 +4,14 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from invary_ci.calls.modes import Mode
 from invary_ci.gate.baseline import Baseline
 from invary_ci.results.result import FailOn
+
+if TYPE_CHECKING:
+    from invary_ci.gate.history.history import History
 
 CaseKey = tuple[str, str, str]  # suite, case, provider: what one cassette holds
 
@@ -29,6 +33,8 @@ class Options:
     only: frozenset[CaseKey] | None = None
     keep_entries: bool = False  # for each result, the entry that a baseline would store
     confirm_changes: bool = False  # improvements and new answers too, and not only drops
+    history: "History | None" = None  # the earlier nights of a refresh
+    night: str = ""  # and this one
 
     def samples_for(self, own: int) -> int:
         """A refresh takes at least a case's `own`, or a plain run could not replay its files."""

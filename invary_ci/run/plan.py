@@ -82,6 +82,7 @@ def make_plan(project: Project, suites: Sequence[Suite], options: Options) -> Pl
         policy=Policy(
             false_alarm_rate=project.false_alarm_rate,
             max_samples=project.max_samples,
+            results=max(len(entries), 1),
             sampled_results=sum(entry.samples > 1 for entry in entries),
             confirms_changes=options.confirm_changes,
         ),

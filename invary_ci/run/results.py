@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -20,6 +21,9 @@ from invary_ci.run.kind import Judged
 from invary_ci.run.samples import Samples
 from invary_ci.run.sampling import CaseSampler
 
+if TYPE_CHECKING:
+    from invary_ci.gate.history.night import Row
+
 
 class Finished(Struct, frozen=True):
     result: Result
@@ -29,13 +33,14 @@ class Finished(Struct, frozen=True):
     runs_application: bool = False
     skipped: str | None = None  # why; the report then has no such result
     warnings: Sequence[str] = ()
+    row: "Row | None" = None  # what a history would keep
 
 
 def finish(sampler: CaseSampler) -> list[Finished]:
     kind, every = sampler.kind, list(sampler.variants.values())
     results = kind.describe([_result(samples) for samples in every], sampler.variants)
     skips = [kind.skipped(samples.observations) for samples in every]
-    return [
+    finished = [
         Finished(
             _with_traffic(samples, result),
             _entry(samples, result) if kind.job.options.keep_entries and not skipped else None,
@@ -47,6 +52,21 @@ def finish(sampler: CaseSampler) -> list[Finished]:
         )
         for samples, result, skipped in zip(every, results, skips, strict=True)
     ]
+    if kind.job.options.history is None:
+        return finished
+    return [_with_row(*pair) for pair in zip(every, finished, strict=True)]
+
+
+def _with_row(samples: Samples, finished: Finished) -> Finished:
+    from invary_ci.gate.history.falls import trend_of
+    from invary_ci.run.nights import row_of
+
+    result, past = replace(finished.result, fall=samples.decision.fall), samples.past
+    if past is None or finished.skipped:
+        return finished
+    if result.before and result.screening:
+        result = replace(result, trend=trend_of(past, result.before, result.screening))
+    return replace(finished, result=result, row=row_of(samples, result, past.tonight))
 
 
 def _result(samples: Samples) -> Result:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -15,10 +15,14 @@ from invary_ci.checks.table import EDITION, check_named
 from invary_ci.gate.decide import decide
 from invary_ci.gate.evidence import Decision, Evidence, Sample
 from invary_ci.gate.origin import Origin, Source
+from invary_ci.gate.shares import share_with_nights
 from invary_ci.run import accepted
 from invary_ci.run.calls import Calls
 from invary_ci.run.kind import Judged, Kind
 from invary_ci.run.meter import Meter
+
+if TYPE_CHECKING:
+    from invary_ci.gate.history.history import Past
 
 _DERIVED = ("recognised", "_split", "evidence", "decision")
 
@@ -75,7 +79,7 @@ class Samples:
             await self._take_former(self.job.recorder.former_calls(self.variant, self._former_body))
 
     def allot(self, share: float) -> None:
-        self.share = share
+        self.share = share_with_nights(share, len(self.past.rows) if self.past else 0)
         self._changed()
 
     def excuse(self, checks: Collection[str]) -> None:
@@ -102,6 +106,15 @@ class Samples:
         if self.entry is None or request is None or not self.kind.can_take_former():
             return None
         return accepted.former_request(self.job, self.entry, request)
+
+    @cached_property
+    def past(self) -> Past | None:
+        options = self.job.options
+        if options.history is None:
+            return None
+        from invary_ci.run.nights import series_of
+
+        return options.history.past(series_of(self), options.night)
 
     @cached_property
     def recognised(self) -> int:
@@ -196,6 +209,7 @@ class Samples:
             conditions=self.identity.conditions,
             has_former_request=self._former_body is not None,
             is_episode=self.kind.is_episode,
+            past=self.past,
         )
 
     @cached_property

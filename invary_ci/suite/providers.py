@@ -58,6 +58,9 @@ PROVIDER = record(
         "retries": about("Further tries after a throttle or an outage. Default 3.", whole(0, 20)),
         "max_reply_bytes": about("The largest reply. Default 32 MB.", whole(100, 256 * MEGABYTE)),
         "prices": about("The price of a million tokens, in any one currency.", _PRICES),
+        "watch": about(
+            "A refresh with a history also probes whether the model changed.", {"type": "boolean"}
+        ),
     }
 )
 
@@ -80,6 +83,7 @@ class Provider:
     prices: tuple[float, float] | None = None
     wire: str = DEFAULT_FORMAT.name  # `url` is this format's endpoint
     echo_reasoning: Reasoning = "as_received"
+    watch: bool = False
 
     def merged(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """A suite's params win, but for those that this provider must never be sent."""

@@ -1,0 +1,164 @@
+"""The files of a history. A run only adds files, named by their content, so git merges any two.
+
+`nights/` has a file for each run, with its rows as columns. `series/` says which result each row
+is of, since names on every night would take most of the room.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from itertools import repeat
+from operator import gt
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from invary_ci.base.errors import InvaryError
+from invary_ci.base.records import Count, Record, check_version, digest
+from invary_ci.base.stats import Counts
+from invary_ci.base.text import clip
+from invary_ci.gate.history.night import USUAL, Rare, Row, Run, Series, Served, Watched
+from invary_ci.results.result import grouped
+
+FORMAT_VERSION = 1
+NIGHTS, SERIES = "nights", "series"
+_REMEDY = "Restore the file from git. A file in nights/ may also be deleted: only its run is lost."
+_COLUMNS = ("passed", "samples", "latency_ms", "input_tokens", "output_tokens")
+_MOST_SAMPLES = 10**8
+
+Places = Mapping[Series, tuple[str, int]]  # the name of its list, and its position there
+_Stored = TypeVar("_Stored")
+_Column = list[Annotated[int, msgspec.Meta(ge=0, le=2**53)]]
+
+
+class _Version(Record, frozen=True):
+    version: Any = None
+
+
+class _SeriesFile(Record, frozen=True):
+    version: int
+    series: list[Series]
+
+
+class _Rows(Record, frozen=True):
+    ranges: list[tuple[Count, Count]]  # of positions in the list of series; the end is left out
+    passed: _Column
+    samples: _Column
+    latency_ms: _Column
+    input_tokens: _Column
+    output_tokens: _Column
+    rare: dict[int, Rare] = {}  # by position in the columns
+
+
+class _NightFile(Record, frozen=True):
+    version: int
+    night: date
+    number: Count
+    rows: dict[str, _Rows] = {}  # by list of series
+    served: dict[str, Served] = {}
+    drifts: dict[str, date | None] = {}
+    watched: dict[str, Watched] = {}
+
+
+def run_files(run: Run, places: Places) -> dict[str, str]:
+    """By path, in the order to write them: a night never names a list that is not there."""
+    files, known = {}, dict(places)
+    if new := [row.series for row in run.rows if row.series not in known]:
+        text = _text(_SeriesFile(FORMAT_VERSION, new))
+        files[f"{SERIES}/{(name := digest(text))}.json"] = text
+        known |= {series: (name, at) for at, series in enumerate(new)}
+    in_order = sorted(run.rows, key=lambda row: known[row.series])
+    rows = {
+        name: _columns(own, [known[row.series][1] for row in own])
+        for name, own in grouped(in_order, lambda row: known[row.series][0]).items()
+    }
+    drifts = {name: date.fromisoformat(on) if on else None for name, on in run.drifts.items()}
+    night = date.fromisoformat(run.night)
+    text = _text(
+        _NightFile(FORMAT_VERSION, night, run.number, rows, run.served, drifts, run.watched)
+    )
+    return files | {f"{NIGHTS}/{run.night}-{digest(text)}.json": text}
+
+
+def parse_files(files: Mapping[str, str], folder: str) -> tuple[list[Run], Places]:
+    """`files` are by path in the history, and `folder` is what errors call that."""
+    lists = {
+        path.removeprefix(f"{SERIES}/").removesuffix(".json"): (
+            _read(_SeriesFile, text, f"{folder}/{path}").series
+        )
+        for path, text in sorted(files.items())
+        if path.startswith(f"{SERIES}/")
+    }
+    # A file that was copied under another name is still one run.
+    nights = {t: path for path, t in sorted(files.items()) if path.startswith(f"{NIGHTS}/")}
+    runs = [_run(text, f"{folder}/{path}", lists) for text, path in nights.items()]
+    return runs, {each: (name, at) for name, own in lists.items() for at, each in enumerate(own)}
+
+
+def _columns(rows: Sequence[Row], positions: Sequence[int]) -> _Rows:
+    ranges: list[tuple[int, int]] = []
+    for at in positions:
+        start = ranges.pop()[0] if ranges and ranges[-1][1] == at else at
+        ranges.append((start, at + 1))
+    columns = {name: [getattr(row, name) for row in rows] for name in _COLUMNS}
+    rare = {at: row.rare for at, row in enumerate(rows) if row.rare != USUAL}
+    return _Rows(ranges, **columns, rare=rare)
+
+
+def _text(stored: Record) -> str:
+    return msgspec.json.encode(stored).decode() + "\n"
+
+
+def _read(kind: type[_Stored], text: str, name: str) -> _Stored:
+    try:
+        version = msgspec.json.decode(text, type=_Version).version
+        check_version(version, FORMAT_VERSION, "history", name, _REMEDY)
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InvaryError(f"is damaged: {clip(str(error), 200)}", _REMEDY, name) from None
+
+
+def _run(text: str, name: str, lists: Mapping[str, Sequence[Series]]) -> Run:
+    stored = _read(_NightFile, text, name)
+    night, rows = stored.night.isoformat(), list[Row]()
+    for listed, own in stored.rows.items():
+        if listed not in lists:
+            cause = f"needs `{SERIES}/{clip(listed)}.json`, which is missing"
+            raise InvaryError(cause, "Restore that file from git, or delete this one.", name)
+        series = [each for start, end in own.ranges for each in lists[listed][start:end]]
+        columns = [getattr(own, column) for column in _COLUMNS]
+        if any(len(column) != len(series) for column in columns) or not _is_possible(own):
+            raise InvaryError("is damaged: it has impossible counts", _REMEDY, name)
+        rare = map(own.rare.get, range(len(series)), repeat(USUAL))
+        rows += map(Row, repeat(night), series, *columns, rare)
+    return Run(
+        night=night,
+        number=stored.number,
+        rows=tuple(rows),
+        served=stored.served,
+        drifts={name: on.isoformat() if on else None for name, on in stored.drifts.items()},
+        watched=stored.watched,
+    )
+
+
+def _is_possible(rows: _Rows) -> bool:
+    if 0 in rows.samples or any(map(gt, rows.passed, rows.samples)):
+        return False
+    if max(rows.samples, default=0) > _MOST_SAMPLES:
+        return False
+    for at, rare in rows.rare.items():
+        if not 0 <= at < len(rows.samples):
+            return False
+        if max((rare.silent, *rare.failed.values())) > rows.samples[at]:
+            return False
+        if (rare.fall or rare.screening) and not all(
+            0 <= each.passed <= each.samples <= _MOST_SAMPLES for each in _counts_in(rare)
+        ):
+            return False
+    return True
+
+
+def _counts_in(rare: Rare) -> Iterator[Counts]:
+    if rare.screening:
+        yield rare.screening
+    if fall := rare.fall:
+        yield from (fall.before, fall.now, fall.recent, fall.now.minus(fall.recent))

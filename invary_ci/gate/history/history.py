@@ -1,0 +1,110 @@
+"""All the runs of a history, with each night counted once."""
+
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+
+from msgspec import Struct
+
+from invary_ci.gate.history.night import Row, Run, Series, Watched
+from invary_ci.results.history import Fall
+from invary_ci.results.result import ResultKey
+
+
+class DriftPeriod(Struct):
+    since: str
+    named: str
+    ended: str | None = None  # the night on which it was no longer named
+
+
+class Past(Struct, frozen=True):
+    """What the earlier nights say of one result."""
+
+    tonight: str
+    rows: Sequence[Row] = ()  # of its series, oldest first, and none of a fall that was named
+    fall: Fall | None = None  # that was named, and has neither recovered nor been accepted
+    drift_since: str | None = None  # likewise
+    level_rows: Sequence[Row] = ()  # under that drift: as `rows`, but of any request
+
+
+class History:
+    def __init__(self, runs: Iterable[Run] = ()) -> None:
+        self.runs: list[Run] = []
+        self.rows: dict[ResultKey, list[Row]] = {}  # one a night, oldest first
+        self.drifts: dict[str, list[DriftPeriod]] = {}  # by provider
+        self.watched: dict[str, dict[str, Watched]] = {}  # by provider and night
+        self._rows_of: dict[Series, list[Row]] = {}  # the same lists, which saves making keys
+        self._rivals: list[Run] = []  # the runs with the latest night and number
+        for run in sorted(runs, key=attrgetter("night", "number")):
+            self.add(run)
+
+    def add(self, run: Run) -> None:
+        """Runs come in the order of their nights and numbers."""
+        self._rivals = [r for r in self._rivals if (r.night, r.number) == (run.night, run.number)]
+        for row in run.rows:
+            if (rows := self._rows_of.get(row.series)) is None:
+                rows = self._rows_of[row.series] = self.rows.setdefault(row.series.key, [])
+            if not rows or rows[-1].night != row.night:
+                rows.append(row)
+            elif self._replaces(row, rows[-1]):
+                rows[-1] = row
+        for provider, since in run.drifts.items():
+            if since or not any(other.drifts.get(provider) for other in self._rivals):
+                self._note_drift(provider, since, run.night)
+        for provider, watched in run.watched.items():
+            nights = self.watched.setdefault(provider, {})
+            if run.night not in nights or watched.swap or not nights[run.night].swap:
+                nights[run.night] = watched
+        self.runs.append(run)
+        self._rivals.append(run)
+
+    def next_number(self, night: str) -> int:
+        return 1 + max((run.number for run in self.runs if run.night == night), default=0)
+
+    def open_drift(self, provider: str) -> DriftPeriod | None:
+        periods = self.drifts.get(provider)
+        return periods[-1] if periods and periods[-1].ended is None else None
+
+    def past(self, series: Series, tonight: str) -> Past:
+        """An earlier run of tonight gives no counts, since this one takes its place."""
+        level = [row for row in self.rows.get(series.key, ()) if row.series.level == series.level]
+        if not level:
+            return Past(tonight)
+        first_night, fall = level[0].night, level[-1].rare.fall
+        if level[-1].night == tonight:
+            level.pop()
+            fall = fall and ((level[-1].rare.fall if level else None) or fall)
+        level, drift_since = _without_falls(level), None
+        for period in self.drifts.get(series.provider, ()):
+            if first_night > period.named:  # it was accepted since
+                continue
+            if period.ended is None:
+                drift_since = period.since
+            else:
+                level = [row for row in level if not period.since <= row.night < period.ended]
+        rows = [row for row in level if row.series.request == series.request]
+        return Past(tonight, rows, fall, drift_since, level if drift_since else ())
+
+    def _replaces(self, row: Row, earlier: Row) -> bool:
+        """A night's last whole run counts. Rivals did not see each other, and so end no fall."""
+        if row.rare.fall:
+            return True
+        if earlier.rare.fall and any(earlier in other.rows for other in self._rivals):
+            return False
+        return not row.rare.is_cut_short or (earlier.rare.is_cut_short and not earlier.rare.fall)
+
+    def _note_drift(self, provider: str, since: str | None, night: str) -> None:
+        period = self.open_drift(provider)
+        if period and period.since == since:
+            return
+        if period:
+            period.ended = night
+        if since:
+            self.drifts.setdefault(provider, []).append(DriftPeriod(since, night))
+
+
+def _without_falls(rows: list[Row]) -> list[Row]:
+    """Or else a long fall would become the normal rate, and a past one would be named again."""
+    falls = {fall.since: row.night for row in rows if (fall := row.rare.fall)}
+    for since, last in falls.items():
+        rows = [row for row in rows if not since <= row.night <= last]
+    return rows

@@ -1,0 +1,56 @@
+"""A variant's place in a history, and the row that this run adds there."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from invary_ci.base.records import digest
+from invary_ci.calls.cassette import matched_url
+from invary_ci.calls.recorder import headers_digest
+from invary_ci.gate.evidence import counts_of
+from invary_ci.gate.history.night import Rare, Row, Series
+from invary_ci.results.result import Result
+
+if TYPE_CHECKING:
+    from invary_ci.run.samples import Samples
+
+_DIGITS = 8  # a digest is compared only with those of the same result
+
+
+def series_of(samples: Samples) -> Series:
+    """The user's code is left out: it changes daily, and a series must last to be of use."""
+    job, entry, provider = samples.job, samples.entry, samples.job.provider
+    request = samples.kind.first_request(samples.variant)
+    asked = request or (provider.model, sorted(provider.params.items()), samples.kind.sources())
+    endpoint = matched_url(provider.url), headers_digest(provider)
+    identity = samples.identity.input, samples.identity.expect, samples.identity.conditions
+    level = digest(entry.acceptance, entry.passed, entry.samples) if entry else ""
+    names = job.suite.name, job.case.name, samples.variant, provider.name
+    return Series(*names, digest(endpoint, asked, identity)[:_DIGITS], level[:_DIGITS])
+
+
+def row_of(samples: Samples, result: Result, night: str) -> Row | None:
+    """None for a result that an outage left with no sample."""
+    pooled, usage = samples.decision.pooled, result.usage
+    if not pooled:
+        return None
+    counts = counts_of(pooled)
+    screening = counts_of([sample for sample in pooled if sample.origin.source == "screen"])
+    paid_for = len(pooled) + len(samples.former_calls)
+    return Row(
+        night,
+        series_of(samples),
+        counts.passed,
+        counts.samples,
+        round(usage.latency_ms / max(usage.replies, 1)),
+        round(usage.input_tokens / paid_for),
+        round(usage.output_tokens / paid_for),
+        Rare(
+            screening=None if screening == counts else screening,
+            failed=dict(sorted(Counter(c for sample in pooled for c in sample.failed).items())),
+            silent=sum(sample.made_call is False for sample in pooled),
+            is_cut_short=result.problem is not None,
+            fall=result.fall,
+        ),
+    )
