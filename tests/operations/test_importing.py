@@ -1,8 +1,13 @@
 import json
 
+import pytest
 import yaml
 from support.endpoint import calls, completion, events, says
 from support.project import WEATHER_TOOL
+
+from invary_ci.wire.chat_form import chat_form, wire_of
+from invary_ci.wire.formats import FORMATS
+from invary_ci.wire.request import Prompt
 
 
 def request(text, **more):
@@ -73,3 +78,74 @@ def test_someone_elses_cassette(project, shared_data):
         added += ran.code == 0
     assert added >= 2
     assert project.invary("validate").code == 0
+
+
+SHAPE = {"type": "object", "properties": {"sky": {"type": "string"}}, "required": ["sky"]}
+AS_JSON = {"type": "json_schema", "json_schema": {"name": "reply", "schema": SHAPE}}
+CALL = {"name": "get_weather", "arguments": '{"location": "Oslo"}'}
+HISTORY = [
+    {"role": "system", "content": "Be brief."},
+    {
+        "role": "user",
+        "content": [
+            {"type": "text", "text": "Weather here?"},
+            {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}},
+        ],
+    },
+    {
+        "role": "assistant",
+        "content": "Looking.",
+        "tool_calls": [{"id": "a", "type": "function", "function": CALL}],
+    },
+    {"role": "tool", "tool_call_id": "a", "content": "sun"},
+]
+
+
+@pytest.mark.parametrize("wire", ["messages", "responses"])
+def test_a_request_is_written_again_as_it_was_captured(wire):
+    forced = {"type": "function", "function": {"name": "get_weather"}}
+    params = {"tool_choice": forced, "parallel_tool_calls": False, "max_tokens": 9}
+    params |= {"response_format": AS_JSON}
+    sent = json.loads(FORMATS[wire].write("m", Prompt(HISTORY, [WEATHER_TOOL]), params))
+    assert "response_format" not in sent, "each format has a place of its own for it"
+    form = chat_form(sent, wire_of(sent))
+    assert (form["messages"], form["response_format"]) == (HISTORY, AS_JSON)
+    prompt = Prompt(form.pop("messages"), form.pop("tools"))
+    assert json.loads(FORMATS[wire].write("m", prompt, form)) == sent
+
+
+def test_requests_with_no_tools_in_each_format(project, endpoint):
+    server, text = endpoint(says), '{"sky": "clear"}'
+    own = {"base_url": server.url}
+    project.write("invary.yaml", {"providers": {w: own | {"model": w, "wire": w} for w in FORMATS}})
+    asked = [{"role": "user", "content": "Sky?"}]
+    flat = {"type": "json_schema", "schema": SHAPE}
+    said = {"type": "message", "content": [{"type": "output_text", "text": text}]}
+    response = {"object": "response", "status": "completed", "output": [said]}
+    message = {"content": [{"type": "text", "text": text}], "stop_reason": "end_turn"}
+    captured = {
+        "chat": ({"messages": asked, "response_format": AS_JSON}, completion(says(text))),
+        "messages": (
+            {"messages": asked, "max_tokens": 9, "output_config": {"format": flat}},
+            message,
+        ),
+        "responses": ({"input": "Sky?", "text": {"format": flat | {"name": "reply"}}}, response),
+    }
+    stored = {"request": {"input": "And?", "previous_response_id": "r"}, "response": response}
+    for wire, (sent, reply) in captured.items():
+        project.write("log.json", [{"request": sent | {"model": wire}, "response": reply}, stored])
+        ran = project.invary("import", "log.json", "--suite", wire)
+        assert "with its cassette" in ran.out, ran.text
+        assert "1 call passed over: part of its conversation is stored" in ran.out
+        assert cases(project, wire)[0]["params"]["response_format"] == AS_JSON
+    ran = project.run()
+    assert ([result["status"] for result in ran.results], server.seen) == (["pass"] * 3, [])
+
+
+def test_a_case_with_no_tools_does_not_get_those_of_its_suite(project, endpoint):
+    project.providers(p=endpoint(says))
+    project.contract()
+    project.write(
+        "log.json", {"request": request("Hi", tools=None), "response": completion(says("Hello"))}
+    )
+    assert "with its cassette" in project.invary("import", "log.json", "--suite", "weather").out
