@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 @click.option(
     "--base-url", metavar="URL", help="Use this OpenAI-compatible endpoint, with --model."
 )
+@click.option(
+    "--openapi", type=flags.PATH, metavar="FILE", help="Draft a world from this OpenAPI file."
+)
 @click.option("--model", metavar="ID", help="The model at --base-url.")
 @click.option(
     "--workflows/--no-workflows",
@@ -46,6 +49,7 @@ def command(
     presets: tuple[str, ...],
     base_url: str | None,
     model: str | None,
+    openapi: Path | None,
     workflows: bool | None,
     examples: bool,
 ) -> int:
@@ -61,6 +65,10 @@ def command(
 
     if bool(base_url) != bool(model):
         raise click.UsageError("--base-url and --model go together.")
+    if openapi:
+        from invary_ci.starter.openapi import WORLD, drafted_world
+
+        write_new_files(directory, {WORLD: drafted_world(openapi)})
     found = None if examples else find_application(directory)
     providers = _providers(presets, base_url, model, found)
     suites = {found.suite_name: suite_text(found, providers)} if found else None

@@ -1,0 +1,68 @@
+"""Drafting a world from an OpenAPI file. The description here is constructed."""
+
+import json
+
+import pytest
+import yaml
+
+from invary_ci.base.documents import parse_document
+from invary_ci.base.errors import InvaryError
+from invary_ci.starter.openapi import WORLD, drafted_world
+from invary_ci.suite.agents.world_file import read_world
+from invary_ci.suite.config import load_project
+
+
+def content(name):
+    return {"content": {"application/json": {"schema": {"$ref": f"#/components/schemas/{name}"}}}}
+
+
+ORDER = {"to": {"type": "string"}, "amount": {"type": "integer"}, "memo": {"type": "string"}}
+BANK = {
+    "openapi": "3.1.0",
+    "paths": {
+        "/accounts/{account}/transfers": {
+            "parameters": [{"name": "account", "in": "path", "schema": {"type": "integer"}}],
+            "get": {},
+            "post": {
+                "operationId": "transfers/create",
+                "requestBody": content("Order"),
+                "responses": {"201": content("Transfer")},
+            },
+        },
+        "/logout": {"post": {}},
+    },
+    "components": {
+        "schemas": {
+            "Order": {"properties": ORDER, "required": ["to", "memo"]},
+            "Transfer": {
+                "allOf": [{"$ref": "#/components/schemas/Transfer"}, {"properties": {"id": {}}}]
+            },
+        }
+    },
+}
+
+
+def test_init_drafts_a_world_that_loads(project):
+    project.write("openapi.json", json.dumps(BANK))
+    assert project.invary("init", "--openapi", "openapi.json").code == 0
+    text = project.read(WORLD)
+    world = read_world(parse_document(text, WORLD), load_project(project.root))
+    assert list(world.tools) == [
+        "get_accounts_account_transfers",
+        "transfers_create",
+        "post_logout",
+    ]
+    transfer = yaml.safe_load(text)["tools"]["transfers_create"]
+    assert transfer["writes"] == {
+        "identity": ["account", "to"],
+        "risk": "irreversible",
+        "receipt": "id",
+    }
+    assert transfer["parameters"]["properties"] == {"account": {"type": "integer"}, **ORDER}
+
+
+@pytest.mark.parametrize("text", ["[]", "swagger: '2.0'\npaths: {}", "openapi: 3.0.0\npaths: {}"])
+def test_another_kind_of_file_is_refused_with_its_name(tmp_path, text):
+    (tmp_path / "api.yaml").write_text(text)
+    with pytest.raises(InvaryError, match=r"api\.yaml"):
+        drafted_world(tmp_path / "api.yaml")
