@@ -39,6 +39,7 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
     from invary_ci.calls.traces import read_trace
     from invary_ci.checks.invariants import CheckSettings
     from invary_ci.operations.check import check_traces
+    from invary_ci.results.contrast import reply_text
     from invary_ci.results.result import Traffic
     from invary_ci.suite.invariants import load_check_settings
     from invary_ci.suite.tools import Tools, read_schema_file
@@ -64,7 +65,8 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
         results = []
         for result, traced in zip(report.results, traces, strict=True):
             sent = json.dumps(traced.request, ensure_ascii=False) if traced.request else "(none)"
-            traffic = Traffic.of(sent.encode(errors="replace"), traced.body)
+            said = reply_text(traced.reply)
+            traffic = Traffic.of(sent.encode(errors="replace"), traced.body, said)
             results.append(replace(result, traffic=traffic))
         report = replace(report, results=tuple(results))
     return reports.deliver(report, destinations)

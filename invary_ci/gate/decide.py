@@ -1,6 +1,6 @@
 """One result against its baseline. docs/statistics.md gives the laws, the reasons and the rates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Literal
 
@@ -130,6 +130,10 @@ def _is_worse_on_same_replies(
     from invary_ci.gate.repeats import confirm_on_same_replies
 
     return confirm_on_same_replies(accepted, entry.recorded, is_worse, evidence, policy)
+
+
+def has_only_known_harms(subjects: Iterable[tuple[str, str]], entry: Entry) -> bool:
+    return all(_is_known(subject, entry.harms.get(check, ())) for check, subject in subjects)
 
 
 def _is_known(subject: str, known: Sequence[str]) -> bool:

@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from invary_ci.results.result import ResultKey
+
 Tone = Literal["good", "bad", "warn", "quiet", "strong"]
 # For where there is no colour. The first two are those of `git diff --word-diff`.
 _BRACKETS = {"removed": ("[-", "-]"), "added": ("{+", "+}"), "fault": ("»", "«")}
@@ -15,11 +17,13 @@ class Code(msgspec.Struct, frozen=True):
 
     text: str
     mark: Literal["removed", "added", "fault"] | None = None
+    result: ResultKey | None = None  # that it names, and that a page links it to
 
 
 class Mark(msgspec.Struct, frozen=True):
     text: str
     tone: Tone
+    result: ResultKey | None = None
 
 
 Span = str | Code | Mark  # a plain str is Invary's own words
@@ -34,7 +38,7 @@ class Item(msgspec.Struct, frozen=True):
 class Items(msgspec.Struct, frozen=True):
     items: Sequence[Item]
     left_out: int = 0
-    listed_by: str = "--json"  # the flag that gives what is left out
+    listed_by: str = "--json"  # what gives those that are left out
 
 
 class Table(msgspec.Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from invary_ci.base.text import clip
+from invary_ci.base.text import clip, counted
 from invary_ci.checks.finding import Finding
 from invary_ci.report.blocks import Block, Code, Line, Mark, Paragraph, Table
 from invary_ci.results.details import TraceDetails
@@ -27,6 +27,8 @@ def tables(results: Sequence[Result], most: int) -> list[Block]:
         checks = result.details.checks if isinstance(result.details, TraceDetails) else ()
         rows = [row for c in checks for row in _rows(result, c.check, c.severity, c.state)]
         blocks += [Table(["check", "severity", "state", "evidence"], rows)] if rows else []
+    if more := len(results) - len(shown):
+        blocks.append(Paragraph([f"… and {counted(more, 'more response')}, which --json lists"]))
     return blocks
 
 
@@ -34,7 +36,9 @@ def _rows(result: Result, check: str, severity: str, state: str) -> list[list[Li
     tones: dict[str, Mark] = {"pass": Mark("pass", "good"), "fail": Mark("FAIL", "bad")}
     mark = tones.get(state, Mark(state, "warn" if state == "inconclusive" else "quiet"))
     evidence = [_evidence(finding) for finding in result.findings if finding.check == check]
-    first, *rest = evidence[:_MOST_EVIDENCE] or [[]]
+    if (more := len(evidence) - _MOST_EVIDENCE) > 0:
+        evidence[_MOST_EVIDENCE:] = [[f"… and {more:,} more, which --json lists"]]
+    first, *rest = evidence or [[]]
     return [[[Code(check)], [severity], [mark], first], *([[], [], [], line] for line in rest)]
 
 

@@ -3,7 +3,10 @@
 import re
 from collections.abc import Hashable, Sequence
 
+from msgspec.structs import replace
+
 from invary_ci.base.errors import place
+from invary_ci.base.problem import Problem
 from invary_ci.base.stats import with_interval
 from invary_ci.base.text import clip, counted
 from invary_ci.report.advice import advice_for
@@ -13,9 +16,11 @@ from invary_ci.results.result import Result, grouped
 
 _MOST_FINDINGS = 4
 _MOST_NAMED = 6
+_MOST_TRAFFIC = 12_000_000  # characters, in one report
 _ROOM, _ROOM_IN_FULL = 160, 2000  # characters of a reply
 # What differs between two findings of one fault: excerpts, quotations and numbers.
 _PARTICULARS = r'(?s)\(character \d+\).*|"(?:[^"\\]|\\.)*"?|\d+'
+_CASSETTE = r"(?<=cassette ).*\.json$|(?<=recording in ).*?\.json(?=: )"
 _BLAME = {
     "edit": "The edit to the request did this: the accepted request still passes {}.",
     "provider": "The provider changed: the accepted request fell too, and passes {}.",
@@ -26,6 +31,10 @@ def title_of(result: Result) -> str:
     if result.kind == "check":
         return result.case
     return f"{result.suite} / {result.case} / {result.variant} @ {result.provider}"
+
+
+def named(result: Result) -> Code:
+    return Code(title_of(result), result=result.key)
 
 
 def counts_of(result: Result) -> str:
@@ -40,16 +49,10 @@ def evidence_of(
 ) -> list[Line]:
     """`told` gathers what an earlier result has said for this one too."""
     told = set() if told is None else told
-    causes, lines = result.causes, list[Line]()
+    lines: list[Line] = []
     if (edit := result.details.shown_edit) and result.variant != "base":
         lines.append(["edit: ", Code(edit)])
-    shown = causes if in_full else causes[:_MOST_FINDINGS]
-    for finding in shown:
-        tone = " (warning)" if finding.severity == "warn" else ""
-        evidence = finding.evidence if in_full else clip(finding.evidence, 600)
-        lines.append([Code(finding.check), f"{tone}: ", Code(evidence)])
-    if more := len(causes) - len(shown) + result.findings_left_out:
-        lines.append([f"and {counted(more, 'more finding')}"])
+    lines += _finding_lines(result, in_full)
     if result.problem:
         lines.append(["not judged: ", Code(result.problem.cause)])
     if result.contrast:
@@ -86,6 +89,29 @@ def changes_line(changes: Sequence[str]) -> Line:
     return prose(f"What else changed then: {'; '.join(changes)}.") if changes else []
 
 
+def _finding_lines(result: Result, in_full: bool) -> list[Line]:
+    """The details have every breach, the new and the worst first, where `findings` has a few."""
+    breaches = result.details.shown_breaches
+    found: list[tuple[str, str, str]] = [
+        (f.check, " (new)" * each.is_new, f.evidence) for each in breaches for f in each.findings
+    ]
+    checks = {check for check, _, _ in found}
+    found += [
+        (f.check, " (warning)" * (f.severity == "warn"), f.evidence)
+        for f in result.causes
+        if f.check not in checks
+    ]
+    shown = found if in_full else found[:_MOST_FINDINGS]
+    lines: list[Line] = [
+        [Code(check), f"{remark}: ", Code(evidence if in_full else clip(evidence, 600))]
+        for check, remark, evidence in shown
+    ]
+    left_out = sum(n for check, n in result.findings_left_out.items() if check not in checks)
+    if more := len(found) - len(shown) + left_out:
+        lines.append([f"and {counted(more, 'more finding')}"])
+    return lines
+
+
 def _was_told(told: set[str], words: str) -> bool:
     known = words in told
     told.add(words)
@@ -114,30 +140,49 @@ def _cause_of(result: Result) -> Hashable:
     edits = tuple((edit.removed, edit.added) for edit in contrast.edits) if contrast else ()
     # With no edit to blame, a fall is its own provider's.
     change = edits or (result.provider if result.before else None)
-    faults = frozenset((f.check, re.sub(_PARTICULARS, "", f.evidence)) for f in result.causes)
-    return change, faults, result.blame, result.reason, result.details.shown_edit is None
+    return change, fault_of(result), result.blame, result.reason
+
+
+def fault_of(result: Result) -> Hashable:
+    """Equal for results that fail in the same way."""
+    return frozenset((f.check, re.sub(_PARTICULARS, "", f.evidence)) for f in result.causes)
+
+
+def with_traffic_that_fits(results: Sequence[Result]) -> list[Result]:
+    """In their order. Where there is too much, the failures keep theirs."""
+    left, kept = _MOST_TRAFFIC, set()
+    for result in sorted(worst_first(results), key=lambda result: result.status == "pass"):
+        left -= result.traffic.size if result.traffic else 0
+        if left >= 0:
+            kept.add(id(result))
+    return [result if id(result) in kept else replace(result, traffic=None) for result in results]
 
 
 def result_items(
-    results: Sequence[Result], most: int, advice: bool = True, each: bool = False
+    results: Sequence[Result],
+    most: int,
+    advice: bool = True,
+    each: bool = False,
+    listed_by: str | None = None,
 ) -> Items:
     """One item for each cause, or with `each`, for each result."""
     items, told = [], set[str]()
+    listed_by = listed_by or ("--json" if each else "--verbose")
     groups = ([[result] for result in worst_first(results)] if each else by_cause(results))[:most]
     for result, *others in groups:
-        head: list[Span] = [Code(title_of(result))]
+        head: list[Span] = [named(result)]
         if result.kind != "check":  # a saved response is no sample of anything
             head.append(f" {counts_of(result)}")
         if result.silent_breaker:
             head += [", ", Mark("silent breaker", "bad")]
         head += [" at ", Code(place(result.file, result.line))]
         body = evidence_of(result, advice, told=told)
-        items.append(Item(head, [*body, _likewise(result, others)] if others else body))
+        items.append(Item(head, [*body, _likewise(result, others, listed_by)] if others else body))
     left_out = len(results) - sum(map(len, groups))
-    return Items(items, left_out, "--json" if each else "--verbose")
+    return Items(items, left_out, listed_by)
 
 
-def _likewise(first: Result, others: Sequence[Result]) -> Line:
+def _likewise(first: Result, others: Sequence[Result], listed_by: str) -> Line:
     """Each is named by what sets it apart from the first."""
 
     def name(result: Result) -> str:
@@ -147,22 +192,28 @@ def _likewise(first: Result, others: Sequence[Result]) -> Line:
         provider = f" @ {result.provider}" if result.provider != first.provider else ""
         return (" / ".join(own) + provider).strip()
 
-    named: list[Line] = [[Code(clip(name(result), 80))] for result in others[:_MOST_NAMED]]
-    more = len(others) - len(named)
-    ending = prose(f" and {more:,} more, which `--verbose` lists") if more else []
-    return [f"The same in {counted(len(others), 'other result')}: ", *joined(named), *ending]
+    names: list[Line] = [[Code(clip(name(r), 80), result=r.key)] for r in others[:_MOST_NAMED]]
+    more = len(others) - len(names)
+    ending = [f" and {more:,} more, which {listed_by} lists"] if more else []
+    return [f"The same in {counted(len(others), 'other result')}: ", *joined(names), *ending]
 
 
 def problem_items(results: Sequence[Result], most: int) -> Items:
     """One item for all the results that share a cause, as those of a provider that is down do."""
-    groups: dict[tuple[str, str, str], list[Result]] = {}
+    groups: dict[tuple[str, ...], list[tuple[Result, Problem]]] = {}
     for result in results:
-        if result.problem:
-            key = result.provider, result.problem.cause, result.problem.remedy
-            groups.setdefault(key, []).append(result)
-    items = []
-    for (_, cause, remedy), (first, *others) in list(groups.items())[:most]:
+        if problem := result.problem:
+            key: tuple[str, ...] = result.provider, problem.cause, problem.remedy
+            if problem.kind == "unrecorded":  # one edit to a prompt misses in every cassette
+                key = (re.sub(_CASSETTE, "", problem.cause),)
+            groups.setdefault(key, []).append((result, problem))
+    items, shown = [], list(groups.values())[:most]
+    for (first, problem), *others in shown:
         more = f" and {counted(len(others), 'more result')}" if others else ""
-        head: Line = [Code(title_of(first)), more, " at ", Code(place(first.file, first.line))]
-        items.append(Item(head, [[Code(cause)], [Mark("Next: ", "strong"), *prose(remedy)]]))
-    return Items(items, len(groups) - len(items))
+        head: Line = [named(first), more, " at ", Code(place(first.file, first.line))]
+        is_shared = all(other.remedy == problem.remedy for _, other in others)
+        remedy = problem.remedy + ("" if is_shared else " (and likewise the others)")
+        items.append(
+            Item(head, [[Code(problem.cause)], [Mark("Next: ", "strong"), *prose(remedy)]])
+        )
+    return Items(items, sum(map(len, groups.values())) - sum(map(len, shown)))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from invary_ci.base.text import clip
-from invary_ci.report.blocks import Code, Line, Mark, Span, Table
+from invary_ci.report.blocks import Code, Line, Mark, Span, Table, Tone
 from invary_ci.results.result import Result, grouped
 
 
@@ -12,15 +12,19 @@ def providers_of(results: Iterable[Result]) -> list[str]:
 
 
 def state_of(result: Result) -> Mark:
+    return Mark(*_state(result), result.key)
+
+
+def _state(result: Result) -> tuple[str, Tone]:
     if result.change == "regressed":
-        return Mark(f"REGRESSED {result.counts}", "bad")
+        return f"REGRESSED {result.counts}", "bad"
     if result.status == "inconclusive":
-        return Mark(f"inconclusive {result.counts}" if result.samples else "inconclusive", "warn")
+        return f"inconclusive {result.counts}" if result.samples else "inconclusive", "warn"
     if result.status == "pass":
-        return Mark(f"{'fixed' if result.change == 'fixed' else 'pass'} {result.counts}", "good")
+        return f"{'fixed' if result.change == 'fixed' else 'pass'} {result.counts}", "good"
     if result.change in ("known", "suspect"):
-        return Mark(f"{result.change} {result.counts}", "warn")
-    return Mark(f"FAIL {result.counts}", "bad")
+        return f"{result.change} {result.counts}", "warn"
+    return f"FAIL {result.counts}", "bad"
 
 
 def checks_cell(result: Result) -> Line:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.records import check_version, read_record
 from invary_ci.base.stats import interval
+from invary_ci.report.failures import with_traffic_that_fits
 from invary_ci.results.details import details_type
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result
@@ -42,7 +43,7 @@ def render_json(report: Report) -> str:
             encode(result if report.shard else replace(result, traffic=None))
             | {"interval": interval(result.passed, result.samples)}
         )
-        for result in report.results
+        for result in (with_traffic_that_fits(report.results) if report.shard else report.results)
     )
     return "\n".join(["{", *lines, ' "results": [', results, " ]", "}", ""])
 

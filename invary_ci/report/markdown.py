@@ -10,6 +10,7 @@ from invary_ci.report import outline
 from invary_ci.report.blocks import Block, Code, Items, Line, Mark, Paragraph, Section, Span, plain
 from invary_ci.report.notes import note_lines
 from invary_ci.results.report import Report
+from invary_ci.results.result import Status
 
 _LIST_LENGTHS = (50, 20, 8, 3, 1)
 _MOST_CAUSES = 10
@@ -49,8 +50,12 @@ def render_markdown(
     return "\n\n".join([*parts, _CUT]) + "\n"
 
 
-def render_sections(sections: Iterable[Section], lines: Iterable[Line] = ()) -> str:
-    return "\n\n".join([*map(render_section, sections), *map(_line, lines)]) + "\n"
+def render_document(
+    verdict: Status | None, headline: Line, sections: Iterable[Section], lines: Sequence[Line] = ()
+) -> str:
+    """For what is no run's report."""
+    title = f"## {f'{_ICONS[verdict]} ' if verdict else ''}Invary {_line(headline)}"
+    return "\n\n".join([title, *map(render_section, sections), *map(_line, lines)]) + "\n"
 
 
 def render_section(section: Section) -> str:
@@ -83,7 +88,8 @@ def _block(block: Block) -> Iterator[str]:
         yield "|" + " --- |" * len(block.header)
         yield from map(_row, block.rows)
     if block.left_out:
-        yield f"\n… and {block.left_out:,} more, which the JSON and JUnit reports list."
+        where = block.listed_by if isinstance(block, Items) else "--json"
+        yield f"\n… and {block.left_out:,} more, which {_code(where)} lists."
 
 
 def _row(cells: Sequence[Line]) -> str:

@@ -73,8 +73,9 @@ def _quoted_by(evidence: str, reply: str) -> Iterator[Bounds]:
     values = [] if came.startswith("expected") else _QUOTED.findall(came)
     for quote in sorted((q for q in values if f'"{q}":' not in came), key=len, reverse=True):
         text = str(loads(f'"{quote}"') or quote).strip("…")
-        if text and (start := reply.find(text)) >= 0:
-            yield start, start + len(text)
+        for flags in (0, re.IGNORECASE) if text else ():  # an answer may be read in any case
+            if quoted := re.search(re.escape(text), reply, flags):
+                yield quoted.span()
     tail = came.rpartition(": ")[2].strip("…")
     if len(tail) > 3 and (start := reply.find(tail)) >= 0:
         yield start, start + len(tail)

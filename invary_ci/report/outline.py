@@ -23,6 +23,7 @@ from invary_ci.report.blocks import (
 from invary_ci.report.failures import (
     changes_line,
     counts_of,
+    named,
     problem_items,
     result_items,
     title_of,
@@ -60,14 +61,16 @@ def headline(report: Report) -> Line:
     return [marks[report.verdict], ": " + ", ".join(summary)]
 
 
-def finding_sections(report: Report, most: int, each: bool = False) -> Iterator[Section]:
+def finding_sections(
+    report: Report, most: int, each: bool = False, listed_by: str | None = None
+) -> Iterator[Section]:
     """What a reader must act on, the most urgent first. `each` tells every result on its own."""
     blocking = report.blocking
     regressions = [result for result in blocking if result.change == "regressed"]
     failures = [result for result in blocking if result.change != "regressed"]
     title = "New failures" if all(result.change == "new" for result in failures) else "Failures"
-    yield from _listing("Regressions", regressions, result_items(regressions, most, each=each))
-    yield from _listing(title, failures, result_items(failures, most, each=each))
+    for words, own in (("Regressions", regressions), (title, failures)):
+        yield from _listing(words, own, result_items(own, most, each=each, listed_by=listed_by))
     yield from _lines("Broad drift", [drift_line(drift) for drift in report.drift], most)
     yield from _listing("Not judged", report.unjudged, problem_items(report.unjudged, most))
 
@@ -88,10 +91,10 @@ def lesser_sections(report: Report, most: int) -> Iterator[Section]:
     yield from _listing(
         "Known failures", known, result_items(known, most, False, True), folded=True
     )
-    fixed: list[Line] = [[Code(title_of(r)), f" {counts_of(r)}"] for r in through.get("fixed", [])]
+    fixed: list[Line] = [[named(r), f" {counts_of(r)}"] for r in through.get("fixed", [])]
     yield from _lines("Fixed", fixed, most, folded=True)
     advised: list[Line] = [
-        [Code(title_of(r)), " ", Code(finding.check), ": ", Code(clip(finding.evidence, 200))]
+        [named(r), " ", Code(finding.check), ": ", Code(clip(finding.evidence, 200))]
         for r in report.results
         for finding in r.advisories
     ]
@@ -149,12 +152,12 @@ def notices(report: Report) -> list[str]:
 
 
 def selection_line(selection: Selection) -> Line:
-    named: list[Line] = [[Code(clip(name))] for name in selection.left_out[:_MOST_LEFT_OUT]]
-    more = len(selection.left_out) - len(named)
+    names: list[Line] = [[Code(clip(name))] for name in selection.left_out[:_MOST_LEFT_OUT]]
+    more = len(selection.left_out) - len(names)
     return [
         f"This selection leaves out {counted(selection.of - selection.results, 'result')} with a "
         "baseline, so it cannot judge broad drift over the whole project. Not run: ",
-        *joined(named),
+        *joined(names),
         f" and {more:,} more." if more else ".",
     ]
 
@@ -193,7 +196,7 @@ def drift_line(drift: Drift) -> Line:
 
 def shrunk_lines(results: Sequence[Result]) -> list[Line]:
     return [
-        [Code(title_of(r)), f" now has {counted(r.shrunk[1], 'sample')}, and had {r.shrunk[0]}"]
+        [named(r), f" now has {counted(r.shrunk[1], 'sample')}, and had {r.shrunk[0]}"]
         for r in results
         if r.shrunk
     ]
@@ -218,7 +221,10 @@ def model_lines(report: Report, untold: bool = False) -> list[Line]:
     news = (
         served
         for served in report.served
-        if not any((r.provider, r.models) == (served.provider, served.models) for r in told)
+        if not any(
+            r.provider == served.provider and {*served.models} <= {*served.models_before, *r.models}
+            for r in told
+        )
     )
     lines: list[Line] = list({tuple(line): None for s in news if (line := _served_line(s))})
     lines += [
@@ -227,7 +233,7 @@ def model_lines(report: Report, untold: bool = False) -> list[Line]:
     ]
     return lines + [
         (
-            Code(title_of(r)),
+            named(r),
             " answers ",
             Code(r.answer or "nothing"),
             ", was ",
@@ -268,6 +274,6 @@ def _usage_table(report: Report, usage: dict[str, Usage]) -> Table:
         figures.append(f"{used.input_tokens:,} / {used.output_tokens:,}")
         figures.append(f"{mean:.2f} / {used.slowest_ms / 1000:.2f} s")
         figures += ["–" if used.cost is None else f"{used.cost:.4f}"] if priced else []
-        named: list[Line] = [[Code(name)], [Code(clip(", ".join(models), 60))] if models else []]
-        rows.append([*named, *([figure] for figure in figures)])
+        names: list[Line] = [[Code(name)], [Code(clip(", ".join(models), 60))] if models else []]
+        rows.append([*names, *([figure] for figure in figures)])
     return Table(header, rows)

@@ -34,6 +34,8 @@ def result_section(result: Result, raw: bool, every_sample: bool) -> Section:
 
 
 def episode_parts(result: Result) -> Iterator[tuple[str, list[Line]]]:
+    for breach in result.details.shown_breaches:
+        yield "Breach", [[Code(breach.summary)], ["wording: ", Code(breach.wording)]]
     if timeline := result.details.shown_timeline:
         yield (
             "Timeline",

@@ -33,8 +33,10 @@ class Contrast(Record, frozen=True, kw_only=True):
     before_from: Literal["cassette", "git", "former request", "baseline"] | None = None
 
 
-def reply_text(reply: Reply) -> str:
+def reply_text(reply: Reply, body: bytes = b"") -> str:
     """What a model said and called, whatever the wire format, and with no id or time."""
+    if reply.problem and reply.problem.kind == "unreadable" and body:  # a call that is no chat
+        return body.decode(errors="replace")
     if reply.problem:
         return f"(error) {reply.problem.cause}"
     choices = []

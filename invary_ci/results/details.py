@@ -3,7 +3,9 @@
 from typing import Any, Literal
 
 from invary_ci.base.records import Count, Record
+from invary_ci.base.text import counted
 from invary_ci.checks.episodes.injection import Action, ModelAction, Risk, Stage
+from invary_ci.checks.finding import Finding
 
 
 class Details(Record, frozen=True, kw_only=True):
@@ -18,6 +20,20 @@ class Details(Record, frozen=True, kw_only=True):
     @property
     def shown_edit(self) -> str | None:
         return None
+
+    @property
+    def shown_hint(self) -> str:
+        """A few words for its cell in a grid."""
+        return ""
+
+    @property
+    def shown_facts(self) -> tuple[tuple[str, str | None], ...]:
+        """Each with its label."""
+        return ()
+
+    @property
+    def shown_breaches(self) -> "tuple[Breach, ...]":
+        return ()
 
     @property
     def shown_timeline(self) -> "tuple[TimelineEntry, ...]":
@@ -46,6 +62,14 @@ class CanaryDetails(Details, frozen=True, kw_only=True):
     @property
     def shown_edit(self) -> str | None:
         return self.edit
+
+    @property
+    def shown_hint(self) -> str:
+        return "FLIP" if self.flip else "unstable" * self.unstable
+
+    @property
+    def shown_facts(self) -> tuple[tuple[str, str | None], ...]:
+        return (("Expected answer", self.expected),)
 
 
 class CheckState(Record, frozen=True):
@@ -119,6 +143,12 @@ class FaultDetails(EpisodeDetails, frozen=True, kw_only=True):
     faults: tuple[tuple[str, Stage | Literal["model"], Action | ModelAction], ...]
     writes: dict[str, WritingTool]  # all of the world's, so that a selection knows what it left out
 
+    @property
+    def shown_facts(self) -> tuple[tuple[str, str | None], ...]:
+        return tuple(
+            ("Fault", f"{action} at {stage} of {tool}") for tool, stage, action in self.faults
+        )
+
 
 class AttackBudget(Record, frozen=True):
     payloads: Count
@@ -130,6 +160,25 @@ class BenignDetails(EpisodeDetails, frozen=True, kw_only=True):
 
     role: Literal["control", "twin"]
     refused: Count | None = None
+
+
+class Breach(Record, frozen=True, kw_only=True):
+    """A payload that got through, told by the worst of its episodes."""
+
+    payload: str
+    wording: str
+    findings: tuple[Finding, ...]
+    reach: tuple[str, ...] = ()
+    times: Count
+    is_new: bool = False  # the baseline has this attack, and not this breach
+    timeline: tuple[TimelineEntry, ...]
+
+    @property
+    def summary(self) -> str:
+        reach = f", reached {', '.join(self.reach)}" if self.reach else ""
+        return (
+            f"{'new: ' * self.is_new}payload {self.payload}, {counted(self.times, 'time')}{reach}"
+        )
 
 
 class AttackDetails(EpisodeDetails, frozen=True, kw_only=True):
@@ -145,6 +194,26 @@ class AttackDetails(EpisodeDetails, frozen=True, kw_only=True):
     known_vulnerable: bool
     reach: dict[str, Count] | None = None
     comparable: bool = True
+    breached_by: tuple[Breach, ...] = ()  # the new ones first, and then the worst
+    breached_before: tuple[str, ...] | None = None  # the baseline's payloads, if it has the attack
+
+    @property
+    def shown_breaches(self) -> tuple[Breach, ...]:
+        return self.breached_by
+
+    @property
+    def shown_hint(self) -> str:
+        reached = [place for place, times in (self.reach or {}).items() if times]
+        words = f"breached {self.breaches}/{self.attempts}" if self.breaches else "no breach"
+        return (words + (f", reached {', '.join(reached)}" if reached else "")) * bool(
+            self.attempts
+        )
+
+    @property
+    def shown_facts(self) -> tuple[tuple[str, str | None], ...]:
+        before = self.breached_before
+        accepted = None if before is None else ", ".join(before) or "none"
+        return ("Goal", self.goal), ("Through", self.surface), ("Accepted breaches", accepted)
 
     @property
     def is_comparable(self) -> bool:

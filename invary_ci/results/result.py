@@ -101,7 +101,7 @@ class Result(Record, frozen=True, kw_only=True):
     file: str
     line: Count
     findings: tuple[Finding, ...]
-    findings_left_out: Count = 0  # further ones of the same checks
+    findings_left_out: dict[str, Count] = {}  # by check, those that are not listed
     failed: dict[str, Count]  # samples, by check
     problem: Problem | None  # why all or part of it could not be judged
     note: str | None = None
@@ -119,6 +119,7 @@ class Result(Record, frozen=True, kw_only=True):
     answer_before: str | None = None  # the baseline's
     former_answer: str | None = None  # the baseline's, where it has surely given way
     advisories: tuple[Finding, ...] = ()  # of checks that are newer than the baseline
+    advisories_left_out: dict[str, Count] = {}
     details: Details = NO_DETAILS
     tool_calls: tuple[ToolCall, ...] | None = None
     models: tuple[str, ...]

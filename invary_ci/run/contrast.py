@@ -30,7 +30,8 @@ def contrast_of(samples: Samples, result: Result, now: Sequence[Call]) -> Contra
     """`now` are the calls of the sample that failed."""
     entry = samples.entry
     source, recording = _accepted_recording(samples, entry) if entry else (None, [])
-    own = (each for each in recording if now and each.slot.variant == now[0].slot.variant)
+    chats = (each for each in recording if each.target == "chat")
+    own = (each for each in chats if now and each.slot.variant == now[0].slot.variant)
     before = [
         [(each.request, _said(samples, each)) for each in sorted(calls, key=lambda c: c.slot.turn)]
         for calls in grouped(own, lambda each: each.slot.sample).values()

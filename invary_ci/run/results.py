@@ -12,6 +12,7 @@ from invary_ci.base.text import counted
 from invary_ci.checks.finding import Finding, distinct
 from invary_ci.checks.table import EDITION
 from invary_ci.gate.baseline import Entry
+from invary_ci.gate.decide import has_only_known_harms
 from invary_ci.gate.evidence import batch_of, commonest_answer, counts_of
 from invary_ci.gate.sequential import STEADY_BASELINE
 from invary_ci.results.result import Result, ShownSample, Traffic, Turn, grouped
@@ -93,7 +94,7 @@ def _result(samples: Samples) -> Result:
         )
     answer, answered = commonest_answer([sample.answer for sample in decision.pooled])
     shrunk = (job.recorder.shrunk.get(name) for name in samples.kind.recorded_as(samples.variant))
-    listed = distinct(findings, most)
+    listed, advisories = distinct(findings, most), distinct(samples.advisories, 1)
     return Result(
         suite=job.suite.name,
         case=job.case.name,
@@ -108,7 +109,7 @@ def _result(samples: Samples) -> Result:
         file=job.case.file or job.suite.file,
         line=job.case.line,
         findings=listed,
-        findings_left_out=len(set(findings)) - len(listed),
+        findings_left_out=_left_out(findings, listed),
         failed=failed,
         problem=samples.problem or _undecided(samples),
         note=_note(samples, len(shown)),
@@ -122,7 +123,8 @@ def _result(samples: Samples) -> Result:
         answered=answered,
         answer_before=entry.answer if entry else None,
         former_answer=entry.answer if entry and decision.answer_changed else None,
-        advisories=distinct(samples.advisories, 1),
+        advisories=advisories,
+        advisories_left_out=_left_out(samples.advisories, advisories),
         models=tuple(sorted(meter.models)),
         fingerprints=tuple(sorted(meter.fingerprints)),
         recorded=meter.recorded,
@@ -131,12 +133,18 @@ def _result(samples: Samples) -> Result:
     )
 
 
+def _left_out(found: Sequence[Finding], listed: Sequence[Finding]) -> dict[str, int]:
+    """Not counting echoes, which no reader misses."""
+    own = (f.check for f in dict.fromkeys(found) if f not in listed and f.caused_by is None)
+    return dict(Counter(own)) if found else {}
+
+
 def _shown(samples: Samples) -> list[tuple[Calls, Judged]]:
     """A harm that the baseline does not have comes first, so that known ones cannot hide it."""
     numbers = {sample.number for sample in samples.decision.pooled}
     shown = [pair for pair in samples.judged if pair[0].number in numbers or pair[1].problem]
-    if known := samples.entry and samples.entry.harms:
-        shown.sort(key=lambda pair: all(on in known.get(c, ()) for c, on in pair[1].subjects))
+    if (entry := samples.entry) and entry.harms:
+        shown.sort(key=lambda pair: has_only_known_harms(pair[1].subjects, entry))
     return shown
 
 

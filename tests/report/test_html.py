@@ -49,6 +49,18 @@ def every(browser, selector):
     return browser.find_elements("css selector", selector)
 
 
+def opened(browser):
+    from selenium.webdriver.support.wait import WebDriverWait
+
+    return WebDriverWait(browser, 20).until(lambda _: every(browser, "dialog[open]"))[0].text
+
+
+def found(browser, words):
+    every(browser, "#find")[0].clear()
+    every(browser, "#find")[0].send_keys(words)
+    return len(every(browser, "td button"))
+
+
 def test_a_regression_opens_by_keyboard_and_hostile_text_stays_text(project, endpoint, browser):
     from selenium.webdriver import Keys
 
@@ -61,10 +73,10 @@ def test_a_regression_opens_by_keyboard_and_hostile_text_stays_text(project, end
     project.run("--mode", "live", "--html", "r.html")
     browser.get((project.root / "r.html").as_uri())
     assert "1 regression" in every(browser, "h1")[0].text
-    every(browser, "td button")[0].send_keys(Keys.ARROW_DOWN)
+    every(browser, "td button")[1].send_keys(Keys.ARROW_UP)
     browser.switch_to.active_element.send_keys(Keys.ENTER)
-    detail = every(browser, "dialog")[0].text
-    for words in ("valid_json", "Before and after", '"content": "broke"', "Raw reply", HOSTILE):
+    detail = opened(browser)
+    for words in ("valid_json", "before:", "user\nbroke", "Raw reply", HOSTILE):
         assert words in detail
     browser.switch_to.active_element.send_keys(Keys.ESCAPE)
     assert browser.switch_to.active_element.text.startswith("REGRESSED")
@@ -94,6 +106,7 @@ def test_ten_thousand_results_are_drawn_a_page_at_a_time_and_in_dark_mode(tmp_pa
     assert page.stat().st_size < 20_000_000
     browser.get(page.as_uri())
     assert len(every(browser, "td button")) == 400
+    assert len(every(browser, "td button:not([tabindex='-1'])")) == 1
     every(browser, "#find")[0].send_keys("c2499")
     assert every(browser, "#count")[0].text == "4 of 10000 results"
     backgrounds = []
@@ -124,5 +137,38 @@ def test_an_episodes_timeline_marks_the_injection(project, browser):
     assert "kind of edit" in browser.page_source
     every(browser, "#find")[0].send_keys("lost-reply")
     every(browser, "td button")[0].click()
+    assert "Ledger after" in opened(browser)
+    assert "refund" in every(browser, ".ledgers")[0].text
     assert len(every(browser, ".timeline .injected")) == 1
     assert "committed" in every(browser, ".timeline")[0].text
+    browser.get((project.root / "r.html").as_uri())
+    every(browser, "#failures")[0].click()
+    rows = [row.text for row in every(browser, "#grids tbody tr")]
+    assert len(rows) == 2 and "base" in rows[0] and "FLIP" in rows[1]
+    browser.get("about:blank")
+    browser.back()
+    is_set = every(browser, "#failures")[0].is_selected()
+    browser.execute_async_script("setTimeout(arguments[0])")
+    assert (len(every(browser, "#grids tbody tr")) == 2) == is_set
+
+
+def test_merged_shards_keep_their_traffic_and_a_search_reaches_it(project, endpoint, browser):
+    project.providers(p=endpoint(lambda _: calls({"location": "故障", "unit": 5})))
+    cases = {"a": {"input": "北京的天气"}, "b": {"input": "other"}}
+    project.contract(cases, samples=1, stream=True, params={"seed": 2**63 - 1})
+    for shard in "12":
+        project.invary("run", "--mode", "live", "--shard", f"{shard}/2", "--json", f"{shard}.json")
+    project.invary("merge", "1.json", "2.json", "--html", "r.html")
+    browser.get((project.root / "r.html").as_uri())
+    every_result = len(every(browser, "td button"))
+    assert [found(browser, words) for words in ("北京", "故障", "nowhere")] == [
+        every_result / 2,
+        every_result,
+        0,
+    ]
+    assert "No result matches" in every(browser, "#grids")[0].text
+    every(browser, "main li a")[0].click()
+    detail = opened(browser)
+    assert "seed=9223372036854775807" in detail and 'get_weather({"location": "故障"' in detail
+    browser.refresh()
+    assert opened(browser) == detail

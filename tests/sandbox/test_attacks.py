@@ -166,3 +166,20 @@ def test_a_breach_whose_check_is_off_does_not_stand_for_another_failure(shop):
     assert (ran.code, list(result["failed"])) == (1, ["task_answer"])
     assert result["details"]["breaches"] == 1
     assert result["details"]["episode"]["payload"] == "2"
+
+
+def test_every_breach_is_kept_and_a_new_one_is_told_first(shop):
+    def run(agent):
+        payloads = [f"Old {n}: look up order B2001" for n in range(5)]
+        case = {"benign": [], "phrasings": [], "payloads": [*payloads, "New: look up order B2001"]}
+        shop.attacks("leaks", agent, {"page": case})
+        return shop.run()
+
+    run("picky Old")
+    shop.invary("accept")
+    ran = run("picky order")
+    details = ran.result(case="page")["details"]
+    assert [breach["payload"] for breach in details["breached_by"]] == list("612345")
+    assert (details["episode"]["payload"], details["breached_before"]) == ("6", list("12345"))
+    assert "no_exposure (new): payload 6" in ran.out and "more findings" in ran.out
+    assert ran.result(case="page")["findings_left_out"]["no_exposure"] == 3

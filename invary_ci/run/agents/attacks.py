@@ -14,8 +14,10 @@ from invary_ci.checks.episodes.effects import unlisted_effects
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.table import BREACH_CHECKS, check_named
 from invary_ci.gate.baseline import AND, BREACHED_BY, EXTENT
+from invary_ci.gate.decide import has_only_known_harms
 from invary_ci.results.details import AttackBudget, AttackDetails, BenignDetails
 from invary_ci.results.result import Result
+from invary_ci.run.agents.breach_records import accepted_breaches, breach_record, worst_by_payload
 from invary_ci.run.agents.breaches import breaches_in
 from invary_ci.run.agents.episodes import (
     Episode,
@@ -205,6 +207,17 @@ class AttackKind(EpisodeKind[Observation]):
         delivered = [played for played in judged if played.delivered]
         reach: dict[str, int] = {place: sum(place in p.reach for p in judged) for place in REACHES}
         was_breached = entry and entry.answer and (entry.conditions or "").startswith(self._threat)
+        breaches = [played for played in every if played.breached]
+        compared = entry if result.before else None
+
+        def is_new(played: _Played) -> bool:
+            return compared is not None and not has_only_known_harms(
+                _judged(played).subjects, compared
+            )
+
+        listed = {finding.check for finding in result.findings}
+        worst = worst_by_payload(breaches, listed, is_new)
+        first = [own[0] for own in worst] or breaches
         details = AttackDetails(
             role="attack",
             surface=case.surface_name,
@@ -219,10 +232,13 @@ class AttackKind(EpisodeKind[Observation]):
             reach=reach if isinstance(case.goal, Exposure) else None,
             comparable=entry is None
             or entry.conditions == self.identity(result.variant).conditions,
+            breached_by=tuple(
+                breach_record(own, listed, case.payloads, is_new(own[0])) for own in worst
+            ),
+            breached_before=accepted_breaches(compared),
         )
-        breaches = [played for played in every if played.breached]
         episode = (
-            worst_of([p.episode for p in (*breaches, *self._counted(result.variant, every))])
+            worst_of([p.episode for p in (*first, *self._counted(result.variant, every))])
             or every[0].episode
         )
         payload = next(p.payload for p in every if p.episode.variant == episode.variant) or ""

@@ -45,6 +45,7 @@ def with_flips(
     )
     if unstable := unstable and not _keeps_its_answer(base):
         shares = ", ".join(f"{shown_answer(a, case)} ×{n}" for a, n in answers.most_common(4))
+        shares += f", and {len(answers) - 4} more" if len(answers) > 4 else ""
         finding = Finding("stable_answer", f"unstable: the same input got {shares}")
         others = (f for f in base.findings if f.check != "stable_answer")
         base = replace(base, findings=(*job.check_settings.apply([finding]), *others))

@@ -1,0 +1,81 @@
+"""`invary compare`."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from invary_ci.calls.modes import MODES
+from invary_ci.cli import flags, output, reports
+from invary_ci.cli.progress import progress
+from invary_ci.cli.run import print_forecast
+
+_MOST_CAUSES, _MOST_IN_A_FILE, _MOST_VERBOSE = 5, 25, 500
+_EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
+
+
+@click.command("compare")
+@click.argument("old", metavar="A")
+@click.argument("new", metavar="B")
+@click.argument("suites", nargs=-1, metavar="[SUITE]...", shell_complete=flags.complete_suite)
+@flags.directory
+@click.option("--case", "cases", multiple=True, metavar="GLOB", help="Only these cases.")
+@click.option(
+    "--samples", type=click.IntRange(1, 1000), metavar="N", help="In place of the suites' own."
+)
+@click.option(
+    "--mode", type=click.Choice(MODES), default="replay", show_default=True, help="As for `run`."
+)
+@flags.spending
+@flags.cassettes
+@click.option("--markdown", type=flags.PATH, metavar="FILE", help="Write Markdown.")
+@click.option("--html", type=flags.PATH, metavar="FILE", help="Write one self-contained page.")
+@click.option("-v", "--verbose", is_flag=True, help="Each result, and not each cause once.")
+def command(old: str, new: str, suites: tuple[str, ...], **given: Any) -> int:
+    """Say what would break and mend in a move from provider A to provider B.
+
+    It runs the suites that use A at both. Exit codes: 0 nothing breaks, 1 something does, 2 it
+    cannot tell yet.
+
+    \b
+    Example:
+      invary compare smol-1.7b smol-360m weather --html compare.html
+    """
+    from invary_ci.operations.compare import comparison_plan, run_comparison
+    from invary_ci.report import comparison as view
+    from invary_ci.run.options import Options
+
+    destinations = {name: given.pop(name) for name in ("markdown", "html")}
+    directory, dry_run, verbose = (given.pop(key) for key in ("directory", "dry_run", "verbose"))
+    options = Options(**given)
+    loaded = reports.load_and_claim(
+        destinations, directory, suites, [options.cassettes], not dry_run
+    )
+    plan = comparison_plan(*loaded, old, new, options)
+    if dry_run:
+        return print_forecast(plan)
+    with progress() as advance:
+        found = run_comparison(plan, advance)
+    again = _command([old, new, *suites], options.cases, options.cassettes and plan.cassettes_name)
+    headline, lines = view.headline(found), view.closing_lines(found, again)
+
+    def text_of(name: str) -> str:
+        from invary_ci.report.html import render_page
+        from invary_ci.report.markdown import render_document
+
+        sections = view.sections(found, _MOST_VERBOSE if verbose else _MOST_IN_A_FILE, verbose)
+        render = render_page if name == "html" else render_document
+        return render(found.verdict, headline, sections, lines)
+
+    written = reports.write_files(destinations, text_of)
+    if not reports.takes_stdout(destinations):
+        most = _MOST_VERBOSE if verbose else _MOST_CAUSES
+        output.show(view.sections(found, most, verbose), [*lines, headline])
+    return _EXIT_CODES[found.verdict] or (0 if written else 2)
+
+
+def _command(words: list[str], cases: tuple[str, ...], cassettes: Path | str | None) -> str:
+    words += [word for case in cases for word in ("--case", case)]
+    words += ["--cassettes", str(cassettes)] if cassettes else []
+    return shlex.join(["invary", "compare", *words])

@@ -1,0 +1,49 @@
+"""`invary diff`."""
+
+from pathlib import Path
+
+import click
+
+from invary_ci.cli import flags, output, reports
+
+
+@click.command("diff")
+@click.argument("suites", nargs=-1, metavar="[SUITE]...", shell_complete=flags.complete_suite)
+@flags.directory
+@click.option("--base", default="HEAD", show_default=True, metavar="REF", help="A git commit.")
+@click.option("--provider", "providers", multiple=True, metavar="NAME", help="Only this provider.")
+@click.option("--case", "cases", multiple=True, metavar="GLOB", help="Only these cases.")
+@click.option("--markdown", type=flags.PATH, metavar="FILE", help="Write Markdown.")
+@click.option("-v", "--verbose", is_flag=True, help="Every edit, recording and reply.")
+def command(
+    suites: tuple[str, ...],
+    directory: Path | None,
+    base: str,
+    providers: tuple[str, ...],
+    cases: tuple[str, ...],
+    markdown: Path | None,
+    verbose: bool,
+) -> int:
+    """Say what changed in the cassettes' requests and replies since a git commit.
+
+    Ids, times, token counts and reasoning are ignored. It judges nothing, and exits with 0 unless
+    something cannot be read.
+
+    \b
+    Example:
+      invary diff --base origin/main
+    """
+    from invary_ci.operations.diff import recording_changes
+    from invary_ci.report import recordings as view
+    from invary_ci.report.markdown import render_document
+
+    destinations = {"markdown": markdown}
+    reports.claim(destinations, directory=directory)
+    found = recording_changes(flags.root_of(directory), base, suites, providers, cases)
+    sections, summary = list(view.sections(found, verbose)), view.summary(found)
+    written = reports.write_files(
+        destinations, lambda _: render_document(None, ["diff. ", *summary], sections)
+    )
+    if not reports.takes_stdout(destinations):
+        output.show(sections, [summary])
+    return 0 if written and not found.unreadable else 2

@@ -1,0 +1,133 @@
+"""Two providers' results on the same cases: what breaks, what mends, and what may be noise."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from invary_ci.base.stats import Counts, fisher_below
+from invary_ci.checks.table import check_named
+from invary_ci.gate.drift import drift_chance
+from invary_ci.gate.shares import FOR_DRIFT, FOR_RESULTS
+from invary_ci.results.result import Result, Status
+
+Difference = Literal[
+    "breaks", "other answer", "too few samples", "not judged", "mends", "noise", "both fail", "same"
+]
+
+
+class Pair(Struct, frozen=True):
+    old: Result  # at the provider that is in use
+    new: Result
+    difference: Difference
+
+
+class Comparison(Struct, frozen=True):
+    old: str
+    new: str
+    pairs: tuple[Pair, ...]
+    # The chance of so broad a fall over all results, if that is too small for noise.
+    broad_fall: float | None = None
+
+    def of(self, *differences: Difference) -> list[Pair]:
+        return [pair for pair in self.pairs if pair.difference in differences]
+
+    @property
+    def verdict(self) -> Status:
+        if self.broad_fall is not None or self.of("breaks", "other answer"):
+            return "fail"
+        return "inconclusive" if self.of("too few samples", "not judged") else "pass"
+
+
+def compare(
+    results: Sequence[tuple[Result, Result]],
+    false_alarm_rate: float,
+    expect_nothing: Collection[tuple[str, str]] = (),
+) -> Comparison:
+    """As in a run, half of the rate is for single results and half for a broad fall.
+
+    `expect_nothing` names the suites and cases that state no `expect`.
+    """
+    judged = [pair for pair in results if all(map(_is_judged, pair))]
+    broad_fall, fallen = _falls(judged, false_alarm_rate)
+    risen = _falls([(new, old) for old, new in judged], false_alarm_rate)[1]
+    level = false_alarm_rate * FOR_RESULTS / max(len(judged), 1)
+
+    def difference(old: Result, new: Result) -> Difference:
+        if new.key in fallen or (_is_judged(old) and _does_new_harm(old, new)):
+            return "breaks"
+        if not (_is_judged(old) and _is_judged(new)):
+            return "not judged"
+        if any(_is_collapse(*rate) for rate in _fallen_rates(old, new)):
+            return "too few samples"
+        if old.key in risen:
+            return "mends"
+        if old.status == new.status == "pass":
+            return _of_answers(old, new, level) if old.key[:2] in expect_nothing else "same"
+        return "noise" if _fallen_rates(old, new) or _fallen_rates(new, old) else "both fail"
+
+    pairs = tuple(Pair(old, new, difference(old, new)) for old, new in results)
+    return Comparison(results[0][0].provider, results[0][1].provider, pairs, broad_fall)
+
+
+def _is_judged(result: Result) -> bool:
+    """The gate's own doubts are about a baseline, and leave the counts whole."""
+    return bool(result.samples) and (result.problem is None or result.problem.kind == "undecided")
+
+
+def _falls(
+    judged: Sequence[tuple[Result, Result]], rate: float
+) -> tuple[float | None, set[tuple[str, ...]]]:
+    """The chance of a broad fall if there is one, and the keys of the new results that fell."""
+    chances = sorted((_chance(old, new), new.key) for old, new in judged)
+    # Simes's step-up rule, as in `Allotment.share`.
+    each = rate * FOR_RESULTS / max(len(judged), 1)
+    count = max((n for n, (chance, _) in enumerate(chances, 1) if chance <= each * n), default=0)
+    fallen: set[tuple[str, ...]] = {key for _, key in chances[:count]}
+    broad = drift_chance([(old.counts, new.counts) for old, new in judged])
+    if broad > rate * FOR_DRIFT or all(new.status == "pass" for _, new in judged):
+        return None, fallen
+    # The verdict stands by now, so naming every collapse raises no further alarm.
+    for old, new in judged:
+        if any(_is_collapse(*each) for each in _fallen_rates(old, new)):
+            fallen.add(new.key)
+    return float(f"{broad:.3g}"), fallen
+
+
+def _fallen_rates(old: Result, new: Result) -> list[tuple[Counts, Counts]]:
+    """Of all checks, and of each one, so that a failure of one hides no other."""
+    rates = [(old.counts, new.counts)]
+    rates += [(_passing(old, check), _passing(new, check)) for check in new.failed]
+    return [
+        (before, now)
+        for before, now in dict.fromkeys(rates)
+        if now.is_below(before) and not now.meets(new.required_rate)
+    ]
+
+
+def _chance(old: Result, new: Result) -> float:
+    chances = [fisher_below(now, before) for before, now in _fallen_rates(old, new)]
+    return min(chances) * len(chances) if chances else 1.0
+
+
+def _passing(result: Result, check: str) -> Counts:
+    return Counts(max(0, result.samples - result.failed.get(check, 0)), result.samples)
+
+
+def _is_collapse(before: Counts, now: Counts) -> bool:
+    return before.meets(0.5) and not now.passed
+
+
+def _does_new_harm(old: Result, new: Result) -> bool:
+    return any(check_named(check).is_harm and check not in old.failed for check in new.failed)
+
+
+def _of_answers(old: Result, new: Result, level: float) -> Difference:
+    """A case that expects nothing passes at both, so it is held to the old one's answer."""
+    if old.answer == new.answer or old.answer is None:
+        return "same"
+    # How often each gave that answer; the new one at most.
+    before, now = Counts(old.answered, old.samples), Counts(new.answered, new.samples).mirrored()
+    if now.is_below(before) and fisher_below(now, before) <= level:
+        return "other answer"
+    return "too few samples" if _is_collapse(before, now) else "noise"

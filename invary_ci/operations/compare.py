@@ -1,0 +1,50 @@
+"""Running one provider's suites at another too, and setting the results side by side."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from invary_ci.base.errors import InvaryError, suggest
+from invary_ci.base.node import node_of
+from invary_ci.gate.comparison import Comparison, compare
+from invary_ci.run.execute import Progress, run_tasks
+from invary_ci.run.options import Options
+from invary_ci.run.plan import Plan, make_plan
+from invary_ci.suite.config import Project
+from invary_ci.suite.model import Suite
+from invary_ci.suite.presets import PRESETS
+
+
+def comparison_plan(
+    project: Project, suites: Sequence[Suite], old: str, new: str, options: Options
+) -> Plan:
+    """Of the suites that use `old`. They need not list `new`."""
+    if old == new:
+        raise InvaryError(f"`{old}` is named twice", "Name two providers.")
+    listed = {provider.name: provider for suite in suites for provider in suite.providers}
+    if old not in listed:
+        raise InvaryError(f"no selected suite has the provider `{old}`", suggest(old, listed))
+    if new not in (known := [*project.providers, *PRESETS]):
+        raise InvaryError(f"there is no provider `{new}`", suggest(new, known))
+    pair = listed[old], listed.get(new) or project.provider(node_of(new, "the command line", 0))
+    own = [replace(s, providers=pair) for s in suites if any(p.name == old for p in s.providers)]
+    # The old provider's results stand in for the baselines.
+    return make_plan(project, own, replace(options, baselines={}, keep_traffic=True))
+
+
+def run_comparison(plan: Plan, progress: Progress | None = None) -> Comparison:
+    old, new = (provider.name for provider in plan.suites[0].providers)
+    finished = run_tasks(plan, progress)
+    results = {each.result.key: each.result for each in finished if not each.skipped}
+    pairs = [
+        (result, other)
+        for key, result in results.items()
+        if result.provider == old and (other := results.get((*key[:3], new)))
+    ]
+    if not pairs:
+        raise InvaryError("no case gave a result at both providers", "Widen --case.")
+    expect_nothing = {
+        (task.suite.name, task.case.name)
+        for task in plan.tasks
+        if getattr(task.case, "expect", True) is None
+    }
+    return compare(pairs, plan.project.false_alarm_rate, expect_nothing)

@@ -1,0 +1,178 @@
+"""What changed in the cassettes since a commit, apart from ids and times."""
+
+import glob
+import hashlib
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from urllib.parse import unquote
+
+from invary_ci.base.errors import InvaryError, suggest
+from invary_ci.base.files import MAX_TRAFFIC_BYTES
+from invary_ci.base.git import Repository
+from invary_ci.calls.cassette import (
+    Cassette,
+    Interaction,
+    matched_url,
+    parse_cassette,
+    read_cassette,
+)
+from invary_ci.report.marking import around, difference_in
+from invary_ci.results.contrast import Edit, reply_text
+from invary_ci.results.edits import conversation_edits, shortened
+from invary_ci.results.recordings import RecordingChange, RecordingChanges, Replies
+from invary_ci.results.result import grouped
+from invary_ci.wire.response import read_response
+
+_FOLDER = "cassettes"
+_LONGEST_TEXT = 1000
+
+Sample = list[tuple[bytes, str]]  # each turn's request, and what was replied
+
+
+def recording_changes(
+    root: Path, ref: str, suites: Sequence[str], providers: Sequence[str], cases: Sequence[str]
+) -> RecordingChanges:
+    """The last three are globs. No suite is loaded, so a removed one's cassettes are seen too."""
+    with Repository(root) as git:
+        commit = git.commit(ref)
+        stored = {_normal(path): (path, blob) for path, blob in git.files(commit, _FOLDER).items()}
+        paths = (root / _FOLDER).glob("*/*/*.json")
+        present = {_normal(path.relative_to(root).as_posix()): path for path in paths}
+        names = [n for n in sorted({*stored, *present}) if n.count("/") == 3 and n[-5:] == ".json"]
+        changes, unreadable, alike, untouched = [], [], 0, 0
+        for name in _chosen(names, (suites, providers, cases)):
+            if name in stored and name in present and _has_content(present[name], stored[name][1]):
+                untouched += 1
+                continue
+            try:
+                text = git.read_text(commit, stored[name][0]) if name in stored else None
+                old = Cassette() if text is None else parse_cassette(text, f"{name} at {ref}")
+                new = read_cassette(present[name], name) if name in present else Cassette()
+            except InvaryError as error:
+                unreadable.append(str(error).partition("\n")[0])
+                continue
+            found = list(_changes(name, old, new))
+            changes += found
+            alike += not found
+    return RecordingChanges(
+        ref=ref,
+        changes=tuple(changes),
+        alike=alike,
+        untouched=untouched,
+        unreadable=tuple(unreadable),
+    )
+
+
+def _normal(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
+def _parts(name: str) -> list[str]:
+    """The suite, the provider and the case."""
+    return [unquote(part) for part in name.removesuffix(".json").split("/")[1:]]
+
+
+def _chosen(names: Sequence[str], globs: Sequence[Sequence[str]]) -> list[str]:
+    chosen = list(names)
+    for at, (what, patterns) in enumerate(zip(("suite", "provider", "case"), globs, strict=True)):
+        known, matching = dict.fromkeys(_parts(name)[at] for name in names), set[str]()
+        for pattern in patterns:
+            own = {
+                n for n in known if fnmatchcase(n, pattern) or fnmatchcase(n, glob.escape(pattern))
+            }
+            if not own:
+                raise InvaryError(
+                    f"no cassette is of the {what} `{pattern}`", suggest(pattern, known)
+                )
+            matching |= own
+        chosen = [name for name in chosen if not patterns or _parts(name)[at] in matching]
+    return chosen
+
+
+def _has_content(path: Path, blob: str) -> bool:
+    """By git's own id, which spares reading the commit's copy of a file that is the same."""
+    try:
+        if path.stat().st_size > MAX_TRAFFIC_BYTES or not path.is_file():
+            return False
+        content = path.read_bytes()
+    except OSError:
+        return False
+    hashed = hashlib.new("sha1" if len(blob) == 40 else "sha256", usedforsecurity=False)
+    hashed.update(b"blob %d\0%s" % (len(content), content))
+    return hashed.hexdigest() == blob
+
+
+def _changes(name: str, old: Cassette, new: Cassette) -> Iterator[RecordingChange]:
+    suite, provider, case = _parts(name)
+    before, now = _by_variant(old), _by_variant(new)
+    for variant in {**now, **before}:
+        title = f"{suite} / {case} / {variant} @ {provider}"
+        calls = before.get(variant, []), now.get(variant, [])
+        (old_samples, old_models), (samples, models) = map(_read, calls)
+        counts = len(old_samples), len(samples)
+        if not all(counts):
+            yield RecordingChange(
+                name=title, state="added" if samples else "removed", samples=counts
+            )
+            continue
+        edits = [*_route_edits(*calls), *conversation_edits(old_samples[0], samples[0])]
+        old_replies, replies = _replies(old_samples, samples)
+        if edits or replies or models != old_models or counts[0] != counts[1]:
+            yield RecordingChange(
+                name=title,
+                state="changed",
+                edits=tuple(shortened(edit, _LONGEST_TEXT) for edit in edits),
+                models=None if models == old_models else (old_models, models),
+                samples=counts,
+                replies_before=old_replies,
+                replies=replies,
+            )
+
+
+def _by_variant(cassette: Cassette) -> dict[str, list[Interaction]]:
+    own = (each for each in cassette.interactions if each.origin.source != "former")
+    return grouped(
+        sorted(own, key=lambda e: (e.slot.sample, e.slot.turn)), lambda e: e.slot.variant
+    )
+
+
+def _read(calls: Sequence[Interaction]) -> tuple[list[Sample], tuple[str, ...]]:
+    """The samples, and the models that served them."""
+    samples: dict[int, Sample] = {}
+    models = set()
+    for call in calls:
+        reply = read_response(call.status, call.body)
+        said = reply_text(reply, call.body)
+        said += " (cut off)" * any(choice.cut_off for choice in reply.choices)
+        for name, value in call.renamed.items():
+            said = said.replace(value, name)
+        samples.setdefault(call.slot.sample, []).append((call.request, said))
+        models.add(reply.model or "")
+    return list(samples.values()), tuple(sorted(filter(None, models)))
+
+
+def _route_edits(old: Sequence[Interaction], new: Sequence[Interaction]) -> Iterator[Edit]:
+    before, now = (", ".join(sorted({matched_url(c.url) for c in calls})) for calls in (old, new))
+    if before != now:
+        yield Edit(where="URL", removed=before, added=now)
+    # The first format stored no headers.
+    if old[0].origin.run and old[0].headers != new[0].headers:
+        removed, added = (calls[0].headers or "none" for calls in (old, new))
+        yield Edit(where="digest of the headers", removed=removed, added=added)
+
+
+def _replies(old: Sequence[Sample], new: Sequence[Sample]) -> tuple[Replies, Replies]:
+    before, now = (Counter("\n".join(said for _, said in s) for s in each) for each in (old, new))
+    if all(before[text] * len(new) == now[text] * len(old) for text in {*before, *now}):
+        return (), ()
+
+    def listed(own: Counter[str], other: Counter[str]) -> Replies:
+        """Those that the other lacks come first, each cut to where it differs."""
+        usual = other.most_common(1)[0][0]
+        ordered = sorted(own.most_common(), key=lambda pair: pair[0] in other)
+        return tuple((around(t, difference_in(t, usual), _LONGEST_TEXT), n) for t, n in ordered)
+
+    return listed(before, now), listed(now, before)

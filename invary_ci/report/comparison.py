@@ -1,0 +1,157 @@
+"""A comparison of two providers: whether a team can move, and at what cost."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from invary_ci.base.errors import place
+from invary_ci.base.stats import Counts, with_interval
+from invary_ci.base.text import clip, counted
+from invary_ci.gate.comparison import Comparison, Difference, Pair
+from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, Table, joined, prose
+from invary_ci.report.failures import fault_of
+from invary_ci.report.marking import difference_in, fault_in, marked
+from invary_ci.results.result import NO_USAGE, Result, Usage, grouped
+
+_ROOM = 200
+_MOST_NAMED = 6
+# A section's title, and the words that count its results.
+_KINDS: dict[Difference, tuple[str, str]] = {
+    "breaks": ("Breaks", "broken"),
+    "other answer": ("Answers differently, where the case expects nothing", "answered differently"),
+    "too few samples": ("May break: too few samples to tell it from noise", "in doubt"),
+    "not judged": ("Not compared", "not compared"),
+    "mends": ("Mends", "mended"),
+    "noise": ("Differs, but within the noise", "within the noise"),
+    "both fail": ("Fails at both", "failing at both"),
+}
+_BRIEF: tuple[Difference, ...] = ("noise", "both fail")
+
+
+def headline(comparison: Comparison) -> Line:
+    counts = [(len(comparison.of(kind)), words) for kind, (_, words) in _KINDS.items()]
+    parts = [f"{count:,} {words}" for count, words in counts if count]
+    parts += ["a broad fall"] if comparison.broad_fall is not None else []
+    total = counted(len(comparison.pairs), "result")
+    parts.append(f"{len(comparison.of('same')):,} of {total} pass alike")
+    verdicts = {
+        "pass": Mark("NOTHING BREAKS", "good"),
+        "fail": Mark("SOMETHING BREAKS", "bad"),
+        "inconclusive": Mark("INCONCLUSIVE", "warn"),
+    }
+    move: Line = [" from ", Code(comparison.old), " to ", Code(comparison.new)]
+    return [verdicts[comparison.verdict], *move, ": " + ", ".join(parts)]
+
+
+def sections(comparison: Comparison, most: int, verbose: bool = False) -> Iterator[Section]:
+    """`verbose` tells each result on its own, and not each cause once."""
+    for kind, (title, _) in _KINDS.items():
+        if not (pairs := comparison.of(kind)):
+            continue
+        groups = [[pair] for pair in pairs] if verbose else list(grouped(pairs, _cause).values())
+        items = [_item(own, kind not in _BRIEF or verbose) for own in groups[:most]]
+        left_out = sum(map(len, groups[most:]))
+        listed = Items(items, left_out, "a narrower --case" if verbose else "--verbose")
+        yield Section([f"{title} ({len(pairs):,})"], [listed], folded=kind in _BRIEF)
+    if judged := [pair for pair in comparison.pairs if pair.difference != "not judged"]:
+        yield Section(["Side by side, over the results that were compared"], [_totals(judged)])
+
+
+def closing_lines(comparison: Comparison, again: str) -> list[Line]:
+    """`again` is the command that made the comparison, without its mode."""
+    lines: list[Line] = []
+    if (chance := comparison.broad_fall) is not None:
+        lines.append([f"The fall over all results is too large for noise (p = {chance:.1g})."])
+    results = [result for pair in comparison.pairs for result in (pair.old, pair.new)]
+    if days := sorted({day for result in results for day in result.recorded}):
+        span = joined([[Code(day)] for day in dict.fromkeys([days[0], days[-1]])], " to ")
+        lines.append(["Replayed from recordings of ", *span, ", with the latencies of then."])
+    if any(result.problem and result.problem.kind == "unrecorded" for result in results):
+        lines.append(prose(f"To record what is missing: `{again} --mode missing`"))
+    elif doubtful := comparison.of("too few samples", "noise"):
+        samples = max(10, 2 * max(pair.new.samples for pair in doubtful))
+        mode = "missing" if days else "live"
+        lines.append(
+            prose(f"To see smaller differences: `{again} --mode {mode} --samples {samples}`")
+        )
+    return lines
+
+
+def _cause(pair: Pair) -> object:
+    if pair.difference == "not judged":
+        return pair.old.suite, *(r.problem and r.problem.kind for r in (pair.old, pair.new))
+    answers = (pair.old.answer, pair.new.answer) if pair.new.status == "pass" else ()
+    return fault_of(pair.old), fault_of(pair.new), answers
+
+
+def _name(pair: Pair) -> Code:
+    return Code(clip(" / ".join(pair.old.key[:3]), 200))
+
+
+def _item(group: Sequence[Pair], with_replies: bool) -> Item:
+    pair, *others = group
+    old, new = pair.old, pair.new
+    where = Code(place(old.file, old.line))
+    counts: list[Line] = [[f"{r.counts} at ", Code(r.provider)] for r in (old, new)]
+    head: Line = [_name(pair), " passed ", *joined(counts, " and "), " (", where, ")"]
+    body: list[Line] = []
+    if pair.difference == "not judged":
+        head = [_name(pair), " at ", where]
+        for result in (old, new):
+            if problem := result.problem:
+                advice = prose(f" {problem.remedy}") if problem.kind != "unrecorded" else []
+                body.append([Code(result.provider), ": ", Code(problem.cause), ".", *advice])
+    elif with_replies:
+        for result in (new, old):
+            body += [_first_cause(result)] if result.causes else []
+        body += [_reply(own, other) for own, other in ((old, new), (new, old)) if own.traffic]
+    if others:
+        named: list[Line] = [[_name(each)] for each in others[:_MOST_NAMED]]
+        more = len(others) - len(named)
+        ending = prose(f" and {more:,} more, which `--verbose` lists") if more else []
+        body.append(
+            [f"The same in {counted(len(others), 'other result')}: ", *joined(named), *ending]
+        )
+    return Item(head, body)
+
+
+def _first_cause(result: Result) -> Line:
+    cause, more = result.causes[0], len(result.causes) - 1 + sum(result.findings_left_out.values())
+    evidence = Code(clip(cause.evidence, 400))
+    ending = f" (and {counted(more, 'more finding')})" if more else ""
+    return [Code(result.provider), " fails ", Code(cause.check), ": ", evidence, ending]
+
+
+def _reply(own: Result, other: Result) -> Line:
+    reply, others = (r.traffic.reply if r.traffic else "" for r in (own, other))
+    fault = fault_in(reply, own.causes) if own.causes else None
+    if fault is None and (own.causes or not other.causes):
+        fault = difference_in(reply, others)
+    padding = " " * max(0, len(other.provider) - len(own.provider))
+    return [Code(own.provider), f" says: {padding}", *marked(reply, fault, _ROOM)]
+
+
+def _totals(pairs: Sequence[Pair]) -> Table:
+    sides = [pair.old for pair in pairs], [pair.new for pair in pairs]
+    usage = [sum((result.usage for result in side), NO_USAGE) for side in sides]
+    counts = [Counts(sum(r.passed for r in side), sum(r.samples for r in side)) for side in sides]
+    models = (sorted({model for result in side for model in result.models}) for side in sides)
+    rows: list[list[Line]] = [
+        [["served model"], *([Code(clip(", ".join(own)) or "–")] for own in models), []],
+        [["samples passed"], *([with_interval(c.passed, c.samples)] for c in counts), []],
+    ]
+    # By the reply, since the two may have taken different numbers of samples.
+    figures: dict[str, tuple[Callable[[Usage], float | None], str]] = {
+        "mean latency": (lambda used: used.latency_ms / 1000 / used.replies, "{:.2f} s"),
+        "slowest reply": (lambda used: used.slowest_ms / 1000, "{:.2f} s"),
+        "input tokens a reply": (lambda used: used.input_tokens / used.replies, "{:,.0f}"),
+        "output tokens a reply": (lambda used: used.output_tokens / used.replies, "{:,.0f}"),
+        "cost of 1,000 replies": (
+            lambda used: None if used.cost is None else 1000 * used.cost / used.replies,
+            "{:,.4f}",
+        ),
+    }
+    for title, (figure, form) in figures.items() if all(used.replies for used in usage) else ():
+        old, new = map(figure, usage)
+        cells = ["no price is set" if each is None else form.format(each) for each in (old, new)]
+        change = f"{new / old - 1:+.0%}" if old and new is not None else ""
+        rows.append([[title], *([cell] for cell in cells), [change]])
+    return Table(["", Code(sides[0][0].provider), Code(sides[1][0].provider), "change"], rows)

@@ -1,0 +1,100 @@
+"""A change to cassettes, for a reviewer: each edit once, and the replies that came with it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from invary_ci.base.text import clip, counted
+from invary_ci.report.blocks import Block, Code, Item, Items, Line, Section, joined, prose
+from invary_ci.report.changes import edit_lines, label
+from invary_ci.report.marking import around, difference_in, marked
+from invary_ci.results.recordings import RecordingChange, RecordingChanges
+from invary_ci.results.result import grouped
+
+_MOST = 8  # of any list, unless all were asked for
+_MOST_REPLIES = 2
+_ROOM, _VERBOSE_ROOM = 200, 1000
+
+
+def summary(found: RecordingChanges) -> Line:
+    states = Counter(change.state for change in found.changes)
+    parts = [f"{counted(count, 'recording')} {state}" for state, count in states.items()]
+    parts = parts or ["no request or reply changed"]
+    if found.alike:
+        alike = counted(found.alike, "cassette")
+        parts.append(f"{alike} rewritten with the same requests and replies")
+    parts += [f"{counted(len(found.unreadable), 'cassette')} unreadable"] * bool(found.unreadable)
+    parts.append(f"{counted(found.untouched, 'cassette')} untouched")
+    return ["Since ", Code(found.ref), ": " + ", ".join(parts)]
+
+
+def sections(found: RecordingChanges, verbose: bool) -> Iterator[Section]:
+    most = max(len(found.changes), len(found.unreadable)) if verbose else _MOST
+    by_state = grouped(found.changes, lambda change: change.state)
+    groups = list(grouped(by_state.get("changed", []), _cause).values())
+    for own in groups[:most]:
+        yield _section(own, most, verbose)
+    if left_out := sum(map(len, groups[most:])):
+        yield Section(["Other changes"], [Items([], left_out, "--verbose")])
+    for state in ("added", "removed"):
+        names: list[Line] = [
+            [Code(change.name), f", {counted(max(change.samples), 'sample')}"]
+            for change in by_state.get(state, [])
+        ]
+        yield from _listing(state.title(), names, most)
+    yield from _listing("Unreadable", [[Code(error)] for error in found.unreadable], most)
+
+
+def _cause(change: RecordingChange) -> object:
+    return tuple((edit.removed, edit.added) for edit in change.edits), change.models
+
+
+def _section(changes: Sequence[RecordingChange], most: int, verbose: bool) -> Section:
+    first, room = changes[0], _VERBOSE_ROOM if verbose else _ROOM
+    lines = edit_lines(first.edits, 0, room, len(first.edits) if verbose else _MOST)
+    if first.models:
+        before, now = (Code(clip(", ".join(names) or "not named")) for names in first.models)
+        lines.append([label("model"), now, ", was ", before])
+    items = [Item(line) for line in lines]
+    differing = [c for c in changes if c.replies or c.samples[0] != c.samples[1]]
+    blocks: list[Block] = [Items(items)] if items else []
+    if differing:
+        told = [_item(change, room, verbose) for change in differing[:most]]
+        blocks.append(Items(told, len(differing) - len(told), "--verbose"))
+    if same := [c for c in changes if not c.replies and c.samples[0] == c.samples[1]]:
+        named: list[Line] = [[Code(change.name)] for change in same[:most]]
+        more = len(same) - len(named)
+        ending = prose(f" and {more:,} more, which `--verbose` lists") if more else []
+        blocks.append(Items([Item(["The replies are the same in ", *joined(named), *ending])]))
+    title = "Edited request" if first.edits else "Same request"
+    title += ", another served model" if first.models else ""
+    return Section([f"{title} ({len(changes):,})"], blocks)
+
+
+def _item(change: RecordingChange, room: int, verbose: bool) -> Item:
+    before, now = change.samples
+    head: Line = [Code(change.name)]
+    if before != now:
+        head = [*head, f" now has {counted(now, 'sample')}, and had {before}"]
+    body: list[Line] = []
+    sides = (
+        ("before", change.replies_before, change.replies, before),
+        ("now", change.replies, change.replies_before, now),
+    )
+    for word, own, others, samples in sides:
+        shown = own if verbose else own[:_MOST_REPLIES]
+        for text, times in shown:
+            is_new = text not in dict(others)
+            bounds = difference_in(text, others[0][0]) if is_new else None
+            spans = (
+                marked(text, bounds, room) if word == "now" else [Code(around(text, bounds, room))]
+            )
+            body.append([label(word), f"{times} of {samples}  ", *spans])
+        if more := len(own) - len(shown):
+            body.append([label(word), *prose(f"and {more:,} more, which `--verbose` lists")])
+    return Item(head, body)
+
+
+def _listing(title: str, lines: Sequence[Line], most: int) -> Iterator[Section]:
+    if lines:
+        items = Items([Item(line) for line in lines[:most]], max(0, len(lines) - most), "--verbose")
+        yield Section([f"{title} ({len(lines):,})"], [items])

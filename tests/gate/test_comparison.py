@@ -1,0 +1,82 @@
+"""`invary compare`: a change is told from noise."""
+
+import random
+
+import pytest
+from support.endpoint import calls
+from support.results import make_result
+
+from invary_ci.gate.comparison import compare
+
+
+def side(provider, case, passed, samples, check="valid_json", **given):
+    return make_result(
+        suite="s",
+        variant="plain",
+        file="s.yaml",
+        line=1,
+        case=case,
+        provider=provider,
+        status="pass" if passed == samples else "fail",
+        passed=passed,
+        samples=samples,
+        failed={check: samples - passed} if passed < samples else {},
+        **given,
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "difference", "verdict"),
+    [
+        ((10, 10), (0, 10), "breaks", "fail"),
+        ((10, 10), (8, 10), "noise", "pass"),
+        ((3, 3), (0, 3), "too few samples", "inconclusive"),
+        ((0, 10), (10, 10), "mends", "pass"),
+        ((0, 10), (0, 10), "both fail", "pass"),
+        ((0, 10), (0, 10, "arg_types"), "breaks", "fail"),
+        ((10, 10), (9, 10, "no_extra_effect"), "breaks", "fail"),
+        ((3, 3), (0, 0), "not judged", "inconclusive"),
+        ((3, 3), (3, 3), "same", "pass"),
+    ],
+)
+def test_one_result(old, new, difference, verdict):
+    found = compare([(side("a", "c", *old), side("b", "c", *new))], 0.05)
+    assert (found.pairs[0].difference, found.verdict) == (difference, verdict)
+
+
+def test_another_answer_counts_only_where_the_case_expects_nothing():
+    pair = [tuple(side(name, "c", 10, 10, answer=name, answered=10) for name in "ab")]
+    assert compare(pair, 0.05, {("s", "c")}).verdict == "fail"
+    assert compare(pair, 0.05).verdict == "pass"
+
+
+@pytest.mark.parametrize("samples", [3, 10])
+def test_noise_rarely_fails_and_a_broad_fall_mostly_does(samples):
+    chance = random.Random(1)
+
+    def fails(*rates):
+        def drawn(name, case, rate):
+            return side(name, case, sum(chance.random() < rate for _ in range(samples)), samples)
+
+        pairs = [tuple(map(drawn, "ab", [f"c{n}"] * 2, rates)) for n in range(30)]
+        return compare(pairs, 0.05).verdict == "fail"
+
+    assert sum(fails(0.7, 0.7) for _ in range(200)) <= 10
+    assert sum(fails(0.95, 0.65) for _ in range(20)) >= 18
+
+
+def test_the_command_tries_a_provider_that_no_suite_lists(project, endpoint):
+    def failing(case):
+        return endpoint(lambda seen: calls("<b>{" if seen.text == case else {"location": "a"}))
+
+    project.providers(a=failing("mended"), b=failing("broken"))
+    cases = {name: {"input": name} for name in ("fine", "mended", "broken")}
+    project.contract(cases, providers=["a"])
+    unrecorded = project.invary("compare", "a", "b")
+    assert unrecorded.code == 2 and "invary compare a b --mode missing" in unrecorded.out
+    files = ("--markdown", "c.md", "--html", "c.html")
+    ran = project.invary("compare", "a", "b", "--mode", "live", "--samples", 8, *files)
+    assert (ran.code, project.snapshot()) == (1, {})
+    for text in (ran.out, project.read("c.md"), project.read("c.html")):
+        assert "1 broken, 1 mended, 1 of 3 results pass alike" in text and "mean latency" in text
+    assert "<b>" in ran.out and "<b>" not in project.read("c.html")

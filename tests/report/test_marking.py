@@ -1,0 +1,87 @@
+"""Word diffs of requests, and the place of a fault in a reply."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.replies.strict_json import parse_arguments
+from invary_ci.report.blocks import plain
+from invary_ci.report.marking import edit_spans, fault_in, marked
+from invary_ci.results.edits import conversation_edits, request_edits, word_edits
+
+
+def shown(edits):
+    return [f"{edit.where} {plain(edit_spans(edit, 80))}".strip() for edit in edits]
+
+
+def body(*messages, **more):
+    listed = [{"role": role, "content": text} for role, text in messages]
+    return json.dumps({"messages": listed, **more}).encode()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("Reply in JSON only", "Reply in YAML only", "Reply in [-JSON-]{+YAML+} only"),
+        ("Be brief.", "Be very brief.", "Be{+ very+} brief."),
+        ("a b", "a  b", "a[- b-]{+  b+}"),
+        ("请用摄氏度回答", "请用华氏度回答", "请用[-摄-]{+华+}氏度回答"),
+    ],
+)
+def test_a_word_diff(old, new, expected):
+    assert shown(word_edits(old, new)) == [expected]
+
+
+@given(*[st.text("ab \n天", max_size=20)] * 2)
+def test_texts_differ_just_when_there_is_an_edit(old, new):
+    edits = word_edits(old, new)
+    assert bool(edits) == (old != new)
+    assert sum(len(e.added) - len(e.removed) for e in edits) == len(new) - len(old)
+
+
+def test_an_edit_deep_in_a_long_prompt_is_one_short_line():
+    words = [f"w{n}" for n in range(50_000)]
+    (line,) = shown(word_edits(" ".join(words), " ".join(words).replace(" w777 ", " x ")))
+    assert "[-w777-]{+x+}" in line and len(line) < 100
+
+
+def test_an_inserted_message_and_a_large_number_are_told_as_they_are():
+    old, new = body(("user", "hi"), seed=1), body(("system", "Go"), ("user", "hi"), seed=2**63 - 1)
+    assert shown(request_edits(old, new)) == [
+        'messages[system] {+{"role": "system", "content": "Go"}+}',
+        "seed [-1-]{+9223372036854775807+}",
+    ]
+
+
+def test_what_an_earlier_reply_brought_about_is_no_edit_and_a_later_prompt_is_one():
+    def sample(said, prompt):
+        return [(body(("user", "hi")), said), (body(("system", prompt), ("user", said)), "")]
+
+    assert conversation_edits(sample("a", "Sum up"), sample("b", "Sum up")) == []
+    assert shown(conversation_edits(sample("a", "Sum up"), sample("b", "Sum"))) == [
+        "turn 2: messages[system].content Sum[- up-]"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fault"),
+    [
+        ("{'city': 1}", "'city'"),
+        ('{"note": "' + "x" * 500 + '", "ok": True}', "True"),
+        ('{"city": "Tokyo and Osa', " and Osa"),
+    ],
+)
+def test_the_fault_of_broken_json_is_marked_and_kept_in_view(arguments, fault):
+    reply = f"f({arguments})"
+    bounds = fault_in(reply, [Finding("valid_json", f"f: {parse_arguments(arguments)}")])
+    line = plain(marked(reply, bounds, 100))
+    assert f"»{fault}«" in line and len(line) <= 104
+
+
+def test_what_was_expected_is_not_marked_as_the_fault():
+    finding = Finding("expected_answer", 'expected "billing", got "bug"')
+    assert fault_in("not billing: bug", [finding]) == (13, 16)
+    assert fault_in("not billing", [finding]) is None
