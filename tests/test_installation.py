@@ -35,4 +35,4 @@ def test_the_demo_runs_once_installed(tmp_path, source):
     run(sys.executable, "-m", "pip", "install", *offline, "--target", site, target)
     outside = {"cwd": tmp_path, "env": clean_environment(PYTHONPATH=str(site))}
     assert str(site) in run(sys.executable, "-c", "import invary_ci; print(invary_ci)", **outside)
-    assert "REGRESSED" in run(sys.executable, site / "bin/invary", "demo", **outside)
+    assert "FAIL: 2 regressions" in run(sys.executable, site / "bin/invary", "demo", **outside)

@@ -64,6 +64,7 @@ _UNKNOWN_MODEL = re.compile(
 # Error texts repeat keys, whole or masked, and name the account.
 _ACCOUNT_DETAIL = re.compile(r"[\w-]{0,64}\*{3,}[\w-]*|\b(?:sk|ak|org|proj)[-_][\w-]{6,}")
 
+TOO_LONG_REMEDY = "The request does not fit the model's context. Shorten it, or lower `max_tokens`."
 REMEDIES: dict[ProblemKind, str] = {
     "throttled": "Lower the provider's `rpm` or `concurrency` in invary.yaml, and run again.",
     "outage": "Check the provider's `base_url` and its status page, and run again.",
@@ -116,7 +117,8 @@ def classify(status: int, error: dict[str, Any], preset: str | None = None) -> P
     kind = _kind(status, [code.lower() for code in codes], message, preset)
     remedy = REMEDIES[kind]
     if kind == "too_large":
-        remedy = "The request does not fit the model's context. Shorten it, or lower `max_tokens`."
+        kind = "refused"  # in a report, `too_large` is said of a reply
+        remedy = TOO_LONG_REMEDY
     elif kind == "balance" and any(code in _SPENT_PLAN for code in codes):
         remedy = "The plan's quota for this period is used up. Run again when it has been reset."
     return Problem(kind, f"{heading}: {shown}" if shown else heading, remedy)

@@ -38,8 +38,8 @@ def behind_gateway(raw):
     [
         (error(400, message="API key not valid. Please pass a valid API key."), "key", "the key"),
         (error(400, "1234"), "outage", "run again"),
-        (error(400, "1261"), "too_large", "Shorten"),
-        (error(400, message="prompt is too long: 9 > 8"), "too_large", "Shorten"),
+        (error(400, "1261"), "refused", "Shorten"),
+        (error(400, message="prompt is too long: 9 > 8"), "refused", "Shorten"),
         (error(429, "1312"), "throttled", "rpm"),
         (error(429, "1308"), "balance", "reset"),
         (error(400, message=BLOCKED), "filtered", "Reword"),

@@ -11,6 +11,7 @@ from invary_ci.base.paths import JsonPath, select, show_path
 from invary_ci.base.text import quoted
 from invary_ci.checks.patterns import TIME_LIMIT
 from invary_ci.checks.replies.expectation import ExpectedCall, MadeCall, unmet_expectation
+from invary_ci.checks.replies.prose import without_thoughts
 from invary_ci.checks.replies.strict_json import parse_arguments
 from invary_ci.wire.reply import Choice
 from invary_ci.wire.values import loads
@@ -62,9 +63,7 @@ class AnswerRule:
         return value.casefold() if isinstance(value, str) else value
 
     def _find(self, choice: Choice) -> str | NoAnswer:
-        text = choice.text.strip()
-        if text.startswith("<think>"):  # some hosts put the reasoning before the answer by default
-            text = text.partition("</think>")[2].strip()
+        text = without_thoughts(choice.text).strip()
         if choice.rejection:
             return NoAnswer(f"the provider withheld the call: {choice.rejection}")
         if self.source in ("call", "tool") and (choice.calls or text):

@@ -9,6 +9,7 @@ from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, quoted
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.expectation import ExpectedCall, MadeCall, satisfies
+from invary_ci.wire.problems import TOO_LONG_REMEDY
 from invary_ci.wire.reply import Choice, ToolCall
 from invary_ci.wire.values import loads, mapping
 
@@ -41,7 +42,7 @@ class FollowUp(Struct, frozen=True):
 def is_rejection(problem: Problem) -> bool:
     """Whether the answer to a turn that only added the provider's own is a breach."""
     is_own_word = problem.kind == "refused" and problem.cause.startswith("HTTP")
-    return is_own_word and not _TOO_LONG.search(problem.cause)
+    return is_own_word and problem.remedy != TOO_LONG_REMEDY and not _TOO_LONG.search(problem.cause)
 
 
 def rejected_turn(problem: Problem) -> Finding:
