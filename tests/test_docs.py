@@ -111,3 +111,9 @@ def test_the_reference_names_every_command_preset_and_provider_key():
     assert all(f"`invary {name}" in reference for name in invary.commands)
     words = [word for preset in PRESETS.values() for word in (preset.model, *preset.key_variables)]
     assert all(f"`{word}`" in providers for word in (*words, *PROVIDER["properties"]) if word)
+
+
+def test_the_account_of_a_regression_is_what_the_command_prints(clone):
+    page = REPOSITORY / "docs/reports.md"
+    printed = clone.invary(*shlex.split(blocks(page, "sh test")[0], comments=True)[1:]).out
+    assert printed.startswith(blocks(page, "text")[0])
