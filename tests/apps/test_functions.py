@@ -237,12 +237,13 @@ def test_a_sample_does_not_outlive_invary(project, endpoint):
     write_application(
         project, endpoint(model), source + "    time.sleep(600)\n", suite({"c": {"input": "x"}})
     )
-    with project.start("run") as invary:
+    (temporary := project.root / "tmp").mkdir()
+    with project.start("run", env={"TMPDIR": str(temporary)}) as invary:
         while not (project.root / "pid").is_symlink():
             assert invary.poll() is None
             time.sleep(0.05)
         invary.send_signal(signal.SIGKILL)
     pid, deadline = os.readlink(project.root / "pid"), time.monotonic() + 20
-    while is_running(pid) and time.monotonic() < deadline:
+    while any(temporary.glob("invary-app-*")) and time.monotonic() < deadline:
         time.sleep(0.05)
-    assert not is_running(pid)
+    assert not is_running(pid) and not any(temporary.glob("invary-app-*"))

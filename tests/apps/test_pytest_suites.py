@@ -8,7 +8,7 @@ from support.endpoint import Endpoint, says
 from support.project import Project
 
 TESTS = """
-import itertools, os, pathlib, pytest
+import itertools, pathlib, sys, pytest
 from client import ask
 
 @pytest.fixture(scope="session")
@@ -24,8 +24,8 @@ def test_echo(ids, word):
 async def test_async(anyio_backend):
     assert ask("async") == "async"
 
-def test_without_a_model(capsys):
-    print(2)
+def test_without_a_model(capsys, cache):
+    print(cache.get("n", 2), sys.stdin.read(), sep=cache.set("n", 3) or "")
     assert capsys.readouterr().out == "2\\n"
 
 def test_flaky():

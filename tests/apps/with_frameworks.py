@@ -10,6 +10,7 @@ from support.endpoint import Raw, calls, completion, says
 
 INSTALLED = Path(os.environ["INVARY_FRAMEWORKS"]).resolve()
 PYTHON = {"interpreter": str(INSTALLED / "venv/bin/python")}
+INTERCEPT = {"intercept": "https://llm.example.test/v1"}
 CASE = {"input": "Weather in Tokyo?", "assert": [{"contains": "It is sunny."}]}
 WITH_TOOL = CASE | {"expect": {"call": "get_weather", "args": {"location": "Tokyo"}, "count": 1}}
 
@@ -20,6 +21,7 @@ def contract(case, **app):
 
 SUITES = {
     "openai": (contract(CASE, python="with_openai:main", **PYTHON), 2),
+    "spelled-url": (contract(CASE, python="with_spelled_url:main", **INTERCEPT, **PYTHON), 1),
     "anthropic": (contract(CASE, python="with_anthropic:main", **PYTHON), 1),
     "langgraph": (contract(WITH_TOOL, python="with_langgraph:main", **PYTHON), 2),
     "pydantic-ai": (contract(WITH_TOOL, python="with_pydantic_ai:main", **PYTHON), 2),

@@ -30,6 +30,7 @@ def main(mode: str, shared: str) -> None:
 
     def loaded(sample: Sample, found: dict[str, Any]) -> None:
         def run() -> dict[str, Any]:
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # only a command reads its input there
             return sample(json.loads((folder / "input").read_bytes()))
 
         if supervisor:

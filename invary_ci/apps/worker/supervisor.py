@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -39,7 +40,7 @@ def leave(folder: Path, work: Callable[[], dict[str, Any]]) -> NoReturn:
 class Supervisor:
     def __init__(self, folder: Path) -> None:
         """It moves its own pipes out of the way of the user's code."""
-        self._folder = folder
+        self._folder, self._invary = folder, os.getppid()
         self._asked, self._told = os.dup(0), os.dup(1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
@@ -126,6 +127,8 @@ class Supervisor:
 
     def _end(self, *_: object) -> NoReturn:
         _sweep(None)
+        if os.getppid() != self._invary:  # it was killed, and could not tidy up
+            shutil.rmtree(self._folder, ignore_errors=True)
         os._exit(0)
 
 

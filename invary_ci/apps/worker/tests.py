@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -16,7 +17,7 @@ Loaded = Callable[[Callable[[Any], "dict[str, Any]"], "dict[str, Any]"], None]
 
 def load_tests(arguments: list[str], folder: Path, loaded: Loaded) -> None:
     """Calls `loaded`, which never returns, in place of pytest's own loop."""
-    plugin = _Plugin(loaded)
+    plugin = _Plugin(loaded, folder / "cache")
     # Nothing is left in the project, and no sample sees another's files.
     ours = ["--capture=no", f"--basetemp={folder / 'tmp'}", "-o", f"cache_dir={folder / 'cache'}"]
     sys.argv = ["pytest", *arguments]
@@ -25,9 +26,9 @@ def load_tests(arguments: list[str], folder: Path, loaded: Loaded) -> None:
 
 
 class _Plugin:
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: Loaded, cache: Path) -> None:
         self.error: BaseException | None = None  # the first that kept tests from being collected
-        self._loaded = loaded
+        self._loaded, self._cache = loaded, cache
         self._items: dict[str, pytest.Item] = {}
         self._reports: list[pytest.TestReport] = []
         self._raised: dict[str, BaseException] = {}  # by phase
@@ -75,6 +76,7 @@ class _Plugin:
         if name not in self._items:
             raise NotFound("pytest gives this test another id each time that it collects it")
         item = self._items[name]
+        shutil.rmtree(self._cache, ignore_errors=True)
         # With no next item, the fixtures of every scope are torn down.
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         for report in self._reports:
@@ -92,8 +94,12 @@ class _Plugin:
 
     def _failure(self, report: pytest.TestReport) -> dict[str, Any]:
         phase = None if report.when == "call" else report.when
-        if report.when in self._raised:
-            return {**described(self._raised[report.when]), "phase": phase}
+        raised = self._raised.get(report.when)
+        if isinstance(raised, pytest.FixtureLookupError):  # whose own text is only its arguments
+            message = raised.msg or f"there is no fixture `{raised.argname}`"
+            return {"type": "FixtureLookupError", "message": message, "phase": phase}
+        if raised:
+            return {**described(raised), "phase": phase}
         return {"type": "Failed", "message": report.longreprtext[-2000:], "phase": phase}
 
 

@@ -62,7 +62,7 @@ def without_skipped(
 
 
 def skip_warnings(plan: Plan, skipped: Sequence[Finished]) -> Iterator[str]:
-    """An accepted test that is skipped is always named, and any other while it is recorded."""
+    """An accepted test that is skipped is always named, and others when recorded or asked for."""
     for name, own in grouped(skipped, lambda each: each.result.suite).items():
         accepted = {each.result.case: each.skipped for each in own if each.result.before}
         others = {f.result.case: f.skipped for f in own if f.result.case not in accepted}
@@ -71,7 +71,7 @@ def skip_warnings(plan: Plan, skipped: Sequence[Finished]) -> Iterator[str]:
                 f"`{name}` now skips {counted(len(accepted), 'accepted test')}: "
                 f"{_listed(accepted)}. `invary accept` takes what is skipped out of the baseline."
             )
-        if others and plan.options.mode != "replay":
+        if others and (plan.options.mode != "replay" or plan.options.cases):
             yield f"`{name}` skips {counted(len(others), 'test')}: {_listed(others)}."
 
 
