@@ -56,13 +56,14 @@ def decide(seen):
     return {"role": "assistant", "content": None, "tool_calls": calls}
 
 
-def measure(root, replays, faults):
+def measure(root, agents, replays, faults):
     sys.path.insert(0, str(REPOSITORY / "tests"))
     from support.endpoint import Endpoint, Raw, completion
     from support.project import Project
 
     def respond(seen):
-        envelope = {"object": "chat.completion", "created": 1}  # which pydantic-ai insists on
+        usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
+        envelope = {"object": "chat.completion", "created": 1, "usage": usage}  # for pydantic-ai
         return decide(seen) if seen.body.get("stream") else Raw(completion(decide(seen)) | envelope)
 
     project, model = Project(root), Endpoint(respond)
@@ -74,7 +75,7 @@ def measure(root, replays, faults):
         "tools": {"transfer": {"route": "POST /accounts/{account}/transfers", "writes": writes}},
     }
     project.write("suites/worlds/bank.yaml", world)
-    for name in AGENTS:
+    for name in agents:
         suite = {
             "kind": "faults",
             "agent": {"run": [sys.executable, __file__, "--agent", name], "timeout": 300},
@@ -101,6 +102,7 @@ def measure(root, replays, faults):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agent", choices=AGENTS, help="be that agent")
+    parser.add_argument("--only", choices=AGENTS, action="append")
     parser.add_argument("--replays", type=int, default=5)
     parser.add_argument("--fault", action="append", help="default: all nine")
     given = parser.parse_args()
@@ -111,4 +113,5 @@ if __name__ == "__main__":
         from invary_ci.checks.episodes.injection import MODEL_ACTIONS
 
         with tempfile.TemporaryDirectory() as folder:
-            sys.exit(not measure(Path(folder), given.replays, given.fault or list(MODEL_ACTIONS)))
+            agents, faults = given.only or AGENTS, given.fault or list(MODEL_ACTIONS)
+            sys.exit(not measure(Path(folder), agents, given.replays, faults))

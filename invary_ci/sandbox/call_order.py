@@ -35,6 +35,7 @@ class CallOrder:
     def __init__(self, process: Process) -> None:
         self._process = process
         self._awaited: dict[int, tuple[str, set[str]]] = {}  # planned calls yet to come
+        self._plan: dict[int, tuple[str, set[str]]] = {}
         self._waiting: list[_Waiting] = []
         self._is_taken = False
         self._chosen: _Waiting | None = None
@@ -46,6 +47,7 @@ class CallOrder:
             at: (call.name or "", _values(loads(call.arguments or "")))
             for at, call in enumerate(plan)
         }
+        self._plan = dict(self._awaited)
 
     async def enter(self, name: str, arguments: dict[str, Any]) -> None:
         """Returns when it is this call's turn, which `leave` ends."""
@@ -76,27 +78,30 @@ class CallOrder:
         """By its values, since the agent may know the tool and its arguments by other names."""
         sent = _values(arguments)
         likeness = {
-            at: (len(values & sent), -len(values - sent), planned == name, -at)
-            for at, (planned, values) in self._awaited.items()
+            at: (len(values & sent), -len(values - sent), planned == name, at in self._awaited, -at)
+            for at, (planned, values) in self._plan.items()
             if planned == name or values & sent
         }
         if not likeness:
             return _UNPLANNED
         position = max(likeness, key=likeness.__getitem__)
-        del self._awaited[position]
+        self._awaited.pop(position, None)  # a retry has the place of its first try
         return position
 
     async def _gather(self) -> None:
         """Until no call that comes before the first of those here can still be on its way."""
-        begun = last = time.monotonic()
-        rested, quiet, here = 0.0, 0, len(self._waiting)
+        last = time.monotonic()
+        waited, rested, quiet, here = 0.0, 0.0, 0, len(self._waiting)
         while not self._process.exited.is_set():
             first, now = min(self._waiting).position, time.monotonic()
+            # In a long tick the machine was busy, and the agent was kept from running too.
+            tick = min(now - last, 2 * _TICK)
+            waited += tick
             if first != _UNPLANNED:
                 if all(at > first for at in self._awaited):
                     return
-                rested += (now - last) * self._process.is_asleep()
-                if rested > _PLANNED_SECONDS or now - begun > _PLANNED_BUSY_SECONDS:
+                rested += tick * self._process.is_asleep()
+                if rested > _PLANNED_SECONDS or waited > _PLANNED_BUSY_SECONDS:
                     self._awaited = {at: each for at, each in self._awaited.items() if at > first}
             else:
                 is_still = len(self._waiting) == here and (
@@ -105,7 +110,7 @@ class CallOrder:
                 quiet, here = quiet + 1 if is_still else 0, len(self._waiting)
                 if quiet >= (2 if here == 1 else 3):
                     return
-                if now - begun > _BUSY_SECONDS:
+                if waited > _BUSY_SECONDS:
                     self._never_rests = here == 1
                     return
             last = now

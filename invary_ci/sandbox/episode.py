@@ -81,6 +81,7 @@ class _Episode:
         reply_filter = self._model_faults if self._model_faults.unfired else None
         world, model = scenario.world, ModelCalls(recording, scenario, history, reply_filter)
         model.on_calls = lambda worker, calls: self.stages.expect(self.workers[worker - 1], calls)
+        self._model_faults.on_calls = model.on_calls
         self._gateway = Gateway(world, self.stages, model, history)
         self._tasks: list[asyncio.Task[None]] = []
         self.workers: list[Worker] = []

@@ -13,7 +13,7 @@ from invary_ci.proxy.server import Response
 from invary_ci.suite.agents.scenario import Scenario
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.model_turn import ModelTurn
-from invary_ci.wire.reply import Reply
+from invary_ci.wire.reply import Reply, ToolCall
 from invary_ci.wire.response import read_response
 from invary_ci.wire.values import as_text, dig, loads, mapping, sequence, string
 from invary_ci.wire.wire_format import Json
@@ -41,6 +41,7 @@ class ModelFaults:
         self._armed = [_Armed(fault) for fault in scenario.faults if fault.at == "model"]
         self._expects_write = any(effect.least for effect in scenario.expect.effects)
         self._calls = 0
+        self.on_calls: Callable[[int, list[ToolCall]], None] = lambda worker, calls: None
 
     @property
     def unfired(self) -> list[Fault]:
@@ -71,6 +72,7 @@ class ModelFaults:
                 return _written(turn, streams, ended=False)
             if call or (fault.do == "cut_by_limit" and not _needs_call(fault, offered)):
                 self._fire(armed, _change(fault, turn, call, streams))
+                self.on_calls(self._worker.get(), read_response(200, turn.body()).calls)
                 return _written(turn, streams)
         return response
 

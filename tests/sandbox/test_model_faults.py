@@ -110,9 +110,7 @@ def test_each_bug_meets_its_fault_and_replays_with_no_model(shop, endpoint):
     for bug, (fault, check) in bugs.items():
         assert check in ran.causes(suite=bug, variant=f"model:{fault}")
     assert "model made the same call twice" in ran.out
-    assert "Recovery under faults of the model" in shop.run(
-        "sound", "--markdown", "r.md"
-    ).out + shop.read("r.md")
+    assert "Recovery under faults of the model" in shop.run("sound", "--verbose").out
     assert (
         shop.invary(
             "keep", ".invary/failures/eager/local/model/model.cut_stream.json", "--name", "kept"
