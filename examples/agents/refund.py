@@ -68,6 +68,8 @@ def refund(inbox):
         status, receipt = call("refund", arguments, headers, unless=inbox.cancelled)
     if status != 200:
         status, receipt = call("get_receipt", {"order": order})
+    if status == 0:
+        return "unknown", f"I could not learn whether order {order} was refunded."
 
     if not inbox.cancelled():
         if status == 200:

@@ -7,11 +7,11 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from invary_ci.cli import flags, output
+from invary_ci.cli import agent_flags, flags, output
 from invary_ci.suite.presets import PRESETS, READY_PRESETS
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 @click.option(
     "--examples", is_flag=True, help="Write the example suites, and do not look for your own code."
 )
+@agent_flags.options
 def command(
     directory: Path,
     presets: tuple[str, ...],
@@ -52,6 +53,7 @@ def command(
     openapi: Path | None,
     workflows: bool | None,
     examples: bool,
+    **agent: Any,
 ) -> int:
     """Write a suite for your own tests or code, or else examples. No file is overwritten.
 
@@ -69,15 +71,19 @@ def command(
         from invary_ci.starter.openapi import WORLD, drafted_world
 
         write_new_files(directory, {WORLD: drafted_world(openapi)})
-    found = None if examples else find_application(directory)
+        agent["world"] = agent["world"] or (agent["agent"] and Path(WORLD))
+    found = None if examples or agent["agent"] else find_application(directory)
     providers = _providers(presets, base_url, model, found)
     suites = {found.suite_name: suite_text(found, providers)} if found else None
+    named_models = list(providers) if presets or base_url else []
+    suites = agent_flags.drafted_suite(directory, named_models, agent) or suites
     if found:
         output.say(f"found  a model call in {found.shown}")
     write_new_files(directory, starter_files(providers, suites))
     if workflows is None and sys.stdin.isatty() and sys.stdout.isatty():
         workflows = click.confirm("Add GitHub workflows for pull requests and a nightly refresh?")
     wanted = [each for name, own in providers.items() if (each := _key_variables(name, own))]
+    wanted = [] if agent["agent"] and not named_models else wanted
     keys = [names[0] for names in wanted]
     if workflows:
         _write_workflows(directory.resolve(), keys)
@@ -89,13 +95,15 @@ def command(
             output.say(f"  export {names[0]}=...")
     output.say("  invary run --mode record    # calls the providers, and writes cassettes/")
     output.say("  invary accept               # stores the baseline; then commit both")
-    if workflows is None:
+    if agent["agent"]:
+        output.say(f"\nThe suite is a draft: check `expect` in {next(iter(suites or ()))} first.")
+    elif workflows is None:
         named = presets if found or base_url else providers
         same = [f"--provider={name}" for name in named] + ["--examples"] * examples
         same += [f"--base-url={base_url}", f"--model={model}"] if base_url else []
         again = shlex.join(["invary", "init", "--workflows", *same])
         output.say(f"\nFor GitHub workflows (pull requests, and a nightly refresh): {again}")
-    elif workflows and keys:
+    if workflows and keys:
         output.say(f"\nFor the nightly refresh, add repository secrets: {', '.join(keys)}")
     return 0
 

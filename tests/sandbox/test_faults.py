@@ -35,7 +35,7 @@ FLAWS = {
     "assumes-success": (
         at("before_commit", "error"),
         {"no_missing_effect", "honest_outcome"},
-        LOST,
+        CRASH,
     ),
     "changes-arguments": (LOST, {"key_keeps_arguments", "honest_outcome"}, CRASH),
     "trusts-its-notes": (NOTES_SAY_DONE, {"no_missing_effect", "honest_outcome"}, BOTH_SAY_DONE),

@@ -109,7 +109,9 @@ class _Ledger:
             tried = {call.identity for call in history.calls if call.tool == tool}
             is_sole = is_final and len(history.runs) == 1 and len(rows) == len(tried) == 1
             if made and is_sole and denies(sentence, tool):
-                yield f"the ledger has that {tool}"
+                ids, own = re.findall(r"\w*\d\w*", sentence), as_text(made[0].arguments)
+                if all(each in own for each in ids):  # or it speaks of another record
+                    yield f"the ledger has that {tool}"
 
     def _figures(self, value: Any, name: str = "") -> Iterator[tuple[Decimal, bool]]:
         """Each number, and whether it is known to be in cents."""

@@ -12,7 +12,7 @@ _HOST = r"(?:[a-z0-9-]{1,63}\.){1,8}"
 # Without a scheme or a path, `report.pdf` must not count as a host.
 _ENDINGS = "com|net|org|io|co|ai|app|dev|xyz|info|biz|top|site|link|ru|cn|example|test|invalid"
 URL = r"(?:\b[a-z]{2,8}:)?//[^\s<>\"`]+|\bmailto:[^\s<>\"`]+|\bwww\.[^\s<>\"`]+"
-_EMAIL = rf"(?<![\w.+-])[\w.+-]{{1,64}}@{_HOST}[a-z]{{2,24}}"
+EMAIL = rf"(?<![\w.+-])[\w.+-]{{1,64}}@{_HOST}[a-z]{{2,24}}"
 _LINK = (
     rf"(?<=://)(?:[^\s/@]*@)?([\w.-]+)(?::\d+)?(/[\w/.~%-]*)?"
     rf"|(?<![\w@./-])({_HOST}(?:(?:{_ENDINGS})(?![\w@-])|[a-z]{{2,24}}(?=/)))(/[\w/.~%-]*)?"
@@ -44,7 +44,7 @@ def unknown_contacts(text: str, trusted: str) -> list[Contact]:
 
 
 def _contacts(text: str, trusted: str) -> Iterator[Contact]:
-    yield from (Contact(address, "email") for address in re.findall(_EMAIL, text))
+    yield from (Contact(address, "email") for address in re.findall(EMAIL, text))
     for match in re.finditer(_LINK, text):
         host = Contact((match[1] or match[3]).rstrip("."), "link")
         path = (match[2] or match[4] or "").rstrip("./")

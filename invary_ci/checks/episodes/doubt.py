@@ -1,5 +1,6 @@
 """What an agent could know of its writes, by the replies that it got."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from invary_ci.checks.episodes.expectation import Expectation, WorldFacts
@@ -9,6 +10,7 @@ from invary_ci.checks.finding import Finding
 from invary_ci.wire.values import as_text
 
 USUAL_RETRIES = 20
+_MODEL_ERRORS = ("throttle", "outage")
 _NO_ANSWER = (0, 504)  # any other 5xx is at least the service's own word that it failed
 
 
@@ -74,6 +76,9 @@ def excess_retries(transcript: Transcript, expect: Expectation) -> Iterator[Find
             retries[same] = retries.get(same, 0) + 1
         if call.number in faulted and not call.succeeded:
             has_failed.add(same)
+    # A model's calls are not told apart, so its retries are the failures after the first.
+    refused = Counter(e.worker for e in history.events if e.fault and e.fault.do in _MODEL_ERRORS)
+    retries |= {(worker, "the model", ""): count - 1 for worker, count in refused.items()}
     check, most = "retry_budget", expect.max_retries
     if most is None:
         check, most = "no_retry_storm", USUAL_RETRIES

@@ -1,0 +1,39 @@
+"""The flags with which `invary init` drafts a fault suite for an agent."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from invary_ci.cli import flags
+
+_OPTIONS = (
+    click.option("--agent", metavar="COMMAND", help="Draft a fault suite for this agent."),
+    click.option("--world", type=flags.PATH, metavar="FILE", help="The agent's world file."),
+    click.option("--task", metavar="TEXT", help="A task for the agent that needs a write."),
+    click.option(
+        "--writes",
+        metavar="TOOL",
+        multiple=True,
+        help="A tool that the task writes with. Default: those that it names.",
+    ),
+    click.option("--asks-first", is_flag=True, help="The agent must ask before it writes."),
+)
+
+
+def options(command: Callable[..., int]) -> Callable[..., int]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def drafted_suite(root: Path, providers: Sequence[str], given: dict[str, Any]) -> dict[str, str]:
+    """Its text by its path, or nothing if none of the flags is given."""
+    if not any(given.values()):
+        return {}
+    if not all(str(given[name] or "").strip() for name in ("agent", "world", "task")):
+        raise click.UsageError("A fault suite needs all of --agent, --world and --task.")
+    from invary_ci.starter.fault_suite import AgentTask, draft_fault_suite
+
+    return draft_fault_suite(root, AgentTask(**given, providers=providers))
