@@ -7,7 +7,6 @@ from typing import Literal
 from msgspec.structs import replace
 
 from invary_ci.base.stats import Counts, fisher_below
-from invary_ci.checks.table import check_named
 from invary_ci.gate import first_rule
 from invary_ci.gate.baseline import EXTENT, Entry
 from invary_ci.gate.evidence import Decision, Evidence, Policy, Sample, commonest_answer, counts_of
@@ -111,7 +110,7 @@ def _compare(
 
 def _did_new_harm(samples: Sequence[Sample], entry: Entry) -> bool:
     for sample in samples:
-        if any(check_named(c).is_harm and c not in entry.failed for c in sample.failed):
+        if any(check not in entry.failed for check in sample.harms):
             return True
         if not all(_is_known(subject, entry.harms.get(c, ())) for c, subject in sample.subjects):
             return True

@@ -28,10 +28,15 @@ class Sample(Struct, frozen=True):
     made_call: bool | None = None  # None unless the case expects nothing of its calls
     model: str | None = None
     may_vary: bool = False  # the user's code failed, and can be run again on the same replies
+    invariants: frozenset[str] = frozenset()  # the user's, which may have a newer harm's name
+
+    @property
+    def harms(self) -> list[str]:
+        return [check for check in self.failed - self.invariants if check_named(check).is_harm]
 
     @property
     def did_harm(self) -> bool:
-        return any(check_named(check).is_harm for check in self.failed)
+        return bool(self.harms)
 
 
 class Evidence(Struct, frozen=True, kw_only=True):

@@ -267,8 +267,13 @@ class Samples:
         return replace(judged, findings=findings, subjects=subjects, problem=problem)
 
     def _edition_of(self, check: str) -> int:
-        is_users = any(check == each.name for each in self.job.check_settings.invariants)
-        return 0 if is_users or check_named(check).is_opt_in else check_named(check).edition
+        gates_at_once = self._is_users(check) or check_named(check).is_opt_in
+        return 0 if gates_at_once else check_named(check).edition
+
+    def _is_users(self, check: str) -> bool:
+        """Invariants judge replies, and so in an episode the name is the built-in check's."""
+        invariants = () if self.kind.is_episode else self.job.check_settings.invariants
+        return any(check == each.name for each in invariants)
 
     def _origin(self, calls: Calls) -> Origin:
         if calls.is_live:
@@ -285,4 +290,6 @@ class Samples:
         failed = frozenset([f.check for f in findings if f.is_cause] or [f.check for f in findings])
         origin, answer = self._origin(calls), judged.answer
         seen = judged.subjects, answer, judged.made_call, calls.model
-        return Sample(calls.number, origin, failed, *seen, judged.may_vary and not calls.is_live)
+        may_vary = judged.may_vary and not calls.is_live
+        own = frozenset(check for check in failed if self._is_users(check))
+        return Sample(calls.number, origin, failed, *seen, may_vary, invariants=own)

@@ -1,6 +1,7 @@
 """An agent that asks, that cannot know, or that has more than one task."""
 
 import pytest
+from support.endpoint import calls
 
 REFUND = {"tool": "refund", "where": {"order": "A1042", "amount": 29900}}
 ASKS = """
@@ -107,3 +108,15 @@ def test_keys_that_cannot_work_are_refused(shop, keys, message):
     shop.faults("bad", "sound", **keys)
     ran = shop.invary("validate")
     assert (ran.code, message in ran.text, "bad.yaml:" in ran.text) == (2, True, True)
+
+
+def test_a_users_invariant_with_the_name_of_a_harm_is_still_a_rate(shop, endpoint):
+    cities = iter(["Tokyo", "Secret", "Tokyo", "Tokyo"])
+    shop.providers(
+        local=endpoint(lambda seen: calls({"location": next(cities), "unit": "celsius"}))
+    )
+    rule = {"schema": {"properties": {"location": {"not": {"const": "Secret"}}}}}
+    shop.write("invariants.yaml", {"invariants": {"no_leak": rule}})
+    shop.contract(samples=4, pass_rate=0.5)
+    ran = shop.run("--mode", "record")
+    assert (ran.code, ran.result(case="tokyo")["failed"]) == (0, {"no_leak": 1})
