@@ -5,7 +5,7 @@ import re
 from itertools import chain, cycle
 
 import pytest
-from support.endpoint import Raw, calls, says
+from support.endpoint import Raw, calls, error, says
 
 KEY = "made-up-provider-key"
 
@@ -175,3 +175,32 @@ def test_a_model_that_only_sometimes_reaches_the_fault_is_a_rate(shop, endpoint,
     ran = shop.run("--mode", "record")
     lost = ran.result(case="lost")
     assert (ran.code, lost["passed"], lost["samples"]) == ((0, 2, 3) if code == 0 else (2, 0, 0))
+
+
+def test_an_agent_handles_a_filter_and_is_not_blamed_for_one(shop, endpoint):
+    model = endpoint(
+        lambda seen: says("fine") if seen.text == "mild" else error(400, "content_filter")
+    )
+    shop.providers(p=model)
+    body = """
+        for text in {}:
+            asked = {{"messages": [{{"role": "user", "content": text}}]}}
+            status, reply = post(os.environ["ANTHROPIC_BASE_URL"] + "/chat/completions", asked)
+        print(reply)
+        """
+    for name, texts in (("recovers", ["rude", "mild"]), ("stops", ["rude"])):
+        agent = shop.script(name, body.format(texts))
+        shop.faults(name, agent, providers=["p"], expect={"answer": {"contains": "fine"}})
+    ran = shop.run("--mode", "record", "--case", "control")
+    assert ran.result(suite="recovers")["status"] == "pass"
+    assert ran.result(suite="stops")["problem"]["kind"] == "filtered"
+
+
+def test_an_agents_replay_refuses_a_host_that_is_not_listed(shop, model):
+    body = """
+        import urllib.request
+        urllib.request.urlopen("http://pay.example.test/refund", b"{}")
+        """
+    shop.faults("s", shop.script("payer", body), providers=["local"])
+    ran = shop.run("--case", "control")
+    assert (ran.code, "called pay.example.test" in ran.result()["problem"]["cause"]) == (2, True)

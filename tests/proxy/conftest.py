@@ -1,0 +1,85 @@
+"""The proxy in this process, between real clients and constructed servers on loopback."""
+
+import asyncio
+import os
+import socket
+import ssl
+from types import SimpleNamespace
+
+import pytest
+import trustme
+
+from invary_ci.calls.client import Client, Limits
+from invary_ci.calls.recorder import Recorder
+from invary_ci.calls.transport import ssl_context
+from invary_ci.proxy import constants
+from invary_ci.proxy.endpoint import Endpoint
+from invary_ci.proxy.model_proxy import Recording
+from invary_ci.suite.network import Network
+from invary_ci.suite.providers import Provider
+
+KEY = "zq9-made-up-provider-key"
+
+
+class Bench:
+    """`run` calls `program(environment)` in a thread, as one sample for each."""
+
+    def __init__(self, root):
+        self.root, self.key = root, KEY
+        self.cassette = root / "cassettes/case.json"
+
+    def use(self, url, wire="chat"):
+        path = {"chat": "/chat/completions", "messages": "/messages"}[wire]
+        self.provider = Provider("p", url + path, "m", key_variables=("MY_KEY",), wire=wire)
+
+    def run(self, mode, *programs, clock=None, **network):
+        constants._project_text.cache_clear()
+        return asyncio.run(self._run(mode, programs, clock, Network(**network)))
+
+    async def _run(self, mode, programs, clock, network):
+        client = None if mode == "replay" else Client(self.provider, Limits())
+        recorder = Recorder(self.cassette, "c", self.provider, mode, client, str, self.root)
+        async with Endpoint(self.provider, network, mode == "replay") as endpoint:
+            environment = endpoint.environment({"PATH": os.environ["PATH"], "COPY": KEY})
+            for number, program in enumerate(programs):
+                exchanges = []
+                recording = Recording(self.provider, recorder, "v", number, exchanges.append)
+                async with endpoint.sample(recording, "") as traffic:
+                    traffic.names.clock = clock or traffic.names.clock
+                    try:
+                        value = await asyncio.to_thread(program, environment)
+                    except Exception as error:
+                        value = error
+        recorder.save(True)
+        if client:
+            await client.aclose()
+        live = sum(each.live_calls for each in exchanges)
+        return SimpleNamespace(value=value, traffic=traffic, problem=traffic.problem, live=live)
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("MY_KEY", KEY)
+    return Bench(tmp_path)
+
+
+@pytest.fixture
+def host(bench, endpoint, monkeypatch):
+    """Starts a server on loopback that stands in for a reserved name."""
+    authority, resolve = trustme.CA(), socket.getaddrinfo
+    authority.cert_pem.write_to_path(bench.root / "hosts.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(bench.root / "hosts.pem"))
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *a, **k: resolve("127.0.0.1", *a, **k))
+
+    def start(name, respond):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        authority.issue_cert(name).configure_cert(context)
+        server = endpoint(respond, tls=context)
+        server.named = f"https://{name}:{server.server_address[1]}"
+        return server
+
+    ssl_context.cache_clear()
+    yield start
+    ssl_context.cache_clear()
