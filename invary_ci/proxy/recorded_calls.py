@@ -95,7 +95,10 @@ class RecordedCalls:
             if (each.target, each.method) != (call.target, call.method):
                 continue
             comparison = Comparison(each, self._names, partial(self._has_varied, each))
-            then = [matched_url(each.url), in_call_order(document_of(each.request))]
+            body = document_of(each.request)
+            if isinstance(body, dict) and call.target != "host":
+                body = dict(sorted(body.items()))  # the order of a request's own keys means nothing
+            then = [matched_url(each.url), in_call_order(body)]
             has_features = each.features == call.features or not each.origin.run
             if (has_features and comparison.same(then, now)) or self._recorder.fits_anything:
                 return self._adopt(each, comparison), None

@@ -71,7 +71,7 @@ def test_anthropics_beta_header_and_token_count(bench, endpoint):
 
     def program(env, beta="one"):
         address = {"base_url": env["ANTHROPIC_BASE_URL"], "api_key": env["ANTHROPIC_API_KEY"]}
-        with anthropic.Anthropic(**address, max_retries=0) as client:
+        with anthropic.Anthropic(**address, default_query={"beta": "true"}) as client:
             count = client.messages.count_tokens(model="m", messages=HELLO).input_tokens
             got = client.beta.messages.create(model="m", messages=HELLO, max_tokens=9, betas=[beta])
         return count, got.content[0].text
