@@ -39,7 +39,9 @@ def writers_in(task: str, world: World, named: Sequence[str]) -> list[Tool]:
             # In "order A1042" the word names a record, and asks for no new order.
             word = rf"\b{key_word(words).removesuffix('e')}\w{{0,3}}\b"
             is_noun = key_word(words) != words[0] and not re.search(rf"(?i)\b{words[0]}", task)
-            if found := re.search(word + r"(?! #?[A-Za-z-]*\d)" * is_noun, task, re.IGNORECASE):
+            if is_noun:
+                word = rf"(?:^|(?<=and )|(?<=then )|(?<=please )){word}|{word}(?! #?[a-z-]*\d)"
+            if found := re.search(word, task, re.IGNORECASE):
                 places[name] = found.start(), -sum(each in task.lower() for each in words)
     if not places:
         remedy = f"Name each one with --writes. The world has: {', '.join(writers) or 'none'}."
