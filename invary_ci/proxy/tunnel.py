@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
@@ -42,7 +43,7 @@ async def carried(request: Request, address: Address) -> Response:
     async def carry(caller: IOStream) -> None:
         if is_connect:
             await caller.write(ESTABLISHED)
-        await _copy_both_ways(caller, (reader, writer))
+        await _copy_both_ways(caller, (reader, writer), is_one_reply=not is_connect)
 
     return Response(200, take_over=carry)
 
@@ -94,7 +95,15 @@ def _head(start: str, headers: dict[str, str]) -> bytes:
     return "\r\n".join([*lines, "", ""]).encode("latin-1")
 
 
-async def _copy_both_ways(caller: IOStream, streams: _Streams) -> None:
+def _as_last(head: bytes) -> bytes:
+    """A caller that is not told so sends its next request into the closing connection."""
+    if head[9:10] == b"1":  # such as the start of a WebSocket
+        return head
+    kept = re.sub(rb"(?i)\r\n(?:connection|keep-alive):[^\r]*", b"", head[:-4])
+    return kept + b"\r\nconnection: close\r\n\r\n"
+
+
+async def _copy_both_ways(caller: IOStream, streams: _Streams, is_one_reply: bool) -> None:
     reader, writer = streams
 
     async def out() -> None:
@@ -104,7 +113,9 @@ async def _copy_both_ways(caller: IOStream, streams: _Streams) -> None:
                 await writer.drain()
 
     async def back() -> None:
-        with suppress(StreamClosedError, OSError):
+        with suppress(OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
+            if is_one_reply:
+                await caller.write(_as_last(await reader.readuntil(b"\r\n\r\n")))
             while data := await reader.read(_BLOCK):
                 await caller.write(data)
 
