@@ -15,8 +15,8 @@ from invary_ci.cli.output import prepare_streams, say
 
 # Each module imports its heavy libraries inside its command, so that --help stays quick.
 _NAMES = (
-    *("demo", "init", "run", "show", "diff", "accept", "refresh", "compare", "merge", "check"),
-    *("import", "fuzz", "keep", "validate", "schema", "action"),
+    *("demo", "init", "run", "show", "diff", "accept", "refresh", "history", "compare", "merge"),
+    *("check", "import", "fuzz", "keep", "validate", "schema", "action"),
 )
 _MODULES = {name: name for name in _NAMES} | {"import": "importing"}
 _COULD_NOT_JUDGE = 2

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from invary_ci.base.errors import InvaryError
+from msgspec.structs import replace
+
+from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.files import read_text, write_text
 from invary_ci.gate.history.format import NIGHTS, SERIES, parse_files, run_files
 from invary_ci.gate.history.history import History
@@ -28,12 +31,53 @@ class HistoryFolder:
         self.history = History(run for run in runs if until is None or run.night <= until)
 
     def add(
-        self, report: Report, rows: Sequence[Row], watched: Mapping[str, Watched]
+        self,
+        report: Report,
+        rows: Sequence[Row],
+        watched: Mapping[str, Watched],
+        prices: Mapping[str, tuple[float, float] | None],
     ) -> tuple[Report, dict[str, str]]:
         """Writes nothing. Gives the report with what the history adds, and the new files."""
         run, report = add_run(self.history, report, rows, watched)
+        served = {name: replace(s, prices=prices.get(name)) for name, s in run.served.items()}
+        run = replace(run, served=served)
         has_news = run.rows or run.drifts or run.watched
         return report, run_files(run, self._places) if has_news else {}
+
+
+def read_selected(path: Path, providers: Sequence[str], cases: Sequence[str]) -> History:
+    """To show. `cases` are globs."""
+    history = HistoryFolder(path).history
+    if not history.runs:
+        remedy = "Check the path. `invary refresh --history DIR` keeps the first night."
+        raise InvaryError("holds no night", remedy, str(path))
+    known_cases, known = (dict.fromkeys(key[at] for key in history.rows) for at in (1, 3))
+    for name in providers:
+        if name not in known:
+            raise InvaryError(f"the history has no provider `{name}`", suggest(name, known))
+    chosen: set[str] = set()
+    for pattern in cases:
+        matching = {name for name in known_cases if name == pattern or fnmatchcase(name, pattern)}
+        if not matching:
+            raise InvaryError(f"no case matches `{pattern}`", suggest(pattern, known_cases))
+        chosen |= matching
+    if not (providers or cases):
+        return history
+    names = set(providers or known)
+    return History(
+        replace(
+            run,
+            rows=tuple(
+                row
+                for row in run.rows
+                if row.series.provider in names and (not cases or row.series.case in chosen)
+            ),
+            served={name: each for name, each in run.served.items() if name in names},
+            drifts={name: each for name, each in run.drifts.items() if name in names},
+            watched={name: each for name, each in run.watched.items() if name in names},
+        )
+        for run in history.runs
+    )
 
 
 def night_named(day: date | None) -> str:
@@ -50,6 +94,6 @@ def add_merged(path: Path, report: Report) -> Report:
     if report.night is None:
         cause = "the shards kept no history"
         raise InvaryError(cause, "Run each as `invary refresh --history DIR --shard I/N`.")
-    added, files = HistoryFolder(path, report.night).add(report, (), {})
+    added, files = HistoryFolder(path, report.night).add(report, (), {}, {})
     write_files(path, files)
     return added

@@ -94,7 +94,9 @@ def refresh(
         report = msgspec.structs.replace(report, mode="refresh", cassettes=None)
         added: dict[str, str] = {}
         if nights:
-            report, added = nights.add(report, [each.row for each in finished if each.row], watched)
+            rows = [each.row for each in finished if each.row]
+            prices = {task.provider.name: task.provider.prices for task in plan.tasks}
+            report, added = nights.add(report, rows, watched, prices)
         outcome = Refresh(report, history=history, history_files=added)
         if report.verdict != "pass":
             return replace(outcome, kept_aside=_keep_aside(folder, plan))

@@ -45,27 +45,27 @@ def render_html(report: Report) -> str:
         if (blocks := list(_without_grids(section.blocks)))
     )
     main = [
-        _sections(outline.finding_sections(report, _MOST_CAUSES, listed_by="the grid below")),
-        _sections(outline.provider_sections(report, _MOST_LISTED)),
-        _sections(outline.lesser_sections(report, _MOST_LISTED)),
+        sections_html(outline.finding_sections(report, _MOST_CAUSES, listed_by="the grid below")),
+        sections_html(outline.provider_sections(report, _MOST_LISTED)),
+        sections_html(outline.lesser_sections(report, _MOST_LISTED)),
         _RESULTS,
-        _sections(tables),
+        sections_html(tables),
     ]
     after = f"""{_DIALOG}
 <script type="application/json" id="data">{data}</script>
 <script>{script}</script>"""
     headline, lines = outline.headline(report), outline.closing_lines(report, verbose=True)
-    return _page(report.verdict, headline, lines, "\n".join(main), after, _hash(script))
+    return page_html(report.verdict, headline, lines, "\n".join(main), after, _hash(script))
 
 
 def render_page(
     verdict: Status, headline: Line, sections: Iterable[Section], lines: Sequence[Line]
 ) -> str:
     """A page with no grid and no script."""
-    return _page(verdict, headline, lines, _sections(sections), "", "'none'")
+    return page_html(verdict, headline, lines, sections_html(sections), "", "'none'")
 
 
-def _page(
+def page_html(
     verdict: Status, headline: Line, lines: Sequence[Line], main: str, after: str, scripts: str
 ) -> str:
     style = _resource("page.css")
@@ -81,7 +81,7 @@ def _page(
 </head>
 <body>
 <header class="{verdict}">
-<h1>Invary {_line(headline)}</h1>
+<h1>Invary {line_html(headline)}</h1>
 {_each("p", lines)}
 </header>
 <main>
@@ -109,10 +109,10 @@ def _without_grids(blocks: Sequence[Block]) -> Iterator[Block]:
             yield block
 
 
-def _sections(sections: Iterable[Section]) -> str:
+def sections_html(sections: Iterable[Section]) -> str:
     return "\n".join(
         f"<details{'' if section.folded else ' open'}>"
-        f"<summary><h2>{_line(section.title)}</h2></summary>"
+        f"<summary><h2>{line_html(section.title)}</h2></summary>"
         f"{''.join(map(_block, section.blocks))}</details>"
         for section in sections
     )
@@ -120,17 +120,17 @@ def _sections(sections: Iterable[Section]) -> str:
 
 def _block(block: Block) -> str:
     if isinstance(block, Paragraph):
-        return f"<p>{_line(block.line)}</p>"
+        return f"<p>{line_html(block.line)}</p>"
     where = block.listed_by if isinstance(block, Items) else "--json"
     more = f'<p class="quiet">… and {block.left_out:,} more, which {where} lists</p>'
     more = more if block.left_out else ""
     if isinstance(block, Items):
-        items = (_line(item.head) + _each("div", item.body) for item in block.items)
+        items = (line_html(item.head) + _each("div", item.body) for item in block.items)
         return f"<ul>{''.join(f'<li>{item}</li>' for item in items)}</ul>{more}"
     # A narrow screen has no room for the header, so each cell carries its column's name.
     labels = [escape(printable(plain([span]))) for span in block.header]
     rows = (
-        "".join(f'<td data-label="{a}">{_line(b)}</td>' for a, b in zip(labels, row, strict=True))
+        "".join(f'<td data-label="{a}">{line_html(b)}</td>' for a, b in zip(labels, row, strict=True))
         for row in block.rows
     )
     head = _each("th", [[span] for span in block.header])
@@ -140,10 +140,10 @@ def _block(block: Block) -> str:
 
 
 def _each(tag: str, lines: Sequence[Line]) -> str:
-    return "".join(f"<{tag}>{_line(line)}</{tag}>" for line in lines)
+    return "".join(f"<{tag}>{line_html(line)}</{tag}>" for line in lines)
 
 
-def _line(line: Line) -> str:
+def line_html(line: Line) -> str:
     return "".join(map(_span, line))
 
 

@@ -142,6 +142,37 @@ class Teamwork(RuleBasedStateMachine):
             self.laws.refresh(self._flags(samples=[None, None, 1, 10]))
 
     @rule()
+    def nights_pass(self):
+        """One result falls. Whatever the team or the provider does next, it must stay named."""
+        laws, key = self.laws, self._key()
+        alone = Flags(*key)
+        laws.night()
+        self._behave([key], self.chance.choice(["nearly dead", "dead"]))
+        laws.night(alone)
+        self._behave([key], self.chance.choice(["worse", "worse", "dead"]))
+        laws.night(alone, again=self.chance.random() < 0.3)
+        for step in self.chance.sample(["outage", "budget", "shard", "refresh", "edit"], 2):
+            if step == "refresh":
+                self.team.served += 1
+                laws.refresh(alone)
+            elif step == "edit":
+                self._edit()
+            self.team.down_after = 1 if step == "outage" else None
+            cut = {"budget": Flags(max_calls=2), "shard": Flags(shard="1/2")}
+            laws.night(cut.get(step, alone), again=self.chance.random() < 0.5)
+            self.team.down_after = None
+        laws.night(alone)
+        if self.chance.random() < 0.5:
+            self._behave([key], "steady")
+            laws.night(alone)
+        else:
+            laws.run("record", alone)
+            if laws.accept(alone).ran.code:
+                return
+        if self.team.suites[key.suite].expects:
+            law(9, not laws.night(alone).results[key].get("fall"), f"{key} is named for good")
+
+    @rule()
     def run_out_of_budget(self):
         self._perhaps(self._change_the_model)
         self._perhaps(lambda: self.laws.refresh(Flags(max_calls=2)))

@@ -1,60 +1,11 @@
 """`invary refresh --history`, night after night, against a constructed model."""
 
 import json
+import re
 import shutil
-from collections import Counter
-from contextlib import chdir
-from datetime import date, timedelta
 
 import pytest
-from click.testing import CliRunner
-from support.endpoint import calls, error
-from support.project import Project, Ran
-
-from invary_ci import InvaryError
-from invary_ci.cli.main import invary
-from invary_ci.operations.history import HistoryFolder
-
-TOKYO = ("weather", "tokyo", "plain", "p")
-
-
-def night(number):
-    return (date(2026, 1, 1) + timedelta(number - 1)).isoformat()
-
-
-class Nightly(Project):
-    """Runs the commands in this process. A city's replies go round its pattern; x is a failure."""
-
-    def __init__(self, root, server):
-        super().__init__(root)
-        self.server, server.respond = server, self.respond
-        self.patterns, self.asked, self.nights = {}, Counter(), 0
-
-    def respond(self, seen):
-        city = seen.text.split()[0]
-        pattern = self.patterns.get(city, ".")
-        kind = pattern[self.asked[city] % len(pattern)]
-        self.asked[city] += 1
-        return error(503) if kind == "!" else calls("{" if kind == "x" else {"location": city})
-
-    def invary(self, *arguments):
-        self.asked.clear()
-        with chdir(self.root), CliRunner().isolation(env={"COLUMNS": "400"}) as (*_, output):
-            try:
-                code = invary.main(list(map(str, arguments)), standalone_mode=False)
-            except InvaryError as refused:
-                return Ran(2, "", str(refused))
-            return Ran(code, output.getvalue().decode(), "")
-
-    def refresh(self, *flags, again=False, history="history"):
-        self.nights += not again
-        return self.reported("refresh", "--history", history, "--night", night(self.nights), *flags)
-
-    def rows(self, key=TOKYO):
-        return HistoryFolder(self.root / "history").history.rows.get(key, [])
-
-    def cities(self, *names, **keys):
-        self.contract({name: {"input": f"{name} weather?"} for name in names}, **keys)
+from support.nightly import Nightly, night, quiet
 
 
 @pytest.fixture
@@ -65,10 +16,6 @@ def team(tmp_path, endpoint, monkeypatch):
     team.cities("tokyo", "oslo")
     team.record_and_accept()
     return team
-
-
-def quiet(team, nights):
-    assert [team.refresh().code for _ in range(nights)] == [0] * nights
 
 
 def test_a_fall_that_the_baseline_cannot_show_is_named_until_it_recovers(team):
@@ -187,7 +134,7 @@ def test_broad_drift_in_shards_stays_named_until_it_is_accepted(team):
         (lambda text: text.replace('"version":1', '"version":2'), "Upgrade Invary"),
         (lambda text: text.replace('"passed":[3', '"passed":[4'), "impossible counts"),
         (lambda text: text.replace('"passed":[3,', '"passed":['), "impossible counts"),
-        (lambda text: text.replace('"rows":{"', '"rows":{"x'), "which is missing"),
+        (lambda text: text.replace('"series":{"', '"series":{"x'), "which is missing"),
         (lambda text: json.dumps([text]), "is damaged"),
     ],
 )
@@ -199,3 +146,30 @@ def test_a_damaged_history_is_named_before_any_call(team, damage, said):
     assert (ran.code, team.asked) == (2, {})
     assert path.name in ran.err
     assert said in ran.err
+
+
+def test_the_history_is_shown_with_what_fell_first_and_a_models_name_stays_text(team):
+    quiet(team, 1)
+    team.patterns["oslo"], team.server.served_model = "x", "<script>alert(1)</script>"
+    assert team.refresh().code == 1
+    team.patterns["tokyo"] = "x"
+    assert team.refresh().code == 1
+    assert team.invary("accept", "--case", "tokyo", "--cassettes", ".invary/refresh").code == 0
+    assert team.refresh().code == 1
+
+    shown = team.invary("history", "--history", "history", "--html", "page.html")
+    assert shown.code == 0
+    assert f"1 fall still named: 2 results over 4 nights, {night(1)} to {night(4)}" in shown.out
+    assert shown.out.index("oslo / plain @ p fell") < shown.out.index("tokyo / plain @ p fell")
+    assert f"{night(4)} weather / tokyo / plain @ p went by a newly accepted" in shown.out
+    assert re.search(rf"{night(1)} +6/6 \(100%\) +\d+ ms +660 +0.0007", shown.out)
+    page = team.read("page.html")
+    assert "&lt;script&gt;" in page
+    assert not re.search(r"<script|src=|href=|url\(", page)
+    assert page.count("<svg") == 9
+    assert f"<title>{night(2)}: a fall began" in page
+    assert f"<title>{night(4)}: accepted" in page
+
+    assert "oslo" not in team.invary("history", "--history", "history", "--case", "to*").out
+    assert "`oslo`" in team.invary("history", "--history", "history", "--case", "olso").err
+    assert "holds no night" in team.invary("history", "--history", "nowhere").err

@@ -1,9 +1,11 @@
 """The gate's laws, as docs/gate.md numbers them, checked after each command of a team."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
 from math import comb
 
+from support.nightly import night
 from support.project import Ran
 from support.team import (
     APOLOGY,
@@ -88,6 +90,8 @@ class Laws:
         self.team = team
         self.accepted = {}
         self.verdicts = {}  # by all that a verdict may depend on
+        self.nights, self.judged_on, self.named = 0, {}, {}
+        self.acceptances = Counter()  # by key, the commands that gave it other counts or replies
 
     def run(self, mode, flags=Flags()):
         command = self._command(mode, flags, "run", f"--mode={mode}")
@@ -101,9 +105,41 @@ class Laws:
     def refresh(self, flags=Flags()):
         return self._replays_to_a_pass(self._command("refresh", flags, "refresh"))
 
+    def night(self, flags=Flags(), again=False):
+        """A refresh with the team's history, on the next night or `again` on the last."""
+        self.nights += not again or not self.nights
+        history = ("--history=history", f"--night={night(self.nights)}")
+        before = self.team.snapshot("history")
+        command = self._command("refresh", flags, "refresh", *history)
+        law(8, before.items() <= self.team.snapshot("history").items(), "a night was rewritten")
+        self._a_night_counts_once(command)
+        self._a_named_fall_stays_named(command)
+        return self._replays_to_a_pass(command)
+
+    def _a_night_counts_once(self, command):
+        for key, result in command.results.items():
+            earlier = self.judged_on.setdefault((key, self.team.request(key)), set())
+            counted = result.get("trend", {"nights": 0})["nights"]
+            law(6, counted <= len(earlier - {self.nights}), f"{key} counts {counted} nights")
+            earlier |= {self.nights} if result["samples"] else set()
+
+    def _a_named_fall_stays_named(self, command):
+        """For as long as the model behaves as it did then, and nothing is accepted."""
+        for key, result in command.results.items():
+            state = self.team.behaviour(key), self.team.request(key), self.acceptances[key]
+            is_lasting = state[0] in ("worse", "nearly dead", "dead") and result["samples"]
+            if self.named.get(key) == state and is_lasting and self._expects_a_good_reply(key):
+                law(9, result["change"] == "regressed", f"{key} is still down, and is not named")
+                law(9, command.ran.code == 1, f"{key} is still down, and the night passes")
+            if result.get("fall"):
+                self.named[key] = state
+            elif result["samples"]:
+                self.named.pop(key, None)
+
     def _replays_to_a_pass(self, command):
         if command.ran.code == 0:
-            replay = self.run("replay", command.flags.selection())
+            selection = replace(command.flags.selection(), shard=command.flags.shard)
+            replay = self.run("replay", selection)
             law(2, replay.ran.code == 0, f"what {command.name} wrote does not replay to 0")
         return command
 
@@ -156,10 +192,12 @@ class Laws:
         replies = self._fresh(command, key)
         if command.name == "missing":
             replies = replies + self._recorded(command.before, key)
-        if replies and all(reply.kind == GOOD for reply in replies):
+        # A named fall needs enough good replies to recover, which one night may not give.
+        may_stand = result.get("fall") and key in self.named
+        if replies and all(reply.kind == GOOD for reply in replies) and not may_stand:
             law(2, result["change"] != "regressed", f"{key} never failed, and has regressed")
             law(2, result["status"] != "fail", f"{key} never failed, and fails")
-        if command.name != "missing" and self.team.behaviour(key) == "slips once":
+        if command.name != "missing" and self.team.behaviour(key) == "slips once" and not may_stand:
             law(2, result["change"] != "regressed", f"{key} has regressed on one stray failure")
 
     def _a_known_failure_excuses_only_itself(self, command, key, result):
@@ -309,6 +347,8 @@ class Laws:
             return
         for key in filter(command.flags.selects, self.team.every_key()):
             old, new = command.before.entries.get(key), command.after.entries.get(key)
+            if command.name == "accept" or _statement(new or {}) != _statement(old or {}):
+                self.acceptances[key] += new != old
             if new and (command.name == "accept" or _statement(new) != _statement(old or {})):
                 kinds = {reply.kind for reply in self._recorded(command.after, key)}
                 self.accepted[key] = Accepted(self.team.request(key), frozenset(kinds))

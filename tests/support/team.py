@@ -213,7 +213,7 @@ class Team(Project):
     def commit(self):
         if not (self.root / ".git").exists():
             self.git("init", "--initial-branch=main")
-            self.write(".gitignore", "/*.json\n/.invary/\n")
+            self.write(".gitignore", "/*.json\n/.invary/\n/history/\n")
         self.git("add", "--all")
         self.git("commit", "--allow-empty", "--message=Save")
 

@@ -6,8 +6,8 @@ is of, since names on every night would take most of the room.
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
-from itertools import repeat
-from operator import gt
+from itertools import compress, repeat
+from operator import attrgetter, gt
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -39,21 +39,18 @@ class _SeriesFile(Record, frozen=True):
     series: list[Series]
 
 
-class _Rows(Record, frozen=True):
-    ranges: list[tuple[Count, Count]]  # of positions in the list of series; the end is left out
-    passed: _Column
-    samples: _Column
-    latency_ms: _Column
-    input_tokens: _Column
-    output_tokens: _Column
-    rare: dict[int, Rare] = {}  # by position in the columns
-
-
-class _NightFile(Record, frozen=True):
+class _NightFile(Record, frozen=True, kw_only=True):
     version: int
     night: date
     number: Count
-    rows: dict[str, _Rows] = {}  # by list of series
+    # By list of series, a hexadecimal number with a bit for each that has a row, the first lowest.
+    series: dict[str, str] = {}
+    passed: _Column = []
+    samples: _Column = []
+    latency_ms: _Column = []
+    input_tokens: _Column = []
+    output_tokens: _Column = []
+    rare: dict[int, Rare] = {}  # by position in the columns
     served: dict[str, Served] = {}
     drifts: dict[str, date | None] = {}
     watched: dict[str, Watched] = {}
@@ -66,16 +63,20 @@ def run_files(run: Run, places: Places) -> dict[str, str]:
         text = _text(_SeriesFile(FORMAT_VERSION, new))
         files[f"{SERIES}/{(name := digest(text))}.json"] = text
         known |= {series: (name, at) for at, series in enumerate(new)}
-    in_order = sorted(run.rows, key=lambda row: known[row.series])
-    rows = {
-        name: _columns(own, [known[row.series][1] for row in own])
-        for name, own in grouped(in_order, lambda row: known[row.series][0]).items()
-    }
-    drifts = {name: date.fromisoformat(on) if on else None for name, on in run.drifts.items()}
-    night = date.fromisoformat(run.night)
-    text = _text(
-        _NightFile(FORMAT_VERSION, night, run.number, rows, run.served, drifts, run.watched)
+    rows = sorted(run.rows, key=lambda row: known[row.series])
+    by_list = grouped((known[row.series] for row in rows), lambda place: place[0])
+    stored = _NightFile(
+        version=FORMAT_VERSION,
+        night=date.fromisoformat(run.night),
+        number=run.number,
+        series={name: f"{sum(1 << at for _, at in own):x}" for name, own in by_list.items()},
+        **{column: list(map(attrgetter(column), rows)) for column in _COLUMNS},
+        rare={at: row.rare for at, row in enumerate(rows) if row.rare != USUAL},
+        served=run.served,
+        drifts={name: date.fromisoformat(on) if on else None for name, on in run.drifts.items()},
+        watched=run.watched,
     )
+    text = _text(stored)
     return files | {f"{NIGHTS}/{run.night}-{digest(text)}.json": text}
 
 
@@ -94,16 +95,6 @@ def parse_files(files: Mapping[str, str], folder: str) -> tuple[list[Run], Place
     return runs, {each: (name, at) for name, own in lists.items() for at, each in enumerate(own)}
 
 
-def _columns(rows: Sequence[Row], positions: Sequence[int]) -> _Rows:
-    ranges: list[tuple[int, int]] = []
-    for at in positions:
-        start = ranges.pop()[0] if ranges and ranges[-1][1] == at else at
-        ranges.append((start, at + 1))
-    columns = {name: [getattr(row, name) for row in rows] for name in _COLUMNS}
-    rare = {at: row.rare for at, row in enumerate(rows) if row.rare != USUAL}
-    return _Rows(ranges, **columns, rare=rare)
-
-
 def _text(stored: Record) -> str:
     return msgspec.json.encode(stored).decode() + "\n"
 
@@ -119,42 +110,47 @@ def _read(kind: type[_Stored], text: str, name: str) -> _Stored:
 
 def _run(text: str, name: str, lists: Mapping[str, Sequence[Series]]) -> Run:
     stored = _read(_NightFile, text, name)
-    night, rows = stored.night.isoformat(), list[Row]()
-    for listed, own in stored.rows.items():
+    night, series = stored.night.isoformat(), list[Series]()
+    for listed in stored.series:
         if listed not in lists:
             cause = f"needs `{SERIES}/{clip(listed)}.json`, which is missing"
             raise InvaryError(cause, "Restore that file from git, or delete this one.", name)
-        series = [each for start, end in own.ranges for each in lists[listed][start:end]]
-        columns = [getattr(own, column) for column in _COLUMNS]
-        if any(len(column) != len(series) for column in columns) or not _is_possible(own):
-            raise InvaryError("is damaged: it has impossible counts", _REMEDY, name)
-        rare = map(own.rare.get, range(len(series)), repeat(USUAL))
-        rows += map(Row, repeat(night), series, *columns, rare)
+    columns = [getattr(stored, column) for column in _COLUMNS]
+    try:
+        # By name, as the rows are: a tool that reformats the file may reorder its keys.
+        for listed, bits in sorted(stored.series.items()):
+            series += compress(lists[listed], map("1".__eq__, f"{int(bits, 16):b}"[::-1]))
+        is_whole = all(len(column) == len(series) for column in columns) and _is_possible(stored)
+    except ValueError:
+        is_whole = False
+    if not is_whole:
+        raise InvaryError("is damaged: it has impossible counts or dates", _REMEDY, name)
+    rare = map(stored.rare.get, range(len(series)), repeat(USUAL))
     return Run(
         night=night,
         number=stored.number,
-        rows=tuple(rows),
+        rows=tuple(map(Row, repeat(night), series, *columns, rare)),
         served=stored.served,
         drifts={name: on.isoformat() if on else None for name, on in stored.drifts.items()},
         watched=stored.watched,
     )
 
 
-def _is_possible(rows: _Rows) -> bool:
-    if 0 in rows.samples or any(map(gt, rows.passed, rows.samples)):
+def _is_possible(stored: _NightFile) -> bool:
+    samples = stored.samples
+    if 0 in samples or max(samples, default=0) > _MOST_SAMPLES:
         return False
-    if max(rows.samples, default=0) > _MOST_SAMPLES:
-        return False
-    for at, rare in rows.rare.items():
-        if not 0 <= at < len(rows.samples):
+    for at, rare in stored.rare.items():
+        if not 0 <= at < len(samples) or max((rare.silent, *rare.failed.values())) > samples[at]:
             return False
-        if max((rare.silent, *rare.failed.values())) > rows.samples[at]:
+        fall = rare.fall
+        if fall and not date.fromisoformat(fall.since) <= date.fromisoformat(fall.named):
             return False
-        if (rare.fall or rare.screening) and not all(
+        if (fall or rare.screening) and not all(
             0 <= each.passed <= each.samples <= _MOST_SAMPLES for each in _counts_in(rare)
         ):
             return False
-    return True
+    return not any(map(gt, stored.passed, samples))
 
 
 def _counts_in(rare: Rare) -> Iterator[Counts]:

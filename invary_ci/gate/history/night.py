@@ -8,7 +8,7 @@ from invary_ci.results.history import Fall, Swap
 from invary_ci.results.result import ResultKey, Usage
 
 
-class Series(Struct, frozen=True, array_like=True):
+class Series(Struct, frozen=True, array_like=True, cache_hash=True):
     """A result's nights are counted together while all of this stays the same."""
 
     suite: str
@@ -23,7 +23,7 @@ class Series(Struct, frozen=True, array_like=True):
         return self.suite, self.case, self.variant, self.provider
 
 
-class Rare(Record, frozen=True):
+class Rare(Record, frozen=True, gc=False):
     """What most rows lack."""
 
     screening: Counts | None = None  # where those are not all the samples
@@ -55,6 +55,7 @@ class Served(Record, frozen=True):
     usage: Usage
     models: tuple[str, ...] = ()
     fingerprints: tuple[str, ...] = ()
+    prices: tuple[float, float] | None = None  # of a million tokens in, and out
 
 
 class Reading(Record, frozen=True, array_like=True):

@@ -1,0 +1,61 @@
+"""What happened in a history, in the order in which it began."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Literal
+
+from msgspec import Struct
+
+from invary_ci.gate.history.history import History
+from invary_ci.gate.history.night import Row
+from invary_ci.results.history import Fall
+from invary_ci.results.result import ResultKey
+
+# Within a night, causes come before their effects.
+KINDS = ("accepted", "edited", "served", "swap", "fall", "drift", "recovered")
+
+
+class Event(Struct, frozen=True):
+    night: str
+    kind: Literal["accepted", "edited", "served", "swap", "fall", "drift", "recovered"]
+    provider: str
+    key: ResultKey | None = None  # None: it is of the whole provider
+    text: str = ""  # a swap's evidence, or the name of a new model
+    fall: Fall | None = None
+    is_open: bool = False  # a fall or a drift that is still named
+
+
+def events_of(history: History) -> list[Event]:
+    events = [event for key, rows in history.rows.items() for event in _of_result(key, rows)]
+    for provider, nights in history.watched.items():
+        swaps = ((night, each.swap) for night, each in nights.items() if each.swap)
+        events += [Event(night, "swap", provider, text=swap.evidence) for night, swap in swaps]
+    for provider, periods in history.drifts.items():
+        for period in periods:
+            events.append(Event(period.since, "drift", provider, is_open=not period.ended))
+            events += [Event(period.ended, "recovered", provider)] if period.ended else []
+    events += _new_models(history)
+    return sorted(events, key=lambda event: (event.night, KINDS.index(event.kind)))
+
+
+def _of_result(key: ResultKey, rows: Sequence[Row]) -> Iterator[Event]:
+    for before, row in pairwise(rows):
+        if before.series is not row.series and before.series.level != row.series.level:
+            yield Event(row.night, "accepted", key[3], key)
+            continue
+        if before.series.request != row.series.request:
+            yield Event(row.night, "edited", key[3], key)
+        if before.rare.fall and not row.rare.fall:
+            yield Event(row.night, "recovered", key[3], key)
+    for fall in {fall.named: fall for row in rows if (fall := row.rare.fall)}.values():
+        yield Event(fall.since, "fall", key[3], key, fall=fall, is_open=fall is rows[-1].rare.fall)
+
+
+def _new_models(history: History) -> Iterator[Event]:
+    seen: dict[str, set[str]] = {}
+    for run in history.runs:
+        for provider, served in run.served.items():
+            known = seen.setdefault(provider, set())
+            if known and (new := sorted(set(served.models) - known)):
+                yield Event(run.night, "served", provider, text=", ".join(new))
+            known.update(served.models)
