@@ -9,6 +9,7 @@ import random
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -116,17 +117,19 @@ class Team:
         return add_run(self.history, report, rows, {})[1]
 
 
-def quiet_years(years):
+def quiet_year(year):
     """An alarm counts once, however many nights it stays named."""
-    alarms = failing = calls = 0
-    for year in range(years):
-        team, named = Team(random.Random(f"year {year}")), set()
-        for _ in range(365):
-            report = team.night()
-            named |= {(r.key, r.fall.named) for r in report.falls}
-            failing += report.verdict == "fail"
-        alarms += len(named) + sum(map(len, team.history.drifts.values()))
-        calls += team.calls
+    team, named, failing = Team(random.Random(f"year {year}")), set(), 0
+    for _ in range(365):
+        report = team.night()
+        named |= {(r.key, r.fall.named) for r in report.falls}
+        failing += report.verdict == "fail"
+    return len(named) + sum(map(len, team.history.drifts.values())), failing, team.calls
+
+
+def quiet_years(years):
+    with ProcessPoolExecutor() as pool:
+        alarms, failing, calls = map(sum, zip(*pool.map(quiet_year, range(years)), strict=True))
     cost = calls / (years * 365 * RESULTS * SAMPLES)
     print(
         f"{years * 365:,} quiet nights: {alarms} false alarms, which failed {failing} nights; "

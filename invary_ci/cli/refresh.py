@@ -59,7 +59,11 @@ def command(
     keep_traffic = bool(destinations.get("html"))
     options = Options(**given, mode="record", confirm_changes=True, keep_traffic=keep_traffic)
     if dry_run:
-        return print_forecast(make_plan(project, loaded, options))
+        plan = make_plan(project, loaded, options)
+        exit_code = print_forecast(plan)
+        if history and any(task.provider.watch for task in plan.tasks):
+            output.say("Each watched provider also gets 16 to 48 short probes.")
+        return exit_code
     with progress() as advance:
         outcome = refresh(
             project, loaded, options, advance, history, night.date() if night else None
@@ -78,6 +82,9 @@ def command(
         go_on = f"replay it with `{again}`"
         if outcome.report.verdict != "fail":
             go_on = f"finish it with `{again} --mode missing`"
+        elif history:  # a replay knows nothing of the nights, and may not show the fall
+            accept = command_like(outcome.report, "accept", outcome.kept_aside)
+            go_on = f"if this is the new normal, accept it with `{accept}`"
         closing = (
             f"No cassette or baseline changed. The new recording is in {outcome.kept_aside}; "
             + go_on

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import product
 from math import comb, erfc, sqrt
 
 from invary_ci.base.stats import Counts
@@ -13,6 +14,7 @@ from invary_ci.results.result import Result, grouped
 Stratum = tuple[Counts, Counts]  # before, now
 
 _NORMAL_FROM_VARIANCE = 25
+_STEADY_RATE = 0.95
 # A named drift ends when the nights since no longer show it, or when the latest ones are surely
 # better than the rest and no worse than those before it.
 _STILL_SHOWS, _SURELY_BETTER, _NO_WORSE = 0.05, 0.001, 0.1
@@ -65,33 +67,48 @@ def _whole(trend: Trend) -> Counts:
 
 
 def _new(provider: str, trends: Sequence[Trend], level: float) -> Iterator[Drift]:
-    spans = _spans(trends)
-    level /= len(spans) * min(NIGHTS_TO_A_RATE, 1 + max(trend.nights for trend in trends))
-    for since, strata in spans:
+    spans, nights = _spans(trends), max(trend.nights for trend in trends)
+    views = (False, True) if nights else (False,)
+    level /= len(spans) * len(views) * min(NIGHTS_TO_A_RATE, 1 + nights)
+    for (since, every), is_steady in product(spans, views):
+        strata = _steady(every) if is_steady else every
         if (chance := drift_chance(strata, level)) <= level:
-            yield _drift(provider, strata, chance, since)
+            yield _drift(provider, strata, chance, since, len(strata) < len(every))
 
 
 def _standing(provider: str, trends: Sequence[Trend], since: str) -> Drift | None:
     references, spans = [trend.reference for trend in trends], _spans(trends)
     whole = [(old, new) for old, (_, new) in zip(references, spans[-1][1], strict=True)]
-    if (chance := drift_chance(whole)) > _STILL_SHOWS:
+    if _least_chance(whole, _STILL_SHOWS) > _STILL_SHOWS:
         return None
     for _, strata in spans[:-1]:
         latest = [(old, new) for old, (_, new) in zip(references, strata, strict=True)]
         rest = [(new, every.minus(new)) for (_, new), (_, every) in zip(latest, whole, strict=True)]
-        is_better = (
-            drift_chance([s for s in rest if s[1].samples], _SURELY_BETTER) <= _SURELY_BETTER
-        )
-        if is_better and drift_chance(latest) > _NO_WORSE:
+        is_better = _least_chance(rest, _SURELY_BETTER) <= _SURELY_BETTER
+        if is_better and _least_chance(latest, _NO_WORSE) > _NO_WORSE:
             return None
-    return _drift(provider, whole, chance, since)
+    shown = whole if drift_chance(whole) <= _STILL_SHOWS else _steady(whole)
+    return _drift(provider, shown, drift_chance(shown), since, len(shown) < len(whole))
 
 
-def _drift(provider: str, strata: Sequence[Stratum], chance: float, since: str | None) -> Drift:
+def _steady(strata: Sequence[Stratum]) -> list[Stratum]:
+    """The noise of a few flaky results would drown a small fall in all the others.
+
+    They are picked by both sides together, which the test holds fixed, so this biases nothing.
+    """
+    return [(old, new) for old, new in strata if (old + new).meets(_STEADY_RATE)]
+
+
+def _least_chance(strata: Sequence[Stratum], level: float) -> float:
+    return min(drift_chance(strata, level), drift_chance(_steady(strata), level))
+
+
+def _drift(
+    provider: str, strata: Sequence[Stratum], chance: float, since: str | None, is_steady: bool
+) -> Drift:
     before, now = (sum(counts, Counts(0, 0)) for counts in zip(*strata, strict=True))
     fell = sum(new.is_below(old) for old, new in strata)
-    return Drift(provider, before, now, fell, float(f"{chance:.3g}"), since)
+    return Drift(provider, before, now, fell, float(f"{chance:.3g}"), since, steady_only=is_steady)
 
 
 def drift_chance(strata: Sequence[Stratum], level: float = 1.0) -> float:
@@ -101,7 +118,9 @@ def drift_chance(strata: Sequence[Stratum], level: float = 1.0) -> float:
     `level` may be rough.
     """
     varied = [
-        (old, new) for old, new in strata if old.failed + new.failed and old.passed + new.passed
+        (old, new)
+        for old, new in strata
+        if 0 < old.passed + new.passed < old.samples + new.samples and new.samples
     ]
     varied = sorted(varied, key=lambda stratum: stratum[1].failed - _moments(*stratum)[0])[:-1]
     observed = sum(new.failed for _, new in varied)

@@ -36,6 +36,7 @@ class Drift(msgspec.Struct, frozen=True, omit_defaults=True):
     chance: float
     since: str | None = None  # the likeliest first night, where a history is kept
     changes: tuple[str, ...] = ()  # what else changed then
+    steady_only: bool = False  # the counts leave out the flaky results
 
 
 class Metric(msgspec.Struct, frozen=True):

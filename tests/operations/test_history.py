@@ -65,6 +65,17 @@ def test_only_accept_ends_a_fall_that_lasts(team):
     assert len({row.series.level for row in team.rows()}) == 2
 
 
+def test_a_named_fall_is_reported_on_a_night_with_no_failing_sample(team):
+    team.patterns["tokyo"] = "x"
+    assert team.refresh("--case", "tokyo").code == 1
+    team.patterns.clear()
+    files = ("--junit=r.xml", "--markdown=r.md", "--html=r.html")
+    ran = team.refresh("--case", "tokyo", "--max-calls", 3, *files)
+    assert (ran.code, ran.results[0]["findings"]) == (1, [])
+    for text in (ran.out, *map(team.read, ("r.xml", "r.md", "r.html"))):
+        assert "too few yet to show a recovery" in text
+
+
 def test_an_edited_request_starts_a_series(team):
     quiet(team, 2)
     assert team.refresh().result(case="tokyo")["trend"]["nights"] == 2
@@ -101,6 +112,19 @@ def test_two_copies_of_a_history_merge_and_neither_ends_the_others_fall(team):
         assert ours.get(name.replace("other", "history"), text) == text
     shutil.copytree(team.root / "other", team.root / "history", dirs_exist_ok=True)
     assert [bool(row.rare.fall) for row in team.rows()] == [False, False, True]
+
+
+def test_a_broad_drift_ends_once_the_nights_are_good_again(team):
+    cities = [f"city{n}" for n in range(12)]
+    team.cities(*cities)
+    team.record_and_accept()
+    quiet(team, 2)
+    team.patterns = dict.fromkeys(cities, "x" + "." * 99)
+    assert team.refresh().report["drift"]
+    team.patterns.clear()
+    codes = [team.refresh().code for _ in range(3)]
+    assert (codes[0], codes[-1]) == (1, 0)
+    assert team.refresh().results[0]["trend"]["nights"] == 2 + codes.count(0)
 
 
 def test_broad_drift_in_shards_stays_named_until_it_is_accepted(team):

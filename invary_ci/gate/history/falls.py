@@ -171,7 +171,9 @@ def _standing(
         return counts.passed * log(old / half) + counts.failed * log((1 - old) / (1 - half))
 
     recent = max(fall.recent + tonight, tonight, _NO_SAMPLES, key=for_recovery)
-    is_back = old > fallen and for_recovery(recent) >= _RECOVERED
+    # Few earlier samples leave the two rates too close to tell apart, so a long clean run will do.
+    is_clean = not recent.failed and recent.samples >= 2 * max(fall.before.samples, _LEAST_TONIGHT)
+    is_back = old <= fallen or is_clean or for_recovery(recent) >= _RECOVERED
     if decision.change == "regressed":
         recent = _NO_SAMPLES
     elif is_back or not _is_too_low(now, rate, evidence.pass_rate):
