@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
-from importlib.resources import files
 
 from invary_ci.gate.history.events import Event
 from invary_ci.gate.history.figures import Figures, by_provider, of_result, prices_in
 from invary_ci.gate.history.history import History
 from invary_ci.report import history as words
 from invary_ci.report.blocks import Code, Section
-from invary_ci.report.html import hash_source, line_html, sections_html
-from invary_ci.results.result import grouped
+from invary_ci.report.html import line_html, page_html, sections_html
+from invary_ci.results.result import Status, grouped
 
 _MOST_EVENTS, _MOST_RESULTS = 200, 1000
 _HEIGHT = 100
@@ -18,27 +17,9 @@ _MARKS = {"fall": "a fall began", "swap": "the model was swapped", "accepted": "
 
 
 def render_history_page(history: History, events: Sequence[Event]) -> str:
-    style = "".join(
-        (files(__package__) / n).read_text("utf-8") for n in ("page.css", "history.css")
-    )
     charts = _Charts(sorted({run.night for run in history.runs}))
     legend = "".join(f'<span class="key {kind}">{text}</span>' for kind, text in _MARKS.items())
-    return f"""<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; \
-style-src {hash_source(style)}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Invary: history</title>
-<style>{style}</style>
-</head>
-<body>
-<header class="{"fail" if any(event.is_open for event in events) else "pass"}">
-<h1>Invary {line_html(words.headline(history, events))}</h1>
-</header>
-<main>
-{sections_html(words.event_sections(events, _MOST_EVENTS))}
+    main = f"""{sections_html(words.event_sections(events, _MOST_EVENTS))}
 <section>
 <h2>Providers</h2>
 <p class="quiet">Every chart runs from {charts.first} to {charts.last}, and a gap is a night with no
@@ -48,11 +29,9 @@ sample. {legend}</p>
 <section>
 <h2>Results, with what fell first on top</h2>
 {"".join(_results(history, events, charts))}
-</section>
-</main>
-</body>
-</html>
-"""
+</section>"""
+    verdict: Status = "fail" if any(event.is_open for event in events) else "pass"
+    return page_html(verdict, words.headline(history, events), (), main, styles=["history.css"])
 
 
 class _Charts:

@@ -62,13 +62,20 @@ def render_page(
     verdict: Status, headline: Line, sections: Iterable[Section], lines: Sequence[Line]
 ) -> str:
     """A page with no grid and no script."""
-    return page_html(verdict, headline, lines, sections_html(sections), "", "'none'")
+    return page_html(verdict, headline, lines, sections_html(sections))
 
 
 def page_html(
-    verdict: Status, headline: Line, lines: Sequence[Line], main: str, after: str, scripts: str
+    verdict: Status,
+    headline: Line,
+    lines: Sequence[Line],
+    main: str,
+    after: str = "",
+    scripts: str = "'none'",
+    styles: Sequence[str] = (),
 ) -> str:
-    style = _resource("page.css")
+    """`main` and `after` are HTML, and `styles` names further style sheets of this package."""
+    style = "".join(map(_resource, ("page.css", *styles)))
     policy = f"default-src 'none'; style-src {_hash(style)}; script-src {scripts}"
     return f"""<!doctype html>
 <html lang="en">
@@ -130,7 +137,9 @@ def _block(block: Block) -> str:
     # A narrow screen has no room for the header, so each cell carries its column's name.
     labels = [escape(printable(plain([span]))) for span in block.header]
     rows = (
-        "".join(f'<td data-label="{a}">{line_html(b)}</td>' for a, b in zip(labels, row, strict=True))
+        "".join(
+            f'<td data-label="{a}">{line_html(b)}</td>' for a, b in zip(labels, row, strict=True)
+        )
         for row in block.rows
     )
     head = _each("th", [[span] for span in block.header])

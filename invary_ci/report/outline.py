@@ -185,9 +185,10 @@ def _lines(title: str, lines: Sequence[Line], most: int, folded: bool = False) -
 
 def drift_line(drift: Drift) -> Line:
     now, before = (with_interval(c.passed, c.samples) for c in (drift.now, drift.before))
+    where = " in its steady results" if drift.steady_only else ""
     return [
         Code(drift.provider),
-        f" passed {now} of samples{' in its steady results' * drift.steady_only}, was {before}. The fall is spread over "
+        f" passed {now} of samples{where}, was {before}. The fall is spread over "
         f"{counted(drift.results, 'result')}, and is too large for noise (p = {drift.chance:.1g}).",
         *([f" It began about the night of {drift.since}."] if drift.since else []),
         *([" ", *changes_line(drift.changes)] if drift.changes else []),

@@ -121,10 +121,11 @@ def test_a_broad_drift_ends_once_the_nights_are_good_again(team):
     quiet(team, 2)
     team.patterns = dict.fromkeys(cities, "x" + "." * 99)
     assert team.refresh().report["drift"]
+    team.patterns = dict.fromkeys(cities[:5], "x" + "." * 99)  # better, and not yet good
+    assert team.refresh().report["drift"][0]["since"] == night(3)
     team.patterns.clear()
-    codes = [team.refresh().code for _ in range(3)]
-    assert (codes[0], codes[-1]) == (1, 0)
-    assert team.refresh().results[0]["trend"]["nights"] == 2 + codes.count(0)
+    assert [team.refresh().code for _ in range(2)] == [1, 0]
+    assert team.refresh().results[0]["trend"]["nights"] == 3  # the drifting ones do not count
 
 
 def test_broad_drift_in_shards_stays_named_until_it_is_accepted(team):
