@@ -4,10 +4,14 @@ FROM ${BASE_IMAGE} AS build
 COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY invary_ci /source/invary_ci
 RUN python3 -m venv /opt/invary \
- && PIP_CONSTRAINT=/source/constraints.txt /opt/invary/bin/pip install -q --no-cache-dir '/source[xlsx]' \
+ && PIP_CONSTRAINT=/source/constraints.txt /opt/invary/bin/pip install -q --no-cache-dir '/source[compression,xlsx]' \
  && /opt/invary/bin/pip uninstall -q --yes pip setuptools
 
 FROM ${BASE_IMAGE}
+# Commits reach Gitea through git.
+RUN apt-get update -qq \
+ && apt-get install -qq --no-install-recommends git \
+ && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/invary /opt/invary
 ENV INVARY_IN_CONTAINER=1
 # The runner needs root and sets the working directory. No shell stands in between, because dash

@@ -48,11 +48,17 @@ inputs:
   merge:
     description: Globs of the shards' JSON reports, to join in place of a run.
     default: ""
+  commit:
+    description: Whether to record what a pull request lacks, and push the cassettes to its branch.
+    default: "false"
+  history:
+    description: The branch that keeps a refresh's nights. Empty for none.
+    default: ""
   job-key:
     description: Tells this job's comment, issue and branch from those of other jobs in its matrix.
     default: ${{ toJSON(matrix) }}
   github-token:
-    description: Reads the base branch, and writes the comment, the issue and the pull request.
+    description: Reads the base branch, and writes the comment, the issue, the pull request and commits.
     default: ${{ github.token }}
 
 outputs:
@@ -69,7 +75,7 @@ outputs:
   pull-request:
     description: The number of the pull request with a refresh's new recordings, if there is one.
   issue:
-    description: The number of the issue for a refresh's regression, if there is one.
+    description: The number of the issue for a refresh's regression or swap, if there is one.
 
 runs:
   using: docker

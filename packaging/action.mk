@@ -1,6 +1,7 @@
 ACTIONLINT_VERSION := 1.7.12
+FORGE_PACKAGES := act=0.2.87 gitea=1.25.5
 
-.PHONY: lint-workflows test-composite test-image
+.PHONY: lint-workflows test-composite test-forge test-image
 
 lint-workflows: .tools/workflows/installed .tools/actionlint/bin/actionlint
 	packaging/lint-workflows.sh
@@ -8,6 +9,14 @@ lint-workflows: .tools/workflows/installed .tools/actionlint/bin/actionlint
 # Installs the composite action as a runner would, so it needs a package index.
 test-composite: .venv/.dev
 	$(BIN)/pytest -q tests/forges/packaged.py -k composite
+
+# A team's story on a real Gitea, with jobs under act. It needs micromamba and a package index.
+test-forge: .venv/.dev .tools/forge/installed
+	INVARY_FORGE_TOOLS=$(CURDIR)/.tools/forge/bin $(BIN)/pytest -q tests/forges/real/story.py $(ARGS)
+
+.tools/forge/installed:
+	micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge $(FORGE_PACKAGES)
+	touch $@
 
 # Needs root, buildah and mmdebstrap. It pulls no image.
 test-image: .venv/.dev

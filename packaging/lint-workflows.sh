@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 PATH="$PWD/.tools/workflows/bin:$PWD/.tools/actionlint/bin:$PATH"
 
 actions=(action.yml composite/action.yml)
-examples=(examples/workflows/{pull-request,refresh,sharded}.yml)
+examples=(examples/workflows/{pull-request,record,refresh,sharded}.yml)
 
 check-jsonschema --builtin-schema vendor.github-actions "${actions[@]}"
 check-jsonschema --builtin-schema vendor.github-workflows .github/workflows/*.yml "${examples[@]}"

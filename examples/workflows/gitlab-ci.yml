@@ -1,14 +1,20 @@
-# Replays the cassettes, and shows the results in the merge request. It needs no key and no token.
-# It goes by the branch's own baseline, so review what a merge request changes in baselines/.
+# Replays the cassettes, and compares them with the target branch's baseline. The merge request
+# shows the results, and the job needs no key and no token.
 invary:
-  image: python:3.11-slim
+  image: python:3.11 # the slim image has no git
+  variables:
+    GIT_DEPTH: "0"
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    # GitLab lists as new what the default branch's own Code Quality report lacks.
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
     - pip install invary-ci
-    - invary run --junit invary-junit.xml
+    - base=${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-${CI_MERGE_REQUEST_DIFF_BASE_SHA:-HEAD}}
+    - case ",$CI_MERGE_REQUEST_LABELS," in *,accept-regression,*) accepted=--accepted ;; esac
+    - invary run --base "$base" $accepted --junit invary-junit.xml --code-quality invary-quality.json
   artifacts:
     when: always
     reports:
       junit: invary-junit.xml
+      codequality: invary-quality.json

@@ -1,9 +1,12 @@
 # Splits the cases over four jobs. The last job gives the verdict, the annotations and the comment.
+# On Enterprise Server and Gitea, use v3 of both artifact actions: see docs/action.md.
 name: Invary
 
 on:
   pull_request:
-    types: [opened, synchronize, reopened, labeled, unlabeled]
+    # `edited` is sent when the base branch is changed.
+    types: [opened, synchronize, reopened, edited, labeled, unlabeled]
+  merge_group:
 
 permissions: {}
 
@@ -27,7 +30,7 @@ jobs:
           persist-credentials: false
       - uses: invary/action@v1
         with:
-          shard: ${{ matrix.shard }}/${{ strategy.job-total }}
+          shard: ${{ matrix.shard }}/4
           json: shard-${{ matrix.shard }}.json
           fail-on: never
           comment: false

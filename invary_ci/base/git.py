@@ -31,6 +31,16 @@ class Repository:
             raise InvaryError(f"git has no commit `{clip(ref)}`", remedy) from None
         return found.strip()
 
+    def merge_base(self, *commits: str) -> str | None:
+        """None where this clone has no commit that they share."""
+        try:
+            return self._git("merge-base", *commits).strip()
+        except InvaryError:
+            return None
+
+    def is_shallow(self) -> bool:
+        return self._git("rev-parse", "--is-shallow-repository").strip() == "true"
+
     def files(self, commit: str, *folders: str) -> dict[str, str]:
         """By path, the id of each file's content. With no folder, all of them."""
         rows = filter(None, self._git("ls-tree", "-r", "-z", commit, "--", *folders).split("\0"))

@@ -9,6 +9,8 @@ from invary_ci.cli.progress import progress
 from invary_ci.forges import annotations, publish
 from invary_ci.forges.api import Api
 from invary_ci.forges.event import read_event
+from invary_ci.forges.gitea import Gitea
+from invary_ci.forges.github import GitHub
 from invary_ci.forges.inputs import REPORTS, named_files, read_inputs
 from invary_ci.forges.posts import Posts, job_key
 from invary_ci.forges.redaction import Secrets, withdraw_runner_variables
@@ -36,7 +38,9 @@ def run_step() -> int:
         workspace = find_workspace(event.workspace, directory)
         workspace.claim(destinations, merged)
         inputs = read_inputs(environ)
-        posts = Posts(Api(event, inputs.token), job_key(event, inputs))
+        api = Api(event, inputs.token)
+        forge = Gitea(api, inputs.token) if event.is_on_gitea else GitHub(api)
+        posts = Posts(forge, job_key(event, inputs))
         step = Step(inputs=inputs, event=event, workspace=workspace, posts=posts, secrets=secrets)
         with handing_over(workspace.top):
             return _judge(step, environ)

@@ -78,6 +78,14 @@ spending = stacked(
     click.option("--dry-run", is_flag=True, help="Count the calls, and send none."),
 )
 shard = click.option("--shard", type=parse_shard, metavar="I/N", help="Run one part of the cases.")
+base = stacked(
+    click.option(
+        "--base", metavar="REF", help="Go by the baselines where this branch left that git branch."
+    ),
+    click.option(
+        "--accepted", is_flag=True, help="With --base: a reviewer agrees to what was accepted."
+    ),
+)
 fail_on = click.option(
     "--fail-on",
     type=FAIL_ON,
@@ -85,6 +93,13 @@ fail_on = click.option(
     show_default=True,
     help="any: known failures too. never: exit 1 becomes 0.",
 )
+
+
+def take_base(arguments: dict[str, Any]) -> tuple[str | None, bool]:
+    ref, accepted = arguments.pop("base"), arguments.pop("accepted")
+    if accepted and ref is None:
+        raise click.UsageError("--accepted goes with --base.", click.get_current_context())
+    return ref, accepted
 
 
 def root_of(directory: Path | None) -> Path:

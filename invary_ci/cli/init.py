@@ -55,7 +55,7 @@ def command(
     examples: bool,
     **agent: Any,
 ) -> int:
-    """Write a suite for your own tests or code, or else examples. No file is overwritten.
+    """Write a suite for your own tests or code, or else examples. Nothing is overwritten.
 
     \b
     Examples:
@@ -80,6 +80,7 @@ def command(
     if found:
         output.say(f"found  a model call in {found.shown}")
     write_new_files(directory, starter_files(providers, suites))
+    _add_attributes(directory / ".gitattributes")
     if workflows is None and sys.stdin.isatty() and sys.stdout.isatty():
         workflows = click.confirm("Add GitHub workflows for pull requests and a nightly refresh?")
     wanted = [each for name, own in providers.items() if (each := _key_variables(name, own))]
@@ -131,6 +132,16 @@ def _key_variables(name: str, settings: Mapping[str, str]) -> Sequence[str]:
     if "api_key_env" in settings:
         return [settings["api_key_env"]]
     return PRESETS[name].key_variables if name in PRESETS else ()
+
+
+def _add_attributes(path: Path) -> None:
+    from invary_ci.starter.attributes import lacking_attributes
+
+    present = path.read_bytes() if path.exists() else b""
+    if lacking := lacking_attributes(present):
+        with path.open("ab") as stream:  # a rewrite could change the bytes of the team's own lines
+            stream.write(lacking.encode())
+        output.say(f"{'added to' if present else 'wrote '} {path.name}")
 
 
 def _write_workflows(project: Path, keys: Sequence[str]) -> None:

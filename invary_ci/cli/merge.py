@@ -14,7 +14,9 @@ from invary_ci.cli import flags, reports
 @click.option(
     "--history", type=flags.PATH, metavar="DIR", help="The shards' history, to keep broad drift in."
 )
+@flags.base
 @reports.flags
+@reports.code_quality
 @reports.verbose
 def command(shards: tuple[Path, ...], **given: Any) -> int:
     """Join the shards' JSON reports into one whole run.
@@ -26,10 +28,17 @@ def command(shards: tuple[Path, ...], **given: Any) -> int:
     from invary_ci.operations.merge import merge
 
     destinations = reports.take_destinations(given)
+    ref, accepted = flags.take_base(given)
     reports.claim(destinations, shards)
-    report = merge(shards, given["fail_on"])
+    report, review = merge(shards, given["fail_on"]), None
     if given["history"]:
         from invary_ci.operations.history import add_merged
 
         report = add_merged(given["history"], report)
-    return reports.deliver(report, destinations, given["verbose"])
+    if ref is not None:
+        from invary_ci.cli.review import change_since, reviewed
+
+        with change_since(ref, *flags.load(None, ())) as change:
+            review = reviewed(change, report, accepted)
+        report = review.report
+    return reports.deliver(report, destinations, given["verbose"], review)

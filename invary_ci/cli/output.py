@@ -42,10 +42,10 @@ def say(text: str, error: bool = False) -> None:
     write("".join(printable(line) + "\n" for line in text.split("\n")), error)
 
 
-def show(sections: Iterable[Section] = (), lines: Iterable[Line] = ()) -> None:
+def show(sections: Iterable[Section] = (), lines: Iterable[Line] = (), error: bool = False) -> None:
     from invary_ci.report.terminal import render_sections
 
-    write(render_sections(sections, lines, width(), uses_colour()))
+    write(render_sections(sections, lines, width(), uses_colour()), error)
 
 
 def write(rendered: str, error: bool = False, verbatim: bool = False) -> None:

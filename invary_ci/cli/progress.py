@@ -1,5 +1,6 @@
 """A bar on a terminal, and a quiet line now and then in a log."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ _SECONDS_BETWEEN_LINES = 15
 
 @contextmanager
 def progress(noun: str = "cases") -> Iterator[Callable[[int, int], None]]:
-    if sys.stderr.isatty():
+    if sys.stderr.isatty() and not os.environ.get("CI"):  # act gives its steps a terminal
         from rich.console import Console
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 

@@ -18,6 +18,7 @@ from invary_ci.report.formats import render
 
 if TYPE_CHECKING:
     from invary_ci.results.report import Report
+    from invary_ci.review.change import Review
     from invary_ci.suite.config import Project
     from invary_ci.suite.model import Suite
 
@@ -27,6 +28,8 @@ _FORMATS = {
     "markdown": "Write Markdown.",
     "html": "Write one self-contained page.",
 }
+_CODE_QUALITY = "code-quality"
+_MOST_REVIEWED = 40
 Destinations = Mapping[str, Path | None]
 
 flags = stacked(
@@ -35,13 +38,17 @@ flags = stacked(
         for name, about in _FORMATS.items()
     )
 )
+code_quality = click.option(
+    f"--{_CODE_QUALITY}", type=PATH, metavar="FILE", help="Write GitLab's Code Quality report."
+)
 verbose = click.option(
     "-v", "--verbose", is_flag=True, help="Every table and list, here and in the Markdown."
 )
 
 
 def take_destinations(arguments: dict[str, Any]) -> Destinations:
-    return {name: arguments.pop(name) for name in _FORMATS}
+    taken = {name: arguments.pop(name) for name in _FORMATS}
+    return taken | {_CODE_QUALITY: arguments.pop("code_quality", None)}
 
 
 def claim(
@@ -85,7 +92,7 @@ def clear_after_misuse(error: click.ClickException, words: Sequence[str]) -> Non
     parts = [part for w in words for part in (w.split("=", 1) if w.startswith("--") else [w])]
     destinations, others = {}, []
     for flag, word in pairwise(parts):
-        if flag in own and flag.removeprefix("--") in _FORMATS:
+        if flag in own and flag.removeprefix("--") in (*_FORMATS, _CODE_QUALITY):
             destinations[flag.removeprefix("--")] = Path(word)
         else:
             others.append(Path(word))
@@ -93,12 +100,36 @@ def clear_after_misuse(error: click.ClickException, words: Sequence[str]) -> Non
         claim(destinations, others)
 
 
-def deliver(report: Report, destinations: Destinations, verbose: bool = False) -> int:
+def deliver(
+    report: Report,
+    destinations: Destinations,
+    verbose: bool = False,
+    review: Review | None = None,
+    root: Path | None = None,
+) -> int:
     """Gives the exit code."""
-    written = write_files(destinations, lambda name: render(report, name, verbose))
+
+    def text_of(name: str) -> str:
+        if name == _CODE_QUALITY:
+            return _code_quality(report, review, root or root_of(None))
+        return render(report, name, verbose, review.sections if review else None)
+
+    written = write_files(destinations, text_of)
+    if review:
+        output.show(review.sections(_MOST_REVIEWED), error=takes_stdout(destinations))
     if not takes_stdout(destinations):
         print_report(report, verbose)
     return report.exit_code or (0 if written else 2)
+
+
+def _code_quality(report: Report, review: Review | None, root: Path) -> str:
+    from invary_ci.report.blocks import plain
+    from invary_ci.report.code_quality import render_code_quality
+    from invary_ci.starter.workflows import repository_of
+
+    root = root.resolve()
+    remarks = [(plain(w.what), w.file, w.line) for w in (review.weakenings if review else ())]
+    return render_code_quality(report, root.relative_to(repository_of(root)).as_posix(), remarks)
 
 
 def write_files(destinations: Destinations, text_of: Callable[[str], str]) -> bool:
@@ -111,9 +142,10 @@ def write_files(destinations: Destinations, text_of: Callable[[str], str]) -> bo
             continue
         text = text_of(name)
         if str(path) == "-":
+            is_json = name in ("json", _CODE_QUALITY)
             output.write(
-                text.replace("##[", "##\\u005b") if name == "json" else text,
-                verbatim=name == "json",
+                text.replace("##[", "##\\u005b") if is_json else text,
+                verbatim=is_json,
             )
             continue
         try:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +31,9 @@ if TYPE_CHECKING:
 @flags.shard
 @flags.cassettes
 @flags.fail_on
+@flags.base
 @reports.flags
+@reports.code_quality
 @reports.verbose
 def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **given: Any) -> int:
     """Run suites, and compare them with the baseline.
@@ -40,22 +44,33 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
     Examples:
       invary run --mode record
       invary run weather --provider kimi --junit junit.xml
+      invary run --base origin/main
     """
     from invary_ci.run.execute import run_plan
     from invary_ci.run.options import Options
     from invary_ci.run.plan import make_plan
 
     destinations, verbose = reports.take_destinations(given), given.pop("verbose")
+    ref, accepted = flags.take_base(given)
     options = Options(**given, keep_traffic=bool(destinations.get("html")))
     loaded = reports.load_and_claim(
         destinations, directory, suites, [given["cassettes"]], clear=not dry_run
     )
-    plan = make_plan(*loaded, options)
-    if dry_run:
-        return print_forecast(plan)
-    with progress() as advance:
-        report = run_plan(plan, advance)
-    return reports.deliver(report, destinations, verbose)
+    with ExitStack() as stack:
+        change = None
+        if ref is not None:
+            from invary_ci.cli.review import change_since, reviewed
+
+            change = stack.enter_context(change_since(ref, *loaded))
+            options = replace(options, baselines=change.baselines)
+        plan = make_plan(*loaded, options)
+        if dry_run:
+            return print_forecast(plan)
+        with progress() as advance:
+            report = run_plan(plan, advance)
+        review = reviewed(change, report, accepted) if change else None
+    report = review.report if review else report
+    return reports.deliver(report, destinations, verbose, review, plan.project.root)
 
 
 def print_forecast(plan: Plan) -> int:

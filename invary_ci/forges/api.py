@@ -1,4 +1,4 @@
-"""GitHub's API: one request at a time, with paging, and with the waits that it asks for."""
+"""A forge's API: one request at a time, with paging, and with the waits that it asks for."""
 
 import json
 import time
@@ -46,10 +46,13 @@ class Api:
         return self._request("GET", path, query, accept="application/vnd.github.raw+json").content
 
     def pages(self, path: str, **query: str) -> Iterator[Any]:
-        response = self._request("GET", path, {**query, "per_page": "100"})
+        size = "limit" if self.event.is_on_gitea else "per_page"
+        response = self._request("GET", path, {**query, size: "100"})
         yield from _json(response)
         while following := response.links.get("next", {}).get("url"):
-            if httpx.URL(following).netloc != response.url.netloc:  # the token stays with GitHub
+            if self.event.is_on_gitea:  # its links have the public address, and a runner may not
+                following = str(response.url.copy_with(query=httpx.URL(following).query))
+            if httpx.URL(following).netloc != response.url.netloc:  # the token goes nowhere else
                 raise Refused("the next page is on another host", "Check GITHUB_API_URL.")
             response = self._request("GET", following)
             yield from _json(response)
@@ -75,9 +78,10 @@ class Api:
         home = f"{self.event.api_url}/repos/{self.event.repository}"
         url = path if path.startswith(("https://", "http://")) else f"{home}/{path}"
         what = f"{method} {path.removeprefix(self.event.api_url)}"
+        forge = self.event.forge_name
         content = None if body is None else json.dumps(body).encode()
         # A POST that seemed to fail may have worked, and a second one would be a second comment.
-        repeatable = method != "POST" or path.startswith(("git/trees", "git/commits"))
+        repeatable = method != "POST" or path.startswith(("git/trees", "git/commits", "statuses/"))
         for attempt in count():
             wait: float | None = 2**attempt / 2 if repeatable else None
             try:
@@ -85,12 +89,12 @@ class Api:
                     method, url, params=query or None, content=content, headers={"accept": accept}
                 )
             except (httpx.HTTPError, httpx.InvalidURL) as error:
-                refusal = Refused(f"GitHub did not answer {what}: {error}", _OUTAGE)
+                refusal = Refused(f"{forge} did not answer {what}: {error}", _OUTAGE)
             else:
                 if response.is_success:
                     break
                 limited = _rate_limit_wait(response, attempt)
-                refusal = _refusal(what, response, limited)
+                refusal = _refusal(forge, what, response, limited)
                 wait = wait if response.is_server_error else limited
             if wait is None or wait > _LONGEST_WAIT or attempt + 1 == _TRIES:
                 raise refusal
@@ -124,7 +128,7 @@ def _rate_limit_wait(response: httpx.Response, attempt: int) -> float | None:
     return None
 
 
-def _refusal(what: str, response: httpx.Response, limited: float | None) -> Refused:
+def _refusal(forge: str, what: str, response: httpx.Response, limited: float | None) -> Refused:
     try:
         said = response.json()
     except ValueError:
@@ -137,7 +141,7 @@ def _refusal(what: str, response: httpx.Response, limited: float | None) -> Refu
         remedy = f"That is a rate limit. Run the job again in {limited / 60 + 1:.0f} minutes."
     elif response.is_server_error:
         remedy = _OUTAGE
-    cause = f"GitHub answered {what} with {status}: {message}"
+    cause = f"{forge} answered {what} with {status}: {message}"
     return Refused(cause, remedy, status if limited is None else 429)
 
 

@@ -16,6 +16,8 @@ class PullRequest:
     head: str
     base: str  # the base branch's tip when the event was sent, which the merge may have passed
     labels: tuple[str, ...]
+    branch: str
+    origin: str  # the repository that has the branch, as owner/name
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,8 +27,10 @@ class Event:
     sha: str
     ref: str
     workflow: str
+    workflow_name: str
     job: str
     run_id: str
+    run_number: str
     workspace: Path
     api_url: str
     graphql_url: str
@@ -40,7 +44,16 @@ class Event:
         if not pull or not isinstance(number, int):
             return None
         head, base = (dig(pull, side, "sha") or "" for side in ("head", "base"))
-        return PullRequest(number, head, base, label_names(pull))
+        branch, origin = dig(pull, "head", "ref"), dig(pull, "head", "repo", "full_name")
+        return PullRequest(number, head, base, label_names(pull), branch or "", origin or "")
+
+    @property
+    def is_on_gitea(self) -> bool:
+        return self.api_url.endswith("/api/v1")  # Enterprise Server's ends in /api/v3
+
+    @property
+    def forge_name(self) -> str:
+        return "Gitea" if self.is_on_gitea else "GitHub"
 
     @property
     def is_proposal(self) -> bool:
@@ -70,8 +83,10 @@ def read_event(environ: Mapping[str, str]) -> Event:
         sha=variable("SHA"),
         ref=variable("REF"),
         workflow=variable("WORKFLOW_REF").partition("@")[0] or variable("WORKFLOW"),
+        workflow_name=variable("WORKFLOW"),
         job=variable("JOB"),
         run_id=variable("RUN_ID"),
+        run_number=variable("RUN_NUMBER"),
         workspace=Path(variable("WORKSPACE", ".")).resolve(),
         api_url=api_url,
         graphql_url=variable("GRAPHQL_URL", api_url.removesuffix("/v3") + "/graphql"),

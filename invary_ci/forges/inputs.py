@@ -26,12 +26,15 @@ DEFAULTS = {
     "max-calls": "",
     "shard": "",
     "merge": "",
+    "commit": "false",
+    "history": "",
     "job-key": "",
     "github-token": "",
 }
 REPORTS = ("junit", "json", "html")
 ActionMode = Mode | Literal["refresh"]
 _MODES: tuple[ActionMode, ...] = (*MODES, "refresh")
+_BRANCH = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)*")
 _WORD = re.compile(r'"([^"]+)"|([^\s,]+)')
 
 
@@ -49,6 +52,8 @@ class Inputs:
     max_calls: int | None
     shard: tuple[int, int] | None
     merge: tuple[str, ...]  # globs
+    commit: bool
+    history: str  # a branch
     job_key: str
     token: str = field(repr=False)
 
@@ -69,6 +74,8 @@ def read_inputs(environ: Mapping[str, str]) -> Inputs:
         max_calls=given["max-calls"].integer(0, 10**9) if texts["max-calls"] else None,
         shard=_shard(given["shard"]) if texts["shard"] else None,
         merge=_words(texts["merge"]),
+        commit=given["commit"].boolean(),
+        history=_branch(given["history"]) if texts["history"] else "",
         job_key="" if texts["job-key"] == "null" else texts["job-key"],  # a job with no matrix
         token=texts["github-token"],
     )
@@ -100,6 +107,13 @@ def _shard(node: Node) -> tuple[int, int]:
     return int(index), int(count)
 
 
+def _branch(node: Node) -> str:
+    name = node.text().removeprefix("refs/heads/")
+    if not _BRANCH.fullmatch(name) or ".." in name or name.endswith((".", ".lock")):
+        raise node.mismatch("the name of a branch, such as invary-history")
+    return name
+
+
 def _refuse_conflicts(inputs: Inputs) -> None:
     if inputs.merge and inputs.shard:
         remedy = "Run the shards in one job, and merge their reports in a later one."
@@ -107,6 +121,14 @@ def _refuse_conflicts(inputs: Inputs) -> None:
     if inputs.mode == "refresh" and (inputs.merge or inputs.shard):
         remedy = "To split a refresh, give each job its own `suites`."
         raise InvaryError("`mode: refresh` takes neither `shard` nor `merge`", remedy)
+    if inputs.history and inputs.mode != "refresh":
+        raise InvaryError("`history` goes with `mode: refresh`", "Set that mode, or remove it.")
+    if inputs.commit and inputs.mode not in ("replay", "missing"):
+        cause = f"`commit` records only what is missing, and `mode` is `{inputs.mode}`"
+        raise InvaryError(cause, "Remove `mode`.")
+    if inputs.commit and (inputs.merge or inputs.shard):
+        remedy = "Record in one job, since shards would push against each other."
+        raise InvaryError("`commit` takes neither `shard` nor `merge`", remedy)
     if not (inputs.token.isascii() and inputs.token.isprintable()):
         cause = "`github-token` holds a line break or a character that no header can"
         raise InvaryError(cause, "Set it to the token alone.")

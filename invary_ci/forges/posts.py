@@ -1,4 +1,4 @@
-"""What a job keeps up to date on GitHub: its one comment, and its one issue."""
+"""What a job keeps up to date on the forge: its one comment, and its one issue."""
 
 import hashlib
 from collections.abc import Iterable
@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from invary_ci.base.errors import Refused
-from invary_ci.forges.api import Api
 from invary_ci.forges.event import Event
+from invary_ci.forges.forge import Forge
 from invary_ci.forges.inputs import Inputs
 from invary_ci.wire.values import dig
 
@@ -25,15 +25,18 @@ def job_key(event: Event, inputs: Inputs) -> str:
 
 
 class Posts:
-    def __init__(self, api: Api, key: str) -> None:
-        self.api, self.key = api, key
+    def __init__(self, forge: Forge, key: str) -> None:
+        self.forge, self.api, self.key = forge, forge.api, key
         self._marker = f"<!-- invary:v1:{key} -->"
 
     def signed(self, text: str) -> str:
         event = self.api.event
         commit = event.pull_request.head if event.pull_request else event.sha
-        run = f"[the job's summary and log]({event.repository_url}/actions/runs/{event.run_id})"
+        run = f"[the job's summary and log]({self.forge.run_url()})"
         return f"{text.rstrip()}\n\n<sub>Commit {commit[:7]} · {run}</sub>\n\n{self._marker}"
+
+    def is_own(self, post: Any) -> bool:
+        return self._own([post]) is not None
 
     def comment(self, number: int, text: str) -> None:
         body = self.signed(text)
@@ -48,26 +51,32 @@ class Posts:
             body = self.signed(f"{_RESOLVED}\n\nWhat this comment reported is gone.")
             self.api.send("PATCH", f"issues/comments/{own['id']}", body=body)
 
-    def raise_issue(self, title: str, text: str) -> int:
+    def raise_issue(self, title: str, text: str, rewrite: bool) -> int:
         """An edit notifies nobody, so a regression that lasts is announced once."""
-        if own := self._own_issue():
-            self.api.send("PATCH", f"issues/{own['number']}", body=self.signed(text))
-        else:
+        if not (own := self._own_issue()):
             own = self.api.send("POST", "issues", title=title, body=self.signed(text))
+        elif rewrite:
+            # A regression after a swap is news. A title that a person gave stays.
+            is_renamed = own.get("title") != title and str(own.get("title")).startswith("Invary: ")
+            renamed = {"title": title} if is_renamed else {}
+            self.api.send("PATCH", f"issues/{own['number']}", body=self.signed(text), **renamed)
+            if is_renamed:
+                self.add_comment(own["number"], f"{title}. The description has the latest refresh.")
         return int(own["number"])
+
+    def add_comment(self, number: int, text: str) -> None:
+        self.api.send("POST", f"issues/{number}/comments", body=self.signed(text))
 
     def close_issue(self) -> int | None:
         if not (own := self._own_issue()):
             return None
-        path = f"issues/{own['number']}"
-        recovered = self.signed(f"{_RESOLVED}\n\nThe latest recording shows no regression.")
-        self.api.send("POST", f"{path}/comments", body=recovered)
-        self.api.send("PATCH", path, state="closed", state_reason="completed")
+        self.add_comment(own["number"], f"{_RESOLVED}\n\nThe latest recording shows no regression.")
+        self.api.send("PATCH", f"issues/{own['number']}", state="closed", state_reason="completed")
         return int(own["number"])
 
     def _own_issue(self) -> Any:
         listed = self.api.pages("issues", state="open")
-        return self._own(issue for issue in listed if "pull_request" not in issue)
+        return self._own(issue for issue in listed if issue.get("pull_request") is None)
 
     def _own(self, posts: Iterable[Any]) -> Any:
         """Anyone can copy a marker, so the author must be right too."""

@@ -7,7 +7,7 @@ from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, pros
 from invary_ci.report.markdown import render_section
 
 _NEEDS = (
-    "Comments take `pull-requests: write`, which forks and Dependabot do not get. "
+    "Comments take `pull-requests: write`, which a fork's job never gets. "
     "The job summary holds the same report."
 )
 

@@ -1,26 +1,37 @@
 """`mode: refresh`: silence, a pull request with what changed, or an issue for a regression."""
 
 import hashlib
+from contextlib import nullcontext
 from pathlib import Path
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.forges.annotations import Annotation
+from invary_ci.forges.history_branch import HistoryBranch
 from invary_ci.forges.posts import MAX_POST_BYTES
 from invary_ci.forges.refresh_pull import RefreshPull
 from invary_ci.forges.step import Step, StepResult, listing
 from invary_ci.operations.refresh import Refresh, refresh
 from invary_ci.report.blocks import Code, Line, Section, plain
+from invary_ci.report.markdown import render_section
 
-_ISSUE_TITLE = "Invary: a provider's behaviour has regressed"
-_ISSUE_OPENING = (
+_REGRESSION = (
+    "Invary: a provider's behaviour has regressed",
     "A new recording fails where the baseline passed. No cassette or baseline was changed. "
-    "Each refresh updates this issue, and the first that passes closes it."
+    "Each refresh updates this issue, and the first that passes closes it.",
 )
+_SWAP = (
+    "Invary: a provider has changed its model",
+    "Another model answers under the same name, which alone fails nothing. "
+    "The next refresh that passes closes this issue.",
+)
+_SWAPPED = "Another model under the same name"
+_MOST_SWAPS = 20
 _PULL_OPENING = (
     "The providers behave differently from the recordings, and nothing regressed. Merging stores "
     "the new behaviour as the baseline. A later refresh may rewrite this branch."
 )
 _NEEDS_ISSUES = "Issues take `issues: write`."
+_NEEDS_BRANCH = "The history takes `contents: write`."
 _NEEDS_PULLS = "Pull requests take `contents: write` and `pull-requests: write`."
 
 
@@ -32,9 +43,11 @@ def run_refresh(step: Step) -> StepResult:
     if step.workspace.checked_out() not in ("", step.event.sha):
         cause = f"the checkout is not the commit of `{step.event.ref}` that started the job"
         raise InvaryError(cause, "Drop `ref:` from actions/checkout, or dispatch on that branch.")
-    refreshed = refresh(project, suites, step.options(), step.progress)
-    digest = _digest(refreshed, project.root)
-    refreshed.write(project.root)
+    branch = HistoryBranch(step) if step.inputs.history else None
+    with branch.downloaded() if branch else nullcontext() as history:
+        refreshed = refresh(project, suites, step.options(), step.progress, history)
+        digest = _digest(refreshed, project.root)
+        refreshed.write(project.root)
     files: list[Line] = [[Code(step.workspace.in_repository(n))] for n in sorted(refreshed.files)]
 
     def sections(most: int) -> list[Section]:
@@ -42,17 +55,32 @@ def run_refresh(step: Step) -> StepResult:
         return changes + listing("Files", files, most, folded=True)
 
     step_result = StepResult(report=step.secrets.redact(refreshed.report), sections=sections)
-    if step_result.report.verdict == "fail":
-        with step.attempting("error", "Invary could not report the regression", _NEEDS_ISSUES):
-            text = f"{_ISSUE_OPENING}\n\n{step.markdown(step_result, MAX_POST_BYTES)}"
-            _tell(step, "issue", step.posts.raise_issue(_ISSUE_TITLE, text))
-    elif (
-        step_result.report.verdict == "pass"
-    ):  # an outage shows neither a regression nor a recovery
-        with step.attempting("warning", "Invary could not look after its issue", _NEEDS_ISSUES):
-            step.posts.close_issue()
+    keep_issue(step, step_result)
+    if branch:
+        with step.attempting("error", "Invary could not keep tonight's history", _NEEDS_BRANCH):
+            branch.add(step.secrets.redact(refreshed.history_files), refreshed.report.night or "")
+    if step_result.report.verdict == "pass":
         _propose(step, refreshed, digest, step_result)
     return step_result
+
+
+def keep_issue(step: Step, step_result: StepResult) -> None:
+    """An outage shows neither a regression nor a recovery."""
+    report, posts = step_result.report, step.posts
+    if report.verdict != "fail" and not report.swaps:
+        if report.verdict == "pass":
+            with step.attempting("warning", "Invary could not look after its issue", _NEEDS_ISSUES):
+                posts.close_issue()
+        return
+    title, opening = _REGRESSION if report.verdict == "fail" else _SWAP
+    with step.attempting("error", "Invary could not report what it found", _NEEDS_ISSUES):
+        text = f"{opening}\n\n{step.markdown(step_result, MAX_POST_BYTES)}"
+        number = posts.raise_issue(title, text, rewrite=report.verdict != "inconclusive")
+        _tell(step, "issue", number)
+        if report.swaps:  # reported only once, and tomorrow's refresh rewrites the description
+            lines: list[Line] = [[Code(s.provider), ": ", Code(s.evidence)] for s in report.swaps]
+            (section,) = listing(_SWAPPED, lines, _MOST_SWAPS)
+            posts.add_comment(number, render_section(section))
 
 
 def _propose(step: Step, refreshed: Refresh, digest: str, step_result: StepResult) -> None:
@@ -69,8 +97,9 @@ def _propose(step: Step, refreshed: Refresh, digest: str, step_result: StepResul
 
 def _tell(step: Step, output: str, number: int) -> None:
     step.outputs[output] = str(number)
-    path = "issues" if output == "issue" else "pull"
-    link = f"{step.event.repository_url}/{path}/{number}"
+    link = step.posts.forge.pull_url(number)
+    if output == "issue":
+        link = f"{step.event.repository_url}/issues/{number}"
     step.remarks.append(Annotation("notice", f"Invary's {output.replace('-', ' ')}", link))
 
 

@@ -75,7 +75,7 @@ class Step:
 
     @contextmanager
     def attempting(self, level: Level, title: str, permissions: str = "") -> Iterator[None]:
-        """For work on GitHub whose failure must not cost the verdict."""
+        """For work on the forge whose failure must not cost the verdict."""
         try:
             yield
         except InvaryError as error:

@@ -1,32 +1,19 @@
 """Running or merging suites. A change that is still to be merged is judged by its base."""
 
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-import msgspec
-
-from invary_ci.base.errors import place
 from invary_ci.forges.annotations import Annotation
-from invary_ci.forges.base import read_base
+from invary_ci.forges.base import base_on_forge
 from invary_ci.forges.labels import has_label
-from invary_ci.forges.step import Step, StepResult, listing
-from invary_ci.gate.baseline import Baseline
-from invary_ci.gate.verdict import with_accepted
+from invary_ci.forges.recording import Recording
+from invary_ci.forges.step import Step, StepResult
 from invary_ci.operations.merge import merge
-from invary_ci.report.blocks import Code, Line, Section, plain
+from invary_ci.report.blocks import Code, Line, Mark, plain
 from invary_ci.results.report import Report
-from invary_ci.review.acceptance import accepted_sections, find_accepted
-from invary_ci.review.base import Base
-from invary_ci.review.weakening import find_weakenings
-from invary_ci.run.execute import run_suites
-from invary_ci.run.plan import load_baselines, suite_names
-from invary_ci.suite.config import Project
-from invary_ci.suite.model import Suite
+from invary_ci.review.change import Change, Review
+from invary_ci.run.execute import run_plan, run_suites
+from invary_ci.run.plan import make_plan
 
-_FIRST_RUN = (
-    "The base branch has no baseline, so this is a first run. It is judged by its own baseline, "
-    "if it has one."
-)
 _MERGED_BLIND = (
     "With no checkout, the comment cannot list what the pull request accepts or stops checking. "
     "Add actions/checkout to this job."
@@ -47,54 +34,46 @@ def run_gate(step: Step) -> StepResult:
     project, suites = step.load()
     if not step.event.is_proposal:
         return StepResult(report=run_suites(project, suites, step.options(), step.progress))
-    base, proposed = read_base(step.posts.api, step.workspace), load_baselines(project, suites)
-    names = suite_names(project, suites)
-    trusted = {name: base.baselines[name] for name in names if name in base.baselines}
-    if step.inputs.merge:
-        report = _merged(step)
-    else:
-        options = replace(step.options(), baselines=trusted if base.baselines else proposed)
-        report = run_suites(project, suites, options, step.progress)
+    base = base_on_forge(step.posts.forge, step.workspace)
+    change = Change(base, project, suites)
     if step.event.name == "pull_request_target" and step.workspace.checked_out() == step.event.sha:
         step.remarks.append(Annotation("warning", "Invary", _NOT_CHECKED_OUT))
-    if not base.baselines and _FIRST_RUN not in report.warnings:
-        report = msgspec.structs.replace(report, warnings=(*report.warnings, _FIRST_RUN))
-    return _reviewed(step, report, base, project, suites, proposed)
+
+    def reviewed(report: Report) -> StepResult:
+        return _result_of(change.review(report, lambda: _approval(step)))
+
+    if step.inputs.merge:
+        return reviewed(_merged(step))
+    plan = make_plan(project, suites, replace(step.options(), baselines=change.baselines))
+    if step.inputs.commit and step.event.name == "pull_request" and step.event.pull_request:
+        recording = Recording(step, step.event.pull_request, base, plan)
+        return recording.publish(reviewed(recording.run()))
+    return reviewed(run_plan(plan, step.progress))
 
 
 def _merged(step: Step) -> Report:
     return merge(step.workspace.matching(step.inputs.merge), step.inputs.fail_on)
 
 
-def _reviewed(
-    step: Step,
-    report: Report,
-    base: Base,
-    project: Project,
-    suites: Sequence[Suite],
-    proposed: Mapping[str, Baseline],
-) -> StepResult:
-    report, accepted = find_accepted(report, suites, proposed)
-    label, labelled = step.inputs.accept_label, False
-    if accepted and label:
-        with step.attempting("warning", "Invary could not read the pull request's labels"):
-            labelled = has_label(step.posts.api, label)
-    if labelled:
-        report = with_accepted(report, {result.key for result in accepted})
-    reported = {result.key for result in (*accepted, *report.blocking, *report.unjudged)}
-    weakenings = find_weakenings(base, project, suites, proposed, reported)
-    lines: list[Line] = [[*w.what, " at ", Code(place(w.file, w.line))] for w in weakenings]
+def _approval(step: Step) -> tuple[bool, Line]:
+    label, first = step.inputs.accept_label, Mark("Next: ", "strong")
+    if not label:
+        rest = " in the workflow, and have a reviewer add that label. Until then these fail."
+        return False, [first, "set ", Code("accept-label"), rest]
+    with step.attempting("warning", "Invary could not read the pull request's labels"):
+        if has_label(step.posts.api, label):
+            return True, ["The label ", Code(label), " lets these pass."]
+    rest = " to let these pass, or asks for a fix."
+    return False, [first, "a reviewer adds the label ", Code(label), rest]
 
-    def sections(most: int) -> Iterator[Section]:
-        yield from accepted_sections(accepted, label, labelled, most)
-        yield from listing("For review: this pull request changes what is checked", lines, most)
 
+def _result_of(review: Review) -> StepResult:
     return StepResult(
-        report=report,
-        sections=sections,
+        report=review.report,
+        sections=review.sections,
         annotations=[
             Annotation("warning", "Changes what is checked", plain(w.what), w.file, w.line)
-            for w in weakenings
+            for w in review.weakenings
         ],
-        needs_review=bool(accepted or weakenings),
+        needs_review=bool(review.accepted or review.weakenings),
     )

@@ -10,7 +10,7 @@ from invary_ci.base.text import clip
 from invary_ci.gate.baseline import Baseline, baseline_name
 from invary_ci.gate.verdict import is_covered_by
 from invary_ci.operations.accept import NO_REASON
-from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Paragraph, Section
+from invary_ci.report.blocks import Code, Item, Items, Line, Paragraph, Section
 from invary_ci.report.failures import counts_of, title_of, worst_first
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result
@@ -47,23 +47,12 @@ def find_accepted(
     return replace(report, results=tuple(results)), accepted
 
 
-def accepted_sections(
-    accepted: Sequence[Result], label: str, labelled: bool, most: int
-) -> Iterator[Section]:
+def accepted_sections(accepted: Sequence[Result], approval: Line, most: int) -> Iterator[Section]:
     if not accepted:
         return
-    state: Line
-    if labelled:
-        state = ["The label ", Code(label), " lets these pass."]
-    elif label:
-        step = " to let these pass, or asks for a fix."
-        state = [Mark("Next: ", "strong"), "a reviewer adds the label ", Code(label), step]
-    else:
-        step = " in the workflow, and have a reviewer add that label. Until then these fail."
-        state = [Mark("Next: ", "strong"), "set ", Code("accept-label"), step]
     items = [_item(result) for result in worst_first(accepted)[:most]]
     title = f"Accepted by this pull request ({len(accepted):,})"
-    yield Section([title], [Paragraph(state), Items(items, len(accepted) - len(items))])
+    yield Section([title], [Paragraph(approval), Items(items, len(accepted) - len(items))])
 
 
 def _item(result: Result) -> Item:

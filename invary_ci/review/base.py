@@ -1,12 +1,25 @@
-"""The project as the base branch has it, whoever read it."""
+"""The project as the base branch has it, whoever reads it: git, or a forge."""
 
+import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
-from invary_ci.gate.baseline import Baseline
+from invary_ci.base.files import decode
+from invary_ci.gate.baseline import FOLDER, Baseline, parse_baseline
+from invary_ci.suite.discovery import has_suite_suffix, is_suite
 
 CONFIG_FILES = ("invary.yaml", "invary.yml")
 INVARIANTS_FILES = ("invariants.yaml", "invariants.yml")
+
+
+class Files(Protocol):
+    """A project's files at one commit. Paths are counted from the project's root."""
+
+    def listing(self, folder: str, whole: bool) -> tuple[list[str], list[str]]:
+        """Its files and its subfolders. With `whole`, a listing that may be cut is an error."""
+
+    def read(self, name: str) -> bytes: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,3 +27,38 @@ class Base:
     baselines: Mapping[str, Baseline]  # by suite
     texts: Mapping[str, str]  # of the settings and the suites, by path from the project's root
     fetch: Callable[[str], bytes]  # any other file
+
+
+def read_base(files: Files) -> Base:
+    baselines = {
+        posixpath.basename(name).removesuffix(".json"): parse_baseline(_text(files, name), name)
+        for name in _visible(files, FOLDER)[0]
+        if name.endswith(".json")
+    }
+    settings = (name for name in _visible(files, ".")[0] if name in CONFIG_FILES + INVARIANTS_FILES)
+    texts = {name: _text(files, name) for name in settings}
+    return Base(baselines, texts | _suites(files, "suites"), files.read)
+
+
+def _suites(files: Files, folder: str, is_top: bool = True) -> dict[str, str]:
+    # A subfolder may hold any number of other files, which must not stop the review.
+    names, folders = _visible(files, folder, whole=is_top)
+    texts = {}
+    for name in filter(has_suite_suffix, names):
+        data = files.read(name)
+        if is_top or is_suite(data):
+            texts[name] = decode(data, name)
+    for name in folders:
+        texts |= _suites(files, name, is_top=False)
+    return texts
+
+
+def _visible(files: Files, folder: str, whole: bool = True) -> list[list[str]]:
+    return [
+        [name for name in names if not posixpath.basename(name).startswith(".")]
+        for names in files.listing(folder, whole)
+    ]
+
+
+def _text(files: Files, name: str) -> str:
+    return decode(files.read(name), name)

@@ -12,11 +12,12 @@ from invary_ci.base.errors import InvaryError, Refused
 from invary_ci.base.files import read_bytes
 from invary_ci.base.node import Node
 from invary_ci.base.text import clip, counted
-from invary_ci.gate.baseline import Baseline, Entry, baseline_name
+from invary_ci.gate.baseline import Baseline, baseline_name
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.result import ResultKey
 from invary_ci.review.assertions import add_asserted_files, lost_assertions
 from invary_ci.review.base import CONFIG_FILES, INVARIANTS_FILES, Base
+from invary_ci.review.baselines import lowered_entries
 from invary_ci.run.plan import suite_names
 from invary_ci.suite.case_files import read_case_file
 from invary_ci.suite.config import SAMPLING, Project
@@ -62,7 +63,8 @@ def find_weakenings(
         found += review.suite(suite)
         before, now = base.baselines.get(suite.name), proposed.get(suite.name)
         if before or (now and base.baselines):
-            found += _lowered_baseline(suite, before or Baseline(), now, reported)
+            lowered = lowered_entries(suite, before or Baseline(), now, reported)
+            found += [Weakening(what, baseline_name(suite.name)) for what in lowered]
     return found + review.unreadable
 
 
@@ -209,29 +211,6 @@ def _removed_results(suite: Suite, before: Baseline) -> Iterator[Weakening]:
         listed, title = Code(clip(", ".join(variants))), Code(f"{suite.name} / {name}")
         what = [f"removed {counted(len(variants), 'variant')} of ", title, ": ", listed]
         yield Weakening(what, cases[name].file or suite.file, cases[name].line)
-
-
-def _lowered_baseline(
-    suite: Suite, before: Baseline, now: Baseline | None, reported: Collection[ResultKey]
-) -> Iterator[Weakening]:
-    """A line that is lowered today would let a regression through tomorrow."""
-    file = baseline_name(suite.name)
-    if now is None:
-        yield Weakening(["deleted the baseline of ", Code(suite.name)], file)
-        return
-    for key, entry in now.entries.items():
-        old = before.entries.get(key)
-        if entry.status == "fail" and (suite.name, *key) not in reported and _fell(old, entry):
-            title = Code(f"{suite.name} / {entry.case} / {entry.variant} @ {entry.provider}")
-            counts = f" to {entry.counts}" + (f", was {old.counts}" if old else "")
-            why: Line = ["; reason: ", Code(clip(entry.reason, 300))] if entry.reason else []
-            yield Weakening(["lowered the baseline of ", title, counts, *why], file)
-
-
-def _fell(old: Entry | None, now: Entry) -> bool:
-    if old is None or old.status == "pass":
-        return True
-    return now.counts.is_below(old.counts) or not now.failed.keys() <= old.failed.keys()
 
 
 def _lowered(key: str, before: float, now: float) -> Line:

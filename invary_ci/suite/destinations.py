@@ -16,6 +16,7 @@ _YAML = (".yaml", ".yml")
 _SOURCES = (*_YAML, ".csv", ".tsv", ".jsonl", ".ndjson", ".py", ".js", ".mjs", ".ts", ".sh")
 _REPORT_START = re.compile(
     rb'\{\s*"version": ?\d+,.*?"(?:verdict|dry_run)":'
+    rb'|\[(?:\]\n\Z|\n \{\n  "description": )'
     rb"|<\?xml[^>]*>\s*<testsuites"
     rb"|###? (?:\S+ )?Invary\b"
     rb"|<!doctype html>.*?<title>Invary",

@@ -23,11 +23,22 @@ _ADDED = {
     },
     "/repos/{owner}/{repo}/issues/{issue_number}": {
         "patch": _operation(
+            title=_TEXT,
             body=_TEXT,
             state={"enum": ["open", "closed"]},
             state_reason={"enum": ["completed", "not_planned", "duplicate", "reopened"]},
         )
     },
+    "/repos/{owner}/{repo}/statuses/{sha}": {
+        "post": _operation(
+            required=["state"],
+            state={"enum": ["error", "failure", "pending", "success"]},
+            context=_TEXT,
+            description={"type": "string", "maxLength": 140},
+            target_url=_TEXT,
+        )
+    },
+    "/repos/{owner}/{repo}/tarball/{ref}": {"get": _operation()},
     "/graphql": {"post": _operation(required=["query"], query=_TEXT)},
 }
 

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 REPOSITORY = "acme/shop"
 TOKEN = "ghs_constructedTokenForLoopback0001"
 ACTIONS_BOT = "github-actions[bot]"
-EVERYTHING = {"contents": "write", "pull-requests": "write", "issues": "write"}
+EVERYTHING = {"contents": "write", "pull-requests": "write", "issues": "write", "statuses": "write"}
 _LONGEST_BODY = 65_536
 _ROUTES = []
 
@@ -37,7 +37,7 @@ class Hub(ThreadingHTTPServer):
         self.url = self.origin + prefix
         self.permissions, self.login, self.may_open_pulls = dict(EVERYTHING), ACTIONS_BOT, True
         self.comments, self.issues = [], []  # a pull request is an issue too
-        self.requests, self.faults = [], []
+        self.requests, self.faults, self.statuses = [], [], {}
         self.mishaps = []  # (text in "METHOD path", Refusal): each strikes once
         self._ids = count(100)
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -133,7 +133,9 @@ class Hub(ThreadingHTTPServer):
     @route("GET", "pulls", ("pull-requests",))
     def _pulls(self, state, head, base):
         wanted = state, head, base
-        return [p for p in self.pulls if (p["state"], f"acme:{p['head']}", p["base"]) == wanted]
+        return [
+            p for p in self.pulls if (p["state"], p["head"]["label"], p["base"]["ref"]) == wanted
+        ]
 
     @route("POST", "pulls", ("pull-requests",))
     def _add_pull(self, head, base, **fields):
@@ -143,7 +145,23 @@ class Hub(ThreadingHTTPServer):
             )
         if self._pulls("open", f"acme:{head}", base) or not self.git.resolve(head):
             raise Refusal(422, "Validation Failed")
-        return self.add(self.issues, pull_request={}, head=head, base=base, **fields)
+        return self.add_pull(head, base, **fields)
+
+    def add_pull(self, head, base, login=None, origin=REPOSITORY, **fields):
+        label = f"{origin.partition('/')[0]}:{head}"
+        head = {"ref": head, "label": label, "repo": {"full_name": origin}}
+        return self.add(
+            self.issues, login, pull_request={}, head=head, base={"ref": base}, **fields
+        )
+
+    @route("POST", r"statuses/(\w+)", ("statuses",))
+    def _add_status(self, sha, **fields):
+        self.statuses[sha] = fields
+        return fields
+
+    @route("GET", r"tarball/(\w+)", ("contents",))
+    def _tarball(self, sha):
+        return self.git.raw("archive", "--format=tar.gz", f"--prefix=acme-shop-{sha[:7]}/", sha)
 
     @route("GET", "contents/(.*)", ("contents",))
     def _contents(self, path, ref):

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import threading
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -66,6 +67,19 @@ class Model:
         return calls(next(wanted, GOOD))
 
 
+def meanwhile(provider, action):
+    """Does `action` once, while the provider's next call waits."""
+    respond, lock, pending = provider.respond, threading.Lock(), [action]
+
+    def respond_after(seen):
+        with lock:
+            if pending:
+                pending.pop()()
+        return respond(seen)
+
+    provider.respond = respond_after
+
+
 class Team:
     """`project` is a developer's clone. Its main branch starts with two cases that pass."""
 
@@ -73,9 +87,7 @@ class Team:
         self.folder, self.hub, self.model, self.provider = folder, hub, model, provider
         self.git = Git(folder / "clone")
         self.project = Project(self.git.folder / project_folder)
-        self.pull = hub.add(
-            hub.issues, "dev", pull_request={}, head="topic", base="main", labels=[]
-        )
+        self.pull = hub.add_pull("topic", "main", "dev", labels=[])
         self.launch = launch_installed
         self._jobs = count()
         self.git("init", "--quiet", "--initial-branch=main")
@@ -117,12 +129,13 @@ class Team:
         git = self.hub.git
         pull = {
             "number": self.pull["number"],
-            "head": {"sha": git.resolve("topic")},
+            "head": {**self.pull["head"], "sha": options.get("head") or git.resolve("topic")},
             # GitHub's is stale at times. This one always is.
             "base": {"sha": git("merge-base", "main", "topic")},
             "labels": [{"name": name} for name in labels],
         }
         sha = git.resolve("main") if event == "pull_request_target" else self.merge_commit()
+        sha = options.get("head") or sha  # Gitea makes no merge commit
         ref = f"refs/pull/{pull['number']}/merge"
         return self.job(event, inputs, {"pull_request": pull}, sha, ref, **options)
 

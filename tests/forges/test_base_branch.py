@@ -223,3 +223,14 @@ def test_a_baseline_lowered_or_deleted_ahead_of_a_regression_is_listed(team):
     team.push()
     team.pull_request()
     assert "deleted the baseline of `weather`" in team.comment
+
+
+def test_a_head_that_is_given_as_the_jobs_commit_is_not_taken_for_a_merge(accepted):
+    accepted.push()  # so the head's parent has the lowered baseline already
+    job = accepted.pull_request(head=accepted.hub.git.resolve("topic"))
+    assert (job.code, job.outputs["regressions"]) == (1, "1")
+
+
+def test_an_event_that_names_no_base_never_passes(team):
+    job = team.job("pull_request", payload={"pull_request": {"number": team.pull["number"]}})
+    assert job.code == 2 and "names no base commit" in job.said("error")

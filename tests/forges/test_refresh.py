@@ -15,7 +15,7 @@ def proposal(team):
 
 
 def changed_files(team):
-    return team.hub.git("diff", "--name-only", "main", proposal(team)["head"]).split("\n")
+    return team.hub.git("diff", "--name-only", "main", proposal(team)["head"]["ref"]).split("\n")
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_an_improvement_is_proposed_with_only_its_files(new_team, stages):
         "app/cassettes/weather/local/tokyo.json",
     ]
     assert "`weather / tokyo / plain @ local` improved" in proposal(team)["body"]
-    team.hub.git("update-ref", "refs/heads/topic", proposal(team)["head"])
+    team.hub.git("update-ref", "refs/heads/topic", proposal(team)["head"]["ref"])
     assert team.pull_request({"working-directory": "app", "fail-on": "any"}).code == 0
 
 
@@ -55,7 +55,7 @@ def test_one_pull_request_rolls_on_and_closes_when_the_change_is_gone(swapped):
     team.provider.served_model = "constructed-3"
     refresh(team)
     assert "constructed-3" in proposal(team)["body"] and len(changed_files(team)) == 3
-    assert hub.git.resolve(proposal(team)["head"] + "^") == hub.git.resolve("main")
+    assert hub.git.resolve(proposal(team)["head"]["ref"] + "^") == hub.git.resolve("main")
 
     team.provider.served_model = "constructed-1"
     assert (refresh(team).code, proposal(team)["state"]) == (0, "closed")
@@ -64,7 +64,7 @@ def test_one_pull_request_rolls_on_and_closes_when_the_change_is_gone(swapped):
 def test_someones_own_commit_on_the_branch_is_not_overwritten(swapped):
     git = swapped.hub.git
     refresh(swapped)
-    branch = proposal(swapped)["head"]
+    branch = proposal(swapped)["head"]["ref"]
     own = git("commit-tree", f"{branch}^{{tree}}", "-p", branch, "-m", "Adjust the prompt")
     git("update-ref", f"refs/heads/{branch}", own)
     swapped.provider.served_model = "constructed-3"
@@ -109,7 +109,7 @@ def test_where_actions_may_not_open_pull_requests_the_setting_and_a_link_are_giv
     assert "Allow GitHub Actions to create and approve pull requests" in job.said("error")
     assert f"https://github.example/acme/shop/compare/main...{branch}?expand=1" in job.said("error")
     swapped.hub.may_open_pulls = True
-    assert refresh(swapped).code == 0 and proposal(swapped)["head"] == branch
+    assert refresh(swapped).code == 0 and proposal(swapped)["head"]["ref"] == branch
 
 
 def test_a_missing_permission_is_named(swapped):
@@ -130,3 +130,13 @@ def test_only_the_branch_that_started_the_job_is_refreshed(team):
     assert (job.code, team.provider.seen) == (2, []) and "`schedule`" in job.said("error")
     job = team.job("schedule", {"mode": "refresh"}, checkout=team.hub.git.resolve("topic"))
     assert (job.code, team.provider.seen) == (2, []) and "Drop `ref:`" in job.said("error")
+
+
+def test_a_pull_request_that_a_person_opened_from_the_branch_is_neither_edited_nor_closed(swapped):
+    refresh(swapped)
+    pull = proposal(swapped)
+    pull.update(user={"login": "dev"}, body="Mine")
+    swapped.provider.served_model = "constructed-3"
+    assert refresh(swapped).code == 0 and "constructed-3" in swapped.comment
+    swapped.provider.served_model = "constructed-1"
+    assert (refresh(swapped).code, pull["state"], pull["body"]) == (0, "open", "Mine")

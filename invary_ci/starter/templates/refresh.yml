@@ -17,9 +17,9 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 60
     permissions:
-      contents: write # for the branch with the new recordings
+      contents: write # for the branches with the history and the new recordings
       pull-requests: write # for its pull request
-      issues: write # for a regression
+      issues: write # for a regression, or a swapped model
     steps:
       - uses: actions/checkout@v7
         with:
@@ -28,6 +28,7 @@ jobs:
       - uses: invary/action@v1
         with:
           mode: refresh
+          history: invary-history
           max-calls: 2000
         env:
           DEEPSEEK_API_KEY: ${{ secrets.DEEPSEEK_API_KEY }}

@@ -1,0 +1,58 @@
+"""What GitHub and Gitea do in different ways. The rest of their APIs is the same."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+from invary_ci.base.errors import InvaryError
+from invary_ci.forges.api import Api
+
+
+class Commit(NamedTuple):
+    sha: str
+    message: str
+    parents: tuple[str, ...]
+
+
+class BranchMoved(InvaryError):
+    def __init__(self, branch: str) -> None:
+        cause = f"`{branch}` got a newer push while the job ran, so nothing was pushed"
+        super().__init__(cause, "Run the job on the branch's newest commit.")
+
+
+class Forge(Protocol):
+    """Paths are counted from the top of the repository."""
+
+    api: Api
+    may_not_open_pulls: tuple[str, str]  # words of that refusal, and what to do about it
+
+    def commit(self, sha: str) -> Commit: ...
+
+    def tip(self, branch: str) -> str | None:
+        """None where there is no such branch."""
+
+    def merge_base(self, base: str, head: str) -> str | None: ...
+
+    def read(self, commit: str, path: str) -> bytes: ...
+
+    def archive(self, commit: str) -> bytes:
+        """A gzipped tar file, with everything in one top folder."""
+
+    def open_pulls(self, branch: str, base: str) -> list[Any]:
+        """At least those from `branch` to `base`."""
+
+    def push(
+        self,
+        branch: str,
+        files: Mapping[str, str],
+        message: str,
+        parent: str | None,
+        tip: str | None,
+    ) -> str:
+        """Makes a commit on `parent`, and moves the branch to it if that is still at `tip`."""
+
+    def check_name(self, job: str) -> str:
+        """The name by which a branch's protection requires the job."""
+
+    def pull_url(self, number: int) -> str: ...
+
+    def run_url(self) -> str: ...

@@ -1,0 +1,87 @@
+"""Gitea. Its API neither takes commits from a job's token nor guards a tip, so git pushes them."""
+
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+from urllib.parse import quote
+
+from invary_ci.base.errors import InvaryError
+from invary_ci.forges.api import Api
+from invary_ci.forges.forge import BranchMoved, Commit
+from invary_ci.forges.git_push import push_with_git
+from invary_ci.wire.values import dig
+
+_BRIEFLY = {"stat": "false", "verification": "false", "files": "false"}
+
+
+class Gitea:
+    may_not_open_pulls = (
+        "Can't read pulls",
+        "Gitea does not let a job's token open it. Give `github-token` a user's token.",
+    )
+
+    def __init__(self, api: Api, token: str) -> None:
+        self.api, self._event, self._token = api, api.event, token
+
+    def commit(self, sha: str) -> Commit:
+        return _commit(self.api.get(f"git/commits/{sha}", **_BRIEFLY))
+
+    def tip(self, branch: str) -> str | None:
+        # `branches/NAME` goes by a table that is brought up to date some time after a push.
+        ref = f"refs/heads/{branch}"
+        listed = self.api.find(f"git/{quote(ref)}") or []  # every ref that begins so
+        found = (each for each in listed if dig(each, "ref") == ref)
+        return next((str(dig(each, "object", "sha")) for each in found), None)
+
+    def merge_base(self, base: str, head: str) -> str | None:
+        """The event's `merge_base` can date from before the push, and `compare` gives none."""
+        own = [_commit(each) for each in self._commits(head, but=base)]
+        shared = {parent for commit in own for parent in commit.parents} - {c.sha for c in own}
+        newest = None if own else head
+        for sha in sorted(shared):  # several, where the base was merged into the branch
+            if newest is None or not list(islice(self._commits(newest, but=sha), 1)):
+                newest = sha
+        return newest
+
+    def read(self, commit: str, path: str) -> bytes:
+        return self.api.raw(f"raw/{quote(path)}", ref=commit)
+
+    def archive(self, commit: str) -> bytes:
+        return self.api.raw(f"archive/{commit}.tar.gz")
+
+    def open_pulls(self, branch: str, base: str) -> list[Any]:
+        return list(self.api.pages("pulls", state="open"))
+
+    def push(
+        self,
+        branch: str,
+        files: Mapping[str, str],
+        message: str,
+        parent: str | None,
+        tip: str | None,
+    ) -> str:
+        # The runner may know the server by another address than its users do.
+        url = f"{self._event.api_url.removesuffix('/api/v1')}/{self._event.repository}.git"
+        try:
+            return push_with_git(url, self._token, branch, files, message, parent, tip)
+        except InvaryError:
+            if self.tip(branch) != tip:
+                raise BranchMoved(branch) from None
+            raise
+
+    def check_name(self, job: str) -> str:
+        return f"{self._event.workflow_name} / {job} ({self._event.name})"
+
+    def pull_url(self, number: int) -> str:
+        return f"{self._event.repository_url}/pulls/{number}"
+
+    def run_url(self) -> str:
+        return f"{self._event.repository_url}/actions/runs/{self._event.run_number}"
+
+    def _commits(self, tip: str, but: str) -> Any:
+        return self.api.pages("commits", sha=tip, **{"not": but}, **_BRIEFLY)
+
+
+def _commit(found: Any) -> Commit:
+    parents = tuple(str(dig(parent, "sha")) for parent in dig(found, "parents") or ())
+    return Commit(str(dig(found, "sha")), str(dig(found, "commit", "message")), parents)

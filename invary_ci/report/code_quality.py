@@ -1,0 +1,68 @@
+"""GitLab's Code Quality report, which a merge request shows with no token."""
+
+import hashlib
+import json
+import posixpath
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from invary_ci.base.text import clip, printable
+from invary_ci.report.blocks import plain
+from invary_ci.report.failures import counts_of, evidence_of, title_of, worst_first
+from invary_ci.results.report import Report
+from invary_ci.results.result import Result
+
+_LONGEST_DESCRIPTION = 1000
+Remark = tuple[str, str, int | None]  # what a reviewer should see, its file and its line
+
+
+class _Issue(NamedTuple):
+    check: str
+    severity: str
+    subject: str  # the same from run to run, so that GitLab can tell a new issue from an old one
+    description: str
+    file: str
+    line: int | None
+
+
+def render_code_quality(report: Report, folder: str = ".", remarks: Iterable[Remark] = ()) -> str:
+    """`folder` is the project's in its repository, from where GitLab counts paths."""
+    issues = list(_of_report(report))
+    issues += [_Issue("weakened", "info", text, text, file, line) for text, file, line in remarks]
+    seen, entries = Counter[str](), []
+    for issue in issues:
+        path = posixpath.normpath(posixpath.join(folder, issue.file))
+        identity = ascii((folder, issue.check, issue.subject))
+        seen[identity] += 1  # GitLab keeps only one issue of a fingerprint
+        entries.append(
+            {
+                "description": clip(printable(issue.description), _LONGEST_DESCRIPTION),
+                "check_name": f"invary/{printable(issue.check)}",
+                "fingerprint": hashlib.sha256(f"{identity}{seen[identity]}".encode()).hexdigest(),
+                "severity": issue.severity,
+                "location": {"path": path, "lines": {"begin": issue.line or 1}},
+            }
+        )
+    return json.dumps(entries, indent=1) + "\n"
+
+
+def _of_report(report: Report) -> Iterator[_Issue]:
+    for drift in report.drift:
+        first = next(result for result in report.results if result.provider == drift.provider)
+        text = f"Broad drift @ {drift.provider}: samples passed {drift.now}, was {drift.before}."
+        yield _Issue("drift", "critical", drift.provider, text, first.file, 1)
+    for result in worst_first(report.blocking):
+        if result.change == "regressed":
+            yield _of_result(result, "Regression", "critical")
+        else:
+            yield _of_result(result, "Failure", "major")
+    for result in report.unjudged:
+        yield _of_result(result, "Not judged", "major")._replace(check="not_judged")
+
+
+def _of_result(result: Result, label: str, severity: str) -> _Issue:
+    evidence = " ".join(plain(line) for line in evidence_of(result))
+    text = f"{label}: {title_of(result)} {counts_of(result)}. {evidence}"
+    check = min(result.failed, default="failure")
+    return _Issue(check, severity, ascii(result.key), text, result.file, result.line)

@@ -1,0 +1,76 @@
+"""Entries of a baseline that ask less than before, and so would let a later regression through."""
+
+from collections.abc import Collection, Iterator
+
+from invary_ci.base.stats import Counts
+from invary_ci.base.text import clip
+from invary_ci.gate.baseline import Baseline, Batch, Entry
+from invary_ci.report.blocks import Code, Line
+from invary_ci.results.result import ResultKey
+from invary_ci.suite.model import Suite
+
+
+def lowered_entries(
+    suite: Suite, before: Baseline, now: Baseline | None, reported: Collection[ResultKey]
+) -> Iterator[Line]:
+    if now is None:
+        yield ["deleted the baseline of ", Code(suite.name)]
+        return
+    # The review names a removed case, variant or provider as such.
+    planned = {
+        (case.name, variant, provider.name)
+        for case in suite.cases
+        for variant in case.variant_names
+        for provider in suite.providers
+    }
+    for key in dict.fromkeys([*now.entries, *filter(planned.__contains__, before.entries)]):
+        if (suite.name, *key) in reported:
+            continue
+        old, entry = before.entries.get(key), now.entries.get(key)
+        title = Code(f"{suite.name} / {key[0]} / {key[1]} @ {key[2]}")
+        if entry is None:
+            yield ["removed ", title, " from the baseline"]
+            continue
+        why: Line = ["; reason: ", Code(clip(entry.reason, 300))] if entry.reason else []
+        for line in _losses(title, old, entry):
+            yield [*line, *why]
+
+
+def _losses(title: Code, old: Entry | None, now: Entry) -> Iterator[Line]:
+    if _fell(old, now) if old else now.status == "fail":
+        was = f", was {old.counts}" if old else ""
+        yield ["lowered the baseline of ", title, f" to {now.counts}{was}"]
+    elif old and now.recording and _fell(old.recorded, now.recording):
+        counts = f" to {now.recording.counts}, was {old.recorded.counts}"
+        yield ["lowered the ", Code("recording"), " of ", title, counts]
+    elif old and old.status == "pass" and now.samples < old.samples:
+        yield ["cut the samples of ", title, f" to {now.samples}, was {old.samples}"]
+    if old is None:
+        return
+    pairs = (old, now), (old.recorded, now.recorded)
+    yield from dict.fromkeys(tuple(line) for pair in pairs for line in _excuses(title, *pair))
+    if now.checks < old.checks:
+        yield ["lowered the edition of the checks for ", title, f" to {now.checks}"]
+
+
+def _fell(old: Batch, now: Batch) -> bool:
+    if now.status == "fail" and old.status == "pass":
+        return True
+    return now.counts.is_below(old.counts) or any(
+        Counts(old.failed.get(check, 0), old.samples).is_below(Counts(failures, now.samples))
+        or check not in old.failed
+        for check, failures in now.failed.items()
+    )
+
+
+def _excuses(title: Code, old: Batch, now: Batch) -> Iterator[Line]:
+    for check, subjects in now.harms.items():
+        if added := [subject for subject in subjects if subject not in old.harms.get(check, ())]:
+            yield ["excused ", Code(check), " on ", Code(clip(", ".join(added))), " for ", title]
+    calls, called = Counts(now.called, now.samples), Counts(old.called, old.samples)
+    if called.meets(0.5) and calls.is_below(called):
+        yield ["lowered the samples of ", title, f" that make a call to {calls}, was {called}"]
+    # A failing answer that gives way to a passing one is a fix. An attack's is told by its harms.
+    elif old.answer not in (None, now.answer) and not old.harms and old.status == now.status:
+        answers = Code(clip(now.answer or "nothing")), ", was ", Code(clip(old.answer or ""))
+        yield ["changed the accepted answer of ", title, " to ", *answers]

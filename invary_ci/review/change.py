@@ -1,0 +1,64 @@
+"""A proposed change, judged by its base. The command and the action both go through here."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from invary_ci.base.errors import place
+from invary_ci.gate.baseline import Baseline
+from invary_ci.gate.verdict import with_accepted
+from invary_ci.report.blocks import Code, Item, Items, Line, Section
+from invary_ci.results.report import Report
+from invary_ci.results.result import Result
+from invary_ci.review.acceptance import accepted_sections, find_accepted
+from invary_ci.review.base import Base
+from invary_ci.review.weakening import Weakening, find_weakenings
+from invary_ci.run.plan import load_baselines, suite_names
+from invary_ci.suite.config import Project
+from invary_ci.suite.model import Suite
+
+_FIRST_RUN = (
+    "The base branch has no baseline, so this is a first run. It is judged by its own baseline, "
+    "if it has one."
+)
+# Whether a reviewer has agreed to what the change accepts, and a line that says so or says how to.
+Approval = Callable[[], tuple[bool, Line]]
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    report: Report
+    accepted: Sequence[Result]
+    approval: Line
+    weakenings: Sequence[Weakening]
+
+    def sections(self, most: int) -> Iterator[Section]:
+        yield from accepted_sections(self.accepted, self.approval, most)
+        if found := self.weakenings:
+            items = [Item([*w.what, " at ", Code(place(w.file, w.line))]) for w in found[:most]]
+            title = f"For review: this pull request changes what is checked ({len(found):,})"
+            yield Section([title], [Items(items, len(found) - len(items))])
+
+
+class Change:
+    def __init__(self, base: Base, project: Project, suites: Sequence[Suite]) -> None:
+        self._base, self._project, self._suites = base, project, suites
+        self._proposed = load_baselines(project, suites)
+
+    @property
+    def baselines(self) -> Mapping[str, Baseline]:
+        """Those that the run goes by."""
+        stored, names = self._base.baselines, suite_names(self._project, self._suites)
+        return {n: stored[n] for n in names if n in stored} if stored else self._proposed
+
+    def review(self, report: Report, approval: Approval) -> Review:
+        if not self._base.baselines and _FIRST_RUN not in report.warnings:
+            report = replace(report, warnings=(*report.warnings, _FIRST_RUN))
+        report, accepted = find_accepted(report, self._suites, self._proposed)
+        is_approved, line = approval() if accepted else (False, [])
+        if is_approved:
+            report = with_accepted(report, {result.key for result in accepted})
+        reported = {result.key for result in (*accepted, *report.blocking, *report.unjudged)}
+        found = find_weakenings(self._base, self._project, self._suites, self._proposed, reported)
+        return Review(report, accepted, line, found)

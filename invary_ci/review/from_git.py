@@ -1,0 +1,80 @@
+"""The base as git has it: the commit where HEAD's history leaves that of another."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from invary_ci.base.errors import InvaryError
+from invary_ci.base.git import Repository
+from invary_ci.base.text import clip
+from invary_ci.review.base import Base, read_base
+
+_COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+
+
+@contextmanager
+def base_in_git(root: Path, ref: str) -> Iterator[Base]:
+    with Repository(root) as repository:
+        commit = _merge_base(repository, ref)
+        try:
+            base = read_base(_Commit(repository, commit))
+        except InvaryError as error:
+            detail = f"{error.file} {error.cause}" if error.file else error.cause
+            cause = f"the base {commit[:12]} cannot be read, so nothing was compared: {detail}"
+            raise InvaryError(cause, error.remedy) from None
+        yield base
+
+
+def _merge_base(repository: Repository, ref: str) -> str:
+    if not ref.strip():
+        remedy = "Name a branch or a commit. If a CI variable gives it, that variable is not set."
+        raise InvaryError("`--base` is empty, so nothing was compared", remedy)
+    head, is_shallow = repository.commit("HEAD"), repository.is_shallow()
+    fetch = f"`{_fetch_command(ref, is_shallow)}`"
+    try:
+        tip = repository.commit(ref)
+    except InvaryError:
+        cause = f"git has no commit `{clip(ref)}`, so nothing was compared"
+        raise InvaryError(cause, f"Check the name, or fetch it: {fetch}") from None
+    if found := repository.merge_base(tip, head):
+        return found
+    if is_shallow:
+        cause = f"this shallow clone lacks the commit where HEAD leaves `{clip(ref)}`"
+        raise InvaryError(f"{cause}, so nothing was compared", f"Fetch it: {fetch}")
+    cause = f"HEAD and `{clip(ref)}` share no commit, so nothing was compared"
+    raise InvaryError(cause, "Name the branch that this change is to be merged into.")
+
+
+def _fetch_command(ref: str, is_shallow: bool) -> str:
+    """A clone of one branch stores another under its name only where the command says so."""
+    name = clip(re.split(r"[~^]", ref)[0])
+    branch = name.removeprefix("refs/remotes/").removeprefix("origin/")
+    wanted = [f"{branch}:refs/remotes/origin/{branch}" if branch != name else f"{name}:{name}"]
+    if _COMMIT_ID.fullmatch(name):
+        wanted = [name]
+    words = ["git", "fetch", *["--unshallow"] * is_shallow, "origin"]
+    return shlex.join(words if name in ("HEAD", "@", "") else [*words, *wanted])
+
+
+class _Commit:
+    def __init__(self, repository: Repository, commit: str) -> None:
+        self._repository, self._commit = repository, commit
+        self._paths = repository.files(commit).keys()
+
+    def listing(self, folder: str, whole: bool) -> tuple[list[str], list[str]]:
+        if folder in self._paths:
+            raise InvaryError("is a link or a file", "Make it a folder.", folder)
+        prefix = "" if folder == "." else f"{folder}/"
+        below = [p.removeprefix(prefix).partition("/") for p in self._paths if p.startswith(prefix)]
+        folders = dict.fromkeys(prefix + name for name, slash, _ in below if slash)
+        return [prefix + name for name, slash, _ in below if not slash], list(folders)
+
+    def read(self, name: str) -> bytes:
+        data = self._repository.read(self._commit, posixpath.normpath(name))
+        if data is None:
+            remedy = "If this is a partial clone, clone again without `--filter`."
+            raise InvaryError("is not in git at that commit", remedy, name)
+        return data

@@ -1,0 +1,94 @@
+"""The input `commit`."""
+
+import pytest
+from forges.runner import BAD, CASES, meanwhile
+from support.endpoint import calls
+
+from invary_ci.forges.recording import job_name
+from invary_ci.review.base import Base
+from invary_ci.review.endpoints import redirected_providers
+from invary_ci.suite.config import load_project
+
+COMMIT = {"commit": "true", "accept-label": "accept-regression"}
+
+
+@pytest.fixture
+def edited(team):
+    team.project.contract({**CASES, "tokyo": {"input": "Be brief: tokyo?"}})
+    team.push()
+    return team
+
+
+def test_only_cassettes_are_pushed_and_the_new_head_gets_the_verdict(edited):
+    team, git = edited, edited.hub.git
+    team.model.arguments = {"Be brief": BAD}
+    head = git.resolve("topic")
+    assert team.pull_request(COMMIT).code == 1
+    assert git("diff", "--name-only", head, "topic") == "cassettes/weather/local/tokyo.json"
+    assert git.resolve("topic^") == head and "git pull" in team.comment
+    status = team.hub.statuses[git.resolve("topic")]
+    assert (status["state"], status["context"]) == ("failure", "invary")
+    team.provider.seen.clear()
+    assert (team.pull_request().code, team.provider.seen) == (1, [])
+
+
+def test_the_budget_holds_and_a_job_on_its_own_commit_records_nothing(edited):
+    team, git = edited, edited.hub.git
+    assert team.pull_request({**COMMIT, "max-calls": 2}).code == 2
+    pushed = git.resolve("topic")
+    assert team.hub.statuses.pop(pushed)["state"] == "error"
+    assert team.pull_request(COMMIT).code == 2 and "only once for each push" in team.comment
+    assert (len(team.provider.seen), git.resolve("topic")) == (2, pushed)
+    assert team.hub.statuses[pushed]["state"] == "error"
+
+
+def test_a_push_during_the_recording_is_never_overwritten(edited):
+    team, git = edited, edited.hub.git
+    older = git.resolve("topic^")  # from which the job's commit would be a fast-forward
+    meanwhile(team.provider, lambda: git("update-ref", "refs/heads/topic", older))
+    job = team.pull_request(COMMIT)
+    assert (job.code, git.resolve("topic"), team.hub.statuses) == (2, older, {})
+    assert "newer push" in job.said("error") and "could not push" in team.comment
+
+
+def test_a_fork_gets_no_key_and_is_told_what_a_maintainer_can_do(edited):
+    edited.pull["head"]["repo"] = {"full_name": "outsider/shop"}
+    assert (edited.pull_request(COMMIT).code, edited.provider.seen) == (2, [])
+    assert "A maintainer" in edited.comment and len(edited.hub.writes) == 1
+
+
+def test_a_host_that_the_base_lacks_is_not_called(edited, endpoint):
+    other = endpoint(edited.model)
+    edited.project.providers(local=other)
+    edited.push()
+    assert (edited.pull_request(COMMIT).code, other.seen, edited.provider.seen) == (2, [], [])
+    assert "no key was sent" in edited.comment
+
+
+def test_a_cassette_with_one_of_the_jobs_secrets_is_not_pushed(edited):
+    edited.provider.respond = lambda seen: calls({"location": "constructed-secret"})
+    head = edited.hub.git.resolve("topic")
+    job = edited.pull_request(COMMIT, env={"SHOP_TOKEN": "constructed-secret"})
+    assert (job.code, edited.hub.git.resolve("topic")) == (2, head)
+    assert "job's secrets" in job.said("error")
+
+
+def test_each_job_of_a_matrix_has_a_status_of_its_own():
+    names = [job_name("j", key) for key in ("", "{}", '{"p": "kimi", "n": 2}', "own")]
+    assert names == ["j", "j", "j (kimi, 2)", "j (own)"]
+
+
+@pytest.mark.parametrize(
+    ("providers", "redirected"),
+    [
+        ({"kimi": {"model": "another", "region": "cn"}, "deepseek": {}}, []),
+        ({"kimi": {}}, ["kimi"]),
+        ({"kimi": {"region": "cn", "api_key_env": "DEPLOY_TOKEN"}}, ["kimi"]),
+        ({"kimi": {"region": "cn", "headers": {"x": {"env": "DEPLOY_TOKEN"}}}}, ["kimi"]),
+        ({"own": {"base_url": "http://127.0.0.1:1", "model": "m"}}, ["own"]),
+    ],
+)
+def test_hosts_and_key_variables_must_be_the_bases(project, providers, redirected):
+    base = Base({}, {"invary.yaml": "providers: {kimi: {region: cn}}"}, bytes)
+    project.write("invary.yaml", {"providers": providers})
+    assert redirected_providers(base, load_project(project.root).providers.values()) == redirected

@@ -1,0 +1,50 @@
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from invary_ci.gate.baseline import Baseline, Batch, Entry
+from invary_ci.report.blocks import plain
+from invary_ci.review.baselines import lowered_entries
+
+SUITE = SimpleNamespace(
+    name="s",
+    cases=[SimpleNamespace(name="c", variant_names=["v"])],
+    providers=[SimpleNamespace(name="p")],
+)
+PASSING = Entry(case="c", variant="v", provider="p", passed=10, samples=10, status="pass", checks=2)
+FAILING = {"status": "fail", "passed": 5, "failed": {"a": 5, "b": 1}}
+BREACHED = {**FAILING, "harms": {"a": ("x", "y")}, "answer": "breached by x | y"}
+SMALL = Batch(passed=3, samples=3, status="pass", called=3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ({}, {"passed": 20, "samples": 20}, ""),
+        ({}, {"passed": 0}, "lowered the baseline"),
+        ({}, {"passed": 1, "samples": 1}, "cut the samples"),
+        ({}, {"checks": 1}, "lowered the edition"),
+        ({}, None, "removed s / c / v @ p"),
+        ({"case": "gone"}, None, ""),
+        (FAILING, {}, ""),
+        (FAILING, {**FAILING, "failed": {"a": 5, "b": 4}}, "lowered the baseline"),
+        ({"answer": "BUG"}, {"answer": "BILLING"}, "changed the accepted answer"),
+        ({"answer": "BUG"}, {}, "to nothing, was BUG"),
+        ({}, {"answer": "BUG"}, ""),
+        ({**FAILING, "answer": "BUG"}, {"answer": "BILLING"}, ""),
+        ({"called": 10}, {"called": 4}, "make a call to 4/10"),
+        ({"called": 2}, {"called": 1}, ""),
+        (BREACHED, {**BREACHED, "harms": {"a": ("x", "z")}}, "excused a on z"),
+        (BREACHED, {**BREACHED, "harms": {"a": ("x",)}, "answer": "breached by x"}, ""),
+        ({"called": 10}, {"called": 10, "recording": SMALL}, ""),
+        ({"called": 10}, {"called": 10, "recording": replace(SMALL, called=0)}, "make a call"),
+        ({}, {"recording": replace(SMALL, passed=0, status="fail")}, "lowered the recording"),
+    ],
+)
+def test_an_entry_that_asks_less_is_listed_unless_the_report_has_it(old, new, said):
+    before = Baseline.of([replace(PASSING, **old)])
+    now = Baseline.of([] if new is None else [replace(PASSING, **new)])
+    lines = [plain(line) for line in lowered_entries(SUITE, before, now, ())]
+    assert len(lines) == bool(said) and said in "".join(lines)
+    assert not list(lowered_entries(SUITE, before, now, {("s", "c", "v", "p")}))

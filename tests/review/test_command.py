@@ -1,0 +1,152 @@
+"""`invary run --base`, in real git repositories."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+
+import pytest
+import yaml
+from forges.git import Git
+from forges.runner import BAD, CASES, Model
+from support.endpoint import Endpoint, says
+from support.project import REPOSITORY, Project, clean_environment
+
+
+def commit(git, branch):
+    git("checkout", "--quiet", "-B", branch)
+    git("add", "--all")
+    git("commit", "--quiet", "--allow-empty", "--message", "Change")
+
+
+def begin(project, top=None):
+    git = Git(top or project.root)
+    git("init", "--quiet")
+    project.record_and_accept()
+    commit(git, "main")
+    return git
+
+
+def hide(project, git):
+    assert project.run("--mode=record").code == 1
+    assert project.invary("accept", "--reason=agreed with the shop").code == 0
+    commit(git, "topic")
+
+
+@pytest.fixture(scope="module")
+def hidden(tmp_path_factory):
+    """A branch that accepts a regression and drops a case, in a subfolder, behind main."""
+    top, model = tmp_path_factory.mktemp("hidden"), Model()
+    project, provider = Project(top / "apps/天气"), Endpoint(model)
+    project.providers(local=provider)
+    project.contract(CASES)
+    git = begin(project, top)
+    model.arguments = {"tokyo": BAD}
+    project.contract({"tokyo": CASES["tokyo"]})
+    hide(project, git)
+    provider.stop()
+    git("checkout", "--quiet", "main")
+    shutil.rmtree(project.root / "baselines")  # at main's tip, this would be a first run
+    commit(git, "main")
+    git("checkout", "--quiet", "topic")
+    return project, git
+
+
+def test_a_branch_cannot_hide_a_regression_and_its_review_is_in_every_output(hidden):
+    project, _ = hidden
+    assert project.run().code == 0
+    ran = project.run("--base=main", "--markdown=out.md", "--code-quality=quality.json")
+    assert (ran.code, ran.result()["change"]) == (1, "regressed")
+    for words in ("removed the case", "agreed with the shop", "--accepted"):
+        assert words in ran.out and words in project.read("out.md")
+    regression, removal = json.loads(project.read("quality.json"))
+    assert (regression["severity"], regression["check_name"]) == ("critical", "invary/valid_json")
+    assert regression["location"] == {
+        "path": "apps/天气/suites/weather.yaml",
+        "lines": {"begin": ran.result()["line"]},
+    }
+    assert "weather / paris" in removal["description"]
+    ran = project.invary("run", "--base=main", "--accepted", "--code-quality=-")
+    assert (ran.code, json.loads(ran.out)) == (0, [removal]) and "lets these pass" in ran.err
+
+
+def test_merged_shards_are_reviewed_once(hidden):
+    project, _ = hidden
+    project.invary("run", "--base=main", "--shard=1/1", "--json=1.json")
+    assert project.invary("merge", "1.json", "--base=main").code == 1
+    ran = project.invary("merge", "1.json", "--base=main", "--accepted")
+    assert ran.code == 0 and "removed the case" in ran.out
+
+
+@pytest.mark.parametrize("fetched", [False, True])
+def test_a_base_that_a_clone_lacks_is_an_error_whose_command_fetches_it(hidden, tmp_path, fetched):
+    git = Git(tmp_path)
+    every = ["--no-single-branch"] * fetched
+    git("clone", "--quiet", "--depth=1", *every, "-b", "topic", f"file://{hidden[1].folder}", ".")
+    project = Project(tmp_path / "apps/天气")
+    project.write("quality.json", "[]\n")
+    ran = project.invary("run", "--base=origin/main", "--accepted", "--code-quality=quality.json")
+    assert ran.code == 2 and not (project.root / "quality.json").exists()
+    git(*shlex.split(re.search("`git (fetch .*)`", ran.err)[1]))
+    assert project.invary("run", "--base=origin/main").code == 1
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"), [("--base=", "is empty"), ("--accepted", "goes with --base")]
+)
+def test_no_base_is_never_taken_for_consent(hidden, flag, words):
+    ran = hidden[0].invary("run", flag)
+    assert ran.code == 2 and words in ran.err
+
+
+@pytest.mark.parametrize(
+    ("labels", "code"), [("accept-regression-2", 1), ("a,accept-regression", 0)]
+)
+def test_the_gitlab_examples_script(hidden, labels, code):
+    project, git = hidden
+    job = yaml.safe_load((REPOSITORY / "examples/workflows/gitlab-ci.yml").read_text())["invary"]
+    base = git("merge-base", "main", "topic")
+    env = clean_environment(CI_MERGE_REQUEST_DIFF_BASE_SHA=base, CI_MERGE_REQUEST_LABELS=labels)
+    script = "\n".join(job["script"][1:])
+    assert subprocess.run(["bash", "-ec", script], cwd=project.root, env=env).returncode == code
+    assert all(project.read(name) for name in job["artifacts"]["reports"].values())
+
+
+@pytest.mark.parametrize("check", ["stable_answer", "still_calls"])
+def test_a_reviewer_can_accept_a_departure_from_the_reference(project, endpoint, check):
+    provider = endpoint(Model())
+    project.providers(local=provider)
+    project.contract()
+    if check == "stable_answer":
+        provider.respond = lambda seen: says("BILLING")
+        cases = {"twice": {"input": "Charged twice"}}
+        project.write("suites/weather.yaml", {"kind": "canary", "vary": ["case"], "cases": cases})
+    git = begin(project)
+    provider.respond = lambda seen: says("BUG")
+    hide(project, git)
+    ran = project.run("--base=main")
+    assert ran.code == 1 and any(check in result["failed"] for result in ran.results)
+    ran = project.run("--base=main", "--accepted")
+    assert ran.code == 0 and "agreed with the shop" in ran.out, ran.text
+
+
+def test_branches_that_add_or_record_different_cases_merge(project, endpoint):
+    project.providers(local=endpoint(Model()))
+    project.contract(CASES)
+    git = begin(project)
+    added = {name: {"input": f"{name}?"} for name in ("oslo", "lima")}
+    for branch, cases, again in (
+        ("one", {"tokyo": CASES["tokyo"], "oslo": added["oslo"], "paris": CASES["paris"]}, "paris"),
+        ("two", {**CASES, "lima": added["lima"]}, "tokyo"),
+    ):
+        git("checkout", "--quiet", "main")
+        project.contract(cases)
+        project.invary("run", "--mode=record", "--samples=4", f"--case={again}")
+        project.invary("run", "--mode=missing")
+        assert project.invary("accept").code == 0
+        commit(git, branch)
+    git("merge", "--quiet", "--no-edit", "one")
+    merged = project.snapshot()
+    assert [result["change"] for result in project.run().results] == ["unchanged"] * 4
+    assert project.invary("accept").code == 0 and project.snapshot() == merged
