@@ -1,15 +1,16 @@
-"""The manual's commands run, its YAML loads, and its links and tables are true."""
+"""The manual's commands print what it shows, its YAML loads, and its links and tables are true."""
 
+import json
 import re
-import shlex
 import shutil
 import subprocess
-import sys
 
 import click
 import pytest
 import yaml
-from support.project import REPOSITORY, clean_environment
+from support.endpoint import says
+from support.manual import blocks, follow, shows
+from support.project import REPOSITORY
 
 from invary_ci.cli.main import invary
 from invary_ci.suite.config import CONFIG_FILE, load_project
@@ -18,18 +19,21 @@ from invary_ci.suite.loader import load_suite
 from invary_ci.suite.presets import PRESETS
 from invary_ci.suite.providers import PROVIDER
 
-PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+DOCS = REPOSITORY / "docs"
+PAGES = sorted([*REPOSITORY.glob("*.md"), *DOCS.glob("*.md")])
+README, TUTORIAL = REPOSITORY / "README.md", DOCS / "tutorial.md"
+TRANSLATIONS = {page: page.with_suffix(".zh-CN.md") for page in (README, TUTORIAL)}
 
 
-def blocks(page, fence):
-    found = re.findall(r"^```(.*?)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
-    return [text for info, text in found if info == fence]
+def each_of(pages):
+    return pytest.mark.parametrize("page", list(pages), ids=lambda page: page.name)
 
 
-def pages_with(*fences):
-    listed = [page for page in PAGES if any(blocks(page, fence) for fence in fences)]
-    return pytest.mark.parametrize("page", listed, ids=lambda page: page.name)
+each_page = each_of(PAGES)
+
+
+def quotation(page):
+    return "\n".join(re.findall(r"^> ?(.*)", page.read_text("utf-8"), re.MULTILINE))
 
 
 @pytest.fixture
@@ -40,19 +44,57 @@ def clone(project):
     return project
 
 
-@pages_with("sh test", "python")
-def test_the_examples_run(page, clone):
-    commands = [
-        (shlex.split(line, comments=True), line)
-        for text in blocks(page, "sh test")
-        for line in text.splitlines()
-    ]
-    commands += [([sys.executable, "-c", text], "") for text in blocks(page, "python")]
-    for words, line in commands:
-        done = subprocess.run(
-            words, cwd=clone.root, env=clean_environment(), capture_output=True, text=True
-        )
-        assert done.returncode == (1 if "# exit 1" in line else 0), done.stdout + done.stderr
+@each_of(
+    page
+    for page in PAGES
+    if any(block.runs for block in blocks(page))
+    and page not in (*TRANSLATIONS, *TRANSLATIONS.values())
+)
+def test_the_examples_print_what_is_shown(page, clone):
+    follow(page, clone)
+
+
+def test_the_readme_shows_the_shipped_suite_its_failure_and_its_comment(clone):
+    assert clone.read("suites/support.yaml").startswith(blocks(README, "yaml")[0].text)
+    follow(README, clone)
+    assert shows(quotation(README), clone.read("comment.md"))
+
+
+def test_the_tutorial_leads_from_a_repository_to_a_gate(project, endpoint):
+    def route(seen):
+        """A simulated model that finds the billing team only if the prompt names it."""
+        named = "billing" in seen.body["messages"][0]["content"]
+        team = "shipping" if "parcel" in seen.text else "billing" if named else "account"
+        return says(json.dumps({"team": team}))
+
+    shutil.copy(REPOSITORY / "examples/app/support.py", project.root)
+    subprocess.run(["git", "init", "--quiet"], cwd=project.root, check=True)
+    follow(TUTORIAL, project, [("http://127.0.0.1:8000/v1", endpoint(route).url)])
+
+
+@each_of(TRANSLATIONS)
+def test_a_translation_has_the_examples_of_its_original(page):
+    original, translated = (
+        [block for block in blocks(each) if block.argument] for each in (page, TRANSLATIONS[page])
+    )
+    assert original == translated
+    assert quotation(page) == quotation(TRANSLATIONS[page])
+
+
+@pytest.mark.parametrize(
+    ("shown", "true"),
+    [
+        ("one\ntwo 2\nthree", True),
+        ("…\ntwo …\n…", True),
+        ("one\nthree", False),
+        ("one\ntwo 2", False),
+        ("…\ntwo\n…", False),
+        ("…\nthree\n…\none\n…", False),
+        ("", False),
+    ],
+)
+def test_only_a_marked_elision_may_leave_output_out(shown, true):
+    assert shows(shown, "one\ntwo 2\nthree\n") is true
 
 
 @each_page
@@ -69,10 +111,10 @@ def test_every_command_has_the_flags_that_it_is_shown_with(page):
         assert set(re.findall(r"(?<= )--?[a-zA-Z][\w-]*", rest)) <= known, (name, rest)
 
 
-@pages_with("yaml")
+@each_of(page for page in PAGES if blocks(page, "yaml"))
 def test_the_yaml_loads(page, clone):
-    clone.write("suites/data/tickets.csv", blocks(REPOSITORY / "docs/importing.md", "csv")[0])
-    for text in blocks(page, "yaml"):
+    clone.write("suites/data/tickets.csv", blocks(DOCS / "importing.md", "csv")[0].text)
+    for _, _, text in blocks(page, "yaml"):
         keys = set(yaml.safe_load(text))
         if "kind" in keys:
             suite = load_suite(load_project(clone.root), clone.write("suites/example.yaml", text))
@@ -97,13 +139,6 @@ def test_links_lead_somewhere(page):
             ]
 
 
-def test_the_readmes_table_is_what_the_command_prints(clone):
-    printed = clone.invary("run", "weather", "--verbose").out
-    for name in ("README.md", "README.zh-CN.md"):
-        for line in blocks(REPOSITORY / name, "text")[0].splitlines():
-            assert line in printed
-
-
 def test_the_reference_names_every_command_preset_and_provider_key():
     reference, providers = (
         (REPOSITORY / f"docs/{name}.md").read_text("utf-8") for name in ("reference", "providers")
@@ -111,9 +146,3 @@ def test_the_reference_names_every_command_preset_and_provider_key():
     assert all(f"`invary {name}" in reference for name in invary.commands)
     words = [word for preset in PRESETS.values() for word in (preset.model, *preset.key_variables)]
     assert all(f"`{word}`" in providers for word in (*words, *PROVIDER["properties"]) if word)
-
-
-def test_the_account_of_a_regression_is_what_the_command_prints(clone):
-    page = REPOSITORY / "docs/reports.md"
-    printed = clone.invary(*shlex.split(blocks(page, "sh test")[0], comments=True)[1:]).out
-    assert printed.startswith(blocks(page, "text")[0])
