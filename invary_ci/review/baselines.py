@@ -1,13 +1,16 @@
 """Entries of a baseline that ask less than before, and so would let a later regression through."""
 
 from collections.abc import Collection, Iterator
+from typing import Literal
 
 from invary_ci.base.stats import Counts
 from invary_ci.base.text import clip
 from invary_ci.gate.baseline import Baseline, Batch, Entry
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.result import ResultKey
-from invary_ci.suite.model import Suite
+from invary_ci.suite.model import Case, Suite
+
+_Reference = Literal["answer", "called"] | None
 
 
 def lowered_entries(
@@ -18,7 +21,7 @@ def lowered_entries(
         return
     # The review names a removed case, variant or provider as such.
     planned = {
-        (case.name, variant, provider.name)
+        (case.name, variant, provider.name): _reference_of(suite, case)
         for case in suite.cases
         for variant in case.variant_names
         for provider in suite.providers
@@ -32,11 +35,18 @@ def lowered_entries(
             yield ["removed ", title, " from the baseline"]
             continue
         why: Line = ["; reason: ", Code(clip(entry.reason, 300))] if entry.reason else []
-        for line in _losses(title, old, entry):
+        for line in _losses(title, old, entry, planned.get(key)):
             yield [*line, *why]
 
 
-def _losses(title: Code, old: Entry | None, now: Entry) -> Iterator[Line]:
+def _reference_of(suite: Suite, case: Case) -> _Reference:
+    """What later replies are held to. Other entries have these keys too, to no effect."""
+    if suite.kind == "contract" and getattr(case, "expect", None) is None:
+        return "called"
+    return "answer" if suite.kind == "canary" else None
+
+
+def _losses(title: Code, old: Entry | None, now: Entry, reference: _Reference) -> Iterator[Line]:
     if _fell(old, now) if old else now.status == "fail":
         was = f", was {old.counts}" if old else ""
         yield ["lowered the baseline of ", title, f" to {now.counts}{was}"]
@@ -48,7 +58,9 @@ def _losses(title: Code, old: Entry | None, now: Entry) -> Iterator[Line]:
     if old is None:
         return
     pairs = (old, now), (old.recorded, now.recorded)
-    yield from dict.fromkeys(tuple(line) for pair in pairs for line in _excuses(title, *pair))
+    yield from dict.fromkeys(
+        tuple(line) for pair in pairs for line in _excuses(title, *pair, reference)
+    )
     if now.checks < old.checks:
         yield ["lowered the edition of the checks for ", title, f" to {now.checks}"]
 
@@ -63,14 +75,15 @@ def _fell(old: Batch, now: Batch) -> bool:
     )
 
 
-def _excuses(title: Code, old: Batch, now: Batch) -> Iterator[Line]:
+def _excuses(title: Code, old: Batch, now: Batch, reference: _Reference) -> Iterator[Line]:
     for check, subjects in now.harms.items():
         if added := [subject for subject in subjects if subject not in old.harms.get(check, ())]:
             yield ["excused ", Code(check), " on ", Code(clip(", ".join(added))), " for ", title]
     calls, called = Counts(now.called, now.samples), Counts(old.called, old.samples)
-    if called.meets(0.5) and calls.is_below(called):
+    if reference == "called" and called.meets(0.5) and calls.is_below(called):
         yield ["lowered the samples of ", title, f" that make a call to {calls}, was {called}"]
-    # A failing answer that gives way to a passing one is a fix. An attack's is told by its harms.
-    elif old.answer not in (None, now.answer) and not old.harms and old.status == now.status:
+    # A failing answer that gives way to a passing one is a fix.
+    is_fixed = (old.status, now.status) == ("fail", "pass")
+    if reference == "answer" and old.answer not in (None, now.answer) and not is_fixed:
         answers = Code(clip(now.answer or "nothing")), ", was ", Code(clip(old.answer or ""))
         yield ["changed the accepted answer of ", title, " to ", *answers]

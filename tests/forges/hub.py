@@ -38,6 +38,7 @@ class Hub(ThreadingHTTPServer):
         self.permissions, self.login, self.may_open_pulls = dict(EVERYTHING), ACTIONS_BOT, True
         self.comments, self.issues = [], []  # a pull request is an issue too
         self.requests, self.faults, self.statuses = [], [], {}
+        self.ignores_filters = False  # of the list of pull requests, as Gitea does
         self.mishaps = []  # (text in "METHOD path", Refusal): each strikes once
         self._ids = count(100)
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -118,7 +119,8 @@ class Hub(ThreadingHTTPServer):
 
     @route("GET", "issues", ("issues",))
     def _issues(self, state):
-        return [issue for issue in reversed(self.issues) if issue["state"] == state]
+        listed = (issue for issue in reversed(self.issues) if issue["state"] == state)
+        return [{"pull_request": None, **issue} for issue in listed]  # as Gitea has plain ones
 
     @route("POST", "issues", ("issues",))
     def _add_issue(self, **fields):
@@ -132,6 +134,8 @@ class Hub(ThreadingHTTPServer):
 
     @route("GET", "pulls", ("pull-requests",))
     def _pulls(self, state, head, base):
+        if self.ignores_filters:
+            return [pull for pull in self.pulls if pull["state"] == state]
         wanted = state, head, base
         return [
             p for p in self.pulls if (p["state"], p["head"]["label"], p["base"]["ref"]) == wanted
@@ -143,7 +147,8 @@ class Hub(ThreadingHTTPServer):
             raise Refusal(
                 403, "GitHub Actions is not permitted to create or approve pull requests."
             )
-        if self._pulls("open", f"acme:{head}", base) or not self.git.resolve(head):
+        taken = [p["head"]["label"] for p in self._pulls("open", f"acme:{head}", base)]
+        if f"acme:{head}" in taken or not self.git.resolve(head):
             raise Refusal(422, "Validation Failed")
         return self.add_pull(head, base, **fields)
 

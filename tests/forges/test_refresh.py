@@ -140,3 +140,15 @@ def test_a_pull_request_that_a_person_opened_from_the_branch_is_neither_edited_n
     assert refresh(swapped).code == 0 and "constructed-3" in swapped.comment
     swapped.provider.served_model = "constructed-1"
     assert (refresh(swapped).code, pull["state"], pull["body"]) == (0, "open", "Mine")
+
+
+def test_a_forge_that_lists_everyones_pull_requests_has_none_taken_for_the_refreshs(swapped):
+    hub = swapped.hub
+    hub.ignores_filters = True
+    number = refresh(swapped).outputs["pull-request"]
+    own = proposal(swapped)
+    assert (number, swapped.pull.get("body")) == (str(own["number"]), None)
+    own["state"] = "closed"
+    forks = hub.add_pull(own["head"]["ref"], "main", "outsider", "outsider/shop", body="Mine")
+    assert int(refresh(swapped).outputs["pull-request"]) > forks["number"]
+    assert (forks["body"], hub.comments) == ("Mine", [])

@@ -7,11 +7,12 @@ from invary_ci.gate.baseline import Baseline, Batch, Entry
 from invary_ci.report.blocks import plain
 from invary_ci.review.baselines import lowered_entries
 
-SUITE = SimpleNamespace(
-    name="s",
-    cases=[SimpleNamespace(name="c", variant_names=["v"])],
-    providers=[SimpleNamespace(name="p")],
-)
+
+def suite(kind, expect=None):
+    case = SimpleNamespace(name="c", variant_names=["v"], expect=expect)
+    return SimpleNamespace(name="s", kind=kind, cases=[case], providers=[SimpleNamespace(name="p")])
+
+
 PASSING = Entry(case="c", variant="v", provider="p", passed=10, samples=10, status="pass", checks=2)
 FAILING = {"status": "fail", "passed": 5, "failed": {"a": 5, "b": 1}}
 BREACHED = {**FAILING, "harms": {"a": ("x", "y")}, "answer": "breached by x | y"}
@@ -45,6 +46,14 @@ SMALL = Batch(passed=3, samples=3, status="pass", called=3)
 def test_an_entry_that_asks_less_is_listed_unless_the_report_has_it(old, new, said):
     before = Baseline.of([replace(PASSING, **old)])
     now = Baseline.of([] if new is None else [replace(PASSING, **new)])
-    lines = [plain(line) for line in lowered_entries(SUITE, before, now, ())]
+    own = suite("canary" if "answer" in old | (new or {}) and "harms" not in old else "contract")
+    lines = [plain(line) for line in lowered_entries(own, before, now, ())]
     assert len(lines) == bool(said) and said in "".join(lines)
-    assert not list(lowered_entries(SUITE, before, now, {("s", "c", "v", "p")}))
+    assert not list(lowered_entries(own, before, now, {("s", "c", "v", "p")}))
+
+
+@pytest.mark.parametrize("own", [suite("canary"), suite("contract", expect="get_weather")])
+def test_calls_that_nothing_is_held_to_are_not_listed(own):
+    """The first format had no `called`, and every entry that is read from it gets one."""
+    before, now = Baseline.of([replace(PASSING, called=10)]), Baseline.of([PASSING])
+    assert not list(lowered_entries(own, before, now, ()))

@@ -86,8 +86,10 @@ class Team:
     def prompt(self, text):
         edit(self.project, "suites/weather.yaml", "stream: both", f"stream: both\nsystem: {text}")
 
-    def job(self, token=None):
-        task = until("a job", self.queue.waiting)
+    def job(self, token=None, event="pull_request"):
+        """Passes over others, such as those that the edit of a refresh's pull request starts."""
+        while (task := until("a job", self.queue.waiting))["context"]["event_name"] != event:
+            self.queue.finish(task, True)
         job = self.act.run(task, token)
         self.queue.finish(task, job.passed)
         return job
@@ -99,7 +101,7 @@ class Team:
 
     def night(self, token=None):
         self.api("POST", "actions/workflows/invary-refresh.yml/dispatches", ref="refs/heads/main")
-        return self.job(token)
+        return self.job(token, "workflow_dispatch")
 
     def comments(self, number):
         return [comment["body"] for comment in self.api("GET", f"issues/{number}/comments")]
