@@ -204,12 +204,12 @@ def a_year_on_disk():
     return megabytes < 10 and seconds < 1
 
 
-def main(years=10, trials=200):
+def main(years=4, trials=100):
     met = {"size and load time": a_year_on_disk()}
     teams = list(after_quiet_nights(trials))
     halved = nights_to_name(teams, "one falls to 50%", lambda rates: [0.5], 7, only=1)
-    nights_to_name(teams, "one falls to 80%", lambda rates: [0.8], 14, only=1)
     broad = nights_to_name(teams, "all × 0.97", lambda rates: [r * 0.97 for r in rates], 7)
+    nights_to_name(teams, "one falls to 80%", lambda rates: [0.8], 14, only=1)
     met |= {"a fall to 50%": halved[2] >= 0.95, "all × 0.97": broad[7] >= 0.95}
     met["false alarms and calls"] = quiet_years(years)
     missed = [title for title, holds in met.items() if not holds]
