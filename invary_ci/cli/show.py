@@ -51,16 +51,17 @@ def command(
     from invary_ci.report.show import result_section
     from invary_ci.run.options import Options
 
+    project, suites = flags.load(directory, [suite])
     with progress() as advance:
-        report = results_to_show(
-            *flags.load(directory, [suite]), Options(**given), variants, advance
-        )
+        report = results_to_show(project, suites, Options(**given), variants, advance)
     shown = report.results if everything else report.results[:_MOST_SHOWN]
     lines: list[Line] = []
     if others := report.results[len(shown) :]:
         lines.append(prose(f"Not shown: {len(others):,} more. Choose among them, or add `--all`."))
         lines += [["  ", state_of(r), " ", Code(title_of(r))] for r in others[:10]]
         lines += [[f"  … and {len(others) - 10:,} more"]] if len(others) > 10 else []
-    lines += [prose(step)] if (step := accept_step(report)) else []
+    listed = {provider.name for each in suites for provider in each.providers}
+    if listed.issuperset(given["providers"]) and (step := accept_step(report)):
+        lines.append(prose(step))
     output.show([result_section(result, raw, everything) for result in shown], lines)
     return 0

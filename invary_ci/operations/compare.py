@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import msgspec
+
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.node import node_of
+from invary_ci.base.problem import Problem
 from invary_ci.gate.comparison import Comparison, compare
+from invary_ci.results.result import Result
 from invary_ci.run.execute import Progress, run_tasks
 from invary_ci.run.options import Options
 from invary_ci.run.plan import Plan, make_plan
 from invary_ci.suite.config import Project
 from invary_ci.suite.model import Suite
 from invary_ci.suite.presets import PRESETS
+from invary_ci.wire.values import dig, loads
 
 
 def comparison_plan(
@@ -35,6 +40,15 @@ def run_comparison(plan: Plan, progress: Progress | None = None) -> Comparison:
     old, new = (provider.name for provider in plan.suites[0].providers)
     finished = run_tasks(plan, progress)
     results = {each.result.key: each.result for each in finished if not each.skipped}
+    name_their_model = {
+        task.suite.name
+        for task in plan.tasks
+        if (app := getattr(task.case, "app", None)) and app.network.model == "own"
+    }
+    old_model, new_model = (provider.model for provider in plan.suites[0].providers)
+    for key, result in results.items():
+        if result.provider == new and result.suite in name_their_model and old_model != new_model:
+            results[key] = _held_to_model(result, new_model)
     pairs = [
         (result, other)
         for key, result in results.items()
@@ -48,3 +62,17 @@ def run_comparison(plan: Plan, progress: Progress | None = None) -> Comparison:
         if getattr(task.case, "expect", True) is None
     }
     return compare(pairs, plan.project.false_alarm_rate, expect_nothing)
+
+
+def _held_to_model(result: Result, model: str) -> Result:
+    """Code that names its own model asks both providers for it, and so never tries `model`."""
+    asked = dig(loads(result.traffic.request), "model") if result.traffic else None
+    # A failure stands: it is what the code would meet there.
+    if result.status != "pass" or not result.usage.replies or model in (asked, *result.models):
+        return result
+    problem = Problem(
+        "unjudgeable",
+        f"your code names its own model, so {model} was never asked",
+        f"Set `model: provider` under `app` in {result.file}, and compare with `--mode missing`.",
+    )
+    return msgspec.structs.replace(result, problem=problem)

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 import msgspec
 
 from invary_ci.base.errors import InvaryError, suggest
+from invary_ci.base.node import node_of
 from invary_ci.report.failures import worst_first
 from invary_ci.results.report import Report
 from invary_ci.run.execute import Progress, run_plan
@@ -14,6 +15,7 @@ from invary_ci.run.options import Options
 from invary_ci.run.plan import make_plan
 from invary_ci.suite.config import Project
 from invary_ci.suite.model import Suite
+from invary_ci.suite.presets import PRESETS
 
 
 def results_to_show(
@@ -24,6 +26,7 @@ def results_to_show(
     progress: Progress | None = None,
 ) -> Report:
     """`variants` are globs. The worst result comes first."""
+    suites = [_with_providers(project, suite, options.providers) for suite in suites]
     plan = make_plan(project, suites, replace(options, keep_samples=True))
     names = dict.fromkeys(name for task in plan.tasks for name in task.case.variant_names)
     chosen = set() if variants else set(names)
@@ -35,3 +38,11 @@ def results_to_show(
     results = worst_first([result for result in report.results if result.variant in chosen])
     results.sort(key=lambda result: (not result.blocks("regression"), result.status == "pass"))
     return msgspec.structs.replace(report, results=tuple(results))
+
+
+def _with_providers(project: Project, suite: Suite, names: Sequence[str]) -> Suite:
+    """`invary compare` records providers that the suite does not list."""
+    unlisted = {*project.providers, *PRESETS} - {provider.name for provider in suite.providers}
+    more = [name for name in dict.fromkeys(names) if name in unlisted]
+    added = (project.provider(node_of(name, "the command line", 0)) for name in more)
+    return replace(suite, providers=(*suite.providers, *added))

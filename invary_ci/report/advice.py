@@ -9,6 +9,7 @@ from invary_ci.results.details import CanaryDetails
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result
 
+_NOT_THE_MODEL = "This reply passed before, so look for a change in your code or in the suite."
 _WITH_NO_FAULT = {
     "no_missing_effect": "No fault was injected, so the agent does not do the plain task. Make it "
     "do this write, or correct `expect`.",
@@ -19,9 +20,27 @@ _WITH_NO_FAULT = {
 }
 
 
+def has_accepted_reply(result: Result) -> bool:
+    """Only with one turn does the reply that is shown stand for all that the model said."""
+    contrast = result.contrast
+    return (
+        result.change == "regressed"
+        and contrast is not None
+        and (contrast.request, contrast.turns) == ("same", 1)
+        and contrast.before_from in ("cassette", "git")
+        and contrast.reply == contrast.reply_before
+        and result.before is not None
+        and result.before.passed == result.before.samples
+    )
+
+
 def advice_for(result: Result) -> str:
     """About the change that caused it, its first cause, and each assertion that it failed."""
     first = _about_the_check(result)
+    if has_accepted_reply(result):
+        # An assertion's advice is about the prompt and the model, and neither changed.
+        is_asserted = any(f.check.startswith(ASSERTION_PREFIX) for f in result.causes[:1])
+        return _NOT_THE_MODEL if is_asserted else f"{_NOT_THE_MODEL} {first}".strip()
     asserted = (check for check in result.failed if check.startswith(ASSERTION_PREFIX))
     more = (a for a in dict.fromkeys(check_named(c).advice for c in asserted) if a not in first)
     return " ".join(filter(None, [_about_the_change(result), first, *more]))

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from invary_ci.base.text import clip, counted
+from invary_ci.report.advice import has_accepted_reply
 from invary_ci.report.blocks import Code, Line, Mark, Span
-from invary_ci.report.marking import difference_in, edit_spans, fault_in, marked
+from invary_ci.report.marking import around, difference_in, edit_spans, fault_in, marked
 from invary_ci.results.contrast import Contrast, Edit
 from invary_ci.results.result import Result
 
@@ -59,6 +60,8 @@ def reply_lines(result: Result, contrast: Contrast, room: int) -> list[Line]:
     fault, lines = fault_in(now, result.causes), list[Line]()
     if before == now:
         lines.append([label("before"), "the same reply"])
+        if has_accepted_reply(result):  # a mark would lay the fault on the model
+            return [*lines, [label("now"), Code(around(now, fault, room))]]
     elif before is not None:
         shown = "".join(span.text for span in marked(before, difference_in(before, now), room))
         source = _SOURCES.get(contrast.before_from or "", "")

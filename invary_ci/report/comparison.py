@@ -1,5 +1,6 @@
 """A comparison of two providers: whether a team can move, and at what cost."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from invary_ci.base.errors import place
@@ -13,6 +14,7 @@ from invary_ci.results.result import NO_USAGE, Result, Usage, grouped
 
 _ROOM = 200
 _MOST_NAMED = 6
+_CALL = r"(?ms)^[\w.-]+\(\{.*?\}\)$"  # as `reply_text` writes one
 # A section's title, and the words that count its results.
 _KINDS: dict[Difference, tuple[str, str]] = {
     "breaks": ("Breaks", "broken"),
@@ -31,7 +33,9 @@ def headline(comparison: Comparison) -> Line:
     parts = [f"{count:,} {words}" for count, words in counts if count]
     parts += ["a broad fall"] if comparison.broad_fall is not None else []
     total = counted(len(comparison.pairs), "result")
-    parts.append(f"{len(comparison.of('same')):,} of {total} pass alike")
+    other_calls = sum(map(_has_other_calls, comparison.pairs))
+    parts += [f"{other_calls:,} with other tool calls"] if other_calls else []
+    parts.append(f"{len(comparison.of('same')) - other_calls:,} of {total} pass alike")
     verdicts = {
         "pass": Mark("NOTHING BREAKS", "good"),
         "fail": Mark("SOMETHING BREAKS", "bad"),
@@ -49,9 +53,10 @@ def sections(comparison: Comparison, most: int, verbose: bool = False) -> Iterat
         groups = [[pair] for pair in pairs] if verbose else list(grouped(pairs, _cause).values())
         items = [_item(own, kind not in _BRIEF or verbose) for own in groups[:most]]
         left_out = sum(map(len, groups[most:]))
-        listed = Items(items, left_out, "a narrower --case" if verbose else "--verbose")
+        listed = Items(items, left_out, _listed_by(verbose))
         yield Section([f"{title} ({len(pairs):,})"], [listed], folded=kind in _BRIEF)
     if judged := [pair for pair in comparison.pairs if pair.difference != "not judged"]:
+        yield from _other_calls(comparison, most, verbose)
         yield Section(["Side by side, over the results that were compared"], [_totals(judged)])
 
 
@@ -60,6 +65,9 @@ def closing_lines(comparison: Comparison, again: str) -> list[Line]:
     lines: list[Line] = []
     if (chance := comparison.broad_fall) is not None:
         lines.append([f"The fall over all results is too large for noise (p = {chance:.1g})."])
+    if untested := [p for p in comparison.of("both fail") if not p.old.passed + p.new.passed]:
+        count = counted(len(untested), "result")
+        lines.append([f"No sample of {count} passed at either, so a break there may not show."])
     results = [result for pair in comparison.pairs for result in (pair.old, pair.new)]
     if days := sorted({day for result in results for day in result.recorded}):
         span = joined([[Code(day)] for day in dict.fromkeys([days[0], days[-1]])], " to ")
@@ -73,6 +81,40 @@ def closing_lines(comparison: Comparison, again: str) -> list[Line]:
             prose(f"To see smaller differences: `{again} --mode {mode} --samples {samples}`")
         )
     return lines
+
+
+def _other_calls(comparison: Comparison, most: int, verbose: bool) -> Iterator[Section]:
+    if pairs := list(filter(_has_other_calls, comparison.pairs)):
+        items = [_item([pair], with_replies=True) for pair in pairs[:most]]
+        listed = Items(items, len(pairs) - len(items), _listed_by(verbose))
+        title = f"Passes at both, with other tool calls in the sample shown ({len(pairs):,})"
+        yield Section([title], [listed])
+
+
+def _has_other_calls(pair: Pair) -> bool:
+    """No check objects, but a reader may. Spacing and the order of arguments do not count."""
+    sides = pair.old, pair.new
+    if pair.difference != "same" or not any(result.usage.tool_calls for result in sides):
+        return False
+    old, new = (_call_parts(result) for result in sides)
+    return old != new
+
+
+def _last_reply(result: Result) -> str:
+    return result.traffic.reply if result.traffic else ""
+
+
+def _calls(result: Result) -> list[str]:
+    replies = (*result.traffic.earlier_replies, result.traffic.reply) if result.traffic else ()
+    return re.findall(_CALL, "\n".join(replies))
+
+
+def _call_parts(result: Result) -> list[str]:
+    return sorted(re.split("[,{}]", re.sub(r"\s", "", ",".join(_calls(result)))))
+
+
+def _listed_by(verbose: bool) -> str:
+    return "a narrower --case" if verbose else "--verbose"
 
 
 def _cause(pair: Pair) -> object:
@@ -103,6 +145,8 @@ def _item(group: Sequence[Pair], with_replies: bool) -> Item:
         for result in (new, old):
             body += [_first_cause(result)] if result.causes else []
         body += [_reply(own, other) for own, other in ((old, new), (new, old)) if own.traffic]
+    elif new.causes:
+        body.append(_first_cause(new))
     if others:
         named: list[Line] = [[_name(each)] for each in others[:_MOST_NAMED]]
         more = len(others) - len(named)
@@ -121,7 +165,9 @@ def _first_cause(result: Result) -> Line:
 
 
 def _reply(own: Result, other: Result) -> Line:
-    reply, others = (r.traffic.reply if r.traffic else "" for r in (own, other))
+    reply, others = _last_reply(own), _last_reply(other)
+    if not (own.causes or other.causes) and _call_parts(own) != _call_parts(other):
+        reply, others = ("\n".join(_calls(r)) or _last_reply(r) for r in (own, other))
     fault = fault_in(reply, own.causes) if own.causes else None
     if fault is None and (own.causes or not other.causes):
         fault = difference_in(reply, others)

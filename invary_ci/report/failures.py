@@ -21,6 +21,7 @@ _ROOM, _ROOM_IN_FULL = 160, 2000  # characters of a reply
 # What differs between two findings of one fault: excerpts, quotations and numbers.
 _PARTICULARS = r'(?s)\(character \d+\).*|"(?:[^"\\]|\\.)*"?|\d+'
 _CASSETTE = r"(?<=cassette ).*\.json$|(?<=recording in ).*?\.json(?=: )"
+_EDIT = "edit: "
 _BLAME = {
     "edit": "The edit to the request did this: the accepted request still passes {}.",
     "provider": "The provider changed: the accepted request fell too, and passes {}.",
@@ -60,7 +61,12 @@ def evidence_of(
 
         room = _ROOM_IN_FULL if in_full else _ROOM
         request = changes.request_lines(result, result.contrast, room)
-        is_repeated = _was_told(told, "".join(map(plain, request))) and result.contrast.edits
+        # "Above" must have one meaning, and a canary's own edit stands right above.
+        is_repeated = (
+            result.contrast.edits
+            and _is_last_edit(told, "".join(map(plain, request)))
+            and not result.details.shown_edit
+        )
         lines += [[changes.label("request"), "the same edit as above"]] if is_repeated else request
         lines += changes.reply_lines(result, result.contrast, room)
     if fall := result.fall:
@@ -116,6 +122,12 @@ def _was_told(told: set[str], words: str) -> bool:
     known = words in told
     told.add(words)
     return known
+
+
+def _is_last_edit(told: set[str], words: str) -> bool:
+    """Only the latest edit stays in `told`."""
+    told -= {each for each in told if each.startswith(_EDIT)} - {_EDIT + words}
+    return _was_told(told, _EDIT + words)
 
 
 def worst_first(results: Sequence[Result]) -> list[Result]:

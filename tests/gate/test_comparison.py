@@ -3,10 +3,15 @@
 import random
 
 import pytest
-from support.endpoint import calls
+from msgspec.structs import replace
+from support.application import write_application
+from support.endpoint import calls, says
 from support.results import make_result
 
 from invary_ci.gate.comparison import compare
+from invary_ci.report.blocks import plain
+from invary_ci.report.comparison import closing_lines, headline
+from invary_ci.results.result import NO_USAGE, Traffic
 
 
 def side(provider, case, passed, samples, check="valid_json", **given):
@@ -80,3 +85,55 @@ def test_the_command_tries_a_provider_that_no_suite_lists(project, endpoint):
     for text in (ran.out, project.read("c.md"), project.read("c.html")):
         assert "1 broken, 1 mended, 1 of 3 results pass alike" in text and "mean latency" in text
     assert "<b>" in ran.out and "<b>" not in project.read("c.html")
+
+
+def test_an_application_that_never_asks_for_the_new_model_is_not_compared(project, endpoint):
+    server = endpoint(lambda seen: says("wrong" if seen.body["model"] == "small" else "right"))
+    cases = {
+        "c": {"input": "Hi", "assert": [{"contains": "right"}]},
+        "failing": {"input": "Ho", "assert": [{"contains": "neither"}]},
+    }
+    suite = {
+        "kind": "contract",
+        "providers": ["p"],
+        "app": {"python": "client:ask"},
+        "cases": cases,
+    }
+    write_application(project, server, "", suite)
+    providers = {name: {"base_url": server.url, "model": "own"} for name in "pq"}
+    project.write("invary.yaml", {"providers": providers})
+    assert project.invary("compare", "p", "q", "--mode", "live").code == 0
+    providers["q"]["model"] = "small"
+    project.write("invary.yaml", {"providers": providers})
+    untried = project.invary("compare", "p", "q", "--mode", "live")
+    assert untried.code == 2 and "small was never asked" in untried.out
+    assert "1 not compared, 1 failing at both" in untried.out
+
+    suite["app"]["model"] = "provider"
+    project.write("suites/shop.yaml", suite)
+    assert project.invary("compare", "p", "q", "--mode", "missing", "--samples", 6).code == 1
+    shown = project.invary("show", "shop", "--provider", "q")
+    assert shown.code == 0 and "wrong" in shown.out and "invary accept" not in shown.out
+
+
+@pytest.mark.parametrize(
+    ("reply", "counts"),
+    [
+        ('pay({"to": "A", "cents": 1200})', "1 with other tool calls, 0 of 1"),
+        ("I cannot.", "1 with other tool calls, 0 of 1"),
+        ('Sure.\npay({"cents":12,\n"to":"A"})', ": 1 of 1"),
+    ],
+)
+def test_other_tool_calls_do_not_pass_alike(reply, counts):
+    usage = replace(NO_USAGE, tool_calls=3)
+    old, new = (
+        side(name, "c", 3, 3, usage=usage, traffic=Traffic("", "", said))
+        for name, said in (("a", 'pay({"to": "A", "cents": 12})'), ("b", reply))
+    )
+    assert counts in plain(headline(compare([(old, new)], 0.05)))
+
+
+@pytest.mark.parametrize("passed", [0, 2])
+def test_a_result_that_never_passes_is_said_to_show_nothing(passed):
+    found = compare([(side("a", "c", passed, 3), side("b", "c", passed, 3))], 0.05)
+    assert ("may not show" in "".join(map(plain, closing_lines(found, "")))) == (not passed)

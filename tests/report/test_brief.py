@@ -79,6 +79,31 @@ def test_one_cause_is_told_once_and_another_apart():
     assert "arg_types" in text and "the same edit as above" in text
 
 
+def test_the_same_edit_as_above_is_the_nearest_one():
+    def edited(case, check, word):
+        edits = (Edit(where="w", removed="old", added=word),)
+        return failure(case, check=check, contrast=Contrast(request="edited", edits=edits))
+
+    results = [edited("a", "valid_json", "x"), edited("b", "arg_types", "y")]
+    results.append(edited("c", "known_tool", "x"))
+    text = render_terminal(conclude(Report(mode="replay", results=results)), 100, False)
+    assert text.count("{+x+}") == 2 and "as above" not in text
+
+
+@pytest.mark.parametrize(("before", "turns"), [("billing", 1), ("BILLING", 1), ("billing", 2)])
+def test_a_reply_that_passed_before_is_not_blamed(before, turns):
+    contrast = Contrast(
+        request="same", reply="billing", reply_before=before, before_from="git", turns=turns
+    )
+    findings = (Finding("assert:json:team:1", 'expected "x", got "BILLING"'),)
+    fallen = {"status": "fail", "passed": 0, "change": "regressed", "findings": findings}
+    report = conclude(Report(mode="replay", results=[result("c", contrast=contrast, **fallen)]))
+    text = render_terminal(report, 100, False)
+    is_the_code = (before, turns) == ("billing", 1)
+    assert ("change in your code" in text) == is_the_code
+    assert ("»billing«" in text) == ("response_format" in text) == (not is_the_code)
+
+
 def test_an_episode_with_no_fault_is_not_told_to_retry():
     assert "timeout" in episode_advice("no_missing_effect", had_fault=True)
     assert "timeout" not in episode_advice("no_missing_effect", had_fault=False)
