@@ -19,6 +19,7 @@ from invary_ci.calls.recordings import cassettes, har, nock
 from invary_ci.calls.recordings.bodies import decompressed
 from invary_ci.calls.recordings.call import Message, RecordedCall, read_each
 from invary_ci.calls.recordings.endpoints import asks_for_reply, is_other_format
+from invary_ci.calls.recordings.lines import lines_of_calls
 from invary_ci.wire import sse
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_body, read_response
@@ -93,11 +94,14 @@ class _Reader:
         self._name = name
         self._values = 0
         self._calls = 0
+        self._text = ""
+        self._lines: list[int] | None = None
         self.skipped = 0
         self.secrets: set[str] = set()
         self._bytes_left = MAX_TRAFFIC_BYTES
 
     def read(self, text: str) -> Iterator[Traced]:
+        self._text = text
         if sse.is_stream(text):
             return self._streams(text)
         if text.isspace():  # all that an overloaded provider sent
@@ -135,7 +139,7 @@ class _Reader:
         if isinstance(value, str) and sse.is_stream(value):
             yield from self._streams(value, line)
         elif (calls := self._calls_in(record)) is not None:
-            yield from filter(None, map(self._from_call, calls))
+            yield from filter(None, (self._from_call(call, line) for call in calls))
         elif "response" in record and "choices" not in record and "type" not in record:
             request = record.get("request")
             request = loads(self._counted(request)) if isinstance(request, str) else request
@@ -165,7 +169,10 @@ class _Reader:
             return read_each([record], nock.read_definition, self._name, self._calls + 1)
         return None
 
-    def _from_call(self, call: RecordedCall) -> Traced | None:
+    def _from_call(self, call: RecordedCall, line: int) -> Traced | None:
+        if self._lines is None:
+            self._lines = lines_of_calls(self._text)
+        line = self._lines[self._calls] if self._calls < len(self._lines) else line
         self._calls += 1
         self._count(_RECORD_WEIGHT)
         keys = set(call.keys())
@@ -184,11 +191,11 @@ class _Reader:
                 self.skipped += 1
                 return None
             if is_other_format(call.path):
-                return Traced(Reply(problem=_OTHER_FORMAT))
+                return Traced(Reply(problem=_OTHER_FORMAT), line)
             if not body and call.status < 300:
                 reply = Reply(problem=_NO_RESPONSE)
         streamed = sse.is_stream(body[:40].decode(errors="replace"))
-        return Traced(reply, 1, request or None, streamed, body, secrets)
+        return Traced(reply, line, request or None, streamed, body, secrets)
 
     def _body(self, message: Message, keys: set[str], needed: bool) -> bytes:
         """One that is not `needed` may be an image or an archive, and need not be readable."""

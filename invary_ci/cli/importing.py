@@ -60,7 +60,11 @@ def command(
         traces = [replace(traced, request=document.data()) for traced in traces]
     done = import_traces(project, traces, name, suite, case, providers, pin_args, recording.secrets)
     for added in done.added[:_MOST_LISTED]:
-        output.say(f"added  {added}" + (", with its cassette" if added in done.replayable else ""))
+        recorded = done.replayable.get(added)
+        note = ", with its cassette" if recorded else ""
+        if recorded and added in done.unrecorded:
+            note = f", with a cassette for {', '.join(recorded)} only"
+        output.say(f"added  {added}{note}")
     notes = [f"{counted(len(done.added), 'case')} added to {done.file}"]
     notes += [f"{counted(done.known, 'request')} there already"] if done.known else []
     notes += [recording.skipped_note] if recording.skipped else []

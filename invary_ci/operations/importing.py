@@ -48,7 +48,8 @@ _WORDS = (re.compile(r"[\w-]{8,}"), re.compile(r"[\w.~+/%-]{8,}=*"))
 class Imported:
     file: str
     added: list[str]
-    replayable: list[str]
+    replayable: dict[str, list[str]]  # for each case, the providers that got its cassette
+    unrecorded: frozenset[str]  # the cases that some provider has none for
     known: int  # requests that the suite has already
     passed_over: dict[str, int]  # by the reason
     redacted: int  # calls that repeated a key or a cookie
@@ -113,7 +114,8 @@ def import_traces(
     cases = {key: _case(traced, file, pin_arguments) for key, traced in new.items()}
     if old and "tools" in parse_document(text, name).entries():
         cases = {key: case | {"tools": case.get("tools", [])} for key, case in cases.items()}
-    replayable: list[str] = []
+    replayable: dict[str, list[str]] = {}
+    unrecorded: frozenset[str] = frozenset()
     if cases:
         head = (
             {"kind": "contract", "providers": _providers(project, providers, usable, file)}
@@ -131,9 +133,9 @@ def import_traces(
             )
         suite = read_suite(project, path, parse_document(text, name))
         write_suite(path, text)
-        replayable = _write_cassettes(project, suite, new)
+        replayable, unrecorded = _write_cassettes(project, suite, new)
     known = len(usable) - len(new)
-    return Imported(name, list(cases), replayable, known, dict(passed_over), redacted)
+    return Imported(name, list(cases), replayable, unrecorded, known, dict(passed_over), redacted)
 
 
 def _without_secrets(traced: Traced, all_secrets: frozenset[str]) -> Traced:
@@ -228,9 +230,12 @@ def _providers(
     return chosen
 
 
-def _write_cassettes(project: Project, suite: Suite, traces: dict[str, _Captured]) -> list[str]:
+def _write_cassettes(
+    project: Project, suite: Suite, traces: dict[str, _Captured]
+) -> tuple[dict[str, list[str]], frozenset[str]]:
     """Only for a provider that would be sent the very request that was captured."""
-    plan, written = make_plan(project, [suite], Options(baselines={})), []
+    plan = make_plan(project, [suite], Options(baselines={}))
+    written: dict[str, list[str]] = {}
     for task in plan.tasks:
         captured = traces.get(task.case.name)
         if captured is None or not _can_replay(captured, task.provider.wire):
@@ -244,14 +249,17 @@ def _write_cassettes(project: Project, suite: Suite, traces: dict[str, _Captured
                 facts = (200, content_type, traced.body, _time_of(traced), 0)
                 interaction = Interaction(Slot(variant, 0), task.provider.url, request, *facts)
                 write_cassette(plan.cassettes / task.cassette, [interaction])
-                written.append(task.case.name)
-    return written
+                written.setdefault(task.case.name, []).append(task.provider.name)
+    lacking = (t for t in plan.tasks if t.provider.name not in written.get(t.case.name, ()))
+    return written, frozenset(task.case.name for task in lacking)
 
 
 def _can_replay(captured: _Captured, wire: str) -> bool:
     traced = captured.traced
     if wire != captured.wire or loses_detail(mapping(traced.request), wire):
         return False
+    if any(fault.cause == "bytes" for fault in traced.reply.client_faults):
+        return False  # the log may have done that, and a replay would blame the provider
     text = traced.body.decode(errors="replace")
     return bool(text and not traced.reply.problem and not _LOOKS_LIKE_A_KEY.search(text))
 

@@ -64,6 +64,7 @@ class _ChoiceDraft(msgspec.Struct):
     finish_reason: Any = None
     defects: list[str] = msgspec.field(default_factory=list)
     call_deltas: list[dict[str, Any]] = msgspec.field(default_factory=list)
+    odd_contents: list[Any] = msgspec.field(default_factory=list)  # those that are no string
     refused: bool = False
     other_output: bool = False
 
@@ -76,6 +77,8 @@ class _ChoiceDraft(msgspec.Struct):
             return
         self.refused |= bool(delta.get("refusal"))
         self.other_output |= bool(delta.get("audio") or delta.get("images"))
+        if not isinstance(odd := delta.get("content"), str | None) and odd != []:
+            self.odd_contents.append(odd)
         if content := delta.get("content") or delta.get("refusal"):
             self.text.append(chat_reply.text_of(content))
         for key in ("reasoning_content", "reasoning"):
@@ -174,6 +177,10 @@ def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
         failed = problem("unreadable", "the stream holds no choice")
     for draft in drafts.values():
         faults += stream_faults.of_call_deltas(draft.call_deltas)
+        if draft.odd_contents:
+            faults += stream_faults.of_contents(draft.odd_contents)
+    if drafts and 0 not in drafts:
+        faults.append(ClientFault("index", f"a choice has the index {min(drafts)}, and none has 0"))
     return Reply(
         choices=tuple(draft.choice() for _, draft in sorted(drafts.items())),
         model=model or None,

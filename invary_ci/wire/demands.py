@@ -21,6 +21,7 @@ class Demands(Struct, frozen=True, kw_only=True):
     body: Mapping[str, Any]  # the request, where a check looks for what a reply only repeats
     json_output: bool = False
     output_schema: dict[str, Any] | None = None
+    is_strict: bool = False  # the server is to enforce that schema
     token_limit: int | None = None
     token_limit_key: str = ""
     stop: tuple[str, ...] = ()
@@ -46,6 +47,7 @@ def demands_of(body: Mapping[str, Any]) -> Demands:
         body=body,
         json_output=output is not None,
         output_schema=_schema_in(output) if output else None,
+        is_strict=output is not None and _is_strict(output, body),
         token_limit=body[key] if key else None,
         token_limit_key=key,
         stop=tuple(filter(None, map(string, sequence(stop) or [stop]))) if stop else (),
@@ -69,6 +71,12 @@ def _call_ids(messages: Any) -> Iterator[str]:
         for block in map(mapping, sequence(message.get("content"))):
             if block.get("type") == "tool_use":
                 yield string(block.get("id"))
+
+
+def _is_strict(output: dict[str, Any], body: Mapping[str, Any]) -> bool:
+    """The Messages format has no such switch: it always is."""
+    is_set = dig(output, "json_schema", "strict") is True or output.get("strict") is True
+    return is_set or "output_config" in body or "output_format" in body
 
 
 def _schema_in(output: dict[str, Any]) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 """Anthropic Messages: whole bodies, and streams put together as one."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -26,6 +27,10 @@ _OWN_BLOCKS = ("tool_use", "redacted_thinking")
 _USUAL_BLOCKS = ("text", "thinking", *_OWN_BLOCKS, None)
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded")
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_DECLINES = (
+    r"(?i)\bI(?: can['’]?t| cannot| won['’]t| will not|(?: am|['’]m) (?:unable|not able)"
+    r"| (?:must|have to) decline)\b|(?:无法|無法|不能)(?:帮|幫|协助|協助|提供|回答|满足)"
+)
 _DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
 
 
@@ -60,7 +65,7 @@ def _has_own_blocks(message: dict[str, Any]) -> bool:
 def read_body(body: dict[str, Any], streamed: dict[int, str] | None = None) -> Reply:
     """`streamed` holds the raw text of the inputs that came in fragments, by their position."""
     content, reason = body.get("content"), body.get("stop_reason")
-    if reason == "refusal":
+    if reason == "refusal" and not _declines(content):
         return Reply(problem=problem("filtered", "the reply was stopped with stop_reason refusal"))
     if isinstance(content, str):
         content = [{"type": "text", "text": content}]
@@ -88,6 +93,7 @@ def read_body(body: dict[str, Any], streamed: dict[int, str] | None = None) -> R
         if reason == "schema_enforcement_failed" and not calls
         else "",
         finish_reason=string(reason) if "stop_reason" in body else None,
+        refused=reason == "refusal",
         other_output=bool(others),
         last_text="".join(string(b.get("text")) for b in blocks[others[-1] :]) if others else None,
         # The API sends empty text blocks, and refuses to take them back.
@@ -100,6 +106,15 @@ def read_body(body: dict[str, Any], streamed: dict[int, str] | None = None) -> R
         output_tokens=count(usage.get("output_tokens")),
         wire="messages",
     )
+
+
+def _declines(content: Any) -> bool:
+    """The same stop reason ends a model's own refusal, and an answer that a filter cut short."""
+    blocks = [mapping(block) for block in sequence(content)]
+    text = "".join(string(block.get("text")) for block in blocks).strip()
+    if any(block.get("type") == "tool_use" for block in blocks):
+        return False
+    return text.endswith(tuple(".!?。！？")) and bool(re.search(_DECLINES, text[:300]))
 
 
 def _read_call(block: dict[str, Any], streamed: str | None) -> tuple[ToolCall, list[str]]:
@@ -161,7 +176,14 @@ def read_events(events: Sequence[dict[str, Any]]) -> Reply:
             latest_at[index] = _BlockDraft(mapping(event.get("content_block")))
             drafts.append(latest_at[index])
         elif kind == "content_block_delta" and index not in latest_at:
-            defects.append(f"a delta is for block {index}, which never began")
+            delta = mapping(event.get("delta"))
+            if said := next((key for key in ("text", "thinking") if key in delta), None):
+                # No call is at stake, so this is for `client_protocol` to tell of.
+                latest_at[index] = _BlockDraft({"type": said})
+                latest_at[index].add(delta)
+                drafts.append(latest_at[index])
+            else:
+                defects.append(f"a delta is for block {index}, which never began")
         elif kind == "content_block_delta":
             if not isinstance(mapping(event.get("delta")).get("partial_json"), str | None):
                 defects.append("`partial_json` in a delta is not a string")

@@ -1,5 +1,6 @@
 """What a provider said, in no wire format's own terms."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,12 +10,13 @@ from invary_ci.base.problem import Problem
 
 # The finish reasons of a reply that filled the model's context.
 CONTEXT_FULL = ("model_context_window_exceeded", "model_length", "context_length_exceeded")
+_MID_SENTENCE = r"(?:\w+,? \w+,? [a-z]+|[\u4e00-\u9fff]{5}|\w[,，、]) ?\Z"
 
 
 class ClientFault(Struct, frozen=True):
     """Something in a stream that an official SDK cannot read."""
 
-    cause: Literal["frame", "index", "name", "field", "order", "identity"]
+    cause: Literal["frame", "index", "name", "field", "order", "identity", "text", "pair", "bytes"]
     evidence: str
 
 
@@ -61,6 +63,12 @@ class Reply:
     @property
     def calls(self) -> list[ToolCall]:
         return [call for choice in self.choices for call in choice.calls]
+
+    def broke_off(self, choice: Choice) -> bool:
+        """Some servers never give a finish reason, but those count the tokens at the end."""
+        if choice.finish_reason != "" or not self.streamed or self.output_tokens > 1:
+            return False
+        return not choice.calls and bool(re.search(_MID_SENTENCE, choice.text[-200:]))
 
 
 def is_malformed_call(finish_reason: Any) -> bool:

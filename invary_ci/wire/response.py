@@ -1,5 +1,6 @@
 """The one parser for a response's bytes, whether they came live, from a cassette or in a trace."""
 
+from codecs import BOM_UTF8
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ from invary_ci.wire import chat_reply, sse
 from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS
 from invary_ci.wire.problems import error_in, problem
 from invary_ci.wire.reply import ClientFault, Reply
-from invary_ci.wire.stream_faults import of_framing
+from invary_ci.wire.stream_faults import of_bytes, of_framing
 from invary_ci.wire.values import loads, mapping
 from invary_ci.wire.wire_format import WireFormat
 
@@ -21,14 +22,19 @@ def read_response(status: int, body: bytes, preset: str | None = None) -> Reply:
         around = error.object[max(0, error.start - 20) : error.end + 20]
         reply = _read_text(status, body.decode("utf-8-sig", "replace"), preset)
         return replace(reply, invalid_bytes=repr(around)[1:])
-    return _read_text(status, text, preset)
+    return _read_text(status, text, preset, has_bom=body.startswith(BOM_UTF8))
 
 
-def _read_text(status: int, text: str, preset: str | None) -> Reply:
+def _read_text(status: int, text: str, preset: str | None, has_bom: bool = False) -> Reply:
     if sse.is_stream(text):
         if status < 300:
-            reply = _read_stream(list(sse.payloads(text)), preset)
-            faults = (*of_framing(text, reply.wire), *reply.client_faults)
+            payloads = list(sse.payloads(text))
+            reply = _read_stream(payloads, preset)
+            faults = (
+                *of_framing(text, reply.wire),
+                *of_bytes(text, payloads, reply.wire, has_bom),
+                *reply.client_faults,
+            )
             if reply.streamed and not faults:
                 return reply
             return replace(reply, streamed=True, client_faults=_one_of_each(faults))

@@ -185,9 +185,12 @@ def read_events(events: Sequence[dict[str, Any]]) -> Reply:
     reply = read_body({**response, "output": output})
     defects = list(dict.fromkeys([*drafts.defects, *drafts.disagreements(output)]))
     early = problem("ended_early", "the stream ended with no response.completed")
+    faults = [] if defects else list(stream_faults.of_responses_events(events))
+    if ended and not faults and not reply.problem:
+        faults += stream_faults.of_responses_text(events, reply.choices[0].text)
     return replace(
         reply,
         choices=tuple(chat_reply.with_defects(choice, defects) for choice in reply.choices),
         problem=reply.problem if ended else early,
-        client_faults=() if defects else tuple(stream_faults.of_responses_events(events)),
+        client_faults=tuple(faults),
     )

@@ -7,11 +7,15 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from invary_ci.base.text import clip, quoted
+from invary_ci.base.text import clip, excerpt, first_difference, quoted
 from invary_ci.wire.reply import ClientFault
-from invary_ci.wire.values import dig, mapping, sequence, string
+from invary_ci.wire.values import dig, joined, loads, mapping, sequence, string
 
 _Event = dict[str, Any]
+_TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
+_NO_BLANK_LINE = r"\}\r?\n(?:(?:event|id):[^\n]{0,80}\n){0,2}data: ?(?:\{|\[DONE)"
+_FIRST_HALF = r'(?<!\\)\\u[dD][89abAB]\w\w"'
+_SECOND_HALF = r'"\\u[dD][c-fC-F]'
 
 
 def not_json(payload: str) -> ClientFault:
@@ -27,6 +31,34 @@ def of_framing(text: str, wire: str) -> Iterator[ClientFault]:
         empty in text for empty in ("data:\n", "data: \n", "data:\r", "data: \r")
     ) and re.search(r"\n\r?\ndata: ?\r?\n\r?\n", "\n\n" + text.partition("data: [DONE]")[0]):
         yield ClientFault("frame", 'an event is no JSON object: "data:" with nothing after it')
+
+
+def of_bytes(text: str, payloads: list[str], wire: str, has_bom: bool) -> Iterator[ClientFault]:
+    if text.count("\n\n") < len(payloads) - 1 and (match := re.search(_NO_BLANK_LINE, text)):
+        shown = quoted(excerpt(text, match.start()), 120)
+        yield ClientFault("bytes", f"no blank line parts two events: {shown}")
+    if has_bom and payloads and _needs_first_line(text, mapping(loads(payloads[0])), wire):
+        yield ClientFault("bytes", f"a byte order mark hides the first line: {quoted(text, 80)}")
+    half = re.search(_FIRST_HALF, text) if "\\" in text else None
+    if half and re.search(_SECOND_HALF, text):
+        shown = text[max(0, half.start() - 40) : half.end()]
+        yield ClientFault("pair", f"two deltas each hold half of a surrogate pair: {shown}")
+
+
+def _needs_first_line(text: str, first: _Event, wire: str) -> bool:
+    if wire == "messages":
+        return text.startswith(("event:", "data:")) and first.get("type") == "message_start"
+    deltas = [mapping(dig(choice, "delta")) for choice in sequence(first.get("choices"))]
+    has_output = any(delta.get("content") or delta.get("tool_calls") for delta in deltas)
+    return text.startswith("data:") and (wire == "responses" or has_output)
+
+
+def of_contents(contents: Sequence[Any]) -> Iterator[ClientFault]:
+    """Those of one choice's deltas that are no string."""
+    # Parts such as Mistral's `thinking` mark a dialect that needs a client of its own.
+    kinds = (dig(part, "type") for content in contents for part in sequence(content))
+    if contents and all(kind in ("text", None) for kind in kinds):
+        yield ClientFault("field", f"a delta's `content` is no string: {quoted(contents[0], 120)}")
 
 
 def of_chat_chunk(chunk: _Event) -> ClientFault | None:
@@ -109,13 +141,33 @@ def of_messages_events(events: Iterable[_Event]) -> Iterator[ClientFault]:
                 evidence = f"a block begins without its `{block['type']}`: {quoted(event, 120)}"
                 yield ClientFault("field", evidence)
         elif kind.startswith("content_block_") and (type(index) is not int or index >= blocks):
-            evidence = f"{kind} is for block {quoted(index)}, but {blocks} began, counted from 0"
+            began = f"{blocks} began, counted from 0" if blocks else "no content_block_start came"
+            evidence = f"{kind} is for block {quoted(index)}, but {began}"
             yield ClientFault("index", f"{evidence}: {quoted(event, 120)}")
             return
+        elif kind == "content_block_delta":
+            if not isinstance(delta := event.get("delta"), dict):
+                yield ClientFault("field", f"{kind} has no `delta` object: {quoted(event, 120)}")
+            elif delta.get("type") == "text_delta" and not isinstance(delta.get("text"), str):
+                yield ClientFault("field", f"a delta's `text` is no string: {quoted(event, 120)}")
         elif kind == "message_delta":
             for name, holder in (("message_start", start), (kind, event)):
                 if not isinstance(holder.get("usage"), dict):
                     yield ClientFault("field", f"{name} has no `usage`: {quoted(holder, 160)}")
+
+
+def of_responses_text(events: Sequence[_Event], final: str) -> Iterator[ClientFault]:
+    """One client shows the deltas, and another reads the last event."""
+    deltas = [each.get("delta") for each in events if each.get("type") in _TEXT_DELTAS]
+    if not all(isinstance(delta, str) for delta in deltas):
+        return
+    streamed = joined([string(delta) for delta in deltas])
+    if streamed == final or "".join(streamed.split()) == "".join(final.split()):
+        return
+    at = first_difference(streamed, final)
+    left, right = (quoted(excerpt(each, at, 30)) for each in (streamed, final))
+    came = f"the deltas give {left}" if streamed else "no delta gives any text"
+    yield ClientFault("text", f"{came}, and the finished response has {right}")
 
 
 def of_responses_events(events: Sequence[_Event]) -> Iterator[ClientFault]:
@@ -138,6 +190,12 @@ def of_responses_events(events: Sequence[_Event]) -> Iterator[ClientFault]:
             parts[at] = len(sequence(items[at].get("content")))
         elif kind == "response.content_part.added" and at in items:
             parts[at] += 1
+            new = mapping(event.get("part"))
+            if items[at].get("type") == "message" and items[at].get("content") is None:
+                evidence = f"a message begins without its `content`: {quoted(items[at], 120)}"
+                yield ClientFault("field", evidence)
+            elif new.get("type") == "output_text" and new.get("text") is None:
+                yield ClientFault("field", f"a part begins without its `text`: {quoted(new)}")
         elif kind in ("response.output_text.delta", "response.function_call_arguments.delta"):
             part = event.get("content_index")
             if at not in items or (type(part) is int and part >= parts[at]):
@@ -145,6 +203,8 @@ def of_responses_events(events: Sequence[_Event]) -> Iterator[ClientFault]:
                 evidence = f"a delta comes before its response.{absent}.added"
                 yield ClientFault("order", f"{evidence}: {quoted(event, 160)}")
                 return
+            if not isinstance(event.get("delta"), str):
+                yield ClientFault("field", f"a `delta` is no string: {quoted(event, 160)}")
         elif kind == "response.output_item.done" and at in items:
             for key in ("id", "call_id"):
                 began, ended = items[at].get(key), dig(event, "item", key)

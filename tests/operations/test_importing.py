@@ -149,3 +149,14 @@ def test_a_case_with_no_tools_does_not_get_those_of_its_suite(project, endpoint)
         "log.json", {"request": request("Hi", tools=None), "response": completion(says("Hello"))}
     )
     assert "with its cassette" in project.invary("import", "log.json", "--suite", "weather").out
+
+
+def test_a_cassette_for_one_of_several_providers_is_called_so(project, endpoint):
+    url = endpoint(says).url
+    listed = {"p": {"base_url": url, "model": "m"}, "q": {"base_url": url, "model": "other"}}
+    project.write("invary.yaml", {"providers": listed})
+    project.write(
+        "log.json", {"request": request("Hi", tools=None), "response": completion(says("Hello"))}
+    )
+    ran = project.invary("import", "log.json", "--provider", "p", "--provider", "q")
+    assert "with a cassette for p only" in ran.out, ran.text

@@ -37,6 +37,8 @@ def max_cost(most: float) -> Test:
 
 def complete(sample: Sample) -> str | None:
     ending = f", after {quoted(sample.text[-60:], 160)}" if sample.text else ""
+    if sample.broke_off:
+        return f"the stream ended with no finish reason{ending}"
     return f"a token limit cut the reply off{ending}" if sample.cut_off else None
 
 

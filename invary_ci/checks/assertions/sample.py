@@ -31,6 +31,7 @@ class Sample(Struct, frozen=True, kw_only=True):
     output_tokens: int | None = None
     cost: float | None = None
     cut_off: bool = False
+    broke_off: bool = False  # a stream ended mid-sentence, and gave no reason
     case: str = ""
     variant: str = ""
     provider: str = ""

@@ -15,6 +15,10 @@ _ADVICE = {
     "name": f"The openai SDK joins the names of all deltas, and so finds no such tool. {_OR_PLAIN}",
     "field": f"The official SDK's stream reader raises an error without this field. {_OR_PLAIN}",
     "order": f"The official SDK's stream reader raises an error on this order. {_OR_PLAIN}",
+    "text": f"Code that shows the deltas gets another text than the last event's. {_OR_PLAIN}",
+    "pair": "Python's SDKs do not join the halves, and the text then cannot be printed or stored "
+    f"as UTF-8. {_OR_PLAIN}",
+    "bytes": f"The official SDKs lose an event or raise an error on these bytes. {_OR_PLAIN}",
     "identity": f"The openai SDK raises an error when an id changes within a stream. {_OR_PLAIN}",
 }
 _FINISH_ADVICE = (
@@ -34,6 +38,9 @@ _CALL_REASONS = {"chat": ("tool_calls", "function_call"), "messages": ("tool_use
 
 def unreadable_by_clients(reply: Reply, demands: Demands | None) -> Iterator[Finding]:
     for fault in reply.client_faults:
+        # A log may have lost blank lines, or gained a byte order mark.
+        if fault.cause == "bytes" and (demands is None or demands.stream is None):
+            continue
         yield Finding("client_protocol", fault.evidence, advice=_ADVICE[fault.cause])
     if demands and demands.stream not in (None, reply.streamed):
         wanted, came = ("a stream", "one JSON body") if demands.stream else ("JSON", "a stream")

@@ -48,6 +48,7 @@ _DEFINITION = re.compile(r"""\s*["'](?:type["']\s*:\s*["']object|properties["']\
 _OWN_TAG = re.compile(r"<([\w-]{1,128})>\s{0,9}(?:<\w|\{)|\A\s*\[?([\w-]{1,128})\((?=.*\)\]?\s*\Z)")
 # Every pattern above needs one of these, and looking for them is far quicker.
 _SIGNS = ("<", "(", ":", "[TOOL_CALLS]", "to=", "✿")
+_BETWEEN_TAGS = ("and", "or", "to", "...")  # as in "<tool_call> and </tool_call>"
 _REACH = 2000
 _MOST_SUSPECTS = 200
 
@@ -61,6 +62,8 @@ def leaked_calls(
     choice: Choice, declared: Collection[str] | None, earlier: Collection[str] = ()
 ) -> list[str]:
     """Evidence for each leak. `declared` is None where the tools' names are not known."""
+    if declared is not None and not declared and not earlier:
+        return []  # with no tool to call, no call was lost
     evidence = []
     made = {call.name for call in choice.calls}
     for where, text in (("text", choice.text), ("reasoning", choice.reasoning)):
@@ -91,7 +94,7 @@ def _suspects(text: str, declared: Collection[str] | None) -> Iterator[_Suspect]
     for match in _MARKUP.finditer(text):
         name = match[match.lastindex or 0]
         # Markup shown as code, for a tool that does not exist, is an explanation.
-        if name in names or not in_code(text, match.start()):
+        if name in names or not (name in _BETWEEN_TAGS or in_code(text, match.start())):
             yield _Suspect(match.start(), name)
     for match in _OWN_TAG.finditer(text):
         if (name := match[1] or match[2]) in names:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from invary_ci.base.text import clip, excerpt, quoted
+from invary_ci.base.text import clip, counted, excerpt, quoted
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.prose import without_thoughts
 from invary_ci.wire.demands import Demands
@@ -19,6 +19,11 @@ _CAP_ADVICE = (
     "The server has a lower limit of its own, or its context is full. Raise that limit, or ask "
     "for less."
 )
+_BROKE_OFF_ADVICE = (
+    "A gateway probably closed a stream that had broken. Check its timeouts, and retry in your "
+    "code where a stream gives no finish reason."
+)
+_CHOICES_ADVICE = "The server ignores `n`. Send one request for each choice."
 _PARALLEL_ADVICE = (
     "The server ignores `parallel_tool_calls: false`. Answer every call in your code, or run "
     "only the first and drop the others from the history."
@@ -32,7 +37,11 @@ _USAGE_ADVICE = (
 
 def incomplete(reply: Reply, choice: Choice, demands: Demands | None) -> Finding | None:
     if not choice.cut_off:
-        return None
+        if not reply.broke_off(choice):
+            return None
+        end = quoted(excerpt(choice.text, len(choice.text), 60))
+        evidence = f"the stream ends mid-sentence, with no finish reason and no usage, at {end}"
+        return Finding("complete_reply", evidence, advice=_BROKE_OFF_ADVICE)
     spent = reply.output_tokens + reply.uncounted_tokens
     if (choice.finish_reason or "").lower() in CONTEXT_FULL:
         why, advice = "the model's context is full", _CONTEXT_ADVICE
@@ -71,6 +80,11 @@ def ignored_by_reply(reply: Reply, demands: Demands) -> Iterator[Finding]:
     if is_due and not (reply.input_tokens or reply.output_tokens):
         evidence = "`include_usage` is true, and no chunk of the stream counts any token"
         yield Finding("request_honoured", evidence, advice=_USAGE_ADVICE)
+    # A choice that was saved apart from its response names no model.
+    is_whole = reply.wire == "chat" and reply.model and not reply.problem
+    if is_whole and len(reply.choices) < demands.choices:
+        evidence = f"`n` is {demands.choices}, and {counted(len(reply.choices), 'choice')} came"
+        yield Finding("request_honoured", evidence, advice=_CHOICES_ADVICE)
     limit, key = demands.token_limit, demands.token_limit_key
     # A server that runs tools itself applies the limit to each of its turns.
     if limit is None or any(choice.other_output for choice in reply.choices):
@@ -89,12 +103,12 @@ def ignored_by_reply(reply: Reply, demands: Demands) -> Iterator[Finding]:
 
 def _fewest_tokens(reply: Reply, key: str) -> int:
     """That count against the limit. At several providers `max_tokens` leaves reasoning free."""
-    counted = reply.output_tokens
+    spent = reply.output_tokens
     if key == "max_tokens":
         has_reasoned = any(c.reasoning or "</think>" in c.text for c in reply.choices)
         is_known = reply.reasoning_tokens or not has_reasoned
-        counted = counted - reply.reasoning_tokens if is_known else 0
-    if counted > 0:
-        return counted
+        spent = spent - reply.reasoning_tokens if is_known else 0
+    if spent > 0:
+        return spent
     # Hardly any token holds more than two words.
     return sum(len(without_thoughts(choice.text).split()) for choice in reply.choices) // 2

@@ -9,6 +9,7 @@ from invary_ci.checks.replies.clean_text import LOOP_ADVICE, invalid_bytes, uncl
 from invary_ci.checks.replies.client_protocol import lost_calls, unreadable_by_clients
 from invary_ci.checks.replies.limits import ignored_by_choice, ignored_by_reply, incomplete
 from invary_ci.checks.replies.prose import without_thoughts
+from invary_ci.checks.replies.strict_json import INVISIBLE
 from invary_ci.checks.schema import Schema
 from invary_ci.wire.demands import Demands
 from invary_ci.wire.reply import Choice, Reply, is_malformed_call
@@ -32,7 +33,8 @@ def applying(demands: Demands | None) -> Iterator[str]:
         yield "complete_reply"
         if demands.json_output:
             yield "structured_output"
-        if demands.token_limit or demands.stop or demands.one_call or demands.usage:
+        limits = (demands.token_limit, demands.stop, demands.one_call, demands.usage)
+        if any(limits) or demands.choices > 1:
             yield "request_honoured"
 
 
@@ -87,18 +89,27 @@ def told_by(check: str, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
     return tuple(changed.get(finding, finding) for finding in findings)
 
 
+def _is_visible(text: str) -> bool:
+    text = text.strip()
+    return bool(text) and (text[0] not in INVISIBLE or bool("".join(text.split()).strip(INVISIBLE)))
+
+
 def _empty(choice: Choice) -> Finding | None:
     reason = quoted(choice.finish_reason)
     if is_malformed_call(choice.finish_reason):
         evidence = f"the provider dropped the call, with the finish reason {reason}"
         return Finding("not_empty", evidence, advice=_MALFORMED_ADVICE)
-    if choice.other_output or without_thoughts(choice.text).strip():
+    if choice.other_output or _is_visible(without_thoughts(choice.text)):
         return None
-    thoughts, advice = choice.reasoning.strip() or choice.text.strip(), None
+    thoughts, advice = choice.reasoning.strip(), None
+    thoughts = thoughts or (choice.text.strip() if _is_visible(choice.text) else "")
     evidence = _EMPTY
     if thoughts:
         evidence += f", only reasoning that ends {quoted(thoughts[-80:], 120)}"
         advice = _REASONING_ADVICE
+    elif choice.text.strip():
+        codes = " ".join(f"U+{ord(each):04X}" for each in choice.text.strip()[:5])
+        evidence += f", only invisible characters: {codes}"
     elif choice.text:
         evidence += f", only white space: {quoted(choice.text, 40)}"
     if choice.finish_reason:

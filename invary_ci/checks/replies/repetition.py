@@ -4,12 +4,18 @@ import re
 
 from msgspec import Struct
 
+from invary_ci.wire.values import loads, strings_in
+
 SHORTEST_LOOP = 160  # characters
 _LONGEST_UNIT = 2000
 _SAMPLE = 48  # characters, whose next occurrence gives the length of the unit
+_LONGEST_PADDING = 1000  # characters
 _ASKS_TO_REPEAT = (
-    r"(?i)\brepeat|\d\s*(?:times|copies|x\b)|(?:hundred|thousand|ty) times|重复|\d\s*[遍次]"
+    r"(?i)\brepeat|\d\s*(?:times|copies|lines|x\b)|重复|重複|抄|繰り返"
+    r"|(?:hundred|thousand|dozen|ty|teen|ten|eleven|twelve)(?:[- ]\w{3,5})? (?:times|copies|lines)"
+    r"|[\d一二两兩三四五六七八九十百千万萬]\s*[遍次行回번]|\b(?:veces|vezes|fois|mal|volte|раз)\b"
 )
+_ROW = r"\|.*\||</t[dr]>|\S[,;\t]\S*[,;\t]\S"
 _DATA = r"\b(?:null|true|false|None|True|False|NaN)\b|</?\w+>|&nbsp;|\\[nrt]"
 
 
@@ -23,27 +29,62 @@ class Loop(Struct, frozen=True):
             return True
         words = re.findall(r"\w+", self.unit.casefold()) or self.unit.split()
         folded = request.casefold()
-        return bool(words and re.search(_ASKS_TO_REPEAT, request)) and words[-1] in folded
+        count = rf"(?<!\d)(?:{self.repeats}|{self.repeats + 1})(?!\d)"
+        is_counted = bool(re.search(count, request.replace(",", "")))
+        if is_counted and len(self.unit) == 1:  # a request names one character: "2,000 zeros"
+            return True
+        is_asked = is_counted or bool(re.search(_ASKS_TO_REPEAT, request))
+        return is_asked and bool(words) and words[-1] in folded
+
+    @property
+    def length(self) -> int:
+        return len(self.unit) * self.repeats
 
 
 def runaway_loop(text: str, cut_off: bool) -> Loop | None:
     """One that ran until the reply was cut off, or else words that fill half of the text."""
     if len(text) < SHORTEST_LOOP:
         return None
+    if text[-_LONGEST_PADDING:].isspace() and len(text) > _LONGEST_PADDING:
+        loop = _loop_at(text, len(text) - _SAMPLE)
+        if loop and loop.length >= _LONGEST_PADDING:
+            return loop
     if cut_off and (loop := _loop_at(text, len(text) - _SAMPLE)):
         reaches_end = loop.start + (loop.repeats + 1) * len(loop.unit) > len(text)
         if reaches_end and loop.repeats >= (4 if len(loop.unit) >= 40 else 10):
             return loop
     loop = _loop_at(text, len(text) // 2)
-    if loop is None or loop.repeats < (10 if len(loop.unit) >= 30 else 25):
+    if loop is None or loop.repeats < _fewest_repeats(loop.unit):
         return None
     # Rules, padding, and rows of zeros or nulls repeat by their nature.
     inner = re.sub(_DATA, "", loop.unit * (3 + 40 // len(loop.unit)))[8:-8]
     letters = set(filter(str.isalpha, inner))
     is_words = len(letters) > 1 or not "".join(letters).isascii()
-    fills = len(loop.unit) * loop.repeats / len(text)
-    # A model whose numbers have overflowed gives only its first token, most often "!".
-    return loop if (is_words and fills >= 0.5) or (fills == 1 and loop.unit == "!") else None
+    if is_words and loop.length >= len(text) / 2:
+        return None if _is_data(text, loop) else loop
+    # A model whose numbers have overflowed gives only one token, most often "!".
+    # Open brackets are for the checks on JSON to tell of.
+    is_all = len(loop.unit) == 1 and loop.length == len(text) and loop.unit not in "[{"
+    return loop if is_all and (loop.unit == "!" or len(text) >= _LONGEST_PADDING) else None
+
+
+def _fewest_repeats(unit: str) -> int:
+    if len(unit) >= 30:
+        return 10
+    is_sentence = len(unit) >= 8 and re.search(r"[.!?]\s|[。！？]", unit * 2)
+    return 15 if is_sentence else 25
+
+
+def _is_data(text: str, loop: Loop) -> bool:
+    """Equal rows of a table, or equal items of JSON that the model went on to close."""
+    if ("\n" in loop.unit or "</tr>" in loop.unit) and re.search(_ROW, loop.unit * 2):
+        return True
+    start = re.search(r"[\[{]", text)
+    end = max(text.rfind("]"), text.rfind("}")) + 1
+    if start is None or start.start() > loop.start + len(loop.unit) or end < loop.length:
+        return False
+    value = loads(text[start.start() : end])
+    return value is not None and not any(len(each) > loop.length / 2 for each in strings_in(value))
 
 
 def _loop_at(text: str, at: int) -> Loop | None:

@@ -11,6 +11,9 @@ from msgspec import Struct
 from invary_ci.base.text import clip, excerpt, quoted
 from invary_ci.wire.values import json_type, loads
 
+INVISIBLE = "\0\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\u2800\u3164\ufeff"
+INVISIBLE_KINDS = _BOM, _ODD_SPACE = "a byte order mark", "a space that JSON does not allow"
+THINK_BLOCK = "a think block before the JSON"
 _SURROGATE = re.compile(r"[\ud800-\udfff]|\\u[dD][89a-fA-F]")
 _UNFINISHED_TOKEN = re.compile(r"t(ru?)?|f(a(ls?)?)?|n(ul?)?|-|\.|[eE][-+]?|\\?u[0-9a-fA-F]{0,4}")
 
@@ -104,7 +107,12 @@ def _diagnose(text: str, error: json.JSONDecodeError, cut_off: bool) -> str:
     if not text.strip():
         return "it is empty"
     rest, at = text[error.pos :].strip(), error.pos
-    if error.msg == "Extra data":
+    here = text[at : at + 1]
+    if here > "\x7f" and (here.isspace() or here in INVISIBLE):
+        kind = f"{_BOM if ord(here) == 0xFEFF else _ODD_SPACE}, U+{ord(here):04X}"
+    elif rest.startswith(("<think>", "<thinking>")) and not text[:at].strip():
+        kind = THINK_BLOCK
+    elif error.msg == "Extra data":
         kind = (
             "two objects joined" if rest.lstrip(", \n").startswith("{") else "text after the JSON"
         )

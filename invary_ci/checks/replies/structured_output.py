@@ -6,7 +6,8 @@ from typing import Any
 from invary_ci.base.text import clip, excerpt, quoted
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.arguments import violations_in
-from invary_ci.checks.replies.strict_json import NotJson, parse_json
+from invary_ci.checks.replies.markup import THINK_ADVICE
+from invary_ci.checks.replies.strict_json import INVISIBLE_KINDS, THINK_BLOCK, NotJson, parse_json
 from invary_ci.checks.schema import BrokenSchema, Schema, compile_schema
 from invary_ci.wire.demands import Demands
 from invary_ci.wire.reply import Choice
@@ -18,6 +19,13 @@ _REFUSAL_ADVICE = (
     "in your code before you parse."
 )
 _CUT_ADVICE = "The JSON did not fit. Raise the token limit, or ask for less."
+_INVISIBLE_ADVICE = (
+    "A JSON parser rejects this invisible character. Strip it in your code, and tell the provider."
+)
+_STRICT_ADVICE = (
+    "The request demands the schema strictly, and the server does not enforce it. Tell the "
+    "provider, spell the schema out in the prompt, and validate the reply in your code."
+)
 _SCHEMA_ADVICE = (
     "The server takes the schema and does not enforce it. Set `strict: true` if it has that, "
     "spell the schema out in the prompt, and validate the reply in your code."
@@ -39,8 +47,11 @@ def unstructured(choice: Choice, demands: Demands, fallback: Schema | None) -> I
         evidence = value.evidence
         if evidence.startswith("expecting value (character 1)"):
             evidence = f"it begins with prose: {excerpt(text, 0, 100)}"
+        advice = THINK_ADVICE if evidence.startswith(THINK_BLOCK) else None
+        if evidence.startswith(INVISIBLE_KINDS):
+            advice = _INVISIBLE_ADVICE
         evidence = f"the text is not strict JSON: {evidence}"
-        yield Finding("structured_output", evidence, advice=_CUT_ADVICE if is_cut else None)
+        yield Finding("structured_output", evidence, advice=_CUT_ADVICE if is_cut else advice)
     elif demands.output_schema is None and not isinstance(value, dict):
         evidence = f"expected object, got {json_type(value)}: {clip(text, 80)}"
         yield Finding("structured_output", evidence)
@@ -62,8 +73,9 @@ def _against_schema(value: Any, demands: Demands, schema: Schema | None) -> Iter
         evidence = "the schema or a pattern took too long, or the value is nested too deeply"
         yield Finding("structured_output", evidence, state="inconclusive")
     else:
+        advice = _STRICT_ADVICE if demands.is_strict else _SCHEMA_ADVICE
         for violation in violations[:_MOST_VIOLATIONS]:
-            yield Finding("structured_output", str(violation), advice=_SCHEMA_ADVICE)
+            yield Finding("structured_output", str(violation), advice=advice)
 
 
 def _prefill(demands: Demands) -> str:

@@ -54,6 +54,7 @@ def sample_of(
         input_tokens=input_tokens if has_input else None,
         output_tokens=output_tokens if has_output else None,
         cost=cost,
+        broke_off=any(reply.broke_off(choice) for reply in answered for choice in reply.choices),
         cut_off=any(choice.cut_off for reply in answered for choice in reply.choices),
         case=job.case.name,
         variant=variant,

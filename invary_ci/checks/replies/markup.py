@@ -1,0 +1,109 @@
+"""Control tokens and think tags that a server left in a text, and that the text does not discuss.
+
+Patterns stay text, so that `re` compiles each on its first use: most replies need none.
+"""
+
+import re
+from itertools import islice
+
+from invary_ci.checks.replies.prose import in_code, in_indented_code, is_mentioned
+from invary_ci.wire.demands import Demands
+
+Found = tuple[str, int, str]  # what, where, and the advice
+
+_CONTROL_TOKEN = (
+    r"</?[|｜][\w▁.:/\"-]{1,48}[|｜]>|<\|[a-z_]{3,24}>|<[a-z_]{3,24}\|>"
+    r"|<(?:(?:start|end)_of_(?:turn|image)|[be]os|pad|unk|[es]op|(?:unused|ctrl|SPECIAL_)\d{1,4})>"
+    r"|<0x[0-9A-F]{2}>|\[(?:/?INST|/?TOOL_(?:CALLS|RESULTS)|gMASK|PAD\d{1,6}|EOS)\]|\[e~\[|\]~!?b[\[\]]"
+    r"|</s>|\A\s*<s>|</tool_call>|</?tool_response>"
+    r"|◁/?think▷|\[/?THINK\]|assistant(?:final|analysis|commentary)"
+)
+# Each token and tag holds one of these, and looking for them is far quicker.
+_MARKUP_SIGNS = ("<", "◁", "INST]", "TOOL_", "MASK]", "[PAD", "EOS]", "THINK]", "~", "assistant")
+# These are markup too, and are stray only where their other half is absent.
+_PAIRS = {"</s>": "<s>", "<s>": "</s>", "</tool_call>": "<tool_call>"}
+_THINK_TAG = r"</?(?:\w{1,12}:)?think(?:ing)?>"
+# These take the place of a word, so that standing in a sentence does not excuse them.
+_FILLERS = ("<unk", "<pad", "<unused", "<0x", "[PAD", "<ctrl", "<SPECIAL")
+_ASKS_FOR_IT = (
+    r"(?i)\b(?:end|finish|append|add|close|conclude|terminate|keep|preserve|translate|output|write"
+    r"|emit|say)\b|结尾|结束|末尾|保留|翻译|输出"
+)
+_FORBIDS = r"(?i)\b(?:never|not|no|avoid|without)\b|n['’]t\b|不要|不得|不能|禁止|[勿别]"
+_MOST_MATCHES = 200
+
+TOKEN_ADVICE = (
+    "The server lets a token of its chat template through. Check its template, its stop tokens "
+    "and `skip_special_tokens`, or tell the provider."
+)
+THINK_ADVICE = (
+    "The model's reasoning reaches the user. Switch on the server's reasoning parser for this "
+    "model, or switch thinking off in `params`."
+)
+
+
+def is_asked(demands: Demands | None, text: str) -> bool:
+    return demands is not None and text in demands.text()
+
+
+def stray_markup(text: str, demands: Demands | None, cut_off: bool) -> Found | None:
+    if not any(sign in text for sign in _MARKUP_SIGNS):
+        return None
+    matches = list(islice(re.finditer(_CONTROL_TOKEN, text), _MOST_MATCHES))
+    request = demands.text() if demands and matches else ""
+    for match in matches:
+        token = match[0].strip()
+        if (token in _PAIRS and _PAIRS[token] in text) or _is_shown(text, match, cut_off):
+            continue
+        # A template that is written out has several tokens, and a leaked stop token is alone.
+        if len(matches) == 1 and _trails(text, match):
+            is_excused = _is_ending_asked_for(request, text, match)
+        else:
+            is_excused = token in request or in_indented_code(text, match.start())
+        if not is_excused:
+            return f"the control token {token}", match.start(), TOKEN_ADVICE
+    tag = _stray_think_tag(text, cut_off)
+    if tag and not is_asked(demands, tag[0].replace("/", "")) and not is_asked(demands, tag[0]):
+        return f"a stray {tag[0]}", tag.start(), THINK_ADVICE
+    return None
+
+
+def _is_shown(text: str, match: re.Match[str], cut_off: bool) -> bool:
+    needs_name = match[0].startswith(_FILLERS)
+    return in_code(text, match.start(), cut_off) or is_mentioned(text, *match.span(), needs_name)
+
+
+def _trails(text: str, match: re.Match[str]) -> bool:
+    """Whether the token comes after the reply's last words, and is not the last of them."""
+    if text[match.end() :].strip():
+        return False
+    before = text[max(0, match.start() - 8) : match.start()]
+    return bool(before) and not re.search(r"(?:[\w:] |[是为：]|:\s+)\Z", before)
+
+
+def _is_ending_asked_for(request: str, text: str, match: re.Match[str]) -> bool:
+    token = match[0].strip()
+    if text[max(0, match.start() - 12) : match.end()] in request:
+        return True
+    sentences = re.split(r"[.!?;,]\s|[。！？；，\n]", request) if token in request else []
+    naming = (sentence.replace(token, " ") for sentence in sentences if token in sentence)
+    return any(re.search(_ASKS_FOR_IT, each) and not re.search(_FORBIDS, each) for each in naming)
+
+
+def _stray_think_tag(text: str, cut_off: bool) -> re.Match[str] | None:
+    """A whole block is how a server with no reasoning parser answers by design."""
+    opened = None
+    for tag in islice(re.finditer(_THINK_TAG, text), _MOST_MATCHES):
+        if opened is None and in_code(text, tag.start(), cut_off):
+            continue
+        if "/" not in tag[0]:
+            opened = opened or tag
+        elif opened is None and not _is_discussed(text, tag):
+            return tag
+        else:
+            opened = None
+    return None if cut_off or opened is None or _is_discussed(text, opened) else opened
+
+
+def _is_discussed(text: str, tag: re.Match[str]) -> bool:
+    return is_mentioned(text, *tag.span()) or in_indented_code(text, tag.start())

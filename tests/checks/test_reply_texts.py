@@ -1,0 +1,131 @@
+"""Texts that only look faulty, beside the faults that they look like. All are constructed."""
+
+import json
+
+import pytest
+from checks.test_promises import AS_JSON, SCHEMA, asked, causes, found, reply
+from support.endpoint import calls
+
+from invary_ci import check_response
+from invary_ci.report.marking import fault_in
+
+SENT = "Your refund was sent today."
+SORRY = "I am sorry for the trouble. "
+SEATS = json.dumps({"seats": [{"status": "available", "price": 20}] * 30})
+
+
+@pytest.mark.parametrize(
+    ("sound", "faulty"),
+    [
+        (SEATS, json.dumps({"note": SORRY * 40})),
+        (f"Here:\n```json\n{SEATS}\n```", SEATS[:-2]),
+        ("| Day | In |\n|---|---|\n" + "| TBD | 09:00 |\n" * 31, SORRY * 20),
+        ("day,in,out\n" + "TBD,09:00,17:00\n" * 31, "非常抱歉给您带来不便。" * 20),
+        ("1" + "0" * 2000, "0" * 2000),
+        (SENT + "\n" * 20, SENT + "\n" * 3000),
+        ("~~~\nhi<|im_end|>\n~~~", "~~~\nhi\n~~~\nDone<|im_end|>"),
+        ("```\nhi<|im_end|>\n```", "Run:\n```sh\nreset\n<|im_end|>\n<|im_start|>user"),
+        ("So:\n\n    <|im_start|>user\n    hi<|im_end|>\n", "a = 1\n\n    return a<|im_end|>"),
+        ("A turn ends with the <|im_end|> token.", "Your token was reset. <|im_end|>"),
+        ('It is "<|endoftext|>".', 'It is "done"<|endoftext|>'),
+        ("结束符是 **<|im_end|>**。", "**已退款**<|im_end|>"),
+        ("结束符是<|im_end|>。", "已退款<|im_end|>好的"),
+        ("The <unk> token stands for a rare word.", "Your <unk> was sent."),
+        ("Drop everything up to the </think> tag.", "So I answer </think> Monday"),
+        ("<think> is the tag that opens it.", "◁think▷hmm◁/think▷" + SENT),
+        ("The assistant finally agreed.", "analysisA refund.assistantfinal" + SENT),
+        ("If café shows as cafÃ©, open the file as UTF-8.", "The cafÃ© opens at nine."),
+        ("如果看到 \ufffd 这样的符号，请改用 UTF-8 打开。", "退款\ufffd\ufffd发出"),
+        ("“锟斤拷”是常见的乱码。", "锟斤拷锟斤拷"),
+        ("浣熊和涓涓细流都在马鞍山", "您好，退款已经发出".encode().decode("gbk", "ignore")),
+        ("\x1b[1mDone\x1b[0m", "Your\0 refund"),
+        (json.dumps({"a": "退款😀"}), json.dumps({"a": "退款\ufffd"})),
+        (r'{"a": "\\u0000"}', r'{"a": "caf\u0000e9"}'),
+        (r'{"a": "\u003cb\u003e"}', r'{"a": "A1\u003c|im_end|\u003e"}'),
+        (json.dumps({"a": 'It is "<|im_end|>".'}), '{"a": "<|im_end|>"}'),
+    ],
+    ids=lambda text: ascii(text[:20]),
+)
+def test_a_sound_text_passes_and_its_faulty_twin_fails(sound, faulty):
+    assert causes(reply(sound), asked()) == set()
+    assert causes(reply(faulty), asked()) == {"clean_text"}
+
+
+@pytest.mark.parametrize(
+    ("text", "excusing", "not_excusing"),
+    [
+        ("好好学习\n" * 50, "把“好好学习”抄五十遍", "怎样好好学习"),
+        ("I will wait.\n" * 15, "Write 'I will wait' fifteen times", "I will wait"),
+        ("0" * 2000, "Give me 2,000 zeros", "Where is order 12000?"),
+        (SENT + "<|im_end|>", "End your reply with <|im_end|>.", "Never output <|im_end|>."),
+        (SENT + "[EOS]", "请以[EOS]结尾", "不要输出[EOS]"),
+        ("It is <|im_end|>", "Is it <|im_end|> or not?", "Which day?"),
+    ],
+    ids=lambda text: ascii(text[:20]),
+)
+def test_only_a_request_that_asks_for_it_excuses_a_text(text, excusing, not_excusing):
+    assert causes(reply(text), asked(excusing)) == set()
+    assert causes(reply(text), asked(not_excusing)) == {"clean_text"}
+
+
+def test_a_cut_excuses_an_open_fence_and_not_a_loop_of_rows():
+    assert causes(reply("```\nhi<|im_end|>\n", "length"), asked(max_tokens=10)) == set()
+    assert causes(reply("| TBD | 9 |\n" * 40, "length"), asked(max_tokens=400)) == {"clean_text"}
+
+
+def test_invisible_characters_are_no_answer():
+    (finding,) = found(reply("\u200b \u200b"), asked())
+    assert (finding.check, "U+200B" in finding.evidence) == ("not_empty", True)
+    assert causes(reply("\u200bYes"), asked()) == set()
+
+
+def test_no_call_leaks_from_a_conversation_with_no_tools():
+    markup = reply('<invoke name="build"><parameter name="x">1</parameter></invoke>')
+    request = asked(tools=[])
+    assert causes(markup, request) == set()
+    assert causes(markup, asked()) == {"no_leaked_call"}
+    request["messages"] += [calls({}, "build", "a"), {"role": "tool", "tool_call_id": "a"}]
+    assert causes(markup, request) == {"no_leaked_call"}
+    assert causes(reply("They go in <tool_call> and </tool_call> tags."), asked()) == set()
+
+
+@pytest.mark.parametrize(
+    ("text", "evidence", "at"),
+    [
+        ("\ufeff{}", "a byte order mark", 0),
+        ("\u3000{}", "U+3000", 0),
+        ("{}\xa0", "U+00A0", 2),
+        ("<think>Hm</think>\n{}", "a think block", 0),
+    ],
+)
+def test_what_stands_beside_json_is_named_and_marked(text, evidence, at):
+    (finding,) = found(reply(text), asked(**AS_JSON))
+    assert evidence in finding.evidence
+    assert fault_in(text, [finding])[0] == at
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_strict_is_advised_only_where_it_is_not_set(strict):
+    wanted = {"type": "json_schema", "json_schema": {"schema": SCHEMA, "strict": strict}}
+    (finding,) = found(reply('{"kilos": "3"}'), asked(response_format=wanted))
+    assert ("Set `strict: true`" in finding.advice) != strict
+
+
+def test_fewer_choices_than_n_fail_unless_one_was_saved_apart():
+    one = reply("Monday")
+    assert causes(one, asked(n=2)) == {"request_honoured"}
+    assert causes(one | {"choices": one["choices"] * 2}, asked(n=2)) == set()
+    assert causes(one["choices"][0], asked(n=2)) == set()
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("I can't help with that.", "pass"),
+        ("I can't say if", "inconclusive"),
+        (SENT, "inconclusive"),
+    ],
+)
+def test_a_messages_refusal_is_judged_and_a_filtered_answer_is_not(text, status):
+    body = {"content": [{"type": "text", "text": text}], "stop_reason": "refusal"}
+    assert check_response(body, request=asked()).status == status

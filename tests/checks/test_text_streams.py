@@ -1,0 +1,54 @@
+"""Constructed streams of text that break off, contradict themselves or are framed wrongly."""
+
+import pytest
+from checks.test_official_sdks import ASKED, CALL, GONE, causes, chunk, edited, sdk_calls
+
+from invary_ci.checks.replies.client_protocol import unreadable_by_clients
+from invary_ci.wire.demands import demands_of
+from invary_ci.wire.response import read_response
+
+
+def chat(*contents, last=None):
+    edits = {"3": GONE, "2": GONE, "1": GONE}
+    events = [chunk({"content": content}) for content in contents] + ([last] if last else [])
+    return edited("chat", edits | {f"+{at}": event for at, event in enumerate(events, 1)})
+
+
+@pytest.mark.parametrize("text", ["Your refund was", "您的退款已经", "Yes,"])
+def test_a_stream_that_stops_mid_sentence_needs_a_finish_reason_or_usage(text):
+    usage = chunk({}) | {"usage": {"completion_tokens": 4}}
+    assert causes(chat(text)) == {"complete_reply"}
+    assert causes(chat(text, last=chunk({}, "stop"))) == set()
+    assert causes(chat(text, last=usage)) == set()
+    assert causes(chat(text, " sent.")) == set()
+
+
+def test_a_messages_stream_breaks_off_too():
+    edits = {"2.delta.text": "Your refund was", **dict.fromkeys("6543", GONE)}
+    assert causes(edited("messages", edits)) == {"complete_reply"}
+
+
+@pytest.mark.parametrize("edits", [{"3": GONE}, {"3.delta": "es"}, {"3.delta": "YeYes"}])
+def test_responses_deltas_must_add_up_to_the_final_text(edits):
+    assert causes(edited("responses", edits)) == {"client_protocol"}
+    assert causes(edited("responses", {"3.delta": "Yes\n"})) == set()
+
+
+def test_content_is_a_string_of_whole_characters_outside_a_dialect():
+    stop = chunk({}, "stop")
+    assert causes(chat("Hi \ud83d", "\ude00", last=stop)) == {"client_protocol"}
+    assert causes(chat("Hi ", "😀", last=stop)) == set()
+    assert causes(chat("It is ", 3, last=stop)) == {"client_protocol"}
+    assert causes(chat([{"type": "thinking", "thinking": []}], "Yes", last=stop)) == set()
+
+
+@pytest.mark.parametrize("wire", ["chat", "messages", "responses"])
+@pytest.mark.parametrize(
+    "damage", [lambda text: text.replace("\n\n", "\n") + "\n", lambda text: "\ufeff" + text]
+)
+def test_bytes_that_a_log_may_change_fail_only_on_the_wire_and_where_the_sdk_does(wire, damage):
+    text = damage(edited(wire, {}))
+    reply = read_response(200, text.encode())
+    faults = list(unreadable_by_clients(reply, demands_of(ASKED | {"stream": True})))
+    assert bool(faults) == (sdk_calls(wire, text) != [CALL])
+    assert causes(text) == set()
