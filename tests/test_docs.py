@@ -8,11 +8,12 @@ import subprocess
 import click
 import pytest
 import yaml
-from support.endpoint import says
-from support.manual import blocks, follow, shows
-from support.project import REPOSITORY
+from support.endpoint import calls, says
+from support.manual import GIT_IDENTITY, blocks, follow, shows
+from support.project import REPOSITORY, clean_environment
 
 from invary_ci.cli.main import invary
+from invary_ci.suite.agents.world_file import WORLD_FILE
 from invary_ci.suite.config import CONFIG_FILE, load_project
 from invary_ci.suite.invariants import INVARIANTS_FILE, load_check_settings
 from invary_ci.suite.loader import load_suite
@@ -23,6 +24,15 @@ DOCS = REPOSITORY / "docs"
 PAGES = sorted([*REPOSITORY.glob("*.md"), *DOCS.glob("*.md")])
 README, TUTORIAL = REPOSITORY / "README.md", DOCS / "tutorial.md"
 TRANSLATIONS = {page: page.with_suffix(".zh-CN.md") for page in (README, TUTORIAL)}
+WORKFLOW_KEYS = {"jobs", "steps", "include"}
+IN_A_WORLD = """
+    kind: faults
+    agent: {run: [agent]}
+    world: worlds/example.yaml
+    task: Do nothing
+    expect: {answer: {contains: done}}
+    cases: {idle: {start: {state: {notes.txt: none}}}}
+"""
 
 
 def each_of(pages):
@@ -70,6 +80,54 @@ def test_the_tutorial_leads_from_a_repository_to_a_gate(project, endpoint):
     shutil.copy(REPOSITORY / "examples/app/support.py", project.root)
     subprocess.run(["git", "init", "--quiet"], cwd=project.root, check=True)
     follow(TUTORIAL, project, [("http://127.0.0.1:8000/v1", endpoint(route).url)])
+
+
+def test_the_failed_assertion_is_what_the_command_prints(clone, endpoint):
+    page = DOCS / "assertions.md"
+    clone.providers(kimi=endpoint(lambda _: says("I can look up the weather.")))
+    clone.write("suites/example.yaml", blocks(page, "yaml")[0].text)
+    assert blocks(page, "text")[0].text in clone.invary("run", "example", "--mode", "live").out
+
+
+def test_the_gates_regression_is_what_the_command_prints(project, endpoint):
+    kimi = endpoint(lambda _: calls({"location": "Tokyo"}))
+    project.providers(kimi=kimi)
+    project.write("suites/tool.json", (REPOSITORY / "examples/tool-schema.json").read_bytes())
+    project.write(
+        "suites/weather.yaml",
+        """
+        kind: contract
+        providers: [kimi]
+        tools: [{file: tool.json}]
+        samples: 3
+        cases:
+          tokyo: {input: Tokyo}
+        """,
+    )
+    project.record_and_accept()
+    kimi.respond = lambda _: calls("{'location': 'Tokyo'}")
+    command, shown = blocks(DOCS / "gate.md", "console")[0].text.split("\n", 1)
+    assert shows(f"{shown}…", project.invary(*command.split()[2:]).out)
+
+
+def test_the_change_to_cassettes_is_what_the_command_prints(project, endpoint):
+    def respond(seen):
+        in_yaml = "YAML" in seen.body["messages"][0]["content"] and seen.text == "Tokyo"
+        return calls("location: Tokyo" if in_yaml else {"location": seen.text})
+
+    project.providers(local=endpoint(respond))
+    cases = {"tokyo": {"input": "Tokyo"}, "paris": {"input": "Paris"}}
+    project.contract(cases, system="Answer in JSON.")
+    project.run("--mode", "record")
+    for words in ("init -q", "add .", "commit -qm first", "branch origin/main"):
+        environment = clean_environment(**GIT_IDENTITY)
+        subprocess.run(["git", *words.split()], cwd=project.root, env=environment, check=True)
+    project.contract(cases, system="Answer in YAML.")
+    project.run("--mode", "missing")
+    (block,) = [each for each in blocks(DOCS / "reports.md", "console") if not each.runs]
+    command, shown = block.text.split("\n", 1)
+    printed = project.invary(*command.split()[2:]).out
+    assert shows(shown, printed), printed
 
 
 @each_of(TRANSLATIONS)
@@ -123,6 +181,11 @@ def test_the_yaml_loads(page, clone):
             load_project(clone.write("other/invary.yaml", text).parent)
         elif keys <= set(INVARIANTS_FILE["properties"]):
             load_check_settings(clone.write("other/rules.yaml", text), page.name)
+        elif keys <= set(WORLD_FILE["properties"]):
+            clone.write("suites/worlds/example.yaml", text)
+            load_suite(load_project(clone.root), clone.write("suites/example.yaml", IN_A_WORLD))
+        else:
+            assert keys & WORKFLOW_KEYS, f"This is no whole suite, world or settings:\n{text}"
 
 
 @each_page

@@ -22,7 +22,7 @@ class Block(NamedTuple):
 
     @property
     def runs(self):
-        return self.argument == "test" or self.language == "python"
+        return (self.language, self.argument) in (("console", "test"), ("python", ""))
 
 
 def blocks(page, language=None):
@@ -48,13 +48,14 @@ def follow(page, project, replacements=()):
         text = block.text
         for shown, used in replacements:
             text = text.replace(shown, used)
-        if block.language == "python":
+        if block.runs and block.language == "python":
             _run(project, [sys.executable, "-c", text], code=0)
-        elif block.argument == "test":
+        elif block.runs:
             _run_commands(project, text)
         elif block.language == "diff" and block.argument:
             _edit(project, block.argument, text)
         elif block.argument:
+            assert "." in block.argument, f"{block.argument!r} is not a file's name"
             project.write(block.argument, text)
 
 
