@@ -113,3 +113,6 @@ class _NoSample:
 
     def was_carried(self, host: str) -> None:
         """It made no model call of a sample's."""
+
+    def tried_loopback(self, address: Address, is_answered: bool) -> None:
+        """There is no sample whose failure this could explain."""

@@ -34,6 +34,8 @@ class Sample(Protocol):
 
     def was_carried(self, host: str) -> None: ...
 
+    def tried_loopback(self, address: Address, is_answered: bool) -> None: ...
+
 
 class ForwardProxy:
     def __init__(
@@ -106,11 +108,13 @@ class ForwardProxy:
         if not address.is_loopback:
             sample.was_carried(address.host)
         try:
-            return await carried(request, address)
+            response = await carried(request, address)
         except (OSError, ValueError) as error:
             reason = clip(str(error) or "it timed out", 100)
             cause = f"the {self._program} called {address.host}, which cannot be reached: {reason}"
-            if not address.is_loopback:
+            if address.is_loopback:
+                sample.tried_loopback(address, is_answered=False)
+            else:
                 remedy = (
                     f"Check the network, or list the host as `record` in `{self._program}.hosts`."
                 )
@@ -119,6 +123,9 @@ class ForwardProxy:
             return (
                 Response.of(502, {"error": cause}) if request.method == "CONNECT" else Response(0)
             )
+        if address.is_loopback:
+            sample.tried_loopback(address, is_answered=True)
+        return response
 
     async def _open(self, address: Address, sample: Sample, stream: IOStream) -> None:
         """Answers in the host's place. Node tunnels plain HTTP too, so the first byte decides."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from invary_ci.base.problem import NotJudged, Problem
-from invary_ci.base.text import quoted
+from invary_ci.base.text import clip, quoted
 from invary_ci.calls.cassette import Interaction, Slot, Target, matched_url
 from invary_ci.calls.recorder import Exchange, Recorder
 from invary_ci.proxy.matching import Comparison, has_varied, in_call_order
@@ -54,6 +54,12 @@ class RecordedCalls:
         self._turns: set[int] = set()
         self._used: list[Interaction] = []
         self._times: list[str] = []  # the first rules numbered them through the whole sample
+        self.made: list[Interaction] = []  # replayed or live
+
+    def unmade(self) -> list[Interaction]:
+        """The sample's own recordings that no call has asked for."""
+        own = self._recorder.calls_of(self._first.variant, self._first.sample)
+        return [each for each in own if not any(each is used for used in self._used)]
 
     async def answer(
         self,
@@ -66,6 +72,7 @@ class RecordedCalls:
             found, edit = self._replayed(call)
             if found:
                 self._count(found.exchange)
+                self.made.append(found.interaction)
                 return found
             asked, values = self._stored(call)
         except (TimeoutError, RecursionError):
@@ -74,6 +81,11 @@ class RecordedCalls:
                 cause, f"Simplify the patterns of `{self._program}.volatile`."
             ) from None
         if problem := self._recorder.why_not_live(asked, partial(self._why_missed, asked, edit)):
+            if is_write(asked) and problem.kind == "unrecorded":
+                remedy = (
+                    f"Check that this call is meant, since recording sends it. {problem.remedy}"
+                )
+                problem = Problem(problem.kind, problem.cause, remedy)
             exchange = Exchange(Reply(problem=problem))
         else:
             got = await send()
@@ -86,6 +98,7 @@ class RecordedCalls:
             problem = exchange.reply.problem
             assert problem is not None
             raise NotJudged(problem.cause, problem.remedy, problem.kind)
+        self.made.append(exchange.interaction)
         return Answer(exchange, exchange.interaction, got.body)
 
     def _replayed(self, call: Call) -> tuple[Answer | None, tuple[str, str] | None]:
@@ -164,7 +177,15 @@ class RecordedCalls:
         if own and not left:
             what = "call of the model" if asked.target == "chat" else f"{asked.method} {asked.url}"
             return f"the {self._program} made one {what} more than was recorded"
-        return self._recorder.explain(asked, left) if left else None
+        why = self._recorder.explain(asked, left) if left else None
+        if why and asked.target == "host" and asked.url not in why:
+            return f"in {asked.method} {clip(asked.url, 200)}, {why}"
+        return why
+
+
+def is_write(call: Interaction) -> bool:
+    """Whether it may change something at a recorded host."""
+    return call.target == "host" and call.method not in ("GET", "HEAD", "OPTIONS")
 
 
 def document_of(body: bytes) -> Any:

@@ -29,6 +29,7 @@ class Traffic:
         recorder, first = recording.recorder, Slot(recording.variant, recording.sample)
         self.names = Names(Constants(fixed_text, recorder.root), local, network.volatile)
         recorded = RecordedCalls(recorder, first, recording.count, self.names, program)
+        self.recorded = recorded
         self.model = ModelProxy(recording, recorded, program, network.model)
         if "record" in network.hosts.values():
             from invary_ci.proxy.host_calls import HostCalls
@@ -41,6 +42,7 @@ class Traffic:
         self.problem: Problem | None = None  # why the sample cannot be judged
         self.over_limit = False  # it went past `max_calls`, which is the program's own failure
         self.carried: set[str] = set()  # the hosts that it reached unseen
+        self.unanswered: set[str] = set()  # the loopback addresses at which nothing listens
 
     @property
     def calls(self) -> list[ModelCall]:
@@ -76,6 +78,10 @@ class Traffic:
 
     def was_carried(self, host: str) -> None:
         self.carried.add(host)
+
+    def tried_loopback(self, address: Address, is_answered: bool) -> None:
+        """Only the last try counts, since a program may be waiting for a server to start."""
+        (self.unanswered.discard if is_answered else self.unanswered.add)(address.host_and_port)
 
     async def model_call(self, request: Request, path: str) -> Response:
         if not self._admits_call():

@@ -94,6 +94,9 @@ class Caller:
     def was_carried(self, host: str) -> None:
         self._traffic.was_carried(host)
 
+    def tried_loopback(self, address: Address, is_answered: bool) -> None:
+        self._traffic.tried_loopback(address, is_answered)
+
     def requested(self, body: dict[str, Any]) -> None:
         self._history.model_requests.append(json.dumps(body, ensure_ascii=False))
 

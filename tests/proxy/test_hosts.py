@@ -59,6 +59,7 @@ def test_a_recorded_host_is_called_once_and_no_secret_is_stored(bench, model, pa
     assert bench.run("replay", lambda env: program(env, "x"), hosts=hosts).value == (201, 200, 501)
     edited = bench.run("replay", lambda env: program(env, amount=6), hosts=hosts)
     assert "amount was 5, now 6" in edited.problem.cause
+    assert f"in POST {payments.named}/refund" in edited.problem.cause
     assert len(payments.seen) == 1
 
 

@@ -58,7 +58,8 @@ class AppCanaryKind(CanaryKind):
             if isinstance(missed, Problem):
                 return Judged(problem=missed)
             findings = self.job.check_settings.apply(missed)
-        return asserted(execution.judged(findings, read.answer), self.job, variant, execution)
+        judged = asserted(execution.judged(findings, read.answer), self.job, variant, execution)
+        return execution.held_to_recording(judged, self.job.entry(variant))
 
 
 def kind_of(job: Job) -> AppCanaryKind:

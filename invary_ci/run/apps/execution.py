@@ -20,8 +20,10 @@ from invary_ci.base.problem import Problem
 from invary_ci.base.text import counted
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.contract import judge_reply
+from invary_ci.gate.baseline import Entry
 from invary_ci.proxy.model_proxy import ModelCall, Recording
 from invary_ci.proxy.traffic import Traffic
+from invary_ci.run.apps.changed_calls import lost_reads, lost_write, recounted_writes
 from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Judged
@@ -39,6 +41,7 @@ class Execution(Struct, frozen=True):
     findings: tuple[Finding, ...] = ()
     problem: Problem | None = None
     has_failed: bool = False  # the code itself, which so has no answer
+    lost_write: Problem | None = None
 
     @property
     def replies(self) -> list[Reply]:
@@ -52,6 +55,13 @@ class Execution(Struct, frozen=True):
         error = self.ending.error
         may_vary = self.has_failed and not self.ending.limit and not (error and error.at_import)
         return Judged(judged.findings, answer, judged.problem, may_vary=may_vary)
+
+    def held_to_recording(self, judged: Judged, entry: Entry | None) -> Judged:
+        """A new failure says more than a lost call does, but a known one must not hide it."""
+        is_news = any(not entry or each.check not in entry.failed for each in judged.findings)
+        if self.lost_write and not judged.problem and not is_news:
+            return Judged(problem=self.lost_write)
+        return judged
 
 
 class Application:
@@ -131,6 +141,12 @@ class Application:
             problem = problem or self._no_call_now()
         if problem:
             return Execution(ending, traffic, problem=problem)
+        if failure and traffic.unanswered:
+            address = min(traffic.unanswered)
+            failure = (
+                f"nothing listens at {address}, which the app called (start it, or list it as "
+                f"`record` in `app.hosts`), and then: {failure}"
+            )
         findings = [Finding(self._check, traffic.stable(failure))] if failure else []
         try:
             findings += self._judge_calls(traffic.calls, calls)
@@ -141,7 +157,25 @@ class Application:
         if failure and not any(finding.check == self._check for finding in applied):
             remedy = f"Mend the code, or switch `{self._check}` on."
             return Execution(ending, traffic, problem=Problem("unjudgeable", failure, remedy))
-        return Execution(ending, traffic, applied, has_failed=bool(failure))
+        ended_early = failure or ending.skipped or ending.is_expected_to_fail
+        lost = None if ended_early else self._compare_with_recording(traffic, variant, calls)
+        return Execution(ending, traffic, applied, has_failed=bool(failure), lost_write=lost)
+
+    def _compare_with_recording(
+        self, traffic: Traffic, variant: str, calls: Calls
+    ) -> Problem | None:
+        job = self._job
+        if job.recorder.fits_anything:
+            return None
+        title = f"`{job.suite.name} / {job.case.name}`"
+        if calls.is_live:
+            before = job.recorder.calls_of(variant, calls.number)
+            self._warnings.update(recounted_writes(title, before, traffic.recorded.made))
+            return None
+        unmade = traffic.recorded.unmade()
+        if not (lost := lost_write(job, unmade)):
+            self._warnings.update(lost_reads(title, unmade))
+        return lost
 
     def _judge_calls(self, made: Sequence[ModelCall], calls: Calls) -> list[Finding]:
         found: list[Finding] = []

@@ -55,7 +55,7 @@ class PytestKind(Kind[Outcome]):
             return Outcome(Judged(answer=EXPECTED_FAILURE))
         places = ending.error.places if ending.error and not ending.error.phase else ()
         line = next((line for file, line in places if file == self._case.file), None)
-        return Outcome(execution.judged(), line=line)
+        return Outcome(execution.held_to_recording(execution.judged(), entry), line=line)
 
     def judge(
         self, variant: str, observations: Sequence[Outcome], seen: Mapping[str, Seen[Outcome]]

@@ -1,0 +1,83 @@
+"""An application that pays through a service of its own, and then stops, or pays twice."""
+
+import pytest
+from support.application import NO_PLUGINS, edit, evidence, write_application
+from support.endpoint import Raw, says
+
+SOURCE = """
+import urllib.request
+from client import ask
+
+def call(path, data=None):
+    urllib.request.urlopen("http://SERVICE" + path, data).read()
+
+def handle(text):
+    ask(text)
+    call("/refunds", b'{"cents": 5}')
+    ask("Check it.")
+    return "refunded"
+
+def test_refund():
+    assert handle("Refund") == "refunded"
+"""
+PAY = """call("/refunds", b'{"cents": 5}')"""
+APP = {"python": "shop:handle"}
+CASES = {"refund": {"input": "Refund", "assert": [{"contains": "refunded"}]}}
+WAYS = {
+    "contract": {"kind": "contract", "app": APP, "cases": CASES},
+    "canary": {"kind": "canary", "app": APP, "vary": [], "cases": CASES},
+    "tests": {"kind": "tests", "pytest": ["shop.py"], "app": NO_PLUGINS},
+}
+
+
+def accept(project, endpoint, way="contract", is_recorded=True):
+    service = endpoint(lambda _: Raw({}))
+    address = f"127.0.0.1:{service.server_address[1]}"
+    suite = WAYS[way] | {"samples": 1}
+    if is_recorded:
+        suite["app"] = suite["app"] | {"hosts": {address: "record"}}
+    model = endpoint(lambda _: says("Fine."))
+    write_application(project, model, SOURCE.replace("SERVICE", address), suite)
+    assert project.run("--mode", "record").code == 0
+    assert project.invary("accept").code == 0
+    return service, address
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_refund_that_is_no_longer_sent_does_not_pass(project, endpoint, way):
+    _, address = accept(project, endpoint, way)
+    edit(project, "shop.py", PAY, "pass")
+    ran = project.run()
+    problem = ran.result()["problem"]
+    assert ran.code == 2
+    assert f"did not make a `POST http://{address}/refunds`" in problem["cause"]
+    assert "--mode record" in problem["remedy"]
+    if way == "contract":
+        assert project.run("--mode", "missing").code == 2
+        edit(project, "shop.py", 'return "refunded"', 'return "no"')
+        assert project.run().code == 1
+        edit(project, "shop.py", 'return "no"', 'return "refunded"')
+        assert (project.run("--mode", "record").code, project.run().code) == (0, 0)
+
+
+def test_a_spared_model_call_and_a_second_refund_are_named(project, endpoint):
+    service, address = accept(project, endpoint)
+    edit(project, "shop.py", 'ask("Check it.")', "pass")
+    spared = project.run()
+    assert spared.code == 0
+    assert "did not make a recorded call of the model" in " ".join(spared.report["warnings"])
+    edit(project, "shop.py", "    pass", f"    {PAY}")
+    assert "since recording sends it" in project.run().result()["problem"]["remedy"]
+    assert len(service.seen) == 1
+    warnings = " ".join(project.run("--mode", "missing").report["warnings"])
+    assert f"now makes 2 POST calls to `{address}`, where its recording had 1" in warnings
+    again = project.run()
+    assert (again.code, again.report["warnings"]) == (0, [])
+
+
+def test_a_failure_names_the_service_on_loopback_that_is_down(project, endpoint):
+    service, address = accept(project, endpoint, is_recorded=False)
+    service.stop()
+    ran = project.run()
+    assert ran.code == 1
+    assert f"nothing listens at {address}" in evidence(ran.result())
