@@ -36,6 +36,8 @@ class Comparison(Struct, frozen=True):
     def verdict(self) -> Status:
         if self.broad_fall is not None or self.of("breaks", "other answer"):
             return "fail"
+        if not any(pair.new.passed for pair in self.pairs):  # nothing shows that it works at all
+            return "inconclusive"
         return "inconclusive" if self.of("too few samples", "not judged") else "pass"
 
 
