@@ -21,6 +21,10 @@ _MODEL = re.compile(r"""(?i:\bmodel(?:_name)?)["']?\s*[=:]\s*["']([\w./:-]+)["']
 _VARIABLE = re.compile(
     r"""(?:environ\[|environ\.get\(|getenv\()["'](\w+)["']|process\.env\.(\w+)"""
 )
+_CLIENT_KEY = re.compile(
+    r"(?:OpenAI|Anthropic)\((?:[^()]|\([^()]*\)){0,500}?(?i:api_?key)\s*[=:]\s*(?:os\.)?"
+    rf"(?:{_VARIABLE.pattern})"
+)
 _NEVER_PASSED = re.compile(
     r"(?:OPENAI|ANTHROPIC|GITHUB|GH|ACTIONS|INPUT|INVARY)_.*|HOME|PATH|CI"
     r"|.*(?:KEY|TOKEN|SECRET|PASSWORD|BASE_URL|API_BASE).*"
@@ -106,16 +110,16 @@ def _provider(
         settings["wire"] = "responses"
     elif re.search(r"\.messages\.(?:create|parse|stream)\(|ChatAnthropic", text):
         settings["wire"] = "messages"
-    keys = [name for name in variables if name.endswith("API_KEY")]
+    key = _key_variable(text, variables)
     hosts = [urlsplit(url).netloc for url in ([spelled] if spelled else _ANY_URL.findall(text))]
     for name, preset in PRESETS.items():
-        regions = [key for key, url in preset.urls.items() if urlsplit(url).netloc in hosts]
+        regions = [region for region, url in preset.urls.items() if urlsplit(url).netloc in hosts]
         if regions:
             own = {"model": preset.model or "MODEL"} | settings
             if regions[0] != next(iter(preset.urls)):
                 own["region"] = regions[0]
-            if len(keys) == 1 and keys[0] not in preset.key_variables:
-                own["api_key_env"] = keys[0]
+            if key and key not in preset.key_variables:
+                own["api_key_env"] = key
             return name, own
     if spelled:
         # Anthropic's SDKs add the version to a base URL themselves.
@@ -123,12 +127,19 @@ def _provider(
             "/v1"
         )
         own = {"base_url": spelled.rstrip("/") + "/v1" * adds_version, "model": "MODEL"} | settings
-        return "own", own | ({"api_key_env": keys[0]} if keys else {})
+        return "own", own | ({"api_key_env": key} if key else {})
     for name in ("anthropic", "openai"):
         if re.search(rf"""(?:import|from) ["'@]?(?:langchain_)?{name}|["']{name}[:"']""", text):
             model = settings.get("model", PRESETS[name].model).removeprefix(f"{name}:")
             return name, {**settings, "model": model}
     return None
+
+
+def _key_variable(text: str, variables: tuple[str, ...]) -> str | None:
+    """None where it is in doubt, since a wrong guess sends another service's key to the model's."""
+    keys = {a or b for a, b in _CLIENT_KEY.findall(text)}
+    keys = keys or {name for name in variables if name.endswith("API_KEY")}
+    return keys.pop() if len(keys) == 1 else None
 
 
 def _flow(value: object) -> str:

@@ -95,3 +95,26 @@ def test_three_commands_make_a_gate_that_runs_in_the_jobs_own_environment(projec
         (job,) = yaml.safe_load(path.read_text())["jobs"].values()
         assert "pip install -r requirements.txt" in job["steps"][-2]["run"]
         assert job["steps"][-1]["uses"] == "invary/action/composite@v1"
+
+
+@pytest.mark.parametrize(
+    ("argument", "expected"),
+    [
+        ('timeout=int("5"), api_key=os.environ["LLM_KEY"]', "LLM_KEY"),
+        ('api_key=os.getenv("LLM_API_KEY")', "LLM_API_KEY"),
+        ("api_key=key", None),
+    ],
+)
+def test_the_providers_key_is_the_one_that_the_client_is_given(project, argument, expected):
+    source = f"""
+import os
+from openai import OpenAI
+client = OpenAI(base_url="https://llm.example.test/v1", {argument})
+billing = Billing(api_key=os.environ["BILLING_API_KEY"])
+key = os.environ["LLM_API_KEY"]
+
+def answer(text):
+    return client.chat.completions.create(model="m", messages=[text])
+"""
+    project.write("bot.py", source)
+    assert find_application(project.root).provider[1].get("api_key_env") == expected
