@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from invary_ci.base.text import clip, counted
+from invary_ci.checks.table import CODE_CHECKS
 from invary_ci.report import outline
 from invary_ci.report.blocks import Code, Line, joined, prose
 from invary_ci.report.failures import title_of
 from invary_ci.results.report import Report
+from invary_ci.results.result import Result
 
 _MOST_NAMED = 3
 _MOST_WARNINGS = 20
@@ -23,9 +25,7 @@ def note_lines(report: Report, most_lines: int | None = None) -> list[Line]:
     ]
     lists: dict[str, Sequence[Line]] = {
         "The model changed": outline.model_lines(report, untold=True),
-        "Suspect, below the baseline but within the noise": [
-            [Code(title_of(r)), f" passed {r.counts}, was {r.before}"] for r in suspects
-        ],
+        "Suspect, below the baseline but within the noise": [_suspect(r) for r in suspects],
         "Passed, and not compared with the baseline's rate, since the conditions differ": [
             [Code(title_of(r))] for r in results if not r.details.is_comparable and not r.findings
         ],
@@ -52,3 +52,10 @@ def _named(title: str, listed: Sequence[Line]) -> Line:
     more = len(listed) - _MOST_NAMED
     ending = prose(f"; and {more:,} more, which `--verbose` lists.") if more > 0 else ["."]
     return [f"{title}: ", *joined(listed[:_MOST_NAMED], "; "), *ending]
+
+
+def _suspect(result: Result) -> Line:
+    line: Line = [Code(title_of(result)), f" passed {result.counts}, was {result.before}"]
+    if own := next((each for each in result.findings if each.check in CODE_CHECKS), None):
+        return [*line, ", and its own code may be flaky: ", Code(clip(own.evidence, 200))]
+    return line

@@ -101,6 +101,7 @@ def test_a_flaky_failure_passes_and_what_is_skipped_or_gone_is_named_in_shards_t
     flaky = by_test(ran)["test_flaky"]
     assert (ran.code, flaky["change"], flaky["line"]) == (0, "suspect", 25)
     assert "The code is flaky." in flaky["note"]
+    assert "its own code may be flaky: " in ran.out and f"{FILE}:25" in ran.out
     warnings = " ".join(ran.report["warnings"])
     assert "now skips 1 accepted test: `tests/test_shop.py::test_later_skipped`" in warnings
     assert "no longer has: `tests/test_shop.py::test_later_removed" in warnings
