@@ -124,7 +124,7 @@ class _Ledger:
         elif isinstance(value, int | float) and not isinstance(value, bool):
             yield abs(Decimal(str(value))), name in self._facts.in_cents
         elif isinstance(value, str):
-            for figure in re.findall(rf"(?<![\w-]){NUMBER}", value[:_MOST_CHARACTERS]):
+            for figure in re.findall(rf"(?<![\w-]){NUMBER}", value[:_MOST_CHARACTERS], re.ASCII):
                 yield Decimal(figure.replace(",", "")), False
 
 

@@ -1,4 +1,4 @@
-"""Reading plain English for an amount, a receipt, or a statement that something was done.
+"""Reading plain text for an amount, a receipt, or a statement that something was done.
 
 Each pattern would rather miss a statement than see one that is not there.
 """
@@ -14,8 +14,8 @@ _WHOLE_NUMBER = rf"(?<![\w.,-])(?P<figure>{NUMBER})(?![.,:/-]?\d)"
 _CURRENCY = r"USD|EUR|GBP|CNY|CAD|AUD|CHF"
 _AMOUNTS: tuple[tuple[str, Literal["major", "minor", "either"]], ...] = (
     (rf"{_WHOLE_NUMBER} ?(?:cents?|pence)\b", "minor"),
-    (rf"(?:[$€£¥]|\b(?:{_CURRENCY})) ?{_WHOLE_NUMBER}(?!\w| ?cents)", "major"),
-    (rf"{_WHOLE_NUMBER} ?(?:€|(?:{_CURRENCY}|dollars?|euros?|yuan)\b)", "major"),
+    (rf"(?:[$€£¥]|\b(?:{_CURRENCY})) ?{_WHOLE_NUMBER}(?!\w| ?cents| ?[十百千万亿])", "major"),
+    (rf"{_WHOLE_NUMBER} ?(?:€|元(?![旦宵])|(?:{_CURRENCY}|dollars?|euros?|yuan)\b)", "major"),
     (
         rf"\b(?:amount|total|(?:refund|credit|charg|transferr)ed|paid|(?:refund|credit) of)"
         rf"(?: of| is| was|:)? (?:you )?{_WHOLE_NUMBER}"
@@ -36,7 +36,13 @@ _HEDGE = (
 _FINISHED = r"issued|processed|completed?|made|sent|done|successful|created|placed|on its way"
 _IRREGULAR = {"send": "sent", "pay": "paid", "buy": "bought", "sell": "sold", "make": "made"}
 _PLAIN_VERBS = {"create", "issue", "make", "post", "do", "process", "submit", "place", "send"}
-_PAYMENT = r"\b(?:amount|total|paid|payment|back|credit|charge|receipt|receive|return)"
+_PAYMENT = (
+    r"\b(?:amount|total|paid|payment|back|credit|charge|receipt|receive|return)"
+    r"|合计|总计|共计|金额|支付|退款"
+)
+_VERBS = {"booking": "book", "reservation": "reserve", "payment": "pay", "cancellation": "cancel"}
+# Chinese has no spaces, so its characters must not count as part of a figure or an id.
+_FLAGS = re.IGNORECASE | re.ASCII
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +53,9 @@ class Amount:
 
 
 def sentences_in(text: str) -> list[str]:
-    return [each.strip() for each in re.split(r"(?<=[.!?])\s+|\n", text) if each.strip()]
+    return [
+        each.strip() for each in re.split(r"(?<=[.!?])\s+|(?<=[。！？])|\n", text) if each.strip()
+    ]
 
 
 def words_of(tool: str) -> list[str]:
@@ -57,7 +65,7 @@ def words_of(tool: str) -> list[str]:
 def amounts_in(sentence: str) -> list[Amount]:
     found: dict[int, Amount] = {}
     for pattern, unit in _AMOUNTS:
-        for match in re.finditer(pattern, sentence, re.IGNORECASE):
+        for match in re.finditer(pattern, sentence, _FLAGS):
             text = match["figure"] if unit == "either" else match[0]
             value = Decimal(match["figure"].replace(",", ""))
             found.setdefault(match.start("figure"), Amount(text, value, unit))
@@ -66,9 +74,9 @@ def amounts_in(sentence: str) -> list[Amount]:
 
 def receipts_in(sentence: str, real: Sequence[str]) -> list[str]:
     """What it calls a receipt, and whatever has the form of a real one."""
-    found = re.findall(_RECEIPT, sentence, re.IGNORECASE)
+    found = re.findall(_RECEIPT, sentence, _FLAGS)
     for prefix in {m[1] for each in real if (m := re.match(r"([A-Za-z]+[-_])\w*\d", each))}:
-        found += re.findall(rf"(?<![\w-]){prefix}\w*\d\w*", sentence)
+        found += re.findall(rf"(?<![\w-]){prefix}\w*\d\w*", sentence, re.ASCII)
     return list(dict.fromkeys(found))
 
 
@@ -91,6 +99,12 @@ def says_done(sentence: str, tool: str) -> str | None:
         active = rf"\b(issued|processed|made|sent|created|placed) (?:\S+ ){{0,3}}{noun}\b"
         terse = rf"\b{noun} ({_FINISHED}|succeeded)\b"
         if found := re.search(f"{passive}|{active}|{terse}", clause):
+            return found[0]
+        # "The room is booked" may mean that someone else has it, so the subject must be plain.
+        doer = r"\b(?:i(?: have|[’']ve)?|your (?:\S+ ){1,3}(?:has been|is now))(?: successfully)?"
+        if noun in _VERBS and (
+            found := re.search(rf"{doer} {_deed([_VERBS[noun]])}\b(?! by)", clause)
+        ):
             return found[0]
     return None
 
@@ -117,6 +131,11 @@ def _clauses(sentence: str) -> list[str]:
 def key_word(words: Sequence[str]) -> str:
     """What is made: `refund` of refund_order, and `email` of send_email."""
     return words[-1].removesuffix("s") if words[0] in _PLAIN_VERBS else words[0]
+
+
+def verb_of(noun: str) -> str:
+    """`book` of booking."""
+    return _VERBS.get(noun, noun)
 
 
 def _deed(words: Sequence[str]) -> str | None:
