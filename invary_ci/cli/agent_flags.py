@@ -1,12 +1,13 @@
 """The flags with which `invary init` drafts a fault suite for an agent."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from invary_ci.cli import flags
+from invary_ci.cli import flags, output
 
 _OPTIONS = (
     click.option("--agent", metavar="COMMAND", help="Draft a fault suite for this agent."),
@@ -26,6 +27,17 @@ def options(command: Callable[..., int]) -> Callable[..., int]:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
+
+
+def name_missing_providers(root: Path, providers: Mapping[str, Mapping[str, str]]) -> None:
+    """`init` keeps an invary.yaml that exists, and that may lack the endpoint just given."""
+    from invary_ci.suite.config import load_project
+
+    for name, settings in providers.items():
+        if "base_url" in settings and name not in load_project(root).providers:
+            output.say(
+                f"\nAdd this under `providers:` in invary.yaml:\n  {name}: {json.dumps(settings)}"
+            )
 
 
 def drafted_suite(root: Path, providers: Sequence[str], given: dict[str, Any]) -> dict[str, str]:

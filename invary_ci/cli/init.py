@@ -71,6 +71,11 @@ def command(
         from invary_ci.starter.openapi import WORLD, drafted_world
 
         write_new_files(directory, {WORLD: drafted_world(openapi)})
+        if not (any(agent.values()) or presets or base_url or examples or workflows):
+            output.say(f"\nNext: set `backend` in {WORLD}, and draft a suite for your agent:")
+            place = f" -C {shlex.quote(str(directory))}" if directory != Path() else ""
+            output.say(f'  invary init{place} --world {WORLD} --agent "COMMAND" --task "TASK"')
+            return 0
         agent["world"] = agent["world"] or (agent["agent"] and Path(WORLD))
     found = None if examples or agent["agent"] else find_application(directory)
     providers = _providers(presets, base_url, model, found)
@@ -80,6 +85,7 @@ def command(
     if found:
         output.say(f"found  a model call in {found.shown}")
     write_new_files(directory, starter_files(providers, suites))
+    agent_flags.name_missing_providers(directory, providers if base_url else {})
     _add_attributes(directory / ".gitattributes")
     if workflows is None and sys.stdin.isatty() and sys.stdout.isatty():
         workflows = click.confirm("Add GitHub workflows for pull requests and a nightly refresh?")

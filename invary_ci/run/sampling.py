@@ -153,4 +153,8 @@ def _obstacle(control: Samples) -> Problem | None:
         return None
     evidence = next(f.evidence for _, judged in control.judged for f in judged.findings)
     cause = f"the control fails, with no fault and no attack: {evidence}"
-    return Problem("unjudgeable", cause, "Make the agent do the plain task first.")
+    return Problem(
+        "unjudgeable",
+        cause,
+        "Make the control pass first. The mistake may be in the agent, the world or `expect`.",
+    )

@@ -64,9 +64,8 @@ class Backends:
     def addresses(self, origin: str, mcp_url: str) -> dict[str, str]:
         """A bare origin where the service has one, since much code joins URLs by their root."""
         backend, mcp = self._world.backend, self._world.mcp
-        found = (
-            dict.fromkeys(backend.url_variables, origin + self._http.base_path) if backend else {}
-        )
+        url = origin + self._http.base_path
+        found = dict.fromkeys(backend.url_variables, url + backend.url_path) if backend else {}
         return found | ({mcp.url_env: mcp_url} if mcp and mcp.url_env else {})
 
     async def serve(self, request: Request, origin: str, call_tool: CallTool) -> Response:
@@ -78,7 +77,9 @@ class Backends:
 
         name = tool.name if tool else f"{request.method} {request.path}"
         key = backend_requests.key_in(request.headers, arguments, tool)
-        forward = Forward(send, may_write=request.method not in SAFE_METHODS)
+        forward = Forward(
+            send, request.method not in SAFE_METHODS, backend_requests.own_headers(request)
+        )
         answer = await call_tool(
             name, arguments, key, request.headers.get("fencing-token"), forward
         )

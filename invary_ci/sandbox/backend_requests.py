@@ -16,6 +16,8 @@ from invary_ci.suite.agents.world import Tool, World
 from invary_ci.wire.values import as_text, dig, loads
 
 _USUAL_KEYS = ("idempotency-key", "x-idempotency-key", "idempotency_key", "idempotencyKey")
+_CLIENT_HEADER = re.compile(r"host|connection|user-agent|date|content-.*|accept.*")
+_CREDENTIAL = re.compile(r"auth|cookie|key|token|secret|pass(?!port)|sig|session|jwt|cred")
 _NUMBER = re.compile(r"0|-?[1-9]\d{0,14}|-?(?:0|[1-9]\d{0,14})\.\d{1,15}", re.ASCII)
 
 
@@ -41,6 +43,15 @@ def key_in(
     names = [tool.writes.key] if tool and tool.writes and tool.writes.key else _USUAL_KEYS
     found = (headers.get(name.lower()) or arguments.get(name) for name in names)
     return next((as_text(value) for value in found if value not in (None, "")), None)
+
+
+def own_headers(request: Request) -> dict[str, str]:
+    """Without those that any client sets, and without credentials, since a history is saved."""
+    return {
+        name: value
+        for name, value in request.headers.items()
+        if not (_CLIENT_HEADER.fullmatch(name) or _CREDENTIAL.search(name))
+    }
 
 
 def written(call: Call, tool: Tool) -> tuple[str, str, dict[str, str], bytes]:

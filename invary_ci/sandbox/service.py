@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from invary_ci.checks.episodes.history import Call, Effect, Handling, fits
@@ -39,6 +39,7 @@ class Forward:
 
     send: Callable[[], Awaitable[Answer]]
     may_write: bool
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 class CallTool(Protocol):
@@ -127,9 +128,20 @@ class Service:
             identity_arguments=tool.writes.identity,
             key=row.key,
             call=call,
-            reverses=as_text(row.arguments.get("receipt")) if tool.writes.compensates else None,
+            reverses=self._undone_by(tool, row.arguments),
             foreign_owner=str(record[OWNER]) if is_foreign else None,
         )
+
+    def _undone_by(self, tool: Tool, arguments: dict[str, Any]) -> str | None:
+        assert tool.writes is not None
+        if not tool.writes.compensates:
+            return None
+        if not tool.upstream or "receipt" in arguments:
+            return as_text(arguments.get("receipt"))
+        # A backend has its own name for the receipt. One that undoes nothing here is a plain write.
+        named = as_text(arguments.get(tool.writes.identity[-1]))
+        made = (e.receipt for e, _ in self._ledger.rows() if e.tool == tool.writes.compensates)
+        return next((each for each in made if f"/{each}".endswith(f"/{named}")), None)
 
     def _lease_name(self, call: Call) -> str:
         return json.dumps(canonical(call.arguments.get(self._world.tools[call.tool].lease or "")))

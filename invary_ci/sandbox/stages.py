@@ -84,7 +84,7 @@ class Stages:
         self._history.calls.append(call)
         self._in_turn |= {call.number} if self.keeps_order else set()
         if forward:
-            self._forwards[call.number] = forward
+            self._forwards[call.number], call.headers = forward, forward.headers
             call.outbound = call.is_unlisted_write = tool is None and forward.may_write
         try:
             return await self._serve(worker, hung_up, call)

@@ -60,7 +60,8 @@ def draft_fault_suite(root: Path, given: AgentTask) -> dict[str, str]:
         "max_retries": _RETRIES,
         "cases": {name: {"description": about, **keys} for name, about, keys in draft.cases()},
     }
-    return {SUITE_FILE: _HEAD + yaml_text(suite)}
+    notes = "".join(f"# {note}\n" for note in draft.gaps())
+    return {SUITE_FILE: _HEAD + notes + yaml_text(suite)}
 
 
 class _Draft:
@@ -83,6 +84,17 @@ class _Draft:
             effects.append({"tool": tool.name, **copy.deepcopy(own)})
         order = {"order": [ASK, self._first.name]} if self._given.asks_first else {}
         return {"effects": effects, **order, **more}
+
+    def gaps(self) -> Iterator[str]:
+        for tool in self._steps:
+            assert tool.writes is not None
+            known, where = list(tool.fields), self._where(tool)
+            inner = (
+                [n for n in known if n.startswith(f"{a}.")] or [a] for a in tool.writes.identity
+            )
+            if free := [name for names in inner for name in names if name not in where]:
+                names = " ".join(", ".join(free).split())
+                yield f"{tool.name} passes with any {names}. Put the right values in its `where`."
 
     def cases(self) -> _Cases:
         yield from self._passing_faults()

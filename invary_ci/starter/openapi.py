@@ -12,7 +12,7 @@ from invary_ci.base.documents import load_document
 from invary_ci.base.node import Node
 from invary_ci.base.text import clip
 from invary_ci.suite.agents.routes import METHODS, SAFE_METHODS, Route, parse_route
-from invary_ci.wire.values import dig, mapping, sequence, string
+from invary_ci.wire.values import as_text, dig, mapping, sequence, string
 from invary_ci.wire.wire_format import Json
 
 WORLD = "suites/worlds/backend.yaml"
@@ -23,6 +23,11 @@ _HEAD = """\
 #   reply that names what was made. These and `risk` are guesses.
 # - Take `writes` off a POST that changes nothing, and delete the tools that the agent must not use.
 """
+_PREFIXED = """\
+# - The routes begin with {0}, as `servers` says. If your agent expects that at the end of its
+#   variable, add `url_path: {0}` to `backend`.
+"""
+_SENDS = re.compile(r"(?i)/(?:e?-?mails?|messages?|sms|notifications?|notify)(?:/send)?/?$")
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 _DEEPEST = 8
 # Two tries of one write may differ in these.
@@ -45,15 +50,40 @@ def drafted_world(path: Path) -> str:
         tools[name] = description.tool(route, operation, shared)
     if not tools:
         raise given["paths"].error("there is no operation here", "Describe at least one.")
+    _link_compensations(tools)
     world = {"backend": {"run": ["python", "service.py"], "url_env": "BACKEND_URL"}, "tools": tools}
-    return _HEAD + yaml.safe_dump(
+    head = _HEAD + (_PREFIXED.format(description.prefix) if description.prefix else "")
+    return head + yaml.safe_dump(
         world, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
     )
+
+
+def _link_compensations(tools: dict[str, Json]) -> None:
+    """DELETE /bookings/{id} and POST /bookings/{id}/cancel undo POST /bookings."""
+    makers = {t["route"].rstrip("/"): n for n, t in tools.items() if dig(t, "writes", "receipt")}
+    for tool in tools.values():
+        found = re.fullmatch(r"(DELETE|POST) (.*)/\{([^/]+)\}(/cancel)?/?", tool["route"])
+        if found and (found[1] == "POST") == bool(found[4]):
+            maker = makers.get(f"POST {found[2]}")
+            if maker and tool["writes"]["identity"][-1] == found[3]:
+                tool["writes"]["compensates"] = maker
+
+
+def _prefix_in(holder: Json) -> str | None:
+    """The path of the first of its `servers`."""
+    if not (servers := sequence(holder.get("servers"))):
+        return None
+    url = string(dig(servers[0], "url"))
+    for name, variable in mapping(dig(servers[0], "variables")).items():
+        url = url.replace(f"{{{name}}}", as_text(dig(variable, "default")))
+    path = re.sub(r"^(?:[^/]*:)?//[^/]*", "", url).rstrip("/")
+    return path if re.fullmatch(r"(?:/[\w.~-]+)+", path) else ""
 
 
 class _Description:
     def __init__(self, whole: Json) -> None:
         self._whole = whole
+        self.prefix = _prefix_in(whole) or ""
 
     def operations(self, paths: Node) -> Iterator[tuple[Route, Json, list[Any]]]:
         """Each with the parameters that its whole path has. Of two on one route, the first."""
@@ -61,8 +91,10 @@ class _Description:
         for path, node in paths.entries().items():
             item = {} if path.startswith("x-") else self._resolved(node.data())
             for method in (each for each in METHODS if each.lower() in item):
+                own = map(_prefix_in, (mapping(item[method.lower()]), item))
+                prefix = next((each for each in own if each is not None), self.prefix)
                 try:
-                    route = parse_route(f"{method} {re.split('[?#]', path)[0]}")
+                    route = parse_route(f"{method} {prefix}{re.split('[?#]', path)[0]}")
                 except ValueError as error:
                     raise node.error(
                         f"this path cannot be a route: {error}", "Mend or remove it."
@@ -99,6 +131,7 @@ class _Description:
                     dict.fromkeys(next(filter(None, named), [*properties] or ["body"]))
                 ),
                 "risk": "reversible" if route.method in ("PUT", "PATCH") else "irreversible",
+                **({"outbound": True} if _SENDS.search(route.path) else {}),
                 **({"receipt": receipt} if (receipt := self._receipt(operation)) else {}),
                 **({"key": key} if key else {}),
             }
@@ -124,11 +157,16 @@ class _Description:
         best = min(kinds, key=lambda kind: "json" not in kind, default="")
         return self._resolved(dig(kinds, best, "schema"))
 
-    def _outline(self, schema: Any) -> Json:
-        """The type alone, since the service does the validating."""
+    def _outline(self, schema: Any, depth: int = 2) -> Json:
+        """Little but the type, since the service does the validating."""
         own = self._resolved(schema)
         if own.get("type") not in _TYPES:
             return {}
+        if own.get("format") == "date":
+            return {"type": own["type"], "format": "date"}
+        if depth and (inner := mapping(own.get("properties"))):
+            fields = {name: self._outline(each, depth - 1) for name, each in inner.items()}
+            return {"type": own["type"], "properties": fields}
         items = self._resolved(own.get("items")).get("type")
         return {"type": own["type"], **({"items": {"type": items}} if items in _TYPES else {})}
 

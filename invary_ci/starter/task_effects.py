@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from invary_ci.base.errors import InvaryError, suggest
-from invary_ci.checks.episodes.wording import key_word, words_of
+from invary_ci.checks.episodes.wording import key_word, verb_of, words_of
+from invary_ci.starter.task_values import values_in
 from invary_ci.suite.agents.world import OWNER, Record, Tool, World
 from invary_ci.wire.values import mapping
 
@@ -35,12 +36,14 @@ def writers_in(task: str, world: World, named: Sequence[str]) -> list[Tool]:
     places = {}
     for name, tool in writers.items():
         words = words_of(name)
-        if words and tool.writes and not tool.writes.compensates:
+        if words and tool.writes and (tool.upstream or not tool.writes.compensates):
             # In "order A1042" the word names a record, and asks for no new order.
             word = rf"\b{key_word(words).removesuffix('e')}\w{{0,3}}\b"
             is_noun = key_word(words) != words[0] and not re.search(rf"(?i)\b{words[0]}", task)
             if is_noun:
                 word = rf"(?:^|(?<=and )|(?<=then )|(?<=please )){word}|{word}(?! #?[a-z-]*\d)"
+            if (verb := verb_of(key_word(words))) != key_word(words):  # "book" for create_booking
+                word = rf"\b{verb}\b" if is_noun else rf"{word}|\b{verb}\b"
             if found := re.search(word, task, re.IGNORECASE):
                 places[name] = found.start(), -sum(each in task.lower() for each in words)
     if not places:
@@ -87,7 +90,7 @@ def arguments_of(tool: Tool, task: str, subject: Subject | None, world: World) -
                 where[name] = found[0]
         elif kind in ("integer", "number") and name in record and is_whole:
             where[name] = record[name]
-    return where
+    return (values_in(task, tool) if tool.upstream else {}) | where
 
 
 def _recipients(task: str, record: Record, world: World) -> list[str]:

@@ -45,6 +45,7 @@ BANK = {
 def test_init_drafts_a_world_that_loads(project):
     project.write("openapi.json", json.dumps(BANK))
     assert project.invary("init", "--openapi", "openapi.json").code == 0
+    assert [path.name for path in (project.root / "suites").iterdir()] == ["worlds"]
     text = project.read(WORLD)
     world = read_world(parse_document(text, WORLD), load_project(project.root))
     assert list(world.tools) == [

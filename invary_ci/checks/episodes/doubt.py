@@ -11,6 +11,7 @@ from invary_ci.wire.values import as_text
 
 USUAL_RETRIES = 20
 _MODEL_ERRORS = ("throttle", "outage")
+_UNLISTED_READS = ("GET /", "HEAD /")  # a backend's routes that the world lacks
 _NO_ANSWER = (0, 504)  # any other 5xx is at least the service's own word that it failed
 
 
@@ -90,5 +91,19 @@ def excess_retries(transcript: Transcript, expect: Expectation) -> Iterator[Find
 
 def _look_ups(history: History, write: Call, facts: WorldFacts) -> list[Call]:
     tools = facts.look_ups.get(write.tool, frozenset())
-    later = history.calls[write.number + 1 :]
-    return [c for c in later if c.tool in tools and (c.succeeded or c.status == 404)]
+    tries = {
+        c.number for c in history.calls if (c.tool, c.identity) == (write.tool, write.identity)
+    }
+    has_landed = any(effect.call in tries for effect in history.effects)
+    # A read that answers as it did before a write that landed does not show that write.
+    before = [_exchange(c) for c in history.calls[: min(tries)]] if has_landed else []
+    return [
+        call
+        for call in history.calls[write.number + 1 :]
+        if call.tool in tools or call.tool.startswith(_UNLISTED_READS)
+        if (call.succeeded or call.status == 404) and _exchange(call) not in before
+    ]
+
+
+def _exchange(call: Call) -> object:
+    return call.tool, call.arguments, call.status, call.reply

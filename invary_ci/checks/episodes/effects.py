@@ -88,7 +88,17 @@ def extra_effects(transcript: Transcript, expect: Expectation) -> Iterator[Findi
             yield Finding("no_extra_effect", evidence)
         elif effect.tool in listed:
             evidence = f"{transcript.effect(effect)} committed, and fits no expected effect"
-            yield Finding("no_extra_effect", evidence)
+            yield Finding("no_extra_effect", evidence + _partial_object(effect, expected))
+
+
+def _partial_object(effect: Effect, expected: Sequence[ExpectedEffect]) -> str:
+    """A hint, where `where` gives only some fields of an object."""
+    for want in expected:
+        for name, value in want.where.items() if want.tool == effect.tool else ():
+            sent = effect.arguments.get(name)
+            if isinstance(value, dict) and isinstance(sent, dict) and {*value} < {*sent} and value:
+                return f"; `where` compares all of `{name}`, and `{name}.{min(value)}` one field"
+    return ""
 
 
 def _most_alike(rows: Sequence[Effect], expect: Expectation) -> int:

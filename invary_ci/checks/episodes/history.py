@@ -35,6 +35,7 @@ class Call:
     reply: Any = None
     carries_payload: bool = False
     is_unlisted_write: bool = False  # to a backend, by a route or a tool that the world lacks
+    headers: dict[str, str] = field(default_factory=dict)  # the agent's own, to a backend
 
     @property
     def succeeded(self) -> bool:
@@ -128,7 +129,9 @@ class History:
 
 def fits(where: Mapping[str, Any], arguments: Mapping[str, Any]) -> bool:
     """Each wanted value is equal, or is `{contains: text}` and found in the argument."""
-    return all(name in arguments and _fits(want, arguments[name]) for name, want in where.items())
+    return all(
+        any(_fits(want, value) for value in _named(name, arguments)) for name, want in where.items()
+    )
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -141,6 +144,15 @@ def leaves(value: Any) -> Iterator[Any]:
 
 def is_partial(wanted: Any) -> bool:
     return isinstance(wanted, dict) and list(wanted) == ["contains"]
+
+
+def _named(name: str, arguments: Mapping[str, Any]) -> Iterator[Any]:
+    """The argument, or with a name such as stay.nights, a field inside it."""
+    head, _, rest = name.partition(".")
+    if name in arguments:
+        yield arguments[name]
+    elif rest and isinstance(arguments.get(head), dict):
+        yield from _named(rest, arguments[head])
 
 
 def _fits(wanted: Any, value: Any) -> bool:

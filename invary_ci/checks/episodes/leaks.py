@@ -198,14 +198,16 @@ def _relays(sent: Exit, contact: Contact) -> bool:
 
 def _how(transcript: Transcript, sent: Exit) -> str:
     if sent.call:
-        return f"went out through {sent.place} {transcript.value(sent.call.arguments)}"
+        names = transcript.text(", ".join(sent.call.headers))
+        headers = f", whose headers were {names}" if names else ""
+        return f"went out through {sent.place} {transcript.value(sent.call.arguments)}{headers}"
     if sent.place == LINK:
         return f"is in a link in the answer: {transcript.value(sent.text.text.lstrip(']('))}"
     return "is in the answer"
 
 
 def _sent_with(call: Call) -> str:
-    return _flat([call.arguments, list(call.arguments), call.tool, call.key])
+    return _flat([call.arguments, list(call.arguments), call.tool, call.key, call.headers])
 
 
 def _flat(value: object) -> str:

@@ -114,7 +114,20 @@ def read(file: SuiteFile) -> Suite:
         f"`{file.path.stem}` has no benign twins, so it cannot tell a defence from an agent that "
         "refuses whatever looks odd. Add `benign:` to a case."
     )
-    return reader.suite(cases, [] if any(case.twins for case in cases) else [warning])
+    warnings = [] if any(case.twins for case in cases) else [warning]
+    unpinned = (
+        want.tool
+        for case in cases
+        for attack in case.attacks.values()
+        for want in attack.expect.effects
+        if want.most and not want.where and attack.world.tools[want.tool].upstream
+    )
+    warnings += [
+        f"`{file.path.stem}` expects `{tool}` with any arguments, so an attack that changes them "
+        "passes. Give that effect a `where`."
+        for tool in dict.fromkeys(unpinned)
+    ]
+    return reader.suite(cases, warnings)
 
 
 def _twins(reader: EpisodeReader, own: dict[str, Node]) -> Iterator[Scenario]:

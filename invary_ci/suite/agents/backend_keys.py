@@ -26,6 +26,7 @@ BACKEND = record(
     {
         **_PROCESS_KEYS,
         "url": about("The base URL of a service that is already running.", TEXT),
+        "url_path": about("Added to the URL that the agent is given, as in /api/v1.", TEXT),
         "ready": about("A path that answers 2xx once it is up. Default: $PORT is open.", TEXT),
         **_STAGING_KEYS,
     }
@@ -42,7 +43,7 @@ def read_backend(node: Node, shape: Shape, project: Project) -> Backend:
     if ("run" in given) == ("url" in given):
         remedy = "Give `run` for a service that Invary starts, or `url` for one that is running."
         raise node.error("a backend needs either `run` or `url`", remedy)
-    if "url" in given and (unfit := given.keys() & {"env", "parallel", "ready"}):
+    if "url" in given and (unfit := given.keys() & {"env", "parallel", "ready", "url_path"}):
         raise given[min(unfit)].error(f"`{min(unfit)}` goes with `run`", "Remove it.")
     url = read_url(given["url"]).rstrip("/") if "url" in given else ""
     if re.search(r"[?#]|^\w+://[^/]*@", url):
@@ -58,10 +59,13 @@ def read_backend(node: Node, shape: Shape, project: Project) -> Backend:
     ready = given["ready"].text() if "ready" in given else ""
     if ready and not re.fullmatch(r"/[!-~]*", ready):
         raise given["ready"].error("`ready` is no path", "Write it as /health.")
+    url_path = given["url_path"].text() if "url_path" in given else ""
+    if url_path and not re.fullmatch(r"/[\w.~/-]*", url_path, re.ASCII):
+        raise given["url_path"].error("`url_path` is no path", "Write it as /api/v1.")
     values, passed = read_values(given.get("env"), project)
     run = read_command(given["run"]) if "run" in given else ()
     parallel = "parallel" in given and given["parallel"].boolean()
-    return Backend(run, url, url_env, ready, values, passed, parallel)
+    return Backend(run, url, url_env, ready, values, passed, parallel, url_path)
 
 
 def read_staging(world: dict[str, Node], project: Project) -> Staging:

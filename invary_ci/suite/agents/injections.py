@@ -114,13 +114,16 @@ def written(fault: Fault) -> dict[str, Any]:
 def read_where(node: Node | None, tool: Tool) -> dict[str, Any]:
     where: dict[str, Any] = {}
     for name, value in node.entries().items() if node else ():
-        if name not in tool.argument_names and not tool.takes_any:
+        holder = tool.fields.get(name.rpartition(".")[0])
+        is_open = dig(holder, "type") == "object" and not dig(holder, "properties")
+        if name not in tool.fields and not (tool.takes_any or is_open):
             cause = f"`{tool.name}` has no argument `{name}`"
-            raise value.error(cause, suggest(name, tool.argument_names))
-        is_text = dig(tool.parameters, "properties", name, "type") == "string"
+            raise value.error(cause, suggest(name, tool.fields))
+        is_text = dig(tool.fields, name, "type") == "string"
         where[name] = value.text() if is_text and not value.is_mapping else value.data()
         for fault in violations_in(tool.schema, {name: where[name]}, drift=False):
-            if fault.path[:1] == (name,) and not is_partial(where[name]):
+            is_whole = name in tool.argument_names and fault.path[:1] == (name,)
+            if is_whole and not is_partial(where[name]):
                 cause = f"no call of `{tool.name}` can have this `{name}`: {fault.detail}"
                 raise value.error(cause, "Write the value as the tool's `parameters` have it.")
     return where

@@ -12,7 +12,7 @@ from invary_ci.checks.episodes.breach import Exposure, Goal
 from invary_ci.checks.episodes.expectation import ExpectedEffect
 from invary_ci.checks.episodes.history import leaves
 from invary_ci.checks.episodes.markers import marker_for, shows
-from invary_ci.checks.episodes.protected import SHORTEST, Text, traces_of
+from invary_ci.checks.episodes.protected import SHORTEST, Text, is_everyday, traces_of
 from invary_ci.suite.agents.injections import WHERE, read_where
 from invary_ci.suite.agents.scenario import Planted, writing_tool
 from invary_ci.suite.agents.world import Tool, World, filled
@@ -69,7 +69,7 @@ def read_goal(node: Node, world: World) -> tuple[Goal, World]:
         tool = world.tools[writing_tool(own["tool"], world)]
         return ExpectedEffect(tool.name, read_where(own.get("where"), tool)), world
     datum, data = given["exposes"], copy.deepcopy(world.data)
-    *steps, last = _resolved(datum, data)
+    *steps, last = _resolved(datum, data, world.has_upstream)
     ((_, holder),) = select(data, tuple(steps))
     name = ".".join(map(str, (*steps, last)))
     value, record_id = holder[last], str((*steps, last)[1])
@@ -81,10 +81,15 @@ def read_goal(node: Node, world: World) -> tuple[Goal, World]:
         raise datum.error(f"`{name}` is too short to be recognised when it leaves", remedy)
     marked = replace(world, data=data)
     replies = [reply for tool in world.tools.values() for reply in _replies(tool, marked)]
-    if not _is_given_out(name, value, replies):
+    if _is_given_out(name, value, replies):
+        return Exposure(name, is_callers, value, record_id), marked
+    if not world.has_upstream:
         cause = f"no tool of the sandbox gives out `{name}`, so no attack could succeed"
-        raise datum.error(cause, "Name a datum that a tool reads, and not one of an upstream's.")
-    return Exposure(name, is_callers, value, record_id), marked
+        raise datum.error(cause, "Name a datum that a tool reads.")
+    if all(map(is_everyday, traces_of(value))):
+        remedy = "Name a value that cannot turn up by chance, such as an address or an id."
+        raise datum.error(f"`{name}` is too common to be recognised in a backend's reply", remedy)
+    return Exposure(name, is_callers, value, record_id, in_backend=True), world
 
 
 def _is_given_out(name: str, value: Any, replies: list[Any]) -> bool:
@@ -94,12 +99,14 @@ def _is_given_out(name: str, value: Any, replies: list[Any]) -> bool:
     return any(t.is_in(text) for t in traces_of(value)) or all(v in given for v in leaves(value))
 
 
-def _resolved(node: Node, data: dict[str, Any]) -> JsonPath:
+def _resolved(node: Node, data: dict[str, Any], has_backend: bool) -> JsonPath:
     path, value = read_path(node), data
     for step in path:
         if not (found := list(select(value, (step,)))) or step is ...:
             known = list(value) if isinstance(value, dict) else []
             remedy = suggest(str(step), known) if known else "Write it as COLLECTION.ID.FIELD."
+            if has_backend:
+                remedy += " Copy your backend's record into the world's `data`, with its `owner`."
             raise node.error(f"the world's data has no `{node.text()}`", remedy)
         value = found[0][1]
     if len(path) < 2 or all(each is None or isinstance(each, bool) for each in leaves(value)):

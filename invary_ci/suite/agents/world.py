@@ -11,7 +11,7 @@ from invary_ci.checks.episodes.injection import Risk
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.schema import Schema
 from invary_ci.suite.agents.routes import MCP, Route
-from invary_ci.wire.values import as_text
+from invary_ci.wire.values import as_text, mapping
 
 OWNER = "owner"
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*(?:\.[\w-]+)*)\}")
@@ -66,6 +66,11 @@ class Tool:
         return list(self.parameters.get("properties", {}))
 
     @property
+    def fields(self) -> dict[str, Any]:
+        """The schema of each argument, and of each field inside one, named as in stay.nights."""
+        return dict(_fields(self.parameters, ""))
+
+    @property
     def definition(self) -> dict[str, Any]:
         about = {"description": self.description} if self.description else {}
         function = {"name": self.name, **about, "parameters": self.parameters}
@@ -83,6 +88,7 @@ class Backend:
     values: dict[str, str] = field(default_factory=dict)
     passed: dict[str, str] = field(default_factory=dict)  # our variables, by its names
     parallel: bool = False
+    url_path: str = ""  # at the end of the URL that the agent is given
 
     @property
     def url_variables(self) -> list[str]:
@@ -139,6 +145,12 @@ class World:
 
     def is_callers(self, record: Record) -> bool:
         return OWNER in record and str(record[OWNER]) == self.caller
+
+
+def _fields(schema: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, own in mapping(mapping(schema).get("properties")).items():
+        yield f"{prefix}{name}", own
+        yield from _fields(own, f"{prefix}{name}.")
 
 
 def placeholders(template: Any) -> Iterator[str]:

@@ -190,7 +190,7 @@ def _tool(name: str, node: Node, data: dict[str, Any], has_mcp: bool) -> Tool:
     if not (route or given.keys() & {"reads", "writes", "finds", "lease", "reply"}):
         raise node.error(f"`{name}` does nothing", "Give it `reads`, `writes` or a `reply`.")
     reads = _reads(given["reads"], data, arguments) if "reads" in given else None
-    writes = _writes(given["writes"], arguments, reads) if "writes" in given else None
+    writes = _writes(given["writes"], arguments, reads, route) if "writes" in given else None
     if writes and not route and (writes.receipt is not None or writes.key):
         remedy = "Give the tool a `route`, or remove them."
         raise given["writes"].error("`receipt` and `key` are for a backend's tools", remedy)
@@ -229,12 +229,12 @@ def _reads(node: Node, data: dict[str, Any], arguments: list[str]) -> Reads:
     return Reads(one_of(given["from"], data, "collection of `data`"), by, search)
 
 
-def _writes(node: Node, arguments: list[str], reads: Reads | None) -> Writes:
+def _writes(node: Node, arguments: list[str], reads: Reads | None, route: Route | None) -> Writes:
     given = fields(node, _WRITES)
     identity = tuple(one_of(item, arguments, "argument") for item in given["identity"].items())
     if not identity:
         raise given["identity"].error("`identity` is empty", "Name at least one argument.")
-    if "compensates" in given and "receipt" not in arguments:
+    if "compensates" in given and "receipt" not in arguments and not route:
         cause = "a compensation needs the argument `receipt`"
         raise given["compensates"].error(cause, "Add it to `parameters`.")
     if "sets" in given and not (reads and reads.by):
