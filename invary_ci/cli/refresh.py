@@ -10,7 +10,7 @@ from invary_ci.base.text import counted
 from invary_ci.cli import flags, output, reports
 from invary_ci.cli.progress import progress
 from invary_ci.cli.run import print_forecast
-from invary_ci.report.blocks import Item, Items, Section, prose
+from invary_ci.report.blocks import Code, Item, Items, Section, prose
 
 _MOST_LISTED = 40
 
@@ -72,6 +72,9 @@ def command(
     exit_code = reports.deliver(outcome.report, destinations, verbose)
     if Path("-") in destinations.values():
         return exit_code
+    if outcome.recovered:
+        names = [Item([Code(title)]) for title in outcome.recovered[:_MOST_LISTED]]
+        output.show([Section(["Recovered"], [Items(names, len(outcome.recovered) - len(names))])])
     if outcome.files:
         changes = [Item(line) for line in outcome.changes[:_MOST_LISTED]]
         listed = Items(changes, len(outcome.changes) - len(changes))
@@ -82,6 +85,10 @@ def command(
         go_on = f"replay it with `{again}`"
         if outcome.report.verdict != "fail":
             go_on = f"finish it with `{again} --mode missing`"
+        elif not outcome.report.drift and all(
+            result.fall and result.passed == result.samples for result in outcome.report.blocking
+        ):
+            go_on = "it has no failure to accept, so refresh again until the recovery is sure"
         elif history:  # a replay knows nothing of the nights, and may not show the fall
             accept = command_like(outcome.report, "accept", outcome.kept_aside)
             go_on = f"if this is the new normal, accept it with `{accept}`"
@@ -92,5 +99,6 @@ def command(
         output.show(lines=[prose(closing)])
     else:
         unchanged = "No cassette or baseline changed." if history else "No file changed."
-        output.say(unchanged + (" Behaviour is the same." if not exit_code else ""))
+        is_same = not (exit_code or outcome.recovered or outcome.report.swaps)
+        output.say(unchanged + (" Behaviour is the same." if is_same else ""))
     return exit_code

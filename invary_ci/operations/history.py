@@ -1,6 +1,6 @@
 """A history's folder: reading it, and what a run adds to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, date, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,6 +14,7 @@ from invary_ci.gate.history.history import History
 from invary_ci.gate.history.night import Row, Watched
 from invary_ci.gate.history.tonight import add_run
 from invary_ci.results.report import Report
+from invary_ci.run.options import CaseKey
 
 
 class HistoryFolder:
@@ -29,6 +30,33 @@ class HistoryFolder:
         }
         runs, self._places = parse_files(files, str(path))
         self.history = History(run for run in runs if until is None or run.night <= until)
+        self._path, self._until = path, until
+        self._later = [run for run in runs if until is not None and run.night > until]
+
+    def refuse_earlier_night(self, cases: Collection[CaseKey]) -> None:
+        """It would be judged without the later nights, and so pass under a fall that they name."""
+        later = [
+            run.night
+            for run in self._later
+            if any((r.series.suite, r.series.case, r.series.provider) in cases for r in run.rows)
+        ]
+        if later:
+            last = max(later)
+            cause = f"already has the night of {last}, so this run cannot count as {self._until}"
+            remedy = (
+                f"Give `--night` {last} or a later date. If that date was a mistake, delete "
+                f"`{NIGHTS}/{last}-*.json` from this folder."
+            )
+            raise InvaryError(cause, remedy, str(self._path))
+
+    def warnings(self) -> tuple[str, ...]:
+        """A mistyped or lost folder looks just like a first night."""
+        if self.history.runs or self._later:
+            return ()
+        return (
+            "The history holds no night yet, so this run goes by the baseline alone. If there "
+            "were earlier nights, check the path of `--history`, and that the folder is kept.",
+        )
 
     def add(
         self,

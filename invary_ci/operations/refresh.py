@@ -13,6 +13,8 @@ from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import write_text
 from invary_ci.base.text import counted
 from invary_ci.gate.baseline import Baseline, baseline_name, baseline_text
+from invary_ci.gate.history.events import events_of
+from invary_ci.gate.history.history import History
 from invary_ci.gate.history.night import Watched
 from invary_ci.gate.revision import refreshed_entry
 from invary_ci.operations.accept import KEPT_ASIDE, in_suite_order
@@ -43,6 +45,7 @@ class Refresh:
     made_from: Mapping[str, Baseline] = field(default_factory=dict)  # by suite
     history: Path | None = None
     history_files: dict[str, str] = field(default_factory=dict)  # new ones, by path in `history`
+    recovered: list[str] = field(default_factory=list)  # what a history no longer names
 
     def write(self, root: Path) -> None:
         if self.history:
@@ -78,6 +81,8 @@ def refresh(
         if task.suite.name not in stored.baselines:
             remedy = "Run `invary run --mode record` and `invary accept` first."
             raise InvaryError("has no baseline to compare with", remedy, task.suite.file)
+    if nights:
+        nights.refuse_earlier_night({task.key for task in stored.tasks})
     with tempfile.TemporaryDirectory(prefix="invary-refresh-") as name:
         folder = Path(name)
         anew = replace(options, mode="record", cassettes=folder, confirm_changes=True)
@@ -93,11 +98,15 @@ def refresh(
             raise
         report = msgspec.structs.replace(report, mode="refresh", cassettes=None)
         added: dict[str, str] = {}
+        recovered: list[str] = []
         if nights:
             rows = [each.row for each in finished if each.row]
             prices = {task.provider.name: task.provider.prices for task in plan.tasks}
+            warnings = (*nights.warnings(), *report.warnings)
+            report = msgspec.structs.replace(report, warnings=warnings)
             report, added = nights.add(report, rows, watched, prices)
-        outcome = Refresh(report, history=history, history_files=added)
+            recovered = list(_recoveries(nights.history, report))
+        outcome = Refresh(report, history=history, history_files=added, recovered=recovered)
         if report.verdict != "pass":
             return replace(outcome, kept_aside=_keep_aside(folder, plan))
         _displace(plan)
@@ -119,6 +128,13 @@ def refresh(
     return replace(outcome, files=files, changes=list(reasons), made_from=made_from)
 
 
+def _recoveries(history: History, report: Report) -> Iterator[str]:
+    results = {result.key: result for result in report.results}
+    for event in events_of(history):
+        if (event.kind, event.night) == ("recovered", report.night) and event.key in results:
+            yield title_of(results[event.key])
+
+
 def _with_watch(report: Report, plan: Plan) -> tuple[Report, dict[str, Watched]]:
     """After the cases, which have the first call on the budget. One shard probes for all."""
     options = plan.options
@@ -133,8 +149,9 @@ def _with_watch(report: Report, plan: Plan) -> tuple[Report, dict[str, Watched]]
     from invary_ci.run.watch import watch_providers
 
     spent = sum(usage.live for usage in report.usage().values())
-    left = None if options.max_calls is None else max(0, options.max_calls - spent)
-    found = watch_providers(list(providers.values()), options.history, options.night, left)
+    found = watch_providers(
+        list(providers.values()), options.history, options.night, options.max_calls, spent
+    )
     watched = {name: watch.watched for name, watch in found.items() if watch.watched}
     swaps = tuple(each.swap for each in watched.values() if each.swap)
     warnings = (*report.warnings, *(watch.warning for watch in found.values() if watch.warning))

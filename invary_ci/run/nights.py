@@ -13,6 +13,7 @@ from invary_ci.gate.history.night import Rare, Row, Series
 from invary_ci.results.result import Result
 
 if TYPE_CHECKING:
+    from invary_ci.gate.history.history import History, Past
     from invary_ci.run.samples import Samples
 
 _DIGITS = 8  # a digest is compared only with those of the same result
@@ -28,6 +29,13 @@ def series_of(samples: Samples) -> Series:
     level = digest(entry.acceptance, entry.passed, entry.samples) if entry else ""
     names = job.suite.name, job.case.name, samples.variant, provider.name
     return Series(*names, digest(endpoint, asked, identity)[:_DIGITS], level[:_DIGITS])
+
+
+def past_of(samples: Samples, history: History, night: str) -> Past:
+    """A few lucky samples that were accepted are no acceptance of a fall, and no recovery."""
+    entry = samples.entry
+    excuses_nothing = entry is not None and not entry.counts.failed and entry.reason is None
+    return history.past(series_of(samples), night, excuses_nothing)
 
 
 def row_of(samples: Samples, result: Result, night: str) -> Row | None:

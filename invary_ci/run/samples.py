@@ -112,9 +112,9 @@ class Samples:
         options = self.job.options
         if options.history is None:
             return None
-        from invary_ci.run.nights import series_of
+        from invary_ci.run.nights import past_of
 
-        return options.history.past(series_of(self), options.night)
+        return past_of(self, options.history, options.night)
 
     @cached_property
     def recognised(self) -> int:

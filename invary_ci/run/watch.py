@@ -66,13 +66,14 @@ class Watch(Struct, frozen=True):
 
 
 def watch_providers(
-    providers: Sequence[Provider], history: History, night: str, max_calls: int | None
+    providers: Sequence[Provider], history: History, night: str, max_calls: int | None, spent: int
 ) -> dict[str, Watch]:
     """A provider that was probed earlier in the night is not paid for again."""
     due = [p for p in providers if night not in history.watched.get(p.name, {})]
 
     async def every() -> list[Watch]:
         shared = Limits(max_calls)
+        shared.sent = spent
         return await at_once(_watch(p, shared, history.watched.get(p.name, {})) for p in due)
 
     return dict(zip((p.name for p in due), asyncio.run(every()) if due else (), strict=True))
@@ -160,7 +161,10 @@ class _Prober:
     def why_not(self) -> str:
         cause = self._problem.cause if self._problem else "its `params` allow no token limit"
         quoted = clip(cause.replace("`", "'"), 200)
-        return f"`{self.client.provider.name}` could not be watched tonight: `{quoted}`"
+        said = f"`{self.client.provider.name}` could not be watched tonight: `{quoted}`"
+        if self._problem and self._problem.kind == "budget":
+            return f"{said}. Raise `--max-calls`: its probes take 16 to 48 calls, after the cases."
+        return said
 
     async def _send(self, probe: Prompt) -> Received:
         received = await self.client.send(self.client.provider.request(probe, self._params))

@@ -65,6 +65,35 @@ def test_only_accept_ends_a_fall_that_lasts(team):
     assert len({row.series.level for row in team.rows()}) == 2
 
 
+def test_accepting_a_lucky_recording_ends_no_fall(team):
+    quiet(team, 8)
+    team.patterns["tokyo"] = "x."
+    assert team.refresh().code == 1
+    team.patterns["tokyo"] = "....xxxx"
+    assert team.run("--mode", "record", "--samples", 4).code == 0
+    assert team.invary("accept").code == 0
+    for again in (False, True, False):
+        ran = team.refresh(again=again)
+        assert (ran.code, ran.result(case="tokyo")["fall"]["since"]) == (1, night(9))
+    assert len({row.series.level for row in team.rows()}) == 2
+    team.patterns.clear()
+    recovered = team.refresh()
+    assert recovered.code == 0
+    assert re.search(r"Recovered\s+weather / tokyo / plain @ p", recovered.out)
+    assert "Recovered" not in team.refresh().out
+
+
+def test_an_earlier_night_or_another_folder_hides_no_fall_in_silence(team):
+    assert "holds no night yet" in team.refresh().out
+    team.patterns["tokyo"] = "x"
+    assert "holds no night yet" not in team.refresh("--case", "tokyo").out
+    team.nights = 1
+    refused = team.refresh(again=True)
+    assert (refused.code, team.asked) == (2, {})
+    assert f"already has the night of {night(2)}" in refused.err
+    assert team.refresh("--case", "oslo", again=True).code == 0  # as a slow shard would
+
+
 def test_a_named_fall_is_reported_on_a_night_with_no_failing_sample(team):
     team.patterns["tokyo"] = "x"
     assert team.refresh("--case", "tokyo").code == 1
@@ -72,6 +101,7 @@ def test_a_named_fall_is_reported_on_a_night_with_no_failing_sample(team):
     files = ("--junit=r.xml", "--markdown=r.md", "--html=r.html")
     ran = team.refresh("--case", "tokyo", "--max-calls", 3, *files)
     assert (ran.code, ran.results[0]["findings"]) == (1, [])
+    assert "no failure to accept" in ran.out
     for text in (ran.out, *map(team.read, ("r.xml", "r.md", "r.html"))):
         assert "too few yet to show a recovery" in text
 

@@ -71,7 +71,7 @@ def test_the_watch_says_when_it_cannot_see_and_keeps_to_the_budget(watched):
     assert (team.invary("refresh").code, model.probes) == (0, [])
     short = team.refresh("--max-calls", 5)
     assert (short.code, len(model.probes)) == (0, 2)
-    assert "could not be watched tonight" in short.out
+    assert "could not be watched tonight: the budget of 5 calls ran out. Raise" in short.out
     model.is_down = True
     assert "could not be watched tonight" in team.refresh().out
     model.is_down, model.is_mute = False, True

@@ -64,11 +64,16 @@ class History:
         periods = self.drifts.get(provider)
         return periods[-1] if periods and periods[-1].ended is None else None
 
-    def past(self, series: Series, tonight: str) -> Past:
-        """An earlier run of tonight gives no counts, since this one takes its place."""
-        level = [row for row in self.rows.get(series.key, ()) if row.series.level == series.level]
+    def past(self, series: Series, tonight: str, excuses_nothing: bool = False) -> Past:
+        """An earlier run of tonight gives no counts, since this one takes its place.
+
+        A baseline that `excuses_nothing` has accepted no fall, so one of the level before stands.
+        """
+        every = self.rows.get(series.key, [])
+        unaccepted = every[-1].rare.fall if every and excuses_nothing else None
+        level = [row for row in every if row.series.level == series.level]
         if not level:
-            return Past(tonight)
+            return Past(tonight, fall=unaccepted)
         first_night, fall = level[0].night, level[-1].rare.fall
         if level[-1].night == tonight:
             level.pop()
@@ -82,7 +87,7 @@ class History:
             else:
                 level = [row for row in level if not period.since <= row.night < period.ended]
         rows = [row for row in level if row.series.request == series.request]
-        return Past(tonight, rows, fall, drift_since, level if drift_since else ())
+        return Past(tonight, rows, fall or unaccepted, drift_since, level if drift_since else ())
 
     def _replaces(self, row: Row, earlier: Row) -> bool:
         """A night's last whole run counts. Rivals did not see each other, and so end no fall."""
