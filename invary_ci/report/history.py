@@ -110,5 +110,8 @@ def _item(alike: Sequence[Event], briefly: bool = False) -> Item:
         "drift": [" began a broad drift"],
         "recovered": [" recovered" if event.key else " no longer drifted"],
     }
+    if event.last_run and not briefly:
+        gone = f"; last judged on {event.last_run}. If its case is gone, it fails no night."
+        said["fall"] = [*said["fall"], gone]
     body = fall_lines(event.fall) if event.fall and not briefly else []
     return Item([Mark(event.night, "strong"), " ", *subject, *said[event.kind]], body)

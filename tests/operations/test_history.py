@@ -228,3 +228,8 @@ def test_the_history_is_shown_with_what_fell_first_and_a_models_name_stays_text(
     assert "oslo" not in team.invary("history", "--history", "history", "--case", "to*").out
     assert "`oslo`" in team.invary("history", "--history", "history", "--case", "olso").err
     assert "holds no night" in team.invary("history", "--history", "nowhere").err
+
+    assert "last judged" not in shown.out
+    team.cities("tokyo")
+    assert team.refresh().code == 0
+    assert f"last judged on {night(4)}" in team.invary("history", "--history", "history").out

@@ -23,10 +23,12 @@ class Event(Struct, frozen=True):
     text: str = ""  # a swap's evidence, or the name of a new model
     fall: Fall | None = None
     is_open: bool = False  # a fall or a drift that is still named
+    last_run: str = ""  # of a result with such a fall, where the history goes on without it
 
 
 def events_of(history: History) -> list[Event]:
-    events = [event for key, rows in history.rows.items() for event in _of_result(key, rows)]
+    latest = history.runs[-1].night if history.runs else ""
+    events = [e for key, rows in history.rows.items() for e in _of_result(key, rows, latest)]
     for provider, nights in history.watched.items():
         swaps = ((night, each.swap) for night, each in nights.items() if each.swap)
         events += [Event(night, "swap", provider, text=swap.evidence) for night, swap in swaps]
@@ -38,7 +40,7 @@ def events_of(history: History) -> list[Event]:
     return sorted(events, key=lambda event: (event.night, KINDS.index(event.kind)))
 
 
-def _of_result(key: ResultKey, rows: Sequence[Row]) -> Iterator[Event]:
+def _of_result(key: ResultKey, rows: Sequence[Row], latest: str) -> Iterator[Event]:
     for before, row in pairwise(rows):
         if before.series is not row.series and before.series.level != row.series.level:
             yield Event(row.night, "accepted", key[3], key)
@@ -48,7 +50,9 @@ def _of_result(key: ResultKey, rows: Sequence[Row]) -> Iterator[Event]:
         if before.rare.fall and not row.rare.fall:
             yield Event(row.night, "recovered", key[3], key)
     for fall in {fall.named: fall for row in rows if (fall := row.rare.fall)}.values():
-        yield Event(fall.since, "fall", key[3], key, fall=fall, is_open=fall is rows[-1].rare.fall)
+        is_open = fall is rows[-1].rare.fall
+        last_run = rows[-1].night if is_open and rows[-1].night < latest else ""
+        yield Event(fall.since, "fall", key[3], key, fall=fall, is_open=is_open, last_run=last_run)
 
 
 def _new_models(history: History) -> Iterator[Event]:
