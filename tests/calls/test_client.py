@@ -142,9 +142,12 @@ def test_keep_alives_compression_and_a_stream_left_open_are_no_fault(project, en
 
     whole = json.dumps(completion(good()))
     zipped = Raw(gzip.compress(whole.encode()), headers={"content-encoding": "gzip"})
-    server = endpoint(script(Raw("\n\n" + whole), zipped, Raw(left_open())))
-    assert live(project, server, {"timeout": 20}, count=3, mode="record").code == 0
+    server = endpoint(script(Raw("\n\n" + whole), zipped))
+    assert live(project, server, {"timeout": 20}, count=2, mode="record").code == 0
     assert project.run().code == 0
+    server.respond = lambda _: Raw(left_open(), headers={"content-type": "text/event-stream"})
+    project.contract(stream=True, samples=1)
+    assert (project.run("--mode", "record").code, project.run().code) == (0, 0)
 
 
 def dripping():

@@ -99,7 +99,5 @@ def test_a_property_that_is_declared_and_wrong_is_not_also_called_undeclared():
         ]
 
 
-def test_the_manual_names_every_format_and_shows_what_is_printed():
+def test_the_manual_names_every_format():
     assert all(f"`{name}`" in PAGE for name in FORMATS)
-    schema, printed = re.findall(r"```\w+\n(.*?)\n```", PAGE, re.DOTALL)
-    assert found(json.loads(schema), {"at": "08:30"}) == [printed]

@@ -1,7 +1,6 @@
 """What to do about a failed assertion, by its key."""
 
 _EXACT = "Tell the model to answer with exactly this and nothing else, or correct the assertion."
-_JSON = "Ask for this shape with `response_format`, or show it in the prompt."
 
 ADVICE = {
     "contains": "Make the prompt supply or ask for this text, or correct the assertion.",
@@ -15,7 +14,7 @@ ADVICE = {
     "max_cost": "Shorten the prompt or the answer, choose a cheaper model, or raise `max_cost`.",
     "complete": "Raise the request's token limit, or ask for a shorter answer.",
     "script": "Name the language of the answer in the system prompt.",
-    "json_schema": _JSON,
-    "json": _JSON,
+    "json_schema": "Ask for this shape with `response_format`, or show it in the prompt.",
+    "json": "Say in the prompt what this value must be, or correct the assertion.",
     "python": "Change the prompt so that replies meet this function, or correct the function.",
 }
