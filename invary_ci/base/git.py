@@ -38,6 +38,27 @@ class Repository:
         except InvaryError:
             return None
 
+    def heads(self) -> list[str]:
+        """HEAD, and what is being merged into it, if a merge is not committed yet."""
+        heads = [self.commit("HEAD")]
+        with suppress(InvaryError):
+            heads.append(self.commit("MERGE_HEAD"))
+        return heads
+
+    def refs_named(self, name: str) -> dict[str, str]:
+        """By its full name, the commit of each tag and branch that `name` may stand for."""
+        meant = [f"refs/{kind}/{name}" for kind in ("remotes", "heads", "tags")]
+        listed = self._git("for-each-ref", "--format=%(refname)", *meant).split("\n")
+        return {ref: self.commit(ref) for ref in meant if ref in listed}
+
+    def top(self) -> Path:
+        return Path(self._git("rev-parse", "--show-toplevel").removesuffix("\n"))
+
+    def deleted_since(self, commit: str) -> set[str]:
+        """Files that a sparse checkout leaves out are not among them."""
+        listing = "diff-index", "--relative", "--name-only", "--diff-filter=D", "-z"
+        return set(self._git(*listing, commit, "--").split("\0")) - {""}
+
     def is_shallow(self) -> bool:
         return self._git("rev-parse", "--is-shallow-repository").strip() == "true"
 

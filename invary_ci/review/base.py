@@ -27,6 +27,7 @@ class Base:
     baselines: Mapping[str, Baseline]  # by suite
     texts: Mapping[str, str]  # of the settings and the suites, by path from the project's root
     fetch: Callable[[str], bytes]  # any other file
+    moved_from: str | None = None  # its folder in the repository, if the branch has it elsewhere
 
 
 def read_base(files: Files) -> Base:

@@ -5,22 +5,26 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.git import Repository
 from invary_ci.base.text import clip
 from invary_ci.review.base import Base, read_base
+from invary_ci.review.moves import former_folder
 
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 @contextmanager
 def base_in_git(root: Path, ref: str) -> Iterator[Base]:
-    with Repository(root) as repository:
+    with Repository(root) as repository, Repository(repository.top()) as whole:
         commit = _merge_base(repository, ref)
         try:
             base = read_base(_Commit(repository, commit))
+            if not base.baselines and (folder := former_folder(whole, commit, root)):
+                base = replace(read_base(_Commit(whole, commit, folder)), moved_from=folder)
         except InvaryError as error:
             detail = f"{error.file} {error.cause}" if error.file else error.cause
             cause = f"the base {commit[:12]} cannot be read, so nothing was compared: {detail}"
@@ -32,14 +36,21 @@ def _merge_base(repository: Repository, ref: str) -> str:
     if not ref.strip():
         remedy = "Name a branch or a commit. If a CI variable gives it, that variable is not set."
         raise InvaryError("`--base` is empty, so nothing was compared", remedy)
-    head, is_shallow = repository.commit("HEAD"), repository.is_shallow()
+    heads, is_shallow = repository.heads(), repository.is_shallow()
+    named = repository.refs_named(ref)
+    if len(set(named.values())) > 1:
+        cause = f"`{clip(ref)}` stands for {len(named)} refs that differ, so nothing was compared"
+        raise InvaryError(cause, f"Name one in full: {' or '.join(f'`{n}`' for n in named)}.")
     fetch = f"`{_fetch_command(ref, is_shallow)}`"
     try:
         tip = repository.commit(ref)
     except InvaryError:
         cause = f"git has no commit `{clip(ref)}`, so nothing was compared"
-        raise InvaryError(cause, f"Check the name, or fetch it: {fetch}") from None
-    if found := repository.merge_base(tip, head):
+        remedy = f"Check the name, or fetch it: {fetch}"
+        if repository.refs_named(f"origin/{ref}"):
+            remedy = f"This clone has it as `origin/{ref}`, so name that."
+        raise InvaryError(cause, remedy) from None
+    if found := repository.merge_base(tip, *heads):
         return found
     if is_shallow:
         cause = f"this shallow clone lacks the commit where HEAD leaves `{clip(ref)}`"
@@ -60,9 +71,11 @@ def _fetch_command(ref: str, is_shallow: bool) -> str:
 
 
 class _Commit:
-    def __init__(self, repository: Repository, commit: str) -> None:
-        self._repository, self._commit = repository, commit
-        self._paths = repository.files(commit).keys()
+    def __init__(self, repository: Repository, commit: str, root: str = ".") -> None:
+        self._repository, self._commit, self._root = repository, commit, root
+        self._paths = dict.fromkeys(
+            path.removeprefix(f"{root}/") for path in repository.files(commit, root)
+        )
 
     def listing(self, folder: str, whole: bool) -> tuple[list[str], list[str]]:
         if folder in self._paths:
@@ -73,7 +86,7 @@ class _Commit:
         return [prefix + name for name, slash, _ in below if not slash], list(folders)
 
     def read(self, name: str) -> bytes:
-        data = self._repository.read(self._commit, posixpath.normpath(name))
+        data = self._repository.read(self._commit, posixpath.normpath(f"{self._root}/{name}"))
         if data is None:
             remedy = "If this is a partial clone, clone again without `--filter`."
             raise InvaryError("is not in git at that commit", remedy, name)

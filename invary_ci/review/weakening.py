@@ -40,6 +40,8 @@ _DEMANDS = (
     "start",
 )
 _READINGS = ("answer", "ignore_case", "may_give_up", "max_retries")  # how it is judged
+# Whose code a suite runs. With other code in its place, a case can pass while the former is broken.
+_SUBJECTS = ("kind", "app.python", "app.run", "agent.run")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,12 +61,18 @@ def find_weakenings(
     """`reported` holds the results whose lowered baseline the report speaks of already."""
     review = _Review(base, project)
     found = [*review.removed_suites(), *review.rules(), *review.statistics()]
+    if base.moved_from:
+        what: Line = ["compared with the project that was in the folder ", Code(base.moved_from)]
+        found += [Weakening([*what, ", which is gone"], suite.file) for suite in suites[:1]]
     for suite in suites:
         found += review.suite(suite)
         before, now = base.baselines.get(suite.name), proposed.get(suite.name)
         if before or (now and base.baselines):
             lowered = lowered_entries(suite, before or Baseline(), now, reported)
             found += [Weakening(what, baseline_name(suite.name)) for what in lowered]
+        elif now and (failing := sum(entry.status == "fail" for entry in now.entries.values())):
+            what = [f"accepted {counted(failing, 'failure')} in a first baseline"]
+            found.append(Weakening(what, baseline_name(suite.name)))
     return found + review.unreadable
 
 
@@ -127,6 +135,7 @@ class _Review:
             yield from _removed_tests(suite, self.base.baselines.get(suite.name, Baseline()))
         if not old or (old, self.old_config) == (new, self.new_config):
             return
+        yield from (Weakening(what, suite.file) for what in _subject_changes(suite, old, new))
         cases = _entries(old, "cases")
         for name in cases:
             if name not in _entries(new, "cases"):
@@ -176,6 +185,22 @@ def _with_listed_cases(document: Node | None, read: Callable[[str], bytes]) -> A
     shape, _ = reader_of(document)
     rows = read_case_file(read(name), name, case_shape_in(shape)["properties"])
     return data | {"cases": {case: row.data() for case, row in rows.items()}}
+
+
+def _subject_changes(suite: Suite, old: Any, new: Any) -> Iterator[Line]:
+    for key in _SUBJECTS:
+        before, now = (dig(data, *key.split(".")) for data in (old, new))
+        if before is None or before == now:
+            continue
+        what: Line = [Code(key), " of ", Code(suite.name)]
+        if now is None:
+            yield ["removed ", *what, ", which was ", _shown(before)]
+        else:
+            yield ["changed ", *what, " from ", _shown(before), " to ", _shown(now)]
+
+
+def _shown(value: Any) -> Code:
+    return Code(clip(" ".join(map(str, value)) if isinstance(value, list) else str(value)))
 
 
 def _case_changes(case: Case, old: Sequence[Any], new: Sequence[Any]) -> Iterator[Line]:

@@ -150,3 +150,54 @@ def test_branches_that_add_or_record_different_cases_merge(project, endpoint):
     merged = project.snapshot()
     assert [result["change"] for result in project.run().results] == ["unchanged"] * 4
     assert project.invary("accept").code == 0 and project.snapshot() == merged
+
+
+@pytest.fixture
+def clone(hidden, tmp_path):
+    """The branch of `hidden`, to change."""
+    git = Git(tmp_path)
+    git("clone", "--quiet", "-b", "topic", str(hidden[1].folder), ".")
+    return Project(tmp_path / "apps/天气"), git
+
+
+@pytest.mark.parametrize("folder", ["moved", ".", "apps/天气/below"])
+def test_a_moved_project_is_compared_with_the_folder_that_it_left(clone, folder):
+    project, git = clone
+    files = list(project.root.iterdir())
+    (git.folder / folder).mkdir(exist_ok=True)
+    for path in files:
+        path.rename(git.folder / folder / path.name)
+    commit(git, "topic")
+    ran = Project(git.folder / folder).run("--base=origin/main")
+    assert (ran.code, ran.result()["change"]) == (1, "regressed")
+    assert "was in the folder apps/天气" in ran.out and "removed the case" in ran.out
+
+
+def test_a_second_project_is_a_first_run_whose_accepted_failures_are_listed(clone):
+    project, git = clone
+    shutil.copytree(project.root, git.folder / "second")
+    commit(git, "topic")
+    git("sparse-checkout", "set", "second")
+    assert not project.root.exists()
+    ran = Project(git.folder / "second").run("--base=origin/main")
+    assert ran.code == 0 and "accepted 1 failure in a first baseline" in ran.out
+
+
+def test_a_merge_that_is_not_committed_brings_the_bases_acceptances(clone):
+    project, git = clone
+    git("checkout", "--quiet", "--detach", "topic~")
+    commit(git, "behind")
+    git("merge", "--quiet", "--no-commit", "--no-ff", "topic")
+    ran = project.run("--base=topic")
+    assert (ran.code, ran.result()["change"]) == (0, "known")
+
+
+def test_a_name_that_is_unclear_is_refused_with_the_name_to_use(clone):
+    project, git = clone
+    ran = project.invary("run", "--base=main")
+    assert ran.code == 2 and "has it as `origin/main`" in ran.err
+    git("tag", "origin/main", "topic")
+    ran = project.invary("run", "--base=origin/main")
+    assert ran.code == 2 and "`refs/remotes/origin/main` or `refs/tags/origin/main`" in ran.err
+    git("tag", "--force", "origin/main", "refs/remotes/origin/main")
+    assert project.invary("run", "--base=origin/main").code == 1

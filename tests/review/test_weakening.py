@@ -1,0 +1,26 @@
+import pytest
+
+from invary_ci.review.base import Base
+from invary_ci.review.weakening import find_weakenings
+from invary_ci.suite.config import load_project
+from invary_ci.suite.loader import load_suites
+
+
+@pytest.mark.parametrize(
+    ("now", "said"),
+    [
+        ({"app": {"python": "app:route", "timeout": 5}}, []),
+        ({"app": {"python": "old:f"}}, ["changed app.python of weather from app:route to old:f"]),
+        ({"app": {"run": ["echo", "a"]}}, ["removed app.python of weather, which was app:route"]),
+        ({}, ["removed app.python of weather, which was app:route"]),
+    ],
+)
+def test_a_suite_that_stops_running_the_same_code_is_listed(project, now, said):
+    name = "suites/weather.yaml"
+    suite = {"kind": "contract", "providers": ["kimi"], "cases": {"c": {"input": "x"}}}
+    project.write(name, suite | {"app": {"python": "app:route"}})
+    base = Base({}, {name: project.read(name)}, {}.__getitem__)
+    project.write(name, suite | now)
+    loaded = load_project(project.root)
+    found = find_weakenings(base, loaded, load_suites(loaded), {}, ())
+    assert ["".join(getattr(part, "text", part) for part in each.what) for each in found] == said
