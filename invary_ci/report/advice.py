@@ -38,9 +38,10 @@ def advice_for(result: Result) -> str:
     """About the change that caused it, its first cause, and each assertion that it failed."""
     first = _about_the_check(result)
     if has_accepted_reply(result):
-        # An assertion's advice is about the prompt and the model, and neither changed.
+        # An assertion's advice is about the prompt, which matters only if the assertion is new.
         is_asserted = any(f.check.startswith(ASSERTION_PREFIX) for f in result.causes[:1])
-        return _NOT_THE_MODEL if is_asserted else f"{_NOT_THE_MODEL} {first}".strip()
+        first = f"If the assertion is new: {first}" if is_asserted else first
+        return f"{_NOT_THE_MODEL} {first}".strip()
     asserted = (check for check in result.failed if check.startswith(ASSERTION_PREFIX))
     more = (a for a in dict.fromkeys(check_named(c).advice for c in asserted) if a not in first)
     return " ".join(filter(None, [_about_the_change(result), first, *more]))

@@ -143,7 +143,7 @@ def test_a_world_of_the_users_own(shop):
         print(call("search", query="printer")[1]["results"][0]["state"])
         """
     keys = {"world": "worlds/desk.yaml", "task": "printer"}
-    keys["expect"] = {"answer": {"regex": "^closed$"}}
+    keys["expect"] = {"answer": {"regex": "^closed$"}, "allow": [{"tool": "close"}]}
     shop.faults("desk", shop.script("desk", body), {"both": {"task": "jam badge"}}, **keys)
     shop.faults("own", shop.agent("desk"), PLAIN, **keys)
     ran = shop.run()
