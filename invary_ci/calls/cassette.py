@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -37,8 +36,7 @@ class Slot(Struct, frozen=True):
     turn: int = 0  # where one sample takes several calls
 
 
-@dataclass(frozen=True, slots=True)
-class Interaction:
+class Interaction(Struct, frozen=True):
     slot: Slot
     url: str
     request: bytes
@@ -49,17 +47,17 @@ class Interaction:
     latency_ms: int
     origin: Origin = _NO_ORIGIN
     # An agent's ids and times that the reply repeats, by their names in the stored request.
-    renamed: dict[str, str] = field(default_factory=dict)
+    renamed: dict[str, str] = {}
     method: str = "POST"
     headers: str = ""  # a digest of those that the user set
     target: Target = "chat"
     features: str = ""  # the program's headers that change what the provider does
     # What each name in the stored request stood for: a time itself, or an id's digest. A recording
     # that has names and none of these was made before constants were told from what varies.
-    values: dict[str, str] = field(default_factory=dict)
+    values: dict[str, str] = {}
     written: tuple[str, ...] = ()  # the names of the times that also stood in the user's files
     # Of another host's reply, the few that a program acts on, such as `location`.
-    reply_headers: dict[str, str] = field(default_factory=dict)
+    reply_headers: dict[str, str] = {}
 
     @classmethod
     def unanswered(cls, slot: Slot, url: str, request: bytes) -> "Interaction":

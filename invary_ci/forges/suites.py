@@ -1,6 +1,6 @@
 """Running or merging suites. A change that is still to be merged is judged by its base."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from invary_ci.forges.annotations import Annotation
 from invary_ci.forges.base import base_on_forge

@@ -1,7 +1,9 @@
 """Calls to one provider within its share of the budget, kept as a cassette would keep them."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
 from invary_ci.calls.cassette import Interaction, Slot, time_stamp

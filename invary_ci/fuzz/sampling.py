@@ -1,7 +1,9 @@
 """Sending one probe, and judging it just as `invary run` will judge the case that it becomes."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from msgspec.structs import replace
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.node import node_of

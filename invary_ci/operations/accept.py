@@ -1,9 +1,10 @@
 """Making baselines from a replay of the cassettes."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import write_text

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import msgspec
+from msgspec import structs
 
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.node import node_of
@@ -33,7 +34,7 @@ def comparison_plan(
     pair = listed[old], listed.get(new) or project.provider(node_of(new, "the command line", 0))
     own = [replace(s, providers=pair) for s in suites if any(p.name == old for p in s.providers)]
     # The old provider's results stand in for the baselines.
-    return make_plan(project, own, replace(options, baselines={}, keep_traffic=True))
+    return make_plan(project, own, structs.replace(options, baselines={}, keep_traffic=True))
 
 
 def run_comparison(plan: Plan, progress: Progress | None = None) -> Comparison:

@@ -8,6 +8,7 @@ from datetime import date
 from pathlib import Path
 
 import msgspec
+from msgspec import structs
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import write_text
@@ -76,7 +77,7 @@ def refresh(
     """Changes no cassette, baseline or history: `Refresh.write` does. `night` is today in UTC."""
     tonight = night_named(night)
     nights = HistoryFolder(history, tonight) if history else None
-    stored = make_plan(project, suites, replace(options, mode="replay", samples=None))
+    stored = make_plan(project, suites, structs.replace(options, mode="replay", samples=None))
     for task in stored.tasks:
         if task.suite.name not in stored.baselines:
             remedy = "Run `invary run --mode record` and `invary accept` first."
@@ -85,10 +86,10 @@ def refresh(
         nights.refuse_earlier_night({task.key for task in stored.tasks})
     with tempfile.TemporaryDirectory(prefix="invary-refresh-") as name:
         folder = Path(name)
-        anew = replace(options, mode="record", cassettes=folder, confirm_changes=True)
+        anew = structs.replace(options, mode="record", cassettes=folder, confirm_changes=True)
         if nights:
-            anew = replace(anew, history=nights.history, night=tonight)
-        plan = make_plan(project, suites, replace(anew, keep_entries=True))
+            anew = structs.replace(anew, history=nights.history, night=tonight)
+        plan = make_plan(project, suites, structs.replace(anew, keep_entries=True))
         try:
             finished = run_tasks(plan, progress)
             report = report_of(plan, finished)
@@ -141,7 +142,9 @@ def _with_watch(report: Report, plan: Plan) -> tuple[Report, dict[str, Watched]]
     if options.history is None or (options.shard and options.shard[0] != 1):
         return report, {}
     whole = (
-        make_plan(plan.project, plan.suites, replace(options, shard=None)) if plan.shard else plan
+        make_plan(plan.project, plan.suites, structs.replace(options, shard=None))
+        if plan.shard
+        else plan
     )
     providers = {task.provider.name: task.provider for task in whole.tasks if task.provider.watch}
     if not providers:

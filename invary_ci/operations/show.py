@@ -5,6 +5,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import msgspec
+from msgspec import structs
 
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.node import node_of
@@ -27,7 +28,7 @@ def results_to_show(
 ) -> Report:
     """`variants` are globs. The worst result comes first."""
     suites = [_with_providers(project, suite, options.providers) for suite in suites]
-    plan = make_plan(project, suites, replace(options, keep_samples=True))
+    plan = make_plan(project, suites, structs.replace(options, keep_samples=True))
     names = dict.fromkeys(name for task in plan.tasks for name in task.case.variant_names)
     chosen = set() if variants else set(names)
     for pattern in variants:

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from invary_ci.base.problem import NotJudged, Problem
 from invary_ci.base.text import clip, quoted
@@ -90,7 +90,9 @@ class RecordedCalls:
         else:
             got = await send()
             kept = self._names.redact(got.body.decode("latin-1")).encode("latin-1")
-            asked = replace(asked, renamed=_repeated(values, kept), reply_headers=got.headers)
+            asked = structs.replace(
+                asked, renamed=_repeated(values, kept), reply_headers=got.headers
+            )
             is_kept = bool(got.reply.problem and is_evidence(got.reply.problem))
             exchange = self._recorder.keep(asked, replace(got, body=kept), is_kept)
         self._count(exchange)
@@ -160,10 +162,12 @@ class RecordedCalls:
         asked = Interaction.unanswered(
             Slot(self._first.variant, self._first.sample, turn), url, bytes_of(body)
         )
-        asked = replace(asked, method=call.method, target=call.target, features=call.features)
-        return replace(asked, values=named.values, written=tuple(named.written)), self._values(
-            named.times
+        asked = structs.replace(
+            asked, method=call.method, target=call.target, features=call.features
         )
+        return structs.replace(
+            asked, values=named.values, written=tuple(named.written)
+        ), self._values(named.times)
 
     def _values(self, times: Mapping[str, str]) -> dict[str, str]:
         by_value = {**self._names.local, **self._names.ids}

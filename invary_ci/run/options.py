@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from invary_ci.calls.modes import Mode
 from invary_ci.gate.baseline import Baseline
@@ -16,8 +17,7 @@ if TYPE_CHECKING:
 CaseKey = tuple[str, str, str]  # suite, case, provider: what one cassette holds
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Options:
+class Options(Struct, frozen=True, kw_only=True):
     mode: Mode = "replay"
     providers: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()  # globs

@@ -3,7 +3,6 @@
 import os
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -40,8 +39,7 @@ class Task(Struct, frozen=True):
         return cassette_name(self.suite.name, self.provider.name, self.case.name)
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(Struct, frozen=True):
     project: Project
     suites: Sequence[Suite]
     options: Options

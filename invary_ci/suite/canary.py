@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from msgspec import structs
+
 from invary_ci.base.node import Node
 from invary_ci.checks.replies.answers import NO_CALL, AnswerRule, canonical
 from invary_ci.checks.replies.expectation import ExpectedCall
@@ -185,13 +187,15 @@ def _variants(
         if content != text.value:
             messages = list(asked.messages)
             messages[at] = {**messages[at], "content": content}
-            yield Variant(name, replace(base, messages=messages), show_edit(text.value, content))
+            yield Variant(
+                name, structs.replace(base, messages=messages), show_edit(text.value, content)
+            )
     if Variation(REORDER) in variations:
         if not tools:
             raise given["vary"].error("`order` reorders tools, and there are none", "Add `tools:`.")
         for what, reordered in reordered_tools(tools):
             if json.dumps(reordered) != json.dumps(tools):
-                prompt = replace(base, tools=reordered)
+                prompt = structs.replace(base, tools=reordered)
                 yield Variant(f"{REORDER}:{what}", prompt, f"{what} in reverse order")
 
 

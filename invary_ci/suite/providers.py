@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
+
+from msgspec import Struct
 
 from invary_ci.base.files import MEGABYTE
 from invary_ci.base.node import Node
@@ -65,16 +66,15 @@ PROVIDER = record(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Provider:
+class Provider(Struct, frozen=True):
     name: str
     url: str
     model: str
     preset: str | None = None
     key_variables: tuple[str, ...] = ()  # the first that is set holds the key; none: no key
-    params: Mapping[str, Any] = field(default_factory=dict)
-    headers: Mapping[str, str] = field(default_factory=dict)
-    header_variables: Mapping[str, str] = field(default_factory=dict)
+    params: Mapping[str, Any] = {}
+    headers: Mapping[str, str] = {}
+    header_variables: Mapping[str, str] = {}
     concurrency: int | None = None
     rpm: float | None = None
     timeout: float = 180

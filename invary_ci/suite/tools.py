@@ -1,7 +1,8 @@
 """Tool definitions, in each form that people keep them in."""
 
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.base.errors import nearest
 from invary_ci.base.node import Node
@@ -13,10 +14,9 @@ _TAKES_NOTHING = {"type": "object", "properties": {}}
 _TAKES_ANYTHING = {"type": "object", "additionalProperties": True}
 
 
-@dataclass(frozen=True, slots=True)
-class Tools:
-    definitions: list[dict[str, Any]] = field(default_factory=list)  # in OpenAI's chat form
-    schemas: dict[str, Schema] = field(default_factory=dict)
+class Tools(Struct, frozen=True):
+    definitions: list[dict[str, Any]] = []  # in OpenAI's chat form
+    schemas: dict[str, Schema] = {}
 
 
 def read_schema_file(node: Node) -> Tools | Schema:

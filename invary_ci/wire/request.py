@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from invary_ci.wire.values import mapping, sequence, string
 
@@ -19,8 +19,7 @@ class Turn(msgspec.Struct, frozen=True):
     results: Sequence[tuple[str, str]]  # a call's id, and its result
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(Struct, frozen=True):
     messages: Sequence[dict[str, Any]]
     tools: Sequence[dict[str, Any]] = ()
     stream: bool = False

@@ -1,6 +1,6 @@
 """Assertions on a text that must be JSON."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from invary_ci.base.paths import JsonPath, select, show_path
 from invary_ci.base.problem import NotJudged

@@ -1,10 +1,10 @@
 """Parsed arguments against their schema: each violation is given to one check."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from jsonschema import ValidationError
+from msgspec import Struct
 
 from invary_ci.base.paths import JsonPath, show_path
 from invary_ci.base.text import clip, quoted
@@ -38,8 +38,7 @@ _FORMAT_HINTS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Violation:
+class Violation(Struct, frozen=True):
     check: str
     path: JsonPath
     detail: str

@@ -32,8 +32,7 @@ _MOST_VIOLATIONS = 20  # shown for one check of one call
 _GAVE_UP = "the schema or a pattern took too long, or the value is nested too deeply"
 
 
-@dataclass(frozen=True, slots=True)
-class Contract:
+class Contract(Struct, frozen=True):
     tools: Mapping[str, Schema] | None = None
     any_tool: Schema | None = None  # a bare schema, which names no tool
     expect: tuple[ExpectedCall, ...] | None = None

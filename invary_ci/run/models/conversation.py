@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from invary_ci.base.problem import Problem
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.invariants import CheckSettings
@@ -43,7 +45,7 @@ class Conversation:
         self.first_request = provider.request(prompt, case.asked.params)
         contract = contract_for(provider, prompt, case.asked.params, case.tool_schemas)
         self.first_contract = (
-            contract if case.expect is None else replace(contract, expect=case.expect)
+            contract if case.expect is None else structs.replace(contract, expect=case.expect)
         )
 
     async def hold(self, ask: Ask) -> Judged:
@@ -73,11 +75,11 @@ class Conversation:
             turns.append(Turn(echo, [(c.id or "", step.result_for(c) or "") for c in choice.calls]))
             # A forced choice is for the first turn: were it repeated, no loop could end.
             params = self._case.asked.params | {"tool_choice": None}
-            prompt = replace(self._prompt, turns=turns)
+            prompt = structs.replace(self._prompt, turns=turns)
             request = self._provider.request(prompt, params)
             called = contract.earlier_calls | {call.name or "" for call in choice.calls}
             contract = contract_for(self._provider, prompt, params, self._case.tool_schemas)
-            contract = replace(contract, expect=step.expect, earlier_calls=called)
+            contract = structs.replace(contract, expect=step.expect, earlier_calls=called)
         return judged
 
     def _add(self, judged: Judged, findings: Sequence[Finding], number: int) -> None:
