@@ -19,6 +19,8 @@ _TICK = 0.001
 _BUSY_SECONDS = 0.25  # for a thread that works or naps, and may be about to call
 _PLANNED_SECONDS = 0.5  # of rest, after which a call that the model asked for is not coming
 _PLANNED_BUSY_SECONDS = 3
+_QUIET_THREADS = 6  # ticks; threads that hand work to each other can all seem at rest for a moment
+_TURNS_TO_ARRIVE = 8  # of the event loop, from a request's bytes to its handler
 _UNPLANNED = 1 << 30
 
 
@@ -108,13 +110,17 @@ class CallOrder:
                     self._never_rests or self._process.is_waiting()
                 )
                 quiet, here = quiet + 1 if is_still else 0, len(self._waiting)
-                if quiet >= (2 if here == 1 else 3):
+                if quiet >= (
+                    _QUIET_THREADS if self._process.has_threads() else 2 if here == 1 else 3
+                ):
                     return
                 if waited > _BUSY_SECONDS:
                     self._never_rests = here == 1
                     return
             last = now
             await asyncio.sleep(_TICK)
+            for _ in range(_TURNS_TO_ARRIVE):
+                await asyncio.sleep(0)
 
 
 def _values(arguments: Any) -> set[str]:

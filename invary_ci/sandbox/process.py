@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -115,6 +116,9 @@ class Process(asyncio.SubprocessProtocol):
     def is_asleep(self) -> bool:
         """Whether no thread of it has work to do. One that waits for a busy CPU has."""
         return not any(state in "RD" for state in _thread_states(self._transport.get_pid()))
+
+    def has_threads(self) -> bool:
+        return len(list(islice(_thread_states(self._transport.get_pid()), 2))) > 1
 
     def is_waiting(self) -> bool:
         """Asleep, and with no thread that merely naps before it goes on."""

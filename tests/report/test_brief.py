@@ -101,7 +101,7 @@ def test_a_reply_that_passed_before_is_not_blamed(before, turns):
     text = render_terminal(report, 100, False)
     is_the_code = (before, turns) == ("billing", 1)
     assert ("change in your code" in text) == is_the_code
-    assert ("»billing«" in text) == ("response_format" in text) == (not is_the_code)
+    assert ("»billing«" in text) == ("Next: Say in the prompt" in text) == (not is_the_code)
 
 
 def test_an_episode_with_no_fault_is_not_told_to_retry():
