@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from invary_ci.base.errors import Refused
 from invary_ci.forges.api import Api
 from invary_ci.forges.event import label_names
 from invary_ci.wire.values import dig
@@ -15,9 +16,13 @@ def has_label(api: Api, label: str) -> bool:
         return label.casefold() in map(str.casefold, names)
 
     pull = api.event.pull_request
-    if pull and among(pull.labels):
-        return True
-    # A job that is run again gets the old event, and a merge queue's event has no labels.
     queued = _QUEUED_PULL.search(dig(api.event.payload, "merge_group", "head_ref") or "")
     number = pull.number if pull else queued and queued[1]
-    return bool(number) and among(label_names(api.get(f"pulls/{number}")))
+    # The event's labels may be out of date, as when a job is run again or has waited in a queue.
+    # A merge queue's event has none.
+    try:
+        return bool(number) and among(label_names(api.get(f"pulls/{number}")))
+    except Refused as error:
+        if error.status in (403, 404) and pull and among(pull.labels):  # the token may not look
+            return True
+        raise

@@ -125,7 +125,8 @@ class Team:
         git("update-ref", f"refs/pull/{self.pull['number']}/merge", commit)
         return commit
 
-    def pull_request(self, inputs=None, event="pull_request", labels=(), **options):
+    def pull_request(self, inputs=None, event="pull_request", labels=(), removed=False, **options):
+        self.pull["labels"] = [] if removed else [{"name": name} for name in labels]
         git = self.hub.git
         pull = {
             "number": self.pull["number"],

@@ -39,6 +39,10 @@ def test_an_accepted_regression_passes_only_with_the_named_label(accepted):
     assert "reason: `the cheaper model`" in team.comment
 
 
+def test_a_label_that_was_removed_since_the_event_lets_nothing_pass(accepted):
+    assert accepted.pull_request(LABELLED, labels=["accept-regression"], removed=True).code == 1
+
+
 def test_the_label_covers_no_other_regression(accepted):
     accepted.record(tokyo={"location": 7}, paris=BAD)
     accepted.push()

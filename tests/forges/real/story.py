@@ -86,16 +86,19 @@ class Team:
     def prompt(self, text):
         edit(self.project, "suites/weather.yaml", "stream: both", f"stream: both\nsystem: {text}")
 
-    def job(self, token=None, event="pull_request"):
+    def job(self, token=None, event="pull_request", commit=None):
         """Passes over others, such as those that the edit of a refresh's pull request starts."""
-        while (task := until("a job", self.queue.waiting))["context"]["event_name"] != event:
+        while True:
+            task = until("a job", self.queue.waiting)
+            if task["context"]["event_name"] == event and commit in (None, task["context"]["sha"]):
+                break
             self.queue.finish(task, True)
         job = self.act.run(task, token)
         self.queue.finish(task, job.passed)
         return job
 
-    def expect(self, verdict, token=None):
-        job = self.job(token)
+    def expect(self, verdict, token=None, commit=None):
+        job = self.job(token, commit=commit)
         assert (job.verdict, job.passed) == (verdict, verdict == "pass"), job
         return job
 
@@ -167,7 +170,7 @@ def test_a_hidden_regression_and_its_acceptance_by_label(shop):
     shop.git("checkout", "--quiet", "hidden")
     shop.git("merge", "--quiet", "--no-edit", "main")
     shop.push()
-    shop.expect("pass")
+    shop.expect("pass", commit=shop.git.resolve("HEAD"))
 
 
 def test_shards(shop):
