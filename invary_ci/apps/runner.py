@@ -21,6 +21,7 @@ from invary_ci.base.problem import NotJudged
 from invary_ci.base.text import clip
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.model_proxy import Recording
+from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.traffic import Traffic
 from invary_ci.suite.apps.app import App
 from invary_ci.suite.config import Project
@@ -79,9 +80,10 @@ class Runner:
         """What the worker found while it loaded the code."""
         try:
             await self.reset()
-            return await self._load()
+            found = await self._load()
         except NotJudged as error:
-            return Ending(problem=error.problem)
+            found = Ending(problem=error.problem)
+        return ProgramSecrets(self._app.passed).redact_in(found)
 
     async def run(self, given: bytes, recording: Recording, fixed: str) -> tuple[Ending, Traffic]:
         """`fixed` is the case's own text, in which nothing is volatile."""
@@ -98,7 +100,7 @@ class Runner:
             ending = ending or await self._sample(traffic)
         if ending.error and ending.error.at_import and not traffic.calls and not traffic.problem:
             launch.import_failure = ending
-        return ending, traffic
+        return traffic.secrets.redact_in(ending), traffic
 
     async def reset(self) -> None:
         """Raises NotJudged. What the command leaves running stays, as it may be a database."""
@@ -134,7 +136,8 @@ class Runner:
 
     async def _opened(self) -> Endpoint:
         if self._endpoint is None:
-            endpoint = Endpoint(self.launch.provider, self._app.network, self.launch.is_replay)
+            launch, app = self.launch, self._app
+            endpoint = Endpoint(launch.provider, app.network, launch.is_replay, passed=app.passed)
             self._endpoint = await self._exits.enter_async_context(endpoint)
         return self._endpoint
 

@@ -1,18 +1,23 @@
 """Finding secrets in text however it spells them, and taking them out."""
 
 import base64
+import dataclasses
 import html
 import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, product
+from typing import Any, TypeVar, cast
+
+import msgspec
 
 # A shorter value is a placeholder such as "EMPTY", and replacing it would damage replies.
 SHORTEST_SECRET = 8
 REDACTED = "[redacted]"
 
 Span = tuple[int, int]
+Value = TypeVar("Value")
 
 _BEGINNING = 6  # characters; fewer would occur in ordinary text
 _LAYERS = 3  # of escaping, as in a URL in a call's arguments in a reply
@@ -29,12 +34,8 @@ class Redactor:
     def __init__(self, values: Iterable[str]) -> None:
         """A value may begin with its scheme, such as `Bearer`."""
         secrets = {value.strip().rpartition(" ")[2] for value in values}
-        self._spellings = {
-            spelling
-            for secret in secrets
-            if len(secret) >= SHORTEST_SECRET
-            for spelling in _spellings(secret)
-        }
+        self._secrets = {secret for secret in secrets if len(secret) >= SHORTEST_SECRET}
+        self._spellings = {spelling for secret in self._secrets for spelling in _spellings(secret)}
 
     def __bool__(self) -> bool:
         return bool(self._spellings)
@@ -62,6 +63,26 @@ class Redactor:
         if text != original and '"logprob"' in text:  # these spell the text out once more
             text = _LOGPROB_TOKEN.sub(lambda m: f'{m[1]}""' if m[1] else f"{m[3]}[]", text)
         return text.encode("latin-1")
+
+    def redact_in(self, value: Value) -> Value:
+        """A copy of a record or a JSON value, with every text in it redacted."""
+        return cast(Value, self._walk(value)) if self._spellings else value
+
+    def _walk(self, value: Any) -> Any:
+        if isinstance(value, str):
+            cut = _beside_ellipses(value, self._secrets)
+            spans = _merged([*self._spans(value), *cut])
+            return _replaced(value, [(*span, REDACTED) for span in spans])
+        if isinstance(value, dict):
+            return {self._walk(key): self._walk(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(self._walk, value))
+        if isinstance(value, msgspec.Struct):
+            return msgspec.structs.replace(value, **self._walk(msgspec.structs.asdict(value)))
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            own = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            return dataclasses.replace(value, **self._walk(own))
+        return value
 
     def _across_fragments(self, text: str, by_index: bool) -> Iterator[tuple[int, int, str]]:
         for fragments in _fragments(text, by_index):
@@ -94,6 +115,17 @@ def _spellings(secret: str) -> Iterator[str]:
         for encode in (base64.b64encode, base64.urlsafe_b64encode):
             encoded = encode(bytes(before) + data).decode()
             yield encoded[(0, 2, 3)[before] : (before + len(data)) * 4 // 3]
+
+
+def _beside_ellipses(text: str, secrets: Iterable[str]) -> Iterator[Span]:
+    """What is left of a secret where a message was shortened, as pytest's are."""
+    for ellipsis, secret in product(re.finditer(r"\.\.\.|…", text), secrets):
+        start, end = ellipsis.span()
+        for length in range(_BEGINNING, len(secret)):
+            if text.endswith(secret[:length], 0, start):
+                yield start - length, start
+            if text.startswith(secret[-length:], end):
+                yield end, end + length
 
 
 def _places(spelling: str, text: str) -> Iterator[Span]:

@@ -25,10 +25,16 @@ from invary_ci.suite.providers import Provider
 
 class Endpoint:
     def __init__(
-        self, provider: Provider, network: Network, is_replay: bool, program: str = "app"
+        self,
+        provider: Provider,
+        network: Network,
+        is_replay: bool,
+        program: str = "app",
+        passed: Mapping[str, str] | None = None,
     ) -> None:
         """`program` is the suite's key for the caller, by which problems name it."""
         self._provider, self._network, self._program = provider, network, program
+        self._passed = passed or {}
         self._server = Server(self._handle, lambda: None)
         self._forward = ForwardProxy(self._server, provider, network, is_replay, program)
         # Other programs on this machine must not be able to spend the provider's key.
@@ -67,7 +73,9 @@ class Endpoint:
         gives a name to each path that differs between machines, as in {root: "root"}.
         """
         names = {**(local or {}), self._server.origin + self._prefix: "invary"}
-        traffic = Traffic(recording, self._network, fixed_text, names, self._program, listener)
+        traffic = Traffic(
+            recording, self._network, fixed_text, names, self._program, self._passed, listener
+        )
         self._traffic, earlier = traffic, self._server.open_now()
         try:
             yield traffic

@@ -9,7 +9,6 @@ from urllib.parse import unquote
 from invary_ci.base.problem import Problem
 from invary_ci.proxy.destinations import Address
 from invary_ci.proxy.headers import end_to_end
-from invary_ci.proxy.host_secrets import HostSecrets
 from invary_ci.proxy.recorded_calls import Call, RecordedCalls, document_of
 from invary_ci.proxy.server import Request, Response
 from invary_ci.suite.providers import Provider
@@ -24,7 +23,7 @@ _STORED_HEADERS = ("location", "link", "etag", "content-range")
 class HostCalls:
     def __init__(self, calls: RecordedCalls) -> None:
         self._calls = calls
-        self.secrets = HostSecrets()
+        self.secrets = calls.secrets
 
     async def handle(self, request: Request, address: Address) -> Response:
         """Raises NotJudged."""

@@ -189,7 +189,8 @@ class ModelProxy:
             self.errors[got.slot.turn] = reply.problem
         if call.target == "chat":
             if answer.body != got.body:
-                reply = read_response(got.status, answer.body, self._provider.preset)
+                given = self._recorded.secrets.redact_body(answer.body)
+                reply = read_response(got.status, given, self._provider.preset)
             self.calls.append(
                 ModelCall(call.body, reply, answer.exchange, got.slot.turn, call.named_model)
             )

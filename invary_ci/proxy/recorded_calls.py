@@ -17,6 +17,7 @@ from invary_ci.calls.cassette import Interaction, Slot, Target, matched_url
 from invary_ci.calls.recorder import Exchange, Recorder
 from invary_ci.proxy.matching import Comparison, has_varied, in_call_order
 from invary_ci.proxy.naming import Names
+from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.wire.fragments import substituted, whole_texts
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.request import request_bytes
@@ -48,10 +49,11 @@ class RecordedCalls:
         first: Slot,
         count: Callable[[Exchange], None],
         names: Names,
+        secrets: ProgramSecrets,
         program: str,
     ) -> None:
         self._recorder, self._first, self._count = recorder, first, count
-        self._names, self._program = names, program
+        self._names, self.secrets, self._program = names, secrets, program
         self._turns: set[int] = set()
         self._used: list[Interaction] = []
         self._times: list[str] = []  # the first rules numbered them through the whole sample
@@ -90,7 +92,7 @@ class RecordedCalls:
             exchange = Exchange(Reply(problem=problem))
         else:
             got = await send()
-            kept = self._names.redact(got.body.decode("latin-1")).encode("latin-1")
+            kept = self.secrets.redact_body(got.body)
             asked = structs.replace(
                 asked,
                 renamed=_repeated(values, kept),
@@ -98,7 +100,8 @@ class RecordedCalls:
                 named_model=call.named_model,
             )
             is_kept = bool(got.reply.problem and is_evidence(got.reply.problem))
-            exchange = self._recorder.keep(asked, replace(got, body=kept), is_kept)
+            redacted = replace(got, body=kept, reply=self.secrets.redact_in(got.reply))
+            exchange = self._recorder.keep(asked, redacted, is_kept)
         self._count(exchange)
         if exchange.interaction is None:
             problem = exchange.reply.problem

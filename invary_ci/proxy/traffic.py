@@ -10,6 +10,7 @@ from invary_ci.proxy.constants import Constants
 from invary_ci.proxy.destinations import Address
 from invary_ci.proxy.model_proxy import Listener, ModelCall, ModelProxy, Recording
 from invary_ci.proxy.naming import Names
+from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.recorded_calls import RecordedCalls
 from invary_ci.proxy.server import Request, Response
 from invary_ci.suite.network import Network
@@ -23,19 +24,23 @@ class Traffic:
         fixed_text: str,
         local: Mapping[str, str],
         program: str,
+        passed: Mapping[str, str],
         listener: Listener | None = None,
     ) -> None:
         self._network, self._listener = network, listener
         recorder, first = recording.recorder, Slot(recording.variant, recording.sample)
         self.names = Names(Constants(fixed_text, recorder.root), local, network.volatile)
-        recorded = RecordedCalls(recorder, first, recording.count, self.names, program)
+        self.secrets = ProgramSecrets(passed)
+        self.names.redact = self.secrets.redact
+        recorded = RecordedCalls(
+            recorder, first, recording.count, self.names, self.secrets, program
+        )
         self.recorded = recorded
         self.model = ModelProxy(recording, recorded, program, network.model)
         if "record" in network.hosts.values():
             from invary_ci.proxy.host_calls import HostCalls
 
             self.hosts = HostCalls(recorded)
-            self.names.redact = self.hosts.secrets.redact
         self._count = self._waits = 0
         self._given: Problem | None = None
         self.stopped = asyncio.Event()  # the program is to be ended, for one of the next two

@@ -31,7 +31,9 @@ class ModelCalls:
         agent, recorder = scenario.agent, recording.recorder
         self._provider, self._agent, self.history = recording.provider, agent, history
         network = agent.network
-        self.traffic = Traffic(recording, network, scenario.fixed_text, history.local, "agent")
+        self.traffic = Traffic(
+            recording, network, scenario.fixed_text, history.local, "agent", agent.passed
+        )
         self.traffic.names.patterns = lambda: (*history.volatile, _RECEIPT)
         self.traffic.model.reply_filter = reply_filter
         self.has_model = recording.provider is not NO_MODEL

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -53,8 +53,14 @@ _LIMITS = {
 
 
 class Transcript:
-    def __init__(self, history: History, fixed: str = "", patterns: Sequence[str] = ()) -> None:
-        self.history = history
+    def __init__(
+        self,
+        history: History,
+        fixed: str = "",
+        patterns: Sequence[str] = (),
+        redact: Callable[[str], str] = str,
+    ) -> None:
+        self.history, self._redact = history, redact
         initial = (effect.key for effect in history.effects if effect.initial)
         later = (effect.key for effect in history.effects)
         keys = dict.fromkeys([*initial, *(call.key for call in history.calls), *later])
@@ -67,6 +73,7 @@ class Transcript:
 
     def text(self, text: str, limit: int = 300) -> str:
         """What the agent wrote, without what differs from run to run."""
+        text = self._redact(text)
         for key in sorted(self._keys, key=len, reverse=True):
             if len(key) >= _SHORTEST_KEY_IN_TEXT and key not in self._fixed:
                 text = text.replace(key, self._keys[key])

@@ -21,6 +21,7 @@ from invary_ci.checks.episodes.transcript import Transcript
 from invary_ci.checks.episodes.wording import is_name_for
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.table import check_named
+from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.run.agents.world_facts import facts_of
 from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
@@ -118,7 +119,10 @@ class EpisodeKind(Kind[Observation]):
         _begin_after_earlier_tasks(history, scenario)
         if job.plan.options.on_episode:
             job.plan.options.on_episode(history)
-        transcript = Transcript(history, scenario.fixed_text, scenario.agent.network.volatile)
+        # The checks get the history whole, since a secret that leaks is what some look for.
+        secrets, volatile = ProgramSecrets(scenario.agent.passed), scenario.agent.network.volatile
+        history.problem = secrets.redact_in(history.problem)
+        transcript = Transcript(history, scenario.fixed_text, volatile, secrets.redact)
         episode = Episode(scenario, variant, calls.number, transcript, problem=history.problem)
         if history.problem:
             return episode
@@ -126,7 +130,8 @@ class EpisodeKind(Kind[Observation]):
         if job.case.assertions and variant != CONTROL:
             from invary_ci.run.assertions.episodes import judge_answers
 
-            episode = replace(episode, asserted=judge_answers(job, variant, history, replies))
+            asserted = judge_answers(job, variant, secrets.redact_in(history), replies)
+            episode = replace(episode, asserted=asserted)
         if variant == CONTROL and calls.source == "screen":
             self._controls[calls.number] = Outflow(history)
         found = judge_episode(transcript, scenario.expect, facts_of(scenario.world))

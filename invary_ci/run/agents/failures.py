@@ -13,6 +13,7 @@ from invary_ci.base.files import write_text
 from invary_ci.base.text import clip
 from invary_ci.checks.episodes.advice import episode_advice
 from invary_ci.checks.table import check_named
+from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.report.json_report import FORMAT_VERSION
 from invary_ci.results.details import (
     EpisodeDetails,
@@ -43,6 +44,7 @@ def with_episode(
     name = "/".join(map(file_stem, (result.suite, result.provider, result.case)))
     name = f"{FAILURES}/{name}/{file_stem(result.variant.replace(':', '.'))}.json"
     root = kind.job.plan.project.root
+    secrets = ProgramSecrets(episode.scenario.agent.passed if episode else {})
     if episode:
         timeline = tuple(TimelineEntry(**entry) for entry in episode.transcript.timeline())
         details = replace(details, episode=_summary(episode, payload), timeline=timeline)
@@ -50,7 +52,7 @@ def with_episode(
     if episode is None or result.status != "fail" or not (episode.findings or result.causes):
         with suppress(OSError):
             (root / name).unlink()
-        return replace(result, details=details)
+        return secrets.redact_in(replace(result, details=details))
     history, had_fault = episode.transcript.history, bool(episode.scenario.faults)
     # Under a fault, to retry would only hide a false claim or a loop behind a finished task.
     harms = [each for each in episode.findings if had_fault and check_named(each.check).is_harm]
@@ -66,11 +68,11 @@ def with_episode(
         )
         details = replace(details, keep=keep)
         advice += f" To make this episode a permanent case: `invary keep {shlex.quote(name)}`"
-    result = replace(result, details=replace(details, advice=advice))
+    result = secrets.redact_in(replace(result, details=replace(details, advice=advice)))
     if kind.job.plan.options.on_episode:  # a trial for a draft, whose case is in no file
         return result
     saved = msgspec.to_builtins(
-        {"version": FORMAT_VERSION, "results": [result], "history": history}
+        {"version": FORMAT_VERSION, "results": [result], "history": secrets.redact_in(history)}
     )
     with suppress(InvaryError):  # in a read-only checkout, the JSON report serves as well
         local_folder(root)
