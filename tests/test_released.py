@@ -1,15 +1,25 @@
 """What a released commit stored, reported and exited with still holds."""
 
 import json
+import re
 import shutil
+import subprocess
 
 import pytest
-from support.project import REPOSITORY
+from support.endpoint import calls, says
+from support.project import REPOSITORY, clean_environment
 
-RELEASED = REPOSITORY / "tests/data/released-aa78502"
-COMMANDS = json.loads((RELEASED / "commands.json").read_text())
+RELEASES = {name: REPOSITORY / f"tests/data/released-{name}" for name in ("aa78502", "b073438")}
+COMMANDS = {
+    (release, name): command
+    for release, folder in RELEASES.items()
+    for name, command in json.loads((folder / "commands.json").read_text("utf-8")).items()
+}
+STORED = ("cassettes", "baselines", "worse", "blamed", "nights", "shards")
 # docs/compatibility.md lets the words that are meant for people change.
 PROSE = {"warnings", "advice", "note", "remedy"}
+# b073438 wrote these lists from sets, in an order that differed from run to run.
+UNORDERED = {"reach"}
 
 
 def lost(old, new, at="$"):
@@ -18,6 +28,8 @@ def lost(old, new, at="$"):
         for key in old:
             if key not in new:
                 yield f"{at}.{key} is gone"
+            elif key in UNORDERED and isinstance(old[key], list) and isinstance(new[key], list):
+                yield from lost(sorted(old[key]), sorted(new[key]), f"{at}.{key}")
             elif key not in PROSE:
                 yield from lost(old[key], new[key], f"{at}.{key}")
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
@@ -27,28 +39,91 @@ def lost(old, new, at="$"):
         yield f"{at} was {old!r}, and is {new!r}"
 
 
-@pytest.fixture
-def released(project):
-    shutil.copytree(RELEASED / "project", project.root, dirs_exist_ok=True)
-    return project
+def restore(project, release):
+    shutil.copytree(RELEASES[release] / "project", project.root, dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_the_exit_code_and_the_report_are_kept(released, name):
-    before = released.snapshot("cassettes", "baselines", "worse")
-    ran = released.reported(*COMMANDS[name]["arguments"])
-    assert ran.code == COMMANDS[name]["exit_code"], ran.text
-    stored = json.loads((RELEASED / f"reports/{name}.json").read_text("utf-8"))
-    assert list(lost(stored, ran.report)) == []
-    assert released.snapshot("cassettes", "baselines", "worse") == before
+def stored_report(release, name):
+    return json.loads((RELEASES[release] / f"reports/{name}.json").read_text("utf-8"))
 
 
-def test_accepting_again_needs_no_recording_and_changes_no_verdict(released):
-    cassettes, before = released.snapshot("cassettes"), released.run()
-    assert released.invary("accept").code == 0
-    after = released.run()
-    assert (after.code, released.snapshot("cassettes")) == (0, cassettes)
-    assert [r["change"] for r in after.results] == [r["change"] for r in before.results]
+def commit_and_worsen(project):
+    git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Record"]):
+        subprocess.run([*git, *arguments], cwd=project.root, env=clean_environment(), check=True)
+    shutil.copytree(project.root / "worse", project.root / "cassettes", dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize(("release", "name"), [k for k in COMMANDS if "prints" not in COMMANDS[k]])
+def test_the_exit_code_and_the_report_are_kept(project, release, name):
+    restore(project, release)
+    command, before = COMMANDS[release, name], project.snapshot(*STORED)
+    ran = project.reported(*command["arguments"])
+    assert ran.code == command["exit_code"], ran.text
+    assert list(lost(stored_report(release, name), ran.report)) == []
+    assert project.snapshot(*STORED) == before
+
+
+@pytest.mark.parametrize(("release", "name"), [k for k in COMMANDS if "prints" in COMMANDS[k]])
+def test_the_facts_that_a_command_printed_are_kept(project, release, name):
+    restore(project, release)
+    if name == "diff":
+        commit_and_worsen(project)
+    command, before = COMMANDS[release, name], project.snapshot(*STORED)
+    ran = project.invary(*command["arguments"])
+    assert ran.code == command["exit_code"], ran.text
+    for text in ((RELEASES[release] / f"reports/{name}.txt").read_text("utf-8"), ran.out):
+        assert [fact for fact in command["prints"] if fact not in text] == [], text
+    assert project.snapshot(*STORED) == before
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_accepting_again_needs_no_recording_and_changes_no_verdict(project, release):
+    restore(project, release)
+    cassettes = project.snapshot("cassettes")
+    accepted = project.invary("accept")
+    assert accepted.code == 0, accepted.text
+    after = project.run()
+    assert (after.code, project.snapshot("cassettes")) == (0, cassettes)
+    changed = {
+        (new["suite"], new["case"]): new["change"]
+        for old, new in zip(
+            stored_report(release, "accepted")["results"], after.results, strict=True
+        )
+        if (old["status"], old["change"]) != (new["status"], new["change"])
+    }
+    # Accepting settles a suspect result, and a finding that was only advisory.
+    settled = {("weather", "slips"), ("weather", "wobbles"), ("replies", "faulty")}
+    assert changed == (dict.fromkeys(settled, "known") if release == "b073438" else {})
+
+
+def test_the_history_opens_whole(project):
+    restore(project, "b073438")
+    ran = project.invary("history", "--history", "nights", "--html", "history.html")
+    assert (ran.code, ran.err) == (0, ""), ran.text
+    counts = re.compile(r"^ +(\d{4}-\d\d-\d\d) +(\d+/\d+)", re.MULTILINE)
+    stored = counts.findall((RELEASES["b073438"] / "reports/history.txt").read_text("utf-8"))
+    assert (len(stored), counts.findall(ran.out)) == (21, stored)
+    assert "2026-01-06" in project.read("history.html")
+
+
+def test_a_new_night_goes_on_from_the_stored_ones(project, endpoint):
+    def model(seen):
+        if seen.text == "night falls":
+            return calls("{'location': 'Tokyo'}")
+        return calls({"location": "Tokyo"}) if "tools" in seen.body else says("Cat")
+
+    restore(project, "b073438")
+    server = endpoint(model)
+    server.served_model = "constructed"
+    project.write("invary.yaml", re.sub(r"http:\S+", server.url, project.read("invary.yaml")))
+    series, nights = project.snapshot("nights/series"), project.snapshot("nights/nights")
+    ran = project.reported("refresh", "nightly", "--history", "nights", "--night", "2026-01-08")
+    assert ran.code == 1, ran.text
+    assert ran.result(case="falls")["fall"]["since"] == "2026-01-06"
+    assert series
+    assert project.snapshot("nights/series") == series
+    assert project.snapshot("nights/nights").items() > nights.items()
 
 
 def test_the_comparison_sees_a_lost_key_and_lets_a_new_one_through():
