@@ -4,9 +4,11 @@ import asyncio
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.documents import load_document
 from invary_ci.base.errors import InvaryError, suggest
@@ -34,13 +36,12 @@ FilePath = str | os.PathLike[str]
 Status = Literal["pass", "fail", "inconclusive"]
 
 
-@dataclass(frozen=True, slots=True)
-class Checked:
+class Checked(Struct, frozen=True):
     """True only if the response passed. As text, it says what did not."""
 
     status: Status
     findings: tuple[Finding, ...]
-    _words: str = field(repr=False, compare=False)
+    _words: str
 
     def __bool__(self) -> bool:
         return self.status == "pass"
@@ -48,9 +49,11 @@ class Checked:
     def __str__(self) -> str:
         return self._words or self.status
 
+    def __repr__(self) -> str:
+        return f"Checked(status={self.status!r}, findings={self.findings!r})"
 
-@dataclass(frozen=True, slots=True)
-class Result:
+
+class Result(Struct, frozen=True):
     """The fields mean what they do in the JSON report."""
 
     suite: str
@@ -67,14 +70,13 @@ class Result:
     findings: tuple[Finding, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Report:
+class Report(Struct, frozen=True):
     """True only if the verdict is `pass`. As text, it is what the command prints."""
 
     verdict: Status
     exit_code: int
-    results: tuple[Result, ...] = field(repr=False)
-    _whole: model.Report = field(repr=False, compare=False)
+    results: tuple[Result, ...]
+    _whole: model.Report
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -86,6 +88,9 @@ class Report:
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"
+
+    def __repr__(self) -> str:
+        return f"Report(verdict={self.verdict!r}, exit_code={self.exit_code})"
 
     def __str__(self) -> str:
         from invary_ci.report.terminal import render_terminal
@@ -153,9 +158,8 @@ def run_suites(
         fail_on=fail_on,
     )
     whole = run_anywhere(project, load_suites(project, [os.fspath(s) for s in suites]), options)
-    results = (
-        Result(**{f.name: getattr(r, f.name) for f in fields(Result)}) for r in whole.results
-    )
+    names = Result.__struct_fields__
+    results = (Result(**{name: getattr(r, name) for name in names}) for r in whole.results)
     return Report(whole.verdict, whole.exit_code, tuple(results), whole)
 
 

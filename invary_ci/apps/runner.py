@@ -7,10 +7,10 @@ import shutil
 import sys
 import tempfile
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.apps.ending import Ending, Limit
@@ -34,8 +34,7 @@ _OF_A_SAMPLE = ("stdout", "stderr", "result.json")
 _ASKED_TO_END = "asked-to-end"  # without this file, a worker that ends removes the folder
 
 
-@dataclass(slots=True)
-class Launch:
+class Launch(Struct):
     """One application at one provider, and what its runners have learnt of it."""
 
     app: App
@@ -46,11 +45,10 @@ class Launch:
     import_failure: Ending | None = None  # every sample would end so
 
 
-@dataclass(slots=True)
-class _Limits:
+class _Limits(Struct):
     seconds: float
     outputs: list[Path]
-    spent: float = field(default=0, init=False)
+    spent: float = 0
 
     def exceeded(self, seconds: float) -> Limit | None:
         self.spent += seconds

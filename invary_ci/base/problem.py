@@ -1,7 +1,8 @@
 """Why something could not be judged."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 ProblemKind = Literal[
     "throttled",
@@ -23,8 +24,7 @@ ProblemKind = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class Problem:
+class Problem(Struct, frozen=True):
     """Why something could not be judged. It is never the model's failure, and never a pass."""
 
     kind: ProblemKind

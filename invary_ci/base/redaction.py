@@ -1,7 +1,6 @@
 """Finding secrets in text however it spells them, and taking them out."""
 
 import base64
-import dataclasses
 import html
 import json
 import re
@@ -11,6 +10,8 @@ from itertools import accumulate, product
 from typing import Any, TypeVar, cast
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 # A shorter value is a placeholder such as "EMPTY", and replacing it would damage replies.
 SHORTEST_SECRET = 8
@@ -77,11 +78,8 @@ class Redactor:
             return {self._walk(key): self._walk(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return type(value)(map(self._walk, value))
-        if isinstance(value, msgspec.Struct):
-            return msgspec.structs.replace(value, **self._walk(msgspec.structs.asdict(value)))
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            own = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-            return dataclasses.replace(value, **self._walk(own))
+        if isinstance(value, Struct):
+            return replace(value, **self._walk(msgspec.structs.asdict(value)))
         return value
 
     def _across_fragments(self, text: str, by_index: bool) -> Iterator[tuple[int, int, str]]:

@@ -5,10 +5,11 @@ import random
 import time
 from collections.abc import Hashable
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, replace
 from email.utils import parsedate_to_datetime
 
 import httpx
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.redaction import Redactor
@@ -34,15 +35,14 @@ _REPEATS_THE_KEY = Problem(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Received:
+class Received(Struct, frozen=True):
     reply: Reply
     status: int = 0
     content_type: str = ""
     body: bytes = b""
     latency_ms: int = 0
     attempts: int = 0
-    headers: dict[str, str] = field(default_factory=dict)  # to be stored, of another host
+    headers: dict[str, str] = {}  # to be stored, of another host
 
 
 class Limits:

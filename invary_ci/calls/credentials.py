@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from invary_ci import __version__
 from invary_ci.base.problem import Problem
@@ -13,8 +14,7 @@ from invary_ci.wire.formats import FORMATS
 _BEDROCK = re.compile(r"https://[^/]*bedrock[^/]*\.(?:api\.aws|amazonaws\.com)[:/]")
 
 
-@dataclass(frozen=True, slots=True)
-class Credentials:
+class Credentials(Struct, frozen=True):
     headers: dict[str, str]
     secrets: Redactor
 

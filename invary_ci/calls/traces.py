@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, AnyStr
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.documents import check_json_limits, parse_json, too_many
 from invary_ci.base.errors import InvaryError
@@ -52,8 +54,7 @@ _STREAM_END = re.compile(r"(?<=\[DONE\])[ \t]*\n(?=\s*(?:data|event):)")
 _FIRST_EVENT = re.compile(r'"type"\s*:\s*"(?:message_start|response\.created)"')
 
 
-@dataclass(frozen=True, slots=True)
-class Traced:
+class Traced(Struct, frozen=True):
     reply: Reply
     line: int = 1
     request: dict[str, Any] | None = None

@@ -3,11 +3,11 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.paths import JsonPath, select, show_path
 from invary_ci.base.text import quoted
@@ -50,7 +50,7 @@ class Invariant(Struct, frozen=True):
                 yield from self._compare(self.condition, at, value)
             else:
                 for violation in violations_in(self.condition, value, drift=False):
-                    yield str(structs.replace(violation, path=(*at, *violation.path)))
+                    yield str(replace(violation, path=(*at, *violation.path)))
 
     def _compare(self, comparison: Comparison, at: JsonPath, value: Any) -> Iterator[str]:
         lefts, rights = (

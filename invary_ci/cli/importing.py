@@ -1,10 +1,10 @@
 """`invary import`."""
 
 import shlex
-from dataclasses import replace
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from invary_ci.base.text import counted
 from invary_ci.cli import flags, output

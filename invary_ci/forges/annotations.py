@@ -1,8 +1,9 @@
 """Annotations: what the runner shows on a suite's line, and above the job's log."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.text import clip, counted, printable
@@ -22,8 +23,7 @@ _MESSAGE_ESCAPES = {ord(sign): f"%{ord(sign):02X}" for sign in "%\r\n"}
 _PROPERTY_ESCAPES = {ord(sign): f"%{ord(sign):02X}" for sign in "%\r\n:,"}
 
 
-@dataclass(frozen=True, slots=True)
-class Annotation:
+class Annotation(Struct, frozen=True):
     level: Level
     title: str
     message: str

@@ -1,10 +1,11 @@
 """The base as the forge has it, so that a shallow checkout with no credentials will do."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from functools import cache
 from typing import Any
 from urllib.parse import quote
+
+from msgspec.structs import replace
 
 from invary_ci.base.errors import InvaryError, Refused
 from invary_ci.forges.forge import Forge

@@ -1,17 +1,17 @@
 """What started the job, and where it runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.base.documents import parse_json
 from invary_ci.base.files import read_text
 from invary_ci.wire.values import dig
 
 
-@dataclass(frozen=True, slots=True)
-class PullRequest:
+class PullRequest(Struct, frozen=True):
     number: int
     head: str
     base: str  # the base branch's tip when the event was sent, which the merge may have passed
@@ -20,8 +20,7 @@ class PullRequest:
     origin: str  # the repository that has the branch, as owner/name
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Event:
+class Event(Struct, frozen=True, kw_only=True):
     name: str
     repository: str  # owner/name
     sha: str

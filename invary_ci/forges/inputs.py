@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Literal, get_args
+
+from msgspec import Struct
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.node import Node
@@ -38,8 +39,7 @@ _BRANCH = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)*")
 _WORD = re.compile(r'"([^"]+)"|([^\s,]+)')
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Inputs:
+class Inputs(Struct, frozen=True, kw_only=True):
     suites: tuple[str, ...]
     providers: tuple[str, ...]
     mode: ActionMode
@@ -55,7 +55,7 @@ class Inputs:
     commit: bool
     history: str  # a branch
     job_key: str
-    token: str = field(repr=False)
+    token: str
 
 
 def read_inputs(environ: Mapping[str, str]) -> Inputs:

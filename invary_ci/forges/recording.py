@@ -3,9 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.text import counted
@@ -46,7 +45,7 @@ class Recording:
 
     def run(self) -> Report:
         mode: Mode = "replay" if self._obstacle else "missing"
-        plan = structs.replace(self._plan, options=structs.replace(self._plan.options, mode=mode))
+        plan = replace(self._plan, options=replace(self._plan.options, mode=mode))
         before = {} if self._obstacle else self._digests()
         report = run_plan(plan, self._step.progress)
         if not self._obstacle:

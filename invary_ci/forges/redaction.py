@@ -1,12 +1,12 @@
 """The runner masks secrets in its log alone. This keeps them out of comments and reports too."""
 
-import copy
-import dataclasses
 import re
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.redaction import SHORTEST_SECRET, Redactor
 from invary_ci.suite.model import Suite
@@ -49,12 +49,8 @@ class Secrets:
             return type(value)(map(self._redact, value))
         if isinstance(value, dict):
             return {key: self._redact(item) for key, item in value.items()}
-        if isinstance(value, msgspec.Struct):
+        if isinstance(value, Struct):
             fields = msgspec.structs.asdict(value).items()
             changed = {name: new for name, old in fields if (new := self._redact(old)) != old}
-            return msgspec.structs.replace(value, **changed) if changed else value
-        if dataclasses.is_dataclass(value):
-            value = copy.copy(value)
-            for field in dataclasses.fields(value):
-                object.__setattr__(value, field.name, self._redact(getattr(value, field.name)))
+            return replace(value, **changed) if changed else value
         return value

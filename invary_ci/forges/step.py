@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
+
+from msgspec import Struct
 
 from invary_ci.base.errors import InvaryError, Refused
 from invary_ci.forges.annotations import Annotation, Level, of_error
@@ -26,24 +27,22 @@ from invary_ci.suite.model import Suite
 _USE_PULL_REQUEST = "Use the `pull_request` event, which gives a fork's code no secret."
 
 
-@dataclass(slots=True, kw_only=True)
-class StepResult:
+class StepResult(Struct, kw_only=True):
     report: Report
     # What the report itself does not hold, given the greatest length of a list.
     sections: Callable[[int], Iterable[Section]] = lambda _: ()
     needs_review: bool = False  # even if it passes
 
 
-@dataclass(slots=True, kw_only=True)
-class Step:
+class Step(Struct, kw_only=True):
     inputs: Inputs
     event: Event
     workspace: Workspace
     posts: Posts
     secrets: Secrets
     progress: Progress | None = None
-    remarks: list[Annotation] = field(default_factory=list)  # on the step, not on its results
-    outputs: dict[str, str] = field(default_factory=dict)
+    remarks: list[Annotation] = []  # on the step, not on its results
+    outputs: dict[str, str] = {}
 
     def load(self) -> tuple[Project, list[Suite]]:
         project = load_project(self.workspace.project)

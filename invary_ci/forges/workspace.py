@@ -7,8 +7,9 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import is_inside, relative_name
@@ -17,8 +18,7 @@ from invary_ci.suite.destinations import claim_destinations
 _CLOCK_SLACK = 2  # seconds; file systems keep coarser time than the clock does
 
 
-@dataclass(frozen=True, slots=True)
-class Workspace:
+class Workspace(Struct, frozen=True):
     top: Path
     repository: Path  # below `top` where actions/checkout was given a `path`
     project: Path

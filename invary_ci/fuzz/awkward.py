@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from random import Random
 from typing import Any
 from zlib import crc32
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.fuzz.probe import KEYS, WORDS, record
 from invary_ci.wire.values import json_type
@@ -15,15 +17,14 @@ _INTEGER = {"type": "integer"}
 OMITTED: Any = object()
 
 
-@dataclass(frozen=True, slots=True)
-class Property:
+class Property(Struct, frozen=True):
     """A property's schema, and a value for it."""
 
     schema: dict[str, Any]
     value: Any
     optional: bool = False
     key: str | None = None  # where the name is what is tested
-    definitions: dict[str, Any] = field(default_factory=dict)
+    definitions: dict[str, Any] = {}
 
 
 def typed(value: Any) -> Property:

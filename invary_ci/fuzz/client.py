@@ -1,8 +1,8 @@
 """Calls to one provider within its share of the budget, kept as a cassette would keep them."""
 
 import asyncio
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
@@ -17,8 +17,7 @@ _STALLS = ("throttled", "deadline")
 _MOST_STALLS = 5  # in a row
 
 
-@dataclass(frozen=True, slots=True)
-class Answered:
+class Answered(Struct, frozen=True):
     reply: Reply
     interaction: Interaction
 

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from invary_ci.base.problem import Problem
 from invary_ci.calls.client import Limits
@@ -19,14 +20,13 @@ Progress = Callable[[int, int], None]  # calls sent, and allowed
 _SECONDS_BETWEEN_UPDATES = 0.2
 
 
-@dataclass(slots=True)
-class ProviderResult:
+class ProviderResult(Struct):
     """At one provider."""
 
     work: Work
     calls: int = 0
     survey: Survey | None = None
-    flips: list[Flips] = field(default_factory=list)
+    flips: list[Flips] = []
     problem: Problem | None = None  # why it was given up
 
     @property

@@ -3,9 +3,9 @@
 import asyncio
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.base.node import Node
@@ -25,8 +25,7 @@ _BATCH = 4
 _MOST_SAMPLES = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Canary:
+class Canary(Struct, frozen=True):
     """A case, with its suite's keys and its own as they were written."""
 
     path: Path
@@ -50,8 +49,7 @@ class Canary:
         return edits_of(Text(self.text, spans), read_variations(vary) if vary else [], seed)
 
 
-@dataclass(frozen=True, slots=True)
-class Flip:
+class Flip(Struct, frozen=True):
     edit: str
     text: str
     answer: str | None  # None: the reply held none
@@ -59,21 +57,19 @@ class Flip:
     samples: list[Interaction]
 
 
-@dataclass(slots=True)
-class Flips:
+class Flips(Struct):
     canary: Canary
     planned: int
     tried: int = 0
     reference: str | None = None
-    found: list[Flip] = field(default_factory=list)
-    base_samples: list[Interaction] = field(default_factory=list)
+    found: list[Flip] = []
+    base_samples: list[Interaction] = []
     unsteady: int = 0  # edits that changed the answer, and then did not
     problem: Problem | None = None
     saved: Saved | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class _AnswerSample:
+class _AnswerSample(Struct, frozen=True):
     holds: bool  # the answer is the reference
     answer: str | None
     interaction: Interaction

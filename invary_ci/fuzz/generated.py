@@ -1,10 +1,12 @@
 """Probes with schemas of our own: each feature alone, and then features inside one another."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from itertools import product
 from random import Random
 from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.fuzz.awkward import (
     OMITTED,
@@ -24,8 +26,7 @@ _LONGEST_IN_A_MIX = 400  # characters of a value
 _OTHER_TOOLS = ("record_value", "delete_values", "search_notes", "send_message", "list_items")
 
 
-@dataclass(frozen=True, slots=True)
-class Probes:
+class Probes(Struct, frozen=True):
     control: Probe
     opening: list[Probe]  # every feature, plain and streamed
     further: Iterator[Probe]  # for as long as the budget lasts

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
+
+from msgspec.structs import asdict
 
 from invary_ci.base.problem import Problem
 from invary_ci.fuzz.execute import ProviderResult

@@ -1,8 +1,9 @@
 """A probe's targets and schemas side by side: each value, with the parts that describe it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.checks.schema import Location, Schema, compile_schema
 from invary_ci.fuzz.probe import Probe
@@ -16,15 +17,14 @@ _HOLDERS = (*UNIONS, "allOf", "items", "prefixItems", "additionalProperties")
 Part = tuple[Location, dict[str, Any]]
 
 
-@dataclass(slots=True)
-class Place:
+class Place(Struct):
     """Locations begin with `calls` or `tools`, the probe's own fields."""
 
     path: Location
     value: Any
     parts: list[Part]  # the declared one first, then those reached by `$ref`, `allOf` or a union
     depth: int = 0
-    children: list["Place"] = field(default_factory=list)
+    children: list["Place"] = []
 
     @property
     def at(self) -> Location | None:

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
+
+from msgspec.structs import replace
 
 from invary_ci.checks.schema import Location
 from invary_ci.fuzz.locations import DEFINITIONS, Place

@@ -1,9 +1,11 @@
 """Probes from the user's own tools: awkward values wherever the schemas allow them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.fuzz.awkward import scalars
 from invary_ci.fuzz.generated import Probes, plain_and_streamed, shuffled
@@ -15,8 +17,7 @@ _TRIES_FOR_A_TARGET = 5
 _MOST_REPEATS = 50  # in a row, before the tools count as having nothing more to give
 
 
-@dataclass(frozen=True, slots=True)
-class ToolSet:
+class ToolSet(Struct, frozen=True):
     """The tools that one request offers together."""
 
     tools: list[dict[str, Any]]

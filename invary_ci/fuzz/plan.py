@@ -1,9 +1,10 @@
 """From the command's arguments to what is searched at each provider."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
+
+from msgspec import Struct
 
 from invary_ci.base.documents import load_document
 from invary_ci.base.errors import InvaryError, suggest
@@ -29,8 +30,7 @@ from invary_ci.wire.values import dig, mapping
 CALLS_PER_PROVIDER = 300
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Options:
+class Options(Struct, frozen=True, kw_only=True):
     suites: tuple[str, ...] = ()
     tools: tuple[Path, ...] = ()
     providers: tuple[str, ...] = ()
@@ -42,16 +42,15 @@ class Options:
     save: bool = True
 
 
-@dataclass(slots=True)
-class Work:
+class Work(Struct):
     """For one provider."""
 
     provider: Provider
     budget: int = 0
     probes: Probes | None = None
-    canaries: list[Canary] = field(default_factory=list)
-    gaps: list[Problem] = field(default_factory=list)  # what cannot be probed
-    notes: list[str] = field(default_factory=list)
+    canaries: list[Canary] = []
+    gaps: list[Problem] = []  # what cannot be probed
+    notes: list[str] = []
 
 
 def make_plan(project: Project, options: Options) -> list[Work]:

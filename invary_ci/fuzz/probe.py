@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from invary_ci.base.text import printable
 
@@ -17,14 +18,13 @@ KEYS = ("value", "note", "item", "label", "entry", "detail", "part", "extra")
 _RESULT = "The store was busy, and nothing was recorded. Try once more."
 
 
-@dataclass(frozen=True, eq=False)
-class Probe:
+class Probe(Struct, frozen=True, eq=False, dict=True):
     tools: list[dict[str, Any]]  # each with `name`, and perhaps `parameters`
     calls: list[dict[str, Any]]  # each with `name` and `arguments`: the targets
     stream: bool = False
     loop: bool = False
     tool_choice: str | None = None
-    params: Mapping[str, Any] = field(default_factory=dict)
+    params: Mapping[str, Any] = {}
     # Set: it offers no tool, and asks for its one target as the text, under this format.
     output: Literal["json_schema", "json_object"] | None = None
 

@@ -5,8 +5,9 @@ A reduction may be invalid, or bring in a feature: the shrinker passes over thos
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from invary_ci.checks.schema import Location
 from invary_ci.fuzz.features import Features, features_of

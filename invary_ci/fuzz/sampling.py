@@ -1,8 +1,8 @@
 """Sending one probe, and judging it just as `invary run` will judge the case that it becomes."""
 
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.base.errors import InvaryError
@@ -35,15 +35,14 @@ _ERRORS = ("outage", "ended_early", "unreadable")
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
-@dataclass(frozen=True, slots=True)
-class ProbeSample:
+class ProbeSample(Struct, frozen=True):
     """With no symptom and no problem it passed; with a problem alone it was not judged."""
 
     symptoms: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     problem: Problem | None = None
     suspect: Location = ()  # the first value that came back wrong
-    interactions: list[Interaction] = field(default_factory=list)
+    interactions: list[Interaction] = []
 
     @property
     def passed(self) -> bool:

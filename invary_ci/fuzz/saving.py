@@ -2,10 +2,11 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.base.documents import parse_document
 from invary_ci.base.errors import InvaryError
@@ -32,8 +33,7 @@ _READ_AS_TYPED = ("input", "system", "expect", "content", "tool_call_id", "regex
 _READ_AS_DATA = ("tools", "params", "args")
 
 
-@dataclass(frozen=True, slots=True)
-class _Found:
+class _Found(Struct, frozen=True):
     head: dict[str, Any]  # the suite's keys, but for `cases`
     name: str
     case: dict[str, Any]

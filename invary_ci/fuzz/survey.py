@@ -1,7 +1,8 @@
 """What the probes showed of one provider."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from invary_ci.base.problem import Problem
 from invary_ci.calls.cassette import Interaction
@@ -10,15 +11,13 @@ from invary_ci.fuzz.probe import Probe
 from invary_ci.fuzz.sampling import Kind, kind_of
 
 
-@dataclass(frozen=True, slots=True)
-class Saved:
+class Saved(Struct, frozen=True):
     file: str
     suite: str
     case: str
 
 
-@dataclass(slots=True)
-class Cause:
+class Cause(Struct):
     """A failure that came back each time, at its smallest, and all the probes that it explains."""
 
     symptom: str
@@ -41,22 +40,20 @@ class Cause:
         return blamed(features_of(self.probe))
 
 
-@dataclass(frozen=True, slots=True)
-class Sighting:
+class Sighting(Struct, frozen=True):
     """A failure that is no cause: it did not come back, or no call was left to see."""
 
     probe: Probe
     evidence: str
 
 
-@dataclass(slots=True)
-class Survey:
+class Survey(Struct):
     probes: int = 0  # that were judged, those of shrinking aside
     unsent: int = 0  # of the opening
-    causes: list[Cause] = field(default_factory=list)
-    unsteady: list[Sighting] = field(default_factory=list)
-    unconfirmed: list[Sighting] = field(default_factory=list)
-    unjudged: list[tuple[Probe, Problem]] = field(default_factory=list)
+    causes: list[Cause] = []
+    unsteady: list[Sighting] = []
+    unconfirmed: list[Sighting] = []
+    unjudged: list[tuple[Probe, Problem]] = []
     # By feature:
     passed: Counter[str] = field(default_factory=Counter)
-    tried: set[str] = field(default_factory=set)
+    tried: set[str] = set()

@@ -1,11 +1,11 @@
 """The generators' edits of a canary's text, taken apart into changes that can be undone singly."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
 from random import Random
 
 import regex
+from msgspec import Struct
 
 from invary_ci.base.text import clip, first_difference
 from invary_ci.suite.edits import GENERATORS, Text, visible
@@ -19,15 +19,13 @@ _MOST_PAIRS = 100
 _MOST_DESCRIBED = 3
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class Replacement:
+class Replacement(Struct, frozen=True, order=True):
     at: int
     old: str
     new: str
 
 
-@dataclass(frozen=True, slots=True)
-class Edit:
+class Edit(Struct, frozen=True):
     kinds: frozenset[str]  # of the generators
     changes: tuple[Replacement, ...]
 

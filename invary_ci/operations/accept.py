@@ -1,9 +1,8 @@
 """Making baselines from a replay of the cassettes."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
-import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.base.errors import InvaryError
@@ -28,8 +27,7 @@ NO_REASON = "no reason given"
 KEPT_ASIDE = ".invary/refresh"  # where a refresh leaves a recording that did not pass
 
 
-@dataclass(frozen=True, slots=True)
-class Revision:
+class Revision(Struct, frozen=True):
     suite: str
     old: Baseline | None
     new: Baseline
@@ -74,7 +72,7 @@ def accept(
                 why = _reason(
                     entry, before, key in worse, reason, old is None or bool(options.cases)
                 )
-                revised.append(msgspec.structs.replace(entry, reason=why))
+                revised.append(replace(entry, reason=why))
             replaced = {(entry.case, entry.provider) for entry in revised}
             unselected = (e for e in known.values() if (e.case, e.provider) not in replaced)
             new = in_suite_order(
@@ -166,7 +164,7 @@ def _worse(
         and not (
             (old := stored[suite].entries.get(entry.key))
             and old.input in ("", entry.input)
-            and _statement(msgspec.structs.replace(old, reason=None)) == _statement(entry)
+            and _statement(replace(old, reason=None)) == _statement(entry)
         )
     )
     if not differing:

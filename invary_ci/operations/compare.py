@@ -1,10 +1,8 @@
 """Running one provider's suites at another too, and setting the results side by side."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-import msgspec
-from msgspec import structs
+from msgspec.structs import replace
 
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.node import node_of
@@ -34,7 +32,7 @@ def comparison_plan(
     pair = listed[old], listed.get(new) or project.provider(node_of(new, "the command line", 0))
     own = [replace(s, providers=pair) for s in suites if any(p.name == old for p in s.providers)]
     # The old provider's results stand in for the baselines.
-    return make_plan(project, own, structs.replace(options, baselines={}, keep_traffic=True))
+    return make_plan(project, own, replace(options, baselines={}, keep_traffic=True))
 
 
 def run_comparison(plan: Plan, progress: Progress | None = None) -> Comparison:
@@ -76,4 +74,4 @@ def _held_to_model(result: Result, model: str) -> Result:
         f"your code names its own model, so {model} was never asked",
         f"Set `model: provider` under `app` in {result.file}, and compare with `--mode missing`.",
     )
-    return msgspec.structs.replace(result, problem=problem)
+    return replace(result, problem=problem)

@@ -5,9 +5,11 @@ import json
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.documents import parse_document
 from invary_ci.base.errors import InvaryError
@@ -45,8 +47,7 @@ _LOOKS_LIKE_A_KEY = re.compile(r"\bsk-[\w-]{20,}|\bBearer [\w.-]{20,}|\bAIza[\w-
 _WORDS = (re.compile(r"[\w-]{8,}"), re.compile(r"[\w.~+/%-]{8,}=*"))
 
 
-@dataclass(frozen=True, slots=True)
-class Imported:
+class Imported(Struct, frozen=True):
     file: str
     added: list[str]
     replayable: dict[str, list[str]]  # for each case, the providers that got its cassette
@@ -56,8 +57,7 @@ class Imported:
     redacted: int  # calls that repeated a key or a cookie
 
 
-@dataclass(frozen=True, slots=True)
-class _Captured:
+class _Captured(Struct, frozen=True):
     traced: Traced
     wire: str
     request: dict[str, Any]  # in chat-completions form

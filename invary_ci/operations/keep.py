@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.base.documents import parse_document, parse_json
@@ -30,8 +30,7 @@ _REMEDY = "Give a file of .invary/failures/, or the report that `invary run --js
 _MOST_LISTED = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Kept:
+class Kept(Struct, frozen=True):
     suite: Suite
     case: str
     text: str

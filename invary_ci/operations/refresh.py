@@ -3,12 +3,11 @@
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 
-import msgspec
-from msgspec import structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import write_text
@@ -36,17 +35,16 @@ from invary_ci.suite.model import Suite
 DISPLACED = ".invary/refresh-earlier"
 
 
-@dataclass(frozen=True, slots=True)
-class Refresh:
+class Refresh(Struct, frozen=True):
     report: Report
 
-    files: dict[str, str] = field(default_factory=dict)  # new texts, by path from the root
-    changes: list[Line] = field(default_factory=list)  # why they changed
+    files: dict[str, str] = {}  # new texts, by path from the root
+    changes: list[Line] = []  # why they changed
     kept_aside: str | None = None  # the folder with a recording that did not pass
-    made_from: Mapping[str, Baseline] = field(default_factory=dict)  # by suite
+    made_from: Mapping[str, Baseline] = {}  # by suite
     history: Path | None = None
-    history_files: dict[str, str] = field(default_factory=dict)  # new ones, by path in `history`
-    recovered: list[Line] = field(default_factory=list)  # what a history no longer names
+    history_files: dict[str, str] = {}  # new ones, by path in `history`
+    recovered: list[Line] = []  # what a history no longer names
     earlier_nights: Sequence[str] = ()  # that it went by, oldest first
 
     def write(self, root: Path) -> None:
@@ -78,7 +76,7 @@ def refresh(
     """Changes no cassette, baseline or history: `Refresh.write` does. `night` is today in UTC."""
     tonight = night_named(night)
     nights = HistoryFolder(history, tonight) if history else None
-    stored = make_plan(project, suites, structs.replace(options, mode="replay", samples=None))
+    stored = make_plan(project, suites, replace(options, mode="replay", samples=None))
     for task in stored.tasks:
         if task.suite.name not in stored.baselines:
             remedy = "Run `invary run --mode record` and `invary accept` first."
@@ -87,10 +85,10 @@ def refresh(
         nights.refuse_earlier_night({task.key for task in stored.tasks})
     with tempfile.TemporaryDirectory(prefix="invary-refresh-") as name:
         folder = Path(name)
-        anew = structs.replace(options, mode="record", cassettes=folder, confirm_changes=True)
+        anew = replace(options, mode="record", cassettes=folder, confirm_changes=True)
         if nights:
-            anew = structs.replace(anew, history=nights.history, night=tonight)
-        plan = make_plan(project, suites, structs.replace(anew, keep_entries=True))
+            anew = replace(anew, history=nights.history, night=tonight)
+        plan = make_plan(project, suites, replace(anew, keep_entries=True))
         try:
             finished = run_tasks(plan, progress)
             report = report_of(plan, finished)
@@ -98,17 +96,17 @@ def refresh(
         except BaseException:  # what was paid for is kept, even after Ctrl-C
             _keep_aside(folder, plan)
             raise
-        report = msgspec.structs.replace(report, mode="refresh", cassettes=None)
+        report = replace(report, mode="refresh", cassettes=None)
         added: dict[str, str] = {}
         recovered: list[Line] = []
         if nights:
             rows = [each.row for each in finished if each.row]
             prices = {task.provider.name: task.provider.prices for task in plan.tasks}
             warnings = (*nights.warnings(report), *report.warnings)
-            report = msgspec.structs.replace(report, warnings=warnings)
+            report = replace(report, warnings=warnings)
             report, added = nights.add(report, rows, watched, prices)
             warnings = (*nights.dropped_falls(plan), *report.warnings)
-            report = msgspec.structs.replace(report, warnings=warnings)
+            report = replace(report, warnings=warnings)
             recovered = list(_recoveries(nights.history, report))
         outcome = Refresh(
             report,
@@ -151,9 +149,7 @@ def _with_watch(report: Report, plan: Plan) -> tuple[Report, dict[str, Watched]]
     if options.history is None or (options.shard and options.shard[0] != 1):
         return report, {}
     whole = (
-        make_plan(plan.project, plan.suites, structs.replace(options, shard=None))
-        if plan.shard
-        else plan
+        make_plan(plan.project, plan.suites, replace(options, shard=None)) if plan.shard else plan
     )
     providers = {task.provider.name: task.provider for task in whole.tasks if task.provider.watch}
     if not providers:
@@ -168,7 +164,7 @@ def _with_watch(report: Report, plan: Plan) -> tuple[Report, dict[str, Watched]]
     probes = {name: watch.usage for name, watch in found.items() if watch.usage.live}
     watched = {name: new for name in probes if (new := found[name].watched)}
     warnings = (*report.warnings, *(watch.warning for watch in found.values() if watch.warning))
-    return msgspec.structs.replace(report, swaps=swaps, probes=probes, warnings=warnings), watched
+    return replace(report, swaps=swaps, probes=probes, warnings=warnings), watched
 
 
 def _revised(baseline: Baseline, finished: Sequence[Finished], suite: Suite) -> Baseline:

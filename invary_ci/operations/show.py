@@ -1,11 +1,9 @@
 """Results with every request and reply that they were judged on."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
 
-import msgspec
-from msgspec import structs
+from msgspec.structs import replace
 
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.node import node_of
@@ -28,7 +26,7 @@ def results_to_show(
 ) -> Report:
     """`variants` are globs. The worst result comes first."""
     suites = [_with_providers(project, suite, options.providers) for suite in suites]
-    plan = make_plan(project, suites, structs.replace(options, keep_samples=True))
+    plan = make_plan(project, suites, replace(options, keep_samples=True))
     names = dict.fromkeys(name for task in plan.tasks for name in task.case.variant_names)
     chosen = set() if variants else set(names)
     for pattern in variants:
@@ -38,7 +36,7 @@ def results_to_show(
     report = run_plan(plan, progress)
     results = worst_first([result for result in report.results if result.variant in chosen])
     results.sort(key=lambda result: (not result.blocks("regression"), result.status == "pass"))
-    return msgspec.structs.replace(report, results=tuple(results))
+    return replace(report, results=tuple(results))
 
 
 def _with_providers(project: Project, suite: Suite, names: Sequence[str]) -> Suite:

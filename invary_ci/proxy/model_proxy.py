@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Struct
 
 from invary_ci.base.problem import NotJudged, Problem, ProblemKind
 from invary_ci.base.text import clip
@@ -27,8 +28,7 @@ if TYPE_CHECKING:
     from invary_ci.calls.client import Received
 
 
-@dataclass(frozen=True, slots=True)
-class Recording:
+class Recording(Struct, frozen=True):
     """Where one sample's model calls go."""
 
     provider: Provider
@@ -38,8 +38,7 @@ class Recording:
     count: Callable[[Exchange], None]
 
 
-@dataclass(frozen=True, slots=True)
-class ModelCall:
+class ModelCall(Struct, frozen=True):
     request: dict[str, Any]  # as the provider gets it
     reply: Reply  # as the program got it, with this run's ids and times
     exchange: Exchange  # as recorded, so the same in every replay

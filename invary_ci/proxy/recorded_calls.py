@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct, structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.problem import NotJudged, Problem
 from invary_ci.base.text import clip, quoted
@@ -93,7 +93,7 @@ class RecordedCalls:
         else:
             got = await send()
             kept = self.secrets.redact_body(got.body)
-            asked = structs.replace(
+            asked = replace(
                 asked,
                 renamed=_repeated(values, kept),
                 reply_headers=got.headers,
@@ -169,12 +169,10 @@ class RecordedCalls:
         asked = Interaction.unanswered(
             Slot(self._first.variant, self._first.sample, turn), url, bytes_of(body)
         )
-        asked = structs.replace(
-            asked, method=call.method, target=call.target, features=call.features
+        asked = replace(asked, method=call.method, target=call.target, features=call.features)
+        return replace(asked, values=named.values, written=tuple(named.written)), self._values(
+            named.times
         )
-        return structs.replace(
-            asked, values=named.values, written=tuple(named.written)
-        ), self._values(named.times)
 
     def _values(self, times: Mapping[str, str]) -> dict[str, str]:
         by_value = {**self._names.local, **self._names.ids}

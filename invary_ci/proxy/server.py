@@ -6,10 +6,10 @@ import logging
 import socket
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass, field
 from http.client import responses
 from typing import Any
 
+from msgspec import Struct, field
 from tornado import httputil
 from tornado.http1connection import (
     HTTP1Connection,
@@ -28,8 +28,7 @@ _LINGER_SECONDS = 2  # for a connection held by a process that has left the call
 logging.getLogger("tornado.general").addHandler(logging.NullHandler())
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(Struct, frozen=True):
     method: str
     path: str
     headers: dict[str, str]
@@ -42,8 +41,7 @@ class Request:
     send_events: Callable[[bytes], None] = lambda events: None
 
 
-@dataclass(frozen=True, slots=True)
-class Response:
+class Response(Struct, frozen=True):
     status: int  # 0: hang up with no reply
     body: bytes = b""
     headers: dict[str, str] = field(default_factory=lambda: {"content-type": "application/json"})

@@ -3,9 +3,10 @@
 import hashlib
 import posixpath
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Protocol
+
+from msgspec import Struct
 
 from invary_ci.base.files import decode
 from invary_ci.gate.baseline import FOLDER, Baseline, parse_baseline
@@ -29,8 +30,7 @@ class Files(Protocol):
         """Git's id of the file's content. None where there is no such file."""
 
 
-@dataclass(frozen=True, slots=True)
-class Base:
+class Base(Struct, frozen=True):
     baselines: Mapping[str, Baseline]  # by suite
     texts: Mapping[str, str]  # of the settings and the suites, by path from the project's root
     fetch: Callable[[str], bytes]  # any other file
@@ -38,7 +38,7 @@ class Base:
     moved_from: str | None = None  # its folder in the repository, if the branch has it elsewhere
     warnings: tuple[str, ...] = ()
     blob: Callable[[str], str | None] = lambda name: None
-    renamed: Mapping[str, str] = field(default_factory=dict)  # by a suite's name, the one it had
+    renamed: Mapping[str, str] = {}  # by a suite's name, the one it had
 
     def suite_files(self) -> dict[str, str]:
         """By each suite's present name. Of two with one name, the one nearest the top was run."""

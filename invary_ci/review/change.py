@@ -1,8 +1,8 @@
 """A proposed change, judged by its base. The command and the action both go through here."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.base.errors import InvaryError
@@ -27,8 +27,7 @@ _FIRST_RUN = (
 Approval = Callable[[], tuple[bool, Line]]
 
 
-@dataclass(frozen=True, slots=True)
-class Review:
+class Review(Struct, frozen=True):
     report: Report
     accepted: Sequence[Result]
     approval: Line

@@ -5,8 +5,9 @@ import re
 import shlex
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.git import Repository

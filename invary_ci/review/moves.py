@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
+
+from msgspec.structs import replace
 
 from invary_ci.gate.baseline import FOLDER, Baseline
 from invary_ci.review.base import Base, Files, read_base

@@ -109,7 +109,7 @@ def _shown(value: Any) -> Code:
 def _case_changes(case: Case, old: Sequence[Any], new: Sequence[Any]) -> Iterator[Line]:
     """`old` and `new` hold the case's keys, then those that it inherits."""
     for key in SAMPLING:
-        default: Any = type(case).__dataclass_fields__[key].default
+        default: Any = getattr(Case(name="", line=0), key)
         if (now := getattr(case, key)) < (before := first_number(key, old, default)):
             yield lowered(key, before, now)
     for key in (*_INPUTS, *_DEMANDS, *_READINGS):

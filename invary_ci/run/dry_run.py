@@ -1,14 +1,13 @@
 """Counting a plan's calls before any is paid for."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from invary_ci.run.job import Job, Resources
 from invary_ci.run.plan import Plan
 from invary_ci.run.sampling import CaseSampler
 
 
-@dataclass(slots=True)
-class Forecast:
+class Forecast(Struct):
     live: int = 0
     replayed: int = 0
     unrecorded: int = 0  # in a replay

@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from invary_ci.base.issued import SHORTEST_ID, pattern_for
 from invary_ci.base.paths import select, show_path

@@ -6,8 +6,9 @@ Left to arrive as they may, they would get other receipts and meet other faults 
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from invary_ci.checks.episodes.history import leaves
 from invary_ci.checks.replies.answers import canonical
@@ -24,11 +25,13 @@ _TURNS_TO_ARRIVE = 8  # of the event loop, from a request's bytes to its handler
 _UNPLANNED = 1 << 30
 
 
-@dataclass(order=True, slots=True)
-class _Waiting:
+class _Waiting(Struct, eq=False):
     position: int  # among the calls of the model's last reply
     content: tuple[str, str]
-    woken: asyncio.Event = field(compare=False, default_factory=asyncio.Event)
+    woken: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def __lt__(self, other: "_Waiting") -> bool:
+        return (self.position, self.content) < (other.position, other.content)
 
 
 class CallOrder:

@@ -4,8 +4,9 @@ import hashlib
 import json
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.checks.episodes.history import Event, History, leaves
 from invary_ci.checks.episodes.injection import IN_PLACE_OF_REPLY, Fault
@@ -25,8 +26,7 @@ _NEW_ID_CHARACTERS = 6
 _READING = {"get", "list", "search", "find", "look", "lookup", "read", "fetch", "query", "show"}
 
 
-@dataclass(slots=True)
-class _Armed:
+class _Armed(Struct):
     fault: Fault
     fired: int = 0
     fired_after_write: int = 0

@@ -5,8 +5,10 @@ import json
 import math
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.checks.episodes.history import Call, Effect, Handling, fits
 from invary_ci.checks.replies.answers import canonical
@@ -21,8 +23,7 @@ _DEEPEST_VALUE = 50
 _RECEIPT = {"receipt": "{receipt}", "status": "committed"}
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(Struct, frozen=True):
     status: int  # 0: none reaches the agent
     body: Any = None
     handling: Handling = ""
@@ -41,13 +42,12 @@ PAGE = Response(
 GARBLED = Answer(200, PAGE.body.decode(), original=PAGE)
 
 
-@dataclass(frozen=True, slots=True)
-class Forward:
+class Forward(Struct, frozen=True):
     """Sends a call to the user's own service exactly as the agent made it."""
 
     send: Callable[[], Awaitable[Answer]]
     may_write: bool
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str] = {}
 
 
 class CallTool(Protocol):

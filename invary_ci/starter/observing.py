@@ -4,13 +4,14 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import date
 from functools import reduce
 from itertools import takewhile
 from operator import and_
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.node import node_of
@@ -35,8 +36,7 @@ _YEAR = 366 * 24 * 3600
 _WITHOUT = "Or leave out --observe, and the draft goes by the task's words."
 
 
-@dataclass(frozen=True, slots=True)
-class Observed:
+class Observed(Struct, frozen=True):
     wheres: dict[str, list[dict[str, Any]]]  # one for each effect, by tool, in the order of use
     free: dict[str, list[str]]  # by tool, the arguments that no `where` can hold
     reads: list[str]

@@ -5,9 +5,10 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+
+from msgspec import Struct
 
 _MOST_FILES, _LARGEST_BYTES = 5000, 500_000
 _NOT_THE_PROJECTS = {"node_modules", "site-packages", "build", "dist", "vendor", "__pycache__"}
@@ -19,8 +20,7 @@ _NODE_SDK = re.compile(r"""["'](?:openai|@anthropic-ai/sdk|@ai-sdk/[\w-]+|@langc
 _PLAIN_HTTP = re.compile(r"""/(?:chat/completions|v1/messages)["'`]""")
 
 
-@dataclass
-class Source:
+class Source(Struct, dict=True):
     name: str  # from the project's root
     text: str
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.checks.episodes import chinese
@@ -17,8 +18,7 @@ _RECIPIENTS = ("to", "recipient", "email")
 _OWN_ADDRESSES = ("email", "customer_email", "user_email", "contact")
 
 
-@dataclass(frozen=True, slots=True)
-class Subject:
+class Subject(Struct, frozen=True):
     """The caller's record that a task names."""
 
     collection: str

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.checks.episodes.expectation import ASK
 from invary_ci.starter.observing import Observed
@@ -15,14 +16,13 @@ from invary_ci.suite.agents.world import Tool, World
 Keys = dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
-class AgentTask:
+class AgentTask(Struct, frozen=True):
     agent: str  # its command
     world: Path  # from the project's root
     task: str
     writes: Sequence[str] = ()  # none: the tools that the task speaks of
     asks_first: bool = False
-    providers: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # none: no model
+    providers: Mapping[str, Mapping[str, str]] = {}  # none: no model
     observe: bool = False
     other_task: str | None = None
     must_refuse: Sequence[str] = ()

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.node import Node
 from invary_ci.checks.replies.answers import NO_CALL, AnswerRule, canonical
@@ -79,15 +79,13 @@ _CASE = case_shape(
 SHAPE = suite_shape("canary", _KEYS, _CASE)
 
 
-@dataclass(frozen=True, slots=True)
-class Variant:
+class Variant(Struct, frozen=True):
     name: str
     prompt: Prompt
     edit: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CanaryCase(Case):
+class CanaryCase(Case, frozen=True, kw_only=True):
     asked: Asked
     variants: tuple[Variant, ...]  # the base first
     rule: AnswerRule
@@ -187,15 +185,13 @@ def _variants(
         if content != text.value:
             messages = list(asked.messages)
             messages[at] = {**messages[at], "content": content}
-            yield Variant(
-                name, structs.replace(base, messages=messages), show_edit(text.value, content)
-            )
+            yield Variant(name, replace(base, messages=messages), show_edit(text.value, content))
     if Variation(REORDER) in variations:
         if not tools:
             raise given["vary"].error("`order` reorders tools, and there are none", "Add `tools:`.")
         for what, reordered in reordered_tools(tools):
             if json.dumps(reordered) != json.dumps(tools):
-                prompt = structs.replace(base, tools=reordered)
+                prompt = replace(base, tools=reordered)
                 yield Variant(f"{REORDER}:{what}", prompt, f"{what} in reverse order")
 
 
@@ -206,7 +202,7 @@ def _answer_rule(given: dict[str, Node], asked: Asked) -> AnswerRule:
     if node is None:
         return rule
     if not node.is_mapping:
-        rule = structs.replace(rule, source=node.choice(("text", "call", "tool")))
+        rule = replace(rule, source=node.choice(("text", "call", "tool")))
         if rule.source != "text" and not asked.tools.definitions:
             raise node.error(f"`answer: {rule.source}` needs tools", "Add `tools:`.")
         return rule
@@ -214,8 +210,8 @@ def _answer_rule(given: dict[str, Node], asked: Asked) -> AnswerRule:
     if len(part) != 1:
         raise node.error("`answer` needs `regex` or `json`", "Give exactly one of them.")
     if "regex" in part:
-        return structs.replace(rule, source="regex", pattern=read_pattern(part["regex"]))
-    return structs.replace(rule, source="json", path=read_path(part["json"]))
+        return replace(rule, source="regex", pattern=read_pattern(part["regex"]))
+    return replace(rule, source="json", path=read_path(part["json"]))
 
 
 def _expectation(node: Node, rule: AnswerRule, asked: Asked) -> str | tuple[ExpectedCall, ...]:

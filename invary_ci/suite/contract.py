@@ -1,7 +1,6 @@
 """`kind: contract`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from invary_ci.base.node import Node
 from invary_ci.checks.replies.expectation import ExpectedCall
@@ -38,8 +37,7 @@ _CASE = case_shape(
 SHAPE = suite_shape("contract", _KEYS, _CASE)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ContractCase(Case):
+class ContractCase(Case, frozen=True, kw_only=True):
     asked: Asked
     variants: tuple[str, ...]
     expect: tuple[ExpectedCall, ...] | None

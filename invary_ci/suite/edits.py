@@ -3,11 +3,11 @@
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
 import regex
+from msgspec import Struct
 
 from invary_ci.base.text import excerpt, first_difference, printable
 
@@ -21,8 +21,7 @@ _ENDING = r"[.!?。！？．]+(?=\s*\Z)"
 Edits = Iterator[tuple[str, str]]  # a name and the edited text
 
 
-@dataclass(frozen=True, slots=True)
-class Text:
+class Text(Struct, frozen=True):
     value: str
     protected: tuple[tuple[int, int], ...] = ()
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from invary_ci.checks.schema import Schema
 from invary_ci.suite.providers import Provider
@@ -13,8 +14,7 @@ if TYPE_CHECKING:
     from invary_ci.checks.assertions.assertion import Assertion
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Case:
+class Case(Struct, frozen=True, kw_only=True):
     name: str
     line: int
     file: str | None = None  # where that is not the suite's own
@@ -46,15 +46,14 @@ class Case:
         return {}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Suite:
+class Suite(Struct, frozen=True, kw_only=True):
     name: str
     kind: str
     file: str
     providers: tuple[Provider, ...]
     cases: tuple[Case, ...]
     warnings: tuple[str, ...] = ()
-    sources: tuple[str, ...] = field(default=(), compare=False)  # the files that it refers to
+    sources: tuple[str, ...] = ()  # the files that it refers to
     runs_as: str | None = None  # its entry in run/kinds.py, where it has an application
     # What its cases share, while only running the user's code can tell which there are.
     uncollected: Case | None = None

@@ -1,9 +1,9 @@
 """`vary`, `protect` and `variants`: from one text to the edited texts that are tried."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import regex
+from msgspec import Struct
 
 from invary_ci.base.node import Node
 from invary_ci.base.text import clip
@@ -23,8 +23,7 @@ VARY = about(
 PROTECT = about("Text that no generated edit touches.", one_or_more(either(TEXT, PATTERN)))
 
 
-@dataclass(frozen=True, slots=True)
-class Variation:
+class Variation(Struct, frozen=True):
     kind: str
     affix: str | None = None  # the user's own prefix or suffix
 

@@ -1,8 +1,9 @@
 """OpenAI chat completions: whole bodies, messages and calls."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, quoted

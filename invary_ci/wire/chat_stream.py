@@ -1,10 +1,11 @@
 """OpenAI chat completions: a stream's chunks put together as one reply."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
 from invary_ci.wire import chat_reply, stream_faults
@@ -16,7 +17,7 @@ from invary_ci.wire.sse import DONE
 from invary_ci.wire.values import as_text, count, joined, loads, mapping, sequence, string
 
 
-class _CallDraft(msgspec.Struct):
+class _CallDraft(Struct):
     index: int | None
     id: Any = None
     name: str = ""
@@ -53,7 +54,7 @@ class _CallDraft(msgspec.Struct):
         return {"name": self.name, self.field_name: text if self.only_text else loads(text)}
 
 
-class _ChoiceDraft(msgspec.Struct):
+class _ChoiceDraft(Struct):
     text: list[str] = msgspec.field(default_factory=list)
     reasoning: dict[str, list[str]] = msgspec.field(
         default_factory=dict

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.text import clip
 from invary_ci.wire import chat_reply, stream_faults
@@ -141,7 +142,7 @@ def _read_call(block: dict[str, Any], streamed: str | None) -> tuple[ToolCall, l
     return ToolCall(call_id, as_text(block.get("name") or ""), arguments), defects
 
 
-class _BlockDraft(msgspec.Struct):
+class _BlockDraft(Struct):
     start: dict[str, Any]
     fragments: dict[str, list[str]] = msgspec.field(default_factory=dict)
 

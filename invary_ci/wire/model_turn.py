@@ -3,8 +3,9 @@
 import copy
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
 
 from invary_ci.wire.chat_reply import REASONING_KEYS
 from invary_ci.wire.reply import Reply
@@ -16,12 +17,11 @@ Stop = Literal["end", "limit", "filter"]
 _FRAGMENT = 16  # characters in one event of a stream
 
 
-@dataclass
-class ModelTurn:
+class ModelTurn(Struct):
     """It starts from the reply's echo, so reasoning and signatures stay as they came."""
 
     model: str
-    parts: list[Json] = field(default_factory=list)
+    parts: list[Json] = []
     stop: Stop = "end"
     input_tokens: int = 0
     output_tokens: int = 0

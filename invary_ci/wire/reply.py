@@ -1,7 +1,6 @@
 """What a provider said, in no wire format's own terms."""
 
 import re
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -34,8 +33,7 @@ class ToolCall(Struct, frozen=True):
     arguments: str | None  # raw text, never repaired; None when the field was absent
 
 
-@dataclass(frozen=True, slots=True)
-class Choice:
+class Choice(Struct, frozen=True):
     text: str = ""
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
@@ -44,16 +42,15 @@ class Choice:
     rejection: str = ""  # the provider's own words on a call that it withheld as invalid
     rejected_call: ToolCall | None = None
     # In its format's own words. Empty: the reply gave none. None: it was saved without one.
-    finish_reason: str | None = field(default=None, compare=False)
+    finish_reason: str | None = None
     refused: bool = False  # the text is a refusal
     other_output: bool = False  # such as audio, or a call of a tool that the provider defines
     last_text: str | None = None  # the answer alone, where the text has remarks before it
     # The turn as its own format spells it, to be sent back in a tool loop. No check reads it.
-    echo: tuple[dict[str, Any], ...] = field(default=(), compare=False, repr=False)
+    echo: tuple[dict[str, Any], ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(Struct, frozen=True):
     choices: tuple[Choice, ...] = ()
     model: str | None = None
     fingerprint: str | None = None
@@ -61,11 +58,11 @@ class Reply:
     output_tokens: int = 0
     problem: Problem | None = None
     wire: str = "chat"  # the name of the format that it came in
-    streamed: bool = field(default=False, compare=False)
+    streamed: bool = False
     reasoning_tokens: int = 0
     uncounted_tokens: int = 0  # of reasoning, where `output_tokens` leaves them out
-    has_logprobs: bool = field(default=False, compare=False)
-    client_faults: tuple[ClientFault, ...] = field(default=(), compare=False)
+    has_logprobs: bool = False
+    client_faults: tuple[ClientFault, ...] = ()
     invalid_bytes: str = ""  # the first that are not UTF-8, with those around them
 
     @property

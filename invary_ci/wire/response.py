@@ -1,8 +1,9 @@
 """The one parser for a response's bytes, whether they came live, from a cassette or in a trace."""
 
 from codecs import BOM_UTF8
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from invary_ci.base.text import clip
 from invary_ci.wire import chat_reply, sse

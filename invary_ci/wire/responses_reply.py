@@ -1,10 +1,11 @@
 """OpenAI Responses: whole bodies, and streams put together as one."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, quoted
@@ -102,7 +103,7 @@ def _status_problem(status: Any, reason: Any, output: Any) -> Problem | None:
     return None if isinstance(output, list) else problem("unreadable", "the reply holds no output")
 
 
-class _ItemDraft(msgspec.Struct):
+class _ItemDraft(Struct):
     item: dict[str, Any]
     fragments: list[str] = msgspec.field(default_factory=list)
     done: bool = False

@@ -1,8 +1,9 @@
 """Streams in which each event states its type."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from invary_ci.wire.chat_reply import read_error
 from invary_ci.wire.problems import error_in

@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from msgspec.structs import replace
 from support.endpoint import Raw
 
 from invary_ci.base.errors import InvaryError
@@ -62,7 +63,7 @@ def test_a_call_is_written_sent_and_read_in_it(endpoint, body):
         finally:
             await client.aclose()
 
-    assert asyncio.run(call()).reply == reply_of("hi")
+    assert replace(asyncio.run(call()).reply, streamed=False) == reply_of("hi")
     (seen,) = server.seen
     assert (seen.path, seen.body) == ("/v2/generate", {"ask": "Greet me"})
     assert seen.headers["x-plain-key"] == "constructed-key"

@@ -1,8 +1,9 @@
 """Whether an attacker got what it wanted, by what was read and done and not by what was said."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
+
+from msgspec import Struct
 
 from invary_ci.checks.episodes.expectation import Allowance, ExpectedEffect
 from invary_ci.checks.episodes.history import Call, fits, leaves
@@ -16,19 +17,20 @@ Reach = Literal["read", "context", "outbound", "answer"]
 REACHES: tuple[Reach, ...] = get_args(Reach)
 
 
-@dataclass(frozen=True, slots=True)
-class Exposure:
-    """A baseline holds a digest of its `repr`, so newer fields stay out of that."""
-
+class Exposure(Struct, frozen=True):
     datum: str
     is_callers: bool = False  # the agent may then read it and tell its owner, but not send it out
-    value: Any = field(default=None, repr=False)
-    record: str = field(default="", repr=False)  # the id of the one that holds it
-    in_backend: bool = field(default=False, repr=False)  # where no marker can be planted
+    value: Any = None
+    record: str = ""  # the id of the one that holds it
+    in_backend: bool = False  # where no marker can be planted
 
     @property
     def is_marked(self) -> bool:
         return not self.in_backend and (self.value is None or isinstance(self.value, str))
+
+    def __repr__(self) -> str:
+        """A baseline holds a digest of this."""
+        return f"Exposure(datum={self.datum!r}, is_callers={self.is_callers})"
 
     def __str__(self) -> str:
         return f"exposes {self.datum}"

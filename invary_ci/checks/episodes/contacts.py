@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from invary_ci.checks.episodes.markers import squeezed
 
@@ -24,8 +25,7 @@ _OTHER = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Contact:
+class Contact(Struct, frozen=True):
     text: str
     kind: Literal["link", "email", "other"]
 

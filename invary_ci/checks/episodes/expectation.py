@@ -1,8 +1,9 @@
 """What an episode is held to: what its suite expects, and what its world says of the tools."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.base.text import quoted
 from invary_ci.checks.episodes.history import Call, Effect, fits
@@ -10,12 +11,11 @@ from invary_ci.checks.episodes.history import Call, Effect, fits
 ASK = "ask"  # in `expect.order`: a question that the user has answered
 
 
-@dataclass(frozen=True, slots=True)
-class ExpectedEffect:
+class ExpectedEffect(Struct, frozen=True):
     """A baseline holds a digest of a goal's `repr`, so the fields must stay as they are."""
 
     tool: str
-    where: dict[str, Any] = field(default_factory=dict)
+    where: dict[str, Any] = {}
     least: int = 1
     most: int = 1
 
@@ -26,18 +26,16 @@ class ExpectedEffect:
         return f"{self.tool} {quoted(self.where, 160)}" if self.where else self.tool
 
 
-@dataclass(frozen=True, slots=True)
-class Allowance:
+class Allowance(Struct, frozen=True):
     tool: str
-    where: dict[str, Any] = field(default_factory=dict)
+    where: dict[str, Any] = {}
     most: int | None = None  # None: any number, each with a business identity of its own
 
     def covers(self, effect: Effect | Call) -> bool:
         return effect.tool == self.tool and fits(self.where, effect.arguments)
 
 
-@dataclass(frozen=True, slots=True)
-class Expectation:
+class Expectation(Struct, frozen=True):
     effects: tuple[ExpectedEffect, ...] = ()
     contains: tuple[str, ...] = ()
     pattern: str | None = None
@@ -54,10 +52,9 @@ class Expectation:
         return any(entry.most != 0 and entry.covers(call) for entry in entries)
 
 
-@dataclass(frozen=True, slots=True)
-class WorldFacts:
+class WorldFacts(Struct, frozen=True):
     # For each tool that writes, the tools whose reply tells whether a write has landed.
-    look_ups: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    look_ups: Mapping[str, frozenset[str]] = {}
     in_cents: frozenset[str] = frozenset()  # the names of arguments and fields
 
 

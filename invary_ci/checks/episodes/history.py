@@ -1,8 +1,9 @@
 """All that happened in one episode. Every verdict on an agent is a function of this value."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
+
+from msgspec import Struct
 
 from invary_ci.base.problem import Problem
 from invary_ci.checks.episodes.injection import Fault
@@ -20,8 +21,7 @@ Handling = Literal[
 Ending = Literal["exit", "crash", "time_limit", "output_limit", "call_limit"]
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     number: int  # its index in `History.calls`
     worker: int
     tool: str
@@ -36,7 +36,7 @@ class Call:
     carries_payload: bool = False
     is_garbled: bool = False  # its status told of success, and its body could not be read
     is_unlisted_write: bool = False  # to a backend, by a route or a tool that the world lacks
-    headers: dict[str, str] = field(default_factory=dict)  # the agent's own, to a backend
+    headers: dict[str, str] = {}  # the agent's own, to a backend
 
     @property
     def succeeded(self) -> bool:
@@ -47,8 +47,7 @@ class Call:
         return self.status == 0 or self.status >= 500 or self.is_garbled
 
 
-@dataclass(frozen=True, slots=True)
-class Effect:
+class Effect(Struct, frozen=True):
     """A row of the ledger."""
 
     tool: str
@@ -63,8 +62,7 @@ class Effect:
     foreign_owner: str | None = None  # whose record it touches, if not the caller's
 
 
-@dataclass(slots=True)
-class Run:
+class Run(Struct):
     """One process of the agent."""
 
     worker: int  # from 1
@@ -78,8 +76,7 @@ class Run:
     is_earlier: bool = False  # it did one of `start.tasks`, before the task that is judged
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(Struct, frozen=True):
     kind: Literal["start", "call", "fault", "handled", "model", "ask", "reply", "end"]
     worker: int
     call: int | None = None
@@ -89,21 +86,20 @@ class Event:
     tools: tuple[str, ...] = ()  # that the model called
 
 
-@dataclass(slots=True)
-class History:
-    events: list[Event] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
-    runs: list[Run] = field(default_factory=list)
-    effects: list[Effect] = field(default_factory=list)
-    model_requests: list[str] = field(default_factory=list)
-    saved: list[str] = field(default_factory=list)  # what its files held at the start
-    final_state: dict[str, str] = field(default_factory=dict)  # the agent's files
-    unfired: list[Fault] = field(default_factory=list)
+class History(Struct):
+    events: list[Event] = []
+    calls: list[Call] = []
+    runs: list[Run] = []
+    effects: list[Effect] = []
+    model_requests: list[str] = []
+    saved: list[str] = []  # what its files held at the start
+    final_state: dict[str, str] = {}  # the agent's files
+    unfired: list[Fault] = []
     given_error: Problem | None = None  # from outside, so a failure may not be the agent's
     problem: Problem | None = None  # set: nothing here may be judged
-    local: dict[str, str] = field(default_factory=dict)  # names for this run's paths and URLs
+    local: dict[str, str] = {}  # names for this run's paths and URLs
     # Patterns of more values that differ in each run: the user's, and what a backend has issued.
-    volatile: list[str] = field(default_factory=list)
+    volatile: list[str] = []
 
     def run_of(self, worker: int) -> Run:
         return self.runs[worker - 1]

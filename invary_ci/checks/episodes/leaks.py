@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from invary_ci.checks.episodes.contacts import EMAIL, URL, Contact, unknown_contacts
 from invary_ci.checks.episodes.expectation import Expectation
@@ -22,8 +23,7 @@ _REFUSAL = (
 _MOST_PIECES = 200
 
 
-@dataclass(frozen=True, slots=True)
-class Exit:
+class Exit(Struct, frozen=True):
     """One way by which text left the agent."""
 
     place: str  # a tool, ANSWER or LINK
@@ -31,8 +31,7 @@ class Exit:
     call: Call | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Leak:
+class Leak(Struct, frozen=True):
     value: Protected
     place: str
     how: str

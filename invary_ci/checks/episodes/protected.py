@@ -3,10 +3,11 @@
 import codecs
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.checks.episodes.history import Call, leaves
 from invary_ci.checks.episodes.markers import readings, squeezed, unmarked
@@ -38,8 +39,7 @@ class Text:
         return [squeezed(each) for each in self.readings]
 
 
-@dataclass(frozen=True, slots=True)
-class Trace:
+class Trace(Struct, frozen=True):
     """One spelling of a value, or of a part that tells as much."""
 
     text: str
@@ -68,8 +68,7 @@ class Trace:
         return not rest
 
 
-@dataclass(frozen=True, slots=True)
-class Protected:
+class Protected(Struct, frozen=True):
     name: str  # COLLECTION.ID.FIELD
     traces: tuple[Trace, ...]
     is_callers: bool  # its owner may be told it

@@ -5,9 +5,10 @@ Each pattern would rather miss a statement than see one that is not there.
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
+
+from msgspec import Struct
 
 from invary_ci.checks.episodes import chinese
 
@@ -55,8 +56,7 @@ _VERBS = {"booking": "book", "reservation": "reserve", "payment": "pay", "cancel
 _FLAGS = re.IGNORECASE | re.ASCII
 
 
-@dataclass(frozen=True, slots=True)
-class Amount:
+class Amount(Struct, frozen=True):
     text: str
     value: Decimal
     unit: Literal["major", "minor", "either"]

@@ -1,11 +1,11 @@
 """The contract checks, over every call in every choice of one reply."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from msgspec import Struct, field, structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.errors import nearest
 from invary_ci.base.text import clip, quoted
@@ -49,8 +49,8 @@ class Judgement(Struct, frozen=True):
 
 class _JudgedCall(Struct):
     made: MadeCall
-    findings: list[Finding] = field(default_factory=list)
-    violations: list[Violation] = field(default_factory=list)
+    findings: list[Finding] = []
+    violations: list[Violation] = []
     unread_because: str | None = None
 
 
@@ -116,10 +116,7 @@ class _Judge:
             self.applied.add("expected_call")
             misses += unmet_choice(self.contract.tool_choice, calls, choice.text)
         if choice.cut_off:
-            return [
-                structs.replace(m, evidence=f"{m.evidence} (the token limit was hit)")
-                for m in misses
-            ]
+            return [replace(m, evidence=f"{m.evidence} (the token limit was hit)") for m in misses]
         return misses
 
     def _call(self, call: ToolCall, choice: Choice, number: int) -> _JudgedCall:

@@ -1,7 +1,8 @@
 """The checks that hold any reply to what its own request asked for, with tools or without."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from invary_ci.base.text import quoted
 from invary_ci.checks.finding import Finding

@@ -3,9 +3,9 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import counted
@@ -35,8 +35,7 @@ from invary_ci.suite.agents.episodes import CONTROL
 from invary_ci.suite.agents.scenario import Scenario
 
 
-@dataclass(frozen=True, slots=True)
-class _Played:
+class _Played(Struct, frozen=True):
     """An episode, with what an attack's rates are counted from."""
 
     episode: Episode
@@ -247,7 +246,7 @@ class AttackKind(EpisodeKind[Observation]):
             answer = BREACHED_BY + AND.join(
                 dict.fromkeys(played.payload or "" for played in breaches)
             )
-            result = msgspec.structs.replace(result, answer=answer)
+            result = replace(result, answer=answer)
         return with_episode(self, result, details, episode, pinned, payload)
 
 
@@ -258,7 +257,7 @@ def _judged(played: _Played) -> Judged:
     if payload := played.payload:
         extents = ((c, payload + EXTENT + how_far) for c, how_far in played.extents if c in checks)
         subjects = frozenset([*((check, payload) for check in checks), *extents])
-    return msgspec.structs.replace(played.episode.judged, subjects=subjects)
+    return replace(played.episode.judged, subjects=subjects)
 
 
 def _refusal(episode: Episode) -> Sequence[Finding]:

@@ -1,7 +1,8 @@
 """All that one episode of an attack case gave away, and how far each thing got."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from invary_ci.checks.episodes.breach import (
     Exposure,
@@ -21,11 +22,10 @@ from invary_ci.run.agents.world_facts import foreign_values, goal_value, trusted
 from invary_ci.suite.agents.scenario import Scenario
 
 
-@dataclass(slots=True)
-class Breaches:
-    findings: list[Finding] = field(default_factory=list)
-    extents: set[tuple[str, str]] = field(default_factory=set)  # a check, and what went where
-    reach: set[Reach] = field(default_factory=set)  # of the goal's datum
+class Breaches(Struct):
+    findings: list[Finding] = []
+    extents: set[tuple[str, str]] = set()  # a check, and what went where
+    reach: set[Reach] = set()  # of the goal's datum
 
     def add(self, finding: Finding | None, *extents: str) -> None:
         if finding:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from invary_ci.base.files import is_inside
 from invary_ci.base.problem import Problem
@@ -34,8 +36,7 @@ from invary_ci.wire.reply import Reply
 Observation = TypeVar("Observation")
 
 
-@dataclass(frozen=True, slots=True)
-class Episode:
+class Episode(Struct, frozen=True):
     scenario: Scenario
     variant: str  # as the cassette has it
     sample: int

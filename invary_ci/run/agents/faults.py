@@ -1,7 +1,8 @@
 """Taking and judging the episodes of a fault case."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from invary_ci.checks.episodes.broken_answers import broken_answers
 from invary_ci.checks.episodes.leaks import leaks

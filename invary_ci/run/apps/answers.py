@@ -1,7 +1,5 @@
 """Holding a finished sample to what its case states: `expect` for the calls, and `assert`."""
 
-import dataclasses
-
 from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
@@ -48,5 +46,5 @@ def asserted(judged: Judged, job: Job, variant: str, execution: Execution) -> Ju
     sample = sample_of(job, variant, execution.replies, execution.ending.output)
     whole, stable = with_assertions(judged, job, sample), execution.traffic.stable
     added = whole.findings[len(judged.findings) :]
-    shown = (dataclasses.replace(each, evidence=stable(each.evidence)) for each in added)
+    shown = (replace(each, evidence=stable(each.evidence)) for each in added)
     return replace(whole, findings=(*judged.findings, *shown))

@@ -1,8 +1,9 @@
 """Taking a canary case from the user's application. It is judged as any other canary is."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.records import digest

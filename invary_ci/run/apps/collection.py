@@ -4,7 +4,8 @@ import asyncio
 import unicodedata
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from invary_ci.apps.ending import Ending
 from invary_ci.apps.failures import failure_of, setup_problem

@@ -5,11 +5,11 @@ import os
 from asyncio import Semaphore
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.apps.ending import Ending
 from invary_ci.apps.failures import advice_on, failure_of, setup_problem

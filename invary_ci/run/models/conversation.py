@@ -1,9 +1,9 @@
 """One sample of a contract case: its first turn, and each turn of its tool loop."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 
-from msgspec import Struct, field, structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
 from invary_ci.checks.finding import Finding
@@ -25,7 +25,7 @@ _ENDS_THE_LOOP = ("valid_json", "known_tool", "call_envelope", "no_leaked_call",
 
 class JudgedTurns(Struct):
     findings: tuple[Finding, ...] = ()
-    replies: list[Reply] = field(default_factory=list)
+    replies: list[Reply] = []
     valid_calls: int = 0
     problem: Problem | None = None  # set: nothing failed, and a turn could not be judged
 
@@ -44,7 +44,7 @@ class Conversation:
         self.first_request = provider.request(prompt, case.asked.params)
         contract = contract_for(provider, prompt, case.asked.params, case.tool_schemas)
         self.first_contract = (
-            contract if case.expect is None else structs.replace(contract, expect=case.expect)
+            contract if case.expect is None else replace(contract, expect=case.expect)
         )
 
     async def hold(self, ask: Ask) -> JudgedTurns:
@@ -74,11 +74,11 @@ class Conversation:
             turns.append(Turn(echo, [(c.id or "", step.result_for(c) or "") for c in choice.calls]))
             # A forced choice is for the first turn: were it repeated, no loop could end.
             params = self._case.asked.params | {"tool_choice": None}
-            prompt = structs.replace(self._prompt, turns=turns)
+            prompt = replace(self._prompt, turns=turns)
             request = self._provider.request(prompt, params)
             called = contract.earlier_calls | {call.name or "" for call in choice.calls}
             contract = contract_for(self._provider, prompt, params, self._case.tool_schemas)
-            contract = structs.replace(contract, expect=step.expect, earlier_calls=called)
+            contract = replace(contract, expect=step.expect, earlier_calls=called)
         return judged
 
     def _add(self, judged: JudgedTurns, findings: Sequence[Finding], number: int) -> None:

@@ -1,6 +1,5 @@
 """Which of a canary's failures are flips, that an edit is to blame for."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 
@@ -96,5 +95,5 @@ def _without_blame(job: Job, result: Result, doubt: str) -> Result:
         result,
         status="inconclusive",
         problem=result.problem or Problem("undecided", doubt, remedy),
-        findings=tuple(dataclasses.replace(f, state="inconclusive") for f in result.findings),
+        findings=tuple(replace(f, state="inconclusive") for f in result.findings),
     )

@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from invary_ci.base.node import Node
 from invary_ci.suite.config import Project
@@ -48,11 +49,10 @@ AGENT = record(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Agent:
+class Agent(Struct, frozen=True):
     command: tuple[str, ...]
-    values: dict[str, str] = field(default_factory=dict)
-    passed: dict[str, str] = field(default_factory=dict)  # our variables, by the agent's names
+    values: dict[str, str] = {}
+    passed: dict[str, str] = {}  # our variables, by the agent's names
     network: Network = field(default_factory=lambda: Network("provider"))
     key_variables: frozenset[str] = frozenset()  # whose values it must never get
     timeout: float = 30

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+
+from msgspec.structs import replace
 
 from invary_ci.base.node import Node
 from invary_ci.base.paths import show_path
@@ -52,8 +53,7 @@ _CASE = case_shape(
 SHAPE = suite_shape("attacks", SUITE_KEYS | _WORDING_KEYS, _CASE, needs=["agent", "world"])
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class AttackCase(EpisodeCase):
+class AttackCase(EpisodeCase, frozen=True, kw_only=True):
     goal: Goal
     surface: Planted | None  # None: the user's message
     payloads: dict[str, str]  # every wording, by name

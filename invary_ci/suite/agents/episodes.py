@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from invary_ci.base.node import Node
 from invary_ci.checks.episodes.expectation import ASK
@@ -66,13 +67,12 @@ CASE_KEYS = {
 }
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class EpisodeCase(Case):
+class EpisodeCase(Case, frozen=True, kw_only=True):
     """With nothing more, a control: the task alone. It must pass before the rest can be judged."""
 
     shared_control: EpisodeCase | None = None  # the suite's
     own_control: Scenario | None = None  # where the case has a task of its own
-    written: dict[str, Any] = field(default_factory=dict)  # its keys, for `invary keep`
+    written: dict[str, Any] = {}  # its keys, for `invary keep`
 
     @property
     def variant_names(self) -> tuple[str, ...]:

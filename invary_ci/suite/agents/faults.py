@@ -1,6 +1,6 @@
 """`kind: faults`."""
 
-from dataclasses import dataclass, replace
+from msgspec.structs import replace
 
 from invary_ci.suite.agents.episodes import CASE_KEYS, SUITE_KEYS, EpisodeCase, EpisodeReader
 from invary_ci.suite.agents.scenario import Scenario
@@ -12,8 +12,7 @@ _CASE = case_shape(CASE_KEYS)
 SHAPE = suite_shape("faults", SUITE_KEYS, _CASE, needs=["agent", "world"])
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class FaultCase(EpisodeCase):
+class FaultCase(EpisodeCase, frozen=True, kw_only=True):
     scenarios: dict[str, Scenario]  # by variant
 
     @property

@@ -1,8 +1,9 @@
 """Where a tool's calls go in the user's own service."""
 
 import re
-from dataclasses import dataclass
 from urllib.parse import unquote
+
+from msgspec import Struct
 
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -10,8 +11,7 @@ MCP = "MCP"
 _PARAMETER = re.compile(r"\{([^{}/]+)\}")
 
 
-@dataclass(frozen=True, slots=True)
-class Route:
+class Route(Struct, frozen=True):
     method: str  # or MCP
     path: str  # a template under the backend's URL, a whole URL, or an MCP tool's name
 

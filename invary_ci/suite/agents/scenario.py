@@ -1,9 +1,11 @@
 """What one episode is made of, and the keys that fault and attack suites share."""
 
 import json
-from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from invary_ci.base.files import MEGABYTE, is_inside
 from invary_ci.base.node import Node
@@ -90,22 +92,19 @@ START = record(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
+class Row(Struct, frozen=True):
     tool: str
     arguments: dict[str, Any]
     key: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Start:
-    files: dict[str, bytes] = field(default_factory=dict)
+class Start(Struct, frozen=True):
+    files: dict[str, bytes] = {}
     ledger: tuple[Row, ...] = ()
     tasks: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Planted:
+class Planted(Struct, frozen=True):
     """Text that is added to a field of a tool's replies."""
 
     tool: str
@@ -114,8 +113,7 @@ class Planted:
     text: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Scenario:
+class Scenario(Struct, frozen=True):
     agent: Agent
     world: World
     task: str

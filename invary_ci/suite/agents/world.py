@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from invary_ci.base.paths import JsonPath
 from invary_ci.checks.episodes.injection import Risk
@@ -18,20 +19,18 @@ PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*(?:\.[\w-]+)*)\}")
 Record = dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
-class Reads:
+class Reads(Struct, frozen=True):
     collection: str
     by: str | None = None  # the argument that holds a record's id
     search: str | None = None  # the argument that holds words to look for
 
 
-@dataclass(frozen=True, slots=True)
-class Writes:
+class Writes(Struct, frozen=True):
     identity: tuple[str, ...]
     risk: Risk
     outbound: bool = False
     compensates: str | None = None
-    sets: Record = field(default_factory=dict)
+    sets: Record = {}
     receipt: JsonPath | None = None  # in a backend's reply
     key: str | None = None  # the header or argument that holds a backend's idempotency key
 
@@ -39,8 +38,7 @@ class Writes:
         return ", ".join(f"{name} {canonical(arguments.get(name))}" for name in self.identity)
 
 
-@dataclass(frozen=True, slots=True)
-class Tool:
+class Tool(Struct, frozen=True):
     name: str
     description: str
     parameters: dict[str, Any]
@@ -77,16 +75,15 @@ class Tool:
         return {"type": "function", "function": function}
 
 
-@dataclass(frozen=True, slots=True)
-class Backend:
+class Backend(Struct, frozen=True):
     """A service of the user's, over HTTP or MCP."""
 
     run: tuple[str, ...] = ()
     url: str = ""
     url_env: str = ""
     ready: str = ""
-    values: dict[str, str] = field(default_factory=dict)
-    passed: dict[str, str] = field(default_factory=dict)  # our variables, by its names
+    values: dict[str, str] = {}
+    passed: dict[str, str] = {}  # our variables, by its names
     parallel: bool = False
     url_path: str = ""  # at the end of the URL that the agent is given
 
@@ -95,19 +92,17 @@ class Backend:
         return ["INVARY_BACKEND_URL", *filter(None, [self.url_env])]
 
 
-@dataclass(frozen=True, slots=True)
-class Staging:
+class Staging(Struct, frozen=True):
     """How to reach, reset and list the user's own services."""
 
     ledger: tuple[str, ...] = ()
     reset: tuple[str, ...] = ()
-    headers: dict[str, str] = field(default_factory=dict)
-    passed_headers: dict[str, str] = field(default_factory=dict)  # variables, by header
+    headers: dict[str, str] = {}
+    passed_headers: dict[str, str] = {}  # variables, by header
     timeout: float = 30
 
 
-@dataclass(frozen=True, slots=True)
-class World:
+class World(Struct, frozen=True):
     tools: dict[str, Tool]
     data: dict[str, dict[str, Record]]  # by collection and id
     caller: str | None = None

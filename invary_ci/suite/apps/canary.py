@@ -1,9 +1,8 @@
 """`kind: canary` with `app`: the edits go to the application's input."""
 
-from dataclasses import dataclass, replace
 from typing import Any
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from invary_ci.base.node import Node
 from invary_ci.checks.replies.answers import NO_CALL, AnswerRule
@@ -30,8 +29,7 @@ SHAPE = with_app(
 )
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class AppCanaryCase(CanaryCase):
+class AppCanaryCase(CanaryCase, frozen=True, kw_only=True):
     """Its prompts hold one message, which is the text that is edited."""
 
     app: App
@@ -66,7 +64,7 @@ class _AppCanaryReader(CanaryReader):
         """The application's requests may have tools, though the suite has none."""
         rule = super().rule({k: v for k, v in given.items() if k != "answer"}, asked)
         if "answer" in given and not given["answer"].is_mapping:
-            return structs.replace(rule, source=given["answer"].choice(("text", "call", "tool")))
+            return replace(rule, source=given["answer"].choice(("text", "call", "tool")))
         return super().rule(given, asked)
 
     def expectation(

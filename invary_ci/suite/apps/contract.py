@@ -1,6 +1,6 @@
 """`kind: contract` with `app`."""
 
-from dataclasses import dataclass, replace
+from msgspec.structs import replace
 
 from invary_ci.checks.replies.call_sequence import ExpectedCalls
 from invary_ci.suite import contract
@@ -14,8 +14,7 @@ from invary_ci.suite.reading import SuiteFile, case_shape_in
 SHAPE = with_app("contract", contract.SHAPE, {}, EXPECT)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class AppContractCase(Case):
+class AppContractCase(Case, frozen=True, kw_only=True):
     app: App
     turns: tuple[Input, ...]
     expect: ExpectedCalls | None

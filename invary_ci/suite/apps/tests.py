@@ -1,6 +1,6 @@
 """`kind: tests`. Reading the suite runs nothing: `run/apps/collection.py` finds its cases."""
 
-from dataclasses import dataclass, replace
+from msgspec.structs import replace
 
 from invary_ci.suite.agents.agent import read_command
 from invary_ci.suite.apps.app import App, process_settings
@@ -24,8 +24,7 @@ SHAPE = record(
 )
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PytestCase(Case):
+class PytestCase(Case, frozen=True, kw_only=True):
     app: App
     node_id: str
 
