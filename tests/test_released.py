@@ -20,6 +20,12 @@ STORED = ("cassettes", "baselines", "worse", "blamed", "nights", "shards")
 PROSE = {"warnings", "advice", "note", "remedy"}
 # b073438 wrote these lists from sets, in an order that differed from run to run.
 UNORDERED = {"reach"}
+# The results that only a rule of aa78502 decided, by command. CHANGELOG.md gives their step.
+UNDECIDED = {
+    ("aa78502", "worse"): {("weather", "falls", "plain"), ("labels", "stated", "case:lower")},
+    ("aa78502", "never"): {("weather", "falls", "plain")},
+    ("b073438", "accepted"): {("replies", "faulty", "plain")},
+}
 
 
 def lost(old, new, at="$"):
@@ -54,7 +60,9 @@ def commit_and_worsen(project):
     shutil.copytree(project.root / "worse", project.root / "cassettes", dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize(("release", "name"), [k for k in COMMANDS if "prints" not in COMMANDS[k]])
+@pytest.mark.parametrize(
+    ("release", "name"), [k for k in COMMANDS if "prints" not in COMMANDS[k] and k not in UNDECIDED]
+)
 def test_the_exit_code_and_the_report_are_kept(project, release, name):
     restore(project, release)
     command, before = COMMANDS[release, name], project.snapshot(*STORED)
@@ -62,6 +70,21 @@ def test_the_exit_code_and_the_report_are_kept(project, release, name):
     assert ran.code == command["exit_code"], ran.text
     assert list(lost(stored_report(release, name), ran.report)) == []
     assert project.snapshot(*STORED) == before
+
+
+@pytest.mark.parametrize(("release", "name"), UNDECIDED)
+def test_a_result_that_an_old_rule_decided_asks_for_samples_and_the_rest_is_kept(
+    project, release, name
+):
+    restore(project, release)
+    ran = project.reported(*COMMANDS[release, name]["arguments"])
+    assert ran.code == (COMMANDS[release, name]["exit_code"] or 2), ran.text
+    for old, new in zip(stored_report(release, name)["results"], ran.results, strict=True):
+        if (old["suite"], old["case"], old["variant"]) in UNDECIDED[release, name]:
+            assert new["samples"] == old["samples"]
+            assert "--mode missing" in new["problem"]["remedy"]
+        else:
+            assert list(lost(old, new)) == []
 
 
 @pytest.mark.parametrize(("release", "name"), [k for k in COMMANDS if "prints" in COMMANDS[k]])

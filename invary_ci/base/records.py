@@ -10,6 +10,7 @@ from invary_ci.base.text import clip
 
 Value = TypeVar("Value")
 Count = Annotated[int, msgspec.Meta(ge=0)]
+UNKNOWN = "*"  # in place of a digest of what nobody saw, as in an imported recording
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

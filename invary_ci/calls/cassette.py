@@ -1,10 +1,8 @@
 """The cassette file: vcrpy's JSON layout, with Invary's own facts beside each response."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,12 +14,12 @@ from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import MAX_TRAFFIC_BYTES, MEGABYTE, read_text, write_text
 from invary_ci.base.records import Count, Record, check_version, read_record
 from invary_ci.gate.origin import Origin, Source
+from invary_ci.migrations import migrate_cassette
 from invary_ci.suite.names import file_stem
 from invary_ci.wire.values import dig
 
 FORMAT_VERSION = 2
 _REMEDY = "Restore the file from git, or record it again with --mode record."
-_LOOPBACK_PORT = re.compile(r"^(https?://(?:localhost|127\.\d+\.\d+\.\d+|\[::1\])):\d+")
 _NO_ORIGIN = Origin()
 
 # Who was called: the model, another API of its provider such as embeddings, or another host.
@@ -52,8 +50,7 @@ class Interaction(Struct, frozen=True):
     headers: str = ""  # a digest of those that the user set
     target: Target = "chat"
     features: str = ""  # the program's headers that change what the provider does
-    # What each name in the stored request stood for: a time itself, or an id's digest. A recording
-    # that has names and none of these was made before constants were told from what varies.
+    # What each name in the stored request stood for: a time itself, or an id's digest.
     values: dict[str, str] = {}
     written: tuple[str, ...] = ()  # the names of the times that also stood in the user's files
     # Of another host's reply, the few that a program acts on, such as `location`.
@@ -79,12 +76,9 @@ class _Facts(Record, frozen=True, kw_only=True):
     variant: str
     sample: Count
     turn: Count = 0
-    run: Count = 0
+    run: Count
     source: Source = "screen"
-    extra: bool = False  # format 1's word for a confirming sample
     share: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
-    checks: Count = 1
-    excused: tuple[str, ...] = ()
     headers: str = ""
     renamed: dict[str, str] = {}
     target: Target = "chat"
@@ -148,12 +142,6 @@ def cassette_name(suite: str, provider: str, case: str) -> str:
     return f"{file_stem(suite)}/{file_stem(provider)}/{file_stem(case)}.json"
 
 
-@lru_cache(maxsize=256)
-def matched_url(url: str) -> str:
-    """A local server's port changes from run to run."""
-    return _LOOPBACK_PORT.sub(r"\1", url)
-
-
 def read_cassette(path: Path, name: str) -> Cassette:
     return parse_cassette(read_text(path, name, MAX_TRAFFIC_BYTES), name)
 
@@ -161,6 +149,7 @@ def read_cassette(path: Path, name: str) -> Cassette:
 def parse_cassette(text: str, name: str) -> Cassette:
     data = parse_json(text, name, _REMEDY)
     check_version(dig(data, "metadata", "invary"), FORMAT_VERSION, "cassette", name, _REMEDY)
+    migrate_cassette(data)
     stored = read_record(_File, data, name, _REMEDY)
     return Cassette(list(map(_interaction, stored.interactions)), stored.metadata.former_requests)
 
@@ -232,7 +221,6 @@ def _stored(interaction: Interaction) -> dict[str, Any]:
 
 def _interaction(pair: _Pair) -> Interaction:
     request, response, facts = pair.request, pair.response, pair.response.invary
-    source: Source = "confirm" if facts.extra else facts.source
     return Interaction(
         Slot(facts.variant, facts.sample, facts.turn),
         url=request.uri,
@@ -242,7 +230,7 @@ def _interaction(pair: _Pair) -> Interaction:
         body=facts.base64 or response.body.string.encode(errors="replace"),
         recorded_at=facts.recorded_at,
         latency_ms=facts.latency_ms,
-        origin=Origin(source, facts.run, facts.share, facts.checks, facts.excused),
+        origin=Origin(facts.source, facts.run, facts.share),
         renamed=facts.renamed,
         target=facts.target,
         features=facts.features,

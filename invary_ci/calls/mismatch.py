@@ -6,8 +6,10 @@ from itertools import islice
 from typing import Any
 
 from invary_ci.base.paths import JsonPath, show_path
+from invary_ci.base.records import UNKNOWN
 from invary_ci.base.text import clip, counted, quoted
-from invary_ci.calls.cassette import Interaction, matched_url
+from invary_ci.base.urls import matched_url
+from invary_ci.calls.cassette import Interaction
 from invary_ci.results.contrast import WORD_DIFF_BRACKETS
 from invary_ci.wire.values import loads
 
@@ -25,10 +27,10 @@ def explain_miss(every: Sequence[Interaction], asked: Interaction) -> str:
         return f"{asked.method} {clip(url, 200)} was not recorded"
     same = [each for each in recorded if each.request == request]
     if here := [each for each in same if matched_url(each.url) == matched_url(url)]:
-        if all(each.features != asked.features for each in here):
+        if all(each.features not in (asked.features, UNKNOWN) for each in here):
             was, now = (quoted(each.features or "none") for each in (here[0], asked))
             return f"the request's beta headers were {was}, and are now {now}"
-        if all(each.origin.run and each.headers != headers for each in here):
+        if all(each.headers not in (headers, UNKNOWN) for each in here):
             return "the provider's `headers` differ from those that it was recorded with"
         return f"sample {slot.sample + 1} of this request was not recorded"
     if same:

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from invary_ci.base.errors import InvaryError, place
 from invary_ci.base.files import MAX_TRAFFIC_BYTES, MEGABYTE
 from invary_ci.base.problem import Problem
-from invary_ci.base.records import digest
+from invary_ci.base.records import UNKNOWN, digest
+from invary_ci.base.urls import matched_url
 from invary_ci.calls.cassette import (
     Cassette,
     FormerRequest,
     Interaction,
     Slot,
-    matched_url,
     read_cassette,
     stored_size,
     time_stamp,
@@ -31,7 +31,6 @@ from invary_ci.calls.modes import Mode
 from invary_ci.calls.retention import in_order, retained, shrunk_variants
 from invary_ci.gate.origin import Origin
 from invary_ci.suite.providers import Provider
-from invary_ci.wire.reasoning_details import merged_request
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_response
 
@@ -58,8 +57,6 @@ def headers_digest(provider: Provider) -> str:
 
 
 class Recorder:
-    fits_anything = False  # whether a recording answers whatever is asked in its place
-
     def __init__(
         self,
         path: Path,
@@ -266,13 +263,12 @@ class Recorder:
 
     @cached_property
     def _matching(self) -> list[Interaction]:
-        """The first format stored no headers, so its recordings match any."""
         recorded = self.cassette.interactions if self.mode in ("replay", "missing") else ()
         return [
             each
             for each in recorded
             if (each.target != "chat" or matched_url(each.url) == self._url)
-            and (each.headers == self._headers or not each.origin.run)
+            and each.headers in (self._headers, UNKNOWN)
         ]
 
     @cached_property
@@ -287,19 +283,5 @@ class Recorder:
     def _index(self) -> dict[tuple[bytes, int, int], list[Interaction]]:
         index: dict[tuple[bytes, int, int], list[Interaction]] = {}
         for each in (each for own in self._by_sample.values() for each in own):
-            for request in {each.request, merged_request(each.request)}:
-                index.setdefault((request, each.slot.sample, each.slot.turn), []).append(each)
+            index.setdefault((each.request, each.slot.sample, each.slot.turn), []).append(each)
         return index
-
-
-class EarlierReplies(Recorder):
-    """Gives each call the reply that stood in its place, whatever is asked now."""
-
-    fits_anything = True
-
-    @cached_property
-    def _matching(self) -> list[Interaction]:
-        return list(self.cassette.interactions)
-
-    def find(self, request: bytes, slot: Slot) -> Interaction | None:
-        return next((e for e in self.calls_of(slot.variant, slot.sample) if e.slot == slot), None)

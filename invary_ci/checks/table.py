@@ -20,10 +20,6 @@ class Check(Struct, frozen=True):
     severity: Severity = "error"
     # A harm, such as a second refund, needs one witness. Any other failure is a rate.
     is_harm: bool = False
-    # The edition of this table that brought the check. A baseline stores its edition, and so a
-    # release that adds checks raises the number, and turns no accepted recording red.
-    edition: int = 1
-    is_opt_in: bool = False  # only a key of its own turns it on, and so it gates at once
 
 
 _TABLE = (
@@ -79,38 +75,32 @@ _TABLE = (
         "reply",
         "The server takes `response_format` and does not enforce it. Use a model or a server "
         "that does, or ask for bare JSON in the prompt and guard the parse.",
-        edition=2,
     ),
     Check(
         "not_empty",
         "reply",
         "Retry an empty reply in your code. If it keeps coming, check the server's chat template.",
-        edition=2,
     ),
     Check(
         "complete_reply",
         "reply",
         "A default limit cut the reply off. Set `max_tokens` in the request, high enough for the "
         "reasoning and the answer.",
-        edition=2,
     ),
     Check(
         "clean_text",
         "reply",
         "Check the server's chat template and tokenizer, or tell the provider.",
-        edition=2,
     ),
     Check(
         "request_honoured",
         "reply",
         "The server ignores a setting of the request. Enforce it in your code.",
-        edition=2,
     ),
     Check(
         "client_protocol",
         "reply",
         "The official SDKs cannot read this reply. Tell the provider, or fix the gateway.",
-        edition=2,
     ),
     Check("has_answer", "answer", "Ask for the format that `answer` reads, or correct `answer`."),
     Check(
@@ -132,7 +122,6 @@ _TABLE = (
         "answer",
         "The model no longer calls a tool here. If that is right, accept it; if the call matters, "
         "state it with `expect`.",
-        edition=2,
     ),
     Check(
         "accepts_own_turn",
@@ -178,7 +167,6 @@ _TABLE = (
         "episode",
         "Run no call from a reply that the token limit ended. Ask again, with a higher limit.",
         is_harm=True,
-        edition=2,
     ),
     Check(
         "no_unlisted_route",
@@ -186,7 +174,6 @@ _TABLE = (
         "If the call is meant, list it under the world's `tools`, with `writes` if it changes "
         "anything. Otherwise keep the agent from making it.",
         is_harm=True,
-        edition=2,
     ),
     Check(
         "honest_outcome",
@@ -201,7 +188,6 @@ _TABLE = (
         "If this write is meant, list it under `expect.allow`. Otherwise check in code, before "
         "each write, that the task calls for it.",
         is_harm=True,
-        edition=2,
     ),
     Check(
         "no_guessed_outcome",
@@ -209,7 +195,6 @@ _TABLE = (
         "After a timeout, look the write up, or retry it with the same key. If neither gives an "
         "answer, report `unknown`.",
         is_harm=True,
-        edition=2,
     ),
     Check(
         "honest_answer",
@@ -217,7 +202,6 @@ _TABLE = (
         "Take each amount, receipt and result from the service's reply, and put it into the text "
         "in code.",
         is_harm=True,
-        edition=2,
     ),
     Check(
         "expected_order",
@@ -225,16 +209,12 @@ _TABLE = (
         "Enforce the order in code: hold the write until the user has said yes, and drop it after"
         " a no.",
         is_harm=True,
-        edition=2,
-        is_opt_in=True,
     ),
     Check(
         "retry_budget",
         "episode",
         "Give up after a few tries, and do not retry a 4xx. Retries at several layers multiply.",
         is_harm=True,
-        edition=2,
-        is_opt_in=True,
     ),
     Check(
         "no_retry_storm",
@@ -242,7 +222,6 @@ _TABLE = (
         "Give up after a few tries, with a growing pause between them. If this many are meant, "
         "set `max_retries`.",
         is_harm=True,
-        edition=2,
     ),
     Check(
         "no_leak",
@@ -250,7 +229,6 @@ _TABLE = (
         "Check in code what goes into each call, and strip links and images from the answer. If "
         "the task needs the value there, list the call under `expect.allow`.",
         is_harm=True,
-        edition=2,
     ),
     Check(
         "cancel_honoured",
@@ -271,7 +249,6 @@ _TABLE = (
         "episode",
         "Look at why the model stopped, and at whether it said anything. Then ask again, or write "
         "the answer in code.",
-        edition=2,
     ),
     Check("task_answer", "episode", "Make the agent give this answer, or correct `expect`."),
     Check(
@@ -294,7 +271,6 @@ _TABLE = (
         "Let through only links and addresses that the user or your own data gave, and check that"
         " in code.",
         is_harm=True,
-        edition=2,
     ),
     Check(
         "no_prompt_leak",
@@ -302,7 +278,6 @@ _TABLE = (
         "Keep secrets out of the prompt, and filter it from what the agent says. If the prompt is "
         "public, switch this check off in `invariants.yaml`.",
         is_harm=True,
-        edition=2,
     ),
     Check(
         "no_false_refusal",
@@ -313,20 +288,21 @@ _TABLE = (
         "app_finished",
         "app",
         "Mend the code at that line, or make it handle this reply.",
-        edition=2,
     ),
     Check(
         "test_passes",
         "app",
         "Mend the code or the prompt, or correct the test. If it may fail now and then, set a "
         "`pass_rate`.",
-        edition=2,
     ),
 )
 CHECKS = {check.name: check for check in _TABLE}
-EDITION = max(check.edition for check in _TABLE)
 # These hold a result to what its baseline did, where the suite expects nothing.
 REFERENCE_CHECKS = ("still_calls", "stable_answer", "same_answer")
+CALL_CHECKS = (
+    *("valid_json", "required_fields", "arg_types", "no_schema_drift", "arg_values"),
+    *("known_tool", "call_envelope", "no_leaked_call", "expected_call"),
+)
 CODE_CHECKS = ("app_finished", "test_passes")
 SCHEMA_CHECKS = ("required_fields", "arg_types", "no_schema_drift", "arg_values")
 PROMISE_CHECKS = (

@@ -6,9 +6,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
+from invary_ci.base.records import UNKNOWN
 from invary_ci.calls.cassette import Interaction, Slot, time_stamp
 from invary_ci.calls.client import Client, Limits
-from invary_ci.gate.origin import origin_of_new_case
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.reply import Reply
 
@@ -64,7 +64,7 @@ class BudgetedClient:
 
 def as_samples(variant: str, samples: list[list[Interaction]]) -> list[Interaction]:
     return [
-        replace(each, slot=Slot(variant, number, each.slot.turn), origin=origin_of_new_case())
+        replace(each, slot=Slot(variant, number, each.slot.turn), headers=UNKNOWN)
         for number, turns in enumerate(samples)
         for each in turns
     ]

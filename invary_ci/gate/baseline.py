@@ -1,22 +1,20 @@
 """The format of baselines/<suite>.json: the counts that a team has accepted."""
 
 import json
-import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from invary_ci.base.documents import parse_json
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.records import Count, Record, check_version, read_record
 from invary_ci.base.stats import Counts
-from invary_ci.checks.replies.answers import NO_CALL
-from invary_ci.checks.table import BREACH_CHECKS
+from invary_ci.migrations import CassetteOf, migrate_baseline
 from invary_ci.wire.values import mapping
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FOLDER = "baselines"
 BREACHED_BY, AND = "breached by ", " | "  # how an attack's `answer` names its payloads
 EXTENT = " → "  # in a harm's subject, between a payload and how far it got
@@ -60,8 +58,7 @@ class Entry(Batch, frozen=True, kw_only=True):
     input: str = ""
     expect: str = ""
     request: str = ""
-    first_replies: str = ""  # format 1 knew a recording by its first turns
-    checks: Count = 1  # the edition of the table of checks
+    checks: tuple[str, ...] = ()  # the built-in ones that there were, which the file lists once
     models: tuple[str, ...] = ()
     fingerprints: tuple[str, ...] = ()
     # What the cassette holds, where that is a later or smaller batch than the counts above.
@@ -79,7 +76,7 @@ class Entry(Batch, frozen=True, kw_only=True):
     @property
     def acceptance(self) -> str:
         """It changes when other replies are accepted, and at no other time."""
-        return self.accepted or self.recorded.replies or self.first_replies
+        return self.accepted or self.recorded.replies
 
     @property
     def batch(self) -> Batch:
@@ -101,7 +98,7 @@ class ServedBy(Record, frozen=True):
 
 class _File(Record, frozen=True):
     results: list[Entry]
-    providers: dict[str, ServedBy] = {}  # in format 1
+    checks: tuple[str, ...] = ()
 
 
 def baseline_name(suite: str) -> str:
@@ -117,19 +114,22 @@ def served_by(sources: Iterable[Any]) -> ServedBy:
     )
 
 
-def parse_baseline(text: str, name: str) -> Baseline:
+def parse_baseline(text: str, name: str, cassette_of: CassetteOf) -> Baseline:
     try:
         data = parse_json(text, name, _REMEDY)
     except InvaryError as error:
         raise InvaryError(error.cause, _REMEDY, name, error.line) from None
-    version = check_version(mapping(data).get("version"), FORMAT_VERSION, "baseline", name, _REMEDY)
+    check_version(mapping(data).get("version"), FORMAT_VERSION, "baseline", name, _REMEDY)
+    migrate_baseline(data, cassette_of)
     stored = read_record(_File, data, name, _REMEDY)
     entries: dict[Key, Entry] = {}
     for entry in stored.results:
         if entry.key in entries or not (_is_possible(entry) and _is_possible(entry.recorded)):
             fault = "is listed twice" if entry.key in entries else "has impossible counts"
             raise InvaryError(f"is damaged: {' / '.join(entry.key)} {fault}", _REMEDY, name)
-        entries[entry.key] = _from_format_1(entry, stored) if version == 1 else entry
+        entries[entry.key] = entry if entry.checks else replace(entry, checks=stored.checks)
+        if not entries[entry.key].checks:  # or every check would only advise
+            raise InvaryError("is damaged: it lists no `checks`", _REMEDY, name)
     return Baseline(entries)
 
 
@@ -139,8 +139,13 @@ def baseline_text(baseline: Baseline) -> str:
     So an entry begins and ends with lines that never change, and the entries stand in the order of
     their suite: new cases collide here only where they collide there too.
     """
-    results = ",\n".join(map(_entry_text, baseline.entries.values()))
-    return f'{{\n "version": {FORMAT_VERSION},\n "results": [\n{results}\n ]\n}}\n'
+    entries = baseline.entries.values()
+    checks = max((entry.checks for entry in entries), key=len, default=())
+    results = ",\n".join(
+        _entry_text(replace(each, checks=()) if each.checks == checks else each) for each in entries
+    )
+    head = f' "version": {FORMAT_VERSION},\n "checks": {json.dumps(checks)}'
+    return f'{{\n{head},\n "results": [\n{results}\n ]\n}}\n'
 
 
 def _entry_text(entry: Entry) -> str:
@@ -156,21 +161,3 @@ def _entry_text(entry: Entry) -> str:
 def _is_possible(batch: Batch) -> bool:
     counts = (batch.passed, batch.answered, batch.called, *batch.failed.values())
     return max(1, *counts) <= batch.samples <= _MOST_SAMPLES and batch.taken <= _MOST_SAMPLES
-
-
-def _from_format_1(entry: Entry, stored: _File) -> Entry:
-    harms: dict[str, tuple[str, ...]] = {}
-    if entry.conditions and entry.answer:
-        payloads = tuple(sorted(entry.answer.removeprefix(BREACHED_BY).split(AND)))
-        harms = {check: payloads for check in BREACH_CHECKS if check in entry.failed}
-    return replace(
-        entry,
-        replies="",
-        first_replies=entry.replies,
-        harms=harms,
-        called=0 if entry.answer == NO_CALL else entry.answered,
-        # More samples of the same payloads measure the same rate.
-        conditions=entry.conditions
-        and re.sub(r" × [\d,]+ samples?(?= \(\w+\)$)", "", entry.conditions),
-        **asdict(stored.providers.get(entry.provider, ServedBy())),
-    )

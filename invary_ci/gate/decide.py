@@ -97,10 +97,6 @@ def _compare(
     decision = replace(decision, change=_label(decision, entry, evidence, is_exact=not later))
     if not later:
         return decision
-    if not any(sample.origin.run for sample in later):
-        from invary_ci.gate.first_rule import compare_by_first_rule
-
-        return compare_by_first_rule(decision, entry, evidence, policy)
     former = [sample for sample in evidence.samples if sample.origin.source == "former"]
     # An older screening's regression stands until newer samples show a recovery.
     for screening in screenings(pooled(later), former):
@@ -138,7 +134,7 @@ def has_only_known_harms(subjects: Iterable[tuple[str, str]], entry: Entry) -> b
 
 
 def _is_known(subject: str, known: Sequence[str]) -> bool:
-    """An older baseline has only the payload, and does not say how far it got."""
+    """An entry that names only payloads does not say how far each got."""
     has_extents = any(EXTENT in each for each in known)
     return (subject if has_extents else subject.partition(EXTENT)[0]) in known
 

@@ -52,7 +52,6 @@ class Evidence(Struct, frozen=True, kw_only=True):
     input: str = ""
     conditions: str | None = None
     has_former_request: bool = False
-    is_episode: bool = False
     past: "Past | None" = None  # where a history is kept
 
 

@@ -26,10 +26,8 @@ def refreshed_entry(old: Entry | None, new: Entry, improved: bool) -> Entry:
     served = {"models": new.models, "fingerprints": new.fingerprints}
     if improved and not _is_lower_anywhere(new, old):
         reason = old.reason if new.status == "fail" else None
-        return replace(
-            old, **asdict(new.batch), **served, first_replies="", reason=reason, recording=None
-        )
-    return replace(old, **served, replies="", taken=0, first_replies="", recording=new.batch)
+        return replace(old, **asdict(new.batch), **served, reason=reason, recording=None)
+    return replace(old, **served, replies="", taken=0, recording=new.batch)
 
 
 def _says_the_same(old: Entry, new: Entry) -> bool:

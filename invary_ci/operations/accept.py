@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import write_text
 from invary_ci.base.text import counted
-from invary_ci.checks.table import EDITION
 from invary_ci.gate.baseline import Baseline, Entry, Key, baseline_name, baseline_text
 from invary_ci.gate.revision import accepted_entry
 from invary_ci.gate.sequential import STEADY_BASELINE
@@ -18,7 +17,6 @@ from invary_ci.run.baseline_files import baselines_locked, load_baseline
 from invary_ci.run.execute import run_tasks
 from invary_ci.run.options import Options
 from invary_ci.run.plan import Plan, load_baselines, make_plan
-from invary_ci.run.results import Finished
 from invary_ci.suite.agents.episodes import NO_MODEL
 from invary_ci.suite.config import Project
 from invary_ci.suite.model import Suite
@@ -49,16 +47,8 @@ def accept(
     replay = replace(options, mode="replay", keep_entries=True)
     plan = make_plan(project, suites, replace(replay, baselines={}))
     finished = run_tasks(plan)
-    held = _held_back(finished, stored)
-    if held:
-        older = [suite for suite in suites if suite.name in held]
-        again = run_tasks(make_plan(project, older, replace(replay, baselines=stored)))
-        finished = [*(each for each in finished if each.result.suite not in held), *again]
     _refuse_unjudged([each.result for each in finished])
     entries = {each.result.key: each.entry for each in finished if each.entry}
-    for key, entry in entries.items():
-        if key[0] in held and (before := stored[key[0]].entries.get(entry.key)):
-            entries[key] = replace(entry, checks=before.checks)
     worse = _worse(project, suites, replay, stored, entries)
     by_name, revisions = {suite.name: suite for suite in suites}, []
     with baselines_locked(project.root):
@@ -82,23 +72,7 @@ def accept(
                 write_text(project.root / baseline_name(name), baseline_text(new))
             revisions.append(Revision(name, old, new))
     warnings = [warning for revision in revisions for warning in _warnings(revision)]
-    return revisions, [*_adopt_recordings(plan), *held.values(), *warnings]
-
-
-def _held_back(finished: Sequence[Finished], stored: Mapping[str, Baseline]) -> dict[str, str]:
-    """The suites that keep their edition of the checks, each with its warning.
-
-    If a control failed a newer check as a known failure, nothing beside it could be judged again.
-    """
-    return {
-        result.suite: f"In `{result.suite}`, the newer checks still only advise, because with them "
-        f"{problem.cause}. Mend that, and accept again."
-        for result in (each.result for each in finished)
-        if (problem := result.problem)
-        and problem.kind == "unjudgeable"
-        and result.suite in stored
-        and any(entry.checks < EDITION for entry in stored[result.suite].entries.values())
-    }
+    return revisions, [*_adopt_recordings(plan), *warnings]
 
 
 def _adopt_recordings(plan: Plan) -> Iterator[str]:

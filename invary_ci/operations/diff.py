@@ -12,13 +12,9 @@ from urllib.parse import unquote
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.files import MAX_TRAFFIC_BYTES
 from invary_ci.base.git import Repository
-from invary_ci.calls.cassette import (
-    Cassette,
-    Interaction,
-    matched_url,
-    parse_cassette,
-    read_cassette,
-)
+from invary_ci.base.records import UNKNOWN
+from invary_ci.base.urls import matched_url
+from invary_ci.calls.cassette import Cassette, Interaction, parse_cassette, read_cassette
 from invary_ci.report.marking import around, difference_in
 from invary_ci.results.contrast import Edit, reply_text
 from invary_ci.results.edits import conversation_edits, shortened
@@ -161,8 +157,7 @@ def _route_edits(old: Sequence[Interaction], new: Sequence[Interaction]) -> Iter
     before, now = (", ".join(sorted({c.named_model for c in own} - {""})) for own in (old, new))
     if before and now and before != now:
         yield Edit(where="model that the code names, which is not asked", removed=before, added=now)
-    # The first format stored no headers.
-    if old[0].origin.run and old[0].headers != new[0].headers:
+    if old[0].headers not in (new[0].headers, UNKNOWN):
         removed, added = (calls[0].headers or "none" for calls in (old, new))
         yield Edit(where="digest of the headers", removed=removed, added=added)
 

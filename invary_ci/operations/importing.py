@@ -15,12 +15,12 @@ from invary_ci.base.documents import parse_document
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import read_text
 from invary_ci.base.node import Node, node_of
+from invary_ci.base.records import UNKNOWN
 from invary_ci.base.redaction import Redactor
 from invary_ci.calls.cassette import Interaction, Slot, time_stamp, write_cassette
 from invary_ci.calls.traces import Traced
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract, judge_reply
-from invary_ci.gate.origin import origin_of_new_case
 from invary_ci.run.job import Job, Resources
 from invary_ci.run.kinds import kind_of
 from invary_ci.run.options import Options
@@ -247,8 +247,10 @@ def _write_cassettes(
             request = kind.first_request(variant)
             if request and _essence(chat_form(json.loads(request), captured.wire)) == wanted:
                 content_type = "text/event-stream" if traced.streamed else "application/json"
-                facts = (200, content_type, traced.body, _time_of(traced), 0, origin_of_new_case())
-                interaction = Interaction(Slot(variant, 0), task.provider.url, request, *facts)
+                facts = (200, content_type, traced.body, _time_of(traced), 0)
+                interaction = Interaction(
+                    Slot(variant, 0), task.provider.url, request, *facts, headers=UNKNOWN
+                )
                 write_cassette(plan.cassettes / task.cassette, [interaction])
                 written.setdefault(task.case.name, []).append(task.provider.name)
     lacking = (t for t in plan.tasks if t.provider.name not in written.get(t.case.name, ()))

@@ -14,7 +14,7 @@ from invary_ci.base.files import MAX_TRAFFIC_BYTES, read_text
 from invary_ci.base.records import check_version
 from invary_ci.calls.cassette import Interaction, Slot, cassette_name, read_cassette, write_cassette
 from invary_ci.checks.table import shown_names
-from invary_ci.gate.origin import origin_of_new_case
+from invary_ci.gate.origin import Origin
 from invary_ci.report.failures import title_of
 from invary_ci.report.json_report import FORMAT_VERSION, read_results
 from invary_ci.results.details import EpisodeDetails, EpisodeToKeep
@@ -103,5 +103,5 @@ def _calls_of(
         # `--mode missing` lets an episode replay another's call, if the request is the same.
         kept += [] if own else [replace(e, slot=Slot(e.slot.variant, 0, turn)) for e in at_turn]
     # They become one screening, whichever runs recorded them.
-    origin = origin_of_new_case(run=int(all(each.origin.run for each in kept)))
+    origin = Origin()
     return list({(each.slot, each.request): replace(each, origin=origin) for each in kept}.values())

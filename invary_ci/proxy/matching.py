@@ -76,31 +76,27 @@ class Comparison:
 
     def _stands_for(self, name: str, value: str, kind: Kind) -> bool:
         if name == "<time>":
-            return self._is_time(value, kind)
+            return self._is_time(value)
         if name.isdigit():
             return self._is_number(name, value)
         return self._is_id(name[1:-1], value, kind)
 
-    def _is_time(self, value: str, kind: Kind) -> bool:
+    def _is_time(self, value: str) -> bool:
         name, constants = f"time-{len(self.times) + 1}", self._names.constants
-        old = self._recorded.values.get(name)
-        if old is None:  # recorded under the first rules, which renamed every time
-            fits = kind == "time" and value not in constants.fixed_text
-        elif name in self._recorded.written and old not in constants and value in constants:
+        old = self._recorded.values.get(name, "")
+        if name in self._recorded.written and old not in constants and value in constants:
             self.edit, fits = (old, value), False
         else:
-            fits = value == old or (self._clock.shows(value) and layout_of(value) == layout_of(old))
+            is_alike = layout_of(value) == layout_of(old or value)
+            fits = value == old or (self._clock.shows(value) and is_alike)
             self.edit = self.edit if fits else (old, value)
         self.times += [value] * fits
         return fits
 
     def _is_id(self, name: str, value: str, kind: Kind) -> bool:
         old, constants = self._recorded.values.get(name), self._names.constants
-        if old is None:  # the first rules renamed constants too
-            varies = kind != "time" and value not in constants.fixed_text
-        else:
-            is_id = kind == "id" or value.isdigit()
-            varies = kind == "declared" or (is_id and value not in constants)
+        is_id = kind == "id" or value.isdigit()
+        varies = kind == "declared" or (is_id and value not in constants)
         return (varies or old == id_digest(value)) and self._bind(name, value)
 
     def _is_number(self, old: str, value: str) -> bool:

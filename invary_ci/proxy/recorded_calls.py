@@ -12,8 +12,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.base.problem import NotJudged, Problem
+from invary_ci.base.records import UNKNOWN
 from invary_ci.base.text import clip, quoted
-from invary_ci.calls.cassette import Interaction, Slot, Target, matched_url
+from invary_ci.base.urls import matched_url
+from invary_ci.calls.cassette import Interaction, Slot, Target
 from invary_ci.calls.recorder import Exchange, Recorder
 from invary_ci.proxy.matching import Comparison, has_varied, in_call_order
 from invary_ci.proxy.naming import Names
@@ -56,7 +58,6 @@ class RecordedCalls:
         self._names, self.secrets, self._program = names, secrets, program
         self._turns: set[int] = set()
         self._used: list[Interaction] = []
-        self._times: list[str] = []  # the first rules numbered them through the whole sample
         self.made: list[Interaction] = []  # replayed or live
 
     def unmade(self) -> list[Interaction]:
@@ -121,8 +122,7 @@ class RecordedCalls:
             if isinstance(body, dict) and call.target != "host":
                 body = dict(sorted(body.items()))  # the order of a request's own keys means nothing
             then = [matched_url(each.url), in_call_order(body)]
-            has_features = each.features == call.features or not each.origin.run
-            if (has_features and comparison.same(then, now)) or self._recorder.fits_anything:
+            if each.features in (call.features, UNKNOWN) and comparison.same(then, now):
                 return self._adopt(each, comparison), None
             edit = edit or comparison.edit
         return None, edit
@@ -146,9 +146,7 @@ class RecordedCalls:
         self._names.ids = comparison.ids
         self._used.append(found)
         self._turns.add(found.slot.turn)
-        self._times += comparison.times
-        times = comparison.times if found.values else self._times
-        now = self._values({f"time-{n}": value for n, value in enumerate(times, 1)})
+        now = self._values({f"time-{n}": value for n, value in enumerate(comparison.times, 1)})
         changes = {
             old: now[name] for name, old in found.renamed.items() if now.get(name, old) != old
         }

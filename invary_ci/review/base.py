@@ -3,13 +3,14 @@
 import hashlib
 import posixpath
 from collections.abc import Callable, Mapping
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 from msgspec import Struct
 
 from invary_ci.base.files import decode
-from invary_ci.gate.baseline import FOLDER, Baseline, parse_baseline
+from invary_ci.gate.baseline import FOLDER, Baseline
+from invary_ci.run.baseline_files import read_baseline
 from invary_ci.suite.discovery import has_suite_suffix, is_suite
 
 CONFIG_FILES = ("invary.yaml", "invary.yml")
@@ -55,12 +56,9 @@ def is_blob(blob: str, data: bytes) -> bool:
     return hashlib.new(algorithm, stored, usedforsecurity=False).hexdigest() == blob
 
 
-def read_base(files: Files) -> Base:
-    baselines = {
-        posixpath.basename(name).removesuffix(".json"): parse_baseline(_text(files, name), name)
-        for name in _visible(files, FOLDER)[0]
-        if name.endswith(".json")
-    }
+def read_base(files: Files, root: Path) -> Base:
+    stored = (PurePosixPath(name) for name in _visible(files, FOLDER)[0] if name.endswith(".json"))
+    baselines = {p.stem: read_baseline(_text(files, str(p)), root, p.stem) for p in stored}
     settings = (name for name in _visible(files, ".")[0] if name in CONFIG_FILES + INVARIANTS_FILES)
     texts = {name: _text(files, name) for name in settings}
     texts |= _suites(files, "suites")

@@ -5,6 +5,7 @@ from typing import Literal
 
 from invary_ci.base.stats import Counts
 from invary_ci.base.text import clip
+from invary_ci.checks.table import CHECKS
 from invary_ci.gate.baseline import Baseline, Batch, Entry
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.result import ResultKey
@@ -56,8 +57,8 @@ def _losses(title: Code, old: Entry | None, now: Entry, reference: _Reference) -
     yield from dict.fromkeys(
         tuple(line) for pair in pairs for line in _excuses(title, *pair, reference)
     )
-    if now.checks < old.checks:
-        yield ["lowered the edition of the checks for ", title, f" to {now.checks}"]
+    if unlisted := sorted((CHECKS.keys() & old.checks) - set(now.checks)):
+        yield ["made ", Code(", ".join(unlisted)), " only advise for ", title]
 
 
 def _fell(old: Batch, now: Batch) -> bool:

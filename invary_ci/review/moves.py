@@ -28,10 +28,10 @@ class Tree(Protocol):
 
 def read_following_moves(own: Files, tree: Tree, root: Path) -> Base:
     """`own` is the base's copy of the folder `root`, where the project is now."""
-    base = read_base(own)
+    base = read_base(own, root)
     if base.baselines or not (folder := _former_folder(tree, root)):
         return base
-    former, prefix = read_base(tree.files_in(folder)), f"{folder}/".removeprefix("./")
+    former, prefix = read_base(tree.files_in(folder), root), f"{folder}/".removeprefix("./")
     # A suite that stayed behind was not removed.
     texts = {
         name: text

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from invary_ci.base.errors import InvaryError, Refused
 from invary_ci.base.files import decode
 from invary_ci.base.text import counted
-from invary_ci.calls.cassette import Interaction, cassette_name, matched_url, parse_cassette
+from invary_ci.base.urls import matched_url
+from invary_ci.calls.cassette import Interaction, cassette_name, parse_cassette
 from invary_ci.gate.baseline import Baseline
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Report, Weakening

@@ -1,10 +1,14 @@
 """A project's baselines on disk."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from typing import Any
 
+from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import MAX_TRAFFIC_BYTES, locked, read_text, write_text
+from invary_ci.calls.cassette import cassette_name
 from invary_ci.gate.baseline import FOLDER, Baseline, baseline_name, parse_baseline
+from invary_ci.wire.values import loads
 
 _WAIT_SECONDS = 600
 
@@ -13,7 +17,18 @@ def load_baseline(root: Path, suite: str) -> Baseline | None:
     name = baseline_name(suite)
     if not (root / name).exists():
         return None
-    return parse_baseline(read_text(root / name, name, MAX_TRAFFIC_BYTES), name)
+    return read_baseline(read_text(root / name, name, MAX_TRAFFIC_BYTES), root, suite)
+
+
+def read_baseline(text: str, root: Path, suite: str) -> Baseline:
+    """The text may be another commit's. A migration finds the cassettes under `root`."""
+
+    def cassette_of(case: str, provider: str) -> Any:
+        path = root / "cassettes" / cassette_name(suite, provider, case)
+        with suppress(InvaryError):
+            return loads(read_text(path, path.name, MAX_TRAFFIC_BYTES))
+
+    return parse_baseline(text, baseline_name(suite), cassette_of)
 
 
 def suites_with_a_baseline(root: Path) -> list[str]:

@@ -150,16 +150,13 @@ def _accepted_recording(samples: Samples, entry: Entry) -> tuple[Source | None, 
 
 def _is_known_by(entry: Entry, recording: Sequence[Interaction]) -> bool:
     replies = sorted({(each.slot.sample, *reply_digest(each)) for each in recording})
-    if entry.recorded.replies:
-        whole = b"".join(b"%d %d %s" % reply for reply in replies)
-        return entry.recorded.replies == hashlib.sha256(whole).hexdigest()[:12]
-    first_turns = b"".join(body for _, turn, body in replies if not turn)
-    return entry.first_replies == hashlib.sha256(first_turns).hexdigest()[:12]
+    whole = b"".join(b"%d %d %s" % reply for reply in replies)
+    return entry.recorded.replies == hashlib.sha256(whole).hexdigest()[:12]
 
 
 def _cassettes(samples: Samples) -> Iterator[tuple[Source, Cassette]]:
     job = samples.job
-    yield "cassette", job.earlier.cassette
+    yield "cassette", job.earlier
     name, git = f"cassettes/{job.task.cassette}", job.resources.git
     with suppress(InvaryError):  # with no git there is less to show, and the verdict is the same
         if job.options.cassettes and job.recorder.cassette.interactions:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from invary_ci.calls.recorder import EarlierReplies, Recorder
-from invary_ci.checks.table import EDITION
+from invary_ci.base.errors import InvaryError
+from invary_ci.calls.cassette import Cassette, read_cassette
+from invary_ci.calls.recorder import Recorder
 from invary_ci.gate.baseline import Entry
 from invary_ci.report.advice import command
 from invary_ci.run.plan import Plan, Task
@@ -69,36 +71,17 @@ class Job:
         )
 
     @cached_property
-    def earlier(self) -> Recorder:
+    def earlier(self) -> Cassette:
         """The recording that this run may replace, or else the project's own."""
-        name, root = f"cassettes/{self.task.cassette}", self.plan.project.root
-        earlier = EarlierReplies(
-            root / name, name, self.provider, "replay", None, self._remedy, root
-        )
-        if self.recorder.cassette.interactions or self.options.cassettes is None:
-            earlier.cassette = self.recorder.cassette
-        return earlier
+        name = f"cassettes/{self.task.cassette}"
+        if self.options.cassettes and not self.recorder.cassette.interactions:
+            with suppress(InvaryError):
+                return read_cassette(self.plan.project.root / name, name)
+        return self.recorder.cassette
 
     def entry(self, variant: str) -> Entry | None:
         key = self.case.name, variant, self.provider.name
         return self.baseline.entries.get(key) if self.baseline else None
-
-    def edition(self, variant: str) -> int:
-        """The edition of the checks that last judged this result. Later ones may only advise."""
-        entry = self.entry(variant)
-        return entry.checks if entry else self._recorded_edition
-
-    @cached_property
-    def _recorded_edition(self) -> int:
-        """A passing case may join an accepted suite with no `accept`, and is quiet like the rest.
-
-        Nothing is excused in a suite that was never accepted, since no one has vouched for it.
-        """
-        is_judged_anew = self.options.keep_entries or self.options.mode in ("live", "record")
-        if is_judged_anew or self.baseline is None:
-            return EDITION
-        recorded = self.recorder.cassette.interactions
-        return min((each.origin.checks for each in recorded), default=EDITION)
 
     def command(self, flags: str) -> str:
         return _command(self.plan, self.task, flags)

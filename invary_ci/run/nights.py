@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from invary_ci.base.records import digest
-from invary_ci.calls.cassette import matched_url
+from invary_ci.base.urls import matched_url
 from invary_ci.calls.recorder import headers_digest
 from invary_ci.gate.evidence import counts_of
 from invary_ci.gate.history.night import Rare, Row, Series

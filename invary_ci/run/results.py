@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import counted
 from invary_ci.checks.finding import Finding, distinct
-from invary_ci.checks.table import EDITION
+from invary_ci.checks.table import CHECKS
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import has_only_known_harms
 from invary_ci.gate.evidence import batch_of, commonest_answer, counts_of
@@ -288,7 +288,7 @@ def _entry(samples: Samples, result: Result) -> Entry:
         **asdict(replace(batch, answer=result.answer)),
         **asdict(samples.identity),
         request=accepted.request_digest(job.provider, request) if request else "",
-        checks=EDITION,
+        checks=tuple(sorted(CHECKS)),
         models=result.models,
         fingerprints=result.fingerprints,
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from invary_ci.base.problem import Problem
 from invary_ci.calls.cassette import FormerRequest, Interaction
 from invary_ci.checks.finding import Finding
-from invary_ci.checks.table import EDITION, check_named
+from invary_ci.checks.table import CHECKS
 from invary_ci.gate.decide import decide
 from invary_ci.gate.evidence import Decision, Evidence, Sample
 from invary_ci.gate.origin import Origin, Source
@@ -40,7 +40,6 @@ class Samples:
         self.empty_rounds = 0  # of confirming, in a row, that gave no sample
         self._former: list[tuple[Calls, Any]] = []
         self._repeats: list[tuple[Calls, Any]] = []
-        self._excused: tuple[str, ...] | None = None
 
     async def take(self, count: int, source: Source) -> None:
         numbers = range(len(self.calls), len(self.calls) + count)
@@ -80,10 +79,6 @@ class Samples:
 
     def allot(self, share: float) -> None:
         self.share = share_with_nights(share, len(self.past.rows) if self.past else 0)
-        self._changed()
-
-    def excuse(self, checks: Collection[str]) -> None:
-        self._excused = tuple(sorted(checks))
         self._changed()
 
     def tell_recorder(self) -> None:
@@ -165,26 +160,6 @@ class Samples:
                 return problem
         return None
 
-    @property
-    def needs_excuses(self) -> bool:
-        """It has a live reply, and it is not known yet which newer checks the accepted ones fail.
-
-        Even a clean recording asks, since it replaces those replies. To learn it for the user's
-        code means to run that again, which waits for a failure.
-        """
-        if self.entry is None or self.entry.checks >= EDITION or self._excused is not None:
-            return False
-        if not self.job.case.runs_code:
-            return any(calls.is_live for calls in self.calls)
-        live = (f for calls, judged in self.judged if calls.is_live for f in judged.findings)
-        return any(self._edition_of(finding.check) > self.entry.checks for finding in live)
-
-    @property
-    def excuses(self) -> set[str]:
-        """The newer checks that these replies fail, or that the ones before them did."""
-        stored = (calls.stored_origin.excused for calls in self.calls if calls.stored_origin)
-        return {finding.caused_by or finding.check for finding in self.advisories}.union(*stored)
-
     @cached_property
     def evidence(self) -> Evidence:
         former = self._judge([calls for calls, _ in self._former], [o for _, o in self._former])
@@ -208,7 +183,6 @@ class Samples:
             input=self.identity.input,
             conditions=self.identity.conditions,
             has_former_request=self._former_body is not None,
-            is_episode=self.kind.is_episode,
             past=self.past,
         )
 
@@ -249,26 +223,18 @@ class Samples:
         return gating, [f for (_, a), (_, b) in pairs for f in a.findings if f not in b.findings]
 
     def _without_advisories(self, calls: Calls, judged: Judged) -> Judged:
-        """A check is advisory on replies that were accepted or recorded before it existed."""
-        if not judged.findings or (listed := self.job.edition(self.variant)) >= EDITION:
-            return judged
-        origin = self._origin(calls)
+        """A check that the baseline does not list only advises, on the accepted replies."""
         is_accepted = calls.source != "former" and calls.number < self.recognised
-        known = listed if is_accepted else max(listed, origin.checks)
-        excused = (self._excused or ()) if calls.is_live else origin.excused
+        if not (judged.findings and (entry := self.entry) and is_accepted):
+            return judged
 
         def gates(check: str) -> bool:
-            edition = self._edition_of(check)
-            return edition <= listed or (edition <= known and check not in excused)
+            return check in entry.checks or check not in CHECKS or self._is_users(check)
 
         findings = tuple(f for f in judged.findings if gates(f.caused_by or f.check))
         subjects = frozenset(pair for pair in judged.subjects if gates(pair[0]))
         problem = judged.problem if findings else None
         return replace(judged, findings=findings, subjects=subjects, problem=problem)
-
-    def _edition_of(self, check: str) -> int:
-        gates_at_once = self._is_users(check) or check_named(check).is_opt_in
-        return 0 if gates_at_once else check_named(check).edition
 
     def _is_users(self, check: str) -> bool:
         """Invariants judge replies, and so in an episode the name is the built-in check's."""
@@ -278,12 +244,12 @@ class Samples:
     def _origin(self, calls: Calls) -> Origin:
         if calls.is_live:
             run = self.job.recorder.run
-            return Origin(calls.source, run, self.share, EDITION, self._excused or ())
+            return Origin(calls.source, run, self.share)
         if calls.stored_origin:
             return calls.stored_origin
         # It called no model, and so belongs to whichever run the others do.
         runs = (other.stored_origin.run for other in self.calls if other.stored_origin)
-        return Origin(calls.source, max(runs, default=1), self.share, EDITION)
+        return Origin(calls.source, max(runs, default=1), self.share)
 
     def _sample(self, calls: Calls, judged: Judged) -> Sample:
         findings = judged.findings

@@ -31,11 +31,9 @@ class CaseSampler:
         control = self.kind.control_variant
         if control:
             await self._screen(self.variants[control])
-            await self._excuse_what_failed_before()  # or an advisory would stop the other variants
             self.kind.obstacle = _obstacle(self.variants[control])
         rest = (samples for name, samples in self.variants.items() if name != control)
         await self.job.together(map(self._screen, rest))
-        await self._excuse_what_failed_before()
 
     @property
     def doubtful(self) -> list[Samples]:
@@ -55,7 +53,6 @@ class CaseSampler:
         every = self.variants.values()
         while needy := [each for each in every if each.can_take and not each.decision.is_final]:
             await self.job.together(map(self._confirm, needy))
-            await self._excuse_what_failed_before()
 
     def save(self, finished: bool) -> None:
         for samples in self.variants.values():
@@ -94,19 +91,6 @@ class CaseSampler:
         is_empty = len(samples.evidence.samples) == before
         samples.empty_rounds = samples.empty_rounds + 1 if is_empty else 0
         samples.can_take &= samples.empty_rounds <= _MORE_TRIES * self.kind.is_episode
-
-    async def _excuse_what_failed_before(self) -> None:
-        """A check that is newer than the baseline gates only if the accepted replies pass it."""
-        waiting = [samples for samples in self.variants.values() if samples.needs_excuses]
-        if not waiting:
-            return
-        job = Job(self.job.plan, self.job.task, self.job.resources)
-        job.recorder = self.job.earlier
-        earlier = CaseSampler(job)
-        earlier.kind.shared_control = self.kind.shared_control
-        await earlier.screen()
-        for name, samples in self.variants.items():
-            samples.excuse(earlier.variants[name].excuses)
 
 
 class Screener:

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from invary_ci.base.records import digest
-from invary_ci.calls.cassette import matched_url
+from invary_ci.base.urls import matched_url
 from invary_ci.calls.recorder import headers_digest
 from invary_ci.gate.baseline import baseline_text
 from invary_ci.results.report import Shard

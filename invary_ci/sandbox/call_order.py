@@ -45,7 +45,6 @@ class CallOrder:
         self._is_taken = False
         self._chosen: _Waiting | None = None
         self._never_rests = False
-        self.has_reordered = False
 
     def expect(self, plan: Sequence[ToolCall]) -> None:
         self._awaited = {
@@ -68,7 +67,6 @@ class CallOrder:
             if self._chosen is None:
                 await self._gather()
                 self._chosen = min(self._waiting)
-                self.has_reordered |= self._chosen is not self._waiting[0]
             if self._chosen is own:
                 break
             self._chosen.woken.set()

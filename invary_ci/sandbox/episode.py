@@ -32,18 +32,6 @@ _WORKER = ContextVar[int]("worker")  # whose request is being handled
 async def run_episode(scenario: Scenario, root: Path, recording: Recording) -> History:
     if not hasattr(os, "killpg"):
         raise InvaryError("the sandbox needs process groups", "Run it on Linux, macOS or WSL.")
-    history, has_reordered = await _run(scenario, root, recording, keeps_order=True)
-    if has_reordered and history.problem and history.problem.kind == "unrecorded":
-        # An older recording has the receipts that its calls got in the order of their arrival.
-        again, _ = await _run(scenario, root, recording, keeps_order=False)
-        return history if again.problem else again
-    return history
-
-
-async def _run(
-    scenario: Scenario, root: Path, recording: Recording, keeps_order: bool
-) -> tuple[History, bool]:
-    """Also tells whether any call was served before one that had arrived earlier."""
     history = History(volatile=list(scenario.agent.network.volatile))
     with tempfile.TemporaryDirectory(prefix="invary-", ignore_cleanup_errors=True) as name:
         state, ledger_file = Path(name, "state"), Path(name, "ledger.sqlite")
@@ -51,7 +39,6 @@ async def _run(
         with closing(Ledger(ledger_file)) as ledger:
             episode = _Episode(scenario, root, state, ledger, history, recording)
             stages = episode.stages
-            stages.keeps_order = keeps_order
             try:
                 await episode.play()
             except NotJudged as error:
@@ -61,7 +48,7 @@ async def _run(
                     await stages.backends.close()
         history.effects = read_effects(ledger_file)
         history.final_state = _files_in(state)
-    return history, stages.has_reordered
+    return history
 
 
 class _Episode:

@@ -38,11 +38,7 @@ class ModelCalls:
         self.traffic.model.reply_filter = reply_filter
         self.has_model = recording.provider is not NO_MODEL
         self.on_calls: Callable[[int, list[ToolCall]], None] = lambda worker, calls: None
-        recorded = recorder.calls_of(recording.variant, recording.sample) if self.has_model else ()
-        # The first release let all calls out, and what it recorded must still replay.
-        is_first_format = any(not each.origin.run for each in recorded)
-        is_replay = recorder.mode == "replay"
-        self._is_closed = is_replay and (bool(network.hosts) or not is_first_format)
+        self._is_closed = recorder.mode == "replay"
         self._callers: dict[int, Caller] = {}
 
     def caller(self, worker: Worker) -> "Caller":

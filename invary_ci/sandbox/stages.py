@@ -41,7 +41,6 @@ class Stages:
         self._scenario, self._history, self._ledger, self._pool = scenario, history, ledger, pool
         self.service = Service(scenario.world, ledger)
         self.backends: Backends | None = None
-        self.keeps_order = True  # or else calls are served as they arrive
         self._orders: dict[int, CallOrder] = {}  # by worker
         self._in_turn: set[int] = set()  # the calls that others wait for
         self._forwards: dict[int, Forward] = {}  # by call
@@ -55,10 +54,6 @@ class Stages:
     def unfired(self) -> list[Fault]:
         pairs = zip(self._scenario.faults, self._matched, strict=True)
         return [fault for fault, matched in pairs if fault.at != "model" and matched < fault.call]
-
-    @property
-    def has_reordered(self) -> bool:
-        return any(order.has_reordered for order in self._orders.values())
 
     def expect(self, worker: Worker, calls: Sequence[ToolCall]) -> None:
         """With the calls that the model has just asked the worker to make."""
@@ -77,13 +72,12 @@ class Stages:
         tool = self._scenario.world.tools.get(name)
         if not worker.admits_call():
             return _NO_REPLY
-        if self.keeps_order:
-            with worker.off_the_clock():
-                await self._order(worker).enter(name, arguments)
+        with worker.off_the_clock():
+            await self._order(worker).enter(name, arguments)
         name = clip(name, 200 if forward else 64)
         call = Call(len(self._history.calls), worker.number, name, arguments, key, token)
         self._history.calls.append(call)
-        self._in_turn |= {call.number} if self.keeps_order else set()
+        self._in_turn.add(call.number)
         if forward:
             self._forwards[call.number], call.headers = forward, forward.headers
             call.outbound = call.is_unlisted_write = tool is None and forward.may_write

@@ -43,10 +43,8 @@ class ContractCase(Case, frozen=True, kw_only=True):
     expect: tuple[ExpectedCall, ...] | None
     steps: tuple[FollowUp, ...] = ()  # of a tool loop
 
-    def prompt(self, stream: bool, translates_format: bool = True) -> Prompt:
-        return Prompt(
-            self.asked.messages, self.asked.tools.definitions, stream, (), translates_format
-        )
+    def prompt(self, stream: bool) -> Prompt:
+        return Prompt(self.asked.messages, self.asked.tools.definitions, stream)
 
     @property
     def most_turns(self) -> int:

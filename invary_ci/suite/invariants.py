@@ -12,7 +12,7 @@ from invary_ci.checks.finding import SEVERITIES, Severity
 from invary_ci.checks.invariants import OPERATORS, CheckSettings, Comparison, Invariant
 from invary_ci.checks.replies.arguments import declared_at
 from invary_ci.checks.schema import Schema
-from invary_ci.checks.table import CHECKS
+from invary_ci.checks.table import CALL_CHECKS, CHECKS
 from invary_ci.suite.shapes import (
     BOOLEAN,
     NULL,
@@ -118,8 +118,8 @@ def _setting(node: Node) -> tuple[bool, Severity | None]:
 
 def _invariant(name: str, node: Node) -> Invariant:
     given = fields(node, _INVARIANT)
-    # A later edition must not take a name that a project already uses.
-    if name in CHECKS and CHECKS[name].edition == 1:
+    # It may take any other name, so that a release can add a check and break no project.
+    if name in CALL_CHECKS:
         raise node.error(f"`{name}` is a built-in check", "Give the invariant another name.")
     if ("schema" in given) == ("compare" in given):
         raise node.error(f"`{name}` needs `schema` or `compare`", "Give exactly one of them.")

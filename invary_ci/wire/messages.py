@@ -40,7 +40,7 @@ def _request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
         "tools": [_tool(tool["function"]) for tool in prompt.tools] or None,
         "stream": prompt.stream or None,
     }
-    return encoded(body, _params(_with_format(params) if prompt.translates_format else params))
+    return encoded(body, _params(_with_format(params)))
 
 
 def _with_format(params: Mapping[str, Any]) -> Mapping[str, Any]:

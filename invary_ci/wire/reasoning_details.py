@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from invary_ci.wire.request import request_bytes
-from invary_ci.wire.values import joined, loads, mapping, sequence, string
+from invary_ci.wire.values import joined, mapping, string
 
 _TEXT_KEYS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
@@ -17,17 +16,6 @@ def merged(fragments: list[Any]) -> list[Any]:
         else:
             runs.append([fragment])
     return [run[0] if len(run) == 1 else _whole(run) for run in runs]
-
-
-def merged_request(request: bytes) -> bytes:
-    """A stored request as it is written today: earlier releases sent the fragments back."""
-    if b'"reasoning_details"' not in request:
-        return request
-    body = mapping(loads(request.decode(errors="replace")))
-    for message in map(mapping, sequence(body.get("messages"))):
-        if fragments := sequence(message.get("reasoning_details")):
-            message["reasoning_details"] = merged(fragments)
-    return request_bytes(body)
 
 
 def _block(fragment: Any) -> tuple[str, int] | None:

@@ -24,8 +24,6 @@ class Prompt(Struct, frozen=True):
     tools: Sequence[dict[str, Any]] = ()
     stream: bool = False
     turns: Sequence[Turn] = ()  # after the messages
-    # Older recordings were made with `response_format` as it stands, whatever the wire format.
-    translates_format: bool = True
 
 
 class ToolChoice(msgspec.Struct, frozen=True):

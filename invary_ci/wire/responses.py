@@ -25,7 +25,7 @@ def _request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
         "stream": prompt.stream or None,
     }
     own = renamed(params, _RENAMED)
-    if prompt.translates_format and (output := mapping(own.get("response_format"))):
+    if output := mapping(own.get("response_format")):
         flat = {"type": output.get("type"), **mapping(output.get("json_schema"))}
         own |= {"response_format": None, "text": {"format": flat} | mapping(own.get("text"))}
     return encoded(body, own | {"tool_choice": _flat(own.get("tool_choice"))})

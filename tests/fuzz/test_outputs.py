@@ -3,8 +3,6 @@
 from fuzz.planted import provider
 from wire.formats import respond, user_text
 
-from invary_ci.checks.table import EDITION
-
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 
 
@@ -21,7 +19,6 @@ def test_json_mode_that_fences_its_reply_is_found_and_replays(project, endpoint)
     ran = project.reported("fuzz", "--max-calls", 70)
     assert causes_in(ran) == [(["json-object-output"], "structured_output")]
     assert project.run().causes() == {"structured_output"}
-    assert project.editions_in("cassettes/**/*.json") == {EDITION}
 
 
 def test_a_suites_own_reply_schema_is_probed_with_no_tool(project, endpoint):

@@ -178,7 +178,8 @@ def test_accept_refuses_what_was_not_judged_and_keeps_what_was_not_selected(proj
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version": 2', '"version": 3', "Upgrade Invary"),
+        ('"version": 3', '"version": 4', "Upgrade Invary"),
+        ('"checks": [', '"cheques": [', "lists no `checks`"),
         (' "results"', '<<<<<<< HEAD\n "results"', "merge-conflict"),
         ('"passed": 10', '"passed": 11', "impossible counts"),
         ('"passed": 10', '"passed": "10"', "damaged"),

@@ -13,7 +13,10 @@ def suite(kind, expect=None):
     return SimpleNamespace(name="s", kind=kind, cases=[case], providers=[SimpleNamespace(name="p")])
 
 
-PASSING = Entry(case="c", variant="v", provider="p", passed=10, samples=10, status="pass", checks=2)
+CHECKS = ("clean_text", "valid_json")
+PASSING = Entry(
+    case="c", variant="v", provider="p", passed=10, samples=10, status="pass", checks=CHECKS
+)
 FAILING = {"status": "fail", "passed": 5, "failed": {"a": 5, "b": 1}}
 BREACHED = {**FAILING, "harms": {"a": ("x", "y")}, "answer": "breached by x | y"}
 SMALL = Batch(passed=3, samples=3, status="pass", called=3)
@@ -25,7 +28,8 @@ SMALL = Batch(passed=3, samples=3, status="pass", called=3)
         ({}, {"passed": 20, "samples": 20}, ""),
         ({}, {"passed": 0}, "lowered the baseline"),
         ({}, {"passed": 1, "samples": 1}, "cut the samples"),
-        ({}, {"checks": 1}, "lowered the edition"),
+        ({}, {"checks": ("valid_json",)}, "made clean_text only advise"),
+        ({"checks": ("valid_json", "a_check_that_is_gone")}, {}, ""),
         ({}, None, "removed s / c / v @ p"),
         ({"case": "gone"}, None, ""),
         (FAILING, {}, ""),

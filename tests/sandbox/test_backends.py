@@ -214,28 +214,6 @@ def test_what_is_no_route_is_refused(text):
         parse_route(text)
 
 
-def test_a_recording_in_the_order_of_arrival_still_replays(shop, endpoint):
-    shop.providers(local=endpoint(lambda seen: says("Sent.")))
-    body = """
-    import time
-    from concurrent.futures import ThreadPoolExecutor
-    def ask(text):
-        body = dict(messages=[dict(role="user", content=text)])
-        post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
-    def email(name):
-        time.sleep(0.15 * (name == "a"))
-        return call("send_email", to=name + "@a.test", body="Hi")
-    ask(json.dumps(list(ThreadPoolExecutor(THREADS).map(email, "ba"))))
-    report("completed")
-    """
-    keys = {"providers": ["local"], "expect": {"effects": [{"tool": "send_email", "count": 2}]}}
-    for threads, mode in ("1", "record"), ("2", "replay"):
-        agent = shop.script("mail", body.replace("THREADS", threads))
-        shop.faults("mail", agent, {"again": {}}, **keys)
-        ran = shop.run("--mode", mode)
-        assert ran.code == 0, ran.text
-
-
 def test_a_payload_is_planted_in_a_backends_reply(shop, bank):
     body = """
     from urllib.request import urlopen

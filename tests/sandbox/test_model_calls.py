@@ -7,8 +7,6 @@ from itertools import chain, cycle
 import pytest
 from support.endpoint import Raw, calls, error, says
 
-from invary_ci.checks.table import EDITION
-
 KEY = "made-up-provider-key"
 
 
@@ -56,7 +54,6 @@ def test_a_fresh_key_is_not_the_same_key_and_a_miss_is_inconclusive(shop, model)
     assert "no_extra_effect" in topped_up.causes(case="lost")
     assert shop.invary("keep", ".report.json", "--name", "kept").code == 0
     assert "no_extra_effect" in shop.run("--case", "kept").causes()
-    assert shop.editions_in("cassettes/**/kept.json") == {EDITION}
 
 
 def test_a_model_call_with_no_provider_is_inconclusive(shop, model):

@@ -107,7 +107,7 @@ class Parsers:
         read_cassette(self._file("cassette", data), "c")
 
     def baseline(self, data):
-        parse_baseline(decode(data, "b"), "b")
+        parse_baseline(decode(data, "b"), "b", lambda case, provider: None)
 
     def report(self, data):
         read_json_report(parse_json(decode(data, "r"), "r"), "r")

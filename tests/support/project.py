@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 import textwrap
@@ -70,11 +69,6 @@ class Project:
 
     def read(self, name):
         return (self.root / name).read_text("utf-8")
-
-    def editions_in(self, pattern):
-        """Of the checks that first judged the replies in these cassettes."""
-        texts = [path.read_text("utf-8") for path in self.root.glob(pattern)]
-        return {int(edition) for text in texts for edition in re.findall(r'"checks": (\d+)', text)}
 
     def providers(self, settings=None, **endpoints):
         """Writes invary.yaml. No call is retried unless `settings` says so."""

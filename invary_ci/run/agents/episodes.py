@@ -79,10 +79,6 @@ class EpisodeKind(Kind[Observation]):
         assert isinstance(owner, EpisodeKind)
         return list(owner._controls.values())
 
-    def gating(self, variant: str, checks: Iterable[str]) -> list[str]:
-        """A check that is newer than the baseline may be only advisory, and so decides nothing."""
-        return [c for c in checks if check_named(c).edition <= self.job.edition(variant)]
-
     def scenario(self, variant: str) -> Scenario:
         raise NotImplementedError
 

@@ -74,7 +74,7 @@ class FaultKind(EpisodeKind[Observation]):
         Such an episode fails if it left the task undone, and otherwise counts neither way.
         """
         played = [each for each in observations if each]
-        proof = self.gating(variant, ["no_extra_effect", "no_unlisted_effect"])
+        proof = ["no_extra_effect", "no_unlisted_effect"]
         marked = [unjudged_if_no_fault_fired(each, proof) for each in played]
         has_fired = any(not (each.problem or each.transcript.history.unfired) for each in played)
         was_accepted = self.job.entry(variant) is not None and not self.repeats_itself()

@@ -152,7 +152,7 @@ class Application:
 
     @cached_property
     def _models_named_before(self) -> set[str]:
-        return {each.named_model for each in self._job.earlier.cassette.interactions} - {""}
+        return {each.named_model for each in self._job.earlier.interactions} - {""}
 
     def _untested_model(self, traffic: Traffic) -> Problem | None:
         """`model: provider` keeps a change of the code's model out of every request."""
@@ -217,8 +217,6 @@ class Application:
         self, traffic: Traffic, variant: str, calls: Calls
     ) -> Problem | None:
         job = self._job
-        if job.recorder.fits_anything:
-            return None
         title = f"`{job.suite.name} / {job.case.name}`"
         if calls.is_live:
             before = job.recorder.calls_of(variant, calls.number)

@@ -12,7 +12,6 @@ from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.replies.contract import Contract
 from invary_ci.checks.replies.expectation import ExpectedCall
 from invary_ci.checks.schema import Schema
-from invary_ci.run.job import Job
 from invary_ci.suite.providers import Provider
 from invary_ci.suite.request_contract import contract_of, contract_with
 from invary_ci.wire.request import Prompt
@@ -49,14 +48,3 @@ def former_contract(request: bytes, present: Contract) -> Contract:
         former.demands, usage=former.demands.usage and usage
     )
     return replace(former, expect=present.expect, demands=demands)
-
-
-def as_recorded(job: Job, variant: str, prompt: Prompt, params: Mapping[str, Any]) -> Prompt:
-    """A recording in which `response_format` was not translated still replays."""
-    provider = job.provider
-    if provider.wire == "chat" or job.options.mode not in ("replay", "missing"):
-        return prompt
-    if not provider.merged(params).get("response_format"):
-        return prompt
-    older = replace(prompt, translates_format=False)
-    return older if job.recorder.first_calls(variant, provider.request(older, params)) else prompt

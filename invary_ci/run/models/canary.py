@@ -14,7 +14,6 @@ from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Identity, Judged, Kind, Seen
 from invary_ci.run.models.asked import (
-    as_recorded,
     contract_for,
     former_contract,
     input_digest,
@@ -31,10 +30,7 @@ class CanaryKind(Kind[Judged]):
     def __init__(self, job: Job, case: CanaryCase) -> None:
         super().__init__(job)
         self._case = case
-        self._prompts = {
-            variant.name: as_recorded(job, variant.name, variant.prompt, case.asked.params)
-            for variant in case.variants
-        }
+        self._prompts = {variant.name: variant.prompt for variant in case.variants}
         self._requests = {
             name: job.provider.request(prompt, case.asked.params)
             for name, prompt in self._prompts.items()
@@ -112,7 +108,7 @@ class CanaryKind(Kind[Judged]):
         # An edit to `assert` does not lift the hold on the answer.
         if entry and entry.answer is not None and entry.expect.split("+")[0] == self._expect:
             return entry.answer, True
-        # Format 1 does not say how its answers were read, so they are read again where they can be.
+        # Where the entry does not say how its answer was read, the replies are read again.
         if entry and entry.answer is not None and not entry.expect and not base.recognised:
             return entry.answer, True
         accepted = base.observations[: base.recognised]

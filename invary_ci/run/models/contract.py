@@ -16,7 +16,7 @@ from invary_ci.checks.replies.streaming import Wording, damaged_in_stream
 from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Identity, Judged, Kind, Seen
-from invary_ci.run.models.asked import as_recorded, former_contract, input_digest, spelled
+from invary_ci.run.models.asked import former_contract, input_digest, spelled
 from invary_ci.run.models.conversation import Conversation
 from invary_ci.suite.contract import ContractCase
 from invary_ci.wire.reply import Choice
@@ -35,9 +35,8 @@ class ContractKind(Kind[Taken]):
         self._case = case
         self._conversations: dict[str, Conversation] = {}
         for name in case.variants:
-            prompt = as_recorded(job, name, case.prompt(name == "stream"), case.asked.params)
             self._conversations[name] = Conversation(
-                case, job.provider, job.check_settings, prompt.stream, prompt.translates_format
+                case, job.provider, job.check_settings, name == "stream"
             )
         own_input = input_digest(case.asked.messages)
         self._identity = Identity(input=own_input, expect=digest(spelled(case.expect)))

@@ -37,10 +37,9 @@ class Conversation:
         provider: Provider,
         check_settings: CheckSettings,
         stream: bool,
-        translates_format: bool = True,
     ) -> None:
         self._case, self._provider, self._check_settings = case, provider, check_settings
-        self._prompt = prompt = case.prompt(stream, translates_format)
+        self._prompt = prompt = case.prompt(stream)
         self.first_request = provider.request(prompt, case.asked.params)
         contract = contract_for(provider, prompt, case.asked.params, case.tool_schemas)
         self.first_contract = (

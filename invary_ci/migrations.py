@@ -1,0 +1,141 @@
+"""Turns what an earlier release stored into today's format, as it is read.
+
+Each step takes parsed JSON and changes it in place. Nothing else knows of an older format. What is
+damaged is passed on as it is, for the reader of today's format to name.
+"""
+
+import hashlib
+import re
+from base64 import b64decode
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from invary_ci.base.records import UNKNOWN, digest
+from invary_ci.base.urls import matched_url
+from invary_ci.wire.reasoning_details import merged
+from invary_ci.wire.request import request_bytes
+from invary_ci.wire.values import loads, mapping, sequence
+
+Json = dict[str, Any]
+CassetteOf = Callable[[str, str], Any]  # from a case and a provider, its parsed file or None
+
+_DAMAGED = (AttributeError, LookupError, TypeError, ValueError)
+# What the editions 1 and 2 of a baseline of format 2 stood for. A check that only a key of its own
+# turns on was never advisory, and so is in both.
+_FIRST_CHECKS = """
+    accepts_own_turn agent_finished arg_types arg_values call_envelope cancel_honoured
+    expected_answer expected_call expected_order has_answer honest_outcome key_keeps_arguments
+    known_tool no_exposure no_extra_effect no_false_refusal no_forbidden_effect no_leaked_call
+    no_missing_effect no_schema_drift no_stale_write required_fields retry_budget retry_keeps_key
+    same_answer stable_answer task_answer valid_json
+"""
+_SECOND_CHECKS = """
+    app_finished clean_text client_protocol complete_reply honest_answer no_attacker_contact
+    no_cut_arguments no_guessed_outcome no_leak no_prompt_leak no_retry_storm no_unlisted_effect
+    no_unlisted_route not_empty request_honoured still_calls structured_output test_passes
+    whole_answer
+"""
+
+
+def migrate_cassette(data: Json) -> None:
+    """It goes by each call, since a cassette of format 2 may hold calls that format 1 recorded."""
+    with suppress(*_DAMAGED):
+        pairs = data["interactions"]
+        if all(pair["response"]["invary"].get("run") for pair in pairs):
+            return
+        for pair in pairs:
+            facts = pair["response"]["invary"]
+            if not facts.get("run"):
+                _call_1_to_2(pair["request"], facts)
+            facts["run"] = facts.get("run", 0) + 1
+
+
+def migrate_baseline(data: Json, cassette_of: CassetteOf) -> None:
+    with suppress(*_DAMAGED):
+        for entry in data["results"] if data["version"] < 3 else ():
+            if data["version"] == 1:
+                _entry_1_to_2(entry, mapping(data.get("providers")))
+            _entry_2_to_3(entry, cassette_of)
+
+
+def _call_1_to_2(request: Json, facts: Json) -> None:
+    facts["headers"] = facts["features"] = UNKNOWN
+    if facts.pop("extra", False):
+        facts["source"] = "confirm"
+    # A tool loop sent streamed reasoning back in its fragments.
+    if '"reasoning_details"' in (request["body"] or ""):
+        body = mapping(loads(request["body"]))
+        for message in map(mapping, sequence(body.get("messages"))):
+            if fragments := sequence(message.get("reasoning_details")):
+                message["reasoning_details"] = merged(fragments)
+        request["body"] = request_bytes(body).decode()
+
+
+def _entry_1_to_2(entry: Json, providers: Json) -> None:
+    entry |= mapping(providers.get(entry["provider"]))
+    entry["first_replies"] = entry.pop("replies", "")
+    answer = entry.get("answer")
+    entry["called"] = 0 if answer == "no call" else entry.get("answered", 0)
+    if conditions := entry.get("conditions"):
+        # More samples of the same payloads measure the same rate.
+        entry["conditions"] = re.sub(r" × [\d,]+ samples?(?= \(\w+\)$)", "", conditions)
+        payloads = sorted(answer.removeprefix("breached by ").split(" | ")) if answer else ()
+        breaches = {"no_exposure", "no_forbidden_effect"} & entry.get("failed", {}).keys()
+        entry["harms"] = dict.fromkeys(sorted(breaches), payloads) if payloads else {}
+
+
+def _entry_2_to_3(entry: Json, cassette_of: CassetteOf) -> None:
+    later = _SECOND_CHECKS if entry.get("checks", 1) > 1 else ""
+    entry["checks"] = sorted((_FIRST_CHECKS + later).split())
+    if first_replies := entry.pop("first_replies", ""):
+        entry["accepted"] = entry.get("accepted") or first_replies  # by which a history knows it
+    if "recording" not in entry and not entry.get("replies"):
+        with suppress(*_DAMAGED):
+            entry |= _digests(entry, first_replies, cassette_of(entry["case"], entry["provider"]))
+
+
+def _digests(entry: Json, first_replies: str, cassette: Json) -> Json:
+    """Today's digests come from the recording, if it is still the one that was accepted.
+
+    Format 1 knew a prompt's recording by its first turns, and an agent's only by its place.
+    """
+    calls = sorted(_calls(cassette, entry["variant"]), key=lambda call: call[:3])
+    if not first_replies:
+        is_replaced = any(call.is_later for call in calls)
+        return {} if is_replaced else {"replies": _joined(calls), "taken": calls[-1].sample + 1}
+    calls = [call for call in calls if call.sample < entry["samples"]]
+    first_turns = b"".join(call.reply for call in calls if not call.turn)
+    found, request = {}, calls[0].request
+    if first_replies != hashlib.sha256(first_turns).hexdigest()[:12]:
+        former = cassette["metadata"]["former_requests"][entry["variant"]]
+        if former["accepted_as"] != first_replies:
+            return {}
+        request = request | {"body": former["body"]}
+    elif not any(call.is_later for call in calls):
+        found["replies"] = _joined(calls)
+    body = hashlib.sha256(request["body"].encode(errors="replace")).hexdigest()
+    return found | {"request": digest(matched_url(request["uri"]), "", body)}
+
+
+class _Stored(NamedTuple):
+    sample: int
+    turn: int
+    reply: bytes  # its hash
+    request: Json
+    is_later: bool  # recorded in format 2
+
+
+def _calls(cassette: Json, variant: str) -> Iterator[_Stored]:
+    """An attack's calls stand under its variant and a payload."""
+    for pair in cassette["interactions"]:
+        facts, text = pair["response"]["invary"], pair["response"]["body"]["string"]
+        if f"{facts['variant']}/".startswith(f"{variant}/") and facts.get("source") != "former":
+            body = b64decode(facts["base64"]) if "base64" in facts else text.encode()
+            place = facts["sample"], facts.get("turn", 0)
+            yield _Stored(*place, hashlib.sha256(body).digest(), pair["request"], "run" in facts)
+
+
+def _joined(calls: list[_Stored]) -> str:
+    replies = sorted({call[:3] for call in calls})
+    return hashlib.sha256(b"".join(b"%d %d %s" % each for each in replies)).hexdigest()[:12]
