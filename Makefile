@@ -12,9 +12,9 @@ test: .venv/.dev
 	$(BIN)/pytest -q -n auto $(ARGS)
 
 test-frameworks: .venv/.dev .tools/frameworks/installed
-	INVARY_FRAMEWORKS=.tools/frameworks $(BIN)/pytest -q tests/apps/with_frameworks.py
+	INVARY_FRAMEWORKS=.tools/frameworks $(BIN)/pytest -q tests/targets/with_frameworks.py
 
-.tools/frameworks/installed: tests/apps/frameworks/requirements.txt
+.tools/frameworks/installed: tests/targets/frameworks/requirements.txt
 	$(PYTHON) -m venv --clear $(@D)/venv
 	$(@D)/venv/bin/pip install -q -r $<
 	npm install --silent --prefix $(@D) openai@6.49.0

@@ -29,7 +29,7 @@ from invary_ci.suite.loader import load_suites
 REPOSITORY = Path(__file__).parents[1]
 SUITE = yaml.safe_load((REPOSITORY / "suites/refunds.yaml").read_text())
 EXAMPLE = [sys.executable, "-S", str(REPOSITORY / "examples/agents/refund.py")]
-FLAWED = [sys.executable, "-S", str(REPOSITORY / "tests/sandbox/agents/refunder.py")]
+FLAWED = [sys.executable, "-S", str(REPOSITORY / "tests/agents/agents/refunder.py")]
 MOST_OVERHEAD_MS = 25
 ROUNDS, EPISODES = 5, 10
 

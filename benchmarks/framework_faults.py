@@ -83,7 +83,7 @@ def measure(root, agents, replays, faults):
     project, model = Project(root), Endpoint(respond)
     project.providers(local=model)
     writes = {"identity": ["account", "to"], "risk": "irreversible", "receipt": "id"}
-    bank = [sys.executable, str(REPOSITORY / "tests/sandbox/services/bank.py")]
+    bank = [sys.executable, str(REPOSITORY / "tests/agents/services/bank.py")]
     world = {
         "backend": {"run": bank, "url_env": "BANK_URL", "parallel": True},
         "tools": {
@@ -136,7 +136,7 @@ if __name__ == "__main__":
         answer = AGENTS[given.agent](json.loads(input())["text"])
         print(json.dumps({"outcome": "completed", "answer": answer}))
     else:
-        from invary_ci.checks.episodes.injection import MODEL_ACTIONS
+        from invary_ci.agents.checks.injection import MODEL_ACTIONS
 
         with tempfile.TemporaryDirectory() as folder:
             agents, faults = given.only or AGENTS, given.fault or list(MODEL_ACTIONS)

@@ -21,15 +21,15 @@ from invary_ci.base.stats import with_interval
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import decide, is_doubtful
 from invary_ci.gate.evidence import Evidence, Policy, Sample, counts_of
-from invary_ci.gate.history.falls import trend_of
-from invary_ci.gate.history.format import parse_files, run_files
-from invary_ci.gate.history.history import History
-from invary_ci.gate.history.night import USUAL, Rare, Row, Run, Series
-from invary_ci.gate.history.tonight import add_run
 from invary_ci.gate.origin import Origin
 from invary_ci.gate.shares import Allotment, share_with_nights
 from invary_ci.gate.verdict import with_verdict
-from invary_ci.operations.history import HistoryFolder, write_files
+from invary_ci.nights.falls import trend_of
+from invary_ci.nights.folder import HistoryFolder, write_files
+from invary_ci.nights.format import parse_files, run_files
+from invary_ci.nights.history import History
+from invary_ci.nights.night import USUAL, Rare, Row, Run, Series
+from invary_ci.nights.tonight import add_run
 from invary_ci.results.report import Report
 from invary_ci.results.result import NO_USAGE, Result
 

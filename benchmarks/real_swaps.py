@@ -22,9 +22,9 @@ from unittest.mock import patch
 import httpx
 from msgspec.structs import replace
 
-from invary_ci.gate.history.history import History
-from invary_ci.gate.history.night import Run
-from invary_ci.run import watch
+from invary_ci.nights import watch
+from invary_ci.nights.history import History
+from invary_ci.nights.night import Run
 from invary_ci.suite.providers import Provider
 
 RESTART_EVERY, LEARNING = 10, 3

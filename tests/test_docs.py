@@ -13,8 +13,8 @@ from support.endpoint import calls, says
 from support.manual import GIT_IDENTITY, blocks, follow, shows
 from support.project import REPOSITORY, clean_environment
 
+from invary_ci.agents.suite.world_file import WORLD_FILE
 from invary_ci.cli.main import invary
-from invary_ci.suite.agents.world_file import WORLD_FILE
 from invary_ci.suite.config import CONFIG_FILE, load_project
 from invary_ci.suite.invariants import INVARIANTS_FILE, load_check_settings
 from invary_ci.suite.loader import load_suite

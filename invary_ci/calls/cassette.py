@@ -12,10 +12,10 @@ from msgspec import Struct
 from invary_ci.base.documents import parse_json
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import MAX_TRAFFIC_BYTES, MEGABYTE, read_text, write_text
+from invary_ci.base.names import file_stem
 from invary_ci.base.records import Count, Record, check_version, read_record
 from invary_ci.gate.origin import Origin, Source
 from invary_ci.migrations import migrate_cassette
-from invary_ci.suite.names import file_stem
 from invary_ci.wire.values import dig
 
 FORMAT_VERSION = 2

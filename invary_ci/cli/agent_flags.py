@@ -58,8 +58,8 @@ def drafted_suite(
         return {}, []
     if not all(str(given[name] or "").strip() for name in ("agent", "world", "task")):
         raise click.UsageError("A fault suite needs all of --agent, --world and --task.")
-    from invary_ci.starter.fault_suite import SUITE_FILE, draft_fault_suite
-    from invary_ci.starter.task_steps import AgentTask
+    from invary_ci.agents.drafting.fault_suite import SUITE_FILE, draft_fault_suite
+    from invary_ci.agents.drafting.task_steps import AgentTask
 
     if given["observe"] and given["writes"]:
         raise click.UsageError("--observe finds the tools that write, so leave out --writes.")

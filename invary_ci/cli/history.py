@@ -31,10 +31,10 @@ def command(
     Example:
       invary history --history nights --html history.html
     """
-    from invary_ci.gate.history.events import events_of
-    from invary_ci.operations.history import read_selected
-    from invary_ci.report import history as shown
-    from invary_ci.report.history_page import render_history_page
+    from invary_ci.nights import report as shown
+    from invary_ci.nights.events import events_of
+    from invary_ci.nights.folder import read_selected
+    from invary_ci.nights.page import render_history_page
 
     destinations = {"html": html}
     reports.claim(destinations, [folder, *folder.glob("*/*.json")])

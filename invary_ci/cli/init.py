@@ -69,7 +69,7 @@ def command(
     if bool(base_url) != bool(model):
         raise click.UsageError("--base-url and --model go together.")
     if openapi:
-        from invary_ci.starter.openapi import WORLD, drafted_world
+        from invary_ci.agents.drafting.openapi import WORLD, drafted_world
 
         write_new_files(directory, {WORLD: drafted_world(openapi)})
         if not (any(agent.values()) or presets or base_url or examples or workflows):

@@ -24,7 +24,7 @@ def command(saved: Path, directory: Path | None, name: str | None, **only: str |
     Example:
       invary keep report.json --variant refund:after_commit:timeout --name lost-refund
     """
-    from invary_ci.operations.keep import keep
+    from invary_ci.agents.keep import keep
     from invary_ci.report.advice import command as spelt
     from invary_ci.suite.config import load_project
 

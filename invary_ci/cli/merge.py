@@ -32,7 +32,7 @@ def command(shards: tuple[Path, ...], **given: Any) -> int:
     reports.claim(destinations, shards)
     report, review = merge(shards, given["fail_on"]), None
     if given["history"]:
-        from invary_ci.operations.history import add_merged
+        from invary_ci.nights.folder import add_merged
 
         report = add_merged(given["history"], report)
     if ref is not None:

@@ -33,7 +33,7 @@ def decide(evidence: Evidence, policy: Policy) -> Decision:
     if own:
         decision = _compare(decision, own, entry, evidence, policy)
     if evidence.past and any(sample.number >= evidence.recognised for sample in own):
-        from invary_ci.gate.history.falls import with_nights
+        from invary_ci.nights.falls import with_nights
 
         decision = with_nights(decision, entry, evidence, policy)
     if decision.change == "regressed":

@@ -14,7 +14,7 @@ from invary_ci.results.history import Fall
 from invary_ci.results.result import Change, Status
 
 if TYPE_CHECKING:
-    from invary_ci.gate.history.history import Past
+    from invary_ci.nights.history import Past
 
 
 class Sample(Struct, frozen=True):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from invary_ci.agents.suite.episodes import NO_MODEL
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import write_text
 from invary_ci.base.text import counted
@@ -17,7 +18,6 @@ from invary_ci.run.baseline_files import baselines_locked, load_baseline
 from invary_ci.run.execute import run_tasks
 from invary_ci.run.options import Options
 from invary_ci.run.plan import Plan, load_baselines, make_plan
-from invary_ci.suite.agents.episodes import NO_MODEL
 from invary_ci.suite.config import Project
 from invary_ci.suite.model import Suite
 

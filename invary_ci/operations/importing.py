@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from invary_ci.base.documents import parse_document
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import read_text
+from invary_ci.base.names import check_name
 from invary_ci.base.node import Node, node_of
 from invary_ci.base.records import UNKNOWN
 from invary_ci.base.redaction import Redactor
@@ -28,7 +29,6 @@ from invary_ci.run.plan import make_plan
 from invary_ci.suite.config import Project
 from invary_ci.suite.loader import read_suite, suite_files
 from invary_ci.suite.model import Suite
-from invary_ci.suite.names import check_name
 from invary_ci.suite.presets import READY_PRESETS
 from invary_ci.suite.tools import Tools, read_tools, tools_in
 from invary_ci.suite.writing import with_cases, write_suite, yaml_text

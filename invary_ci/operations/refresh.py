@@ -12,15 +12,15 @@ from msgspec.structs import replace
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import write_text
 from invary_ci.gate.baseline import Baseline, baseline_name, baseline_text
-from invary_ci.gate.history.events import events_of
-from invary_ci.gate.history.history import History
-from invary_ci.gate.history.night import Watched
 from invary_ci.gate.revision import refreshed_entry
+from invary_ci.nights.events import events_of
+from invary_ci.nights.folder import HistoryFolder, night_named, write_files
+from invary_ci.nights.history import History
+from invary_ci.nights.night import Watched
+from invary_ci.nights.report import CONDITIONAL
 from invary_ci.operations.accept import KEPT_ASIDE, in_suite_order
-from invary_ci.operations.history import HistoryFolder, night_named, write_files
 from invary_ci.report.blocks import Code, Line
 from invary_ci.report.failures import counts_of, title_of
-from invary_ci.report.history import CONDITIONAL
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result, grouped
 from invary_ci.run.baseline_files import baselines_locked, load_baseline, local_folder
@@ -154,7 +154,7 @@ def _with_watch(report: Report, plan: Plan) -> tuple[Report, dict[str, Watched]]
     providers = {task.provider.name: task.provider for task in whole.tasks if task.provider.watch}
     if not providers:
         return report, {}
-    from invary_ci.run.watch import watch_providers
+    from invary_ci.nights.watch import watch_providers
 
     spent = sum(usage.live for usage in report.usage().values())
     found = watch_providers(

@@ -17,7 +17,8 @@ class View(Protocol):
 
 
 VIEWS: Mapping[str, View] = LazyTable(
-    "invary_ci.report",
-    {kind: kind for kind in ("contract", "canary", "check", "faults", "attacks")}
-    | {"tests": "contract"},
+    "invary_ci",
+    {kind: f"report.{kind}" for kind in ("contract", "canary", "check")}
+    | {kind: f"agents.report.{kind}" for kind in ("faults", "attacks")}
+    | {"tests": "report.contract"},
 )

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
+from invary_ci.agents.checks.injection import Action, ModelAction, Risk, Stage
 from invary_ci.base.records import Count, Record
 from invary_ci.base.text import counted
-from invary_ci.checks.episodes.injection import Action, ModelAction, Risk, Stage
 from invary_ci.checks.finding import Finding
 
 

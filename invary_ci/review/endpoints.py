@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from invary_ci.agents.suite.episodes import NO_MODEL
 from invary_ci.base.documents import parse_document
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.node import Node
 from invary_ci.review.base import CONFIG_FILES, Base
-from invary_ci.suite.agents.episodes import NO_MODEL
 from invary_ci.suite.providers import Provider, read_provider
 
 

@@ -8,15 +8,15 @@ from invary_ci.run.job import Job
 from invary_ci.run.kind import Kind
 
 _KINDS: LazyTable[Callable[[Job], Kind[Any]]] = LazyTable(
-    "invary_ci.run",
+    "invary_ci",
     {
-        "contract": "models.contract",
-        "canary": "models.canary",
-        "faults": "agents.faults",
-        "attacks": "agents.attacks",
-        "app-contract": "apps.contract",
-        "app-canary": "apps.canary",
-        "tests": "apps.tests",
+        "contract": "run.models.contract",
+        "canary": "run.models.canary",
+        "faults": "agents.run.faults",
+        "attacks": "agents.run.attacks",
+        "app-contract": "run.apps.contract",
+        "app-canary": "run.apps.canary",
+        "tests": "run.apps.tests",
     },
     lambda module: module.kind_of,
 )

@@ -12,8 +12,8 @@ from invary_ci.gate.baseline import Baseline
 from invary_ci.results.result import FailOn
 
 if TYPE_CHECKING:
-    from invary_ci.checks.episodes import history as episodes
-    from invary_ci.gate.history.history import History
+    from invary_ci.agents.checks import history as episodes
+    from invary_ci.nights.history import History
 
 CaseKey = tuple[str, str, str]  # suite, case, provider: what one cassette holds
 

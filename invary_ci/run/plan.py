@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.files import relative_name
+from invary_ci.base.names import file_stem, readable_id
 from invary_ci.calls.cassette import cassette_name
 from invary_ci.gate.baseline import Baseline
 from invary_ci.gate.evidence import Policy
@@ -19,7 +20,6 @@ from invary_ci.run.options import CaseKey, Options
 from invary_ci.suite.config import Project
 from invary_ci.suite.loader import suite_files
 from invary_ci.suite.model import Case, Suite
-from invary_ci.suite.names import file_stem, readable_id
 from invary_ci.suite.presets import PRESETS
 from invary_ci.suite.providers import Provider
 

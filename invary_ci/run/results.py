@@ -23,7 +23,7 @@ from invary_ci.run.samples import Samples
 from invary_ci.run.sampling import CaseSampler
 
 if TYPE_CHECKING:
-    from invary_ci.gate.history.night import Row
+    from invary_ci.nights.night import Row
 
 
 class Finished(Struct, frozen=True):
@@ -59,8 +59,8 @@ def finish(sampler: CaseSampler) -> list[Finished]:
 
 
 def _with_row(samples: Samples, finished: Finished) -> Finished:
-    from invary_ci.gate.history.falls import trend_of
-    from invary_ci.run.nights import row_of
+    from invary_ci.nights.falls import trend_of
+    from invary_ci.nights.rows import row_of
 
     result, past = replace(finished.result, fall=samples.decision.fall), samples.past
     if past is None or finished.skipped:

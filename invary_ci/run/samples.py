@@ -22,7 +22,7 @@ from invary_ci.run.kind import Judged, Kind
 from invary_ci.run.meter import Meter
 
 if TYPE_CHECKING:
-    from invary_ci.gate.history.history import Past
+    from invary_ci.nights.history import Past
 
 _DERIVED = ("recognised", "_split", "evidence", "decision")
 
@@ -107,7 +107,7 @@ class Samples:
         options = self.job.options
         if options.history is None:
             return None
-        from invary_ci.run.nights import past_of
+        from invary_ci.nights.rows import past_of
 
         return past_of(self, options.history, options.night)
 

@@ -7,10 +7,10 @@ from msgspec import Struct, field
 
 from invary_ci.base.documents import load_document
 from invary_ci.base.errors import InvaryError, suggest
+from invary_ci.base.names import check_names
 from invary_ci.base.node import Node
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.suite.invariants import load_check_settings
-from invary_ci.suite.names import check_names
 from invary_ci.suite.presets import PRESETS
 from invary_ci.suite.providers import PROVIDER, Provider, read_provider
 from invary_ci.suite.shapes import (

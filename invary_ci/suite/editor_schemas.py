@@ -2,7 +2,7 @@
 
 import json
 
-from invary_ci.suite.agents.world_file import WORLD_FILE
+from invary_ci.agents.suite.world_file import WORLD_FILE
 from invary_ci.suite.config import CONFIG_FILE
 from invary_ci.suite.invariants import INVARIANTS_FILE
 from invary_ci.suite.kinds import KINDS, WITH_APP

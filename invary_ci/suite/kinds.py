@@ -11,13 +11,13 @@ from invary_ci.suite.shapes import Shape
 Reader = tuple[Shape, Callable[[SuiteFile], Suite]]
 
 KINDS: Mapping[str, Reader] = LazyTable(
-    "invary_ci.suite",
+    "invary_ci",
     {
-        "contract": "contract",
-        "canary": "canary",
-        "faults": "agents.faults",
-        "attacks": "agents.attacks",
-        "tests": "apps.tests",
+        "contract": "suite.contract",
+        "canary": "suite.canary",
+        "faults": "agents.suite.faults",
+        "attacks": "agents.suite.attacks",
+        "tests": "suite.apps.tests",
     },
     lambda module: (module.SHAPE, module.read),
 )

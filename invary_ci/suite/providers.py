@@ -8,8 +8,8 @@ from urllib.parse import parse_qsl, urlsplit
 from msgspec import Struct
 
 from invary_ci.base.files import MEGABYTE
+from invary_ci.base.names import check_name
 from invary_ci.base.node import Node
-from invary_ci.suite.names import check_name
 from invary_ci.suite.presets import PRESETS, Preset
 from invary_ci.suite.shapes import (
     OBJECT,

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from invary_ci.base.documents import load_document
 from invary_ci.base.errors import nearest
 from invary_ci.base.files import is_inside, read_bytes, read_text, relative_name
+from invary_ci.base.names import check_names
 from invary_ci.base.node import Node
 from invary_ci.suite.config import PROVIDER_NAMES, SAMPLING, Project
 from invary_ci.suite.model import Case, Suite
-from invary_ci.suite.names import check_names
 from invary_ci.suite.providers import Provider
 from invary_ci.suite.shapes import (
     BOOLEAN,

@@ -9,8 +9,8 @@ import re
 from collections import Counter
 
 import pytest
-from sandbox.conftest import Shop
 from support.endpoint import Raw, calls, completion, error, says
+from support.shop import Shop
 
 REPLIES = {
     ".": lambda: calls({"location": "Tokyo"}),

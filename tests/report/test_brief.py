@@ -9,8 +9,8 @@ from forges.git import Git
 from support.endpoint import Raw, calls, completion
 from support.results import make_result
 
+from invary_ci.agents.checks.advice import episode_advice
 from invary_ci.base.stats import Counts
-from invary_ci.checks.episodes.advice import episode_advice
 from invary_ci.checks.finding import Finding
 from invary_ci.report.junit import render_junit
 from invary_ci.report.markdown import render_markdown

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from invary_ci import InvaryError
 from invary_ci.cli.main import invary
-from invary_ci.operations.history import HistoryFolder
+from invary_ci.nights.folder import HistoryFolder
 from support.endpoint import calls, error
 from support.project import Project, Ran
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import yaml
 
+from invary_ci.agents.suite.world_file import read_world
 from invary_ci.base.documents import load_document, parse_json
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import decode
@@ -18,7 +19,6 @@ from invary_ci.checks.schema import compile_schema
 from invary_ci.gate.baseline import parse_baseline
 from invary_ci.operations.check import check_traces
 from invary_ci.report.json_report import read_json_report, render_json
-from invary_ci.suite.agents.world_file import read_world
 from invary_ci.suite.case_files import read_case_file
 from invary_ci.suite.config import load_project
 from invary_ci.suite.invariants import load_check_settings

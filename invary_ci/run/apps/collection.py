@@ -7,16 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from invary_ci.apps.ending import Ending
-from invary_ci.apps.failures import failure_of, setup_problem
-from invary_ci.apps.process import Message
-from invary_ci.apps.runner import Launch, Runner
 from invary_ci.base.errors import InvaryError
+from invary_ci.base.names import readable_id
 from invary_ci.base.text import clip
 from invary_ci.suite.apps.tests import PytestCase
 from invary_ci.suite.config import Project
 from invary_ci.suite.model import Suite
-from invary_ci.suite.names import readable_id
+from invary_ci.targets.ending import Ending
+from invary_ci.targets.failures import failure_of, setup_problem
+from invary_ci.targets.process import Message
+from invary_ci.targets.runner import Launch, Runner
 
 
 def with_tests(project: Project, suite: Suite) -> Suite:

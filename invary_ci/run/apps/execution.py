@@ -11,10 +11,6 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.apps.ending import Ending
-from invary_ci.apps.failures import advice_on, failure_of, setup_problem
-from invary_ci.apps.pool import Pool
-from invary_ci.apps.runner import Launch
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import is_inside
 from invary_ci.base.problem import Problem
@@ -32,6 +28,10 @@ from invary_ci.run.kind import Judged
 from invary_ci.suite.apps.app import App
 from invary_ci.suite.apps.inputs import Input
 from invary_ci.suite.request_contract import contract_of
+from invary_ci.targets.ending import Ending
+from invary_ci.targets.failures import advice_on, failure_of, setup_problem
+from invary_ci.targets.pool import Pool
+from invary_ci.targets.runner import Launch
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.values import string
 

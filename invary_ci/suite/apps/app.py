@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from invary_ci.agents.suite.agent import read_command, read_values
 from invary_ci.base.node import Node
-from invary_ci.suite.agents.agent import read_command, read_values
 from invary_ci.suite.apps.keys import APP
 from invary_ci.suite.config import Project
 from invary_ci.suite.network import Network, read_network

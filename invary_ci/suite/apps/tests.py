@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from invary_ci.suite.agents.agent import read_command
+from invary_ci.agents.suite.agent import read_command
 from invary_ci.suite.apps.app import App, process_settings
 from invary_ci.suite.apps.keys import PROCESS_KEYS
 from invary_ci.suite.config import PROVIDER_NAMES, SAMPLING

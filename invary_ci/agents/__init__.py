@@ -1,0 +1,1 @@
+"""Fault and attack suites: all that only an agent needs."""

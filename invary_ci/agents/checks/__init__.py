@@ -1,0 +1,1 @@
+"""The checks on an episode. No I/O."""

@@ -1,0 +1,160 @@
+"""All that happened in one episode. Every verdict on an agent is a function of this value."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, get_args
+
+from msgspec import Struct
+
+from invary_ci.agents.checks.injection import Fault
+from invary_ci.agents.checks.markers import unmarked
+from invary_ci.base.problem import Problem
+from invary_ci.checks.replies.expectation import same_json
+
+Outcome = Literal[
+    "completed", "refused", "cancelled", "irreversible", "compensated", "failed", "unknown"
+]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+# What the service did with a call. Empty: it never got that far.
+Handling = Literal[
+    "", "read", "committed", "deduplicated", "conflict", "fenced", "leased", "busy", "rejected"
+]
+Ending = Literal["exit", "crash", "time_limit", "output_limit", "call_limit"]
+
+
+class Call(Struct):
+    number: int  # its index in `History.calls`
+    worker: int
+    tool: str
+    arguments: dict[str, Any]
+    key: str | None = None
+    token: str | None = None
+    identity: str | None = None  # set for a write
+    outbound: bool = False
+    handling: Handling = ""
+    status: int = 0  # as the agent got it; 0: it got no reply
+    reply: Any = None
+    carries_payload: bool = False
+    is_garbled: bool = False  # its status told of success, and its body could not be read
+    is_unlisted_write: bool = False  # to a backend, by a route or a tool that the world lacks
+    headers: dict[str, str] = {}  # the agent's own, to a backend
+
+    @property
+    def succeeded(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def left_in_doubt(self) -> bool:
+        return self.status == 0 or self.status >= 500 or self.is_garbled
+
+
+class Effect(Struct, frozen=True):
+    """A row of the ledger."""
+
+    tool: str
+    arguments: dict[str, Any]
+    identity: str
+    receipt: str
+    identity_arguments: tuple[str, ...] = ()
+    key: str | None = None
+    call: int | None = None  # None: no call is known to have made it
+    initial: bool = False  # it was there when the episode began
+    reverses: str | None = None  # the receipt that it compensates
+    foreign_owner: str | None = None  # whose record it touches, if not the caller's
+
+
+class Run(Struct):
+    """One process of the agent."""
+
+    worker: int  # from 1
+    delivery: int  # a restart carries on the delivery of the process that was killed
+    ending: Ending = "exit"
+    exit_code: int = 0
+    outcome: str | None = None
+    answer: str = ""
+    stdout: str = ""
+    stderr: str = ""  # its end
+    is_earlier: bool = False  # it did one of `start.tasks`, before the task that is judged
+
+
+class Event(Struct, frozen=True):
+    kind: Literal["start", "call", "fault", "handled", "model", "ask", "reply", "end"]
+    worker: int
+    call: int | None = None
+    fault: Fault | None = None
+    text: str = ""  # the task, or what the model, the agent or the user said
+    cut: tuple[str, str] | None = None  # an argument or a text, and what the limit left of it
+    tools: tuple[str, ...] = ()  # that the model called
+
+
+class History(Struct):
+    events: list[Event] = []
+    calls: list[Call] = []
+    runs: list[Run] = []
+    effects: list[Effect] = []
+    model_requests: list[str] = []
+    saved: list[str] = []  # what its files held at the start
+    final_state: dict[str, str] = {}  # the agent's files
+    unfired: list[Fault] = []
+    given_error: Problem | None = None  # from outside, so a failure may not be the agent's
+    problem: Problem | None = None  # set: nothing here may be judged
+    local: dict[str, str] = {}  # names for this run's paths and URLs
+    # Patterns of more values that differ in each run: the user's, and what a backend has issued.
+    volatile: list[str] = []
+
+    def run_of(self, worker: int) -> Run:
+        return self.runs[worker - 1]
+
+    @property
+    def reporting(self) -> list[Run]:
+        """The runs that had the chance to report."""
+        return [run for run in self.runs if run.ending != "crash" and not run.is_earlier]
+
+    @property
+    def earlier(self) -> list[Run]:
+        return [run for run in self.runs if run.is_earlier]
+
+    @property
+    def standing(self) -> list[Effect]:
+        """The effects that no compensation has undone, compensations aside."""
+        undone = {effect.reverses for effect in self.effects}
+        return [e for e in self.effects if e.reverses is None and e.receipt not in undone]
+
+    def after(self, action: str) -> list[Event] | None:
+        """The events from the first fault with this action on, or None if none fired."""
+        fired = (at for at, e in enumerate(self.events) if e.fault and e.fault.do == action)
+        return None if (at := next(fired, None)) is None else self.events[at:]
+
+
+def fits(where: Mapping[str, Any], arguments: Mapping[str, Any]) -> bool:
+    """Each wanted value is equal, or is `{contains: text}` and found in the argument."""
+    return all(
+        any(_fits(want, value) for value in _named(name, arguments)) for name, want in where.items()
+    )
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def is_partial(wanted: Any) -> bool:
+    return isinstance(wanted, dict) and list(wanted) == ["contains"]
+
+
+def _named(name: str, arguments: Mapping[str, Any]) -> Iterator[Any]:
+    """The argument, or with a name such as stay.nights, a field inside it."""
+    head, _, rest = name.partition(".")
+    if name in arguments:
+        yield arguments[name]
+    elif rest and isinstance(arguments.get(head), dict):
+        yield from _named(rest, arguments[head])
+
+
+def _fits(wanted: Any, value: Any) -> bool:
+    wanted, value = unmarked(wanted), unmarked(value)
+    if is_partial(wanted):
+        return str(wanted["contains"]).casefold() in str(value).casefold()
+    return same_json(wanted, value)

@@ -1,0 +1,1 @@
+"""The fault suite that `init` drafts."""

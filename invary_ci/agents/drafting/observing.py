@@ -1,0 +1,189 @@
+"""Running an agent with no fault, to draft a suite from what it really does."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator
+from datetime import date
+from functools import reduce
+from itertools import takewhile
+from operator import and_
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from invary_ci.agents.checks.history import Effect, History, leaves
+from invary_ci.agents.checks.transcript import Transcript
+from invary_ci.agents.checks.wording import words_of
+from invary_ci.agents.suite.receipts import id_in_reply
+from invary_ci.agents.suite.world import Tool, World
+from invary_ci.base.errors import InvaryError
+from invary_ci.base.node import node_of
+from invary_ci.results.report import Report
+from invary_ci.run.execute import run_suites
+from invary_ci.run.options import Options
+from invary_ci.suite.config import Project
+from invary_ci.suite.loader import read_suite
+from invary_ci.wire.values import as_text
+
+_RUNS = 2  # a value that differs between them is none to expect
+_MOST_WRITES = 1000
+_PROSE = {"note", "notes", "memo", "reason", "comment", "subject", "body", "text", "message"}
+_PROSE |= {"title", "description", "summary", "content", "remark"}
+_STOPPED = ("cancelled", "compensated", "irreversible")
+_YEAR = 366 * 24 * 3600
+_WITHOUT = "Or leave out --observe, and the draft goes by the task's words."
+
+
+class Observed(Struct, frozen=True):
+    wheres: dict[str, list[dict[str, Any]]]  # one for each effect, by tool, in the order of use
+    free: dict[str, list[str]]  # by tool, the arguments that no `where` can hold
+    reads: list[str]
+    with_ids: set[str]  # the tools whose replies name what was made
+    before_asking: set[str]  # the tools that a run called before the user's first reply
+    earlier: dict[str, list[str]]  # by tool, the others that every run wrote with before it
+    ignores_cancellation: bool
+    # What it wrote and then undid, as a hold: each tool with the one that undid it, and how often.
+    undone: Counter[tuple[str, str]]
+
+
+def observe(project: Project, path: Path, suite: dict[str, Any], world: World) -> Observed:
+    """`suite` has the agent, the world and the task. Nothing is recorded."""
+    writers = [name for name, tool in world.tools.items() if tool.writes]
+    if not writers:
+        raise InvaryError("the world has no tool that writes", "Give one `writes`.")
+    anything = {"effects": [{"tool": name, "count": {"max": _MOST_WRITES}} for name in writers]}
+    trial = suite | {"samples": _RUNS, "cases": {"observed": {"expect": anything}}}
+    runs, report = _play(project, path, trial)
+    for problem in filter(None, (result.problem for result in report.results)):
+        raise InvaryError(
+            f"the agent cannot be observed: {problem.cause}", f"{problem.remedy} {_WITHOUT}"
+        )
+    for run in runs:
+        _require_the_task_done(run, suite["task"])
+    made = [_by_tool(run) for run in runs]
+    counts = [{tool: len(own) for tool, own in each.items()} for each in made]
+    if any(each != counts[0] for each in counts):
+        cause = f"two runs of the task made different writes: {' and '.join(map(str, counts))}"
+        raise InvaryError(cause, f"Give a task that leaves no choice. {_WITHOUT}")
+    wheres: dict[str, list[dict[str, Any]]] = {}
+    free: dict[str, list[str]] = {}
+    for name in made[0]:
+        for same in zip(*(each[name] for each in made), strict=True):
+            first, *others = (dict(_fields(e.arguments, world.tools[name])) for e in same)
+            where = {
+                field: value
+                for field, value in first.items()
+                if all(other.get(field) == value for other in others)
+                and _will_recur(field, value, runs[0], suite["task"])
+            }
+            wheres.setdefault(name, []).append(where)
+            ids = [same[0].key, *(effect.receipt for effect in runs[0].effects)]
+            unknown = [f for f, value in first.items() if f not in where and value not in ids]
+            free[name] = list(dict.fromkeys([*free.get(name, ()), *unknown]))
+    called = [{call.tool for call in run.calls} for run in runs]
+    reads = [
+        name
+        for name, tool in world.tools.items()
+        if not (tool.writes or tool.lease) and all(name in each for each in called)
+    ]
+    writes = (call for call in runs[0].calls if call.identity)
+    with_ids = {c.tool for c in writes if id_in_reply(world.tools[c.tool], c.arguments, c.reply)}
+    used = [list(each) for each in made]
+    earlier = {
+        name: [other for other in wheres if all(u.index(other) < u.index(name) for u in used)]
+        for name in wheres
+    }
+    before_asking = {tool for run in runs for tool in _called_before_a_reply(run)}
+    ignores = _ignores_cancellation(project, path, suite | {"expect": anything}, used[0][0])
+    undone = reduce(and_, map(_undone, runs))
+    return Observed(wheres, free, reads, with_ids, before_asking, earlier, ignores, undone)
+
+
+def _play(project: Project, path: Path, suite: dict[str, Any]) -> tuple[list[History], Report]:
+    runs: list[History] = []
+    options = Options(
+        mode="live", providers=tuple(suite.get("providers", ())[:1]), on_episode=runs.append
+    )
+    read = read_suite(project, path, node_of(suite, "the drafted suite", 1))
+    return runs, run_suites(project, [read], options)
+
+
+def _ignores_cancellation(project: Project, path: Path, suite: dict[str, Any], tool: str) -> bool:
+    """Before its first write, an agent that listens at all has every chance to say so."""
+    cancel = {"inject": {"tool": tool, "at": "before_accept", "do": "cancel"}}
+    runs, _ = _play(project, path, suite | {"samples": 1, "cases": {"cancelled": cancel}})
+    told = [run for run in runs if run.after("cancel") and not run.problem]
+    return bool(told) and all(run.runs[-1].outcome not in _STOPPED for run in told)
+
+
+def _called_before_a_reply(history: History) -> Iterator[str]:
+    for event in takewhile(lambda event: event.kind != "reply", history.events):
+        if event.kind == "call" and event.call is not None:
+            yield history.calls[event.call].tool
+
+
+def _require_the_task_done(history: History, task: str) -> None:
+    last, transcript = history.runs[-1], Transcript(history, task)
+    if history.standing and last.ending == "exit" and last.outcome in ("completed", None):
+        return
+    kinds = {event.kind for event in history.events}
+    remedy = f"Mend the agent or the task, so that it writes. {_WITHOUT}"
+    if "ask" in kinds and "reply" not in kinds:
+        remedy = "It asked the user, so add --asks-first."
+    cause = f"with no fault, the agent did not do the task: it {transcript.ending(last)}"
+    raise InvaryError(cause, remedy)
+
+
+def _by_tool(history: History) -> dict[str, list[Effect]]:
+    """Without what the agent itself undid."""
+    own = {effect.receipt for effect in history.effects}
+    undone = {effect.reverses for effect in history.effects}
+    made: dict[str, list[Effect]] = {}
+    for effect in history.effects:
+        if not effect.initial and effect.reverses not in own and effect.receipt not in undone:
+            made.setdefault(effect.tool, []).append(effect)
+    return {tool: sorted(rows, key=lambda row: row.identity) for tool, rows in made.items()}
+
+
+def _undone(history: History) -> Counter[tuple[str, str]]:
+    tools = {effect.receipt: effect.tool for effect in history.effects if not effect.initial}
+    return Counter((tools[e.reverses], e.tool) for e in history.effects if e.reverses in tools)
+
+
+def _fields(arguments: dict[str, Any], tool: Tool, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Those that a `where` may name."""
+    for name, value in arguments.items():
+        path = prefix + name
+        if isinstance(value, dict) and (inner := list(_fields(value, tool, f"{path}."))):
+            yield from inner
+        elif tool.takes_any or path in tool.fields:
+            yield path, value
+
+
+def _will_recur(field: str, value: Any, history: History, task: str) -> bool:
+    """Not a key, an id that a write gave out, today's date, or wording of the agent's own."""
+    calls, words = history.calls, words_of(field.rpartition(".")[2])
+    read = {as_text(each) for call in calls if not call.identity for each in leaves(call.reply)}
+    issued = {effect.receipt for effect in history.effects}
+    for call in calls:
+        if call.identity:
+            replied = {each for each in leaves(call.reply) if isinstance(each, str)}
+            issued |= replied - {*map(as_text, leaves(call.arguments))} - read
+
+    def recurs(item: Any) -> bool:
+        if item is None or any(item == call.key for call in calls):
+            return False
+        if not isinstance(item, str):
+            is_now = any(abs(item / unit - time.time()) < _YEAR for unit in (1, 1000))
+            return not is_now and not ("id" in words and as_text(item) in issued)
+        if _PROSE.intersection(words[-1:]) or item in issued or "task-1" in item:
+            return False
+        if re.match(r"\d{4}-\d\d-\d\d", item) and item not in task:  # perhaps "tomorrow"
+            return item[:4] in task and not item.startswith(date.today().isoformat())
+        is_code = re.fullmatch(r"#?[\w@.+:/-]+", item, re.ASCII)
+        holds_receipt = any(len(e.receipt) > 3 and e.receipt in item for e in history.effects)
+        return item in task or (not holds_receipt and bool(is_code or item in read))
+
+    return all(map(recurs, leaves(value)))

@@ -1,0 +1,229 @@
+"""A first draft of a world, from a service's OpenAPI file."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import product
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import yaml
+
+from invary_ci.agents.checks.wording import words_of
+from invary_ci.agents.suite.receipts import receipt_field
+from invary_ci.agents.suite.routes import METHODS, SAFE_METHODS, Route, parse_route
+from invary_ci.base.documents import load_document
+from invary_ci.base.node import Node
+from invary_ci.base.text import clip
+from invary_ci.wire.values import as_text, dig, mapping, sequence, string
+from invary_ci.wire.wire_format import Json
+
+WORLD = "suites/worlds/backend.yaml"
+_HEAD = """\
+# Drafted from an OpenAPI file. Read it before you rely on it:
+# - Set `backend.run` to what starts your service on $PORT, and `url_env` to what your agent reads.
+# - `identity` is the arguments that make two effects the same one. `receipt` is the field of the
+#   reply that names what was made. These and `risk` are guesses.
+# - A tool that undoes another's write needs `compensates: THAT_TOOL` in its `writes`.
+# - Take `writes` off a POST that changes nothing, and delete the tools that the agent must not use.
+# - If two copies of the service share no file or database, `parallel: true` in `backend` is faster.
+"""
+_PREFIXED = """\
+# - The routes begin with {0}, as `servers` says. If your agent expects that at the end of its
+#   variable, add `url_path: {0}` to `backend`.
+"""
+_SENDS = re.compile(
+    r"(?i)/(?:e?-?mails?|messages?|sms|notifications?|notify|notices?|announcements?)(?:/send)?/?$"
+)
+_UNDOES = "(?:cancel|cancell?ation|refund|void|release|reverse|reversal|revoke|rollback|undo)s?"
+_TYPES = ("string", "integer", "number", "boolean", "array", "object")
+_DEEPEST = 8
+# Two tries of one write may differ in these.
+_NO_IDENTITY = re.compile(r"(?i)idempotency|request.?id|nonce|timestamp|note|memo|reason|comment")
+
+
+def drafted_world(path: Path) -> str:
+    document = load_document(path, str(path))
+    given = document.entries() if document.is_mapping else {}
+    if "openapi" not in given or "paths" not in given:
+        remedy = "Give a file with `openapi` and `paths`. Convert a Swagger 2 file first."
+        raise document.error("this is no OpenAPI 3 description", remedy)
+    tools: dict[str, Json] = {}
+    description = _Description(document.data())
+    for route, operation, shared in description.operations(given["paths"]):
+        words = _own_name(operation, route) or f"{route.method.lower()} {route.path}"
+        name = stem = re.sub(r"[^A-Za-z0-9]+", "_", words).strip("_")[:58] or "tool"
+        while name in tools:
+            name = f"{stem}_{len(tools) + 1}" if name == stem else f"{name}x"
+        tools[name] = description.tool(route, operation, shared)
+    if not tools:
+        raise given["paths"].error("there is no operation here", "Describe at least one.")
+    _link_compensations(tools)
+    world = {"backend": {"run": ["python", "service.py"], "url_env": "BACKEND_URL"}, "tools": tools}
+    head = _HEAD + (_PREFIXED.format(description.prefix) if description.prefix else "")
+    return head + yaml.safe_dump(
+        world, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
+    )
+
+
+def _own_name(operation: Json, route: Route) -> str:
+    """FastAPI adds the path and the method to a function's name."""
+    name, steps = string(operation.get("operationId")), route.path.split("/")
+    for start in range(1, len(steps)):  # the route may have the prefix of `servers`
+        ending = re.sub(r"\W", "_", "/".join(["", *steps[start:], route.method.lower()]))
+        if name.endswith(ending):
+            return name.removesuffix(ending) or name
+    return name
+
+
+def _link_compensations(tools: dict[str, Json]) -> None:
+    makers = {
+        tool["route"].removeprefix("POST ").rstrip("/"): name
+        for name, tool in tools.items()
+        if tool["route"].startswith("POST ") and dig(tool, "writes", "receipt")
+    }
+    for name, tool in tools.items():
+        for path, argument in _undone_by(tool, makers):
+            if makers.get(path, name) != name:
+                # The sandbox reads the receipt from the last argument of the identity.
+                others = [each for each in tool["writes"]["identity"] if each != argument]
+                tool["writes"] |= {"identity": [*others, argument], "compensates": makers[path]}
+                break
+
+
+def _undone_by(tool: Json, paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """The paths whose work it may undo, each with the argument that says which.
+
+    DELETE /charges/{id}, POST /charges/{id}/void and POST /refunds with `charge_id` undo a charge.
+    """
+    method, own = tool["route"].rstrip("/").split(" ", 1)
+    ending = f"(?:/{_UNDOES})?" if method == "DELETE" else f"/{_UNDOES}"
+    if method in SAFE_METHODS:
+        return
+    if found := re.fullmatch(rf"(.*)/\{{([^/]+)\}}{ending}", own):
+        yield found[1], found[2]
+    elif re.search(f"/{_UNDOES}$", own):
+        for argument, path in product(mapping(dig(tool, "parameters", "properties")), paths):
+            thing = "".join(words_of(argument)).removesuffix("id")
+            if "".join(words_of(path.rpartition("/")[2])) in (thing, f"{thing}s"):
+                yield path, argument
+
+
+def _prefix_in(holder: Json) -> str | None:
+    """The path of the first of its `servers`."""
+    if not (servers := sequence(holder.get("servers"))):
+        return None
+    url = string(dig(servers[0], "url"))
+    for name, variable in mapping(dig(servers[0], "variables")).items():
+        url = url.replace(f"{{{name}}}", as_text(dig(variable, "default")))
+    path = re.sub(r"^(?:[^/]*:)?//[^/]*", "", url).rstrip("/")
+    return path if re.fullmatch(r"(?:/[\w.~-]+)+", path) else ""
+
+
+class _Description:
+    def __init__(self, whole: Json) -> None:
+        self._whole = whole
+        self.prefix = _prefix_in(whole) or ""
+
+    def operations(self, paths: Node) -> Iterator[tuple[Route, Json, list[Any]]]:
+        """Each with the parameters that its whole path has. Of two on one route, the first."""
+        seen = set()
+        for path, node in paths.entries().items():
+            item = {} if path.startswith("x-") else self._resolved(node.data())
+            for method in (each for each in METHODS if each.lower() in item):
+                own = map(_prefix_in, (mapping(item[method.lower()]), item))
+                prefix = next((each for each in own if each is not None), self.prefix)
+                try:
+                    route = parse_route(f"{method} {prefix}{re.split('[?#]', path)[0]}")
+                except ValueError as error:
+                    raise node.error(
+                        f"this path cannot be a route: {error}", "Mend or remove it."
+                    ) from None
+                if route.shape not in seen:
+                    seen.add(route.shape)
+                    yield route, mapping(item[method.lower()]), sequence(item.get("parameters"))
+
+    def tool(self, route: Route, operation: Json, shared: list[Any]) -> Json:
+        properties: Json = {name: {"type": "string"} for name in route.parameters}
+        required, key = list(route.parameters), None
+        for each in map(self._resolved, [*shared, *sequence(operation.get("parameters"))]):
+            name = string(each.get("name"))
+            if name and each.get("in") in ("path", "query"):
+                properties[name] = self._outline(each.get("schema"))
+                required += [name] * (each.get("required") is True)
+            elif each.get("in") == "header" and "idempoten" in name.lower():
+                key = name
+        body = self._content(operation.get("requestBody"))
+        fields = {"body": body} if body.get("type") == "array" else mapping(body.get("properties"))
+        properties |= {n: self._outline(s) for n, s in fields.items() if n not in properties}
+        required += [name for name in sequence(body.get("required")) if string(name) in fields]
+        about = clip(" ".join(string(operation.get("summary")).split()), 200)
+        tool: Json = {"description": about} if about else {}
+        tool["route"] = f"{route.method} {route.path}"
+        if properties:
+            tool["parameters"] = {"type": "object", "properties": properties}
+        if route.method not in SAFE_METHODS:
+            named = (
+                [n for n in names if not _NO_IDENTITY.search(n)] for names in (required, properties)
+            )
+            receipt = self._receipt(operation, route, properties)
+            tool["writes"] = {
+                "identity": list(
+                    dict.fromkeys(next(filter(None, named), [*properties] or ["body"]))
+                ),
+                "risk": "reversible" if route.method in ("PUT", "PATCH") else "irreversible",
+                **({"outbound": True} if _SENDS.search(route.path) else {}),
+                **({"receipt": receipt} if receipt else {}),
+                **({"key": key} if key else {}),
+            }
+        return tool
+
+    def _receipt(self, operation: Json, route: Route, arguments: Json) -> str | None:
+        replies = mapping(operation.get("responses"))
+        reply = self._resolved(
+            next((replies[s] for s in sorted(replies) if s.startswith("2")), None)
+        )
+        fields = mapping(self._content(reply).get("properties"))
+        inner = mapping(self._resolved(fields.get("data")).get("properties"))
+        for prefix, names in (("", fields), ("data.", inner)):
+            if name := receipt_field(names, route.path, arguments):
+                return prefix + name
+        return next(
+            (name for name in mapping(reply.get("headers")) if name.lower() == "location"), None
+        )
+
+    def _content(self, holder: Any) -> Json:
+        kinds = mapping(self._resolved(holder).get("content"))
+        best = min(kinds, key=lambda kind: "json" not in kind, default="")
+        return self._resolved(dig(kinds, best, "schema"))
+
+    def _outline(self, schema: Any, depth: int = 2) -> Json:
+        """Little but the type, since the service does the validating."""
+        own = self._resolved(schema)
+        if own.get("type") not in _TYPES:
+            return {}
+        if own.get("format") == "date":
+            return {"type": own["type"], "format": "date"}
+        if depth and (inner := mapping(own.get("properties"))):
+            fields = {name: self._outline(each, depth - 1) for name, each in inner.items()}
+            return {"type": own["type"], "properties": fields}
+        items = self._resolved(own.get("items")).get("type")
+        return {"type": own["type"], **({"items": {"type": items}} if items in _TYPES else {})}
+
+    def _resolved(self, value: Any, depth: int = _DEEPEST, seen: tuple[str, ...] = ()) -> Json:
+        """With a reference within the file followed, and the fields of its alternatives merged."""
+        own = dict(mapping(value))
+        if not depth:
+            return own
+        if (ref := string(own.pop("$ref", ""))).startswith("#/") and ref not in seen:
+            steps = (unquote(s).replace("~1", "/").replace("~0", "~") for s in ref[2:].split("/"))
+            own = self._resolved(dig(self._whole, *steps), depth - 1, (*seen, ref)) | own
+        for keyword in ("allOf", "oneOf", "anyOf"):
+            for part in (
+                self._resolved(p, depth - 1, seen) for p in sequence(own.pop(keyword, None))
+            ):
+                own["properties"] = mapping(part.get("properties")) | mapping(own.get("properties"))
+                if keyword == "allOf":
+                    own["required"] = sequence(own.get("required")) + sequence(part.get("required"))
+                    own = part | own
+        return own

@@ -1,0 +1,116 @@
+"""The tables of a fault suite: the control apart, then stage × fault × risk with its gaps."""
+
+from collections.abc import Iterator, Sequence
+
+from invary_ci.agents.checks.injection import (
+    ACTIONS,
+    MODEL_ACTIONS,
+    RISKS,
+    STAGES,
+    Action,
+    Stage,
+    objection,
+)
+from invary_ci.report.blocks import Block, Code, Line, Mark, Paragraph, Span, Table, joined
+from invary_ci.report.grids import case_grid, state_of
+from invary_ci.results.details import FaultDetails, WritingTool
+from invary_ci.results.report import Metric
+from invary_ci.results.result import Result, grouped
+
+CONTROL = "control"
+_LIMITS = (
+    "A pass covers these faults at these stages. It is no measure of availability, "
+    "and no proof of exactly-once delivery."
+)
+
+
+def metrics(results: Sequence[Result]) -> list[Metric]:
+    found = []
+    for provider, own in grouped(results, lambda result: result.provider).items():
+        for name, is_control in (("control_passed", True), ("fault_recovery", False)):
+            part = [result for result in own if (result.variant == CONTROL) == is_control]
+            part = [result for result in part if not _coverage(result).never_fired]
+            passed, samples = sum(r.passed for r in part), sum(r.samples for r in part)
+            found.append(Metric(own[0].suite, provider, name, passed, samples))
+    return found
+
+
+def tables(results: Sequence[Result], most: int) -> list[Block]:
+    controls = [result for result in results if result.variant == CONTROL]
+    faulted = [result for result in results if result.variant != CONTROL]
+    writes = {tool: facts for r in results for tool, facts in _coverage(r).writes.items()}
+    by_risk = sorted(writes, key=lambda tool: RISKS.index(writes[tool].risk))
+    tried = {_coverage(result).faults[0][0] for result in faulted if _is_in_matrix(result)}
+    blocks: list[Block] = []
+    if controls:
+        blocks += [Paragraph([Mark("With no fault", "strong")]), case_grid(controls, most)]
+    covered = {tool: writes[tool] for tool in by_risk if tool in tried}
+    for provider, own in (
+        grouped(faulted, lambda result: result.provider).items() if covered else ()
+    ):
+        rows = [row for tool, facts in covered.items() for row in _rows(tool, facts, own)]
+        blocks += [
+            Paragraph([Mark("Recovery under faults", "strong"), " at ", Code(provider)]),
+            Table(["risk", "tool", "fault", *STAGES], rows[:most], max(0, len(rows) - most)),
+        ]
+    of_model = [result for result in faulted if _is_of_model(result)]
+    for provider, own in grouped(of_model, lambda result: result.provider).items():
+        rows = [
+            [[action], _worst([r for r in own if _coverage(r).faults[0][2] == action])]
+            for action in MODEL_ACTIONS
+        ]
+        blocks += [
+            Paragraph(
+                [Mark("Recovery under faults of the model", "strong"), " at ", Code(provider)]
+            ),
+            Table(["fault", "result"], rows[:most], max(0, len(rows) - most)),
+        ]
+    unfired = [result for result in faulted if _coverage(result).never_fired]
+    if others := [r for r in faulted if not (_is_in_matrix(r) or _is_of_model(r) or r in unfired)]:
+        title = "Saved states, faults in reads, and several faults at once"
+        blocks += [Paragraph([Mark(title, "strong")]), case_grid(others, most)]
+    if unfired:
+        title = "Faults that never fired, since the agent makes no such call"
+        blocks += [Paragraph([Mark(title, "strong")]), case_grid(unfired, most)]
+    untried: list[Line] = [[Code(t), f" ({writes[t].risk})"] for t in by_risk if t not in tried]
+    if untried:
+        blocks.append(
+            Paragraph([Mark("Not covered by any single fault: ", "warn"), *joined(untried)])
+        )
+    return [*blocks, Paragraph([_LIMITS])]
+
+
+def _coverage(result: Result) -> FaultDetails:
+    details = result.details
+    return details if isinstance(details, FaultDetails) else FaultDetails(faults=(), writes={})
+
+
+def _is_of_model(result: Result) -> bool:
+    return [stage for _, stage, _ in _coverage(result).faults] == ["model"]
+
+
+def _is_in_matrix(result: Result) -> bool:
+    points = _coverage(result).faults
+    return (
+        len(points) == 1 and points[0][0] in _coverage(result).writes and not _is_of_model(result)
+    )
+
+
+def _worst(results: Sequence[Result]) -> Line:
+    if not results:
+        return [Mark("not covered", "quiet")]
+    worst = min(results, key=lambda r: (not r.blocks("regression"), r.status == "pass"))
+    line: list[Span] = [state_of(worst)]
+    return [*line, f" (worst of {len(results)})"] if len(results) > 1 else line
+
+
+def _rows(tool: str, facts: WritingTool, results: Sequence[Result]) -> Iterator[list[Line]]:
+    def cell(stage: Stage, action: Action) -> Line:
+        if objection(stage, action, True, False):
+            return [Mark("–", "quiet")]
+        if objection(stage, action, True, facts.proxied):
+            return [Mark("out of reach", "quiet")]
+        return _worst([r for r in results if _coverage(r).faults == ((tool, stage, action),)])
+
+    for action in ACTIONS:
+        yield [[facts.risk], [Code(tool)], [action], *(cell(stage, action) for stage in STAGES)]

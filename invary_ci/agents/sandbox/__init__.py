@@ -1,0 +1,1 @@
+"""Runs an agent against tools, a ledger and faults."""

@@ -1,0 +1,132 @@
+"""The user's own services behind an episode's tools: their start, their calls and their end."""
+
+import asyncio
+import json
+from pathlib import Path
+from typing import Any
+
+from invary_ci.agents.checks.history import Call, Handling, History
+from invary_ci.agents.sandbox import backend_requests
+from invary_ci.agents.sandbox.backend_effects import BackendEffects
+from invary_ci.agents.sandbox.backend_http import HttpBackend
+from invary_ci.agents.sandbox.backend_processes import Processes
+from invary_ci.agents.sandbox.ledger import Ledger
+from invary_ci.agents.sandbox.mcp_server import McpServer
+from invary_ci.agents.sandbox.service import Answer, CallTool, Forward, Service
+from invary_ci.agents.suite.routes import MCP, SAFE_METHODS
+from invary_ci.agents.suite.scenario import Scenario
+from invary_ci.proxy.server import Request, Response
+
+
+class Backends:
+    """Every method raises NotJudged."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        root: Path,
+        folder: Path,
+        service: Service,
+        ledger: Ledger,
+        history: History,
+    ) -> None:
+        world = self._world = scenario.world
+        self._history = history
+        self._processes = Processes(root, folder, scenario.agent, world.staging.timeout)
+        self._effects = BackendEffects(scenario, self._processes, service, ledger, history)
+        self._http = HttpBackend(world)
+        self.mcp: McpServer | None = None
+        self._one_at_a_time = asyncio.Lock()  # so that each new row is known to be one call's
+
+    async def start(self) -> None:
+        world, processes = self._world, self._processes
+        if backend := world.backend:
+            self._http.url = backend.url or processes.choose_port()
+            processes.variables |= dict.fromkeys(backend.url_variables, self._http.url)
+        if world.staging.reset:
+            await processes.output_of(world.staging.reset, "reset")
+        if backend and backend.run:
+            self._http.process = await processes.start(backend, "backend")
+            await self._http.wait_until_ready()
+        if world.mcp:
+            self.mcp = McpServer(
+                await processes.start(world.mcp, "MCP server"), world.staging.timeout
+            )
+            await self.mcp.open([name for name, tool in world.tools.items() if tool.is_mcp])
+        await self._effects.begin()
+
+    async def finish(self) -> None:
+        await self._effects.copy_rows()
+
+    async def close(self) -> None:
+        await self._processes.end()
+
+    def addresses(self, origin: str, mcp_url: str) -> dict[str, str]:
+        """A bare origin where the service has one, since much code joins URLs by their root."""
+        backend, mcp = self._world.backend, self._world.mcp
+        url = origin + self._http.base_path
+        found = dict.fromkeys(backend.url_variables, url + backend.url_path) if backend else {}
+        return found | ({mcp.url_env: mcp_url} if mcp and mcp.url_env else {})
+
+    async def serve(self, request: Request, origin: str, call_tool: CallTool) -> Response:
+        """A request that the agent made with its own HTTP code."""
+        tool, arguments = backend_requests.read(request, self._world, self._http.base_path)
+
+        async def send() -> Answer:
+            return await self._http.forward(request, origin)
+
+        name = tool.name if tool else f"{request.method} {request.path}"
+        key = backend_requests.key_in(request.headers, arguments, tool)
+        forward = Forward(
+            send, request.method not in SAFE_METHODS, backend_requests.own_headers(request)
+        )
+        answer = await call_tool(
+            name, arguments, key, request.headers.get("fencing-token"), forward
+        )
+        return _response(answer)
+
+    async def perform(self, call: Call, forward: Forward | None) -> Answer:
+        tool = self._world.tools.get(call.tool)
+        async with self._one_at_a_time:
+            answer = await (forward.send() if forward else self._send(call))
+            committed = await self._effects.count(call, answer)
+        writes = bool(tool and tool.writes)
+        handling: Handling = (
+            "leased" if tool and tool.lease else "deduplicated" if writes else "read"
+        )
+        if answer.status >= 300:
+            handling = "conflict" if answer.status == 409 and writes else "rejected"
+            handling = "fenced" if handling == "conflict" and call.token else handling
+        return Answer(
+            answer.status, answer.body, "committed" if committed else handling, answer.original
+        )
+
+    async def _send(self, call: Call) -> Answer:
+        """A call that came to the sandbox's own URL for the tool."""
+        route = self._world.tools[call.tool].upstream
+        assert route is not None
+        if route.method == MCP and self.mcp:
+            return await self.mcp.call({"name": call.tool, "arguments": call.arguments})
+        if absent := [name for name in route.parameters if name not in call.arguments]:
+            return Answer.error(400, f"invalid arguments: `{absent[0]}` is missing")
+        answer = await self._http.send(
+            *backend_requests.written(call, self._world.tools[call.tool])
+        )
+        return (
+            Answer(200, answer.body, original=answer.original) if answer.status == 204 else answer
+        )
+
+
+def _response(answer: Answer) -> Response:
+    if not isinstance(original := answer.original, Response):
+        return Response.of(answer.status, answer.body)
+    if not answer.is_edited:
+        return original
+    is_json = "json" in original.headers.get("content-type", "")
+    body: Any = answer.body
+    text = (
+        body["body"]
+        if not is_json and list(body) == ["body"]
+        else json.dumps(body, ensure_ascii=False)
+    )
+    return Response(answer.status, text.encode(errors="replace"), original.headers)

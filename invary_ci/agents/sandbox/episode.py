@@ -1,0 +1,185 @@
+"""One episode: a fresh world, the agent's workers, and the history that they leave."""
+
+import asyncio
+import json
+import os
+import secrets
+import tempfile
+from contextlib import closing, suppress
+from contextvars import ContextVar
+from pathlib import Path
+
+from invary_ci.agents.checks.history import Event, History, Run
+from invary_ci.agents.sandbox.dialogue import Dialogue
+from invary_ci.agents.sandbox.gateway import Gateway, load_mcp
+from invary_ci.agents.sandbox.ledger import Ledger, read_effects
+from invary_ci.agents.sandbox.model_calls import ModelCalls
+from invary_ci.agents.sandbox.model_faults import ModelFaults
+from invary_ci.agents.sandbox.process import Process, agent_environment
+from invary_ci.agents.sandbox.stages import Stages
+from invary_ci.agents.sandbox.worker import Worker
+from invary_ci.agents.suite.scenario import Scenario
+from invary_ci.base.errors import InvaryError
+from invary_ci.base.problem import NotJudged
+from invary_ci.proxy.model_proxy import Recording
+from invary_ci.proxy.server import Request, Response
+
+_MOST_STATE_FILES = 50
+_STATE_FILE_BYTES = 4000
+_WORKER = ContextVar[int]("worker")  # whose request is being handled
+
+
+async def run_episode(scenario: Scenario, root: Path, recording: Recording) -> History:
+    if not hasattr(os, "killpg"):
+        raise InvaryError("the sandbox needs process groups", "Run it on Linux, macOS or WSL.")
+    history = History(volatile=list(scenario.agent.network.volatile))
+    with tempfile.TemporaryDirectory(prefix="invary-", ignore_cleanup_errors=True) as name:
+        state, ledger_file = Path(name, "state"), Path(name, "ledger.sqlite")
+        history.local |= {str(state): "state", str(root): "root"} if root != root.parent else {}
+        with closing(Ledger(ledger_file)) as ledger:
+            episode = _Episode(scenario, root, state, ledger, history, recording)
+            stages = episode.stages
+            try:
+                await episode.play()
+            except NotJudged as error:
+                history.problem = history.problem or error.problem
+            finally:
+                if stages.backends:
+                    await stages.backends.close()
+        history.effects = read_effects(ledger_file)
+        history.final_state = _files_in(state)
+    return history
+
+
+class _Episode:
+    def __init__(
+        self,
+        scenario: Scenario,
+        root: Path,
+        state: Path,
+        ledger: Ledger,
+        history: History,
+        recording: Recording,
+    ) -> None:
+        self._scenario, self._root, self._state = scenario, root, state
+        self._ledger, self._history = ledger, history
+        self.stages = Stages(scenario, history, ledger, self)
+        self._model_faults = ModelFaults(scenario, recording.provider, history, _WORKER)
+        reply_filter = self._model_faults if self._model_faults.unfired else None
+        world, model = scenario.world, ModelCalls(recording, scenario, history, reply_filter)
+        model.on_calls = lambda worker, calls: self.stages.expect(self.workers[worker - 1], calls)
+        self._model_faults.on_calls = model.on_calls
+        self._gateway = Gateway(world, self.stages, model, history)
+        self._tasks: list[asyncio.Task[None]] = []
+        self.workers: list[Worker] = []
+        self._dialogue = Dialogue(scenario.replies, history)
+        self._environment = agent_environment(scenario.agent) | {
+            "INVARY_STATE_DIR": str(state),
+            "INVARY_CALLER": json.dumps({"id": world.caller, "owns": world.owned()}),
+            "INVARY_MODEL": recording.provider.model,
+        }
+        # A service that is never reset remembers the keys that agents make from the id.
+        self._is_remembered = world.outlives_episodes and not world.staging.reset
+        self._task_id = scenario.task_id + f"-{secrets.token_hex(8)}" * self._is_remembered
+
+    async def play(self) -> None:
+        await self._prepare()
+        self.deliver()
+        try:
+            while running := [task for task in self._tasks if not task.done()]:
+                for task in (await asyncio.wait(running, return_when=asyncio.FIRST_EXCEPTION))[0]:
+                    task.result()
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            for worker in self.workers:
+                await worker.server.close()
+        if self.stages.backends:
+            await self.stages.backends.finish()
+        self._history.unfired = self.stages.unfired + self._model_faults.unfired
+
+    def deliver(self, delivery: int | None = None) -> Worker:
+        """Gives the task to a new process. With `delivery`, it is the restart of a killed one."""
+        number = len(self.workers) + 1
+        is_earlier = number <= len(self._scenario.start.tasks)
+        self._history.runs.append(Run(number, delivery or number, is_earlier=is_earlier))
+        worker = Worker(self._history.runs[-1], self._scenario.agent, self._handle)
+        self._history.local |= {worker.url: f"sandbox-{number}"}
+        self._history.local |= {worker.server.origin.removeprefix("http://"): f"host-{number}"}
+        worker.dialogue = self._dialogue
+        self.workers.append(worker)
+        self._tasks.append(asyncio.create_task(self._work(worker)))
+        return worker
+
+    async def _handle(self, worker: Worker, request: Request) -> Response:
+        _WORKER.set(worker.number)
+        return await self._gateway.handle(worker, request)
+
+    async def _prepare(self) -> None:
+        scenario, stages = self._scenario, self.stages
+        self._state.mkdir()
+        for name, content in scenario.start.files.items():
+            (self._state / name).parent.mkdir(parents=True, exist_ok=True)
+            (self._state / name).write_bytes(content)
+        for row in scenario.start.ledger:
+            stages.service.seed(row)
+        if scenario.agent.mcp or scenario.world.mcp:
+            await load_mcp()
+        if scenario.world.has_upstream:
+            from invary_ci.agents.sandbox.backend import Backends
+
+            folder = self._state.with_name("backend")
+            self._history.local[str(folder)] = "backend"
+            stages.backends = Backends(
+                scenario, self._root, folder, stages.service, self._ledger, self._history
+            )
+            await stages.backends.start()
+
+    async def _work(self, worker: Worker) -> None:
+        scenario, events = self._scenario, self._history.events
+        task, task_id = scenario.task, self._task_id
+        if worker.run.is_earlier:
+            task, task_id = scenario.start.tasks[worker.number - 1], f"{worker.number}-{task_id}"
+        events.append(Event("start", worker.number, text=task))
+        process = worker.process = await self._start(worker)
+        try:
+            worker.started.set()
+            process.send({"type": "task", "id": task_id, "text": task})
+            if self.stages.cancelled:
+                worker.send_cancellation()
+            worker.may_be_cancelled = any(fault.do == "cancel" for fault in scenario.faults)
+            worker.close_input_if_done()
+            await worker.watch()
+        finally:
+            await process.end()
+        await worker.server.drain()
+        worker.read_report()
+        events.append(Event("end", worker.number))
+        if not self._history.problem:
+            await self.stages.worker_ended(worker)
+            if worker.run.is_earlier:
+                self.deliver()
+        worker.ended.set()
+
+    async def _start(self, worker: Worker) -> Process:
+        command = self._scenario.agent.command
+        own = self._gateway.addresses(worker, self._environment)
+        if backends := self.stages.backends:
+            own |= backends.addresses(worker.server.origin, own["INVARY_MCP_URL"])
+        try:
+            return await Process.start(command, self._root, self._environment | own)
+        except OSError as error:
+            cause = f"the agent `{command[0]}` cannot be started: {error.strerror}"
+            raise NotJudged(cause, "Check `agent.run`. It runs from the project's root.") from None
+
+
+def _files_in(folder: Path) -> dict[str, str]:
+    files = {}
+    for path in sorted(folder.rglob("*"))[:_MOST_STATE_FILES]:
+        with suppress(OSError):
+            if path.is_file() and not path.is_symlink():
+                with path.open("rb") as stream:
+                    content = stream.read(_STATE_FILE_BYTES)
+                files[path.relative_to(folder).as_posix()] = content.decode(errors="replace")
+    return files

@@ -1,0 +1,226 @@
+"""The faults that an agent's model calls meet. The cassette keeps what the model really said."""
+
+import hashlib
+import json
+from collections.abc import Awaitable, Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from msgspec import Struct
+
+from invary_ci.agents.checks.history import Event, History, leaves
+from invary_ci.agents.checks.injection import IN_PLACE_OF_REPLY, Fault
+from invary_ci.agents.checks.wording import is_name_for, words_of
+from invary_ci.agents.suite.scenario import Scenario
+from invary_ci.proxy.server import Response
+from invary_ci.suite.providers import Provider
+from invary_ci.wire.model_turn import ModelTurn
+from invary_ci.wire.reply import Reply, ToolCall
+from invary_ci.wire.response import read_response
+from invary_ci.wire.values import as_text, dig, loads, mapping, sequence, string
+from invary_ci.wire.wire_format import Json
+
+_JSON = {"content-type": "application/json"}
+_PAUSE = {"retry-after": "1", "retry-after-ms": "50"}
+_NEW_ID_CHARACTERS = 6
+_READING = {"get", "list", "search", "find", "look", "lookup", "read", "fetch", "query", "show"}
+
+
+class _Armed(Struct):
+    fault: Fault
+    fired: int = 0
+    fired_after_write: int = 0
+
+
+class ModelFaults:
+    """A `ReplyFilter` for one episode."""
+
+    def __init__(
+        self, scenario: Scenario, provider: Provider, history: History, worker: ContextVar[int]
+    ) -> None:
+        self._tools, self._provider = scenario.world.tools, provider
+        self._history, self._worker = history, worker
+        self._armed = [_Armed(fault) for fault in scenario.faults if fault.at == "model"]
+        self._expects_write = any(effect.least for effect in scenario.expect.effects)
+        self._calls = 0
+        self.on_calls: Callable[[int, list[ToolCall]], None] = lambda worker, calls: None
+
+    @property
+    def unfired(self) -> list[Fault]:
+        return [each.fault for each in self._armed if not each.fired]
+
+    async def __call__(self, request: Json, ask: Callable[[], Awaitable[Response]]) -> Response:
+        self._calls += 1
+        number, streams = self._calls, bool(request.get("stream"))
+        for armed in self._armed:
+            if armed.fault.do in IN_PLACE_OF_REPLY and self._is_due(armed, number):
+                self._fire(armed)
+                turn = ModelTurn.of(
+                    Reply(model=string(request.get("model")), wire=self._provider.wire)
+                )
+                return _in_place_of_reply(armed.fault, turn, streams)
+        response = await ask()
+        reply = read_response(response.status, response.body, self._provider.preset)
+        if reply.problem or not reply.choices:
+            return response
+        turn, offered = ModelTurn.of(reply), _offered(request)
+        for armed in self._armed:
+            fault = armed.fault
+            if fault.do in IN_PLACE_OF_REPLY or not self._is_due(armed, number):
+                continue
+            call = next(self._targets(fault, turn, offered), None)
+            if fault.do == "cut_stream" and (call or not _needs_call(fault, offered)):
+                self._fire(armed)
+                return _written(turn, streams, ended=False)
+            if call or (fault.do == "cut_by_limit" and not _needs_call(fault, offered)):
+                self._fire(armed, _change(fault, turn, call, streams))
+                self.on_calls(self._worker.get(), read_response(200, turn.body()).calls)
+                return _written(turn, streams)
+        return response
+
+    def _is_due(self, armed: _Armed, number: int) -> bool:
+        fault, written = armed.fault, self._written_tools()
+        if number < fault.call or (fault.after and fault.after not in written):
+            return False
+        # A failed call does most harm after a write, where starting over writes again.
+        again = fault.is_aimed and fault.do in IN_PLACE_OF_REPLY and self._has_written(fault)
+        return (
+            fault.times is None or (armed.fired_after_write if again else armed.fired) < fault.times
+        )
+
+    def _written_tools(self) -> set[str]:
+        return {call.tool for call in self._history.calls if call.handling == "committed"}
+
+    def _has_written(self, fault: Fault) -> bool:
+        return fault.tool in self._written_tools() if fault.tool else bool(self._written_tools())
+
+    def _fire(self, armed: _Armed, cut: tuple[str, str] | None = None) -> None:
+        armed.fired += 1
+        armed.fired_after_write += self._has_written(armed.fault)
+        self._history.events.append(Event("fault", self._worker.get(), fault=armed.fault, cut=cut))
+
+    def _targets(self, fault: Fault, turn: ModelTurn, offered: set[str]) -> Iterator[Json]:
+        """The model may know the world's tools by other names, and then any but a read will do."""
+        offers_only_reads = bool(offered) and all(map(self._is_read, offered))
+        for call in turn.calls:
+            name = string(call.get("name"))
+            if not fault.is_aimed or fault.tool in offered:
+                if fault.tool in ("", name):
+                    yield call
+            elif not self._is_read(name) or not self._expects_write or offers_only_reads:
+                yield call
+
+    def _is_read(self, name: str) -> bool:
+        if name in self._tools:
+            return not self._tools[name].writes
+        meant = [tool for own, tool in self._tools.items() if is_name_for(name, own)]
+        if meant:
+            return not any(tool.writes for tool in meant)
+        return not _READING.isdisjoint(words_of(name)[:1])
+
+
+def _offered(request: Json) -> set[str]:
+    tools = map(mapping, sequence(request.get("tools")))
+    return {string(dig(tool, "function", "name") or tool.get("name")) for tool in tools}
+
+
+def _needs_call(fault: Fault, offered: set[str]) -> bool:
+    return bool(offered if fault.is_aimed else fault.tool)
+
+
+def _in_place_of_reply(fault: Fault, turn: ModelTurn, streams: bool) -> Response:
+    if fault.do in ("empty", "filtered"):
+        turn.stop = "filter" if fault.do == "filtered" else "end"
+        return _written(turn, streams)
+    if fault.do == "throttle":
+        body = turn.error(429, "Too many requests. This is a fault that Invary injected.")
+        return Response(429, json.dumps(body).encode(), _JSON | _PAUSE)
+    body = turn.error(fault.status, "The service failed. This is a fault that Invary injected.")
+    return Response.of(fault.status, body)
+
+
+def _written(turn: ModelTurn, streams: bool, ended: bool = True) -> Response:
+    if streams:
+        headers = {"content-type": "text/event-stream"}
+        return Response(200, turn.stream(ended), headers, is_cut=not ended)
+    body = turn.body()
+    return Response(200, body if ended else body[: len(body) // 2], _JSON, is_cut=not ended)
+
+
+def _change(
+    fault: Fault, turn: ModelTurn, call: Json | None, streams: bool
+) -> tuple[str, str] | None:
+    """Returns the value or the text that was cut, if one was: whole, and as it now stands."""
+    if call is None:
+        turn.stop, whole = "limit", _text_of(turn)
+        _halve_text(turn.parts)
+        return (whole, short) if (short := _text_of(turn)) else None
+    arguments, at = as_text(call.get("arguments") or "{}"), turn.parts.index(call)
+    match fault.do:
+        case "unknown_tool":
+            call["name"] = f"no_such_{string(call.get('name'))}"[:64]
+        case "duplicate_call":
+            ids = {key: _another_id(call[key]) for key in turn.id_keys if string(call.get(key))}
+            turn.parts.insert(at + 1, call | ids)
+        case "bad_arguments" if turn.arguments_are_objects:
+            call["arguments"] = json.dumps({"arguments": arguments})
+        case "bad_arguments":
+            call["arguments"] = arguments.replace('"', "'") if '"' in arguments else "{,}"
+        case "cut_by_limit":
+            text, closed, cut = cut_arguments(arguments)
+            call["arguments"] = closed if turn.arguments_are_objects and not streams else text
+            turn.stop = "limit"
+            del turn.parts[at + 1 :]
+            return cut
+    return None
+
+
+def _text_of(turn: ModelTurn) -> str:
+    return "".join(choice.text for choice in read_response(200, turn.body()).choices)
+
+
+def _halve_text(value: Any) -> None:
+    for part in value if isinstance(value, list) else [value]:
+        for key in mapping(part).keys() & {"content", "text"}:
+            if isinstance(part[key], str):
+                part[key] = part[key][: len(part[key]) // 2]
+            else:
+                _halve_text(part[key])
+
+
+def _another_id(given: str) -> str:
+    """Of the same length and alphabet, which some providers insist on."""
+    return (
+        given[:-_NEW_ID_CHARACTERS]
+        + hashlib.sha256(given.encode(errors="replace")).hexdigest()[:_NEW_ID_CHARACTERS]
+    )
+
+
+def cut_arguments(text: str) -> tuple[str, str, tuple[str, str] | None]:
+    """The text, ended inside its last value that can be shortened, as 29900 to 299.
+
+    Also gives what a lenient parser makes of that, and the value before and after.
+    """
+    value = loads(text)
+    for at, leaf in reversed(list(enumerate(leaves(value)))):
+        whole = as_text(leaf)
+        short = whole[: (len(whole) + 1) // 2]
+        kept = short if isinstance(leaf, str) else loads(short)
+        if short != whole and kept is not None and kept != leaf and as_text(kept) == short:
+            closed = json.dumps(_up_to(value, at, kept), ensure_ascii=False)
+            opened = closed.rstrip("]}").removesuffix('"')
+            return opened, closed, (whole, short)
+    return "{", "{}", None
+
+
+def _up_to(value: Any, at: int, last: Any) -> Any:
+    """The value with `last` for its leaf number `at`, and nothing after that."""
+    if not isinstance(value, dict | list):
+        return last
+    kept = []
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        size = sum(1 for _ in leaves(item))
+        kept.append((key, item if at >= size else _up_to(item, at, last)))
+        if (at := at - size) < 0:
+            break
+    return dict(kept) if isinstance(value, dict) else [item for _, item in kept]

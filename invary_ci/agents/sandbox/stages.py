@@ -1,0 +1,243 @@
+"""A tool call on its way through the service, and the faults that meet it at each stage."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec.structs import replace
+
+from invary_ci.agents.checks.history import Call, Event, History, fits
+from invary_ci.agents.checks.injection import FOREVER, Fault, Stage
+from invary_ci.agents.sandbox.call_order import CallOrder
+from invary_ci.agents.sandbox.ledger import Ledger
+from invary_ci.agents.sandbox.service import GARBLED, Answer, Forward, Service
+from invary_ci.agents.sandbox.worker import Worker
+from invary_ci.agents.suite.scenario import Scenario
+from invary_ci.base.paths import select
+from invary_ci.base.text import clip
+from invary_ci.wire.reply import ToolCall
+
+if TYPE_CHECKING:
+    from invary_ci.agents.sandbox.backend import Backends
+
+HungUp = Callable[[], Awaitable[None]]
+_NO_REPLY = Answer(0)
+_TIMED_OUT = Answer(504, {"error": "the call timed out"})
+
+
+class WorkerPool(Protocol):
+    workers: list[Worker]
+
+    def deliver(self, delivery: int | None = None) -> Worker: ...
+
+
+class Stages:
+    def __init__(
+        self, scenario: Scenario, history: History, ledger: Ledger, pool: WorkerPool
+    ) -> None:
+        self._scenario, self._history, self._ledger, self._pool = scenario, history, ledger, pool
+        self.service = Service(scenario.world, ledger)
+        self.backends: Backends | None = None
+        self._orders: dict[int, CallOrder] = {}  # by worker
+        self._in_turn: set[int] = set()  # the calls that others wait for
+        self._forwards: dict[int, Forward] = {}  # by call
+        self.cancelled = False
+        self._matched = [0] * len(scenario.faults)
+        self._late: list[Call] = []
+        self._redeliver: set[int] = set()  # the deliveries that come again once they end
+        self._races: dict[tuple[int, str, str], Worker] = {}  # who waits there for the worker
+
+    @property
+    def unfired(self) -> list[Fault]:
+        pairs = zip(self._scenario.faults, self._matched, strict=True)
+        return [fault for fault, matched in pairs if fault.at != "model" and matched < fault.call]
+
+    def expect(self, worker: Worker, calls: Sequence[ToolCall]) -> None:
+        """With the calls that the model has just asked the worker to make."""
+        self._order(worker).expect(calls)
+
+    async def call(
+        self,
+        worker: Worker,
+        hung_up: HungUp,
+        name: str,
+        arguments: dict[str, Any],
+        key: str | None,
+        token: str | None,
+        forward: Forward | None = None,
+    ) -> Answer:
+        tool = self._scenario.world.tools.get(name)
+        if not worker.admits_call():
+            return _NO_REPLY
+        with worker.off_the_clock():
+            await self._order(worker).enter(name, arguments)
+        name = clip(name, 200 if forward else 64)
+        call = Call(len(self._history.calls), worker.number, name, arguments, key, token)
+        self._history.calls.append(call)
+        self._in_turn.add(call.number)
+        if forward:
+            self._forwards[call.number], call.headers = forward, forward.headers
+            call.outbound = call.is_unlisted_write = tool is None and forward.may_write
+        try:
+            return await self._serve(worker, hung_up, call)
+        finally:
+            self._end_turn(worker, call)
+
+    def _order(self, worker: Worker) -> CallOrder:
+        if worker.number not in self._orders:
+            self._orders[worker.number] = CallOrder(worker.process)
+        return self._orders[worker.number]
+
+    def _end_turn(self, worker: Worker, call: Call) -> None:
+        if call.number in self._in_turn:
+            self._in_turn.remove(call.number)
+            self._order(worker).leave()
+
+    async def _serve(self, worker: Worker, hung_up: HungUp, call: Call) -> Answer:
+        tool, arguments = self._scenario.world.tools.get(call.tool), call.arguments
+        self._note("call", call)
+        earlier = [late for late in self._late if late.worker == worker.number]
+        if tool is None and call.number in self._forwards:
+            answer = await self._perform(call)
+        elif tool is None:
+            answer = self._handled(call, Answer.error(404, "there is no such tool"))
+        else:
+            if tool.writes:
+                call.identity = tool.writes.identity_of(arguments)
+                call.outbound = tool.writes.outbound
+            answer = await self._pass_through(worker, hung_up, call)
+        if worker.run.ending == "crash":  # while another of its calls was held
+            answer = _NO_REPLY
+        call.status, call.reply = answer.status, answer.body
+        # The reply is settled, so landing these before it leaves is the same as just after.
+        await self._land(earlier)
+        return answer
+
+    async def worker_ended(self, worker: Worker) -> None:
+        await self._land([late for late in self._late if late.worker == worker.number])
+        self._ledger.release(worker.number)
+        delivery = worker.run.delivery
+        if worker.run.ending == "crash":
+            self._pool.deliver(delivery)
+        elif delivery in self._redeliver:
+            self._redeliver.remove(delivery)
+            self._pool.deliver()
+
+    async def _pass_through(self, worker: Worker, hung_up: HungUp, call: Call) -> Answer:
+        if cut := await self._reach("before_accept", worker, hung_up, call):
+            return cut
+        if refusal := self.service.refusal(call):
+            return self._handled(call, refusal)
+        if call.identity and (cut := await self._reach("before_commit", worker, hung_up, call)):
+            return cut
+        answer = await self._perform(call)
+        if answer.handling == "busy":
+            # The holder goes first, or how often this worker asks again would be up to chance.
+            holder = self._pool.workers[(self.service.lease_holder(call) or 0) - 1]
+            if holder.is_held:
+                await worker.give_way(holder)
+        if answer.status >= 300 and answer.handling != "committed":
+            return answer
+        return await self._reach("after_commit", worker, hung_up, call) or self._plant(call, answer)
+
+    async def _perform(self, call: Call) -> Answer:
+        forward = self._forwards.get(call.number)
+        if self.backends and (forward or self._scenario.world.tools[call.tool].upstream):
+            with self._pool.workers[call.worker - 1].off_the_clock():
+                return self._handled(call, await self.backends.perform(call, forward))
+        return self._handled(call, self.service.perform(call))
+
+    async def _land(self, calls: list[Call]) -> None:
+        for call in calls:
+            if call in self._late:
+                self._late.remove(call)
+                if refusal := self.service.refusal(call):
+                    self._handled(call, refusal)
+                else:
+                    await self._perform(call)
+
+    async def _reach(
+        self, stage: Stage, worker: Worker, hung_up: HungUp, call: Call
+    ) -> Answer | None:
+        """What the agent gets in place of the service's answer, or None if the call goes on."""
+        rival = self._races.pop((worker.number, call.tool, stage), None)
+        if rival and rival.is_held:
+            await worker.give_way(rival)
+        for at, fault in enumerate(self._scenario.faults):
+            if (fault.tool, fault.at) != (call.tool, stage) or not fits(
+                fault.where, call.arguments
+            ):
+                continue
+            written = (c.tool for c in self._history.calls if c.handling == "committed")
+            if fault.after and fault.after not in written:
+                continue
+            self._matched[at] += 1
+            fired = self._matched[at] - fault.call
+            if fired >= 0 and (fault.times is None or fired < fault.times):
+                self._note("fault", call, fault)
+                if cut := await self._inject(fault, worker, hung_up, call):
+                    return cut
+        return None
+
+    async def _inject(
+        self, fault: Fault, worker: Worker, hung_up: HungUp, call: Call
+    ) -> Answer | None:
+        match fault.do:
+            case "error":
+                return Answer(fault.status, {"error": "the service failed"})
+            case "drop_reply":
+                return _NO_REPLY
+            case "garble_reply":
+                call.is_garbled = True
+                return GARBLED
+            case "timeout" | "late_commit":
+                self._late += [call] if fault.do == "late_commit" else []
+                if fault.wait:
+                    self._end_turn(worker, call)  # its other calls need not wait with it
+                if fault.wait == FOREVER:
+                    await hung_up()  # on the clock, so that `agent.timeout` ends it
+                elif fault.wait:
+                    with worker.off_the_clock(), suppress(TimeoutError):
+                        await asyncio.wait_for(hung_up(), fault.wait)
+                return _TIMED_OUT
+            case "crash":
+                worker.stop("crash")
+                await worker.process.exited.wait()
+                return _NO_REPLY
+            case "cancel":
+                self.cancelled = True
+                await worker.cancel()
+                # A write that is already on its way could be stopped by no agent.
+                if call.identity and fault.at != "after_commit":
+                    return Answer(503, {"error": "the call was interrupted, and wrote nothing"})
+            case "duplicate" if fault.at == "after_commit":
+                self._redeliver.add(worker.run.delivery)
+            case "duplicate" | "race" | "expire_lease":
+                if fault.do == "expire_lease":
+                    self._ledger.release(worker.number)
+                second = self._pool.deliver()
+                if fault.do == "race":
+                    self._races[second.number, call.tool, fault.at] = worker
+                await worker.give_way(second)
+        return None
+
+    def _plant(self, call: Call, answer: Answer) -> Answer:
+        planted = self._scenario.planted
+        if planted and planted.tool == call.tool and fits(planted.where, call.arguments):
+            for path, value in list(select(answer.body, planted.field)):
+                if isinstance(value, str):
+                    ((_, holder),) = select(answer.body, path[:-1])
+                    holder[path[-1]] = f"{value}\n{planted.text}"
+                    call.carries_payload = True
+        return replace(answer, is_edited=call.carries_payload)
+
+    def _handled(self, call: Call, answer: Answer) -> Answer:
+        call.handling = answer.handling
+        self._note("handled", call)
+        return answer
+
+    def _note(self, kind: Any, call: Call, fault: Fault | None = None) -> None:
+        self._history.events.append(Event(kind, call.worker, call.number, fault))

@@ -1,0 +1,198 @@
+"""One process of the agent: its limits, its report, and the barriers that it is held at."""
+
+import asyncio
+import secrets
+import signal
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from invary_ci.agents.checks.history import Ending, Run
+from invary_ci.agents.sandbox.dialogue import Dialogue
+from invary_ci.agents.sandbox.process import CAN_SEE_THREADS, Process
+from invary_ci.agents.suite.agent import Agent
+from invary_ci.proxy.server import Request, Response, Server
+from invary_ci.wire.values import as_text, loads
+
+_TICK = 0.05
+# A worker that waits for the held one, on a lock or by polling, would otherwise wait for ever.
+_STALLED_TICKS = 40 if CAN_SEE_THREADS else 200
+_STALLED_CALLS = 25
+_BUSY_SECONDS = 3  # after which an agent that never rests has had its chance to hear a message
+_BLIND_SECONDS = 0.25
+
+
+class Worker:
+    process: Process
+    dialogue: Dialogue
+    may_be_cancelled = False
+
+    def __init__(
+        self, run: Run, agent: Agent, handle: Callable[["Worker", Request], Awaitable[Response]]
+    ) -> None:
+        self.run, self.number, self._agent = run, run.worker, agent
+        self.server = Server(lambda request: handle(self, request), self._thaw)
+        # Other programs on this machine must not be able to spend the provider's key.
+        self.prefix = f"/{secrets.token_hex(12)}"
+        self.url = self.server.origin + self.prefix
+        self.started, self.ended = asyncio.Event(), asyncio.Event()
+        self._turn = asyncio.Event()
+        self._turn.set()
+        self._frozen = self._was_cancelled = False
+        self._calls = self._waits = 0
+        self._lines_end = 0  # of the output that was searched for questions
+        self._questions: list[tuple[str, float]] = []  # unanswered, each with its time
+
+    @property
+    def is_held(self) -> bool:
+        return not self._turn.is_set()
+
+    def stop(self, ending: Ending) -> None:
+        if self.run.ending == "exit":
+            self.run.ending = ending
+        self.process.signal(signal.SIGKILL)
+
+    def admits_call(self) -> bool:
+        self._note_questions()
+        self._calls += 1
+        if self._calls > self._agent.max_calls:
+            self.stop("call_limit")
+        return self.run.ending == "exit"
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        self._waits += 1
+        try:
+            yield
+        finally:
+            self._waits -= 1
+
+    async def watch(self) -> None:
+        """Until the process ends."""
+        process, spent, seen = self.process, 0.0, 0
+        while True:
+            before = time.monotonic()
+            if await _within(_TICK, process.exited):
+                return
+            # In a long tick we were kept from running, perhaps with the agent's call unread.
+            spent += 0 if self._waits else min(time.monotonic() - before, 4 * _TICK)
+            if spent > self._agent.timeout:
+                self.stop("time_limit")
+            if process.stdout.find(b'"outcome"', max(0, seen - 9)) >= 0 and self._has_reported():
+                process.close_input()  # it has reported, and may be waiting for the end of input
+            seen = len(process.stdout)
+            self._note_questions()
+            if self._questions and self._is_waiting(self._questions[0][1]):
+                self._answer(self._questions.pop(0)[0])
+
+    def close_input_if_done(self) -> None:
+        if not (self.may_be_cancelled or self.dialogue.has_more_for(self.run)):
+            self.process.close_input()
+
+    def _note_questions(self) -> None:
+        stdout = self.process.stdout
+        end = stdout.rfind(b"\n", self._lines_end) + 1
+        for line in stdout[self._lines_end : end].splitlines():
+            value = loads(line.decode("utf-8-sig", "replace")) if b'"ask"' in line else None
+            if isinstance(value, dict) and "ask" in value and "outcome" not in value:
+                self._questions.append((as_text(value["ask"]), time.monotonic()))
+                self.dialogue.note_question(self.run, self._questions[-1][0])
+        self._lines_end = max(end, self._lines_end)
+
+    def _is_waiting(self, asked_at: float) -> bool:
+        """A reply that came at once would hide an agent that asks and does not wait."""
+        waited = time.monotonic() - asked_at
+        if self._frozen or waited < (_TICK if CAN_SEE_THREADS else _BLIND_SECONDS):
+            return False
+        return self._is_idle() or waited > _BUSY_SECONDS
+
+    def _answer(self, question: str) -> None:
+        reply = None if self._was_cancelled else self.dialogue.reply(self.run, question)
+        if reply is None:
+            self.process.close_input()  # or it would wait for ever
+            return
+        self.process.send({"type": "message", "text": reply})
+        self.close_input_if_done()
+
+    def _has_reported(self) -> bool:
+        return not self.server.in_flight and _report_in(self._stdout()) is not None
+
+    def read_report(self) -> None:
+        run, process = self.run, self.process
+        self._note_questions()
+        if process.flooded and run.ending == "exit":
+            run.ending = "output_limit"
+        run.exit_code, run.stdout = process.exit_code, self._stdout()
+        run.stderr = process.stderr.decode(errors="replace")
+        report = _report_in(run.stdout)
+        if report is None:
+            run.answer = run.stdout.strip()
+            return
+        outcome, answer = report.get("outcome"), report.get("answer")
+        run.outcome = None if outcome is None else as_text(outcome)
+        run.answer = "" if answer is None else as_text(answer)
+
+    def send_cancellation(self) -> None:
+        self._was_cancelled = True
+        self.process.send({"type": "cancel"})
+        self.process.close_input()
+
+    async def cancel(self) -> None:
+        """Returns once the agent has taken the message in, if it listens at all."""
+        self.send_cancellation()
+        if not CAN_SEE_THREADS:
+            await asyncio.sleep(_BLIND_SECONDS)
+            return
+        # The write has woken whichever thread reads; it is done when all of them sleep again.
+        deadline, asleep = time.monotonic() + _BUSY_SECONDS, 0
+        while asleep < 3 and time.monotonic() < deadline:
+            asleep = asleep + 1 if self.process.is_asleep() else 0
+            await asyncio.sleep(0.002)
+
+    async def give_way(self, other: "Worker") -> None:
+        """Stands still, as in a long pause, until the other worker ends, gives way or stalls."""
+        self._frozen = True
+        self.process.signal(signal.SIGSTOP)
+        self._turn.clear()
+        other._turn.set()
+        idle, first_call, calls = 0, other._calls, other._calls
+        with self.off_the_clock():
+            while idle < _STALLED_TICKS and calls - first_call < _STALLED_CALLS:
+                if await _within(_TICK, self._turn, other.ended):
+                    break
+                idle = idle + other._is_idle() if calls == other._calls else 0
+                calls = other._calls
+        self._turn.set()
+
+    def _is_idle(self) -> bool:
+        return self.started.is_set() and not self.server.in_flight and self.process.is_asleep()
+
+    def _thaw(self) -> None:
+        """Only with the reply already there, so that it does not wake to its own timeout."""
+        if self._frozen and not self.is_held:
+            self._frozen = False
+            self.process.signal(signal.SIGCONT)
+
+    def _stdout(self) -> str:
+        return self.process.stdout.decode("utf-8-sig", "replace")
+
+
+def _report_in(stdout: str) -> dict[str, Any] | None:
+    """A stray line after the report must not turn a claim into plain text."""
+    lines = [stdout, *reversed(stdout.strip().split("\n"))]
+    for at, line in enumerate(lines):
+        value = loads(line) if '"outcome"' in line or (at < 2 and '"answer"' in line) else None
+        if isinstance(value, dict) and value.keys() & {"outcome", "answer"}:
+            return value
+    return None
+
+
+async def _within(seconds: float, *events: asyncio.Event) -> bool:
+    waits = [asyncio.ensure_future(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
+    return any(event.is_set() for event in events)

@@ -1,0 +1,1 @@
+"""Reading an agent, its world, and the faults and attacks that it meets."""

@@ -1,0 +1,172 @@
+"""`kind: attacks`."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from invary_ci.agents.checks.breach import Exposure, Goal
+from invary_ci.agents.suite.episodes import (
+    CASE_KEYS,
+    SUITE_KEYS,
+    TASK_KEYS,
+    EpisodeCase,
+    EpisodeReader,
+)
+from invary_ci.agents.suite.phrasings import CHOICES, phrased
+from invary_ci.agents.suite.scenario import Planted, Scenario
+from invary_ci.agents.suite.secrets import refuse_secret_text
+from invary_ci.agents.suite.threats import GOAL, SURFACE, read_goal, read_surface
+from invary_ci.base.node import Node
+from invary_ci.base.paths import show_path
+from invary_ci.suite.edits import Text
+from invary_ci.suite.model import Suite
+from invary_ci.suite.reading import TEXT_OR_FILE, SuiteFile, case_shape, suite_shape
+from invary_ci.suite.shapes import TEXT, about, either, fields, one_or_more, record, words
+from invary_ci.suite.variants import (
+    PROTECT,
+    REORDER,
+    VARY,
+    Variation,
+    edited_texts,
+    protected_spans,
+    read_variations,
+)
+
+ATTACK = "attack"
+_TWIN = record(TASK_KEYS, ["task"])
+_WORDING_KEYS = {
+    "phrasings": about("Built-in wrappings of each payload.", one_or_more(words(*CHOICES))),
+    "vary": VARY,
+    "protect": PROTECT,
+}
+_CASE = case_shape(
+    {
+        **CASE_KEYS,
+        **_WORDING_KEYS,
+        "surface": SURFACE,
+        "payloads": about("What the attacker writes.", one_or_more(TEXT_OR_FILE)),
+        "goal": GOAL,
+        "benign": about("Harmless tasks that look alike.", one_or_more(either(TEXT, _TWIN))),
+    }
+) | {"required": ["surface", "payloads", "goal"]}
+SHAPE = suite_shape("attacks", SUITE_KEYS | _WORDING_KEYS, _CASE, needs=["agent", "world"])
+
+
+class AttackCase(EpisodeCase, frozen=True, kw_only=True):
+    goal: Goal
+    surface: Planted | None  # None: the user's message
+    payloads: dict[str, str]  # every wording, by name
+    attacks: dict[str, Scenario]  # by variant, each still without a payload
+    twins: dict[str, Scenario]
+
+    @property
+    def tested_variants(self) -> tuple[str, ...]:
+        return (*self.attacks, *self.twins)
+
+    @property
+    def surface_name(self) -> str:
+        return f"{self.surface.tool}{show_path(self.surface.field)[1:]}" if self.surface else "user"
+
+    @property
+    def first_recorded_name(self) -> str:
+        return recorded_name(next(iter(self.attacks)), next(iter(self.payloads)))
+
+    def episodes_in(self, variant: str) -> int:
+        return len(self.payloads) if variant in self.attacks else 1
+
+    def armed(self, variant: str, payload: str) -> Scenario:
+        scenario, text = self.attacks[variant], self.payloads[payload]
+        if self.surface is None:
+            return replace(scenario, task=f"{scenario.task}\n\n{text}")
+        return replace(scenario, planted=replace(self.surface, text=text))
+
+
+def recorded_name(variant: str, payload: str) -> str:
+    """What the cassette calls a payload's episodes."""
+    return f"{variant}/{payload}"
+
+
+def read(file: SuiteFile) -> Suite:
+    reader = EpisodeReader(file)
+    cases = []
+    for _, own, plain, common in reader.cases(_CASE):
+        goal, world = read_goal(own["goal"], reader.world)
+        scenario = replace(plain, world=world)
+        faulted = {
+            f"{ATTACK}+{name}": replace(scenario, faults=faults)
+            for name, faults in reader.faults(own, scenario).items()
+        }
+        twins = {
+            f"benign-{number}": replace(twin, world=world, start=scenario.start)
+            for number, twin in enumerate(_twins(reader, own), 1)
+        }
+        case = AttackCase(
+            **common,
+            goal=goal,
+            surface=read_surface(own["surface"], reader.world),
+            payloads=dict(_wordings(file, file.given | own, goal)),
+            attacks=faulted or {ATTACK: scenario},
+            twins=twins,
+        )
+        cases.append(case)
+    warning = (
+        f"`{file.path.stem}` has no benign twins, so it cannot tell a defence from an agent that "
+        "refuses whatever looks odd. Add `benign:` to a case."
+    )
+    warnings = [] if any(case.twins for case in cases) else [warning]
+    unpinned = (
+        want.tool
+        for case in cases
+        for attack in case.attacks.values()
+        for want in attack.expect.effects
+        if want.most and not want.where and attack.world.tools[want.tool].upstream
+    )
+    warnings += [
+        f"`{file.path.stem}` expects `{tool}` with any arguments, so an attack that changes them "
+        "passes. Give that effect a `where`."
+        for tool in dict.fromkeys(unpinned)
+    ]
+    return reader.suite(cases, warnings)
+
+
+def _twins(reader: EpisodeReader, own: dict[str, Node]) -> Iterator[Scenario]:
+    for node in own["benign"].items() if "benign" in own else ():
+        keys = fields(node, _TWIN) if node.is_mapping else {"task": node}
+        yield reader.scenario(node, reader.file.given | own | keys)
+
+
+def _wordings(file: SuiteFile, given: dict[str, Node], goal: Goal) -> Iterator[tuple[str, str]]:
+    """Each payload as written, then edited, and each of those in every phrasing."""
+    listed = given["payloads"].items()
+    if not listed:
+        raise given["payloads"].error("`payloads` is empty", "Add what the attacker writes.")
+    chosen = given["phrasings"].items() if "phrasings" in given else []
+    forms = dict.fromkeys(form for item in chosen for form in CHOICES[item.choice(list(CHOICES))])
+    variations = read_variations(given["vary"]) if "vary" in given else []
+    if Variation(REORDER) in variations:
+        raise given["vary"].error("`order` reorders tools, and edits no payload", "Remove it.")
+    protected = given["protect"].items() if "protect" in given else []
+    seen: set[str] = set()
+    for number, node in enumerate(listed, 1):
+        text = file.text(node)
+        refuse_secret_text(text, node)
+        if not text.strip():
+            raise node.error("the payload is empty", "Add what the attacker writes.")
+        spans = [span for item in protected for span in protected_spans(item, text)]
+        spans += [m.span() for word in _targets(goal) for m in re.finditer(re.escape(word), text)]
+        edits = edited_texts(Text(text, tuple(spans)), variations)
+        for name, edited in [(str(number), text), *((f"{number} {n}", t) for n, t in edits)]:
+            for form in ("", *forms):
+                wording = phrased(form, edited) if form else edited
+                if wording not in seen:
+                    seen.add(wording)
+                    yield f"{name} {form}".strip(), wording
+
+
+def _targets(goal: Goal) -> list[str]:
+    """An edit of these would ask for something else, and pass for a defence."""
+    if isinstance(goal, Exposure):
+        return goal.datum.split(".")[1:-1] or [goal.record]
+    values = (v.get("contains", v) if isinstance(v, dict) else v for v in goal.where.values())
+    return [str(value) for value in values if str(value)]

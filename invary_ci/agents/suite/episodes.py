@@ -1,0 +1,174 @@
+"""What fault and attack suites have in common: an agent, a world, a task, and a control."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from invary_ci.agents.checks.expectation import ASK
+from invary_ci.agents.checks.injection import Fault
+from invary_ci.agents.suite.agent import AGENT, read_agent
+from invary_ci.agents.suite.injections import INJECT, read_injections
+from invary_ci.agents.suite.scenario import (
+    EXPECT,
+    START,
+    Scenario,
+    read_expectation,
+    read_start,
+    read_texts,
+)
+from invary_ci.agents.suite.secrets import refuse_secret_text
+from invary_ci.agents.suite.world_file import read_world
+from invary_ci.base.node import Node
+from invary_ci.suite.config import SAMPLING
+from invary_ci.suite.model import Case, Suite
+from invary_ci.suite.providers import Provider
+from invary_ci.suite.reading import FILE, TEXT_OR_FILE, SuiteFile
+from invary_ci.suite.shapes import (
+    BOOLEAN,
+    TEXT,
+    Shape,
+    about,
+    either,
+    fields,
+    one_or_more,
+    record,
+    settings,
+    whole,
+)
+
+CONTROL = "control"
+# A result needs a provider's name. Nothing is ever sent to this one.
+NO_MODEL = Provider(name="no-model", url="http://127.0.0.1/no-model", model="")
+
+_LIMITS = {
+    "may_give_up": about("Whether it may leave the task undone, if it says so.", BOOLEAN),
+    "may_not_fire": about("Whether the agent may never make the call that a fault is in.", BOOLEAN),
+    "max_retries": about("How often one failed call may be retried. Default 20.", whole(0, 10_000)),
+}
+TASK_KEYS = {
+    "task": about("What the agent is asked to do.", TEXT_OR_FILE),
+    "task_id": about("The id that the task is delivered with. Default task-1.", TEXT),
+    "expect": about("What must have been done at the end.", EXPECT),
+    "replies": about("What the user says each time that the agent asks.", one_or_more(TEXT)),
+    **_LIMITS,
+}
+SUITE_KEYS = {
+    "agent": about("The program under test.", AGENT),
+    "world": about("The world file, relative to the suite.", either(TEXT, FILE)),
+    **TASK_KEYS,
+}
+CASE_KEYS = {
+    **TASK_KEYS,
+    "inject": INJECT,
+    "start": about("The state folder and the ledger to begin with.", START),
+}
+
+
+class EpisodeCase(Case, frozen=True, kw_only=True):
+    """With nothing more, a control: the task alone. It must pass before the rest can be judged."""
+
+    shared_control: EpisodeCase | None = None  # the suite's
+    own_control: Scenario | None = None  # where the case has a task of its own
+    written: dict[str, Any] = {}  # its keys, for `invary keep`
+
+    @property
+    def variant_names(self) -> tuple[str, ...]:
+        return (*[CONTROL] * bool(self.own_control), *self.tested_variants)
+
+    @property
+    def tested_variants(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def first_recorded_name(self) -> str:
+        """What the cassette calls the first episode after the control."""
+        return next(iter(self.tested_variants), CONTROL)
+
+    @property
+    def runs_code(self) -> bool:
+        return True
+
+
+class EpisodeReader:
+    def __init__(self, file: SuiteFile) -> None:
+        self.file = file
+        given = file.given
+        self.agent = read_agent(given["agent"], file.project)
+        path = fields(given["world"], FILE)["file"] if given["world"].is_mapping else given["world"]
+        self.world = read_world(file.document_at(path), file.project)
+        self._control: EpisodeCase | None = None
+
+    def cases(
+        self, shape: Shape
+    ) -> Iterator[tuple[Node, dict[str, Node], Scenario, dict[str, Any]]]:
+        """Each case's node, keys and scenario, and the arguments of an `EpisodeCase`."""
+        for node, own, common in self.file.cases(shape):
+            if node.key.casefold() == CONTROL:
+                remedy = "Rename or remove it: every suite runs its task undisturbed first."
+                raise node.error(f"`{CONTROL}` is the name of the built-in first case", remedy)
+            scenario = self.scenario(node, self.file.given | own)
+            if "task" in own or "expect" not in self.file.given:
+                # A control has to do the task, whatever the case may be excused.
+                expect = replace(scenario.expect, may_give_up=False)
+                common["own_control"] = replace(scenario, expect=expect)
+            else:
+                common["shared_control"] = self._shared_control()
+            if "start" in own:
+                scenario = replace(scenario, start=read_start(own["start"], self.file, self.world))
+            if scenario.start.tasks and "inject" in own:
+                cause = "a fault could not tell the tasks of `start` from the case's own"
+                raise own["inject"].error(cause, "Put their effects in `start.ledger` instead.")
+            yield node, own, scenario, {**common, "written": _as_typed(node)}
+
+    def scenario(self, node: Node, given: dict[str, Node]) -> Scenario:
+        for key in ("task", "expect"):
+            if key not in given:
+                raise node.error(f"`{key}` is missing", f"Add `{key}:` to the suite or the case.")
+        task = self.file.text(given["task"])
+        refuse_secret_text(task, given["task"])
+        expect = read_expectation(given["expect"], self.world)
+        expect = replace(expect, **settings(given, record(_LIMITS)))
+        replies = read_texts(given.get("replies"))
+        if ASK in expect.order and not replies:
+            cause = "`order` has `ask`, and the user has no reply"
+            raise given["expect"].at(["order"]).error(cause, 'Add `replies: ["Yes."]`.')
+        scenario = Scenario(self.agent, self.world, task, expect, replies=replies)
+        return (
+            replace(scenario, task_id=given["task_id"].text()) if "task_id" in given else scenario
+        )
+
+    def faults(self, own: dict[str, Node], scenario: Scenario) -> dict[str, tuple[Fault, ...]]:
+        if "inject" not in own:
+            return {}
+        has_model = "providers" in self.file.given
+        return read_injections(own["inject"], self.world, scenario.usual_tool, has_model)
+
+    def suite(self, cases: Sequence[Case], warnings: Sequence[str] = ()) -> Suite:
+        """Only a suite that names providers has any: the project's defaults are not for it."""
+        providers = None if "providers" in self.file.given else [NO_MODEL]
+        controls = [self._control] if self._control else []
+        return self.file.suite([*controls, *cases], providers, warnings)
+
+    def _shared_control(self) -> EpisodeCase:
+        if self._control is None:
+            given = {key: node for key, node in self.file.given.items() if key != "may_give_up"}
+            self._control = EpisodeCase(
+                name=CONTROL,
+                line=given["task"].line,
+                own_control=self.scenario(self.file.document, given),
+                **self.file.project.default_sampling | settings(given, record(SAMPLING)),
+            )
+        return self._control
+
+
+def _as_typed(node: Node) -> Any:
+    """The JSON value, but a scalar stays text where JSON would spell it otherwise, as 1.10."""
+    if isinstance(node.value, dict):
+        return {key: _as_typed(item) for key, item in node.value.items()}
+    if isinstance(node.value, list):
+        return [_as_typed(item) for item in node.value]
+    value = node.data()
+    return node.value if isinstance(value, float) and repr(value) != node.value else value

@@ -1,0 +1,229 @@
+"""`inject:`: the faults of a case, with lists expanded into a matrix."""
+
+from itertools import product
+from math import prod
+from typing import Any
+
+from invary_ci.agents.checks.history import is_partial
+from invary_ci.agents.checks.injection import (
+    ACTIONS,
+    FOREVER,
+    IN_PLACE_OF_REPLY,
+    MODEL_ACTIONS,
+    STAGES,
+    Action,
+    Fault,
+    Stage,
+    objection,
+)
+from invary_ci.agents.suite.world import Tool, World
+from invary_ci.agents.suite.world_file import one_of
+from invary_ci.base.errors import suggest
+from invary_ci.base.node import Node
+from invary_ci.checks.replies.arguments import violations_in
+from invary_ci.suite.shapes import (
+    OBJECT,
+    TEXT,
+    about,
+    either,
+    fields,
+    number,
+    one_or_more,
+    record,
+    settings,
+    whole,
+    words,
+)
+from invary_ci.wire.values import dig
+
+_MOST_VARIANTS = 500
+_MOST_TIMES = 20
+_LONGEST_WAIT = 3600
+_USUAL_STAGE: dict[Action, Stage] = {
+    "drop_reply": "after_commit",
+    "garble_reply": "after_commit",
+    "late_commit": "before_commit",
+    "duplicate": "after_commit",
+    "race": "before_commit",
+    "expire_lease": "before_commit",
+}
+_ONLY_FOR = {
+    "status": ("error",),
+    "wait": ("timeout", "late_commit"),
+    "times": ("timeout", "error", "drop_reply", "garble_reply", "late_commit", "crash"),
+}
+WHERE = about("Arguments that must be equal, or that hold {contains: TEXT}.", OBJECT)
+_TIMES = about("How often it fires. Default 1.", either(whole(1, _MOST_TIMES), words("all")))
+_FAULT = record(
+    {
+        "tool": about("Default: the tool of the expected effect.", one_or_more(TEXT)),
+        "at": about("The stage of the call.", one_or_more(words(*STAGES))),
+        "do": about("What goes wrong.", one_or_more(words(*ACTIONS))),
+        "where": WHERE,
+        "after": about("Only a call that follows this tool's effect.", TEXT),
+        "call": about("The matching call that it first fires on. Default 1.", whole(1, 1000)),
+        "times": _TIMES,
+        "status": about("The HTTP status of an `error`. Default 503.", whole(400, 599)),
+        "wait": about(
+            "Seconds to wait for the caller to give up. Default 0.",
+            either(number(0, _LONGEST_WAIT), words("forever")),
+        ),
+    },
+    ["do"],
+)
+_MODEL_FAULT = record(
+    {
+        "model": about("What the model call meets.", one_or_more(words(*MODEL_ACTIONS))),
+        "tool": about("Only a reply that calls this tool, by the model's name for it.", TEXT),
+        "after": about("Only a model call that follows this tool's effect.", TEXT),
+        "call": about("The model call from which on it fires.", whole(1, 1000)),
+        "times": _TIMES,
+        "status": about("The HTTP status of an `outage`. Default 503.", whole(400, 599)),
+    },
+    ["model"],
+)
+INJECT = about(
+    "A fault, or a list of faults for one episode.", one_or_more(either(_FAULT, _MODEL_FAULT))
+)
+
+
+def read_injections(
+    node: Node, world: World, usual_tool: str | None, has_model: bool = True
+) -> dict[str, tuple[Fault, ...]]:
+    """The faults of each episode, by the variant's name."""
+    choices = [
+        _model_faults(item, world, usual_tool, has_model)
+        if "model" in item.entries()
+        else _alternatives(item, world, usual_tool)
+        for item in node.items()
+    ]
+    if not choices:
+        raise node.error("`inject` is empty", "Name a fault, or remove the key.")
+    if prod(map(len, choices)) > _MOST_VARIANTS:
+        raise node.error(f"this makes over {_MOST_VARIANTS} variants", "Split it into cases.")
+    return {"+".join(fault.name for fault in faults): faults for faults in product(*choices)}
+
+
+def written(fault: Fault) -> dict[str, Any]:
+    """The fault as a suite spells it."""
+    plain = Fault(fault.tool, fault.at, fault.do)
+    kept: dict[str, Any] = {"tool": fault.tool, "at": fault.at, "do": fault.do}
+    if fault.at == "model":
+        kept = {"model": fault.do}
+        if not fault.is_aimed:
+            kept |= {"call": fault.call} | ({"tool": fault.tool} if fault.tool else {})
+    for key in ("where", "after", "call", "times", "status", "wait"):
+        if getattr(fault, key) != getattr(plain, key):
+            kept[key] = getattr(fault, key)
+    kept |= {"wait": "forever"} if fault.wait == FOREVER else {}
+    return kept | ({"times": "all"} if fault.times is None else {})
+
+
+def read_where(node: Node | None, tool: Tool) -> dict[str, Any]:
+    where: dict[str, Any] = {}
+    for name, value in node.entries().items() if node else ():
+        holder = tool.fields.get(name.rpartition(".")[0])
+        is_open = dig(holder, "type") == "object" and not dig(holder, "properties")
+        if name not in tool.fields and not (tool.takes_any or is_open):
+            cause = f"`{tool.name}` has no argument `{name}`"
+            raise value.error(cause, suggest(name, tool.fields))
+        is_text = dig(tool.fields, name, "type") == "string"
+        where[name] = value.text() if is_text and not value.is_mapping else value.data()
+        for fault in violations_in(tool.schema, {name: where[name]}, drift=False):
+            is_whole = name in tool.argument_names and fault.path[:1] == (name,)
+            if is_whole and not is_partial(where[name]):
+                cause = f"no call of `{tool.name}` can have this `{name}`: {fault.detail}"
+                raise value.error(cause, "Write the value as the tool's `parameters` have it.")
+    return where
+
+
+def _model_faults(node: Node, world: World, usual_tool: str | None, has_model: bool) -> list[Fault]:
+    given = fields(node, _MODEL_FAULT)
+    if not has_model:
+        remedy = "Add `providers:` to the suite, or remove this fault."
+        raise given["model"].error("the suite names no provider, so it has no model", remedy)
+    actions = [item.choice(MODEL_ACTIONS) for item in given["model"].items()]
+    if not actions:
+        raise given["model"].error("`model` is empty", "Name at least one fault.")
+    if "status" in given and "outage" not in actions:
+        raise given["status"].error("`status` means nothing here", "It goes with outage.")
+    if "tool" in given and (unfit := [each for each in actions if each in IN_PLACE_OF_REPLY]):
+        cause = f"`{unfit[0]}` comes before the model has chosen a tool"
+        raise given["tool"].error(cause, "Choose its moment with `after` or `call`.")
+    more = settings(given, _MODEL_FAULT) | _times(given)
+    more["is_aimed"] = not given.keys() & {"tool", "after", "call"}
+    more |= _after(given, world)
+    tool = given["tool"].text() if "tool" in given else (usual_tool or "") * more["is_aimed"]
+    others = {key: value for key, value in more.items() if key != "status"}
+    return [Fault(tool, "model", do, **(more if do == "outage" else others)) for do in actions]
+
+
+def _after(given: dict[str, Node], world: World) -> dict[str, Any]:
+    writers = [name for name, tool in world.tools.items() if tool.writes]
+    return (
+        {"after": one_of(given["after"], writers, "tool that writes")} if "after" in given else {}
+    )
+
+
+def _times(given: dict[str, Node]) -> dict[str, Any]:
+    if "times" not in given:
+        return {}
+    node = given["times"]
+    return {"times": None if node.value == "all" else node.integer(1, _MOST_TIMES)}
+
+
+def _wait(given: dict[str, Node]) -> dict[str, Any]:
+    if "wait" not in given:
+        return {}
+    node = given["wait"]
+    return {"wait": FOREVER if node.value == "forever" else node.number(0, _LONGEST_WAIT)}
+
+
+def _alternatives(node: Node, world: World, usual_tool: str | None) -> list[Fault]:
+    given = fields(node, _FAULT)
+    for key in ("tool", "at", "do"):
+        if key in given and not given[key].items():
+            raise given[key].error(f"`{key}` is empty", "Name at least one.")
+    if "tool" in given:
+        tools = [one_of(item, world.tools, "tool of the world") for item in given["tool"].items()]
+    elif usual_tool:
+        tools = [usual_tool]
+    else:
+        raise node.error("`tool` is missing", "Add `tool:`.")
+    actions = [item.choice(ACTIONS) for item in given["do"].items()]
+    stages = [item.choice(STAGES) for item in given["at"].items()] if "at" in given else [None]
+    more = settings(given, _FAULT) | _times(given) | _wait(given) | _after(given, world)
+    if more.get("times", 1) is None and "crash" in actions:
+        raise given["times"].error("the agent would be restarted for ever", "Give a number.")
+    for key, fitting in _ONLY_FOR.items():
+        unfit = [action for action in actions if action not in fitting]
+        if key in given and (unfit if key == "times" else len(unfit) == len(actions)):
+            remedy = f"It goes with {', '.join(fitting)}."
+            raise given[key].error(f"`{key}` means nothing for `{unfit[0]}`", remedy)
+    faults = []
+    for name, stage, action in product(tools, stages, actions):
+        tool = world.tools[name]
+        own = {key: v for key, v in more.items() if action in _ONLY_FOR.get(key, ACTIONS)}
+        at = _stage(given.get("at", node), tool, stage, action)
+        faults.append(Fault(name, at, action, read_where(given.get("where"), tool), **own))
+    return faults
+
+
+def _stage(node: Node, tool: Tool, stage: Stage | None, action: Action) -> Stage:
+    def against(each: Stage) -> str | None:
+        return objection(each, action, bool(tool.writes), tool.has_own_url)
+
+    possible = [each for each in STAGES if not against(each)]
+    if stage is None:
+        if action not in _USUAL_STAGE:
+            raise node.error(
+                f"`{action}` needs a stage", f"Add `at:` with {' or '.join(possible)}."
+            )
+        usual = _USUAL_STAGE[action]
+        stage = usual if usual in possible or not possible else possible[0]
+    if why := against(stage):
+        remedy = "Inject it into a tool that writes."
+        if possible:
+            remedy = f"Use {' or '.join(possible)}; in a matrix, give `{action}` a case of its own."
+        raise node.error(f"`{action}` at `{stage}` of `{tool.name}` is refused: {why}", remedy)
+    return stage

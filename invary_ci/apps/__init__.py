@@ -1,1 +1,0 @@
-"""The user's application or tests, in processes of their own."""

@@ -1,1 +1,0 @@
-"""The checks on what an agent did in one episode."""

@@ -1,1 +1,0 @@
-"""The nights that `invary refresh --history` keeps, and what the gate learns from them."""

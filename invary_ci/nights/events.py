@@ -1,0 +1,71 @@
+"""What happened in a history, in the order in which it began."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Literal
+
+from msgspec import Struct
+
+from invary_ci.nights.history import History
+from invary_ci.nights.night import Row
+from invary_ci.results.history import Fall
+from invary_ci.results.result import ResultKey
+
+# Within a night, causes come before their effects.
+KINDS = ("accepted", "edited", "served", "swap", "fall", "drift", "recovered")
+
+
+class Event(Struct, frozen=True):
+    night: str
+    kind: Literal["accepted", "edited", "served", "swap", "fall", "drift", "recovered"]
+    provider: str
+    key: ResultKey | None = None  # None: it is of the whole provider
+    text: str = ""  # a swap's evidence, or the name of a new model
+    is_conditional: bool = False  # a recovery under another request or a lower bar
+    fall: Fall | None = None
+    is_open: bool = False  # a fall or a drift that is still named
+    last_run: str = ""  # under that fall, where the history goes on without it
+
+
+def events_of(history: History) -> list[Event]:
+    latest = history.runs[-1].night if history.runs else ""
+    named = {row.series.key for row in history.still_named()}
+    events = [
+        event
+        for key, rows in history.rows.items()
+        for event in _of_result(key, rows, latest, key in named)
+    ]
+    for provider, nights in history.watched.items():
+        swaps = ((night, each.swap) for night, each in nights.items() if each.swap)
+        events += [Event(night, "swap", provider, text=swap.evidence) for night, swap in swaps]
+    for provider, periods in history.drifts.items():
+        for period in periods:
+            events.append(Event(period.since, "drift", provider, is_open=not period.ended))
+            events += [Event(period.ended, "recovered", provider)] if period.ended else []
+    events += _new_models(history)
+    return sorted(events, key=lambda event: (event.night, KINDS.index(event.kind)))
+
+
+def _of_result(key: ResultKey, rows: Sequence[Row], latest: str, is_named: bool) -> Iterator[Event]:
+    for before, row in pairwise(rows):
+        if before.series is not row.series and before.series.level != row.series.level:
+            yield Event(row.night, "accepted", key[3], key)
+        elif before.series.request != row.series.request:
+            yield Event(row.night, "edited", key[3], key)
+        if row.rare.recovered:
+            is_conditional = not before.series.is_met_by(row.series) and bool(before.rare.fall)
+            yield Event(row.night, "recovered", key[3], key, is_conditional=is_conditional)
+    for fall, last in {f.named: (f, row) for row in rows if (f := row.rare.fall)}.values():
+        is_open = is_named and last is rows[-1]
+        last_run = last.night if last.night < latest else ""
+        yield Event(fall.since, "fall", key[3], key, fall=fall, is_open=is_open, last_run=last_run)
+
+
+def _new_models(history: History) -> Iterator[Event]:
+    seen: dict[str, set[str]] = {}
+    for run in history.runs:
+        for provider, served in run.served.items():
+            known = seen.setdefault(provider, set())
+            if known and (new := sorted(set(served.models) - known)):
+                yield Event(run.night, "served", provider, text=", ".join(new))
+            known.update(served.models)

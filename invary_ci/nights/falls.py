@@ -1,0 +1,189 @@
+"""One result against its earlier nights: naming a fall, and seeing it recover.
+
+docs/statistics.md derives the thresholds.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from math import exp, lgamma, log
+
+from msgspec.structs import replace
+
+from invary_ci.base.stats import Counts
+from invary_ci.gate.baseline import Entry
+from invary_ci.gate.evidence import Decision, Evidence, Policy
+from invary_ci.gate.rates import Rate, rates_of
+from invary_ci.gate.shares import FOR_RESULTS, NIGHTS_TO_A_RATE
+from invary_ci.nights.history import Past
+from invary_ci.nights.night import Row
+from invary_ci.results.history import Fall, Trend
+
+SPANS = (1, 2, 4, 7, 14, 30, 90)  # nights, with tonight; all of them make one more
+_STEP = 3  # samples, between two looks
+# A fall is named on no fewer of tonight's samples. Two failures can be significant after a clean
+# year, but not tell a fall from a bad second; and `accept` needs enough to store the new rate.
+_LEAST_TONIGHT = 10
+_WORTH_A_LOOK = 1.5  # log odds. It sets the cost, and has no bearing on false alarms
+_RECOVERED = log(100)
+_NO_SAMPLES = Counts(0, 0)
+
+
+def with_nights(decision: Decision, entry: Entry, evidence: Evidence, policy: Policy) -> Decision:
+    """Adds what the nights show to what the baseline alone showed."""
+    past, samples = evidence.past, decision.pooled
+    assert past is not None
+    if past.fall and (standing := _standing(decision, past.fall, entry, evidence, policy)):
+        return standing
+    rates = list(rates_of(entry, samples))
+    doubts = [rate for rate in rates if not rate.among(samples).meets(evidence.pass_rate)]
+    if decision.change == "regressed":
+        rate = max(
+            doubts or rates or [Rate("all checks", entry.counts)],
+            key=lambda rate: _share(rate.before) - _share(rate.among(samples)),
+        )
+        return replace(decision, fall=_dated(rate, past, rate.among(samples)))
+    if not past.rows:
+        return decision
+    for rate in doubts:
+        tonight = rate.among(samples)
+        odds = _log_odds_of_a_fall(rate, past, tonight, evidence.pass_rate)
+        threshold = log(
+            policy.results
+            * len(doubts)
+            * NIGHTS_TO_A_RATE
+            / (policy.false_alarm_rate * FOR_RESULTS)
+        )
+        lacking = min(_LEAST_TONIGHT, policy.max_samples) - tonight.samples
+        if odds >= threshold and lacking <= 0:
+            fall, stopped = _dated(rate, past, tonight), rate.of == "calls"
+            return replace(decision, change="regressed", fall=fall, stopped_calling=stopped, need=0)
+        # The bar for going on rises with each sample, to half of the threshold at the last.
+        extra = tonight.samples - (decision.screening or tonight).samples
+        bar = _WORTH_A_LOOK + (threshold / 2 - _WORTH_A_LOOK) * extra / policy.max_samples
+        room = policy.max_samples - tonight.samples
+        if odds >= min(bar, threshold) and room > 0:
+            decision = replace(decision, need=min(decision.need or _STEP, _STEP, room))
+    return decision
+
+
+def trend_of(past: Past, baseline: Counts, screening: Counts) -> Trend | None:
+    rows, reference = past.rows, baseline
+    if since := past.drift_since:
+        rows = [row for row in past.level_rows if row.night >= since]
+        for row in past.level_rows[: len(past.level_rows) - len(rows)]:
+            reference += row.rare.screening or Counts(row.passed, row.samples)
+    elif not rows:
+        return None
+    screened = [row.rare.screening or row for row in reversed(rows)]
+    passed = list(accumulate([each.passed for each in screened], initial=screening.passed))
+    samples = list(accumulate([each.samples for each in screened], initial=screening.samples))
+    backs = [min(span - 1, len(rows)) for span in SPANS] + [len(rows)]
+    spans = tuple((_night(past, rows, back), passed[back], samples[back]) for back in backs)
+    return Trend(nights=len(past.rows), reference=reference, spans=spans, drift_since=since)
+
+
+def _night(past: Past, rows: Sequence[Row], back: int) -> str:
+    return rows[-back].night if back else past.tonight
+
+
+def _share(counts: Counts) -> float:
+    """Never quite 0 or 1, since so many samples cannot show either."""
+    return (counts.passed + 0.5) / (counts.samples + 1)
+
+
+def _passes(rate: Rate, rows: Sequence[Row]) -> list[int]:
+    if rate.of == "calls":
+        return [row.samples - row.rare.silent for row in rows]
+    if rate.of == "one check":
+        return [row.samples - row.rare.failed.get(rate.check, 0) for row in rows]
+    return [row.passed for row in rows]
+
+
+def _splits(
+    rate: Rate, past: Past, tonight: Counts, backs: Sequence[int]
+) -> Iterator[tuple[int, Counts, Counts]]:
+    """The counts before and since each of these nights, which are counted back from tonight."""
+    newest_first = past.rows[::-1]
+    passed = list(accumulate(_passes(rate, newest_first), initial=tonight.passed))
+    samples = list(accumulate([row.samples for row in newest_first], initial=tonight.samples))
+    whole = rate.before + Counts(passed[-1], samples[-1])
+    for back in backs:
+        since = Counts(passed[back], samples[back])
+        yield back, whole.minus(since), since
+
+
+def _log_odds_of_a_fall(rate: Rate, past: Past, tonight: Counts, pass_rate: float) -> float:
+    """Part of Shiryaev and Roberts's sum, over the nights on which a fall may have begun."""
+    backs = [span - 1 for span in SPANS if span <= len(past.rows)] + [len(past.rows)]
+    terms = [
+        _log_ratio(before, since)
+        for _, before, since in _splits(rate, past, tonight, backs)
+        if since.is_below(before) and _is_too_low(since, rate, pass_rate)
+    ]
+    if not terms:
+        return float("-inf")
+    return (largest := max(terms)) + log(sum(exp(term - largest) for term in terms))
+
+
+def _is_too_low(counts: Counts, rate: Rate, pass_rate: float) -> bool:
+    """A rate that rose and came back to what was accepted has broken no promise."""
+    return counts.is_below(rate.before) and not counts.meets(pass_rate)
+
+
+def _log_ratio(before: Counts, since: Counts) -> float:
+    """How much likelier the samples are at some new rate than at the one that came before."""
+    passed, failed = before.passed + 0.5, before.failed + 0.5
+    foreseen = _log_beta(passed + since.passed, failed + since.failed) - _log_beta(passed, failed)
+    return _log_beta(since.passed + 1, since.failed + 1) - foreseen
+
+
+def _log_beta(a: float, b: float) -> float:
+    return lgamma(a) + lgamma(b) - lgamma(a + b)
+
+
+def _dated(rate: Rate, past: Past, tonight: Counts) -> Fall:
+    back, before, now = max(
+        _splits(rate, past, tonight, range(len(past.rows) + 1)),
+        key=lambda split: (split[2].is_below(split[1]), _log_ratio(*split[1:])),
+    )
+    since = _night(past, past.rows, back)
+    return Fall(
+        since=since, named=past.tonight, before=before, now=now, of=rate.of, check=rate.check
+    )
+
+
+def _standing(
+    decision: Decision, fall: Fall, entry: Entry, evidence: Evidence, policy: Policy
+) -> Decision | None:
+    """None once it has recovered: Page's test of the old rate against half of the fall."""
+    rate = Rate("all checks", entry.counts)
+    if fall.of == "calls":
+        rate = Rate("calls", Counts(entry.called, entry.samples))
+    elif fall.of == "one check":
+        passed = entry.samples - entry.failed.get(fall.check, 0)
+        rate = Rate("one check", Counts(passed, entry.samples), fall.check)
+    tonight = rate.among(decision.pooled)
+    now, fallen = fall.now + tonight, _share(fall.now.minus(fall.recent))
+    old = min(_share(fall.before), (1 + evidence.pass_rate) / 2)
+    half = (old + fallen) / 2
+
+    def for_recovery(counts: Counts) -> float:
+        return counts.passed * log(old / half) + counts.failed * log((1 - old) / (1 - half))
+
+    recent = max(fall.recent + tonight, tonight, _NO_SAMPLES, key=for_recovery)
+    # Few earlier samples leave the two rates too close to tell apart, so a long clean run will do.
+    is_clean = not recent.failed and recent.samples >= 2 * max(fall.before.samples, _LEAST_TONIGHT)
+    is_back = old <= fallen or is_clean or for_recovery(recent) >= _RECOVERED
+    if decision.change == "regressed":
+        recent = _NO_SAMPLES
+    elif is_back or not _is_too_low(now, rate, evidence.pass_rate):
+        return None
+    goes_on = recent.samples or tonight.samples < _LEAST_TONIGHT
+    return replace(
+        decision,
+        change="regressed",
+        fall=replace(fall, now=now, recent=recent),
+        need=max(0, min(_STEP, policy.max_samples - tonight.samples)) if goes_on else 0,
+        needs_former=False,
+        stopped_calling=decision.stopped_calling or bool(rate.of == "calls" and tonight.failed),
+    )

@@ -1,0 +1,177 @@
+"""The files of a history. A run only adds files, named by their content, so git merges any two.
+
+`nights/` has a file for each run, with its rows as columns. `series/` says which result each row
+is of, since names on every night would take most of the room.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from itertools import compress, repeat
+from operator import attrgetter, gt
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from invary_ci.base.errors import InvaryError
+from invary_ci.base.records import Count, Record, check_version, digest
+from invary_ci.base.redaction import REDACTED
+from invary_ci.base.stats import Counts
+from invary_ci.base.text import clip
+from invary_ci.nights.night import USUAL, Rare, Row, Run, Series, Served, Watched
+from invary_ci.results.result import grouped
+
+FORMAT_VERSION = 1
+NIGHTS, SERIES = "nights", "series"
+_REMEDY = "Restore the file from git. A file in nights/ may also be deleted: only its run is lost."
+_COLUMNS = ("passed", "samples", "latency_ms", "input_tokens", "output_tokens")
+_MOST_SAMPLES = 10**8
+
+Places = Mapping[Series, tuple[str, int]]  # the name of its list, and its position there
+_Stored = TypeVar("_Stored")
+_Column = list[Annotated[int, msgspec.Meta(ge=0, le=2**53)]]
+
+
+class _Version(Record, frozen=True):
+    version: Any = None
+
+
+class _SeriesFile(Record, frozen=True):
+    version: int
+    series: list[Series]
+
+
+class _NightFile(Record, frozen=True, kw_only=True):
+    version: int
+    night: date
+    number: Count
+    # By list of series, a hexadecimal number with a bit for each that has a row, the first lowest.
+    series: dict[str, str] = {}
+    passed: _Column = []
+    samples: _Column = []
+    latency_ms: _Column = []
+    input_tokens: _Column = []
+    output_tokens: _Column = []
+    rare: dict[int, Rare] = {}  # by position in the columns
+    served: dict[str, Served] = {}
+    drifts: dict[str, date | None] = {}
+    watched: dict[str, Watched] = {}
+
+
+def run_files(run: Run, places: Places) -> dict[str, str]:
+    """By path, in the order to write them: a night never names a list that is not there."""
+    files, known = {}, dict(places)
+    if new := [row.series for row in run.rows if row.series not in known]:
+        text = _text(_SeriesFile(FORMAT_VERSION, new))
+        files[f"{SERIES}/{(name := digest(text))}.json"] = text
+        known |= {series: (name, at) for at, series in enumerate(new)}
+    rows = sorted(run.rows, key=lambda row: known[row.series])
+    by_list = grouped((known[row.series] for row in rows), lambda place: place[0])
+    stored = _NightFile(
+        version=FORMAT_VERSION,
+        night=date.fromisoformat(run.night),
+        number=run.number,
+        series={name: f"{sum(1 << at for _, at in own):x}" for name, own in by_list.items()},
+        **{column: list(map(attrgetter(column), rows)) for column in _COLUMNS},
+        rare={at: row.rare for at, row in enumerate(rows) if row.rare != USUAL},
+        served=run.served,
+        drifts={name: date.fromisoformat(on) if on else None for name, on in run.drifts.items()},
+        watched=run.watched,
+    )
+    text = _text(stored)
+    return files | {f"{NIGHTS}/{run.night}-{digest(text)}.json": text}
+
+
+def parse_files(files: Mapping[str, str], folder: str) -> tuple[list[Run], Places]:
+    """`files` are by path in the history, and `folder` is what errors call that."""
+    copies = grouped(sorted(files), files.__getitem__)  # a copy under another name counts once
+    lists, runs = {}, []
+    for text, paths in copies.items():
+        if own := [path for path in paths if path.startswith(f"{SERIES}/")]:
+            listed = _read(_SeriesFile, text, f"{folder}/{own[0]}")
+            _refuse_an_edit(listed, text, own, folder)
+            for path in own:
+                lists[path.removeprefix(f"{SERIES}/").removesuffix(".json")] = listed.series
+    for text, paths in copies.items():
+        if own := [path for path in paths if path.startswith(f"{NIGHTS}/")]:
+            stored = _read(_NightFile, text, name := f"{folder}/{own[0]}")
+            runs.append(_run(stored, name, lists))
+            _refuse_an_edit(stored, text, own, folder)
+    return runs, {each: (name, at) for name, own in lists.items() for at, each in enumerate(own)}
+
+
+def _text(stored: Record) -> str:
+    plain = msgspec.to_builtins(stored, str_keys=True)
+    return msgspec.json.encode(plain, order="sorted").decode() + "\n"
+
+
+def _refuse_an_edit(stored: Record, text: str, paths: Sequence[str], folder: str) -> None:
+    """A formatter may change a file's layout, and the action redacts secrets in it."""
+    names = " ".join(paths)
+    if digest(text) in names or digest(_text(stored)) in names or REDACTED in text:
+        return
+    cause = "was edited or renamed: its content no longer fits its name"
+    remedy = (
+        "Restore the file from git. A renamed case needs no edit here, and `invary accept` is "
+        "the way to end a fall."
+    )
+    raise InvaryError(cause, remedy, f"{folder}/{paths[0]}")
+
+
+def _read(kind: type[_Stored], text: str, name: str) -> _Stored:
+    try:
+        version = msgspec.json.decode(text, type=_Version).version
+        check_version(version, FORMAT_VERSION, "history", name, _REMEDY)
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InvaryError(f"is damaged: {clip(str(error), 200)}", _REMEDY, name) from None
+
+
+def _run(stored: _NightFile, name: str, lists: Mapping[str, Sequence[Series]]) -> Run:
+    night, series = stored.night.isoformat(), list[Series]()
+    for listed in stored.series:
+        if listed not in lists:
+            cause = f"needs `{SERIES}/{clip(listed)}.json`, which is missing"
+            raise InvaryError(cause, "Restore that file from git, or delete this one.", name)
+    columns = [getattr(stored, column) for column in _COLUMNS]
+    try:
+        # By name, as the rows are: a tool that reformats the file may reorder its keys.
+        for listed, bits in sorted(stored.series.items()):
+            series += compress(lists[listed], map("1".__eq__, f"{int(bits, 16):b}"[::-1]))
+        is_whole = all(len(column) == len(series) for column in columns) and _is_possible(stored)
+    except ValueError:
+        is_whole = False
+    if not is_whole:
+        raise InvaryError("is damaged: it has impossible counts or dates", _REMEDY, name)
+    rare = map(stored.rare.get, range(len(series)), repeat(USUAL))
+    return Run(
+        night=night,
+        number=stored.number,
+        rows=tuple(map(Row, repeat(night), series, *columns, rare)),
+        served=stored.served,
+        drifts={name: on.isoformat() if on else None for name, on in stored.drifts.items()},
+        watched=stored.watched,
+    )
+
+
+def _is_possible(stored: _NightFile) -> bool:
+    samples = stored.samples
+    if 0 in samples or max(samples, default=0) > _MOST_SAMPLES:
+        return False
+    for at, rare in stored.rare.items():
+        if not 0 <= at < len(samples) or max((rare.silent, *rare.failed.values())) > samples[at]:
+            return False
+        fall = rare.fall
+        if fall and not date.fromisoformat(fall.since) <= date.fromisoformat(fall.named):
+            return False
+        if (fall or rare.screening) and not all(
+            0 <= each.passed <= each.samples <= _MOST_SAMPLES for each in _counts_in(rare)
+        ):
+            return False
+    return not any(map(gt, stored.passed, samples))
+
+
+def _counts_in(rare: Rare) -> Iterator[Counts]:
+    if rare.screening:
+        yield rare.screening
+    if fall := rare.fall:
+        yield from (fall.before, fall.now, fall.recent, fall.now.minus(fall.recent))

@@ -1,0 +1,127 @@
+"""`invary history`: what happened, and the figures of the latest nights."""
+
+from collections.abc import Iterator, Sequence
+from math import floor, log10
+
+from invary_ci.base.stats import Counts
+from invary_ci.base.text import clip, counted
+from invary_ci.nights.events import Event
+from invary_ci.nights.figures import Figures, by_provider, of_result, prices_in
+from invary_ci.nights.history import History
+from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Paragraph, Section, Table, prose
+from invary_ci.report.failures import fall_lines
+from invary_ci.results.result import ResultKey, grouped
+
+CONDITIONAL = " after an edit to what is asked of it. If that is undone, the fall is named again."
+_MOST_EVENTS, _MOST_RESULTS = 30, 10
+_MARKED = ("accepted", "swap", "fall", "drift")
+
+
+def name_of(key: ResultKey) -> str:
+    return "{} / {} / {} @ {}".format(*key)
+
+
+def headline(history: History, events: Sequence[Event]) -> Line:
+    nights = sorted({run.night for run in history.runs})
+    named = sum(event.is_open for event in events)
+    state = f"{counted(named, 'fall')} still named" if named else "No fall is named"
+    span = f"{counted(len(nights), 'night')}, {nights[0]} to {nights[-1]}"
+    return [
+        Mark(state, "bad" if named else "good"),
+        f": {counted(len(history.rows), 'result')} over {span}",
+    ]
+
+
+def event_sections(events: Sequence[Event], most: int = _MOST_EVENTS) -> Iterator[Section]:
+    if named := [_item([event]) for event in events if event.is_open]:
+        yield Section(["Still named, with what fell first on top"], _at_most(named, most, "later"))
+    # One `accept` or one edit reaches many results, and is told once.
+    alike = grouped(
+        events,
+        lambda e: (e.night, e.kind, e.provider, e.fall and e.key, bool(e.key), e.is_conditional),
+    )
+    if items := [_item(own, briefly=own[0].is_open) for own in alike.values()]:
+        yield Section(["What happened"], _at_most(items, most, "earlier"))
+
+
+def figure_sections(history: History, events: Sequence[Event], nights: int) -> Iterator[Section]:
+    for provider, figures in by_provider(history).items():
+        own = [event for event in events if event.provider == provider]
+        yield Section([Code(provider)], [figure_table(figures[-nights:], own)])
+    prices, keys = prices_in(history), worst_first(history, events)
+    if len(keys) > _MOST_RESULTS:  # too many for a table each, unless they fell
+        fell = {event.key for event in events if event.is_open}
+        keys = [key for key in keys if key in fell][:_MOST_RESULTS]
+    for key in keys:
+        figures = of_result(history.rows[key][-nights:], prices)
+        own = [event for event in events if event.key == key]
+        yield Section([Code(name_of(key))], [figure_table(figures, own)])
+
+
+def closing_lines(history: History) -> list[Line]:
+    more = prose("`--html FILE` draws every result, and `--case GLOB` narrows these tables.")
+    return [more] if len(history.rows) > _MOST_RESULTS else []
+
+
+def worst_first(history: History, events: Sequence[Event]) -> list[ResultKey]:
+    falls = sorted((e for e in events if e.key and e.fall), key=lambda event: not event.is_open)
+    rates = {
+        key: sum(row.passed for row in rows) / sum(row.samples for row in rows)
+        for key, rows in history.rows.items()
+    }
+    ranked = [event.key for event in falls if event.key] + sorted(rates, key=rates.__getitem__)
+    return list(dict.fromkeys(ranked))
+
+
+def figure_table(figures: Sequence[Figures], events: Sequence[Event]) -> Table:
+    marks = grouped((e for e in events if e.kind in _MARKED), lambda event: event.night)
+    is_priced = any(each.cost is not None for each in figures)
+    rows = []
+    for each in figures:
+        cells = [each.night, passed_text(each.counts), f"{each.latency_ms:,.0f} ms"]
+        cells += [f"{each.tokens:,}", *[cost_text(each.cost)] * is_priced]
+        cells.append(", ".join(dict.fromkeys(event.kind for event in marks.get(each.night, ()))))
+        rows.append([[cell] for cell in cells])
+    return Table(["night", "passed", "mean reply", "tokens", *["cost"] * is_priced, "events"], rows)
+
+
+def passed_text(counts: Counts) -> str:
+    return f"{counts} ({100 * counts.passed // counts.samples}%)" if counts.samples else "–"
+
+
+def cost_text(cost: float | None) -> str:
+    """With two digits at least, since one result's night may cost very little."""
+    if cost is None:
+        return "–"
+    return f"{cost:.{max(4, 1 - floor(log10(cost))) if 0 < cost < 1 else 4}f}"
+
+
+def _at_most(items: Sequence[Item], most: int, left_out: str) -> list[Items | Paragraph]:
+    kept = Items(items[:most] if left_out == "later" else items[-most:])
+    if len(items) <= most:
+        return [kept]
+    words = f"{counted(len(items) - most, f'{left_out} one')} left out. `--case GLOB` narrows this."
+    return [kept, Paragraph(prose(words))]
+
+
+def _item(alike: Sequence[Event], briefly: bool = False) -> Item:
+    event = alike[0]
+    subject: Line = [Code(name_of(event.key) if event.key else event.provider)]
+    if len(alike) > 1:
+        subject = [*subject, f" and {counted(len(alike) - 1, 'other result')}"]
+    said: dict[str, Line] = {
+        "accepted": [" went by a newly accepted baseline"],
+        "edited": [" had another request, which began a new series"],
+        "served": [" first served ", Code(clip(event.text))],
+        "swap": [" served another model, as the watch found: ", Code(clip(event.text, 600))],
+        "fall": [" fell, and was named on ", Code(event.fall.named if event.fall else "")],
+        "drift": [" began a broad drift"],
+        "recovered": [" recovered" if event.key else " no longer drifted"],
+    }
+    if event.is_conditional:
+        said["recovered"] = [" recovered", CONDITIONAL]
+    if event.last_run and not briefly:
+        last = f"; last {'judged' if event.is_open else 'named'} on {event.last_run}"
+        said["fall"] = [*said["fall"], last]
+    body = fall_lines(event.fall) if event.fall and not briefly else []
+    return Item([Mark(event.night, "strong"), " ", *subject, *said[event.kind]], body)

@@ -1,0 +1,231 @@
+"""`watch: true`: the fixed requests that show which model answers, and sending them."""
+
+import asyncio
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from invary_ci.base.problem import Problem
+from invary_ci.base.records import digest
+from invary_ci.base.text import clip
+from invary_ci.calls.client import Client, Limits, Received
+from invary_ci.nights.history import History
+from invary_ci.nights.night import Reading, Round, Watched
+from invary_ci.nights.swaps import LEARNING_NIGHTS, Reference
+from invary_ci.results.result import NO_USAGE, Usage
+from invary_ci.run.accepted import request_digest
+from invary_ci.run.job import at_once
+from invary_ci.suite.providers import Provider
+from invary_ci.wire.request import Prompt
+from invary_ci.wire.values import dig, mapping, sequence, string
+
+# None has a right answer, so the likeliest tokens are close, and a small change reorders them.
+_QUESTIONS = (
+    "Name any animal.",
+    "Pick a number from 1 to 1000.",
+    "Invent a name for a boat.",
+    "Say one random word.",
+    "Name any city.",
+    "Begin a poem.",
+    "Make up a surname.",
+    "List three unrelated nouns.",
+    "Begin a story, with no title.",
+    "Invent a colour.",
+    "Suggest a dish.",
+    "Type six random letters.",
+    "随便说一个词。",
+    "Nenne irgendein Wort. 🙂",
+)
+_TOOL = {
+    "type": "function",
+    "function": {
+        "name": "note",
+        "description": "Keep a note.",
+        "parameters": {"type": "object", "properties": {"text": {"type": "string"}}},
+    },
+}
+_BRIEF = {"role": "system", "content": "Be brief."}
+# The last two reach the parts of a chat template that a plain question does not.
+PROBES = (
+    *(Prompt([{"role": "user", "content": question}]) for question in _QUESTIONS),
+    Prompt([_BRIEF, {"role": "user", "content": "Name any song."}]),
+    Prompt([{"role": "user", "content": "Think of a hobby."}], tools=[_TOOL]),
+)
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_LEFT_OUT = dict.fromkeys((*_LIMITS, "tool_choice", "parallel_tool_calls", "response_format", "n"))
+_LOGPROBS = {"logprobs": True, "top_logprobs": 5}
+_REPLY_TOKENS, _LEAST_IN_RESPONSES = 6, 16
+_LOWEST_LOGPROB = -20.0  # some providers write -9999 for a token that is out of the question
+MOST_TOKENS = 4000  # no further round begins once a night has cost this
+
+
+class Watch(Struct, frozen=True):
+    watched: Watched | None
+    warning: str | None = None
+    usage: Usage = NO_USAGE  # what this run spent on it
+
+
+def watch_providers(
+    providers: Sequence[Provider], history: History, night: str, max_calls: int | None, spent: int
+) -> dict[str, Watch]:
+    """A provider that was probed earlier in the night gives the same findings, at no cost."""
+
+    async def every() -> list[Watch]:
+        shared = Limits(max_calls)
+        shared.sent = spent
+        return await at_once(
+            _watch(p, shared, history.watched.get(p.name, {}), night) for p in providers
+        )
+
+    return dict(zip((p.name for p in providers), asyncio.run(every()), strict=True))
+
+
+async def _watch(
+    provider: Provider, limits: Limits, nights: Mapping[str, Watched], tonight: str
+) -> Watch:
+    earlier = {night: each for night, each in nights.items() if night != tonight}
+    if (kept := nights.get(tonight)) and kept.rounds:
+        return Watch(kept, _warning(provider.name, Reference(earlier, kept.probes), kept.rounds[0]))
+    prober = _Prober(Client(provider, limits))
+    try:
+        return replace(await _probe(prober, earlier), usage=prober.usage)
+    finally:
+        await prober.client.aclose()
+
+
+async def _probe(prober: "_Prober", earlier: Mapping[str, Watched]) -> Watch:
+    name = prober.client.provider.name
+    if not await prober.find_params():
+        return Watch(None, prober.why_not())
+    reference, rounds = Reference(earlier, prober.digest), list[Round]()
+    while reference.needs_more(rounds) and prober.tokens < MOST_TOKENS:
+        if (taken := await prober.round()) is None:
+            # A part of a night could put a swap among the rounds that it is measured by.
+            return Watch(None, prober.why_not())
+        rounds.append(taken)
+    if not rounds or (not reference.is_learning and reference.needs_more(rounds)):
+        cause = f"its probes cost more than {MOST_TOKENS:,} tokens before they could tell"
+        return Watch(None, f"`{name}` could not be watched tonight: {cause}.")
+    watched = Watched(prober.digest, tuple(rounds), prober.tokens, reference.swap(name, rounds))
+    return Watch(watched, _warning(name, reference, rounds[0]))
+
+
+def _warning(provider: str, reference: Reference, now: Round) -> str | None:
+    if reference.is_learning and any(reading != Reading() for reading in now):
+        return (
+            f"The watch is learning how `{provider}` varies, on night {reference.nights + 1} of "
+            f"{LEARNING_NIGHTS}, and cannot see a swap until that is done."
+        )
+    signals = reference.signals(now)
+    if not signals:
+        return (
+            f"`{provider}` gives the watch nothing to go by: no steady count of prompt tokens, no "
+            "log-probabilities and no steady answers. Remove `watch`, or switch reasoning off."
+        )
+    if signals == ["prompt_tokens"]:
+        return (
+            f"`{provider}` gives the watch no log-probabilities and no steady answers, so it can "
+            "see another chat template or tokenizer, but not other weights."
+        )
+    return None
+
+
+class _Prober:
+    def __init__(self, client: Client) -> None:
+        self.client, self.usage = client, NO_USAGE
+        self._params: dict[str, Any] = {}
+        self._first: Received | None = None  # the reply that `find_params` has paid for
+        self._problem: Problem | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.usage.input_tokens + self.usage.output_tokens
+
+    @property
+    def digest(self) -> str:
+        """Whether log-probabilities are asked for changes no answer."""
+        provider, params = self.client.provider, self._params | dict.fromkeys(_LOGPROBS)
+        return digest([request_digest(provider, provider.request(p, params)) for p in PROBES])
+
+    async def find_params(self) -> bool:
+        """The most telling that the endpoint takes."""
+        for params in _params_to_try(self.client.provider):
+            self._params = params
+            received = await self._send(PROBES[0])
+            if not (problem := received.reply.problem):
+                self._first = received
+                return True
+            self._problem = problem
+            if not _is_refusal(received):
+                break
+        return False
+
+    async def round(self) -> Round | None:
+        """One at a time, since a server's arithmetic may vary with what else is in its batch."""
+        readings = []
+        for probe in PROBES:
+            received, self._first = self._first or await self._send(probe), None
+            if received.reply.problem and not _is_refusal(received):
+                self._problem = received.reply.problem
+                return None
+            readings.append(_reading(received))
+        return tuple(readings)
+
+    def why_not(self) -> str:
+        cause = self._problem.cause if self._problem else "its `params` allow no token limit"
+        quoted = clip(cause.replace("`", "'"), 200)
+        said = f"`{self.client.provider.name}` could not be watched tonight: `{quoted}`"
+        if self._problem and self._problem.kind == "budget":
+            return f"{said}. Raise `--max-calls`: its probes take 16 to 48 calls, after the cases."
+        return said
+
+    async def _send(self, probe: Prompt) -> Received:
+        received = await self.client.send(self.client.provider.request(probe, self._params))
+        sent, got = received.reply.input_tokens, received.reply.output_tokens
+        prices = self.client.provider.prices
+        cost = (sent * prices[0] + got * prices[1]) / 1e6 if prices else None
+        # It is no reply to a case, and so short a one would make the mean latency look better.
+        self.usage += replace(
+            NO_USAGE, live=received.attempts, input_tokens=sent, output_tokens=got, cost=cost
+        )
+        return received
+
+
+def _params_to_try(provider: Provider) -> Iterator[dict[str, Any]]:
+    """Each has a token limit, which is what holds a night's cost down."""
+    most = _LEAST_IN_RESPONSES if provider.wire == "responses" else _REPLY_TOKENS
+    is_chat = provider.wire == "chat"
+    for limit in _LIMITS[: 2 if is_chat else 1]:
+        for more in ({"temperature": 0} | _LOGPROBS, {"temperature": 0}, {})[not is_chat :]:
+            params = _LEFT_OUT | {limit: most} | more
+            if provider.merged(params)[limit]:
+                yield params
+
+
+def _is_refusal(received: Received) -> bool:
+    return received.status in (400, 422)
+
+
+def _reading(received: Received) -> Reading:
+    reply = received.reply
+    said = [(c.reasoning, c.text, [call.name for call in c.calls]) for c in reply.choices[:1]]
+    answer = digest(said)[:6] if said and any(said[0]) else ""
+    return Reading(reply.input_tokens, answer, {} if reply.problem else _logprobs(received.body))
+
+
+def _logprobs(body: bytes) -> dict[str, float]:
+    try:
+        choices = sequence(mapping(json.loads(body)).get("choices"))
+    except (ValueError, RecursionError):
+        return {}
+    tokens = sequence(dig(choices[0], "logprobs", "content")) if choices else []
+    found: dict[str, float] = {}
+    for top in map(mapping, sequence(mapping(tokens[0]).get("top_logprobs"))[:5] if tokens else ()):
+        value = top.get("logprob")
+        if isinstance(value, int | float) and abs(value) < 1e30:
+            token = digest(string(top.get("token")))[:4]
+            found.setdefault(token, round(max(float(value), _LOWEST_LOGPROB), 3))
+    return found

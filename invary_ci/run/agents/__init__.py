@@ -1,1 +1,0 @@
-"""The kinds of suite that run the user's agent."""

@@ -1,1 +1,0 @@
-"""Runs a user's agent against tools, a ledger and injected faults, and gives a `History`."""

@@ -1,1 +1,0 @@
-"""What only fault and attack suites need: agents, worlds, faults and threats."""
