@@ -1,6 +1,7 @@
 """The one exception: Invary could not do its job, and says how to go on."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 
 class InvaryError(Exception):
@@ -23,8 +24,6 @@ def place(file: str, line: int | None) -> str:
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    from difflib import get_close_matches  # few runs need it
-
     by_folded = {name.casefold(): name for name in known}
     close = get_close_matches(word.casefold()[:200], by_folded, n=1, cutoff=cutoff)
     return by_folded[close[0]] if close else None

@@ -1,7 +1,7 @@
-"""Reading text as editors save it, and writing files whole or not at all."""
+"""Reading UTF-8 text, and writing files whole or not at all."""
 
-import codecs
 import os
+import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -11,13 +11,9 @@ from invary_ci.base.errors import InvaryError
 MEGABYTE = 1024 * 1024
 MAX_DOCUMENT_BYTES = 16 * MEGABYTE
 MAX_TRAFFIC_BYTES = 256 * MEGABYTE
-
-# UTF-32 first: its little-endian mark begins with that of UTF-16.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+_SAVE_AS_UTF8 = (
+    "Save it as UTF-8 (in Excel, as CSV UTF-8). Or convert it, for example from the UTF-16 that "
+    "PowerShell's > writes, or from GBK: iconv -f UTF-16 -t UTF-8, iconv -f GBK -t UTF-8"
 )
 
 
@@ -42,29 +38,16 @@ def read_bytes(path: Path, name: str, limit: int = MAX_DOCUMENT_BYTES) -> bytear
 
 
 def decode(data: bytes | bytearray, name: str) -> str:
-    encoding = encoding_of(data)
     try:
-        text = data.decode(encoding).lstrip("\ufeff")
+        text = data.decode().lstrip("\ufeff")
+        fault = data.find(0)  # no text has a NUL, and UTF-16 may be valid UTF-8 in all else
     except UnicodeDecodeError as error:
-        # Never read on a guess: much Latin-1 is valid GBK too, and would change a prompt silently.
-        line = data.count(b"\n", 0, error.start) + 1
-        cause, remedy = f"is not valid {encoding.upper()}", "Save it as UTF-8."
-        if encoding == "utf-8" and "\ufffd" not in data.decode("gb18030", "replace"):
-            cause += "; it looks like GBK or another legacy encoding"
-            remedy = "Save it as UTF-8. From GBK: iconv -f GB18030 -t UTF-8"
-        raise InvaryError(cause, remedy, name, line) from None
+        fault = error.start
+    if fault >= 0:
+        line = len(data[: fault + 1].splitlines())
+        cause = f"is not UTF-8 text: it has the byte 0x{data[fault]:02X}"
+        raise InvaryError(cause, _SAVE_AS_UTF8, name, line)
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-
-
-def encoding_of(data: bytes | bytearray) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    head = data[:200]
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) // 8:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
 
 
 def write_text(path: Path, text: str) -> None:
@@ -93,8 +76,6 @@ def write_text(path: Path, text: str) -> None:
 @contextmanager
 def locked(path: Path, wait_seconds: float) -> Iterator[None]:
     """SQLite's lock works on every system, and a process that dies gives it up."""
-    import sqlite3
-
     with closing(sqlite3.connect(path, timeout=wait_seconds, isolation_level=None)) as lock:
         lock.execute("BEGIN EXCLUSIVE")
         yield

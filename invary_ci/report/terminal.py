@@ -1,10 +1,10 @@
 """The report for a terminal or a CI log."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
 from invary_ci.base.text import printable
-from invary_ci.report import columns, outline
+from invary_ci.report import outline
 from invary_ci.report.blocks import (
     Block,
     Code,
@@ -18,14 +18,14 @@ from invary_ci.report.blocks import (
     joined,
     plain,
 )
-from invary_ci.report.columns import Styled, cell_len
 from invary_ci.report.notes import note_lines
 from invary_ci.results.report import Report
 
 _MOST = 50
 _MOST_CAUSES = 5
 _MOST_CLOSING_LINES = 10
-_LONGEST_WORD = 24
+_LONGEST_WORD = 24  # a longer one is folded in any case
+_GAP = 2
 _INDENT = "  "
 _STYLES = {"good": "32", "bad": "1;31", "warn": "33", "quiet": "2", "strong": "1"}  # ANSI
 _MARKS = {"removed": "31", "added": "32", "fault": "1;4;31"}
@@ -55,75 +55,95 @@ def render_terminal(
 def render_sections(
     sections: Iterable[Section], lines: Iterable[Line], width: int, colour: bool
 ) -> str:
-    styled = [line for section in sections for line in _section(section, width - len(_INDENT))]
-    return "".join(_painted(line, colour) + "\n" for line in (*styled, *map(_styled, lines)))
+    room = width - len(_INDENT)
+    painted = [line for section in sections for line in _section(section, room, colour)]
+    painted += [_painted(line, colour) for line in lines]
+    return "".join(line.rstrip(" ") + "\n" for line in painted)
 
 
-def _section(section: Section, room: int) -> Iterator[Styled]:
-    yield _styled(section.title, _STYLES["strong"])
+def _section(section: Section, room: int, colour: bool) -> Iterator[str]:
+    yield _painted(section.title, colour, _STYLES["strong"])
     for above, block in zip((None, *section.blocks), section.blocks, strict=False):
         if isinstance(above, Table) and isinstance(block, Paragraph):
-            yield []
-        yield from ([(_INDENT, ""), *line] for line in _block(block, room))
-    yield []
+            yield ""
+        yield from (_INDENT + line for line in _block(block, room, colour))
+    yield ""
 
 
-def _block(block: Block, room: int) -> Iterator[Styled]:
+def _block(block: Block, room: int, colour: bool) -> Iterator[str]:
     if isinstance(block, Paragraph):
-        yield _styled(block.line)
+        yield _painted(block.line, colour)
         return
     if isinstance(block, Items):
         # Not wrapped by us, so that evidence and commands can be copied and searched for whole.
         for item in block.items:
-            yield _styled(item.head)
-            yield from (_styled([_INDENT * 2, *line]) for line in item.body)
-    elif _narrowest(block) - columns.GAP <= room:
-        yield from _table(block, room)
-    else:  # columns would break their words apart
-        for row in block.rows:
-            cells = [
-                [Mark(f"{plain([title])}: ", "quiet"), *cell]
-                for title, cell in zip(block.header, row, strict=True)
-                if cell
-            ]
-            yield from columns.wrapped(_styled(joined(cells, "; ")), room)
+            yield _painted(item.head, colour)
+            yield from (_painted([_INDENT * 2, *line], colour) for line in item.body)
+    else:
+        yield from _table(block, room, colour)
     if block.left_out:
         flag = block.listed_by if isinstance(block, Items) else "--json"
-        yield _styled([Mark(f"… and {block.left_out:,} more, which {flag} lists", "quiet")])
+        yield _painted(
+            [Mark(f"… and {block.left_out:,} more, which {flag} lists", "quiet")], colour
+        )
 
 
-def _narrowest(block: Table) -> int:
-    """With every word whole, but for those so long that they are folded in any case."""
-    cells = zip(([title] for title in block.header), *block.rows, strict=True)
-    words = ([word for cell in column for word in plain(cell).split()] for column in cells)
-    longest = (max(map(cell_len, own), default=0) for own in words)
-    return sum(min(_LONGEST_WORD, width) + columns.GAP for width in longest)
+def _table(block: Table, room: int, colour: bool) -> list[str]:
+    from rich import box, cells, console, table, text
+
+    def inert(painted: str) -> text.Text:
+        """rich reads markup and the names of emoji in a str, and not in a Text."""
+        return text.Text.from_ansi(painted) if colour else text.Text(painted)
+
+    def width_for(columns: Iterable[Iterable[str]], most: int) -> int:
+        widths = (max(map(cells.cell_len, column), default=0) for column in columns)
+        return sum(min(most, width) + _GAP for width in widths) - _GAP
+
+    lines = [[title] for title in block.header], *block.rows
+    texts = [[printable(plain(cell)) for cell in column] for column in zip(*lines, strict=True)]
+    screen = console.Console(
+        width=room, height=1, color_system="standard" if colour else None, no_color=False
+    )
+    if width_for((" ".join(column).split() for column in texts), _LONGEST_WORD) > room:
+        # Columns would break their words apart.
+        drawn: list[console.RenderableType] = [
+            inert(_painted(_labelled(block.header, row), colour)) for row in block.rows
+        ]
+    else:
+        rows = [[_painted(cell, colour) for cell in row] for row in block.rows]
+        fits = width_for(texts, room + 1) <= room
+        if fits and rows:  # rich draws one tall row several times as fast as many
+            rows = [["\n".join(column) for column in zip(*rows, strict=True)]]
+        grid = table.Table(
+            box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, _GAP - 1, 0, 0)
+        )
+        for title in block.header:
+            heading = inert(_painted([title], colour, _STYLES["strong"]))
+            grid.add_column(heading, overflow="fold", no_wrap=fits)
+        for row in rows:
+            grid.add_row(*map(inert, row))
+        drawn = ["", grid]
+    with screen.capture() as captured:
+        screen.print(console.Group(*drawn))
+    return captured.get().splitlines()
 
 
-def _table(block: Table, room: int) -> Iterator[Styled]:
-    header = [_styled([title], _STYLES["strong"]) for title in block.header]
-    rows = [[_styled(cell) for cell in row] for row in block.rows]
-    widest = [max(map(columns.width_of, column)) for column in zip(header, *rows, strict=True)]
-    widths = columns.fitted(widest, room)
-    yield []
-    yield from columns.side_by_side(header, widths)
-    yield [("─" * (sum(widths) + columns.GAP * (len(widths) - 1)), "")]
-    for row in rows:
-        yield from columns.side_by_side(row, widths)
+def _labelled(header: Sequence[Span], row: Sequence[Line]) -> Line:
+    pairs = zip(header, row, strict=True)
+    return joined(
+        [[Mark(f"{plain([title])}: ", "quiet"), *cell] for title, cell in pairs if cell], "; "
+    )
 
 
-def _styled(line: Line, style: str = "") -> Styled:
-    return [(printable(plain([span])), _style_of(span) or style) for span in line]
+def _painted(line: Line, colour: bool, default_style: str = "") -> str:
+    spans = ((printable(plain([span])), _style_of(span) or default_style) for span in line)
+    return "".join(
+        f"\x1b[{style}m{text}\x1b[0m" if colour and style and text else text
+        for text, style in spans
+    )
 
 
 def _style_of(span: Span) -> str:
     if isinstance(span, Code) and span.mark:
         return _MARKS[span.mark]
     return _STYLES[span.tone] if isinstance(span, Mark) else ""
-
-
-def _painted(line: Styled, colour: bool) -> str:
-    parts = (
-        f"\x1b[{style}m{text}\x1b[0m" if colour and style else text for text, style in line if text
-    )
-    return "".join(parts).rstrip(" ")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from invary_ci.base.documents import parse_document
 from invary_ci.base.errors import InvaryError, nearest
-from invary_ci.base.files import MAX_DOCUMENT_BYTES, encoding_of
+from invary_ci.base.files import MAX_DOCUMENT_BYTES
 from invary_ci.suite.kinds import KINDS
 
 _KNOWN_KIND = re.compile(
@@ -39,7 +39,8 @@ def suite_files(folder: Path) -> list[Path]:
 
 def is_suite(data: bytes) -> bool:
     """A broken suite counts as one, so that loading it says what is wrong."""
-    text = data.decode(encoding_of(data), "replace").lstrip("\ufeff")
+    # Whatever its encoding, its keys are ASCII. UTF-16 only puts NULs between their letters.
+    text = data.replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff")
     if _KNOWN_KIND.search(text):
         return True
     if "kind" not in text or "cases" not in text:

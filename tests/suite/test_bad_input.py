@@ -85,10 +85,16 @@ def test_text_stays_as_typed(project, typed):
     assert (case.name, case.asked.messages[0]["content"], case.expect) == (typed, typed, typed)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
-def test_windows_files_read_as_clean_ones(project, encoding):
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_another_encoding_is_refused_even_where_it_is_valid_utf8(project, encoding):
+    with pytest.raises(InvaryError, match=r"^suites/s\.yaml:1: is not UTF-8.*\nSave it as UTF-8"):
+        load(project, (HEAD + CASE).encode(encoding))
+
+
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_byte_order_mark_and_other_line_ends_change_nothing(project, line_end):
     text = HEAD + "cases:\n  紧急:\n    input: |\n      请批准\n      谢谢\n"
-    assert load(project, text.replace("\n", "\r\n").encode(encoding)) == load(project, text)
+    assert load(project, text.replace("\n", line_end).encode("utf-8-sig")) == load(project, text)
 
 
 def test_one_bad_suite_stops_the_run_before_any_request(project, endpoint):

@@ -27,7 +27,7 @@ def load(project, content, name="cases.csv"):
         CLEAN,
         CLEAN.replace("expect", "expect,Notes,# owner").replace("NO", "NO,seen twice,billing"),
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-        CLEAN.replace(",", "\t").replace("Pay\t", "Pay,").encode("utf-16"),
+        CLEAN.replace(",", "\t").replace("Pay\t", "Pay,"),
         'sep=;\nName;INPUT ;Expect\nfirst;"Pay, then ""ship""";NO\n;;\n\n紧急;"two\nlines";010\n',
         "Input cases of March,,\n,,\n" + CLEAN + ",,\n",
         ',name,input,expect,\n,first,"Pay, then ""ship""",NO,\n,紧急,"two\nlines",010,\n',
@@ -60,6 +60,7 @@ def test_a_row_with_no_name_keeps_its_identity_when_others_come(project):
         ("name,input\na,b\nTotal: 1,\n", 3, "needs `input`"),
         ("name,input,samples\na,b,many\n", 2, "whole number"),
         ("name,input\na,紧急处理\n".encode("gbk"), 2, "GBK"),
+        (CLEAN.encode("utf-16"), 1, "Save it as UTF-8"),
     ],
 )
 def test_what_is_wrong_is_named(project, content, line, words):

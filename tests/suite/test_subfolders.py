@@ -43,7 +43,7 @@ def test_a_moved_suite_keeps_its_recording_and_its_baseline(project, endpoint):
 
 def test_only_files_with_a_known_kind_are_suites(project):
     project.write("suites/top.yaml", SUITE)
-    project.write("suites/a/b/deep.yml", SUITE.encode("utf-16"))
+    project.write("suites/a/b/deep.yml", SUITE.encode("utf-8-sig"))
     flow = {"providers": ["kimi"], "cases": {"a": {"input": "hi"}}, "kind": "canary"}
     project.write("suites/a/flow.yaml", json.dumps(flow))
     project.write("suites/a/world.yaml", "tools:\n  pay:\n    kind: contract\n")
@@ -71,6 +71,14 @@ def test_a_broken_suite_in_a_subfolder_is_an_error(project, text, words):
     with pytest.raises(InvaryError, match=r"^suites/team/s\.yaml:\d") as caught:
         names(project)
     assert words in str(caught.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+def test_a_suite_in_utf16_is_not_passed_over(project, encoding):
+    project.write("suites/top.yaml", SUITE)
+    project.write("suites/team/s.yaml", SUITE.encode(encoding))
+    with pytest.raises(InvaryError, match=r"^suites/team/s\.yaml:1: is not UTF-8"):
+        names(project)
 
 
 def test_a_clash_of_names_is_named(project):
