@@ -23,6 +23,7 @@ from invary_ci.run.conclude import conclude
 from invary_ci.suite.invariants import check_against_tools
 from invary_ci.suite.request_contract import contract_of, contract_with
 from invary_ci.suite.tools import Tools
+from invary_ci.wire.formats import read_request
 
 _NOTHING_JUDGED = Judgement((), frozenset(), 0)
 
@@ -54,14 +55,14 @@ def _contract(
     traced: Traced, file: str, schema: Tools | Schema | None, request: dict[str, Any] | None
 ) -> Contract:
     if schema is None and traced.request is not None:
-        contract = contract_of(traced.request, file, traced.line)
+        contract = contract_of(read_request(traced.request), file, traced.line)
     else:
         tools = schema.schemas if isinstance(schema, Tools) else None
-        contract = contract_with(tools, traced.request or request or {})
+        contract = contract_with(tools, read_request(traced.request or request or {}))
     # A log often keeps a stream as the whole reply that it came to.
-    demands = contract.demands and structs.replace(contract.demands, stream=None)
+    asked = contract.request and structs.replace(contract.request, stream=None)
     any_tool = schema if isinstance(schema, Schema) else None
-    return replace(contract, any_tool=any_tool, demands=demands)
+    return replace(contract, any_tool=any_tool, request=asked)
 
 
 def _plain_replies(traces: Sequence[Traced]) -> dict[str, list[Wording]]:
@@ -93,7 +94,7 @@ def _result(
         if plain and traced.request and reply.streamed and (wording := Wording.of(reply)):
             others = plain.get(_question(traced.request), [])
             found = check_settings.apply_built_in(
-                damaged_in_stream(wording, others, contract.demands)
+                damaged_in_stream(wording, others, contract.request)
             )
             judgement = structs.replace(judgement, findings=judgement.findings + found)
     elif problem.kind == "ended_early":

@@ -18,7 +18,8 @@ from invary_ci.suite.prompts import (
 )
 from invary_ci.suite.reading import SuiteFile, case_shape, suite_shape
 from invary_ci.suite.shapes import about, words
-from invary_ci.wire.request import Prompt, tool_choice_of
+from invary_ci.wire.formats import read_request
+from invary_ci.wire.request import Prompt
 
 _KEYS = {
     **SHARED_KEYS,
@@ -76,7 +77,7 @@ def read(file: SuiteFile) -> Suite:
 
 
 def _must_call(asked: Asked) -> bool:
-    demand = tool_choice_of(asked.params)
+    demand = read_request(asked.params).tool_choice
     return demand is not None and demand.required
 
 

@@ -22,7 +22,7 @@ from invary_ci.suite.shapes import (
     record,
 )
 from invary_ci.suite.tools import Tools, read_tools, tools_in
-from invary_ci.wire.request import tool_choice_of
+from invary_ci.wire.formats import read_request
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
@@ -165,7 +165,7 @@ def read_expected_call(
 
 def _tool_choice(node: Node, tools: Tools) -> Any:
     if node.is_mapping:
-        demand = tool_choice_of({"tool_choice": node.data()})
+        demand = read_request({"tool_choice": node.data()}).tool_choice
         for name in (demand and demand.allowed) or ():
             declared_tool(Node(name, node.file, node.line), tools)
         return node.data()

@@ -5,6 +5,7 @@ from typing import Any
 
 from invary_ci.wire import chat_reply, chat_stream
 from invary_ci.wire.chat_reply import REASONING_KEYS
+from invary_ci.wire.common_keys import read_request
 from invary_ci.wire.request import Prompt, encoded
 from invary_ci.wire.wire_format import Json, WireFormat
 
@@ -35,6 +36,12 @@ FORMAT = WireFormat(
     name="chat",
     path="/chat/completions",
     write=_request,
+    is_request=lambda body: False,  # it gets those that no other format claims
+    read_request=read_request,
+    options=("include_usage", "n", "logprobs"),
+    token_limits=("max_tokens", "max_completion_tokens"),
+    call_reasons=("tool_calls", "function_call"),
+    forced_call_reason="stop",
     is_body=chat_reply.has_choices,
     read_body=chat_reply.read_completion,
     is_event=chat_reply.has_choices,

@@ -9,6 +9,7 @@ from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, quoted
 from invary_ci.wire.problems import classify, error_in, gave_up, problem
 from invary_ci.wire.reply import (
+    ARGUMENT_ALIASES,
     CONTEXT_FULL,
     CUT_FOR_A_LOOP,
     Choice,
@@ -18,7 +19,6 @@ from invary_ci.wire.reply import (
 )
 from invary_ci.wire.values import as_text, count, dig, json_type, loads, mapping, sequence, string
 
-ARGUMENT_ALIASES = ("parameters", "args", "input", "params", "argument", "arguments_json")
 REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", *CONTEXT_FULL, *CUT_FOR_A_LOOP)
 _OTHER_OUTPUT = ("audio", "images", "executed_tools")

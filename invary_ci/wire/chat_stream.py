@@ -12,7 +12,7 @@ from invary_ci.wire import chat_reply, stream_faults
 from invary_ci.wire.problems import error_in, problem
 from invary_ci.wire.reasoning_details import merged
 from invary_ci.wire.repeated_deltas import repeated_text
-from invary_ci.wire.reply import Choice, ClientFault, Reply
+from invary_ci.wire.reply import ARGUMENT_ALIASES, Choice, ClientFault, Reply
 from invary_ci.wire.sse import DONE
 from invary_ci.wire.values import as_text, count, joined, loads, mapping, sequence, string
 
@@ -32,7 +32,7 @@ class _CallDraft(Struct):
         name = string(function.get("name"))
         if name != self.name:
             self.name += name
-        for key in ("arguments", *chat_reply.ARGUMENT_ALIASES):
+        for key in ("arguments", *ARGUMENT_ALIASES):
             fragment = function.get(key)
             if fragment is not None and fragment != "":
                 self.field_name = key

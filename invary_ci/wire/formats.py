@@ -1,8 +1,21 @@
 """The wire formats. A new one is a module with a `WireFormat`, and its place in this table."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from invary_ci.wire import chat, messages, responses
+from invary_ci.wire.request import Request
+from invary_ci.wire.wire_format import WireFormat
 
 # Where two formats would claim one reply, the earlier gets it.
 FORMATS = {each.name: each for each in (chat.FORMAT, messages.FORMAT, responses.FORMAT)}
 # Suites are written in its terms, and it gets what no format claims.
 DEFAULT_FORMAT = chat.FORMAT
+
+
+def format_of_request(body: Mapping[str, Any], default: WireFormat = DEFAULT_FORMAT) -> WireFormat:
+    return next((each for each in FORMATS.values() if each.is_request(body)), default)
+
+
+def read_request(body: Mapping[str, Any]) -> Request:
+    return format_of_request(body).read_request(body)

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from invary_ci.wire import messages_reply
-from invary_ci.wire.request import Prompt, encoded, renamed, tool_choice_of
+from invary_ci.wire.common_keys import read_request
+from invary_ci.wire.request import Prompt, encoded, renamed
 from invary_ci.wire.typed_events import read_typed_events
 from invary_ci.wire.values import dig, loads, mapping, sequence, string
 from invary_ci.wire.wire_format import Json, WireFormat
@@ -17,6 +18,15 @@ _RENAMED = {"max_completion_tokens": "max_tokens", "stop": "stop_sequences"}
 _OWN_CHOICES = ("auto", "any", "tool", "none")
 _THINKING_BLOCKS = ("thinking", "redacted_thinking")
 _DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
+
+
+def _is_request(body: Mapping[str, Any]) -> bool:
+    parts = (part for m in sequence(body.get("messages")) for part in sequence(dig(m, "content")))
+    return "messages" in body and (
+        any(key in body for key in ("system", "stop_sequences", "anthropic_version"))
+        or any("input_schema" in mapping(tool) for tool in sequence(body.get("tools")))
+        or any(dig(part, "type") in ("tool_use", "tool_result", "image") for part in parts)
+    )
 
 
 def _request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
@@ -59,7 +69,7 @@ def _params(params: Mapping[str, Any]) -> dict[str, Any]:
         own["stop_sequences"] = [own["stop_sequences"]]
     choice = own.get("tool_choice")
     if choice is not None and mapping(choice).get("type") not in _OWN_CHOICES:
-        demand = tool_choice_of(own)
+        demand = read_request(own).tool_choice
         if demand is None or not demand.required:
             choice = {"type": "none" if demand and not demand.allowed else "auto"}
         elif demand.allowed and len(demand.allowed) == 1:
@@ -139,6 +149,10 @@ FORMAT = WireFormat(
     version_path="/v1",  # Anthropic's clients add it themselves, so vendors leave it out
     headers=_headers,
     write=_request,
+    is_request=_is_request,
+    read_request=read_request,
+    finish_key="stop_reason",
+    call_reasons=("tool_use", "pause_turn"),
     is_body=messages_reply.is_body,
     read_body=messages_reply.read_body,
     is_event=messages_reply.is_event,

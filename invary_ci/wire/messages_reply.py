@@ -12,7 +12,7 @@ from invary_ci.base.text import clip
 from invary_ci.wire import chat_reply, stream_faults
 from invary_ci.wire.problems import problem
 from invary_ci.wire.repeated_deltas import repeated_text
-from invary_ci.wire.reply import Choice, Reply, ToolCall
+from invary_ci.wire.reply import ARGUMENT_ALIASES, Choice, Reply, ToolCall
 from invary_ci.wire.values import (
     as_text,
     count,
@@ -124,9 +124,7 @@ def _read_call(block: dict[str, Any], streamed: str | None) -> tuple[ToolCall, l
     call_id = block.get("id")
     if not isinstance(call_id, str | None):
         defects.append(f"{prefix}the id must be a string, got {json_type(call_id)}")
-    key = next(
-        (key for key in ("input", "arguments", *chat_reply.ARGUMENT_ALIASES) if key in block), ""
-    )
+    key = next((key for key in ("input", "arguments", *ARGUMENT_ALIASES) if key in block), "")
     arguments = streamed
     if streamed is None:
         value = block[key] if key else None

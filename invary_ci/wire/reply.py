@@ -10,6 +10,7 @@ from invary_ci.base.problem import Problem
 # The finish reasons of a reply that filled the model's context.
 CONTEXT_FULL = ("model_context_window_exceeded", "model_length", "context_length_exceeded")
 CUT_FOR_A_LOOP = ("repetition", "repetition_truncation")  # vLLM's and MiMo's
+ARGUMENT_ALIASES = ("parameters", "args", "input", "params", "argument", "arguments_json")
 _UNSPACED = r"[\u3040-\u30ff\u4e00-\u9fff]"  # kana and Chinese characters
 _MID_SENTENCE = (
     r"(?:\w+,? \w+,? [^\W\dA-Z_]+|\w[,，、]"

@@ -1,18 +1,20 @@
-"""Requests: what Invary sends, and what a recorded one asked for."""
+"""Requests: what Invary is to send, and what any request asks, in no format's own terms."""
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from invary_ci.wire.values import mapping, sequence, string
+from invary_ci.wire.reply import ToolCall
+from invary_ci.wire.values import dig, string, strings_in
 
+SYSTEM_ROLES = ("system", "developer")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
 
 
-class Turn(msgspec.Struct, frozen=True):
+class ToolRound(Struct, frozen=True):
     """A model's own turn in a tool loop, and what its calls returned."""
 
     echo: Sequence[dict[str, Any]]  # in the terms of the format that it came in
@@ -23,47 +25,80 @@ class Prompt(Struct, frozen=True):
     messages: Sequence[dict[str, Any]]
     tools: Sequence[dict[str, Any]] = ()
     stream: bool = False
-    turns: Sequence[Turn] = ()  # after the messages
+    turns: Sequence[ToolRound] = ()  # after the messages
 
 
-class ToolChoice(msgspec.Struct, frozen=True):
+class ToolChoice(Struct, frozen=True):
     required: bool = False
     allowed: frozenset[str] | None = None  # None: any tool; empty: no tool
 
 
-def tool_choice_of(request: Mapping[str, Any]) -> ToolChoice | None:
-    """What the request demands, or None where the model is free."""
-    choice = request.get("tool_choice") or request.get("function_call")
-    if mapping(choice).get("type") in ("none", "any"):
-        choice = mapping(choice)["type"]
-    if choice == "none":
-        return ToolChoice(allowed=frozenset())
-    if choice in ("required", "any"):
-        return ToolChoice(required=True)
-    choice = mapping(choice)
-    if choice.get("type") == "allowed_tools":
-        limits = mapping(choice.get("allowed_tools")) or choice
-        names = frozenset(_name_in(tool) for tool in sequence(limits.get("tools")))
-        return ToolChoice(limits.get("mode") == "required", names)
-    name = _name_in(choice)
-    return ToolChoice(True, frozenset([name])) if name else None
+class Message(Struct, frozen=True):
+    role: str
+    parts: tuple[Any, ...] = ()  # a text is a string, and any other part is JSON as it came
+    calls: tuple[ToolCall, ...] = ()
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part for part in self.parts if isinstance(part, str))
 
 
-def earlier_calls(messages: Any) -> frozenset[str]:
-    """The tools that the conversation has already called."""
-    names: set[str] = set()
-    for message in map(mapping, sequence(messages)):
-        if message.get("role") in ("user", "system"):
-            continue
-        parts = map(mapping, (message, *sequence(message.get("content"))))
-        typed = [part for part in parts if part.get("type") in ("function_call", "tool_use")]
-        names.update(map(_name_in, sequence(message.get("tool_calls")) + typed))
-    return frozenset(names)
+class Request(Struct, frozen=True, kw_only=True, dict=True):
+    body: Mapping[str, Any]  # to show, store or compare; only a format knows its keys
+    model: str = ""
+    stream: bool | None = None  # None: the reply was saved, perhaps in another form than it came
+    messages: tuple[Message, ...] = ()  # the system prompt too, wherever the format has it
+    prefill: str = ""  # the start of the reply, where the request wrote that itself
+    is_partial: bool = False  # the server holds more of it, such as a stored prompt
+    is_fragment: bool = False  # it holds no question, and so may be only a list of tools
+
+    # In any form that a suite could hold them in. None: the server adds them.
+    tools: Sequence[Any] | None = ()
+    tool_choice: ToolChoice | None = None  # None: the model is free
+    one_call: bool = False
+
+    json_output: bool = False
+    output_schema: dict[str, Any] | None = None
+    is_strict: bool = False  # the server is to enforce that schema
+    is_guided: bool = False  # by `guided_json`, which newer servers ignore
+
+    settings: Mapping[str, Any] = {}  # all but its messages and tools, under the format's names
+    temperature: float | None = None
+    token_limit: int | None = None
+    token_limit_key: str = ""
+    stop: tuple[str, ...] = ()
+    keeps_stop: bool = False  # the reply is to end with the stop sequence
+    usage: bool = False  # in a stream
+    logprobs: bool = False
+    thinking_off: str = ""  # the key that switches it off
+    choices: int = 1
+
+    @cached_property
+    def text(self) -> str:
+        """All that the request says. Its stop sequences are what a reply must not say."""
+        return "\n".join(s for s in strings_in(list(self.body.values())) if s not in self.stop)
+
+    @property
+    def system_prompts(self) -> list[str]:
+        return [message.text for message in self.messages if message.role in SYSTEM_ROLES]
+
+    @property
+    def tool_names(self) -> set[str]:
+        return set(map(name_in, self.tools or ()))
+
+    @property
+    def earlier_calls(self) -> frozenset[str]:
+        """The tools that the conversation has already called."""
+        return frozenset(call.name or "" for each in self.messages for call in each.calls)
+
+    @property
+    def earlier_ids(self) -> frozenset[str]:
+        return frozenset(call.id for each in self.messages for call in each.calls if call.id)
 
 
-def _name_in(value: Any) -> str:
-    value = mapping(value)
-    return string(mapping(value.get("function")).get("name") or value.get("name"))
+def name_in(tool: Any) -> str:
+    """Of a tool, a call or a choice of tool, with or without a `function` around it."""
+    return string(dig(tool, "function", "name") or dig(tool, "name"))
 
 
 def encoded(body: dict[str, Any], params: Mapping[str, Any]) -> bytes:

@@ -6,6 +6,7 @@ from typing import Any
 
 from invary_ci.wire import responses_reply
 from invary_ci.wire.chat_reply import text_of
+from invary_ci.wire.common_keys import read_request
 from invary_ci.wire.request import Prompt, encoded, renamed
 from invary_ci.wire.typed_events import read_typed_events
 from invary_ci.wire.values import as_text, mapping, sequence
@@ -94,6 +95,9 @@ FORMAT = WireFormat(
     name="responses",
     path="/responses",
     write=_request,
+    is_request=lambda body: "input" in body and "messages" not in body,
+    read_request=read_request,
+    least_token_limit=16,
     is_body=responses_reply.is_body,
     read_body=responses_reply.read_body,
     is_event=responses_reply.is_event,

@@ -8,8 +8,7 @@ from wire.formats import WIRES, Call, spelt
 
 from invary_ci import check_response
 from invary_ci.checks.replies.streaming import Wording, damaged_in_stream
-from invary_ci.wire.demands import demands_of
-from invary_ci.wire.formats import FORMATS
+from invary_ci.wire.formats import FORMATS, read_request
 from invary_ci.wire.request import Prompt
 
 SCHEMA = {
@@ -233,7 +232,7 @@ def test_a_stream_fails_only_where_sampling_cannot_explain_it(
     plain, streamed, temperature, tokens, fails
 ):
     others = [Wording(text, "", 9) for text in plain]
-    demands = demands_of({"temperature": temperature})
+    demands = read_request({"temperature": temperature})
     assert bool(damaged_in_stream(Wording(streamed, "", tokens), others, demands)) == fails
 
 

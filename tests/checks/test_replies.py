@@ -9,7 +9,7 @@ from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract, judge_reply
 from invary_ci.checks.replies.expectation import ExpectedCall
 from invary_ci.checks.schema import compile_schema
-from invary_ci.wire.request import tool_choice_of
+from invary_ci.wire.formats import read_request
 from invary_ci.wire.response import read_response
 
 ORDER = {
@@ -199,7 +199,9 @@ def test_expected_calls():
 
 
 def test_an_ignored_tool_choice():
-    required, none = (tool_choice_of({"tool_choice": word}) for word in ("required", "none"))
+    required, none = (
+        read_request({"tool_choice": word}).tool_choice for word in ("required", "none")
+    )
     assert list(causes(says("No."), tool_choice=required)) == ["expected_call"]
     assert list(causes(calls({}, "ping"), tool_choice=none)) == ["expected_call"]
     assert causes(calls({}, "ping"), tool_choice=required) == {}
@@ -209,7 +211,9 @@ def test_a_tool_that_the_provider_runs_meets_a_demand_for_a_call():
     def failing(*content):
         body = {"type": "message", "role": "assistant", "content": content}
         reply = read_response(200, json.dumps(body | {"stop_reason": "end_turn"}).encode())
-        contract = Contract(TOOLS, tool_choice=tool_choice_of({"tool_choice": "required"}))
+        contract = Contract(
+            TOOLS, tool_choice=read_request({"tool_choice": "required"}).tool_choice
+        )
         return [each.check for each in judge_reply(reply, contract, CheckSettings()).findings]
 
     text = {"type": "text", "text": "It has shipped."}

@@ -14,7 +14,7 @@ from invary_ci.suite.providers import read_provider
 from invary_ci.wire.echo import echoed
 from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.reply import Choice, Reply
-from invary_ci.wire.request import Prompt, encoded
+from invary_ci.wire.request import Prompt, Request, encoded
 from invary_ci.wire.saved import read_saved
 from invary_ci.wire.wire_format import WireFormat
 
@@ -29,6 +29,8 @@ PLAIN = WireFormat(
     version_path="/v2",
     headers=lambda key: {"x-plain-key": key},
     write=lambda model, prompt, params: encoded({"ask": prompt.messages[-1]["content"]}, params),
+    is_request=lambda body: "ask" in body,
+    read_request=lambda body: Request(body=body),
     is_body=lambda body: "said" in body,
     read_body=lambda body: reply_of(body["said"]),
     is_event=lambda event: "word" in event,

@@ -5,7 +5,7 @@ import re
 from invary_ci.base.text import quoted
 from invary_ci.checks.replies.markup import TOKEN_ADVICE, Found, is_asked
 from invary_ci.checks.replies.prose import in_code
-from invary_ci.wire.demands import Demands
+from invary_ci.wire.request import Request
 
 # A byte-level tokenizer's own spelling of a space and of a line break.
 _RAW_PIECES = r"[A-Za-z,.][Ġ▁][A-Za-z]{1,20}[,.]?[Ġ▁Ċ]|[a-z.:]ĊĊ"
@@ -48,34 +48,34 @@ _NUL_ADVICE = (
 )
 
 
-def damaged_characters(text: str, demands: Demands | None) -> Found | None:
+def damaged_characters(text: str, request: Request | None) -> Found | None:
     is_nul = "\0" in text and len(text) > 1  # alone, it may be a separator that was asked for
-    if is_nul and not (demands and re.search(_NAMES_NUL, demands.text())):
+    if is_nul and not (request and re.search(_NAMES_NUL, request.text)):
         return "a NUL character", text.index("\0"), _NUL_ADVICE
     if text.isascii():
         return None
     # From U+3000 on. Curly quotes and dashes, which most English has, are below it.
     is_wide = bool(text.encode(errors="surrogatepass").translate(None, _BYTES_BELOW_CJK))
     match = re.search(_UNDECODED, text) if is_wide else None
-    if match and not _is_spelt_in(demands, match[0]):
+    if match and not _is_spelt_in(request, match[0]):
         if match[0] != "\ufffd":
             return "half of a surrogate pair", match.start(), DECODING_ADVICE
-        if not _shows_examples(text, _UNDECODED, demands):
+        if not _shows_examples(text, _UNDECODED, request):
             return "U+FFFD", match.start(), DECODING_ADVICE
     for signs, pattern, what, advice in (
         ("âÃäåæçèéð", _MISREAD, "UTF-8 that was read as Latin-1", DECODING_ADVICE),
         ("ĠĊ▁", _RAW_PIECES, "a tokenizer's undecoded pieces", TOKEN_ADVICE),
     ):
         match = re.search(pattern, text) if any(sign in text for sign in signs) else None
-        is_own = match and not (demands and re.search(pattern, demands.text()))
-        if match and is_own and not _is_example(text, match, demands):
+        is_own = match and not (request and re.search(pattern, request.text))
+        if match and is_own and not _is_example(text, match, request):
             return what, match.start(), advice
-    return (_read_as_gbk(text, demands) or _stray_character(text, demands)) if is_wide else None
+    return (_read_as_gbk(text, request) or _stray_character(text, request)) if is_wide else None
 
 
-def _read_as_gbk(text: str, demands: Demands | None) -> Found | None:
+def _read_as_gbk(text: str, request: Request | None) -> Found | None:
     match = re.search(_GBK_SIGNS, text)
-    if match is None or is_asked(demands, match[0]) or _is_example(text, match, demands):
+    if match is None or is_asked(request, match[0]) or _is_example(text, match, request):
         return None
     around = text[max(0, match.start() - 40) : match.start() + 40]
     if len(match[0]) > 1 or re.search(_CHINESE_IN_UTF8, around.encode("gbk", "ignore")):
@@ -83,26 +83,26 @@ def _read_as_gbk(text: str, demands: Demands | None) -> Found | None:
     return None
 
 
-def _is_example(text: str, match: re.Match[str], demands: Demands | None) -> bool:
-    return in_code(text, match.start()) or _shows_examples(text, match.re.pattern, demands)
+def _is_example(text: str, match: re.Match[str], request: Request | None) -> bool:
+    return in_code(text, match.start()) or _shows_examples(text, match.re.pattern, request)
 
 
-def _shows_examples(text: str, pattern: str, demands: Demands | None) -> bool:
+def _shows_examples(text: str, pattern: str, request: Request | None) -> bool:
     """An answer about garbled text shows a little of it."""
     is_about = (
         re.search(_GARBLED, text)
         or (re.search(_ENCODING, text) and re.search(_SHOWS, text))
-        or (demands and re.search(_GARBLED, demands.text()) and re.search(_ENCODING, text))
+        or (request and re.search(_GARBLED, request.text) and re.search(_ENCODING, text))
     )
     return bool(is_about) and len(re.findall(pattern, text)) <= _MOST_EXAMPLES
 
 
-def _is_spelt_in(demands: Demands | None, character: str) -> bool:
+def _is_spelt_in(request: Request | None, character: str) -> bool:
     spellings = (character, f"\\u{ord(character):04x}", f"U+{ord(character):04X}")
-    return any(is_asked(demands, spelling) for spelling in spellings)
+    return any(is_asked(request, spelling) for spelling in spellings)
 
 
-def _stray_character(text: str, demands: Demands | None) -> Found | None:
+def _stray_character(text: str, request: Request | None) -> Found | None:
     """A few Chinese characters, stuck to a word of a text that has no others."""
     runs = [run for _, run in zip(range(4), re.finditer(f"{_CJK}+", text), strict=False)]
     if not 0 < len(runs) < 4 or sum(len(run[0]) for run in runs) > 4:
@@ -111,9 +111,9 @@ def _stray_character(text: str, demands: Demands | None) -> Found | None:
         before, after = text[max(0, run.start() - 1) : run.start()], text[run.end() : run.end() + 1]
         if not re.search("[a-z]", before + after):
             return None
-    if demands is None:
+    if request is None:
         # With no request to go by, only a sentence in Latin letters shows that they are stray.
         is_stray = len(re.findall(r"(?<![A-Za-z])[a-z]{2,}", text[:2000])) >= 3
     else:
-        is_stray = not re.search(f"{_CJK}|{_ASKS_FOR_CJK}", demands.text())
+        is_stray = not re.search(f"{_CJK}|{_ASKS_FOR_CJK}", request.text)
     return (f"a stray {quoted(runs[0][0])}", runs[0].start(), _STRAY_ADVICE) if is_stray else None

@@ -9,15 +9,15 @@ from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.characters import DECODING_ADVICE, damaged_characters
 from invary_ci.checks.replies.markup import THINK_ADVICE, Found, is_asked, stray_markup
 from invary_ci.checks.replies.repetition import LOOP_ADVICE, SHORTEST_LOOP, runaway_loop
-from invary_ci.wire.demands import Demands
 from invary_ci.wire.reply import Choice
+from invary_ci.wire.request import Request
 from invary_ci.wire.values import loads, strings_in
 
 _SHORTEST_COPY = 80  # characters: a short answer may well be all that a model thought
 _MOST_EQUAL_CALLS = 15  # a few may be meant, as in rolling dice
 
 
-def unclean_text(choice: Choice, demands: Demands | None, has_leak: bool) -> Iterator[Finding]:
+def unclean_text(choice: Choice, request: Request | None, has_leak: bool) -> Iterator[Finding]:
     """The markup of a leaked call is for `no_leaked_call` to tell of."""
     places = [("the text", choice.text)]
     for call in choice.calls:
@@ -27,10 +27,10 @@ def unclean_text(choice: Choice, demands: Demands | None, has_leak: bool) -> Ite
             where = f"the arguments of {call.name or 'a call'}"[:80]
             # Half of a surrogate pair is for `valid_json` to tell of.
             places += [(where, text.encode(errors="replace").decode()) for text in texts]
-    if choice.text and (leak := _reasoning_in_text(choice, demands)):
+    if choice.text and (leak := _reasoning_in_text(choice, request)):
         yield Finding("clean_text", leak, advice=THINK_ADVICE)
         del places[0]
-    if len(choice.calls) > _MOST_EQUAL_CALLS and (loop := _loop_of_calls(choice, demands)):
+    if len(choice.calls) > _MOST_EQUAL_CALLS and (loop := _loop_of_calls(choice, request)):
         yield Finding("clean_text", loop, advice=LOOP_ADVICE)
     for where, text in places:
         if not _may_be_unclean(text):
@@ -38,11 +38,11 @@ def unclean_text(choice: Choice, demands: Demands | None, has_leak: bool) -> Ite
         is_text = where == "the text"
         strings = _json_strings(text) if is_text else None
         read = strings or text
-        found = None if has_leak and is_text else stray_markup(read, demands, choice.cut_off)
-        found = found or damaged_characters(read, demands)
+        found = None if has_leak and is_text else stray_markup(read, request, choice.cut_off)
+        found = found or damaged_characters(read, request)
         if found and strings:
             where, text = "the strings of the JSON", strings
-        if found := found or _loop(text, demands, choice.cut_off):
+        if found := found or _loop(text, request, choice.cut_off):
             what, at, advice = found
             evidence = f"{what} in {where} (character {at + 1}): {excerpt(text, at)}"
             yield Finding("clean_text", evidence, advice=advice)
@@ -52,7 +52,7 @@ def invalid_bytes(shown: str) -> Finding:
     return Finding("clean_text", f"the body is not valid UTF-8: {shown}", advice=DECODING_ADVICE)
 
 
-def _reasoning_in_text(choice: Choice, demands: Demands | None) -> str | None:
+def _reasoning_in_text(choice: Choice, request: Request | None) -> str | None:
     """A server that gives the reasoning apart must not leave it in the text as well."""
     reasoning, text = choice.reasoning.strip(), choice.text.lstrip()
     if not reasoning:
@@ -63,18 +63,18 @@ def _reasoning_in_text(choice: Choice, demands: Demands | None) -> str | None:
         and text.strip() != reasoning
     ):
         return f"the text begins with a copy of the reasoning: {excerpt(text, 0, 80)}"
-    if text.startswith(("<think>", "<thinking>")) and not is_asked(demands, "<think"):
+    if text.startswith(("<think>", "<thinking>")) and not is_asked(request, "<think"):
         return (
             f"the text holds a think block, though the reasoning came apart: {excerpt(text, 0, 80)}"
         )
     return None
 
 
-def _loop_of_calls(choice: Choice, demands: Demands | None) -> str | None:
+def _loop_of_calls(choice: Choice, request: Request | None) -> str | None:
     counted = Counter(f"{call.name}({call.arguments})" for call in choice.calls)
     ((call, times),) = counted.most_common(1)
     if times <= _MOST_EQUAL_CALLS or (
-        demands and re.search(rf"(?<!\d){times}(?!\d)", demands.text())
+        request and re.search(rf"(?<!\d){times}(?!\d)", request.text)
     ):
         return None
     return f"a loop of the same call, {times:,} times: {clip(call, 100)}"
@@ -97,8 +97,8 @@ def _json_strings(text: str) -> str | None:
     return None if value is None else "\n".join(strings_in(value)).encode(errors="replace").decode()
 
 
-def _loop(text: str, demands: Demands | None, cut_off: bool) -> Found | None:
+def _loop(text: str, request: Request | None, cut_off: bool) -> Found | None:
     loop = runaway_loop(text, cut_off)
-    if loop is None or (demands and loop.is_asked_for(demands.text())):
+    if loop is None or (request and loop.is_asked_for(request.text)):
         return None
     return f"a loop of {quoted(loop.unit, 60)}, {loop.repeats:,} times,", loop.start, LOOP_ADVICE

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from invary_ci.base.text import clip, quoted
 from invary_ci.checks.finding import Finding
-from invary_ci.wire.demands import Demands
+from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.reply import Choice, Reply
+from invary_ci.wire.request import Request
 
 _OR_PLAIN = "Tell the provider or fix the gateway, and until then do not stream."
 _ADVICE = {
@@ -37,36 +38,35 @@ _STREAM_ADVICE = (
     "The server ignores `stream`, and an SDK reads nothing from this body. Ask for the form that "
     "it sends, or fix the gateway."
 )
-_CALL_REASONS = {"chat": ("tool_calls", "function_call"), "messages": ("tool_use", "pause_turn")}
 
 
-def unreadable_by_clients(reply: Reply, demands: Demands | None) -> Iterator[Finding]:
+def unreadable_by_clients(reply: Reply, request: Request | None) -> Iterator[Finding]:
     for fault in reply.client_faults:
         # A log may have lost blank lines, or gained a byte order mark.
-        if fault.cause == "bytes" and (demands is None or demands.stream is None):
+        if fault.cause == "bytes" and (request is None or request.stream is None):
             continue
         yield Finding("client_protocol", fault.evidence, advice=_ADVICE[fault.cause])
-    if demands and demands.stream not in (None, reply.streamed):
-        wanted, came = ("a stream", "one JSON body") if demands.stream else ("JSON", "a stream")
+    if request and request.stream not in (None, reply.streamed):
+        wanted, came = ("a stream", "one JSON body") if request.stream else ("JSON", "a stream")
         evidence = f"the request asks for {wanted}, and {came} came"
         yield Finding("client_protocol", evidence, advice=_STREAM_ADVICE)
 
 
 def lost_calls(
-    reply: Reply, choice: Choice, demands: Demands | None, is_forced: bool
+    reply: Reply, choice: Choice, request: Request | None, is_forced: bool
 ) -> Iterator[Finding]:
-    for call in choice.calls if demands else ():
-        if demands and call.id in demands.earlier_ids:
+    for call in choice.calls if request else ():
+        if request and call.id in request.earlier_ids:
             name = clip(call.name or "a call", 60)
             evidence = f"{name}: the id {quoted(call.id)} was an earlier turn's"
             yield Finding("client_protocol", evidence, advice=_ID_ADVICE)
-    reason, due = choice.finish_reason, _CALL_REASONS.get(reply.wire)
+    wire = FORMATS[reply.wire]
+    reason, due = choice.finish_reason, wire.call_reasons
     if not due or reason is None or reason in due or choice.cut_off or reply.problem:
         return
     # OpenAI itself ends a forced call with `stop`, and an unknown request may have forced it.
-    if reason == "stop" and reply.wire == "chat" and (is_forced or demands is None):
+    if reason == wire.forced_call_reason and (is_forced or request is None):
         return
-    key = "finish_reason" if reply.wire == "chat" else "stop_reason"
     name, came = clip(choice.calls[0].name or "a tool", 60), quoted(reason) if reason else "absent"
-    evidence = f'the reply calls {name}, but its {key} is {came}, not "{due[0]}"'
+    evidence = f'the reply calls {name}, but its {wire.finish_key} is {came}, not "{due[0]}"'
     yield Finding("client_protocol", evidence, advice=_FINISH_ADVICE)

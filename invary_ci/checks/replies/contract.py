@@ -24,9 +24,8 @@ from invary_ci.checks.replies.leaks import leaked_calls
 from invary_ci.checks.replies.strict_json import parse_arguments
 from invary_ci.checks.schema import Schema
 from invary_ci.checks.table import CHECKS, INVARIANT, SCHEMA_CHECKS
-from invary_ci.wire.demands import Demands
 from invary_ci.wire.reply import Choice, Reply, ToolCall
-from invary_ci.wire.request import ToolChoice
+from invary_ci.wire.request import Request, ToolChoice
 
 _MOST_VIOLATIONS = 20  # shown for one check of one call
 _GAVE_UP = "the schema or a pattern took too long, or the value is nested too deeply"
@@ -38,7 +37,7 @@ class Contract(Struct, frozen=True):
     expect: tuple[ExpectedCall, ...] | None = None
     tool_choice: ToolChoice | None = None
     earlier_calls: frozenset[str] = frozenset()
-    demands: Demands | None = None  # None: the request is not known
+    request: Request | None = None  # None: the request is not known
 
 
 class Judgement(Struct, frozen=True):
@@ -62,7 +61,7 @@ def judge_reply(reply: Reply, contract: Contract, check_settings: CheckSettings)
             if len(reply.choices) > 1:
                 finding = replace(finding, evidence=f"choice {number}: {finding.evidence}")
             findings.append(finding)
-    if broken := promises.broken_by_reply(reply, contract.demands):
+    if broken := promises.broken_by_reply(reply, contract.request):
         findings += check_settings.apply_built_in(broken)
     return Judgement(check_settings.apply(findings), frozenset(judge.applied), judge.valid_calls)
 
@@ -72,7 +71,7 @@ class _Judge:
         self.reply = reply
         self.contract = contract
         self.check_settings = check_settings
-        self.applied = {"call_envelope", "no_leaked_call", *promises.applying(contract.demands)}
+        self.applied = {"call_envelope", "no_leaked_call", *promises.applying(contract.request)}
         self.valid_calls = 0
 
     def choice(self, choice: Choice) -> list[Finding]:
@@ -94,7 +93,7 @@ class _Judge:
         broken = promises.broken_by_choice(
             self.reply,
             choice,
-            self.contract.demands,
+            self.contract.request,
             is_forced=bool(demand and demand.required),
             has_leak=bool(leaks),
             schema=self.contract.any_tool,

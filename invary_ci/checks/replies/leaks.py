@@ -9,8 +9,7 @@ from msgspec import Struct
 
 from invary_ci.base.text import clip
 from invary_ci.checks.replies.prose import in_code, is_example
-from invary_ci.wire.chat_reply import ARGUMENT_ALIASES
-from invary_ci.wire.reply import Choice, ToolCall
+from invary_ci.wire.reply import ARGUMENT_ALIASES, Choice, ToolCall
 from invary_ci.wire.values import loads, mapping
 
 _NAME = r"(?:functions\.)?([\w.-]{1,128})"

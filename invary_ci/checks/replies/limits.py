@@ -6,8 +6,9 @@ from invary_ci.base.text import clip, counted, excerpt, quoted
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.prose import without_thoughts
 from invary_ci.checks.replies.repetition import LOOP_ADVICE
-from invary_ci.wire.demands import Demands
+from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.reply import CONTEXT_FULL, CUT_FOR_A_LOOP, Choice, Reply
+from invary_ci.wire.request import Request
 
 # Servers count a few tokens differently, and some leave reasoning out of their count.
 _TOKENS_OVER, _TOKENS_SHORT = 2, 200
@@ -45,7 +46,7 @@ _USAGE_ADVICE = (
 )
 
 
-def incomplete(reply: Reply, choice: Choice, demands: Demands | None) -> Finding | None:
+def incomplete(reply: Reply, choice: Choice, request: Request | None) -> Finding | None:
     if not choice.cut_off:
         if not reply.broke_off(choice):
             return None
@@ -58,12 +59,12 @@ def incomplete(reply: Reply, choice: Choice, demands: Demands | None) -> Finding
         why, advice = "the model's context is full", _CONTEXT_ADVICE
     elif reason in CUT_FOR_A_LOOP:
         why, advice = "the server saw the model repeat itself", LOOP_ADVICE
-    elif demands is None or demands.is_partial:
+    elif request is None or request.is_partial:
         return None
-    elif demands.token_limit is None:
+    elif request.token_limit is None:
         why, advice = "the request set no limit", None
-    elif 0 < spent < min(demands.token_limit / 2, demands.token_limit - _TOKENS_SHORT):
-        why, advice = f"`{demands.token_limit_key}` allows {demands.token_limit:,}", _CAP_ADVICE
+    elif 0 < spent < min(request.token_limit / 2, request.token_limit - _TOKENS_SHORT):
+        why, advice = f"`{request.token_limit_key}` allows {request.token_limit:,}", _CAP_ADVICE
     else:
         return None
     last = (choice.calls[-1].arguments if choice.calls else choice.text or choice.reasoning) or ""
@@ -73,52 +74,55 @@ def incomplete(reply: Reply, choice: Choice, demands: Demands | None) -> Finding
     return Finding("complete_reply", evidence, advice=advice)
 
 
-def ignored_by_choice(choice: Choice, demands: Demands) -> Iterator[Finding]:
-    if demands.one_call and len(choice.calls) > 1:
+def ignored_by_choice(choice: Choice, request: Request) -> Iterator[Finding]:
+    if request.one_call and len(choice.calls) > 1:
         names = clip(", ".join(call.name or "a call" for call in choice.calls))
         evidence = f"the request allows one call at a time, and {len(choice.calls)} came: {names}"
         yield Finding("request_honoured", evidence, advice=_PARALLEL_ADVICE)
     # With no answer beside it, the reasoning is the answer in the wrong place.
-    if demands.thinking_off and choice.reasoning.strip() and (choice.text.strip() or choice.calls):
+    if request.thinking_off and choice.reasoning.strip() and (choice.text.strip() or choice.calls):
         thought = quoted(choice.reasoning.strip(), 80)
-        evidence = f"`{demands.thinking_off}` switches reasoning off, and some came: {thought}"
+        evidence = f"`{request.thinking_off}` switches reasoning off, and some came: {thought}"
         yield Finding("request_honoured", evidence, advice=_THINKING_ADVICE)
-    text = without_thoughts(choice.text) if demands.stop else ""
-    for stop in demands.stop:
+    text = without_thoughts(choice.text) if request.stop else ""
+    for stop in request.stop:
         at = text.find(stop)
-        is_kept = demands.body.get("include_stop_str_in_output") and at + len(stop) == len(text)
+        is_kept = request.keeps_stop and at + len(stop) == len(text)
         if at >= 0 and not is_kept:
             evidence = f"the text holds the stop sequence {quoted(stop)}: {excerpt(text, at)}"
             yield Finding("request_honoured", evidence, advice=_STOP_ADVICE)
             break
 
 
-def ignored_by_reply(reply: Reply, demands: Demands) -> Iterator[Finding]:
-    is_due = demands.usage and reply.streamed and reply.wire == "chat" and not reply.problem
+def ignored_by_reply(reply: Reply, request: Request) -> Iterator[Finding]:
+    wire = FORMATS[reply.wire]
+    is_due = (
+        request.usage and reply.streamed and "include_usage" in wire.options and not reply.problem
+    )
     if is_due and not (reply.input_tokens or reply.output_tokens):
         evidence = "`include_usage` is true, and no chunk of the stream counts any token"
         yield Finding("request_honoured", evidence, advice=_USAGE_ADVICE)
     # A choice that was saved apart from its response names no model.
-    is_whole = reply.wire == "chat" and reply.model and not reply.problem
-    if is_whole and len(reply.choices) < demands.choices:
-        evidence = f"`n` is {demands.choices}, and {counted(len(reply.choices), 'choice')} came"
+    is_whole = reply.model and not reply.problem
+    if is_whole and "n" in wire.options and len(reply.choices) < request.choices:
+        evidence = f"`n` is {request.choices}, and {counted(len(reply.choices), 'choice')} came"
         yield Finding("request_honoured", evidence, advice=_CHOICES_ADVICE)
     # OpenAI itself gives none for a call.
-    is_text = demands.logprobs and all(choice.text and not choice.calls for choice in reply.choices)
-    if is_whole and is_text and not reply.has_logprobs:
+    is_text = request.logprobs and all(choice.text and not choice.calls for choice in reply.choices)
+    if is_whole and is_text and "logprobs" in wire.options and not reply.has_logprobs:
         evidence = "`logprobs` is true, and the reply holds none"
         yield Finding("request_honoured", evidence, advice=_LOGPROBS_ADVICE)
-    limit, key = demands.token_limit, demands.token_limit_key
+    limit, key = request.token_limit, request.token_limit_key
     # A server that runs tools itself applies the limit to each of its turns.
     if limit is None or any(choice.other_output for choice in reply.choices):
         return
-    allowed = (limit + _TOKENS_OVER) * max(demands.choices, len(reply.choices))
+    allowed = (limit + _TOKENS_OVER) * max(request.choices, len(reply.choices))
     if any(choice.cut_off for choice in reply.choices):
         allowed = 2 * allowed + 32  # it did stop at a limit, which may be this one
     if (fewest := _fewest_tokens(reply, key)) > allowed:
         other = "max_completion_tokens" if key == "max_tokens" else "max_tokens"
         advice = f"The server ignores `{key}`, so nothing bounds the cost of a reply."
-        advice += f" Send `{other}` to this provider." if reply.wire == "chat" else ""
+        advice += f" Send `{other}` to this provider." if len(wire.token_limits) > 1 else ""
         came = f"{'' if fewest == reply.output_tokens else 'at least '}{fewest:,} tokens"
         evidence = f"`{key}` is {limit:,}, and the reply has {came}"
         yield Finding("request_honoured", evidence, advice=advice)

@@ -7,7 +7,7 @@ import re
 from itertools import islice
 
 from invary_ci.checks.replies.prose import in_code, in_indented_code, is_mentioned
-from invary_ci.wire.demands import Demands
+from invary_ci.wire.request import Request
 
 Found = tuple[str, int, str]  # what, where, and the advice
 
@@ -70,18 +70,18 @@ THINK_ADVICE = (
 )
 
 
-def is_asked(demands: Demands | None, text: str) -> bool:
-    return demands is not None and text in demands.text()
+def is_asked(request: Request | None, text: str) -> bool:
+    return request is not None and text in request.text
 
 
-def stray_markup(text: str, demands: Demands | None, cut_off: bool) -> Found | None:
-    if ("\ue200" in text or "citeturn" in text) and (cited := _citation(text, demands, cut_off)):
+def stray_markup(text: str, request: Request | None, cut_off: bool) -> Found | None:
+    if ("\ue200" in text or "citeturn" in text) and (cited := _citation(text, request, cut_off)):
         return "a raw citation marker", cited.start(), _CITATION_ADVICE
     if not any(sign in text for sign in _MARKUP_SIGNS):
         return None
     matches = list(islice(re.finditer(_CONTROL_TOKEN, text), _MOST_MATCHES))
-    request = demands.text() if demands and matches else ""
-    is_about_tokens = matches and re.search(_ABOUT_TOKENS, f"{text}\n{request}")
+    asked = request.text if request and matches else ""
+    is_about_tokens = matches and re.search(_ABOUT_TOKENS, f"{text}\n{asked}")
     for match in matches:
         token = match[0].strip()
         if (token in _PAIRS and _PAIRS[token] in text) or _is_shown(text, match, cut_off):
@@ -90,22 +90,22 @@ def stray_markup(text: str, demands: Demands | None, cut_off: bool) -> Found | N
             continue
         # A template that is written out has several tokens, and a leaked stop token is alone.
         if len(matches) == 1 and _trails(text, match):
-            is_excused = _is_ending_asked_for(request, text, match)
+            is_excused = _is_ending_asked_for(asked, text, match)
         else:
-            is_excused = token in request or in_indented_code(text, match.start())
+            is_excused = token in asked or in_indented_code(text, match.start())
         if not is_excused:
             return f"the control token {token}", match.start(), TOKEN_ADVICE
     tag = _stray_think_tag(text, cut_off)
-    if tag and not is_asked(demands, tag[0].replace("/", "")) and not is_asked(demands, tag[0]):
+    if tag and not is_asked(request, tag[0].replace("/", "")) and not is_asked(request, tag[0]):
         return f"a stray {tag[0]}", tag.start(), THINK_ADVICE
-    if end := _unopened_wrapper(text, demands, cut_off):
+    if end := _unopened_wrapper(text, request, cut_off):
         return f"a stray {end[0]}", end.start(), WRAPPER_ADVICE
     return None
 
 
-def _citation(text: str, demands: Demands | None, cut_off: bool) -> re.Match[str] | None:
+def _citation(text: str, request: Request | None, cut_off: bool) -> re.Match[str] | None:
     """A request may teach the model this notation, for code that draws it."""
-    if demands and re.search(_NAMES_CITATIONS, demands.text()):
+    if request and re.search(_NAMES_CITATIONS, request.text):
         return None
     match = re.search(_CITATION, text)
     is_shown = match and (
@@ -114,13 +114,13 @@ def _citation(text: str, demands: Demands | None, cut_off: bool) -> re.Match[str
     return None if is_shown else match
 
 
-def _unopened_wrapper(text: str, demands: Demands | None, cut_off: bool) -> re.Match[str] | None:
+def _unopened_wrapper(text: str, request: Request | None, cut_off: bool) -> re.Match[str] | None:
     """A request may open the tag for the model, or hold the XML that the model edits."""
     for end in islice(re.finditer(_WRAPPER_END, text), _MOST_MATCHES):
         start = f"<{end[1]}"
-        is_opened = text.find(start, 0, end.start()) >= 0 or is_asked(demands, start)
+        is_opened = text.find(start, 0, end.start()) >= 0 or is_asked(request, start)
         is_shown = in_code(text, end.start(), cut_off) or _is_discussed(text, end)
-        if not (is_opened or is_shown or is_asked(demands, end[0])):
+        if not (is_opened or is_shown or is_asked(request, end[0])):
             return end
     return None
 
@@ -145,11 +145,11 @@ def _trails(text: str, match: re.Match[str]) -> bool:
     return bool(before) and not re.search(r"(?:[\w:] |[是为：]|:\s+)\Z", before)
 
 
-def _is_ending_asked_for(request: str, text: str, match: re.Match[str]) -> bool:
+def _is_ending_asked_for(asked: str, text: str, match: re.Match[str]) -> bool:
     token = match[0].strip()
-    if text[max(0, match.start() - 12) : match.end()] in request:
+    if text[max(0, match.start() - 12) : match.end()] in asked:
         return True
-    sentences = re.split(r"[.!?;,]\s|[。！？；，\n]", request) if token in request else []
+    sentences = re.split(r"[.!?;,]\s|[。！？；，\n]", asked) if token in asked else []
     naming = (sentence.replace(token, " ") for sentence in sentences if token in sentence)
     return any(re.search(_ASKS_FOR_IT, each) and not re.search(_FORBIDS, each) for each in naming)
 

@@ -13,8 +13,8 @@ from invary_ci.checks.replies.prose import without_thoughts
 from invary_ci.checks.replies.repetition import LOOP_ADVICE
 from invary_ci.checks.replies.strict_json import INVISIBLE
 from invary_ci.checks.schema import Schema
-from invary_ci.wire.demands import Demands
 from invary_ci.wire.reply import Choice, Reply, is_malformed_call
+from invary_ci.wire.request import Request
 
 _EMPTY = "the reply holds no text and no call"
 _MALFORMED_ADVICE = (
@@ -32,56 +32,56 @@ _MISREAD_ADVICE = (
 _SPENT_ADVICE = "The token limit ran out before the answer began. Raise it, or lower the reasoning."
 
 
-def applying(demands: Demands | None) -> Iterator[str]:
+def applying(request: Request | None) -> Iterator[str]:
     """The checks that have something to look at."""
     yield from ("not_empty", "clean_text", "client_protocol")
-    if demands:
+    if request:
         yield "complete_reply"
-        if demands.json_output:
+        if request.json_output:
             yield "structured_output"
-        limits = (demands.token_limit, demands.stop, demands.one_call, demands.usage)
-        if any(limits) or demands.choices > 1 or demands.logprobs or demands.thinking_off:
+        limits = (request.token_limit, request.stop, request.one_call, request.usage)
+        if any(limits) or request.choices > 1 or request.logprobs or request.thinking_off:
             yield "request_honoured"
 
 
-def broken_by_reply(reply: Reply, demands: Demands | None) -> list[Finding]:
-    findings = list(unreadable_by_clients(reply, demands))
+def broken_by_reply(reply: Reply, request: Request | None) -> list[Finding]:
+    findings = list(unreadable_by_clients(reply, request))
     if reply.invalid_bytes and not reply.problem:
         findings.append(invalid_bytes(reply.invalid_bytes))
-    return [*findings, *ignored_by_reply(reply, demands)] if demands else findings
+    return [*findings, *ignored_by_reply(reply, request)] if request else findings
 
 
 def broken_by_choice(
     reply: Reply,
     choice: Choice,
-    demands: Demands | None,
+    request: Request | None,
     *,
     is_forced: bool = False,
     has_leak: bool = False,
     schema: Schema | None = None,
 ) -> list[Finding]:
     """`is_forced`: the request demands a call. `schema` is for JSON that it gives none for."""
-    findings = [] if reply.invalid_bytes else list(unclean_text(choice, demands, has_leak))
+    findings = [] if reply.invalid_bytes else list(unclean_text(choice, request, has_leak))
     if choice.calls:
-        findings += lost_calls(reply, choice, demands, is_forced)
-    if demands:
-        findings += ignored_by_choice(choice, demands)
+        findings += lost_calls(reply, choice, request, is_forced)
+    if request:
+        findings += ignored_by_choice(choice, request)
     if reply.problem:  # of a stream that ended early, only what did arrive is judged
         return findings
     cause = None
-    if cut := incomplete(reply, choice, demands):
+    if cut := incomplete(reply, choice, request):
         is_loop = any(finding.advice == LOOP_ADVICE for finding in findings)
         findings.append(replace(cut, caused_by="clean_text") if is_loop else cut)
         cause = "complete_reply"
     if choice.calls or choice.rejection or choice.envelope_defects or has_leak:
         return findings
-    if empty := _empty(choice, demands):
+    if empty := _empty(choice, request):
         findings.append(replace(empty, caused_by=cause))
         cause = cause or "not_empty"
-    if demands and demands.json_output and (choice.text or not choice.other_output):
+    if request and request.json_output and (choice.text or not choice.other_output):
         from invary_ci.checks.replies.structured_output import unstructured
 
-        findings += [replace(f, caused_by=cause) for f in unstructured(choice, demands, schema)]
+        findings += [replace(f, caused_by=cause) for f in unstructured(choice, request, schema)]
     return findings
 
 
@@ -100,7 +100,7 @@ def _is_visible(text: str) -> bool:
     return bool(text) and (text[0] not in INVISIBLE or bool("".join(text.split()).strip(INVISIBLE)))
 
 
-def _empty(choice: Choice, demands: Demands | None) -> Finding | None:
+def _empty(choice: Choice, request: Request | None) -> Finding | None:
     reason = quoted(choice.finish_reason)
     if is_malformed_call(choice.finish_reason):
         evidence = f"the provider dropped the call, with the finish reason {reason}"
@@ -112,7 +112,7 @@ def _empty(choice: Choice, demands: Demands | None) -> Finding | None:
     evidence = _EMPTY
     if thoughts:
         evidence += f", only reasoning that ends {quoted(thoughts[-80:], 120)}"
-        advice = _MISREAD_ADVICE if demands and demands.thinking_off else _REASONING_ADVICE
+        advice = _MISREAD_ADVICE if request and request.thinking_off else _REASONING_ADVICE
     elif choice.text.strip():
         codes = " ".join(f"U+{ord(each):04X}" for each in choice.text.strip()[:5])
         evidence += f", only invisible characters: {codes}"

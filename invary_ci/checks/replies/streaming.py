@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from invary_ci.base.text import excerpt, first_difference, quoted
 from invary_ci.checks.finding import Finding
-from invary_ci.wire.demands import Demands
 from invary_ci.wire.reply import Reply
+from invary_ci.wire.request import Request
 from invary_ci.wire.values import loads, strings_in
 
 _MOST_COMPARED = 50
@@ -39,10 +39,10 @@ class Wording(Struct, frozen=True):
 
 
 def damaged_in_stream(
-    streamed: Wording, plain: Sequence[Wording], demands: Demands | None
+    streamed: Wording, plain: Sequence[Wording], request: Request | None
 ) -> list[Finding]:
     distinct = list(dict.fromkeys(plain[:_MOST_COMPARED]))
-    is_greedy = demands is not None and demands.body.get("temperature") == 0
+    is_greedy = request is not None and request.temperature == 0
     for part in ("text", "arguments"):
         came, due = getattr(streamed, part), {getattr(each, part): each for each in distinct}
         if not came or came in due:

@@ -9,9 +9,9 @@ from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.checks.replies.markup import THINK_ADVICE
 from invary_ci.checks.replies.strict_json import INVISIBLE_KINDS, THINK_BLOCK, NotJson, parse_json
 from invary_ci.checks.schema import BrokenSchema, Schema, compile_schema
-from invary_ci.wire.demands import Demands
 from invary_ci.wire.reply import Choice
-from invary_ci.wire.values import json_type, mapping, sequence, string
+from invary_ci.wire.request import Request
+from invary_ci.wire.values import json_type
 
 _MOST_VIOLATIONS = 20
 _REFUSAL_ADVICE = (
@@ -33,7 +33,7 @@ _SCHEMA_ADVICE = (
 )
 
 
-def unstructured(choice: Choice, demands: Demands, fallback: Schema | None) -> Iterator[Finding]:
+def unstructured(choice: Choice, request: Request, fallback: Schema | None) -> Iterator[Finding]:
     """`fallback` holds where the request asks for JSON and gives no schema."""
     if choice.refused:
         evidence = f"a refusal came in place of the JSON: {quoted(choice.text, 160)}"
@@ -41,31 +41,31 @@ def unstructured(choice: Choice, demands: Demands, fallback: Schema | None) -> I
         return
     text = choice.text if choice.last_text is None else choice.last_text
     value = parse_json(text, choice.cut_off)
-    if isinstance(value, NotJson) and (prefix := _prefill(demands)):
-        value = parse_json(prefix + text, choice.cut_off)
+    if isinstance(value, NotJson) and request.prefill:
+        value = parse_json(request.prefill + text, choice.cut_off)
     if isinstance(value, NotJson):
         is_cut = choice.cut_off and value.evidence.startswith("cut off")
         evidence = value.evidence
         if evidence.startswith("expecting value (character 1)"):
             evidence = f"it begins with prose: {excerpt(text, 0, 100)}"
-        advice = _GUIDED_ADVICE if demands.body.get("guided_json") else None
+        advice = _GUIDED_ADVICE if request.is_guided else None
         if evidence.startswith(THINK_BLOCK):
             advice = THINK_ADVICE
         if evidence.startswith(INVISIBLE_KINDS):
             advice = _INVISIBLE_ADVICE
         evidence = f"the text is not strict JSON: {evidence}"
         yield Finding("structured_output", evidence, advice=_CUT_ADVICE if is_cut else advice)
-    elif demands.output_schema is None and not isinstance(value, dict):
+    elif request.output_schema is None and not isinstance(value, dict):
         evidence = f"expected object, got {json_type(value)}: {clip(text, 80)}"
         yield Finding("structured_output", evidence)
     else:
-        yield from _against_schema(value, demands, fallback)
+        yield from _against_schema(value, request, fallback)
 
 
-def _against_schema(value: Any, demands: Demands, schema: Schema | None) -> Iterator[Finding]:
+def _against_schema(value: Any, request: Request, schema: Schema | None) -> Iterator[Finding]:
     try:
-        if demands.output_schema is not None:
-            schema = compile_schema(demands.output_schema, typos=False)
+        if request.output_schema is not None:
+            schema = compile_schema(request.output_schema, typos=False)
         violations = violations_in(schema, value, drift=False) if schema else []
         if schema and not violations and schema.errors(value):  # `unevaluatedProperties`
             violations = violations_in(schema, value)
@@ -76,12 +76,6 @@ def _against_schema(value: Any, demands: Demands, schema: Schema | None) -> Iter
         evidence = "the schema or a pattern took too long, or the value is nested too deeply"
         yield Finding("structured_output", evidence, state="inconclusive")
     else:
-        advice = _STRICT_ADVICE if demands.is_strict else _SCHEMA_ADVICE
+        advice = _STRICT_ADVICE if request.is_strict else _SCHEMA_ADVICE
         for violation in violations[:_MOST_VIOLATIONS]:
             yield Finding("structured_output", str(violation), advice=advice)
-
-
-def _prefill(demands: Demands) -> str:
-    """The start of the reply, where the request wrote that itself."""
-    last = mapping((sequence(demands.body.get("messages")) or [None])[-1])
-    return string(last.get("content")) if last.get("role") == "assistant" else ""

@@ -9,6 +9,7 @@ from invary_ci.run.apps.execution import Execution
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Judged
 from invary_ci.suite.request_contract import contract_of
+from invary_ci.wire.formats import read_request
 from invary_ci.wire.reply import Choice
 
 # Each of these tells already why an expected call is not there.
@@ -23,7 +24,9 @@ def all_calls(execution: Execution) -> Choice:
 
 def misses(execution: Execution, expected: ExpectedCalls, check: str) -> list[Finding] | Problem:
     requests = (call.request for call in execution.traffic.calls if not call.reply.problem)
-    declared = {name for request in requests for name in contract_of(request).tools or ()}
+    declared = {
+        name for request in requests for name in contract_of(read_request(request)).tools or ()
+    }
     if slip := undeclared_tool(expected, declared):
         cause = f"`expect` forbids `{slip[0]}`, which is none of the application's tools"
         return Problem("unjudgeable", cause, f"Did you mean `{slip[1]}`?")

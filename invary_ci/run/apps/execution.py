@@ -32,8 +32,8 @@ from invary_ci.targets.ending import Ending
 from invary_ci.targets.failures import advice_on, failure_of, setup_problem
 from invary_ci.targets.pool import Pool
 from invary_ci.targets.runner import Launch
+from invary_ci.wire.formats import read_request
 from invary_ci.wire.reply import Reply
-from invary_ci.wire.values import string
 
 _SAMPLES_FOR_A_WORKER = 16  # about what one more import costs, in forks
 
@@ -141,7 +141,7 @@ class Application:
     def _note_own_model(self, traffic: Traffic) -> None:
         """Or else a new `model` in invary.yaml would pass without ever being asked."""
         job = self._job
-        asked = sorted({string(call.request.get("model")) for call in traffic.calls} - {""})
+        asked = sorted({read_request(call.request).model for call in traffic.calls} - {""})
         if asked and job.provider.model not in asked and not self._app.network.states_model:
             self._warnings.add(
                 f"The code of `{job.suite.name}` names its own model (`{clip(', '.join(asked))}`), "
@@ -231,7 +231,9 @@ class Application:
         found: list[Finding] = []
         answered = [call for call in made if not call.reply.problem]
         for number, call in enumerate(answered, 1):
-            judgement = judge_reply(call.reply, contract_of(call.request), self._job.check_settings)
+            judgement = judge_reply(
+                call.reply, contract_of(read_request(call.request)), self._job.check_settings
+            )
             calls.meter.valid_calls += judgement.valid_calls
             which = f"model call {number} of {len(answered)}: " if len(answered) > 1 else ""
             found += [replace(f, evidence=which + f.evidence) for f in judgement.findings]

@@ -14,6 +14,7 @@ from invary_ci.checks.replies.expectation import ExpectedCall
 from invary_ci.checks.schema import Schema
 from invary_ci.suite.providers import Provider
 from invary_ci.suite.request_contract import contract_of, contract_with
+from invary_ci.wire.formats import DEFAULT_FORMAT, read_request
 from invary_ci.wire.request import Prompt
 from invary_ci.wire.values import mapping
 
@@ -37,14 +38,12 @@ def contract_for(
     body = {"messages": prompt.messages, "tools": prompt.tools, "stream": prompt.stream}
     if prompt.turns:
         body["results"] = [result for turn in prompt.turns for _, result in turn.results]
-    return contract_with(tools, body | provider.merged(params))
+    return contract_with(tools, DEFAULT_FORMAT.read_request(body | provider.merged(params)))
 
 
 def former_contract(request: bytes, present: Contract) -> Contract:
     """It is held to its own tools and limits, which the edit may have changed."""
-    former = contract_of(mapping(json.loads(request)))
-    usage = bool(present.demands and present.demands.usage)
-    demands = former.demands and structs.replace(
-        former.demands, usage=former.demands.usage and usage
-    )
-    return replace(former, expect=present.expect, demands=demands)
+    former = contract_of(read_request(mapping(json.loads(request))))
+    usage = bool(present.request and present.request.usage)
+    asked = former.request and structs.replace(former.request, usage=former.request.usage and usage)
+    return replace(former, expect=present.expect, request=asked)

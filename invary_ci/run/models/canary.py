@@ -70,8 +70,8 @@ class CanaryKind(Kind[Judged]):
             with suppress(InvaryError, ValueError):
                 contract = former_contract(request, contract)
         is_forced = bool(contract.tool_choice and contract.tool_choice.required)
-        broken = broken_by_choice(reply, choice, contract.demands, is_forced=is_forced)
-        broken += broken_by_reply(reply, contract.demands)
+        broken = broken_by_choice(reply, choice, contract.request, is_forced=is_forced)
+        broken += broken_by_reply(reply, contract.request)
         return self.job.check_settings.apply_built_in(broken)
 
     def judge(

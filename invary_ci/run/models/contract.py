@@ -84,8 +84,8 @@ class ContractKind(Kind[Taken]):
         return [[self._beside(plain, taken)] for taken in observations]
 
     def _beside(self, plain: list[Wording], streamed: Taken) -> Judged:
-        judged, demands = streamed.judged, self._conversations["stream"].first_contract.demands
-        damage = damaged_in_stream(streamed.wording, plain, demands) if streamed.wording else []
+        judged, request = streamed.judged, self._conversations["stream"].first_contract.request
+        damage = damaged_in_stream(streamed.wording, plain, request) if streamed.wording else []
         if not (found := self.job.check_settings.apply_built_in(damage)):
             return judged
         return replace(judged, findings=judged.findings + found, problem=None)

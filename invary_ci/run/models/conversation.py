@@ -16,7 +16,7 @@ from invary_ci.suite.contract import ContractCase
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.echo import echoed
 from invary_ci.wire.reply import Reply
-from invary_ci.wire.request import Turn
+from invary_ci.wire.request import ToolRound
 
 Ask = Callable[[bytes, int], Awaitable[Reply]]  # a request and its turn's number, from 0
 # After these, sending the turn back would only blame the provider a second time.
@@ -49,7 +49,7 @@ class Conversation:
     async def hold(self, ask: Ask) -> JudgedTurns:
         judged, steps = JudgedTurns(), self._case.steps
         request, contract = self.first_request, self.first_contract
-        turns: list[Turn] = []
+        turns: list[ToolRound] = []
         for number in range(len(steps) + 1):
             reply = await ask(request, number)
             if reply.problem:
@@ -70,7 +70,9 @@ class Conversation:
             if obstacles := loop.unanswerable(choice, step):
                 return self._blocked(judged, obstacles, number)
             echo = echoed(choice.echo, self._provider.wire, self._provider.echo_reasoning)
-            turns.append(Turn(echo, [(c.id or "", step.result_for(c) or "") for c in choice.calls]))
+            turns.append(
+                ToolRound(echo, [(c.id or "", step.result_for(c) or "") for c in choice.calls])
+            )
             # A forced choice is for the first turn: were it repeated, no loop could end.
             params = self._case.asked.params | {"tool_choice": None}
             prompt = replace(self._prompt, turns=turns)
