@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from invary_ci.suite.network import Network
 from invary_ci.suite.presets import PRESETS
+from invary_ci.suite.program import Network
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.formats import FORMATS
 

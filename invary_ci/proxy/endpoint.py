@@ -19,7 +19,7 @@ from invary_ci.proxy.forward_proxy import ForwardProxy
 from invary_ci.proxy.model_proxy import Listener, Recording
 from invary_ci.proxy.server import Request, Response, Server
 from invary_ci.proxy.traffic import Traffic
-from invary_ci.suite.network import Network
+from invary_ci.suite.program import Network
 from invary_ci.suite.providers import Provider
 
 

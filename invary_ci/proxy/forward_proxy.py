@@ -14,7 +14,7 @@ from invary_ci.base.problem import NotJudged, Problem
 from invary_ci.base.text import clip
 from invary_ci.proxy.destinations import Address, api_path, intercepted
 from invary_ci.proxy.server import ESTABLISHED, Request, Response, Server
-from invary_ci.suite.network import Network
+from invary_ci.suite.program import Network
 from invary_ci.suite.providers import Provider
 
 _TLS_HANDSHAKE = b"\x16"

@@ -16,7 +16,7 @@ from invary_ci.proxy.destinations import OTHER_APIS, TOKEN_COUNTS, api_path, api
 from invary_ci.proxy.headers import features_in, for_provider
 from invary_ci.proxy.recorded_calls import Answer, Call, RecordedCalls
 from invary_ci.proxy.server import Request, Response
-from invary_ci.suite.network import ModelRule
+from invary_ci.suite.program import ModelRule
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.reply import Reply

@@ -13,7 +13,7 @@ from invary_ci.proxy.naming import Names
 from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.recorded_calls import RecordedCalls
 from invary_ci.proxy.server import Request, Response
-from invary_ci.suite.network import Network
+from invary_ci.suite.program import Network
 
 
 class Traffic:

@@ -1,12 +1,9 @@
 """How one sample of the user's code ended."""
 
-from typing import Literal
-
 from msgspec import Struct
 
 from invary_ci.base.problem import Problem
-
-Limit = Literal["time", "output", "calls"]
+from invary_ci.targets.process import Limit
 
 
 class Raised(Struct, frozen=True):

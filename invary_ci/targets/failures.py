@@ -1,5 +1,6 @@
 """An ending in words: the application's own failure, or a problem with its setup."""
 
+import os
 import re
 import signal
 from pathlib import Path
@@ -10,8 +11,7 @@ from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip
 from invary_ci.suite.apps.app import App
 from invary_ci.targets.ending import Ending, Raised
-from invary_ci.targets.environment import not_installed
-from invary_ci.targets.runner import MOST_OUTPUT_BYTES
+from invary_ci.targets.process import MOST_OUTPUT_BYTES
 
 _MISSING_PACKAGE = (
     r"No module named '(\w+)'|Cannot find package '([^']+)'|Cannot find module '([^'./][^']*)'"
@@ -19,6 +19,10 @@ _MISSING_PACKAGE = (
 _PYTHON_FRAME = r'File "([^"]+)", line (\d+)'
 _NODE_FRAME = r"^\s+at (?:.*\()?(?:file://)?(/[^:\n]+):(\d+):\d+"
 _ERROR_LINE = r"^(?:[\w.]*(?:Error|Exception)\b|panic:).*"
+_IN_CONTAINER = (
+    "The container action has none of your project's programs or packages. Install them in an "
+    "earlier step, and use `invary/action/composite@v1`, which runs in the job's own environment."
+)
 _AT_A_LIMIT = {
     "time": "Look for a loop or a wait that does not end. If it is only slow, raise `app.timeout`.",
     "output": "Look for a loop that prints, or make the code print less.",
@@ -43,6 +47,11 @@ def setup_problem(ending: Ending, app: App) -> Problem | None:
         cause = f"`{app.command[0]}` finds no package `{found[found.lastindex or 0]}`"
         return not_installed(cause, "Install the application's packages.")
     return None
+
+
+def not_installed(cause: str, remedy: str) -> Problem:
+    in_container = bool(os.environ.get("INVARY_IN_CONTAINER"))
+    return Problem("unjudgeable", cause, _IN_CONTAINER if in_container else remedy)
 
 
 def failure_of(ending: Ending, app: App, root: Path) -> str | None:

@@ -1,98 +1,219 @@
-"""A worker's process, as Invary sees it. `worker/supervisor.py` is the other end."""
+"""One supervised process of the user's: its environment, its limits, and the end of its group."""
 
 import asyncio
 import json
 import os
 import signal
+import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Any, Self
+from subprocess import PIPE
+from typing import Any, Literal, Self, TypeVar
 
 from invary_ci.base.files import MEGABYTE
+from invary_ci.base.redaction import SHORTEST_SECRET
+from invary_ci.suite.program import Program
 
-START_SCRIPT = str(Path(__file__).with_name("worker") / "start.py")
-_TICK = 0.05
-_GRACE_SECONDS = 5
-_LONGEST_MESSAGE = 256 * MEGABYTE  # one lists all the tests
+MOST_OUTPUT_BYTES = 8 * MEGABYTE
+TICK = 0.05
+_LOG_BYTES = 4000
+_PIPE_SECONDS = 2  # a process that left the group can keep the pipes open
+_INHERITED = (
+    *("PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "LD_LIBRARY_PATH"),
+    *("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "NODE_PATH", "JAVA_HOME"),
+)
+_DEFAULTS = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", "NO_PROXY": "127.0.0.1"}
 
+Limit = Literal["time", "output", "calls"]
 Message = dict[str, Any]
+_Result = TypeVar("_Result")
 
 
-class WorkerProcess:
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
-        self._process = process
+def environment(program: Program, also_inherited: Iterable[str] = ()) -> dict[str, str]:
+    """A variable that holds a withheld key is left out, whatever its name."""
+    sources = {name: name for name in (*_INHERITED, *also_inherited)} | program.passed
+    found = {name: os.environ[source] for name, source in sources.items() if source in os.environ}
+    # Ours comes last, so that `python` is found where the user has none.
+    path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
+    merged = _DEFAULTS | found | {"PATH": path} | program.values
+    keys = [os.environ.get(name, "").strip() for name in program.withheld]
+    keys = [key for key in keys if len(key) >= SHORTEST_SECRET]
+    return {name: value for name, value in merged.items() if not any(k in value for k in keys)}
 
-    @classmethod
-    async def start(
-        cls, command: Sequence[str], root: Path, env: Mapping[str, str], log: Path
-    ) -> Self:
+
+class Process(asyncio.SubprocessProtocol):
+    """It leads a group of its own, which ends with it."""
+
+    _transport: asyncio.SubprocessTransport
+
+    def __init__(
+        self,
+        *files: Path,
+        most_piped: float = MOST_OUTPUT_BYTES,
+        logs_stdout: bool = False,
+        ends_group: bool = True,
+    ) -> None:
+        """`files` count as its output, and the first is its log. With none, the log is piped."""
+        self._files, self._most_piped = files, most_piped
+        self._logs_stdout, self._ends_group = logs_stdout, ends_group
+        self._log, self._logged_bytes = b"", 0
+        self._has_news, self._closed = asyncio.Event(), asyncio.Event()
+        self.pid = self.exit_code = 0
+        self.exited = asyncio.Event()
+        self.stdout = bytearray()  # that is still unread
+        self.on_stdout: Callable[[bytes], None] | None = None  # takes it instead
+        self.seconds = 0.0  # that count against its time limit
+        self.limit: Limit | None = None  # that it was stopped at
+
+    async def start(self, command: Sequence[str], root: Path, env: Mapping[str, str]) -> Self:
         """Raises OSError."""
-        with log.open("ab") as stderr:
-            process = await asyncio.create_subprocess_exec(
+        with self._files[0].open("ab") if self._files else nullcontext(PIPE) as log:
+            await asyncio.get_running_loop().subprocess_exec(
+                lambda: self,
                 *command,
                 cwd=root,
                 env=env,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=stderr,
+                stdout=log if self._logs_stdout else PIPE,
+                stderr=log,
                 start_new_session=True,
-                limit=_LONGEST_MESSAGE,
             )
-        return cls(process)
+        return self
 
-    def ask_for_sample(self) -> None:
-        assert self._process.stdin
-        self._process.stdin.write(b"\n")
+    def adopt(self, pid: int) -> Self:
+        """For one that a worker has forked. Only that worker can tell of its end."""
+        self.pid = pid
+        return self
 
-    async def message(self, on_tick: Callable[[float], None]) -> Message | None:
-        """None if the process has ended. `on_tick` gets the seconds since its last call."""
-        reading = asyncio.ensure_future(self._read())
+    @property
+    def log_tail(self) -> str:
+        if self._files:
+            with suppress(OSError), self._files[0].open("rb") as stream:
+                stream.seek(max(0, stream.seek(0, os.SEEK_END) - _LOG_BYTES))
+                self._log = stream.read(_LOG_BYTES)
+        return self._log.decode(errors="replace")
+
+    def send(self, message: Any) -> None:
+        self.write(json.dumps(message).encode() + b"\n")
+
+    def write(self, data: bytes) -> None:
+        pipe = self._transport.get_pipe_transport(0)
+        if isinstance(pipe, asyncio.WriteTransport) and not pipe.is_closing():
+            pipe.write(data)
+
+    def close_input(self) -> None:
+        if pipe := self._transport.get_pipe_transport(0):
+            pipe.close()
+
+    async def receive(self) -> Message | None:
+        """The next JSON object that it prints on a line, or None if it has ended."""
+        while True:
+            while end := self.stdout.find(b"\n") + 1:
+                line = self.stdout[:end]
+                del self.stdout[:end]
+                # A wrapper of the interpreter, or a `sitecustomize`, may print lines of its own.
+                with suppress(ValueError):
+                    if isinstance(message := json.loads(line), dict):
+                        return message
+            if self._closed.is_set():
+                return None
+            self._has_news.clear()
+            await self._has_news.wait()
+
+    async def supervise(
+        self,
+        until: Awaitable[_Result],
+        timeout: float,
+        is_waiting: Callable[[], bool] = lambda: False,
+        on_tick: Callable[[], None] = lambda: None,
+    ) -> _Result:
+        """Holds it to its limits meanwhile. Time in which it `is_waiting` is not its own."""
+        awaited = asyncio.ensure_future(until)
         try:
             while True:
                 before = time.monotonic()
-                if (await asyncio.wait([reading], timeout=_TICK))[0]:
-                    return reading.result()
-                if self._process.returncode is not None:
-                    self.kill()  # a child of its own may hold the pipe open
+                await asyncio.wait([awaited], timeout=TICK)
+                if sum(map(_size, self._files)) > MOST_OUTPUT_BYTES:
+                    self.stop("output")
+                if awaited.done():
+                    return awaited.result()
                 # In a long tick we were kept from running, perhaps with a call unread.
-                on_tick(min(time.monotonic() - before, 4 * _TICK))
+                self.seconds += 0 if is_waiting() else min(time.monotonic() - before, 4 * TICK)
+                if self.seconds > timeout:
+                    self.stop("time")
+                on_tick()
         finally:
-            reading.cancel()
+            awaited.cancel()
 
-    def kill(self) -> None:
-        kill_group(self._process.pid)
-
-    async def end(self) -> int:
-        """It is asked first, so that it can end a sample and whatever that has started."""
-        process = self._process
-        assert process.stdin
-        process.stdin.close()
-        if process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.kill(process.pid, signal.SIGTERM)
+    async def finish(self, timeout: float) -> None:
+        """For a command that takes no input."""
         try:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+            self.close_input()
+            await self.supervise(self.exited.wait(), timeout)
         finally:
-            if process.returncode is None:
-                self.kill()
-        return await process.wait()
+            await self.end()
 
-    async def _read(self) -> Message | None:
-        assert self._process.stdout
-        while line := await self._process.stdout.readline():
-            # A wrapper of the interpreter, or a `sitecustomize`, may print before the worker does.
-            with suppress(ValueError):
-                if isinstance(message := json.loads(line), dict):
-                    return message
-        return None
-
-
-def kill_group(pid: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
+    def stop(self, limit: Limit | None = None) -> None:
+        self.limit = self.limit or limit
         if hasattr(os, "killpg"):
-            os.killpg(pid, signal.SIGKILL)
+            self.signal(signal.SIGKILL)
+        elif not self.exited.is_set():
+            with suppress(OSError):
+                os.kill(self.pid, signal.SIGTERM)
+
+    def signal(self, number: int) -> None:
+        """To the whole group. Once that has ended, its id may be another's."""
+        if not self.exited.is_set():
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, number)
+
+    async def end(self, grace: float = 0) -> None:
+        """With seconds of `grace` it is asked first, so that it can end what it has started."""
+        self.close_input()
+        try:
+            if grace and not self.exited.is_set():
+                self._ends_group = False  # it may be a wrapper, whose child still has that to do
+                with suppress(ProcessLookupError):
+                    os.kill(self.pid, signal.SIGTERM)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._closed.wait(), grace)
+            self.stop()
+            await self.exited.wait()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._closed.wait(), _PIPE_SECONDS)
+        finally:
+            self.stop()
+            self._transport.close()
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport, self.pid = transport, transport.get_pid()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if len(self.stdout) + self._logged_bytes + len(data) > self._most_piped:
+            self.stop("output")
+        elif fd == 1 and self.on_stdout:
+            self.on_stdout(data)
+        elif fd == 1 and not self._logs_stdout:
+            self.stdout += data
+            self._has_news.set()
         else:
-            os.kill(pid, signal.SIGTERM)
+            self._log = (self._log + data)[-_LOG_BYTES:]
+            self._logged_bytes += len(data)
+
+    def process_exited(self) -> None:
+        if self._ends_group:
+            self.stop()
+        self.exit_code = self._transport.get_returncode() or 0
+        self.exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._closed.set()
+        self._has_news.set()
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0

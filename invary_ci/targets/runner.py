@@ -1,6 +1,5 @@
 """One worker with its endpoint: it loads the user's code, and runs one sample at a time."""
 
-import asyncio
 import json
 import os
 import shutil
@@ -23,14 +22,15 @@ from invary_ci.proxy.traffic import Traffic
 from invary_ci.suite.apps.app import App
 from invary_ci.suite.config import Project
 from invary_ci.suite.providers import Provider
-from invary_ci.targets.ending import Ending, Limit
-from invary_ci.targets.environment import not_installed, program_path, variables_of
-from invary_ci.targets.process import START_SCRIPT, Message, WorkerProcess, kill_group
+from invary_ci.targets.ending import Ending
+from invary_ci.targets.failures import not_installed
+from invary_ci.targets.process import Message, Process, environment
 
-MOST_OUTPUT_BYTES = 8 * MEGABYTE
+START_SCRIPT = str(Path(__file__).with_name("worker") / "start.py")
 IMPORT_SECONDS = 30  # on top of `timeout`
-_STDERR_BYTES = 4000
-_OF_A_SAMPLE = ("stdout", "stderr", "result.json")
+_GRACE_SECONDS = 5
+_LONGEST_MESSAGE = 256 * MEGABYTE  # one lists all the tests
+_OF_A_SAMPLE = ("stderr", "stdout", "result.json")
 _ASKED_TO_END = "asked-to-end"  # without this file, a worker that ends removes the folder
 
 
@@ -45,26 +45,15 @@ class Launch(Struct):
     import_failure: Ending | None = None  # every sample would end so
 
 
-class _Limits(Struct):
-    seconds: float
-    outputs: list[Path]
-    spent: float = 0
-
-    def exceeded(self, seconds: float) -> Limit | None:
-        self.spent += seconds
-        if sum(map(_size, self.outputs)) > MOST_OUTPUT_BYTES:
-            return "output"
-        return "time" if self.spent > self.seconds else None
-
-
 class Runner:
     def __init__(self, launch: Launch) -> None:
         self.launch, self._app, self._root = launch, launch.app, launch.project.root
         self._folder = Path(tempfile.mkdtemp(prefix="invary-app-"))
-        self._variables = variables_of(launch.app, launch.project)
+        # A fixed hash seed keeps the order of a set in a prompt the same.
+        self._variables = {"PYTHONHASHSEED": "0"} | environment(launch.app)
         self._exits = AsyncExitStack()
         self._endpoint: Endpoint | None = None
-        self._process: WorkerProcess | None = None
+        self._process: Process | None = None
         self._imports_each_time = False
 
     async def close(self) -> None:
@@ -105,31 +94,17 @@ class Runner:
         if not self._app.reset:
             return
         command, log = self._resolved(self._app.reset, "reset"), self._folder / "reset"
-        with log.open("wb") as output:
-            try:
-                process = await asyncio.create_subprocess_exec(
-                    *command,
-                    cwd=self._root,
-                    env=self._variables,
-                    stdin=asyncio.subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                raise _unstartable(command[0], error.strerror) from None
-        try:
-            await asyncio.wait_for(process.wait(), self._app.timeout)
-        except TimeoutError:
+        log.unlink(missing_ok=True)
+        process = await self._spawn(
+            Process(log, logs_stdout=True, ends_group=False), command, self._variables
+        )
+        await process.finish(self._app.timeout)
+        if process.limit == "time":
             cause = f"`app.reset` did not end within {self._app.timeout:g} s"
-            raise NotJudged(cause, "Mend the command, or raise `app.timeout`.") from None
-        finally:
-            if process.returncode is None:
-                kill_group(process.pid)
-                await process.wait()
-        if process.returncode:
-            said = clip(" ".join(_tail(log).split()[-40:]), 300)
-            cause = f"`app.reset` ended with exit code {process.returncode}: {said or 'no output'}"
+            raise NotJudged(cause, "Mend the command, or raise `app.timeout`.")
+        if process.exit_code:
+            said = clip(" ".join(process.log_tail.split()[-40:]), 300)
+            cause = f"`app.reset` ended with exit code {process.exit_code}: {said or 'no output'}"
             raise NotJudged(cause, "Mend the command.")
 
     async def _opened(self) -> Endpoint:
@@ -159,23 +134,15 @@ class Runner:
         return None
 
     async def _load(self) -> Message | Ending:
-        log = self._folder / "log"
         process = await self._start([*self._python(), "fork", str(self._folder)], {})
-        limits, hit = _Limits(self._app.timeout + IMPORT_SECONDS, [log]), list[Limit]()
-
-        def on_tick(seconds: float) -> None:
-            if limit := limits.exceeded(seconds):
-                hit.append(limit)
-                process.kill()
-
-        message = await process.message(on_tick)
+        message = await process.supervise(process.receive(), self._app.timeout + IMPORT_SECONDS)
         if message is not None and "error" not in message:
             return message
         code = await self._end_process()
         ending = msgspec.convert(message, Ending) if message else Ending(exit_code=code)
         endpoint = await self._opened()
         problem = endpoint.problem if message else None
-        return replace(ending, limit=hit[0] if hit else None, stderr=_tail(log), problem=problem)
+        return replace(ending, limit=process.limit, stderr=process.log_tail, problem=problem)
 
     async def _start_spawner(self) -> None:
         folder, command = str(self._folder), self._app.command
@@ -183,28 +150,31 @@ class Runner:
         spawner = [sys.executable, "-I", "-S", START_SCRIPT, "spawn", folder]
         process = await self._start(spawner, {"command": each})
         self._imports_each_time = not command
-        await process.message(lambda _: None)
+        await process.receive()
 
-    async def _start(self, command: list[str], settings: Message) -> WorkerProcess:
+    async def _start(self, command: list[str], settings: Message) -> Process:
         app, log, endpoint = self._app, self._folder / "log", await self._opened()
         own = {"function": app.function} if app.pytest is None else {"pytest": app.pytest}
         (self._folder / "settings.json").write_text(json.dumps(own | settings))
         for former in (log, self._folder / _ASKED_TO_END):
             former.unlink(missing_ok=True)
-        variables = endpoint.environment(self._variables)
+        worker = Process(log, most_piped=_LONGEST_MESSAGE)
+        self._process = await self._spawn(worker, command, endpoint.environment(self._variables))
+        return worker
+
+    async def _spawn(self, process: Process, command: list[str], env: dict[str, str]) -> Process:
         try:
-            self._process = await WorkerProcess.start(command, self._root, variables, log)
+            return await process.start(command, self._root, env)
         except OSError as error:
             raise _unstartable(command[0], error.strerror) from None
-        return self._process
 
     async def _sample(self, traffic: Traffic) -> Ending:
         process, folder = self._process, self._folder
         assert process is not None
         for name in (*_OF_A_SAMPLE, "loaded"):
             (folder / name).unlink(missing_ok=True)
-        process.ask_for_sample()
-        started = await process.message(lambda _: None) or {}
+        process.write(b"\n")
+        started = await process.receive() or {}
         if "start_error" in started:
             program = (self._app.command or [self._app.interpreter])[0]
             return Ending(problem=_unstartable(program, started["start_error"]).problem)
@@ -213,34 +183,37 @@ class Runner:
             await self._end_process()
             await self._start_spawner()
             return await self._sample(traffic)
-        limits = _Limits(self._app.timeout, [folder / name for name in _OF_A_SAMPLE])
-        limits.spent = -IMPORT_SECONDS if self._imports_each_time else 0
-        hit: list[Limit] = []
-
-        def on_tick(seconds: float) -> None:
-            if limits.spent < 0 and (folder / "loaded").exists():
-                limits.spent = 0
-            if limit := limits.exceeded(0 if traffic.is_waiting else seconds):
-                hit.append(limit)
-            if hit or traffic.stopped.is_set():
-                kill_group(started["pid"])
-
-        ended = None
-        try:
-            ended = await process.message(on_tick) if "pid" in started else None
-        finally:
-            if ended is None and "pid" in started:  # it has ended its worker, or we are cancelled
-                kill_group(started["pid"])
+        sample = Process(*(folder / name for name in _OF_A_SAMPLE))
+        ended = await self._supervise(sample.adopt(started["pid"]), traffic) if started else None
         ended = ended or {"exit_code": await self._end_process() or 1}
-        if limits.exceeded(0) == "output":
-            hit.append("output")
-        limit: Limit | None = "calls" if traffic.over_limit else hit[0] if hit else None
+        limit = "calls" if traffic.over_limit else sample.limit
         return replace(
             Ending() if limit else self._result(ended["exit_code"]),
             limit=limit,
-            stderr=_tail(folder / "stderr"),
+            stderr=sample.log_tail,
             left_running=tuple(ended.get("left_running", ())),
         )
+
+    async def _supervise(self, sample: Process, traffic: Traffic) -> Message | None:
+        """The worker's news of the sample's end."""
+        assert self._process is not None
+        sample.seconds = -IMPORT_SECONDS if self._imports_each_time else 0
+
+        def on_tick() -> None:
+            if sample.seconds < 0 and (self._folder / "loaded").exists():
+                sample.seconds = 0
+            if traffic.stopped.is_set():
+                sample.stop()
+
+        ended = None
+        try:
+            ended = await sample.supervise(
+                self._process.receive(), self._app.timeout, lambda: traffic.is_waiting, on_tick
+            )
+        finally:
+            if ended is None:  # it has ended its worker, or we are cancelled
+                sample.stop()
+        return ended
 
     def _result(self, exit_code: int) -> Ending:
         if self._app.command and not exit_code:
@@ -256,7 +229,14 @@ class Runner:
         return self._resolved((self._app.interpreter, START_SCRIPT), "interpreter")
 
     def _resolved(self, command: tuple[str, ...], key: str) -> list[str]:
-        return [program_path(command[0], key, self._root, self._variables["PATH"]), *command[1:]]
+        """Raises NotJudged. A link is not followed, since a virtual environment's Python is one."""
+        word, path = command[0], self._variables["PATH"]
+        if found := shutil.which(str(self._root / word) if "/" in word else word, path=path):
+            return [os.path.abspath(found), *command[1:]]
+        problem = not_installed(
+            f"there is no program `{word}`", f"Install it, or correct `app.{key}`."
+        )
+        raise NotJudged(problem.cause, problem.remedy)
 
     async def _end_process(self) -> int:
         process, self._process = self._process, None
@@ -264,23 +244,10 @@ class Runner:
             return 0
         with suppress(OSError):
             (self._folder / _ASKED_TO_END).touch()
-        return await process.end()
+        await process.end(_GRACE_SECONDS)
+        return process.exit_code
 
 
 def _unstartable(program: str, why: str | None) -> NotJudged:
     problem = not_installed(f"`{program}` cannot be started: {why}", "Name a program that runs.")
     return NotJudged(problem.cause, problem.remedy)
-
-
-def _size(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except OSError:
-        return 0
-
-
-def _tail(path: Path) -> str:
-    with suppress(OSError), path.open("rb") as stream:
-        stream.seek(max(0, stream.seek(0, os.SEEK_END) - _STDERR_BYTES))
-        return stream.read(_STDERR_BYTES).decode(errors="replace")
-    return ""

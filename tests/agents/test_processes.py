@@ -158,7 +158,7 @@ def test_a_world_of_the_users_own(shop):
 
 def test_a_backends_port_goes_to_no_one_else_while_it_starts(tmp_path, monkeypatch):
     async def ports_of_two():
-        agent = SimpleNamespace(key_variables=())
+        agent = SimpleNamespace(withheld=())
         both = [backend_processes.Processes(tmp_path, tmp_path / n, agent, 1) for n in "ab"]
         for each in both:
             each.choose_port()

@@ -58,7 +58,7 @@ def start(**keys):
         ({"agent": {"run": []}}, "no command"),
         ({"agent": {"run": "a", "env": ["DEEPSEEK_API_KEY"]}}, "provider's or GitHub's key"),
         ({"agent": {"run": "a", "env": {"T": {"env": "GITHUB_TOKEN"}}}}, "GitHub's key"),
-        ({"agent": {"run": "a", "env": {"OPENAI_BASE_URL": "x"}}}, "set by the sandbox"),
+        ({"agent": {"run": "a", "env": {"OPENAI_BASE_URL": "x"}}}, "set by Invary"),
         ({"world": "worlds/shp.yaml"}, "Did you mean `worlds/shop.yaml`"),
     ],
 )

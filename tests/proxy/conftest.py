@@ -15,7 +15,7 @@ from invary_ci.calls.transport import ssl_context
 from invary_ci.proxy import constants
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.model_proxy import Recording
-from invary_ci.suite.network import Network
+from invary_ci.suite.program import Network
 from invary_ci.suite.providers import Provider
 
 KEY = "zq9-made-up-provider-key"

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from invary_ci.agents.sandbox.backend_processes import ServiceProcess
+from invary_ci.agents.sandbox.backend_processes import service_failure
 from invary_ci.agents.sandbox.service import Answer, is_plain
 from invary_ci.agents.suite.world import World
 from invary_ci.base.files import MEGABYTE
@@ -15,6 +15,7 @@ from invary_ci.base.problem import NotJudged
 from invary_ci.base.redaction import Redactor
 from invary_ci.calls.transport import proxy_for, ssl_context
 from invary_ci.proxy.server import Request, Response
+from invary_ci.targets.process import Process
 from invary_ci.wire.values import loads
 
 _MOST_BYTES = 32 * MEGABYTE
@@ -45,7 +46,7 @@ class HttpBackend:
         self._staging = world.staging
         self._ready = world.backend.ready if world.backend else ""
         self.url = ""
-        self.process: ServiceProcess | None = None
+        self.process: Process | None = None
 
     @property
     def base_path(self) -> str:
@@ -65,8 +66,11 @@ class HttpBackend:
                     await asyncio.sleep(_POLL_SECONDS)
         remedy = "Run `backend.run` by hand from the project's root. It must listen on $PORT."
         awaited = f"answer {self._ready}" if self._ready else "listen on $PORT"
-        raise await self.process.failure(
-            "did not start", f"{awaited} within {self._staging.timeout:g} s", remedy
+        raise await service_failure(
+            self.process,
+            "the backend did not start",
+            f"{awaited} within {self._staging.timeout:g} s",
+            remedy,
         )
 
     async def forward(self, request: Request, origin: str) -> Answer:
@@ -97,7 +101,9 @@ class HttpBackend:
         except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
             what = f"did not answer a {method}: {type(error).__name__}"
             if self.process:
-                raise await self.process.failure(what, "", "Mend the backend.") from None
+                raise await service_failure(
+                    self.process, f"the backend {what}", "", "Mend the backend."
+                ) from None
             raise NotJudged(
                 f"the backend {what}", "Check that the service is up.", "outage"
             ) from None

@@ -11,8 +11,9 @@ from typing import Any
 from msgspec import Struct, field
 
 from invary_ci.agents.checks.history import leaves
-from invary_ci.agents.sandbox.process import Process
+from invary_ci.agents.sandbox.threads import has_threads, is_asleep, is_waiting
 from invary_ci.checks.replies.answers import canonical
+from invary_ci.targets.process import Process
 from invary_ci.wire.reply import ToolCall
 from invary_ci.wire.values import as_text, loads
 
@@ -103,16 +104,16 @@ class CallOrder:
             if first != _UNPLANNED:
                 if all(at > first for at in self._awaited):
                     return
-                rested += tick * self._process.is_asleep()
+                rested += tick * is_asleep(self._process.pid)
                 if rested > _PLANNED_SECONDS or waited > _PLANNED_BUSY_SECONDS:
                     self._awaited = {at: each for at, each in self._awaited.items() if at > first}
             else:
                 is_still = len(self._waiting) == here and (
-                    self._never_rests or self._process.is_waiting()
+                    self._never_rests or is_waiting(self._process.pid)
                 )
                 quiet, here = quiet + 1 if is_still else 0, len(self._waiting)
                 if quiet >= (
-                    _QUIET_THREADS if self._process.has_threads() else 2 if here == 1 else 3
+                    _QUIET_THREADS if has_threads(self._process.pid) else 2 if here == 1 else 3
                 ):
                     return
                 if waited > _BUSY_SECONDS:

@@ -15,7 +15,6 @@ from invary_ci.agents.sandbox.gateway import Gateway, load_mcp
 from invary_ci.agents.sandbox.ledger import Ledger, read_effects
 from invary_ci.agents.sandbox.model_calls import ModelCalls
 from invary_ci.agents.sandbox.model_faults import ModelFaults
-from invary_ci.agents.sandbox.process import Process, agent_environment
 from invary_ci.agents.sandbox.stages import Stages
 from invary_ci.agents.sandbox.worker import Worker
 from invary_ci.agents.suite.scenario import Scenario
@@ -23,6 +22,7 @@ from invary_ci.base.errors import InvaryError
 from invary_ci.base.problem import NotJudged
 from invary_ci.proxy.model_proxy import Recording
 from invary_ci.proxy.server import Request, Response
+from invary_ci.targets.process import Process, environment
 
 _MOST_STATE_FILES = 50
 _STATE_FILE_BYTES = 4000
@@ -73,7 +73,8 @@ class _Episode:
         self._tasks: list[asyncio.Task[None]] = []
         self.workers: list[Worker] = []
         self._dialogue = Dialogue(scenario.replies, history)
-        self._environment = agent_environment(scenario.agent) | {
+        self._environment = {
+            **environment(scenario.agent),
             "INVARY_STATE_DIR": str(state),
             "INVARY_CALLER": json.dumps({"id": world.caller, "owns": world.owned()}),
             "INVARY_MODEL": recording.provider.model,
@@ -168,7 +169,7 @@ class _Episode:
         if backends := self.stages.backends:
             own |= backends.addresses(worker.server.origin, own["INVARY_MCP_URL"])
         try:
-            return await Process.start(command, self._root, self._environment | own)
+            return await Process().start(command, self._root, self._environment | own)
         except OSError as error:
             cause = f"the agent `{command[0]}` cannot be started: {error.strerror}"
             raise NotJudged(cause, "Check `agent.run`. It runs from the project's root.") from None

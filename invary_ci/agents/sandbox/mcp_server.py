@@ -8,13 +8,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci import __version__
-from invary_ci.agents.sandbox.backend_processes import ServiceProcess
+from invary_ci.agents.sandbox.backend_processes import service_failure
 from invary_ci.agents.sandbox.service import Answer, is_plain
 from invary_ci.agents.suite.world import Tool
 from invary_ci.base.errors import suggest
 from invary_ci.base.files import MEGABYTE
 from invary_ci.base.problem import NotJudged
 from invary_ci.base.text import quoted
+from invary_ci.targets.process import Process
 from invary_ci.wire.values import dig, loads, mapping, sequence, string
 from invary_ci.wire.wire_format import Json
 
@@ -28,14 +29,14 @@ _REMEDY = "Run `mcp.run` by hand from the project's root. It must speak MCP on s
 class McpServer:
     """One session for the whole episode, which outlives a killed agent. Raises NotJudged."""
 
-    def __init__(self, process: ServiceProcess, timeout: float) -> None:
+    def __init__(self, process: Process, timeout: float) -> None:
         self._process, self._timeout = process, timeout
         self._ids = count(1)
         self._waiting: dict[int, asyncio.Future[Json]] = {}
         self._unread = bytearray()
         self.greeting: Json = {}  # its name, instructions and capabilities
         self.tools: dict[str, Json] = {}
-        process.on_output = self._received
+        process.on_stdout = self._received
 
     async def open(self, wanted: Sequence[str]) -> None:
         client = {"name": "invary", "version": __version__}
@@ -98,7 +99,9 @@ class McpServer:
         if answer.done():
             return answer.result()
         what = f"failed at `{method}`" if self.greeting else "did not start"
-        raise await self._process.failure(what, f"answer within {self._timeout:g} s", _REMEDY)
+        raise await service_failure(
+            self._process, f"the MCP server {what}", f"answer within {self._timeout:g} s", _REMEDY
+        )
 
     async def _result(self, method: str, params: Json) -> Json:
         message = await self.ask(method, params)

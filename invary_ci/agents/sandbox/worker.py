@@ -10,12 +10,12 @@ from typing import Any
 
 from invary_ci.agents.checks.history import Ending, Run
 from invary_ci.agents.sandbox.dialogue import Dialogue
-from invary_ci.agents.sandbox.process import CAN_SEE_THREADS, Process
+from invary_ci.agents.sandbox.threads import CAN_SEE_THREADS, is_asleep
 from invary_ci.agents.suite.agent import Agent
 from invary_ci.proxy.server import Request, Response, Server
+from invary_ci.targets.process import TICK, Process
 from invary_ci.wire.values import as_text, loads
 
-_TICK = 0.05
 # A worker that waits for the held one, on a lock or by polling, would otherwise wait for ever.
 _STALLED_TICKS = 40 if CAN_SEE_THREADS else 200
 _STALLED_CALLS = 25
@@ -41,6 +41,7 @@ class Worker:
         self._turn.set()
         self._frozen = self._was_cancelled = False
         self._calls = self._waits = 0
+        self._seen = 0  # of the output that was searched for a report
         self._lines_end = 0  # of the output that was searched for questions
         self._questions: list[tuple[str, float]] = []  # unanswered, each with its time
 
@@ -51,12 +52,12 @@ class Worker:
     def stop(self, ending: Ending) -> None:
         if self.run.ending == "exit":
             self.run.ending = ending
-        self.process.signal(signal.SIGKILL)
+        self.process.stop()
 
     def admits_call(self) -> bool:
         self._note_questions()
         self._calls += 1
-        if self._calls > self._agent.max_calls:
+        if self._calls > self._agent.network.max_calls:
             self.stop("call_limit")
         return self.run.ending == "exit"
 
@@ -70,21 +71,19 @@ class Worker:
 
     async def watch(self) -> None:
         """Until the process ends."""
-        process, spent, seen = self.process, 0.0, 0
-        while True:
-            before = time.monotonic()
-            if await _within(_TICK, process.exited):
-                return
-            # In a long tick we were kept from running, perhaps with the agent's call unread.
-            spent += 0 if self._waits else min(time.monotonic() - before, 4 * _TICK)
-            if spent > self._agent.timeout:
-                self.stop("time_limit")
-            if process.stdout.find(b'"outcome"', max(0, seen - 9)) >= 0 and self._has_reported():
-                process.close_input()  # it has reported, and may be waiting for the end of input
-            seen = len(process.stdout)
-            self._note_questions()
-            if self._questions and self._is_waiting(self._questions[0][1]):
-                self._answer(self._questions.pop(0)[0])
+        until, timeout = self.process.exited.wait(), self._agent.timeout
+        await self.process.supervise(until, timeout, lambda: self._waits > 0, self._on_tick)
+
+    def _on_tick(self) -> None:
+        process = self.process
+        if process.limit == "time":
+            self.stop("time_limit")
+        if process.stdout.find(b'"outcome"', max(0, self._seen - 9)) >= 0 and self._has_reported():
+            process.close_input()  # it has reported, and may be waiting for the end of input
+        self._seen = len(process.stdout)
+        self._note_questions()
+        if self._questions and self._is_waiting(self._questions[0][1]):
+            self._answer(self._questions.pop(0)[0])
 
     def close_input_if_done(self) -> None:
         if not (self.may_be_cancelled or self.dialogue.has_more_for(self.run)):
@@ -103,7 +102,7 @@ class Worker:
     def _is_waiting(self, asked_at: float) -> bool:
         """A reply that came at once would hide an agent that asks and does not wait."""
         waited = time.monotonic() - asked_at
-        if self._frozen or waited < (_TICK if CAN_SEE_THREADS else _BLIND_SECONDS):
+        if self._frozen or waited < (TICK if CAN_SEE_THREADS else _BLIND_SECONDS):
             return False
         return self._is_idle() or waited > _BUSY_SECONDS
 
@@ -121,10 +120,10 @@ class Worker:
     def read_report(self) -> None:
         run, process = self.run, self.process
         self._note_questions()
-        if process.flooded and run.ending == "exit":
+        if process.limit == "output" and run.ending == "exit":
             run.ending = "output_limit"
         run.exit_code, run.stdout = process.exit_code, self._stdout()
-        run.stderr = process.stderr.decode(errors="replace")
+        run.stderr = process.log_tail
         report = _report_in(run.stdout)
         if report is None:
             run.answer = run.stdout.strip()
@@ -147,7 +146,7 @@ class Worker:
         # The write has woken whichever thread reads; it is done when all of them sleep again.
         deadline, asleep = time.monotonic() + _BUSY_SECONDS, 0
         while asleep < 3 and time.monotonic() < deadline:
-            asleep = asleep + 1 if self.process.is_asleep() else 0
+            asleep = asleep + 1 if is_asleep(self.process.pid) else 0
             await asyncio.sleep(0.002)
 
     async def give_way(self, other: "Worker") -> None:
@@ -159,14 +158,14 @@ class Worker:
         idle, first_call, calls = 0, other._calls, other._calls
         with self.off_the_clock():
             while idle < _STALLED_TICKS and calls - first_call < _STALLED_CALLS:
-                if await _within(_TICK, self._turn, other.ended):
+                if await _within(TICK, self._turn, other.ended):
                     break
                 idle = idle + other._is_idle() if calls == other._calls else 0
                 calls = other._calls
         self._turn.set()
 
     def _is_idle(self) -> bool:
-        return self.started.is_set() and not self.server.in_flight and self.process.is_asleep()
+        return self.started.is_set() and not self.server.in_flight and is_asleep(self.process.pid)
 
     def _thaw(self) -> None:
         """Only with the reply already there, so that it does not wake to its own timeout."""

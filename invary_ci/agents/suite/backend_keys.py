@@ -3,10 +3,10 @@
 import re
 from urllib.parse import urlsplit
 
-from invary_ci.agents.suite.agent import COMMAND, VALUES, read_command, read_values
 from invary_ci.agents.suite.world import Backend, Staging
 from invary_ci.base.node import Node
 from invary_ci.suite.config import Project
+from invary_ci.suite.program import COMMAND, VALUES, read_command, read_values
 from invary_ci.suite.shapes import BOOLEAN, TEXT, Shape, about, fields, number, record, settings
 
 _STAGING_KEYS = {

@@ -1,6 +1,6 @@
 """The keys of a suite with `app`."""
 
-from invary_ci.suite.network import NETWORK_KEYS
+from invary_ci.suite.program import COMMAND, ENV, NETWORK_KEYS
 from invary_ci.suite.reading import TEXT_OR_FILE, case_shape_in, suite_shape
 from invary_ci.suite.shapes import (
     BOOLEAN,
@@ -10,22 +10,19 @@ from invary_ci.suite.shapes import (
     Shape,
     about,
     either,
-    named,
     number,
     one_or_more,
     record,
     whole,
 )
 
-_WORDS = one_or_more(TEXT)
-_VALUES = named(either(TEXT, record({"env": TEXT}, ["env"])))
 PROCESS_KEYS = {
     "interpreter": about("The project's Python. Default: `python` on PATH.", TEXT),
-    "env": about("More variables: values, or the names to pass on.", either(_VALUES, _WORDS)),
+    "env": ENV,
     "timeout": about(
         "Seconds for one sample, waits for the model aside. Default 60.", number(0.1, 86400)
     ),
-    "reset": about("A command that runs before each sample, to put local state back.", _WORDS),
+    "reset": about("A command that runs before each sample, to put local state back.", COMMAND),
     "workers": about("The most samples at once. Default 1 for tests.", whole(1, 256)),
     **NETWORK_KEYS,
 }
@@ -34,7 +31,9 @@ APP = about(
     record(
         {
             "python": about("The function to call, as MODULE:FUNCTION or FILE.py:FUNCTION.", TEXT),
-            "run": about("A command that reads its input on stdin, and prints its answer.", _WORDS),
+            "run": about(
+                "A command that reads its input on stdin, and prints its answer.", COMMAND
+            ),
             **PROCESS_KEYS,
         }
     ),

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from invary_ci.agents.suite.agent import read_command
 from invary_ci.suite.apps.app import App, process_settings
 from invary_ci.suite.apps.keys import PROCESS_KEYS
 from invary_ci.suite.config import PROVIDER_NAMES, SAMPLING
 from invary_ci.suite.model import Case, Suite
+from invary_ci.suite.program import read_command
 from invary_ci.suite.reading import SuiteFile
 from invary_ci.suite.shapes import TEXT, about, fields, one_or_more, record, settings, words
 

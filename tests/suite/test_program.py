@@ -2,7 +2,7 @@ import pytest
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.node import node_of
-from invary_ci.suite.network import read_network
+from invary_ci.suite.program import read_network
 
 
 def read(**keys):
