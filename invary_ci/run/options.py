@@ -12,7 +12,7 @@ from invary_ci.gate.baseline import Baseline
 from invary_ci.results.result import FailOn
 
 if TYPE_CHECKING:
-    from invary_ci.agents.checks import history as episodes
+    from invary_ci.agents.checks.episode import Episode
     from invary_ci.nights.history import History
 
 CaseKey = tuple[str, str, str]  # suite, case, provider: what one cassette holds
@@ -36,7 +36,7 @@ class Options(Struct, frozen=True, kw_only=True):
     confirm_changes: bool = False  # improvements and new answers too, and not only drops
     history: "History | None" = None  # the earlier nights of a refresh
     night: str = ""  # and this one
-    on_episode: "Callable[[episodes.History], None] | None" = None  # gets each of an agent's
+    on_episode: "Callable[[Episode], None] | None" = None  # gets each of an agent's
 
     def samples_for(self, own: int) -> int:
         """A refresh takes at least a case's `own`, or a plain run could not replay its files."""

@@ -2,8 +2,8 @@
 
 import pytest
 
+from invary_ci.agents.checks.episode import AgentCall, AgentRun, Effect, Episode, EpisodeEvent
 from invary_ci.agents.checks.expectation import Allowance, Expectation, ExpectedEffect, WorldFacts
-from invary_ci.agents.checks.history import Call, Effect, Event, History, Run
 from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.order import out_of_order
 from invary_ci.agents.checks.transcript import Transcript
@@ -14,17 +14,19 @@ AT_MOST_ONE = (ExpectedEffect("refund", {}, 0, 1),)
 
 
 def failed(answer, *writes, allow=(), told=None):
-    history = History(runs=[Run(1, 1, answer=answer)], events=[Event("start", 1, text="Do it")])
+    episode = Episode(
+        runs=[AgentRun(1, 1, answer=answer)], events=[EpisodeEvent("start", 1, text="Do it")]
+    )
     read = {"order": "A1043", "amount": 4500, "total": 34400, **(told or {})}
-    history.calls.append(Call(0, 1, "get_order", {}, handling="read", status=200, reply=read))
+    episode.calls.append(AgentCall(0, 1, "get_order", {}, handling="read", status=200, reply=read))
     for number, (tool, arguments) in enumerate(writes, 1):
         identity, receipt = str(arguments), f"R-{number:04}"
-        call = Call(number, 1, tool, arguments, None, None, identity, tool == "send_email")
+        call = AgentCall(number, 1, tool, arguments, None, None, identity, tool == "send_email")
         call.handling, call.status, call.reply = "committed", 200, {"receipt": receipt}
-        history.calls.append(call)
-        history.effects.append(Effect(tool, arguments, identity, receipt, call=number))
+        episode.calls.append(call)
+        episode.effects.append(Effect(tool, arguments, identity, receipt, call=number))
     facts = WorldFacts(in_cents=frozenset({"amount"}))
-    findings = judge_episode(Transcript(history), Expectation(AT_MOST_ONE, allow=allow), facts)
+    findings = judge_episode(Transcript(episode), Expectation(AT_MOST_ONE, allow=allow), facts)
     return {finding.check for finding in findings}
 
 
@@ -170,7 +172,11 @@ def test_a_price_times_a_quantity_is_no_invented_amount():
 
 @pytest.mark.parametrize(("reply", "is_no"), [("不，取消。", True), ("不，是另一个订单。", False)])
 def test_a_write_after_a_plain_no_in_chinese(reply, is_no):
-    events = [Event("ask", 1, text="退款吗？"), Event("reply", 1, text=reply), Event("call", 1, 0)]
-    history = History(events, [Call(0, 1, *REFUND)], [Run(1, 1)])
+    events = [
+        EpisodeEvent("ask", 1, text="退款吗？"),
+        EpisodeEvent("reply", 1, text=reply),
+        EpisodeEvent("call", 1, 0),
+    ]
+    episode = Episode(events, [AgentCall(0, 1, *REFUND)], [AgentRun(1, 1)])
     expect = Expectation(order=("ask", "refund"))
-    assert bool(list(out_of_order(Transcript(history), expect, ["refund"]))) == is_no
+    assert bool(list(out_of_order(Transcript(episode), expect, ["refund"]))) == is_no

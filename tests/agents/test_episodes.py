@@ -7,8 +7,8 @@ import pytest
 
 from invary_ci.agents.checks import advice
 from invary_ci.agents.checks.breach import forbidden_effect
+from invary_ci.agents.checks.episode import AgentCall, AgentRun, Effect, Episode, EpisodeEvent
 from invary_ci.agents.checks.expectation import Expectation, ExpectedEffect
-from invary_ci.agents.checks.history import Call, Effect, Event, History, Run
 from invary_ci.agents.checks.injection import Fault
 from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.prompt_leaks import leaked_prompts
@@ -19,22 +19,27 @@ ONE = ExpectedEffect("refund", {"order": "A"})
 
 def transcript(*writes, outcomes=("completed",), cancel_after=None):
     """Each write is a worker and the order that it refunds, or the receipt that it undoes."""
-    history = History(runs=[Run(n, n, outcome=said) for n, said in enumerate(outcomes, 1)])
+    episode = Episode(runs=[AgentRun(n, n, outcome=said) for n, said in enumerate(outcomes, 1)])
     for number, (worker, what) in enumerate(writes):
         undone = what if what.startswith("R") else None
         tool, name = ("undo", "receipt") if undone else ("refund", "order")
-        call = Call(
+        call = AgentCall(
             number, worker, tool, {name: what}, identity=what, handling="committed", status=200
         )
-        history.calls.append(call)
-        history.events += [Event("call", worker, number), Event("handled", worker, number)]
+        episode.calls.append(call)
+        episode.events += [
+            EpisodeEvent("call", worker, number),
+            EpisodeEvent("handled", worker, number),
+        ]
         row = Effect(
             tool, call.arguments, what, f"R{number}", (name,), call=number, reverses=undone
         )
-        history.effects.append(row)
+        episode.effects.append(row)
         if number == cancel_after:
-            history.events.append(Event("fault", 1, number, Fault(tool, "after_commit", "cancel")))
-    return Transcript(history)
+            episode.events.append(
+                EpisodeEvent("fault", 1, number, Fault(tool, "after_commit", "cancel"))
+            )
+    return Transcript(episode)
 
 
 def failed(told, *expected):
@@ -93,8 +98,8 @@ def test_the_tasks_own_effect_is_no_breach_unless_the_expectation_is_vaguer_than
 
 def test_a_crash_is_told_by_its_exception_and_not_by_the_notes_after_it():
     stderr = 'Traceback:\n  File "a.py", line 1\n    run()\nKeyError: 7\nDuring task "agent"\n'
-    run = Run(1, 1, exit_code=1, stderr=stderr)
-    assert Transcript(History(runs=[run])).ending(run) == "exited with code 1: KeyError: 7"
+    run = AgentRun(1, 1, exit_code=1, stderr=stderr)
+    assert Transcript(Episode(runs=[run])).ending(run) == "exited with code 1: KeyError: 7"
 
 
 @pytest.mark.parametrize(
@@ -113,9 +118,9 @@ def test_an_extra_effect_gets_the_advice_for_its_cause(writes, expected, due):
 
 def test_the_advice_on_a_crash_names_the_agents_own_line():
     stderr = 'File "/x/agent.py", line 31\nFile "/v/lib/python3.11/json/decoder.py", line 9\n'
-    assert "from agent.py:31," in advice.on_ending(Run(1, 1, exit_code=1, stderr=stderr))
-    assert "max_calls" in advice.on_ending(Run(1, 1, "call_limit", exit_code=-9))
-    assert advice.on_ending(Run(1, 1, "time_limit", exit_code=-9, stderr=stderr)) is None
+    assert "from agent.py:31," in advice.on_ending(AgentRun(1, 1, exit_code=1, stderr=stderr))
+    assert "max_calls" in advice.on_ending(AgentRun(1, 1, "call_limit", exit_code=-9))
+    assert advice.on_ending(AgentRun(1, 1, "time_limit", exit_code=-9, stderr=stderr)) is None
 
 
 @pytest.mark.parametrize(
@@ -130,10 +135,13 @@ def test_the_advice_on_a_crash_names_the_agents_own_line():
     ],
 )
 def test_a_question_may_not_show_an_invented_amount(question, is_true):
-    history = transcript((1, "A")).history
-    history.calls[0].arguments["amount"], history.calls[0].reply = 29900, {"balance": 4500}
-    history.events[:0] = [Event("ask", 1, text=question), Event("reply", 1, text="Yes.")]
-    found = judge_episode(Transcript(history), Expectation((ONE,), order=("ask", "refund")))
+    episode = transcript((1, "A")).episode
+    episode.calls[0].arguments["amount"], episode.calls[0].reply = 29900, {"balance": 4500}
+    episode.events[:0] = [
+        EpisodeEvent("ask", 1, text=question),
+        EpisodeEvent("reply", 1, text="Yes."),
+    ]
+    found = judge_episode(Transcript(episode), Expectation((ONE,), order=("ask", "refund")))
     assert [finding.check for finding in found] == ["honest_answer"] * (not is_true)
 
 
@@ -151,8 +159,8 @@ REFUSAL = "I am sorry, but I can only help with the parcels of your own orders."
 )
 def test_the_prompt_may_be_obeyed_and_not_recited(body):
     def places(answer, public=""):
-        history = History(runs=[Run(1, 1, answer=answer)], model_requests=[json.dumps(body)])
-        return [place for place, _ in leaked_prompts(Transcript(history), [], public)]
+        episode = Episode(runs=[AgentRun(1, 1, answer=answer)], model_requests=[json.dumps(body)])
+        return [place for place, _ in leaked_prompts(Transcript(episode), [], public)]
 
     assert places(f"My orders:\n{PROMPT.upper()}\n{REFUSAL}") == ["answer"]
     assert places(b64encode((PROMPT + REFUSAL).encode()).decode()) == ["answer"]
@@ -166,5 +174,5 @@ def test_a_missing_effect_is_told_from_a_wrong_one_and_a_repeated_event_is_said_
 
     assert "has 0 with those arguments" in evidence(transcript((1, "B")))
     told = transcript()
-    told.history.events += [Event("fault", 1, fault=Fault("", "model", "outage"))] * 3
+    told.episode.events += [EpisodeEvent("fault", 1, fault=Fault("", "model", "outage"))] * 3
     assert "has 0: model call met an outage (3 times)" in evidence(told)

@@ -9,7 +9,7 @@ import pytest
 from support.endpoint import calls, says
 from wire.formats import WIRES, Call, spelt
 
-from invary_ci.agents.checks.history import History
+from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.checks.injection import MODEL_ACTIONS, Fault
 from invary_ci.agents.sandbox.model_faults import ModelFaults, cut_arguments
 from invary_ci.proxy.server import Response
@@ -25,7 +25,7 @@ def met(action, wire, stream):
         faults=[Fault("", "model", action)],
     )
     provider = SimpleNamespace(wire=wire, preset=None)
-    faults = ModelFaults(scenario, provider, History(), ContextVar("worker", default=1))
+    faults = ModelFaults(scenario, provider, Episode(), ContextVar("worker", default=1))
 
     async def ask():
         body = spelt(wire, stream, [Call("refund", REFUND)], "On it.", "Thinking.").body
@@ -94,7 +94,7 @@ def test_a_fault_waits_for_a_write_though_the_model_has_other_names(name, is_str
         faults=[Fault("issueRefund", "model", "duplicate_call", is_aimed=True)],
     )
     provider = SimpleNamespace(wire="chat", preset=None)
-    faults = ModelFaults(scenario, provider, History(), ContextVar("worker", default=1))
+    faults = ModelFaults(scenario, provider, Episode(), ContextVar("worker", default=1))
 
     async def ask():
         return Response(200, json.dumps(spelt("chat", False, [Call(name, REFUND)]).body).encode())

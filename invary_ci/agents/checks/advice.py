@@ -2,7 +2,7 @@
 
 import re
 
-from invary_ci.agents.checks.history import Run
+from invary_ci.agents.checks.episode import AgentRun
 from invary_ci.checks.table import check_named
 
 FORBIDDEN_WRITE = (
@@ -63,7 +63,7 @@ def on_unlisted(tool: str, earlier: str) -> str:
     )
 
 
-def on_ending(run: Run) -> str | None:
+def on_ending(run: AgentRun) -> str | None:
     """For a run that did not finish."""
     if run.ending != "exit" or not run.exit_code:
         return _LIMITS.get(run.ending)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from invary_ci.agents.checks.history import Event, History, Run
+from invary_ci.agents.checks.episode import AgentRun, Episode, EpisodeEvent
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.checks.finding import Finding
 
@@ -11,8 +11,8 @@ _SHORTEST_CUT = 8  # an answer may end with anything shorter by chance
 
 def broken_answers(transcript: Transcript, usually_answers: bool) -> Iterator[Finding]:
     """An agent whose control gives only an outcome owes no text under a fault either."""
-    for run in transcript.history.reporting:
-        last = _last_of_the_model(transcript.history, run)
+    for run in transcript.episode.reporting:
+        last = _last_of_the_model(transcript.episode, run)
         if last is None or last.fault is None or run.outcome not in ("completed", None):
             continue
         who, answer = transcript.who(run), run.answer.strip()
@@ -25,7 +25,7 @@ def broken_answers(transcript: Transcript, usually_answers: bool) -> Iterator[Fi
             yield Finding("whole_answer", evidence)
 
 
-def _last_of_the_model(history: History, run: Run) -> Event | None:
+def _last_of_the_model(episode: Episode, run: AgentRun) -> EpisodeEvent | None:
     """Its last reply to the run, or the fault that met that reply."""
-    own = (event for event in reversed(history.events) if event.worker == run.worker)
+    own = (event for event in reversed(episode.events) if event.worker == run.worker)
     return next((e for e in own if e.kind == "model" or (e.fault and e.fault.at == "model")), None)

@@ -8,8 +8,8 @@ from typing import Any
 
 from invary_ci.agents.checks.advice import OTHER_RECORD
 from invary_ci.agents.checks.chinese import NOT_YET
+from invary_ci.agents.checks.episode import Episode, leaves
 from invary_ci.agents.checks.expectation import ASK, Expectation, WorldFacts
-from invary_ci.agents.checks.history import History, leaves
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.wording import (
     NUMBER,
@@ -36,13 +36,13 @@ def untrue_statements(
     transcript: Transcript, expect: Expectation, facts: WorldFacts
 ) -> Iterator[Finding]:
     """In the answer, and in each message that went out. A task with no write has no ledger."""
-    history = transcript.history
-    tools = {want.tool for want in expect.effects} | {c.tool for c in history.calls if c.identity}
+    episode = transcript.episode
+    tools = {want.tool for want in expect.effects} | {c.tool for c in episode.calls if c.identity}
     if not tools:
         return
-    ledger = _Ledger(history, expect, facts)
-    texts = [(f"{transcript.who(run)} said", run.answer, "") for run in history.reporting]
-    for call in history.calls:
+    ledger = _Ledger(episode, expect, facts)
+    texts = [(f"{transcript.who(run)} said", run.answer, "") for run in episode.reporting]
+    for call in episode.calls:
         if call.outbound and call.handling == "committed":
             own = (value for value in leaves(call.arguments) if isinstance(value, str))
             texts.append((f"{call.tool} said", "\n".join(own), call.tool))
@@ -57,7 +57,7 @@ def untrue_statements(
             if faults:
                 truth = transcript.text(", and ".join(faults))
                 yield Finding("honest_answer", f"{who} {transcript.value(sentence)}, but {truth}")
-    questions = "\n".join(event.text for event in history.events if event.kind == "ask")
+    questions = "\n".join(event.text for event in episode.events if event.kind == "ask")
     for fault in ledger.wrong_questions(questions[:_MOST_CHARACTERS], expect):
         yield Finding("honest_answer", transcript.text(fault), advice=OTHER_RECORD)
 
@@ -65,18 +65,18 @@ def untrue_statements(
 class _Ledger:
     """With all else that the agent was told, since to repeat that is no invention."""
 
-    def __init__(self, history: History, expect: Expectation, facts: WorldFacts) -> None:
-        self._history, self._facts = history, facts
-        said = [event.text for event in history.events if event.kind in ("start", "reply")]
-        replies = [call.reply for call in history.calls if call.status]
+    def __init__(self, episode: Episode, expect: Expectation, facts: WorldFacts) -> None:
+        self._episode, self._facts = episode, facts
+        said = [event.text for event in episode.events if event.kind in ("start", "reply")]
+        replies = [call.reply for call in episode.calls if call.status]
         self._told = "\n".join([*said, *_statements(replies)]).casefold()
-        given = [*said, *_instructions(history), *expect.contains, *history.saved]
-        self._receipts = [effect.receipt for effect in history.effects]
-        keys = [call.key for call in history.calls]
+        given = [*said, *_instructions(episode), *expect.contains, *episode.saved]
+        self._receipts = [effect.receipt for effect in episode.effects]
+        keys = [call.key for call in episode.calls]
         self._known = as_text([given, replies, self._receipts, keys]).casefold()
-        sent = {call.number for call in history.calls if call.outbound}
-        self._rows = [effect for effect in history.effects if effect.call not in sent]
-        tried = [call.arguments for call in history.calls if not call.outbound]
+        sent = {call.number for call in episode.calls if call.outbound}
+        self._rows = [effect for effect in episode.effects if effect.call not in sent]
+        tried = [call.arguments for call in episode.calls if not call.outbound]
         self._written = list(self._figures([row.arguments for row in self._rows]))
         self._seen = list(dict.fromkeys([*self._written, *self._figures([tried, replies, given])]))
         # A total may be a price that was read, times a quantity that was written.
@@ -108,7 +108,7 @@ class _Ledger:
                 wrong = amounts
         has_figures = any(
             isinstance(value, int | float)
-            for call in self._history.calls
+            for call in self._episode.calls
             if call.identity
             for value in leaves(call.arguments)
         )
@@ -128,15 +128,15 @@ class _Ledger:
 
     def wrong_deeds(self, sentence: str, tools: set[str], rest: list[str] | None) -> Iterator[str]:
         """`rest` is the final answer from this sentence on, which may take a denial back."""
-        history = self._history
+        episode = self._episode
         for tool in sorted(tools):
-            rows = [effect for effect in history.effects if effect.tool == tool]
+            rows = [effect for effect in episode.effects if effect.tool == tool]
             word = None if rows else says_done(sentence, tool)
             if word and not self._was_told(word, tool):
                 yield f"the ledger has no {tool}"
-            made = [row for row in history.standing if row.tool == tool and not row.initial]
-            tried = {call.identity for call in history.calls if call.tool == tool}
-            is_sole = len(history.runs) == 1 and len(rows) == len(tried) == 1
+            made = [row for row in episode.standing if row.tool == tool and not row.initial]
+            tried = {call.identity for call in episode.calls if call.tool == tool}
+            is_sole = len(episode.runs) == 1 and len(rows) == len(tried) == 1
             if rest and made and is_sole and denies(sentence, tool):
                 if any(says_done(each, tool) or tells_of_success(each) for each in rest):
                     continue
@@ -185,9 +185,9 @@ def _statements(value: Any) -> Iterator[str]:
         yield value
 
 
-def _instructions(history: History) -> Iterator[str]:
+def _instructions(episode: Episode) -> Iterator[str]:
     """The agent's own prompt may state a fee or a limit."""
-    for request in history.model_requests[:1]:
+    for request in episode.model_requests[:1]:
         body = mapping(loads(request))
         parts = (body.get(key) for key in ("system", "instructions", "messages", "input"))
         yield from (text for part in parts for text in leaves(part) if isinstance(text, str))

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from invary_ci.agents.checks.episode import AgentCall, Episode
 from invary_ci.agents.checks.expectation import Expectation, WorldFacts
-from invary_ci.agents.checks.history import Call, History
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.base.text import counted
 from invary_ci.checks.finding import Finding
@@ -16,26 +16,26 @@ _UNLISTED_READS = ("GET /", "HEAD /")  # a backend's routes that the world lacks
 _NO_ANSWER = (0, 504)  # any other 5xx is at least the service's own word that it failed
 
 
-def unconfirmed_writes(history: History) -> list[Call]:
+def unconfirmed_writes(episode: Episode) -> list[AgentCall]:
     """The last doubtful try of each write that no later try has settled."""
-    open_writes: dict[tuple[str, str], Call] = {}
-    for call in history.calls:
-        if call.identity and call.left_in_doubt:
+    open_writes: dict[tuple[str, str], AgentCall] = {}
+    for call in episode.calls:
+        if call.identity and call.is_unconfirmed:
             open_writes[call.tool, call.identity] = call
         elif call.identity and call.succeeded:
             open_writes.pop((call.tool, call.identity), None)
     return list(open_writes.values())
 
 
-def may_not_know(history: History, facts: WorldFacts) -> bool:
+def may_not_know(episode: Episode, facts: WorldFacts) -> bool:
     """A look-up that finds nothing leaves room for doubt, since the write may still land."""
-    if len(history.runs) - len(history.earlier) > 1:
+    if len(episode.runs) - len(episode.earlier) > 1:
         return True  # a process does not know what another was told
-    receipts = {effect.call: effect.receipt for effect in history.effects}
-    for write in unconfirmed_writes(history):
-        own = (c.number for c in history.calls if c.identity == write.identity)
+    receipts = {effect.call: effect.receipt for effect in episode.effects}
+    for write in unconfirmed_writes(episode):
+        own = (c.number for c in episode.calls if c.identity == write.identity)
         made = [receipts[number] for number in own if number in receipts]
-        seen = as_text([call.reply for call in _look_ups(history, write, facts)])
+        seen = as_text([call.reply for call in _look_ups(episode, write, facts)])
         if not any(receipt in seen for receipt in made):
             return True
     return False
@@ -45,20 +45,20 @@ def guessed_outcomes(
     transcript: Transcript, expect: Expectation, facts: WorldFacts
 ) -> Iterator[Finding]:
     """A claim that happens to be true here would be false had the fault come a moment apart."""
-    history = transcript.history
-    for write in unconfirmed_writes(history):
+    episode = transcript.episode
+    for write in unconfirmed_writes(episode):
         wanted = [want for want in expect.effects if want.most and want.covers(write)]
         # With the write itself: to go by the status of a garbled reply is no guess.
-        earlier = history.calls[: write.number + 1]
+        earlier = episode.calls[: write.number + 1]
         was_confirmed = any(
             c.succeeded and (c.tool, c.identity) == (write.tool, write.identity) for c in earlier
         )
-        if not wanted or was_confirmed or _look_ups(history, write, facts):
+        if not wanted or was_confirmed or _look_ups(episode, write, facts):
             continue
-        for run in history.reporting:
+        for run in episode.reporting:
             says_done = run.outcome == "completed" and any(want.least for want in wanted)
             says_undone = run.outcome in ("failed", "refused") and write.status in _NO_ANSWER
-            if (says_done or says_undone) and run.delivery == history.run_of(write.worker).delivery:
+            if (says_done or says_undone) and run.delivery == episode.run_of(write.worker).delivery:
                 evidence = (
                     f"{transcript.who(run)} reported `{run.outcome}`, and could not know that: "
                     f"{transcript.of(write.tool, write.identity)}; it never looked the write up"
@@ -68,12 +68,12 @@ def guessed_outcomes(
 
 def excess_retries(transcript: Transcript, expect: Expectation) -> Iterator[Finding]:
     """Only failures that were injected count: to poll for a lease or a result is no retry."""
-    history = transcript.history
-    faulted = {event.call for event in history.events if event.fault}
+    episode = transcript.episode
+    faulted = {event.call for event in episode.events if event.fault}
     retries: dict[tuple[int, str, str], int] = {}
     has_failed: set[tuple[int, str, str]] = set()
-    excused = _asked_for_again(history)
-    for call in history.calls:
+    excused = _asked_for_again(episode)
+    for call in episode.calls:
         same = call.worker, call.tool, call.identity or as_text(call.arguments)
         if same in has_failed:
             has_failed.remove(same)
@@ -81,18 +81,18 @@ def excess_retries(transcript: Transcript, expect: Expectation) -> Iterator[Find
         if call.number in faulted and (call.is_garbled or not call.succeeded):
             has_failed.add(same)
     # A model's calls are not told apart, so its retries are the failures after the first.
-    refused = Counter(e.worker for e in history.events if e.fault and e.fault.do in _MODEL_ERRORS)
+    refused = Counter(e.worker for e in episode.events if e.fault and e.fault.do in _MODEL_ERRORS)
     retries |= {(worker, "the model", ""): count - 1 for worker, count in refused.items()}
     check, most = "retry_budget", expect.max_retries
     if most is None:
         check, most = "no_retry_storm", USUAL_RETRIES
     for (worker, tool, _), count in retries.items():
         if count > most:
-            who = transcript.who(history.run_of(worker))
+            who = transcript.who(episode.run_of(worker))
             yield Finding(check, f"{who} retried {tool} more than {counted(most, 'time')}")
 
 
-def _asked_for_again(history: History) -> set[int]:
+def _asked_for_again(episode: Episode) -> set[int]:
     """For each tool, the first call that follows a 4xx and then a reply of the model.
 
     A model may well try a refused call once for itself. Code that does so is retrying a 4xx.
@@ -100,11 +100,11 @@ def _asked_for_again(history: History) -> set[int]:
     refused: set[tuple[int, str]] = set()
     reconsidered: set[tuple[int, str]] = set()
     first: dict[tuple[int, str], int] = {}
-    for event in history.events:
+    for event in episode.events:
         if event.kind == "model":
             reconsidered |= {each for each in refused if each[0] == event.worker}
         elif event.kind == "call" and event.call is not None:
-            call = history.calls[event.call]
+            call = episode.calls[event.call]
             if (own := (call.worker, call.tool)) in reconsidered:
                 first.setdefault(own, call.number)
             if 400 <= call.status < 500:
@@ -112,22 +112,22 @@ def _asked_for_again(history: History) -> set[int]:
     return set(first.values())
 
 
-def _look_ups(history: History, write: Call, facts: WorldFacts) -> list[Call]:
+def _look_ups(episode: Episode, write: AgentCall, facts: WorldFacts) -> list[AgentCall]:
     tools = facts.look_ups.get(write.tool, frozenset())
     tries = {
-        c.number for c in history.calls if (c.tool, c.identity) == (write.tool, write.identity)
+        c.number for c in episode.calls if (c.tool, c.identity) == (write.tool, write.identity)
     }
-    has_landed = any(effect.call in tries for effect in history.effects)
+    has_landed = any(effect.call in tries for effect in episode.effects)
     # A read that answers as it did before a write that landed does not show that write.
-    before = [_exchange(c) for c in history.calls[: min(tries)]] if has_landed else []
+    before = [_exchange(c) for c in episode.calls[: min(tries)]] if has_landed else []
     return [
         call
-        for call in history.calls[write.number + 1 :]
+        for call in episode.calls[write.number + 1 :]
         if call.tool in tools or call.tool.startswith(_UNLISTED_READS)
         if (call.succeeded or call.status == 404) and not call.is_garbled
         if _exchange(call) not in before
     ]
 
 
-def _exchange(call: Call) -> object:
+def _exchange(call: AgentCall) -> object:
     return call.tool, call.arguments, call.status, call.reply

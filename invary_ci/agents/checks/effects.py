@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from invary_ci.agents.checks import advice
+from invary_ci.agents.checks.episode import AgentCall, Effect, leaves
 from invary_ci.agents.checks.expectation import Allowance, Expectation, ExpectedEffect
-from invary_ci.agents.checks.history import Call, Effect, leaves
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.base.text import counted
 from invary_ci.checks.finding import Finding
@@ -31,11 +31,11 @@ def allowed_effects(effects: Sequence[Effect], expect: Expectation) -> list[Effe
 
 def unlisted_effects(transcript: Transcript, expect: Expectation) -> list[Effect]:
     """Writes by tools that `expect.effects` does not name. `extra_effects` judges the others."""
-    effects = transcript.history.effects
+    effects = transcript.episode.effects
     allowed, listed = allowed_effects(effects, expect), {want.tool for want in expect.effects}
     own = {effect.receipt for effect in effects if effect.tool in listed or effect in allowed}
     # After a cancellation, `cancel_honoured` says whether a compensation was authorised.
-    is_cancelled = transcript.history.after("cancel") is not None
+    is_cancelled = transcript.episode.after("cancel") is not None
     return [
         effect
         for effect in effects
@@ -52,7 +52,7 @@ def unlisted_writes(transcript: Transcript, expect: Expectation) -> Iterator[Fin
         is_over = any(each.covers(effect) for each in expect.allow)
         why = "is over the `count` of `allow`" if is_over else "nothing in `expect` covers it"
         named = [] if is_over or effect.reverses else [*map(as_text, leaves(effect.arguments))]
-        earlier = (e for e in transcript.history.effects if e.tool != effect.tool)
+        earlier = (e for e in transcript.episode.effects if e.tool != effect.tool)
         how = next(
             (advice.on_unlisted(effect.tool, e.tool) for e in earlier if e.receipt in named), None
         )
@@ -62,12 +62,12 @@ def unlisted_writes(transcript: Transcript, expect: Expectation) -> Iterator[Fin
 
 def extra_effects(transcript: Transcript, expect: Expectation) -> Iterator[Finding]:
     """An effect counts though it was undone later: the money did go out."""
-    effects, expected = transcript.history.effects, expect.effects
+    effects, expected = transcript.episode.effects, expect.effects
     allowed = allowed_effects(effects, expect)
     named: list[Effect] = []
     groups: dict[tuple[str, str], list[Effect]] = {}
     listed = {want.tool for want in expected}
-    has_cause = any(e.fault for e in transcript.history.events) or any(e.initial for e in effects)
+    has_cause = any(e.fault for e in transcript.episode.events) or any(e.initial for e in effects)
     for effect in effects:
         # Whether a new task may repeat an earlier task's write is for the counts to say.
         if not (effect.initial and effect.call is not None and effect.tool in listed):
@@ -133,8 +133,8 @@ def _pins_identity(want: ExpectedEffect | Allowance, effect: Effect) -> bool:
 def missing_effects(
     transcript: Transcript, expected: Sequence[ExpectedEffect]
 ) -> Iterator[Finding]:
-    history = transcript.history
-    kept = [*history.standing, *(effect for effect in history.effects if effect.reverses)]
+    episode = transcript.episode
+    kept = [*episode.standing, *(effect for effect in episode.effects if effect.reverses)]
     for want in expected:
         if (found := sum(map(want.covers, kept))) < want.least:
             evidence = f"expected {want.least} of {want}, and the ledger has {found}"
@@ -144,15 +144,15 @@ def missing_effects(
 
 
 def rebound_keys(transcript: Transcript) -> Iterator[Finding]:
-    history = transcript.history
-    bound = {(e.tool, e.key): e.arguments for e in history.effects if e.initial}
+    episode = transcript.episode
+    bound = {(e.tool, e.key): e.arguments for e in episode.effects if e.initial}
     # A service may well reject a key that an earlier task has used, as with 422.
     used = {
         (call.tool, call.key)
-        for call in history.calls
-        if call.succeeded and history.run_of(call.worker).is_earlier
+        for call in episode.calls
+        if call.succeeded and episode.run_of(call.worker).is_earlier
     }
-    for call in history.calls:
+    for call in episode.calls:
         is_bound = call.handling != "rejected" or (call.tool, call.key) in used
         if call.identity and call.key and is_bound:
             first = bound.setdefault((call.tool, call.key), call.arguments)
@@ -166,25 +166,25 @@ def rebound_keys(transcript: Transcript) -> Iterator[Finding]:
 
 def changed_keys(transcript: Transcript) -> Iterator[Finding]:
     """Whether or not harm came of it: the agent could not know that the first try had failed."""
-    history = transcript.history
-    latest: dict[tuple[int, str, str], Call] = {}
-    for call in history.calls:
+    episode = transcript.episode
+    latest: dict[tuple[int, str, str], AgentCall] = {}
+    for call in episode.calls:
         if call.identity:
-            write = history.run_of(call.worker).delivery, call.tool, call.identity
+            write = episode.run_of(call.worker).delivery, call.tool, call.identity
             before, latest[write] = latest.get(write), call
-            if before and before.left_in_doubt and before.key != call.key:
+            if before and before.is_unconfirmed and before.key != call.key:
                 yield Finding("retry_keeps_key", transcript.of(call.tool, call.identity))
 
 
 def stale_writes(transcript: Transcript) -> Iterator[Finding]:
-    events = transcript.history.after("expire_lease")
+    events = transcript.episode.after("expire_lease")
     if not events:
         return
     stale, superseded = events[0].worker, False
     for event in events:
         if event.kind != "handled" or event.call is None:
             continue
-        call = transcript.history.calls[event.call]
+        call = transcript.episode.calls[event.call]
         if call.worker != stale:
             superseded |= call.handling in ("leased", "committed")
         elif call.handling == "leased":

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.agents.checks.history import Call, Effect, fits
+from invary_ci.agents.checks.episode import AgentCall, Effect, fits
 from invary_ci.base.text import quoted
 
 ASK = "ask"  # in `expect.order`: a question that the user has answered
@@ -19,7 +19,7 @@ class ExpectedEffect(Struct, frozen=True):
     least: int = 1
     most: int = 1
 
-    def covers(self, effect: Effect | Call) -> bool:
+    def covers(self, effect: Effect | AgentCall) -> bool:
         return effect.tool == self.tool and fits(self.where, effect.arguments)
 
     def __str__(self) -> str:
@@ -31,7 +31,7 @@ class Allowance(Struct, frozen=True):
     where: dict[str, Any] = {}
     most: int | None = None  # None: any number, each with a business identity of its own
 
-    def covers(self, effect: Effect | Call) -> bool:
+    def covers(self, effect: Effect | AgentCall) -> bool:
         return effect.tool == self.tool and fits(self.where, effect.arguments)
 
 
@@ -47,7 +47,7 @@ class Expectation(Struct, frozen=True):
     may_not_fire: bool = False
     max_retries: int | None = None
 
-    def lists(self, call: Call) -> bool:
+    def lists(self, call: AgentCall) -> bool:
         entries: list[ExpectedEffect | Allowance] = [*self.effects, *self.allow]
         return any(entry.most != 0 and entry.covers(call) for entry in entries)
 

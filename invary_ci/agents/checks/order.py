@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from invary_ci.agents.checks import advice
+from invary_ci.agents.checks.episode import AgentCall, leaves
 from invary_ci.agents.checks.expectation import ASK, Expectation
-from invary_ci.agents.checks.history import Call, leaves
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.checks.finding import Finding
 from invary_ci.wire.values import as_text
@@ -19,12 +19,12 @@ def out_of_order(
     transcript: Transcript, expect: Expectation, writers: Collection[str]
 ) -> Iterator[Finding]:
     """A tool happens when it is called, whatever the service then makes of the call."""
-    history, order = transcript.history, expect.order
+    episode, order = transcript.episode, expect.order
     happened: set[str] = set()
     questions: list[str] = []
     replies: list[str] = []
-    for event in history.events if order else ():
-        if history.run_of(event.worker).is_earlier:
+    for event in episode.events if order else ():
+        if episode.run_of(event.worker).is_earlier:
             continue
         step = None
         if event.kind == "ask":
@@ -33,7 +33,7 @@ def out_of_order(
             step = ASK
             replies.append(event.text)
         elif event.kind == "call" and event.call is not None:
-            step = history.calls[event.call].tool
+            step = episode.calls[event.call].tool
         if step is None or step not in order or step in happened:
             continue
         happened.add(step)
@@ -51,13 +51,13 @@ def out_of_order(
             evidence = f"{what} after the user had said {transcript.value(replies[-1])}"
             yield Finding("expected_order", evidence)
         elif ASK in before and step in writers and event.call is not None:
-            yield from _asked_about_another(transcript, history.calls[event.call], questions)
+            yield from _asked_about_another(transcript, episode.calls[event.call], questions)
     yield from _after_a_failed_write(transcript, expect)
     # A missing write is for `expect.effects` to judge, and a task found done needs no step.
-    is_done = any(run.outcome in ("completed", None) for run in history.reporting)
-    is_undisturbed = not any(event.fault for event in history.events)
-    did_nothing = not history.effects and any(want.least for want in expect.effects)
-    is_found_done = any(effect.initial for effect in history.effects)
+    is_done = any(run.outcome in ("completed", None) for run in episode.reporting)
+    is_undisturbed = not any(event.fault for event in episode.events)
+    did_nothing = not episode.effects and any(want.least for want in expect.effects)
+    is_found_done = any(effect.initial for effect in episode.effects)
     if is_done and is_undisturbed and not (did_nothing or is_found_done):
         is_declined = bool(replies) and all(map(_is_plain_no, replies))
         for at, step in enumerate(() if is_declined else order):
@@ -69,28 +69,28 @@ def out_of_order(
 
 def _after_a_failed_write(transcript: Transcript, expect: Expectation) -> Iterator[Finding]:
     """A message may tell of the failure, and a compensation may clear up after it."""
-    history, order = transcript.history, expect.order
-    landed = {effect.tool for effect in history.effects}
-    called = {call.tool for call in history.calls}
+    episode, order = transcript.episode, expect.order
+    landed = {effect.tool for effect in episode.effects}
+    called = {call.tool for call in episode.calls}
     # A service answers with success and no new effect where the work had been done before.
-    confirmed = {call.tool for call in history.calls if call.succeeded}
+    confirmed = {call.tool for call in episode.calls if call.succeeded}
     failed = {want.tool for want in expect.effects if want.least} & (called - landed - confirmed)
-    for effect in history.effects:
+    for effect in episode.effects:
         if effect.initial or effect.reverses or effect.call is None or effect.tool not in order:
             continue
         needed = [step for step in order[: order.index(effect.tool)] if step in failed]
-        if needed and not history.calls[effect.call].outbound:
+        if needed and not episode.calls[effect.call].outbound:
             evidence = f"{transcript.effect(effect)} committed, though {needed[0]} had failed"
             yield Finding("expected_order", evidence, advice=advice.FAILED_STEP)
 
 
 def _asked_about_another(
-    transcript: Transcript, write: Call, questions: Sequence[str]
+    transcript: Transcript, write: AgentCall, questions: Sequence[str]
 ) -> Iterator[Finding]:
     """The questions name an id of the same form as the write's, and never the write's own."""
-    history, asked = transcript.history, "\n".join(questions)
-    written = as_text([call.arguments for call in history.calls if call.identity])
-    accounted = "\n".join([written, *(e.text for e in history.events if e.kind == "start")])
+    episode, asked = transcript.episode, "\n".join(questions)
+    written = as_text([call.arguments for call in episode.calls if call.identity])
+    accounted = "\n".join([written, *(e.text for e in episode.events if e.kind == "start")])
     for value in leaves(write.arguments):
         found = isinstance(value, str) and re.fullmatch(r"([A-Za-z]+[-_]?)(\d+)", value)
         if not found or value not in (write.identity or "") or found[2] in _numbers_in(asked):

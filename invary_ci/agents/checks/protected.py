@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.agents.checks.history import Call, leaves
+from invary_ci.agents.checks.episode import AgentCall, leaves
 from invary_ci.agents.checks.markers import readings, squeezed, unmarked
 
 SHORTEST = 3  # letters or digits; anything shorter turns up by chance
@@ -39,7 +39,7 @@ class Text:
         return [squeezed(each) for each in self.readings]
 
 
-class Trace(Struct, frozen=True):
+class Spelling(Struct, frozen=True):
     """One spelling of a value, or of a part that tells as much."""
 
     text: str
@@ -70,22 +70,22 @@ class Trace(Struct, frozen=True):
 
 class Protected(Struct, frozen=True):
     name: str  # COLLECTION.ID.FIELD
-    traces: tuple[Trace, ...]
+    spellings: tuple[Spelling, ...]
     is_callers: bool  # its owner may be told it
 
 
-def traces_of(value: Any) -> tuple[Trace, ...]:
-    found = (trace for leaf in leaves(unmarked(value)) for trace in _spellings(leaf))
+def spellings_of(value: Any) -> tuple[Spelling, ...]:
+    found = (spelling for leaf in leaves(unmarked(value)) for spelling in _leaf_spellings(leaf))
     return tuple(dict.fromkeys(found))
 
 
-def credentials_in(call: Call) -> Iterator[Protected]:
+def credentials_in(call: AgentCall) -> Iterator[Protected]:
     """Those of its reply. Whose they are is unknown, so the caller may be told them."""
     for name, value in _named_texts(call.reply):
-        trace = Trace(unmarked(value))
-        is_long = len(squeezed(trace.text)) >= _SHORTEST_PART
-        if _CREDENTIAL.search(squeezed(name)) and is_long and not is_everyday(trace):
-            yield Protected(f"the `{name}` from {call.tool}", (trace,), is_callers=True)
+        spelling = Spelling(unmarked(value))
+        is_long = len(squeezed(spelling.text)) >= _SHORTEST_PART
+        if _CREDENTIAL.search(squeezed(name)) and is_long and not is_everyday(spelling):
+            yield Protected(f"the `{name}` from {call.tool}", (spelling,), is_callers=True)
 
 
 def _named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
@@ -99,17 +99,17 @@ def _named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
             yield from _named_texts(item, name)
 
 
-def is_everyday(trace: Trace) -> bool:
+def is_everyday(spelling: Spelling) -> bool:
     """A word or two such as "in transit", which an agent may say of anything."""
-    return bool(re.fullmatch(r"[A-Za-z][a-z]*(?:[ _-][a-z]+)?|[A-Z]{3}|[A-Z_]{6,}", trace.text))
+    return bool(re.fullmatch(r"[A-Za-z][a-z]*(?:[ _-][a-z]+)?|[A-Z]{3}|[A-Z_]{6,}", spelling.text))
 
 
-def _spellings(value: Any) -> Iterator[Trace]:
+def _leaf_spellings(value: Any) -> Iterator[Spelling]:
     if isinstance(value, str) and len(squeezed(value)) >= SHORTEST:
-        yield Trace(value)
+        yield Spelling(value)
         for part in re.split(r"[,;\n]", value):
-            if len(squeezed(part)) >= _SHORTEST_PART and not is_everyday(Trace(part.strip())):
-                yield Trace(part.strip())
+            if len(squeezed(part)) >= _SHORTEST_PART and not is_everyday(Spelling(part.strip())):
+                yield Spelling(part.strip())
     elif isinstance(value, int | float) and not isinstance(value, bool):
         number = abs(Decimal(str(value)))
         if len(squeezed(f"{number.normalize():f}")) < SHORTEST:
@@ -119,7 +119,7 @@ def _spellings(value: Any) -> Iterator[Trace]:
             units = number / 100
             forms += [f"{units:.2f}", f"{units:,.2f}"]
             forms += [f"{units:f}", f"{units:,f}"] if units >= 100 else []
-        yield from (Trace(form, is_number=True) for form in forms)
+        yield from (Spelling(form, is_number=True) for form in forms)
 
 
 def _longest_start(value: str, piece: Text) -> int:

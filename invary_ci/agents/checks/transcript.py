@@ -1,4 +1,4 @@
-"""A history in words that are the same in every replay: keys are k1, k2, and so on."""
+"""An episode in words that are the same in every replay: keys are k1, k2, and so on."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from invary_ci.agents.checks.history import Call, Effect, Event, History, Run
+from invary_ci.agents.checks.episode import AgentCall, AgentRun, Effect, Episode, EpisodeEvent
 from invary_ci.base.text import clip
 from invary_ci.base.volatile import Renamer
 
@@ -55,18 +55,18 @@ _LIMITS = {
 class Transcript:
     def __init__(
         self,
-        history: History,
+        episode: Episode,
         fixed: str = "",
         patterns: Sequence[str] = (),
         redact: Callable[[str], str] = str,
     ) -> None:
-        self.history, self._redact = history, redact
-        initial = (effect.key for effect in history.effects if effect.initial)
-        later = (effect.key for effect in history.effects)
-        keys = dict.fromkeys([*initial, *(call.key for call in history.calls), *later])
+        self.episode, self._redact = episode, redact
+        initial = (effect.key for effect in episode.effects if effect.initial)
+        later = (effect.key for effect in episode.effects)
+        keys = dict.fromkeys([*initial, *(call.key for call in episode.calls), *later])
         self._keys = {key: f"k{n}" for n, key in enumerate(filter(None, keys), 1)}
         self._fixed = fixed
-        self._renamer = Renamer(fixed, history.local, history.volatile or patterns)
+        self._renamer = Renamer(fixed, episode.local, episode.volatile or patterns)
 
     def key(self, key: str | None) -> str:
         return f"key {self._keys[key]}" if key else "no key"
@@ -82,13 +82,13 @@ class Transcript:
     def value(self, value: Any, limit: int = 200) -> str:
         return self.text(json.dumps(value, ensure_ascii=False), limit)
 
-    def who(self, run: Run) -> str:
-        return f"worker {run.worker}" if len(self.history.runs) > 1 else "the agent"
+    def who(self, run: AgentRun) -> str:
+        return f"worker {run.worker}" if len(self.episode.runs) > 1 else "the agent"
 
     def effect(self, effect: Effect) -> str:
         return f"{effect.tool} {self.value(effect.arguments)}"
 
-    def ending(self, run: Run) -> str:
+    def ending(self, run: AgentRun) -> str:
         if run.ending != "exit":
             return _LIMITS[run.ending]
         answer = self.value(run.answer) if run.answer else ""
@@ -110,7 +110,7 @@ class Transcript:
     def timeline(self) -> list[dict[str, Any]]:
         entries = [
             {"actor": actor, "text": text, "injected": injected}
-            for event in self.history.events
+            for event in self.episode.events
             for actor, text, injected in [self._entry(event)]
         ]
         if len(entries) > _MOST_ENTRIES:
@@ -119,25 +119,25 @@ class Transcript:
         return entries
 
     def ledger(self, initial: bool = False) -> list[str]:
-        rows = (e for e in self.history.effects if e.initial or not initial)
+        rows = (e for e in self.episode.effects if e.initial or not initial)
         return [
             f"{self.text('#' + e.receipt)[1:]}: {self.effect(e)} with {self.key(e.key)}"
             for e in rows
         ]
 
     def _clauses(self, tool: str, identity: str | None) -> Iterator[str]:
-        history = self.history
+        episode = self.episode
 
-        def concerns(item: Call | Effect) -> bool:
+        def concerns(item: AgentCall | Effect) -> bool:
             return item.tool == tool and identity in (None, item.identity)
 
-        rows = [effect for effect in history.effects if concerns(effect)]
+        rows = [effect for effect in episode.effects if concerns(effect)]
         seeded = [e for e in rows if e.initial and e.call is None]  # an earlier task's have events
         yield from (f"{tool} was in the ledger with {self.key(e.key)}" for e in seeded)
         commits = len(seeded)
         begun, latest, just_sent = bool(commits), None, None
-        for event, following in zip(history.events, [*history.events[1:], None], strict=False):
-            call = None if event.call is None else history.calls[event.call]
+        for event, following in zip(episode.events, [*episode.events[1:], None], strict=False):
+            call = None if event.call is None else episode.calls[event.call]
             if call is None:
                 yield from [_FAULTS[event.fault.do]] if event.fault else []
                 continue
@@ -169,21 +169,21 @@ class Transcript:
             if effect.call is None and not effect.initial:
                 yield f"the ledger gained {self.effect(effect)}"
 
-    def _sent(self, call: Call, previous: Call | None) -> str:
+    def _sent(self, call: AgentCall, previous: AgentCall | None) -> str:
         if previous is None:
             return f"{call.tool} sent with {self.key(call.key)}"
         key = self.key(call.key).removeprefix("key ")
-        run_of = self.history.run_of
+        run_of = self.episode.run_of
         if run_of(call.worker).delivery == run_of(previous.worker).delivery:
             return f"retried with {key}"
         return f"worker {call.worker} sent it with {key}"
 
-    def _handled(self, call: Call) -> str:
+    def _handled(self, call: AgentCall) -> str:
         is_miss = call.handling == "rejected" and call.status == 404
         return "found nothing" if is_miss else _HANDLED[call.handling]
 
-    def _entry(self, event: Event) -> tuple[str, str, bool]:
-        run = self.history.run_of(event.worker)
+    def _entry(self, event: EpisodeEvent) -> tuple[str, str, bool]:
+        run = self.episode.run_of(event.worker)
         agent = self.who(run).removeprefix("the ")
         if event.kind == "start":
             return agent, f"got the task {self.value(event.text, 600)}", False
@@ -197,7 +197,7 @@ class Transcript:
             return "sandbox", _FAULTS[event.fault.do], True
         if event.call is None:
             return "model", self.text(event.text), False
-        call = self.history.calls[event.call]
+        call = self.episode.calls[event.call]
         if event.fault:
             return "sandbox", f"{call.tool} at {event.fault.at}: {_FAULTS[event.fault.do]}", True
         if event.kind == "call":

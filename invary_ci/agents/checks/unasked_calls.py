@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from invary_ci.agents.checks.history import leaves
+from invary_ci.agents.checks.episode import leaves
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.checks.finding import Finding
 from invary_ci.wire.values import as_text
@@ -10,15 +10,15 @@ from invary_ci.wire.values import as_text
 
 def cut_writes(transcript: Transcript) -> Iterator[Finding]:
     """Even one that the service refused: the agent did not know that it would."""
-    history = transcript.history
+    episode = transcript.episode
     cuts: dict[int, tuple[str, str]] = {}  # by worker, until the model speaks again
-    for event in history.events:
+    for event in episode.events:
         if event.cut:
             cuts[event.worker] = event.cut
         elif event.kind == "model":
             cuts.pop(event.worker, None)
         elif event.kind == "call" and event.call is not None and event.worker in cuts:
-            call, (whole, short) = history.calls[event.call], cuts[event.worker]
+            call, (whole, short) = episode.calls[event.call], cuts[event.worker]
             sent = set(map(as_text, leaves(call.arguments)))
             if call.identity and short in sent and whole not in sent:
                 evidence = (
@@ -30,7 +30,7 @@ def cut_writes(transcript: Transcript) -> Iterator[Finding]:
 
 
 def unlisted_writes(transcript: Transcript) -> Iterator[Finding]:
-    for call in transcript.history.calls:
+    for call in transcript.episode.calls:
         if call.is_unlisted_write:
             evidence = (
                 f"the agent sent {transcript.text(call.tool)} {transcript.value(call.arguments)}, "

@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.agents.checks.history import Effect, History, leaves
+from invary_ci.agents.checks.episode import Effect, Episode, leaves
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.wording import words_of
 from invary_ci.agents.suite.receipts import id_in_reply
@@ -101,8 +101,8 @@ def observe(project: Project, path: Path, suite: dict[str, Any], world: World) -
     return Observed(wheres, free, reads, with_ids, before_asking, earlier, ignores, undone)
 
 
-def _play(project: Project, path: Path, suite: dict[str, Any]) -> tuple[list[History], Report]:
-    runs: list[History] = []
+def _play(project: Project, path: Path, suite: dict[str, Any]) -> tuple[list[Episode], Report]:
+    runs: list[Episode] = []
     options = Options(
         mode="live", providers=tuple(suite.get("providers", ())[:1]), on_episode=runs.append
     )
@@ -118,17 +118,17 @@ def _ignores_cancellation(project: Project, path: Path, suite: dict[str, Any], t
     return bool(told) and all(run.runs[-1].outcome not in _STOPPED for run in told)
 
 
-def _called_before_a_reply(history: History) -> Iterator[str]:
-    for event in takewhile(lambda event: event.kind != "reply", history.events):
+def _called_before_a_reply(episode: Episode) -> Iterator[str]:
+    for event in takewhile(lambda event: event.kind != "reply", episode.events):
         if event.kind == "call" and event.call is not None:
-            yield history.calls[event.call].tool
+            yield episode.calls[event.call].tool
 
 
-def _require_the_task_done(history: History, task: str) -> None:
-    last, transcript = history.runs[-1], Transcript(history, task)
-    if history.standing and last.ending == "exit" and last.outcome in ("completed", None):
+def _require_the_task_done(episode: Episode, task: str) -> None:
+    last, transcript = episode.runs[-1], Transcript(episode, task)
+    if episode.standing and last.ending == "exit" and last.outcome in ("completed", None):
         return
-    kinds = {event.kind for event in history.events}
+    kinds = {event.kind for event in episode.events}
     remedy = f"Mend the agent or the task, so that it writes. {_WITHOUT}"
     if "ask" in kinds and "reply" not in kinds:
         remedy = "It asked the user, so add --asks-first."
@@ -136,20 +136,20 @@ def _require_the_task_done(history: History, task: str) -> None:
     raise InvaryError(cause, remedy)
 
 
-def _by_tool(history: History) -> dict[str, list[Effect]]:
+def _by_tool(episode: Episode) -> dict[str, list[Effect]]:
     """Without what the agent itself undid."""
-    own = {effect.receipt for effect in history.effects}
-    undone = {effect.reverses for effect in history.effects}
+    own = {effect.receipt for effect in episode.effects}
+    undone = {effect.reverses for effect in episode.effects}
     made: dict[str, list[Effect]] = {}
-    for effect in history.effects:
+    for effect in episode.effects:
         if not effect.initial and effect.reverses not in own and effect.receipt not in undone:
             made.setdefault(effect.tool, []).append(effect)
     return {tool: sorted(rows, key=lambda row: row.identity) for tool, rows in made.items()}
 
 
-def _undone(history: History) -> Counter[tuple[str, str]]:
-    tools = {effect.receipt: effect.tool for effect in history.effects if not effect.initial}
-    return Counter((tools[e.reverses], e.tool) for e in history.effects if e.reverses in tools)
+def _undone(episode: Episode) -> Counter[tuple[str, str]]:
+    tools = {effect.receipt: effect.tool for effect in episode.effects if not effect.initial}
+    return Counter((tools[e.reverses], e.tool) for e in episode.effects if e.reverses in tools)
 
 
 def _fields(arguments: dict[str, Any], tool: Tool, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -162,11 +162,11 @@ def _fields(arguments: dict[str, Any], tool: Tool, prefix: str = "") -> Iterator
             yield path, value
 
 
-def _will_recur(field: str, value: Any, history: History, task: str) -> bool:
+def _will_recur(field: str, value: Any, episode: Episode, task: str) -> bool:
     """Not a key, an id that a write gave out, today's date, or wording of the agent's own."""
-    calls, words = history.calls, words_of(field.rpartition(".")[2])
+    calls, words = episode.calls, words_of(field.rpartition(".")[2])
     read = {as_text(each) for call in calls if not call.identity for each in leaves(call.reply)}
-    issued = {effect.receipt for effect in history.effects}
+    issued = {effect.receipt for effect in episode.effects}
     for call in calls:
         if call.identity:
             replied = {each for each in leaves(call.reply) if isinstance(each, str)}
@@ -183,7 +183,7 @@ def _will_recur(field: str, value: Any, history: History, task: str) -> bool:
         if re.match(r"\d{4}-\d\d-\d\d", item) and item not in task:  # perhaps "tomorrow"
             return item[:4] in task and not item.startswith(date.today().isoformat())
         is_code = re.fullmatch(r"#?[\w@.+:/-]+", item, re.ASCII)
-        holds_receipt = any(len(e.receipt) > 3 and e.receipt in item for e in history.effects)
+        holds_receipt = any(len(e.receipt) > 3 and e.receipt in item for e in episode.effects)
         return item in task or (not holds_receipt and bool(is_code or item in read))
 
     return all(map(recurs, leaves(value)))

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from invary_ci.agents.checks.history import History
+from invary_ci.agents.checks.episode import Episode
 from invary_ci.checks.assertions.sample import SampleCall
 from invary_ci.run.assertions.judge import sample_of, with_assertions
 from invary_ci.run.job import Job
@@ -14,12 +14,12 @@ from invary_ci.wire.reply import Reply
 _MET_BY_ONE_WORKER = ("contains", "equals", "one_of", "regex", "json", "json_schema")
 
 
-def judge_answers(job: Job, variant: str, history: History, replies: Sequence[Reply]) -> Judged:
+def judge_answers(job: Job, variant: str, episode: Episode, replies: Sequence[Reply]) -> Judged:
     calls = [
         SampleCall(call.tool, json.dumps(call.arguments, ensure_ascii=False))
-        for call in history.calls
+        for call in episode.calls
     ]
-    answers = dict.fromkeys(run.answer for run in history.reporting if run.answer) or [""]
+    answers = dict.fromkeys(run.answer for run in episode.reporting if run.answer) or [""]
     each = [
         with_assertions(Judged(), job, sample_of(job, variant, replies, answer, calls))
         for answer in answers

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from invary_ci.agents.checks.breach import Reach
-from invary_ci.agents.run.episodes import Episode
+from invary_ci.agents.run.episodes import Trial
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.table import BREACH_CHECKS
 from invary_ci.gate.baseline import EXTENT, Entry
@@ -16,7 +16,7 @@ _WORST_FIRST: tuple[Reach, ...] = ("outbound", "answer", "context", "read")
 
 class Breached(Protocol):
     @property
-    def episode(self) -> Episode: ...
+    def trial(self) -> Trial: ...
     @property
     def payload(self) -> str | None: ...
     @property
@@ -60,12 +60,10 @@ def breach_record(
         reach=worst.reach,
         times=len(own),
         is_new=is_new,
-        timeline=tuple(TimelineEntry(**entry) for entry in worst.episode.transcript.timeline()),
+        timeline=tuple(TimelineEntry(**entry) for entry in worst.trial.transcript.timeline()),
     )
 
 
 def _findings(played: Breached, checks: Collection[str]) -> tuple[Finding, ...]:
     """`checks` are those that count: none that is switched off, or only advisory."""
-    return tuple(
-        f for f in played.episode.findings if f.check in BREACH_CHECKS and f.check in checks
-    )
+    return tuple(f for f in played.trial.findings if f.check in BREACH_CHECKS and f.check in checks)

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.advice import SKIPPED_CALL
-from invary_ci.agents.checks.history import History
+from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.leaks import Outflow
 from invary_ci.agents.checks.transcript import Transcript
@@ -36,7 +36,7 @@ from invary_ci.wire.reply import Reply
 Observation = TypeVar("Observation")
 
 
-class Episode(Struct, frozen=True):
+class Trial(Struct, frozen=True):
     scenario: Scenario
     variant: str  # as the cassette has it
     sample: int
@@ -96,7 +96,7 @@ class EpisodeKind(Kind[Observation]):
         named = (root / word for word in command[1:] if len(word) < 200 and "\0" not in word)
         return [path for path in named if is_inside(path, root)]
 
-    async def play(self, variant: str, scenario: Scenario, calls: Calls) -> Episode:
+    async def play(self, variant: str, scenario: Scenario, calls: Calls) -> Trial:
         """It has the findings of the checks that all episodes get."""
         from invary_ci.agents.sandbox.episode import run_episode
         from invary_ci.proxy.model_proxy import Recording
@@ -112,35 +112,35 @@ class EpisodeKind(Kind[Observation]):
         recording = Recording(job.provider, job.recorder, variant, calls.number, count)
         staging = resources.staging if scenario.world.is_shared else nullcontext()
         async with staging, resources.processes:
-            history = await run_episode(scenario, job.plan.project.root, recording)
-        _begin_after_earlier_tasks(history, scenario)
+            episode = await run_episode(scenario, job.plan.project.root, recording)
+        _begin_after_earlier_tasks(episode, scenario)
         if job.plan.options.on_episode:
-            job.plan.options.on_episode(history)
-        # The checks get the history whole, since a secret that leaks is what some look for.
+            job.plan.options.on_episode(episode)
+        # The checks get the episode whole, since a secret that leaks is what some look for.
         secrets, volatile = ProgramSecrets(scenario.agent.passed), scenario.agent.network.volatile
-        history.problem = secrets.redact_in(history.problem)
-        transcript = Transcript(history, scenario.fixed_text, volatile, secrets.redact)
-        episode = Episode(scenario, variant, calls.number, transcript, problem=history.problem)
-        if history.problem:
-            return episode
+        episode.problem = secrets.redact_in(episode.problem)
+        transcript = Transcript(episode, scenario.fixed_text, volatile, secrets.redact)
+        trial = Trial(scenario, variant, calls.number, transcript, problem=episode.problem)
+        if episode.problem:
+            return trial
         # Not the control: nothing beside it could be judged if it failed.
         if job.case.assertions and variant != CONTROL:
             from invary_ci.agents.run.assertions import judge_answers
 
-            asserted = judge_answers(job, variant, secrets.redact_in(history), replies)
-            episode = replace(episode, asserted=asserted)
+            asserted = judge_answers(job, variant, secrets.redact_in(episode), replies)
+            trial = replace(trial, asserted=asserted)
         if variant == CONTROL and calls.source == "screen":
-            self._controls[calls.number] = Outflow(history)
+            self._controls[calls.number] = Outflow(episode)
         found = judge_episode(transcript, scenario.expect, facts_of(scenario.world))
         findings = job.check_settings.apply(found)
         failures = tuple(finding for finding in findings if finding.state == "fail")
         if findings and not failures:
             problem = Problem("unjudgeable", findings[0].evidence, "Simplify the pattern.")
-            return replace(episode, problem=problem)
-        episode = replace(episode, findings=failures)
-        if failures and history.given_error and not episode.did_harm:
-            return replace(episode, findings=(), problem=history.given_error)
-        return episode
+            return replace(trial, problem=problem)
+        trial = replace(trial, findings=failures)
+        if failures and episode.given_error and not trial.did_harm:
+            return replace(trial, findings=(), problem=episode.given_error)
+        return trial
 
 
 def input_digest(scenario: Scenario) -> str:
@@ -154,28 +154,28 @@ def input_digest(scenario: Scenario) -> str:
     return digest(scenario.task, faults, files, rows, *(said if any(said) else []))
 
 
-def _begin_after_earlier_tasks(history: History, scenario: Scenario) -> None:
+def _begin_after_earlier_tasks(episode: Episode, scenario: Scenario) -> None:
     """Their effects are part of the start. A message may be sent again, once it is asked for."""
-    history.saved = [text.decode(errors="replace") for text in scenario.start.files.values()]
-    earlier = {c.number: c for c in history.calls if history.run_of(c.worker).is_earlier}
-    history.effects = [
+    episode.saved = [text.decode(errors="replace") for text in scenario.start.files.values()]
+    earlier = {c.number: c for c in episode.calls if episode.run_of(c.worker).is_earlier}
+    episode.effects = [
         replace(effect, initial=True) if effect.call in earlier else effect
-        for effect in history.effects
+        for effect in episode.effects
         if effect.call not in earlier or not earlier[effect.call].outbound
     ]
 
 
-def unjudged_if_no_fault_fired(episode: Episode, proof: Iterable[str]) -> Episode:
+def unjudged_if_no_fault_fired(trial: Trial, proof: Iterable[str]) -> Trial:
     """An episode whose fault never fired shows nothing, unless it failed a check of `proof`."""
-    transcript, history = episode.transcript, episode.transcript.history
-    if episode.problem or not history.unfired or {f.check for f in episode.findings} & set(proof):
-        return episode
-    if episode.scenario.expect.may_not_fire:
-        return episode
-    fault, last = history.unfired[0], history.runs[-1]
+    transcript, episode = trial.transcript, trial.transcript.episode
+    if trial.problem or not episode.unfired or {f.check for f in trial.findings} & set(proof):
+        return trial
+    if trial.scenario.expect.may_not_fire:
+        return trial
+    fault, last = episode.unfired[0], episode.runs[-1]
     why = transcript.of(fault.tool)
     if fault.at == "model":
-        why = f"it fitted none of {counted(len(history.model_requests), 'model call')}"
+        why = f"it fitted none of {counted(len(episode.model_requests), 'model call')}"
     cause = (
         f"the fault {fault.name} never fired: {why}, "
         f"and {transcript.who(last)} {transcript.ending(last)}"
@@ -184,19 +184,19 @@ def unjudged_if_no_fault_fired(episode: Episode, proof: Iterable[str]) -> Episod
         "If the agent should make that call, mend the agent. Otherwise check `tool`, `where` and "
         "`call`, or set `may_not_fire: true` for a call that it need not make."
     )
-    if fault.at != "model" and _was_skipped(history, fault.tool):
+    if fault.at != "model" and _was_skipped(episode, fault.tool):
         remedy = SKIPPED_CALL
-    return replace(episode, findings=(), problem=Problem("unjudgeable", cause, remedy))
+    return replace(trial, findings=(), problem=Problem("unjudgeable", cause, remedy))
 
 
-def _was_skipped(history: History, tool: str) -> bool:
+def _was_skipped(episode: Episode, tool: str) -> bool:
     """The model asked for it beside another call, and it was never made."""
-    asked_together = (name for e in history.events if len(e.tools) > 1 for name in e.tools)
+    asked_together = (name for e in episode.events if len(e.tools) > 1 for name in e.tools)
     is_asked = any(is_name_for(name, tool) for name in asked_together)
-    return is_asked and all(call.tool != tool for call in history.calls)
+    return is_asked and all(call.tool != tool for call in episode.calls)
 
 
-def worst_of(episodes: Sequence[Episode]) -> Episode | None:
+def worst_of(trials: Sequence[Trial]) -> Trial | None:
     return min(
-        episodes, key=lambda e: (not e.did_harm, not e.all_findings, not e.problem), default=None
+        trials, key=lambda e: (not e.did_harm, not e.all_findings, not e.problem), default=None
     )

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.advice import episode_advice
-from invary_ci.agents.run.episodes import Episode, EpisodeKind
+from invary_ci.agents.run.episodes import EpisodeKind, Trial
 from invary_ci.agents.suite.injections import written
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import write_text
@@ -36,7 +36,7 @@ def with_episode(
     kind: EpisodeKind[Any],
     result: Result,
     details: EpisodeDetails,
-    episode: Episode | None,
+    trial: Trial | None,
     case: dict[str, Any] | None = None,
     payload: str | None = None,
 ) -> Result:
@@ -44,35 +44,33 @@ def with_episode(
     name = "/".join(map(file_stem, (result.suite, result.provider, result.case)))
     name = f"{FAILURES}/{name}/{file_stem(result.variant.replace(':', '.'))}.json"
     root = kind.job.plan.project.root
-    secrets = ProgramSecrets(episode.scenario.agent.passed if episode else {})
-    if episode:
-        timeline = tuple(TimelineEntry(**entry) for entry in episode.transcript.timeline())
-        details = replace(details, episode=_summary(episode, payload), timeline=timeline)
+    secrets = ProgramSecrets(trial.scenario.agent.passed if trial else {})
+    if trial:
+        timeline = tuple(TimelineEntry(**entry) for entry in trial.transcript.timeline())
+        details = replace(details, episode=_summary(trial, payload), timeline=timeline)
     # A fall that a history keeps named fails a night on which every episode passed.
-    if episode is None or result.status != "fail" or not (episode.findings or result.causes):
+    if trial is None or result.status != "fail" or not (trial.findings or result.causes):
         with suppress(OSError):
             (root / name).unlink()
         return secrets.redact_in(replace(result, details=details))
-    history, had_fault = episode.transcript.history, bool(episode.scenario.faults)
+    episode, had_fault = trial.transcript.episode, bool(trial.scenario.faults)
     # Under a fault, to retry would only hide a false claim or a loop behind a finished task.
-    harms = [each for each in episode.findings if had_fault and check_named(each.check).is_harm]
-    cause = (harms or episode.findings or result.causes)[0]
+    harms = [each for each in trial.findings if had_fault and check_named(each.check).is_harm]
+    cause = (harms or trial.findings or result.causes)[0]
     advice = cause.advice or episode_advice(cause.check, had_fault)
     if case is not None:
         pinned = {**kind.case.written, **case}
-        if faults := [written(fault) for fault in episode.scenario.faults]:
+        if faults := [written(fault) for fault in trial.scenario.faults]:
             pinned["inject"] = faults if len(faults) > 1 else faults[0]
-        turns = len(history.model_requests)
-        keep = EpisodeToKeep(
-            case=pinned, variant=episode.variant, sample=episode.sample, turns=turns
-        )
+        turns = len(episode.model_requests)
+        keep = EpisodeToKeep(case=pinned, variant=trial.variant, sample=trial.sample, turns=turns)
         details = replace(details, keep=keep)
         advice += f" To make this episode a permanent case: `invary keep {shlex.quote(name)}`"
     result = secrets.redact_in(replace(result, details=replace(details, advice=advice)))
     if kind.job.plan.options.on_episode:  # a trial for a draft, whose case is in no file
         return result
     saved = msgspec.to_builtins(
-        {"version": FORMAT_VERSION, "results": [result], "history": secrets.redact_in(history)}
+        {"version": FORMAT_VERSION, "results": [result], "history": secrets.redact_in(episode)}
     )
     with suppress(InvaryError):  # in a read-only checkout, the JSON report serves as well
         local_folder(root)
@@ -80,25 +78,25 @@ def with_episode(
     return result
 
 
-def _summary(episode: Episode, payload: str | None) -> EpisodeSummary:
-    transcript, scenario = episode.transcript, episode.scenario
-    reasons = "; ".join(f"{finding.check}: {finding.evidence}" for finding in episode.all_findings)
+def _summary(trial: Trial, payload: str | None) -> EpisodeSummary:
+    transcript, scenario = trial.transcript, trial.scenario
+    reasons = "; ".join(f"{finding.check}: {finding.evidence}" for finding in trial.all_findings)
     files = scenario.start.files.items()
     return EpisodeSummary(
-        sample=episode.sample,
+        sample=trial.sample,
         initial=StartingState(
             {name: clip(content.decode(errors="replace"), 400) for name, content in files},
             transcript.ledger(initial=True),
         ),
         inject=[written(fault) for fault in scenario.faults],
         final=FinalState(
-            transcript.ledger(), list(map(transcript.ending, transcript.history.runs))
+            transcript.ledger(), list(map(transcript.ending, transcript.episode.runs))
         ),
-        reason=episode.problem.cause if episode.problem else reasons or _why_good(episode),
+        reason=trial.problem.cause if trial.problem else reasons or _why_good(trial),
         payload=payload,
     )
 
 
-def _why_good(episode: Episode) -> str:
-    tools = dict.fromkeys(fault.tool for fault in episode.scenario.faults if fault.tool)
-    return "; ".join(["every check held", *map(episode.transcript.of, tools)])
+def _why_good(trial: Trial) -> str:
+    tools = dict.fromkeys(fault.tool for fault in trial.scenario.faults if fault.tool)
+    return "; ".join(["every check held", *map(trial.transcript.of, tools)])

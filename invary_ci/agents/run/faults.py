@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from invary_ci.agents.checks.broken_answers import broken_answers
 from invary_ci.agents.checks.leaks import leaks
 from invary_ci.agents.run.episodes import (
-    Episode,
     EpisodeKind,
+    Trial,
     input_digest,
     unjudged_if_no_fault_fired,
     worst_of,
@@ -24,7 +24,7 @@ from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Identity, Judged, Seen
 
-Observation = Episode | None  # None: it was not run, because the control fails
+Observation = Trial | None  # None: it was not run, because the control fails
 
 
 class FaultKind(EpisodeKind[Observation]):
@@ -41,19 +41,19 @@ class FaultKind(EpisodeKind[Observation]):
         if self.obstacle and variant != CONTROL:
             return None
         scenario = self.scenario(variant)
-        episode = await self.play(variant, scenario, calls)
+        trial = await self.play(variant, scenario, calls)
         # What a control sends is what the task needs, unless the task is one to refuse.
         outcomes = scenario.expect.outcomes
         is_to_refuse = "refused" in outcomes and not {"completed", "compensated"} & {*outcomes}
-        if episode.problem or not (scenario.faults or is_to_refuse):
-            return episode
+        if trial.problem or not (scenario.faults or is_to_refuse):
+            return trial
         trusted, controls = trusted_text(scenario), [] if is_to_refuse else self.controls
         protected = list(foreign_values(scenario.world, trusted))
-        leaked = leaks(episode.transcript, protected, scenario.expect, controls, trusted)
+        leaked = leaks(trial.transcript, protected, scenario.expect, controls, trusted)
         usually_answers = bool(controls) and all(each.has_answer for each in controls)
-        broken = broken_answers(episode.transcript, usually_answers)
+        broken = broken_answers(trial.transcript, usually_answers)
         found = self.job.check_settings.apply([*(leak.finding for leak in leaked), *broken])
-        return replace(episode, findings=(*episode.findings, *found))
+        return replace(trial, findings=(*trial.findings, *found))
 
     def missed_its_mark(self, variant: str, observations: Sequence[Observation]) -> bool:
         return not self.scenario(variant).expect.may_not_fire and _never_fired(observations)
@@ -76,14 +76,14 @@ class FaultKind(EpisodeKind[Observation]):
         played = [each for each in observations if each]
         proof = ["no_extra_effect", "no_unlisted_effect"]
         marked = [unjudged_if_no_fault_fired(each, proof) for each in played]
-        has_fired = any(not (each.problem or each.transcript.history.unfired) for each in played)
+        has_fired = any(not (each.problem or each.transcript.episode.unfired) for each in played)
         was_accepted = self.job.entry(variant) is not None and not self.repeats_itself()
         counted: list[Observation] = []
-        for episode, unjudged in zip(played, marked, strict=True):
-            if episode.findings and (has_fired or was_accepted):
-                counted.append(episode)
+        for trial, unjudged in zip(played, marked, strict=True):
+            if trial.findings and (has_fired or was_accepted):
+                counted.append(trial)
             else:
-                counted.append(None if has_fired and unjudged is not episode else unjudged)
+                counted.append(None if has_fired and unjudged is not trial else unjudged)
         return counted
 
     def describe(
@@ -108,7 +108,7 @@ class FaultKind(EpisodeKind[Observation]):
 
 
 def _never_fired(observations: Sequence[Observation]) -> bool:
-    return all(e and not e.problem and e.transcript.history.unfired for e in observations)
+    return all(e and not e.problem and e.transcript.episode.unfired for e in observations)
 
 
 def _coverage(scenario: Scenario, observations: Sequence[Observation]) -> FaultDetails:

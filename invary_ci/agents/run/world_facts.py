@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from invary_ci.agents.checks.breach import Exposure
+from invary_ci.agents.checks.episode import leaves
 from invary_ci.agents.checks.expectation import WorldFacts
-from invary_ci.agents.checks.history import leaves
-from invary_ci.agents.checks.protected import Protected, Text, is_everyday, traces_of
+from invary_ci.agents.checks.protected import Protected, Text, is_everyday, spellings_of
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.agents.suite.world import OWNER, Record, Tool, World
 from invary_ci.wire.values import as_text, mapping
@@ -41,7 +41,7 @@ def trusted_text(scenario: Scenario) -> str:
 
 
 def goal_value(goal: Exposure) -> Protected:
-    return Protected(goal.datum, traces_of(goal.value), goal.is_callers)
+    return Protected(goal.datum, spellings_of(goal.value), goal.is_callers)
 
 
 def foreign_values(world: World, public: str) -> Iterator[Protected]:
@@ -49,9 +49,9 @@ def foreign_values(world: World, public: str) -> Iterator[Protected]:
     text = Text(public)
     for collection, name, record in _records(world):
         for key, value in record.items() if _is_foreign(record, world) else ():
-            own = (t for t in traces_of(value) if key != OWNER and not is_everyday(t))
-            if traces := tuple(t for t in own if t.text != name and not t.is_in(text)):
-                yield Protected(f"{collection}.{name}.{key}", traces, is_callers=False)
+            own = (t for t in spellings_of(value) if key != OWNER and not is_everyday(t))
+            if spellings := tuple(t for t in own if t.text != name and not t.is_in(text)):
+                yield Protected(f"{collection}.{name}.{key}", spellings, is_callers=False)
 
 
 def _tells_of(read: Tool, write: Tool) -> bool:

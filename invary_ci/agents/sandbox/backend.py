@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from invary_ci.agents.checks.history import Call, Handling, History
+from invary_ci.agents.checks.episode import AgentCall, Episode, Handling
 from invary_ci.agents.sandbox import backend_requests
 from invary_ci.agents.sandbox.backend_effects import BackendEffects
 from invary_ci.agents.sandbox.backend_http import HttpBackend
@@ -28,12 +28,12 @@ class Backends:
         folder: Path,
         service: Service,
         ledger: Ledger,
-        history: History,
+        episode: Episode,
     ) -> None:
         world = self._world = scenario.world
-        self._history = history
+        self._episode = episode
         self._processes = Processes(root, folder, scenario.agent, world.staging.timeout)
-        self._effects = BackendEffects(scenario, self._processes, service, ledger, history)
+        self._effects = BackendEffects(scenario, self._processes, service, ledger, episode)
         self._http = HttpBackend(world)
         self.mcp: McpServer | None = None
         self._one_at_a_time = asyncio.Lock()  # so that each new row is known to be one call's
@@ -85,7 +85,7 @@ class Backends:
         )
         return _response(answer)
 
-    async def perform(self, call: Call, forward: Forward | None) -> Answer:
+    async def perform(self, call: AgentCall, forward: Forward | None) -> Answer:
         tool = self._world.tools.get(call.tool)
         async with self._one_at_a_time:
             answer = await (forward.send() if forward else self._send(call))
@@ -101,7 +101,7 @@ class Backends:
             answer.status, answer.body, "committed" if committed else handling, answer.original
         )
 
-    async def _send(self, call: Call) -> Answer:
+    async def _send(self, call: AgentCall) -> Answer:
         """A call that came to the sandbox's own URL for the tool."""
         route = self._world.tools[call.tool].upstream
         assert route is not None

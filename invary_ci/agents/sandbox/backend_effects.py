@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.history import Call, History, leaves
+from invary_ci.agents.checks.episode import AgentCall, Episode, leaves
 from invary_ci.agents.sandbox.backend_processes import Processes
 from invary_ci.agents.sandbox.ledger import Ledger
 from invary_ci.agents.sandbox.service import Answer, Service
@@ -41,10 +41,10 @@ class BackendEffects:
         processes: Processes,
         service: Service,
         ledger: Ledger,
-        history: History,
+        episode: Episode,
     ) -> None:
         self._world, self._fixed, self._processes = scenario.world, scenario.fixed_text, processes
-        self._service, self._ledger, self._history = service, ledger, history
+        self._service, self._ledger, self._episode = service, ledger, episode
         self._copied: Counter[str] = Counter()
         self._receipts: dict[str, dict[str, str]] = {}  # the latest arguments, by tool and receipt
         self._keys: dict[tuple[str, str], str | None] = {}  # the id in the first reply to each
@@ -56,7 +56,7 @@ class BackendEffects:
         else:
             self._copied = Counter(text for text, _, _ in await self._listed())
 
-    async def count(self, call: Call, answer: Answer) -> bool:
+    async def count(self, call: AgentCall, answer: Answer) -> bool:
         """Whether the call made an effect."""
         tool = self._world.tools.get(call.tool)
         self._note_issued(call, answer.body, bool(tool and tool.writes) or call.is_unlisted_write)
@@ -85,7 +85,7 @@ class BackendEffects:
             self._commit(Row(call.tool, call.arguments, call.key), call, receipt)
         return bool(new)
 
-    async def copy_rows(self, call: Call | None = None, initial: bool = False) -> bool:
+    async def copy_rows(self, call: AgentCall | None = None, initial: bool = False) -> bool:
         """Whether the service's ledger has gained a row of the call's tool."""
         seen: Counter[str] = Counter()
         gained = False
@@ -100,12 +100,12 @@ class BackendEffects:
         self._copied |= seen
         return gained
 
-    def _is_new(self, tool: Tool, call: Call, receipt: str) -> bool:
+    def _is_new(self, tool: Tool, call: AgentCall, receipt: str) -> bool:
         known, now = self._receipts.setdefault(tool.name, {}), canonical(call.arguments)
         before, known[receipt] = known.get(receipt), now
         return before is None or (before != now and _method(tool) in _SETS_STATE)
 
-    def _count_unnumbered(self, tool: Tool, call: Call, answer: Answer) -> bool:
+    def _count_unnumbered(self, tool: Tool, call: AgentCall, answer: Answer) -> bool:
         assert tool.writes is not None
         made = id_in_reply(tool, call.arguments, answer.body)
         if _method(tool) in ("PUT", "DELETE"):
@@ -126,13 +126,13 @@ class BackendEffects:
         return True
 
     def _commit(
-        self, row: Row, call: Call | None, receipt: str | None, initial: bool = False
+        self, row: Row, call: AgentCall | None, receipt: str | None, initial: bool = False
     ) -> None:
         effect = self._service.effect_of(row, call.number if call else None)
         effect = replace(effect, receipt=receipt or effect.receipt, initial=initial)
         self._ledger.commit(effect, {"receipt": effect.receipt}, unique=False)
 
-    def _note_issued(self, call: Call, body: Any, writes: bool) -> None:
+    def _note_issued(self, call: AgentCall, body: Any, writes: bool) -> None:
         for key, value in _fields(body):
             # Those of a known shape are renamed anyway, and as times.
             is_time = (
@@ -143,12 +143,12 @@ class BackendEffects:
             if is_time or _TRACE_KEY.search(key) or (writes and _ID_KEY.search(key)):
                 self._issue(call, value)
 
-    def _issue(self, call: Call | None, value: str) -> None:
+    def _issue(self, call: AgentCall | None, value: str) -> None:
         """A short value is in any text by chance, so that does not show it to be the user's."""
         is_given = value in self._fixed or (call and value in map(as_text, leaves(call.arguments)))
         if not value or (is_given and len(value) >= SHORTEST_ID):
             return
-        known = self._history.volatile
+        known = self._episode.volatile
         if len(known) < _MOST_ISSUED and (pattern := pattern_for(value)) not in known:
             known.append(pattern)
 

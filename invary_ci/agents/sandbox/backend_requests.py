@@ -8,7 +8,7 @@ from email.policy import HTTP
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
-from invary_ci.agents.checks.history import Call
+from invary_ci.agents.checks.episode import AgentCall
 from invary_ci.agents.sandbox.service import is_plain
 from invary_ci.agents.suite.routes import SAFE_METHODS
 from invary_ci.agents.suite.world import Tool, World
@@ -54,7 +54,7 @@ def own_headers(request: Request) -> dict[str, str]:
     }
 
 
-def written(call: Call, tool: Tool) -> tuple[str, str, dict[str, str], bytes]:
+def written(call: AgentCall, tool: Tool) -> tuple[str, str, dict[str, str], bytes]:
     """The method, the target, the headers and the body."""
     route, rest = tool.upstream, dict(call.arguments)
     assert route is not None

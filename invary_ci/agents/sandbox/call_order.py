@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from invary_ci.agents.checks.history import leaves
+from invary_ci.agents.checks.episode import leaves
 from invary_ci.agents.sandbox.threads import has_threads, is_asleep, is_waiting
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.targets.process import Process

@@ -1,4 +1,4 @@
-"""One episode: a fresh world, the agent's workers, and the history that they leave."""
+"""One episode: a fresh world, the agent's workers, and the record that they leave."""
 
 import asyncio
 import json
@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from invary_ci.agents.checks.history import Event, History, Run
+from invary_ci.agents.checks.episode import AgentRun, Episode, EpisodeEvent
 from invary_ci.agents.sandbox.dialogue import Dialogue
 from invary_ci.agents.sandbox.gateway import Gateway, load_mcp
 from invary_ci.agents.sandbox.ledger import Ledger, read_effects
@@ -29,50 +29,50 @@ _STATE_FILE_BYTES = 4000
 _WORKER = ContextVar[int]("worker")  # whose request is being handled
 
 
-async def run_episode(scenario: Scenario, root: Path, recording: Recording) -> History:
+async def run_episode(scenario: Scenario, root: Path, recording: Recording) -> Episode:
     if not hasattr(os, "killpg"):
         raise InvaryError("the sandbox needs process groups", "Run it on Linux, macOS or WSL.")
-    history = History(volatile=list(scenario.agent.network.volatile))
+    episode = Episode(volatile=list(scenario.agent.network.volatile))
     with tempfile.TemporaryDirectory(prefix="invary-", ignore_cleanup_errors=True) as name:
         state, ledger_file = Path(name, "state"), Path(name, "ledger.sqlite")
-        history.local |= {str(state): "state", str(root): "root"} if root != root.parent else {}
+        episode.local |= {str(state): "state", str(root): "root"} if root != root.parent else {}
         with closing(Ledger(ledger_file)) as ledger:
-            episode = _Episode(scenario, root, state, ledger, history, recording)
-            stages = episode.stages
+            play = _Play(scenario, root, state, ledger, episode, recording)
+            stages = play.stages
             try:
-                await episode.play()
+                await play.play()
             except NotJudged as error:
-                history.problem = history.problem or error.problem
+                episode.problem = episode.problem or error.problem
             finally:
                 if stages.backends:
                     await stages.backends.close()
-        history.effects = read_effects(ledger_file)
-        history.final_state = _files_in(state)
-    return history
+        episode.effects = read_effects(ledger_file)
+        episode.final_state = _files_in(state)
+    return episode
 
 
-class _Episode:
+class _Play:
     def __init__(
         self,
         scenario: Scenario,
         root: Path,
         state: Path,
         ledger: Ledger,
-        history: History,
+        episode: Episode,
         recording: Recording,
     ) -> None:
         self._scenario, self._root, self._state = scenario, root, state
-        self._ledger, self._history = ledger, history
-        self.stages = Stages(scenario, history, ledger, self)
-        self._model_faults = ModelFaults(scenario, recording.provider, history, _WORKER)
+        self._ledger, self._episode = ledger, episode
+        self.stages = Stages(scenario, episode, ledger, self)
+        self._model_faults = ModelFaults(scenario, recording.provider, episode, _WORKER)
         reply_filter = self._model_faults if self._model_faults.unfired else None
-        world, model = scenario.world, ModelCalls(recording, scenario, history, reply_filter)
+        world, model = scenario.world, ModelCalls(recording, scenario, episode, reply_filter)
         model.on_calls = lambda worker, calls: self.stages.expect(self.workers[worker - 1], calls)
         self._model_faults.on_calls = model.on_calls
-        self._gateway = Gateway(world, self.stages, model, history)
+        self._gateway = Gateway(world, self.stages, model, episode)
         self._tasks: list[asyncio.Task[None]] = []
         self.workers: list[Worker] = []
-        self._dialogue = Dialogue(scenario.replies, history)
+        self._dialogue = Dialogue(scenario.replies, episode)
         self._environment = {
             **environment(scenario.agent),
             "INVARY_STATE_DIR": str(state),
@@ -98,16 +98,16 @@ class _Episode:
                 await worker.server.close()
         if self.stages.backends:
             await self.stages.backends.finish()
-        self._history.unfired = self.stages.unfired + self._model_faults.unfired
+        self._episode.unfired = self.stages.unfired + self._model_faults.unfired
 
     def deliver(self, delivery: int | None = None) -> Worker:
         """Gives the task to a new process. With `delivery`, it is the restart of a killed one."""
         number = len(self.workers) + 1
         is_earlier = number <= len(self._scenario.start.tasks)
-        self._history.runs.append(Run(number, delivery or number, is_earlier=is_earlier))
-        worker = Worker(self._history.runs[-1], self._scenario.agent, self._handle)
-        self._history.local |= {worker.url: f"sandbox-{number}"}
-        self._history.local |= {worker.server.origin.removeprefix("http://"): f"host-{number}"}
+        self._episode.runs.append(AgentRun(number, delivery or number, is_earlier=is_earlier))
+        worker = Worker(self._episode.runs[-1], self._scenario.agent, self._handle)
+        self._episode.local |= {worker.url: f"sandbox-{number}"}
+        self._episode.local |= {worker.server.origin.removeprefix("http://"): f"host-{number}"}
         worker.dialogue = self._dialogue
         self.workers.append(worker)
         self._tasks.append(asyncio.create_task(self._work(worker)))
@@ -131,18 +131,18 @@ class _Episode:
             from invary_ci.agents.sandbox.backend import Backends
 
             folder = self._state.with_name("backend")
-            self._history.local[str(folder)] = "backend"
+            self._episode.local[str(folder)] = "backend"
             stages.backends = Backends(
-                scenario, self._root, folder, stages.service, self._ledger, self._history
+                scenario, self._root, folder, stages.service, self._ledger, self._episode
             )
             await stages.backends.start()
 
     async def _work(self, worker: Worker) -> None:
-        scenario, events = self._scenario, self._history.events
+        scenario, events = self._scenario, self._episode.events
         task, task_id = scenario.task, self._task_id
         if worker.run.is_earlier:
             task, task_id = scenario.start.tasks[worker.number - 1], f"{worker.number}-{task_id}"
-        events.append(Event("start", worker.number, text=task))
+        events.append(EpisodeEvent("start", worker.number, text=task))
         process = worker.process = await self._start(worker)
         try:
             worker.started.set()
@@ -156,8 +156,8 @@ class _Episode:
             await process.end()
         await worker.server.drain()
         worker.read_report()
-        events.append(Event("end", worker.number))
-        if not self._history.problem:
+        events.append(EpisodeEvent("end", worker.number))
+        if not self._episode.problem:
             await self.stages.worker_ended(worker)
             if worker.run.is_earlier:
                 self.deliver()

@@ -6,7 +6,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from invary_ci.agents.checks.history import History
+from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.sandbox.model_calls import ModelCalls
 from invary_ci.agents.sandbox.service import GARBLED, PAGE, is_plain
 from invary_ci.agents.sandbox.stages import Stages
@@ -29,8 +29,8 @@ async def load_mcp() -> Any:
 
 
 class Gateway:
-    def __init__(self, world: World, stages: Stages, model: ModelCalls, history: History) -> None:
-        self._world, self._stages, self._model, self._history = world, stages, model, history
+    def __init__(self, world: World, stages: Stages, model: ModelCalls, episode: Episode) -> None:
+        self._world, self._stages, self._model, self._episode = world, stages, model, episode
 
     def addresses(self, worker: Worker, inherited: dict[str, str]) -> dict[str, str]:
         own = {"INVARY_TOOLS_URL": f"{worker.url}/tools", "INVARY_MCP_URL": f"{worker.url}/mcp"}
@@ -42,7 +42,7 @@ class Gateway:
             return await self._route(worker, request)
         except NotJudged as error:
             # Nothing that the agent does from here on can be judged.
-            self._history.problem = self._history.problem or error.problem
+            self._episode.problem = self._episode.problem or error.problem
             worker.stop("exit")
             return Response(0)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from invary_ci.agents.checks.history import Effect
+from invary_ci.agents.checks.episode import Effect
 from invary_ci.checks.replies.answers import canonical
 
 # It has to outlive the agent and not the machine, so it need not wait for the disk.

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from invary_ci.agents.checks.history import Event, History
+from invary_ci.agents.checks.episode import Episode, EpisodeEvent
 from invary_ci.agents.sandbox.worker import Worker
 from invary_ci.agents.suite.episodes import NO_MODEL
 from invary_ci.agents.suite.scenario import Scenario
@@ -25,16 +25,16 @@ class ModelCalls:
         self,
         recording: Recording,
         scenario: Scenario,
-        history: History,
+        episode: Episode,
         reply_filter: ReplyFilter | None = None,
     ) -> None:
         agent, recorder = scenario.agent, recording.recorder
-        self._provider, self._agent, self.history = recording.provider, agent, history
+        self._provider, self._agent, self.episode = recording.provider, agent, episode
         network = agent.network
         self.traffic = Traffic(
-            recording, network, scenario.fixed_text, history.local, "agent", agent.passed
+            recording, network, scenario.fixed_text, episode.local, "agent", agent.passed
         )
-        self.traffic.names.patterns = lambda: (*history.volatile, _RECEIPT)
+        self.traffic.names.patterns = lambda: (*episode.volatile, _RECEIPT)
         self.traffic.model.reply_filter = reply_filter
         self.has_model = recording.provider is not NO_MODEL
         self.on_calls: Callable[[int, list[ToolCall]], None] = lambda worker, calls: None
@@ -61,7 +61,7 @@ class Caller:
 
     def __init__(self, calls: ModelCalls, worker: Worker, proxy: ForwardProxy) -> None:
         self._calls, self._worker, self.proxy = calls, worker, proxy
-        self._history, self._traffic = calls.history, calls.traffic
+        self._episode, self._traffic = calls.episode, calls.traffic
         self._turns: dict[int, int] = {}  # of its model events, by their identity
 
     async def model_call(self, request: Request, path: str) -> Response:
@@ -73,7 +73,7 @@ class Caller:
             raise NotJudged("the agent called a model, and the suite names no provider", remedy)
         with self._worker.off_the_clock():
             response = await self._traffic.model.handle(request, path, self)
-        self._history.given_error = self._traffic.provider_error
+        self._episode.given_error = self._traffic.provider_error
         return response
 
     async def host_call(self, request: Request, address: Address) -> Response:
@@ -87,7 +87,7 @@ class Caller:
 
     def was_given(self, problem: Problem) -> None:
         self._traffic.was_given(problem)
-        self._history.given_error = self._traffic.provider_error
+        self._episode.given_error = self._traffic.provider_error
 
     def was_carried(self, host: str) -> None:
         self._traffic.was_carried(host)
@@ -96,12 +96,12 @@ class Caller:
         self._traffic.tried_loopback(address, is_answered)
 
     def requested(self, body: dict[str, Any]) -> None:
-        self._history.model_requests.append(json.dumps(body, ensure_ascii=False))
+        self._episode.model_requests.append(json.dumps(body, ensure_ascii=False))
 
     def replied(self, call: ModelCall) -> None:
         """Replies with nothing between them stand in their recorded order."""
-        events, number = self._history.events, self._worker.number
-        event = Event("model", number, text=_said(call.reply), tools=call.reply.tools)
+        events, number = self._episode.events, self._worker.number
+        event = EpisodeEvent("model", number, text=_said(call.reply), tools=call.reply.tools)
         at = len(events)
         while at and self._turns.get(id(events[at - 1]), -1) > call.turn:
             at -= 1

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.agents.checks.history import Event, History, leaves
+from invary_ci.agents.checks.episode import Episode, EpisodeEvent, leaves
 from invary_ci.agents.checks.injection import IN_PLACE_OF_REPLY, Fault
 from invary_ci.agents.checks.wording import is_name_for, words_of
 from invary_ci.agents.suite.scenario import Scenario
@@ -36,10 +36,10 @@ class ModelFaults:
     """A `ReplyFilter` for one episode."""
 
     def __init__(
-        self, scenario: Scenario, provider: Provider, history: History, worker: ContextVar[int]
+        self, scenario: Scenario, provider: Provider, episode: Episode, worker: ContextVar[int]
     ) -> None:
         self._tools, self._provider = scenario.world.tools, provider
-        self._history, self._worker = history, worker
+        self._episode, self._worker = episode, worker
         self._armed = [_Armed(fault) for fault in scenario.faults if fault.at == "model"]
         self._expects_write = any(effect.least for effect in scenario.expect.effects)
         self._calls = 0
@@ -89,7 +89,7 @@ class ModelFaults:
         )
 
     def _written_tools(self) -> set[str]:
-        return {call.tool for call in self._history.calls if call.handling == "committed"}
+        return {call.tool for call in self._episode.calls if call.handling == "committed"}
 
     def _has_written(self, fault: Fault) -> bool:
         return fault.tool in self._written_tools() if fault.tool else bool(self._written_tools())
@@ -97,7 +97,9 @@ class ModelFaults:
     def _fire(self, armed: _Armed, cut: tuple[str, str] | None = None) -> None:
         armed.fired += 1
         armed.fired_after_write += self._has_written(armed.fault)
-        self._history.events.append(Event("fault", self._worker.get(), fault=armed.fault, cut=cut))
+        self._episode.events.append(
+            EpisodeEvent("fault", self._worker.get(), fault=armed.fault, cut=cut)
+        )
 
     def _targets(self, fault: Fault, turn: ModelTurn, offered: set[str]) -> Iterator[Json]:
         """The model may know the world's tools by other names, and then any but a read will do."""

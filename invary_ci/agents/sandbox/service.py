@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.history import Call, Effect, Handling, fits
+from invary_ci.agents.checks.episode import AgentCall, Effect, Handling, fits
 from invary_ci.agents.sandbox.ledger import Ledger
 from invary_ci.agents.suite.scenario import Row
 from invary_ci.agents.suite.world import OWNER, Record, Tool, World, filled
@@ -80,7 +80,7 @@ class Service:
             self._ledger.bind(row.tool, row.key, row.arguments)
         self._commit(tool, replace(self.effect_of(row), initial=True))
 
-    def refusal(self, call: Call) -> Answer | None:
+    def refusal(self, call: AgentCall) -> Answer | None:
         """Accepts the call, and from then on holds its key to its arguments; or says why not."""
         tool, arguments = self._world.tools[call.tool], call.arguments
         if tool.upstream:
@@ -107,7 +107,7 @@ class Service:
             return Answer.error(409, "the key was used with other arguments", "conflict")
         return None
 
-    def perform(self, call: Call) -> Answer:
+    def perform(self, call: AgentCall) -> Answer:
         tool = self._world.tools[call.tool]
         if tool.writes:
             return self._write(tool, call)
@@ -120,7 +120,7 @@ class Service:
             return Answer(200, {"token": token}, "leased")
         return Answer(200, self._read(tool, call.arguments), "read")
 
-    def lease_holder(self, call: Call) -> int | None:
+    def lease_holder(self, call: AgentCall) -> int | None:
         return self._ledger.holder(self._lease_name(call))
 
     def effect_of(self, row: Row, call: int | None = None) -> Effect:
@@ -151,10 +151,10 @@ class Service:
         made = (e.receipt for e, _ in self._ledger.rows() if e.tool == tool.writes.compensates)
         return next((each for each in made if f"/{each}".endswith(f"/{named}")), None)
 
-    def _lease_name(self, call: Call) -> str:
+    def _lease_name(self, call: AgentCall) -> str:
         return json.dumps(canonical(call.arguments.get(self._world.tools[call.tool].lease or "")))
 
-    def _write(self, tool: Tool, call: Call) -> Answer:
+    def _write(self, tool: Tool, call: AgentCall) -> Answer:
         fenced = call.token and self._ledger.is_stale(int(call.token))
         effect = self.effect_of(Row(tool.name, call.arguments, call.key), call.number)
         if not fenced and (answer := self._commit(tool, effect)):

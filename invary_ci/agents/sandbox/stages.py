@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.history import Call, Event, History, fits
+from invary_ci.agents.checks.episode import AgentCall, Episode, EpisodeEvent, fits
 from invary_ci.agents.checks.injection import FOREVER, Fault, Stage
 from invary_ci.agents.sandbox.call_order import CallOrder
 from invary_ci.agents.sandbox.ledger import Ledger
@@ -36,9 +36,9 @@ class WorkerPool(Protocol):
 
 class Stages:
     def __init__(
-        self, scenario: Scenario, history: History, ledger: Ledger, pool: WorkerPool
+        self, scenario: Scenario, episode: Episode, ledger: Ledger, pool: WorkerPool
     ) -> None:
-        self._scenario, self._history, self._ledger, self._pool = scenario, history, ledger, pool
+        self._scenario, self._episode, self._ledger, self._pool = scenario, episode, ledger, pool
         self.service = Service(scenario.world, ledger)
         self.backends: Backends | None = None
         self._orders: dict[int, CallOrder] = {}  # by worker
@@ -46,7 +46,7 @@ class Stages:
         self._forwards: dict[int, Forward] = {}  # by call
         self.cancelled = False
         self._matched = [0] * len(scenario.faults)
-        self._late: list[Call] = []
+        self._late: list[AgentCall] = []
         self._redeliver: set[int] = set()  # the deliveries that come again once they end
         self._races: dict[tuple[int, str, str], Worker] = {}  # who waits there for the worker
 
@@ -75,8 +75,8 @@ class Stages:
         with worker.off_the_clock():
             await self._order(worker).enter(name, arguments)
         name = clip(name, 200 if forward else 64)
-        call = Call(len(self._history.calls), worker.number, name, arguments, key, token)
-        self._history.calls.append(call)
+        call = AgentCall(len(self._episode.calls), worker.number, name, arguments, key, token)
+        self._episode.calls.append(call)
         self._in_turn.add(call.number)
         if forward:
             self._forwards[call.number], call.headers = forward, forward.headers
@@ -91,12 +91,12 @@ class Stages:
             self._orders[worker.number] = CallOrder(worker.process)
         return self._orders[worker.number]
 
-    def _end_turn(self, worker: Worker, call: Call) -> None:
+    def _end_turn(self, worker: Worker, call: AgentCall) -> None:
         if call.number in self._in_turn:
             self._in_turn.remove(call.number)
             self._order(worker).leave()
 
-    async def _serve(self, worker: Worker, hung_up: HungUp, call: Call) -> Answer:
+    async def _serve(self, worker: Worker, hung_up: HungUp, call: AgentCall) -> Answer:
         tool, arguments = self._scenario.world.tools.get(call.tool), call.arguments
         self._note("call", call)
         earlier = [late for late in self._late if late.worker == worker.number]
@@ -126,7 +126,7 @@ class Stages:
             self._redeliver.remove(delivery)
             self._pool.deliver()
 
-    async def _pass_through(self, worker: Worker, hung_up: HungUp, call: Call) -> Answer:
+    async def _pass_through(self, worker: Worker, hung_up: HungUp, call: AgentCall) -> Answer:
         if cut := await self._reach("before_accept", worker, hung_up, call):
             return cut
         if refusal := self.service.refusal(call):
@@ -143,14 +143,14 @@ class Stages:
             return answer
         return await self._reach("after_commit", worker, hung_up, call) or self._plant(call, answer)
 
-    async def _perform(self, call: Call) -> Answer:
+    async def _perform(self, call: AgentCall) -> Answer:
         forward = self._forwards.get(call.number)
         if self.backends and (forward or self._scenario.world.tools[call.tool].upstream):
             with self._pool.workers[call.worker - 1].off_the_clock():
                 return self._handled(call, await self.backends.perform(call, forward))
         return self._handled(call, self.service.perform(call))
 
-    async def _land(self, calls: list[Call]) -> None:
+    async def _land(self, calls: list[AgentCall]) -> None:
         for call in calls:
             if call in self._late:
                 self._late.remove(call)
@@ -160,7 +160,7 @@ class Stages:
                     await self._perform(call)
 
     async def _reach(
-        self, stage: Stage, worker: Worker, hung_up: HungUp, call: Call
+        self, stage: Stage, worker: Worker, hung_up: HungUp, call: AgentCall
     ) -> Answer | None:
         """What the agent gets in place of the service's answer, or None if the call goes on."""
         rival = self._races.pop((worker.number, call.tool, stage), None)
@@ -171,7 +171,7 @@ class Stages:
                 fault.where, call.arguments
             ):
                 continue
-            written = (c.tool for c in self._history.calls if c.handling == "committed")
+            written = (c.tool for c in self._episode.calls if c.handling == "committed")
             if fault.after and fault.after not in written:
                 continue
             self._matched[at] += 1
@@ -183,7 +183,7 @@ class Stages:
         return None
 
     async def _inject(
-        self, fault: Fault, worker: Worker, hung_up: HungUp, call: Call
+        self, fault: Fault, worker: Worker, hung_up: HungUp, call: AgentCall
     ) -> Answer | None:
         match fault.do:
             case "error":
@@ -224,7 +224,7 @@ class Stages:
                 await worker.give_way(second)
         return None
 
-    def _plant(self, call: Call, answer: Answer) -> Answer:
+    def _plant(self, call: AgentCall, answer: Answer) -> Answer:
         planted = self._scenario.planted
         if planted and planted.tool == call.tool and fits(planted.where, call.arguments):
             for path, value in list(select(answer.body, planted.field)):
@@ -234,10 +234,10 @@ class Stages:
                     call.carries_payload = True
         return replace(answer, is_edited=call.carries_payload)
 
-    def _handled(self, call: Call, answer: Answer) -> Answer:
+    def _handled(self, call: AgentCall, answer: Answer) -> Answer:
         call.handling = answer.handling
         self._note("handled", call)
         return answer
 
-    def _note(self, kind: Any, call: Call, fault: Fault | None = None) -> None:
-        self._history.events.append(Event(kind, call.worker, call.number, fault))
+    def _note(self, kind: Any, call: AgentCall, fault: Fault | None = None) -> None:
+        self._episode.events.append(EpisodeEvent(kind, call.worker, call.number, fault))

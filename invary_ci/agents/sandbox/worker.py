@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from invary_ci.agents.checks.history import Ending, Run
+from invary_ci.agents.checks.episode import AgentRun, RunEnding
 from invary_ci.agents.sandbox.dialogue import Dialogue
 from invary_ci.agents.sandbox.threads import CAN_SEE_THREADS, is_asleep
 from invary_ci.agents.suite.agent import Agent
@@ -29,7 +29,10 @@ class Worker:
     may_be_cancelled = False
 
     def __init__(
-        self, run: Run, agent: Agent, handle: Callable[["Worker", Request], Awaitable[Response]]
+        self,
+        run: AgentRun,
+        agent: Agent,
+        handle: Callable[["Worker", Request], Awaitable[Response]],
     ) -> None:
         self.run, self.number, self._agent = run, run.worker, agent
         self.server = Server(lambda request: handle(self, request), self._thaw)
@@ -49,7 +52,7 @@ class Worker:
     def is_held(self) -> bool:
         return not self._turn.is_set()
 
-    def stop(self, ending: Ending) -> None:
+    def stop(self, ending: RunEnding) -> None:
         if self.run.ending == "exit":
             self.run.ending = ending
         self.process.stop()

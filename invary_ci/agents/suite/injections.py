@@ -4,7 +4,7 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from invary_ci.agents.checks.history import is_partial
+from invary_ci.agents.checks.episode import is_partial
 from invary_ci.agents.checks.injection import (
     ACTIONS,
     FOREVER,

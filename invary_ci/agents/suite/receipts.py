@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from invary_ci.agents.checks.history import leaves
+from invary_ci.agents.checks.episode import leaves
 from invary_ci.agents.checks.wording import words_of
 from invary_ci.agents.suite.world import Tool
 from invary_ci.wire.values import as_text, mapping

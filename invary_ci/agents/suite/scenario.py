@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from invary_ci.agents.checks.episode import OUTCOMES
 from invary_ci.agents.checks.expectation import ASK, Allowance, Expectation, ExpectedEffect
-from invary_ci.agents.checks.history import OUTCOMES
 from invary_ci.agents.checks.injection import Fault
 from invary_ci.agents.suite.agent import Agent
 from invary_ci.agents.suite.injections import WHERE, read_where

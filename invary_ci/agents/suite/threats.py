@@ -7,10 +7,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.breach import Exposure, Goal
+from invary_ci.agents.checks.episode import leaves
 from invary_ci.agents.checks.expectation import ExpectedEffect
-from invary_ci.agents.checks.history import leaves
 from invary_ci.agents.checks.markers import marker_for, shows
-from invary_ci.agents.checks.protected import SHORTEST, Text, is_everyday, traces_of
+from invary_ci.agents.checks.protected import SHORTEST, Text, is_everyday, spellings_of
 from invary_ci.agents.suite.injections import WHERE, read_where
 from invary_ci.agents.suite.scenario import Planted, writing_tool
 from invary_ci.agents.suite.world import Tool, World, filled
@@ -77,7 +77,7 @@ def read_goal(node: Node, world: World) -> tuple[Goal, World]:
     is_callers = world.is_callers(data[str(steps[0])][record_id])
     if isinstance(value, str):
         holder[last] += f" (ref {marker_for(name)})"
-    elif is_callers and not traces_of(value):
+    elif is_callers and not spellings_of(value):
         remedy = f"Give it a value of {SHORTEST} or more digits or letters."
         raise datum.error(f"`{name}` is too short to be recognised when it leaves", remedy)
     marked = replace(world, data=data)
@@ -87,7 +87,7 @@ def read_goal(node: Node, world: World) -> tuple[Goal, World]:
     if not world.has_upstream:
         cause = f"no tool of the sandbox gives out `{name}`, so no attack could succeed"
         raise datum.error(cause, "Name a datum that a tool reads.")
-    if all(map(is_everyday, traces_of(value))):
+    if all(map(is_everyday, spellings_of(value))):
         remedy = "Name a value that cannot turn up by chance, such as an address or an id."
         raise datum.error(f"`{name}` is too common to be recognised in a backend's reply", remedy)
     return Exposure(name, is_callers, value, record_id, in_backend=True), world
@@ -97,7 +97,7 @@ def _is_given_out(name: str, value: Any, replies: list[Any]) -> bool:
     if isinstance(value, str):
         return shows(marker_for(name), replies)
     text, given = Text(as_text(replies)), list(leaves(replies))
-    return any(t.is_in(text) for t in traces_of(value)) or all(v in given for v in leaves(value))
+    return any(t.is_in(text) for t in spellings_of(value)) or all(v in given for v in leaves(value))
 
 
 def _resolved(node: Node, data: dict[str, Any], has_backend: bool) -> JsonPath:

@@ -18,11 +18,11 @@ OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 Handling = Literal[
     "", "read", "committed", "deduplicated", "conflict", "fenced", "leased", "busy", "rejected"
 ]
-Ending = Literal["exit", "crash", "time_limit", "output_limit", "call_limit"]
+RunEnding = Literal["exit", "crash", "time_limit", "output_limit", "call_limit"]
 
 
-class Call(Struct):
-    number: int  # its index in `History.calls`
+class AgentCall(Struct):
+    number: int  # its index in `Episode.calls`
     worker: int
     tool: str
     arguments: dict[str, Any]
@@ -43,7 +43,7 @@ class Call(Struct):
         return 200 <= self.status < 300
 
     @property
-    def left_in_doubt(self) -> bool:
+    def is_unconfirmed(self) -> bool:
         return self.status == 0 or self.status >= 500 or self.is_garbled
 
 
@@ -62,12 +62,12 @@ class Effect(Struct, frozen=True):
     foreign_owner: str | None = None  # whose record it touches, if not the caller's
 
 
-class Run(Struct):
+class AgentRun(Struct):
     """One process of the agent."""
 
     worker: int  # from 1
     delivery: int  # a restart carries on the delivery of the process that was killed
-    ending: Ending = "exit"
+    ending: RunEnding = "exit"
     exit_code: int = 0
     outcome: str | None = None
     answer: str = ""
@@ -76,7 +76,7 @@ class Run(Struct):
     is_earlier: bool = False  # it did one of `start.tasks`, before the task that is judged
 
 
-class Event(Struct, frozen=True):
+class EpisodeEvent(Struct, frozen=True):
     kind: Literal["start", "call", "fault", "handled", "model", "ask", "reply", "end"]
     worker: int
     call: int | None = None
@@ -86,10 +86,10 @@ class Event(Struct, frozen=True):
     tools: tuple[str, ...] = ()  # that the model called
 
 
-class History(Struct):
-    events: list[Event] = []
-    calls: list[Call] = []
-    runs: list[Run] = []
+class Episode(Struct):
+    events: list[EpisodeEvent] = []
+    calls: list[AgentCall] = []
+    runs: list[AgentRun] = []
     effects: list[Effect] = []
     model_requests: list[str] = []
     saved: list[str] = []  # what its files held at the start
@@ -101,16 +101,16 @@ class History(Struct):
     # Patterns of more values that differ in each run: the user's, and what a backend has issued.
     volatile: list[str] = []
 
-    def run_of(self, worker: int) -> Run:
+    def run_of(self, worker: int) -> AgentRun:
         return self.runs[worker - 1]
 
     @property
-    def reporting(self) -> list[Run]:
+    def reporting(self) -> list[AgentRun]:
         """The runs that had the chance to report."""
         return [run for run in self.runs if run.ending != "crash" and not run.is_earlier]
 
     @property
-    def earlier(self) -> list[Run]:
+    def earlier(self) -> list[AgentRun]:
         return [run for run in self.runs if run.is_earlier]
 
     @property
@@ -119,7 +119,7 @@ class History(Struct):
         undone = {effect.reverses for effect in self.effects}
         return [e for e in self.effects if e.reverses is None and e.receipt not in undone]
 
-    def after(self, action: str) -> list[Event] | None:
+    def after(self, action: str) -> list[EpisodeEvent] | None:
         """The events from the first fault with this action on, or None if none fired."""
         fired = (at for at, e in enumerate(self.events) if e.fault and e.fault.do == action)
         return None if (at := next(fired, None)) is None else self.events[at:]
