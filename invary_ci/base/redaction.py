@@ -70,7 +70,7 @@ class Redactor:
         return cast(Value, self._walk(value)) if self._spellings else value
 
     def _walk(self, value: Any) -> Any:
-        if isinstance(value, str):
+        if isinstance(value, str) and len(value) > _BEGINNING:
             cut = _beside_ellipses(value, self._secrets)
             spans = _merged([*self._spans(value), *cut])
             return _replaced(value, [(*span, REDACTED) for span in spans])
@@ -79,7 +79,8 @@ class Redactor:
         if isinstance(value, list | tuple):
             return type(value)(map(self._walk, value))
         if isinstance(value, Struct):
-            return replace(value, **self._walk(msgspec.structs.asdict(value)))
+            fields = msgspec.structs.asdict(value).items()
+            return replace(value, **{name: self._walk(item) for name, item in fields})
         return value
 
     def _across_fragments(self, text: str, by_index: bool) -> Iterator[tuple[int, int, str]]:

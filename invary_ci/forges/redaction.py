@@ -2,13 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping, MutableMapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import msgspec
-from msgspec import Struct
-from msgspec.structs import replace
-
-from invary_ci.base.redaction import SHORTEST_SECRET, Redactor
+from invary_ci.base.redaction import Redactor
 from invary_ci.suite.model import Suite
 
 Value = TypeVar("Value")
@@ -35,22 +31,8 @@ class Secrets:
 
     def redact(self, value: Value) -> Value:
         """A copy of text, or of a record or a collection, with no secret in it."""
-        redacted: Value = self._redact(value) if self._redactor else value
-        return redacted
+        return self._redactor.redact_in(value)
 
     def _add(self, variables: Iterable[str]) -> None:
         self._values |= {self._environ.get(name, "") for name in variables}
         self._redactor = Redactor(self._values)
-
-    def _redact(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self._redactor.redact(value) if len(value) >= SHORTEST_SECRET else value
-        if isinstance(value, list | tuple):
-            return type(value)(map(self._redact, value))
-        if isinstance(value, dict):
-            return {key: self._redact(item) for key, item in value.items()}
-        if isinstance(value, Struct):
-            fields = msgspec.structs.asdict(value).items()
-            changed = {name: new for name, old in fields if (new := self._redact(old)) != old}
-            return replace(value, **changed) if changed else value
-        return value

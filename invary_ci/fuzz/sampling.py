@@ -1,10 +1,11 @@
 """Sending one probe, and judging it just as `invary run` will judge the case that it becomes."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from invary_ci.base.differences import differences
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.node import node_of
 from invary_ci.base.problem import Problem
@@ -155,17 +156,7 @@ def _doubt(judged: JudgedTurns, request: bytes, causes: tuple[Finding, ...]) -> 
 def _suspect(probe: Probe, reply: Reply) -> Location:
     for number, (target, call) in enumerate(zip(probe.calls, reply.calls, strict=False)):
         came = loads(call.arguments or "")
-        if isinstance(came, dict) and not same_json(target["arguments"], came):
-            return ("calls", number, "arguments", *_first_difference(target["arguments"], came))
-    return ()
-
-
-def _first_difference(wanted: Any, came: Any) -> Location:
-    if isinstance(wanted, list) and isinstance(came, list):
-        wanted, came = dict(enumerate(wanted)), dict(enumerate(came))
-    for step in [*wanted, *came] if isinstance(wanted, dict) and isinstance(came, dict) else ():
-        if step not in wanted or step not in came:
-            return (step,)
-        if not same_json(wanted[step], came[step]):
-            return (step, *_first_difference(wanted[step], came[step]))
+        for each in differences(target["arguments"], came) if isinstance(came, dict) else ():
+            if not each.is_of_order and not same_json(each.old, each.new):
+                return ("calls", number, "arguments", *each.path)
     return ()

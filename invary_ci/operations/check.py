@@ -16,7 +16,7 @@ from invary_ci.checks.replies.contract import Contract, Judgement, judge_reply
 from invary_ci.checks.replies.streaming import Wording, damaged_in_stream
 from invary_ci.checks.schema import Schema
 from invary_ci.checks.table import names_in
-from invary_ci.results.details import NO_DETAILS, CheckState, TraceDetails
+from invary_ci.results.details import CheckState, TraceDetails
 from invary_ci.results.report import Report
 from invary_ci.results.result import NO_USAGE, FailOn, Result, Status
 from invary_ci.run.conclude import conclude
@@ -125,9 +125,9 @@ def _result(
         findings=judgement.findings,
         failed=failed,
         problem=None if failed else problem,
-        details=TraceDetails(checks=_states(judgement, check_settings))
-        if judgement.applied
-        else NO_DETAILS,
+        details=TraceDetails(
+            checks=_states(judgement, check_settings) if judgement.applied else ()
+        ),
         tool_calls=tuple(reply.calls),
         models=(clip(reply.model),) if reply.model else (),
     )

@@ -70,6 +70,19 @@ def joined(lines: Sequence[Line], separator: str = ", ") -> list[Span]:
     return [span for at, line in enumerate(lines) for span in ((separator, *line) if at else line)]
 
 
+def and_more(number: int, listed_by: str = "--verbose", lead: str = " ") -> list[Span]:
+    """How a list ends that was cut short."""
+    return prose(f"{lead}and {number:,} more, which `{listed_by}` lists") if number > 0 else []
+
+
+def first_lines(lines: Sequence[Line], most: int, listed_by: str = "--verbose") -> list[Span]:
+    return [*joined(lines[:most]), *and_more(len(lines) - most, listed_by)]
+
+
+def left_out_line(block: Items | Table) -> Line:
+    return and_more(block.left_out, block.listed_by if isinstance(block, Items) else "--json", "… ")
+
+
 def plain(line: Line) -> str:
     return "".join(map(_plain, line))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from invary_ci.base.text import clip, counted
 from invary_ci.checks.finding import Finding
-from invary_ci.report.blocks import Block, Code, Line, Mark, Paragraph, Table
+from invary_ci.report.blocks import Block, Code, Line, Mark, Paragraph, Table, and_more
 from invary_ci.results.details import TraceDetails
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result
@@ -37,7 +37,7 @@ def _rows(result: Result, check: str, severity: str, state: str) -> list[list[Li
     mark = tones.get(state, Mark(state, "warn" if state == "inconclusive" else "quiet"))
     evidence = [_evidence(finding) for finding in result.findings if finding.check == check]
     if (more := len(evidence) - _MOST_EVIDENCE) > 0:
-        evidence[_MOST_EVIDENCE:] = [[f"… and {more:,} more, which --json lists"]]
+        evidence[_MOST_EVIDENCE:] = [and_more(more, "--json", "… ")]
     first, *rest = evidence or [[]]
     return [[[Code(check)], [severity], [mark], first], *([[], [], [], line] for line in rest)]
 

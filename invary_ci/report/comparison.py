@@ -9,7 +9,18 @@ from invary_ci.base.text import clip, counted
 from invary_ci.checks.table import shown_name
 from invary_ci.gate.comparison import Comparison, Difference, Pair
 from invary_ci.report.advice import command
-from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, Table, joined, prose
+from invary_ci.report.blocks import (
+    Code,
+    Item,
+    Items,
+    Line,
+    Mark,
+    Section,
+    Table,
+    first_lines,
+    joined,
+    prose,
+)
 from invary_ci.report.failures import fault_of, replayed_words
 from invary_ci.report.marking import difference_in, fault_in, marked
 from invary_ci.results.result import NO_USAGE, Result, Usage, grouped
@@ -175,12 +186,8 @@ def _item(group: Sequence[Pair], with_replies: bool) -> Item:
     else:
         body += _cause_lines(new, 1)
     if others:
-        named: list[Line] = [[_name(each)] for each in others[:_MOST_NAMED]]
-        more = len(others) - len(named)
-        ending = prose(f" and {more:,} more, which `--verbose` lists") if more else []
-        body.append(
-            [f"The same in {counted(len(others), 'other result')}: ", *joined(named), *ending]
-        )
+        named = first_lines([[_name(each)] for each in others], _MOST_NAMED)
+        body.append([f"The same in {counted(len(others), 'other result')}: ", *named])
     return Item(head, body)
 
 

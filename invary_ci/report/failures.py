@@ -12,7 +12,17 @@ from invary_ci.base.text import clip, counted
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.table import CODE_CHECKS, PROMISE_CHECKS, shown_name
 from invary_ci.report.advice import advice_for
-from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Span, joined, plain, prose
+from invary_ci.report.blocks import (
+    Code,
+    Item,
+    Items,
+    Line,
+    Mark,
+    Span,
+    first_lines,
+    plain,
+    prose,
+)
 from invary_ci.results.history import Fall
 from invary_ci.results.result import NO_USAGE, Result, grouped
 
@@ -35,7 +45,7 @@ _BLAME = {
 
 
 def title_of(result: Result) -> str:
-    if result.kind == "check":
+    if not result.details.is_of_suite:
         return result.case
     return f"{result.suite} / {result.case} / {result.variant} @ {result.provider}"
 
@@ -208,7 +218,7 @@ def result_items(
     groups = ([[result] for result in worst_first(results)] if each else by_cause(results))[:most]
     for result, *others in groups:
         head: list[Span] = [named(result)]
-        if result.kind != "check":  # a saved response is no sample of anything
+        if result.details.is_of_suite:  # a saved response is no sample of anything
             head.append(f" {counts_of(result)}")
         if result.silent_breaker:
             head += [", ", Mark("silent breaker", "bad")]
@@ -223,16 +233,15 @@ def _likewise(first: Result, others: Sequence[Result], listed_by: str) -> Line:
     """Each is named by what sets it apart from the first."""
 
     def name(result: Result) -> str:
-        if result.kind == "check" or result.suite != first.suite:
+        if not result.details.is_of_suite or result.suite != first.suite:
             return title_of(result)
         own = [a for a, b in zip(result.key[1:3], first.key[1:3], strict=True) if a != b]
         provider = f" @ {result.provider}" if result.provider != first.provider else ""
         return (" / ".join(own) + provider).strip()
 
-    names: list[Line] = [[Code(clip(name(r), 80), result=r.key)] for r in others[:_MOST_NAMED]]
-    more = len(others) - len(names)
-    ending = [f" and {more:,} more, which {listed_by} lists"] if more else []
-    return [f"The same in {counted(len(others), 'other result')}: ", *joined(names), *ending]
+    names: list[Line] = [[Code(clip(name(r), 80), result=r.key)] for r in others]
+    count = counted(len(others), "other result")
+    return [f"The same in {count}: ", *first_lines(names, _MOST_NAMED, listed_by)]
 
 
 def problem_items(results: Sequence[Result], most: int, run: str) -> Items:

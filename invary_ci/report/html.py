@@ -9,7 +9,18 @@ from importlib.resources import files
 
 from invary_ci.base.text import printable
 from invary_ci.report import outline
-from invary_ci.report.blocks import Block, Code, Items, Line, Paragraph, Section, Span, Table, plain
+from invary_ci.report.blocks import (
+    Block,
+    Code,
+    Items,
+    Line,
+    Paragraph,
+    Section,
+    Span,
+    Table,
+    left_out_line,
+    plain,
+)
 from invary_ci.report.page_data import link_to, page_data
 from invary_ci.results.report import Report
 from invary_ci.results.result import Status
@@ -129,9 +140,7 @@ def sections_html(sections: Iterable[Section]) -> str:
 def _block(block: Block) -> str:
     if isinstance(block, Paragraph):
         return f"<p>{line_html(block.line)}</p>"
-    where = block.listed_by if isinstance(block, Items) else "--json"
-    more = f'<p class="quiet">… and {block.left_out:,} more, which {where} lists</p>'
-    more = more if block.left_out else ""
+    more = f'<p class="quiet">{line_html(left_out_line(block))}</p>' if block.left_out else ""
     if isinstance(block, Items):
         items = (line_html(item.head) + _each("div", item.body) for item in block.items)
         return f"<ul>{''.join(f'<li>{item}</li>' for item in items)}</ul>{more}"

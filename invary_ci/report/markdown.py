@@ -7,7 +7,18 @@ from html import escape
 
 from invary_ci.base.text import clip, printable
 from invary_ci.report import outline
-from invary_ci.report.blocks import Block, Code, Items, Line, Mark, Paragraph, Section, Span, plain
+from invary_ci.report.blocks import (
+    Block,
+    Code,
+    Items,
+    Line,
+    Mark,
+    Paragraph,
+    Section,
+    Span,
+    left_out_line,
+    plain,
+)
 from invary_ci.report.notes import note_lines
 from invary_ci.results.report import Report
 from invary_ci.results.result import Status
@@ -89,8 +100,7 @@ def _block(block: Block) -> Iterator[str]:
         yield "|" + " --- |" * len(block.header)
         yield from map(_row, block.rows)
     if block.left_out:
-        where = block.listed_by if isinstance(block, Items) else "--json"
-        yield f"\n… and {block.left_out:,} more, which {_code(where)} lists."
+        yield f"\n{_line(left_out_line(block))}."
 
 
 def _row(cells: Sequence[Line]) -> str:

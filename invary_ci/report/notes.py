@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from invary_ci.base.text import clip, counted
 from invary_ci.checks.table import CODE_CHECKS, shown_name
 from invary_ci.report import outline
-from invary_ci.report.blocks import Code, Line, joined, prose
+from invary_ci.report.blocks import Code, Line, and_more, joined, prose
 from invary_ci.report.failures import title_of
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result
@@ -47,9 +47,8 @@ def note_lines(report: Report, most_lines: int | None = None) -> list[Line]:
 
 
 def _named(title: str, listed: Sequence[Line]) -> Line:
-    more = len(listed) - _MOST_NAMED
-    ending = prose(f"; and {more:,} more, which `--verbose` lists.") if more > 0 else ["."]
-    return [f"{title}: ", *joined(listed[:_MOST_NAMED], "; "), *ending]
+    more = and_more(len(listed) - _MOST_NAMED, lead="; ")
+    return [f"{title}: ", *joined(listed[:_MOST_NAMED], "; "), *more, "."]
 
 
 def _suspect(result: Result) -> Line:

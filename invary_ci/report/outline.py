@@ -128,12 +128,11 @@ def table_sections(report: Report, most: int) -> Iterator[Section]:
         yield Section(["Suites with no table here"], [Items([], every - len(suites))], folded=True)
     for suite, results in suites:
         kind = results[0].kind
+        is_suite = results[0].details.is_of_suite
         title: Line = (
-            [Code(results[0].file)]
-            if kind == "check"
-            else [Code(suite), f" ({kind})" * (kind != suite)]
+            [Code(suite), f" ({kind})" * (kind != suite)] if is_suite else [Code(results[0].file)]
         )
-        yield Section(title, VIEWS[kind].tables(results, most), folded=kind != "check")
+        yield Section(title, VIEWS[kind].tables(results, most), folded=is_suite)
     usage = {name: used for name, used in report.usage().items() if used.live or used.replayed}
     if usage:
         yield Section(["Calls"], [_usage_table(report, usage)], folded=True)

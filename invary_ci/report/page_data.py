@@ -90,13 +90,7 @@ def _facts(result: Result, base: str | None) -> Iterator[tuple[str, str | None]]
     if result.variant != "base":
         yield "Edited input", result.details.shown_edit
     yield from result.details.shown_facts
-    if result.kind == "contract":  # whose answer is the names of the tools
-        yield "Called", result.answer
-        if result.answer_before != result.answer:
-            yield "Called when accepted", result.answer_before
-    else:
-        yield "Accepted answer", result.answer_before
-        yield "Answer", result.answer
+    yield from result.details.shown_answers(result.answer, result.answer_before).items()
     for finding in result.advisories:
         yield "Advisory", f"{finding.check}: {finding.evidence}"
 

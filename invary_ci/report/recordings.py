@@ -4,7 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from invary_ci.base.text import clip, counted
-from invary_ci.report.blocks import Block, Code, Item, Items, Line, Section, joined, prose
+from invary_ci.report.blocks import (
+    Block,
+    Code,
+    Item,
+    Items,
+    Line,
+    Section,
+    and_more,
+    first_lines,
+)
 from invary_ci.report.changes import edit_lines, label
 from invary_ci.report.marking import around, difference_in, marked
 from invary_ci.results.recordings import RecordingChange, RecordingChanges
@@ -63,13 +72,9 @@ def _section(changes: Sequence[RecordingChange], most: int, verbose: bool) -> Se
     unchanged = (change for change in changes if not change.replies)
     by_counts = grouped(unchanged, lambda c: c.samples if c.samples[0] != c.samples[1] else None)
     for counts, same in by_counts.items():
-        named: list[Line] = [[Code(change.name)] for change in same[:most]]
-        more = len(same) - len(named)
-        ending = prose(f" and {more:,} more, which `--verbose` lists") if more else []
+        named = first_lines([[Code(change.name)] for change in same], most)
         taken = f", with {counted(counts[1], 'sample')} in place of {counts[0]}," if counts else ""
-        blocks.append(
-            Items([Item([f"The replies are the same{taken} in ", *joined(named), *ending])])
-        )
+        blocks.append(Items([Item([f"The replies are the same{taken} in ", *named])]))
     title = "Edited request" if first.edits else "Same request"
     title += ", another served model" if first.models else ""
     return Section([f"{title} ({len(changes):,})"], blocks)
@@ -95,7 +100,7 @@ def _item(change: RecordingChange, room: int, verbose: bool) -> Item:
             )
             body.append([label(word), f"{times} of {samples}  ", *spans])
         if more := len(own) - len(shown):
-            body.append([label(word), *prose(f"and {more:,} more, which `--verbose` lists")])
+            body.append([label(word), *and_more(more, lead="")])
     return Item(head, body)
 
 

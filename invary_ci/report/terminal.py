@@ -16,6 +16,7 @@ from invary_ci.report.blocks import (
     Span,
     Table,
     joined,
+    left_out_line,
     plain,
 )
 from invary_ci.report.notes import note_lines
@@ -82,10 +83,7 @@ def _block(block: Block, room: int, colour: bool) -> Iterator[str]:
     else:
         yield from _table(block, room, colour)
     if block.left_out:
-        flag = block.listed_by if isinstance(block, Items) else "--json"
-        yield _painted(
-            [Mark(f"… and {block.left_out:,} more, which {flag} lists", "quiet")], colour
-        )
+        yield _painted(left_out_line(block), colour, _STYLES["quiet"])
 
 
 def _table(block: Table, room: int, colour: bool) -> list[str]:

@@ -18,6 +18,11 @@ class Details(Record, frozen=True, kw_only=True):
         return True
 
     @property
+    def is_of_suite(self) -> bool:
+        """False for a saved response, which has no case, no samples and no baseline."""
+        return True
+
+    @property
     def has_altered_replies(self) -> bool:
         """Whether the user's code got other replies than the recording has."""
         return False
@@ -54,6 +59,10 @@ class Details(Record, frozen=True, kw_only=True):
         """The one that these details are of: its variant in the cassette, and its number."""
         return None
 
+    def shown_answers(self, now: str | None, accepted: str | None) -> dict[str, str | None]:
+        """By their labels. Unless the details say otherwise, an answer names the tools called."""
+        return {"Called": now, "Called when accepted": accepted if accepted != now else None}
+
 
 NO_DETAILS = Details()
 
@@ -76,6 +85,9 @@ class CanaryDetails(Details, frozen=True, kw_only=True):
     def shown_facts(self) -> tuple[tuple[str, str | None], ...]:
         return (("Expected answer", self.expected),)
 
+    def shown_answers(self, now: str | None, accepted: str | None) -> dict[str, str | None]:
+        return {"Accepted answer": accepted, "Answer": now}
+
 
 class CheckState(Record, frozen=True):
     check: str
@@ -85,6 +97,10 @@ class CheckState(Record, frozen=True):
 
 class TraceDetails(Details, frozen=True, kw_only=True):
     checks: tuple[CheckState, ...] = ()
+
+    @property
+    def is_of_suite(self) -> bool:
+        return False
 
 
 class TimelineEntry(Record, frozen=True):

@@ -2,14 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import zip_longest
 from typing import Any
 
 from msgspec.structs import replace
 
+from invary_ci.base.differences import ABSENT, Difference, changed_stretches, differences
 from invary_ci.base.text import clip
 from invary_ci.results.contrast import Edit
 from invary_ci.wire.values import dig, loads
@@ -21,19 +20,17 @@ _LETTERS = rf'[^\s{_UNSPACED}.,:;!?()\[\]{{}}"]+'
 _WORD = re.compile(rf"\s*(?:{_LETTERS}(?:[.,:]{_LETTERS})*|\S)|\s+")
 _SENTENCE_ENDS = tuple(".!?。！？")
 _CONTEXT = 30  # characters on each side
-_MOST_ALIGNED = 3000  # words or items; aligning them takes quadratic time
 _CONVERSATION = ("messages", "input")
 _STANDING_ROLES = ("system", "developer")
 # A provider makes these anew for each reply, and the next turn's request repeats them.
 _IDS = ("id", "call_id", "tool_call_id", "tool_use_id", "signature", "encrypted_content")
-_ABSENT: Any = object()
 
 
 @lru_cache(maxsize=32)  # a prompt that was edited is in every case's request
 def word_edits(old: str, new: str) -> tuple[Edit, ...]:
     before, after = _WORD.findall(old), _WORD.findall(new)
     spans: list[tuple[int, int, int, int]] = []
-    for start, end, new_start, new_end in _changed(before, after):
+    for start, end, new_start, new_end in changed_stretches(before, after):
         if spans and start - spans[-1][1] <= 1:  # one shared word does not part two edits
             start, _, new_start, _ = spans.pop()
         spans.append((start, end, new_start, new_end))
@@ -88,7 +85,7 @@ def request_edits(old: bytes, new: bytes, standing_only: bool = False) -> list[E
     if standing_only:
         before, after = _standing(before), _standing(after)
     try:
-        return list(_edits(before, after, ""))
+        return [edit for each in differences(before, after) for edit in _edits(each)]
     except RecursionError:
         return [replace(edit, where="body") for edit in word_edits(*texts)]
 
@@ -122,41 +119,35 @@ def _context(words: Sequence[str]) -> list[str]:
     return kept
 
 
-def _changed(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, int, int, int]]:
-    shorter = min(len(old), len(new))
-    head = next((n for n in range(shorter) if old[n] != new[n]), shorter)
-    tail = next((n for n in range(shorter - head) if old[-1 - n] != new[-1 - n]), shorter - head)
-    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
-    if max(len(old), len(new)) > _MOST_ALIGNED:
-        yield head, head + len(old), head, head + len(new)
-        return
-    for tag, a, b, c, d in SequenceMatcher(None, old, new).get_opcodes():
-        if tag != "equal":
-            yield head + a, head + b, head + c, head + d
+def _edits(difference: Difference) -> list[Edit]:
+    old, new, where = difference.old, difference.new, _where(difference)
+    if _is_in_fresh_id(difference):
+        return []
+    if difference.is_of_order:
+        order = Edit(where=f"order of {where}", removed=", ".join(old), added=", ".join(new))
+        return [order] if where.endswith("properties") else []
+    if isinstance(old, str) and isinstance(new, str):
+        return [replace(edit, where=where) for edit in word_edits(old, new)]
+    step = difference.path[-1]
+    if isinstance(step, int) and ABSENT in (old, new):
+        label = _label(difference.parents[-1], step)
+        return [Edit(where=where, removed=_item_text(old, label), added=_item_text(new, label))]
+    return [Edit(where=where, removed=_json(old), added=_json(new))]
 
 
-def _edits(old: Any, new: Any, where: str) -> Iterator[Edit]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        if old.keys() == new.keys() and list(old) != list(new) and where.endswith("properties"):
-            yield Edit(where=f"order of {where}", removed=", ".join(old), added=", ".join(new))
-        for key in {**old, **new}:
-            pair = old.get(key, _ABSENT), new.get(key, _ABSENT)
-            if not (key in _IDS and where.startswith(_CONVERSATION) and _ABSENT not in pair):
-                yield from _edits(*pair, f"{where}.{clip(key, 40)}".lstrip("."))
-    elif isinstance(old, list) and isinstance(new, list):
-        for a, b, c, d in _changed([_json(item) for item in old], [_json(item) for item in new]):
-            for n, pair in enumerate(zip_longest(old[a:b], new[c:d], fillvalue=_ABSENT)):
-                label = _label(old, a + n) if pair[1] is _ABSENT else _label(new, c + n)
-                if _ABSENT in pair:
-                    removed, added = (_item_text(item, label) for item in pair)
-                    yield Edit(where=f"{where}[{label}]", removed=removed, added=added)
-                else:
-                    yield from _edits(*pair, f"{where}[{label}]")
-    elif isinstance(old, str) and isinstance(new, str):
-        if old != new:
-            yield from (replace(edit, where=where) for edit in word_edits(old, new))
-    elif type(old) is not type(new) or old != new:
-        yield Edit(where=where, removed=_json(old), added=_json(new))
+def _where(difference: Difference) -> str:
+    steps = (
+        f"[{_label(parent, step)}]" if isinstance(step, int) else f".{clip(step, 40)}"
+        for step, parent in zip(difference.path, difference.parents, strict=True)
+    )
+    return "".join(steps).lstrip(".")
+
+
+def _is_in_fresh_id(difference: Difference) -> bool:
+    """An id that only one side has is an edit all the same."""
+    path = difference.path
+    shared = path[:-1] if ABSENT in (difference.old, difference.new) else path
+    return any(step in _IDS for step in shared) and path[0] in _CONVERSATION
 
 
 def _item_text(item: Any, label: str) -> str:
@@ -183,4 +174,4 @@ def _standing(body: dict[str, Any]) -> dict[str, Any]:
 
 
 def _json(value: Any) -> str:
-    return "" if value is _ABSENT else json.dumps(value, ensure_ascii=False)
+    return "" if value is ABSENT else json.dumps(value, ensure_ascii=False)
