@@ -61,7 +61,8 @@ def read_results(data: Any, name: str, remedy: str) -> tuple[Result, ...]:
         known = filter(None, (result.counts, result.before, result.screening, result.former))
         if any(not 0 <= counts.passed <= counts.samples for counts in known):
             raise InvaryError(f"is damaged: `{result.case}` has impossible counts", remedy, name)
-        if details := mapping(stored.get("details")):
+        if "details" in stored:
+            details = mapping(stored["details"])
             kind = details_type(result.kind, details)
             result = replace(result, details=read_record(kind, details, name, remedy))
         results.append(result)

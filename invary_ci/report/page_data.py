@@ -90,7 +90,9 @@ def _facts(result: Result, base: str | None) -> Iterator[tuple[str, str | None]]
     if result.variant != "base":
         yield "Edited input", result.details.shown_edit
     yield from result.details.shown_facts
-    yield from result.details.shown_answers(result.answer, result.answer_before).items()
+    yield "Answer, or tools called", result.answer
+    if result.answer_before != result.answer:
+        yield "When accepted", result.answer_before
     for finding in result.advisories:
         yield "Advisory", f"{finding.check}: {finding.evidence}"
 

@@ -59,10 +59,6 @@ class Details(Record, frozen=True, kw_only=True):
         """The one that these details are of: its variant in the cassette, and its number."""
         return None
 
-    def shown_answers(self, now: str | None, accepted: str | None) -> dict[str, str | None]:
-        """By their labels. Unless the details say otherwise, an answer names the tools called."""
-        return {"Called": now, "Called when accepted": accepted if accepted != now else None}
-
 
 NO_DETAILS = Details()
 
@@ -84,9 +80,6 @@ class CanaryDetails(Details, frozen=True, kw_only=True):
     @property
     def shown_facts(self) -> tuple[tuple[str, str | None], ...]:
         return (("Expected answer", self.expected),)
-
-    def shown_answers(self, now: str | None, accepted: str | None) -> dict[str, str | None]:
-        return {"Accepted answer": accepted, "Answer": now}
 
 
 class CheckState(Record, frozen=True):
