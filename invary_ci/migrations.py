@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from invary_ci.base.records import UNKNOWN, digest
 from invary_ci.base.urls import matched_url
-from invary_ci.wire.reasoning_details import merged
+from invary_ci.wire.chat.streams import merged
 from invary_ci.wire.request import request_bytes
 from invary_ci.wire.values import loads, mapping, sequence
 

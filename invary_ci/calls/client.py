@@ -201,11 +201,15 @@ class Client:
         self, body: bytes, forwarded: Forwarded | None, relay: Relay | None
     ) -> httpx.Request:
         headers = self._credentials.headers
+        url = forwarded.url if forwarded else self.provider.url
+        if forwarded is None or forwarded.is_chat:
+            url, body = self.provider.format.outgoing(url, body)
         if forwarded is None:
-            return httpx.Request("POST", self._url, headers=headers, content=body)
+            parsed = self._url if url == self.provider.url else url  # parsing one is slow
+            return httpx.Request("POST", parsed, headers=headers, content=body)
         return httpx.Request(
             forwarded.method,
-            forwarded.url,
+            url,
             headers={**forwarded.headers, **headers},
             content=body,
             extensions={"arrived": relay.arrived if relay else None},

@@ -1,7 +1,6 @@
 """A provider's secrets: read from the environment, sent as headers, and kept out of all else."""
 
 import os
-import re
 
 from msgspec import Struct
 
@@ -9,9 +8,6 @@ from invary_ci import __version__
 from invary_ci.base.problem import Problem
 from invary_ci.base.redaction import Redactor
 from invary_ci.suite.providers import Provider
-from invary_ci.wire.formats import FORMATS
-
-_BEDROCK = re.compile(r"https://[^/]*bedrock[^/]*\.(?:api\.aws|amazonaws\.com)[:/]")
 
 
 class Credentials(Struct, frozen=True):
@@ -32,11 +28,8 @@ def credentials_for(provider: Provider) -> Credentials | Problem:
             cause = f"{variables[0]} holds a line break or a character that no header can"
             return Problem("key", cause, "Set it again, to the key alone.")
         values[header] = value
-    if key := values.pop(""):
-        headers["authorization"] = f"Bearer {key}"
-    headers |= FORMATS[provider.wire].headers(key)
-    if "x-api-key" in headers and _BEDROCK.match(provider.url):
-        del headers["authorization"]  # it refuses a request that has both
+    key = values.pop("")
+    headers |= provider.format.headers(key, provider.url)
     headers |= {name.lower(): value for name, value in provider.headers.items()} | values
     own = [value for name, value in provider.headers.items() if _is_secret_header(name)]
     return Credentials(headers, Redactor([key, *values.values(), *own]))

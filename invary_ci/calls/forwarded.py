@@ -1,15 +1,13 @@
 """How a call that a user's program wrote is sent, and its stream relayed as it arrives."""
 
-import re
 from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
 from invary_ci.base.problem import ProblemKind
 from invary_ci.base.redaction import Redactor
+from invary_ci.wire.response import has_begun
 
-_FIRST_EVENT = re.compile(rb"(?:^|\n)data:([^\n]*)\n")
-_ERROR = re.compile(rb'"error"\s*:\s*[{"]|"code"\s*:')
 _LOOK_BACK = 4096  # bytes, in which a secret's first characters may lie in many events
 
 
@@ -40,10 +38,8 @@ class Relay:
         end = max(ends, default=0)
         if self._is_held or not end:
             return
-        if not self.sent:  # an error in the first event can still be retried
-            first = _FIRST_EVENT.search(body, 0, end)
-            if first is None or _ERROR.search(first[1]):
-                return
+        if not (self.sent or has_begun(bytes(body[:end]))):
+            return  # an error in the first event can still be retried
         start = body.rfind(b"\n", 0, max(0, self.sent - _LOOK_BACK)) + 1
         recent = bytes(body[start:end])
         self._is_held = self._beginnings.redact_body(recent) != recent

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import ssl
 from collections.abc import Callable
 from functools import cache
@@ -22,14 +21,11 @@ from invary_ci.calls.compression import (
     Undecodable,
 )
 from invary_ci.suite.providers import Provider
-from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.problems import REMEDIES, problem
+from invary_ci.wire.response import has_ended
 
 _CONNECT_SECONDS = 20
 _GRACE_SECONDS = 1  # for a server that keeps the connection open after its last event
-_LAST_EVENT = re.compile(rb"[\r\n]data: ?\[DONE\]\s*\Z")
-_LAST_TYPES = "|".join(re.escape(name) for each in FORMATS.values() for name in each.last_events)
-_LAST_TYPED_EVENT = re.compile(f'"type": ?"(?:{_LAST_TYPES})"'.encode())
 _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
@@ -67,7 +63,7 @@ class WholeReplyTransport(httpx.AsyncBaseTransport):
                     await response.aclose()
         except TimeoutError:
             cause = f"the reply did not end within {self._provider.timeout:g} s"
-            cut = None if _has_ended(body) else problem("deadline", cause)
+            cut = None if has_ended(body) else problem("deadline", cause)
         except Undecodable as error:
             remedy = "Add `Accept-Encoding: gzip` to the provider's `headers`."
             remedy += f" Or: {INSTALL_CODECS}" if isinstance(error, MissingCodec) else ""
@@ -97,7 +93,7 @@ class WholeReplyTransport(httpx.AsyncBaseTransport):
             except TooLarge:
                 body.clear()
                 return problem("too_large", f"the reply is larger than {limit:,} bytes")
-            if _has_ended(body) and not deadline.expired():
+            if has_ended(body) and not deadline.expired():
                 soon = asyncio.get_running_loop().time() + _GRACE_SECONDS
                 deadline.reschedule(min(soon, deadline.when() or soon))
             elif arrived and response.status_code == 200:
@@ -132,13 +128,6 @@ def ssl_context(secure: bool = True) -> ssl.SSLContext:
     except OSError:
         remedy = "Point it at a PEM file of certificates, or unset it."
         raise InvaryError(f"{variable or 'SSL_CERT_DIR'} names no certificates", remedy) from None
-
-
-def _has_ended(body: bytearray) -> bool:
-    if _LAST_EVENT.search(body, max(0, len(body) - 40)):
-        return True
-    start = body.rfind(b"\ndata:") if body.endswith((b"\n\n", b"\r\n\r\n")) else -1
-    return start >= 0 and bool(_LAST_TYPED_EVENT.search(body, start))
 
 
 def _connection_problem(error: Exception, url: httpx.URL, has_begun: bool) -> Problem:

@@ -32,9 +32,11 @@ from invary_ci.suite.model import Suite
 from invary_ci.suite.presets import READY_PRESETS
 from invary_ci.suite.tools import Tools, read_tools, tools_in
 from invary_ci.suite.writing import with_cases, write_suite, yaml_text
-from invary_ci.wire.chat_form import NoChatForm, chat_form, loses_detail, wire_of
+from invary_ci.wire.chat_form import NoChatForm
+from invary_ci.wire.formats import FORMATS, format_of_request, read_request
 from invary_ci.wire.response import read_response
 from invary_ci.wire.values import loads, mapping, sequence, string
+from invary_ci.wire.wire_format import WireFormat
 
 # What a case says in keys of its own, and what names a person or a moment and changes no reply.
 _NOT_PARAMS = (
@@ -59,7 +61,7 @@ class Imported(Struct, frozen=True):
 
 class _Captured(Struct, frozen=True):
     traced: Traced
-    wire: str
+    wire: WireFormat
     request: dict[str, Any]  # in chat-completions form
 
 
@@ -146,7 +148,7 @@ def _without_secrets(traced: Traced, all_secrets: frozenset[str]) -> Traced:
     sent = json.dumps(traced.request)
     text = f"{sent} {traced.body.decode(errors='replace')}".replace("\\n", " ")
     words = {word.rstrip(".") for pattern in _WORDS for word in pattern.findall(text)}
-    model = string(mapping(traced.request).get("model"))
+    model = read_request(traced.request or {}).model
     redactor = Redactor((traced.secrets | (all_secrets & words)) - {model})
     request, body = redactor.redact(sent), redactor.redact_body(traced.body)
     if (request, body) == (sent, traced.body):
@@ -157,8 +159,8 @@ def _without_secrets(traced: Traced, all_secrets: frozenset[str]) -> Traced:
 
 def _captured(traced: Traced) -> _Captured:
     request = mapping(traced.request)
-    wire = wire_of(request) or traced.reply.wire
-    form = chat_form(request, wire)
+    wire = format_of_request(request, FORMATS[traced.reply.wire])
+    form = wire.chat_form(request)
     if not sequence(form.get("messages")):
         raise NoChatForm("the trace lacks the request's messages")
     return _Captured(traced, wire, form)
@@ -239,13 +241,13 @@ def _write_cassettes(
     written: dict[str, list[str]] = {}
     for task in plan.tasks:
         captured = traces.get(task.case.name)
-        if captured is None or not _can_replay(captured, task.provider.wire):
+        if captured is None or not _can_replay(captured, task.provider.format):
             continue
         traced, wanted = captured.traced, _essence(captured.request)
         kind = kind_of(Job(plan, task, Resources(plan)))
         for variant in task.case.variant_names:
             request = kind.first_request(variant)
-            if request and _essence(chat_form(json.loads(request), captured.wire)) == wanted:
+            if request and _essence(captured.wire.chat_form(json.loads(request))) == wanted:
                 content_type = "text/event-stream" if traced.streamed else "application/json"
                 facts = (200, content_type, traced.body, _time_of(traced), 0)
                 interaction = Interaction(
@@ -257,9 +259,9 @@ def _write_cassettes(
     return written, frozenset(task.case.name for task in lacking)
 
 
-def _can_replay(captured: _Captured, wire: str) -> bool:
+def _can_replay(captured: _Captured, wire: WireFormat) -> bool:
     traced = captured.traced
-    if wire != captured.wire or loses_detail(mapping(traced.request), wire):
+    if wire is not captured.wire or wire.loses_in_chat_form(mapping(traced.request)):
         return False
     if any(fault.cause == "bytes" for fault in traced.reply.client_faults):
         return False  # the log may have done that, and a replay would blame the provider

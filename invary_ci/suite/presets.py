@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from invary_ci.wire.echo import Reasoning
+from invary_ci.wire.wire_format import Reasoning
 
 
 class Preset(msgspec.Struct, frozen=True):

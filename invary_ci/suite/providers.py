@@ -24,14 +24,13 @@ from invary_ci.suite.shapes import (
     whole,
     words,
 )
-from invary_ci.wire.echo import REASONING_MODES, Reasoning
-from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS
+from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS, format_at, key_headers
 from invary_ci.wire.request import Prompt
+from invary_ci.wire.wire_format import REASONING_MODES, Reasoning, WireFormat
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _SECRET_PARAMETER = re.compile(r"key|token|secret|password|^sig", re.IGNORECASE)
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 _SET_BY_INVARY = ("model", "messages", "tools", "stream")
 
 _FROM_ENVIRONMENT = record({"env": about("The variable that holds the value.", TEXT)}, ["env"])
@@ -85,13 +84,17 @@ class Provider(Struct, frozen=True):
     echo_reasoning: Reasoning = "as_received"
     watch: bool = False
 
+    @property
+    def format(self) -> WireFormat:
+        return FORMATS[self.wire]
+
     def merged(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """A suite's params win, but for those that this provider must never be sent."""
         never = {key: None for key, value in self.params.items() if value is None}
         return {**self.params, **params, **never}
 
     def request(self, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
-        return FORMATS[self.wire].write(self.model, prompt, self.merged(params))
+        return self.format.write_request(self.model, prompt, self.merged(params))
 
 
 def read_provider(name: str, node: Node) -> Provider:
@@ -115,21 +118,23 @@ def read_provider(name: str, node: Node) -> Provider:
     wire = given["wire"].choice(list(FORMATS)) if "wire" in given else wire
     params = defaults.chat_params if defaults and wire == DEFAULT_FORMAT.name else {}
     if "base_url" in given:
-        url = _endpoint(given["base_url"], wire)
+        base_url = _base_url(given["base_url"], FORMATS[wire])
     else:
-        url = _preset_url(PRESETS[preset_name], given.get("region"), wire)
+        base_url = _preset_url(PRESETS[preset_name], given.get("region"), wire)
+    model = given["model"].text() if "model" in given else PRESETS[preset_name].model
+    url = FORMATS[wire].url(base_url, model)
     echo_reasoning = preset.echo_reasoning if preset else "as_received"
     if "echo_reasoning" in given:
         echo_reasoning = given["echo_reasoning"].choice(REASONING_MODES)
     if "region" in given and "base_url" in given:
         raise given["region"].error("`region` and `base_url` both set the URL", "Keep one of them.")
     headers = given["headers"].entries() if "headers" in given else {}
-    has_own_key = stands_alone and any(key.lower() in _KEY_HEADERS for key in headers)
+    has_own_key = stands_alone and any(key.lower() in key_headers() for key in headers)
     prices = settings(fields(given["prices"], _PRICES), _PRICES) if "prices" in given else None
     return Provider(
         name=name,
         url=url,
-        model=given["model"].text() if "model" in given else PRESETS[preset_name].model,
+        model=model,
         preset=preset_name if preset else None,
         key_variables=_key_variables(
             given.get("api_key_env"), None if has_own_key else preset, url
@@ -157,11 +162,10 @@ def read_params(node: Node | None) -> dict[str, Any]:
 
 def _preset_url(preset: Preset, region: Node | None, wire: str) -> str:
     regions = list(preset.urls)
-    base_url = preset.base_url(region.choice(regions) if region else regions[0], wire)
-    return base_url + FORMATS[wire].path
+    return preset.base_url(region.choice(regions) if region else regions[0], wire)
 
 
-def _endpoint(node: Node, wire: str) -> str:
+def _base_url(node: Node, wire: WireFormat) -> str:
     try:
         url = urlsplit(node.text().strip())
         usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
@@ -175,16 +179,16 @@ def _endpoint(node: Node, wire: str) -> str:
         )
         raise node.error("`base_url` holds a password or a key", remedy)
     path = url.path.rstrip("/")
-    written = next((each for each in FORMATS.values() if path.endswith(each.path)), None)
-    if written and written.name != wire:
-        cause = f"`base_url` is an endpoint of the `{written.name}` format, and `wire` is `{wire}`"
+    written = format_at(path)
+    if written and written is not wire:
+        cause = f"`base_url` is an endpoint of the `{written.name}` format"
         raise node.error(
-            cause, f"Set `wire: {written.name}`, or end the URL before {written.path}."
+            f"{cause}, and `wire` is `{wire.name}`",
+            f"Set `wire: {written.name}`, or end the URL before {written.path}.",
         )
-    if not written:
-        path += "" if re.search(r"/v\d+$", path) else FORMATS[wire].version_path
-        path += FORMATS[wire].path
-    return url._replace(path=path, fragment="").geturl()
+    if not written and not re.search(r"/v\d+$", path):
+        path += wire.version_path
+    return wire.base_url(url._replace(path=path, fragment="").geturl())
 
 
 def _key_variables(named_key: Node | None, preset: Preset | None, url: str) -> tuple[str, ...]:

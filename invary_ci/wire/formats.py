@@ -19,3 +19,12 @@ def format_of_request(body: Mapping[str, Any], default: WireFormat = DEFAULT_FOR
 
 def read_request(body: Mapping[str, Any]) -> Request:
     return format_of_request(body).read_request(body)
+
+
+def format_at(path: str) -> WireFormat | None:
+    """The format whose endpoint this path ends in."""
+    return next((each for each in FORMATS.values() if each.route(path)), None)
+
+
+def key_headers() -> set[str]:
+    return {"api-key", *(each.key_header for each in FORMATS.values())}  # the first is Azure's

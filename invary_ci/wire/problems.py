@@ -64,6 +64,52 @@ _UNKNOWN_MODEL = re.compile(
 # Error texts repeat keys, whole or masked, and name the account.
 _ACCOUNT_DETAIL = re.compile(r"[\w-]{0,64}\*{3,}[\w-]*|\b(?:sk|ak|org|proj)[-_][\w-]{6,}")
 
+# Errors that only their words tell apart, and for which the usual remedy would mislead.
+_KNOWN: tuple[tuple[str, ProblemKind, str], ...] = (
+    (
+        r"location is not supported|region, or territory not supported",
+        "key",
+        "The provider does not serve the country that the call came from. Run from one that it "
+        "serves, or use another provider.",
+    ),
+    (
+        r"No endpoints (?:found|available) matching your .{0,40}data policy",
+        "model",
+        "The gateway account's privacy settings rule out every host of this model. Change them, "
+        "or choose another model.",
+    ),
+    (
+        # OpenRouter says so under 404, though the model exists and takes other requests.
+        r"No endpoints found that (?:support|can handle)",
+        "refused",
+        "No host of this model takes this request. Leave out what the error names, or choose "
+        "another model.",
+    ),
+    (
+        r"requires --(?:enable-auto-tool-choice|tool-call-parser|jinja)",  # llama.cpp, under 500
+        "refused",
+        "The server was started without tool calling. Restart it with the flags that it names.",
+    ),
+    (
+        r"thinking mode must be passed back|reasoning_content is missing"
+        r"|missing (?:a |the )?`?(?:thought_signature|reasoning_content)",
+        "refused",
+        "The provider wants the reasoning of earlier turns sent back as it came. Keep it in the "
+        "conversation; for a suite's tool loop, set the provider's `echo_reasoning` to `always`.",
+    ),
+    (
+        r"tool_choice.{0,80}thinking|thinking.{0,80}tool_choice",
+        "refused",
+        "This model takes no forced call while it thinks. Leave `tool_choice` out, or switch "
+        "thinking off in `params`.",
+    ),
+    (
+        r"false for non-streaming calls|only supports? stream",
+        "refused",
+        "With these settings the model answers only in a stream. Set `stream: true`.",
+    ),
+)
+
 TOO_LONG_REMEDY = "The request does not fit the model's context. Shorten it, or lower `max_tokens`."
 _GAVE_UP_REMEDY = (
     "The provider took the request, and then failed. Run again. If it keeps happening, look at "
@@ -142,9 +188,11 @@ def classify(status: int, error: dict[str, Any], preset: str | None = None) -> P
 
 
 def _known(message: str) -> tuple[ProblemKind, str] | None:
-    from invary_ci.wire.known_errors import known_error  # most runs meet no error
-
-    return known_error(message)
+    """Its kind, and its remedy."""
+    for words, kind, remedy in _KNOWN:
+        if re.search(words, message, re.IGNORECASE):
+            return kind, remedy
+    return None
 
 
 def _upstream(error: dict[str, Any]) -> dict[str, Any] | None:

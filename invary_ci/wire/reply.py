@@ -30,7 +30,7 @@ class ClientFault(Struct, frozen=True):
 
 class ToolCall(Struct, frozen=True):
     id: str | None
-    name: str | None  # None only in a trace that holds nothing but arguments
+    name: str | None  # None only in a log that holds nothing but arguments
     arguments: str | None  # raw text, never repaired; None when the field was absent
 
 
@@ -63,6 +63,7 @@ class Reply(Struct, frozen=True):
     reasoning_tokens: int = 0
     uncounted_tokens: int = 0  # of reasoning, where `output_tokens` leaves them out
     has_logprobs: bool = False
+    first_logprobs: tuple[tuple[str, float], ...] = ()  # of the likeliest first tokens
     client_faults: tuple[ClientFault, ...] = ()
     invalid_bytes: str = ""  # the first that are not UTF-8, with those around them
 

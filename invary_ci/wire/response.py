@@ -1,18 +1,24 @@
-"""The one parser for a response's bytes, whether they came live, from a cassette or in a trace."""
+"""The one parser for a response's bytes, whether they came live, from a cassette or in a log."""
 
+import re
 from codecs import BOM_UTF8
 from typing import Any
 
 from msgspec.structs import replace
 
 from invary_ci.base.text import clip
-from invary_ci.wire import chat_reply, sse
+from invary_ci.wire import sse
+from invary_ci.wire.chat.replies import read_wrapped
+from invary_ci.wire.events import error_in_event
 from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS
 from invary_ci.wire.problems import error_in, problem
 from invary_ci.wire.reply import ClientFault, Reply
-from invary_ci.wire.stream_faults import of_bytes, of_framing
-from invary_ci.wire.values import loads, mapping
+from invary_ci.wire.reply_parts import read_error
+from invary_ci.wire.values import Json, dig, loads, mapping
 from invary_ci.wire.wire_format import WireFormat
+
+_DONE = re.compile(rb"[\r\n]data: ?\[DONE\]\s*\Z")
+_FIRST_EVENT = re.compile(rb"(?:^|\n)data:([^\n]*)\n")
 
 
 def read_response(status: int, body: bytes, preset: str | None = None) -> Reply:
@@ -29,20 +35,11 @@ def read_response(status: int, body: bytes, preset: str | None = None) -> Reply:
 def _read_text(status: int, text: str, preset: str | None, has_bom: bool = False) -> Reply:
     if sse.is_stream(text):
         if status < 300:
-            payloads = list(sse.payloads(text))
-            reply = _read_stream(payloads, preset)
-            faults = (
-                *of_framing(text, reply.wire),
-                *of_bytes(text, payloads, reply.wire, has_bom),
-                *reply.client_faults,
-            )
-            if reply.streamed and not faults:
-                return reply
-            return replace(reply, streamed=True, client_faults=_one_of_each(faults))
+            return _read_stream(text, preset, has_bom)
         text = next(sse.payloads(text), "")
     value = loads(text)
     if status >= 300:
-        return chat_reply.read_error(status, error_in(value) or {"message": text.strip()}, preset)
+        return read_error(status, error_in(value) or {"message": text.strip()}, preset)
     if value is None and not text.strip():
         cause = "the provider sent a blank body, as some do when they are overloaded"
         return Reply(problem=problem("ended_early", cause))
@@ -57,23 +54,51 @@ def _read_text(status: int, text: str, preset: str | None, has_bom: bool = False
 def read_body(value: Any, preset: str | None = None) -> Reply | None:
     """A parsed response body, or None if it has no shape that a provider answers in."""
     if error := error_in(value):
-        return chat_reply.read_error(200, error, preset)
+        return read_error(200, error, preset)
     body = mapping(value)
     own = _format_of(body)
-    return own.read_body(body) if own else chat_reply.read_wrapped(body)
+    return own.read_body(body) if own else read_wrapped(body)
 
 
-def _format_of(body: dict[str, Any]) -> WireFormat | None:
+def _format_of(body: Json) -> WireFormat | None:
     return next((each for each in FORMATS.values() if each.is_body(body)), None)
-
-
-def _read_stream(payloads: list[str], preset: str | None) -> Reply:
-    """The first event that belongs to a format decides."""
-    events = (mapping(loads(payload)) for payload in payloads)
-    claiming = (each for event in events for each in FORMATS.values() if each.is_event(event))
-    return next(claiming, DEFAULT_FORMAT).read_stream(payloads, preset)
 
 
 def _one_of_each(faults: tuple[ClientFault, ...]) -> tuple[ClientFault, ...]:
     """A server that makes a fault makes it in every chunk."""
     return tuple({fault.cause: fault for fault in reversed(faults)}.values())[::-1]
+
+
+def _read_stream(text: str, preset: str | None, has_bom: bool) -> Reply:
+    """The first event that belongs to a format decides."""
+    payloads = list(sse.payloads(text))
+    events = (mapping(loads(payload)) for payload in payloads)
+    claiming = (each for event in events for each in FORMATS.values() if each.is_event(event))
+    own = next(claiming, DEFAULT_FORMAT)
+    reply = own.read_stream(payloads, preset)
+    is_hidden = has_bom and payloads and own.needs_first_line(text, mapping(loads(payloads[0])))
+    faults = (
+        *own.framing_faults(text),
+        *sse.byte_faults(text, len(payloads), bool(is_hidden)),
+        *reply.client_faults,
+    )
+    if reply.streamed and not faults:
+        return reply
+    return replace(reply, streamed=True, client_faults=_one_of_each(faults))
+
+
+def has_begun(stream: bytes) -> bool:
+    """Whether its first event has come, and is no error."""
+    first = _FIRST_EVENT.search(stream)
+    return bool(first and not error_in_event(loads(first[1].decode(errors="replace"))))
+
+
+def has_ended(stream: bytearray) -> bool:
+    """Whether its last event has come."""
+    if _DONE.search(stream, max(0, len(stream) - 40)):
+        return True
+    start = stream.rfind(b"\ndata:") if stream.endswith((b"\n\n", b"\r\n\r\n")) else -1
+    if start < 0:
+        return False
+    kind = dig(loads(stream[start + len(b"\ndata:") :].decode(errors="replace")), "type")
+    return any(kind in each.last_events for each in FORMATS.values())

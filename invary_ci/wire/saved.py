@@ -1,12 +1,12 @@
 """Replies as logs and SDKs keep them: parsed already, and often only a part."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
 from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_body
+from invary_ci.wire.sse import framed
 from invary_ci.wire.values import dig, mapping, sequence, string
 from invary_ci.wire.wire_format import WireFormat
 
@@ -37,11 +37,7 @@ def chunk_group(value: Any) -> str | None:
 
 def as_stream(chunks: Iterable[Any]) -> str:
     """Chunks that were saved parsed, framed as a server frames them."""
-    typed = ((string(mapping(chunk).get("type")), json.dumps(_as_sent(chunk))) for chunk in chunks)
-    return "".join(
-        (f"event: {kind}\n" if kind.isprintable() and kind else "") + f"data: {data}\n\n"
-        for kind, data in typed
-    )
+    return framed(map(_as_sent, chunks))
 
 
 def _as_sent(chunk: Any) -> Any:

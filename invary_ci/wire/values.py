@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+Json = dict[str, Any]
+
 _decode = msgspec.json.Decoder().decode
 
 

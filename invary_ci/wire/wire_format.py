@@ -1,42 +1,160 @@
 """All that differs from one wire format to another."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import copy
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, Literal
+from urllib.parse import quote, unquote, urlsplit
 
-import msgspec
+from msgspec import Struct
 
-from invary_ci.wire.reply import Reply
-from invary_ci.wire.request import Prompt, Request
+from invary_ci.wire.chat_form import NoChatForm
+from invary_ci.wire.draft import Draft, plain_parts
+from invary_ci.wire.reply import Choice, ClientFault, Reply
+from invary_ci.wire.request import Prompt, Request, request_bytes
+from invary_ci.wire.sse import empty_events, framed
+from invary_ci.wire.values import Json, loads, mapping, string
 
-Json = dict[str, Any]
+# "always": an empty `reasoning_content` too, for providers that refuse a call without the key.
+Reasoning = Literal["as_received", "always", "never"]
+REASONING_MODES: tuple[Reasoning, ...] = ("as_received", "always", "never")
 
 
-class WireFormat(msgspec.Struct, frozen=True, kw_only=True):
+class Route(Struct, frozen=True):
+    """What the path of a model call says."""
+
+    base: str  # what comes before the format's own path
+    model: str = ""
+    stream: bool = False
+
+
+def _no_chat_form(body: Json) -> Json:
+    raise NoChatForm("a case cannot be written from its format")
+
+
+def _usual_error(status: int, message: str) -> Json:
+    kind = "rate_limit_exceeded" if status == 429 else "server_error"
+    return {"error": {"message": message, "type": kind, "code": kind, "param": None}}
+
+
+class WireFormat(Struct, frozen=True, kw_only=True):
+    """A format needs only the fields that have no default.
+
+    Inside Invary a request is one JSON object. Where a format has the model and streaming in its
+    path, that object has them as `model` and `stream`: see `incoming` and `outgoing`.
+    """
+
     name: str  # the value of a provider's `wire`
-    path: str  # of the endpoint, after the base URL
-    version_path: str = ""  # goes before `path` where the base URL names no version
-    headers: Callable[[str], dict[str, str]] = lambda key: {}  # beside the bearer token
-    write: Callable[[str, Prompt, Mapping[str, Any]], bytes]  # from a model, a prompt and params
+    path: str  # of the endpoint, after the base URL; it may hold `{model}`
+    write_request: Callable[[str, Prompt, Mapping[str, Any]], bytes]  # from a model, and params
     is_request: Callable[[Mapping[str, Any]], bool]  # where the body alone shows that
     read_request: Callable[[Mapping[str, Any]], Request]
-    options: tuple[str, ...] = ()  # which of `include_usage`, `n` and `logprobs` it has
-    token_limits: tuple[str, ...] = ("max_tokens",)  # the params that may limit a reply
-    least_token_limit: int = 1
-
-    # What clients go by to run a reply's calls. With no `call_reasons`, they look at the calls.
-    finish_key: str = "finish_reason"
-    call_reasons: tuple[str, ...] = ()
-    forced_call_reason: str | None = None  # will do too, where the request forced the call
-
     # A reply is read by its own shape, whichever format it was asked for in.
     is_body: Callable[[Json], bool]
     read_body: Callable[[Json], Reply]
     is_event: Callable[[Json], bool]
     read_stream: Callable[[Sequence[str], str | None], Reply]  # from events' data and a preset
-    last_events: tuple[str, ...] = ()  # the types of event that end a stream
-    read_part: Callable[[Json], Reply | None] = lambda saved: None  # such as a logged message
-    arguments_are_objects: bool = False  # and not text, so parsing must keep their repeated keys
+    write_body: Callable[[Draft], Json]
+    write_events: Callable[[Draft, bool], Iterable[Any]]  # false: leave out those that end it
 
-    # The model's own turn, as a tool loop sends it back.
-    echo_without_reasoning: Callable[[Sequence[Json]], list[Json]]
+    # Reaching it.
+    stream_path: str = ""  # where a path with `{model}` also says to stream; it may have a query
+    version_path: str = ""  # goes before `path` where the base URL names no version
+    key_header: str = "authorization"
+    more_headers: Callable[[str, str], dict[str, str]] = lambda key, url: {}
+    base_url_variables: Mapping[str, str] = {}  # of its SDKs, each with the path that it ends in
+    key_variable: str = ""  # without which its SDKs do not start
+
+    # Requests.
+    conversation_key: str = "messages"
+    options: tuple[str, ...] = ()  # which of `include_usage`, `n` and `logprobs` it has
+    token_limits: tuple[str, ...] = ("max_tokens",)  # the params that may limit a reply
+    least_token_limit: int = 1
+    chat_form: Callable[[Json], Json] = _no_chat_form
+    loses_in_chat_form: Callable[[Json], bool] = lambda body: True
+
+    # Replies.
+    arguments_are_objects: bool = False  # and not text, so parsing must keep their repeated keys
+    read_part: Callable[[Json], Reply | None] = lambda saved: None  # such as a logged message
+    first_events: tuple[str, ...] = ()  # the types of event that begin a stream
+    last_events: tuple[str, ...] = ()
+
+    # What its SDK needs. With no `call_reasons`, it runs a reply's calls whatever the reason.
+    finish_key: str = "finish_reason"
+    call_reasons: tuple[str, ...] = ()
+    forced_call_reason: str | None = None  # will do too, where the request forced the call
+    framing_faults: Callable[[str], Iterable[ClientFault]] = empty_events
+    needs_first_line: Callable[[str, Json], bool] = lambda text, first: text.startswith("data:")
+
+    # The model's own turn, as a tool loop sends it back, and as a model fault changes it.
+    echo_without_reasoning: Callable[[Sequence[Json]], list[Json]] = list
     echo_with_reasoning: Callable[[Sequence[Json]], list[Json]] = list
+    draft_parts: Callable[[Choice], list[Json]] = plain_parts
+    call_type: str = "call"
+    write_error: Callable[[int, str], Json] = _usual_error
+
+    def url(self, base_url: str, model: str, stream: bool = False) -> str:
+        own = self.stream_path if stream and self.stream_path else self.path
+        path, _, query = own.format(model=quote(model, safe="")).partition("?")
+        url = urlsplit(base_url)
+        if query not in url.query:
+            url = url._replace(query=f"{url.query}&{query}".lstrip("&"))
+        return url._replace(path=url.path + path).geturl()
+
+    def route(self, path: str) -> Route | None:
+        """None for a path that is not its own."""
+        for own in filter(None, (self.path, self.stream_path)):
+            if found := _pattern(own).search(path):
+                model = unquote(found.groupdict().get("model", ""))
+                return Route(path[: found.start()], model, stream=own != self.path)
+        return None
+
+    def base_url(self, url: str) -> str:
+        parts = urlsplit(url)
+        route = self.route(parts.path)
+        return parts._replace(path=route.base).geturl() if route else url
+
+    def incoming(self, path: str, body: Json) -> Json:
+        """A body that came by this path, with what the path says."""
+        route = self.route(path)
+        if route is None or not route.model:
+            return body
+        return body | {"model": route.model} | ({"stream": True} if route.stream else {})
+
+    def outgoing(self, url: str, request: bytes) -> tuple[str, bytes]:
+        """Where a request goes and what is sent, from any URL of the provider's endpoint."""
+        if "{model}" not in self.path:
+            return url, request
+        body = mapping(loads(request.decode(errors="replace")))
+        model = string(body.pop("model", None))
+        stream = bool(self.stream_path and body.pop("stream", None))
+        return self.url(self.base_url(url), model, stream), request_bytes(body)
+
+    def headers(self, key: str, url: str) -> dict[str, str]:
+        value = f"Bearer {key}" if self.key_header == "authorization" else key
+        return ({self.key_header: value} if key else {}) | self.more_headers(key, url)
+
+    def echoed(self, echo: Sequence[Json], mode: Reasoning) -> list[Json]:
+        if mode == "always":
+            return self.echo_with_reasoning(echo)
+        return self.echo_without_reasoning(echo) if mode == "never" else list(echo)
+
+    def draft(self, reply: Reply) -> Draft:
+        parts = self.draft_parts(copy.deepcopy(reply.choices[0])) if reply.choices else []
+        tokens = reply.input_tokens, reply.output_tokens
+        return Draft(reply.model or "", parts, self.call_type, "end", *tokens)
+
+    def body_of(self, draft: Draft) -> bytes:
+        return json.dumps(self.write_body(draft)).encode()
+
+    def stream_of(self, draft: Draft, ended: bool = True) -> bytes:
+        """Without `ended`, every call is whole, and nothing says that the reply is."""
+        return framed(self.write_events(draft, ended)).encode()
+
+
+@cache
+def _pattern(path: str) -> re.Pattern[str]:
+    literal = re.escape(path.partition("?")[0]).replace(":", "(?::|%3[aA])")
+    return re.compile(literal.replace(re.escape("{model}"), "(?P<model>[^/]+)") + "$")

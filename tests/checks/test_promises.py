@@ -68,7 +68,7 @@ def reply(message, finish=None, **usage):
 )
 def test_a_promise_holds_in_every_form(wire, stream, params, turn, due):
     request = json.loads(
-        FORMATS[wire].write("m", Prompt(asked()["messages"], TOOLS, stream), params)
+        FORMATS[wire].write_request("m", Prompt(asked()["messages"], TOOLS, stream), params)
     )
     assert ("response_format" in request) == (wire == "chat" and params is BY_SCHEMA)
     assert causes(spelt(wire, stream, **turn).body, request) == ({due} if due else set())

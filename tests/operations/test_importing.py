@@ -5,8 +5,7 @@ import yaml
 from support.endpoint import calls, completion, events, says
 from support.project import WEATHER_TOOL
 
-from invary_ci.wire.chat_form import chat_form, wire_of
-from invary_ci.wire.formats import FORMATS
+from invary_ci.wire.formats import FORMATS, format_of_request
 from invary_ci.wire.request import Prompt
 
 
@@ -106,12 +105,12 @@ def test_a_request_is_written_again_as_it_was_captured(wire):
     forced = {"type": "function", "function": {"name": "get_weather"}}
     params = {"tool_choice": forced, "parallel_tool_calls": False, "max_tokens": 9}
     params |= {"response_format": AS_JSON}
-    sent = json.loads(FORMATS[wire].write("m", Prompt(HISTORY, [WEATHER_TOOL]), params))
+    sent = json.loads(FORMATS[wire].write_request("m", Prompt(HISTORY, [WEATHER_TOOL]), params))
     assert "response_format" not in sent, "each format has a place of its own for it"
-    form = chat_form(sent, wire_of(sent))
+    form = format_of_request(sent).chat_form(sent)
     assert (form["messages"], form["response_format"]) == (HISTORY, AS_JSON)
     prompt = Prompt(form.pop("messages"), form.pop("tools"))
-    assert json.loads(FORMATS[wire].write("m", prompt, form)) == sent
+    assert json.loads(FORMATS[wire].write_request("m", prompt, form)) == sent
 
 
 def test_requests_with_no_tools_in_each_format(project, endpoint):

@@ -11,7 +11,6 @@ from invary_ci.base.errors import InvaryError
 from invary_ci.base.node import node_of
 from invary_ci.calls.client import Client, Limits
 from invary_ci.suite.providers import read_provider
-from invary_ci.wire.echo import echoed
 from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.reply import Choice, Reply
 from invary_ci.wire.request import Prompt, Request, encoded
@@ -27,8 +26,12 @@ PLAIN = WireFormat(
     name="plain",
     path="/generate",
     version_path="/v2",
-    headers=lambda key: {"x-plain-key": key},
-    write=lambda model, prompt, params: encoded({"ask": prompt.messages[-1]["content"]}, params),
+    key_header="x-plain-key",
+    write_body=lambda draft: {},
+    write_events=lambda draft, ended: [],
+    write_request=lambda model, prompt, params: encoded(
+        {"ask": prompt.messages[-1]["content"]}, params
+    ),
     is_request=lambda body: "ask" in body,
     read_request=lambda body: Request(body=body),
     is_body=lambda body: "said" in body,
@@ -74,8 +77,8 @@ def test_a_call_is_written_sent_and_read_in_it(endpoint, body):
 def test_its_traces_and_its_echo_go_by_the_same_value():
     assert read_saved({"logged": "hi"}) == read_saved({"said": "hi"}) == reply_of("hi")
     turn = [{"thought": "hm"}, {"said": "hi"}]
-    assert echoed(turn, "plain", "never") == [{"said": "hi"}]
-    assert echoed(turn, "plain", "always") == turn
+    assert PLAIN.echoed(turn, "never") == [{"said": "hi"}]
+    assert PLAIN.echoed(turn, "always") == turn
 
 
 def test_its_endpoint_is_refused_for_another_format():

@@ -15,8 +15,7 @@ from invary_ci.agents.suite.routes import METHODS, SAFE_METHODS, Route, parse_ro
 from invary_ci.base.documents import load_document
 from invary_ci.base.node import Node
 from invary_ci.base.text import clip
-from invary_ci.wire.values import as_text, dig, mapping, sequence, string
-from invary_ci.wire.wire_format import Json
+from invary_ci.wire.values import Json, as_text, dig, mapping, sequence, string
 
 WORLD = "suites/worlds/backend.yaml"
 _HEAD = """\

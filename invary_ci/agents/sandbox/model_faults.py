@@ -1,6 +1,5 @@
 """The faults that an agent's model calls meet. The cassette keeps what the model really said."""
 
-import hashlib
 import json
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
@@ -14,15 +13,15 @@ from invary_ci.agents.checks.wording import is_name_for, words_of
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.proxy.server import Response
 from invary_ci.suite.providers import Provider
-from invary_ci.wire.model_turn import ModelTurn
-from invary_ci.wire.reply import Reply, ToolCall
+from invary_ci.wire.draft import Draft
+from invary_ci.wire.formats import FORMATS
+from invary_ci.wire.reply import ToolCall
 from invary_ci.wire.response import read_response
-from invary_ci.wire.values import as_text, dig, loads, mapping, sequence, string
-from invary_ci.wire.wire_format import Json
+from invary_ci.wire.values import Json, as_text, loads
+from invary_ci.wire.wire_format import WireFormat
 
 _JSON = {"content-type": "application/json"}
 _PAUSE = {"retry-after": "1", "retry-after-ms": "50"}
-_NEW_ID_CHARACTERS = 6
 _READING = {"get", "list", "search", "find", "look", "lookup", "read", "fetch", "query", "show"}
 
 
@@ -49,33 +48,34 @@ class ModelFaults:
     def unfired(self) -> list[Fault]:
         return [each.fault for each in self._armed if not each.fired]
 
-    async def __call__(self, request: Json, ask: Callable[[], Awaitable[Response]]) -> Response:
+    async def __call__(self, body: Json, ask: Callable[[], Awaitable[Response]]) -> Response:
         self._calls += 1
-        number, streams = self._calls, bool(request.get("stream"))
+        wire = FORMATS[self._provider.wire]
+        number, request = self._calls, wire.read_request(body)
+        streams, offered = bool(request.stream), request.tool_names
         for armed in self._armed:
             if armed.fault.do in IN_PLACE_OF_REPLY and self._is_due(armed, number):
                 self._fire(armed)
-                turn = ModelTurn.of(
-                    Reply(model=string(request.get("model")), wire=self._provider.wire)
-                )
-                return _in_place_of_reply(armed.fault, turn, streams)
+                return _in_place_of_reply(armed.fault, wire, Draft(request.model), streams)
         response = await ask()
         reply = read_response(response.status, response.body, self._provider.preset)
         if reply.problem or not reply.choices:
             return response
-        turn, offered = ModelTurn.of(reply), _offered(request)
+        draft = wire.draft(reply)
         for armed in self._armed:
             fault = armed.fault
             if fault.do in IN_PLACE_OF_REPLY or not self._is_due(armed, number):
                 continue
-            call = next(self._targets(fault, turn, offered), None)
-            if fault.do == "cut_stream" and (call or not _needs_call(fault, offered)):
+            target = next(self._targets(fault, draft, offered), None)
+            is_cut = fault.do in ("cut_stream", "cut_by_limit")
+            if target is None and (not is_cut or _needs_call(fault, offered)):
+                continue
+            if fault.do == "cut_stream":
                 self._fire(armed)
-                return _written(turn, streams, ended=False)
-            if call or (fault.do == "cut_by_limit" and not _needs_call(fault, offered)):
-                self._fire(armed, _change(fault, turn, call, streams))
-                self.on_calls(self._worker.get(), read_response(200, turn.body()).calls)
-                return _written(turn, streams)
+                return _written(wire, draft, streams, ended=False)
+            self._fire(armed, _change(fault, wire, draft, target, streams))
+            self.on_calls(self._worker.get(), read_response(200, wire.body_of(draft)).calls)
+            return _written(wire, draft, streams)
         return response
 
     def _is_due(self, armed: _Armed, number: int) -> bool:
@@ -101,16 +101,16 @@ class ModelFaults:
             EpisodeEvent("fault", self._worker.get(), fault=armed.fault, cut=cut)
         )
 
-    def _targets(self, fault: Fault, turn: ModelTurn, offered: set[str]) -> Iterator[Json]:
+    def _targets(self, fault: Fault, draft: Draft, offered: set[str]) -> Iterator[int]:
         """The model may know the world's tools by other names, and then any but a read will do."""
         offers_only_reads = bool(offered) and all(map(self._is_read, offered))
-        for call in turn.calls:
-            name = string(call.get("name"))
+        for number, call in enumerate(draft.calls):
+            name = call.name or ""
             if not fault.is_aimed or fault.tool in offered:
                 if fault.tool in ("", name):
-                    yield call
+                    yield number
             elif not self._is_read(name) or not self._expects_write or offers_only_reads:
-                yield call
+                yield number
 
     def _is_read(self, name: str) -> bool:
         if name in self._tools:
@@ -121,81 +121,60 @@ class ModelFaults:
         return not _READING.isdisjoint(words_of(name)[:1])
 
 
-def _offered(request: Json) -> set[str]:
-    tools = map(mapping, sequence(request.get("tools")))
-    return {string(dig(tool, "function", "name") or tool.get("name")) for tool in tools}
-
-
 def _needs_call(fault: Fault, offered: set[str]) -> bool:
     return bool(offered if fault.is_aimed else fault.tool)
 
 
-def _in_place_of_reply(fault: Fault, turn: ModelTurn, streams: bool) -> Response:
+def _in_place_of_reply(fault: Fault, wire: WireFormat, draft: Draft, streams: bool) -> Response:
     if fault.do in ("empty", "filtered"):
-        turn.stop = "filter" if fault.do == "filtered" else "end"
-        return _written(turn, streams)
+        draft.stop = "filter" if fault.do == "filtered" else "end"
+        return _written(wire, draft, streams)
+    injected = "This is a fault that Invary injected."
     if fault.do == "throttle":
-        body = turn.error(429, "Too many requests. This is a fault that Invary injected.")
+        body = wire.write_error(429, f"Too many requests. {injected}")
         return Response(429, json.dumps(body).encode(), _JSON | _PAUSE)
-    body = turn.error(fault.status, "The service failed. This is a fault that Invary injected.")
+    body = wire.write_error(fault.status, f"The service failed. {injected}")
     return Response.of(fault.status, body)
 
 
-def _written(turn: ModelTurn, streams: bool, ended: bool = True) -> Response:
+def _written(wire: WireFormat, draft: Draft, streams: bool, ended: bool = True) -> Response:
     if streams:
         headers = {"content-type": "text/event-stream"}
-        return Response(200, turn.stream(ended), headers, is_cut=not ended)
-    body = turn.body()
+        return Response(200, wire.stream_of(draft, ended), headers, is_cut=not ended)
+    body = wire.body_of(draft)
     return Response(200, body if ended else body[: len(body) // 2], _JSON, is_cut=not ended)
 
 
 def _change(
-    fault: Fault, turn: ModelTurn, call: Json | None, streams: bool
+    fault: Fault, wire: WireFormat, draft: Draft, target: int | None, streams: bool
 ) -> tuple[str, str] | None:
     """Returns the value or the text that was cut, if one was: whole, and as it now stands."""
-    if call is None:
-        turn.stop, whole = "limit", _text_of(turn)
-        _halve_text(turn.parts)
-        return (whole, short) if (short := _text_of(turn)) else None
-    arguments, at = as_text(call.get("arguments") or "{}"), turn.parts.index(call)
+    if target is None:
+        whole = _text_of(wire, draft)
+        draft.cut_text()
+        return (whole, short) if (short := _text_of(wire, draft)) else None
+    call = draft.calls[target]
+    arguments = call.arguments or "{}"
     match fault.do:
         case "unknown_tool":
-            call["name"] = f"no_such_{string(call.get('name'))}"[:64]
+            draft.rename_call(target, f"no_such_{call.name}"[:64])
         case "duplicate_call":
-            ids = {key: _another_id(call[key]) for key in turn.id_keys if string(call.get(key))}
-            turn.parts.insert(at + 1, call | ids)
-        case "bad_arguments" if turn.arguments_are_objects:
-            call["arguments"] = json.dumps({"arguments": arguments})
+            draft.repeat_call(target)
+        case "bad_arguments" if wire.arguments_are_objects:
+            draft.set_arguments(target, json.dumps({"arguments": arguments}))
         case "bad_arguments":
-            call["arguments"] = arguments.replace('"', "'") if '"' in arguments else "{,}"
+            draft.set_arguments(target, arguments.replace('"', "'") if '"' in arguments else "{,}")
         case "cut_by_limit":
             text, closed, cut = cut_arguments(arguments)
-            call["arguments"] = closed if turn.arguments_are_objects and not streams else text
-            turn.stop = "limit"
-            del turn.parts[at + 1 :]
+            is_parsed = wire.arguments_are_objects and not streams
+            draft.set_arguments(target, closed if is_parsed else text)
+            draft.cut_after_call(target)
             return cut
     return None
 
 
-def _text_of(turn: ModelTurn) -> str:
-    return "".join(choice.text for choice in read_response(200, turn.body()).choices)
-
-
-def _halve_text(value: Any) -> None:
-    for part in value if isinstance(value, list) else [value]:
-        for key in mapping(part).keys() & {"content", "text"}:
-            if isinstance(part[key], str):
-                part[key] = part[key][: len(part[key]) // 2]
-            else:
-                _halve_text(part[key])
-
-
-def _another_id(given: str) -> str:
-    """Of the same length and alphabet, which some providers insist on."""
-    return (
-        given[:-_NEW_ID_CHARACTERS]
-        + hashlib.sha256(given.encode(errors="replace")).hexdigest()[:_NEW_ID_CHARACTERS]
-    )
+def _text_of(wire: WireFormat, draft: Draft) -> str:
+    return "".join(choice.text for choice in read_response(200, wire.body_of(draft)).choices)
 
 
 def cut_arguments(text: str) -> tuple[str, str, tuple[str, str] | None]:

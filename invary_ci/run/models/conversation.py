@@ -14,7 +14,6 @@ from invary_ci.checks.replies.promises import told_by
 from invary_ci.run.models.asked import contract_for
 from invary_ci.suite.contract import ContractCase
 from invary_ci.suite.providers import Provider
-from invary_ci.wire.echo import echoed
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.request import ToolRound
 
@@ -69,7 +68,7 @@ class Conversation:
             step = steps[number]
             if obstacles := loop.unanswerable(choice, step):
                 return self._blocked(judged, obstacles, number)
-            echo = echoed(choice.echo, self._provider.wire, self._provider.echo_reasoning)
+            echo = self._provider.format.echoed(choice.echo, self._provider.echo_reasoning)
             turns.append(
                 ToolRound(echo, [(c.id or "", step.result_for(c) or "") for c in choice.calls])
             )

@@ -1,12 +1,11 @@
-"""OpenAI chat completions: whole bodies, messages and calls."""
+"""Chat completions: whole replies, read and written."""
 
-from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
-from msgspec.structs import replace
-
 from invary_ci.base.problem import Problem
-from invary_ci.base.text import clip, quoted
+from invary_ci.base.text import quoted
+from invary_ci.wire.draft import Draft, in_fragments
 from invary_ci.wire.problems import classify, error_in, gave_up, problem
 from invary_ci.wire.reply import (
     ARGUMENT_ALIASES,
@@ -17,7 +16,9 @@ from invary_ci.wire.reply import (
     ToolCall,
     is_malformed_call,
 )
-from invary_ci.wire.values import as_text, count, dig, json_type, loads, mapping, sequence, string
+from invary_ci.wire.reply_parts import id_defects, is_assistant, read_call, text_of, with_defects
+from invary_ci.wire.sse import DONE
+from invary_ci.wire.values import Json, as_text, count, dig, json_type, mapping, sequence, string
 
 REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", *CONTEXT_FULL, *CUT_FOR_A_LOOP)
@@ -26,11 +27,11 @@ _FILTERED = ("content_filter", "sensitive")
 _SERVER_GAVE_UP = ("insufficient_system_resource", "network_error", "error", "abort")
 
 
-def has_choices(body: dict[str, Any]) -> bool:
+def has_choices(body: Json) -> bool:
     return "choices" in body
 
 
-def read_completion(body: dict[str, Any]) -> Reply:
+def read_completion(body: Json) -> Reply:
     raw_choices = [mapping(choice) for choice in sequence(body.get("choices"))]
     if not raw_choices or not all(isinstance(raw.get("message"), dict) for raw in raw_choices):
         failed = next(filter(None, map(finish_problem, raw_choices)), None)
@@ -42,11 +43,12 @@ def read_completion(body: dict[str, Any]) -> Reply:
         fingerprint=string(body.get("system_fingerprint")) or None,
         problem=next(filter(None, map(finish_problem, raw_choices)), None),
         has_logprobs=bool(raw_choices[0].get("logprobs")),
+        first_logprobs=_first_logprobs(raw_choices[0]),
         **token_counts(usage),
     )
 
 
-def token_counts(usage: dict[str, Any]) -> dict[str, Any]:
+def token_counts(usage: Json) -> Json:
     """As the fields of a `Reply`."""
     given, made = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
     return {
@@ -57,23 +59,23 @@ def token_counts(usage: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def finish_reason_of(choice: dict[str, Any]) -> Any:
+def finish_reason_of(choice: Json) -> Any:
     """OpenRouter turns a malformed call into `error` or `stop`, and keeps the reason beside it."""
     native = choice.get("native_finish_reason")
     return native if native and is_malformed_call(native) else choice.get("finish_reason")
 
 
-def read_wrapped(body: dict[str, Any]) -> Reply | None:
+def read_wrapped(body: Json) -> Reply | None:
     """A completion that a gateway put inside an object of its own, where no client finds it."""
     for key, inner in body.items():
         if isinstance(inner, dict) and "choices" in inner:
             reply = read_completion(inner)
             defect = f"`choices` is not at the top level: the completion is inside {quoted(key)}"
-            return replace(reply, choices=tuple(with_defects(c, [defect]) for c in reply.choices))
+            return with_defects(reply, [defect])
     return None
 
 
-def read_part(saved: dict[str, Any]) -> Reply | None:
+def read_part(saved: Json) -> Reply | None:
     """A choice, an assistant message or a call, saved apart from its response."""
     if isinstance(saved.get("message"), dict) and is_assistant(saved["message"]):
         return Reply((read_message(saved["message"], saved.get("finish_reason"), bare=True),))
@@ -82,34 +84,17 @@ def read_part(saved: dict[str, Any]) -> Reply | None:
     return Reply((read_message({"tool_calls": [saved]}, bare=True),)) if _is_call(saved) else None
 
 
-def is_assistant(message: dict[str, Any]) -> bool:
-    if "role" in message:
-        return bool(message["role"] == "assistant")
-    return bool(message.get("tool_calls") or message.get("function_call"))
-
-
-def _is_call(saved: dict[str, Any]) -> bool:
+def _is_call(saved: Json) -> bool:
     function = mapping(saved.get("function")) or saved
     if "arguments" in function:
         return "role" not in saved
-    # With no id, a name and `parameters` are a tool's definition, given as the trace by mistake.
+    # With no id, a name and `parameters` are a tool's definition, given as the reply by mistake.
     renamed = [key for key in ARGUMENT_ALIASES if key in function]
     is_definition = "description" in function or "properties" in mapping(function.get("parameters"))
     return "name" in function and not is_definition and bool(renamed or "function" in saved)
 
 
-def read_error(status: int, error: dict[str, Any], preset: str | None) -> Reply:
-    if error.get("code") != "tool_use_failed":
-        return Reply(problem=classify(status, error, preset))
-    # Groq validates calls itself and withholds a bad one: the model's failure, not an outage.
-    generation = string(error.get("failed_generation"))
-    withheld = mapping(loads(generation))
-    call = read_call(withheld, bare=True)[0] if "name" in withheld else None
-    words = clip(string(error.get("message")) or "tool_use_failed", 200)
-    return Reply(choices=(Choice(rejection=words, rejected_call=call),))
-
-
-def finish_problem(choice: dict[str, Any]) -> Problem | None:
+def finish_problem(choice: Json) -> Problem | None:
     reason = finish_reason_of(choice)
     if is_malformed_call(reason):
         return None
@@ -122,7 +107,7 @@ def finish_problem(choice: dict[str, Any]) -> Problem | None:
     return None
 
 
-def read_message(message: dict[str, Any], finish_reason: Any = None, bare: bool = False) -> Choice:
+def read_message(message: Json, finish_reason: Any = None, bare: bool = False) -> Choice:
     """`bare` is for a message saved apart from its response, where SDKs may have reshaped it."""
     defects: list[str] = []
     listed = message.get("tool_calls") or []
@@ -131,14 +116,14 @@ def read_message(message: dict[str, Any], finish_reason: Any = None, bare: bool 
         listed = [listed] if isinstance(listed, dict) else []
     # A custom tool takes free text, which no check on arguments applies to.
     read = [
-        read_call(raw, bare)
+        _read_call(raw, bare)
         for raw in listed
         if "custom" not in mapping(raw) or raw.get("function")
     ]
     other_output = len(read) < len(listed) or any(map(message.get, _OTHER_OUTPUT))
     defects += id_defects([call for call, _ in read], bare)
     if not listed and mapping(message.get("function_call")).get("name"):
-        read = [read_call(message["function_call"], bare, legacy=True)]
+        read = [_read_call(message["function_call"], bare, legacy=True)]
     defects += [defect for _, call_defects in read for defect in call_defects]
     if finish_reason in ("tool_calls", "function_call") and not (read or listed or defects):
         defects.append(f"finish_reason is {finish_reason}, but the reply holds no call")
@@ -155,7 +140,7 @@ def read_message(message: dict[str, Any], finish_reason: Any = None, bare: bool 
     )
 
 
-def _echo(message: dict[str, Any], calls: list[Any]) -> dict[str, Any]:
+def _echo(message: Json, calls: list[Any]) -> Json:
     """What a client sends back. Gemini's `extra_content` holds a signature that it demands."""
     reasoning = {key: message[key] for key in REASONING_KEYS if message.get(key) is not None}
     sent = [
@@ -166,59 +151,73 @@ def _echo(message: dict[str, Any], calls: list[Any]) -> dict[str, Any]:
     return {"role": "assistant", "content": message.get("content"), **reasoning, "tool_calls": sent}
 
 
-def read_call(raw: Any, bare: bool, legacy: bool = False) -> tuple[ToolCall, list[str]]:
-    defects = []
-    function = mapping(raw).get("function")
-    if not isinstance(function, dict):
-        function = mapping(raw)
-        if not (bare or legacy):
-            defects.append(f"a call has no `function` object: {quoted(raw)}")
-    name = function.get("name")
-    prefix = f"{clip(string(name), 60) or 'a call'}: "
-    field = next((key for key in ("arguments", *ARGUMENT_ALIASES) if key in function), None)
-    arguments = function[field] if field else None
-    if field is None:
-        defects.append(f"{prefix}`arguments` is absent")
-    elif field != "arguments":
-        defects.append(f"{prefix}`arguments` is renamed to `{field}`")
-    elif not isinstance(arguments, str) and (not bare or arguments is None):
-        defects.append(f"{prefix}`arguments` must be a string, got {json_type(arguments)}")
-    call_id = mapping(raw).get("id")
-    if not isinstance(call_id, str | None):
-        defects.append(f"{prefix}the id must be a string, got {json_type(call_id)}")
-    call = ToolCall(
-        id=None if call_id is None else as_text(call_id),
-        name=None if name is None and bare else as_text(name or ""),
-        arguments=None if arguments is None else as_text(arguments),
-    )
-    return call, defects
-
-
-def id_defects(calls: list[ToolCall], bare: bool = False) -> list[str]:
-    defects = [
-        f"{clip(call.name or 'a call', 60)}: the id is {'absent' if call.id is None else 'empty'}"
-        for call in calls
-        if not (call.id or "").strip() and not (bare and call.id is None)
-    ]
-    if len(calls) > 1:
-        uses = Counter(call.id for call in calls if call.id)
-        defects += [f"{n} calls share the id {quoted(id_)}" for id_, n in uses.items() if n > 1]
-    return defects
-
-
-def with_defects(choice: Choice, defects: list[str]) -> Choice:
-    return (
-        replace(choice, envelope_defects=(*defects, *choice.envelope_defects))
-        if defects
-        else choice
-    )
-
-
-def text_of(content: Any) -> str:
-    if isinstance(content, list):
-        return "".join(string(part) or string(mapping(part).get("text")) for part in content)
-    return "" if content is None else as_text(content)
-
-
-def reasoning_of(message: dict[str, Any]) -> str:
+def reasoning_of(message: Json) -> str:
     return string(message.get("reasoning_content")) or string(message.get("reasoning"))
+
+
+def _read_call(raw: Any, bare: bool, legacy: bool = False) -> tuple[ToolCall, list[str]]:
+    function = dig(raw, "function")
+    if isinstance(function, dict):
+        return read_call(raw.get("id"), function, bare)
+    call, defects = read_call(dig(raw, "id"), mapping(raw), bare)
+    unwrapped = [] if bare or legacy else [f"a call has no `function` object: {quoted(raw)}"]
+    return call, unwrapped + defects
+
+
+def _first_logprobs(choice: Json) -> tuple[tuple[str, float], ...]:
+    tokens = sequence(dig(choice, "logprobs", "content"))
+    return tuple(
+        (string(top.get("token")), float(value))
+        for top in map(mapping, sequence(dig(tokens[0], "top_logprobs")) if tokens else ())
+        if isinstance(value := top.get("logprob"), int | float) and abs(value) < 1e30
+    )
+
+
+def draft_parts(choice: Choice) -> list[Json]:
+    message = choice.echo[0] if choice.echo else {}
+    calls = sequence(message.pop("tool_calls", None))
+    return [message, *({**call, **mapping(call.get("function"))} for call in calls)]
+
+
+def write_body(draft: Draft) -> Json:
+    calls = [_written_call(call, call.get("arguments")) for call in draft.call_parts]
+    message = _said(draft) | ({"tool_calls": calls} if calls else {})
+    return _envelope(draft, "chat.completion", {"message": message}, ended=True)
+
+
+def write_events(draft: Draft, ended: bool) -> Iterator[Any]:
+    said = _said(draft)
+    reasoning = {key: said.pop(key) for key in REASONING_KEYS if key in said}
+    deltas = [{"role": "assistant", **reasoning}, said] if reasoning else [said]
+    for index, call in enumerate(draft.call_parts):
+        more = [{"function": {"arguments": f}} for f in in_fragments(string(call.get("arguments")))]
+        deltas += [
+            {"tool_calls": [{"index": index, **d}]} for d in (_written_call(call, ""), *more)
+        ]
+    for delta in deltas:
+        yield _envelope(draft, "chat.completion.chunk", {"delta": delta}, ended=False)
+    if ended:
+        yield _envelope(draft, "chat.completion.chunk", {"delta": {}}, ended=True)
+        yield DONE
+
+
+def _said(draft: Draft) -> Json:
+    return {"role": "assistant", "content": "", **(draft.parts[0] if draft.parts else {})}
+
+
+def _written_call(call: Json, arguments: Any) -> Json:
+    kept = {key: value for key, value in call.items() if key not in ("name", "arguments")}
+    return kept | {"function": {"name": call.get("name"), "arguments": arguments}}
+
+
+def _envelope(draft: Draft, kind: str, choice: Json, ended: bool) -> Json:
+    whole = {"id": "chatcmpl-invary", "object": kind, "created": 1, "model": draft.model}
+    reason = {"limit": "length", "filter": "content_filter"}.get(draft.stop)
+    reason = reason or ("tool_calls" if draft.call_parts else "stop")
+    usage = {
+        "prompt_tokens": draft.input_tokens,
+        "completion_tokens": draft.output_tokens,
+        "total_tokens": draft.input_tokens + draft.output_tokens,
+    }
+    choices = [{"index": 0, **choice, "finish_reason": reason if ended else None}]
+    return whole | {"choices": choices} | ({"usage": usage} if ended else {})

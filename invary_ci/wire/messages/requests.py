@@ -1,16 +1,20 @@
-"""Anthropic Messages: the format, and a prompt as its request."""
+"""Anthropic Messages: a prompt as its request, and its request in chat-completions form."""
 
 import re
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from invary_ci.wire import messages_reply
+from invary_ci.wire.chat_form import (
+    REASONING,
+    chat_call,
+    chat_content,
+    chat_response_format,
+    chat_result,
+    chat_tool,
+)
 from invary_ci.wire.common_keys import read_request
 from invary_ci.wire.request import Prompt, encoded, renamed
-from invary_ci.wire.typed_events import read_typed_events
-from invary_ci.wire.values import dig, loads, mapping, sequence, string
-from invary_ci.wire.wire_format import Json, WireFormat
+from invary_ci.wire.values import Json, dig, loads, mapping, sequence, string
 
 # The format demands a limit. This one leaves a thinking model room, and most models take it.
 DEFAULT_MAX_TOKENS = 8192
@@ -20,7 +24,7 @@ _THINKING_BLOCKS = ("thinking", "redacted_thinking")
 _DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.DOTALL)
 
 
-def _is_request(body: Mapping[str, Any]) -> bool:
+def is_request(body: Mapping[str, Any]) -> bool:
     parts = (part for m in sequence(body.get("messages")) for part in sequence(dig(m, "content")))
     return "messages" in body and (
         any(key in body for key in ("system", "stop_sequences", "anthropic_version"))
@@ -29,9 +33,9 @@ def _is_request(body: Mapping[str, Any]) -> bool:
     )
 
 
-def _request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
+def write_request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
     system = [m for m in prompt.messages if m["role"] in ("system", "developer")]
-    messages: list[dict[str, Any]] = []
+    messages: list[Json] = []
     for message in prompt.messages:
         if message["role"] == "tool":
             _add_result(messages, message.get("tool_call_id"), _content(message.get("content")))
@@ -63,7 +67,7 @@ def _with_format(params: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**params, "response_format": None, "output_config": config}
 
 
-def _params(params: Mapping[str, Any]) -> dict[str, Any]:
+def _params(params: Mapping[str, Any]) -> Json:
     own = renamed(params, _RENAMED)
     if isinstance(own.get("stop_sequences"), str):
         own["stop_sequences"] = [own["stop_sequences"]]
@@ -81,12 +85,12 @@ def _params(params: Mapping[str, Any]) -> dict[str, Any]:
     return own | {"tool_choice": choice}
 
 
-def _tool(function: dict[str, Any]) -> dict[str, Any]:
+def _tool(function: Json) -> Json:
     schema = function.get("parameters") or {"type": "object", "properties": {}}
     return {k: v for k, v in function.items() if k != "parameters"} | {"input_schema": schema}
 
 
-def _message(message: dict[str, Any]) -> dict[str, Any]:
+def _message(message: Json) -> Json:
     thinking, calls = message.get("reasoning_content"), sequence(message.get("tool_calls"))
     if not thinking and not calls:
         return {"role": message["role"], "content": _content(message.get("content"))}
@@ -101,7 +105,7 @@ def _message(message: dict[str, Any]) -> dict[str, Any]:
     return {"role": message["role"], "content": blocks}
 
 
-def _add_result(messages: list[dict[str, Any]], call_id: Any, content: Any) -> None:
+def _add_result(messages: list[Json], call_id: Any, content: Any) -> None:
     """The results of one turn's calls must stand in one message."""
     block = {"type": "tool_result", "tool_use_id": call_id, "content": content}
     last = sequence(messages[-1]["content"]) if messages else []
@@ -115,13 +119,13 @@ def _content(content: Any) -> Any:
     return _blocks(content) if isinstance(content, list) else content or ""
 
 
-def _blocks(content: Any) -> list[dict[str, Any]]:
+def _blocks(content: Any) -> list[Json]:
     if not isinstance(content, list):
         return [{"type": "text", "text": content}] if content else []
     return [_block(mapping(part)) for part in content]
 
 
-def _block(part: dict[str, Any]) -> dict[str, Any]:
+def _block(part: Json) -> Json:
     if part.get("type") != "image_url":
         return part
     url = string(mapping(part.get("image_url")).get("url"))
@@ -131,36 +135,49 @@ def _block(part: dict[str, Any]) -> dict[str, Any]:
     return {"type": "image", "source": {"type": "url", "url": url}}
 
 
-def _headers(key: str) -> dict[str, str]:
-    # Anthropic reads `x-api-key`; some who serve its format document only the bearer token.
-    return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
-
-
-def _without_reasoning(echo: Sequence[Json]) -> list[Json]:
+def without_reasoning(echo: Sequence[Json]) -> list[Json]:
     def spoken(blocks: Any) -> list[Any]:
         return [block for block in sequence(blocks) if block.get("type") not in _THINKING_BLOCKS]
 
     return [item | {"content": spoken(item["content"])} for item in echo]
 
 
-FORMAT = WireFormat(
-    name="messages",
-    path="/messages",
-    version_path="/v1",  # Anthropic's clients add it themselves, so vendors leave it out
-    headers=_headers,
-    write=_request,
-    is_request=_is_request,
-    read_request=read_request,
-    finish_key="stop_reason",
-    call_reasons=("tool_use", "pause_turn"),
-    is_body=messages_reply.is_body,
-    read_body=messages_reply.read_body,
-    is_event=messages_reply.is_event,
-    read_stream=partial(
-        read_typed_events, read=messages_reply.read_events, call_marker='"tool_use"'
-    ),
-    last_events=("message_stop",),
-    read_part=messages_reply.read_part,
-    arguments_are_objects=True,
-    echo_without_reasoning=_without_reasoning,
-)
+def in_chat_form(request: Json) -> Json:
+    request.pop("anthropic_version", None)
+    system = request.pop("system", None)
+    messages = [{"role": "system", "content": chat_content(system)}] if system else []
+    for message in map(mapping, sequence(request.get("messages"))):
+        messages += _turn(message)
+    choice = mapping(request.pop("tool_choice", None))
+    forced = {"type": "function", "function": {"name": choice.get("name")}}
+    kind = choice.get("type")
+    output = dict(mapping(request.pop("output_config", None)))
+    shape = mapping(output.pop("format", None) or request.pop("output_format", None))
+    stop = request.pop("stop_sequences", None)
+    return request | {
+        "messages": messages,
+        "tools": [
+            chat_tool(mapping(tool), (None, "custom")) for tool in sequence(request.get("tools"))
+        ],
+        "tool_choice": forced if kind == "tool" else "required" if kind == "any" else kind,
+        "parallel_tool_calls": False if choice.get("disable_parallel_tool_use") else None,
+        "stop": stop,
+        "output_config": output,
+        "response_format": chat_response_format({"name": "reply", **shape} if shape else {}),
+    }
+
+
+def _turn(message: Json) -> Iterator[Json]:
+    role, content = message.get("role"), message.get("content")
+    calls, said = [], []
+    for block in map(mapping, sequence(content)):
+        if block.get("type") == "tool_result":
+            yield chat_result(block.get("tool_use_id"), block.get("content"))
+        elif block.get("type") == "tool_use":
+            calls.append(chat_call(block.get("id"), block.get("name"), block.get("input")))
+        elif block.get("type") not in REASONING:
+            said.append(block)
+    if calls:
+        yield {"role": role, "content": chat_content(said) or None, "tool_calls": calls}
+    elif said or isinstance(content, str):
+        yield {"role": role, "content": chat_content(said or content)}

@@ -1,20 +1,33 @@
-"""OpenAI chat completions: a stream's chunks put together as one reply."""
+"""Chat completions: a stream's chunks put together as one reply, and what its SDK cannot read."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
-from invary_ci.wire import chat_reply, stream_faults
+from invary_ci.base.text import clip, quoted
+from invary_ci.wire.chat.replies import finish_problem, finish_reason_of, read_message, token_counts
+from invary_ci.wire.events import not_json, repeated_text
 from invary_ci.wire.problems import error_in, problem
-from invary_ci.wire.reasoning_details import merged
-from invary_ci.wire.repeated_deltas import repeated_text
 from invary_ci.wire.reply import ARGUMENT_ALIASES, Choice, ClientFault, Reply
+from invary_ci.wire.reply_parts import read_error, text_of
 from invary_ci.wire.sse import DONE
-from invary_ci.wire.values import as_text, count, joined, loads, mapping, sequence, string
+from invary_ci.wire.values import (
+    Json,
+    as_text,
+    count,
+    dig,
+    joined,
+    loads,
+    mapping,
+    sequence,
+    string,
+)
+
+_TEXT_KEYS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
 class _CallDraft(Struct):
@@ -22,11 +35,11 @@ class _CallDraft(Struct):
     id: Any = None
     name: str = ""
     field_name: str = "arguments"
-    fragments: list[str] = msgspec.field(default_factory=list)
+    fragments: list[str] = []
     only_text: bool = True
     extra_content: Any = None
 
-    def add(self, call_id: Any, function: dict[str, Any]) -> None:
+    def add(self, call_id: Any, function: Json) -> None:
         self.id = self.id or (self.id if call_id is None else call_id)
         # Some providers repeat the whole name in every delta; a few send it in fragments.
         name = string(function.get("name"))
@@ -49,30 +62,28 @@ class _CallDraft(Struct):
         midway = self.fragments and loads("".join(self.fragments)) is None
         return bool(call_id and self.id and call_id != self.id and not midway)
 
-    def function(self) -> dict[str, Any]:
+    def function(self) -> Json:
         text = joined(self.fragments)
         return {"name": self.name, self.field_name: text if self.only_text else loads(text)}
 
 
 class _ChoiceDraft(Struct):
-    text: list[str] = msgspec.field(default_factory=list)
-    reasoning: dict[str, list[str]] = msgspec.field(
-        default_factory=dict
-    )  # by the key that it came in
-    reasoning_details: list[Any] = msgspec.field(default_factory=list)
-    calls: list[_CallDraft] = msgspec.field(default_factory=list)
-    latest_at: dict[int | None, _CallDraft] = msgspec.field(default_factory=dict)
+    text: list[str] = []
+    reasoning: dict[str, list[str]] = {}  # by the key that it came in
+    reasoning_details: list[Any] = []
+    calls: list[_CallDraft] = []
+    latest_at: dict[int | None, _CallDraft] = {}
     legacy: _CallDraft | None = None
     finish_reason: Any = None
-    defects: list[str] = msgspec.field(default_factory=list)
-    call_deltas: list[dict[str, Any]] = msgspec.field(default_factory=list)
-    odd_contents: list[Any] = msgspec.field(default_factory=list)  # those that are no string
+    defects: list[str] = []
+    call_deltas: list[Json] = []
+    odd_contents: list[Any] = []  # those that are no string
     refused: bool = False
     other_output: bool = False
 
-    def add(self, choice: dict[str, Any]) -> None:
+    def add(self, choice: Json) -> None:
         if choice.get("finish_reason"):
-            self.finish_reason = chat_reply.finish_reason_of(choice)
+            self.finish_reason = finish_reason_of(choice)
         delta = mapping(choice.get("delta"))
         if len(delta) == 1 and type(text := delta.get("content")) is str:  # as most are
             self.text.append(text)
@@ -82,7 +93,7 @@ class _ChoiceDraft(Struct):
         if not isinstance(odd := delta.get("content"), str | None) and odd != []:
             self.odd_contents.append(odd)
         if content := delta.get("content") or delta.get("refusal"):
-            self.text.append(chat_reply.text_of(content))
+            self.text.append(text_of(content))
         for key in ("reasoning_content", "reasoning"):
             if isinstance(fragment := delta.get(key), str):
                 self.reasoning.setdefault(key, []).append(fragment)
@@ -97,7 +108,7 @@ class _ChoiceDraft(Struct):
             self.legacy = self.legacy or _CallDraft(None)
             self.legacy.add(None, function)
 
-    def _add_call(self, delta: dict[str, Any]) -> None:
+    def _add_call(self, delta: Json) -> None:
         index = delta.get("index") if isinstance(delta.get("index"), int) else None
         call_id, function = delta.get("id"), mapping(delta.get("function"))
         draft = self.latest_at.get(index)
@@ -118,12 +129,13 @@ class _ChoiceDraft(Struct):
         draft.extra_content = delta.get("extra_content") or draft.extra_content
 
     def choice(self) -> Choice:
-        read = chat_reply.read_message(self.message(), self.finish_reason)
-        if self.refused or self.other_output:
-            read = replace(read, refused=self.refused, other_output=self.other_output)
-        return chat_reply.with_defects(read, self.defects)
+        read = read_message(self.message(), self.finish_reason)
+        defects = (*self.defects, *read.envelope_defects)
+        return replace(
+            read, refused=self.refused, other_output=self.other_output, envelope_defects=defects
+        )
 
-    def message(self) -> dict[str, Any]:
+    def message(self) -> Json:
         calls = sorted(self.calls, key=lambda call: call.index or 0)
         return {
             "content": joined(self.text) or None,
@@ -140,14 +152,14 @@ class _ChoiceDraft(Struct):
 def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
     drafts: dict[int, _ChoiceDraft] = {}
     model = fingerprint = ""
-    usage: dict[str, Any] = {}
+    usage: Json = {}
     done = has_logprobs = False
     failed: Problem | None = None
     garbled: str | None = None
     faults: list[ClientFault] = []
     for payload in payloads:
         if garbled is not None:
-            faults.append(stream_faults.not_json(garbled))
+            faults.append(not_json(garbled))
             garbled = None
         if payload == DONE:
             done = True
@@ -159,8 +171,8 @@ def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
         model = string(chunk.get("model")) or model
         choices = sequence(chunk.get("choices"))
         if ("error" in chunk or not choices) and (error := error_in(chunk)):
-            return replace(chat_reply.read_error(200, error, preset), model=model or None)
-        if fault := stream_faults.of_chat_chunk(chunk):
+            return replace(read_error(200, error, preset), model=model or None)
+        if fault := _chunk_fault(chunk):
             faults.append(fault)
         fingerprint = string(chunk.get("system_fingerprint")) or fingerprint
         if "usage" in chunk:
@@ -175,7 +187,7 @@ def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
             if "usage" in choice:  # where Kimi puts it
                 usage = mapping(choice["usage"]) or usage
             if choice.get("finish_reason") or "error" in choice:
-                failed = failed or chat_reply.finish_problem(choice)
+                failed = failed or finish_problem(choice)
     if not done and not (drafts and all(draft.finish_reason for draft in drafts.values())):
         failed = failed or problem(
             "ended_early", "the stream ended with no finish_reason or [DONE]"
@@ -183,10 +195,10 @@ def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
     elif not drafts:
         failed = problem("unreadable", "the stream holds no choice")
     for draft in drafts.values():
-        faults += stream_faults.of_call_deltas(draft.call_deltas)
+        faults += _call_faults(draft.call_deltas)
         faults += repeated_text(draft.text)
         if draft.odd_contents:
-            faults += stream_faults.of_contents(draft.odd_contents)
+            faults += _content_faults(draft.odd_contents)
     if drafts and 0 not in drafts:
         faults.append(ClientFault("index", f"a choice has the index {min(drafts)}, and none has 0"))
     return Reply(
@@ -197,5 +209,102 @@ def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
         streamed=True,
         has_logprobs=has_logprobs,
         client_faults=tuple(faults),
-        **chat_reply.token_counts(usage),
+        **token_counts(usage),
     )
+
+
+def merged(fragments: list[Any]) -> list[Any]:
+    """OpenRouter streams a block of reasoning in fragments, and its signature covers the whole.
+
+    Neighbours of one type and index are one block. An encrypted block comes whole.
+    """
+    runs: list[list[Any]] = []
+    for fragment in fragments:
+        if runs and _block(fragment) and _block(fragment) == _block(runs[-1][-1]):
+            runs[-1].append(fragment)
+        else:
+            runs.append([fragment])
+    return [run[0] if len(run) == 1 else _whole(run) for run in runs]
+
+
+def _block(fragment: Any) -> tuple[str, int] | None:
+    kind, index = string(mapping(fragment).get("type")), mapping(fragment).get("index")
+    return (kind, index) if kind in _TEXT_KEYS and isinstance(index, int) else None
+
+
+def _whole(run: list[Json]) -> Json:
+    key = _TEXT_KEYS[run[0]["type"]]
+    block = run[0] | {k: v for fragment in run for k, v in fragment.items() if v not in (None, "")}
+    return block | {key: joined([string(fragment.get(key)) for fragment in run])}
+
+
+def needs_first_line(text: str, first: Json) -> bool:
+    deltas = [mapping(dig(choice, "delta")) for choice in sequence(first.get("choices"))]
+    has_output = any(delta.get("content") or delta.get("tool_calls") for delta in deltas)
+    return text.startswith("data:") and has_output
+
+
+def _content_faults(contents: Sequence[Any]) -> Iterator[ClientFault]:
+    """Those of one choice's deltas that are no string."""
+    # Parts such as Mistral's `thinking` mark a dialect that needs a client of its own.
+    kinds = (dig(part, "type") for content in contents for part in sequence(content))
+    if contents and all(kind in ("text", None) for kind in kinds):
+        yield ClientFault("field", f"a delta's `content` is no string: {quoted(contents[0], 120)}")
+
+
+def _chunk_fault(chunk: Json) -> ClientFault | None:
+    if chunk.get("object") != "chat.completion.chunk":  # the SDK's accumulator skips any other
+        return None
+    if not isinstance(choices := chunk.get("choices"), list):
+        rest = {key: value for key, value in chunk.items() if key in ("choices", "usage")}
+        return ClientFault("field", f"a chunk has no `choices` array: {quoted(rest or chunk)}")
+    for choice in choices:
+        if not isinstance(choice, dict) or not isinstance(choice.get("delta"), dict):
+            return ClientFault("field", f"a choice has no `delta` object: {quoted(choice, 120)}")
+        if type(choice.get("index")) is not int:
+            return ClientFault("field", f"a choice has no `index`: {quoted(choice, 120)}")
+    return None
+
+
+def _call_faults(deltas: Sequence[Json]) -> Iterator[ClientFault]:
+    """Those of one choice, in order."""
+    # Google's signatures mark its own dialect, which has no index, and needs a client of its own.
+    is_googles = any("extra_content" in delta for delta in deltas)
+    names: list[str] = []
+    typed: set[str] = set()
+    for delta in deltas:
+        index, name = delta.get("index"), string(dig(delta, "function", "name"))
+        if isinstance(index, str) and re.fullmatch("[0-9]{1,4}", index):
+            index = int(index)  # as the SDK does
+        if type(index) is int and not is_googles and (field := _unreadable_field(delta, typed)):
+            yield ClientFault("field", f"a call's delta has {field}: {quoted(delta, 160)}")
+        if type(index) is not int:
+            if not is_googles:
+                evidence = f"a call's delta has no integer `index`: {quoted(delta, 160)}"
+                yield ClientFault("index", evidence)
+        elif index > len(names):
+            evidence = f"a call has the index {index}, and none had {len(names)}"
+            yield ClientFault("index", f"{evidence}: {quoted(delta, 160)}")
+            return
+        elif index == len(names):
+            names.append(name)
+        elif index >= 0 and name:
+            is_whole = bool(delta.get("id")) and any(
+                other.get("index") == index and other.get("id") not in (None, "", delta["id"])
+                for other in deltas[:64]
+            )
+            if name == names[index] and not is_whole:  # two calls at one index are told of apart
+                evidence = f"a later delta repeats the name, which the SDK joins to {name}{name}"
+                yield ClientFault("name", f"{clip(evidence, 200)}: {quoted(delta, 160)}")
+                return
+            names[index] += name
+
+
+def _unreadable_field(delta: Json, typed: set[str]) -> str | None:
+    """`typed` gathers the indexes of the calls whose type has come."""
+    index = str(delta["index"])
+    if index in typed and "type" in delta and not delta["type"]:
+        return "a null or empty `type`"
+    if delta.get("type") == "function":
+        typed.add(index)
+    return "no `function`" if index in typed and delta.get("function") is None else None

@@ -1,21 +1,19 @@
-"""OpenAI Responses: whole bodies, and streams put together as one."""
+"""OpenAI Responses: a stream's events put together as one reply, and what its SDK cannot read."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.text import clip, quoted
-from invary_ci.wire import chat_reply, stream_faults
-from invary_ci.wire.problems import gave_up, problem
-from invary_ci.wire.reply import Choice, Reply
-from invary_ci.wire.values import as_text, count, dig, joined, loads, mapping, sequence, string
+from invary_ci.base.text import clip, excerpt, first_difference, quoted
+from invary_ci.wire.problems import problem
+from invary_ci.wire.reply import ClientFault, Reply
+from invary_ci.wire.reply_parts import with_defects
+from invary_ci.wire.responses.replies import read_body
+from invary_ci.wire.values import Json, as_text, dig, joined, loads, mapping, sequence, string
 
 LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
-_ITEM_TYPES = ("function_call", "reasoning", "message")
 # For each kind of delta, the type of the item that it adds to.
 _DELTAS = {
     "response.function_call_arguments.delta": "function_call",
@@ -24,91 +22,19 @@ _DELTAS = {
     "response.reasoning_text.delta": "reasoning",
     "response.reasoning_summary_text.delta": "reasoning",
 }
+_TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
 
 
-def is_body(body: dict[str, Any]) -> bool:
-    return body.get("object") == "response" or (
-        isinstance(body.get("output"), list) and "status" in body
-    )
-
-
-def is_event(event: dict[str, Any]) -> bool:
+def is_event(event: Json) -> bool:
     return string(event.get("type")).startswith("response.")
 
 
-def read_part(saved: dict[str, Any]) -> Reply | None:
-    """An item of a response's output, saved apart from it."""
-    is_item = saved.get("type") in _ITEM_TYPES and saved.get("role") in (None, "assistant")
-    return Reply((read_items([saved]),), wire="responses") if is_item else None
-
-
-def read_body(body: dict[str, Any]) -> Reply:
-    usage = mapping(body.get("usage"))
-    reason = mapping(body.get("incomplete_details")).get("reason")
-    output = body.get("output")
-    choice = read_items(sequence(output), cut_off=body.get("status") == "incomplete")
-    choice = replace(choice, finish_reason=string(reason) or string(body.get("status")))
-    return Reply(
-        choices=(choice,) if isinstance(output, list) else (),
-        model=string(body.get("model")) or None,
-        input_tokens=count(usage.get("input_tokens")),
-        output_tokens=count(usage.get("output_tokens")),
-        reasoning_tokens=count(dig(usage, "output_tokens_details", "reasoning_tokens")),
-        problem=_status_problem(body.get("status"), reason, output),
-        wire="responses",
-    )
-
-
-def read_items(output: list[Any], cut_off: bool = False) -> Choice:
-    items = [mapping(item) for item in output]
-    # Clients answer a call by its `call_id`; the item's own `id` does not stand in for it.
-    read = [
-        chat_reply.read_call({"id": item.get("call_id"), "function": item}, bare=False)
-        for item in items
-        if item.get("type") == "function_call"
-    ]
-    calls = [call for call, _ in read]
-    messages = [item for item in items if item.get("type") == "message"]
-    parts = [mapping(part) for item in messages for part in sequence(item.get("content"))]
-    return Choice(
-        text="".join(_texts(items, "message")),
-        reasoning="".join(_texts(items, "reasoning")),
-        calls=tuple(calls),
-        cut_off=cut_off,
-        envelope_defects=(*chat_reply.id_defects(calls), *(f for _, own in read for f in own)),
-        refused=any(part.get("refusal") for part in parts),
-        other_output=any(item.get("type") not in (*_ITEM_TYPES, None) for item in items),
-        last_text="".join(_texts(messages[-1:], "message")) if len(messages) > 1 else None,
-        echo=tuple(items),
-    )
-
-
-def _texts(items: list[dict[str, Any]], kind: str) -> Iterator[str]:
-    for item in items:
-        if item.get("type") == kind:
-            yield string(item.get("content"))
-            for part in map(
-                mapping, sequence(item.get("content")) or sequence(item.get("summary"))
-            ):
-                yield string(part.get("text")) or string(part.get("refusal"))
-
-
-def _status_problem(status: Any, reason: Any, output: Any) -> Problem | None:
-    if reason == "content_filter":
-        return problem("filtered", "the response is incomplete for the reason content_filter")
-    if status in ("failed", "cancelled"):
-        return gave_up(f"the provider gave up with the status {status}")
-    if status in ("queued", "in_progress"):
-        return problem("ended_early", f"the response has not ended: its status is {status}")
-    return None if isinstance(output, list) else problem("unreadable", "the reply holds no output")
-
-
 class _ItemDraft(Struct):
-    item: dict[str, Any]
-    fragments: list[str] = msgspec.field(default_factory=list)
+    item: Json
+    fragments: list[str] = []
     done: bool = False
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self) -> Json:
         text, kind = joined(self.fragments), self.item.get("type")
         if self.done or not text:
             return self.item
@@ -127,7 +53,7 @@ class _Drafts:
         self._by_id: dict[str, _ItemDraft] = {}
         self._by_index: dict[int, _ItemDraft] = {}
 
-    def add(self, event: dict[str, Any]) -> None:
+    def add(self, event: Json) -> None:
         kind, item = string(event.get("type")), mapping(event.get("item"))
         index = event["output_index"] if type(event.get("output_index")) is int else None
         item_id = string(event.get("item_id") or item.get("id") or item.get("call_id"))
@@ -149,7 +75,7 @@ class _Drafts:
             draft = draft or self._begin({"type": _DELTAS[kind]}, item_id, index)
             draft.fragments.append(as_text(event["delta"]))
 
-    def _begin(self, item: dict[str, Any], item_id: str, index: int | None) -> _ItemDraft:
+    def _begin(self, item: Json, item_id: str, index: int | None) -> _ItemDraft:
         self.listed.append(draft := _ItemDraft(item))
         self._by_id[item_id] = draft
         if call_id := string(item.get("call_id")):
@@ -172,9 +98,9 @@ class _Drafts:
                     yield f"{name}: the stream gives {quoted(text)}, its last event {quoted(last)}"
 
 
-def read_events(events: Sequence[dict[str, Any]]) -> Reply:
+def read_events(events: Sequence[Json]) -> Reply:
     drafts, ended = _Drafts(), False
-    response: dict[str, Any] = {}
+    response: Json = {}
     for event in events:
         response = mapping(event.get("response")) or response
         if ended := event.get("type") in LAST_EVENTS:
@@ -186,12 +112,71 @@ def read_events(events: Sequence[dict[str, Any]]) -> Reply:
     reply = read_body({**response, "output": output})
     defects = list(dict.fromkeys([*drafts.defects, *drafts.disagreements(output)]))
     early = problem("ended_early", "the stream ended with no response.completed")
-    faults = [] if defects else list(stream_faults.of_responses_events(events))
+    faults = [] if defects else list(_faults(events))
     if ended and not faults and not reply.problem:
-        faults += stream_faults.of_responses_text(events, reply.choices[0].text)
+        faults += _text_faults(events, reply.choices[0].text)
     return replace(
-        reply,
-        choices=tuple(chat_reply.with_defects(choice, defects) for choice in reply.choices),
+        with_defects(reply, defects),
         problem=reply.problem if ended else early,
         client_faults=tuple(faults),
     )
+
+
+def _text_faults(events: Sequence[Json], final: str) -> Iterator[ClientFault]:
+    """One client shows the deltas, and another reads the last event."""
+    deltas = [each.get("delta") for each in events if each.get("type") in _TEXT_DELTAS]
+    if not all(isinstance(delta, str) for delta in deltas):
+        return
+    streamed = joined([string(delta) for delta in deltas])
+    if streamed == final or "".join(streamed.split()) == "".join(final.split()):
+        return
+    at = first_difference(streamed, final)
+    left, right = (quoted(excerpt(each, at, 30)) for each in (streamed, final))
+    came = f"the deltas give {left}" if streamed else "no delta gives any text"
+    yield ClientFault("text", f"{came}, and the finished response has {right}")
+
+
+def _faults(events: Sequence[Json]) -> Iterator[ClientFault]:
+    if events and events[0].get("type") != "response.created":
+        evidence = f"the stream begins with no response.created: {quoted(events[0], 120)}"
+        yield ClientFault("order", evidence)
+        return
+    first = mapping(events[0].get("response")) if events else {}
+    items = dict(enumerate(map(mapping, sequence(first.get("output")))))
+    parts = {at: len(sequence(item.get("content"))) for at, item in items.items()}
+    for event in events[1:]:
+        kind, at = event.get("type"), event.get("output_index")
+        at = at if type(at) is int else -1
+        if isinstance(response := event.get("response"), dict):
+            if response.get("id") != first.get("id"):
+                ids = f"{quoted(first.get('id'))} to {quoted(response.get('id'))}"
+                yield ClientFault("identity", f"the response's id changes from {ids} in {kind}")
+            if kind == "response.completed" and items and response.get("output") == []:
+                evidence = f"{kind} has an empty `output`, though the stream gave items"
+                yield ClientFault("output", evidence)
+        elif kind == "response.output_item.added":
+            items[at] = mapping(event.get("item"))
+            parts[at] = len(sequence(items[at].get("content")))
+        elif kind == "response.content_part.added" and at in items:
+            parts[at] += 1
+            new = mapping(event.get("part"))
+            if items[at].get("type") == "message" and items[at].get("content") is None:
+                evidence = f"a message begins without its `content`: {quoted(items[at], 120)}"
+                yield ClientFault("field", evidence)
+            elif new.get("type") == "output_text" and new.get("text") is None:
+                yield ClientFault("field", f"a part begins without its `text`: {quoted(new)}")
+        elif kind in ("response.output_text.delta", "response.function_call_arguments.delta"):
+            part = event.get("content_index")
+            if at not in items or (type(part) is int and part >= parts[at]):
+                absent = "content_part" if at in items else "output_item"
+                evidence = f"a delta comes before its response.{absent}.added"
+                yield ClientFault("order", f"{evidence}: {quoted(event, 160)}")
+                return
+            if not isinstance(event.get("delta"), str):
+                yield ClientFault("field", f"a `delta` is no string: {quoted(event, 160)}")
+        elif kind == "response.output_item.done" and at in items:
+            for key in ("id", "call_id"):
+                began, ended = items[at].get(key), dig(event, "item", key)
+                if began != ended and (began or key == "call_id"):
+                    ids = f"{quoted(began)} to {quoted(ended)}"
+                    yield ClientFault("identity", f"an item's `{key}` changes from {ids}")

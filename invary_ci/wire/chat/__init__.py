@@ -1,13 +1,14 @@
-"""OpenAI chat completions: the format, and a prompt as its request."""
+"""OpenAI chat completions. Suites are written in its terms, so its requests need little work."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from invary_ci.wire import chat_reply, chat_stream
-from invary_ci.wire.chat_reply import REASONING_KEYS
+from invary_ci.wire.chat import replies, streams
+from invary_ci.wire.chat.replies import REASONING_KEYS
 from invary_ci.wire.common_keys import read_request
 from invary_ci.wire.request import Prompt, encoded
-from invary_ci.wire.wire_format import Json, WireFormat
+from invary_ci.wire.values import Json
+from invary_ci.wire.wire_format import WireFormat
 
 
 def _request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
@@ -16,7 +17,7 @@ def _request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
     for turn in prompt.turns:
         messages += turn.echo
         messages += [{"role": "tool", "tool_call_id": i, "content": r} for i, r in turn.results]
-    body: dict[str, Any] = {"model": model, "messages": messages}
+    body: Json = {"model": model, "messages": messages}
     if prompt.tools:
         body["tools"] = prompt.tools
     if prompt.stream:
@@ -35,18 +36,28 @@ def _with_reasoning(echo: Sequence[Json]) -> list[Json]:
 FORMAT = WireFormat(
     name="chat",
     path="/chat/completions",
-    write=_request,
+    write_request=_request,
     is_request=lambda body: False,  # it gets those that no other format claims
     read_request=read_request,
+    is_body=replies.has_choices,
+    read_body=replies.read_completion,
+    is_event=replies.has_choices,
+    read_stream=streams.read_stream,
+    write_body=replies.write_body,
+    write_events=replies.write_events,
+    # LlamaIndex and LiteLLM read the second.
+    base_url_variables={"OPENAI_BASE_URL": "/v1", "OPENAI_API_BASE": "/v1"},
+    key_variable="OPENAI_API_KEY",
     options=("include_usage", "n", "logprobs"),
     token_limits=("max_tokens", "max_completion_tokens"),
+    chat_form=dict,
+    loses_in_chat_form=lambda body: False,
+    read_part=replies.read_part,
     call_reasons=("tool_calls", "function_call"),
     forced_call_reason="stop",
-    is_body=chat_reply.has_choices,
-    read_body=chat_reply.read_completion,
-    is_event=chat_reply.has_choices,
-    read_stream=chat_stream.read_stream,
-    read_part=chat_reply.read_part,
+    needs_first_line=streams.needs_first_line,
     echo_without_reasoning=_without_reasoning,
     echo_with_reasoning=_with_reasoning,
+    draft_parts=replies.draft_parts,
+    call_type="function",
 )

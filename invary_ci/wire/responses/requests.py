@@ -1,21 +1,26 @@
-"""OpenAI Responses: the format, and a prompt as its request."""
+"""OpenAI Responses: a prompt as its request, and its request in chat-completions form."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
-from invary_ci.wire import responses_reply
-from invary_ci.wire.chat_reply import text_of
-from invary_ci.wire.common_keys import read_request
+from invary_ci.wire.chat_form import (
+    BUILT_IN,
+    STORED,
+    NoChatForm,
+    chat_call,
+    chat_content,
+    chat_response_format,
+    chat_result,
+    chat_tool,
+)
+from invary_ci.wire.reply_parts import text_of
 from invary_ci.wire.request import Prompt, encoded, renamed
-from invary_ci.wire.typed_events import read_typed_events
-from invary_ci.wire.values import as_text, mapping, sequence
-from invary_ci.wire.wire_format import Json, WireFormat
+from invary_ci.wire.values import Json, as_text, mapping, sequence
 
 _RENAMED = {"max_tokens": "max_output_tokens", "max_completion_tokens": "max_output_tokens"}
 
 
-def _request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
+def write_request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
     items = [item for message in prompt.messages for item in _items(message)]
     for turn in prompt.turns:
         items += [*turn.echo, *(_result(*result) for result in turn.results)]
@@ -32,7 +37,7 @@ def _request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
     return encoded(body, own | {"tool_choice": _flat(own.get("tool_choice"))})
 
 
-def _tool(function: dict[str, Any]) -> dict[str, Any]:
+def _tool(function: Json) -> Json:
     # Left to itself, this format makes a tool strict, and so its optional fields required.
     defaults = {"parameters": {"type": "object", "properties": {}}, "strict": False}
     absent = {key: value for key, value in defaults.items() if function.get(key) is None}
@@ -43,13 +48,13 @@ def _flat(choice: Any) -> Any:
     """Without the wrappers that chat completions put around a tool's name."""
     if not isinstance(choice, dict):
         return choice
-    flat: dict[str, Any] = {}
+    flat: Json = {}
     for key, value in choice.items():
         flat |= mapping(value) if key in ("function", "allowed_tools") else {key: value}
     return flat | ({"tools": [*map(_flat, sequence(flat["tools"]))]} if "tools" in flat else {})
 
 
-def _items(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _items(message: Json) -> Iterator[Json]:
     role, content = message["role"], message.get("content")
     if role == "tool":
         yield _result(message.get("tool_call_id"), text_of(content))
@@ -71,7 +76,7 @@ def _items(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
         }
 
 
-def _part(part: dict[str, Any], role: str) -> dict[str, Any]:
+def _part(part: Json, role: str) -> Json:
     if part.get("type") == "text":
         return part | {"type": "output_text" if role == "assistant" else "input_text"}
     if part.get("type") == "image_url":
@@ -81,28 +86,56 @@ def _part(part: dict[str, Any], role: str) -> dict[str, Any]:
     return part
 
 
-def _result(call_id: Any, output: str) -> dict[str, Any]:
+def _result(call_id: Any, output: str) -> Json:
     return {"type": "function_call_output", "call_id": call_id, "output": output}
 
 
-def _without_reasoning(echo: Sequence[Json]) -> list[Json]:
+def without_reasoning(echo: Sequence[Json]) -> list[Json]:
     # An item that keeps its id is refused without the reasoning item that came before it.
     kept = (item for item in echo if item.get("type") != "reasoning")
     return [{key: value for key, value in item.items() if key != "id"} for item in kept]
 
 
-FORMAT = WireFormat(
-    name="responses",
-    path="/responses",
-    write=_request,
-    is_request=lambda body: "input" in body and "messages" not in body,
-    read_request=read_request,
-    least_token_limit=16,
-    is_body=responses_reply.is_body,
-    read_body=responses_reply.read_body,
-    is_event=responses_reply.is_event,
-    read_stream=partial(read_typed_events, read=responses_reply.read_events),
-    last_events=responses_reply.LAST_EVENTS,
-    read_part=responses_reply.read_part,
-    echo_without_reasoning=_without_reasoning,
-)
+def in_chat_form(request: Json) -> Json:
+    instructions, given = request.pop("instructions", None), request.pop("input", None)
+    messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
+    tools = list(sequence(request.get("tools")))
+    items = [{"role": "user", "content": given}] if isinstance(given, str) else sequence(given)
+    for item in map(mapping, items):
+        kind = item.get("type") or "message"
+        if kind == "message" and "role" in item:
+            messages.append({"role": item["role"], "content": chat_content(item.get("content"))})
+        elif kind == "function_call":
+            if not messages or messages[-1]["role"] != "assistant":
+                messages.append({"role": "assistant", "content": None})
+            call = chat_call(item.get("call_id"), item.get("name"), item.get("arguments"))
+            messages[-1].setdefault("tool_calls", []).append(call)
+        elif kind == "function_call_output":
+            messages.append(chat_result(item.get("call_id"), item.get("output")))
+        elif kind == "additional_tools":
+            tools += sequence(item.get("tools"))
+        elif kind != "reasoning":
+            raise NoChatForm(STORED if kind in ("item_reference", "message") else BUILT_IN)
+    text = dict(mapping(request.pop("text", None)))
+    shape, limit = mapping(text.pop("format", None)), request.pop("max_output_tokens", None)
+    return request | {
+        "messages": messages,
+        "tools": [chat_tool(mapping(tool), ("function",)) for tool in tools],
+        "tool_choice": _wrapped(request.get("tool_choice")),
+        "max_completion_tokens": limit,
+        "text": text,
+        "response_format": chat_response_format(shape),
+    }
+
+
+def _wrapped(choice: Any) -> Any:
+    """With the wrappers that chat completions put around a tool's name."""
+    if not isinstance(choice, dict):
+        return choice
+    if choice.get("type") == "allowed_tools":
+        limits = {
+            "mode": choice.get("mode"),
+            "tools": [*map(_wrapped, sequence(choice.get("tools")))],
+        }
+        return {"type": "allowed_tools", "allowed_tools": limits}
+    return {"type": "function", "function": {"name": choice.get("name")}}

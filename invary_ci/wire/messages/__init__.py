@@ -1,0 +1,52 @@
+"""Anthropic Messages."""
+
+import re
+from functools import partial
+
+from invary_ci.wire.chat_form import loses_detail, translated
+from invary_ci.wire.common_keys import read_request
+from invary_ci.wire.events import read_typed_events
+from invary_ci.wire.messages import replies, requests, streams
+from invary_ci.wire.wire_format import WireFormat
+
+_BEDROCK = re.compile(r"https://[^/]*bedrock[^/]*\.(?:api\.aws|amazonaws\.com)[:/]")
+
+
+def _more_headers(key: str, url: str) -> dict[str, str]:
+    # Some who serve this format document only the bearer token. Bedrock refuses to get both.
+    bearer = {"authorization": f"Bearer {key}"} if key and not _BEDROCK.match(url) else {}
+    return {"anthropic-version": "2023-06-01", **bearer}
+
+
+FORMAT = WireFormat(
+    name="messages",
+    path="/messages",
+    write_request=requests.write_request,
+    is_request=requests.is_request,
+    read_request=read_request,
+    is_body=replies.is_body,
+    read_body=replies.read_body,
+    is_event=streams.is_event,
+    read_stream=partial(read_typed_events, read=streams.read_events, call_marker='"tool_use"'),
+    write_body=replies.write_body,
+    write_events=replies.write_events,
+    version_path="/v1",  # Anthropic's clients add it themselves, so vendors leave it out
+    key_header="x-api-key",
+    more_headers=_more_headers,
+    base_url_variables={"ANTHROPIC_BASE_URL": ""},
+    key_variable="ANTHROPIC_API_KEY",
+    chat_form=partial(translated, translate=requests.in_chat_form),
+    loses_in_chat_form=loses_detail,
+    arguments_are_objects=True,
+    read_part=replies.read_part,
+    first_events=("message_start",),
+    last_events=("message_stop",),
+    finish_key="stop_reason",
+    call_reasons=("tool_use", "pause_turn"),
+    framing_faults=streams.framing_faults,
+    needs_first_line=streams.needs_first_line,
+    echo_without_reasoning=requests.without_reasoning,
+    draft_parts=replies.draft_parts,
+    call_type="tool_use",
+    write_error=replies.write_error,
+)

@@ -1,0 +1,86 @@
+"""What the readers of all formats share: calls, their defects, and errors."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from invary_ci.base.text import clip, quoted
+from invary_ci.wire.problems import classify
+from invary_ci.wire.reply import ARGUMENT_ALIASES, Choice, Reply, ToolCall
+from invary_ci.wire.values import Json, as_text, json_type, loads, mapping, string
+
+
+def read_call(
+    call_id: Any,
+    function: Json,
+    bare: bool = False,
+    key: str = "arguments",
+    as_object: bool = False,
+) -> tuple[ToolCall, list[str]]:
+    """With its defects. `bare`: it was saved apart, and an SDK may have reshaped it."""
+    defects, name = [], function.get("name")
+    field = next((each for each in (key, "arguments", *ARGUMENT_ALIASES) if each in function), None)
+    arguments = function[field] if field else None
+    if as_object:  # anything else that is no object is for `valid_json` to tell of
+        is_wrong = isinstance(arguments, str) and isinstance(loads(arguments), dict)
+    else:
+        is_wrong = not (bare or isinstance(arguments, str))
+    if field is None:
+        defects.append(f"`{key}` is absent")
+    elif field != key:
+        defects.append(f"`{key}` is renamed to `{field}`")
+    elif is_wrong or arguments is None:
+        due = "an object" if as_object else "a string"
+        defects.append(f"`{key}` must be {due}, got {json_type(arguments)}")
+    if not isinstance(call_id, str | None):
+        defects.append(f"the id must be a string, got {json_type(call_id)}")
+    call = ToolCall(
+        id=None if call_id is None else as_text(call_id),
+        name=None if name is None and bare else as_text(name or ""),
+        arguments=None if arguments is None else as_text(arguments),
+    )
+    return call, [f"{clip(string(name), 60) or 'a call'}: {defect}" for defect in defects]
+
+
+def id_defects(calls: list[ToolCall], bare: bool = False) -> list[str]:
+    defects = [
+        f"{clip(call.name or 'a call', 60)}: the id is {'absent' if call.id is None else 'empty'}"
+        for call in calls
+        if not (call.id or "").strip() and not (bare and call.id is None)
+    ]
+    if len(calls) > 1:
+        uses = Counter(call.id for call in calls if call.id)
+        defects += [f"{n} calls share the id {quoted(id_)}" for id_, n in uses.items() if n > 1]
+    return defects
+
+
+def with_defects(reply: Reply, defects: Sequence[str]) -> Reply:
+    if not defects:
+        return reply
+    choices = (replace(c, envelope_defects=(*defects, *c.envelope_defects)) for c in reply.choices)
+    return replace(reply, choices=tuple(choices))
+
+
+def text_of(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(string(part) or string(mapping(part).get("text")) for part in content)
+    return "" if content is None else as_text(content)
+
+
+def is_assistant(message: Json) -> bool:
+    if "role" in message:
+        return bool(message["role"] == "assistant")
+    return bool(message.get("tool_calls") or message.get("function_call"))
+
+
+def read_error(status: int, error: Json, preset: str | None) -> Reply:
+    if error.get("code") != "tool_use_failed":
+        return Reply(problem=classify(status, error, preset))
+    # Groq validates calls itself and withholds a bad one: the model's failure, not an outage.
+    generation = string(error.get("failed_generation"))
+    withheld = mapping(loads(generation))
+    call = read_call(withheld.get("id"), withheld, bare=True)[0] if "name" in withheld else None
+    words = clip(string(error.get("message")) or "tool_use_failed", 200)
+    return Reply(choices=(Choice(rejection=words, rejected_call=call),))
