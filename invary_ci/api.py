@@ -22,6 +22,7 @@ from invary_ci.report.blocks import plain
 from invary_ci.report.failures import evidence_of
 from invary_ci.report.formats import render
 from invary_ci.report.outline import notices
+from invary_ci.report.terminal import render_terminal
 from invary_ci.results import report as model
 from invary_ci.run import execute
 from invary_ci.run.options import Options
@@ -93,8 +94,6 @@ class Report(Struct, frozen=True):
         return f"Report(verdict={self.verdict!r}, exit_code={self.exit_code})"
 
     def __str__(self) -> str:
-        from invary_ci.report.terminal import render_terminal
-
         return render_terminal(self._whole, width=120, colour=False)
 
 

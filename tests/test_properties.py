@@ -22,7 +22,7 @@ from invary_ci.checks.finding import Finding
 from invary_ci.report.formats import render
 from invary_ci.results.details import CanaryDetails
 from invary_ci.results.report import Report, ServedModel
-from invary_ci.results.result import Traffic
+from invary_ci.results.result import ShownExchange
 from invary_ci.run.conclude import conclude
 from invary_ci.suite.writing import yaml_text
 from invary_ci.wire.response import read_response
@@ -140,7 +140,7 @@ def outputs(text):
         "findings": (Finding(text, text),),
         "failed": {text: 1},
         "answer": text,
-        "traffic": Traffic(text, text),
+        "traffic": ShownExchange(text, text),
     }
     results = [
         make_result(

@@ -8,7 +8,7 @@ import pytest
 from support.endpoint import calls, says
 from support.project import REPOSITORY
 
-HEAVY = {"httpx", "vcr", "jsonschema", "yaml", "rich", "junit_xml", "regex", "asyncio"}
+HEAVY = {"httpx", "vcr", "rich", "tornado", "cryptography", "mcp", "hypothesis", "openpyxl"}
 
 
 @pytest.fixture
@@ -82,9 +82,8 @@ def test_a_large_replay_is_spread_over_processes_and_keeps_its_order(project, en
     ]
 
 
-@pytest.mark.parametrize("flags", [["--version"], ["--help"], ["run", "--help"]])
-def test_help_imports_no_heavy_library(flags):
-    command = [sys.executable, "-X", "importtime", "-m", "invary_ci", *flags]
+def test_a_replay_of_prompts_imports_no_heavy_library_that_it_does_not_use(shipped):
+    command = [sys.executable, "-X", "importtime", "-m", "invary_ci", "run", "-C", shipped.root]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "click" in imported

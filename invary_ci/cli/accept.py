@@ -1,20 +1,18 @@
 """`invary accept`."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from invary_ci.base.text import counted
 from invary_ci.checks.table import shown_names
 from invary_ci.cli import flags, output
+from invary_ci.gate.baseline import Entry, baseline_name, served_by
+from invary_ci.operations.accept import Revision, accept
 from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, Span, prose
-
-if TYPE_CHECKING:
-    from invary_ci.gate.baseline import Entry
-    from invary_ci.operations.accept import Revision
+from invary_ci.results.result import grouped
+from invary_ci.run.options import Options
 
 _MOST_LISTED = 40
 
@@ -33,18 +31,12 @@ def command(
       invary accept
       invary accept triage --reason "the new model is cheaper, and we now trim the input"
     """
-    from invary_ci.operations.accept import accept
-    from invary_ci.run.options import Options
-
     revisions, warnings = accept(*flags.load(directory, suites), Options(**given), reason)
     output.show(map(describe, revisions), [[Mark("Note: ", "warn"), *prose(w)] for w in warnings])
     return 0
 
 
 def describe(revision: Revision) -> Section:
-    from invary_ci.gate.baseline import baseline_name, served_by
-    from invary_ci.results.result import grouped
-
     old, new = revision.old, revision.new
     failing = sum(entry.status == "fail" for entry in new.entries.values())
     state = "written" if old is None else "unchanged" if old == new else "updated"

@@ -7,8 +7,11 @@ from typing import Any
 
 import click
 
+from invary_ci.agents.drafting.fault_suite import SUITE_FILE, draft_fault_suite
+from invary_ci.agents.drafting.task_steps import AgentTask
 from invary_ci.base.errors import InvaryError
 from invary_ci.cli import flags, output
+from invary_ci.suite.config import load_project
 
 _OPTIONS = (
     click.option("--agent", metavar="COMMAND", help="Draft a fault suite for this agent."),
@@ -41,8 +44,6 @@ def options(command: Callable[..., int]) -> Callable[..., int]:
 
 def name_missing_providers(root: Path, providers: Mapping[str, Mapping[str, str]]) -> None:
     """`init` keeps an invary.yaml that exists, and that may lack the endpoint just given."""
-    from invary_ci.suite.config import load_project
-
     for name, settings in providers.items():
         if "base_url" in settings and name not in load_project(root).providers:
             output.say(
@@ -58,9 +59,6 @@ def drafted_suite(
         return {}, []
     if not all(str(given[name] or "").strip() for name in ("agent", "world", "task")):
         raise click.UsageError("A fault suite needs all of --agent, --world and --task.")
-    from invary_ci.agents.drafting.fault_suite import SUITE_FILE, draft_fault_suite
-    from invary_ci.agents.drafting.task_steps import AgentTask
-
     if given["observe"] and given["writes"]:
         raise click.UsageError("--observe finds the tools that write, so leave out --writes.")
     if (given["observe"] or given["other_task"] or given["must_refuse"]) and (

@@ -5,8 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
+from invary_ci.base.documents import load_document
+from invary_ci.calls.traces import read_trace
+from invary_ci.checks.invariants import CheckSettings
 from invary_ci.cli import flags, reports
+from invary_ci.operations.check import check_traces
+from invary_ci.results.contrast import reply_text
+from invary_ci.results.result import ShownExchange
+from invary_ci.suite.invariants import load_check_settings
+from invary_ci.suite.tools import Tools, read_schema_file
 
 
 @click.command("check")
@@ -33,17 +42,6 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
     Example:
       invary check --trace examples/trace-single-quotes.json --schema examples/tool-schema.json
     """
-    from msgspec.structs import replace
-
-    from invary_ci.base.documents import load_document
-    from invary_ci.calls.traces import read_trace
-    from invary_ci.checks.invariants import CheckSettings
-    from invary_ci.operations.check import check_traces
-    from invary_ci.results.contrast import reply_text
-    from invary_ci.results.result import Traffic
-    from invary_ci.suite.invariants import load_check_settings
-    from invary_ci.suite.tools import Tools, read_schema_file
-
     destinations = reports.take_destinations(given)
     reports.claim(destinations, [trace, schema, invariants])
     document = load_document(schema, schema.as_posix()) if schema else None
@@ -66,7 +64,7 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
         for result, traced in zip(report.results, traces, strict=True):
             sent = json.dumps(traced.request, ensure_ascii=False) if traced.request else "(none)"
             said = reply_text(traced.reply)
-            traffic = Traffic.of(sent.encode(errors="replace"), traced.body, said)
+            traffic = ShownExchange.of(sent.encode(errors="replace"), traced.body, said)
             results.append(replace(result, traffic=traffic))
         report = replace(report, results=tuple(results))
     return reports.deliver(report, destinations)

@@ -8,8 +8,13 @@ import click
 
 from invary_ci.calls.modes import MODES
 from invary_ci.cli import flags, output, reports
-from invary_ci.cli.progress import progress
+from invary_ci.cli.output import progress
 from invary_ci.cli.run import print_forecast
+from invary_ci.operations.compare import comparison_plan, run_comparison
+from invary_ci.report import comparison as view
+from invary_ci.report.html import render_page
+from invary_ci.report.markdown import render_document
+from invary_ci.run.options import Options
 
 _MOST_CAUSES, _MOST_IN_A_FILE, _MOST_VERBOSE = 5, 25, 500
 _EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
@@ -42,10 +47,6 @@ def command(old: str, new: str, suites: tuple[str, ...], **given: Any) -> int:
     Example:
       invary compare smol-1.7b smol-360m weather --html compare.html
     """
-    from invary_ci.operations.compare import comparison_plan, run_comparison
-    from invary_ci.report import comparison as view
-    from invary_ci.run.options import Options
-
     destinations = {name: given.pop(name) for name in ("markdown", "html")}
     directory, dry_run, verbose = (given.pop(key) for key in ("directory", "dry_run", "verbose"))
     options = Options(**given)
@@ -62,9 +63,6 @@ def command(old: str, new: str, suites: tuple[str, ...], **given: Any) -> int:
     headline, lines = view.headline(found), view.closing_lines(found, again, kept_in)
 
     def text_of(name: str) -> str:
-        from invary_ci.report.html import render_page
-        from invary_ci.report.markdown import render_document
-
         sections = view.sections(found, _MOST_VERBOSE if verbose else _MOST_IN_A_FILE, verbose)
         render = render_page if name == "html" else render_document
         return render(found.verdict, headline, sections, lines)

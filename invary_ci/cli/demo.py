@@ -1,15 +1,22 @@
 """`invary demo`."""
 
 import os
+import tempfile
 from contextlib import nullcontext
 from pathlib import Path
 
 import click
 
 from invary_ci.base.errors import InvaryError
+from invary_ci.base.files import write_text
 from invary_ci.cli import flags, output, reports
 from invary_ci.cli.accept import describe
+from invary_ci.operations.accept import accept
 from invary_ci.report.blocks import Mark
+from invary_ci.run.execute import run_suites
+from invary_ci.run.options import Options
+from invary_ci.starter.project import starter_files
+from invary_ci.starter.simulated import MODELS, UPDATED_MODEL, simulated_endpoint
 
 
 @click.command("demo")
@@ -25,8 +32,6 @@ def command(keep: Path | None) -> int:
     Example:
       invary demo --keep invary-demo
     """
-    import tempfile
-
     if keep and keep.exists() and any(keep.iterdir()):
         raise InvaryError("is not empty", "Name a new folder.", str(keep))
     os.environ["no_proxy"] = "127.0.0.1"
@@ -37,13 +42,6 @@ def command(keep: Path | None) -> int:
 
 
 def _play(root: Path) -> None:
-    from invary_ci.base.files import write_text
-    from invary_ci.operations.accept import accept
-    from invary_ci.run.execute import run_suites
-    from invary_ci.run.options import Options
-    from invary_ci.starter.project import starter_files
-    from invary_ci.starter.simulated import MODELS, UPDATED_MODEL, simulated_endpoint
-
     with simulated_endpoint() as endpoint:
         providers = {model: {"base_url": endpoint.base_url, "model": model} for model in MODELS}
         for name, text in starter_files(providers).items():

@@ -5,6 +5,9 @@ from pathlib import Path
 import click
 
 from invary_ci.cli import flags, output, reports
+from invary_ci.operations.diff import recording_changes
+from invary_ci.report import recordings as view
+from invary_ci.report.markdown import render_document
 
 
 @click.command("diff")
@@ -33,10 +36,6 @@ def command(
     Example:
       invary diff --base origin/main
     """
-    from invary_ci.operations.diff import recording_changes
-    from invary_ci.report import recordings as view
-    from invary_ci.report.markdown import render_document
-
     destinations = {"markdown": markdown}
     reports.claim(destinations, directory=directory)
     found = recording_changes(flags.root_of(directory), base, suites, providers, cases)

@@ -1,17 +1,17 @@
 """The flags that several commands share."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-if TYPE_CHECKING:
-    from invary_ci.suite.config import Project
-    from invary_ci.suite.model import Suite
+from invary_ci.run.plan import collected
+from invary_ci.suite.config import Project, find_root, load_project
+from invary_ci.suite.discovery import suite_files
+from invary_ci.suite.loader import load_suites
+from invary_ci.suite.model import Suite
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 FAIL_ON = click.Choice(["any", "regression", "never"])
@@ -28,8 +28,6 @@ def stacked(*flags: Callable[[Any], Any]) -> Callable[[Function], Function]:
 
 
 def complete_suite(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    from invary_ci.suite.discovery import suite_files
-
     files = suite_files(root_of(context.params.get("directory")) / "suites")
     return sorted(path.stem for path in files if path.stem.startswith(typed))
 
@@ -103,15 +101,9 @@ def take_base(arguments: dict[str, Any]) -> tuple[str | None, bool]:
 
 
 def root_of(directory: Path | None) -> Path:
-    from invary_ci.suite.config import find_root
-
     return directory.absolute() if directory else find_root(Path.cwd())
 
 
 def load(directory: Path | None, suites: Sequence[str]) -> tuple[Project, list[Suite]]:
-    from invary_ci.run.plan import collected
-    from invary_ci.suite.config import load_project
-    from invary_ci.suite.loader import load_suites
-
     project = load_project(root_of(directory))
     return project, collected(project, load_suites(project, suites))

@@ -1,18 +1,21 @@
 """`invary fuzz`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from invary_ci.cli import flags, output, reports
-from invary_ci.cli.progress import progress
-
-if TYPE_CHECKING:
-    from invary_ci.report.blocks import Line, Section
+from invary_ci.cli.output import progress
+from invary_ci.fuzz import report
+from invary_ci.fuzz.dry_run import forecast, forecast_json
+from invary_ci.fuzz.execute import run_plan
+from invary_ci.fuzz.json_report import as_json
+from invary_ci.fuzz.plan import Options, make_plan
+from invary_ci.report.blocks import Line, Paragraph, Section
+from invary_ci.report.markdown import render_section
+from invary_ci.suite.config import load_project
 
 
 @click.command("fuzz")
@@ -75,13 +78,6 @@ def command(
       invary fuzz --provider kimi --provider qwen
       invary fuzz weather triage --max-calls 200
     """
-    from invary_ci.fuzz import report
-    from invary_ci.fuzz.dry_run import forecast, forecast_json
-    from invary_ci.fuzz.execute import run_plan
-    from invary_ci.fuzz.json_report import as_json
-    from invary_ci.fuzz.plan import Options, make_plan
-    from invary_ci.suite.config import load_project
-
     options, destinations = Options(**given), {"json": json_file, "markdown": markdown}
     if options.suites:
         project, _ = reports.load_and_claim(destinations, directory, options.suites, options.tools)
@@ -109,8 +105,6 @@ def _deliver(
     markdown: Path | None,
 ) -> bool:
     """Whether every file could be written."""
-    from invary_ci.report.blocks import Paragraph, Section
-    from invary_ci.report.markdown import render_section
 
     def as_markdown() -> str:
         summary = Section(["Invary fuzz"], [Paragraph(line) for line in reversed(lines)])

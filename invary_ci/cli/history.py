@@ -5,6 +5,10 @@ from pathlib import Path
 import click
 
 from invary_ci.cli import flags, output, reports
+from invary_ci.nights import report as shown
+from invary_ci.nights.events import events_of
+from invary_ci.nights.folder import read_selected
+from invary_ci.nights.page import render_history_page
 
 
 @click.command("history")
@@ -31,11 +35,6 @@ def command(
     Example:
       invary history --history nights --html history.html
     """
-    from invary_ci.nights import report as shown
-    from invary_ci.nights.events import events_of
-    from invary_ci.nights.folder import read_selected
-    from invary_ci.nights.page import render_history_page
-
     destinations = {"html": html}
     reports.claim(destinations, [folder, *folder.glob("*/*.json")])
     history = read_selected(folder, providers, cases)

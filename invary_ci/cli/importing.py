@@ -6,8 +6,12 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from invary_ci.base.documents import load_document
 from invary_ci.base.text import counted
+from invary_ci.calls.traces import read_trace
 from invary_ci.cli import flags, output
+from invary_ci.operations.importing import import_traces
+from invary_ci.suite.config import load_project
 
 _MOST_LISTED = 20
 
@@ -46,11 +50,6 @@ def command(
       invary import tests/cassettes/test_refund.yaml
       invary import reply.json --request request.json --suite refunds --case lost-quote
     """
-    from invary_ci.base.documents import load_document
-    from invary_ci.calls.traces import read_trace
-    from invary_ci.operations.importing import import_traces
-    from invary_ci.suite.config import load_project
-
     project, name = load_project(flags.root_of(directory)), trace.as_posix()
     recording = read_trace(trace, name)
     traces = list(recording)

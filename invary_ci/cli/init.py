@@ -1,21 +1,21 @@
 """`invary init`."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from invary_ci.agents.drafting.openapi import WORLD, drafted_world
+from invary_ci.base.files import write_text
 from invary_ci.cli import agent_flags, flags, output
+from invary_ci.starter.application import Application, find_application, suite_text
+from invary_ci.starter.project import lacking_attributes, lacking_ignores, starter_files
+from invary_ci.starter.workflows import repository_of, setup_steps, workflow_files
 from invary_ci.suite.presets import PRESETS, READY_PRESETS
-
-if TYPE_CHECKING:
-    from invary_ci.starter.application import Application
 
 
 @click.command("init")
@@ -62,15 +62,9 @@ def command(
       invary init --provider deepseek --provider kimi --workflows
       invary init --base-url http://127.0.0.1:8000/v1 --model my-model
     """
-    from invary_ci.starter.application import find_application, suite_text
-    from invary_ci.starter.git_files import lacking_attributes, lacking_ignores
-    from invary_ci.starter.project import starter_files
-
     if bool(base_url) != bool(model):
         raise click.UsageError("--base-url and --model go together.")
     if openapi:
-        from invary_ci.agents.drafting.openapi import WORLD, drafted_world
-
         write_new_files(directory, {WORLD: drafted_world(openapi)})
         if not (any(agent.values()) or presets or base_url or examples or workflows):
             output.say(f"\nNext: set `backend` in {WORLD}, and draft a suite for your agent:")
@@ -156,17 +150,12 @@ def _add_lines(path: Path, lacking_in: Callable[[bytes], str]) -> None:
 
 
 def _write_workflows(project: Path, keys: Sequence[str]) -> None:
-    from invary_ci.starter.installing import setup_steps
-    from invary_ci.starter.workflows import repository_of, workflow_files
-
     repository = repository_of(project)
     folder = project.relative_to(repository).as_posix()
     write_new_files(repository, workflow_files(folder, keys, setup_steps(project, folder)))
 
 
 def write_new_files(root: Path, texts: dict[str, str]) -> None:
-    from invary_ci.base.files import write_text
-
     for name, text in texts.items():
         path = root / name
         twin = path.with_suffix(".yml") if path.suffix == ".yaml" else path

@@ -4,7 +4,10 @@ from pathlib import Path
 
 import click
 
+from invary_ci.agents.keep import keep
 from invary_ci.cli import flags, output
+from invary_ci.report.advice import command as spelt
+from invary_ci.suite.config import load_project
 
 
 @click.command("keep")
@@ -24,10 +27,6 @@ def command(saved: Path, directory: Path | None, name: str | None, **only: str |
     Example:
       invary keep report.json --variant refund:after_commit:timeout --name lost-refund
     """
-    from invary_ci.agents.keep import keep
-    from invary_ci.report.advice import command as spelt
-    from invary_ci.suite.config import load_project
-
     project = load_project(flags.root_of(directory))
     # Reports name a saved failure from the project's root.
     saved = saved if saved.exists() or not (project.root / saved).exists() else project.root / saved

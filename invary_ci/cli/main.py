@@ -4,16 +4,16 @@ import gc
 import os
 import signal
 import sys
+from importlib import import_module
 from typing import NoReturn
 
 import click
 
 from invary_ci import __version__
 from invary_ci.base.errors import InvaryError
-from invary_ci.base.lazy import LazyTable
 from invary_ci.cli.output import prepare_streams, say
+from invary_ci.cli.reports import clear_after_misuse
 
-# Each module imports its heavy libraries inside its command, so that --help stays quick.
 _NAMES = (
     *("demo", "init", "run", "show", "diff", "accept", "refresh", "history", "compare", "merge"),
     *("check", "import", "fuzz", "keep", "validate", "schema", "action"),
@@ -24,13 +24,20 @@ _INTERRUPTED = 130
 
 
 class _Commands(click.Group):
+    """Loads only the command that is run, and so only the libraries which that one needs."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order of use, not of the alphabet
+        return list(_MODULES)  # in the order of use, not of the alphabet
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For an unknown name, click suggests the nearest of those that are loaded.
+        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+            self.add_command(import_module(f"invary_ci.cli.{_MODULES[name]}").command, name)
+        return super().get_command(ctx, cmd_name)
 
 
 @click.group(
     cls=_Commands,
-    commands=LazyTable("invary_ci.cli", _MODULES, lambda module: module.command),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="invary %(version)s")
@@ -67,8 +74,6 @@ def _run() -> int:
     try:
         return int(invary.main(prog_name="invary", standalone_mode=False) or 0)
     except click.ClickException as error:
-        from invary_ci.cli.reports import clear_after_misuse
-
         error.show()
         clear_after_misuse(error, sys.argv[1:])
     except (click.Abort, KeyboardInterrupt):

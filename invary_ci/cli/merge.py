@@ -6,6 +6,9 @@ from typing import Any
 import click
 
 from invary_ci.cli import flags, reports
+from invary_ci.cli.review import change_since, reviewed
+from invary_ci.nights.folder import add_merged
+from invary_ci.operations.merge import merge
 
 
 @click.command("merge")
@@ -25,19 +28,13 @@ def command(shards: tuple[Path, ...], **given: Any) -> int:
     Example:
       invary merge shard-*.json --junit junit.xml
     """
-    from invary_ci.operations.merge import merge
-
     destinations = reports.take_destinations(given)
     ref, accepted = flags.take_base(given)
     reports.claim(destinations, shards)
     report, review = merge(shards, given["fail_on"]), None
     if given["history"]:
-        from invary_ci.nights.folder import add_merged
-
         report = add_merged(given["history"], report)
     if ref is not None:
-        from invary_ci.cli.review import change_since, reviewed
-
         with change_since(ref, *flags.load(None, ())) as change:
             change.check_merged(report)
             review = reviewed(change, report, accepted)

@@ -1,19 +1,17 @@
 """All that the commands print. None of it can pass for a CI runner's command."""
 
-from __future__ import annotations
-
 import io
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from invary_ci.base.text import printable
-
-if TYPE_CHECKING:
-    from invary_ci.report.blocks import Line, Section
+from invary_ci.report.blocks import Line, Section
+from invary_ci.report.terminal import render_sections
 
 _LOG_WIDTH = 140
 # GitHub's runner obeys `::` after leading spaces and `##[` anywhere; Azure's obeys `##vso[`.
@@ -43,8 +41,6 @@ def say(text: str, error: bool = False) -> None:
 
 
 def show(sections: Iterable[Section] = (), lines: Iterable[Line] = (), error: bool = False) -> None:
-    from invary_ci.report.terminal import render_sections
-
     write(render_sections(sections, lines, width(), uses_colour()), error)
 
 
@@ -56,3 +52,36 @@ def write(rendered: str, error: bool = False, verbatim: bool = False) -> None:
         stream.flush()
     except BrokenPipeError:  # as with `| head`; the exit code is still the verdict's
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+@contextmanager
+def progress(noun: str = "cases") -> Iterator[Callable[[int, int], None]]:
+    if sys.stderr.isatty() and not os.environ.get("CI"):  # act gives its steps a terminal
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+        columns = (noun, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+        bar = Progress(*columns, console=Console(stderr=True), transient=True)
+        task = bar.add_task("")
+
+        def advance(done: int, total: int) -> None:
+            bar.start()  # not sooner: its thread would keep a replay from forking
+            bar.update(task, completed=done, total=total)
+
+        try:
+            yield advance
+        finally:
+            bar.stop()
+        return
+    last = time.monotonic()
+
+    def log(done: int, total: int) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
+            last = time.monotonic()
+            say(f"{done:,} of {total:,} {noun} done", error=True)
+
+    yield log

@@ -3,19 +3,21 @@
 import glob
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from msgspec.structs import replace
 
 from invary_ci.base.text import counted
 from invary_ci.cli import flags, output, reports
-from invary_ci.cli.progress import progress
+from invary_ci.cli.output import progress
 from invary_ci.cli.run import print_forecast
+from invary_ci.operations.refresh import refresh
+from invary_ci.report.advice import command_like
 from invary_ci.report.blocks import Item, Items, Section, prose
-
-if TYPE_CHECKING:
-    from invary_ci.results.report import Report
+from invary_ci.results.report import Report
+from invary_ci.run.options import Options
+from invary_ci.run.plan import make_plan
 
 _MOST_LISTED = 40
 
@@ -52,11 +54,6 @@ def command(
       invary refresh --max-calls 2000
       invary refresh --history nights
     """
-    from invary_ci.operations.refresh import refresh
-    from invary_ci.report.advice import command_like
-    from invary_ci.run.options import Options
-    from invary_ci.run.plan import make_plan
-
     if night and not history:
         raise click.UsageError("--night names a night of a history, so it needs --history.")
     destinations, verbose = reports.take_destinations(given), given.pop("verbose")
@@ -113,8 +110,6 @@ def command(
 
 def _how_to_accept(report: "Report", kept_aside: str) -> str:
     """Only what failed: to accept the others would store their noise, and drop their nights."""
-    from invary_ci.report.advice import command_like
-
     providers = [drift.provider for drift in report.drift] + [r.provider for r in report.blocking]
     chosen = [r for r in report.results if r.provider in providers]
     words = list(report.chosen_by)

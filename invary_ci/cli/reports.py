@@ -1,26 +1,27 @@
 """The report flags, and delivering a report to the terminal and to files."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from invary_ci.base.errors import InvaryError
+from invary_ci.base.files import write_text
 from invary_ci.cli import output
 from invary_ci.cli.flags import PATH, load, root_of, stacked
+from invary_ci.report.code_quality import render_code_quality
 from invary_ci.report.formats import render
-
-if TYPE_CHECKING:
-    from invary_ci.results.report import Report
-    from invary_ci.review.change import Review
-    from invary_ci.suite.config import Project
-    from invary_ci.suite.model import Suite
+from invary_ci.report.terminal import render_terminal
+from invary_ci.results.report import Report
+from invary_ci.review.change import Review
+from invary_ci.starter.workflows import repository_of
+from invary_ci.suite.config import Project
+from invary_ci.suite.destinations import claim_destinations, files_of
+from invary_ci.suite.model import Suite
 
 _FORMATS = {
     "json": "Write the JSON report; - is standard output.",
@@ -59,8 +60,6 @@ def claim(
 ) -> None:
     """Before any work: refuses to write over what is needed, and removes earlier reports."""
     if named := {f"--{name}": path for name, path in destinations.items() if path}:
-        from invary_ci.suite.destinations import claim_destinations
-
         claim_destinations(named, root_of(directory), [path for path in inputs if path], clear)
 
 
@@ -72,8 +71,6 @@ def load_and_claim(
     clear: bool = True,
 ) -> tuple[Project, list[Suite]]:
     """Only loaded suites tell which files they read, and loading them can fail."""
-    from invary_ci.suite.destinations import files_of
-
     try:
         project, suites = load(directory, names)
         inputs = [*inputs, *files_of(project, suites)]
@@ -123,17 +120,12 @@ def deliver(
 
 
 def _code_quality(report: Report, root: Path) -> str:
-    from invary_ci.report.code_quality import render_code_quality
-    from invary_ci.starter.workflows import repository_of
-
     root = root.resolve()
     return render_code_quality(report, root.relative_to(repository_of(root)).as_posix())
 
 
 def write_files(destinations: Destinations, text_of: Callable[[str], str]) -> bool:
     """Whether every file could be written. One that cannot does not cost the others."""
-    from invary_ci.base.files import write_text
-
     written = True
     for name, path in destinations.items():
         if path is None:
@@ -159,7 +151,5 @@ def takes_stdout(destinations: Destinations) -> bool:
 
 
 def print_report(report: Report, verbose: bool = False) -> None:
-    from invary_ci.report.terminal import render_terminal
-
     today = datetime.now(UTC).date()
     output.write(render_terminal(report, output.width(), output.uses_colour(), today, verbose))

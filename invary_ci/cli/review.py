@@ -1,19 +1,14 @@
 """`--base` and `--accepted`: judging a change by its base, with git alone."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from invary_ci.report.blocks import Code, Line, Mark
+from invary_ci.results.report import Report
 from invary_ci.review.change import Change, Review
 from invary_ci.review.from_git import base_in_git
-
-if TYPE_CHECKING:
-    from invary_ci.results.report import Report
-    from invary_ci.suite.config import Project
-    from invary_ci.suite.model import Suite
+from invary_ci.suite.config import Project
+from invary_ci.suite.model import Suite
 
 
 @contextmanager

@@ -1,10 +1,8 @@
 """`invary run`."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from msgspec.structs import replace
@@ -12,10 +10,13 @@ from msgspec.structs import replace
 from invary_ci.base.text import counted
 from invary_ci.calls.modes import MODES
 from invary_ci.cli import flags, output, reports
-from invary_ci.cli.progress import progress
-
-if TYPE_CHECKING:
-    from invary_ci.run.plan import Plan
+from invary_ci.cli.output import progress
+from invary_ci.cli.review import change_since, reviewed
+from invary_ci.report.blocks import Code, Section, Table
+from invary_ci.run.dry_run import forecast
+from invary_ci.run.execute import run_plan
+from invary_ci.run.options import Options
+from invary_ci.run.plan import Plan, make_plan
 
 _UNCOUNTED = {
     "episodes": "An agent decides how many calls an episode makes",
@@ -51,10 +52,6 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
       invary run weather --provider kimi --junit junit.xml
       invary run --base origin/main
     """
-    from invary_ci.run.execute import run_plan
-    from invary_ci.run.options import Options
-    from invary_ci.run.plan import make_plan
-
     destinations, verbose = reports.take_destinations(given), given.pop("verbose")
     ref, accepted = flags.take_base(given)
     options = Options(**given, keep_traffic=bool(destinations.get("html")))
@@ -64,8 +61,6 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
     with ExitStack() as stack:
         change = None
         if ref is not None:
-            from invary_ci.cli.review import change_since, reviewed
-
             change = stack.enter_context(change_since(ref, *loaded))
             options = replace(options, baselines=change.baselines)
         plan = make_plan(*loaded, options)
@@ -79,9 +74,6 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
 
 
 def print_forecast(plan: Plan) -> int:
-    from invary_ci.report.blocks import Code, Section, Table
-    from invary_ci.run.dry_run import forecast
-
     found = forecast(plan)
     titles = {
         "live": "to send",

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import click
 
+from invary_ci.base.files import write_text
 from invary_ci.cli import flags, output
+from invary_ci.suite.editor_schemas import editor_schemas, schema_files, schema_text
 
 
 @click.command("schema")
@@ -21,9 +23,6 @@ def command(name: str, write: bool, directory: Path | None) -> int:
       invary schema world
       invary schema --write    # after an upgrade
     """
-    from invary_ci.base.files import write_text
-    from invary_ci.suite.editor_schemas import editor_schemas, schema_files, schema_text
-
     if not write:
         output.write(schema_text(editor_schemas()[name]))
         return 0

@@ -6,7 +6,14 @@ from typing import Any
 import click
 
 from invary_ci.cli import flags, output
-from invary_ci.cli.progress import progress
+from invary_ci.cli.output import progress
+from invary_ci.operations.show import results_to_show
+from invary_ci.report.advice import accept_step
+from invary_ci.report.blocks import Code, Line, prose
+from invary_ci.report.failures import title_of
+from invary_ci.report.grids import state_of
+from invary_ci.report.show import result_section
+from invary_ci.run.options import Options
 
 _MOST_SHOWN = 3
 
@@ -43,14 +50,6 @@ def command(
     Example:
       invary show weather --case fahrenheit --provider smol-360m
     """
-    from invary_ci.operations.show import results_to_show
-    from invary_ci.report.advice import accept_step
-    from invary_ci.report.blocks import Code, Line, prose
-    from invary_ci.report.failures import title_of
-    from invary_ci.report.grids import state_of
-    from invary_ci.report.show import result_section
-    from invary_ci.run.options import Options
-
     project, suites = flags.load(directory, [suite])
     with progress() as advance:
         report = results_to_show(project, suites, Options(**given), variants, advance)

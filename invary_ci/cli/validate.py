@@ -6,6 +6,7 @@ import click
 
 from invary_ci.base.text import counted
 from invary_ci.cli import flags, output
+from invary_ci.operations.validate import validate
 
 
 @click.command("validate")
@@ -17,8 +18,6 @@ def command(directory: Path | None) -> int:
     Example:
       invary validate
     """
-    from invary_ci.operations.validate import validate
-
     errors, warnings, counts = validate(flags.root_of(directory))
     for warning in warnings:
         output.say(f"warning: {warning}", error=True)

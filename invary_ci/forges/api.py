@@ -12,7 +12,7 @@ from invary_ci import __version__
 from invary_ci.base.errors import Refused
 from invary_ci.base.text import clip
 from invary_ci.calls.transport import ssl_context
-from invary_ci.forges.event import Event
+from invary_ci.forges.event import WorkflowEvent
 from invary_ci.wire.values import dig
 
 _TRIES = 4
@@ -24,7 +24,7 @@ _OUTAGE = "Run the job again later."
 class Api:
     """Paths are relative to the repository, unless they are whole URLs."""
 
-    def __init__(self, event: Event, token: str) -> None:
+    def __init__(self, event: WorkflowEvent, token: str) -> None:
         self.event = event
         self._token = token
         self._client: httpx.Client | None = None

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from invary_ci.base.errors import InvaryError, Refused
 from invary_ci.forges.forge import Forge
 from invary_ci.forges.workspace import Workspace
-from invary_ci.review.base import Base, is_blob
-from invary_ci.review.moves import read_following_moves
+from invary_ci.review.base import Base, is_blob, read_following_moves
 from invary_ci.wire.values import dig
 
 _LONGEST_LISTING = 1000  # GitHub leaves out the rest, and does not say so

@@ -20,7 +20,7 @@ class PullRequest(Struct, frozen=True):
     origin: str  # the repository that has the branch, as owner/name
 
 
-class Event(Struct, frozen=True, kw_only=True):
+class WorkflowEvent(Struct, frozen=True, kw_only=True):
     name: str
     repository: str  # owner/name
     sha: str
@@ -69,14 +69,14 @@ class Event(Struct, frozen=True, kw_only=True):
         return f"{self.server_url}/{self.repository}"
 
 
-def read_event(environ: Mapping[str, str]) -> Event:
+def read_event(environ: Mapping[str, str]) -> WorkflowEvent:
     def variable(name: str, default: str = "") -> str:
         return environ.get(f"GITHUB_{name}") or default
 
     path = variable("EVENT_PATH")
     remedy = "GITHUB_EVENT_PATH must name the event's payload."
     api_url = variable("API_URL", "https://api.github.com").rstrip("/")
-    return Event(
+    return WorkflowEvent(
         name=variable("EVENT_NAME"),
         repository=variable("REPOSITORY"),
         sha=variable("SHA"),

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from invary_ci.base.errors import Refused
-from invary_ci.forges.event import Event
+from invary_ci.forges.event import WorkflowEvent
 from invary_ci.forges.forge import Forge
 from invary_ci.forges.inputs import Inputs
 from invary_ci.wire.values import dig
@@ -16,7 +16,7 @@ _ACTIONS_BOT = "github-actions[bot]"
 _RESOLVED = "## ✅ Invary: resolved"
 
 
-def job_key(event: Event, inputs: Inputs) -> str:
+def job_key(event: WorkflowEvent, inputs: Inputs) -> str:
     """What is run is part of it, so that a clean run never resolves a failure that it left out."""
     parts = [event.workflow, event.job, inputs.job_key, inputs.working_directory, inputs.mode]
     parts += [*inputs.suites, "", *inputs.providers, "/".join(map(str, inputs.shard or ()))]

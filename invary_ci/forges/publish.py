@@ -1,4 +1,8 @@
-"""A step's result, or the error that kept it from having one, as the pull request's comment."""
+"""What a step hands on: the pull request's comment, the job's summary, and its outputs."""
+
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
 
 from invary_ci.base.errors import InvaryError, place
 from invary_ci.forges.posts import MAX_POST_BYTES
@@ -37,3 +41,25 @@ def error_markdown(error: InvaryError) -> str:
     item = Item([*where, Code(error.cause)], advice)
     section = render_section(Section(["Not judged"], [Items([item])]))
     return f"## ⚠️ Invary INCONCLUSIVE: it could not run\n\n{section}\n"
+
+
+MAX_SUMMARY_BYTES = 1_000_000  # past 1,048,576 the runner drops the whole summary
+
+
+def set_outputs(environ: Mapping[str, str], outputs: Mapping[str, str]) -> None:
+    end = secrets.token_hex(16)
+    lines = (
+        f"{name}={value}\n" if value.isprintable() else f"{name}<<{end}\n{value}\n{end}\n"
+        for name, value in outputs.items()
+    )
+    _append(environ.get("GITHUB_OUTPUT"), "".join(lines))
+
+
+def add_summary(environ: Mapping[str, str], markdown: str) -> None:
+    _append(environ.get("GITHUB_STEP_SUMMARY"), markdown)
+
+
+def _append(path: str | None, text: str) -> None:
+    if path:
+        with Path(path).open("ab") as stream:
+            stream.write(text.encode("utf-8", "backslashreplace"))

@@ -1,17 +1,19 @@
 """One step of a workflow job: what it was given, and what it has to tell."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from msgspec import Struct
 
 from invary_ci.base.errors import InvaryError, Refused
+from invary_ci.base.redaction import Redactor
 from invary_ci.forges.annotations import Annotation, Level, of_error
-from invary_ci.forges.event import Event
+from invary_ci.forges.event import WorkflowEvent
 from invary_ci.forges.inputs import Inputs
 from invary_ci.forges.posts import Posts
-from invary_ci.forges.redaction import Secrets
 from invary_ci.forges.workspace import Workspace
 from invary_ci.report.blocks import Item, Items, Line, Section
 from invary_ci.report.markdown import render_markdown
@@ -23,6 +25,37 @@ from invary_ci.suite.config import Project, load_project
 from invary_ci.suite.destinations import files_of
 from invary_ci.suite.loader import load_suites
 from invary_ci.suite.model import Suite
+
+Value = TypeVar("Value")
+
+_SECRET_NAME = re.compile(r"(?:API_?KEY|ACCESS_KEY|TOKEN|SECRET|SECRET_KEY|PASSWORD)$")
+_RUNNERS_OWN = re.compile(r"INPUT_|ACTIONS_|GITHUB_(?:OUTPUT|ENV|PATH|STATE|STEP_SUMMARY)$")
+
+
+def withdraw_runner_variables(environ: MutableMapping[str, str]) -> None:
+    """Neither an agent nor a suite's `api_key_env` may reach the job's tokens or its outputs."""
+    for name in [name for name in environ if _RUNNERS_OWN.match(name)]:
+        del environ[name]
+
+
+class Secrets:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self._values: set[str] = set()
+        self._add(name for name in environ if _SECRET_NAME.search(name))
+
+    def add_keys_of(self, suites: Iterable[Suite]) -> None:
+        for provider in (provider for suite in suites for provider in suite.providers):
+            self._add([*provider.key_variables, *provider.header_variables.values()])
+
+    def redact(self, value: Value) -> Value:
+        """A copy of text, or of a record or a collection, with no secret in it."""
+        return self._redactor.redact_in(value)
+
+    def _add(self, variables: Iterable[str]) -> None:
+        self._values |= {self._environ.get(name, "") for name in variables}
+        self._redactor = Redactor(self._values)
+
 
 _USE_PULL_REQUEST = "Use the `pull_request` event, which gives a fork's code no secret."
 
@@ -36,7 +69,7 @@ class StepResult(Struct, kw_only=True):
 
 class Step(Struct, kw_only=True):
     inputs: Inputs
-    event: Event
+    event: WorkflowEvent
     workspace: Workspace
     posts: Posts
     secrets: Secrets

@@ -1,10 +1,17 @@
 """Running or merging suites. A change that is still to be merged is judged by its base."""
 
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
 from msgspec.structs import replace
 
+from invary_ci.base.errors import Refused
 from invary_ci.forges.annotations import Annotation
+from invary_ci.forges.api import Api
 from invary_ci.forges.base import base_on_forge
-from invary_ci.forges.labels import has_label
+from invary_ci.forges.event import label_names
 from invary_ci.forges.recording import Recording
 from invary_ci.forges.step import Step, StepResult
 from invary_ci.operations.merge import merge
@@ -13,6 +20,7 @@ from invary_ci.results.report import Report
 from invary_ci.review.change import Change
 from invary_ci.run.execute import run_plan, run_suites
 from invary_ci.run.plan import make_plan
+from invary_ci.wire.values import dig
 
 _MERGED_BLIND = (
     "With no checkout, this job cannot list what the pull request accepts, or apply the label. "
@@ -69,3 +77,36 @@ def _approval(step: Step) -> tuple[bool, Line]:
             return True, ["The label ", Code(label), " lets these pass."]
     rest = " to let these pass, or asks for a fix."
     return False, [first, "a reviewer adds the label ", Code(label), rest]
+
+
+_QUEUED_PULL = re.compile(r"/pr-(\d+)-[0-9a-f]+$")
+
+
+def has_label(api: Api, label: str) -> bool:
+    def among(names: Sequence[str]) -> bool:
+        return label.casefold() in map(str.casefold, names)
+
+    pull = api.event.pull_request
+    queued = _QUEUED_PULL.search(dig(api.event.payload, "merge_group", "head_ref") or "")
+    number = pull.number if pull else queued and queued[1]
+    # The event's labels may be out of date, as when a job is run again or has waited in a queue.
+    # A merge queue's event has none.
+    if not number:
+        return False
+    try:
+        fetched = api.get(f"pulls/{number}")
+    except Refused as error:
+        if error.status in (403, 404) and pull and among(pull.labels):  # the token may not look
+            return True
+        raise
+    # The API can lag too, just after the label was added. So the later copy counts.
+    if pull and not _is_as_recent(fetched, api.event.payload["pull_request"]):
+        return among(pull.labels)
+    return among(label_names(fetched))
+
+
+def _is_as_recent(fetched: Any, sent: Any) -> bool:
+    fetched_at, sent_at = (dig(each, "updated_at") for each in (fetched, sent))
+    if not (fetched_at and sent_at):
+        return bool(fetched_at)
+    return datetime.fromisoformat(fetched_at) >= datetime.fromisoformat(sent_at)

@@ -16,16 +16,15 @@ from invary_ci.base.records import UNKNOWN
 from invary_ci.base.urls import matched_url
 from invary_ci.calls.cassette import Cassette, Interaction, parse_cassette, read_cassette
 from invary_ci.report.marking import around, difference_in
-from invary_ci.results.contrast import Edit, reply_text
+from invary_ci.results.contrast import Edit, RecordingChange, RecordingChanges, Replies, reply_text
 from invary_ci.results.edits import conversation_edits, shortened
-from invary_ci.results.recordings import RecordingChange, RecordingChanges, Replies
 from invary_ci.results.result import grouped
 from invary_ci.wire.response import read_response
 
 _FOLDER = "cassettes"
 _LONGEST_TEXT = 1000
 
-Sample = list[tuple[bytes, str]]  # each turn's request, and what was replied
+Conversation = list[tuple[bytes, str]]  # each turn's request, and what was replied
 
 
 def recording_changes(
@@ -135,9 +134,9 @@ def _by_variant(cassette: Cassette) -> dict[str, list[Interaction]]:
     )
 
 
-def _read(calls: Sequence[Interaction]) -> tuple[list[Sample], tuple[str, ...]]:
+def _read(calls: Sequence[Interaction]) -> tuple[list[Conversation], tuple[str, ...]]:
     """The samples, and the models that served them."""
-    samples: dict[int, Sample] = {}
+    samples: dict[int, Conversation] = {}
     models = set()
     for call in calls:
         reply = read_response(call.status, call.body)
@@ -162,7 +161,7 @@ def _route_edits(old: Sequence[Interaction], new: Sequence[Interaction]) -> Iter
         yield Edit(where="digest of the headers", removed=removed, added=added)
 
 
-def _replies(old: Sequence[Sample], new: Sequence[Sample]) -> tuple[Replies, Replies]:
+def _replies(old: Sequence[Conversation], new: Sequence[Conversation]) -> tuple[Replies, Replies]:
     before, now = (Counter("\n".join(said for _, said in s) for s in each) for each in (old, new))
     if all(before[text] * len(new) == now[text] * len(old) for text in {*before, *now}):
         return (), ()

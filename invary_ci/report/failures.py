@@ -11,6 +11,7 @@ from invary_ci.base.stats import with_interval
 from invary_ci.base.text import clip, counted
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.table import CODE_CHECKS, PROMISE_CHECKS, shown_name
+from invary_ci.report import changes
 from invary_ci.report.advice import advice_for
 from invary_ci.report.blocks import (
     Code,
@@ -23,6 +24,7 @@ from invary_ci.report.blocks import (
     plain,
     prose,
 )
+from invary_ci.report.changes import label
 from invary_ci.results.history import Fall
 from invary_ci.results.result import NO_USAGE, Result, grouped
 
@@ -81,8 +83,6 @@ def evidence_of(
     if result.problem:
         lines.append(["not judged: ", Code(result.problem.cause)])
     if result.contrast:
-        from invary_ci.report import changes
-
         room = _ROOM_IN_FULL if in_full else _ROOM
         request = changes.request_lines(result, result.contrast, room)
         # "Above" must have one meaning, and a canary's own edit stands right above.
@@ -271,8 +271,6 @@ def _cause_lines(problem: Problem) -> list[Line]:
     """An edited request is the commonest cause, so it is laid out as in a regression."""
     if not (miss := re.fullmatch(_MISS, problem.cause)):
         return [[Code(problem.cause)]]
-    from invary_ci.report.changes import label
-
     return [
         ["The request has changed, so no recording answers it."],
         [label("request"), Code(miss[1])],

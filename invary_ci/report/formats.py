@@ -1,16 +1,15 @@
-"""The report's file formats, each loaded only when it is asked for."""
-
-from __future__ import annotations
+"""The report's file formats, by name."""
 
 from collections.abc import Callable, Iterable
-from importlib import import_module
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from invary_ci.report.blocks import Section
-    from invary_ci.results.report import Report
+from invary_ci.report.blocks import Section
+from invary_ci.report.html import render_html
+from invary_ci.report.json_report import render_json
+from invary_ci.report.junit import render_junit
+from invary_ci.report.markdown import render_markdown
+from invary_ci.results.report import Report
 
-_MODULES = {"json": "json_report", "junit": "junit", "markdown": "markdown", "html": "html"}
+_WITH_EVERY_RESULT = {"json": render_json, "junit": render_junit, "html": render_html}
 
 
 def render(
@@ -19,10 +18,8 @@ def render(
     verbose: bool = False,
     more_sections: Callable[[int], Iterable[Section]] | None = None,
 ) -> str:
-    module = import_module(f"invary_ci.report.{_MODULES[name]}")
-    # The others hold every result in any case.
-    settings: dict[str, object] = {"verbose": verbose} if name == "markdown" else {}
-    if more_sections and name == "markdown":
-        settings["more_sections"] = more_sections
-    text: str = getattr(module, f"render_{name}")(report, **settings)
-    return text
+    if name == "markdown":
+        return render_markdown(
+            report, more_sections=more_sections or (lambda _: ()), verbose=verbose
+        )
+    return _WITH_EVERY_RESULT[name](report)

@@ -7,7 +7,7 @@ from datetime import date
 from invary_ci.base.errors import place
 from invary_ci.base.stats import with_interval
 from invary_ci.base.text import clip, counted
-from invary_ci.checks.table import shown_names
+from invary_ci.checks.table import CODE_CHECKS, shown_name, shown_names
 from invary_ci.report.advice import command_like, next_steps
 from invary_ci.report.blocks import (
     Code,
@@ -18,6 +18,7 @@ from invary_ci.report.blocks import (
     Section,
     Span,
     Table,
+    and_more,
     joined,
     plain,
     prose,
@@ -298,3 +299,57 @@ def _usage_table(report: Report, usage: dict[str, Usage]) -> Table:
         names: list[Line] = [[Code(name)], [Code(clip(", ".join(models), 60))] if models else []]
         rows.append([*names, *([figure] for figure in figures)])
     return Table(header, rows)
+
+
+_MOST_NAMED = 3
+_MOST_WARNINGS = 20
+
+
+def note_lines(report: Report, most_lines: int | None = None) -> list[Line]:
+    """Past `most_lines` the last ones share a line, so that none is lost."""
+    results = report.results
+    suspects = (r for r in results if r.change == "suspect" and not r.blocks(report.fail_on))
+    advised: list[Line] = [
+        [Code(finding.check), " in ", Code(title_of(r))]
+        for r in results
+        for finding in r.advisories
+    ]
+    lists: dict[str, Sequence[Line]] = {
+        "The model changed": model_lines(report, untold=True),
+        "Suspect, below the baseline but within the noise": [_suspect(r) for r in suspects],
+        "Passed, and not compared with the baseline's rate, since the conditions differ": [
+            [Code(title_of(r))] for r in results if not r.details.is_comparable and not r.findings
+        ],
+        "Silent breaker": breaker_lines(results),
+        "Fixed": [[Code(title_of(r))] for r in results if r.change == "fixed"],
+        "Found by checks that are newer than the baseline, and let through for now": advised,
+        "Recordings that shrank": shrunk_lines(results),
+        "No case uses these cassettes, so delete or move them": [
+            [Code(clip(name))] for name in report.unused_cassettes
+        ],
+    }
+    lines = [_named(title, listed) for title, listed in lists.items() if listed]
+    lines += [["Warning: ", *prose(warning)] for warning in report.warnings[:_MOST_WARNINGS]]
+    if (more := len(report.warnings) - _MOST_WARNINGS) > 0:
+        lines[-1] = [*lines[-1], *prose(f" `--verbose` lists {counted(more, 'more warning')}.")]
+    if most_lines is not None and len(lines) > most_lines:
+        lines[most_lines - 1 :] = [joined(lines[most_lines - 1 :], " ")]
+    return lines
+
+
+def _named(title: str, listed: Sequence[Line]) -> Line:
+    more = and_more(len(listed) - _MOST_NAMED, lead="; ")
+    return [f"{title}: ", *joined(listed[:_MOST_NAMED], "; "), *more, "."]
+
+
+def _suspect(result: Result) -> Line:
+    line: Line = [Code(title_of(result)), f" passed {result.counts}, was {result.before}"]
+    contrast = result.contrast
+    is_new_reply = contrast and contrast.reply is not None and not contrast.is_accepted_sample
+    own = next((each for each in result.findings if each.check in CODE_CHECKS), None)
+    if own and not is_new_reply:
+        return [*line, ", and its own code may be flaky: ", Code(clip(own.evidence, 200))]
+    for cause in result.causes[:1]:
+        check, evidence = Code(shown_name(cause.check)), Code(clip(cause.evidence, 120))
+        line = [*line, ", and fails ", check, ": ", evidence]
+    return line

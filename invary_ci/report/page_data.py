@@ -15,7 +15,13 @@ from invary_ci.report.marking import fault_in, marked
 from invary_ci.report.requests import request_parts
 from invary_ci.results.details import TimelineEntry
 from invary_ci.results.report import Report
-from invary_ci.results.result import LONGEST_BODY, NOTHING_RETURNED, Result, ResultKey, Traffic
+from invary_ci.results.result import (
+    LONGEST_BODY,
+    NOTHING_RETURNED,
+    Result,
+    ResultKey,
+    ShownExchange,
+)
 
 _SHORTEST_SHARED = 40  # characters
 
@@ -101,7 +107,7 @@ def _timeline(entries: Sequence[TimelineEntry]) -> list[list[Any]]:
     return [[printable(entry.actor), printable(entry.text), entry.injected] for entry in entries]
 
 
-def _traffic(result: Result, traffic: Traffic) -> dict[str, Any]:
+def _traffic(result: Result, traffic: ShownExchange) -> dict[str, Any]:
     returned = traffic.returned
     return {
         "request": _request(traffic.request),

@@ -16,7 +16,7 @@ from invary_ci.report.blocks import (
 )
 from invary_ci.report.changes import edit_lines, label
 from invary_ci.report.marking import around, difference_in, marked
-from invary_ci.results.recordings import RecordingChange, RecordingChanges
+from invary_ci.results.contrast import RecordingChange, RecordingChanges
 from invary_ci.results.result import grouped
 
 _MOST = 8  # of any list, unless all were asked for

@@ -19,7 +19,7 @@ from invary_ci.report.blocks import (
     left_out_line,
     plain,
 )
-from invary_ci.report.notes import note_lines
+from invary_ci.report.outline import note_lines
 from invary_ci.results.report import Report
 
 _MOST = 50

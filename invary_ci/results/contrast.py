@@ -1,8 +1,9 @@
-"""A failure beside what was accepted: the edit to its request, and its reply before and now."""
+"""Then and now: a failure beside what was accepted, and recordings beside those of a commit."""
 
 import re
 from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.base.records import Count, Record
@@ -66,3 +67,27 @@ def reply_text(reply: Reply, body: bytes = b"") -> str:
             parts = [f"{label} {choice.rejection or choice.reasoning}"]
         choices.append("\n".join(parts) or NOTHING_SAID)
     return "\n\n".join(choices) or NOTHING_SAID
+
+
+Replies = tuple[tuple[str, int], ...]  # each text, and the samples that gave it
+
+
+class RecordingChange(Struct, frozen=True, kw_only=True):
+    """Of one variant in one cassette."""
+
+    name: str
+    state: Literal["changed", "added", "removed"]
+    edits: tuple[Edit, ...] = ()
+    models: tuple[tuple[str, ...], tuple[str, ...]] | None = None  # before and now, if they differ
+    samples: tuple[int, int] = (0, 0)
+    # The commonest first. Both are empty if the same replies came in the same shares.
+    replies_before: Replies = ()
+    replies: Replies = ()
+
+
+class RecordingChanges(Struct, frozen=True, kw_only=True):
+    ref: str
+    changes: tuple[RecordingChange, ...]
+    alike: int  # cassettes that were rewritten, and have the same requests and replies
+    untouched: int
+    unreadable: tuple[str, ...] = ()  # each one's error

@@ -60,7 +60,7 @@ class Usage(Record, frozen=True):
 NO_USAGE = Usage(0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 
 
-class Traffic(Record, frozen=True):
+class ShownExchange(Record, frozen=True):
     request: str
     response: str
     reply: str = ""  # what the response says, with a stream's chunks put together
@@ -72,7 +72,7 @@ class Traffic(Record, frozen=True):
     @classmethod
     def of(
         cls, request: bytes, response: bytes, reply: str = "", earlier: tuple[str, ...] = ()
-    ) -> "Traffic":
+    ) -> "ShownExchange":
         return cls(shown_body(request), shown_body(response), reply, earlier)
 
     @property
@@ -87,7 +87,7 @@ def shown_body(body: bytes) -> str:
     return clip(body.decode(errors="replace"), LONGEST_BODY)
 
 
-class Turn(Record, frozen=True):
+class ShownTurn(Record, frozen=True):
     request: str
     response: str
     reply: str
@@ -97,7 +97,7 @@ class ShownSample(Record, frozen=True):
     name: str  # its variant, as the cassette has it
     number: Count
     failed: tuple[str, ...]
-    turns: tuple[Turn, ...]
+    turns: tuple[ShownTurn, ...]
     returned: str | None = None  # by an application
 
 
@@ -142,7 +142,7 @@ class Result(Record, frozen=True, kw_only=True):
     shrunk: tuple[Count, Count] | None = None  # the samples that its cassette held, and now holds
     usage: Usage
     contrast: Contrast | None = None  # of a failure that is not a known one
-    traffic: Traffic | None = None
+    traffic: ShownExchange | None = None
     shown_samples: tuple[ShownSample, ...] = ()  # only for `invary show`
 
     @property

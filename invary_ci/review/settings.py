@@ -1,15 +1,19 @@
-"""What a change loosens in invary.yaml and invariants.yaml."""
+"""What a change does to invary.yaml and invariants.yaml: what it loosens, and where keys go."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from invary_ci.agents.suite.episodes import NO_MODEL
+from invary_ci.base.documents import parse_document
 from invary_ci.base.errors import InvaryError
+from invary_ci.base.node import Node
 from invary_ci.report.blocks import Code
 from invary_ci.results.report import Weakening
-from invary_ci.review.base import CONFIG_FILES, INVARIANTS_FILES
+from invary_ci.review.base import CONFIG_FILES, INVARIANTS_FILES, Base
 from invary_ci.review.sides import Sides, data_of, first_number, lowered, weakening
 from invary_ci.suite.config import Project
 from invary_ci.suite.invariants import read_check_settings
+from invary_ci.suite.providers import Provider, read_provider
 from invary_ci.wire.values import dig, mapping
 
 
@@ -47,3 +51,24 @@ def loosened_statistics(sides: Sides) -> Iterator[Weakening]:
 def _without_labels(rule: Any) -> Any:
     labels = {"description": None, "severity": None}
     return rule | labels if isinstance(rule, dict) else rule
+
+
+def redirected_providers(base: Base, providers: Iterable[Provider]) -> list[str]:
+    """Those whose URL, key variables or headers are not the base's. A bare preset's are."""
+    called = {provider.name: provider for provider in providers if provider != NO_MODEL}
+    return [name for name, now in called.items() if _endpoint(now) != _endpoint_at(base, name)]
+
+
+def _endpoint_at(base: Base, name: str) -> object:
+    file = next((file for file in CONFIG_FILES if file in base.texts), None)
+    try:
+        document = parse_document(base.texts[file], file) if file else None
+        listed = document.entries().get("providers") if document and document.is_mapping else None
+        entries = listed.entries() if listed and listed.is_mapping else {}
+        return _endpoint(read_provider(name, entries.get(name, Node("", "", 0, plain=True))))
+    except InvaryError:
+        return None
+
+
+def _endpoint(provider: Provider) -> object:
+    return provider.url, provider.key_variables, provider.headers, provider.header_variables

@@ -1,14 +1,16 @@
 """Ways in which a pull request asks less than its base does. They are listed for the reviewer."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Literal
 
-from invary_ci.base.text import counted
-from invary_ci.gate.baseline import Baseline, baseline_name
+from invary_ci.base.stats import Counts
+from invary_ci.base.text import clip, counted
+from invary_ci.checks.table import CHECKS
+from invary_ci.gate.baseline import Baseline, Batch, Entry, baseline_name
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Report, Weakening, each_once
 from invary_ci.results.result import Result, ResultKey
 from invary_ci.review.base import Base
-from invary_ci.review.baselines import lowered_entries
 from invary_ci.review.recordings import edited_cassettes, lost_calls
 from invary_ci.review.settings import loosened_checks, loosened_statistics
 from invary_ci.review.sides import Sides, weakening
@@ -16,7 +18,7 @@ from invary_ci.review.suites import removed_suites, suite_changes
 from invary_ci.review.tests import lost_tests
 from invary_ci.run.shards import shard_index
 from invary_ci.suite.config import Project
-from invary_ci.suite.model import Suite
+from invary_ci.suite.model import Case, Suite
 
 
 def find_weakenings(
@@ -64,3 +66,77 @@ def _baseline_changes(
                 yield weakening(what, file, result=key)
     elif now and (failing := sum(entry.status == "fail" for entry in now.entries.values())):
         yield weakening([f"accepted {counted(failing, 'failure')} in a first baseline"], file)
+
+
+_Reference = Literal["answer", "called"] | None
+
+
+def lowered_entries(
+    suite: Suite, before: Baseline, now: Baseline
+) -> Iterator[tuple[ResultKey, Line]]:
+    # The review names a removed case, variant or provider as such.
+    planned = {
+        (case.name, variant, provider.name): _reference_of(suite, case)
+        for case in suite.cases
+        for variant in case.variant_names
+        for provider in suite.providers
+    }
+    for key in dict.fromkeys([*now.entries, *filter(planned.__contains__, before.entries)]):
+        old, entry = before.entries.get(key), now.entries.get(key)
+        title = Code(f"{suite.name} / {key[0]} / {key[1]} @ {key[2]}")
+        if entry is None:
+            yield (suite.name, *key), ["removed ", title, " from the baseline"]
+            continue
+        why: Line = ["; reason: ", Code(clip(entry.reason, 300))] if entry.reason else []
+        for line in _losses(title, old, entry, planned.get(key)):
+            yield (suite.name, *key), [*line, *why]
+
+
+def _reference_of(suite: Suite, case: Case) -> _Reference:
+    """What later replies are held to. Other entries have these keys too, to no effect."""
+    if suite.kind == "contract" and getattr(case, "expect", None) is None:
+        return "called"
+    return "answer" if suite.kind == "canary" else None
+
+
+def _losses(title: Code, old: Entry | None, now: Entry, reference: _Reference) -> Iterator[Line]:
+    if _fell(old, now) if old else now.status == "fail":
+        was = f", was {old.counts}" if old else ""
+        yield ["lowered the baseline of ", title, f" to {now.counts}{was}"]
+    elif old and now.recording and _fell(old.recorded, now.recording):
+        counts = f" to {now.recording.counts}, was {old.recorded.counts}"
+        yield ["lowered the ", Code("recording"), " of ", title, counts]
+    elif old and old.status == "pass" and now.samples < old.samples:
+        yield ["cut the samples of ", title, f" to {now.samples}, was {old.samples}"]
+    if old is None:
+        return
+    pairs = (old, now), (old.recorded, now.recorded)
+    yield from dict.fromkeys(
+        tuple(line) for pair in pairs for line in _excuses(title, *pair, reference)
+    )
+    if unlisted := sorted((CHECKS.keys() & old.checks) - set(now.checks)):
+        yield ["made ", Code(", ".join(unlisted)), " only advise for ", title]
+
+
+def _fell(old: Batch, now: Batch) -> bool:
+    if now.status == "fail" and old.status == "pass":
+        return True
+    return now.counts.is_below(old.counts) or any(
+        Counts(old.failed.get(check, 0), old.samples).is_below(Counts(failures, now.samples))
+        or check not in old.failed
+        for check, failures in now.failed.items()
+    )
+
+
+def _excuses(title: Code, old: Batch, now: Batch, reference: _Reference) -> Iterator[Line]:
+    for check, subjects in now.harms.items():
+        if added := [subject for subject in subjects if subject not in old.harms.get(check, ())]:
+            yield ["excused ", Code(check), " on ", Code(clip(", ".join(added))), " for ", title]
+    calls, called = Counts(now.called, now.samples), Counts(old.called, old.samples)
+    if reference == "called" and called.meets(0.5) and calls.is_below(called):
+        yield ["lowered the samples of ", title, f" that make a call to {calls}, was {called}"]
+    # A failing answer that gives way to a passing one is a fix.
+    is_fixed = (old.status, now.status) == ("fail", "pass")
+    if reference == "answer" and old.answer not in (None, now.answer) and not is_fixed:
+        answers = Code(clip(now.answer or "nothing")), ", was ", Code(clip(old.answer or ""))
+        yield ["changed the accepted answer of ", title, " to ", *answers]

@@ -15,7 +15,14 @@ from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import has_only_known_harms
 from invary_ci.gate.evidence import batch_of, commonest_answer, counts_of
 from invary_ci.gate.sequential import STEADY_BASELINE
-from invary_ci.results.result import Result, ShownSample, Traffic, Turn, grouped, shown_body
+from invary_ci.results.result import (
+    Result,
+    ShownExchange,
+    ShownSample,
+    ShownTurn,
+    grouped,
+    shown_body,
+)
 from invary_ci.run import accepted
 from invary_ci.run.calls import Call, Calls
 from invary_ci.run.kind import Judged
@@ -163,7 +170,9 @@ def _with_traffic(samples: Samples, result: Result) -> Result:
         result = replace(result, contrast=contrast, note=" ".join(filter(None, notes)) or None)
     if calls and (options.keep_traffic or options.shard):
         *earlier, last = calls
-        traffic = Traffic.of(last.request, last.body, last.said, tuple(c.said for c in earlier))
+        traffic = ShownExchange.of(
+            last.request, last.body, last.said, tuple(c.said for c in earlier)
+        )
         if samples.kind.runs_application:
             requests = tuple(shown_body(call.request) for call in earlier)
             traffic = replace(traffic, earlier_requests=requests, returned=returned)
@@ -205,7 +214,9 @@ def _whole_samples(shown: Sequence[tuple[Calls, Judged]], result: Result) -> Ite
             by_name = {result.variant: []}
         for name, own in by_name.items():
             turns = tuple(
-                Turn(c.request.decode(errors="replace"), c.body.decode(errors="replace"), c.said)
+                ShownTurn(
+                    c.request.decode(errors="replace"), c.body.decode(errors="replace"), c.said
+                )
                 for c in own
             )
             is_at_fault = len(by_name) == 1 or told == (name, calls.number)

@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from invary_ci.base.text import first_of
-from invary_ci.starter.entry_points import EntryPoint, entry_point
-from invary_ci.starter.scanning import model_sources
+from invary_ci.starter.entry_points import EntryPoint, entry_point, model_sources
 from invary_ci.suite.presets import PRESETS
 
 _BASE_URL = re.compile(

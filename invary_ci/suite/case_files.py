@@ -10,6 +10,7 @@ from invary_ci.base.documents import MAX_VALUES, parse_document, too_many
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.files import MAX_DOCUMENT_BYTES, decode
 from invary_ci.base.node import Node
+from invary_ci.suite.workbooks import sheet_rows
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx")
 _NAME_COLUMNS = ("name", "case", "id")
@@ -190,8 +191,6 @@ def _below_header(text: str, file: str, columns: Collection[str]) -> tuple[Row, 
 
 
 def _below_sheet_header(data: bytes, file: str, columns: Collection[str]) -> tuple[Row, list[Row]]:
-    from invary_ci.suite.workbooks import sheet_rows
-
     def known(row: Row) -> list[str]:
         return [title for title in map(_column, row[1]) if title in columns]
 

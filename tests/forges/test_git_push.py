@@ -2,7 +2,7 @@ import pytest
 from forges.git import Git
 
 from invary_ci.base.errors import InvaryError
-from invary_ci.forges.git_push import push_with_git
+from invary_ci.forges.gitea import push_with_git
 
 
 def test_a_commit_is_taken_only_while_the_branch_is_where_it_was(tmp_path):

@@ -12,9 +12,8 @@ from invary_ci.forges.event import read_event
 from invary_ci.forges.github import GitHub
 from invary_ci.forges.inputs import read_inputs
 from invary_ci.forges.posts import Posts
-from invary_ci.forges.redaction import Secrets
-from invary_ci.forges.schedule import keep_issue
-from invary_ci.forges.step import Step, StepResult
+from invary_ci.forges.refresh import keep_issue
+from invary_ci.forges.step import Secrets, Step, StepResult
 from invary_ci.results.history import Swap
 from invary_ci.results.report import Report
 

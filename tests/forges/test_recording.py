@@ -6,7 +6,7 @@ from support.endpoint import calls
 
 from invary_ci.forges.recording import job_name
 from invary_ci.review.base import Base
-from invary_ci.review.endpoints import redirected_providers
+from invary_ci.review.settings import redirected_providers
 from invary_ci.suite.config import load_project
 
 COMMIT = {"commit": "true", "accept-label": "accept-regression"}

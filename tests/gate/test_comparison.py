@@ -11,7 +11,7 @@ from support.results import make_result
 from invary_ci.gate.comparison import compare
 from invary_ci.report.blocks import plain
 from invary_ci.report.comparison import closing_lines, headline
-from invary_ci.results.result import NO_USAGE, Traffic
+from invary_ci.results.result import NO_USAGE, ShownExchange
 
 
 def side(provider, case, passed, samples, check="valid_json", **given):
@@ -128,7 +128,7 @@ def test_an_application_that_never_asks_for_the_new_model_is_not_compared(projec
 def test_other_tool_calls_do_not_pass_alike(reply, counts):
     usage = replace(NO_USAGE, tool_calls=3)
     old, new = (
-        side(name, "c", 3, 3, usage=usage, traffic=Traffic("", "", said))
+        side(name, "c", 3, 3, usage=usage, traffic=ShownExchange("", "", said))
         for name, said in (("a", 'pay({"to": "A", "cents": 12})'), ("b", reply))
     )
     assert counts in plain(headline(compare([(old, new)], 0.05)))

@@ -11,7 +11,7 @@ from support.results import make_result
 
 from invary_ci.report.html import render_html
 from invary_ci.results.report import Report
-from invary_ci.results.result import Traffic
+from invary_ci.results.result import ShownExchange
 from invary_ci.run.conclude import conclude
 
 HOSTILE = (
@@ -97,7 +97,7 @@ def test_ten_thousand_results_are_drawn_a_page_at_a_time_and_in_dark_mode(tmp_pa
         "file": "s.yaml",
         "line": 1,
     }
-    traffic = Traffic("q" * 5000, "a" * 5000)
+    traffic = ShownExchange("q" * 5000, "a" * 5000)
     results = [
         make_result(case=f"c{n // 4}", provider=f"p{n % 4}", traffic=traffic, **common)
         for n in range(10_000)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from invary_ci.gate.baseline import Baseline, Batch, Entry
 from invary_ci.report.blocks import plain
-from invary_ci.review.baselines import lowered_entries
+from invary_ci.review.weakening import lowered_entries
 
 
 def suite(kind, expect=None):

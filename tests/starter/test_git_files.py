@@ -1,6 +1,6 @@
 from forges.git import Git
 
-from invary_ci.starter.git_files import lacking_attributes, lacking_ignores
+from invary_ci.starter.project import lacking_attributes, lacking_ignores
 
 
 def test_init_adds_to_an_existing_file_once_and_git_reads_it(project):
