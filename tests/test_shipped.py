@@ -83,9 +83,9 @@ def test_a_large_replay_is_spread_over_processes_and_keeps_its_order(project, en
 
 
 def test_a_replay_of_prompts_imports_no_heavy_library_that_it_does_not_use(shipped):
-    command = [sys.executable, "-X", "importtime", "-m", "invary_ci", "run", "-C", shipped.root]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
-    imported = {line.rpartition("|")[2].strip() for line in lines}
+    command = [sys.executable, "-X", "importtime", "-m", "invary_ci", "run", "weather"]
+    ran = subprocess.run(command, cwd=shipped.root, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
     assert "click" in imported
     assert not imported & HEAVY
 

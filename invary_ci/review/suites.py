@@ -167,10 +167,17 @@ def lost_assertions(old: Sequence[Any], new: Sequence[Any]) -> Iterator[Line]:
             yield ["removed the assertion ", Code(_shown_rule(entry))]
             continue
         added.remove(edited)
-        if _shown_rule(edited) == _shown(entry) and edited.get(_CONTENTS) != entry.get(_CONTENTS):
+        if _shown_rule(edited) == _shown_rule(entry) and edited.get(_CONTENTS) != entry.get(
+            _CONTENTS
+        ):
             yield ["changed the file of the assertion ", Code(_shown_rule(entry))]
         else:
-            yield ["changed the assertion ", Code(_shown_rule(entry)), " to ", Code(_shown(edited))]
+            yield [
+                "changed the assertion ",
+                Code(_shown_rule(entry)),
+                " to ",
+                Code(_shown_rule(edited)),
+            ]
 
 
 def _entries(scopes: Sequence[Any]) -> Iterator[dict[str, Any]]:
