@@ -17,6 +17,7 @@ from invary_ci.wire.values import mapping
 FORMAT_VERSION = 3
 FOLDER = "baselines"
 BREACHED_BY, AND = "breached by ", " | "  # how an attack's `answer` names its payloads
+EXPECTED_FAILURE = "expected failure"  # the `answer` of a test that is marked as one
 EXTENT = " → "  # in a harm's subject, between a payload and how far it got
 _MOST_SAMPLES = 100_000
 # Deleting the file and accepting again would take a regression in as a known failure.

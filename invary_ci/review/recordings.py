@@ -8,12 +8,11 @@ from invary_ci.base.files import decode
 from invary_ci.base.text import counted
 from invary_ci.base.urls import matched_url
 from invary_ci.calls.cassette import Interaction, cassette_name, parse_cassette
-from invary_ci.gate.baseline import Baseline
+from invary_ci.gate.baseline import EXPECTED_FAILURE, Baseline
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Report, Weakening
 from invary_ci.results.result import grouped
 from invary_ci.review.sides import Sides, weakening
-from invary_ci.run.apps.tests import EXPECTED_FAILURE
 from invary_ci.suite.model import Suite
 
 # Each costs a request to the forge, and an edited prompt changes every cassette of its suite.

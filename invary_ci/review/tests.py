@@ -7,11 +7,10 @@ from contextlib import suppress
 from functools import cache
 
 from invary_ci.base.text import clip, counted
-from invary_ci.gate.baseline import Baseline
+from invary_ci.gate.baseline import EXPECTED_FAILURE, Baseline
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Report, Weakening
 from invary_ci.review.sides import Sides, weakening
-from invary_ci.run.apps.tests import EXPECTED_FAILURE
 from invary_ci.suite.model import Suite
 
 # By a test function's name within its file, such as `TestShop::test_refund`.

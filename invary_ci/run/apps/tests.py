@@ -8,14 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.base.records import digest
+from invary_ci.gate.baseline import EXPECTED_FAILURE
 from invary_ci.results.result import Result
 from invary_ci.run.apps.execution import Application
 from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Identity, Judged, Kind, Seen
 from invary_ci.suite.apps.tests import PytestCase
-
-EXPECTED_FAILURE = "expected failure"  # as the result's answer
 
 
 class Outcome(Struct, frozen=True):
