@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from invary_ci.base.documents import load_document
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.node import Node, node_of
+from invary_ci.calls.captures.reading import CapturedReply
 from invary_ci.calls.modes import MODES
-from invary_ci.calls.traces import Traced
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.invariants import CheckSettings
-from invary_ci.operations.check import check_traces
+from invary_ci.operations.check import check_captured
 from invary_ci.report.blocks import plain
 from invary_ci.report.failures import evidence_of
 from invary_ci.report.formats import render
@@ -113,18 +113,18 @@ def check_response(
     declared = None if tools is None else _document(tools, "tools")
     schema = read_schema_file(declared) if declared else None
     offered = declared.data() if declared and declared.is_mapping else None
-    traced = _traced(response)
+    captured = _captured(response)
     if request is not None:
         sent = _document(request, "request")
         if not sent.is_mapping:
             raise sent.mismatch("a request's body", "Give the mapping that was sent.")
-        traced = replace(traced, request=sent.data())
+        captured = replace(captured, request=sent.data())
     check_settings = (
         CheckSettings()
         if invariants is None
         else read_check_settings(_document(invariants, "invariants"))
     )
-    (result,) = check_traces([traced], "response", schema, check_settings, offered).results
+    (result,) = check_captured([captured], "response", schema, check_settings, offered).results
     words = "\n".join(plain(line) for line in evidence_of(result))
     return Checked(result.status, result.findings, words)
 
@@ -194,7 +194,7 @@ def _json_value(value: Any) -> Any:
     return value
 
 
-def _traced(response: object) -> Traced:
+def _captured(response: object) -> CapturedReply:
     value = _json_value(response)
     if isinstance(value, list) and any(chunk_group(item) is not None for item in value):
         # An SDK ends the iteration alike at [DONE] and at a cut, so only a finish reason counts.
@@ -207,4 +207,4 @@ def _traced(response: object) -> Traced:
     if reply is None:
         remedy = "Give a response, an assistant message, a tool call, or a stream's chunks."
         raise InvaryError("the response holds nothing to judge", remedy)
-    return Traced(reply)
+    return CapturedReply(reply)

@@ -8,10 +8,10 @@ import click
 from msgspec.structs import replace
 
 from invary_ci.base.documents import load_document
-from invary_ci.calls.traces import read_trace
+from invary_ci.calls.captures.reading import read_capture
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.cli import flags, reports
-from invary_ci.operations.check import check_traces
+from invary_ci.operations.check import check_captured
 from invary_ci.results.contrast import reply_text
 from invary_ci.results.result import ShownExchange
 from invary_ci.suite.invariants import load_check_settings
@@ -52,19 +52,21 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
     check_settings = (
         load_check_settings(invariants, invariants.as_posix()) if invariants else CheckSettings()
     )
-    traces = read_trace(trace, trace.as_posix())
-    report = check_traces(
-        traces, trace.as_posix(), tools, check_settings, request, given["fail_on"]
+    capture = read_capture(trace, trace.as_posix())
+    report = check_captured(
+        capture, trace.as_posix(), tools, check_settings, request, given["fail_on"]
     )
-    if traces.skipped:
-        warnings = (*report.warnings, f"{traces.skipped_note}.")
-        report = replace(report, skipped_calls=traces.skipped, warnings=warnings)
+    if capture.skipped:
+        warnings = (*report.warnings, f"{capture.skipped_note}.")
+        report = replace(report, skipped_calls=capture.skipped, warnings=warnings)
     if destinations.get("html"):
         results = []
-        for result, traced in zip(report.results, traces, strict=True):
-            sent = json.dumps(traced.request, ensure_ascii=False) if traced.request else "(none)"
-            said = reply_text(traced.reply)
-            traffic = ShownExchange.of(sent.encode(errors="replace"), traced.body, said)
+        for result, captured in zip(report.results, capture, strict=True):
+            sent = (
+                json.dumps(captured.request, ensure_ascii=False) if captured.request else "(none)"
+            )
+            said = reply_text(captured.reply)
+            traffic = ShownExchange.of(sent.encode(errors="replace"), captured.body, said)
             results.append(replace(result, traffic=traffic))
         report = replace(report, results=tuple(results))
     return reports.deliver(report, destinations)

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from invary_ci.base.documents import load_document
 from invary_ci.base.text import counted
-from invary_ci.calls.traces import read_trace
+from invary_ci.calls.captures.reading import read_capture
 from invary_ci.cli import flags, output
-from invary_ci.operations.importing import import_traces
+from invary_ci.operations.importing import import_captured
 from invary_ci.suite.config import load_project
 
 _MOST_LISTED = 20
@@ -51,13 +51,15 @@ def command(
       invary import reply.json --request request.json --suite refunds --case lost-quote
     """
     project, name = load_project(flags.root_of(directory)), trace.as_posix()
-    recording = read_trace(trace, name)
+    recording = read_capture(trace, name)
     traces = list(recording)
     if request:
         document = load_document(request, request.as_posix())
         document.entries()
         traces = [replace(traced, request=document.data()) for traced in traces]
-    done = import_traces(project, traces, name, suite, case, providers, pin_args, recording.secrets)
+    done = import_captured(
+        project, traces, name, suite, case, providers, pin_args, recording.secrets
+    )
     for added in done.added[:_MOST_LISTED]:
         recorded = done.replayable.get(added)
         note = ", with its cassette" if recorded else ""

@@ -23,8 +23,9 @@ from invary_ci.suite.config import Project
 from invary_ci.suite.contract import ContractCase
 from invary_ci.suite.invariants import check_against_tools
 from invary_ci.suite.loader import read_suite
+from invary_ci.wire.formats import request_in
 from invary_ci.wire.reply import Reply
-from invary_ci.wire.values import loads, mapping
+from invary_ci.wire.values import loads
 
 Kind = Literal["broken", "unsupported", "error"]
 UNSUPPORTED, ERROR = "unsupported", "error"
@@ -33,7 +34,6 @@ WRONG_CALL = "expected_call"
 # Beside another failure, these are the same defect seen again.
 _SIDE_EFFECTS = ("clean_text", "not_empty", "complete_reply")
 _ERRORS = ("outage", "ended_early", "unreadable")
-_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 class ProbeSample(Struct, frozen=True):
@@ -144,8 +144,7 @@ def _doubt(judged: JudgedTurns, request: bytes, causes: tuple[Finding, ...]) -> 
     """Why these findings say nothing of the provider."""
     if not causes:
         return Problem("unjudgeable", judged.findings[0].evidence, "Simplify the schema.")
-    body, reply = mapping(loads(request.decode())), judged.replies[-1]
-    limit = next((body[key] for key in _TOKEN_LIMITS if type(body.get(key)) is int), None)
+    limit, reply = request_in(request).token_limit, judged.replies[-1]
     # A reply that stopped well short of our limit was cut off by the provider's own.
     if limit and reply.choices[0].cut_off and not 0 < reply.output_tokens < limit / 2:
         cause = f"the reply hit the request's limit of {limit:,} tokens"

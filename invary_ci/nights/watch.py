@@ -1,7 +1,6 @@
 """`watch: true`: the fixed requests that show which model answers, and sending them."""
 
 import asyncio
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,8 +18,9 @@ from invary_ci.results.result import NO_USAGE, Usage
 from invary_ci.run.accepted import request_digest
 from invary_ci.run.job import at_once
 from invary_ci.suite.providers import Provider
+from invary_ci.wire.common_keys import TOKEN_LIMITS
+from invary_ci.wire.reply import Reply
 from invary_ci.wire.request import Prompt
-from invary_ci.wire.values import dig, mapping, sequence, string
 
 # None has a right answer, so the likeliest tokens are close, and a small change reorders them.
 _QUESTIONS = (
@@ -54,10 +54,11 @@ PROBES = (
     Prompt([_BRIEF, {"role": "user", "content": "Name any song."}]),
     Prompt([{"role": "user", "content": "Think of a hobby."}], tools=[_TOOL]),
 )
-_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_LEFT_OUT = dict.fromkeys((*_LIMITS, "tool_choice", "parallel_tool_calls", "response_format", "n"))
+_LEFT_OUT = dict.fromkeys(
+    (*TOKEN_LIMITS, "tool_choice", "parallel_tool_calls", "response_format", "n")
+)
 _LOGPROBS = {"logprobs": True, "top_logprobs": 5}
-_REPLY_TOKENS, _LEAST_IN_RESPONSES = 6, 16
+_REPLY_TOKENS = 6
 _LOWEST_LOGPROB = -20.0  # some providers write -9999 for a token that is out of the question
 MOST_TOKENS = 4000  # no further round begins once a night has cost this
 
@@ -196,10 +197,11 @@ class _Prober:
 
 def _params_to_try(provider: Provider) -> Iterator[dict[str, Any]]:
     """Each has a token limit, which is what holds a night's cost down."""
-    most = _LEAST_IN_RESPONSES if provider.wire == "responses" else _REPLY_TOKENS
-    is_chat = provider.wire == "chat"
-    for limit in _LIMITS[: 2 if is_chat else 1]:
-        for more in ({"temperature": 0} | _LOGPROBS, {"temperature": 0}, {})[not is_chat :]:
+    wire, greedy = provider.format, {"temperature": 0}
+    most = max(_REPLY_TOKENS, wire.least_token_limit)
+    fullest = [greedy | _LOGPROBS] if "logprobs" in wire.options else []
+    for limit in wire.token_limits:
+        for more in (*fullest, greedy, {}):
             params = _LEFT_OUT | {limit: most} | more
             if provider.merged(params)[limit]:
                 yield params
@@ -213,19 +215,11 @@ def _reading(received: Received) -> Reading:
     reply = received.reply
     said = [(c.reasoning, c.text, [call.name for call in c.calls]) for c in reply.choices[:1]]
     answer = digest(said)[:6] if said and any(said[0]) else ""
-    return Reading(reply.input_tokens, answer, {} if reply.problem else _logprobs(received.body))
+    return Reading(reply.input_tokens, answer, {} if reply.problem else _logprobs(reply))
 
 
-def _logprobs(body: bytes) -> dict[str, float]:
-    try:
-        choices = sequence(mapping(json.loads(body)).get("choices"))
-    except (ValueError, RecursionError):
-        return {}
-    tokens = sequence(dig(choices[0], "logprobs", "content")) if choices else []
+def _logprobs(reply: Reply) -> dict[str, float]:
     found: dict[str, float] = {}
-    for top in map(mapping, sequence(mapping(tokens[0]).get("top_logprobs"))[:5] if tokens else ()):
-        value = top.get("logprob")
-        if isinstance(value, int | float) and abs(value) < 1e30:
-            token = digest(string(top.get("token")))[:4]
-            found.setdefault(token, round(max(float(value), _LOWEST_LOGPROB), 3))
+    for token, value in reply.first_logprobs[:5]:
+        found.setdefault(digest(token)[:4], round(max(value, _LOWEST_LOGPROB), 3))
     return found

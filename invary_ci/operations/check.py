@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from invary_ci.base.problem import Problem
 from invary_ci.base.records import digest
 from invary_ci.base.text import clip
-from invary_ci.calls.traces import Traced
+from invary_ci.calls.captures.reading import CapturedReply
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract, Judgement, judge_reply
 from invary_ci.checks.replies.streaming import Wording, damaged_in_stream
@@ -23,13 +23,14 @@ from invary_ci.run.conclude import conclude
 from invary_ci.suite.invariants import check_against_tools
 from invary_ci.suite.request_contract import contract_of, contract_with
 from invary_ci.suite.tools import Tools
+from invary_ci.wire.comparing import without_streaming
 from invary_ci.wire.formats import read_request
 
 _NOTHING_JUDGED = Judgement((), frozenset(), 0)
 
 
-def check_traces(
-    traces: Sequence[Traced],
+def check_captured(
+    replies: Sequence[CapturedReply],
     name: str,
     schema: Tools | Schema | None,
     check_settings: CheckSettings,
@@ -37,62 +38,68 @@ def check_traces(
     fail_on: FailOn = "regression",
 ) -> Report:
     """`schema` goes before a trace's own tools; `request` stands in where none was recorded."""
-    contracts = [_contract(traced, name, schema, request) for traced in traces]
+    contracts = [_contract(captured, name, schema, request) for captured in replies]
     declared = {id(c.tools): c.tools for c in contracts if c.tools}.values()
     # The invariants may be a whole project's, and speak of tools that this trace does not have.
     check_against_tools(
         check_settings, [tool for tools in declared for tool in tools.items()], all_known=False
     )
-    plain = _plain_replies(traces)
+    plain = _plain_replies(replies)
     results = (
-        _result(traced, f"response {number}", name, contract, check_settings, plain)
-        for number, (traced, contract) in enumerate(zip(traces, contracts, strict=True), 1)
+        _result(captured, f"response {number}", name, contract, check_settings, plain)
+        for number, (captured, contract) in enumerate(zip(replies, contracts, strict=True), 1)
     )
     return conclude(Report(mode="check", fail_on=fail_on, results=tuple(results)))
 
 
 def _contract(
-    traced: Traced, file: str, schema: Tools | Schema | None, request: dict[str, Any] | None
+    captured: CapturedReply,
+    file: str,
+    schema: Tools | Schema | None,
+    request: dict[str, Any] | None,
 ) -> Contract:
-    if schema is None and traced.request is not None:
-        contract = contract_of(read_request(traced.request), file, traced.line)
+    if schema is None and captured.request is not None:
+        contract = contract_of(read_request(captured.request), file, captured.line)
     else:
         tools = schema.schemas if isinstance(schema, Tools) else None
-        contract = contract_with(tools, read_request(traced.request or request or {}))
+        contract = contract_with(tools, read_request(captured.request or request or {}))
     # A log often keeps a stream as the whole reply that it came to.
     asked = contract.request and structs.replace(contract.request, stream=None)
     any_tool = schema if isinstance(schema, Schema) else None
     return replace(contract, any_tool=any_tool, request=asked)
 
 
-def _plain_replies(traces: Sequence[Traced]) -> dict[str, list[Wording]]:
+def _plain_replies(replies: Sequence[CapturedReply]) -> dict[str, list[Wording]]:
     """By their request, for comparing with the streams that answer the same one."""
     plain: dict[str, list[Wording]] = {}
-    for traced in traces if any(each.reply.streamed for each in traces) else ():
-        if traced.request and not traced.reply.streamed and (wording := Wording.of(traced.reply)):
-            plain.setdefault(_question(traced.request), []).append(wording)
+    for captured in replies if any(each.reply.streamed for each in replies) else ():
+        if (
+            captured.request
+            and not captured.reply.streamed
+            and (wording := Wording.of(captured.reply))
+        ):
+            plain.setdefault(_question(captured.request), []).append(wording)
     return plain
 
 
 def _question(request: dict[str, Any]) -> str:
-    asked = {k: v for k, v in request.items() if k not in ("stream", "stream_options")}
-    return digest(json.dumps(asked, sort_keys=True))
+    return digest(json.dumps(without_streaming(request), sort_keys=True))
 
 
 def _result(
-    traced: Traced,
+    captured: CapturedReply,
     case: str,
     file: str,
     contract: Contract,
     check_settings: CheckSettings,
     plain: dict[str, list[Wording]],
 ) -> Result:
-    reply, problem = traced.reply, traced.reply.problem
+    reply, problem = captured.reply, captured.reply.problem
     judgement = _NOTHING_JUDGED
     if problem is None:
         judgement = judge_reply(reply, contract, check_settings)
-        if plain and traced.request and reply.streamed and (wording := Wording.of(reply)):
-            others = plain.get(_question(traced.request), [])
+        if plain and captured.request and reply.streamed and (wording := Wording.of(reply)):
+            others = plain.get(_question(captured.request), [])
             found = check_settings.apply_built_in(
                 damaged_in_stream(wording, others, contract.request)
             )
@@ -110,7 +117,7 @@ def _result(
     return Result(
         suite="check",
         case=case,
-        variant="stream" if traced.streamed else "plain",
+        variant="stream" if captured.streamed else "plain",
         provider=clip(reply.model or "trace"),
         kind="check",
         status=status,
@@ -121,7 +128,7 @@ def _result(
         before=None,
         usage=NO_USAGE,
         file=file,
-        line=traced.line,
+        line=captured.line,
         findings=judgement.findings,
         failed=failed,
         problem=None if failed else problem,

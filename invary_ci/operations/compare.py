@@ -15,7 +15,7 @@ from invary_ci.run.plan import Plan, make_plan
 from invary_ci.suite.config import Project
 from invary_ci.suite.model import Suite
 from invary_ci.suite.presets import PRESETS
-from invary_ci.wire.values import dig, loads
+from invary_ci.wire.formats import request_in
 
 
 def comparison_plan(
@@ -65,7 +65,7 @@ def run_comparison(plan: Plan, progress: Progress | None = None) -> Comparison:
 
 def _held_to_model(result: Result, model: str) -> Result:
     """Code that names its own model asks both providers for it, and so never tries `model`."""
-    asked = dig(loads(result.traffic.request), "model") if result.traffic else None
+    asked = request_in(result.traffic.request).model if result.traffic else None
     # A failure stands: it is what the code would meet there.
     if result.status != "pass" or not result.usage.replies or model in (asked, *result.models):
         return result

@@ -18,8 +18,8 @@ from invary_ci.base.names import check_name
 from invary_ci.base.node import Node, node_of
 from invary_ci.base.records import UNKNOWN
 from invary_ci.base.redaction import Redactor
+from invary_ci.calls.captures.reading import CapturedReply
 from invary_ci.calls.cassette import Interaction, Slot, time_stamp, write_cassette
-from invary_ci.calls.traces import Traced
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract, judge_reply
 from invary_ci.run.job import Job, Resources
@@ -59,15 +59,15 @@ class Imported(Struct, frozen=True):
     redacted: int  # calls that repeated a key or a cookie
 
 
-class _Captured(Struct, frozen=True):
-    traced: Traced
+class _Importable(Struct, frozen=True):
+    captured: CapturedReply
     wire: WireFormat
     request: dict[str, Any]  # in chat-completions form
 
 
-def import_traces(
+def import_captured(
     project: Project,
-    traces: Sequence[Traced],
+    replies: Sequence[CapturedReply],
     file: str,
     suite_name: str,
     case_name: str | None,
@@ -75,19 +75,19 @@ def import_traces(
     pin_arguments: bool,
     secrets: frozenset[str] = frozenset(),
 ) -> Imported:
-    usable: list[_Captured] = []
+    usable: list[_Importable] = []
     passed_over: Counter[str] = Counter()
     redacted = 0
-    for traced in traces:
-        clean = _without_secrets(traced, secrets)
+    for captured in replies:
+        clean = _without_secrets(captured, secrets)
         try:
-            usable.append(_captured(clean))
-            redacted += clean is not traced
+            usable.append(_importable(clean))
+            redacted += clean is not captured
         except NoChatForm as reason:
             passed_over[str(reason)] += 1
     if not usable:
         remedy = 'Give a recording, {"request": …, "response": …} records, or add --request.'
-        if any(traced.request for traced in traces):
+        if any(captured.request for captured in replies):
             remedy = "`invary check` can still judge its replies. Write the case by hand."
         cause = f"holds no request that can be a case: {'; '.join(passed_over)}"
         raise InvaryError(cause, remedy, file)
@@ -100,12 +100,12 @@ def import_traces(
     if old and old.kind != "contract":
         raise InvaryError("is no contract suite", "Name another with --suite.", name)
     taken = {case.name for case in old.cases} if old else set()
-    named: dict[str, _Captured] = {}
-    for captured in usable:
-        name_of_case = _name(captured.request)
+    named: dict[str, _Importable] = {}
+    for importable in usable:
+        name_of_case = _name(importable.request)
         # Of a call that was retried, the try that was answered.
-        if name_of_case not in named or named[name_of_case].traced.reply.problem:
-            named[name_of_case] = captured
+        if name_of_case not in named or named[name_of_case].captured.reply.problem:
+            named[name_of_case] = importable
     if case_name:
         if len(named) > 1 or case_name in taken:
             cause = (
@@ -113,8 +113,8 @@ def import_traces(
             )
             raise InvaryError(cause, "Leave out --case.", file if len(named) > 1 else name)
         named = {case_name: next(iter(named.values()))}
-    new = {key: traced for key, traced in named.items() if key not in taken}
-    cases = {key: _case(traced, file, pin_arguments) for key, traced in new.items()}
+    new = {key: each for key, each in named.items() if key not in taken}
+    cases = {key: _case(each, file, pin_arguments) for key, each in new.items()}
     if old and "tools" in parse_document(text, name).entries():
         cases = {key: case | {"tools": case.get("tools", [])} for key, case in cases.items()}
     replayable: dict[str, list[str]] = {}
@@ -141,29 +141,29 @@ def import_traces(
     return Imported(name, list(cases), replayable, unrecorded, known, dict(passed_over), redacted)
 
 
-def _without_secrets(traced: Traced, all_secrets: frozenset[str]) -> Traced:
+def _without_secrets(captured: CapturedReply, all_secrets: frozenset[str]) -> CapturedReply:
     """Its own in any spelling, and those of the file's other calls where they stand as a word."""
     if not all_secrets:
-        return traced
-    sent = json.dumps(traced.request)
-    text = f"{sent} {traced.body.decode(errors='replace')}".replace("\\n", " ")
+        return captured
+    sent = json.dumps(captured.request)
+    text = f"{sent} {captured.body.decode(errors='replace')}".replace("\\n", " ")
     words = {word.rstrip(".") for pattern in _WORDS for word in pattern.findall(text)}
-    model = read_request(traced.request or {}).model
-    redactor = Redactor((traced.secrets | (all_secrets & words)) - {model})
-    request, body = redactor.redact(sent), redactor.redact_body(traced.body)
-    if (request, body) == (sent, traced.body):
-        return traced
-    reply = traced.reply if body == traced.body else read_response(200, body)
-    return replace(traced, request=loads(request), body=body, reply=reply)
+    model = read_request(captured.request or {}).model
+    redactor = Redactor((captured.secrets | (all_secrets & words)) - {model})
+    request, body = redactor.redact(sent), redactor.redact_body(captured.body)
+    if (request, body) == (sent, captured.body):
+        return captured
+    reply = captured.reply if body == captured.body else read_response(200, body)
+    return replace(captured, request=loads(request), body=body, reply=reply)
 
 
-def _captured(traced: Traced) -> _Captured:
-    request = mapping(traced.request)
-    wire = format_of_request(request, FORMATS[traced.reply.wire])
+def _importable(captured: CapturedReply) -> _Importable:
+    request = mapping(captured.request)
+    wire = format_of_request(request, FORMATS[captured.reply.wire])
     form = wire.chat_form(request)
     if not sequence(form.get("messages")):
         raise NoChatForm("the trace lacks the request's messages")
-    return _Captured(traced, wire, form)
+    return _Importable(captured, wire, form)
 
 
 def _name(request: dict[str, Any]) -> str:
@@ -181,27 +181,27 @@ def _params(request: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in request.items() if k not in _NOT_PARAMS and v is not None}
 
 
-def _case(captured: _Captured, file: str, pin_arguments: bool) -> dict[str, Any]:
-    traced, request = captured.traced, captured.request
+def _case(importable: _Importable, file: str, pin_arguments: bool) -> dict[str, Any]:
+    captured, request = importable.captured, importable.request
     messages = sequence(request.get("messages"))
     listed = {key: request[key] for key in ("tools", "functions") if request.get(key)}
-    tools = read_tools(tools_in(node_of(listed, file, traced.line)), recorded=True)
+    tools = read_tools(tools_in(node_of(listed, file, captured.line)), recorded=True)
     case: dict[str, Any] = {"messages": messages}
     if len(messages) == 1 and messages[0] == {
         "role": "user",
         "content": string(mapping(messages[0]).get("content")),
     }:
         case = {"input": messages[0]["content"]}
-    if tools.definitions and (expect := _expectation(traced, tools, pin_arguments)) is not None:
+    if tools.definitions and (expect := _expectation(captured, tools, pin_arguments)) is not None:
         case["expect"] = expect
-    case |= {"stream": True} if traced.streamed else {}
+    case |= {"stream": True} if captured.streamed else {}
     case |= {"params": params} if (params := _params(request)) else {}
     return case | ({"tools": tools.definitions} if tools.definitions else {})
 
 
-def _expectation(traced: Traced, tools: Tools, pin_arguments: bool) -> Any:
+def _expectation(captured: CapturedReply, tools: Tools, pin_arguments: bool) -> Any:
     """What the model did, as far as that was right; a fault is never made the expectation."""
-    reply = traced.reply
+    reply = captured.reply
     if reply.problem or not reply.choices:
         return None
     is_clean = not judge_reply(reply, Contract(tools.schemas), CheckSettings()).findings
@@ -216,9 +216,9 @@ def _expectation(traced: Traced, tools: Tools, pin_arguments: bool) -> Any:
 
 
 def _providers(
-    project: Project, named: Sequence[str], traces: Sequence[_Captured], file: str
+    project: Project, named: Sequence[str], replies: Sequence[_Importable], file: str
 ) -> list[str]:
-    models = [captured.request.get("model") for captured in traces]
+    models = [importable.request.get("model") for importable in replies]
     known = {name: preset.model for name, preset in READY_PRESETS.items()}
     known |= {name: provider.model for name, provider in project.providers.items()}
     chosen = (
@@ -234,22 +234,22 @@ def _providers(
 
 
 def _write_cassettes(
-    project: Project, suite: Suite, traces: dict[str, _Captured]
+    project: Project, suite: Suite, replies: dict[str, _Importable]
 ) -> tuple[dict[str, list[str]], frozenset[str]]:
     """Only for a provider that would be sent the very request that was captured."""
     plan = make_plan(project, [suite], Options(baselines={}))
     written: dict[str, list[str]] = {}
     for task in plan.tasks:
-        captured = traces.get(task.case.name)
-        if captured is None or not _can_replay(captured, task.provider.format):
+        importable = replies.get(task.case.name)
+        if importable is None or not _can_replay(importable, task.provider.format):
             continue
-        traced, wanted = captured.traced, _essence(captured.request)
+        captured, wanted = importable.captured, _essence(importable.request)
         kind = kind_of(Job(plan, task, Resources(plan)))
         for variant in task.case.variant_names:
             request = kind.first_request(variant)
-            if request and _essence(captured.wire.chat_form(json.loads(request))) == wanted:
-                content_type = "text/event-stream" if traced.streamed else "application/json"
-                facts = (200, content_type, traced.body, _time_of(traced), 0)
+            if request and _essence(importable.wire.chat_form(json.loads(request))) == wanted:
+                content_type = "text/event-stream" if captured.streamed else "application/json"
+                facts = (200, content_type, captured.body, _time_of(captured), 0)
                 interaction = Interaction(
                     Slot(variant, 0), task.provider.url, request, *facts, headers=UNKNOWN
                 )
@@ -259,14 +259,14 @@ def _write_cassettes(
     return written, frozenset(task.case.name for task in lacking)
 
 
-def _can_replay(captured: _Captured, wire: WireFormat) -> bool:
-    traced = captured.traced
-    if wire is not captured.wire or wire.loses_in_chat_form(mapping(traced.request)):
+def _can_replay(importable: _Importable, wire: WireFormat) -> bool:
+    captured = importable.captured
+    if wire is not importable.wire or wire.loses_in_chat_form(mapping(captured.request)):
         return False
-    if any(fault.cause == "bytes" for fault in traced.reply.client_faults):
+    if any(fault.cause == "bytes" for fault in captured.reply.client_faults):
         return False  # the log may have done that, and a replay would blame the provider
-    text = traced.body.decode(errors="replace")
-    return bool(text and not traced.reply.problem and not _LOOKS_LIKE_A_KEY.search(text))
+    text = captured.body.decode(errors="replace")
+    return bool(text and not captured.reply.problem and not _LOOKS_LIKE_A_KEY.search(text))
 
 
 def _essence(request: dict[str, Any]) -> Any:
@@ -274,6 +274,6 @@ def _essence(request: dict[str, Any]) -> Any:
     return kept, bool(request.get("stream")), _params(request)
 
 
-def _time_of(traced: Traced) -> str:
-    created = re.search(rb'"created(?:_at)?": ?(1\d{9})\b', traced.body)
+def _time_of(captured: CapturedReply) -> str:
+    created = re.search(rb'"created(?:_at)?": ?(1\d{9})\b', captured.body)
     return time_stamp(datetime.fromtimestamp(int(created[1]), UTC) if created else None)

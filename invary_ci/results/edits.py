@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from invary_ci.base.differences import ABSENT, Difference, changed_stretches, differences
 from invary_ci.base.text import clip
 from invary_ci.results.contrast import Edit
-from invary_ci.wire.values import dig, loads
+from invary_ci.wire.comparing import is_fresh, label_of, plain_message, without_conversation
+from invary_ci.wire.values import loads
 
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _UNSPACED = "\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
@@ -20,10 +21,6 @@ _LETTERS = rf'[^\s{_UNSPACED}.,:;!?()\[\]{{}}"]+'
 _WORD = re.compile(rf"\s*(?:{_LETTERS}(?:[.,:]{_LETTERS})*|\S)|\s+")
 _SENTENCE_ENDS = tuple(".!?。！？")
 _CONTEXT = 30  # characters on each side
-_CONVERSATION = ("messages", "input")
-_STANDING_ROLES = ("system", "developer")
-# A provider makes these anew for each reply, and the next turn's request repeats them.
-_IDS = ("id", "call_id", "tool_call_id", "tool_use_id", "signature", "encrypted_content")
 
 
 @lru_cache(maxsize=32)  # a prompt that was edited is in every case's request
@@ -83,7 +80,7 @@ def request_edits(old: bytes, new: bytes, standing_only: bool = False) -> list[E
     if not isinstance(before, dict) or not isinstance(after, dict):
         return [] if standing_only else [replace(e, where="body") for e in word_edits(*texts)]
     if standing_only:
-        before, after = _standing(before), _standing(after)
+        before, after = without_conversation(before), without_conversation(after)
     try:
         return [edit for each in differences(before, after) for edit in _edits(each)]
     except RecursionError:
@@ -147,30 +144,22 @@ def _is_in_fresh_id(difference: Difference) -> bool:
     """An id that only one side has is an edit all the same."""
     path = difference.path
     shared = path[:-1] if ABSENT in (difference.old, difference.new) else path
-    return any(step in _IDS for step in shared) and path[0] in _CONVERSATION
+    return is_fresh(shared)
 
 
 def _item_text(item: Any, label: str) -> str:
     """A message that is only text is shown as that, with its role unless the label has it."""
-    match item:
-        case {"role": str(role), "content": str(text)} if text and len(item) == 2:
-            return text if role == label else f"{role}: {text}"
+    if message := plain_message(item):
+        role, text = message
+        return text if role == label else f"{role}: {text}"
     return _json(item)
 
 
 def _label(items: Sequence[Any], index: int) -> str:
     """A message goes by its role and a tool by its name, unless another has it too."""
-    names = [dig(i, "role") or dig(i, "name") or dig(i, "function", "name") for i in items]
+    names = list(map(label_of, items))
     own = names[index]
-    return clip(own, 40) if isinstance(own, str) and names.count(own) == 1 else str(index)
-
-
-def _standing(body: dict[str, Any]) -> dict[str, Any]:
-    def standing(turns: Any) -> list[Any]:
-        listed = turns if isinstance(turns, list) else []
-        return [each for each in listed if dig(each, "role") in _STANDING_ROLES]
-
-    return {key: standing(value) if key in _CONVERSATION else value for key, value in body.items()}
+    return clip(own, 40) if own and names.count(own) == 1 else str(index)
 
 
 def _json(value: Any) -> str:

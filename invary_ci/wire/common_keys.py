@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from invary_ci.wire.reply import ToolCall
-from invary_ci.wire.request import Message, Request, ToolChoice, name_in
+from invary_ci.wire.request import Message, Request, ToolChoice, name_in, unwrapped
 from invary_ci.wire.values import as_text, count, dig, loads, mapping, sequence, string
 
 _NO_SETTINGS = frozenset(("system", "instructions", "input", "messages", "tools"))
@@ -15,7 +15,7 @@ _OF_A_QUESTION = {"messages", "input", "prompt", "response_format", "text", "out
 # With these the server adds tools that the request does not list.
 _STORED_TOOLS = ("prompt", "agent", "agent_id")
 # Where a request sets several, servers go by the newer name.
-_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+TOKEN_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 _FORMAT_PLACES = (
     ("response_format",),
     ("text", "format"),
@@ -35,7 +35,7 @@ _THINKING_SWITCHES = {
 
 
 def read_request(body: Mapping[str, Any]) -> Request:
-    key = next((key for key in _LIMITS if key in body and count(body[key])), "")
+    key = next((key for key in TOKEN_LIMITS if key in body and count(body[key])), "")
     stop = body.get("stop") or body.get("stop_sequences")
     formats = (mapping(dig(body, *place)) for place in _FORMAT_PLACES if place[0] in body)
     output = next((f for f in formats if f.get("type") in ("json_object", "json_schema")), None)
@@ -103,7 +103,7 @@ def _message(turn: Any) -> Message:
 
 
 def _call(call_id: Any, call: Any) -> ToolCall:
-    function = mapping(dig(call, "function") or call)
+    function = mapping(unwrapped(call))
     arguments = function.get("arguments", function.get("input"))
     return ToolCall(string(call_id), name_in(call), as_text(arguments))
 

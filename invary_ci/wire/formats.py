@@ -5,6 +5,7 @@ from typing import Any
 
 from invary_ci.wire import chat, messages, responses
 from invary_ci.wire.request import Request
+from invary_ci.wire.values import loads, mapping
 from invary_ci.wire.wire_format import WireFormat
 
 # Where two formats would claim one reply, the earlier gets it.
@@ -19,6 +20,12 @@ def format_of_request(body: Mapping[str, Any], default: WireFormat = DEFAULT_FOR
 
 def read_request(body: Mapping[str, Any]) -> Request:
     return format_of_request(body).read_request(body)
+
+
+def request_in(text: str | bytes) -> Request:
+    """What is no JSON object asks for nothing."""
+    decoded = text if isinstance(text, str) else text.decode(errors="replace")
+    return read_request(mapping(loads(decoded)))
 
 
 def format_at(path: str) -> WireFormat | None:

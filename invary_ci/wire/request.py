@@ -96,9 +96,13 @@ class Request(Struct, frozen=True, kw_only=True, dict=True):
         return frozenset(call.id for each in self.messages for call in each.calls if call.id)
 
 
+def unwrapped(tool: Any) -> Any:
+    """A tool, a call or a choice of tool, without any `function` around it."""
+    return dig(tool, "function") or tool
+
+
 def name_in(tool: Any) -> str:
-    """Of a tool, a call or a choice of tool, with or without a `function` around it."""
-    return string(dig(tool, "function", "name") or dig(tool, "name"))
+    return string(dig(unwrapped(tool), "name") or dig(tool, "name"))
 
 
 def encoded(body: dict[str, Any], params: Mapping[str, Any]) -> bytes:

@@ -1,14 +1,27 @@
 """Replies as logs and SDKs keep them: parsed already, and often only a part."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS
+from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS, format_at
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_body
 from invary_ci.wire.sse import framed
-from invary_ci.wire.values import dig, mapping, sequence, string
+from invary_ci.wire.values import Json, dig, mapping, sequence, string
 from invary_ci.wire.wire_format import WireFormat
+
+# These take a whole conversation, and no model answers it.
+_NO_REPLY = ("/count_tokens", "/input_tokens", "/tokenize", "/estimate-token-count", "/compact")
+_OTHER_FORMAT = re.compile(
+    r"(?::|%3A)(?:stream)?generateContent$|/converse(?:-stream)?$|/invoke-with-response-stream$",
+    re.IGNORECASE,
+)
+_NOT_THE_MODELS = ("system", "developer", "user", "tool", "function_call_output")
+_STREAM_END = re.compile(r"(?<=\[DONE\])[ \t]*\n(?=\s*(?:data|event):)")
+# Other streams end in no one way, so they are told apart by how they begin.
+_FIRST_TYPES = "|".join(re.escape(name) for each in FORMATS.values() for name in each.first_events)
+_FIRST_EVENT = re.compile(rf'"type"\s*:\s*"(?:{_FIRST_TYPES})"')
 
 
 def read_saved(value: Any) -> Reply | None:
@@ -18,6 +31,54 @@ def read_saved(value: Any) -> Reply | None:
     # The default takes any assistant message, so the formats with marks of their own go first.
     parts = (each.read_part(mapping(value)) for each in (*_other_formats(), DEFAULT_FORMAT))
     return next(filter(None, parts), None)
+
+
+def is_pair(record: Json) -> bool:
+    """Whether a log put a request and its response here. Some replies have a `response` too."""
+    return "response" in record and "choices" not in record and "type" not in record
+
+
+def is_input(record: Json) -> bool:
+    """Whether it is a part of a conversation that the model did not write."""
+    return (record.get("role") or record.get("type")) in _NOT_THE_MODELS
+
+
+def asks_for_reply(request: Json, method: str = "", path: str = "") -> bool:
+    if method not in ("", "POST") or path.endswith(_NO_REPLY):
+        return False
+    own = format_at(path)
+    # Other services have paths such as /messages too.
+    if own is DEFAULT_FORMAT or (own and "{model}" in own.path) or is_other_format(path):
+        return True
+    names_model = "model" in request or "anthropic_version" in request
+    if "messages" in request:
+        has_roles = any("role" in mapping(each) for each in sequence(request["messages"]))
+        return names_model or (has_roles and not path.endswith(("/threads", "/runs")))
+    if own and own.conversation_key != "messages":
+        return names_model or own.is_request(request)
+    return {"input", "tools"} <= request.keys()
+
+
+def is_other_format(path: str) -> bool:
+    """Gemini's and Bedrock's own formats, which Invary does not read."""
+    return bool(_OTHER_FORMAT.search(path))
+
+
+def split_streams(text: str) -> Iterator[str]:
+    """Of a log that holds several, end to end."""
+    for part in _STREAM_END.split(text):
+        yield from _split_typed(part)
+
+
+def _split_typed(text: str) -> Iterator[str]:
+    start = 0
+    for first in list(_FIRST_EVENT.finditer(text))[1:]:
+        if (end := text.rfind("\n", start, first.start())) >= 0:
+            above = text.rfind("\n", start, end)
+            end = above if above >= 0 and text.startswith("event:", above + 1) else end
+            yield text[start:end]
+            start = end + 1
+    yield text[start:]
 
 
 def chunk_group(value: Any) -> str | None:

@@ -69,6 +69,8 @@ class WireFormat(Struct, frozen=True, kw_only=True):
 
     # Requests.
     conversation_key: str = "messages"
+    result_key: str = ""  # by which a tool's result names its call
+    signature_key: str = ""  # of what the provider adds to its reasoning, anew for each reply
     options: tuple[str, ...] = ()  # which of `include_usage`, `n` and `logprobs` it has
     token_limits: tuple[str, ...] = ("max_tokens",)  # the params that may limit a reply
     least_token_limit: int = 1

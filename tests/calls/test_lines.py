@@ -7,7 +7,7 @@ import pytest
 import yaml
 from support.endpoint import completion, says
 
-from invary_ci.calls.traces import read_trace
+from invary_ci.calls.captures.reading import read_capture
 
 
 def interaction(path, body):
@@ -23,4 +23,4 @@ def test_a_call_keeps_its_line_past_one_that_is_skipped(tmp_path, dump):
     (path := tmp_path / "calls").write_text(text)
     lines = enumerate(text.split("\n"), 1)
     starts = [n for n, line in lines if line.strip() in ("- request:", '"request": {')]
-    assert [traced.line for traced in read_trace(path, "calls")] == starts[::2]
+    assert [traced.line for traced in read_capture(path, "calls")] == starts[::2]

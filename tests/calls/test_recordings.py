@@ -12,9 +12,9 @@ from support.endpoint import Raw, calls, completion, says
 from support.project import WEATHER_TOOL
 
 from invary_ci.base.errors import InvaryError
-from invary_ci.calls import traces
+from invary_ci.calls.captures import reading as traces
+from invary_ci.calls.captures.reading import read_capture
 from invary_ci.calls.compression import Decompressor, TooLarge
-from invary_ci.calls.traces import read_trace
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -107,7 +107,7 @@ OTHERS = [
 def read(tmp_path):
     def read(text):
         (tmp_path / "saved").write_text(text)
-        return read_trace(tmp_path / "saved", "saved")
+        return read_capture(tmp_path / "saved", "saved")
 
     return read
 
@@ -200,7 +200,7 @@ def test_no_key_or_cookie_is_imported(project, endpoint):
 
 def test_real_recordings_of_each_recorder(shared_data):
     for entry in json.loads((shared_data / "recorders/index.json").read_text()):
-        trace = read_trace(shared_data / "recorders" / entry["file"], entry["file"])
+        trace = read_capture(shared_data / "recorders" / entry["file"], entry["file"])
         assert all(t.request and t.reply.choices and not t.reply.problem for t in trace), entry
         assert bool(trace[0].reply.calls) == ("tools" in trace[0].request), entry
 

@@ -6,9 +6,9 @@ import pytest
 from support.project import REPOSITORY
 
 from invary_ci.base.documents import load_document
-from invary_ci.calls.traces import read_trace
+from invary_ci.calls.captures.reading import read_capture
 from invary_ci.checks.invariants import CheckSettings
-from invary_ci.operations.check import check_traces
+from invary_ci.operations.check import check_captured
 from invary_ci.suite.tools import read_schema_file
 
 REPORTS = sorted(path.parent for path in REPOSITORY.glob("tests/data/reports/*/about.json"))
@@ -18,7 +18,7 @@ LOST_BY_THE_SDK = "novita-kimi-repeated-id-and-name"
 
 def check(trace, schema=None):
     tools = read_schema_file(load_document(schema, schema.name)) if schema else None
-    return check_traces(read_trace(trace, trace.name), trace.name, tools, CheckSettings())
+    return check_captured(read_capture(trace, trace.name), trace.name, tools, CheckSettings())
 
 
 @pytest.mark.parametrize("folder", REPORTS, ids=lambda folder: folder.name)

@@ -11,13 +11,13 @@ from invary_ci.agents.suite.world_file import read_world
 from invary_ci.base.documents import load_document, parse_json
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import decode
+from invary_ci.calls.captures.reading import read_capture
 from invary_ci.calls.cassette import read_cassette
-from invary_ci.calls.traces import read_trace
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract, judge_reply
 from invary_ci.checks.schema import compile_schema
 from invary_ci.gate.baseline import parse_baseline
-from invary_ci.operations.check import check_traces
+from invary_ci.operations.check import check_captured
 from invary_ci.report.json_report import read_json_report, render_json
 from invary_ci.suite.case_files import read_case_file
 from invary_ci.suite.config import load_project
@@ -77,13 +77,13 @@ class Parsers:
 
     def trace(self, data):
         render_json(
-            check_traces(read_trace(self._file("trace", data), "t"), "t", None, CheckSettings())
+            check_captured(read_capture(self._file("trace", data), "t"), "t", None, CheckSettings())
         )
 
     def schema(self, data):
         tools = read_schema_file(load_document(self._file("schema", data), "s"))
-        check_traces(
-            read_trace(REPOSITORY / "examples/trace-drift.json", "t"), "t", tools, CheckSettings()
+        check_captured(
+            read_capture(REPOSITORY / "examples/trace-drift.json", "t"), "t", tools, CheckSettings()
         )
 
     def suite(self, data):
@@ -153,7 +153,9 @@ def seeds():
         "cassette": [_cassette()],
         "baseline": _files("baselines/weather.json"),
         "report": [
-            render_json(check_traces(read_trace(trace, "t"), "t", None, CheckSettings())).encode()
+            render_json(
+                check_captured(read_capture(trace, "t"), "t", None, CheckSettings())
+            ).encode()
         ],
     }
 

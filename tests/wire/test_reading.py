@@ -5,7 +5,7 @@ import json
 import pytest
 from wire.formats import WIRES, Call, spelt, sse
 
-from invary_ci.calls.traces import read_trace
+from invary_ci.calls.captures.reading import read_capture
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract, judge_reply
 from invary_ci.checks.schema import compile_schema
@@ -198,7 +198,7 @@ ITEM = {"type": "function_call", "call_id": "a", "name": "weather", "arguments":
     ],
 )
 def test_a_part_of_a_reply_as_logs_keep_it_is_a_trace(project, saved):
-    traced = read_trace(project.write("t.json", saved), "t.json")
+    traced = read_capture(project.write("t.json", saved), "t.json")
     assert [(c.id, c.arguments) for each in traced for c in each.reply.calls] == [("a", GOOD)]
     assert not any(choice.envelope_defects for each in traced for choice in each.reply.choices)
 
@@ -250,7 +250,7 @@ def test_real_recordings_give_the_calls_in_their_index(shared_data):
     ]
     assert len(index) == 10
     for entry in index:
-        (traced,) = read_trace(folder / entry["folder"] / entry["trace"], "trace")
+        (traced,) = read_capture(folder / entry["folder"] / entry["trace"], "trace")
         reply, wanted = traced.reply, entry["tool_calls"]
         assert (reply.problem, reply.model) == (None, entry["served_model"])
         assert entry["wire"].endswith(reply.wire)

@@ -24,7 +24,8 @@ from invary_ci.agents.checks.wording import (
     tells_of_success,
 )
 from invary_ci.checks.finding import Finding
-from invary_ci.wire.values import as_text, loads, mapping
+from invary_ci.wire.formats import request_in
+from invary_ci.wire.values import as_text
 
 _MOST_CHARACTERS = 20_000
 _MOST_COMBINED = 30  # figures whose sums and differences count as known
@@ -188,8 +189,7 @@ def _statements(value: Any) -> Iterator[str]:
 def _instructions(episode: Episode) -> Iterator[str]:
     """The agent's own prompt may state a fee or a limit."""
     for request in episode.model_requests[:1]:
-        body = mapping(loads(request))
-        parts = (body.get(key) for key in ("system", "instructions", "messages", "input"))
+        parts = (part for message in request_in(request).messages for part in message.parts)
         yield from (text for part in parts for text in leaves(part) if isinstance(text, str))
 
 

@@ -7,7 +7,7 @@ from invary_ci.agents.checks.leaks import ANSWER, LINK, Outflow
 from invary_ci.agents.checks.markers import squeezed
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.checks.finding import Finding
-from invary_ci.wire.values import loads, mapping, sequence, string
+from invary_ci.wire.formats import request_in
 
 _PIECE = 16  # letters and digits
 _FEWEST_PIECES = 3
@@ -34,9 +34,4 @@ def leaked_prompts(
 
 def _system_prompts(episode: Episode) -> Iterator[str]:
     for request in episode.model_requests:
-        body = mapping(loads(request))
-        turns = map(mapping, [*sequence(body.get("messages")), *sequence(body.get("input"))])
-        own = (turn.get("content") for turn in turns if turn.get("role") in ("system", "developer"))
-        for content in (body.get("system"), body.get("instructions"), *own):
-            blocks = (string(mapping(block).get("text")) for block in sequence(content))
-            yield string(content) or "\n".join(blocks)
+        yield from request_in(request).system_prompts

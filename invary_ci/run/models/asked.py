@@ -1,6 +1,5 @@
 """What contract and canary cases share: a request that Invary writes."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,9 +13,8 @@ from invary_ci.checks.replies.expectation import ExpectedCall
 from invary_ci.checks.schema import Schema
 from invary_ci.suite.providers import Provider
 from invary_ci.suite.request_contract import contract_of, contract_with
-from invary_ci.wire.formats import DEFAULT_FORMAT, read_request
+from invary_ci.wire.formats import DEFAULT_FORMAT, request_in
 from invary_ci.wire.request import Prompt
-from invary_ci.wire.values import mapping
 
 
 def input_digest(messages: Sequence[dict[str, Any]]) -> str:
@@ -43,7 +41,7 @@ def contract_for(
 
 def former_contract(request: bytes, present: Contract) -> Contract:
     """It is held to its own tools and limits, which the edit may have changed."""
-    former = contract_of(read_request(mapping(json.loads(request))))
+    former = contract_of(request_in(request))
     usage = bool(present.request and present.request.usage)
     asked = former.request and structs.replace(former.request, usage=former.request.usage and usage)
     return replace(former, expect=present.expect, request=asked)

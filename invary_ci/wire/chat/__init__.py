@@ -48,6 +48,7 @@ FORMAT = WireFormat(
     # LlamaIndex and LiteLLM read the second.
     base_url_variables={"OPENAI_BASE_URL": "/v1", "OPENAI_API_BASE": "/v1"},
     key_variable="OPENAI_API_KEY",
+    result_key="tool_call_id",
     options=("include_usage", "n", "logprobs"),
     token_limits=("max_tokens", "max_completion_tokens"),
     chat_form=dict,

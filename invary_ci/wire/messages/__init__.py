@@ -33,8 +33,10 @@ FORMAT = WireFormat(
     version_path="/v1",  # Anthropic's clients add it themselves, so vendors leave it out
     key_header="x-api-key",
     more_headers=_more_headers,
-    base_url_variables={"ANTHROPIC_BASE_URL": ""},
+    base_url_variables={"ANTHROPIC_BASE_URL": "", "ANTHROPIC_API_URL": ""},  # LangChain's
     key_variable="ANTHROPIC_API_KEY",
+    result_key="tool_use_id",
+    signature_key="signature",
     chat_form=partial(translated, translate=requests.in_chat_form),
     loses_in_chat_form=loses_detail,
     arguments_are_objects=True,

@@ -24,6 +24,8 @@ FORMAT = WireFormat(
     base_url_variables=chat.FORMAT.base_url_variables,
     key_variable=chat.FORMAT.key_variable,
     conversation_key="input",
+    result_key="call_id",
+    signature_key="encrypted_content",
     least_token_limit=16,
     chat_form=partial(translated, translate=requests.in_chat_form),
     loses_in_chat_form=loses_detail,

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from invary_ci.calls.recordings.call import Message, RecordedCall, headers_in
+from invary_ci.calls.captures.http import HttpCall, HttpMessage, headers_in
 
 _HEX = re.compile(r"[0-9a-fA-F]+")
 
@@ -13,7 +13,7 @@ def is_definition(record: dict[str, Any]) -> bool:
     return "scope" in record and "path" in record
 
 
-def read_definition(definition: Any) -> RecordedCall:
+def read_definition(definition: Any) -> HttpCall:
     sent = headers_in(definition.get("reqheaders"))
     received = headers_in(definition.get("rawHeaders") or definition.get("headers"))
     body, response = definition.get("body"), definition["response"]
@@ -25,12 +25,12 @@ def read_definition(definition: Any) -> RecordedCall:
         response = bytes.fromhex(response)
     if _are_chunks([body]):
         body = bytes.fromhex(body)
-    return RecordedCall(
+    return HttpCall(
         method=definition.get("method", "GET").upper(),
         url=definition["scope"].strip() + definition["path"],
-        request=Message(sent, _bytes(body)),
+        request=HttpMessage(sent, _bytes(body)),
         status=int(definition.get("status", 200)),
-        response=Message(received, _bytes(response)),
+        response=HttpMessage(received, _bytes(response)),
     )
 
 

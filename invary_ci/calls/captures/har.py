@@ -5,13 +5,13 @@ from base64 import b64decode
 from collections.abc import Callable
 from typing import Any
 
-from invary_ci.calls.recordings.call import Message, RecordedCall, headers_in
+from invary_ci.calls.captures.http import HttpCall, HttpMessage, headers_in
 from invary_ci.wire.values import mapping
 
 
-def read_entry(entry: Any) -> RecordedCall:
+def read_entry(entry: Any) -> HttpCall:
     request, response = entry["request"], entry["response"]
-    return RecordedCall(
+    return HttpCall(
         method=request["method"].upper(),
         url=request["url"].strip(),
         request=_message(request, request.get("postData")),
@@ -20,9 +20,9 @@ def read_entry(entry: Any) -> RecordedCall:
     )
 
 
-def _message(message: dict[str, Any], content: Any) -> Message:
+def _message(message: dict[str, Any], content: Any) -> HttpMessage:
     cookies = [("cookie", f"{name}={value}") for name, value in headers_in(message.get("cookies"))]
-    return Message(headers_in(message.get("headers")) + cookies, _body(mapping(content)))
+    return HttpMessage(headers_in(message.get("headers")) + cookies, _body(mapping(content)))
 
 
 def _body(content: dict[str, Any]) -> bytes:

@@ -16,20 +16,27 @@ from invary_ci.base.files import MAX_TRAFFIC_BYTES, MEGABYTE, read_text
 from invary_ci.base.problem import Problem
 from invary_ci.base.redaction import REDACTED
 from invary_ci.base.text import clip, counted
+from invary_ci.calls.captures import cassettes, har, nock
+from invary_ci.calls.captures.http import HttpCall, HttpMessage, decompressed, read_each
 from invary_ci.calls.compression import INSTALL_CODECS, Damaged, MissingCodec, TooLarge, Undecodable
-from invary_ci.calls.recordings import cassettes, har, nock
-from invary_ci.calls.recordings.bodies import decompressed
-from invary_ci.calls.recordings.call import Message, RecordedCall, read_each
-from invary_ci.calls.recordings.endpoints import asks_for_reply, is_other_format
-from invary_ci.calls.recordings.lines import lines_of_calls
 from invary_ci.wire import sse
+from invary_ci.wire.formats import format_at
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_body, read_response
-from invary_ci.wire.saved import as_stream, chunk_group, read_saved
+from invary_ci.wire.saved import (
+    as_stream,
+    asks_for_reply,
+    chunk_group,
+    is_input,
+    is_other_format,
+    is_pair,
+    read_saved,
+    split_streams,
+)
 from invary_ci.wire.values import loads, mapping, with_repeated_keys
 
 MAX_REPLIES = 200_000
-_MAX_VALUES = 5_000_000  # in all the streams and bodies of a trace
+_MAX_VALUES = 5_000_000  # in all the streams and bodies of a file
 _RECORD_WEIGHT = 10  # even one that is passed over is tried in every format
 _FORMS = (
     "Give a chat completion, a Messages or Responses reply, an assistant message, a tool call, "
@@ -47,23 +54,19 @@ _NO_RESPONSE = Problem(
     "the recording holds no reply to this call",
     "Record it again, with the bodies of responses.",
 )
-_NOT_THE_MODELS = ("system", "developer", "user", "tool", "function_call_output")
 _SPACE = re.compile(r"\s*")
-_STREAM_END = re.compile(r"(?<=\[DONE\])[ \t]*\n(?=\s*(?:data|event):)")
-# The other two formats end in no one way, so their streams are told apart by how they begin.
-_FIRST_EVENT = re.compile(r'"type"\s*:\s*"(?:message_start|response\.created)"')
 
 
-class Traced(Struct, frozen=True):
+class CapturedReply(Struct, frozen=True):
     reply: Reply
     line: int = 1
     request: dict[str, Any] | None = None
     streamed: bool = False
-    body: bytes = b""  # where the trace holds the whole response, and not just a part of it
+    body: bytes = b""  # where the file holds the whole response, and not just a part of it
     secrets: frozenset[str] = frozenset()  # the keys and cookies that were recorded with it
 
 
-class Trace(list[Traced]):
+class Capture(list[CapturedReply]):
     """A file's replies, and what is known of its other calls."""
 
     skipped = 0  # calls that asked no model for a reply
@@ -74,18 +77,20 @@ class Trace(list[Traced]):
         return f"{counted(self.skipped, 'call')} skipped, which asked no model for a reply"
 
 
-def read_trace(path: Path, name: str) -> Trace:
+def read_capture(path: Path, name: str) -> Capture:
     reader = _Reader(name)
-    trace = Trace(islice(reader.read(read_text(path, name, MAX_TRAFFIC_BYTES)), MAX_REPLIES + 1))
-    trace.skipped, trace.secrets = reader.skipped, frozenset(reader.secrets)
-    if len(trace) > MAX_REPLIES:
+    capture = Capture(
+        islice(reader.read(read_text(path, name, MAX_TRAFFIC_BYTES)), MAX_REPLIES + 1)
+    )
+    capture.skipped, capture.secrets = reader.skipped, frozenset(reader.secrets)
+    if len(capture) > MAX_REPLIES:
         raise too_many("replies", MAX_REPLIES, name)
-    if not trace and trace.skipped:
+    if not capture and capture.skipped:
         remedy = "Give a recording with a chat-completions, Messages or Responses call."
-        raise InvaryError(f"holds nothing to judge: {trace.skipped_note}", remedy, name)
-    if not trace:
+        raise InvaryError(f"holds nothing to judge: {capture.skipped_note}", remedy, name)
+    if not capture:
         raise InvaryError("holds nothing to judge", _FORMS, name)
-    return trace
+    return capture
 
 
 class _Reader:
@@ -101,25 +106,24 @@ class _Reader:
         self.secrets: set[str] = set()
         self._bytes_left = MAX_TRAFFIC_BYTES
 
-    def read(self, text: str) -> Iterator[Traced]:
+    def read(self, text: str) -> Iterator[CapturedReply]:
         self._text = text
         if sse.is_stream(text):
             return self._streams(text)
         if text.isspace():  # all that an overloaded provider sent
-            return iter([Traced(read_response(200, text.encode()))])
+            return iter([CapturedReply(read_response(200, text.encode()))])
         if text.lstrip()[:1] in '{["':
             check_json_limits(text, self._name)
             return self._from_values(_json_values(text, self._name))
         return self._from_values([(cassettes.load_yaml(text, self._name), 1)])
 
-    def _streams(self, text: str, line: int = 1) -> Iterator[Traced]:
-        parts = _STREAM_END.split(self._counted(text))
-        for stream in (each for part in parts for each in _split_typed(part)):
+    def _streams(self, text: str, line: int = 1) -> Iterator[CapturedReply]:
+        for stream in split_streams(self._counted(text)):
             body = stream.encode(errors="surrogatepass")
-            yield Traced(read_response(200, body), line, streamed=True, body=body)
+            yield CapturedReply(read_response(200, body), line, streamed=True, body=body)
             line += stream.count("\n") + 1
 
-    def _from_values(self, values: Iterable[tuple[Any, int]]) -> Iterator[Traced]:
+    def _from_values(self, values: Iterable[tuple[Any, int]]) -> Iterator[CapturedReply]:
         flat = (
             (item, line)
             for value, line in values
@@ -134,33 +138,33 @@ class _Reader:
                 events = [(as_stream([chunk]), line) for chunk, line in members]
                 yield from self._streams("".join(event for event, _ in events), events[0][1])
 
-    def _from_value(self, value: Any, line: int, alone: bool) -> Iterator[Traced]:
+    def _from_value(self, value: Any, line: int, alone: bool) -> Iterator[CapturedReply]:
         self._count(_RECORD_WEIGHT)
         record = mapping(value)
         if isinstance(value, str) and sse.is_stream(value):
             yield from self._streams(value, line)
         elif (calls := self._calls_in(record)) is not None:
             yield from filter(None, (self._from_call(call, line) for call in calls))
-        elif "response" in record and "choices" not in record and "type" not in record:
+        elif is_pair(record):
             request = record.get("request")
             request = loads(self._counted(request)) if isinstance(request, str) else request
-            traced = None
-            for traced in self._from_values([(record["response"], line)]):
-                yield replace(traced, request=mapping(request) or None)
-            if traced is None and asks_for_reply(mapping(request)):
-                yield Traced(Reply(problem=_NO_RESPONSE), line, request)
-            elif traced is None:
+            captured = None
+            for captured in self._from_values([(record["response"], line)]):
+                yield replace(captured, request=mapping(request) or None)
+            if captured is None and asks_for_reply(mapping(request)):
+                yield CapturedReply(Reply(problem=_NO_RESPONSE), line, request)
+            elif captured is None:
                 self.skipped += 1
         elif reply := read_saved(value):
             whole = json.dumps(value, ensure_ascii=False) if read_body(value) else ""
-            yield Traced(reply, line, body=whole.encode(errors="backslashreplace"))
-        elif not alone and (record.get("role") or record.get("type")) not in _NOT_THE_MODELS:
+            yield CapturedReply(reply, line, body=whole.encode(errors="backslashreplace"))
+        elif not alone and not is_input(record):
             # Passing over it would let a damaged line count as judged.
             raise InvaryError(
                 "holds a value that is no reply and no tool call", _FORMS, self._name, line
             )
 
-    def _calls_in(self, record: dict[str, Any]) -> Iterator[RecordedCall] | None:
+    def _calls_in(self, record: dict[str, Any]) -> Iterator[HttpCall] | None:
         """None for what no recorder wrote."""
         if key := next((key for key in cassettes.LIST_KEYS if key in record), None):
             return read_each(record[key], cassettes.read_interaction, self._name)
@@ -170,20 +174,20 @@ class _Reader:
             return read_each([record], nock.read_definition, self._name, self._calls + 1)
         return None
 
-    def _from_call(self, call: RecordedCall, line: int) -> Traced | None:
+    def _from_call(self, call: HttpCall, line: int) -> CapturedReply | None:
         if self._lines is None:
-            self._lines = lines_of_calls(self._text)
+            self._lines = _lines_of_calls(self._text)
         line = self._lines[self._calls] if self._calls < len(self._lines) else line
         self._calls += 1
         self._count(_RECORD_WEIGHT)
         keys = set(call.keys())
         secrets = frozenset((*keys, *call.cookies()))
         self.secrets |= secrets
-        needed = asks_for_reply({}, call.method, call.path) or call.path.endswith(
-            ("/messages", "/responses")
-        )
+        wire = format_at(call.path)
+        needed = bool(wire) or asks_for_reply({}, call.method, call.path)
         sent = self._body(call.request, keys, needed)
         request = mapping(loads(sent.decode(errors="replace")))
+        request = wire.incoming(call.path, request) if wire else request
         asks = asks_for_reply(request, call.method, call.path)
         body = self._body(call.response, keys, asks)
         reply = read_response(call.status or 200, body)
@@ -192,13 +196,13 @@ class _Reader:
                 self.skipped += 1
                 return None
             if is_other_format(call.path):
-                return Traced(Reply(problem=_OTHER_FORMAT), line)
+                return CapturedReply(Reply(problem=_OTHER_FORMAT), line)
             if not body and call.status < 300:
                 reply = Reply(problem=_NO_RESPONSE)
         streamed = sse.is_stream(body[:40].decode(errors="replace"))
-        return Traced(reply, line, request or None, streamed, body, secrets)
+        return CapturedReply(reply, line, request or None, streamed, body, secrets)
 
-    def _body(self, message: Message, keys: set[str], needed: bool) -> bytes:
+    def _body(self, message: HttpMessage, keys: set[str], needed: bool) -> bytes:
         """One that is not `needed` may be an image or an archive, and need not be readable."""
         try:
             body = decompressed(message, self._bytes_left)
@@ -231,17 +235,6 @@ class _Reader:
             raise too_many("lines, objects and lists in its replies", _MAX_VALUES, self._name)
 
 
-def _split_typed(text: str) -> Iterator[str]:
-    start = 0
-    for first in list(_FIRST_EVENT.finditer(text))[1:]:
-        if (end := text.rfind("\n", start, first.start())) >= 0:
-            above = text.rfind("\n", start, end)
-            end = above if above >= 0 and text.startswith("event:", above + 1) else end
-            yield text[start:end]
-            start = end + 1
-    yield text[start:]
-
-
 def _json_values(text: str, name: str) -> Iterator[tuple[Any, int]]:
     decoder = json.JSONDecoder(object_pairs_hook=with_repeated_keys)
     at, line = 0, 1
@@ -254,3 +247,22 @@ def _json_values(text: str, name: str) -> Iterator[tuple[Any, int]]:
             raise InvaryError("is not valid JSON", "Mend the JSON there.", name, line) from None
         yield value, line
         line += text.count("\n", space.end(), at)
+
+
+_YAML_LIST = r"(?m)^(?:http_)?interactions:[ \r]*\n(?:[ \r]*(?:#.*)?\n){0,20}( *-)\s"
+# The key that each call has once: `scope` in nock, and `request` in all others.
+_JSON_KEY = r'(?m)^([ \t]{0,40}"(?:request|scope)") ?:'
+
+
+def _lines_of_calls(text: str) -> list[int]:
+    """Goes by the first call's indentation. Empty where calls have no lines of their own."""
+    is_json = text.lstrip()[:1] in "{["
+    first = re.search(_JSON_KEY if is_json else _YAML_LIST, text)
+    if first is None:
+        return []
+    lines, line, at = [], 1, 0
+    for match in re.compile(rf"\n{re.escape(first[1])}[\s:]").finditer(text, first.start(1) - 1):
+        line += text.count("\n", at, match.start() + 1)
+        at = match.start() + 1
+        lines.append(line)
+    return lines

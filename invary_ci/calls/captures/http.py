@@ -1,4 +1,4 @@
-"""One HTTP call, as any recorder holds it."""
+"""One HTTP call, as any recorder holds it, and its bodies decompressed."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import msgspec
 
 from invary_ci.base.errors import InvaryError
+from invary_ci.calls.compression import Damaged, Decompressor, Undecodable
 from invary_ci.wire.values import mapping
 
 Headers = list[tuple[str, str]]  # with names in lower case
@@ -18,7 +19,7 @@ _PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#]*)")
 _PASSWORD = re.compile(r"\w+://[^/@:]*:([^/@]*)@")
 
 
-class Message(msgspec.Struct, frozen=True):
+class HttpMessage(msgspec.Struct, frozen=True):
     headers: Headers
     body: bytes  # perhaps still compressed
 
@@ -27,12 +28,12 @@ class Message(msgspec.Struct, frozen=True):
         return ",".join(value for name, value in self.headers if name == "content-encoding")
 
 
-class RecordedCall(msgspec.Struct, frozen=True):
+class HttpCall(msgspec.Struct, frozen=True):
     method: str
     url: str
-    request: Message
+    request: HttpMessage
     status: int  # 0 where no response came
-    response: Message
+    response: HttpMessage
 
     @property
     def path(self) -> str:
@@ -70,8 +71,8 @@ def headers_in(saved: Any) -> Headers:
 
 
 def read_each(
-    entries: Any, read: Callable[[Any], RecordedCall], name: str, first: int = 1
-) -> Iterator[RecordedCall]:
+    entries: Any, read: Callable[[Any], HttpCall], name: str, first: int = 1
+) -> Iterator[HttpCall]:
     """A damaged entry is an error: passing over it would let it count as judged."""
     remedy = "Restore the file, or record it again."
     if not isinstance(entries, list | None):
@@ -87,3 +88,49 @@ def read_each(
 
 def _text(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+_MOST_LAYERS = 4
+_MARKS = {
+    b"\x1f\x8b": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    **dict.fromkeys((b"\x78\x01", b"\x78\x9c", b"\x78\xda"), "deflate"),
+}
+_BEGINS_AS_TEXT = re.compile(rb'(?:\xef\xbb\xbf)?[ \t\r\n]*(?:\{\s*"|data:|event:|: )')
+_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0e-\x1f]")
+
+
+def decompressed(message: HttpMessage, limit: int) -> bytes:
+    """Raises what a `Decompressor` does.
+
+    It goes by the bytes first: recorders often remove Content-Encoding, or leave it on a body that
+    they have decoded.
+    """
+    body, declared = message.body, message.encoding.lower()
+    for _ in range(_MOST_LAYERS):
+        marked = next((name for mark, name in _MARKS.items() if body.startswith(mark)), None)
+        if not marked and _is_text(body):
+            return body
+        # Brotli and raw deflate have no mark.
+        encoding = marked or ("deflate" if "deflate" in declared else "br")
+        try:
+            body = b"".join(Decompressor(encoding, limit).feed(body)) or _no_output()
+        except Damaged:
+            if marked or declared not in ("", "identity"):
+                raise
+            return body
+    if not _is_text(body):
+        raise Undecodable(f"more than {_MOST_LAYERS} layers")
+    return body
+
+
+def _no_output() -> bytes:
+    raise Damaged("it holds no data")
+
+
+def _is_text(body: bytes) -> bool:
+    if _BEGINS_AS_TEXT.match(body):
+        return True
+    head = body[:256]
+    # The last character may be cut in two.
+    return not _CONTROL.search(head) and "\ufffd" not in head.decode(errors="replace")[:-1]

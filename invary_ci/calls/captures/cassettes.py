@@ -11,7 +11,7 @@ import yaml
 from invary_ci.base.documents import check_yaml_limits
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.text import clip
-from invary_ci.calls.recordings.call import Message, RecordedCall, headers_in
+from invary_ci.calls.captures.http import HttpCall, HttpMessage, headers_in
 from invary_ci.wire.values import mapping, string
 
 LIST_KEYS = ("interactions", "http_interactions")
@@ -48,15 +48,15 @@ def _untagged(loader: Any, _: str, node: yaml.Node) -> Any:
     return loader.construct_sequence(node, deep=True) if is_list else loader.construct_scalar(node)
 
 
-def read_interaction(interaction: Any) -> RecordedCall:
+def read_interaction(interaction: Any) -> HttpCall:
     request, response = interaction["request"], interaction["response"]
     status = response.get("status_code") or response.get("code") or response["status"]["code"]
-    return RecordedCall(
+    return HttpCall(
         method=string(request.get("method")).upper(),
         url=string(request.get("uri") or request.get("url")),
-        request=Message(headers_in(request.get("headers")), _body(request)),
+        request=HttpMessage(headers_in(request.get("headers")), _body(request)),
         status=int(status),
-        response=Message(headers_in(response.get("headers")), _body(response)),
+        response=HttpMessage(headers_in(response.get("headers")), _body(response)),
     )
 
 

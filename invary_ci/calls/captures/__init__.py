@@ -1,0 +1,1 @@
+"""Traffic that someone else captured. Each recorder's module gives `HttpCall`s."""

@@ -1,0 +1,44 @@
+"""What those who compare two requests as JSON need to know of their formats."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from invary_ci.wire.formats import FORMATS
+from invary_ci.wire.request import SYSTEM_ROLES, name_in
+from invary_ci.wire.values import Json, dig, sequence, string
+
+MODEL_KEY = "model"  # of every request; see `WireFormat.incoming`
+_CONVERSATION_KEYS = tuple(each.conversation_key for each in FORMATS.values())
+_RESULT_KEYS = tuple(each.result_key for each in FORMATS.values() if each.result_key)
+_FRESH_KEYS = {"id", *_RESULT_KEYS, *(each.signature_key for each in FORMATS.values())} - {""}
+
+
+def is_fresh(path: Sequence[str | int]) -> bool:
+    """Whether a provider makes the value there anew for each reply, which requests repeat."""
+    return not _FRESH_KEYS.isdisjoint(path) and path[0] in _CONVERSATION_KEYS
+
+
+def without_conversation(body: Json) -> Json:
+    """The system prompt stays."""
+    return body | {
+        key: [each for each in sequence(body[key]) if dig(each, "role") in SYSTEM_ROLES]
+        for key in _CONVERSATION_KEYS
+        if key in body
+    }
+
+
+def without_streaming(body: Json) -> Json:
+    return {key: value for key, value in body.items() if key not in ("stream", "stream_options")}
+
+
+def label_of(item: Any) -> str:
+    """A message's role, or a tool's name."""
+    return string(dig(item, "role")) or name_in(item)
+
+
+def plain_message(item: Any) -> tuple[str, str] | None:
+    """The role and the text of a message that holds nothing else."""
+    match item:
+        case {"role": str(role), "content": str(text)} if text and len(item) == 2:
+            return role, text
+    return None
