@@ -1,4 +1,4 @@
-"""The calls of one case at one provider: replayed, sent live or recorded, as the mode says."""
+"""The calls of one case: replayed, sent live or recorded, as the mode says."""
 
 from __future__ import annotations
 
@@ -32,6 +32,7 @@ from invary_ci.calls.retention import in_order, retained, shrunk_variants
 from invary_ci.gate.origin import Origin
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.reply import Reply
+from invary_ci.wire.request import Request
 from invary_ci.wire.response import read_response
 
 if TYPE_CHECKING:
@@ -43,10 +44,18 @@ _SMALL = MEGABYTE // 8  # a call below this is not measured exactly
 
 
 class Exchange(Struct, frozen=True):
-    reply: Reply
+    """One call of a provider or a host, and what came of it."""
+
+    reply: Reply  # empty unless it is a model's, or an error
     interaction: Interaction | None = None  # None where nothing fit to judge came back
     live_calls: int = 0  # retries too
     replayed: bool = False
+    request: Request | None = None  # of a program's chat, as the provider gets it
+    named_model: str = ""  # by an application, where the request has the provider's model instead
+
+    @property
+    def turn(self) -> int:
+        return self.interaction.slot.turn if self.interaction else 0
 
 
 def headers_digest(provider: Provider) -> str:
@@ -66,12 +75,16 @@ class Recorder:
         client: Client | None,
         remedy: Callable[[], str],
         root: Path,
+        others: Sequence[tuple[Provider, Client | None]] = (),
     ) -> None:
-        """`name` is the cassette's in messages, and `remedy` tells how to record it."""
+        """`name` is the cassette's in messages, and `remedy` tells how to record it. `others` are
+        more providers that a program may call.
+        """
+        self.providers = [provider, *(each for each, _ in others)]
+        self.clients = {each.name: own for each, own in [(provider, client), *others] if own}
         self.name, self.client = name, client
         self._path, self._provider, self.mode = path, provider, mode
         self._remedy, self.root = remedy, root
-        self._url, self._headers = matched_url(provider.url), headers_digest(provider)
         self._variants: dict[str, None] = {}  # those asked for, in order
         self._used: dict[int, Interaction] = {}  # by identity, since two may share a slot
         self._fresh: dict[Slot, Interaction] = {}
@@ -112,7 +125,7 @@ class Recorder:
         self._variants.setdefault(slot.variant)
         if found := self.find(request, slot):
             return self.reuse(found)
-        asked = Interaction.unanswered(slot, self._provider.url, request)
+        asked = self._unanswered(slot, request)
         if problem := self.why_not_live(asked):
             return Exchange(Reply(problem=problem))
         assert self.client is not None
@@ -120,9 +133,9 @@ class Recorder:
         failed = got.reply.problem
         return self.keep(asked, got, bool(failed and got.status and self.is_evidence(slot, failed)))
 
-    def reuse(self, found: Interaction) -> Exchange:
+    def reuse(self, found: Interaction, provider: Provider | None = None) -> Exchange:
         self._used[id(found)] = found
-        return self.replay(found)
+        return self.replay(found, provider)
 
     def why_not_live(
         self, asked: Interaction, explain: Callable[[], str | None] = lambda: None
@@ -133,11 +146,8 @@ class Recorder:
         if not self._path.exists():
             return Problem("unrecorded", f"there is no cassette {self.name}", self._remedy())
         own = [each for each in self.cassette.interactions if each.origin.source != "former"]
-        why = explain() or self.explain(asked, own)
+        why = explain() or explain_miss(own, asked)
         return Problem("unrecorded", f"no recording in {self.name}: {why}", self._remedy())
-
-    def explain(self, asked: Interaction, among: Sequence[Interaction]) -> str:
-        return explain_miss(among, replace(asked, headers=self._headers))
 
     def keep(self, asked: Interaction, got: Received, is_evidence: bool = False) -> Exchange:
         """Records a live reply. An error is recorded only if it `is_evidence`."""
@@ -159,7 +169,7 @@ class Recorder:
         got = await self.client.send_optional(request)
         if got.reply.problem:
             return Exchange(got.reply, live_calls=got.attempts)
-        asked = Interaction.unanswered(slot, self._provider.url, request)
+        asked = self._unanswered(slot, request)
         interaction = self._answered(asked, got, Origin("former", self.run))
         if self.mode != "live":
             if not self._has_room_for(interaction):
@@ -167,10 +177,10 @@ class Recorder:
             self._fresh_former.append(interaction)
         return Exchange(got.reply, interaction, got.attempts)
 
-    def replay(self, found: Interaction) -> Exchange:
+    def replay(self, found: Interaction, provider: Provider | None = None) -> Exchange:
         if found.target == "host" or (found.target != "chat" and found.status < 300):
             return Exchange(Reply(), found, replayed=True)
-        reply = read_response(found.status, found.body, self._provider.preset)
+        reply = read_response(found.status, found.body, (provider or self._provider).preset)
         return Exchange(reply, found, replayed=True)
 
     def find(self, request: bytes, slot: Slot) -> Interaction | None:
@@ -223,6 +233,10 @@ class Recorder:
             self._keep_aside([*self._fresh.values(), *self._fresh_former])
             raise
 
+    def _unanswered(self, slot: Slot, request: bytes) -> Interaction:
+        asked = Interaction.unanswered(slot, self._provider.url, request)
+        return replace(asked, headers=headers_digest(self._provider))
+
     def _answered(self, asked: Interaction, got: Received, origin: Origin) -> Interaction:
         return replace(
             asked,
@@ -232,7 +246,6 @@ class Recorder:
             recorded_at=time_stamp(),
             latency_ms=got.latency_ms,
             origin=origin,
-            headers=self._headers,
         )
 
     def _has_room_for(self, interaction: Interaction) -> bool:
@@ -264,11 +277,15 @@ class Recorder:
     @cached_property
     def _matching(self) -> list[Interaction]:
         recorded = self.cassette.interactions if self.mode in ("replay", "missing") else ()
+        known = [(matched_url(each.url), headers_digest(each)) for each in self.providers]
         return [
             each
             for each in recorded
-            if (each.target != "chat" or matched_url(each.url) == self._url)
-            and each.headers in (self._headers, UNKNOWN)
+            if any(
+                (each.target != "chat" or matched_url(each.url) == url)
+                and each.headers in (headers, UNKNOWN)
+                for url, headers in known
+            )
         ]
 
     @cached_property

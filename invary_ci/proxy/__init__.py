@@ -1,1 +1,1 @@
-"""A loopback endpoint that passes a program's model calls to the recorder."""
+"""A loopback endpoint that passes a program's calls to the recorder."""

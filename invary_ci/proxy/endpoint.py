@@ -1,126 +1,362 @@
-"""The address that a user's program is given. It outlives the samples that are attached to it.
+"""The address that a user's process is given. It routes each call to a provider or a host.
 
-async with Endpoint(provider, network, is_replay) as endpoint:  # one for each worker
-    environment = endpoint.environment(os.environ)
-    async with endpoint.sample(recording, fixed_text) as traffic:
-        ...  # run the program, and end it if `traffic.stopped` is set
-    traffic.calls, traffic.problem
+async with Endpoint(providers, program, is_replay) as endpoint:
+    environment |= endpoint.variables(environment)
+    async with endpoint.sample(recording):
+        ...  # run the program, and end it if `endpoint.is_stopped`
+    recording.exchanges, recording.problem
 """
 
+import asyncio
+import base64
 import secrets
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
-from typing import Self
+import socket
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from itertools import takewhile
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from tornado.iostream import IOStream, SSLIOStream
 
 from invary_ci.base.problem import NotJudged, Problem
-from invary_ci.proxy.destinations import Address, api_path
-from invary_ci.proxy.environment import model_variables, without_keys
-from invary_ci.proxy.forward_proxy import ForwardProxy
-from invary_ci.proxy.model_proxy import Listener, Recording
-from invary_ci.proxy.server import Request, Response, Server
-from invary_ci.proxy.traffic import Traffic
-from invary_ci.suite.program import Network
+from invary_ci.base.text import clip
+from invary_ci.calls.recorder import Exchange
+from invary_ci.proxy.destinations import Address, api_path, intercepted
+from invary_ci.proxy.host_calls import answer_host_call
+from invary_ci.proxy.model_calls import (
+    ReplyFilter,
+    answer_provider_call,
+    listing_of,
+    lists_models,
+    model_variables,
+    provider_call,
+)
+from invary_ci.proxy.recording import Recording
+from invary_ci.proxy.server import ESTABLISHED, HttpRequest, HttpResponse, Server
+from invary_ci.suite.program import Network, Program
 from invary_ci.suite.providers import Provider
+
+_TLS_HANDSHAKE = b"\x16"
+_LOOPBACK = "localhost,127.0.0.1,::1"
+_LOG_IN = HttpResponse(407, headers={"proxy-authenticate": 'Basic realm="invary"'})
+HANG_UP = HttpResponse(0)
+NOT_FOUND = HttpResponse.of(404, {"error": "there is nothing at this URL"})
+
+
+class Hooks:
+    """What a sandbox adds to an endpoint. These add nothing."""
+
+    reply_filter: ReplyFilter | None = None
+
+    async def route(self, request: HttpRequest) -> HttpResponse | None:
+        """It sees each request first. None leaves it to the endpoint. Raises NotJudged."""
+        return None
+
+    def requested(self, body: dict[str, Any]) -> None:
+        """With a chat request as it goes to the provider, whether or not an answer comes."""
+
+    def replied(self, exchange: Exchange) -> None:
+        """With a model's reply, or with an error that the program may handle."""
+
+    def answered(self) -> None:
+        """A response is on its way."""
+
+    def stopped(self) -> None:
+        """The process is to be ended."""
 
 
 class Endpoint:
-    def __init__(
-        self,
-        provider: Provider,
-        network: Network,
-        is_replay: bool,
-        program: str = "app",
-        passed: Mapping[str, str] | None = None,
-    ) -> None:
-        """`program` is the suite's key for the caller, by which problems name it."""
-        self._provider, self._network, self._program = provider, network, program
-        self._passed = passed or {}
-        self._server = Server(self._handle, lambda: None)
-        self._forward = ForwardProxy(self._server, provider, network, is_replay, program)
-        # Other programs on this machine must not be able to spend the provider's key.
-        self._prefix = f"/{secrets.token_hex(12)}"
-        self._traffic: Traffic | None = None
+    """It outlives the samples that are attached to it, one at a time."""
+
+    def __init__(self, providers: Sequence[Provider], program: Program, is_replay: bool) -> None:
+        """The first provider is the one under test, to which `intercept` leads."""
+        self._providers, self._program, self._network = providers, program, program.network
+        self._is_replay = is_replay
+        self.hooks = Hooks()
+        self.server = Server(self._handle, lambda: self.hooks.answered())
+        # Other programs on this machine must not be able to spend a provider's key.
+        self._prefixes = {f"/{secrets.token_hex(12)}": each for each in providers}
+        self._login = f"invary:{secrets.token_hex(12)}"
+        self.url = self.server.origin + next(iter(self._prefixes))
+        self._intercepted = [
+            (address, base, each)
+            for each in providers
+            for address, base in intercepted(
+                each, self._network if each is providers[0] else Network()
+            )
+        ]
+        self._recording: Recording | None = None
+        self._waits = 0
+        self.calls = 0  # of this sample
+        self.is_stopped = False  # it takes no more calls, and the process is to be ended
+        self.is_over_limit = False  # it went past `max_calls`, which is the program's own failure
         self.problem: Problem | None = None  # with a call that came while no sample was attached
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.close()
+        await self.server.close()
 
-    async def close(self) -> None:
-        await self._server.close()
+    @property
+    def is_waiting(self) -> bool:
+        """For a provider, a host or the sandbox, which is no time of the program's own."""
+        return self._waits > 0
 
-    def environment(
-        self, inherited: Mapping[str, str], key_variables: Iterable[str] = ()
-    ) -> dict[str, str]:
-        """All of the program's variables. `key_variables` name more keys to withhold."""
-        kept = without_keys(inherited, self._provider, key_variables)
-        own = model_variables(self._server.origin + self._prefix, self._provider)
-        return kept | own | self._forward.variables(kept)
+    def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Those that lead a program's calls here, to be added to its `environment`."""
+        urls = [(self.server.origin + prefix, each) for prefix, each in self._prefixes.items()]
+        found = model_variables(urls)
+        if not self._has_model and not self._network.hosts:
+            return found  # nothing is recorded, so its other calls are left alone
+        own = self.server.origin.removeprefix("http://")
+        listed = [Address.of(f"https://{host}") for host in self._network.hosts]
+        opened = [address for address, _, _ in self._intercepted]
+        sees_loopback = any(address.is_loopback for address in (*opened, *listed))
+        proxies = dict.fromkeys(
+            ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"), f"http://{self._login}@{own}"
+        )
+        proxies["NO_PROXY"] = own if sees_loopback else _LOOPBACK
+        found |= proxies | {name.lower(): value for name, value in proxies.items()}
+        if "record" in self._network.hosts.values() or any(a.scheme == "https" for a in opened):
+            from invary_ci.proxy.authority import trust_variables
+
+            found |= trust_variables(environment)
+        return found | {"NODE_USE_ENV_PROXY": "1"}
 
     @asynccontextmanager
-    async def sample(
-        self,
-        recording: Recording,
-        fixed_text: str,
-        local: Mapping[str, str] | None = None,
-        listener: Listener | None = None,
-    ) -> AsyncIterator[Traffic]:
-        """Leave it once the program has ended: calls that it did not wait for are then finished.
-
-        `fixed_text` is what the user wrote for the program, in which nothing is volatile. `local`
-        gives a name to each path that differs between machines, as in {root: "root"}.
-        """
-        names = {**(local or {}), self._server.origin + self._prefix: "invary"}
-        traffic = Traffic(
-            recording, self._network, fixed_text, names, self._program, self._passed, listener
-        )
-        self._traffic, earlier = traffic, self._server.open_now()
+    async def sample(self, recording: Recording) -> AsyncIterator[None]:
+        """Leave it once the program has ended: calls that it did not wait for are then finished."""
+        for prefix in self._prefixes:
+            recording.names.local.setdefault(self.server.origin + prefix, "invary")
+        self._recording, earlier = recording, self.server.open_now()
+        self.calls, self.is_stopped, self.is_over_limit = 0, False, False
         try:
-            yield traffic
-            await self._server.drain(but=earlier)
+            yield
+            await self.server.drain(but=earlier)
         finally:
-            self._traffic = None
-            await self._server.disconnect(but=earlier)
+            self._recording = None
+            await self.server.disconnect(but=earlier)
 
-    async def _handle(self, request: Request) -> Response:
-        traffic = self._traffic
-        sample = traffic or _NoSample(self._program)
+    def is_own_path(self, path: str) -> bool:
+        """Whether it is below one of the base URLs that were given out."""
+        return path.startswith(tuple(self._prefixes))
+
+    def admits_call(self) -> bool:
+        self.calls += 1
+        if self.calls > self._network.max_calls and not self.is_stopped:
+            self.is_over_limit = True
+            self._stop()
+        return not self.is_stopped
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        self._waits += 1
         try:
-            if request.origin:
-                return await self._forward.handle(request, sample)
-            if not request.path.startswith(self._prefix + "/"):
-                return Response.of(404, {"error": "there is nothing at this URL"})
-            path = request.path.removeprefix(self._prefix)
-            return await sample.model_call(request, api_path(path) or path.removeprefix("/v1"))
+            yield
+        finally:
+            self._waits -= 1
+
+    @property
+    def _has_model(self) -> bool:
+        return bool(self._providers[0].model)
+
+    def _stop(self) -> None:
+        self.is_stopped = True
+        self.hooks.stopped()
+
+    async def _handle(self, request: HttpRequest) -> HttpResponse:
+        recording = self._recording
+        try:
+            if response := await self.hooks.route(request):
+                return response
+            return await (self._as_proxy(request) if request.origin else self._at_own_url(request))
         except NotJudged as error:
-            if traffic:
-                traffic.stop(error)
-                return Response(0)
-            self.problem = self.problem or error.problem
-            return Response.of(400, {"error": {"message": error.problem.cause}})
+            if recording is None:
+                self.problem = self.problem or error.problem
+                return HttpResponse.of(400, {"error": {"message": error.problem.cause}})
+            if not self.is_over_limit:
+                recording.problem = recording.problem or error.problem
+            self._stop()
+            return HANG_UP
+
+    async def _at_own_url(self, request: HttpRequest) -> HttpResponse:
+        for prefix, provider in self._prefixes.items():
+            if request.path.startswith(prefix + "/"):
+                # Some SDKs add /v1 to the base URL, and some do not.
+                path = request.path.removeprefix(prefix)
+                path = api_path(path) or path.removeprefix("/v1")
+                return await self._call_provider(request, path, provider)
+        return NOT_FOUND
+
+    async def _as_proxy(self, request: HttpRequest) -> HttpResponse:
+        """What comes by way of HTTPS_PROXY is opened, carried or refused, by where it is going."""
+        if not request.is_in_tunnel and not self._is_logged_in(request):
+            return _LOG_IN
+        is_connect = request.method == "CONNECT"
+        try:
+            address = Address.of(f"https://{request.origin}" if is_connect else request.origin)
+        except ValueError:
+            return HttpResponse.of(400, {"error": "this is no host"})
+        rule = self._network.rule_for(address.host, address.port)
+        bases = [(base, each) for own, base, each in self._intercepted if own.is_at(address)]
+        is_us = address == Address.of(self.server.origin)
+        if is_connect and (bases or is_us or rule == "record"):
+            return HttpResponse(200, take_over=partial(self._open, address))
+        if provider := _provider_at(request.path, bases):
+            path = api_path(request.path)
+            if path or not (rule or address.is_loopback):
+                return await self._call_provider(request, path or request.path, provider)
+        if rule == "record":
+            return await self._call_host(request, address)
+        if rule == "refuse":
+            return HttpResponse.of(403, {"error": f"`{self._program.key}.hosts` refuses this host"})
+        if not rule and self._is_replay and not address.is_loopback:
+            raise self._unlisted(address)
+        return await self._carry(request, address)
+
+    async def _call_provider(
+        self, request: HttpRequest, path: str, provider: Provider
+    ) -> HttpResponse:
+        recording = self._attached("the model", "Move that call into the function or the test.")
+        if not self.admits_call():
+            return HANG_UP
+        if lists_models(request, path):
+            return listing_of(provider.model)
+        if not self._has_model:
+            cause = f"the {self._program.key} called a model, and the suite names no provider"
+            remedy = "Add `providers:` to the suite, and record it with `--mode record`."
+            raise NotJudged(cause, remedy)
+        call, hooks = provider_call(request, path, provider, self._program), self.hooks
+        reply_filter = hooks.reply_filter if call.target == "chat" else None
+        streams, rule = call.target == "chat" and not reply_filter, self._network.model
+        ask = partial(answer_provider_call, call, request, recording, rule, streams, hooks.replied)
+        if call.target == "chat":
+            hooks.requested(call.body)
+        with self.off_the_clock():
+            return await (reply_filter(call.body, ask) if reply_filter else ask())
+
+    async def _call_host(self, request: HttpRequest, address: Address) -> HttpResponse:
+        remedy = "Move that call into the function, or list the host as `pass`."
+        recording = self._attached(address.host, remedy)
+        if not self._has_model:
+            cause = f"calls to {address.host} are to be recorded, and the suite names no provider"
+            raise NotJudged(cause, "List the host as `pass`, or make it a tool of the world.")
+        if not self.admits_call():
+            return HANG_UP
+        with self.off_the_clock():
+            return await answer_host_call(request, address, recording)
+
+    def _attached(self, called: str, remedy: str) -> Recording:
+        """What a module calls on import belongs to no sample, so no recording could hold it."""
+        if self._recording is None:
+            cause = f"the {self._program.key} called {called} outside any sample, as on import"
+            raise NotJudged(cause, remedy)
+        return self._recording
+
+    def _is_logged_in(self, request: HttpRequest) -> bool:
+        given = request.headers.get("proxy-authorization", "").partition(" ")[2]
+        return secrets.compare_digest(given.encode(), base64.b64encode(self._login.encode()))
+
+    def _unlisted(self, address: Address) -> NotJudged:
+        host, program = clip(address.host, 100), self._program.key
+        cause = f"the {program} called {host}, and a replay lets no call out that is not listed"
+        remedy = (
+            f"Add `hosts: {{{host}: record}}` to `{program}` and record again, or write `pass` to "
+            "let its calls out, or `refuse`. If it is a model's host, add it to `intercept`."
+        )
+        return NotJudged(cause, remedy)
+
+    async def _carry(self, request: HttpRequest, address: Address) -> HttpResponse:
+        from invary_ci.proxy.tunnel import carried
+
+        recording, program = self._recording, self._program.key
+        if recording and not address.is_loopback:
+            recording.carried.add(address.host)
+        try:
+            response = await carried(request, address)
+        except (OSError, ValueError) as error:
+            reason = clip(str(error) or "it timed out", 100)
+            cause = f"the {program} called {address.host}, which cannot be reached: {reason}"
+            if recording and address.is_loopback:
+                recording.unanswered.add(address.host_and_port)
+            else:
+                remedy = f"Check the network, or list the host as `record` in `{program}.hosts`."
+                self._note_error(Problem("outage", cause, remedy))
+            # As near as a proxy comes to a refused connection, which a program may be waiting out.
+            return (
+                HttpResponse.of(502, {"error": cause})
+                if request.method == "CONNECT"
+                else HttpResponse(0)
+            )
+        if recording:  # only the last try counts, as a program may wait for a server to start
+            recording.unanswered.discard(address.host_and_port)
+        return response
+
+    def _note_error(self, problem: Problem) -> None:
+        """The program meets an error that is not its own, and may be able to handle it."""
+        if self._recording:
+            self._recording.network_error = self._recording.network_error or problem
+
+    async def _open(self, address: Address, stream: IOStream) -> None:
+        """Answers in the host's place. Node tunnels plain HTTP too, so the first byte decides."""
+        with stream.socket.dup() as connection:
+            stream.close()
+            try:
+                await asyncio.get_running_loop().sock_sendall(connection, ESTABLISHED)
+                first = await _peek(connection)
+            except OSError:
+                return
+            opened: IOStream | None
+            if first == _TLS_HANDSHAKE:
+                opened = await self._secured(connection, address)
+            else:
+                opened, address = IOStream(connection), Address("http", address.host, address.port)
+            if opened:
+                await self.server.serve(opened, address.origin)
+
+    async def _secured(self, connection: socket.socket, address: Address) -> IOStream | None:
+        from invary_ci.proxy.authority import server_context
+
+        stream = None
+        try:
+            context = server_context(address.host)
+            stream = SSLIOStream(
+                context.wrap_socket(connection, True, do_handshake_on_connect=False)
+            )
+            return await stream.wait_for_handshake()
+        except (OSError, ValueError):
+            cause = (
+                f"the {self._program.key} did not accept Invary's certificate for {address.host}"
+            )
+            remedy = "Let its HTTP client trust the file in SSL_CERT_FILE or NODE_EXTRA_CA_CERTS."
+            self._note_error(Problem("unjudgeable", cause, remedy))
+            return None
+        except asyncio.CancelledError:
+            if stream:
+                stream.close()
+            raise
 
 
-class _NoSample:
-    """What a module calls on import belongs to no sample, so no recording could hold it."""
+def _provider_at(path: str, bases: Sequence[tuple[str, Provider]]) -> Provider | None:
+    """Of several at one host, a base URL in `intercept` wins, and then the URL that is nearest."""
 
-    def __init__(self, program: str) -> None:
-        self._program = program
+    def nearness(found: tuple[str, Provider]) -> tuple[str, int]:
+        base, provider = found
+        steps = zip(urlsplit(provider.url).path.split("/"), path.split("/"), strict=False)
+        return base, len(list(takewhile(lambda pair: pair[0] == pair[1], steps)))
 
-    async def model_call(self, request: Request, path: str) -> Response:
-        cause = f"the {self._program} called the model outside any sample, as on import"
-        raise NotJudged(cause, "Move that call into the function or the test.")
+    fitting = [(base, each) for base, each in bases if f"{path}/".startswith(f"{base}/")]
+    return max(fitting, key=nearness)[1] if fitting else None
 
-    async def host_call(self, request: Request, address: Address) -> Response:
-        cause = f"the {self._program} called {address.host} outside any sample, as on import"
-        raise NotJudged(cause, "Move that call into the function, or list the host as `pass`.")
 
-    def was_given(self, problem: Problem) -> None:
-        """The program's own error will say so."""
-
-    def was_carried(self, host: str) -> None:
-        """It made no model call of a sample's."""
-
-    def tried_loopback(self, address: Address, is_answered: bool) -> None:
-        """There is no sample whose failure this could explain."""
+async def _peek(connection: socket.socket) -> bytes:
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(connection, readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(connection)
+    return connection.recv(1, socket.MSG_PEEK)

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import socket
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
 from contextlib import suppress
 from http.client import responses
 from typing import Any
@@ -23,12 +23,17 @@ from invary_ci.base.files import MEGABYTE
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"  # the answer to CONNECT
 _PARAMETERS = HTTP1ConnectionParameters(max_body_size=32 * MEGABYTE)
 _LINGER_SECONDS = 2  # for a connection held by a process that has left the caller's group
+_OF_ONE_HOP = {
+    *("host", "connection", "keep-alive", "content-length", "transfer-encoding", "te", "expect"),
+    *("upgrade", "accept-encoding", "proxy-authorization", "proxy-connection"),
+}
+
 
 # What a caller does wrong is told in the sample's result, and not on our stderr.
 logging.getLogger("tornado.general").addHandler(logging.NullHandler())
 
 
-class Request(Struct, frozen=True):
+class HttpRequest(Struct, frozen=True):
     method: str
     path: str
     headers: dict[str, str]
@@ -41,7 +46,7 @@ class Request(Struct, frozen=True):
     send_events: Callable[[bytes], None] = lambda events: None
 
 
-class Response(Struct, frozen=True):
+class HttpResponse(Struct, frozen=True):
     status: int  # 0: hang up with no reply
     body: bytes = b""
     headers: dict[str, str] = field(default_factory=lambda: {"content-type": "application/json"})
@@ -49,14 +54,18 @@ class Response(Struct, frozen=True):
     take_over: Callable[[IOStream], Awaitable[None]] | None = None  # gets the bare connection
 
     @classmethod
-    def of(cls, status: int, value: Any) -> "Response":
+    def of(cls, status: int, value: Any) -> "HttpResponse":
         text = json.dumps(value, ensure_ascii=False)
         return cls(status, text.encode("utf-8", "backslashreplace"))
 
 
+def end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if name not in _OF_ONE_HOP}
+
+
 class Server:
     def __init__(
-        self, handle: Callable[[Request], Awaitable[Response]], answered: Callable[[], None]
+        self, handle: Callable[[HttpRequest], Awaitable[HttpResponse]], answered: Callable[[], None]
     ) -> None:
         """`answered` is called once a reply is on its way."""
         self._handle, self._answered = handle, answered
@@ -122,7 +131,7 @@ class Server:
         if not task.cancelled():
             self._defect = self._defect or task.exception()
 
-    async def _answer(self, request: Request, message: "_Message") -> None:
+    async def _answer(self, request: HttpRequest, message: "_Message") -> None:
         stream, is_whole = message.connection.stream, False
         try:
             self.in_flight += 1
@@ -185,10 +194,10 @@ class _Message(httputil.HTTPMessageDelegate):
             origin, path = f"{scheme}//{host}", "/" + "".join(rest)
         origin = "" if origin == server.origin else origin
         sent = self._method, path, self._headers, bytes(self._body), until_hung_up, query
-        request = Request(*sent, origin, bool(tunnel_to), self._send_events)
+        request = HttpRequest(*sent, origin, bool(tunnel_to), self._send_events)
         server._start(server._answer(request, self))
 
-    async def respond(self, response: Response) -> bool:
+    async def respond(self, response: HttpResponse) -> bool:
         """Whether it was sent whole, so that the connection can take another request."""
         if not response.status or response.take_over:
             return False

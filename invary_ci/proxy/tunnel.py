@@ -10,7 +10,7 @@ from tornado.iostream import IOStream, StreamClosedError
 
 from invary_ci.calls.transport import proxy_for, ssl_context
 from invary_ci.proxy.destinations import Address
-from invary_ci.proxy.server import ESTABLISHED, Request, Response
+from invary_ci.proxy.server import ESTABLISHED, HttpRequest, HttpResponse
 
 _CONNECT_SECONDS = 20
 _BLOCK = 65536
@@ -18,7 +18,7 @@ _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _OF_ONE_HOP = ("proxy-authorization", "proxy-connection", "transfer-encoding", "expect")
 
 
-async def carried(request: Request, address: Address) -> Response:
+async def carried(request: HttpRequest, address: Address) -> HttpResponse:
     """The whole connection, or one request and all that comes back. Raises OSError."""
     proxy = None if address.is_loopback else proxy_for(address.origin)
     is_connect = request.method == "CONNECT"
@@ -45,7 +45,7 @@ async def carried(request: Request, address: Address) -> Response:
             await caller.write(ESTABLISHED)
         await _copy_both_ways(caller, (reader, writer), is_one_reply=not is_connect)
 
-    return Response(200, take_over=carry)
+    return HttpResponse(200, take_over=carry)
 
 
 async def _to_proxy(proxy: str) -> _Streams:
@@ -78,7 +78,7 @@ def _login(proxy: str) -> dict[str, str]:
     )
 
 
-def _written(request: Request, address: Address, proxy: str | None) -> bytes:
+def _written(request: HttpRequest, address: Address, proxy: str | None) -> bytes:
     headers = {name: value for name, value in request.headers.items() if name not in _OF_ONE_HOP}
     if "upgrade" not in headers:  # the caller's next request may be for another host
         headers["connection"] = "close"

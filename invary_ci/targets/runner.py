@@ -16,9 +16,8 @@ from invary_ci.base.files import MEGABYTE
 from invary_ci.base.problem import NotJudged
 from invary_ci.base.text import clip
 from invary_ci.proxy.endpoint import Endpoint
-from invary_ci.proxy.model_proxy import Recording
 from invary_ci.proxy.program_secrets import ProgramSecrets
-from invary_ci.proxy.traffic import Traffic
+from invary_ci.proxy.recording import Recording
 from invary_ci.suite.apps.app import App
 from invary_ci.suite.config import Project
 from invary_ci.suite.providers import Provider
@@ -72,8 +71,7 @@ class Runner:
             found = Ending(problem=error.problem)
         return ProgramSecrets(self._app.passed).redact_in(found)
 
-    async def run(self, given: bytes, recording: Recording, fixed: str) -> tuple[Ending, Traffic]:
-        """`fixed` is the case's own text, in which nothing is volatile."""
+    async def run(self, given: bytes, recording: Recording) -> Ending:
         launch, endpoint, ending = self.launch, await self._opened(), self.launch.import_failure
         try:
             if not ending:
@@ -81,13 +79,13 @@ class Runner:
                 ending = await self._prepare()
         except NotJudged as error:
             ending = Ending(problem=error.problem)
-        local = {str(self._root): "root", str(self._folder): "temporary"}
-        async with endpoint.sample(recording, fixed, local) as traffic:
+        recording.names.local |= {str(self._root): "root", str(self._folder): "temporary"}
+        async with endpoint.sample(recording):
             (self._folder / "input").write_bytes(given)
-            ending = ending or await self._sample(traffic)
-        if ending.error and ending.error.at_import and not traffic.calls and not traffic.problem:
+            ending = ending or await self._sample(endpoint)
+        if ending.error and ending.error.at_import and not (recording.chats or recording.problem):
             launch.import_failure = ending
-        return traffic.secrets.redact_in(ending), traffic
+        return recording.secrets.redact_in(ending)
 
     async def reset(self) -> None:
         """Raises NotJudged. What the command leaves running stays, as it may be a database."""
@@ -109,8 +107,7 @@ class Runner:
 
     async def _opened(self) -> Endpoint:
         if self._endpoint is None:
-            launch, app = self.launch, self._app
-            endpoint = Endpoint(launch.provider, app.network, launch.is_replay, passed=app.passed)
+            endpoint = Endpoint([self.launch.provider], self._app, self.launch.is_replay)
             self._endpoint = await self._exits.enter_async_context(endpoint)
         return self._endpoint
 
@@ -159,7 +156,8 @@ class Runner:
         for former in (log, self._folder / _ASKED_TO_END):
             former.unlink(missing_ok=True)
         worker = Process(log, most_piped=_LONGEST_MESSAGE)
-        self._process = await self._spawn(worker, command, endpoint.environment(self._variables))
+        variables = self._variables | endpoint.variables(self._variables)
+        self._process = await self._spawn(worker, command, variables)
         return worker
 
     async def _spawn(self, process: Process, command: list[str], env: dict[str, str]) -> Process:
@@ -168,7 +166,7 @@ class Runner:
         except OSError as error:
             raise _unstartable(command[0], error.strerror) from None
 
-    async def _sample(self, traffic: Traffic) -> Ending:
+    async def _sample(self, endpoint: Endpoint) -> Ending:
         process, folder = self._process, self._folder
         assert process is not None
         for name in (*_OF_A_SAMPLE, "loaded"):
@@ -182,11 +180,11 @@ class Runner:
             self.launch.fork_obstacle = started["obstacle"]
             await self._end_process()
             await self._start_spawner()
-            return await self._sample(traffic)
+            return await self._sample(endpoint)
         sample = Process(*(folder / name for name in _OF_A_SAMPLE))
-        ended = await self._supervise(sample.adopt(started["pid"]), traffic) if started else None
+        ended = await self._supervise(sample.adopt(started["pid"]), endpoint) if started else None
         ended = ended or {"exit_code": await self._end_process() or 1}
-        limit = "calls" if traffic.over_limit else sample.limit
+        limit = "calls" if endpoint.is_over_limit else sample.limit
         return replace(
             Ending() if limit else self._result(ended["exit_code"]),
             limit=limit,
@@ -194,7 +192,7 @@ class Runner:
             left_running=tuple(ended.get("left_running", ())),
         )
 
-    async def _supervise(self, sample: Process, traffic: Traffic) -> Message | None:
+    async def _supervise(self, sample: Process, endpoint: Endpoint) -> Message | None:
         """The worker's news of the sample's end."""
         assert self._process is not None
         sample.seconds = -IMPORT_SECONDS if self._imports_each_time else 0
@@ -202,13 +200,13 @@ class Runner:
         def on_tick() -> None:
             if sample.seconds < 0 and (self._folder / "loaded").exists():
                 sample.seconds = 0
-            if traffic.stopped.is_set():
+            if endpoint.is_stopped:
                 sample.stop()
 
         ended = None
         try:
             ended = await sample.supervise(
-                self._process.receive(), self._app.timeout, lambda: traffic.is_waiting, on_tick
+                self._process.receive(), self._app.timeout, lambda: endpoint.is_waiting, on_tick
             )
         finally:
             if ended is None:  # it has ended its worker, or we are cancelled

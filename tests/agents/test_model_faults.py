@@ -12,7 +12,7 @@ from wire.formats import WIRES, Call, spelt
 from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.checks.injection import MODEL_ACTIONS, Fault
 from invary_ci.agents.sandbox.model_faults import ModelFaults, cut_arguments
-from invary_ci.proxy.server import Response
+from invary_ci.proxy.server import HttpResponse
 from invary_ci.wire.response import read_response
 
 REFUND = '{"order": "A1042", "amount": 29900}'
@@ -29,7 +29,7 @@ def met(action, wire, stream):
 
     async def ask():
         body = spelt(wire, stream, [Call("refund", REFUND)], "On it.", "Thinking.").body
-        return Response(200, (body if isinstance(body, str) else json.dumps(body)).encode())
+        return HttpResponse(200, (body if isinstance(body, str) else json.dumps(body)).encode())
 
     async def twice():
         return [await faults({"stream": stream}, ask) for _ in range(2)]
@@ -97,7 +97,9 @@ def test_a_fault_waits_for_a_write_though_the_model_has_other_names(name, is_str
     faults = ModelFaults(scenario, provider, Episode(), ContextVar("worker", default=1))
 
     async def ask():
-        return Response(200, json.dumps(spelt("chat", False, [Call(name, REFUND)]).body).encode())
+        return HttpResponse(
+            200, json.dumps(spelt("chat", False, [Call(name, REFUND)]).body).encode()
+        )
 
     asyncio.run(faults({"tools": [{"name": name}, {"name": "pay_back"}]}, ask))
     assert (not faults.unfired) == is_struck

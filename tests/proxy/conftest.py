@@ -9,14 +9,16 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
+from invary_ci.calls.cassette import Slot
 from invary_ci.calls.client import Client, Limits
 from invary_ci.calls.recorder import Recorder
 from invary_ci.calls.transport import ssl_context
-from invary_ci.proxy import constants
+from invary_ci.proxy import naming
 from invary_ci.proxy.endpoint import Endpoint
-from invary_ci.proxy.model_proxy import Recording
-from invary_ci.suite.program import Network
+from invary_ci.proxy.recording import Recording
+from invary_ci.suite.program import Network, Program
 from invary_ci.suite.providers import Provider
+from invary_ci.targets.process import environment
 
 KEY = "zq9-made-up-provider-key"
 
@@ -26,6 +28,7 @@ class Bench:
 
     def __init__(self, root):
         self.root, self.key = root, KEY
+        self.others = []  # providers
         self.cassette = root / "cassettes/case.json"
 
     def use(self, url, wire="chat"):
@@ -33,28 +36,33 @@ class Bench:
         self.provider = Provider("p", url + path, "m", key_variables=("MY_KEY",), wire=wire)
 
     def run(self, mode, *programs, clock=None, **network):
-        constants._project_text.cache_clear()
+        naming._project_text.cache_clear()
         return asyncio.run(self._run(mode, programs, clock, Network(**network)))
 
     async def _run(self, mode, programs, clock, network):
-        client = None if mode == "replay" else Client(self.provider, Limits())
-        recorder = Recorder(self.cassette, "c", self.provider, mode, client, str, self.root)
-        async with Endpoint(self.provider, network, mode == "replay") as endpoint:
-            environment = endpoint.environment({"PATH": os.environ["PATH"], "COPY": KEY})
+        providers = [self.provider, *self.others]
+        clients = [None if mode == "replay" else Client(each, Limits()) for each in providers]
+        (provider, client), *others = zip(providers, clients, strict=True)
+        recorder = Recorder(self.cassette, "c", provider, mode, client, str, self.root, others)
+        app = Program(values={"COPY": KEY}, withheld=frozenset({"MY_KEY"}), network=network)
+        async with Endpoint(providers, app, mode == "replay") as endpoint:
+            variables = environment(app) | endpoint.variables({})
             for number, program in enumerate(programs):
                 exchanges = []
-                recording = Recording(self.provider, recorder, "v", number, exchanges.append)
-                async with endpoint.sample(recording, "") as traffic:
-                    traffic.names.clock = clock or traffic.names.clock
+                recording = Recording(recorder, Slot("v", number), app, "", exchanges.append)
+                async with endpoint.sample(recording):
+                    recording.names.clock = clock or recording.names.clock
                     try:
-                        value = await asyncio.to_thread(program, environment)
+                        value = await asyncio.to_thread(program, variables)
                     except Exception as error:
                         value = error
         recorder.save(True)
-        if client:
+        for client in filter(None, clients):
             await client.aclose()
         live = sum(each.live_calls for each in exchanges)
-        return SimpleNamespace(value=value, traffic=traffic, problem=traffic.problem, live=live)
+        return SimpleNamespace(
+            value=value, recording=recording, problem=recording.problem, live=live
+        )
 
 
 @pytest.fixture

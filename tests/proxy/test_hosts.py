@@ -36,7 +36,7 @@ def refund(server):
 
 def test_a_replay_lets_out_only_what_is_passed(bench, payments):
     live = bench.run("record", refund(payments))
-    assert (live.value, live.traffic.carried) == (201, {"pay.example.test"})
+    assert (live.value, live.recording.carried) == (201, {"pay.example.test"})
     assert "called pay.example.test" in bench.run("replay", refund(payments)).problem.cause
     refused = bench.run("replay", refund(payments), hosts={"pay.example.test": "refuse"})
     assert (type(refused.value), refused.problem, len(payments.seen)) == (httpx.ProxyError, None, 1)
@@ -110,5 +110,5 @@ def test_a_caller_without_the_login_or_the_certificate_gets_nothing(bench, model
     stranger = bench.run("live", lambda e: ask(e, proxy="http://" + e["HTTPS_PROXY"].split("@")[1]))
     assert "407" in str(stranger.value)
     wary = bench.run("live", lambda env: ask(env, verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)))
-    assert "did not accept Invary's certificate" in wary.traffic.provider_error.cause
+    assert "did not accept Invary's certificate" in wary.recording.provider_error.cause
     assert model.seen == []

@@ -56,7 +56,7 @@ def test_two_models_and_embeddings_at_a_spelled_out_url(bench, endpoint):
     assert bench.run("record", program, intercept=(SPELLED,)).value == wanted
     assert {seen.headers["authorization"] for seen in model.seen} == {f"Bearer {bench.key}"}
     ran = bench.run("replay", program, intercept=(SPELLED,))
-    assert (ran.value, len(ran.traffic.calls), len(model.seen)) == (wanted, 2, 3)
+    assert (ran.value, len(ran.recording.chats), len(model.seen)) == (wanted, 2, 3)
     edited = bench.run("replay", lambda env: program(env, "huge"), intercept=(SPELLED,))
     assert "huge" in edited.problem.cause
     assert bench.run("live", program, intercept=(SPELLED,), model="provider").value[1] == "m"
@@ -124,7 +124,7 @@ def test_an_error_that_the_application_handles(bench, endpoint, refusal, kind):
     for mode in ("record", "replay"):
         ran = bench.run(mode, program)
         assert (ran.value, ran.problem) == ((refusal.status, "ok"), None)
-        assert (len(ran.traffic.calls), ran.traffic.provider_error.kind) == (1, kind)
+        assert (len(ran.recording.chats), ran.recording.provider_error.kind) == (1, kind)
 
 
 def test_a_bad_key_and_other_apis_stop_the_sample(bench, endpoint):
@@ -140,7 +140,7 @@ def test_a_retry_after_the_sdks_own_timeout_is_one_call(bench, endpoint):
     bench.use(model.url)
     for mode in ("record", "replay"):
         ran = bench.run(mode, lambda env: say(gpt(env, timeout=0.3, max_retries=9)))
-        assert (ran.value, len(ran.traffic.calls), len(model.seen)) == ("late", 1, 1)
+        assert (ran.value, len(ran.recording.chats), len(model.seen)) == ("late", 1, 1)
 
 
 def test_the_openai_sdk_for_node(bench, endpoint):

@@ -101,7 +101,7 @@ def test_calls_in_another_order_get_their_own_replies_and_ids(bench):
     first, second, both, swapped = prompts()
     ran = bench.run("replay", asks(second, first, both))
     assert ran.value == [second, first, both]
-    assert [call.reply.choices[0].text for call in ran.traffic.calls] == [first, second, both]
+    assert [call.reply.choices[0].text for call in ran.recording.chats] == [first, second, both]
     assert bench.run("replay", asks(second, first, swapped)).problem.kind == "unrecorded"
 
 

@@ -24,14 +24,13 @@ from invary_ci.base.files import is_inside
 from invary_ci.base.problem import Problem
 from invary_ci.base.records import digest
 from invary_ci.base.text import counted
-from invary_ci.calls.recorder import Exchange
+from invary_ci.calls.cassette import Slot
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.table import check_named
 from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Judged, Kind
-from invary_ci.wire.reply import Reply
 
 Observation = TypeVar("Observation")
 
@@ -99,17 +98,11 @@ class EpisodeKind(Kind[Observation]):
     async def play(self, variant: str, scenario: Scenario, calls: Calls) -> Trial:
         """It has the findings of the checks that all episodes get."""
         from invary_ci.agents.sandbox.episode import run_episode
-        from invary_ci.proxy.model_proxy import Recording
+        from invary_ci.proxy.recording import Recording
 
         job, resources = self.job, self.job.resources
-        replies: list[Reply] = []
-
-        def count(exchange: Exchange) -> None:
-            calls.count(exchange)
-            if exchange.interaction and exchange.interaction.target == "chat":
-                replies.extend([] if exchange.reply.problem else [exchange.reply])
-
-        recording = Recording(job.provider, job.recorder, variant, calls.number, count)
+        first = Slot(variant, calls.number)
+        recording = Recording(job.recorder, first, scenario.agent, scenario.fixed_text, calls.count)
         staging = resources.staging if scenario.world.is_shared else nullcontext()
         async with staging, resources.processes:
             episode = await run_episode(scenario, job.plan.project.root, recording)
@@ -127,6 +120,7 @@ class EpisodeKind(Kind[Observation]):
         if job.case.assertions and variant != CONTROL:
             from invary_ci.agents.run.assertions import judge_answers
 
+            replies = [each.reply for each in recording.chats]
             asserted = judge_answers(job, variant, secrets.redact_in(episode), replies)
             trial = replace(trial, asserted=asserted)
         if variant == CONTROL and calls.source == "screen":

@@ -15,7 +15,7 @@ from invary_ci.agents.sandbox.mcp_server import McpServer
 from invary_ci.agents.sandbox.service import Answer, CallTool, Forward, Service
 from invary_ci.agents.suite.routes import MCP, SAFE_METHODS
 from invary_ci.agents.suite.scenario import Scenario
-from invary_ci.proxy.server import Request, Response
+from invary_ci.proxy.server import HttpRequest, HttpResponse
 
 
 class Backends:
@@ -68,7 +68,7 @@ class Backends:
         found = dict.fromkeys(backend.url_variables, url + backend.url_path) if backend else {}
         return found | ({mcp.url_env: mcp_url} if mcp and mcp.url_env else {})
 
-    async def serve(self, request: Request, origin: str, call_tool: CallTool) -> Response:
+    async def serve(self, request: HttpRequest, origin: str, call_tool: CallTool) -> HttpResponse:
         """A request that the agent made with its own HTTP code."""
         tool, arguments = backend_requests.read(request, self._world, self._http.base_path)
 
@@ -117,9 +117,9 @@ class Backends:
         )
 
 
-def _response(answer: Answer) -> Response:
-    if not isinstance(original := answer.original, Response):
-        return Response.of(answer.status, answer.body)
+def _response(answer: Answer) -> HttpResponse:
+    if not isinstance(original := answer.original, HttpResponse):
+        return HttpResponse.of(answer.status, answer.body)
     if not answer.is_edited:
         return original
     is_json = "json" in original.headers.get("content-type", "")
@@ -129,4 +129,4 @@ def _response(answer: Answer) -> Response:
         if not is_json and list(body) == ["body"]
         else json.dumps(body, ensure_ascii=False)
     )
-    return Response(answer.status, text.encode(errors="replace"), original.headers)
+    return HttpResponse(answer.status, text.encode(errors="replace"), original.headers)

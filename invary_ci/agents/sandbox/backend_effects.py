@@ -19,7 +19,7 @@ from invary_ci.base.paths import select, show_path
 from invary_ci.base.problem import NotJudged
 from invary_ci.base.text import quoted
 from invary_ci.checks.replies.answers import canonical
-from invary_ci.proxy.server import Response
+from invary_ci.proxy.server import HttpResponse
 from invary_ci.wire.values import as_text, dig, loads, mapping
 
 _ROW_FORM = 'Print a JSON list, or JSON lines, of {"tool": …, "args": {…}, "key": …}.'
@@ -195,7 +195,7 @@ def _receipts_in(answer: Answer, tool: Tool) -> list[str]:
     if path is None:
         return []
     values = [value for _, value in select(answer.body, path)]
-    if not values and len(path) == 1 and isinstance(answer.original, Response):
+    if not values and len(path) == 1 and isinstance(answer.original, HttpResponse):
         values = [answer.original.headers.get(str(path[0]).lower())]
     return [as_text(value) for value in values if value not in (None, "")]
 

@@ -14,7 +14,7 @@ from invary_ci.base.files import MEGABYTE
 from invary_ci.base.problem import NotJudged
 from invary_ci.base.redaction import Redactor
 from invary_ci.calls.transport import proxy_for, ssl_context
-from invary_ci.proxy.server import Request, Response
+from invary_ci.proxy.server import HttpRequest, HttpResponse
 from invary_ci.targets.process import Process
 from invary_ci.wire.values import loads
 
@@ -73,7 +73,7 @@ class HttpBackend:
             remedy,
         )
 
-    async def forward(self, request: Request, origin: str) -> Answer:
+    async def forward(self, request: HttpRequest, origin: str) -> Answer:
         """`origin` is where the agent finds the service. Links in the reply lead back there."""
         if not request.path.startswith("/"):
             return Answer.error(400, "the request's target is no path")
@@ -121,7 +121,9 @@ class HttpBackend:
         value = loads(text)
         value = value if value is not None and is_plain(value) else {"body": text}
         return Answer(
-            response.status_code, value, original=Response(response.status_code, content, passed)
+            response.status_code,
+            value,
+            original=HttpResponse(response.status_code, content, passed),
         )
 
     async def _exchange(self, request: httpx.Request) -> tuple[httpx.Response, bytes]:

@@ -12,7 +12,7 @@ from invary_ci.agents.checks.episode import AgentCall
 from invary_ci.agents.sandbox.service import is_plain
 from invary_ci.agents.suite.routes import SAFE_METHODS
 from invary_ci.agents.suite.world import Tool, World
-from invary_ci.proxy.server import Request
+from invary_ci.proxy.server import HttpRequest
 from invary_ci.wire.values import as_text, dig, loads
 
 _USUAL_KEYS = ("idempotency-key", "x-idempotency-key", "idempotency_key", "idempotencyKey")
@@ -21,7 +21,7 @@ _CREDENTIAL = re.compile(r"auth|cookie|key|token|secret|pass(?!port)|sig|session
 _NUMBER = re.compile(r"0|-?[1-9]\d{0,14}|-?(?:0|[1-9]\d{0,14})\.\d{1,15}", re.ASCII)
 
 
-def read(request: Request, world: World, base_path: str) -> tuple[Tool | None, dict[str, Any]]:
+def read(request: HttpRequest, world: World, base_path: str) -> tuple[Tool | None, dict[str, Any]]:
     """The tool whose route it is, and the values of its path, query and body."""
     tool, in_path = next(_routed(request, world, base_path), (None, {}))
     query = _typed(parse_qsl(request.query, keep_blank_values=True), tool)
@@ -45,7 +45,7 @@ def key_in(
     return next((as_text(value) for value in found if value not in (None, "")), None)
 
 
-def own_headers(request: Request) -> dict[str, str]:
+def own_headers(request: HttpRequest) -> dict[str, str]:
     """Without those that any client sets, and without credentials, since a history is saved."""
     return {
         name: value
@@ -88,7 +88,7 @@ def written(call: AgentCall, tool: Tool) -> tuple[str, str, dict[str, str], byte
 
 
 def _routed(
-    request: Request, world: World, base_path: str
+    request: HttpRequest, world: World, base_path: str
 ) -> Iterator[tuple[Tool, dict[str, str]]]:
     routes = [(tool.upstream, tool) for tool in world.tools.values() if tool.upstream]
     paths = [request.path]
@@ -100,7 +100,7 @@ def _routed(
                 yield tool, values
 
 
-def _body(request: Request, tool: Tool | None) -> dict[str, Any]:
+def _body(request: HttpRequest, tool: Tool | None) -> dict[str, Any]:
     kind, text = (
         request.headers.get("content-type", ""),
         request.body.decode("utf-8-sig", "replace"),

@@ -6,33 +6,33 @@ import os
 import secrets
 import tempfile
 from contextlib import closing, suppress
-from contextvars import ContextVar
 from pathlib import Path
 
 from invary_ci.agents.checks.episode import AgentRun, Episode, EpisodeEvent
 from invary_ci.agents.sandbox.dialogue import Dialogue
-from invary_ci.agents.sandbox.gateway import Gateway, load_mcp
+from invary_ci.agents.sandbox.gateway import WORKER, Gateway, load_mcp
 from invary_ci.agents.sandbox.ledger import Ledger, read_effects
-from invary_ci.agents.sandbox.model_calls import ModelCalls
 from invary_ci.agents.sandbox.model_faults import ModelFaults
 from invary_ci.agents.sandbox.stages import Stages
 from invary_ci.agents.sandbox.worker import Worker
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.problem import NotJudged
-from invary_ci.proxy.model_proxy import Recording
-from invary_ci.proxy.server import Request, Response
+from invary_ci.proxy.endpoint import Endpoint
+from invary_ci.proxy.recording import Recording
 from invary_ci.targets.process import Process, environment
 
 _MOST_STATE_FILES = 50
 _STATE_FILE_BYTES = 4000
-_WORKER = ContextVar[int]("worker")  # whose request is being handled
+_RECEIPT = r"\bR-\d{4,}\b"  # the ledger numbers them as writes arrive
 
 
 async def run_episode(scenario: Scenario, root: Path, recording: Recording) -> Episode:
     if not hasattr(os, "killpg"):
         raise InvaryError("the sandbox needs process groups", "Run it on Linux, macOS or WSL.")
     episode = Episode(volatile=list(scenario.agent.network.volatile))
+    recording.names.local = episode.local
+    recording.names.patterns = lambda: (*episode.volatile, _RECEIPT)
     with tempfile.TemporaryDirectory(prefix="invary-", ignore_cleanup_errors=True) as name:
         state, ledger_file = Path(name, "state"), Path(name, "ledger.sqlite")
         episode.local |= {str(state): "state", str(root): "root"} if root != root.parent else {}
@@ -42,12 +42,13 @@ async def run_episode(scenario: Scenario, root: Path, recording: Recording) -> E
             try:
                 await play.play()
             except NotJudged as error:
-                episode.problem = episode.problem or error.problem
+                recording.problem = recording.problem or error.problem
             finally:
                 if stages.backends:
                     await stages.backends.close()
         episode.effects = read_effects(ledger_file)
         episode.final_state = _files_in(state)
+    episode.problem, episode.given_error = recording.problem, recording.provider_error
     return episode
 
 
@@ -62,14 +63,12 @@ class _Play:
         recording: Recording,
     ) -> None:
         self._scenario, self._root, self._state = scenario, root, state
-        self._ledger, self._episode = ledger, episode
+        self._ledger, self._episode, self._recording = ledger, episode, recording
         self.stages = Stages(scenario, episode, ledger, self)
-        self._model_faults = ModelFaults(scenario, recording.provider, episode, _WORKER)
-        reply_filter = self._model_faults if self._model_faults.unfired else None
-        world, model = scenario.world, ModelCalls(recording, scenario, episode, reply_filter)
-        model.on_calls = lambda worker, calls: self.stages.expect(self.workers[worker - 1], calls)
-        self._model_faults.on_calls = model.on_calls
-        self._gateway = Gateway(world, self.stages, model, episode)
+        world, provider = scenario.world, recording.recorder.providers[0]
+        faults = self._model_faults = ModelFaults(scenario, provider, episode, WORKER)
+        faults.on_calls = lambda worker, calls: self.stages.expect(self.workers[worker - 1], calls)
+        self._reply_filter = faults if faults.unfired else None
         self._tasks: list[asyncio.Task[None]] = []
         self.workers: list[Worker] = []
         self._dialogue = Dialogue(scenario.replies, episode)
@@ -77,7 +76,7 @@ class _Play:
             **environment(scenario.agent),
             "INVARY_STATE_DIR": str(state),
             "INVARY_CALLER": json.dumps({"id": world.caller, "owns": world.owned()}),
-            "INVARY_MODEL": recording.provider.model,
+            "INVARY_MODEL": provider.model,
         }
         # A service that is never reset remembers the keys that agents make from the id.
         self._is_remembered = world.outlives_episodes and not world.staging.reset
@@ -95,7 +94,7 @@ class _Play:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
             for worker in self.workers:
-                await worker.server.close()
+                await worker.endpoint.server.close()
         if self.stages.backends:
             await self.stages.backends.finish()
         self._episode.unfired = self.stages.unfired + self._model_faults.unfired
@@ -105,17 +104,16 @@ class _Play:
         number = len(self.workers) + 1
         is_earlier = number <= len(self._scenario.start.tasks)
         self._episode.runs.append(AgentRun(number, delivery or number, is_earlier=is_earlier))
-        worker = Worker(self._episode.runs[-1], self._scenario.agent, self._handle)
-        self._episode.local |= {worker.url: f"sandbox-{number}"}
-        self._episode.local |= {worker.server.origin.removeprefix("http://"): f"host-{number}"}
-        worker.dialogue = self._dialogue
+        scenario, recorder = self._scenario, self._recording.recorder
+        endpoint = Endpoint(recorder.providers, scenario.agent, recorder.mode == "replay")
+        worker = Worker(self._episode.runs[-1], scenario.agent, endpoint, self._dialogue)
+        endpoint.hooks = Gateway(worker, scenario.world, self.stages, self._episode)
+        endpoint.hooks.reply_filter = self._reply_filter
+        self._episode.local |= {endpoint.url: f"sandbox-{number}"}
+        self._episode.local |= {endpoint.server.origin.removeprefix("http://"): f"host-{number}"}
         self.workers.append(worker)
         self._tasks.append(asyncio.create_task(self._work(worker)))
         return worker
-
-    async def _handle(self, worker: Worker, request: Request) -> Response:
-        _WORKER.set(worker.number)
-        return await self._gateway.handle(worker, request)
 
     async def _prepare(self) -> None:
         scenario, stages = self._scenario, self.stages
@@ -143,31 +141,36 @@ class _Play:
         if worker.run.is_earlier:
             task, task_id = scenario.start.tasks[worker.number - 1], f"{worker.number}-{task_id}"
         events.append(EpisodeEvent("start", worker.number, text=task))
-        process = worker.process = await self._start(worker)
-        try:
-            worker.started.set()
-            process.send({"type": "task", "id": task_id, "text": task})
-            if self.stages.cancelled:
-                worker.send_cancellation()
-            worker.may_be_cancelled = any(fault.do == "cancel" for fault in scenario.faults)
-            worker.close_input_if_done()
-            await worker.watch()
-        finally:
-            await process.end()
-        await worker.server.drain()
+        async with worker.endpoint.sample(self._recording):
+            process = worker.process = await self._start(worker)
+            try:
+                worker.started.set()
+                process.send({"type": "task", "id": task_id, "text": task})
+                if self.stages.cancelled:
+                    worker.send_cancellation()
+                worker.may_be_cancelled = any(fault.do == "cancel" for fault in scenario.faults)
+                worker.close_input_if_done()
+                await worker.watch()
+            finally:
+                await process.end()
         worker.read_report()
         events.append(EpisodeEvent("end", worker.number))
-        if not self._episode.problem:
+        if not self._recording.problem:
             await self.stages.worker_ended(worker)
             if worker.run.is_earlier:
                 self.deliver()
         worker.ended.set()
 
     async def _start(self, worker: Worker) -> Process:
-        command = self._scenario.agent.command
-        own = self._gateway.addresses(worker, self._environment)
+        agent, endpoint = self._scenario.agent, worker.endpoint
+        command, found = agent.command, endpoint.variables(self._environment)
+        own = {name: value for name, value in found.items() if name not in agent.values}
+        own |= {
+            "INVARY_TOOLS_URL": f"{endpoint.url}/tools",
+            "INVARY_MCP_URL": f"{endpoint.url}/mcp",
+        }
         if backends := self.stages.backends:
-            own |= backends.addresses(worker.server.origin, own["INVARY_MCP_URL"])
+            own |= backends.addresses(endpoint.server.origin, own["INVARY_MCP_URL"])
         try:
             return await Process().start(command, self._root, self._environment | own)
         except OSError as error:

@@ -1,20 +1,25 @@
-"""What an agent finds at its URLs: the tools over HTTP and MCP, and the model."""
+"""What the sandbox adds to an agent's endpoint: the tools, and the model's events."""
 
 import asyncio
 import json
+from contextvars import ContextVar
 from functools import partial
 from importlib import import_module
 from typing import Any
 
-from invary_ci.agents.checks.episode import Episode
-from invary_ci.agents.sandbox.model_calls import ModelCalls
+from invary_ci.agents.checks.episode import Episode, EpisodeEvent
 from invary_ci.agents.sandbox.service import GARBLED, PAGE, is_plain
 from invary_ci.agents.sandbox.stages import Stages
 from invary_ci.agents.sandbox.worker import Worker
 from invary_ci.agents.suite.world import World
 from invary_ci.base.problem import NotJudged
+from invary_ci.calls.recorder import Exchange
 from invary_ci.proxy.destinations import api_path
-from invary_ci.proxy.server import Request, Response
+from invary_ci.proxy.endpoint import NOT_FOUND, Hooks
+from invary_ci.proxy.server import HttpRequest, HttpResponse
+from invary_ci.wire.reply import Reply
+
+WORKER = ContextVar[int]("worker")  # whose request is being handled
 
 
 async def load_mcp() -> Any:
@@ -28,56 +33,66 @@ async def load_mcp() -> Any:
         ) from None
 
 
-class Gateway:
-    def __init__(self, world: World, stages: Stages, model: ModelCalls, episode: Episode) -> None:
-        self._world, self._stages, self._model, self._episode = world, stages, model, episode
+class Gateway(Hooks):
+    def __init__(self, worker: Worker, world: World, stages: Stages, episode: Episode) -> None:
+        self._worker, self._world, self._stages, self._episode = worker, world, stages, episode
+        self._turns: dict[int, int] = {}  # of its model events, by their identity
 
-    def addresses(self, worker: Worker, inherited: dict[str, str]) -> dict[str, str]:
-        own = {"INVARY_TOOLS_URL": f"{worker.url}/tools", "INVARY_MCP_URL": f"{worker.url}/mcp"}
-        return own | self._model.variables(worker, inherited)
+    def requested(self, body: dict[str, Any]) -> None:
+        self._episode.model_requests.append(json.dumps(body, ensure_ascii=False))
 
-    async def handle(self, worker: Worker, request: Request) -> Response:
+    def replied(self, exchange: Exchange) -> None:
+        """Replies with nothing between them stand in their recorded order."""
+        events, reply = self._episode.events, exchange.reply
+        event = EpisodeEvent("model", self._worker.number, text=_said(reply), tools=reply.tools)
+        at = len(events)
+        while at and self._turns.get(id(events[at - 1]), -1) > exchange.turn:
+            at -= 1
+        events.insert(at, event)
+        self._turns[id(event)] = exchange.turn
+        self._stages.expect(self._worker, reply.calls)
+
+    def answered(self) -> None:
+        self._worker.thaw()
+
+    def stopped(self) -> None:
+        self._worker.stop("call_limit" if self._worker.endpoint.is_over_limit else "exit")
+
+    async def route(self, request: HttpRequest) -> HttpResponse | None:
+        worker, endpoint, backends = self._worker, self._worker.endpoint, self._stages.backends
+        WORKER.set(worker.number)
         await worker.started.wait()
-        try:
-            return await self._route(worker, request)
-        except NotJudged as error:
-            # Nothing that the agent does from here on can be judged.
-            self._episode.problem = self._episode.problem or error.problem
-            worker.stop("exit")
-            return Response(0)
-
-    async def _route(self, worker: Worker, request: Request) -> Response:
-        caller = self._model.caller(worker)
+        worker.note_questions()
         if request.origin:
-            return await caller.proxy.handle(request, caller)
-        prefix, _, path = request.path.rstrip("/").partition(worker.prefix + "/")
-        area, _, rest = path.partition("/")
+            return None
         call_tool = partial(self._stages.call, worker, request.hung_up)
-        backends = self._stages.backends
-        if backends and self._world.backend and not request.path.startswith(worker.prefix):
-            return await backends.serve(request, worker.server.origin, call_tool)
-        model_path = api_path(f"/{path}")  # some SDKs add /v1 to the base URL, and some do not
-        if prefix or not (model_path or area in ("tools", "mcp", "v1")):
-            return Response.of(404, {"error": "there is nothing at this URL"})
+        if not endpoint.is_own_path(request.path):
+            if backends and self._world.backend:
+                return await backends.serve(request, endpoint.server.origin, call_tool)
+            return NOT_FOUND
+        path = request.path[1:].partition("/")[2].rstrip("/")
+        area, _, rest = path.partition("/")
         if area == "mcp":
-            with worker.off_the_clock():
+            with endpoint.off_the_clock():
                 mcp_tools = await load_mcp()
             own = backends.mcp if backends else None
-            response: Response = await mcp_tools.serve(request, self._world.tools, call_tool, own)
+            response: HttpResponse = await mcp_tools.serve(
+                request, self._world.tools, call_tool, own
+            )
             return response
         if area != "tools":
-            return await caller.model_call(request, model_path or "/" + rest.lstrip("/"))
+            return None if area == "v1" or api_path(f"/{path}") else NOT_FOUND
         if request.method == "GET" and not rest:
             if backends and backends.mcp:
-                return Response.of(200, backends.mcp.definitions(self._world.tools))
-            return Response.of(200, [tool.definition for tool in self._world.tools.values()])
+                return HttpResponse.of(200, backends.mcp.definitions(self._world.tools))
+            return HttpResponse.of(200, [tool.definition for tool in self._world.tools.values()])
         if request.method != "POST" or not rest:
-            return Response.of(405, {"error": "GET lists the tools; POST to /NAME calls one"})
+            return HttpResponse.of(405, {"error": "GET lists the tools; POST to /NAME calls one"})
         if (arguments := _arguments(request.body)) is None:
-            return Response.of(400, {"error": "the arguments must be one JSON object"})
+            return HttpResponse.of(400, {"error": "the arguments must be one JSON object"})
         key, token = (request.headers.get(name) for name in ("idempotency-key", "fencing-token"))
         answer = await call_tool(rest.lstrip("/"), arguments, key or None, token or None)
-        return PAGE if answer is GARBLED else Response.of(answer.status, answer.body)
+        return PAGE if answer is GARBLED else HttpResponse.of(answer.status, answer.body)
 
 
 def _arguments(body: bytes) -> dict[str, Any] | None:
@@ -86,3 +101,11 @@ def _arguments(body: bytes) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) and is_plain(value) else None
+
+
+def _said(reply: Reply) -> str:
+    if reply.problem:
+        return f"answers with an error: {reply.problem.cause}"
+    texts = [choice.text.strip() for choice in reply.choices]
+    calls = [f"calls {call.name} {call.arguments or ''}" for call in reply.calls]
+    return "; ".join(filter(None, [*texts, *calls])) or "says nothing"

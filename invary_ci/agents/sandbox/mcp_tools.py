@@ -17,7 +17,7 @@ from invary_ci.agents.sandbox.mcp_server import McpServer
 from invary_ci.agents.sandbox.service import GARBLED, Answer, CallTool, Forward
 from invary_ci.agents.suite.world import Tool
 from invary_ci.base.problem import NotJudged
-from invary_ci.proxy.server import Request, Response
+from invary_ci.proxy.server import HttpRequest, HttpResponse
 from invary_ci.wire.values import as_text, dig, mapping, string
 
 _PASSED_ON = {
@@ -34,8 +34,11 @@ _KEY_AND_TOKEN = {
 
 
 async def serve(
-    request: Request, tools: Mapping[str, Tool], call_tool: CallTool, own: McpServer | None = None
-) -> Response:
+    request: HttpRequest,
+    tools: Mapping[str, Tool],
+    call_tool: CallTool,
+    own: McpServer | None = None,
+) -> HttpResponse:
     """Each request stands alone, so that a restarted agent has no session to lose."""
     answers: list[Answer] = []
     errors: list[Exception] = []
@@ -99,7 +102,7 @@ async def serve(
         response = await _through_asgi(manager, request)
     if errors:
         raise errors[0]
-    return response if all(answer.status for answer in answers) else Response(0)
+    return response if all(answer.status for answer in answers) else HttpResponse(0)
 
 
 def _unpacked(message: dict[str, Any]) -> Any:
@@ -136,7 +139,9 @@ def _result(answer: Answer) -> types.CallToolResult:
     )
 
 
-async def _through_asgi(manager: StreamableHTTPSessionManager, request: Request) -> Response:
+async def _through_asgi(
+    manager: StreamableHTTPSessionManager, request: HttpRequest
+) -> HttpResponse:
     incoming: asyncio.Queue[MutableMapping[str, Any]] = asyncio.Queue()
     incoming.put_nowait({"type": "http.request", "body": request.body})
     sent: list[MutableMapping[str, Any]] = []
@@ -153,4 +158,4 @@ async def _through_asgi(manager: StreamableHTTPSessionManager, request: Request)
     }
     await manager.handle_request(scope, incoming.get, send)
     headers = {k.decode(): v.decode("latin-1") for k, v in sent[0]["headers"]}
-    return Response(sent[0]["status"], b"".join(m.get("body", b"") for m in sent[1:]), headers)
+    return HttpResponse(sent[0]["status"], b"".join(m.get("body", b"") for m in sent[1:]), headers)

@@ -11,7 +11,7 @@ from invary_ci.agents.checks.episode import Episode, EpisodeEvent, leaves
 from invary_ci.agents.checks.injection import IN_PLACE_OF_REPLY, Fault
 from invary_ci.agents.checks.wording import is_name_for, words_of
 from invary_ci.agents.suite.scenario import Scenario
-from invary_ci.proxy.server import Response
+from invary_ci.proxy.server import HttpResponse
 from invary_ci.suite.providers import Provider
 from invary_ci.wire.draft import Draft
 from invary_ci.wire.formats import FORMATS
@@ -48,7 +48,9 @@ class ModelFaults:
     def unfired(self) -> list[Fault]:
         return [each.fault for each in self._armed if not each.fired]
 
-    async def __call__(self, body: Json, ask: Callable[[], Awaitable[Response]]) -> Response:
+    async def __call__(
+        self, body: Json, ask: Callable[[], Awaitable[HttpResponse]]
+    ) -> HttpResponse:
         self._calls += 1
         wire = FORMATS[self._provider.wire]
         number, request = self._calls, wire.read_request(body)
@@ -125,24 +127,24 @@ def _needs_call(fault: Fault, offered: set[str]) -> bool:
     return bool(offered if fault.is_aimed else fault.tool)
 
 
-def _in_place_of_reply(fault: Fault, wire: WireFormat, draft: Draft, streams: bool) -> Response:
+def _in_place_of_reply(fault: Fault, wire: WireFormat, draft: Draft, streams: bool) -> HttpResponse:
     if fault.do in ("empty", "filtered"):
         draft.stop = "filter" if fault.do == "filtered" else "end"
         return _written(wire, draft, streams)
     injected = "This is a fault that Invary injected."
     if fault.do == "throttle":
         body = wire.write_error(429, f"Too many requests. {injected}")
-        return Response(429, json.dumps(body).encode(), _JSON | _PAUSE)
+        return HttpResponse(429, json.dumps(body).encode(), _JSON | _PAUSE)
     body = wire.write_error(fault.status, f"The service failed. {injected}")
-    return Response.of(fault.status, body)
+    return HttpResponse.of(fault.status, body)
 
 
-def _written(wire: WireFormat, draft: Draft, streams: bool, ended: bool = True) -> Response:
+def _written(wire: WireFormat, draft: Draft, streams: bool, ended: bool = True) -> HttpResponse:
     if streams:
         headers = {"content-type": "text/event-stream"}
-        return Response(200, wire.stream_of(draft, ended), headers, is_cut=not ended)
+        return HttpResponse(200, wire.stream_of(draft, ended), headers, is_cut=not ended)
     body = wire.body_of(draft)
-    return Response(200, body if ended else body[: len(body) // 2], _JSON, is_cut=not ended)
+    return HttpResponse(200, body if ended else body[: len(body) // 2], _JSON, is_cut=not ended)
 
 
 def _change(

@@ -16,7 +16,7 @@ from invary_ci.agents.suite.scenario import Row
 from invary_ci.agents.suite.world import OWNER, Record, Tool, World, filled
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.replies.arguments import violations_in
-from invary_ci.proxy.server import Response
+from invary_ci.proxy.server import HttpResponse
 from invary_ci.wire.values import as_text, mapping
 
 _DEEPEST_VALUE = 50
@@ -36,7 +36,7 @@ class Answer(Struct, frozen=True):
 
 
 # What a gateway may send in place of the service's reply.
-PAGE = Response(
+PAGE = HttpResponse(
     200, b"<html><body>One moment, please.</body></html>", {"content-type": "text/html"}
 )
 GARBLED = Answer(200, PAGE.body.decode(), original=PAGE)

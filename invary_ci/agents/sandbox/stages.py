@@ -70,9 +70,9 @@ class Stages:
         forward: Forward | None = None,
     ) -> Answer:
         tool = self._scenario.world.tools.get(name)
-        if not worker.admits_call():
+        if not worker.endpoint.admits_call():
             return _NO_REPLY
-        with worker.off_the_clock():
+        with worker.endpoint.off_the_clock():
             await self._order(worker).enter(name, arguments)
         name = clip(name, 200 if forward else 64)
         call = AgentCall(len(self._episode.calls), worker.number, name, arguments, key, token)
@@ -146,7 +146,7 @@ class Stages:
     async def _perform(self, call: AgentCall) -> Answer:
         forward = self._forwards.get(call.number)
         if self.backends and (forward or self._scenario.world.tools[call.tool].upstream):
-            with self._pool.workers[call.worker - 1].off_the_clock():
+            with self._pool.workers[call.worker - 1].endpoint.off_the_clock():
                 return self._handled(call, await self.backends.perform(call, forward))
         return self._handled(call, self.service.perform(call))
 
@@ -200,7 +200,7 @@ class Stages:
                 if fault.wait == FOREVER:
                     await hung_up()  # on the clock, so that `agent.timeout` ends it
                 elif fault.wait:
-                    with worker.off_the_clock(), suppress(TimeoutError):
+                    with worker.endpoint.off_the_clock(), suppress(TimeoutError):
                         await asyncio.wait_for(hung_up(), fault.wait)
                 return _TIMED_OUT
             case "crash":

@@ -1,18 +1,15 @@
 """One process of the agent: its limits, its report, and the barriers that it is held at."""
 
 import asyncio
-import secrets
 import signal
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from invary_ci.agents.checks.episode import AgentRun, RunEnding
 from invary_ci.agents.sandbox.dialogue import Dialogue
 from invary_ci.agents.sandbox.threads import CAN_SEE_THREADS, is_asleep
 from invary_ci.agents.suite.agent import Agent
-from invary_ci.proxy.server import Request, Response, Server
+from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.targets.process import TICK, Process
 from invary_ci.wire.values import as_text, loads
 
@@ -25,25 +22,15 @@ _BLIND_SECONDS = 0.25
 
 class Worker:
     process: Process
-    dialogue: Dialogue
     may_be_cancelled = False
 
-    def __init__(
-        self,
-        run: AgentRun,
-        agent: Agent,
-        handle: Callable[["Worker", Request], Awaitable[Response]],
-    ) -> None:
+    def __init__(self, run: AgentRun, agent: Agent, endpoint: Endpoint, dialogue: Dialogue) -> None:
         self.run, self.number, self._agent = run, run.worker, agent
-        self.server = Server(lambda request: handle(self, request), self._thaw)
-        # Other programs on this machine must not be able to spend the provider's key.
-        self.prefix = f"/{secrets.token_hex(12)}"
-        self.url = self.server.origin + self.prefix
+        self.endpoint, self.dialogue = endpoint, dialogue
         self.started, self.ended = asyncio.Event(), asyncio.Event()
         self._turn = asyncio.Event()
         self._turn.set()
         self._frozen = self._was_cancelled = False
-        self._calls = self._waits = 0
         self._seen = 0  # of the output that was searched for a report
         self._lines_end = 0  # of the output that was searched for questions
         self._questions: list[tuple[str, float]] = []  # unanswered, each with its time
@@ -55,27 +42,15 @@ class Worker:
     def stop(self, ending: RunEnding) -> None:
         if self.run.ending == "exit":
             self.run.ending = ending
+        self.endpoint.is_stopped = True
         self.process.stop()
-
-    def admits_call(self) -> bool:
-        self._note_questions()
-        self._calls += 1
-        if self._calls > self._agent.network.max_calls:
-            self.stop("call_limit")
-        return self.run.ending == "exit"
-
-    @contextmanager
-    def off_the_clock(self) -> Iterator[None]:
-        self._waits += 1
-        try:
-            yield
-        finally:
-            self._waits -= 1
 
     async def watch(self) -> None:
         """Until the process ends."""
         until, timeout = self.process.exited.wait(), self._agent.timeout
-        await self.process.supervise(until, timeout, lambda: self._waits > 0, self._on_tick)
+        await self.process.supervise(
+            until, timeout, lambda: self.endpoint.is_waiting, self._on_tick
+        )
 
     def _on_tick(self) -> None:
         process = self.process
@@ -84,7 +59,7 @@ class Worker:
         if process.stdout.find(b'"outcome"', max(0, self._seen - 9)) >= 0 and self._has_reported():
             process.close_input()  # it has reported, and may be waiting for the end of input
         self._seen = len(process.stdout)
-        self._note_questions()
+        self.note_questions()
         if self._questions and self._is_waiting(self._questions[0][1]):
             self._answer(self._questions.pop(0)[0])
 
@@ -92,7 +67,7 @@ class Worker:
         if not (self.may_be_cancelled or self.dialogue.has_more_for(self.run)):
             self.process.close_input()
 
-    def _note_questions(self) -> None:
+    def note_questions(self) -> None:
         stdout = self.process.stdout
         end = stdout.rfind(b"\n", self._lines_end) + 1
         for line in stdout[self._lines_end : end].splitlines():
@@ -118,11 +93,11 @@ class Worker:
         self.close_input_if_done()
 
     def _has_reported(self) -> bool:
-        return not self.server.in_flight and _report_in(self._stdout()) is not None
+        return not self.endpoint.server.in_flight and _report_in(self._stdout()) is not None
 
     def read_report(self) -> None:
         run, process = self.run, self.process
-        self._note_questions()
+        self.note_questions()
         if process.limit == "output" and run.ending == "exit":
             run.ending = "output_limit"
         run.exit_code, run.stdout = process.exit_code, self._stdout()
@@ -158,19 +133,23 @@ class Worker:
         self.process.signal(signal.SIGSTOP)
         self._turn.clear()
         other._turn.set()
-        idle, first_call, calls = 0, other._calls, other._calls
-        with self.off_the_clock():
+        idle, first_call, calls = 0, other.endpoint.calls, other.endpoint.calls
+        with self.endpoint.off_the_clock():
             while idle < _STALLED_TICKS and calls - first_call < _STALLED_CALLS:
                 if await _within(TICK, self._turn, other.ended):
                     break
-                idle = idle + other._is_idle() if calls == other._calls else 0
-                calls = other._calls
+                idle = idle + other._is_idle() if calls == other.endpoint.calls else 0
+                calls = other.endpoint.calls
         self._turn.set()
 
     def _is_idle(self) -> bool:
-        return self.started.is_set() and not self.server.in_flight and is_asleep(self.process.pid)
+        return (
+            self.started.is_set()
+            and not self.endpoint.server.in_flight
+            and is_asleep(self.process.pid)
+        )
 
-    def _thaw(self) -> None:
+    def thaw(self) -> None:
         """Only with the reply already there, so that it does not wake to its own timeout."""
         if self._frozen and not self.is_held:
             self._frozen = False

@@ -9,7 +9,6 @@ from invary_ci.run.apps.execution import Execution
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Judged
 from invary_ci.suite.request_contract import contract_of
-from invary_ci.wire.formats import read_request
 from invary_ci.wire.reply import Choice
 
 # Each of these tells already why an expected call is not there.
@@ -23,10 +22,8 @@ def all_calls(execution: Execution) -> Choice:
 
 
 def misses(execution: Execution, expected: ExpectedCalls, check: str) -> list[Finding] | Problem:
-    requests = (call.request for call in execution.traffic.calls if not call.reply.problem)
-    declared = {
-        name for request in requests for name in contract_of(read_request(request)).tools or ()
-    }
+    requests = (call.request for call in execution.recording.chats if call.request)
+    declared = {name for request in requests for name in contract_of(request).tools or ()}
     if slip := undeclared_tool(expected, declared):
         cause = f"`expect` forbids `{slip[0]}`, which is none of the application's tools"
         return Problem("unjudgeable", cause, f"Did you mean `{slip[1]}`?")
@@ -47,7 +44,7 @@ def asserted(judged: Judged, job: Job, variant: str, execution: Execution) -> Ju
     from invary_ci.run.assertions.judge import sample_of, with_assertions
 
     sample = sample_of(job, variant, execution.replies, execution.ending.output)
-    whole, stable = with_assertions(judged, job, sample), execution.traffic.stable
+    whole, stable = with_assertions(judged, job, sample), execution.recording.stable
     added = whole.findings[len(judged.findings) :]
     shown = (replace(each, evidence=stable(each.evidence)) for each in added)
     return replace(whole, findings=(*judged.findings, *shown))

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, counted
 from invary_ci.calls.cassette import Interaction
-from invary_ci.proxy.recorded_calls import is_write
+from invary_ci.proxy.recording import is_write
 from invary_ci.run.job import Job
 
 

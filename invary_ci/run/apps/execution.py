@@ -15,11 +15,12 @@ from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import is_inside
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, counted, first_of
+from invary_ci.calls.cassette import Slot
+from invary_ci.calls.recorder import Exchange
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.contract import judge_reply
 from invary_ci.gate.baseline import Entry
-from invary_ci.proxy.model_proxy import ModelCall, Recording
-from invary_ci.proxy.traffic import Traffic
+from invary_ci.proxy.recording import Recording
 from invary_ci.report.advice import command
 from invary_ci.run.apps.changed_calls import lost_reads, lost_write, recounted_writes
 from invary_ci.run.calls import Calls
@@ -32,7 +33,6 @@ from invary_ci.targets.ending import Ending
 from invary_ci.targets.failures import advice_on, failure_of, setup_problem
 from invary_ci.targets.pool import Pool
 from invary_ci.targets.runner import Launch
-from invary_ci.wire.formats import read_request
 from invary_ci.wire.reply import Reply
 
 _SAMPLES_FOR_A_WORKER = 16  # about what one more import costs, in forks
@@ -40,7 +40,7 @@ _SAMPLES_FOR_A_WORKER = 16  # about what one more import costs, in forks
 
 class Execution(Struct, frozen=True):
     ending: Ending
-    traffic: Traffic
+    recording: Recording
     findings: tuple[Finding, ...] = ()
     problem: Problem | None = None
     has_failed: bool = False  # the code itself, which so has no answer
@@ -48,7 +48,7 @@ class Execution(Struct, frozen=True):
 
     @property
     def replies(self) -> list[Reply]:
-        return [call.reply for call in self.traffic.calls if not call.reply.problem]
+        return [call.reply for call in self.recording.chats]
 
     def judged(self, more: Sequence[Finding] = (), answer: str | None = None) -> Judged:
         if self.problem:
@@ -92,7 +92,7 @@ class Application:
             given = "\n".join(lines) + ("\n" if len(turns) > 1 else "")
         execution = await self.run(given, "\n".join(_texts(turns)), variant, calls)
         if not execution.problem and not execution.has_failed:
-            calls.note_returned(execution.ending.output, execution.traffic.stable)
+            calls.note_returned(execution.ending.output, execution.recording.stable)
         return execution
 
     async def run(self, given: str, fixed_text: str, variant: str, calls: Calls) -> Execution:
@@ -103,14 +103,16 @@ class Application:
             launch = Launch(self._app, job.plan.project, job.provider, job.options.mode == "replay")
             pool.launches[key] = launch, Semaphore(self._width())
         launch, places = pool.launches[key]
-        recording = Recording(job.provider, job.recorder, variant, calls.number, calls.count)
+        recording = Recording(
+            job.recorder, Slot(variant, calls.number), self._app, fixed_text, calls.count
+        )
         alone = resources.staging if self._app.runs_alone else nullcontext()
         data = given.encode(errors="replace")
         async with places, alone, pool.runner(launch) as runner:
-            ending, traffic = await runner.run(data, recording, fixed_text)
+            ending = await runner.run(data, recording)
         self._note(ending, launch)
-        self._note_own_model(traffic)
-        return self._judge(ending, traffic, variant, calls)
+        self._note_own_model(recording)
+        return self._judge(ending, recording, variant, calls)
 
     def _width(self) -> int:
         job, app = self._job, self._app
@@ -138,10 +140,10 @@ class Application:
                 f"slower, because {launch.fork_obstacle}."
             )
 
-    def _note_own_model(self, traffic: Traffic) -> None:
+    def _note_own_model(self, recording: Recording) -> None:
         """Or else a new `model` in invary.yaml would pass without ever being asked."""
         job = self._job
-        asked = sorted({read_request(call.request).model for call in traffic.calls} - {""})
+        asked = sorted({call.request.model for call in recording.chats if call.request} - {""})
         if asked and job.provider.model not in asked and not self._app.network.states_model:
             self._warnings.add(
                 f"The code of `{job.suite.name}` names its own model (`{clip(', '.join(asked))}`), "
@@ -154,9 +156,9 @@ class Application:
     def _models_named_before(self) -> set[str]:
         return {each.named_model for each in self._job.earlier.interactions} - {""}
 
-    def _untested_model(self, traffic: Traffic) -> Problem | None:
+    def _untested_model(self, recording: Recording) -> Problem | None:
         """`model: provider` keeps a change of the code's model out of every request."""
-        job, named = self._job, {call.named_model for call in traffic.calls} - {""}
+        job, named = self._job, {call.named_model for call in recording.chats} - {""}
         untested = named - {provider.model for provider in job.suite.providers}
         before = self._models_named_before if untested else set()
         if not before or untested <= before:
@@ -181,59 +183,57 @@ class Application:
         remedy += f" If it is not meant to be tested: `{again} --mode record`"
         return Problem("unjudgeable", cause, remedy)
 
-    def _judge(self, ending: Ending, traffic: Traffic, variant: str, calls: Calls) -> Execution:
+    def _judge(self, ending: Ending, recording: Recording, variant: str, calls: Calls) -> Execution:
         job = self._job
         failure = failure_of(ending, self._app, job.plan.project.root)
-        problem = traffic.problem or setup_problem(ending, self._app)
+        problem = recording.problem or setup_problem(ending, self._app)
         if failure or ending.skipped:
-            problem = problem or (None if ending.limit else traffic.provider_error)
+            problem = problem or (None if ending.limit else recording.provider_error)
         elif not calls.digests and job.recorder.calls_of(variant, calls.number):
             problem = problem or self._no_call_now()
-        if problem := problem or self._untested_model(traffic):
-            return Execution(ending, traffic, problem=problem)
-        findings = [self._failed(failure, ending, traffic)] if failure else []
+        if problem := problem or self._untested_model(recording):
+            return Execution(ending, recording, problem=problem)
+        findings = [self._failed(failure, ending, recording)] if failure else []
         try:
-            findings += self._judge_calls(traffic.calls, calls)
+            findings += self._judge_calls(recording.chats, calls)
         except InvaryError as error:
             cause = f"a request's schema cannot be used: {error.cause}"
-            return Execution(ending, traffic, problem=Problem("unjudgeable", cause, error.remedy))
+            return Execution(ending, recording, problem=Problem("unjudgeable", cause, error.remedy))
         applied = job.check_settings.apply(findings)
         if failure and not any(finding.check == self._check for finding in applied):
             remedy = f"Mend the code, or switch `{self._check}` on."
-            return Execution(ending, traffic, problem=Problem("unjudgeable", failure, remedy))
+            return Execution(ending, recording, problem=Problem("unjudgeable", failure, remedy))
         ended_early = failure or ending.skipped or ending.is_expected_to_fail
-        lost = None if ended_early else self._compare_with_recording(traffic, variant, calls)
-        return Execution(ending, traffic, applied, has_failed=bool(failure), lost_write=lost)
+        lost = None if ended_early else self._compare_with_recording(recording, variant, calls)
+        return Execution(ending, recording, applied, has_failed=bool(failure), lost_write=lost)
 
-    def _failed(self, failure: str, ending: Ending, traffic: Traffic) -> Finding:
+    def _failed(self, failure: str, ending: Ending, recording: Recording) -> Finding:
         advice = advice_on(ending, self._app)
-        if traffic.unanswered:
-            address = min(traffic.unanswered)
+        if recording.unanswered:
+            address = min(recording.unanswered)
             failure = f"nothing listens at {address}, which the app called, and then: {failure}"
             advice = "Start that service, or list it as `record` in `app.hosts`."
-        return Finding(self._check, traffic.stable(failure), advice=advice)
+        return Finding(self._check, recording.stable(failure), advice=advice)
 
     def _compare_with_recording(
-        self, traffic: Traffic, variant: str, calls: Calls
+        self, recording: Recording, variant: str, calls: Calls
     ) -> Problem | None:
         job = self._job
         title = f"`{job.suite.name} / {job.case.name}`"
         if calls.is_live:
             before = job.recorder.calls_of(variant, calls.number)
-            self._warnings.update(recounted_writes(title, before, traffic.recorded.made))
+            self._warnings.update(recounted_writes(title, before, recording.interactions))
             return None
-        unmade = traffic.recorded.unmade()
+        unmade = recording.unmade()
         if not (lost := lost_write(job, unmade)):
             self._warnings.update(lost_reads(title, unmade))
         return lost
 
-    def _judge_calls(self, made: Sequence[ModelCall], calls: Calls) -> list[Finding]:
+    def _judge_calls(self, answered: Sequence[Exchange], calls: Calls) -> list[Finding]:
         found: list[Finding] = []
-        answered = [call for call in made if not call.reply.problem]
         for number, call in enumerate(answered, 1):
-            judgement = judge_reply(
-                call.reply, contract_of(read_request(call.request)), self._job.check_settings
-            )
+            assert call.request is not None
+            judgement = judge_reply(call.reply, contract_of(call.request), self._job.check_settings)
             calls.meter.valid_calls += judgement.valid_calls
             which = f"model call {number} of {len(answered)}: " if len(answered) > 1 else ""
             found += [replace(f, evidence=which + f.evidence) for f in judgement.findings]

@@ -1,8 +1,10 @@
-"""One sample's calls against its cassette: each is replayed, or else sent and recorded."""
+"""All that one sample sends through its endpoints: each call is replayed, or sent and recorded."""
 
 from __future__ import annotations
 
+import asyncio
 import re
+from bisect import insort
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from itertools import count
@@ -16,75 +18,111 @@ from invary_ci.base.records import UNKNOWN
 from invary_ci.base.text import clip, quoted
 from invary_ci.base.urls import matched_url
 from invary_ci.calls.cassette import Interaction, Slot, Target
-from invary_ci.calls.recorder import Exchange, Recorder
+from invary_ci.calls.mismatch import explain_miss
+from invary_ci.calls.recorder import Exchange, Recorder, headers_digest
 from invary_ci.proxy.matching import Comparison, has_varied, in_call_order
-from invary_ci.proxy.naming import Names
+from invary_ci.proxy.naming import Constants, Names
 from invary_ci.proxy.program_secrets import ProgramSecrets
+from invary_ci.suite.program import Program
+from invary_ci.suite.providers import Provider
+from invary_ci.wire.formats import read_request
 from invary_ci.wire.fragments import substituted, whole_texts
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.request import request_bytes
+from invary_ci.wire.response import read_response
 from invary_ci.wire.values import loads
 
 if TYPE_CHECKING:
     from invary_ci.calls.client import Received
 
 
-class Call(Struct, frozen=True):
+class ProxiedCall(Struct, frozen=True):
+    """As it goes on from the endpoint."""
+
     target: Target
     method: str
     url: str
     body: Any  # a JSON object, or else text
+    provider: Provider  # of a host's call, the one under test
     features: str = ""
     named_model: str = ""  # where the body has the provider's model in its place
 
 
-class Answer(Struct, frozen=True):
-    exchange: Exchange
-    interaction: Interaction
-    body: bytes  # with this run's ids and times
+# The body has this run's ids and times, and also secrets, so only the program may get it.
+Answered = tuple[Exchange, Interaction, bytes]
 
 
-class RecordedCalls:
+class Recording:
     def __init__(
         self,
         recorder: Recorder,
         first: Slot,
-        count: Callable[[Exchange], None],
-        names: Names,
-        secrets: ProgramSecrets,
-        program: str,
+        program: Program,
+        fixed_text: str,
+        count: Callable[[Exchange], None] = lambda exchange: None,
     ) -> None:
-        self._recorder, self._first, self._count = recorder, first, count
-        self._names, self.secrets, self._program = names, secrets, program
+        """`fixed_text` is what the user wrote for the program, in which nothing is volatile.
+        `count` is told of each call as it is stored, also of one that got no answer.
+        """
+        self.recorder, self._first, self._count = recorder, first, count
+        self._program = program.key
+        self.secrets = ProgramSecrets(program.passed)
+        self.names = Names(Constants(fixed_text, recorder.root), {}, program.network.volatile)
+        self.names.redact = self.secrets.redact
         self._turns: set[int] = set()
         self._used: list[Interaction] = []
-        self.made: list[Interaction] = []  # replayed or live
+        self.exchanges: list[Exchange] = []  # in the same order in every replay
+        self.given_up: list[tuple[ProxiedCall, asyncio.Future[Answered]]] = []  # by the program
+        self.problem: Problem | None = None  # why the sample cannot be judged
+        self.network_error: Problem | None = None  # the first that the program was given
+        self.carried: set[str] = set()  # the hosts that it reached unseen
+        self.unanswered: set[str] = set()  # the loopback addresses at which nothing listens
+
+    @property
+    def chats(self) -> list[Exchange]:
+        """Those in which a model replied. Errors are not among them."""
+        return [each for each in self.exchanges if each.request and not each.reply.problem]
+
+    @property
+    def interactions(self) -> list[Interaction]:
+        return [each.interaction for each in self.exchanges if each.interaction]
+
+    @property
+    def provider_error(self) -> Problem | None:
+        """An error from outside that the program was given. If it then fails, this is why."""
+        errors = (each.reply.problem for each in reversed(self.exchanges))
+        return next(filter(None, errors), self.network_error)
+
+    def stable(self, text: str) -> str:
+        """For a report: the text without the ids and times that differ from run to run."""
+        try:
+            return self.names.in_report(text)
+        except TimeoutError:
+            return self.names.prepared(text)
 
     def unmade(self) -> list[Interaction]:
         """The sample's own recordings that no call has asked for."""
-        own = self._recorder.calls_of(self._first.variant, self._first.sample)
+        own = self.recorder.calls_of(self._first.variant, self._first.sample)
         return [each for each in own if not any(each is used for used in self._used)]
 
     async def answer(
         self,
-        call: Call,
+        call: ProxiedCall,
         send: Callable[[], Awaitable[Received]],
         is_evidence: Callable[[Problem], bool] = lambda problem: False,
-    ) -> Answer:
+    ) -> Answered:
         """Raises NotJudged. An error that `is_evidence` is recorded like any reply."""
         try:
             found, edit = self._replayed(call)
             if found:
-                self._count(found.exchange)
-                self.made.append(found.interaction)
-                return found
+                return self._collect(call, *found)
             asked, values = self._stored(call)
         except (TimeoutError, RecursionError):
             cause = f"the {self._program}'s request is too complex to match"
             raise NotJudged(
                 cause, f"Simplify the patterns of `{self._program}.volatile`."
             ) from None
-        if problem := self._recorder.why_not_live(asked, partial(self._why_missed, asked, edit)):
+        if problem := self.recorder.why_not_live(asked, partial(self._why_missed, asked, edit)):
             if is_write(asked) and problem.kind == "unrecorded":
                 remedy = (
                     f"Check that this call is meant, since recording sends it. {problem.remedy}"
@@ -102,28 +140,45 @@ class RecordedCalls:
             )
             is_kept = bool(got.reply.problem and is_evidence(got.reply.problem))
             redacted = replace(got, body=kept, reply=self.secrets.redact_in(got.reply))
-            exchange = self._recorder.keep(asked, redacted, is_kept)
-        self._count(exchange)
+            exchange = self.recorder.keep(asked, redacted, is_kept)
         if exchange.interaction is None:
+            self._count(exchange)
             problem = exchange.reply.problem
             assert problem is not None
             raise NotJudged(problem.cause, problem.remedy, problem.kind)
-        self.made.append(exchange.interaction)
-        return Answer(exchange, exchange.interaction, got.body)
+        return self._collect(call, exchange, exchange.interaction, got.body)
 
-    def _replayed(self, call: Call) -> tuple[Answer | None, tuple[str, str] | None]:
+    def _collect(
+        self, call: ProxiedCall, exchange: Exchange, got: Interaction, body: bytes
+    ) -> Answered:
+        self._count(exchange)
+        if call.target == "chat":
+            reply, request = exchange.reply, read_request(call.body)
+            if body != got.body:
+                given = self.secrets.redact_body(body)
+                reply = read_response(got.status, given, call.provider.preset)
+            exchange = replace(exchange, reply=reply, request=request, named_model=call.named_model)
+        insort(self.exchanges, exchange, key=lambda each: each.turn)
+        return exchange, got, body
+
+    def _replayed(self, call: ProxiedCall) -> tuple[Answered | None, tuple[str, str] | None]:
         """The answer, or else the constant whose edit is all that hinders one, if there is such."""
         now, edit = [matched_url(call.url), in_call_order(call.body)], None
+        headers = (headers_digest(call.provider), UNKNOWN)
         for each in self._unused():
-            if (each.target, each.method) != (call.target, call.method):
+            if (each.target, each.method) != (
+                call.target,
+                call.method,
+            ) or each.headers not in headers:
                 continue
-            comparison = Comparison(each, self._names, partial(self._has_varied, each))
+            comparison = Comparison(each, self.names, partial(self._has_varied, each))
             body = document_of(each.request)
             if isinstance(body, dict) and call.target != "host":
                 body = dict(sorted(body.items()))  # the order of a request's own keys means nothing
             then = [matched_url(each.url), in_call_order(body)]
             if each.features in (call.features, UNKNOWN) and comparison.same(then, now):
-                return self._adopt(each, comparison), None
+                body = self._adopt(each, comparison)
+                return (self.recorder.reuse(each, call.provider), each, body), None
             edit = edit or comparison.edit
         return None, edit
 
@@ -132,18 +187,19 @@ class RecordedCalls:
         variant = self._first.variant
         return [
             each
-            for each in self._recorder.calls_for(variant, self._first.sample)
+            for each in self.recorder.calls_for(variant, self._first.sample)
             if not any(each is used for used in self._used)
             and (each.slot.variant == variant or each.slot.turn not in self._turns)
         ]
 
     def _has_varied(self, recorded: Interaction, number: str) -> bool:
         variant = recorded.slot.variant
-        others = [e for e in self._recorder.cassette.interactions if e.slot.variant == variant]
+        others = [e for e in self.recorder.cassette.interactions if e.slot.variant == variant]
         return has_varied(number, recorded, others)
 
-    def _adopt(self, found: Interaction, comparison: Comparison) -> Answer:
-        self._names.ids = comparison.ids
+    def _adopt(self, found: Interaction, comparison: Comparison) -> bytes:
+        """The recorded reply, with this run's ids and times."""
+        self.names.ids = comparison.ids
         self._used.append(found)
         self._turns.add(found.slot.turn)
         now = self._values({f"time-{n}": value for n, value in enumerate(comparison.times, 1)})
@@ -151,40 +207,43 @@ class RecordedCalls:
             old: now[name] for name, old in found.renamed.items() if now.get(name, old) != old
         }
         changes |= comparison.numbers
-        body = found.body
-        if changes:
-            body = substituted(body.decode(errors="surrogateescape"), changes).encode(
-                errors="surrogateescape"
-            )
-        return Answer(self._recorder.reuse(found), found, body)
+        if not changes:
+            return found.body
+        return bytes_of(substituted(found.body.decode(errors="surrogateescape"), changes))
 
-    def _stored(self, call: Call) -> tuple[Interaction, dict[str, str]]:
+    def _stored(self, call: ProxiedCall) -> tuple[Interaction, dict[str, str]]:
         """The call as a cassette would hold it, still with no reply, and its values by name."""
-        named = self._names.named([call.url, in_call_order(call.body)])
+        named = self.names.named([call.url, in_call_order(call.body)])
         url, body = named.document
         turn = next(n for n in count() if n not in self._turns)
         self._turns.add(turn)
         asked = Interaction.unanswered(
             Slot(self._first.variant, self._first.sample, turn), url, bytes_of(body)
         )
-        asked = replace(asked, method=call.method, target=call.target, features=call.features)
-        return replace(asked, values=named.values, written=tuple(named.written)), self._values(
-            named.times
+        asked = replace(
+            asked,
+            method=call.method,
+            target=call.target,
+            features=call.features,
+            headers=headers_digest(call.provider),
+            values=named.values,
+            written=tuple(named.written),
         )
+        return asked, self._values(named.times)
 
     def _values(self, times: Mapping[str, str]) -> dict[str, str]:
-        by_value = {**self._names.local, **self._names.ids}
+        by_value = {**self.names.local, **self.names.ids}
         return {name: value for value, name in by_value.items()} | dict(times)
 
     def _why_missed(self, asked: Interaction, edit: tuple[str, str] | None) -> str | None:
         if edit:
             return f"the request had {quoted(edit[0])}, and now has {quoted(edit[1])}"
-        own = self._recorder.calls_of(asked.slot.variant, asked.slot.sample)
+        own = self.recorder.calls_of(asked.slot.variant, asked.slot.sample)
         left = [each for each in self._unused() if each in own and each.target == asked.target]
         if own and not left:
             what = "call of the model" if asked.target == "chat" else f"{asked.method} {asked.url}"
             return f"the {self._program} made one {what} more than was recorded"
-        why = self._recorder.explain(asked, left) if left else None
+        why = explain_miss(left, asked) if left else None
         if why and asked.target == "host" and asked.url not in why:
             return f"in {asked.method} {clip(asked.url, 200)}, {why}"
         return why
