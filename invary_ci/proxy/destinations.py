@@ -9,7 +9,7 @@ from msgspec import Struct
 from invary_ci.suite.presets import PRESETS
 from invary_ci.suite.program import Network
 from invary_ci.suite.providers import Provider
-from invary_ci.wire.formats import FORMATS
+from invary_ci.wire.formats import format_at
 
 _USUAL_PORTS = {"http": 80, "https": 443}
 # They cost little and leave nothing behind. The key is lent for no other API, such as files.
@@ -18,8 +18,7 @@ TOKEN_COUNTS = (
     "/tokenizer",
 )
 OTHER_APIS = (*TOKEN_COUNTS, "/embeddings", "/moderations", "/rerank", "/reranks")
-_API_PATHS = (*(each.path for each in FORMATS.values()), *OTHER_APIS)
-_API_PATH = re.compile(rf"(?:{'|'.join(_API_PATHS)}|/models(?:/[\w@:%-][\w.@:%-]*){{0,3}})$")
+_API_PATH = re.compile(rf"(?:{'|'.join(OTHER_APIS)}|/models(?:/[\w@:%-][\w.@:%-]*){{0,3}})$")
 
 
 class Address(Struct, frozen=True):
@@ -66,10 +65,13 @@ def intercepted(provider: Provider, network: Network) -> list[tuple[Address, str
 
 def api_path(path: str) -> str | None:
     """The end of the path, if it names an API that the proxy knows, whatever its base URL is."""
-    found = _API_PATH.search(path.rstrip("/"))
+    path = path.rstrip("/")
+    if (wire := format_at(path)) and (route := wire.route(path)):
+        return path.removeprefix(route.base)
+    found = _API_PATH.search(path)
     return found[0] if found else None
 
 
 def api_url(provider: Provider, path: str) -> str:
-    url = urlsplit(provider.url)
-    return url._replace(path=url.path.removesuffix(FORMATS[provider.wire].path) + path).geturl()
+    url = urlsplit(provider.format.base_url(provider.url))
+    return url._replace(path=url.path + path).geturl()

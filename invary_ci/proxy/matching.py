@@ -16,7 +16,6 @@ from invary_ci.proxy.naming import Names, id_digest
 
 # A short random id can happen to have no letter, and is then stored as the number that it may be.
 NAME_OR_NUMBER = re.compile(r"(<time>|<id-\d+>|(?<![A-Za-z0-9])\d{8,19}(?![A-Za-z0-9]))")
-_RESULT_KEYS = ("tool_call_id", "tool_use_id", "call_id")
 
 
 class Comparison:
@@ -131,31 +130,3 @@ def has_varied(number: str, recorded: Interaction, others: Sequence[Interaction]
             ):
                 return True
     return False
-
-
-def in_call_order(value: Any, calls: dict[str, int] | None = None) -> Any:
-    """The results of parallel tool calls, in the order of the calls and not of their ending."""
-    calls = {} if calls is None else calls
-    if isinstance(value, dict):
-        if isinstance(own := value.get("call_id", value.get("id")), str):
-            calls.setdefault(own, len(calls))
-        return {key: in_call_order(item, calls) for key, item in value.items()}
-    if not isinstance(value, list):
-        return value
-    ordered: list[Any] = []
-    results: list[tuple[int, Any]] = []
-    for item in [*value, None]:
-        answered = _call_answered_by(item)
-        if answered in calls:
-            results.append((calls[answered], item))
-            continue
-        ordered += [result for _, result in sorted(results, key=lambda pair: pair[0])]
-        ordered.append(in_call_order(item, calls))
-        results = []
-    return ordered[:-1]
-
-
-def _call_answered_by(item: Any) -> str:
-    if not isinstance(item, dict) or "arguments" in item:
-        return ""
-    return next((item[key] for key in _RESULT_KEYS if isinstance(item.get(key), str)), "")

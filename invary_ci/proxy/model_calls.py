@@ -17,9 +17,10 @@ from invary_ci.proxy.server import HttpRequest, HttpResponse, end_to_end
 from invary_ci.suite.presets import PRESETS
 from invary_ci.suite.program import ModelRule, Program
 from invary_ci.suite.providers import Provider
-from invary_ci.wire.formats import FORMATS
+from invary_ci.wire.comparing import MODEL_KEY
+from invary_ci.wire.formats import FORMATS, key_headers
 from invary_ci.wire.request import Prompt, request_bytes
-from invary_ci.wire.values import loads, string
+from invary_ci.wire.values import loads
 
 if TYPE_CHECKING:
     from invary_ci.calls.client import Received
@@ -27,10 +28,7 @@ if TYPE_CHECKING:
 
 DUMMY_KEY = "invary-dummy-key"
 # The last two describe a body that may have been written anew, and retries that are Invary's now.
-_SET_BY_INVARY = {
-    *("authorization", "x-api-key", "api-key", "cookie"),
-    *("content-encoding", "x-stainless-retry-count"),
-}
+_SET_BY_INVARY = {*key_headers(), "cookie", "content-encoding", "x-stainless-retry-count"}
 
 # Stands between the recorder and the program. It is given a chat request's body and a way to get
 # the whole reply, which it need not use, and returns what the program gets.
@@ -45,17 +43,13 @@ def lists_models(request: HttpRequest, path: str) -> bool:
 
 def model_variables(urls: Sequence[tuple[str, Provider]]) -> dict[str, str]:
     """An SDK is led to the first provider that speaks its format, or else to the first of all."""
-    openai = next((url for url, each in urls if each.wire != "messages"), urls[0][0])
-    anthropic = next((url for url, each in urls if each.wire == "messages"), urls[0][0])
-    addresses = {
-        "OPENAI_BASE_URL": f"{openai}/v1",
-        "OPENAI_API_BASE": f"{openai}/v1",  # LlamaIndex and LiteLLM
-        "ANTHROPIC_BASE_URL": anthropic,
-        "ANTHROPIC_API_URL": anthropic,  # LangChain
-        "OPENAI_AGENTS_DISABLE_TRACING": "1",  # that SDK would post each sample to its vendor
-    }
+    addresses = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}  # that SDK would post each sample
+    for wire in FORMATS.values():
+        for name, path in wire.base_url_variables.items():
+            speaking = (url for url, each in urls if name in each.format.base_url_variables)
+            addresses[name] = next(speaking, urls[0][0]) + path
     # Code that reads its key by name must find one, also on a machine that has none.
-    names = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY"]
+    names = [wire.key_variable for wire in FORMATS.values() if wire.key_variable]
     for _, provider in urls:
         names += PRESETS[provider.preset].key_variables if provider.preset else ()
         names += (*provider.key_variables, *provider.header_variables.values())
@@ -67,14 +61,15 @@ def provider_call(
 ) -> ProxiedCall:
     """Raises NotJudged. `path` is what follows the base URL."""
     program, rule, features = caller.key, caller.network.model, _features_in(request.headers)
-    chat_path = FORMATS[provider.wire].path
+    wire = provider.format
+    is_chat = (route := wire.route(path)) is not None and not route.base
     if request.method == "GET" and path.startswith("/models/") and api_path(path) == path:
         path = path if rule == "own" else f"/models/{provider.model}"
         return ProxiedCall("provider", "GET", api_url(provider, path), "", provider, features)
-    if request.method != "POST" or path not in (chat_path, *OTHER_APIS):
+    if request.method != "POST" or not (is_chat or path in OTHER_APIS):
         cause = (
             f"the {program} called {request.method} {clip(path, 60)}, and `{provider.name}` "
-            f"answers only at …/{chat_path.rpartition('/')[2]}"
+            f"answers only at …/{wire.path.rpartition('/')[2]}"
         )
         remedy = f"Make the {program} use that API, or set the provider's `wire`."
         raise NotJudged(cause, remedy)
@@ -82,14 +77,15 @@ def provider_call(
     if not isinstance(body, dict):
         cause = f"the {program}'s model request is no JSON object"
         raise NotJudged(cause, f"Mend the {program}.")
+    body = wire.incoming(path, body)
     is_replaced = rule == "provider" and program == "app"
-    named = clip(string(body.get("model"))) if is_replaced else ""
-    if rule == "provider" and path == chat_path:
+    named = clip(wire.read_request(body).model) if is_replaced else ""
+    if rule == "provider" and is_chat:
         body = _with_params(body, provider)
-    if rule == "provider" and path in (chat_path, *TOKEN_COUNTS):
-        body["model"] = provider.model
+    if rule == "provider" and (is_chat or path in TOKEN_COUNTS):
+        body[MODEL_KEY] = provider.model
     body = dict(sorted(body.items()))
-    if path == chat_path:
+    if is_chat:
         return ProxiedCall("chat", "POST", provider.url, body, provider, features, named)
     return ProxiedCall("provider", "POST", api_url(provider, path), body, provider, features)
 
@@ -113,7 +109,7 @@ async def answer_provider_call(
     relayed: list[bytes] = []
     given_up, recorder = recording.given_up, recording.recorder
     handled: tuple[ProblemKind, ...] = ("refused", "filtered")
-    if call.target != "chat" or call.body.get("model") != call.provider.model:
+    if call.target != "chat" or call.body.get(MODEL_KEY) != call.provider.model:
         handled += ("model",)  # only the provider's own model is the suite's mistake
 
     def relay(events: bytes) -> None:
@@ -125,7 +121,9 @@ async def answer_provider_call(
         url = call.url if "?" in call.url or not request.query else f"{call.url}?{request.query}"
         headers, is_chat = _for_provider(request.headers), call.target == "chat"
         how = Forwarded(call.method, url, headers, is_chat, handled, relay if streams else None)
-        body = request.body if rule == "own" or call.method == "GET" else request_bytes(call.body)
+        is_whole = not (is_chat and call.provider.format.has_model_in_path)
+        as_sent = (rule == "own" and is_whole) or call.method == "GET"
+        body = request.body if as_sent else request_bytes(call.body)
         return await recorder.clients[call.provider.name].send(body, recorder.name, forwarded=how)
 
     async def ask() -> Answered:

@@ -24,6 +24,7 @@ from invary_ci.base.volatile import (
     with_local_names,
     with_names,
 )
+from invary_ci.wire.comparing import MODEL_KEY
 
 _CODE = (
     *(".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".tsx", ".go", ".java", ".kt", ".rb", ".rs"),
@@ -135,7 +136,9 @@ class Names:
 
     def _walk(self, value: Any, named: Named, clock: Clock) -> Any:
         if isinstance(value, dict):
-            return {k: v if k == "model" else self._walk(v, named, clock) for k, v in value.items()}
+            return {
+                k: v if k == MODEL_KEY else self._walk(v, named, clock) for k, v in value.items()
+            }
         if isinstance(value, list):
             return [self._walk(item, named, clock) for item in value]
         if isinstance(value, str):

@@ -20,11 +20,12 @@ from invary_ci.base.urls import matched_url
 from invary_ci.calls.cassette import Interaction, Slot, Target
 from invary_ci.calls.mismatch import explain_miss
 from invary_ci.calls.recorder import Exchange, Recorder, headers_digest
-from invary_ci.proxy.matching import Comparison, has_varied, in_call_order
+from invary_ci.proxy.matching import Comparison, has_varied
 from invary_ci.proxy.naming import Constants, Names
 from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.suite.program import Program
 from invary_ci.suite.providers import Provider
+from invary_ci.wire.comparing import in_call_order
 from invary_ci.wire.formats import read_request
 from invary_ci.wire.fragments import substituted, whole_texts
 from invary_ci.wire.reply import Reply

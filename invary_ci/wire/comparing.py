@@ -42,3 +42,31 @@ def plain_message(item: Any) -> tuple[str, str] | None:
         case {"role": str(role), "content": str(text)} if text and len(item) == 2:
             return role, text
     return None
+
+
+def in_call_order(value: Any, calls: dict[str, int] | None = None) -> Any:
+    """The results of parallel tool calls, in the order of the calls and not of their ending."""
+    calls = {} if calls is None else calls
+    if isinstance(value, dict):
+        if isinstance(own := value.get("call_id", value.get("id")), str):
+            calls.setdefault(own, len(calls))
+        return {key: in_call_order(item, calls) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    ordered: list[Any] = []
+    results: list[tuple[int, Any]] = []
+    for item in [*value, None]:
+        answered = _call_answered_by(item)
+        if answered in calls:
+            results.append((calls[answered], item))
+            continue
+        ordered += [result for _, result in sorted(results, key=lambda pair: pair[0])]
+        ordered.append(in_call_order(item, calls))
+        results = []
+    return ordered[:-1]
+
+
+def _call_answered_by(item: Any) -> str:
+    if not isinstance(item, dict) or "arguments" in item:
+        return ""
+    return next((item[key] for key in _RESULT_KEYS if isinstance(item.get(key), str)), "")

@@ -48,7 +48,7 @@ def asks_for_reply(request: Json, method: str = "", path: str = "") -> bool:
         return False
     own = format_at(path)
     # Other services have paths such as /messages too.
-    if own is DEFAULT_FORMAT or (own and "{model}" in own.path) or is_other_format(path):
+    if own is DEFAULT_FORMAT or (own and own.has_model_in_path) or is_other_format(path):
         return True
     names_model = "model" in request or "anthropic_version" in request
     if "messages" in request:

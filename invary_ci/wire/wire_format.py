@@ -97,6 +97,10 @@ class WireFormat(Struct, frozen=True, kw_only=True):
     call_type: str = "call"
     write_error: Callable[[int, str], Json] = _usual_error
 
+    @property
+    def has_model_in_path(self) -> bool:
+        return "{model}" in self.path
+
     def url(self, base_url: str, model: str, stream: bool = False) -> str:
         own = self.stream_path if stream and self.stream_path else self.path
         path, _, query = own.format(model=quote(model, safe="")).partition("?")
@@ -127,7 +131,7 @@ class WireFormat(Struct, frozen=True, kw_only=True):
 
     def outgoing(self, url: str, request: bytes) -> tuple[str, bytes]:
         """Where a request goes and what is sent, from any URL of the provider's endpoint."""
-        if "{model}" not in self.path:
+        if not self.has_model_in_path:
             return url, request
         body = mapping(loads(request.decode(errors="replace")))
         model = string(body.pop("model", None))
