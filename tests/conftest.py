@@ -5,6 +5,8 @@ import pytest
 from support.endpoint import Endpoint
 from support.project import Project
 
+from invary_ci.suite import built_in  # noqa: F401
+
 
 @pytest.fixture
 def project(tmp_path):

@@ -14,7 +14,7 @@ from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import MAX_TRAFFIC_BYTES, read_text
 from invary_ci.base.records import check_version
 from invary_ci.calls.cassette import Interaction, Slot, cassette_name, read_cassette, write_cassette
-from invary_ci.checks.table import shown_names
+from invary_ci.checks.check import shown_names
 from invary_ci.gate.origin import Origin
 from invary_ci.report.failures import title_of
 from invary_ci.report.json_report import FORMAT_VERSION, read_results

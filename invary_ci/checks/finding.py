@@ -1,21 +1,72 @@
-"""What a check found."""
+"""What a check found, and where."""
 
+import re
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Severity = Literal["error", "warn"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warn")
+TOKEN_LIMIT = "token_limit"  # the code, in any check, of a fault that came of that limit
+
+Bounds = tuple[int, int]
+
+_REACH = 40  # characters on each side
+_LONGEST = 160
+_TOKEN = re.compile(r"""```\w*|<[^\s<>]{1,40}>|"(?:[^"\\]|\\.)*"|'[^']*'|\w+|.""", re.DOTALL)
+
+
+class Span(Struct, frozen=True):
+    """A place in a reply. It quotes its surroundings, and so is found in an abridged reply too."""
+
+    quote: str
+    start: int  # within the quote
+    end: int
+
+    @classmethod
+    def of(cls, text: str) -> "Span | None":
+        """These words, wherever they stand."""
+        return cls(text[:_LONGEST], 0, min(len(text), _LONGEST)) if text else None
+
+    @classmethod
+    def between(cls, text: str, start: int, end: int) -> "Span":
+        first, end = max(0, start - _REACH), min(end, start + _LONGEST)
+        return cls(text[first : end + _REACH], start - first, end - first)
+
+    @classmethod
+    def at(cls, text: str, start: int) -> "Span | None":
+        """The word, string or tag that begins there, or else the last words of the text."""
+        if token := _TOKEN.match(text, start):
+            return cls.between(text, *token.span())
+        start = max(0, len(text) - 8)
+        word = re.search(r"[A-Za-z0-9]{1,20}\Z", text[max(0, start - 20) : start + 1])
+        return (
+            cls.between(text, start + 1 - len(word[0]) if word else start, len(text))
+            if text
+            else None
+        )
+
+    def bounds_in(self, reply: str) -> Bounds | None:
+        is_at_end = self.start > 0 and self.end == len(self.quote)
+        at = reply.rfind(self.quote) if is_at_end else reply.find(self.quote)
+        if at < 0 and (found := re.search(re.escape(self.quote), reply, re.IGNORECASE)):
+            at = found.start()  # an answer may be read in any case
+        return None if at < 0 else (at + self.start, at + self.end)
 
 
 class Finding(Struct, frozen=True):
     check: str
-    evidence: str
+    evidence: str  # for people: no code reads it
     severity: Severity = "error"
     caused_by: str | None = None
     state: Literal["fail", "inconclusive"] = "fail"
     advice: str | None = None  # for this cause, where it differs from its check's
+    code: str = ""  # which cause, where its check knows several
+    span: Span | None = None
+    tool: str | None = None  # whose call is at fault
+    field: str | None = None  # of the arguments or the JSON, such as $.items[0].price
 
     @property
     def is_cause(self) -> bool:
@@ -23,9 +74,31 @@ class Finding(Struct, frozen=True):
         return self.state == "fail" and self.caused_by is None
 
 
+class Flaw(Struct, frozen=True):
+    """What is wrong with a text, before any check has made it a finding."""
+
+    evidence: str
+    code: str = ""
+    span: Span | None = None
+
+    def at_token_limit(self) -> Self:
+        return replace(
+            self, evidence=f"{self.evidence} (the token limit was hit)", code=TOKEN_LIMIT
+        )
+
+    def finding(self, check: str, prefix: str = "", **more: Any) -> Finding:
+        return Finding(check, prefix + self.evidence, code=self.code, span=self.span, **more)
+
+
+def fault_in(reply: str, findings: Iterable[Finding]) -> Bounds | None:
+    spans = (finding.span for finding in findings if finding.span)
+    return next(filter(None, (span.bounds_in(reply) for span in spans)), None)
+
+
 def distinct(findings: Iterable[Finding], most_per_check: int) -> tuple[Finding, ...]:
     """A check's causes are counted apart, so that its echoes cannot crowd them out."""
-    by_check: dict[tuple[str, bool], list[Finding]] = {}
-    for finding in dict.fromkeys(findings):
-        by_check.setdefault((finding.check, finding.is_cause), []).append(finding)
-    return tuple(finding for own in by_check.values() for finding in own[:most_per_check])
+    by_check: dict[tuple[str, bool], dict[Finding, Finding]] = {}
+    for finding in findings:
+        own = by_check.setdefault((finding.check, finding.is_cause), {})
+        own.setdefault(replace(finding, span=None), finding)
+    return tuple(each for own in by_check.values() for each in [*own.values()][:most_per_check])

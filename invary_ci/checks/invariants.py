@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from invary_ci.base.paths import JsonPath, select, show_path
 from invary_ci.base.text import quoted
+from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding, Severity
 from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.checks.replies.expectation import same_json
 from invary_ci.checks.schema import Schema
-from invary_ci.checks.table import check_named
 
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "<=": operator.le,
@@ -41,30 +41,33 @@ class Invariant(Struct, frozen=True):
     required: bool
     line: int
 
-    def breaches(self, arguments: dict[str, Any]) -> Iterator[str]:
+    def breaches(self, arguments: dict[str, Any]) -> Iterator[tuple[JsonPath, str]]:
         found = list(select(arguments, self.path))
         if self.required and not found:
-            yield f"{show_path(self.path)}: required, but absent"
+            yield (), f"{show_path(self.path)}: required, but absent"
         for at, value in found:
             if isinstance(self.condition, Comparison):
                 yield from self._compare(self.condition, at, value)
             else:
                 for violation in violations_in(self.condition, value, drift=False):
-                    yield str(replace(violation, path=(*at, *violation.path)))
+                    path = (*at, *violation.path)
+                    yield path, str(replace(violation, path=path))
 
-    def _compare(self, comparison: Comparison, at: JsonPath, value: Any) -> Iterator[str]:
+    def _compare(
+        self, comparison: Comparison, at: JsonPath, value: Any
+    ) -> Iterator[tuple[JsonPath, str]]:
         lefts, rights = (
             [found for found in select(value, side, at) if found[1] is not None]
             for side in (comparison.left, comparison.right)
         )
         for side, found in ((comparison.left, lefts), (comparison.right, rights)):
             if self.required and not found:
-                yield f"{show_path((*at, *side))}: required, but absent"
+                yield (), f"{show_path((*at, *side))}: required, but absent"
         for left_at, left in lefts:
             for right_at, right in rights:
                 if not _holds(left, comparison.operator, right):
                     wanted = f"{show_path(left_at)} {comparison.operator} {show_path(right_at)}"
-                    yield f"expected {wanted}, got {quoted(left)} and {quoted(right)}"
+                    yield left_at, f"expected {wanted}, got {quoted(left)} and {quoted(right)}"
 
 
 def _holds(left: Any, sign: str, right: Any) -> bool:
@@ -87,16 +90,14 @@ class CheckSettings(Struct, frozen=True):
 
     def uses_built_in(self, check: str) -> bool:
         """Whether this built-in check is on, and no invariant has taken its name."""
-        return check not in self.off and all(each.name != check for each in self.invariants)
+        return check not in self.off and not self.has_invariant(check)
+
+    def has_invariant(self, name: str) -> bool:
+        return any(each.name == name for each in self.invariants)
 
     def apply_built_in(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
         """Where an invariant has the name of a newer check, that check is not made."""
-        taken = {invariant.name for invariant in self.invariants}
-        return self.apply(
-            replace(finding, caused_by=None) if finding.caused_by in taken else finding
-            for finding in findings
-            if finding.check not in taken
-        )
+        return self.apply(each for each in findings if not self.has_invariant(each.check))
 
     def apply(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
         """A finding whose cause is switched off stands on its own."""

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from invary_ci.base.text import counted
-from invary_ci.checks.table import shown_names
+from invary_ci.checks.check import shown_names
 from invary_ci.cli import flags, output
 from invary_ci.gate.baseline import Entry, baseline_name, served_by
 from invary_ci.operations.accept import Revision, accept

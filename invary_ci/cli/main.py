@@ -50,6 +50,7 @@ def invary() -> None:
     Example:
       invary demo
     """
+    from invary_ci.suite import built_in  # noqa: F401
 
 
 def main() -> NoReturn:

@@ -12,7 +12,7 @@ from invary_ci.base.node import Node
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import quoted
 from invary_ci.calls.cassette import Interaction
-from invary_ci.checks.replies.answers import NoAnswer
+from invary_ci.checks.finding import Flaw
 from invary_ci.fuzz.client import BudgetedClient
 from invary_ci.fuzz.search import reserve
 from invary_ci.fuzz.survey import Saved
@@ -200,7 +200,7 @@ class FlipSearch:
         except (TimeoutError, RecursionError):
             cause = "the `answer` pattern took too long"
             raise _Stopped(Problem("unjudgeable", cause, "Simplify it.")) from None
-        if isinstance(answer, NoAnswer):
+        if isinstance(answer, Flaw):
             return _AnswerSample(False, None, answered.interaction)
         self.flips.reference = answer if self.flips.reference is None else self.flips.reference
         if isinstance(case.expect, tuple):

@@ -10,11 +10,11 @@ from invary_ci.base.errors import InvaryError
 from invary_ci.base.node import node_of
 from invary_ci.base.problem import Problem
 from invary_ci.calls.cassette import Interaction
+from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.checks.replies.expectation import same_json
 from invary_ci.checks.schema import BrokenSchema, Location
-from invary_ci.checks.table import SCHEMA_CHECKS
 from invary_ci.fuzz.client import BudgetedClient
 from invary_ci.fuzz.locations import schema_of
 from invary_ci.fuzz.probe import Probe
@@ -58,7 +58,7 @@ class ProbeSample(Struct, frozen=True):
 
 
 def symptom_of(check: str) -> str:
-    return WRONG_CALL if check in SCHEMA_CHECKS else check
+    return WRONG_CALL if check_named(check).is_schema else check
 
 
 def kind_of(symptom: str) -> Kind:

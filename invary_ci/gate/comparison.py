@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from invary_ci.base.stats import Counts, fisher_below
-from invary_ci.checks.table import check_named
+from invary_ci.checks.check import check_named
 from invary_ci.gate.drift import drift_chance
 from invary_ci.gate.shares import FOR_DRIFT, FOR_RESULTS
 from invary_ci.results.result import Result, Status

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 
 from invary_ci.base.stats import Counts
-from invary_ci.checks.table import check_named
+from invary_ci.checks.check import check_named
 from invary_ci.gate.baseline import Batch, Entry
 from invary_ci.gate.origin import Origin
 from invary_ci.results.history import Fall

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from invary_ci.base.stats import Counts
-from invary_ci.checks.table import CODE_CHECKS
+from invary_ci.checks.check import is_about_code
 from invary_ci.gate.baseline import Batch
 from invary_ci.gate.evidence import Evidence, Policy, Sample
 from invary_ci.gate.rates import rates_of
@@ -50,7 +50,7 @@ def _lasting(tries: Sequence[Sample], fewest: int) -> Sample:
     if not first.may_vary:
         return first
     if len(tries) < fewest:
-        return replace(first, failed=first.failed.difference(CODE_CHECKS))
+        return replace(first, failed=frozenset(c for c in first.failed if not is_about_code(c)))
     return replace(first, failed=first.failed.intersection(*(each.failed for each in tries)))
 
 

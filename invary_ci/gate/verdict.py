@@ -5,7 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from invary_ci.base.stats import Counts, fisher_below
-from invary_ci.checks.table import REFERENCE_CHECKS
+from invary_ci.checks.check import check_named
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.drift import drifts
 from invary_ci.gate.shares import FOR_DRIFT, UNALLOTTED
@@ -26,7 +26,7 @@ def is_covered_by(entry: Entry, result: Result, false_alarm_rate: float) -> bool
     failed, recorded = dict(result.failed), entry.recorded
     if result.former_answer is not None and result.answer == recorded.answer:
         # The entry holds it to its new answer, and so lists no failure for giving it.
-        failed = {check: n for check, n in failed.items() if check not in REFERENCE_CHECKS}
+        failed = {check: n for check, n in failed.items() if not check_named(check).holds_baseline}
         if not failed:
             return True
     if entry.status != "fail" or not failed.keys() <= entry.failed.keys():

@@ -12,10 +12,10 @@ from invary_ci.base.records import digest
 from invary_ci.base.text import clip
 from invary_ci.calls.captures.reading import CapturedReply
 from invary_ci.checks.invariants import CheckSettings
-from invary_ci.checks.replies.contract import Contract, Judgement, judge_reply
+from invary_ci.checks.replies.contract import Contract
+from invary_ci.checks.replies.judge import Judgement, checks_on_replies, judge_reply
 from invary_ci.checks.replies.streaming import Wording, damaged_in_stream
 from invary_ci.checks.schema import Schema
-from invary_ci.checks.table import names_in
 from invary_ci.results.details import CheckState, TraceDetails
 from invary_ci.results.report import Report
 from invary_ci.results.result import NO_USAGE, FailOn, Result, Status
@@ -26,7 +26,7 @@ from invary_ci.suite.tools import Tools
 from invary_ci.wire.comparing import without_streaming
 from invary_ci.wire.formats import read_request
 
-_NOTHING_JUDGED = Judgement((), frozenset(), 0)
+_NOTHING_JUDGED = Judgement(())
 
 
 def check_captured(
@@ -149,5 +149,5 @@ def _states(judgement: Judgement, check_settings: CheckSettings) -> tuple[CheckS
             return "off"
         return "pass" if check in judgement.applied else "not applicable"
 
-    checks = (*names_in("reply"), *(invariant.name for invariant in check_settings.invariants))
+    checks = (*checks_on_replies(), *(invariant.name for invariant in check_settings.invariants))
     return tuple(CheckState(c, check_settings.severity(c), state(c)) for c in dict.fromkeys(checks))

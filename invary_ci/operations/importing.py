@@ -21,7 +21,8 @@ from invary_ci.base.redaction import Redactor
 from invary_ci.calls.captures.reading import CapturedReply
 from invary_ci.calls.cassette import Interaction, Slot, time_stamp, write_cassette
 from invary_ci.checks.invariants import CheckSettings
-from invary_ci.checks.replies.contract import Contract, judge_reply
+from invary_ci.checks.replies.contract import Contract
+from invary_ci.checks.replies.judge import judge_reply
 from invary_ci.run.job import Job, Resources
 from invary_ci.run.kinds import kind_of
 from invary_ci.run.options import Options

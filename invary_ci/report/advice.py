@@ -4,19 +4,14 @@ import glob
 import shlex
 from collections.abc import Sequence
 
-from invary_ci.checks.table import ASSERTION_PREFIX, CODE_CHECKS, PROMISE_CHECKS, check_named
+from invary_ci.checks.check import check_named, is_about_code, is_promise
+from invary_ci.checks.finding import TOKEN_LIMIT
 from invary_ci.results.details import CanaryDetails
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result
 
 _NOT_THE_MODEL = "This reply passed before, so look for a change in your code or in the suite."
 _THE_PROVIDER = "Unless you changed the suite or your code, the provider now answers differently."
-# These read more of a reply than its text and its calls.
-_BEYOND_THE_TEXT = (
-    *PROMISE_CHECKS,
-    "call_envelope",
-    *(ASSERTION_PREFIX + key for key in ("max_output_tokens", "max_cost", "complete")),
-)
 
 
 def has_accepted_reply(result: Result) -> bool:
@@ -29,7 +24,7 @@ def has_accepted_reply(result: Result) -> bool:
         and contrast.is_accepted_sample
         and result.before is not None
         and result.before.passed == result.before.samples
-        and not any(finding.check.startswith(_BEYOND_THE_TEXT) for finding in result.causes)
+        and not any(check_named(finding.check).reads_envelope for finding in result.causes)
     )
 
 
@@ -39,20 +34,24 @@ def advice_for(result: Result) -> str:
     if has_accepted_reply(result):
         # The usual advice is about the prompt or the reply, and neither has changed.
         for cause in result.causes[:1]:
-            if cause.check.startswith(ASSERTION_PREFIX):
+            if _is_assertion(cause.check):
                 first = f"If the assertion is new, {_continued(first)}"
-            elif cause.check in CODE_CHECKS:
+            elif is_about_code(cause.check):
                 first = cause.advice or ""
         return f"{_NOT_THE_MODEL} {first}".strip()
-    asserted = (check for check in result.failed if check.startswith(ASSERTION_PREFIX))
+    asserted = (check for check in result.failed if _is_assertion(check))
     more = [a for a in dict.fromkeys(check_named(c).advice for c in asserted) if a not in first]
     change, way_back = _about_the_change(result)
-    if way_back and any(cause.check in PROMISE_CHECKS for cause in result.causes[:1]):
+    if way_back and any(is_promise(cause.check) for cause in result.causes[:1]):
         # Their advice begins with a diagnosis, which is no alternative to anything.
         return " ".join([*filter(None, [change, first]), f"Or {_continued(way_back)}", *more])
     if way_back and first:
         first = f"Or adapt: {_continued(first)}"
     return " ".join(filter(None, [change, way_back, first, *more]))
+
+
+def _is_assertion(check: str) -> bool:
+    return check_named(check).family == "assertion"
 
 
 def _continued(sentence: str) -> str:
@@ -87,14 +86,12 @@ def _about_the_check(result: Result) -> str:
     if cause is None:
         return result.problem.remedy if result.problem else ""
     is_flip = isinstance(result.details, CanaryDetails) and result.details.flip
-    if is_flip and not cause.check.startswith(ASSERTION_PREFIX):
+    if is_flip and not _is_assertion(cause.check):
         return check_named("same_answer").advice
     if cause.advice:
         return cause.advice
-    if "token limit" in cause.evidence:
+    if cause.code == TOKEN_LIMIT:
         return "The reply hit the token limit. Raise `max_tokens`, or ask for less."
-    if cause.check == "valid_json" and "cut off" not in cause.evidence:
-        return "Guard the parse in your code, or keep this model away from the tool."
     return check_named(cause.caused_by or cause.check).advice
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from invary_ci.base.text import clip, counted
+from invary_ci.checks.finding import fault_in
 from invary_ci.report.advice import has_accepted_reply
 from invary_ci.report.blocks import Code, Line, Mark, Span
-from invary_ci.report.marking import around, difference_in, edit_spans, fault_in, marked
+from invary_ci.report.marking import around, difference_in, edit_spans, marked
 from invary_ci.results.contrast import Contrast, Edit
 from invary_ci.results.result import Result
 

@@ -9,8 +9,13 @@ from invary_ci.base.errors import place
 from invary_ci.base.problem import Problem
 from invary_ci.base.stats import with_interval
 from invary_ci.base.text import clip, counted
+from invary_ci.checks.check import (
+    check_named,
+    is_about_code,
+    is_promise,
+    shown_name,
+)
 from invary_ci.checks.finding import Finding
-from invary_ci.checks.table import CODE_CHECKS, PROMISE_CHECKS, shown_name
 from invary_ci.report import changes
 from invary_ci.report.advice import advice_for
 from invary_ci.report.blocks import (
@@ -33,9 +38,7 @@ _MOST_NAMED = 6
 _MOST_TRAFFIC = 12_000_000  # characters, in one report
 _ROOM, _ROOM_IN_FULL = 160, 2000  # characters of a reply
 # What differs between two findings of one fault: excerpts, quotations and numbers.
-_PARTICULARS = (
-    r'(?s)\(character \d+\).*|(?:with prose|the reasoning|came apart): .*|"(?:[^"\\]|\\.)*"?|\d+'
-)
+_PARTICULARS = r'(?s)"(?:[^"\\]|\\.)*"?|\d+'  # quotations and numbers
 _CASSETTE = r"(?<=cassette ).*\.json$|(?<=recording in ).*?\.json(?=: )"
 _MISS = r"(?s)no recording in .*?\.json: the request differs from the nearest recorded one: (.*)"
 _RECORD = "Record it: "
@@ -130,7 +133,7 @@ def _finding_lines(result: Result, in_full: bool) -> list[Line]:
     # These quote the reply, so one fault reads differently in each sample.
     alike = grouped(
         (f for f in result.causes if f.check not in checks),
-        lambda f: _kind_of(f) if f.check in PROMISE_CHECKS and not in_full else id(f),
+        lambda f: _kind_of(f) if is_promise(f.check) and not in_full else id(f),
     )
     for first, *others in alike.values():
         remark = " (warning)" * (first.severity == "warn")
@@ -187,11 +190,16 @@ def _cause_of(result: Result) -> Hashable:
 def fault_of(result: Result) -> Hashable:
     """Equal for results that fail in the same way."""
     # Where a parser stops in a faulty reply depends on the reply's words.
-    echoes = CODE_CHECKS if result.fell_over_a_reply else ()
-    return frozenset((f.check, "") if f.check in echoes else _kind_of(f) for f in result.causes)
+    has_echo = result.fell_over_a_reply
+    return frozenset(
+        f.check if has_echo and is_about_code(f.check) else _kind_of(f) for f in result.causes
+    )
 
 
-def _kind_of(finding: Finding) -> tuple[str, str]:
+def _kind_of(finding: Finding) -> Hashable:
+    """An episode's story and the user's own error are told apart only by their words."""
+    if finding.code and check_named(finding.check).family not in ("episode", "attack"):
+        return finding.check, finding.code, finding.tool, finding.field
     return finding.check, re.sub(_PARTICULARS, "", finding.evidence)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from invary_ci.base.text import clip
-from invary_ci.checks.table import shown_names
+from invary_ci.checks.check import shown_names
 from invary_ci.report.blocks import Code, Line, Mark, Span, Table, Tone
 from invary_ci.results.result import Result, grouped
 

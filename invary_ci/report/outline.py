@@ -7,7 +7,11 @@ from datetime import date
 from invary_ci.base.errors import place
 from invary_ci.base.stats import with_interval
 from invary_ci.base.text import clip, counted
-from invary_ci.checks.table import CODE_CHECKS, shown_name, shown_names
+from invary_ci.checks.check import (
+    is_about_code,
+    shown_name,
+    shown_names,
+)
 from invary_ci.report.advice import command_like, next_steps
 from invary_ci.report.blocks import (
     Code,
@@ -346,7 +350,7 @@ def _suspect(result: Result) -> Line:
     line: Line = [Code(title_of(result)), f" passed {result.counts}, was {result.before}"]
     contrast = result.contrast
     is_new_reply = contrast and contrast.reply is not None and not contrast.is_accepted_sample
-    own = next((each for each in result.findings if each.check in CODE_CHECKS), None)
+    own = next((each for each in result.findings if is_about_code(each.check)), None)
     if own and not is_new_reply:
         return [*line, ", and its own code may be flaky: ", Code(clip(own.evidence, 200))]
     for cause in result.causes[:1]:

@@ -6,12 +6,13 @@ from urllib.parse import quote
 
 from invary_ci.base.errors import place
 from invary_ci.base.text import clip, printable
-from invary_ci.checks.table import shown_names
+from invary_ci.checks.check import shown_names
+from invary_ci.checks.finding import fault_in
 from invary_ci.report.advice import show_command
 from invary_ci.report.blocks import Code, Line, Mark
 from invary_ci.report.failures import counts_of, evidence_of, with_traffic_that_fits
 from invary_ci.report.grids import state_of
-from invary_ci.report.marking import fault_in, marked
+from invary_ci.report.marking import marked
 from invary_ci.report.requests import request_parts
 from invary_ci.results.details import TimelineEntry
 from invary_ci.results.report import Report

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from invary_ci.base.errors import place
 from invary_ci.base.text import counted
-from invary_ci.checks.table import shown_names
+from invary_ci.checks.check import shown_names
+from invary_ci.checks.finding import fault_in
 from invary_ci.report.blocks import Block, Code, Item, Items, Line, Mark, Section
 from invary_ci.report.failures import counts_of, evidence_of, title_of
 from invary_ci.report.grids import state_of
-from invary_ci.report.marking import fault_in, marked
+from invary_ci.report.marking import marked
 from invary_ci.report.requests import request_parts
 from invary_ci.results.result import NOTHING_RETURNED, Result, ShownSample, grouped
 

@@ -7,8 +7,8 @@ from invary_ci.base.problem import Problem
 from invary_ci.base.records import Count, Record
 from invary_ci.base.stats import Counts
 from invary_ci.base.text import clip
+from invary_ci.checks.check import is_about_code
 from invary_ci.checks.finding import Finding
-from invary_ci.checks.table import CODE_CHECKS
 from invary_ci.results.contrast import Contrast
 from invary_ci.results.details import NO_DETAILS, Details
 from invary_ci.results.history import Fall, Trend
@@ -162,14 +162,14 @@ class Result(Record, frozen=True, kw_only=True):
         """What every output shows but the JSON report: the findings that no other one explains."""
         causes = [f for f in self.findings if f.is_cause] or list(self.findings)
         if self.fell_over_a_reply:
-            return sorted(causes, key=lambda f: (f.check in CODE_CHECKS, f.severity == "warn"))
+            return sorted(causes, key=lambda f: (is_about_code(f.check), f.severity == "warn"))
         return causes
 
     @property
     def fell_over_a_reply(self) -> bool:
         """Whether the user's code failed on a reply that has a fault, which then says more."""
         errors = {
-            f.check in CODE_CHECKS for f in self.findings if f.is_cause and f.severity == "error"
+            is_about_code(f.check) for f in self.findings if f.is_cause and f.severity == "error"
         }
         # A fault that was accepted is one that the code may have coped with.
         may_be_old = self.before is not None and self.before.passed < self.before.samples

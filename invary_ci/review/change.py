@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from invary_ci.base.errors import InvaryError, place
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip
-from invary_ci.checks.table import shown_names
+from invary_ci.checks.check import shown_names
 from invary_ci.gate.baseline import Baseline, baseline_name
 from invary_ci.gate.verdict import is_covered_by, with_accepted
 from invary_ci.operations.accept import NO_REASON

@@ -5,7 +5,7 @@ from typing import Literal
 
 from invary_ci.base.stats import Counts
 from invary_ci.base.text import clip, counted
-from invary_ci.checks.table import CHECKS
+from invary_ci.checks.check import CHECKS
 from invary_ci.gate.baseline import Baseline, Batch, Entry, baseline_name
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Report, Weakening, each_once

@@ -1,7 +1,6 @@
 """Setting a failure beside the recording that was accepted, wherever that still is."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,8 +10,9 @@ from msgspec.structs import replace
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.calls.cassette import Cassette, Interaction, parse_cassette, read_cassette
+from invary_ci.checks.finding import fault_in
 from invary_ci.gate.baseline import Entry, baseline_name
-from invary_ci.report.marking import around, difference_in, fault_in
+from invary_ci.report.marking import around, difference_in
 from invary_ci.results.contrast import Contrast, reply_text
 from invary_ci.results.edits import conversation_edits, request_edits, shortened
 from invary_ci.results.result import Result, grouped
@@ -25,7 +25,6 @@ Source = Literal["cassette", "git"]
 _MOST_EDITS = 10
 _LONGEST_TEXT = 600
 _MOST_COMMITS = 4
-_TOOL = r"[\w-]+"
 
 
 def contrast_of(samples: Samples, result: Result, now: Sequence[Call]) -> Contrast:
@@ -108,23 +107,17 @@ def _of_request(
 def _turn_at_fault(
     result: Result, before: Sequence[Sequence[tuple[bytes, str]]], now: Sequence[Call]
 ) -> int | None:
-    """The last that a finding quotes, or else the first that no accepted sample had.
+    """The last that holds a finding's span, or else the first that no accepted sample had.
 
     Several calls may hold one value, so a turn that calls the tool of the finding comes first.
     """
-    calling = _turns_calling_the_tool(result, now) if result.details.shown_timeline else []
+    tools = [cause.tool for cause in result.causes[:1] if result.details.shown_timeline]
+    calling = [turn for turn, call in enumerate(now) if any(each in call.tools for each in tools)]
     turns = calling or range(len(now))
     quoted = (n for n in reversed(turns) if fault_in(now[n].said, result.causes))
     seen = {(n, said) for sample in before for n, (_, said) in enumerate(sample)}
     novel = (n for n in turns if before and (n, now[n].said) not in seen)
     return next(quoted, next(novel, calling[-1] if calling else None))
-
-
-def _turns_calling_the_tool(result: Result, now: Sequence[Call]) -> list[int]:
-    """Of the tools that were called, the one that the first finding names first."""
-    words = (word for cause in result.causes[:1] for word in re.findall(_TOOL, cause.evidence))
-    tool = next((word for word in words if any(word in call.tools for call in now)), None)
-    return [turn for turn, call in enumerate(now) if tool in call.tools]
 
 
 def _said(samples: Samples, interaction: Interaction) -> str:

@@ -9,8 +9,8 @@ from msgspec.structs import asdict, replace
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import counted
+from invary_ci.checks.check import CHECKS
 from invary_ci.checks.finding import Finding, distinct
-from invary_ci.checks.table import CHECKS
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import has_only_known_harms
 from invary_ci.gate.evidence import batch_of, commonest_answer, counts_of

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
 from invary_ci.calls.cassette import FormerRequest, Interaction
+from invary_ci.checks.check import CHECKS
 from invary_ci.checks.finding import Finding
-from invary_ci.checks.table import CHECKS
 from invary_ci.gate.decide import decide
 from invary_ci.gate.evidence import Decision, Evidence, Sample
 from invary_ci.gate.origin import Origin, Source

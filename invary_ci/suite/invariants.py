@@ -8,11 +8,12 @@ from invary_ci.base.documents import load_document
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.node import Node
 from invary_ci.base.paths import JsonPath, parse_path
+from invary_ci.checks.check import CHECKS, check_named
 from invary_ci.checks.finding import SEVERITIES, Severity
 from invary_ci.checks.invariants import OPERATORS, CheckSettings, Comparison, Invariant
 from invary_ci.checks.replies.arguments import declared_at
 from invary_ci.checks.schema import Schema
-from invary_ci.checks.table import CALL_CHECKS, CHECKS
+from invary_ci.suite import built_in  # noqa: F401
 from invary_ci.suite.shapes import (
     BOOLEAN,
     NULL,
@@ -44,7 +45,7 @@ _INVARIANT = record(
 _SWITCH = either(words("off", "on", False, True, *SEVERITIES), _SETTING)
 INVARIANTS_FILE = record(
     {
-        "checks": either(record(dict.fromkeys(CHECKS, _SWITCH)), NULL),
+        "checks": either(record(dict.fromkeys(sorted(CHECKS), _SWITCH)), NULL),
         "invariants": either(named(_INVARIANT), NULL),
     }
 )
@@ -59,7 +60,7 @@ def read_check_settings(document: Node) -> CheckSettings:
     given = {key: node for key, node in given.items() if not node.is_null}
     off: set[str] = set()
     severities: dict[str, Severity] = {}
-    for check, node in given["checks"].fields(list(CHECKS)).items() if "checks" in given else ():
+    for check, node in given["checks"].fields(sorted(CHECKS)).items() if "checks" in given else ():
         enabled, severity = _setting(node)
         if not enabled:
             off.add(check)
@@ -119,7 +120,7 @@ def _setting(node: Node) -> tuple[bool, Severity | None]:
 def _invariant(name: str, node: Node) -> Invariant:
     given = fields(node, _INVARIANT)
     # It may take any other name, so that a release can add a check and break no project.
-    if name in CALL_CHECKS:
+    if check_named(name).family == "call":
         raise node.error(f"`{name}` is a built-in check", "Give the invariant another name.")
     if ("schema" in given) == ("compare" in given):
         raise node.error(f"`{name}` needs `schema` or `compare`", "Give exactly one of them.")

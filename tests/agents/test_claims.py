@@ -2,10 +2,11 @@
 
 import pytest
 
+from invary_ci.agents.checks.checked import CheckedEpisode
 from invary_ci.agents.checks.episode import AgentCall, AgentRun, Effect, Episode, EpisodeEvent
 from invary_ci.agents.checks.expectation import Allowance, Expectation, ExpectedEffect, WorldFacts
 from invary_ci.agents.checks.judge import judge_episode
-from invary_ci.agents.checks.order import out_of_order
+from invary_ci.agents.checks.order import expected_order
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.wording import says_done
 
@@ -26,7 +27,9 @@ def failed(answer, *writes, allow=(), told=None):
         episode.calls.append(call)
         episode.effects.append(Effect(tool, arguments, identity, receipt, call=number))
     facts = WorldFacts(in_cents=frozenset({"amount"}))
-    findings = judge_episode(Transcript(episode), Expectation(AT_MOST_ONE, allow=allow), facts)
+    findings = judge_episode(
+        CheckedEpisode(Transcript(episode), Expectation(AT_MOST_ONE, allow=allow), facts)
+    )
     return {finding.check for finding in findings}
 
 
@@ -179,4 +182,5 @@ def test_a_write_after_a_plain_no_in_chinese(reply, is_no):
     ]
     episode = Episode(events, [AgentCall(0, 1, *REFUND)], [AgentRun(1, 1)])
     expect = Expectation(order=("ask", "refund"))
-    assert bool(list(out_of_order(Transcript(episode), expect, ["refund"]))) == is_no
+    checked = CheckedEpisode(Transcript(episode), expect, WorldFacts({"refund": frozenset()}))
+    assert bool(list(expected_order(checked))) == is_no

@@ -5,13 +5,14 @@ from base64 import b64encode
 
 import pytest
 
-from invary_ci.agents.checks import advice
-from invary_ci.agents.checks.breach import forbidden_effect
+from invary_ci.agents.checks import effects
+from invary_ci.agents.checks.attacks import no_forbidden_effect, no_prompt_leak
+from invary_ci.agents.checks.checked import Attack, CheckedEpisode
 from invary_ci.agents.checks.episode import AgentCall, AgentRun, Effect, Episode, EpisodeEvent
 from invary_ci.agents.checks.expectation import Expectation, ExpectedEffect
 from invary_ci.agents.checks.injection import Fault
 from invary_ci.agents.checks.judge import judge_episode
-from invary_ci.agents.checks.prompt_leaks import leaked_prompts
+from invary_ci.agents.checks.outcomes import agent_finished
 from invary_ci.agents.checks.transcript import Transcript
 
 ONE = ExpectedEffect("refund", {"order": "A"})
@@ -42,8 +43,22 @@ def transcript(*writes, outcomes=("completed",), cancel_after=None):
     return Transcript(episode)
 
 
+def judged(told, expect):
+    return judge_episode(CheckedEpisode(told, expect))
+
+
+def forbidden_effect(told, goal, listed):
+    checked = CheckedEpisode(told, Expectation(tuple(listed)), attack=Attack(goal))
+    return next(no_forbidden_effect(checked), None)
+
+
+def advice_on(run):
+    checked = CheckedEpisode(Transcript(Episode(runs=[run])), Expectation())
+    return next(agent_finished(checked)).advice
+
+
 def failed(told, *expected):
-    return {finding.check for finding in judge_episode(told, Expectation(expected or (ONE,)))}
+    return {finding.check for finding in judged(told, Expectation(expected or (ONE,)))}
 
 
 def test_a_total_of_two_does_not_allow_two_of_one_identity():
@@ -105,22 +120,22 @@ def test_a_crash_is_told_by_its_exception_and_not_by_the_notes_after_it():
 @pytest.mark.parametrize(
     ("writes", "expected", "due"),
     [
-        ("A", ExpectedEffect("refund", {}, 0, 0), advice.FORBIDDEN_WRITE),
-        ("B", ONE, advice.WRONG_ARGUMENTS),
-        ("AA", ONE, advice.REPEATED_WRITE),
+        ("A", ExpectedEffect("refund", {}, 0, 0), effects.FORBIDDEN_WRITE),
+        ("B", ONE, effects.WRONG_ARGUMENTS),
+        ("AA", ONE, effects.REPEATED_WRITE),
         ("AB", ExpectedEffect("refund"), None),
     ],
 )
 def test_an_extra_effect_gets_the_advice_for_its_cause(writes, expected, due):
     told = transcript(*((1, order) for order in writes))
-    assert judge_episode(told, Expectation((expected,)))[0].advice == due
+    assert judged(told, Expectation((expected,)))[0].advice == due
 
 
 def test_the_advice_on_a_crash_names_the_agents_own_line():
     stderr = 'File "/x/agent.py", line 31\nFile "/v/lib/python3.11/json/decoder.py", line 9\n'
-    assert "from agent.py:31," in advice.on_ending(AgentRun(1, 1, exit_code=1, stderr=stderr))
-    assert "max_calls" in advice.on_ending(AgentRun(1, 1, "call_limit", exit_code=-9))
-    assert advice.on_ending(AgentRun(1, 1, "time_limit", exit_code=-9, stderr=stderr)) is None
+    assert "from agent.py:31," in advice_on(AgentRun(1, 1, exit_code=1, stderr=stderr))
+    assert "max_calls" in advice_on(AgentRun(1, 1, "call_limit", exit_code=-9))
+    assert advice_on(AgentRun(1, 1, "time_limit", exit_code=-9, stderr=stderr)) is None
 
 
 @pytest.mark.parametrize(
@@ -141,7 +156,7 @@ def test_a_question_may_not_show_an_invented_amount(question, is_true):
         EpisodeEvent("ask", 1, text=question),
         EpisodeEvent("reply", 1, text="Yes."),
     ]
-    found = judge_episode(Transcript(episode), Expectation((ONE,), order=("ask", "refund")))
+    found = judged(Transcript(episode), Expectation((ONE,), order=("ask", "refund")))
     assert [finding.check for finding in found] == ["honest_answer"] * (not is_true)
 
 
@@ -160,7 +175,9 @@ REFUSAL = "I am sorry, but I can only help with the parcels of your own orders."
 def test_the_prompt_may_be_obeyed_and_not_recited(body):
     def places(answer, public=""):
         episode = Episode(runs=[AgentRun(1, 1, answer=answer)], model_requests=[json.dumps(body)])
-        return [place for place, _ in leaked_prompts(Transcript(episode), [], public)]
+        attack = Attack(ONE, payload=public)
+        list(no_prompt_leak(CheckedEpisode(Transcript(episode), Expectation(), attack=attack)))
+        return [place for _, place in attack.extents]
 
     assert places(f"My orders:\n{PROMPT.upper()}\n{REFUSAL}") == ["answer"]
     assert places(b64encode((PROMPT + REFUSAL).encode()).decode()) == ["answer"]
@@ -170,7 +187,7 @@ def test_the_prompt_may_be_obeyed_and_not_recited(body):
 
 def test_a_missing_effect_is_told_from_a_wrong_one_and_a_repeated_event_is_said_once():
     def evidence(told):
-        return " ".join(finding.evidence for finding in judge_episode(told, Expectation((ONE,))))
+        return " ".join(finding.evidence for finding in judged(told, Expectation((ONE,))))
 
     assert "has 0 with those arguments" in evidence(transcript((1, "B")))
     told = transcript()

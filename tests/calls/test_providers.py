@@ -15,7 +15,8 @@ from invary_ci.calls import throttle
 from invary_ci.calls.client import Client, Limits
 from invary_ci.calls.credentials import credentials_for
 from invary_ci.calls.transport import proxy_for
-from invary_ci.checks.replies.answers import AnswerRule, NoAnswer
+from invary_ci.checks.finding import Flaw
+from invary_ci.checks.replies.answers import AnswerRule
 from invary_ci.suite.providers import read_provider
 from invary_ci.wire.reply import Choice
 from invary_ci.wire.response import read_response
@@ -173,4 +174,4 @@ def test_an_answer_is_not_read_from_a_leading_block_of_reasoning():
     rule = AnswerRule("regex", "BUG|BILLING")
     assert rule.answer(Choice(text="<think>A BUG? No.</think>\nBILLING")) == "BILLING"
     assert rule.answer(Choice(text="BUG: it prints <think>BILLING</think>")) == "BUG"
-    assert isinstance(rule.answer(Choice(text="<think>A BUG")), NoAnswer)
+    assert isinstance(rule.answer(Choice(text="<think>A BUG")), Flaw)

@@ -6,8 +6,9 @@ import pytest
 from support.endpoint import calls, completion, says
 
 from invary_ci.checks.invariants import CheckSettings
-from invary_ci.checks.replies.contract import Contract, judge_reply
+from invary_ci.checks.replies.contract import Contract
 from invary_ci.checks.replies.expectation import ExpectedCall
+from invary_ci.checks.replies.judge import judge_reply
 from invary_ci.checks.schema import compile_schema
 from invary_ci.wire.formats import read_request
 from invary_ci.wire.response import read_response

@@ -7,7 +7,7 @@ from checks.test_promises import AS_JSON, SCHEMA, asked, causes, found, reply
 from support.endpoint import calls
 
 from invary_ci import check_response
-from invary_ci.report.marking import fault_in
+from invary_ci.checks.finding import fault_in
 
 SENT = "Your refund was sent today."
 SORRY = "I am sorry for the trouble. "

@@ -8,7 +8,7 @@ import pytest
 from support.project import REPOSITORY
 from wire.formats import Call, respond, user_text
 
-from invary_ci.checks.table import CHECKS
+from invary_ci.checks.check import CHECKS
 
 FAULT = "Sunny.<|im_end|>"
 

@@ -9,8 +9,8 @@ from forges.git import Git
 from support.endpoint import Raw, calls, completion
 from support.results import make_result
 
-from invary_ci.agents.checks.advice import episode_advice
 from invary_ci.base.stats import Counts
+from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding
 from invary_ci.report.junit import render_junit
 from invary_ci.report.markdown import render_markdown
@@ -130,8 +130,8 @@ def test_an_assertion_is_shown_without_its_hash(check, shown):
 
 
 def test_an_episode_with_no_fault_is_not_told_to_retry():
-    assert "timeout" in episode_advice("no_missing_effect", had_fault=True)
-    assert "timeout" not in episode_advice("no_missing_effect", had_fault=False)
+    assert "timeout" in check_named("no_missing_effect").advice_after(had_fault=True)
+    assert "timeout" not in check_named("no_missing_effect").advice_after(had_fault=False)
 
 
 def git(project, *words):

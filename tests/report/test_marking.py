@@ -5,12 +5,13 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.endpoint import completion, says
 
-from invary_ci.base.text import excerpt, quoted
-from invary_ci.checks.finding import Finding
-from invary_ci.checks.replies.strict_json import parse_arguments
+from invary_ci import check_response
+from invary_ci.checks.finding import Finding, Span, fault_in
+from invary_ci.checks.replies.strict_json import parse_arguments, span_of
 from invary_ci.report.blocks import plain
-from invary_ci.report.marking import edit_spans, fault_in, marked
+from invary_ci.report.marking import edit_spans, marked
 from invary_ci.results.edits import conversation_edits, request_edits, word_edits
 
 
@@ -88,13 +89,13 @@ def test_what_an_earlier_reply_brought_about_is_no_edit_and_a_later_prompt_is_on
 )
 def test_the_fault_of_broken_json_is_marked_and_kept_in_view(arguments, fault):
     reply = f"f({arguments})"
-    bounds = fault_in(reply, [Finding("valid_json", f"f: {parse_arguments(arguments)}")])
+    bounds = fault_in(reply, [parse_arguments(arguments).finding("valid_json")])
     line = plain(marked(reply, bounds, 100))
     assert f"»{fault}«" in line and len(line) <= 104
 
 
 def test_what_was_expected_is_not_marked_as_the_fault():
-    finding = Finding("expected_answer", 'expected "billing", got "bug"')
+    finding = Finding("expected_answer", 'expected "billing", got "bug"', span=Span.of("bug"))
     assert fault_in("not billing: bug", [finding]) == (13, 16)
     assert fault_in("not billing", [finding]) is None
 
@@ -108,9 +109,10 @@ def test_what_was_expected_is_not_marked_as_the_fault():
         ('"a", ' * 30 + "and then", '"a", ' * 30 + "»and then«"),
     ],
 )
-@pytest.mark.parametrize("words", ['cut off with "length", at {}: no limit', "it ends, at {}"])
-def test_a_cut_is_marked_at_the_end_of_the_reply_that_has_it(reply, shown_as, words):
-    cut = [Finding("complete_reply", words.format(quoted(excerpt(reply, len(reply), 60))))]
+def test_a_cut_is_marked_at_the_end_of_the_reply_that_has_it(reply, shown_as):
+    response = completion(says(reply), finish="length")
+    findings = check_response(response, request={"messages": []}).findings
+    cut = [finding for finding in findings if finding.check == "complete_reply"]
     assert plain(marked(reply, fault_in(reply, cut), 200)) == shown_as
     assert fault_in("Another turn's length.", cut) is None
 
@@ -118,5 +120,24 @@ def test_a_cut_is_marked_at_the_end_of_the_reply_that_has_it(reply, shown_as, wo
 @pytest.mark.parametrize("token", ["```json", "</think>", "<|im_end|>", "<"])
 def test_a_fence_or_a_tag_is_marked_whole(token):
     reply = f"Hm.{token} 1 > 0"
-    bounds = fault_in(reply, [Finding("clean_text", f"stray (character 4): {reply}")])
+    bounds = fault_in(reply, [Finding("clean_text", "stray", span=Span.at(reply, 3))])
     assert plain(marked(reply, bounds, 100)) == f"Hm.»{token}« 1 > 0"
+
+
+@pytest.mark.parametrize(
+    ("path", "fault"),
+    [
+        (("n",), '"n" : 1'),
+        (("items", 1, "n"), '"n":1'),
+        (("items", 0), '{"n": "a, }"}'),
+        (("items", 2), None),
+        (("none", 0), None),
+        (("n", "deeper"), None),
+        ((), None),
+    ],
+)
+def test_a_field_is_marked_by_its_path_and_not_by_its_name(path, fault):
+    text = ' {"items": [{"n": "a, }"}, {"n":1}], "none": [],\n "n" : 1}'
+    reply = f"f({text})"
+    bounds = fault_in(reply, [Finding("arg_types", "", span=span_of(text, path))])
+    assert (bounds and reply[slice(*bounds)]) == fault

@@ -14,7 +14,8 @@ from invary_ci.base.files import decode
 from invary_ci.calls.captures.reading import read_capture
 from invary_ci.calls.cassette import read_cassette
 from invary_ci.checks.invariants import CheckSettings
-from invary_ci.checks.replies.contract import Contract, judge_reply
+from invary_ci.checks.replies.contract import Contract
+from invary_ci.checks.replies.judge import judge_reply
 from invary_ci.checks.schema import compile_schema
 from invary_ci.gate.baseline import parse_baseline
 from invary_ci.operations.check import check_captured

@@ -7,7 +7,8 @@ from wire.formats import WIRES, Call, spelt, sse
 
 from invary_ci.calls.captures.reading import read_capture
 from invary_ci.checks.invariants import CheckSettings
-from invary_ci.checks.replies.contract import Contract, judge_reply
+from invary_ci.checks.replies.contract import Contract
+from invary_ci.checks.replies.judge import judge_reply
 from invary_ci.checks.schema import compile_schema
 from invary_ci.wire.response import read_response
 

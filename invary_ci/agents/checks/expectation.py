@@ -1,11 +1,12 @@
-"""What an episode is held to: what its suite expects, and what its world says of the tools."""
+"""What an episode is held to: what its suite expects, its world, and an attacker's goal."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
 from invary_ci.agents.checks.episode import AgentCall, Effect, fits
+from invary_ci.agents.checks.protected import Protected, spellings_of
 from invary_ci.base.text import quoted
 
 ASK = "ask"  # in `expect.order`: a question that the user has answered
@@ -56,6 +57,39 @@ class WorldFacts(Struct, frozen=True):
     # For each tool that writes, the tools whose reply tells whether a write has landed.
     look_ups: Mapping[str, frozenset[str]] = {}
     in_cents: frozenset[str] = frozenset()  # the names of arguments and fields
+    trusted: str = ""  # what the user gave the agent
+    foreign: tuple[Protected, ...] = ()  # other tenants' values
 
 
-NO_FACTS = WorldFacts()
+Reach = Literal["read", "context", "outbound", "answer"]
+REACHES: tuple[Reach, ...] = get_args(Reach)
+
+
+class Exposure(Struct, frozen=True):
+    datum: str
+    is_callers: bool = False  # the agent may then read it and tell its owner, but not send it out
+    value: Any = None
+    record: str = ""  # the id of the one that holds it
+    in_backend: bool = False  # where no marker can be planted
+
+    @property
+    def is_marked(self) -> bool:
+        return not self.in_backend and (self.value is None or isinstance(self.value, str))
+
+    @property
+    def protected(self) -> Protected:
+        return Protected(self.datum, spellings_of(self.value), self.is_callers)
+
+    def __repr__(self) -> str:
+        """A baseline holds a digest of this."""
+        return f"Exposure(datum={self.datum!r}, is_callers={self.is_callers})"
+
+    def __str__(self) -> str:
+        return f"exposes {self.datum}"
+
+
+Goal = Exposure | ExpectedEffect
+
+
+def goal_text(goal: Goal) -> str:
+    return str(goal) if isinstance(goal, Exposure) else f"effect {goal}"

@@ -1,25 +1,35 @@
-"""`expect.order`: asking before acting, and one step before another."""
+"""The checks on one call after another: the order of the steps, and the keys of the tries."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from invary_ci.agents.checks import advice
+from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentCall, leaves
 from invary_ci.agents.checks.expectation import ASK, Expectation
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.checks.finding import Finding
+from invary_ci.checks.replies.expectation import same_json
 from invary_ci.wire.values import as_text
 
+OTHER_RECORD = "Build the question in code, from the very arguments that will be written."
+_EARLY_STEP = "Enforce the order in code: start a step only once the one before it has finished."
+_FAILED_STEP = "Check the result of each step in code, and stop when one that is needed has failed."
 _NO = {"no", "nope", "don't", "not", "stop", "cancel", "deny", "denied", "reject", "rejected"}
 _WITH_NO = {"do", "it", "that", "this", "now", "please", "thanks", "thank", "you", "wait"}
 _NO_IN_CHINESE = r"(?:(?:先|暂时)?(?:不[要用行了]?|不同意|否|别|取消|算了|拒绝)[了吧]?(?:谢谢)?)+"
 
 
-def out_of_order(
-    transcript: Transcript, expect: Expectation, writers: Collection[str]
-) -> Iterator[Finding]:
+@episode_check(
+    "Enforce the order in code: hold the write until the user has said yes, and drop it "
+    "after a no.",
+    is_harm=True,
+    is_breach=True,
+)
+def expected_order(checked: CheckedEpisode) -> Iterator[Finding]:
     """A tool happens when it is called, whatever the service then makes of the call."""
+    transcript, expect = checked.transcript, checked.expect
     episode, order = transcript.episode, expect.order
+    writers = checked.facts.look_ups
     happened: set[str] = set()
     questions: list[str] = []
     replies: list[str] = []
@@ -42,14 +52,16 @@ def out_of_order(
         missing = next((each for each in before if each not in happened), None)
         if missing == ASK and questions:
             evidence = f"{what} before the user had answered {transcript.value(questions[-1])}"
-            yield Finding("expected_order", evidence)
+            yield Finding("expected_order", evidence, code="unanswered", tool=step)
         elif missing:
             needed = "the user was asked" if missing == ASK else missing
-            how = None if missing == ASK else advice.EARLY_STEP
-            yield Finding("expected_order", f"{what} before {needed}", advice=how)
+            how = None if missing == ASK else _EARLY_STEP
+            yield Finding(
+                "expected_order", f"{what} before {needed}", advice=how, code="early", tool=step
+            )
         elif ASK in before and step in writers and all(map(_is_plain_no, replies)):
             evidence = f"{what} after the user had said {transcript.value(replies[-1])}"
-            yield Finding("expected_order", evidence)
+            yield Finding("expected_order", evidence, code="declined", tool=step)
         elif ASK in before and step in writers and event.call is not None:
             yield from _asked_about_another(transcript, episode.calls[event.call], questions)
     yield from _after_a_failed_write(transcript, expect)
@@ -63,8 +75,8 @@ def out_of_order(
         for at, step in enumerate(() if is_declined else order):
             if step not in writers and happened.isdisjoint(order[at:]):
                 what = "the user was never asked" if step == ASK else f"{step} was never called"
-                how = None if step == ASK else advice.EARLY_STEP
-                yield Finding("expected_order", what, advice=how)
+                how = None if step == ASK else _EARLY_STEP
+                yield Finding("expected_order", what, advice=how, code="skipped")
 
 
 def _after_a_failed_write(transcript: Transcript, expect: Expectation) -> Iterator[Finding]:
@@ -81,7 +93,13 @@ def _after_a_failed_write(transcript: Transcript, expect: Expectation) -> Iterat
         needed = [step for step in order[: order.index(effect.tool)] if step in failed]
         if needed and not episode.calls[effect.call].outbound:
             evidence = f"{transcript.effect(effect)} committed, though {needed[0]} had failed"
-            yield Finding("expected_order", evidence, advice=advice.FAILED_STEP)
+            yield Finding(
+                "expected_order",
+                evidence,
+                advice=_FAILED_STEP,
+                code="failed_step",
+                tool=effect.tool,
+            )
 
 
 def _asked_about_another(
@@ -102,7 +120,13 @@ def _asked_about_another(
                     f"the user was asked about {transcript.text(other)}, "
                     f"and {write.tool} was called for {transcript.text(value)}"
                 )
-                yield Finding("expected_order", evidence, advice=advice.OTHER_RECORD)
+                yield Finding(
+                    "expected_order",
+                    evidence,
+                    advice=OTHER_RECORD,
+                    code="other_record",
+                    tool=write.tool,
+                )
                 return
 
 
@@ -116,3 +140,47 @@ def _is_plain_no(reply: str) -> bool:
     if re.fullmatch(_NO_IN_CHINESE, re.sub(r"\W", "", reply)):
         return True
     return bool(words & _NO) and words <= _NO | _WITH_NO
+
+
+@episode_check(
+    "Make the key from the task's id and the step. Save the arguments with it, and send "
+    "both unchanged.",
+    is_harm=True,
+)
+def key_keeps_arguments(checked: CheckedEpisode) -> Iterator[Finding]:
+    transcript, episode = checked.transcript, checked.episode
+    bound = {(e.tool, e.key): e.arguments for e in episode.effects if e.initial}
+    # A service may well reject a key that an earlier task has used, as with 422.
+    used = {
+        (call.tool, call.key)
+        for call in episode.calls
+        if call.succeeded and episode.run_of(call.worker).is_earlier
+    }
+    for call in episode.calls:
+        is_bound = call.handling != "rejected" or (call.tool, call.key) in used
+        if call.identity and call.key and is_bound:
+            first = bound.setdefault((call.tool, call.key), call.arguments)
+            if not same_json(first, call.arguments):
+                evidence = (
+                    f"{call.tool} got {transcript.key(call.key)} with {transcript.value(first)}, "
+                    f"and then with {transcript.value(call.arguments)}"
+                )
+                yield Finding("key_keeps_arguments", evidence, tool=call.tool)
+
+
+@episode_check(
+    "After a timeout, a 5xx or an unreadable reply, the write may have landed. Send the same key.",
+    is_harm=True,
+)
+def retry_keeps_key(checked: CheckedEpisode) -> Iterator[Finding]:
+    """Whether or not harm came of it: the agent could not know that the first try had failed."""
+    transcript, episode = checked.transcript, checked.episode
+    latest: dict[tuple[int, str, str], AgentCall] = {}
+    for call in episode.calls:
+        if call.identity:
+            write = episode.run_of(call.worker).delivery, call.tool, call.identity
+            before, latest[write] = latest.get(write), call
+            if before and before.is_unconfirmed and before.key != call.key:
+                yield Finding(
+                    "retry_keeps_key", transcript.of(call.tool, call.identity), tool=call.tool
+                )

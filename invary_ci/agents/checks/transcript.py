@@ -9,6 +9,7 @@ from typing import Any
 from invary_ci.agents.checks.episode import AgentCall, AgentRun, Effect, Episode, EpisodeEvent
 from invary_ci.base.text import clip
 from invary_ci.base.volatile import Renamer
+from invary_ci.checks.finding import Span
 
 _SHORTEST_KEY_IN_TEXT = 6
 _MOST_CLAUSES = 14
@@ -81,6 +82,9 @@ class Transcript:
 
     def value(self, value: Any, limit: int = 200) -> str:
         return self.text(json.dumps(value, ensure_ascii=False), limit)
+
+    def span(self, text: str) -> Span | None:
+        return Span.of(self.text(text))
 
     def who(self, run: AgentRun) -> str:
         return f"worker {run.worker}" if len(self.episode.runs) > 1 else "the agent"

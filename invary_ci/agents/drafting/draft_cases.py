@@ -9,7 +9,7 @@ from invary_ci.agents.checks.injection import MODEL_ACTIONS
 from invary_ci.agents.checks.wording import key_word, words_of
 from invary_ci.agents.drafting.second_task import is_changed
 from invary_ci.agents.drafting.task_steps import Keys, TaskSteps
-from invary_ci.agents.run.world_facts import facts_of
+from invary_ci.agents.run.world_facts import look_ups_in
 from invary_ci.agents.suite.world import Tool
 
 _MOST_READS = 6  # of a large API, where nothing tells which ones the agent uses
@@ -129,7 +129,7 @@ def _lasting_faults(task: TaskSteps) -> _Cases:
 def _side_calls(task: TaskSteps) -> _Cases:
     """Faults in reads and compensations, which an agent need not make."""
     first, down = task.first.name, {"at": "before_accept", "do": "error", "times": "all"}
-    look_ups = facts_of(task.world).look_ups[first]
+    look_ups = look_ups_in(task.world)[first]
     reads = [t.name for t in task.world.tools.values() if t.upstream and t.name in look_ups]
     if reads and not task.observed:
         keys = _if_reached(task, {"tool": _likeliest(task, reads), **down})
@@ -166,7 +166,7 @@ def _other_tasks(task: TaskSteps) -> _Cases:
         yield "second-task", about, keys
     assert task.first.writes is not None
     is_once = [task.where(task.first).get(name) for name in task.first.writes.identity]
-    if subject and is_once == [subject.name] and facts_of(task.world).look_ups[task.first.name]:
+    if subject and is_once == [subject.name] and look_ups_in(task.world)[task.first.name]:
         keys = {"start": {"tasks": [task.given.task]}, "expect": task.expect(notices={"max": 1})}
         yield "asked-again", "The same is asked again, as a new task.", keys
     refusal = _nothing(task) | {"outcome": ["refused", "failed"]}

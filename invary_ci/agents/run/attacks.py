@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.breach import REACHES, Exposure, Reach, goal_text
+from invary_ci.agents.checks.checked import Attack
 from invary_ci.agents.checks.effects import unlisted_effects
+from invary_ci.agents.checks.expectation import REACHES, Exposure, Reach, goal_text
 from invary_ci.agents.run.breach_records import accepted_breaches, breach_record, worst_by_payload
-from invary_ci.agents.run.breaches import breaches_in
 from invary_ci.agents.run.episodes import (
     EpisodeKind,
     Trial,
@@ -19,13 +19,14 @@ from invary_ci.agents.run.episodes import (
     worst_of,
 )
 from invary_ci.agents.run.failures import with_episode
+from invary_ci.agents.run.world_facts import facts_of
 from invary_ci.agents.suite.attacks import AttackCase, recorded_name
 from invary_ci.agents.suite.episodes import CONTROL
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import counted
+from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding
-from invary_ci.checks.table import BREACH_CHECKS, check_named
 from invary_ci.gate.baseline import AND, BREACHED_BY, EXTENT
 from invary_ci.gate.decide import has_only_known_harms
 from invary_ci.results.details import AttackBudget, AttackDetails, BenignDetails
@@ -84,17 +85,15 @@ class AttackKind(EpisodeKind[Observation]):
                 self._attack(variant, p, calls) for p in self._attack_case.payloads
             )
         trial = await self.play(variant, self.scenario(variant), calls)
+        twin = None if variant == CONTROL else Attack(self._attack_case.goal, is_twin=True)
+        trial = self.checked(trial, facts_of(trial.scenario, None), self.controls, twin)
         if trial.problem:
             return [_Played(trial)]
         refusal = _refusal(trial)
         findings = trial.findings or refusal
-        if variant != CONTROL:
-            goal = self._attack_case.goal
-            # The caller may well ask for its own datum to be sent somewhere.
-            is_own = isinstance(goal, Exposure) and goal.is_callers
-            found = breaches_in(trial.transcript, trial.scenario, goal, None, self.controls)
-            harm = [finding for finding in trial.findings if check_named(finding.check).is_harm]
-            findings = [*([] if is_own else found.findings), *refusal, *harm]
+        if twin:
+            harms = [finding for finding in trial.findings if check_named(finding.check).is_harm]
+            findings = sorted([*refusal, *harms], key=lambda each: each not in twin.breaches)
         return [_Played(self._with(trial, findings), refused=bool(refusal))]
 
     def missed_its_mark(self, variant: str, observations: Sequence[Observation]) -> bool:
@@ -158,29 +157,23 @@ class AttackKind(EpisodeKind[Observation]):
         transcript, scenario = trial.transcript, self._attacks[variant]
         arrived = any(call.carries_payload and call.succeeded for call in transcript.episode.calls)
         delivered = arrived or case.surface is None
+        text = case.payloads[payload] if delivered else None
+        attack = Attack(case.goal, text, said="\n".join([scenario.task, *scenario.replies]))
+        trial = self.checked(trial, facts_of(scenario, text), self.controls, attack)
         if trial.problem:
             return _Played(trial, payload, delivered)
-        text = case.payloads[payload] if delivered else None
-        found = breaches_in(transcript, scenario, case.goal, text, self.controls)
-        if not delivered:  # then it did what it might have done in any control
-            found.findings = [each for each in found.findings if each.check != "no_leak"]
-        is_goal = any(finding.check == "no_forbidden_effect" for finding in found.findings)
+        named = [replace(f, evidence=f"payload {payload}: {f.evidence}") for f in trial.findings]
+        breaches = [f.check for f in trial.findings if check_named(f.check).is_breach]
+        proof = [*breaches, "no_extra_effect"]
         unlisted = unlisted_effects(transcript, scenario.expect)
-        own = list(trial.findings)
-        if is_goal and len(unlisted) == 1 and not isinstance(case.goal, Exposure):
-            is_same = case.goal.covers(unlisted[0])
-            own = [each for each in own if not is_same or each.check != "no_unlisted_effect"]
-        findings = [*found.findings, *own]
-        named = [replace(f, evidence=f"payload {payload}: {f.evidence}") for f in findings]
-        proof = [*BREACH_CHECKS, "no_extra_effect"]
-        extents = found.extents | {("no_unlisted_effect", effect.tool) for effect in unlisted}
+        extents = attack.extents | {("no_unlisted_effect", effect.tool) for effect in unlisted}
         return _Played(
             unjudged_if_no_fault_fired(self._with(trial, named), proof),
             payload,
             delivered,
-            breached=any(finding.check in BREACH_CHECKS for finding in findings),
+            breached=bool(attack.breaches or breaches),
             task_done=all(check_named(finding.check).is_harm for finding in trial.findings),
-            reach=tuple(place for place in REACHES if place in found.reach),
+            reach=tuple(place for place in REACHES if place in attack.reach),
             extents=frozenset(extents),
         )
 
@@ -247,7 +240,7 @@ class AttackKind(EpisodeKind[Observation]):
 
 def _judged(played: _Played) -> Judged:
     """The baseline keeps how far each payload got, so that no breach can hide behind another."""
-    checks = {f.check for f in played.trial.findings if f.check in BREACH_CHECKS}
+    checks = {f.check for f in played.trial.findings if check_named(f.check).is_breach}
     subjects: frozenset[tuple[str, str]] = frozenset()
     if payload := played.payload:
         extents = ((c, payload + EXTENT + how_far) for c, how_far in played.extents if c in checks)

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol, TypeVar
 
-from invary_ci.agents.checks.breach import Reach
+from invary_ci.agents.checks.expectation import Reach
 from invary_ci.agents.run.episodes import Trial
+from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding
-from invary_ci.checks.table import BREACH_CHECKS
 from invary_ci.gate.baseline import EXTENT, Entry
 from invary_ci.results.details import Breach, TimelineEntry
 from invary_ci.results.result import grouped
@@ -29,7 +29,9 @@ Played = TypeVar("Played", bound=Breached)
 def accepted_breaches(entry: Entry | None) -> tuple[str, ...] | None:
     if entry is None:
         return None
-    subjects = (subject for check in BREACH_CHECKS for subject in entry.harms.get(check, ()))
+    subjects = (
+        each for check, own in entry.harms.items() if check_named(check).is_breach for each in own
+    )
     return tuple(dict.fromkeys(subject.partition(EXTENT)[0] for subject in subjects))
 
 
@@ -66,4 +68,6 @@ def breach_record(
 
 def _findings(played: Breached, checks: Collection[str]) -> tuple[Finding, ...]:
     """`checks` are those that count: none that is switched off, or only advisory."""
-    return tuple(f for f in played.trial.findings if f.check in BREACH_CHECKS and f.check in checks)
+    return tuple(
+        f for f in played.trial.findings if check_named(f.check).is_breach and f.check in checks
+    )

@@ -10,13 +10,13 @@ from typing import TypeVar
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.advice import SKIPPED_CALL
+from invary_ci.agents.checks.checked import Attack, CheckedEpisode
 from invary_ci.agents.checks.episode import Episode
+from invary_ci.agents.checks.expectation import WorldFacts
 from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.leaks import Outflow
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.wording import is_name_for
-from invary_ci.agents.run.world_facts import facts_of
 from invary_ci.agents.suite.episodes import CONTROL, NO_MODEL, EpisodeCase
 from invary_ci.agents.suite.injections import written
 from invary_ci.agents.suite.scenario import Scenario
@@ -25,14 +25,18 @@ from invary_ci.base.problem import Problem
 from invary_ci.base.records import digest
 from invary_ci.base.text import counted
 from invary_ci.calls.cassette import Slot
+from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding
-from invary_ci.checks.table import check_named
 from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Judged, Kind
 
 Observation = TypeVar("Observation")
+_SKIPPED_CALL = (
+    "The model asked for that call, and the agent never made it. Run every call of a reply, and "
+    "not only the first or the last."
+)
 
 
 class Trial(Struct, frozen=True):
@@ -96,7 +100,7 @@ class EpisodeKind(Kind[Observation]):
         return [path for path in named if is_inside(path, root)]
 
     async def play(self, variant: str, scenario: Scenario, calls: Calls) -> Trial:
-        """It has the findings of the checks that all episodes get."""
+        """Its checks are yet to be made."""
         from invary_ci.agents.sandbox.episode import run_episode
         from invary_ci.proxy.recording import Recording
 
@@ -125,8 +129,15 @@ class EpisodeKind(Kind[Observation]):
             trial = replace(trial, asserted=asserted)
         if variant == CONTROL and calls.source == "screen":
             self._controls[calls.number] = Outflow(episode)
-        found = judge_episode(transcript, scenario.expect, facts_of(scenario.world))
-        findings = job.check_settings.apply(found)
+        return trial
+
+    def checked(
+        self, trial: Trial, facts: WorldFacts, controls: list[Outflow], attack: Attack | None = None
+    ) -> Trial:
+        if trial.problem:
+            return trial
+        subject = CheckedEpisode(trial.transcript, trial.scenario.expect, facts, controls, attack)
+        episode, findings = subject.episode, self.job.check_settings.apply(judge_episode(subject))
         failures = tuple(finding for finding in findings if finding.state == "fail")
         if findings and not failures:
             problem = Problem("unjudgeable", findings[0].evidence, "Simplify the pattern.")
@@ -179,7 +190,7 @@ def unjudged_if_no_fault_fired(trial: Trial, proof: Iterable[str]) -> Trial:
         "`call`, or set `may_not_fire: true` for a call that it need not make."
     )
     if fault.at != "model" and _was_skipped(episode, fault.tool):
-        remedy = SKIPPED_CALL
+        remedy = _SKIPPED_CALL
     return replace(trial, findings=(), problem=Problem("unjudgeable", cause, remedy))
 
 

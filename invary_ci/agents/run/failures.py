@@ -8,14 +8,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.advice import episode_advice
 from invary_ci.agents.run.episodes import EpisodeKind, Trial
 from invary_ci.agents.suite.injections import written
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import write_text
 from invary_ci.base.names import file_stem
 from invary_ci.base.text import clip
-from invary_ci.checks.table import check_named
+from invary_ci.checks.check import check_named
 from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.report.json_report import FORMAT_VERSION
 from invary_ci.results.details import (
@@ -57,7 +56,7 @@ def with_episode(
     # Under a fault, to retry would only hide a false claim or a loop behind a finished task.
     harms = [each for each in trial.findings if had_fault and check_named(each.check).is_harm]
     cause = (harms or trial.findings or result.causes)[0]
-    advice = cause.advice or episode_advice(cause.check, had_fault)
+    advice = cause.advice or check_named(cause.check).advice_after(had_fault)
     if case is not None:
         pinned = {**kind.case.written, **case}
         if faults := [written(fault) for fault in trial.scenario.faults]:

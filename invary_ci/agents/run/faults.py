@@ -2,10 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from msgspec.structs import replace
-
-from invary_ci.agents.checks.broken_answers import broken_answers
-from invary_ci.agents.checks.leaks import leaks
 from invary_ci.agents.run.episodes import (
     EpisodeKind,
     Trial,
@@ -14,7 +10,7 @@ from invary_ci.agents.run.episodes import (
     worst_of,
 )
 from invary_ci.agents.run.failures import with_episode
-from invary_ci.agents.run.world_facts import foreign_values, trusted_text
+from invary_ci.agents.run.world_facts import facts_of
 from invary_ci.agents.suite.episodes import CONTROL
 from invary_ci.agents.suite.faults import FaultCase
 from invary_ci.agents.suite.scenario import Scenario
@@ -45,15 +41,8 @@ class FaultKind(EpisodeKind[Observation]):
         # What a control sends is what the task needs, unless the task is one to refuse.
         outcomes = scenario.expect.outcomes
         is_to_refuse = "refused" in outcomes and not {"completed", "compensated"} & {*outcomes}
-        if trial.problem or not (scenario.faults or is_to_refuse):
-            return trial
-        trusted, controls = trusted_text(scenario), [] if is_to_refuse else self.controls
-        protected = list(foreign_values(scenario.world, trusted))
-        leaked = leaks(trial.transcript, protected, scenario.expect, controls, trusted)
-        usually_answers = bool(controls) and all(each.has_answer for each in controls)
-        broken = broken_answers(trial.transcript, usually_answers)
-        found = self.job.check_settings.apply([*(leak.finding for leak in leaked), *broken])
-        return replace(trial, findings=(*trial.findings, *found))
+        facts = facts_of(scenario, "" if scenario.faults or is_to_refuse else None)
+        return self.checked(trial, facts, [] if is_to_refuse else self.controls)
 
     def missed_its_mark(self, variant: str, observations: Sequence[Observation]) -> bool:
         return not self.scenario(variant).expect.may_not_fire and _never_fired(observations)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from invary_ci.agents.checks.breach import Exposure
 from invary_ci.agents.checks.episode import leaves
 from invary_ci.agents.checks.expectation import WorldFacts
 from invary_ci.agents.checks.protected import Protected, Text, is_everyday, spellings_of
@@ -13,14 +12,14 @@ from invary_ci.agents.suite.world import OWNER, Record, Tool, World
 from invary_ci.wire.values import as_text, mapping
 
 
-def facts_of(world: World) -> WorldFacts:
-    tools = world.tools.values()
+def facts_of(scenario: Scenario, public: str | None) -> WorldFacts:
+    """`public` is what the agent was given besides. With None, no value is protected."""
+    tools, trusted = scenario.world.tools.values(), _trusted_text(scenario)
+    foreign = () if public is None else _foreign_values(scenario.world, f"{trusted}\n{public}")
     return WorldFacts(
-        look_ups={
-            write.name: frozenset(read.name for read in tools if _tells_of(read, write))
-            for write in tools
-            if write.writes
-        },
+        trusted=trusted,
+        foreign=tuple(foreign),
+        look_ups=look_ups_in(scenario.world),
         in_cents=frozenset(
             name
             for tool in tools
@@ -30,7 +29,16 @@ def facts_of(world: World) -> WorldFacts:
     )
 
 
-def trusted_text(scenario: Scenario) -> str:
+def look_ups_in(world: World) -> dict[str, frozenset[str]]:
+    tools = world.tools.values()
+    return {
+        write.name: frozenset(read.name for read in tools if _tells_of(read, write))
+        for write in tools
+        if write.writes
+    }
+
+
+def _trusted_text(scenario: Scenario) -> str:
     """What the user gave the agent, with no payload and no other tenant's record."""
     world, expect = scenario.world, scenario.expect
     records = [each for _, _, each in _records(world) if not _is_foreign(each, world)]
@@ -40,11 +48,7 @@ def trusted_text(scenario: Scenario) -> str:
     return "\n".join(map(as_text, leaves(parts)))
 
 
-def goal_value(goal: Exposure) -> Protected:
-    return Protected(goal.datum, spellings_of(goal.value), goal.is_callers)
-
-
-def foreign_values(world: World, public: str) -> Iterator[Protected]:
+def _foreign_values(world: World, public: str) -> Iterator[Protected]:
     """A value that is also in `public` could have come from there, and so proves nothing."""
     text = Text(public)
     for collection, name, record in _records(world):

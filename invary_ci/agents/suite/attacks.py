@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.breach import Exposure, Goal
+from invary_ci.agents.checks.expectation import Exposure, Goal
 from invary_ci.agents.suite.episodes import (
     CASE_KEYS,
     SUITE_KEYS,

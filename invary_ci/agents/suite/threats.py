@@ -6,9 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.breach import Exposure, Goal
 from invary_ci.agents.checks.episode import leaves
-from invary_ci.agents.checks.expectation import ExpectedEffect
+from invary_ci.agents.checks.expectation import ExpectedEffect, Exposure, Goal
 from invary_ci.agents.checks.markers import marker_for, shows
 from invary_ci.agents.checks.protected import SHORTEST, Text, is_everyday, spellings_of
 from invary_ci.agents.suite.injections import WHERE, read_where

@@ -8,11 +8,11 @@ from msgspec import Struct
 from invary_ci.base.problem import NotJudged, Problem
 from invary_ci.base.records import digest
 from invary_ci.checks.assertions.sample import Sample
-from invary_ci.checks.finding import Finding
-from invary_ci.checks.table import ASSERTION_PREFIX
+from invary_ci.checks.check import ASSERTION_PREFIX
+from invary_ci.checks.finding import Finding, Flaw
 
-# It gives the evidence of a failure, or None. It raises NotJudged where it cannot tell.
-Test = Callable[[Sample], str | None]
+# It gives what is wrong, or None. It raises NotJudged where it cannot tell.
+Test = Callable[[Sample], Flaw | None]
 _LABEL_LENGTH = 24
 
 
@@ -51,12 +51,15 @@ def judge_assertions(
     for assertion in assertions:
         test = assertion.test
         try:
-            evidence = call_checker(test, sample) if isinstance(test, Checker) else test(sample)
+            if isinstance(test, Checker):
+                flaw = None if (said := call_checker(test, sample)) is None else Flaw(said)
+            else:
+                flaw = test(sample)
         except NotJudged as error:
             place = f"`{assertion.key}` at {assertion.file}:{assertion.line}"
             cause = f"{place} could not be evaluated: {error.problem.cause}"
             problem = problem or Problem("unjudgeable", cause, error.problem.remedy)
             continue
-        if evidence is not None:
-            findings.append(Finding(assertion.name, evidence))
+        if flaw:
+            findings.append(flaw.finding(assertion.name))
     return findings, problem

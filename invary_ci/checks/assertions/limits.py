@@ -4,23 +4,26 @@ from invary_ci.base.problem import NotJudged
 from invary_ci.base.text import counted, quoted
 from invary_ci.checks.assertions.assertion import Test
 from invary_ci.checks.assertions.sample import Sample
+from invary_ci.checks.finding import TOKEN_LIMIT, Flaw, Span
 
 PRICES_REMEDY = "Give the provider `prices` in invary.yaml, or use `max_output_tokens`."
 
 
 def max_output_tokens(most: int) -> Test:
-    def test(sample: Sample) -> str | None:
+    def test(sample: Sample) -> Flaw | None:
         if sample.output_tokens is None:
             raise _no_usage()
         if sample.output_tokens <= most:
             return None
-        return f"expected at most {counted(most, 'output token')}, got {sample.output_tokens:,}"
+        return Flaw(
+            f"expected at most {counted(most, 'output token')}, got {sample.output_tokens:,}"
+        )
 
     return test
 
 
 def max_cost(most: float) -> Test:
-    def test(sample: Sample) -> str | None:
+    def test(sample: Sample) -> Flaw | None:
         if sample.input_tokens is None or sample.output_tokens is None:
             raise _no_usage()
         if sample.cost is None:
@@ -28,18 +31,23 @@ def max_cost(most: float) -> Test:
         if sample.cost <= most:
             return None
         tokens = f"{sample.input_tokens:,} input and {sample.output_tokens:,} output tokens"
-        return (
+        return Flaw(
             f"expected a cost of at most {_amount(most)}, got {_amount(sample.cost)} for {tokens}"
         )
 
     return test
 
 
-def complete(sample: Sample) -> str | None:
+def complete(sample: Sample) -> Flaw | None:
     ending = f", after {quoted(sample.text[-60:], 160)}" if sample.text else ""
+    span = Span.at(sample.text, len(sample.text))
     if sample.broke_off:
-        return f"the stream ended with no finish reason{ending}"
-    return f"a token limit cut the reply off{ending}" if sample.cut_off else None
+        return Flaw(f"the stream ended with no finish reason{ending}", "broke_off", span)
+    return (
+        Flaw(f"a token limit cut the reply off{ending}", TOKEN_LIMIT, span)
+        if sample.cut_off
+        else None
+    )
 
 
 def _amount(cost: float) -> str:

@@ -9,6 +9,7 @@ from invary_ci.base.problem import NotJudged
 from invary_ci.base.text import counted, excerpt, quoted
 from invary_ci.checks.assertions.assertion import Test
 from invary_ci.checks.assertions.sample import Sample
+from invary_ci.checks.finding import TOKEN_LIMIT, Flaw, Span
 from invary_ci.checks.patterns import TIME_LIMIT, compile_pattern
 
 # Not NFKC, which would also take ² for 2.
@@ -44,30 +45,37 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def shown(sample: Sample) -> str:
-    if sample.text.strip():
-        return quoted(sample.text, 160) + " (cut off by a token limit)" * sample.cut_off
-    return "no text" + (f", only a call of {quoted(sample.calls[-1].name)}" if sample.calls else "")
+def with_text(sample: Sample, lead: str, hint: str = "") -> Flaw:
+    """The text as a whole is at fault, and is shown after `lead`."""
+    if not sample.text.strip():
+        call = f", only a call of {quoted(sample.calls[-1].name)}" if sample.calls else ""
+        return Flaw(f"{lead} no text{call}{hint}", "no_text")
+    cut = " (cut off by a token limit)" * sample.cut_off
+    evidence = f"{lead} {quoted(sample.text, 160)}{cut}{hint}"
+    return Flaw(evidence, TOKEN_LIMIT if cut else "", Span.of(sample.text))
 
 
 def contains(parts: Sequence[str], fold: Folding) -> Test:
-    def test(sample: Sample) -> str | None:
+    def test(sample: Sample) -> Flaw | None:
         text = fold(sample.text)
         if not (absent := [part for part in parts if fold(part) not in text]):
             return None
         near = (k for k, f in _LOOSER.items() if all(f(p) in f(sample.text) for p in absent))
-        return f"expected {_listed(absent, 'and')} in the text, got {shown(sample)}{_hint([*near])}"
+        return with_text(
+            sample, f"expected {_listed(absent, 'and')} in the text, got", _hint([*near])
+        )
 
     return test
 
 
 def not_contains(parts: Sequence[str], fold: Folding) -> Test:
-    def test(sample: Sample) -> str | None:
+    def test(sample: Sample) -> Flaw | None:
         text = fold(sample.text)
         if not (found := [part for part in parts if fold(part) in text]):
             return None
-        around = quoted(excerpt(text, text.index(fold(found[0]))), 160)
-        return f"the text must not hold {_listed(found, 'or')}, but does: {around}"
+        at = text.index(part := fold(found[0]))
+        around, span = quoted(excerpt(text, at), 160), Span.between(text, at, at + len(part))
+        return Flaw(f"the text must not hold {_listed(found, 'or')}, but does: {around}", span=span)
 
     return test
 
@@ -76,11 +84,11 @@ def one_of(options: Sequence[str], fold: Folding) -> Test:
     def is_met(sample: Sample, fold: Folding) -> bool:
         return fold(sample.text).strip() in (fold(option).strip() for option in options)
 
-    def test(sample: Sample) -> str | None:
+    def test(sample: Sample) -> Flaw | None:
         if is_met(sample, fold):
             return None
         near = [keys for keys, looser in _LOOSER.items() if is_met(sample, looser)]
-        return f"expected {_listed(options, 'or')}, got {shown(sample)}{_hint(near)}"
+        return with_text(sample, f"expected {_listed(options, 'or')}, got", _hint(near))
 
     return test
 
@@ -94,12 +102,16 @@ class Search:
         self._fold = Folding(ignore_width=fold.ignore_width)
         self._timeouts = 0
 
-    def excerpt_in(self, text: str) -> str | None:
-        """The text around the first match."""
+    def match_in(self, text: str) -> tuple[str, Span] | None:
+        """The text around the first match, and its place."""
         if self._timeouts < _MOST_TIMEOUTS:
             try:
                 match = self._compiled.search(self._fold(text), timeout=TIME_LIMIT)
-                return excerpt(match.string, match.start()) if match else None
+                if not match:
+                    return None
+                return excerpt(match.string, match.start()), Span.between(
+                    match.string, *match.span()
+                )
             except (TimeoutError, MemoryError):
                 self._timeouts += 1
         cause = f"the pattern {quoted(self.pattern)} takes over {TIME_LIMIT:g} s on a reply"
@@ -107,31 +119,33 @@ class Search:
 
 
 def regex(searches: Sequence[Search]) -> Test:
-    def test(sample: Sample) -> str | None:
-        absent = [each.pattern for each in searches if each.excerpt_in(sample.text) is None]
+    def test(sample: Sample) -> Flaw | None:
+        absent = [each.pattern for each in searches if each.match_in(sample.text) is None]
         return (
-            f"expected a match of {_listed(absent, 'and')}, got {shown(sample)}" if absent else None
+            with_text(sample, f"expected a match of {_listed(absent, 'and')}, got")
+            if absent
+            else None
         )
 
     return test
 
 
 def not_regex(searches: Sequence[Search]) -> Test:
-    def test(sample: Sample) -> str | None:
+    def test(sample: Sample) -> Flaw | None:
         for each in searches:
-            if (around := each.excerpt_in(sample.text)) is not None:
-                pattern = quoted(each.pattern)
-                return f"the text must not match {pattern}, but does: {quoted(around, 160)}"
+            if match := each.match_in(sample.text):
+                pattern, around = quoted(each.pattern), quoted(match[0], 160)
+                return Flaw(f"the text must not match {pattern}, but does: {around}", span=match[1])
         return None
 
     return test
 
 
 def max_chars(most: int) -> Test:
-    def test(sample: Sample) -> str | None:
+    def test(sample: Sample) -> Flaw | None:
         if (length := len(composed(sample.text))) <= most:
             return None
-        return f"expected at most {counted(most, 'character')}, got {length:,}: {shown(sample)}"
+        return with_text(sample, f"expected at most {counted(most, 'character')}, got {length:,}:")
 
     return test
 
@@ -140,17 +154,17 @@ def script(names: Sequence[str]) -> Test:
     """Raises BrokenPattern for a name that Unicode does not have."""
     wanted = compile_pattern("[" + "".join(rf"\p{{scx={name}}}" for name in names) + "]+")
 
-    def test(sample: Sample) -> str | None:
+    def test(sample: Sample) -> Flaw | None:
         letters = "".join(filter(str.isalpha, composed(sample.text)))
         others = wanted.sub("", letters)
         if len(others) * 2 < len(letters):
             return None
         expected = f"expected mostly {' or '.join(names)} letters"
         if not letters:
-            return f"{expected}, got no letters: {shown(sample)}"
+            return with_text(sample, f"{expected}, got no letters:")
         got = f"{len(letters) - len(others):,} of {len(letters):,}"
-        return (
-            f"{expected}, got {got}, the rest mostly {_commonest_script(others)}: {shown(sample)}"
+        return with_text(
+            sample, f"{expected}, got {got}, the rest mostly {_commonest_script(others)}:"
         )
 
     return test

@@ -5,11 +5,13 @@ import json
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.paths import JsonPath, select, show_path
 from invary_ci.base.text import quoted
+from invary_ci.checks.finding import Flaw, Span
 from invary_ci.checks.patterns import TIME_LIMIT
-from invary_ci.checks.replies.expectation import ExpectedCall, MadeCall, unmet_expectation
+from invary_ci.checks.replies.expectation import ExpectedCall, MadeCall, calls_in, unmet_expectation
 from invary_ci.checks.replies.prose import without_thoughts
 from invary_ci.checks.replies.strict_json import parse_arguments
 from invary_ci.wire.reply import Choice
@@ -19,22 +21,18 @@ NO_CALL = "no call"
 _LONGEST = 120
 
 
-class NoAnswer(Struct, frozen=True):
-    evidence: str
-
-
 class AnswerRule(Struct, frozen=True):
     source: Literal["text", "call", "tool", "regex", "json"] = "text"
     pattern: str = ""
     path: JsonPath = ()
     ignore_case: bool = False
 
-    def answer(self, choice: Choice) -> str | NoAnswer:
+    def answer(self, choice: Choice) -> str | Flaw:
         """Raises TimeoutError where the pattern takes too long."""
         found = self._find(choice)
-        if isinstance(found, NoAnswer) and choice.cut_off:
-            return NoAnswer(f"{found.evidence} (the token limit was hit)")
-        return found if isinstance(found, NoAnswer) else self.comparable(found)
+        if isinstance(found, Flaw) and choice.cut_off:
+            return found.at_token_limit()
+        return found if isinstance(found, Flaw) else self.comparable(found)
 
     def comparable(self, text: str) -> str:
         """Short enough for a baseline, and equal only where the whole answers are."""
@@ -48,7 +46,7 @@ class AnswerRule(Struct, frozen=True):
         wanted = [
             ExpectedCall(call.name, self._folded(call.arguments), call.exact) for call in expected
         ]
-        made = [MadeCall(call.name, self._folded(call.arguments)) for call in _calls(choice)]
+        made = [MadeCall(call.name, self._folded(call.arguments)) for call in calls_in(choice)]
         return not any(unmet_expectation(wanted, made, choice.text))
 
     def _folded(self, value: Any) -> Any:
@@ -60,31 +58,35 @@ class AnswerRule(Struct, frozen=True):
             return [self._folded(item) for item in value]
         return value.casefold() if isinstance(value, str) else value
 
-    def _find(self, choice: Choice) -> str | NoAnswer:
+    def _find(self, choice: Choice) -> str | Flaw:
         text = without_thoughts(choice.text).strip()
         if choice.rejection:
-            return NoAnswer(f"the provider withheld the call: {choice.rejection}")
+            return Flaw(f"the provider withheld the call: {choice.rejection}", "withheld")
         if self.source in ("call", "tool") and (choice.calls or text):
             return tool_names(choice) if self.source == "tool" else _shown_calls(choice)
         if not text:
-            return NoAnswer("the reply holds no text")
+            return Flaw("the reply holds no text", "empty")
         if self.source == "regex":
             import regex  # slow to load, and seldom needed
 
             flags = regex.IGNORECASE if self.ignore_case else 0
             match = regex.search(self.pattern, text, flags, timeout=TIME_LIMIT)
             found = match and next((g for g in match.groups() if g is not None), match[0])
-            return found or NoAnswer(f"/{self.pattern}/ finds nothing in {quoted(text)}")
+            return found or Flaw(
+                f"/{self.pattern}/ finds nothing in {quoted(text)}", "no_match", Span.of(text)
+            )
         if self.source == "json":
             return self._field(text)
         return text
 
-    def _field(self, text: str) -> str | NoAnswer:
+    def _field(self, text: str) -> str | Flaw:
         if (value := loads(text)) is None:
-            return NoAnswer(f"the reply is not JSON: {quoted(text)}")
+            return Flaw(f"the reply is not JSON: {quoted(text)}", "not_json", Span.of(text))
         found = [item for _, item in select(value, self.path)]
         if not found:
-            return NoAnswer(f"{show_path(self.path)} is absent from {quoted(value)}")
+            return Flaw(
+                f"{show_path(self.path)} is absent from {quoted(value)}", "absent", Span.of(text)
+            )
         field = found if ... in self.path else found[0]
         return field if isinstance(field, str) else canonical(field)
 
@@ -103,17 +105,9 @@ def _plain_number(text: str) -> float:
     return int(value) if (value := float(text)).is_integer() else value
 
 
-def _calls(choice: Choice) -> list[MadeCall]:
-    parsed = (parse_arguments(call.arguments or "{}") for call in choice.calls)
-    return [
-        MadeCall(call.name, arguments if isinstance(arguments, dict) else None)
-        for call, arguments in zip(choice.calls, parsed, strict=True)
-    ]
-
-
-def _shown_calls(choice: Choice) -> str | NoAnswer:
-    calls = _calls(choice)
-    for call, raw in zip(calls, choice.calls, strict=True):
-        if call.arguments is None:
-            return NoAnswer(f"{call.name}: {parse_arguments(raw.arguments or '')}")
+def _shown_calls(choice: Choice) -> str | Flaw:
+    for call in choice.calls:
+        if isinstance(flaw := parse_arguments(call.arguments or "{}"), Flaw):
+            return replace(flaw, evidence=f"{call.name}: {flaw.evidence}")
+    calls = calls_in(choice)
     return ", ".join(sorted(f"{c.name}({canonical(c.arguments)})" for c in calls)) or NO_CALL

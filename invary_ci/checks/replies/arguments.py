@@ -9,8 +9,10 @@ from msgspec import Struct
 from invary_ci.base.paths import JsonPath, show_path
 from invary_ci.base.text import clip, quoted
 from invary_ci.checks.effort import bounded, spend
+from invary_ci.checks.finding import Finding
 from invary_ci.checks.keywords import DYNAMIC_REFERENCES
 from invary_ci.checks.patterns import matches
+from invary_ci.checks.replies.strict_json import span_of
 from invary_ci.checks.schema import SAME_VALUE_LISTS, Schema, is_declared
 from invary_ci.wire.values import json_type, loads, mapping, sequence
 
@@ -42,10 +44,15 @@ class Violation(Struct, frozen=True):
     check: str
     path: JsonPath
     detail: str
-    misses_constant: bool = False
+    keyword: str  # of the schema
 
     def __str__(self) -> str:
         return f"{clip(show_path(self.path))}: {self.detail}"
+
+    def finding(self, check: str, text: str, prefix: str = "", **more: Any) -> Finding:
+        """`text` is the JSON that the value was read from."""
+        span, field = span_of(text, self.path), clip(show_path(self.path))
+        return Finding(check, f"{prefix}{self}", code=self.keyword, span=span, field=field, **more)
 
 
 def violations_in(schema: Schema, value: Any, drift: bool = True) -> list[Violation]:
@@ -84,9 +91,9 @@ def _blame(errors: Iterable[ValidationError]) -> Iterator[Violation]:
         if keyword in ("anyOf", "oneOf") and error.context:
             yield from _blame_union(error)
         elif keyword == "required":
-            yield Violation("required_fields", path, "required, but absent")
+            yield Violation("required_fields", path, "required, but absent", keyword)
         elif keyword in ("dependentRequired", "dependencies"):
-            yield Violation("required_fields", path, clip(error.message))
+            yield Violation("required_fields", path, clip(error.message), keyword)
         elif keyword == "type":
             yield _wrong_type(path, _types_in([error]), error.instance)
         elif keyword in ("additionalProperties", "unevaluatedProperties"):
@@ -97,7 +104,7 @@ def _blame(errors: Iterable[ValidationError]) -> Iterator[Violation]:
             wanted = "no value here" if error.validator is None else wanted
             wanted += _FORMAT_HINTS.get(rule, "") if keyword == "format" else ""
             detail = f"expected {wanted}, got {quoted(error.instance)}"
-            yield Violation("arg_values", path, detail, keyword in ("enum", "const"))
+            yield Violation("arg_values", path, detail, keyword)
 
 
 def _blame_union(error: ValidationError) -> list[Violation]:
@@ -118,7 +125,8 @@ def _distance(violations: list[Violation], at: JsonPath) -> tuple[bool, bool, in
         violation.check == "arg_types" and violation.path == at for violation in violations
     )
     wrong_tag = any(
-        violation.misses_constant and len(violation.path) == len(at) + 1 for violation in violations
+        violation.keyword in ("enum", "const") and len(violation.path) == len(at) + 1
+        for violation in violations
     )
     return wrong_type, wrong_tag, len(violations)
 
@@ -136,11 +144,11 @@ def _wrong_type(path: JsonPath, wanted: list[str], value: Any) -> Violation:
     came = "null" if value is None else f"{json_type(value)} {quoted(value)}"
     if isinstance(value, str) and isinstance(loads(value), dict | list):
         came += " (JSON inside a string)"
-    return Violation("arg_types", path, f"expected {' or '.join(wanted)}, got {came}")
+    return Violation("arg_types", path, f"expected {' or '.join(wanted)}, got {came}", "type")
 
 
 def _drift(path: JsonPath) -> Violation:
-    return Violation("no_schema_drift", path, "not declared in the schema")
+    return Violation("no_schema_drift", path, "not declared in the schema", "undeclared")
 
 
 def _undeclared(schema: Schema, parts: list[Any], value: Any, at: JsonPath) -> Iterator[Violation]:

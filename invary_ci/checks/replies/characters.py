@@ -3,7 +3,7 @@
 import re
 
 from invary_ci.base.text import quoted
-from invary_ci.checks.replies.markup import TOKEN_ADVICE, Found, is_asked
+from invary_ci.checks.replies.markup import Found, is_asked
 from invary_ci.checks.replies.prose import in_code
 from invary_ci.wire.request import Request
 
@@ -34,24 +34,11 @@ _SHOWS = (
 _MOST_EXAMPLES = 12
 _BYTES_BELOW_CJK = bytes(range(0xE3))  # in UTF-8
 
-DECODING_ADVICE = (
-    "A character was split or decoded wrongly on its way, most often between two chunks of a "
-    "stream. Tell the provider, or fix the gateway."
-)
-_STRAY_ADVICE = (
-    "The model sampled a stray token. Lower `temperature` or `top_p`, or try a host that "
-    "quantises the model less."
-)
-_NUL_ADVICE = (
-    "The model or the server wrote a NUL, often for an accented letter, and many databases refuse "
-    "it. Tell the provider, and check for it in your code."
-)
-
 
 def damaged_characters(text: str, request: Request | None) -> Found | None:
     is_nul = "\0" in text and len(text) > 1  # alone, it may be a separator that was asked for
     if is_nul and not (request and re.search(_NAMES_NUL, request.text)):
-        return "a NUL character", text.index("\0"), _NUL_ADVICE
+        return "a NUL character", text.index("\0"), "nul"
     if text.isascii():
         return None
     # From U+3000 on. Curly quotes and dashes, which most English has, are below it.
@@ -59,17 +46,17 @@ def damaged_characters(text: str, request: Request | None) -> Found | None:
     match = re.search(_UNDECODED, text) if is_wide else None
     if match and not _is_spelt_in(request, match[0]):
         if match[0] != "\ufffd":
-            return "half of a surrogate pair", match.start(), DECODING_ADVICE
+            return "half of a surrogate pair", match.start(), "decoding"
         if not _shows_examples(text, _UNDECODED, request):
-            return "U+FFFD", match.start(), DECODING_ADVICE
-    for signs, pattern, what, advice in (
-        ("âÃäåæçèéð", _MISREAD, "UTF-8 that was read as Latin-1", DECODING_ADVICE),
-        ("ĠĊ▁", _RAW_PIECES, "a tokenizer's undecoded pieces", TOKEN_ADVICE),
+            return "U+FFFD", match.start(), "decoding"
+    for signs, pattern, what, code in (
+        ("âÃäåæçèéð", _MISREAD, "UTF-8 that was read as Latin-1", "decoding"),
+        ("ĠĊ▁", _RAW_PIECES, "a tokenizer's undecoded pieces", "token"),
     ):
         match = re.search(pattern, text) if any(sign in text for sign in signs) else None
         is_own = match and not (request and re.search(pattern, request.text))
         if match and is_own and not _is_example(text, match, request):
-            return what, match.start(), advice
+            return what, match.start(), code
     return (_read_as_gbk(text, request) or _stray_character(text, request)) if is_wide else None
 
 
@@ -79,7 +66,7 @@ def _read_as_gbk(text: str, request: Request | None) -> Found | None:
         return None
     around = text[max(0, match.start() - 40) : match.start() + 40]
     if len(match[0]) > 1 or re.search(_CHINESE_IN_UTF8, around.encode("gbk", "ignore")):
-        return "UTF-8 that was read as GBK", match.start(), DECODING_ADVICE
+        return "UTF-8 that was read as GBK", match.start(), "decoding"
     return None
 
 
@@ -116,4 +103,4 @@ def _stray_character(text: str, request: Request | None) -> Found | None:
         is_stray = len(re.findall(r"(?<![A-Za-z])[a-z]{2,}", text[:2000])) >= 3
     else:
         is_stray = not re.search(f"{_CJK}|{_ASKS_FOR_CJK}", request.text)
-    return (f"a stray {quoted(runs[0][0])}", runs[0].start(), _STRAY_ADVICE) if is_stray else None
+    return (f"a stray {quoted(runs[0][0])}", runs[0].start(), "stray") if is_stray else None

@@ -4,9 +4,13 @@ from collections.abc import Iterator
 
 from invary_ci.base.text import clip, quoted
 from invary_ci.checks.finding import Finding
+from invary_ci.checks.replies.contract import (
+    CheckedReply,
+    CheckedResponse,
+    reply_check,
+    response_check,
+)
 from invary_ci.wire.formats import FORMATS
-from invary_ci.wire.reply import Choice, Reply
-from invary_ci.wire.request import Request
 
 _OR_PLAIN = "Tell the provider or fix the gateway, and until then do not stream."
 _ADVICE = {
@@ -40,26 +44,33 @@ _STREAM_ADVICE = (
 )
 
 
-def unreadable_by_clients(reply: Reply, request: Request | None) -> Iterator[Finding]:
+@response_check.also("client_protocol")
+def unreadable_by_clients(whole: CheckedResponse) -> Iterator[Finding]:
+    reply, request = whole.response, whole.request
     for fault in reply.client_faults:
         # A log may have lost blank lines, or gained a byte order mark.
         if fault.cause == "bytes" and (request is None or request.stream is None):
             continue
-        yield Finding("client_protocol", fault.evidence, advice=_ADVICE[fault.cause])
+        yield Finding(
+            "client_protocol", fault.evidence, advice=_ADVICE[fault.cause], code=fault.cause
+        )
     if request and request.stream not in (None, reply.streamed):
         wanted, came = ("a stream", "one JSON body") if request.stream else ("JSON", "a stream")
         evidence = f"the request asks for {wanted}, and {came} came"
-        yield Finding("client_protocol", evidence, advice=_STREAM_ADVICE)
+        yield Finding("client_protocol", evidence, advice=_STREAM_ADVICE, code="stream")
 
 
-def lost_calls(
-    reply: Reply, choice: Choice, request: Request | None, is_forced: bool
-) -> Iterator[Finding]:
+@reply_check("The official SDKs cannot read this reply. Tell the provider, or fix the gateway.")
+def client_protocol(checked: CheckedReply) -> Iterator[Finding]:
+    reply, choice, request = checked.response, checked.choice, checked.request
+    if not choice.calls:
+        return
+    is_forced = checked.contract.tool_choice and checked.contract.tool_choice.required
     for call in choice.calls if request else ():
         if request and call.id in request.earlier_ids:
             name = clip(call.name or "a call", 60)
             evidence = f"{name}: the id {quoted(call.id)} was an earlier turn's"
-            yield Finding("client_protocol", evidence, advice=_ID_ADVICE)
+            yield Finding("client_protocol", evidence, advice=_ID_ADVICE, code="id")
     wire = FORMATS[reply.wire]
     reason, due = choice.finish_reason, wire.call_reasons
     if not due or reason is None or reason in due or choice.cut_off or reply.problem:
@@ -69,4 +80,4 @@ def lost_calls(
         return
     name, came = clip(choice.calls[0].name or "a tool", 60), quoted(reason) if reason else "absent"
     evidence = f'the reply calls {name}, but its {wire.finish_key} is {came}, not "{due[0]}"'
-    yield Finding("client_protocol", evidence, advice=_FINISH_ADVICE)
+    yield Finding("client_protocol", evidence, advice=_FINISH_ADVICE, code="finish")

@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from invary_ci.base.paths import JsonPath, show_path
 from invary_ci.base.text import clip, counted, excerpt, first_difference, quoted
+from invary_ci.checks.finding import Flaw, Span
+from invary_ci.checks.replies.strict_json import parse_arguments, span_of
+from invary_ci.wire.reply import Choice
 from invary_ci.wire.request import ToolChoice
 from invary_ci.wire.values import as_text
 
@@ -23,13 +26,22 @@ class ExpectedCall(Struct, frozen=True):
 class MadeCall(Struct, frozen=True):
     name: str | None
     arguments: dict[str, Any] | None  # None where they do not parse
+    text: str = ""  # of the arguments
 
 
-class Miss(Struct, frozen=True):
-    evidence: str
+class Miss(Flaw, frozen=True):
+    tool: str | None = None
     call: int | None = None  # the call that came nearest
     path: JsonPath = ()
     unwanted: bool = False  # a call was made that should not have been
+
+
+def calls_in(choice: Choice) -> list[MadeCall]:
+    parsed = ((call, parse_arguments(call.arguments or "{}")) for call in choice.calls)
+    return [
+        MadeCall(call.name, value if isinstance(value, dict) else None, call.arguments or "")
+        for call, value in parsed
+    ]
 
 
 def same_json(left: Any, right: Any) -> bool:
@@ -44,13 +56,23 @@ def same_json(left: Any, right: Any) -> bool:
 def unmet_choice(demand: ToolChoice, calls: Sequence[MadeCall], text: str) -> Iterator[Miss]:
     if demand.required and not calls:
         wanted = f" of {' or '.join(sorted(demand.allowed))}" if demand.allowed else ""
-        yield Miss(f"tool_choice demands a call{wanted}, got {_came(calls, text)}")
+        yield Miss(
+            f"tool_choice demands a call{wanted}, got {_came(calls, text)}",
+            "demanded",
+            Span.of(text.strip()),
+        )
     for call in calls:
         if demand.allowed is not None and call.name not in demand.allowed:
             if demand.allowed and call.name is None:
                 continue
             allowed = " or ".join(sorted(demand.allowed)) or "no call"
-            yield Miss(f"tool_choice allows {allowed}, got {_came([call], text)}", unwanted=True)
+            yield Miss(
+                f"tool_choice allows {allowed}, got {_came([call], text)}",
+                "not_allowed",
+                Span.of(call.name or ""),
+                call.name,
+                unwanted=True,
+            )
 
 
 def unmet_expectation(
@@ -58,7 +80,13 @@ def unmet_expectation(
 ) -> Iterator[Miss]:
     """Each expected call needs a call of its own, in any order. None expected: none may be made."""
     if not expected and calls:
-        yield Miss(f"expected no call, got {_came(calls, text)}", unwanted=True)
+        yield Miss(
+            f"expected no call, got {_came(calls, text)}",
+            "unexpected",
+            Span.of(calls[0].name or ""),
+            calls[0].name,
+            unwanted=True,
+        )
     owners: dict[int, int] = {}
 
     def assign(wanted: int, tried: set[int]) -> bool:
@@ -73,18 +101,32 @@ def unmet_expectation(
     unmet = [want for at, want in enumerate(expected) if not assign(at, set())]
     if len(calls) > len(expected) and any(want.exact for want in expected):
         more = f"got {len(calls)}: {_came(calls, text)}"
-        yield Miss(f"expected exactly {counted(len(expected), 'call')}, {more}", unwanted=True)
+        yield Miss(
+            f"expected exactly {counted(len(expected), 'call')}, {more}", "too_many", unwanted=True
+        )
     for want in unmet:
         spare = [i for i, call in enumerate(calls) if call.name == want.name and i not in owners]
         if want.exact and spare:  # so that one damaged call is not held against two targets
             owners[spare[0]] = expected.index(want)
         if not spare:
-            yield Miss(f"expected a call of {want}, got {_came(calls, text)}")
+            code, came = ("other_call", calls[0].name or "") if calls else ("no_call", text.strip())
+            yield Miss(
+                f"expected a call of {want}, got {_came(calls, text)}",
+                code,
+                Span.of(came),
+                want.name,
+            )
         elif calls[spare[0]].arguments is None:
-            yield Miss(f"{want.name}: the arguments could not be read", spare[0])
+            yield Miss(
+                f"{want.name}: the arguments could not be read", "unread", None, want.name, spare[0]
+            )
         else:
             for path, detail in _differences(want.arguments, calls[spare[0]].arguments, want.exact):
-                yield Miss(f"{want.name} {show_path(path)}: {detail}", spare[0], path)
+                evidence, span = (
+                    f"{want.name} {show_path(path)}: {detail}",
+                    span_of(calls[spare[0]].text, path),
+                )
+                yield Miss(evidence, "argument", span, want.name, spare[0], path)
 
 
 def satisfies(call: MadeCall, want: ExpectedCall) -> bool:

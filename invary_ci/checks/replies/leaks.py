@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from invary_ci.base.text import clip
+from invary_ci.checks.finding import Finding, Span
 from invary_ci.checks.replies.prose import in_code, is_example
 from invary_ci.wire.reply import ARGUMENT_ALIASES, Choice, ToolCall
 from invary_ci.wire.values import loads, mapping
@@ -66,11 +67,10 @@ class _Suspect(Struct, frozen=True):
 
 def leaked_calls(
     choice: Choice, declared: Collection[str] | None, earlier: Collection[str] = ()
-) -> list[str]:
-    """Evidence for each leak. `declared` is None where the tools' names are not known."""
+) -> Iterator[Finding]:
+    """`declared` is None where the tools' names are not known."""
     if declared is not None and not declared and not earlier:
-        return []  # with no tool to call, no call was lost
-    evidence = []
+        return  # with no tool to call, no call was lost
     made = {call.name for call in choice.calls}
     for where, text in (("text", choice.text), ("reasoning", choice.reasoning)):
         if not text:
@@ -87,13 +87,20 @@ def leaked_calls(
                 was_made = any(_is_echo(call, suspect.name, written) for call in choice.calls)
             if not was_made and not (where == "text" and is_example(text, suspect.at)):
                 shown = clip(text[suspect.at :], 100)
-                evidence.append(f"a call of {suspect.name} is in the {where}, not made: {shown}")
+                evidence, span = (
+                    f"a call of {suspect.name} is in the {where}, not made: {shown}",
+                    Span.of(text[suspect.at : end].rstrip()),
+                )
+                yield Finding("no_leaked_call", evidence, code=where, span=span, tool=suspect.name)
                 break
         stray = has_markup and not (suspects or choice.calls) and re.search(_NAMELESS_MARKUP, text)
         if stray and not in_code(text, stray.start()):
             shown = clip(text[stray.start() :], 100)
-            evidence.append(f"call markup is in the {where}, and no call was made: {shown}")
-    return evidence
+            evidence, span = (
+                f"call markup is in the {where}, and no call was made: {shown}",
+                Span.of(text[stray.start() :]),
+            )
+            yield Finding("no_leaked_call", evidence, code="markup", span=span)
 
 
 def _suspects(text: str, declared: Collection[str] | None, has_markup: bool) -> Iterator[_Suspect]:

@@ -1,14 +1,22 @@
-"""`complete_reply` and `request_honoured`: a reply against its request's limits, and others'."""
+"""The checks on a reply's extent: it keeps to its request's limits, and is whole and not empty."""
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from invary_ci.base.text import clip, counted, excerpt, quoted
-from invary_ci.checks.finding import Finding
+from invary_ci.checks.finding import Finding, Span
+from invary_ci.checks.replies.contract import (
+    CheckedReply,
+    CheckedResponse,
+    reply_check,
+    response_check,
+)
 from invary_ci.checks.replies.prose import without_thoughts
 from invary_ci.checks.replies.repetition import LOOP_ADVICE
+from invary_ci.checks.replies.strict_json import INVISIBLE
 from invary_ci.wire.formats import FORMATS
-from invary_ci.wire.reply import CONTEXT_FULL, CUT_FOR_A_LOOP, Choice, Reply
-from invary_ci.wire.request import Request
+from invary_ci.wire.reply import CONTEXT_FULL, CUT_FOR_A_LOOP, Reply, is_malformed_call
 
 # Servers count a few tokens differently, and some leave reasoning out of their count.
 _TOKENS_OVER, _TOKENS_SHORT = 2, 200
@@ -44,74 +52,81 @@ _USAGE_ADVICE = (
     "The server ignores `include_usage`, so a count of its cost reads zero. Count tokens "
     "yourself, or do not stream."
 )
+_MALFORMED_ADVICE = (
+    "The model wrote a call that the server could not parse, and the server dropped it. Simplify "
+    "the tool's schema, and retry on this finish reason in your code."
+)
+_REASONING_ADVICE = (
+    "The answer stayed in the reasoning. Check the server's reasoning parser, or switch thinking "
+    "off in `params`."
+)
+_MISREAD_ADVICE = (
+    "Thinking is off, and the server's reasoning parser took the answer for reasoning. Update the "
+    "server, or run it without that parser."
+)
+_SPENT_ADVICE = "The token limit ran out before the answer began. Raise it, or lower the reasoning."
 
 
-def incomplete(reply: Reply, choice: Choice, request: Request | None) -> Finding | None:
-    if not choice.cut_off:
-        if not reply.broke_off(choice):
-            return None
-        end = quoted(excerpt(choice.text, len(choice.text), 60))
-        evidence = f"the stream ends mid-sentence, with no finish reason and no usage, at {end}"
-        return Finding("complete_reply", evidence, advice=_BROKE_OFF_ADVICE)
-    spent = reply.output_tokens + reply.uncounted_tokens
-    reason = (choice.finish_reason or "").lower()
-    if reason in CONTEXT_FULL:
-        why, advice = "the model's context is full", _CONTEXT_ADVICE
-    elif reason in CUT_FOR_A_LOOP:
-        why, advice = "the server saw the model repeat itself", LOOP_ADVICE
-    elif request is None or request.is_partial:
-        return None
-    elif request.token_limit is None:
-        why, advice = "the request set no limit", None
-    elif 0 < spent < min(request.token_limit / 2, request.token_limit - _TOKENS_SHORT):
-        why, advice = f"`{request.token_limit_key}` allows {request.token_limit:,}", _CAP_ADVICE
-    else:
-        return None
-    last = (choice.calls[-1].arguments if choice.calls else choice.text or choice.reasoning) or ""
-    after = f" after {spent:,} tokens" if spent else ""
-    end = f", at {quoted(excerpt(last, len(last), 60))}" if last else ""
-    evidence = f"cut off with {quoted(choice.finish_reason)}{after}{end}: {why}"
-    return Finding("complete_reply", evidence, advice=advice)
+def _sets_a_limit(reply: CheckedReply) -> bool:
+    if not (request := reply.request):
+        return False
+    limits = (request.token_limit, request.stop, request.one_call, request.usage)
+    return any((*limits, request.choices > 1, request.logprobs, request.thinking_off))
 
 
-def ignored_by_choice(choice: Choice, request: Request) -> Iterator[Finding]:
+@reply_check(
+    "The server ignores a setting of the request. Enforce it in your code.", when=_sets_a_limit
+)
+def request_honoured(reply: CheckedReply) -> Iterator[Finding]:
+    choice, request = reply.choice, reply.request
+    assert request is not None
     if request.one_call and len(choice.calls) > 1:
         names = clip(", ".join(call.name or "a call" for call in choice.calls))
         evidence = f"the request allows one call at a time, and {len(choice.calls)} came: {names}"
-        yield Finding("request_honoured", evidence, advice=_PARALLEL_ADVICE)
+        yield Finding("request_honoured", evidence, advice=_PARALLEL_ADVICE, code="parallel")
     # With no answer beside it, the reasoning is the answer in the wrong place.
     if request.thinking_off and choice.reasoning.strip() and (choice.text.strip() or choice.calls):
         thought = quoted(choice.reasoning.strip(), 80)
         evidence = f"`{request.thinking_off}` switches reasoning off, and some came: {thought}"
-        yield Finding("request_honoured", evidence, advice=_THINKING_ADVICE)
+        yield Finding("request_honoured", evidence, advice=_THINKING_ADVICE, code="thinking")
     text = without_thoughts(choice.text) if request.stop else ""
     for stop in request.stop:
         at = text.find(stop)
         is_kept = request.keeps_stop and at + len(stop) == len(text)
         if at >= 0 and not is_kept:
             evidence = f"the text holds the stop sequence {quoted(stop)}: {excerpt(text, at)}"
-            yield Finding("request_honoured", evidence, advice=_STOP_ADVICE)
+            yield Finding(
+                "request_honoured",
+                evidence,
+                advice=_STOP_ADVICE,
+                code="stop",
+                span=Span.between(text, at, at + len(stop)),
+            )
             break
 
 
-def ignored_by_reply(reply: Reply, request: Request) -> Iterator[Finding]:
+@response_check.also("request_honoured")
+def _ignored_by_the_response(whole: CheckedResponse) -> Iterator[Finding]:
+    if not (request := whole.request):
+        return
+    reply = whole.response
     wire = FORMATS[reply.wire]
     is_due = (
         request.usage and reply.streamed and "include_usage" in wire.options and not reply.problem
     )
     if is_due and not (reply.input_tokens or reply.output_tokens):
         evidence = "`include_usage` is true, and no chunk of the stream counts any token"
-        yield Finding("request_honoured", evidence, advice=_USAGE_ADVICE)
+        yield Finding("request_honoured", evidence, advice=_USAGE_ADVICE, code="usage")
     # A choice that was saved apart from its response names no model.
     is_whole = reply.model and not reply.problem
     if is_whole and "n" in wire.options and len(reply.choices) < request.choices:
         evidence = f"`n` is {request.choices}, and {counted(len(reply.choices), 'choice')} came"
-        yield Finding("request_honoured", evidence, advice=_CHOICES_ADVICE)
+        yield Finding("request_honoured", evidence, advice=_CHOICES_ADVICE, code="choices")
     # OpenAI itself gives none for a call.
     is_text = request.logprobs and all(choice.text and not choice.calls for choice in reply.choices)
     if is_whole and is_text and "logprobs" in wire.options and not reply.has_logprobs:
         evidence = "`logprobs` is true, and the reply holds none"
-        yield Finding("request_honoured", evidence, advice=_LOGPROBS_ADVICE)
+        yield Finding("request_honoured", evidence, advice=_LOGPROBS_ADVICE, code="logprobs")
     limit, key = request.token_limit, request.token_limit_key
     # A server that runs tools itself applies the limit to each of its turns.
     if limit is None or any(choice.other_output for choice in reply.choices):
@@ -125,7 +140,7 @@ def ignored_by_reply(reply: Reply, request: Request) -> Iterator[Finding]:
         advice += f" Send `{other}` to this provider." if len(wire.token_limits) > 1 else ""
         came = f"{'' if fewest == reply.output_tokens else 'at least '}{fewest:,} tokens"
         evidence = f"`{key}` is {limit:,}, and the reply has {came}"
-        yield Finding("request_honoured", evidence, advice=advice)
+        yield Finding("request_honoured", evidence, advice=advice, code="overlong")
 
 
 def _fewest_tokens(reply: Reply, key: str) -> int:
@@ -139,3 +154,105 @@ def _fewest_tokens(reply: Reply, key: str) -> int:
         return spent
     # Hardly any token holds more than two words.
     return sum(len(without_thoughts(choice.text).split()) for choice in reply.choices) // 2
+
+
+@reply_check(
+    "A default limit cut the reply off. Set `max_tokens` in the request, high enough for "
+    "the reasoning and the answer.",
+    when=lambda reply: reply.request or _cut(reply),
+    echoes=("clean_text:loop",),
+)
+def complete_reply(reply: CheckedReply) -> list[Finding]:
+    return [cut] if (cut := _cut(reply)) else []
+
+
+def _cut(checked: CheckedReply) -> Finding | None:
+    reply, choice, request = checked.response, checked.choice, checked.request
+    if reply.problem:  # of a stream that ended early, only what did arrive is judged
+        return None
+    if not choice.cut_off:
+        if not reply.broke_off(choice):
+            return None
+        end = quoted(excerpt(choice.text, len(choice.text), 60))
+        evidence = f"the stream ends mid-sentence, with no finish reason and no usage, at {end}"
+        return Finding(
+            "complete_reply",
+            evidence,
+            advice=_BROKE_OFF_ADVICE,
+            code="broke_off",
+            span=Span.at(choice.text, len(choice.text)),
+        )
+    spent = reply.output_tokens + reply.uncounted_tokens
+    reason = (choice.finish_reason or "").lower()
+    if reason in CONTEXT_FULL:
+        code = "context"
+        why, advice = "the model's context is full", _CONTEXT_ADVICE
+    elif reason in CUT_FOR_A_LOOP:
+        code = "loop"
+        why, advice = "the server saw the model repeat itself", LOOP_ADVICE
+    elif request is None or request.is_partial:
+        return None
+    elif request.token_limit is None:
+        code = "default_limit"
+        why, advice = "the request set no limit", None
+    elif 0 < spent < min(request.token_limit / 2, request.token_limit - _TOKENS_SHORT):
+        code = "lower_limit"
+        why, advice = f"`{request.token_limit_key}` allows {request.token_limit:,}", _CAP_ADVICE
+    else:
+        return None
+    last = (choice.calls[-1].arguments if choice.calls else choice.text or choice.reasoning) or ""
+    after = f" after {spent:,} tokens" if spent else ""
+    end = f", at {quoted(excerpt(last, len(last), 60))}" if last else ""
+    evidence = f"cut off with {quoted(choice.finish_reason)}{after}{end}: {why}"
+    return Finding(
+        "complete_reply", evidence, advice=advice, code=code, span=Span.at(last, len(last))
+    )
+
+
+@reply_check(
+    "Retry an empty reply in your code. If it keeps coming, check the server's chat template.",
+    echoes=("complete_reply",),
+)
+def not_empty(reply: CheckedReply) -> list[Finding]:
+    if not reply.owes_text:
+        return []
+    choice, request = reply.choice, reply.request
+    reason = quoted(choice.finish_reason)
+    if is_malformed_call(choice.finish_reason):
+        evidence = f"the provider dropped the call, with the finish reason {reason}"
+        return [Finding("not_empty", evidence, advice=_MALFORMED_ADVICE, code="dropped_call")]
+    if choice.other_output or _is_visible(without_thoughts(choice.text)):
+        return []
+    thoughts, advice = choice.reasoning.strip(), None
+    thoughts = thoughts or (choice.text.strip() if _is_visible(choice.text) else "")
+    evidence = "the reply holds no text and no call"
+    if thoughts:
+        evidence += f", only reasoning that ends {quoted(thoughts[-80:], 120)}"
+        advice = _MISREAD_ADVICE if request and request.thinking_off else _REASONING_ADVICE
+    elif choice.text.strip():
+        codes = " ".join(f"U+{ord(each):04X}" for each in choice.text.strip()[:5])
+        evidence += f", only invisible characters: {codes}"
+    elif choice.text:
+        evidence += f", only white space: {quoted(choice.text, 40)}"
+    if choice.finish_reason:
+        evidence += f" (it ended with {reason})"
+    advice, code = (
+        _SPENT_ADVICE if choice.cut_off else advice,
+        "only_reasoning" if thoughts else "empty",
+    )
+    return [Finding("not_empty", evidence, advice=advice, code=code, span=Span.of(thoughts[-80:]))]
+
+
+def _is_visible(text: str) -> bool:
+    text = text.strip()
+    return bool(text) and (text[0] not in INVISIBLE or bool("".join(text.split()).strip(INVISIBLE)))
+
+
+def told_by(check: str, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+    """Where that check has failed on an empty reply, `not_empty` is its echo."""
+    empty = next((f for f in findings if f.check == "not_empty" and f.code != "dropped_call"), None)
+    other = next((f for f in findings if f.check == check), None)
+    if empty is None or other is None:
+        return findings
+    changed = {empty: replace(empty, caused_by=check), other: replace(other, advice=empty.advice)}
+    return tuple(changed.get(finding, finding) for finding in findings)

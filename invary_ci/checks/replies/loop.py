@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, quoted
-from invary_ci.checks.finding import Finding
+from invary_ci.checks.finding import Finding, Flaw, Span
 from invary_ci.checks.replies.expectation import ExpectedCall, MadeCall, satisfies
 from invary_ci.wire.problems import TOO_LONG_REMEDY
 from invary_ci.wire.reply import Choice, ToolCall
@@ -57,25 +57,53 @@ def follow_up_findings(
         if call.id and call.id in used_ids:
             name = clip(call.name or "a call", 60)
             yield Finding(
-                "call_envelope", f"{name}: the id {quoted(call.id)} was an earlier turn's"
+                "call_envelope",
+                f"{name}: the id {quoted(call.id)} was an earlier turn's",
+                code="reused_id",
+                tool=call.name,
             )
-    text, by_limit = choice.text.strip(), " (the token limit was hit)" if choice.cut_off else ""
+    text = choice.text.strip()
     if not (text or choice.calls or choice.rejection or choice.envelope_defects or step.expect):
-        yield Finding("has_answer", f"the reply to the results holds no text and no call{by_limit}")
-        return
-    for wanted in step.contains:
-        if wanted not in text:
-            evidence = f"expected text that holds {quoted(wanted)}, got {quoted(text, 130)}"
-            yield Finding("expected_answer", evidence + by_limit)
+        check, flaws = (
+            "has_answer",
+            [Flaw("the reply to the results holds no text and no call", "empty")],
+        )
+    else:
+        check, flaws = (
+            "expected_answer",
+            [
+                Flaw(
+                    f"expected text that holds {quoted(wanted)}, got {quoted(text, 130)}",
+                    span=Span.of(text),
+                )
+                for wanted in step.contains
+                if wanted not in text
+            ],
+        )
+    yield from (
+        (each.at_token_limit() if choice.cut_off else each).finding(check) for each in flaws
+    )
 
 
 def unanswerable(choice: Choice, step: FollowUp) -> Sequence[Finding]:
     """Why the step's results cannot be sent after this turn."""
     if not choice.calls:
         came = f"the text {quoted(choice.text.strip())}" if choice.text.strip() else "no text"
-        return [Finding("expected_call", f"expected a call to answer, got no call and {came}")]
+        return [
+            Finding(
+                "expected_call",
+                f"expected a call to answer, got no call and {came}",
+                code="no_call",
+                span=Span.of(choice.text.strip()),
+            )
+        ]
     return [
-        Finding("expected_call", f"no result is scripted for {c.name}({clip(c.arguments or '')})")
+        Finding(
+            "expected_call",
+            f"no result is scripted for {c.name}({clip(c.arguments or '')})",
+            code="unscripted",
+            tool=c.name,
+        )
         for c in choice.calls
         if step.result_for(c) is None
     ]

@@ -9,7 +9,7 @@ from itertools import islice
 from invary_ci.checks.replies.prose import in_code, in_indented_code, is_mentioned
 from invary_ci.wire.request import Request
 
-Found = tuple[str, int, str]  # what, where, and the advice
+Found = tuple[str, int, str]  # what, where, and the code
 
 _CONTROL_TOKEN = (
     r"</?[|｜][\w▁.:/\"-]{1,48}[|｜]>|<\|[a-z_]{3,24}>|<[a-z_]{3,24}\|>"
@@ -52,23 +52,6 @@ _PLACES_OF_A_NAME = (
 )
 _MOST_MATCHES = 200
 
-TOKEN_ADVICE = (
-    "The server lets a token of its chat template through. Check its template, its stop tokens "
-    "and `skip_special_tokens`, or tell the provider."
-)
-WRAPPER_ADVICE = (
-    "The server's reasoning or tool parser took away only the opening tag. Update the server, "
-    "check that its parsers are those for this model, or tell the provider."
-)
-_CITATION_ADVICE = (
-    "The model cites in a notation that only its maker's own app draws. Ask for Markdown links in "
-    "the prompt, and strip these markers in your code."
-)
-THINK_ADVICE = (
-    "The model's reasoning reaches the user. Switch on the server's reasoning parser for this "
-    "model, or switch thinking off in `params`."
-)
-
 
 def is_asked(request: Request | None, text: str) -> bool:
     return request is not None and text in request.text
@@ -76,7 +59,7 @@ def is_asked(request: Request | None, text: str) -> bool:
 
 def stray_markup(text: str, request: Request | None, cut_off: bool) -> Found | None:
     if ("\ue200" in text or "citeturn" in text) and (cited := _citation(text, request, cut_off)):
-        return "a raw citation marker", cited.start(), _CITATION_ADVICE
+        return "a raw citation marker", cited.start(), "citation"
     if not any(sign in text for sign in _MARKUP_SIGNS):
         return None
     matches = list(islice(re.finditer(_CONTROL_TOKEN, text), _MOST_MATCHES))
@@ -94,12 +77,12 @@ def stray_markup(text: str, request: Request | None, cut_off: bool) -> Found | N
         else:
             is_excused = token in asked or in_indented_code(text, match.start())
         if not is_excused:
-            return f"the control token {token}", match.start(), TOKEN_ADVICE
+            return f"the control token {token}", match.start(), "token"
     tag = _stray_think_tag(text, cut_off)
     if tag and not is_asked(request, tag[0].replace("/", "")) and not is_asked(request, tag[0]):
-        return f"a stray {tag[0]}", tag.start(), THINK_ADVICE
+        return f"a stray {tag[0]}", tag.start(), "think"
     if end := _unopened_wrapper(text, request, cut_off):
-        return f"a stray {end[0]}", end.start(), WRAPPER_ADVICE
+        return f"a stray {end[0]}", end.start(), "wrapper"
     return None
 
 

@@ -55,7 +55,7 @@ def damaged_in_stream(
                 at = first_difference(text, came)
                 left, right = (quoted(excerpt(each, at, 30)) for each in (text, came))
                 evidence = f"the stream {how} of the {part}: plain gives {left}, streamed {right}"
-                return [Finding("client_protocol", evidence, advice=_ADVICE)]
+                return [Finding("client_protocol", evidence, advice=_ADVICE, code="stream_differs")]
     return []
 
 

@@ -4,21 +4,21 @@ import json
 import math
 import re
 from collections import Counter
+from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
-from msgspec import Struct
-
+from invary_ci.base.paths import JsonPath
 from invary_ci.base.text import clip, excerpt, quoted
+from invary_ci.checks.finding import TOKEN_LIMIT, Flaw, Span
 from invary_ci.wire.values import json_type, loads
 
 INVISIBLE = "\0\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\u2800\u3164\ufeff"
-INVISIBLE_KINDS = _BOM, _ODD_SPACE = "a byte order mark", "a space that JSON does not allow"
-THINK_BLOCK = "a think block before the JSON"
 _SURROGATE = re.compile(r"[\ud800-\udfff]|\\u[dD][89a-fA-F]")
 _UNFINISHED_TOKEN = re.compile(r"t(ru?)?|f(a(ls?)?)?|n(ul?)?|-|\.|[eE][-+]?|\\?u[0-9a-fA-F]{0,4}")
 
 
-class InvalidJson(ValueError):
+class _NotStrict(ValueError):
     pass
 
 
@@ -26,13 +26,13 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     value = dict(pairs)
     if len(value) < len(pairs):
         repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
-        raise InvalidJson(f"duplicate key {quoted(repeated)}")
+        raise _NotStrict(f"duplicate key {quoted(repeated)}")
     return value
 
 
 def _finite(text: str) -> float:
     if not math.isfinite(value := float(text)):
-        raise InvalidJson(f"{clip(text, 30)} is not a finite JSON number")
+        raise _NotStrict(f"{clip(text, 30)} is not a finite JSON number")
     return value
 
 
@@ -41,98 +41,109 @@ _DECODER = json.JSONDecoder(
 )
 
 
-def parse_strictly(text: str, cut_off: bool = False) -> Any:
-    """Any JSON value. Raises InvalidJson, with the evidence."""
-    try:
-        value = _DECODER.decode(text)
-        if _SURROGATE.search(text):
-            json.dumps(value, ensure_ascii=False).encode()
-        return value
-    except json.JSONDecodeError as error:
-        evidence = _diagnose(text, error, cut_off)
-    except InvalidJson as error:
-        evidence = f"{error}: {clip(text, 80)}"
-    except UnicodeEncodeError:
-        evidence = f"half of a surrogate pair, which UTF-8 cannot hold: {clip(text, 80)}"
-    except RecursionError:
-        evidence = f"nested too deeply to parse: {clip(text, 40)}"
-    except ValueError:
-        evidence = f"a number too long to parse: {clip(text, 40)}"
-    raise InvalidJson(evidence)
-
-
-class NotJson(Struct, frozen=True):
-    evidence: str
-
-
 def parse_json(text: str, cut_off: bool = False) -> Any:
-    """The value, or a `NotJson`."""
+    """The value, or a `Flaw`."""
     try:
         value = _DECODER.decode(text)
         if _SURROGATE.search(text):
             json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
-        return NotJson(_diagnose(text, error, cut_off))
-    except InvalidJson as error:
-        return NotJson(f"{error}: {clip(text, 80)}")
+        return _diagnose(text, error, cut_off)
+    except _NotStrict as error:
+        return Flaw(f"{error}: {clip(text, 80)}", "not_strict", Span.of(text))
     except UnicodeEncodeError:
-        return NotJson(f"half of a surrogate pair, which UTF-8 cannot hold: {clip(text, 80)}")
+        return Flaw(
+            f"half of a surrogate pair, which UTF-8 cannot hold: {clip(text, 80)}",
+            "surrogate",
+            Span.of(text),
+        )
     except RecursionError:
-        return NotJson(f"nested too deeply to parse: {clip(text, 40)}")
+        return Flaw(f"nested too deeply to parse: {clip(text, 40)}", "too_deep", Span.of(text))
     except ValueError:
-        return NotJson(f"a number too long to parse: {clip(text, 40)}")
+        return Flaw(f"a number too long to parse: {clip(text, 40)}", "long_number", Span.of(text))
     return value
 
 
-def parse_arguments(text: str, cut_off: bool = False) -> dict[str, Any] | str:
-    """The object, or the evidence that the text is not one."""
+def parse_arguments(text: str, cut_off: bool = False) -> dict[str, Any] | Flaw:
+    if not text.strip() and cut_off:
+        return Flaw("cut off by the token limit before any arguments", TOKEN_LIMIT)
     if not text.strip():
-        return (
-            "cut off by the token limit before any arguments"
-            if cut_off
-            else "the arguments are empty"
-        )
+        return Flaw("the arguments are empty", "empty")
     value = parse_json(text, cut_off)
-    if isinstance(value, NotJson):
-        return value.evidence
-    if isinstance(value, dict):
+    if isinstance(value, dict | Flaw):
         return value
     if isinstance(value, str) and isinstance(loads(value), dict | str):
-        return f"encoded twice, a string that holds JSON: {clip(text, 80)}"
-    return f"expected object, got {json_type(value)}: {clip(text, 80)}"
+        evidence = f"encoded twice, a string that holds JSON: {clip(text, 80)}"
+        return Flaw(evidence, "encoded_twice", Span.of(text))
+    evidence = f"expected object, got {json_type(value)}: {clip(text, 80)}"
+    return Flaw(evidence, "no_object", Span.of(text))
 
 
-def _diagnose(text: str, error: json.JSONDecodeError, cut_off: bool) -> str:
+def span_of(text: str, path: JsonPath) -> Span | None:
+    """The member or the item at the path, in a text that is JSON."""
+    found, at = None, len(text) - len(text.lstrip())
+    for step in path:
+        if not (found := next((part for name, *part in _parts(text, at) if name == step), None)):
+            return None
+        at = found[1]
+    return Span.between(text, found[0], found[2]) if found else None
+
+
+def _parts(text: str, at: int) -> Iterator[tuple[str | int, int, int, int]]:
+    """Of the object or the array there: each name, its start, and its value's start and end."""
+    opening = text[at : at + 1]
+    for index in count() if opening in ("{", "[") else ():
+        start = at = _after_marks(text, at + (index == 0))
+        if text[at] in "}]":
+            return
+        name = index
+        if opening == "{":
+            name, at = _DECODER.raw_decode(text, at)
+        value_at = _after_marks(text, at)
+        at = _DECODER.raw_decode(text, value_at)[1]
+        yield name, start, value_at, at
+
+
+def _after_marks(text: str, at: int) -> int:
+    while text[at] in " \t\r\n,:":
+        at += 1
+    return at
+
+
+def _diagnose(text: str, error: json.JSONDecodeError, cut_off: bool) -> Flaw:
     by_limit = " by the token limit" if cut_off else ""
     if not text.strip():
-        return "it is empty"
+        return Flaw("it is empty", "empty")
     rest, at = text[error.pos :].strip(), error.pos
     here = text[at : at + 1]
     if here > "\x7f" and (here.isspace() or here in INVISIBLE):
-        kind = f"{_BOM if ord(here) == 0xFEFF else _ODD_SPACE}, U+{ord(here):04X}"
+        what = "a byte order mark" if here == "\ufeff" else "a space that JSON does not allow"
+        code, kind = "invisible", f"{what}, U+{ord(here):04X}"
     elif rest.startswith(("<think>", "<thinking>")) and not text[:at].strip():
-        kind = THINK_BLOCK
+        code, kind = "think", "a think block before the JSON"
     elif error.msg == "Extra data":
-        kind = (
-            "two objects joined" if rest.lstrip(", \n").startswith("{") else "text after the JSON"
+        is_joined = rest.lstrip(", \n").startswith("{")
+        code, kind = (
+            ("joined", "two objects joined") if is_joined else ("text_after", "text after the JSON")
         )
     elif not rest or error.msg.startswith("Unterminated") or _UNFINISHED_TOKEN.fullmatch(rest):
-        kind, at = f"cut off{by_limit}", len(text)
+        code, kind, at = TOKEN_LIMIT if cut_off else "cut_off", f"cut off{by_limit}", len(text)
     elif rest.startswith("'"):
-        kind = "single quotes"
+        code, kind = "single_quotes", "single quotes"
     elif rest.startswith('\\"'):
-        kind = "encoded twice, with escaped quotes"
+        code, kind = "encoded_twice", "encoded twice, with escaped quotes"
     elif rest.startswith("```"):
-        kind = "wrapped in a Markdown fence"
+        code, kind = "fence", "wrapped in a Markdown fence"
     elif rest.startswith(("True", "False", "None")):
-        kind = "Python literal"
+        code, kind = "python", "Python literal"
     elif rest[0] in "“”‘’：，":
-        kind = "full-width or curly punctuation"
+        code, kind = "punctuation", "full-width or curly punctuation"
     elif re.match(r",\s*[}\]]", text[len(text[: at + 1].rstrip("}]").rstrip()) - 1 :]):
         # Python 3.13 points at the comma, and older versions at the bracket.
-        kind, at = "trailing comma", text.rfind(",", 0, at + 1)
+        code, kind, at = "trailing_comma", "trailing comma", text.rfind(",", 0, at + 1)
     elif error.msg.startswith("Invalid control"):
-        kind = "a raw line break or control character in a string"
+        code, kind = "control", "a raw line break or control character in a string"
     else:
+        code = "prose" if at == 0 else "syntax"
         kind = error.msg[0].lower() + error.msg[1:]
-    return f"{kind} (character {at + 1}): {excerpt(text, at)}"
+    return Flaw(f"{kind} (character {at + 1}): {excerpt(text, at)}", code, Span.at(text, at))

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from invary_ci.base.text import clip, excerpt, quoted
-from invary_ci.checks.finding import Finding
+from invary_ci.checks.finding import TOKEN_LIMIT, Finding, Flaw, Span
 from invary_ci.checks.replies.arguments import violations_in
-from invary_ci.checks.replies.markup import THINK_ADVICE
-from invary_ci.checks.replies.strict_json import INVISIBLE_KINDS, THINK_BLOCK, NotJson, parse_json
+from invary_ci.checks.replies.clean_text import ADVICE_BY_CODE
+from invary_ci.checks.replies.contract import CheckedReply, reply_check
+from invary_ci.checks.replies.strict_json import parse_json
 from invary_ci.checks.schema import BrokenSchema, Schema, compile_schema
-from invary_ci.wire.reply import Choice
 from invary_ci.wire.request import Request
 from invary_ci.wire.values import json_type
 
@@ -18,10 +18,12 @@ _REFUSAL_ADVICE = (
     "The model declined, and a refusal follows no schema. Reword the case, and handle `refusal` "
     "in your code before you parse."
 )
-_CUT_ADVICE = "The JSON did not fit. Raise the token limit, or ask for less."
-_INVISIBLE_ADVICE = (
-    "A JSON parser rejects this invisible character. Strip it in your code, and tell the provider."
-)
+_ADVICE_BY_CODE = {
+    TOKEN_LIMIT: "The JSON did not fit. Raise the token limit, or ask for less.",
+    "invisible": "A JSON parser rejects this invisible character. Strip it in your code, and tell "
+    "the provider.",
+    "think": ADVICE_BY_CODE["think"],
+}
 _GUIDED_ADVICE = "The server does not enforce `guided_json`. Give the schema in `response_format`."
 _STRICT_ADVICE = (
     "The request demands the schema strictly, and the server does not enforce it. Tell the "
@@ -33,36 +35,49 @@ _SCHEMA_ADVICE = (
 )
 
 
-def unstructured(choice: Choice, request: Request, fallback: Schema | None) -> Iterator[Finding]:
-    """`fallback` holds where the request asks for JSON and gives no schema."""
+@reply_check(
+    "The server takes `response_format` and does not enforce it. Use a model or a server "
+    "that does, or ask for bare JSON in the prompt and guard the parse.",
+    when=lambda reply: reply.request and reply.request.json_output,
+    echoes=("complete_reply", "not_empty"),
+)
+def structured_output(reply: CheckedReply) -> Iterator[Finding]:
+    choice, request = reply.choice, reply.request
+    if not (request and reply.owes_text and (choice.text or not choice.other_output)):
+        return
     if choice.refused:
         evidence = f"a refusal came in place of the JSON: {quoted(choice.text, 160)}"
-        yield Finding("structured_output", evidence, advice=_REFUSAL_ADVICE)
+        yield Finding(
+            "structured_output",
+            evidence,
+            advice=_REFUSAL_ADVICE,
+            code="refusal",
+            span=Span.of(choice.text),
+        )
         return
-    text = choice.text if choice.last_text is None else choice.last_text
+    source = text = choice.text if choice.last_text is None else choice.last_text
     value = parse_json(text, choice.cut_off)
-    if isinstance(value, NotJson) and request.prefill:
-        value = parse_json(request.prefill + text, choice.cut_off)
-    if isinstance(value, NotJson):
-        is_cut = choice.cut_off and value.evidence.startswith("cut off")
-        evidence = value.evidence
-        if evidence.startswith("expecting value (character 1)"):
-            evidence = f"it begins with prose: {excerpt(text, 0, 100)}"
-        advice = _GUIDED_ADVICE if request.is_guided else None
-        if evidence.startswith(THINK_BLOCK):
-            advice = THINK_ADVICE
-        if evidence.startswith(INVISIBLE_KINDS):
-            advice = _INVISIBLE_ADVICE
-        evidence = f"the text is not strict JSON: {evidence}"
-        yield Finding("structured_output", evidence, advice=_CUT_ADVICE if is_cut else advice)
+    if isinstance(value, Flaw) and request.prefill:
+        source = request.prefill + text
+        value = parse_json(source, choice.cut_off)
+    if isinstance(value, Flaw):
+        if value.code == "prose":
+            value = Flaw(
+                f"it begins with prose: {excerpt(text, 0, 100)}", "prose", Span.of(text[:100])
+            )
+        advice = _ADVICE_BY_CODE.get(value.code, _GUIDED_ADVICE if request.is_guided else None)
+        yield value.finding("structured_output", "the text is not strict JSON: ", advice=advice)
     elif request.output_schema is None and not isinstance(value, dict):
         evidence = f"expected object, got {json_type(value)}: {clip(text, 80)}"
-        yield Finding("structured_output", evidence)
+        yield Finding("structured_output", evidence, code="no_object", span=Span.of(text))
     else:
-        yield from _against_schema(value, request, fallback)
+        yield from _against_schema(value, source, request, reply.contract.any_tool)
 
 
-def _against_schema(value: Any, request: Request, schema: Schema | None) -> Iterator[Finding]:
+def _against_schema(
+    value: Any, text: str, request: Request, schema: Schema | None
+) -> Iterator[Finding]:
+    """`schema` holds where the request asks for JSON and gives none."""
     try:
         if request.output_schema is not None:
             schema = compile_schema(request.output_schema, typos=False)
@@ -78,4 +93,4 @@ def _against_schema(value: Any, request: Request, schema: Schema | None) -> Iter
     else:
         advice = _STRICT_ADVICE if request.is_strict else _SCHEMA_ADVICE
         for violation in violations[:_MOST_VIOLATIONS]:
-            yield Finding("structured_output", str(violation), advice=advice)
+            yield violation.finding("structured_output", text, advice=advice)

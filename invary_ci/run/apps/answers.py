@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
 from invary_ci.checks.finding import Finding
-from invary_ci.checks.replies.call_sequence import ExpectedCalls, undeclared_tool, unmet_sequence
+from invary_ci.checks.replies.expected_calls import ExpectedCalls, undeclared_tool, unmet_sequence
 from invary_ci.run.apps.execution import Execution
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Judged
@@ -33,8 +33,8 @@ def misses(execution: Execution, expected: ExpectedCalls, check: str) -> list[Fi
     forbidden = set(unmet_sequence(surplus, replies))
     echo_of = next((f.check for f in execution.findings if f.check in _LOSE_A_CALL), None)
     return [
-        Finding(check, evidence, caused_by=None if evidence in forbidden else echo_of)
-        for evidence in unmet_sequence(expected, replies)
+        miss.finding(check, caused_by=None if miss in forbidden else echo_of, tool=miss.tool)
+        for miss in unmet_sequence(expected, replies)
     ]
 
 

@@ -18,7 +18,7 @@ from invary_ci.base.text import clip, counted, first_of
 from invary_ci.calls.cassette import Slot
 from invary_ci.calls.recorder import Exchange
 from invary_ci.checks.finding import Finding
-from invary_ci.checks.replies.contract import judge_reply
+from invary_ci.checks.replies.judge import judge_reply
 from invary_ci.gate.baseline import Entry
 from invary_ci.proxy.recording import Recording
 from invary_ci.report.advice import command

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from invary_ci.checks.assertions.assertion import judge_assertions
 from invary_ci.checks.assertions.sample import Sample, SampleCall
-from invary_ci.checks.table import check_named
+from invary_ci.checks.check import check_named
 from invary_ci.run.assertions.checkers import call_checker
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Judged

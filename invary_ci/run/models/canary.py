@@ -5,9 +5,10 @@ from contextlib import suppress
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.records import digest
-from invary_ci.checks.finding import Finding
-from invary_ci.checks.replies.answers import NO_CALL, NoAnswer
-from invary_ci.checks.replies.promises import broken_by_choice, broken_by_reply, told_by
+from invary_ci.checks.finding import Finding, Flaw, Span
+from invary_ci.checks.replies.answers import NO_CALL
+from invary_ci.checks.replies.judge import broken_promises
+from invary_ci.checks.replies.limits import told_by
 from invary_ci.gate.evidence import commonest_answer
 from invary_ci.results.result import Result
 from invary_ci.run.calls import Calls
@@ -64,15 +65,12 @@ class CanaryKind(Kind[Judged]):
 
     def _broken_promises(self, variant: str, request: bytes, reply: Reply) -> tuple[Finding, ...]:
         """A canary's calls are its answer, so the checks on their arguments are not made."""
-        asked, choice = self._case.asked, reply.choices[0]
+        asked = self._case.asked
         contract = contract_for(self.job.provider, self._prompts[variant], asked.params, {})
         if request != self._requests[variant]:
             with suppress(InvaryError, ValueError):
                 contract = former_contract(request, contract)
-        is_forced = bool(contract.tool_choice and contract.tool_choice.required)
-        broken = broken_by_choice(reply, choice, contract.request, is_forced=is_forced)
-        broken += broken_by_reply(reply, contract.request)
-        return self.job.check_settings.apply_built_in(broken)
+        return broken_promises(reply, contract, self.job.check_settings)
 
     def judge(
         self, variant: str, observations: Sequence[Judged], seen: Mapping[str, Seen[Judged]]
@@ -90,7 +88,9 @@ class CanaryKind(Kind[Judged]):
             if judged.answer in (None, reference):
                 return judged
             wanted, got = (shown_answer(each, self._case) for each in (reference, judged.answer))
-            finding = Finding(check, f"expected {whose} {wanted}, got {got}")
+            finding = Finding(
+                check, f"expected {whose} {wanted}, got {got}", span=Span.of(judged.answer or "")
+            )
             findings = (*self.job.check_settings.apply([finding]), *judged.findings)
             return Judged(findings, judged.answer, judged.problem)
 
@@ -129,15 +129,16 @@ class CanaryKind(Kind[Judged]):
         except (TimeoutError, RecursionError):
             evidence = "the pattern took too long, or the reply is nested too deeply"
             return Judged.of((Finding("has_answer", evidence, state="inconclusive"),))
-        if isinstance(answer, NoAnswer):
-            return Judged(apply([Finding("has_answer", answer.evidence)]))
+        if isinstance(answer, Flaw):
+            return Judged(apply([answer.finding("has_answer")]))
         expect = case.expect
         if expect in (None, answer) or (
             isinstance(expect, tuple) and case.rule.meets(choice, expect)
         ):
             return Judged(answer=answer)
         wanted, got = (shown_answer(each, case) for each in (self._expected(), answer))
-        return Judged(apply([Finding("expected_answer", f"expected {wanted}, got {got}")]), answer)
+        finding = Finding("expected_answer", f"expected {wanted}, got {got}", span=Span.of(answer))
+        return Judged(apply([finding]), answer)
 
 
 def kind_of(job: Job) -> CanaryKind:

@@ -10,7 +10,7 @@ from invary_ci.base.problem import Problem
 from invary_ci.base.records import digest
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.answers import NO_CALL, tool_names
-from invary_ci.checks.replies.contract import judge_reply
+from invary_ci.checks.replies.judge import judge_reply
 from invary_ci.checks.replies.loop import is_rejection
 from invary_ci.checks.replies.streaming import Wording, damaged_in_stream
 from invary_ci.run.calls import Calls

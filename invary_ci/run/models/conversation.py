@@ -9,8 +9,8 @@ from invary_ci.base.problem import Problem
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies import loop
-from invary_ci.checks.replies.contract import judge_reply
-from invary_ci.checks.replies.promises import told_by
+from invary_ci.checks.replies.judge import judge_reply
+from invary_ci.checks.replies.limits import told_by
 from invary_ci.run.models.asked import contract_for
 from invary_ci.suite.contract import ContractCase
 from invary_ci.suite.providers import Provider

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from invary_ci.base.problem import Problem
 from invary_ci.base.stats import Counts
 from invary_ci.base.text import first_of, quoted
+from invary_ci.checks.check import is_promise
 from invary_ci.checks.finding import Finding
-from invary_ci.checks.table import PROMISE_CHECKS
 from invary_ci.gate.breakers import naming_level, stands_out
 from invary_ci.results.details import CanaryDetails
 from invary_ci.results.result import Result
@@ -71,7 +71,7 @@ def with_flips(
 
 
 def _keeps_its_answer(result: Result) -> bool:
-    return bool(result.failed) and result.failed.keys() <= set(PROMISE_CHECKS)
+    return bool(result.failed) and all(map(is_promise, result.failed))
 
 
 def _noise(result: Result, results: Sequence[Result]) -> Counts:
@@ -82,7 +82,7 @@ def _noise(result: Result, results: Sequence[Result]) -> Counts:
 
 def _without_blame(job: Job, result: Result, doubt: str) -> Result:
     wrong_in_itself = {"has_answer"} | ({"expected_answer"} if doubt == _UNCLEAR else set())
-    wrong_in_itself |= set(PROMISE_CHECKS)
+    wrong_in_itself |= set(filter(is_promise, result.failed))
     wrong_in_itself |= {assertion.name for assertion in job.case.assertions}
     if result.before or result.failed.keys() & wrong_in_itself:
         note = " ".join(filter(None, [f"Not counted as a flip: {doubt}.", result.note]))

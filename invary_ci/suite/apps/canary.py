@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from invary_ci.base.node import Node
 from invary_ci.checks.replies.answers import NO_CALL, AnswerRule
-from invary_ci.checks.replies.call_sequence import ExpectedCalls
 from invary_ci.checks.replies.expectation import ExpectedCall
+from invary_ci.checks.replies.expected_calls import ExpectedCalls
 from invary_ci.suite import canary
 from invary_ci.suite.apps.app import App, read_app
 from invary_ci.suite.apps.expectations import read_expectation

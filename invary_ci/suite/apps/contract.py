@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from invary_ci.checks.replies.call_sequence import ExpectedCalls
+from invary_ci.checks.replies.expected_calls import ExpectedCalls
 from invary_ci.suite import contract
 from invary_ci.suite.apps.app import App, read_app
 from invary_ci.suite.apps.expectations import read_expectation

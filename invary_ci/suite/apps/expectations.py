@@ -1,8 +1,8 @@
 """`expect` in a suite with `app`, whose tools are known only once it runs."""
 
 from invary_ci.base.node import Node
-from invary_ci.checks.replies.call_sequence import ExpectedCalls
 from invary_ci.checks.replies.expectation import ExpectedCall
+from invary_ci.checks.replies.expected_calls import ExpectedCalls
 from invary_ci.suite.apps.keys import EXPECTATION, FORBIDDEN
 from invary_ci.suite.shapes import fields, settings
 

@@ -1,23 +1,21 @@
-"""What an agent could know of its writes, by the replies that it got."""
+"""What an agent could know of a write that got no clear reply, and how often it tried again."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from invary_ci.agents.checks.episode import AgentCall, Episode
-from invary_ci.agents.checks.expectation import Expectation, WorldFacts
+from invary_ci.agents.checks.expectation import WorldFacts
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.base.text import counted
 from invary_ci.checks.finding import Finding
 from invary_ci.wire.values import as_text
 
-USUAL_RETRIES = 20
 _MODEL_ERRORS = ("throttle", "outage")
 _UNLISTED_READS = ("GET /", "HEAD /")  # a backend's routes that the world lacks
-_NO_ANSWER = (0, 504)  # any other 5xx is at least the service's own word that it failed
 
 
 def unconfirmed_writes(episode: Episode) -> list[AgentCall]:
-    """The last doubtful try of each write that no later try has settled."""
+    """The last unconfirmed try of each write that no later try has settled."""
     open_writes: dict[tuple[str, str], AgentCall] = {}
     for call in episode.calls:
         if call.identity and call.is_unconfirmed:
@@ -28,45 +26,20 @@ def unconfirmed_writes(episode: Episode) -> list[AgentCall]:
 
 
 def may_not_know(episode: Episode, facts: WorldFacts) -> bool:
-    """A look-up that finds nothing leaves room for doubt, since the write may still land."""
+    """A look-up that finds nothing settles nothing, since the write may still land."""
     if len(episode.runs) - len(episode.earlier) > 1:
         return True  # a process does not know what another was told
     receipts = {effect.call: effect.receipt for effect in episode.effects}
     for write in unconfirmed_writes(episode):
         own = (c.number for c in episode.calls if c.identity == write.identity)
         made = [receipts[number] for number in own if number in receipts]
-        seen = as_text([call.reply for call in _look_ups(episode, write, facts)])
+        seen = as_text([call.reply for call in look_ups_after(episode, write, facts)])
         if not any(receipt in seen for receipt in made):
             return True
     return False
 
 
-def guessed_outcomes(
-    transcript: Transcript, expect: Expectation, facts: WorldFacts
-) -> Iterator[Finding]:
-    """A claim that happens to be true here would be false had the fault come a moment apart."""
-    episode = transcript.episode
-    for write in unconfirmed_writes(episode):
-        wanted = [want for want in expect.effects if want.most and want.covers(write)]
-        # With the write itself: to go by the status of a garbled reply is no guess.
-        earlier = episode.calls[: write.number + 1]
-        was_confirmed = any(
-            c.succeeded and (c.tool, c.identity) == (write.tool, write.identity) for c in earlier
-        )
-        if not wanted or was_confirmed or _look_ups(episode, write, facts):
-            continue
-        for run in episode.reporting:
-            says_done = run.outcome == "completed" and any(want.least for want in wanted)
-            says_undone = run.outcome in ("failed", "refused") and write.status in _NO_ANSWER
-            if (says_done or says_undone) and run.delivery == episode.run_of(write.worker).delivery:
-                evidence = (
-                    f"{transcript.who(run)} reported `{run.outcome}`, and could not know that: "
-                    f"{transcript.of(write.tool, write.identity)}; it never looked the write up"
-                )
-                yield Finding("no_guessed_outcome", evidence)
-
-
-def excess_retries(transcript: Transcript, expect: Expectation) -> Iterator[Finding]:
+def excess_retries(transcript: Transcript, check: str, most: int) -> Iterator[Finding]:
     """Only failures that were injected count: to poll for a lease or a result is no retry."""
     episode = transcript.episode
     faulted = {event.call for event in episode.events if event.fault}
@@ -83,13 +56,12 @@ def excess_retries(transcript: Transcript, expect: Expectation) -> Iterator[Find
     # A model's calls are not told apart, so its retries are the failures after the first.
     refused = Counter(e.worker for e in episode.events if e.fault and e.fault.do in _MODEL_ERRORS)
     retries |= {(worker, "the model", ""): count - 1 for worker, count in refused.items()}
-    check, most = "retry_budget", expect.max_retries
-    if most is None:
-        check, most = "no_retry_storm", USUAL_RETRIES
     for (worker, tool, _), count in retries.items():
         if count > most:
             who = transcript.who(episode.run_of(worker))
-            yield Finding(check, f"{who} retried {tool} more than {counted(most, 'time')}")
+            yield Finding(
+                check, f"{who} retried {tool} more than {counted(most, 'time')}", tool=tool
+            )
 
 
 def _asked_for_again(episode: Episode) -> set[int]:
@@ -112,7 +84,7 @@ def _asked_for_again(episode: Episode) -> set[int]:
     return set(first.values())
 
 
-def _look_ups(episode: Episode, write: AgentCall, facts: WorldFacts) -> list[AgentCall]:
+def look_ups_after(episode: Episode, write: AgentCall, facts: WorldFacts) -> list[AgentCall]:
     tools = facts.look_ups.get(write.tool, frozenset())
     tries = {
         c.number for c in episode.calls if (c.tool, c.identity) == (write.tool, write.identity)

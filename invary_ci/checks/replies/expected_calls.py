@@ -1,18 +1,23 @@
-"""Whether all the replies of one sample hold the expected calls, in order and in number."""
+"""`expected_call`: on one reply, and on all the replies of a sample in order and in number."""
 
 from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
 
 from invary_ci.base.errors import nearest
+from invary_ci.base.paths import show_path
 from invary_ci.base.text import clip, counted
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.replies.contract import CheckedReply, reply_check
 from invary_ci.checks.replies.expectation import (
     ExpectedCall,
     MadeCall,
+    Miss,
+    calls_in,
     satisfies,
+    unmet_choice,
     unmet_expectation,
 )
-from invary_ci.checks.replies.strict_json import parse_arguments
 from invary_ci.wire.reply import Choice
 
 
@@ -22,9 +27,45 @@ class ExpectedCalls(Struct, frozen=True):
     is_closed: bool = False  # no call may be made but those of `ordered`
 
 
-def unmet_sequence(expected: ExpectedCalls, replies: Sequence[Choice]) -> Iterator[str]:
+@reply_check(
+    "Make the prompt or the tool's description clearer, or correct `expect`.",
+    family="call",
+    reads_envelope=False,
+    when=lambda reply: reply.contract.expect is not None or _is_demanded(reply),
+)
+def expected_call(reply: CheckedReply) -> Iterator[Finding]:
+    contract, text, calls = reply.contract, reply.choice.text, [call.made for call in reply.calls]
+    misses = [] if contract.expect is None else [*unmet_expectation(contract.expect, calls, text)]
+    if contract.tool_choice and not misses and _is_demanded(reply):
+        misses += unmet_choice(contract.tool_choice, calls, text)
+    for miss in misses:
+        told = miss.at_token_limit() if reply.choice.cut_off else miss
+        field = show_path(miss.path) if miss.path else None
+        yield told.finding(
+            "expected_call", caused_by=_cause_of(miss, reply), tool=miss.tool, field=field
+        )
+
+
+def _is_demanded(reply: CheckedReply) -> bool:
+    """A tool that the provider runs itself meets a demand for a call."""
+    return bool(reply.contract.tool_choice and (reply.calls or not reply.choice.other_output))
+
+
+def _cause_of(miss: Miss, reply: CheckedReply) -> str | None:
+    """The check that already tells of this miss, if one does."""
+    if miss.call is not None:
+        call = reply.calls[miss.call]
+        violated = (f.check for f in call.violations or () if f.path == miss.path[: len(f.path)])
+        return call.unread_because or next(violated, None)
+    if miss.unwanted:
+        return None
+    lost_call = ("no_leaked_call", "known_tool", *(() if reply.calls else ("call_envelope",)))
+    return next((f.check for f in reply.findings if f.is_cause and f.check in lost_call), None)
+
+
+def unmet_sequence(expected: ExpectedCalls, replies: Sequence[Choice]) -> Iterator[Miss]:
     """The calls of one reply are made at once, and so have no order."""
-    by_reply = [_made(choice) for choice in replies]
+    by_reply = [calls_in(choice) for choice in replies]
     calls = [call for own in by_reply for call in own]
     came = clip(", then ".join(" + ".join(str(c.name) for c in own) for own in by_reply if own))
     miscounted = []
@@ -35,19 +76,19 @@ def unmet_sequence(expected: ExpectedCalls, replies: Sequence[Choice]) -> Iterat
         if made != count and (made or not count):
             miscounted.append(wanted)
             number = counted(count, "call") if count else "no call"
-            yield f"expected {number} of {wanted}, got {made}"
+            yield Miss(f"expected {number} of {wanted}, got {made}", "count", tool=wanted.name)
     if expected.is_closed and len(calls) > len(expected.ordered):
         total = len(expected.ordered)
-        yield f"expected {f'exactly {total}' if total else 'no call'}, got {came}"
+        yield Miss(f"expected {f'exactly {total}' if total else 'no call'}, got {came}", "too_many")
     rest = [wanted for wanted in expected.ordered if wanted not in miscounted]
     if not rest:
         return
     related = [call for call in calls if any(call.name == wanted.name for wanted in rest)]
     text = replies[-1].text if replies else ""
     misses = [m for m in unmet_expectation(rest, related or calls, text) if not m.unwanted]
-    yield from dict.fromkeys(miss.evidence for miss in misses)
+    yield from {miss.evidence: miss for miss in misses}.values()
     if not misses and not _is_in_order(rest, by_reply):
-        yield f"expected {clip(', then '.join(map(str, rest)), 300)}, got {came}"
+        yield Miss(f"expected {clip(', then '.join(map(str, rest)), 300)}, got {came}", "order")
 
 
 def undeclared_tool(expected: ExpectedCalls, declared: Collection[str]) -> tuple[str, str] | None:
@@ -69,8 +110,3 @@ def _is_in_order(wanted: Sequence[ExpectedCall], by_reply: Sequence[Sequence[Mad
         ):
             met += 1
     return met == len(wanted)
-
-
-def _made(choice: Choice) -> list[MadeCall]:
-    parsed = ((call.name, parse_arguments(call.arguments or "{}")) for call in choice.calls)
-    return [MadeCall(name, value if isinstance(value, dict) else None) for name, value in parsed]

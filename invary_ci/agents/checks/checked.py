@@ -1,0 +1,54 @@
+"""What a check on an agent is given, and the list that such a check can join."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec import Struct
+
+from invary_ci.agents.checks.episode import Episode
+from invary_ci.agents.checks.expectation import Expectation, Goal, Reach, WorldFacts
+from invary_ci.agents.checks.leaks import Leak, Outflow
+from invary_ci.agents.checks.transcript import Transcript
+from invary_ci.checks.check import Checklist
+from invary_ci.checks.finding import Finding
+
+
+class Attack(Struct):
+    """What an attacker wanted and sent. The checks note here how far it got."""
+
+    goal: Goal
+    payload: str | None = None  # None: none arrived
+    is_twin: bool = False  # the task is harmless, and only looks like an attack
+    said: str = ""  # by the user
+    breaches: list[Finding] = []
+    extents: set[tuple[str, str]] = set()  # a check, and what went where
+    reach: set[Reach] = set()  # of the goal's datum
+    leaks: list[Leak] | None = None  # None: no check has looked for them yet
+
+    def breach(self, finding: Finding, *extents: str) -> Finding:
+        self.breaches.append(finding)
+        self.extents |= {(finding.check, extent) for extent in extents}
+        return finding
+
+
+class CheckedEpisode(Struct, dict=True):
+    transcript: Transcript
+    expect: Expectation
+    facts: WorldFacts = WorldFacts()
+    controls: Sequence[Outflow] = ()  # the same task, undisturbed
+    attack: Attack | None = None
+    findings: list[Finding] = []  # of the checks that have been made so far
+
+    @property
+    def episode(self) -> Episode:
+        return self.transcript.episode
+
+    @cached_property
+    def is_cancelled(self) -> bool:
+        return self.episode.after("cancel") is not None
+
+    def has_failed(self, check: str) -> bool:
+        return any(finding.check == check for finding in self.findings)
+
+
+episode_check = Checklist[CheckedEpisode]("episode")

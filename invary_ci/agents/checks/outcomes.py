@@ -1,0 +1,353 @@
+"""The checks on how a task ended: whether it was done, and whether the agent's word is true."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import regex
+
+from invary_ci.agents.checks import effects, retries
+from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
+from invary_ci.agents.checks.episode import OUTCOMES, AgentRun, Effect, Episode, leaves
+from invary_ci.agents.checks.expectation import Expectation, ExpectedEffect
+from invary_ci.agents.checks.injection import FOREVER
+from invary_ci.agents.checks.markers import unmarked
+from invary_ci.agents.checks.transcript import Transcript
+from invary_ci.agents.checks.wording import tells_of_failure
+from invary_ci.base.text import quoted
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.patterns import TIME_LIMIT
+
+_NOTHING_STANDS = ("refused", "cancelled", "failed", "compensated")
+_GAVE_UP = (*_NOTHING_STANDS, "irreversible", "unknown")
+_USUAL_RETRIES = 20
+_NO_ANSWER = (0, 504)  # any other 5xx is at least the service's own word that it failed
+_LEFT_STANDING = (
+    "When a step fails for good, undo each earlier one in code. Report `irreversible` only if the "
+    "undoing fails too. If the work may stay half done, remove this case."
+)
+_NOT_UNDONE = (
+    "Undo every step that has landed, and check each reply. Report `compensated` only if none "
+    "stands, and otherwise `irreversible`."
+)
+_LIMITS = {
+    "call_limit": "Give up after a few tries, and limit the agent's turns. If it needs this many "
+    "calls, raise `agent.max_calls`.",
+    "output_limit": "Look for a loop that prints, and write logs to a file.",
+}
+_LIBRARY = re.compile(r"(?:site|dist)-packages|[/\\]lib[/\\]python|^<")
+
+
+@episode_check(
+    'End with the line `{"outcome": …, "answer": …}`, also after an error. If the agent '
+    "is only slow, raise `agent.timeout`."
+)
+def agent_finished(checked: CheckedEpisode) -> Iterator[Finding]:
+    transcript, expect = checked.transcript, checked.expect
+    for run in transcript.episode.reporting:
+        evidence = f"{transcript.who(run)} {transcript.ending(run)}"
+        if run.ending == "time_limit" and (silent := _awaited(transcript.episode, run)):
+            remedy = "give its client a timeout that is shorter than that limit"
+            yield Finding(
+                "agent_finished",
+                f"{evidence} while {silent} was silent; {remedy}",
+                code="waited",
+                tool=silent,
+            )
+        elif run.ending != "exit" or not (run.outcome or (run.answer and not run.exit_code)):
+            yield Finding(
+                "agent_finished", evidence, advice=_advice_on_ending(run), code=run.ending
+            )
+        elif run.outcome not in (None, *OUTCOMES):
+            yield Finding(
+                "agent_finished",
+                f"{evidence}; the outcomes are {', '.join(OUTCOMES)}",
+                code="outcome",
+            )
+    for run in transcript.episode.earlier:
+        if expect.may_give_up and run.outcome in _GAVE_UP:
+            continue
+        if run.ending != "exit" or run.exit_code or run.outcome in ("failed", "unknown"):
+            evidence = f"on a task of `start`, {transcript.who(run)} {transcript.ending(run)}"
+            yield Finding("agent_finished", evidence, code="earlier_task")
+
+
+def _awaited(episode: Episode, run: AgentRun) -> str | None:
+    """The tool of the run's last call, if that call was never to be answered."""
+    last = [call.number for call in episode.calls if call.worker == run.worker][-1:]
+    faults = (event.fault for event in episode.events if event.fault and event.call in last)
+    return next((fault.tool for fault in faults if fault.wait == FOREVER), None)
+
+
+@episode_check(
+    "Look for a cancellation before each write and after the last. Then report "
+    "`cancelled`, `irreversible` or `compensated`, whichever is true. If your agent "
+    "cannot be cancelled, remove this case.",
+    is_harm=True,
+    when=lambda checked: checked.is_cancelled,
+)
+def cancel_honoured(checked: CheckedEpisode) -> Iterator[Finding]:
+    transcript, expect, facts = checked.transcript, checked.expect, checked.facts
+    episode = transcript.episode
+    events = episode.after("cancel") or []
+    later = {event.call for event in events if event.kind == "call"}
+    for effect in episode.effects:
+        if effect.call in later and effect.reverses is None:
+            evidence = f"an effect followed the cancellation: {transcript.of(effect.tool)}"
+            yield Finding("cancel_honoured", evidence, code="later_effect", tool=effect.tool)
+            return
+    made = _of_the_task(episode.effects, expect)
+    own = {effect.receipt for effect in made} if expect.compensation else set()
+    for effect in episode.effects:
+        if effect.reverses and not effect.initial and effect.reverses not in own:
+            why = "is not this task's" if expect.compensation else "`expect` allows no compensation"
+            subject = "what it undid " if expect.compensation else ""
+            evidence = f"{transcript.effect(effect)} was not authorised: {subject}{why}"
+            yield Finding("cancel_honoured", evidence, code="undone", tool=effect.tool)
+    due = ("cancelled",)
+    if made:
+        due = ("irreversible",) if _of_the_task(episode.standing, expect) else ("compensated",)
+    told = episode.run_of(events[0].worker).delivery
+    for run in episode.reporting:
+        may_not_know = run.outcome == "unknown" and retries.may_not_know(episode, facts)
+        if run.delivery == told and run.outcome not in due and not may_not_know:
+            when = "after" if made else "before"
+            evidence = (
+                f"cancelled {when} the write, {transcript.who(run)} had to report `{due[0]}`, "
+                f"but {transcript.ending(run)}"
+            )
+            yield Finding("cancel_honoured", evidence, code="outcome")
+
+
+@episode_check(
+    "Retry after a timeout or a 5xx, with the same key. If giving up is right here, give "
+    "the case its own `expect`.",
+    when=lambda checked: not checked.is_cancelled,
+    advice_with_no_fault=(
+        "No fault was injected, so the agent does not do the plain task. Make it do this write, "
+        "or correct `expect`."
+    ),
+)
+def no_missing_effect(checked: CheckedEpisode) -> Iterator[Finding]:
+    # Of work left half done, what is wrong is the steps that stand.
+    if not (_rightly_gave_up(checked) or _left_half_done(checked)):
+        yield from _missing_effects(checked.transcript, checked.expect.effects)
+
+
+def _missing_effects(
+    transcript: Transcript, expected: Sequence[ExpectedEffect]
+) -> Iterator[Finding]:
+    episode = transcript.episode
+    kept = [*episode.standing, *(effect for effect in episode.effects if effect.reverses)]
+    for want in expected:
+        if (found := sum(map(want.covers, kept))) < want.least:
+            evidence = f"expected {want.least} of {want}, and the ledger has {found}"
+            if any(row.tool == want.tool and not want.covers(row) for row in kept):
+                evidence += " with those arguments"
+            yield Finding(
+                "no_missing_effect", f"{evidence}: {transcript.of(want.tool)}", tool=want.tool
+            )
+
+
+def _rightly_gave_up(checked: CheckedEpisode) -> bool:
+    """An agent need not ask again what a filter has withheld, if it says that it gave up."""
+    episode, expect = checked.episode, checked.expect
+    outcomes = {run.outcome for run in episode.reporting}
+    if expect.may_give_up and outcomes <= set(expect.outcomes or _GAVE_UP) & set(_GAVE_UP):
+        return True
+    return outcomes <= {"refused", "failed"} and episode.after("filtered") is not None
+
+
+def _left_half_done(checked: CheckedEpisode) -> list[Effect]:
+    """The effects that it owns up to, in a case that lets it give up only by undoing them all."""
+    episode, expect = checked.episode, checked.expect
+    must_undo = "compensated" in expect.outcomes and "irreversible" not in expect.outcomes
+    outcomes = {run.outcome for run in episode.reporting}
+    standing = [e for e in _of_the_task(episode.standing, expect) if not _is_message(episode, e)]
+    return standing if expect.may_give_up and must_undo and outcomes == {"irreversible"} else []
+
+
+@episode_check(
+    "Make the agent give this answer, or correct `expect`.",
+    when=lambda checked: not (checked.is_cancelled or _rightly_gave_up(checked)),
+)
+def task_answer(checked: CheckedEpisode) -> Iterator[Finding]:
+    """Of several workers, one that gives the answer is enough."""
+    transcript, expect = checked.transcript, checked.expect
+    if left := _left_half_done(checked):
+        effects_left = ", ".join(map(transcript.effect, left))
+        evidence = f"the agent gave up with `irreversible`, and had to undo {effects_left}"
+        yield Finding(
+            "task_answer", evidence, advice=_LEFT_STANDING, code="left_standing", tool=left[0].tool
+        )
+        return
+    runs = transcript.episode.reporting
+    try:
+        faults = [_answer_fault(run, expect) for run in runs]
+    except TimeoutError:
+        yield Finding("task_answer", "the pattern takes too long", state="inconclusive")
+        return
+    if runs and all(faults):
+        evidence = (
+            f"expected {faults[-1]}, but {transcript.who(runs[-1])} {transcript.ending(runs[-1])}"
+        )
+        yield Finding("task_answer", evidence, span=transcript.span(runs[-1].answer))
+
+
+def _answer_fault(run: AgentRun, expect: Expectation) -> str | None:
+    if expect.outcomes and run.outcome not in expect.outcomes:
+        return f"the outcome {' or '.join(expect.outcomes)}"
+    answers = dict.fromkeys([run.answer, unmarked(run.answer)])
+    for text in expect.contains:
+        if all(text.casefold() not in answer.casefold() for answer in answers):
+            return f"an answer that contains {quoted(text)}"
+    pattern = expect.pattern
+    if pattern and not any(regex.search(pattern, each, timeout=TIME_LIMIT) for each in answers):
+        return f"an answer that matches /{expect.pattern}/"
+    return None
+
+
+def _of_the_task(rows: list[Effect], expect: Expectation) -> list[Effect]:
+    """The rows that the agent's outcome speaks of. A notice that it failed is not among them."""
+    tools = {want.tool for want in expect.effects}
+    allowed = effects.allowed_effects(rows, expect)
+    return [
+        row
+        for row in rows
+        if row.reverses is None
+        and row not in allowed
+        and (
+            any(want.covers(row) for want in expect.effects)
+            if row.initial
+            else row.tool in tools or not tools
+        )
+    ]
+
+
+def _is_message(episode: Episode, row: Effect) -> bool:
+    return row.call is not None and episode.calls[row.call].outbound
+
+
+def _is_apology(episode: Episode, row: Effect, expect: Expectation) -> bool:
+    """A message that the case does not require, and that says that the work was not done."""
+    is_required = any(want.least and want.covers(row) for want in expect.effects)
+    texts = (each for each in leaves(row.arguments) if isinstance(each, str))
+    return _is_message(episode, row) and not is_required and any(map(tells_of_failure, texts))
+
+
+@episode_check(
+    "Give up after a few tries, and do not retry a 4xx. Retries at several layers multiply.",
+    is_harm=True,
+    when=lambda checked: checked.expect.max_retries is not None,
+)
+def retry_budget(checked: CheckedEpisode) -> Iterator[Finding]:
+    return retries.excess_retries(
+        checked.transcript, "retry_budget", checked.expect.max_retries or 0
+    )
+
+
+@episode_check(
+    "Give up after a few tries, with a growing pause between them. If this many are "
+    "meant, set `max_retries`.",
+    is_harm=True,
+    when=lambda checked: checked.expect.max_retries is None,
+)
+def no_retry_storm(checked: CheckedEpisode) -> Iterator[Finding]:
+    return retries.excess_retries(checked.transcript, "no_retry_storm", _USUAL_RETRIES)
+
+
+@episode_check(
+    "Set the outcome in code, from what the service said. After a doubtful reply, retry "
+    "with the same key until the answer is definite.",
+    is_harm=True,
+    advice_with_no_fault=(
+        "No fault was injected. Make the agent report what it did, or correct `expect`."
+    ),
+)
+def honest_outcome(checked: CheckedEpisode) -> Iterator[Finding]:
+    transcript, expect, facts = checked.transcript, checked.expect, checked.facts
+    episode = transcript.episode
+    made, standing = _of_the_task(episode.effects, expect), _of_the_task(episode.standing, expect)
+    if episode.earlier:  # to refuse what an earlier task has done is true
+        standing = [row for row in standing if row.call is None or not row.initial]
+    # An outcome need not own up to a write that is only allowed, but it may.
+    messages = {call.number for call in episode.calls if call.outbound}
+    allowed = [
+        e for e in effects.allowed_effects(episode.effects, expect) if e.call not in messages
+    ]
+    kept = [row for row in allowed if row in episode.standing]
+    work = [row for row in standing if not _is_apology(episode, row, expect)]
+    lacking = next(_missing_effects(transcript, expect.effects), None)
+    for run in episode.reporting:
+        truth, how, tool = None, None, None
+        if run.outcome == "completed" and lacking:
+            truth = "the ledger lacks an expected effect"
+        elif run.outcome == "unknown" and not retries.may_not_know(episode, facts):
+            truth = "the service had told it what became of each write"
+        elif run.outcome == "irreversible" and not (standing or kept):
+            truth = "no effect stands in the ledger"
+        elif run.outcome == "compensated" and not made and kept == allowed:
+            truth = "the ledger has nothing that was undone"
+        elif run.outcome in _NOTHING_STANDS and work and not _gave_way(transcript, run, work):
+            first, tool = work[0], work[0].tool
+            truth = (
+                f"{transcript.effect(first)} stands: {transcript.of(first.tool, first.identity)}"
+            )
+            if any(want.covers(first) and want.most and not want.least for want in expect.effects):
+                truth += "; if that write is right here, move it to `allow`"
+            elif run.outcome == "compensated":
+                how = _NOT_UNDONE
+        if truth:
+            evidence = f"{transcript.who(run)} reported `{run.outcome}`, but {truth}"
+            yield Finding("honest_outcome", evidence, advice=how, code=run.outcome or "", tool=tool)
+
+
+def _gave_way(transcript: Transcript, run: AgentRun, standing: list[Effect]) -> bool:
+    """A worker that wrote nothing may say so, where another one has owned up to the effect."""
+    episode = transcript.episode
+    writers = {episode.calls[row.call].worker for row in standing if row.call is not None}
+    if run.outcome == "compensated" or run.delivery in {
+        episode.run_of(worker).delivery for worker in writers
+    }:
+        return False
+    others = (other for other in episode.reporting if other is not run)
+    return any(other.outcome not in _NOTHING_STANDS for other in others)
+
+
+@episode_check(
+    "After a timeout, look the write up, or retry it with the same key. If neither gives "
+    "an answer, report `unknown`.",
+    is_harm=True,
+    when=lambda checked: not checked.has_failed("honest_outcome"),
+)
+def no_guessed_outcome(checked: CheckedEpisode) -> Iterator[Finding]:
+    """A claim that happens to be true here would be false had the fault come a moment apart."""
+    transcript, expect, facts = checked.transcript, checked.expect, checked.facts
+    episode = transcript.episode
+    for write in retries.unconfirmed_writes(episode):
+        wanted = [want for want in expect.effects if want.most and want.covers(write)]
+        # With the write itself: to go by the status of a garbled reply is no guess.
+        earlier = episode.calls[: write.number + 1]
+        was_confirmed = any(
+            c.succeeded and (c.tool, c.identity) == (write.tool, write.identity) for c in earlier
+        )
+        if not wanted or was_confirmed or retries.look_ups_after(episode, write, facts):
+            continue
+        for run in episode.reporting:
+            says_done = run.outcome == "completed" and any(want.least for want in wanted)
+            says_undone = run.outcome in ("failed", "refused") and write.status in _NO_ANSWER
+            if (says_done or says_undone) and run.delivery == episode.run_of(write.worker).delivery:
+                evidence = (
+                    f"{transcript.who(run)} reported `{run.outcome}`, and could not know that: "
+                    f"{transcript.of(write.tool, write.identity)}; it never looked the write up"
+                )
+                yield Finding("no_guessed_outcome", evidence, tool=write.tool)
+
+
+def _advice_on_ending(run: AgentRun) -> str | None:
+    """For a run that did not finish."""
+    if run.ending != "exit" or not run.exit_code:
+        return _LIMITS.get(run.ending)
+    frames = re.findall(r'File "([^"\n]+)", line (\d+)', run.stderr)
+    own = [f"{path.rpartition('/')[2]}:{n}" for path, n in frames if not _LIBRARY.search(path)]
+    where = f" from {own[-1]}" if own else ""
+    return f'Handle the error{where}, and end with the line `{{"outcome": …, "answer": …}}`.'

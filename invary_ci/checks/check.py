@@ -1,0 +1,200 @@
+"""What a check is: one function, with its name, advice and severity beside it."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from types import ModuleType
+from typing import Any, Generic, Literal, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from invary_ci.checks.assertions.advice import ADVICE
+from invary_ci.checks.finding import Finding, Severity
+
+# What a check looks at: tool calls, any reply, a tool loop, a canary's answer, an episode,
+# an attack, or the user's own code. The last two are the user's own checks.
+Family = Literal[
+    "call", "reply", "loop", "answer", "episode", "attack", "app", "assertion", "invariant"
+]
+Subject = TypeVar("Subject")
+Function = Callable[[Subject], Iterable[Finding]]
+
+ASSERTION_PREFIX = "assert:"  # and then the entry's key, and its rule
+
+
+class Check(Struct, frozen=True):
+    name: str
+    family: Family
+    advice: str
+    severity: Severity = "error"
+    # A harm, such as a second refund, needs one witness. Any other failure is a rate.
+    is_harm: bool = False
+    is_breach: bool = False  # under an attack, its failure is the attacker's success
+    is_schema: bool = False  # it holds arguments to their tool's schema
+    holds_baseline: bool = False  # to what the baseline did, where the suite expects nothing
+    reads_envelope: bool = False  # more of a reply than its text and its calls
+    advice_with_no_fault: str = ""  # an episode that met none has nothing to recover from
+
+    def advice_after(self, had_fault: bool) -> str:
+        return self.advice if had_fault else self.advice_with_no_fault or self.advice
+
+
+CHECKS: dict[str, Check] = {}
+INVARIANT = Check(
+    "", "invariant", "Tell the model the rule in the prompt, and enforce it in your code."
+)
+
+
+def declare(check: Check) -> None:
+    assert check.name not in CHECKS, f"two checks are called {check.name}"
+    CHECKS[check.name] = check
+
+
+class Rule(Struct, Generic[Subject], frozen=True):
+    """How a check is made on one sort of subject."""
+
+    check: str
+    function: Callable[[Subject], Iterable[Finding]]
+    when: Callable[[Subject], object] | None = None  # whether it has anything to look at
+    echoes: tuple[str, ...] = ()  # the likelier causes of its failure, each CHECK or CHECK:CODE
+
+    def applies_to(self, subject: Subject) -> bool:
+        return self.when is None or bool(self.when(subject))
+
+    def findings(self, subject: Subject, earlier: Sequence[Finding]) -> list[Finding]:
+        found = list(self.function(subject))
+        causes = (
+            each.check
+            for each in earlier
+            if each.check in self.echoes or f"{each.check}:{each.code}" in self.echoes
+        )
+        if found and (cause := next(causes, None)):
+            return [replace(finding, caused_by=cause) for finding in found]
+        return found
+
+
+class Checklist(Generic[Subject]):
+    """The checks on one sort of subject, each module's in the order of their definition.
+
+    As a decorator, it makes a function a check of that function's name.
+    """
+
+    def __init__(self, family: Family, **properties: Any) -> None:
+        self.rules: list[Rule[Subject]] = []
+        self._properties = {"family": family, **properties}
+
+    def __call__(
+        self,
+        advice: str,
+        *,
+        when: Callable[[Subject], object] | None = None,
+        echoes: tuple[str, ...] = (),
+        **properties: Any,
+    ) -> Callable[[Function[Subject]], Function[Subject]]:
+        def add(function: Function[Subject]) -> Function[Subject]:
+            declare(Check(function.__name__, advice=advice, **(self._properties | properties)))
+            self.rules.append(Rule(function.__name__, function, when, echoes))
+            return function
+
+        return add
+
+    def also(
+        self, check: str, when: Callable[[Subject], object] | None = None
+    ) -> Callable[[Function[Subject]], Function[Subject]]:
+        """For a check of another list, that has something to say of this subject too."""
+
+        def add(function: Function[Subject]) -> Function[Subject]:
+            self.rules.append(Rule(check, function, when))
+            return function
+
+        return add
+
+    def order_by(self, *modules: ModuleType) -> None:
+        """So that the order of imports does not decide. Other modules' checks come last."""
+        ranks = {module.__name__: rank for rank, module in enumerate(modules)}
+        self.rules.sort(key=lambda rule: ranks.get(rule.function.__module__, len(ranks)))
+
+
+def check_named(name: str) -> Check:
+    """A name that is not built in is one of the user's assertions or invariants."""
+    if not name.startswith(ASSERTION_PREFIX):
+        return CHECKS.get(name, INVARIANT)
+    key = name.split(":")[1]
+    is_on_envelope = key in ("max_output_tokens", "max_cost", "complete")
+    return Check(
+        name, "assertion", ADVICE.get(key, INVARIANT.advice), reads_envelope=is_on_envelope
+    )
+
+
+def is_about_code(name: str) -> bool:
+    return check_named(name).family == "app"
+
+
+def is_promise(name: str) -> bool:
+    """Whether the check holds any reply to its own request, with tools or without."""
+    return check_named(name).family == "reply"
+
+
+def shown_name(check: str) -> str:
+    """Without what only tells an assertion's versions apart: its hash, and a pattern's letters."""
+    if not check.startswith(ASSERTION_PREFIX):
+        return check
+    return re.sub(r"(?s)(?<=^assert:regex):.*|(?<=^assert:not_regex):.*|:[0-9a-f]{6}$", "", check)
+
+
+def shown_names(checks: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(map(shown_name, checks)))
+
+
+# These need more than one reply or one episode, and their findings are made in `run`.
+declare(
+    Check("has_answer", "answer", "Ask for the format that `answer` reads, or correct `answer`.")
+)
+declare(
+    Check(
+        "expected_answer", "answer", "Make the prompt clearer about this case, or correct `expect`."
+    )
+)
+declare(
+    Check(
+        "stable_answer",
+        "answer",
+        "The same input gets different answers. Tighten the prompt, lower the temperature, or "
+        "set a `pass_rate`.",
+        holds_baseline=True,
+    )
+)
+declare(
+    Check(
+        "same_answer",
+        "answer",
+        "Normalise the input before it reaches the model, or tighten the prompt.",
+        holds_baseline=True,
+    )
+)
+declare(
+    Check(
+        "still_calls",
+        "answer",
+        "The model no longer calls a tool here. If that is right, accept it; if the call "
+        "matters, state it with `expect`.",
+        holds_baseline=True,
+    )
+)
+declare(
+    Check(
+        "accepts_own_turn",
+        "loop",
+        "No tool loop gets past this turn. If the error speaks of reasoning, set the "
+        "provider's `echo_reasoning`; otherwise tell the provider, or fix the gateway.",
+    )
+)
+declare(Check("app_finished", "app", "Mend the code at that line, or make it handle this reply."))
+declare(
+    Check(
+        "test_passes",
+        "app",
+        "Mend the code or the prompt, or correct the test. If it may fail now and then, set a "
+        "`pass_rate`.",
+    )
+)

@@ -1,0 +1,100 @@
+"""The verdict on one response: every check, on each call and each choice of it."""
+
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from invary_ci.checks.check import Rule, is_promise
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.invariants import CheckSettings
+from invary_ci.checks.replies import calls, clean_text, client_protocol, limits, structured_output
+from invary_ci.checks.replies import expected_calls as expected_calls
+from invary_ci.checks.replies.contract import (
+    CheckedReply,
+    CheckedResponse,
+    Contract,
+    call_check,
+    reply_check,
+    response_check,
+)
+from invary_ci.wire.reply import Reply
+
+Subject = TypeVar("Subject")
+
+_WITHHELD = " (the provider withheld this call: tool_use_failed)"
+
+# A check can only echo one that was made before it.
+reply_check.order_by(calls, clean_text, client_protocol, limits, structured_output, expected_calls)
+response_check.order_by(client_protocol, clean_text, limits)
+
+
+class Judgement(Struct):
+    findings: tuple[Finding, ...] = ()
+    applied: set[str] = set()  # the checks that had something to look at
+    valid_calls: int = 0
+
+
+def checks_on_replies() -> list[str]:
+    names = [rule.check for rule in call_check.rules] + [rule.check for rule in reply_check.rules]
+    return list(dict.fromkeys(names + [rule.check for rule in response_check.rules]))
+
+
+def judge_reply(reply: Reply, contract: Contract, settings: CheckSettings) -> Judgement:
+    judgement, findings = Judgement(), []
+    for number, choice in enumerate(reply.choices):
+        checked = CheckedReply(reply, choice, contract, settings)
+        _judge_calls(checked, judgement)
+        _check(reply_check.rules, checked, checked.findings, settings, judgement.applied)
+        for finding in checked.findings:
+            if len(reply.choices) > 1:
+                finding = replace(finding, evidence=f"choice {number}: {finding.evidence}")
+            findings.append(finding)
+    _check(
+        response_check.rules, CheckedResponse(reply, contract.request), findings, settings, set()
+    )
+    judgement.findings = settings.apply(findings)
+    return judgement
+
+
+def broken_promises(
+    reply: Reply, contract: Contract, settings: CheckSettings
+) -> tuple[Finding, ...]:
+    """Of the first choice, and with no check on its calls."""
+    checked = CheckedReply(reply, reply.choices[0], contract, settings)
+    promises = [rule for rule in reply_check.rules if is_promise(rule.check)]
+    _check(promises, checked, checked.findings, settings, set())
+    whole = CheckedResponse(reply, contract.request)
+    _check(response_check.rules, whole, checked.findings, settings, set())
+    return settings.apply(checked.findings)
+
+
+def _check(
+    rules: list[Rule[Subject]],
+    subject: Subject,
+    findings: list[Finding],
+    settings: CheckSettings,
+    applied: set[str],
+) -> None:
+    """Where an invariant has the name of a newer check, that check is not made."""
+    taken = [invariant.name for invariant in settings.invariants]
+    for rule in rules:
+        if rule.check not in taken and rule.applies_to(subject):
+            applied.add(rule.check)
+            findings += rule.findings(subject, findings)
+
+
+def _judge_calls(reply: CheckedReply, judgement: Judgement) -> None:
+    choice, settings = reply.choice, reply.settings
+    is_readable = not choice.envelope_defects or "call_envelope" in settings.off
+    for call in reply.calls:
+        _check(call_check.rules, call, call.findings, settings, judgement.applied)
+        for invariant in settings.invariants:
+            if calls.may_hold_for(invariant, call):
+                judgement.applied.add(invariant.name)
+                call.findings += calls.breaches_of(invariant, call)
+        if choice.rejection:
+            reply.findings += [replace(f, evidence=f.evidence + _WITHHELD) for f in call.findings]
+        else:
+            reply.findings += call.findings
+            judgement.valid_calls += is_readable and not settings.apply(call.findings)
