@@ -100,13 +100,13 @@ class Kind(Generic[Observation]):
         rules = sorted((a.name, getattr(a.test, "source_digest", "")) for a in assertions)
         return replace(identity, expect=f"{identity.expect}+{digest(rules)}")
 
-    def asserted(self, judged: Judged, variant: str, replies: Sequence[Reply]) -> Judged:
+    async def asserted(self, judged: Judged, variant: str, replies: Sequence[Reply]) -> Judged:
         """Adds the findings of `assert`, for a sample whose text is that of its last reply."""
         if not self.job.case.assertions:
             return judged
         from invary_ci.run.assertions.judge import with_reply_assertions
 
-        return with_reply_assertions(judged, self.job, variant, replies)
+        return await with_reply_assertions(judged, self.job, variant, replies)
 
     def sources(self) -> str:
         """Any other text that its verdicts rest on. The shards of one run must agree on it."""

@@ -53,11 +53,14 @@ class Process(asyncio.SubprocessProtocol):
         *files: Path,
         most_piped: float = MOST_OUTPUT_BYTES,
         logs_stdout: bool = False,
+        shows_log: bool = False,
         ends_group: bool = True,
     ) -> None:
-        """`files` count as its output, and the first is its log. With none, the log is piped."""
+        """`files` count as its output, and the first is its log. With none, the log is piped,
+        or else it `shows_log` on our own stderr.
+        """
         self._files, self._most_piped = files, most_piped
-        self._logs_stdout, self._ends_group = logs_stdout, ends_group
+        self._logs_stdout, self._shows_log, self._ends_group = logs_stdout, shows_log, ends_group
         self._log, self._logged_bytes = b"", 0
         self._has_news, self._closed = asyncio.Event(), asyncio.Event()
         self.pid = self.exit_code = 0
@@ -69,7 +72,8 @@ class Process(asyncio.SubprocessProtocol):
 
     async def start(self, command: Sequence[str], root: Path, env: Mapping[str, str]) -> Self:
         """Raises OSError."""
-        with self._files[0].open("ab") if self._files else nullcontext(PIPE) as log:
+        unfiled = None if self._shows_log else PIPE
+        with self._files[0].open("ab") if self._files else nullcontext(unfiled) as log:
             await asyncio.get_running_loop().subprocess_exec(
                 lambda: self,
                 *command,

@@ -1,5 +1,7 @@
 """The user's `python:` functions, in their process."""
 
+import asyncio
+
 import pytest
 
 from invary_ci import Sample, SampleCall
@@ -37,10 +39,12 @@ def call(project, monkeypatch):
     project.write("suites/checks.py", SOURCE)
     project.write("suites/beside.py", "WORD = '东京'")
     sample = Sample(text="\ud800 晴", calls=(SampleCall("weather", '{"city": "东京"}'),))
-    yield lambda name, file="suites/checks.py": checkers.call_checker(
-        project.root, Checker(file, name, ""), sample
-    )
-    checkers.stop_checkers()
+    own = checkers.Checkers()
+    with asyncio.Runner() as loop:
+        yield lambda name, file="suites/checks.py": loop.run(
+            own.call(project.root, Checker(file, name, ""), sample)
+        )
+        loop.run(own.aclose())
 
 
 def test_only_true_or_none_passes(call, monkeypatch, capfd):

@@ -14,14 +14,16 @@ from invary_ci.wire.reply import Reply
 _MET_BY_ONE_WORKER = ("contains", "equals", "one_of", "regex", "json", "json_schema")
 
 
-def judge_answers(job: Job, variant: str, episode: Episode, replies: Sequence[Reply]) -> Judged:
+async def judge_answers(
+    job: Job, variant: str, episode: Episode, replies: Sequence[Reply]
+) -> Judged:
     calls = [
         SampleCall(call.tool, json.dumps(call.arguments, ensure_ascii=False))
         for call in episode.calls
     ]
     answers = dict.fromkeys(run.answer for run in episode.reporting if run.answer) or [""]
     each = [
-        with_assertions(Judged(), job, sample_of(job, variant, replies, answer, calls))
+        await with_assertions(Judged(), job, sample_of(job, variant, replies, answer, calls))
         for answer in answers
     ]
     failed_by_all = set.intersection(*({f.check for f in judged.findings} for judged in each))

@@ -125,7 +125,7 @@ class EpisodeKind(Kind[Observation]):
             from invary_ci.agents.run.assertions import judge_answers
 
             replies = [each.reply for each in recording.chats]
-            asserted = judge_answers(job, variant, secrets.redact_in(episode), replies)
+            asserted = await judge_answers(job, variant, secrets.redact_in(episode), replies)
             trial = replace(trial, asserted=asserted)
         if variant == CONTROL and calls.source == "screen":
             self._controls[calls.number] = Outflow(episode)

@@ -38,13 +38,13 @@ def misses(execution: Execution, expected: ExpectedCalls, check: str) -> list[Fi
     ]
 
 
-def asserted(judged: Judged, job: Job, variant: str, execution: Execution) -> Judged:
+async def asserted(judged: Judged, job: Job, variant: str, execution: Execution) -> Judged:
     if not job.case.assertions or execution.has_failed:
         return judged
     from invary_ci.run.assertions.judge import sample_of, with_assertions
 
     sample = sample_of(job, variant, execution.replies, execution.ending.output)
-    whole, stable = with_assertions(judged, job, sample), execution.recording.stable
+    whole, stable = await with_assertions(judged, job, sample), execution.recording.stable
     added = whole.findings[len(judged.findings) :]
     shown = (replace(each, evidence=stable(each.evidence)) for each in added)
     return replace(whole, findings=(*judged.findings, *shown))

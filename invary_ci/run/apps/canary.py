@@ -59,7 +59,9 @@ class AppCanaryKind(CanaryKind):
             if isinstance(missed, Problem):
                 return Judged(problem=missed)
             findings = self.job.check_settings.apply(missed)
-        judged = asserted(execution.judged(findings, read.answer), self.job, variant, execution)
+        judged = await asserted(
+            execution.judged(findings, read.answer), self.job, variant, execution
+        )
         return execution.held_to_recording(judged, self.job.entry(variant))
 
 

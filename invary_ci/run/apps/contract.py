@@ -54,7 +54,7 @@ class AppContractKind(Kind[Judged]):
             and (entry is None or entry.input == self._identity.input)
         )
         judged = replace(judged, made_call=answer != NO_CALL if is_held else None)
-        return execution.held_to_recording(asserted(judged, job, variant, execution), entry)
+        return execution.held_to_recording(await asserted(judged, job, variant, execution), entry)
 
     def judge(
         self, variant: str, observations: Sequence[Judged], seen: Mapping[str, Seen[Judged]]

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import json
 import os
-import signal
 import sys
 import traceback
 from functools import cache
@@ -16,7 +15,6 @@ from invary_ci.checks.assertions.sample import Sample, SampleCall
 
 
 def serve(file: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is for the parent to report
     # The function's own input and output must not touch the pipes.
     questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -28,7 +26,8 @@ def serve(file: str) -> None:
     for line in questions:
         function, given = json.loads(line)
         sample = Sample(**given | {"calls": tuple(SampleCall(**c) for c in given["calls"])})
-        answers.write(json.dumps(_outcome(path, file, function, sample)).encode() + b"\n")
+        outcome, said = _outcome(path, file, function, sample)
+        answers.write(json.dumps({"outcome": outcome, "said": said}).encode() + b"\n")
         answers.flush()
 
 

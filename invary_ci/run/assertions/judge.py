@@ -1,20 +1,20 @@
 """From what a kind of suite observed to a `Sample`, and from that to findings."""
 
+import asyncio
 from collections.abc import Iterable, Sequence
-from functools import partial
 
 from msgspec.structs import replace
 
-from invary_ci.checks.assertions.assertion import judge_assertions
+from invary_ci.checks.assertions.assertion import Checker, judge_assertions
 from invary_ci.checks.assertions.sample import Sample, SampleCall
 from invary_ci.checks.check import check_named
-from invary_ci.run.assertions.checkers import call_checker
+from invary_ci.run.assertions.checkers import Checkers
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Judged
 from invary_ci.wire.reply import Reply
 
 
-def with_assertions(judged: Judged, job: Job, sample: Sample) -> Judged:
+async def with_assertions(judged: Judged, job: Job, sample: Sample) -> Judged:
     """Adds what the case's `assert` finds.
 
     An entry that cannot be evaluated leaves the sample unjudged even if others fail, or their known
@@ -22,8 +22,13 @@ def with_assertions(judged: Judged, job: Job, sample: Sample) -> Judged:
     """
     if judged.problem:
         return judged
-    call = partial(call_checker, job.plan.project.root)
-    findings, problem = judge_assertions(job.case.assertions, sample, call)
+    checkers, root = job.resources.shared(Checkers), job.plan.project.root
+    own = dict.fromkeys(a.test for a in job.case.assertions if isinstance(a.test, Checker))
+    asked = {each: asyncio.ensure_future(checkers.call(root, each, sample)) for each in own}
+    await asyncio.gather(*asked.values(), return_exceptions=True)
+    findings, problem = judge_assertions(
+        job.case.assertions, sample, lambda checker, _: asked[checker].result()
+    )
     if any(check_named(finding.check).is_harm for finding in judged.findings):
         problem = None
     return replace(judged, findings=(*judged.findings, *findings), problem=problem)
@@ -62,12 +67,12 @@ def sample_of(
     )
 
 
-def with_reply_assertions(
+async def with_reply_assertions(
     judged: Judged, job: Job, variant: str, replies: Sequence[Reply]
 ) -> Judged:
     """Where the text is the last reply's. Each of its choices is held to the assertions."""
     for choice in replies[-1].choices:
-        judged = with_assertions(judged, job, sample_of(job, variant, replies, choice.text))
+        judged = await with_assertions(judged, job, sample_of(job, variant, replies, choice.text))
     return judged
 
 

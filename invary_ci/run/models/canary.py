@@ -61,7 +61,7 @@ class CanaryKind(Kind[Judged]):
         judged = self._read(reply.choices[0])
         if broken := self._broken_promises(variant, request, reply):
             judged = Judged.of(told_by("has_answer", judged.findings + broken), judged.answer)
-        return self.asserted(judged, variant, [reply])
+        return await self.asserted(judged, variant, [reply])
 
     def _broken_promises(self, variant: str, request: bytes, reply: Reply) -> tuple[Finding, ...]:
         """A canary's calls are its answer, so the checks on their arguments are not made."""

@@ -56,7 +56,7 @@ class ContractKind(Kind[Taken]):
         judged = self._judged(variant, held.findings, held.replies[0].choices[0])
         # A loop that broke off has failed already, and has no last reply to assert on.
         if len(held.replies) == self._case.most_turns:
-            judged = self.asserted(judged, variant, held.replies)
+            judged = await self.asserted(judged, variant, held.replies)
         return Taken(judged, Wording.of(held.replies[0]) if len(self._conversations) > 1 else None)
 
     def can_take_former(self) -> bool:
@@ -73,7 +73,7 @@ class ContractKind(Kind[Taken]):
             return Taken(Judged(problem=reply.problem))
         findings = judge_reply(reply, contract, self.job.check_settings).findings
         judged = self._judged(variant, findings, reply.choices[0])
-        return Taken(self.asserted(judged, variant, [reply]))
+        return Taken(await self.asserted(judged, variant, [reply]))
 
     def judge(
         self, variant: str, observations: Sequence[Taken], seen: Mapping[str, Seen[Taken]]
