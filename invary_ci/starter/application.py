@@ -12,6 +12,7 @@ from msgspec import Struct
 from invary_ci.base.text import first_of
 from invary_ci.starter.entry_points import EntryPoint, entry_point, model_sources
 from invary_ci.suite.presets import PRESETS
+from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS
 
 _BASE_URL = re.compile(
     r"""(?i:base_?url|api_base)\w*["']?\s*[=:,][^\n]*?["'`](https?://[\w.:-]+[\w./-]*)["'`]"""
@@ -121,11 +122,10 @@ def _provider(
                 own["api_key_env"] = key
             return name, own
     if spelled:
-        # Anthropic's SDKs add the version to a base URL themselves.
-        adds_version = settings.get("wire") == "messages" and not spelled.rstrip("/").endswith(
-            "/v1"
-        )
-        own = {"base_url": spelled.rstrip("/") + "/v1" * adds_version, "model": "MODEL"} | settings
+        # Some SDKs add the version to a base URL themselves.
+        version = FORMATS[settings.get("wire", DEFAULT_FORMAT.name)].version_path
+        base_url = spelled.rstrip("/").removesuffix(version) + version
+        own = {"base_url": base_url, "model": "MODEL"} | settings
         return "own", own | ({"api_key_env": key} if key else {})
     for name in ("anthropic", "openai"):
         if re.search(rf"""(?:import|from) ["'@]?(?:langchain_)?{name}|["']{name}[:"']""", text):

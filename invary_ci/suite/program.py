@@ -25,6 +25,7 @@ from invary_ci.suite.shapes import (
     words,
 )
 from invary_ci.suite.variants import read_pattern
+from invary_ci.wire.formats import FORMATS
 
 ModelRule = Literal["own", "provider"]
 HostRule = Literal["record", "pass", "refuse"]
@@ -36,8 +37,8 @@ _HOST = r"(?:\*\.)?[a-z0-9_-]+(?:\.[a-z0-9_-]+)*(?::\d{1,5})?"
 _LISTS = ("intercept", "volatile")
 _SET_BY_INVARY = r"(?:OPENAI|ANTHROPIC)_(?:BASE_URL|API_KEY)"
 _OTHER_KEYS = {
-    *("GITHUB_TOKEN", "GH_TOKEN"),
-    *("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    *("GITHUB_TOKEN", "GH_TOKEN", "ANTHROPIC_AUTH_TOKEN"),
+    *(wire.key_variable for wire in FORMATS.values() if wire.key_variable),
 }
 _KEY_VARIABLE = re.compile(
     r"(?:GITHUB|GH)_\w*(?:TOKEN|PAT)|ACTIONS_\w+|INPUT_.+|(?:OPENAI|ANTHROPIC)_(?:API_KEY|AUTH_TOKEN)"

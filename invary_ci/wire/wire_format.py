@@ -48,7 +48,7 @@ class WireFormat(Struct, frozen=True, kw_only=True):
 
     name: str  # the value of a provider's `wire`
     path: str  # of the endpoint, after the base URL; it may hold `{model}`
-    write_request: Callable[[str, Prompt, Mapping[str, Any]], bytes]  # from a model, and params
+    write_request: Callable[[str, Prompt, Mapping[str, Any]], bytes]  # a model, a prompt, params
     is_request: Callable[[Mapping[str, Any]], bool]  # where the body alone shows that
     read_request: Callable[[Mapping[str, Any]], Request]
     # A reply is read by its own shape, whichever format it was asked for in.

@@ -33,7 +33,8 @@ FORMAT = WireFormat(
     version_path="/v1",  # Anthropic's clients add it themselves, so vendors leave it out
     key_header="x-api-key",
     more_headers=_more_headers,
-    base_url_variables={"ANTHROPIC_BASE_URL": "", "ANTHROPIC_API_URL": ""},  # LangChain's
+    # LangChain reads the second.
+    base_url_variables={"ANTHROPIC_BASE_URL": "", "ANTHROPIC_API_URL": ""},
     key_variable="ANTHROPIC_API_KEY",
     result_key="tool_use_id",
     signature_key="signature",
