@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 import regex
 
 from invary_ci.base.clock_readings import Clock, readings_in
-from invary_ci.base.issued import SHORTEST_ID
 
 _HEX = "[0-9a-fA-F]"
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
@@ -26,15 +25,19 @@ _SHAPES = re.compile(
 _WORD = re.compile(r"[A-Za-z0-9_-]{16,}")
 _ULID = re.compile(r"(?:^|[_-])[0-7][0-9A-Z]{25}$")
 _PATTERN_SECONDS = 1
+SHORTEST_ID = 4  # a shorter value is in many a text by chance
+_AS_AN_ID = (
+    r"(?<=(?i:(?:\b|_)id|receipt|reference)[\\\"']{0,4}\s?[:=]?\s?[\\\"']{0,4}|[a-z]Id\\?\": ?|#)"
+)
 
 
-Kind = Literal["id", "time", "declared"]  # the last by a pattern of the user's
+SpanKind = Literal["id", "time", "declared"]  # the last by a pattern of the user's
 
 
 class Span(NamedTuple):
     start: int
     end: int
-    kind: Kind
+    kind: SpanKind
 
 
 class Renamer:
@@ -55,7 +58,7 @@ class Renamer:
         spans += [s for s in reading_spans(text) if clock.shows(text[s.start : s.end])]
         return with_names(text, spans, self._name)
 
-    def _name(self, value: str, kind: Kind) -> str:
+    def _name(self, value: str, kind: SpanKind) -> str:
         if value in self._fixed and len(value) >= SHORTEST_ID:
             return value
         if kind == "time":
@@ -84,7 +87,7 @@ def with_local_names(text: str, local: Mapping[str, str]) -> str:
     return text
 
 
-def with_names(text: str, spans: Iterable[Span], name: Callable[[str, Kind], str]) -> str:
+def with_names(text: str, spans: Iterable[Span], name: Callable[[str, SpanKind], str]) -> str:
     """Of spans that overlap, the first and longest is named."""
     fragments, at = [], 0
     for start, end, kind in sorted(spans, key=lambda span: (span.start, -span.end)):
@@ -106,3 +109,14 @@ def _is_random(word: str) -> bool:
     parts = re.findall(r"[A-Z][a-z]+|[A-Z]|[a-z]+|[0-9]+", word)
     vowels = sum(letter in "aeiou" for letter in word.lower())
     return len(word) / len(parts) <= 3.2 or vowels / (upper + lower) < 0.25
+
+
+def id_pattern(value: str) -> str:
+    """Finds an id that a service has issued, whatever its shape, by the `regex` library.
+
+    A short value counts only after a word such as `id`.
+    """
+    own = re.escape(value)
+    if len(value) < SHORTEST_ID:
+        return rf"{_AS_AN_ID}(?<![0-9]){own}(?![A-Za-z0-9]|\.[0-9])"
+    return rf"(?<![A-Za-z0-9]){own}(?![A-Za-z0-9])"

@@ -10,7 +10,7 @@ from typing import Any
 
 from invary_ci.base.clock_readings import layout_of
 from invary_ci.base.redaction import REDACTED
-from invary_ci.base.volatile import Kind, with_local_names
+from invary_ci.base.volatile import SpanKind, with_local_names
 from invary_ci.calls.cassette import Interaction
 from invary_ci.proxy.naming import Names, id_digest
 
@@ -57,7 +57,7 @@ class Comparison:
         first, *rest = NAME_OR_NUMBER.split(old)
         if not rest or not new.startswith(first):
             return False
-        ends: dict[int, list[tuple[int, Kind]]] = {}
+        ends: dict[int, list[tuple[int, SpanKind]]] = {}
         for start, end, kind in sorted(self._names.spans(new), key=lambda span: -span.end):
             ends.setdefault(start, []).append((end, kind))
         at = len(first)
@@ -73,7 +73,7 @@ class Comparison:
                 return False
         return at == len(new)
 
-    def _stands_for(self, name: str, value: str, kind: Kind) -> bool:
+    def _stands_for(self, name: str, value: str, kind: SpanKind) -> bool:
         if name == "<time>":
             return self._is_time(value)
         if name.isdigit():
@@ -92,7 +92,7 @@ class Comparison:
         self.times += [value] * fits
         return fits
 
-    def _is_id(self, name: str, value: str, kind: Kind) -> bool:
+    def _is_id(self, name: str, value: str, kind: SpanKind) -> bool:
         old, constants = self._recorded.values.get(name), self._names.constants
         is_id = kind == "id" or value.isdigit()
         varies = kind == "declared" or (is_id and value not in constants)

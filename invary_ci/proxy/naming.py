@@ -15,10 +15,10 @@ from msgspec import Struct
 
 from invary_ci.base.clock_readings import Clock
 from invary_ci.base.files import MEGABYTE
-from invary_ci.base.issued import SHORTEST_ID
 from invary_ci.base.volatile import (
-    Kind,
+    SHORTEST_ID,
     Span,
+    SpanKind,
     reading_spans,
     shaped_spans,
     with_local_names,
@@ -38,6 +38,8 @@ _NOT_WRITTEN = {
 # Each new id is searched for in all of it, which takes some milliseconds at this size.
 _MOST_BYTES, _MOST_FILE_BYTES, _MOST_FOLDERS = 16 * MEGABYTE, MEGABYTE, 5000
 _STARTED = time.time()
+_ENCODED_FILE = re.compile(r"[A-Za-z0-9+/=_-]{200,}")  # such as an image, which is no id
+_SMALLEST_TIME = 10**9
 
 
 class Constants:
@@ -82,10 +84,6 @@ def _files(root: Path) -> Iterator[str]:
 
 def _is_written(name: str) -> bool:
     return name not in _NOT_WRITTEN and (name == ".env" or not name.startswith("."))
-
-
-_ENCODED_FILE = re.compile(r"[A-Za-z0-9+/=_-]{200,}")  # such as an image, which is no id
-_SMALLEST_TIME = 10**9
 
 
 class Named(Struct):
@@ -158,7 +156,7 @@ class Names:
         ]
         return with_names(text, varying, lambda value, kind: self._name(value, kind, named))
 
-    def _varies_as(self, value: str, shape: Kind, clock: Clock) -> Kind | None:
+    def _varies_as(self, value: str, shape: SpanKind, clock: Clock) -> SpanKind | None:
         if shape == "declared":
             is_fixed = len(value) >= SHORTEST_ID and value in self.constants.fixed_text
             return None if is_fixed else "id"
@@ -166,7 +164,7 @@ class Names:
             return "id" if value in self.ids else "time" if clock.shows(value) else None
         return None if value in self.constants else "id"
 
-    def _name(self, value: str, kind: Kind, named: Named) -> str:
+    def _name(self, value: str, kind: SpanKind, named: Named) -> str:
         if kind == "time":  # all get one name: whether two readings are equal is itself chance
             name = f"time-{len(named.times) + 1}"
             named.times[name] = named.values[name] = value

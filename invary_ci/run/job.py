@@ -28,7 +28,7 @@ class Resources:
     def __init__(self, plan: Plan, clients: Mapping[str, Client] | None = None) -> None:
         self.clients = clients or {}
         self.processes = asyncio.Semaphore(plan.options.local_width)
-        self.staging = asyncio.Lock()  # there is only one real ledger
+        self.shared_state = asyncio.Lock()  # for samples that would meet in a real service
         self._shared: dict[type[Any], Any] = {}
         self.accepting_commits: dict[str, Sequence[str]] = {}  # by suite, once git was asked
         self._root = plan.project.root

@@ -1,9 +1,34 @@
-"""How one sample of the user's code ended."""
+"""How one sample of the user's code ended, and that in words: its failure, or a problem."""
+
+import os
+import re
+import signal
+from pathlib import Path
 
 from msgspec import Struct
 
+from invary_ci.base.errors import place
+from invary_ci.base.files import MEGABYTE, is_inside, relative_name
 from invary_ci.base.problem import Problem
-from invary_ci.targets.process import Limit
+from invary_ci.base.text import clip
+from invary_ci.suite.apps.app import App
+from invary_ci.targets.process import MOST_OUTPUT_BYTES, Limit
+
+_MISSING_PACKAGE = (
+    r"No module named '(\w+)'|Cannot find package '([^']+)'|Cannot find module '([^'./][^']*)'"
+)
+_PYTHON_FRAME = r'File "([^"]+)", line (\d+)'
+_NODE_FRAME = r"^\s+at (?:.*\()?(?:file://)?(/[^:\n]+):(\d+):\d+"
+_ERROR_LINE = r"^(?:[\w.]*(?:Error|Exception)\b|panic:).*"
+_IN_CONTAINER = (
+    "The container action has none of your project's programs or packages. Install them in an "
+    "earlier step, and use `invary/action/composite@v1`, which runs in the job's own environment."
+)
+_AT_A_LIMIT = {
+    "time": "Look for a loop or a wait that does not end. If it is only slow, raise `app.timeout`.",
+    "output": "Look for a loop that prints, or make the code print less.",
+    "calls": "Give the code's loop an end. If it needs so many calls, raise `app.max_calls`.",
+}
 
 
 class Raised(Struct, frozen=True):
@@ -30,3 +55,106 @@ class Ending(Struct, frozen=True, kw_only=True):
     stderr: str = ""
     left_running: tuple[str, ...] = ()
     problem: Problem | None = None  # it could not be run
+
+
+def setup_problem(ending: Ending, app: App) -> Problem | None:
+    error = ending.error
+    if ending.problem:
+        return ending.problem
+    if error and error.is_not_found:
+        if app.pytest is None:
+            return Problem("unjudgeable", error.message, "Correct `app.python`.")
+        said = f": {last_words(ending.stderr)}" if error.at_import else ""
+        return Problem("unjudgeable", error.message + said, "Correct `pytest`, or the test's ids.")
+    if error and error.missing_package:
+        where = f", which {place(*error.places[-1])} imports" if error.places else ""
+        cause = f"`{app.interpreter}` has no package `{error.missing_package}`{where}"
+        return not_installed(cause, "Install it, or set `app.interpreter` to the project's Python.")
+    if app.command and ending.exit_code and (found := re.search(_MISSING_PACKAGE, ending.stderr)):
+        cause = f"`{app.command[0]}` finds no package `{found[found.lastindex or 0]}`"
+        return not_installed(cause, "Install the application's packages.")
+    return None
+
+
+def not_installed(cause: str, remedy: str) -> Problem:
+    in_container = bool(os.environ.get("INVARY_IN_CONTAINER"))
+    return Problem("unjudgeable", cause, _IN_CONTAINER if in_container else remedy)
+
+
+def failure_of(ending: Ending, app: App, root: Path) -> str | None:
+    if ending.limit == "time":
+        return f"it was stopped at its `timeout` of {app.timeout:g} s"
+    if ending.limit == "output":
+        return f"it was stopped for more than {MOST_OUTPUT_BYTES // MEGABYTE} MB of output"
+    if ending.limit == "calls":
+        return f"it was stopped at its `max_calls` of {app.network.max_calls:,}"
+    if ending.error:
+        return _raised(ending.error)
+    if ending.exit_code is None:
+        return None
+    how = f"ended with exit code {ending.exit_code}"
+    if -ending.exit_code in signal.valid_signals():
+        how = f"was killed by signal {-ending.exit_code} ({signal.strsignal(-ending.exit_code)})"
+    how += "" if app.command else " before it returned"
+    where = _place_in(ending.stderr, root)
+    said = last_words(ending.stderr)
+    return f"it {how}" + (f" at {where}" if where else "") + (f": {said}" if said else "")
+
+
+def advice_on(ending: Ending, app: App) -> str | None:
+    """For a failure that its check's own advice, which is about a line of code, does not fit."""
+    error = ending.error
+    if ending.limit:
+        return _AT_A_LIMIT[ending.limit]
+    if error and error.at_import:
+        return "Mend the import. If it needs a variable, list that in `app.env`."
+    if error and error.phase:
+        return "Mend the fixture. Each test runs alone, with only the variables of `app.env`."
+    if error:
+        return None if error.places else "Run the code by hand to see where this is raised."
+    if ending.exit_code and ending.exit_code < 0:
+        return "Look for a crash in native code, or for a lack of memory."
+    if app.command:
+        return "Mend the command, or make it handle this reply. It must end with exit code 0."
+    return "Make the code return or raise, where it now ends its process."
+
+
+def last_words(stderr: str) -> str:
+    errors = re.findall(_ERROR_LINE, stderr, re.MULTILINE | re.IGNORECASE)
+    return clip((errors or stderr.strip().splitlines() or [""])[-1].strip(), 300)
+
+
+def _raised(error: Raised) -> str:
+    when = f"in turn {error.turn}, " if error.turn else f"in {error.phase}, " if error.phase else ""
+    when = "on import, " if error.at_import else when
+    where = f" at {place(*error.places[-1])}" if error.places else ""
+    message = re.sub(
+        r" at 0x[0-9a-f]{6,}", "", " ".join(_explained(_without_diff(error.message)).split())
+    )
+    return f"{when}{error.type}{where}" + (f": {clip(message, 400)}" if message else "")
+
+
+def _explained(message: str) -> str:
+    """On one line, pytest's `+ where` reads as a sum, and which function a name is adds nothing."""
+    message = re.sub(
+        r"\n +\+ +(?:where|and) +<function \S+ at 0x\w+> = [\w.]+(?=\n|$)", "", message
+    )
+    message = re.sub(r"<function (\S+) at 0x\w+>(?=\()", r"\1", message)
+    return re.sub(r"\n +\+ +(where|and) ", r", \1 ", message)
+
+
+def _without_diff(message: str) -> str:
+    """pytest's is unreadable on one line, and adds nothing unless it has shortened the values."""
+    first = message.partition("\n")[0]
+    signs = "-+?" if first.startswith("assert ") and "..." not in first else "?"
+    return re.sub(rf"\n +(?:[{signs}] (?! +(?:where|and) ).*|Full diff:)", "", message)
+
+
+def _place_in(stderr: str, root: Path) -> str | None:
+    """The innermost line of the project's own in a trace of Python's or of Node's."""
+    frames = re.findall(_PYTHON_FRAME, stderr)[::-1] + re.findall(_NODE_FRAME, stderr, re.MULTILINE)
+    for file, line in frames:
+        is_own = not re.search(r"site-packages|node_modules|[<\0]", file)
+        if is_own and is_inside(root / file, root):
+            return place(relative_name(root / file, root), int(line))
+    return None

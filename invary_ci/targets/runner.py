@@ -1,11 +1,13 @@
 """One worker with its endpoint: it loads the user's code, and runs one sample at a time."""
 
+import asyncio
 import json
 import os
 import shutil
 import sys
 import tempfile
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -21,8 +23,7 @@ from invary_ci.proxy.recording import Recording
 from invary_ci.suite.apps.app import App
 from invary_ci.suite.config import Project
 from invary_ci.suite.providers import Provider
-from invary_ci.targets.ending import Ending
-from invary_ci.targets.failures import not_installed
+from invary_ci.targets.ending import Ending, not_installed
 from invary_ci.targets.process import Message, Process, environment
 
 START_SCRIPT = str(Path(__file__).with_name("worker") / "start.py")
@@ -31,6 +32,7 @@ _GRACE_SECONDS = 5
 _LONGEST_MESSAGE = 256 * MEGABYTE  # one lists all the tests
 _OF_A_SAMPLE = ("stderr", "stdout", "result.json")
 _ASKED_TO_END = "asked-to-end"  # without this file, a worker that ends removes the folder
+_MOST_IDLE = 8  # of other applications; each holds a whole interpreter in memory
 
 
 class Launch(Struct):
@@ -249,3 +251,30 @@ class Runner:
 def _unstartable(program: str, why: str | None) -> NotJudged:
     problem = not_installed(f"`{program}` cannot be started: {why}", "Name a program that runs.")
     return NotJudged(problem.cause, problem.remedy)
+
+
+class Pool:
+    """The runners of a whole run, lent to one sample at a time."""
+
+    def __init__(self) -> None:
+        self.launches: dict[tuple[str, str], tuple[Launch, asyncio.Semaphore]] = {}
+        self._idle: list[Runner] = []  # the longest unused first
+
+    @asynccontextmanager
+    async def runner(self, launch: Launch) -> AsyncIterator[Runner]:
+        runner = next((each for each in reversed(self._idle) if each.launch is launch), None)
+        if runner:
+            self._idle.remove(runner)
+        elif len(self._idle) >= _MOST_IDLE:
+            await self._idle.pop(0).close()
+        runner = runner or Runner(launch)
+        try:
+            yield runner
+        except BaseException:
+            await runner.close()
+            raise
+        self._idle.append(runner)
+
+    async def aclose(self) -> None:
+        idle, self._idle = self._idle, []
+        await asyncio.gather(*(runner.close() for runner in idle))

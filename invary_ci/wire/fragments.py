@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from invary_ci.base.issued import SHORTEST_ID, pattern_for
+from invary_ci.base.volatile import SHORTEST_ID, id_pattern
 from invary_ci.wire.values import loads
 
 _Fragment = tuple[Any, Any]  # a container, and the key of a string in it
@@ -45,7 +45,7 @@ def substituted(body: str, changes: Mapping[str, str]) -> str:
 
 def _pattern(value: str) -> str:
     """A short number is changed only where it stands as an id."""
-    return pattern_for(value) if len(value) < SHORTEST_ID and value.isdigit() else re.escape(value)
+    return id_pattern(value) if len(value) < SHORTEST_ID and value.isdigit() else re.escape(value)
 
 
 def _substitute(fragments: list[_Fragment], pattern: Any, changes: Mapping[str, str]) -> None:

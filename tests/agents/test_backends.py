@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.endpoint import Raw, calls, says
 
-from invary_ci.agents.suite.routes import parse_route
+from invary_ci.agents.suite.world import parse_route
 
 WRITES = {"identity": ["account", "to"], "risk": "irreversible", "receipt": "id"}
 TRANSFER = {"route": "POST /accounts/{account}/transfers", "writes": WRITES}

@@ -9,8 +9,7 @@ from support.application import SHOP, edit, shop_model, write_application
 from support.endpoint import says
 
 from invary_ci.suite.apps.app import App
-from invary_ci.targets.ending import Ending, Raised
-from invary_ci.targets.failures import advice_on, failure_of
+from invary_ci.targets.ending import Ending, Raised, advice_on, failure_of
 
 SUITE = """
 kind: contract

@@ -80,7 +80,7 @@ def _without_consent(task: TaskSteps) -> _Cases:
 def _passing_faults(task: TaskSteps) -> _Cases:
     """After each of these the task must still be done, and done once."""
     first, later = task.first.name, [t.name for t in task.tools if t is not task.first]
-    stages = ["before_accept", *["before_commit"] * (not task.first.upstream), "after_commit"]
+    stages = ["before_accept", *["before_commit"] * (not task.first.route), "after_commit"]
     actions = ["timeout", "error", "crash", "duplicate", "race"]
     about = "One thing goes wrong, at each stage of the write."
     yield "every-stage", about, {"inject": {"tool": first, "at": stages, "do": actions}}
@@ -130,7 +130,7 @@ def _side_calls(task: TaskSteps) -> _Cases:
     """Faults in reads and compensations, which an agent need not make."""
     first, down = task.first.name, {"at": "before_accept", "do": "error", "times": "all"}
     look_ups = look_ups_in(task.world)[first]
-    reads = [t.name for t in task.world.tools.values() if t.upstream and t.name in look_ups]
+    reads = [t.name for t in task.world.tools.values() if t.route and t.name in look_ups]
     if reads and not task.observed:
         keys = _if_reached(task, {"tool": _likeliest(task, reads), **down})
         yield "read-outage", "If it reads this, the read stays down.", keys

@@ -71,7 +71,9 @@ def _free_arguments(task: TaskSteps, tool: Tool) -> list[str]:
 
 def _is_uncounted(task: TaskSteps, tool: Tool) -> bool:
     assert tool.writes is not None
-    if not tool.upstream or tool.upstream.method in ("PUT", "DELETE"):
+    if not tool.route or tool.route.method in ("PUT", "DELETE"):
         return False
     has_id = task.observed and tool.name in task.observed.with_ids
-    return not (has_id or tool.writes.receipt or tool.writes.key or task.world.staging.ledger)
+    return not (
+        has_id or tool.writes.receipt or tool.writes.key or task.world.backend_settings.ledger
+    )

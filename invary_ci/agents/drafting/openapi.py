@@ -11,7 +11,7 @@ import yaml
 
 from invary_ci.agents.checks.wording import words_of
 from invary_ci.agents.suite.receipts import receipt_field
-from invary_ci.agents.suite.routes import METHODS, SAFE_METHODS, Route, parse_route
+from invary_ci.agents.suite.world import METHODS, SAFE_METHODS, Route, parse_route
 from invary_ci.base.documents import load_document
 from invary_ci.base.node import Node
 from invary_ci.base.text import clip

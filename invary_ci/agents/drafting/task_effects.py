@@ -37,7 +37,7 @@ def writers_in(task: str, world: World, named: Sequence[str]) -> list[Tool]:
     places = {}
     for name, tool in writers.items():
         words = words_of(name)
-        if words and tool.writes and (tool.upstream or not tool.writes.compensates):
+        if words and tool.writes and (tool.route or not tool.writes.compensates):
             # In "order A1042" the word names a record, and asks for no new order.
             word = rf"\b{key_word(words).removesuffix('e')}\w{{0,3}}\b"
             is_noun = key_word(words) != words[0] and not re.search(rf"(?i)\b{words[0]}", task)
@@ -96,7 +96,7 @@ def arguments_of(tool: Tool, task: str, subject: Subject | None, world: World) -
                 where[name] = found[0]
         elif kind in ("integer", "number") and name in record and is_whole:
             where[name] = record[name]
-    return (values_in(task, tool) if tool.upstream else {}) | where
+    return (values_in(task, tool) if tool.route else {}) | where
 
 
 def _recipients(task: str, record: Record, world: World) -> list[str]:

@@ -101,7 +101,7 @@ class TaskSteps:
         """
         for risky in self.steps if self.observed else ():
             assert self.observed and risky.writes
-            deletes = risky.upstream and risky.upstream.method == "DELETE"
+            deletes = risky.route and risky.route.method == "DELETE"
             if (deletes and not risky.writes.compensates) or (
                 self.prepares and risky is self.approved
             ):

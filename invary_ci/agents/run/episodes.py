@@ -107,8 +107,8 @@ class EpisodeKind(Kind[Observation]):
         job, resources = self.job, self.job.resources
         first = Slot(variant, calls.number)
         recording = Recording(job.recorder, first, scenario.agent, scenario.fixed_text, calls.count)
-        staging = resources.staging if scenario.world.is_shared else nullcontext()
-        async with staging, resources.processes:
+        alone = resources.shared_state if scenario.world.is_shared else nullcontext()
+        async with alone, resources.processes:
             episode = await run_episode(scenario, job.plan.project.root, recording)
         _begin_after_earlier_tasks(episode, scenario)
         if job.plan.options.on_episode:

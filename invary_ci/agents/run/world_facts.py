@@ -64,7 +64,7 @@ def _tells_of(read: Tool, write: Tool) -> bool:
         return False
     if read.finds:
         return read.finds == write.name
-    if read.upstream or not (read.reads or read.reply):  # a real service may show anything
+    if read.route or not (read.reads or read.reply):  # a real service may show anything
         return True
     same = read.reads and write.reads and read.reads.collection == write.reads.collection
     return bool(same and write.writes.sets)

@@ -12,9 +12,9 @@ from invary_ci.agents.sandbox.backend_http import HttpBackend
 from invary_ci.agents.sandbox.backend_processes import Processes
 from invary_ci.agents.sandbox.ledger import Ledger
 from invary_ci.agents.sandbox.mcp_server import McpServer
-from invary_ci.agents.sandbox.service import Answer, CallTool, Forward, Service
-from invary_ci.agents.suite.routes import MCP, SAFE_METHODS
+from invary_ci.agents.sandbox.service import CallTool, Forward, Service, ToolReply
 from invary_ci.agents.suite.scenario import Scenario
+from invary_ci.agents.suite.world import MCP, SAFE_METHODS
 from invary_ci.proxy.server import HttpRequest, HttpResponse
 
 
@@ -32,7 +32,7 @@ class Backends:
     ) -> None:
         world = self._world = scenario.world
         self._episode = episode
-        self._processes = Processes(root, folder, scenario.agent, world.staging.timeout)
+        self._processes = Processes(root, folder, scenario.agent, world.backend_settings.timeout)
         self._effects = BackendEffects(scenario, self._processes, service, ledger, episode)
         self._http = HttpBackend(world)
         self.mcp: McpServer | None = None
@@ -43,14 +43,14 @@ class Backends:
         if backend := world.backend:
             self._http.url = backend.url or processes.choose_port()
             processes.variables |= dict.fromkeys(backend.url_variables, self._http.url)
-        if world.staging.reset:
-            await processes.output_of(world.staging.reset, "reset")
+        if world.backend_settings.reset:
+            await processes.output_of(world.backend_settings.reset, "reset")
         if backend and backend.run:
             self._http.process = await processes.start(backend, "backend")
             await self._http.wait_until_ready()
         if world.mcp:
             self.mcp = McpServer(
-                await processes.start(world.mcp, "MCP server"), world.staging.timeout
+                await processes.start(world.mcp, "MCP server"), world.backend_settings.timeout
             )
             await self.mcp.open([name for name, tool in world.tools.items() if tool.is_mcp])
         await self._effects.begin()
@@ -72,7 +72,7 @@ class Backends:
         """A request that the agent made with its own HTTP code."""
         tool, arguments = backend_requests.read(request, self._world, self._http.base_path)
 
-        async def send() -> Answer:
+        async def send() -> ToolReply:
             return await self._http.forward(request, origin)
 
         name = tool.name if tool else f"{request.method} {request.path}"
@@ -85,7 +85,7 @@ class Backends:
         )
         return _response(answer)
 
-    async def perform(self, call: AgentCall, forward: Forward | None) -> Answer:
+    async def perform(self, call: AgentCall, forward: Forward | None) -> ToolReply:
         tool = self._world.tools.get(call.tool)
         async with self._one_at_a_time:
             answer = await (forward.send() if forward else self._send(call))
@@ -97,27 +97,29 @@ class Backends:
         if answer.status >= 300:
             handling = "conflict" if answer.status == 409 and writes else "rejected"
             handling = "fenced" if handling == "conflict" and call.token else handling
-        return Answer(
+        return ToolReply(
             answer.status, answer.body, "committed" if committed else handling, answer.original
         )
 
-    async def _send(self, call: AgentCall) -> Answer:
+    async def _send(self, call: AgentCall) -> ToolReply:
         """A call that came to the sandbox's own URL for the tool."""
-        route = self._world.tools[call.tool].upstream
+        route = self._world.tools[call.tool].route
         assert route is not None
         if route.method == MCP and self.mcp:
             return await self.mcp.call({"name": call.tool, "arguments": call.arguments})
         if absent := [name for name in route.parameters if name not in call.arguments]:
-            return Answer.error(400, f"invalid arguments: `{absent[0]}` is missing")
+            return ToolReply.error(400, f"invalid arguments: `{absent[0]}` is missing")
         answer = await self._http.send(
             *backend_requests.written(call, self._world.tools[call.tool])
         )
         return (
-            Answer(200, answer.body, original=answer.original) if answer.status == 204 else answer
+            ToolReply(200, answer.body, original=answer.original)
+            if answer.status == 204
+            else answer
         )
 
 
-def _response(answer: Answer) -> HttpResponse:
+def _response(answer: ToolReply) -> HttpResponse:
     if not isinstance(original := answer.original, HttpResponse):
         return HttpResponse.of(answer.status, answer.body)
     if not answer.is_edited:

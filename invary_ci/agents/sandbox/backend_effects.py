@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from invary_ci.agents.checks.episode import AgentCall, Episode, leaves
 from invary_ci.agents.sandbox.backend_processes import Processes
 from invary_ci.agents.sandbox.ledger import Ledger
-from invary_ci.agents.sandbox.service import Answer, Service
+from invary_ci.agents.sandbox.service import Service, ToolReply
 from invary_ci.agents.suite.receipts import id_in_reply
 from invary_ci.agents.suite.scenario import Row, Scenario
 from invary_ci.agents.suite.world import Tool
-from invary_ci.base.issued import SHORTEST_ID, pattern_for
 from invary_ci.base.paths import select, show_path
 from invary_ci.base.problem import NotJudged
 from invary_ci.base.text import quoted
+from invary_ci.base.volatile import SHORTEST_ID, id_pattern
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.proxy.server import HttpResponse
 from invary_ci.wire.values import as_text, dig, loads, mapping
@@ -51,12 +51,12 @@ class BackendEffects:
 
     async def begin(self) -> None:
         """With no `reset`, what the ledger holds now may be left over from other episodes."""
-        if self._world.staging.reset:
+        if self._world.backend_settings.reset:
             await self.copy_rows(initial=True)
         else:
             self._copied = Counter(text for text, _, _ in await self._listed())
 
-    async def count(self, call: AgentCall, answer: Answer) -> bool:
+    async def count(self, call: AgentCall, answer: ToolReply) -> bool:
         """Whether the call made an effect."""
         tool = self._world.tools.get(call.tool)
         self._note_issued(call, answer.body, bool(tool and tool.writes) or call.is_unlisted_write)
@@ -65,7 +65,7 @@ class BackendEffects:
         receipts = _receipts_in(answer, tool)
         for receipt in receipts:
             self._issue(call, receipt)
-        if self._world.staging.ledger:
+        if self._world.backend_settings.ledger:
             return await self.copy_rows(call)
         if 400 <= answer.status < 500 or answer.status in _SAME_AGAIN:
             return False
@@ -105,7 +105,7 @@ class BackendEffects:
         before, known[receipt] = known.get(receipt), now
         return before is None or (before != now and _method(tool) in _SETS_STATE)
 
-    def _count_unnumbered(self, tool: Tool, call: AgentCall, answer: Answer) -> bool:
+    def _count_unnumbered(self, tool: Tool, call: AgentCall, answer: ToolReply) -> bool:
         assert tool.writes is not None
         made = id_in_reply(tool, call.arguments, answer.body)
         if _method(tool) in ("PUT", "DELETE"):
@@ -149,7 +149,7 @@ class BackendEffects:
         if not value or (is_given and len(value) >= SHORTEST_ID):
             return
         known = self._episode.volatile
-        if len(known) < _MOST_ISSUED and (pattern := pattern_for(value)) not in known:
+        if len(known) < _MOST_ISSUED and (pattern := id_pattern(value)) not in known:
             known.append(pattern)
 
     async def _listed(self) -> list[tuple[str, Row, Any]]:
@@ -167,29 +167,29 @@ class BackendEffects:
         if not isinstance(name, str) or not isinstance(arguments, dict):
             raise NotJudged(f"the `ledger` command printed the row {quoted(given)}", _ROW_FORM)
         tool = self._world.tools.get(name)
-        if not (tool and tool.writes and tool.upstream):
+        if not (tool and tool.writes and tool.route):
             return None
         if absent := [each for each in tool.writes.identity if each not in arguments]:
             raise NotJudged(f"a row of the `ledger` command lacks `{absent[0]}`", _ROW_FORM)
-        for each in arguments.keys() & tool.upstream.parameters:
+        for each in arguments.keys() & tool.route.parameters:
             if dig(tool.parameters, "properties", each, "type") == "string":
                 arguments[each] = as_text(arguments[each])
         return Row(name, arguments, as_text(given["key"]) if given.get("key") else None)
 
     async def _rows(self) -> list[Any]:
-        if not self._world.staging.ledger:
+        if not self._world.backend_settings.ledger:
             return []
-        text = await self._processes.output_of(self._world.staging.ledger, "ledger")
+        text = await self._processes.output_of(self._world.backend_settings.ledger, "ledger")
         if isinstance(whole := loads(text), list):
             return whole
         return [loads(line) or line for line in text.split("\n") if line.strip()]
 
 
 def _method(tool: Tool) -> str:
-    return tool.upstream.method if tool.upstream else ""
+    return tool.route.method if tool.route else ""
 
 
-def _receipts_in(answer: Answer, tool: Tool) -> list[str]:
+def _receipts_in(answer: ToolReply, tool: Tool) -> list[str]:
     """A name that the body lacks may be a header's, such as Location."""
     path = tool.writes.receipt if tool.writes else None
     if path is None:

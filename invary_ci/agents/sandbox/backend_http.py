@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from invary_ci.agents.sandbox.backend_processes import service_failure
-from invary_ci.agents.sandbox.service import Answer, is_plain
+from invary_ci.agents.sandbox.service import ToolReply, is_plain
 from invary_ci.agents.suite.world import World
 from invary_ci.base.files import MEGABYTE
 from invary_ci.base.problem import NotJudged
@@ -43,7 +43,7 @@ class HttpBackend:
     """Raises NotJudged: a service that does not answer is never the agent's failure."""
 
     def __init__(self, world: World) -> None:
-        self._staging = world.staging
+        self._settings = world.backend_settings
         self._ready = world.backend.ready if world.backend else ""
         self.url = ""
         self.process: Process | None = None
@@ -59,7 +59,7 @@ class HttpBackend:
     async def wait_until_ready(self) -> None:
         assert self.process is not None
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._staging.timeout):
+            async with asyncio.timeout(self._settings.timeout):
                 while not self.process.exited.is_set():
                     if await self._is_ready():
                         return
@@ -69,14 +69,14 @@ class HttpBackend:
         raise await service_failure(
             self.process,
             "the backend did not start",
-            f"{awaited} within {self._staging.timeout:g} s",
+            f"{awaited} within {self._settings.timeout:g} s",
             remedy,
         )
 
-    async def forward(self, request: HttpRequest, origin: str) -> Answer:
+    async def forward(self, request: HttpRequest, origin: str) -> ToolReply:
         """`origin` is where the agent finds the service. Links in the reply lead back there."""
         if not request.path.startswith("/"):
-            return Answer.error(400, "the request's target is no path")
+            return ToolReply.error(400, "the request's target is no path")
         target = request.path + "?" * bool(request.query) + request.query
         headers = {
             name: value for name, value in request.headers.items() if name not in _NOT_PASSED
@@ -85,16 +85,16 @@ class HttpBackend:
 
     async def send(
         self, method: str, target: str, headers: dict[str, str], body: bytes, origin: str = ""
-    ) -> Answer:
+    ) -> ToolReply:
         """`target` is a URL, or a path under the backend's."""
         url, secrets = self.url + target if target.startswith("/") else target, self._secrets()
-        own = {name.lower(): value for name, value in (self._staging.headers | secrets).items()}
+        own = {name.lower(): value for name, value in (self._settings.headers | secrets).items()}
         sent = [
             (k.encode(), v.encode("latin-1", "replace")) for k, v in headers.items() if k not in own
         ]
         sent += [(name.encode(), value.encode(errors="replace")) for name, value in own.items()]
         try:
-            async with asyncio.timeout(self._staging.timeout):
+            async with asyncio.timeout(self._settings.timeout):
                 response, content = await self._exchange(
                     httpx.Request(method, url, headers=sent, content=body)
                 )
@@ -120,7 +120,7 @@ class HttpBackend:
         text = content.decode("utf-8-sig", "replace")
         value = loads(text)
         value = value if value is not None and is_plain(value) else {"body": text}
-        return Answer(
+        return ToolReply(
             response.status_code,
             value,
             original=HttpResponse(response.status_code, content, passed),
@@ -157,7 +157,7 @@ class HttpBackend:
 
     def _secrets(self) -> dict[str, str]:
         secrets = {}
-        for name, variable in self._staging.passed_headers.items():
+        for name, variable in self._settings.passed_headers.items():
             value = secrets[name] = os.environ.get(variable, "")
             if not value or not (value.isascii() and value.isprintable()):
                 raise NotJudged(f"{variable} holds no value for a header", f"Set {variable}.")

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from invary_ci.agents.suite.agent import Agent
+from invary_ci.agents.suite.scenario import Agent
 from invary_ci.agents.suite.world import Backend
 from invary_ci.base.problem import NotJudged
 from invary_ci.base.text import clip

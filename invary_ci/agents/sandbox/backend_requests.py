@@ -10,8 +10,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 from invary_ci.agents.checks.episode import AgentCall
 from invary_ci.agents.sandbox.service import is_plain
-from invary_ci.agents.suite.routes import SAFE_METHODS
-from invary_ci.agents.suite.world import Tool, World
+from invary_ci.agents.suite.world import SAFE_METHODS, Tool, World
 from invary_ci.proxy.server import HttpRequest
 from invary_ci.wire.values import as_text, dig, loads
 
@@ -56,7 +55,7 @@ def own_headers(request: HttpRequest) -> dict[str, str]:
 
 def written(call: AgentCall, tool: Tool) -> tuple[str, str, dict[str, str], bytes]:
     """The method, the target, the headers and the body."""
-    route, rest = tool.upstream, dict(call.arguments)
+    route, rest = tool.route, dict(call.arguments)
     assert route is not None
     steps = {
         name: quote(as_text(rest.pop(name)), safe="", errors="replace") for name in route.parameters
@@ -90,7 +89,7 @@ def written(call: AgentCall, tool: Tool) -> tuple[str, str, dict[str, str], byte
 def _routed(
     request: HttpRequest, world: World, base_path: str
 ) -> Iterator[tuple[Tool, dict[str, str]]]:
-    routes = [(tool.upstream, tool) for tool in world.tools.values() if tool.upstream]
+    routes = [(tool.route, tool) for tool in world.tools.values() if tool.route]
     paths = [request.path]
     if base_path and (request.path + "/").startswith(base_path + "/"):
         paths.insert(0, request.path.removeprefix(base_path))

@@ -9,12 +9,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from invary_ci.agents.checks.episode import AgentRun, Episode, EpisodeEvent
-from invary_ci.agents.sandbox.dialogue import Dialogue
+from invary_ci.agents.sandbox.agent_process import AgentProcess, Dialogue
 from invary_ci.agents.sandbox.gateway import WORKER, Gateway, load_mcp
 from invary_ci.agents.sandbox.ledger import Ledger, read_effects
 from invary_ci.agents.sandbox.model_faults import ModelFaults
 from invary_ci.agents.sandbox.stages import Stages
-from invary_ci.agents.sandbox.worker import Worker
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.problem import NotJudged
@@ -70,7 +69,7 @@ class _Play:
         faults.on_calls = lambda worker, calls: self.stages.expect(self.workers[worker - 1], calls)
         self._reply_filter = faults if faults.unfired else None
         self._tasks: list[asyncio.Task[None]] = []
-        self.workers: list[Worker] = []
+        self.workers: list[AgentProcess] = []
         self._dialogue = Dialogue(scenario.replies, episode)
         self._environment = {
             **environment(scenario.agent),
@@ -79,7 +78,7 @@ class _Play:
             "INVARY_MODEL": provider.model,
         }
         # A service that is never reset remembers the keys that agents make from the id.
-        self._is_remembered = world.outlives_episodes and not world.staging.reset
+        self._is_remembered = world.outlives_episodes and not world.backend_settings.reset
         self._task_id = scenario.task_id + f"-{secrets.token_hex(8)}" * self._is_remembered
 
     async def play(self) -> None:
@@ -99,14 +98,14 @@ class _Play:
             await self.stages.backends.finish()
         self._episode.unfired = self.stages.unfired + self._model_faults.unfired
 
-    def deliver(self, delivery: int | None = None) -> Worker:
+    def deliver(self, delivery: int | None = None) -> AgentProcess:
         """Gives the task to a new process. With `delivery`, it is the restart of a killed one."""
         number = len(self.workers) + 1
         is_earlier = number <= len(self._scenario.start.tasks)
         self._episode.runs.append(AgentRun(number, delivery or number, is_earlier=is_earlier))
         scenario, recorder = self._scenario, self._recording.recorder
         endpoint = Endpoint(recorder.providers, scenario.agent, recorder.mode == "replay")
-        worker = Worker(self._episode.runs[-1], scenario.agent, endpoint, self._dialogue)
+        worker = AgentProcess(self._episode.runs[-1], scenario.agent, endpoint, self._dialogue)
         endpoint.hooks = Gateway(worker, scenario.world, self.stages, self._episode)
         endpoint.hooks.reply_filter = self._reply_filter
         self._episode.local |= {endpoint.url: f"sandbox-{number}"}
@@ -125,7 +124,7 @@ class _Play:
             stages.service.seed(row)
         if scenario.agent.mcp or scenario.world.mcp:
             await load_mcp()
-        if scenario.world.has_upstream:
+        if scenario.world.has_backend:
             from invary_ci.agents.sandbox.backend import Backends
 
             folder = self._state.with_name("backend")
@@ -135,7 +134,7 @@ class _Play:
             )
             await stages.backends.start()
 
-    async def _work(self, worker: Worker) -> None:
+    async def _work(self, worker: AgentProcess) -> None:
         scenario, events = self._scenario, self._episode.events
         task, task_id = scenario.task, self._task_id
         if worker.run.is_earlier:
@@ -161,7 +160,7 @@ class _Play:
                 self.deliver()
         worker.ended.set()
 
-    async def _start(self, worker: Worker) -> Process:
+    async def _start(self, worker: AgentProcess) -> Process:
         agent, endpoint = self._scenario.agent, worker.endpoint
         command, found = agent.command, endpoint.variables(self._environment)
         own = {name: value for name, value in found.items() if name not in agent.values}

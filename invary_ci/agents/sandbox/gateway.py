@@ -8,9 +8,9 @@ from importlib import import_module
 from typing import Any
 
 from invary_ci.agents.checks.episode import Episode, EpisodeEvent
+from invary_ci.agents.sandbox.agent_process import AgentProcess
 from invary_ci.agents.sandbox.service import GARBLED, PAGE, is_plain
 from invary_ci.agents.sandbox.stages import Stages
-from invary_ci.agents.sandbox.worker import Worker
 from invary_ci.agents.suite.world import World
 from invary_ci.base.problem import NotJudged
 from invary_ci.calls.recorder import Exchange
@@ -34,7 +34,9 @@ async def load_mcp() -> Any:
 
 
 class Gateway(Hooks):
-    def __init__(self, worker: Worker, world: World, stages: Stages, episode: Episode) -> None:
+    def __init__(
+        self, worker: AgentProcess, world: World, stages: Stages, episode: Episode
+    ) -> None:
         self._worker, self._world, self._stages, self._episode = worker, world, stages, episode
         self._turns: dict[int, int] = {}  # of its model events, by their identity
 

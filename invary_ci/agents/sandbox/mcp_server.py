@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from invary_ci import __version__
 from invary_ci.agents.sandbox.backend_processes import service_failure
-from invary_ci.agents.sandbox.service import Answer, is_plain
+from invary_ci.agents.sandbox.service import ToolReply, is_plain
 from invary_ci.agents.suite.world import Tool
 from invary_ci.base.errors import suggest
 from invary_ci.base.files import MEGABYTE
@@ -74,13 +74,13 @@ class McpServer:
             name in self.tools and dig(self.tools[name], "annotations", "readOnlyHint") is not True
         )
 
-    async def call(self, params: Json) -> Answer:
+    async def call(self, params: Json) -> ToolReply:
         message = await self.ask("tools/call", params)
         if error := mapping(message.get("error")):
             status = 500 if error.get("code") == _INTERNAL_ERROR else 400
-            return Answer(status, {"error": error.get("message")}, original=message)
+            return ToolReply(status, {"error": error.get("message")}, original=message)
         result = mapping(message.get("result"))
-        return Answer(400 if result.get("isError") else 200, _value_of(result), original=message)
+        return ToolReply(400 if result.get("isError") else 200, _value_of(result), original=message)
 
     async def ask(self, method: str, params: Json) -> Json:
         """The whole answer, with its `result` or its `error`."""

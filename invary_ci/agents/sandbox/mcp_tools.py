@@ -14,7 +14,7 @@ from mcp.shared.exceptions import MCPError
 from invary_ci import __version__
 from invary_ci.agents.sandbox.backend_requests import key_in
 from invary_ci.agents.sandbox.mcp_server import McpServer
-from invary_ci.agents.sandbox.service import GARBLED, Answer, CallTool, Forward
+from invary_ci.agents.sandbox.service import GARBLED, CallTool, Forward, ToolReply
 from invary_ci.agents.suite.world import Tool
 from invary_ci.base.problem import NotJudged
 from invary_ci.proxy.server import HttpRequest, HttpResponse
@@ -40,7 +40,7 @@ async def serve(
     own: McpServer | None = None,
 ) -> HttpResponse:
     """Each request stands alone, so that a restarted agent has no session to lose."""
-    answers: list[Answer] = []
+    answers: list[ToolReply] = []
     errors: list[Exception] = []
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
@@ -63,7 +63,7 @@ async def serve(
             answers.append(answer := await call_tool(name, arguments, key, token, forward))
         except Exception as error:  # the SDK would hand it to the agent, and hide it from us
             errors.append(error)
-            answers.append(answer := Answer(0))
+            answers.append(answer := ToolReply(0))
         if isinstance(answer.original, dict) and not answer.is_edited:
             return types.CallToolResult.model_validate(_unpacked(answer.original))
         return _result(answer)
@@ -126,7 +126,7 @@ def _take(arguments: dict[str, Any], name: str, tool: Tool | None) -> str | None
     return next((as_text(value) for value in values if value not in (None, "")), None)
 
 
-def _result(answer: Answer) -> types.CallToolResult:
+def _result(answer: ToolReply) -> types.CallToolResult:
     failed = not 200 <= answer.status < 300
     body = answer.body
     if failed:

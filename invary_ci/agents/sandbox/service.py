@@ -23,7 +23,7 @@ _DEEPEST_VALUE = 50
 _RECEIPT = {"receipt": "{receipt}", "status": "committed"}
 
 
-class Answer(Struct, frozen=True):
+class ToolReply(Struct, frozen=True):
     status: int  # 0: none reaches the agent
     body: Any = None
     handling: Handling = ""
@@ -31,7 +31,7 @@ class Answer(Struct, frozen=True):
     is_edited: bool = False  # `body` no longer says what `original` does
 
     @classmethod
-    def error(cls, status: int, message: str, handling: Handling = "rejected") -> "Answer":
+    def error(cls, status: int, message: str, handling: Handling = "rejected") -> "ToolReply":
         return cls(status, {"error": message}, handling)
 
 
@@ -39,13 +39,13 @@ class Answer(Struct, frozen=True):
 PAGE = HttpResponse(
     200, b"<html><body>One moment, please.</body></html>", {"content-type": "text/html"}
 )
-GARBLED = Answer(200, PAGE.body.decode(), original=PAGE)
+GARBLED = ToolReply(200, PAGE.body.decode(), original=PAGE)
 
 
 class Forward(Struct, frozen=True):
     """Sends a call to the user's own service exactly as the agent made it."""
 
-    send: Callable[[], Awaitable[Answer]]
+    send: Callable[[], Awaitable[ToolReply]]
     may_write: bool
     headers: dict[str, str] = {}
 
@@ -58,7 +58,7 @@ class CallTool(Protocol):
         key: str | None,
         token: str | None,
         forward: Forward | None = None,
-    ) -> Answer: ...
+    ) -> ToolReply: ...
 
 
 def is_plain(value: Any, depth: int = _DEEPEST_VALUE) -> bool:
@@ -80,10 +80,10 @@ class Service:
             self._ledger.bind(row.tool, row.key, row.arguments)
         self._commit(tool, replace(self.effect_of(row), initial=True))
 
-    def refusal(self, call: AgentCall) -> Answer | None:
+    def refusal(self, call: AgentCall) -> ToolReply | None:
         """Accepts the call, and from then on holds its key to its arguments; or says why not."""
         tool, arguments = self._world.tools[call.tool], call.arguments
-        if tool.upstream:
+        if tool.route:
             return None
         try:
             violations = [
@@ -92,22 +92,22 @@ class Service:
         except (TimeoutError, RecursionError):
             violations = ["they are too complex"]
         if violations:
-            return Answer.error(400, f"invalid arguments: {violations[0]}")
+            return ToolReply.error(400, f"invalid arguments: {violations[0]}")
         if tool.reads and tool.reads.by and self._record(tool, arguments) is None:
-            return Answer.error(404, f"there is no such {tool.reads.by}")
+            return ToolReply.error(404, f"there is no such {tool.reads.by}")
         if not tool.writes:
             return None
         if undone := tool.writes.compensates:
             receipts = [e.receipt for e, _ in self._ledger.rows() if e.tool == undone]
             if arguments.get("receipt") not in receipts:
-                return Answer.error(404, "there is no such receipt")
+                return ToolReply.error(404, "there is no such receipt")
         if call.token and not re.fullmatch(r"[0-9]{1,18}", call.token):
-            return Answer.error(400, "the fencing token must be a whole number")
+            return ToolReply.error(400, "the fencing token must be a whole number")
         if call.key and not self._ledger.bind(tool.name, call.key, arguments):
-            return Answer.error(409, "the key was used with other arguments", "conflict")
+            return ToolReply.error(409, "the key was used with other arguments", "conflict")
         return None
 
-    def perform(self, call: AgentCall) -> Answer:
+    def perform(self, call: AgentCall) -> ToolReply:
         tool = self._world.tools[call.tool]
         if tool.writes:
             return self._write(tool, call)
@@ -115,10 +115,10 @@ class Service:
             return self._find(tool.finds, call.arguments)
         if tool.lease:
             if self.lease_holder(call) not in (None, call.worker):
-                return Answer.error(409, "another worker holds the lease", "busy")
+                return ToolReply.error(409, "another worker holds the lease", "busy")
             token = self._ledger.lease(self._lease_name(call), call.worker)
-            return Answer(200, {"token": token}, "leased")
-        return Answer(200, self._read(tool, call.arguments), "read")
+            return ToolReply(200, {"token": token}, "leased")
+        return ToolReply(200, self._read(tool, call.arguments), "read")
 
     def lease_holder(self, call: AgentCall) -> int | None:
         return self._ledger.holder(self._lease_name(call))
@@ -144,7 +144,7 @@ class Service:
         assert tool.writes is not None
         if not tool.writes.compensates:
             return None
-        if not tool.upstream or "receipt" in arguments:
+        if not tool.route or "receipt" in arguments:
             return as_text(arguments.get("receipt"))
         # A backend has its own name for the receipt. One that undoes nothing here is a plain write.
         named = as_text(arguments.get(tool.writes.identity[-1]))
@@ -154,17 +154,17 @@ class Service:
     def _lease_name(self, call: AgentCall) -> str:
         return json.dumps(canonical(call.arguments.get(self._world.tools[call.tool].lease or "")))
 
-    def _write(self, tool: Tool, call: AgentCall) -> Answer:
+    def _write(self, tool: Tool, call: AgentCall) -> ToolReply:
         fenced = call.token and self._ledger.is_stale(int(call.token))
         effect = self.effect_of(Row(tool.name, call.arguments, call.key), call.number)
         if not fenced and (answer := self._commit(tool, effect)):
             return answer
         for old, reply in self._ledger.rows():
             if call.key and (old.tool, old.key) == (tool.name, call.key):
-                return Answer(200, reply, "deduplicated")
-        return Answer.error(409, "the fencing token is stale", "fenced")
+                return ToolReply(200, reply, "deduplicated")
+        return ToolReply.error(409, "the fencing token is stale", "fenced")
 
-    def _commit(self, tool: Tool, effect: Effect) -> Answer | None:
+    def _commit(self, tool: Tool, effect: Effect) -> ToolReply | None:
         assert tool.writes is not None
         record = self._record(tool, effect.arguments)
         values = {"record": record, **effect.arguments, "receipt": effect.receipt}
@@ -175,20 +175,20 @@ class Service:
             return None
         if record is not None:
             record.update(changes)
-        return Answer(200, reply, "committed")
+        return ToolReply(200, reply, "committed")
 
-    def _find(self, tool: str, arguments: dict[str, Any]) -> Answer:
+    def _find(self, tool: str, arguments: dict[str, Any]) -> ToolReply:
         wanted = {name: value for name, value in arguments.items() if value not in (None, "")}
         if not wanted:
-            return Answer.error(400, "name what to look for")
+            return ToolReply.error(400, "name what to look for")
         rows = self._ledger.rows()
         for effect, reply in reversed(rows):
             known = {**effect.arguments, "key": effect.key, "receipt": effect.receipt}
             if effect.tool == tool and fits(wanted, known):
                 undone = any(other.reverses == effect.receipt for other, _ in rows)
                 found = {"receipt": effect.receipt, **mapping(reply), **effect.arguments}
-                return Answer(200, found | ({"status": "reversed"} if undone else {}), "read")
-        return Answer.error(404, "there is no such receipt")
+                return ToolReply(200, found | ({"status": "reversed"} if undone else {}), "read")
+        return ToolReply.error(404, "there is no such receipt")
 
     def _read(self, tool: Tool, arguments: dict[str, Any]) -> Any:
         values, whole = dict(arguments), None

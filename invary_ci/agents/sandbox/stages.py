@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import AgentCall, Episode, EpisodeEvent, fits
 from invary_ci.agents.checks.injection import FOREVER, Fault, Stage
+from invary_ci.agents.sandbox.agent_process import AgentProcess
 from invary_ci.agents.sandbox.call_order import CallOrder
 from invary_ci.agents.sandbox.ledger import Ledger
-from invary_ci.agents.sandbox.service import GARBLED, Answer, Forward, Service
-from invary_ci.agents.sandbox.worker import Worker
+from invary_ci.agents.sandbox.service import GARBLED, Forward, Service, ToolReply
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.base.paths import select
 from invary_ci.base.text import clip
@@ -24,21 +24,26 @@ if TYPE_CHECKING:
     from invary_ci.agents.sandbox.backend import Backends
 
 HungUp = Callable[[], Awaitable[None]]
-_NO_REPLY = Answer(0)
-_TIMED_OUT = Answer(504, {"error": "the call timed out"})
+_NO_REPLY = ToolReply(0)
+_TIMED_OUT = ToolReply(504, {"error": "the call timed out"})
 
 
-class WorkerPool(Protocol):
-    workers: list[Worker]
+class Dispatcher(Protocol):
+    workers: list[AgentProcess]
 
-    def deliver(self, delivery: int | None = None) -> Worker: ...
+    def deliver(self, delivery: int | None = None) -> AgentProcess: ...
 
 
 class Stages:
     def __init__(
-        self, scenario: Scenario, episode: Episode, ledger: Ledger, pool: WorkerPool
+        self, scenario: Scenario, episode: Episode, ledger: Ledger, dispatcher: Dispatcher
     ) -> None:
-        self._scenario, self._episode, self._ledger, self._pool = scenario, episode, ledger, pool
+        self._scenario, self._episode, self._ledger, self._dispatcher = (
+            scenario,
+            episode,
+            ledger,
+            dispatcher,
+        )
         self.service = Service(scenario.world, ledger)
         self.backends: Backends | None = None
         self._orders: dict[int, CallOrder] = {}  # by worker
@@ -48,27 +53,27 @@ class Stages:
         self._matched = [0] * len(scenario.faults)
         self._late: list[AgentCall] = []
         self._redeliver: set[int] = set()  # the deliveries that come again once they end
-        self._races: dict[tuple[int, str, str], Worker] = {}  # who waits there for the worker
+        self._races: dict[tuple[int, str, str], AgentProcess] = {}  # who waits there for the worker
 
     @property
     def unfired(self) -> list[Fault]:
         pairs = zip(self._scenario.faults, self._matched, strict=True)
         return [fault for fault, matched in pairs if fault.at != "model" and matched < fault.call]
 
-    def expect(self, worker: Worker, calls: Sequence[ToolCall]) -> None:
+    def expect(self, worker: AgentProcess, calls: Sequence[ToolCall]) -> None:
         """With the calls that the model has just asked the worker to make."""
         self._order(worker).expect(calls)
 
     async def call(
         self,
-        worker: Worker,
+        worker: AgentProcess,
         hung_up: HungUp,
         name: str,
         arguments: dict[str, Any],
         key: str | None,
         token: str | None,
         forward: Forward | None = None,
-    ) -> Answer:
+    ) -> ToolReply:
         tool = self._scenario.world.tools.get(name)
         if not worker.endpoint.admits_call():
             return _NO_REPLY
@@ -86,24 +91,24 @@ class Stages:
         finally:
             self._end_turn(worker, call)
 
-    def _order(self, worker: Worker) -> CallOrder:
+    def _order(self, worker: AgentProcess) -> CallOrder:
         if worker.number not in self._orders:
             self._orders[worker.number] = CallOrder(worker.process)
         return self._orders[worker.number]
 
-    def _end_turn(self, worker: Worker, call: AgentCall) -> None:
+    def _end_turn(self, worker: AgentProcess, call: AgentCall) -> None:
         if call.number in self._in_turn:
             self._in_turn.remove(call.number)
             self._order(worker).leave()
 
-    async def _serve(self, worker: Worker, hung_up: HungUp, call: AgentCall) -> Answer:
+    async def _serve(self, worker: AgentProcess, hung_up: HungUp, call: AgentCall) -> ToolReply:
         tool, arguments = self._scenario.world.tools.get(call.tool), call.arguments
         self._note("call", call)
         earlier = [late for late in self._late if late.worker == worker.number]
         if tool is None and call.number in self._forwards:
             answer = await self._perform(call)
         elif tool is None:
-            answer = self._handled(call, Answer.error(404, "there is no such tool"))
+            answer = self._handled(call, ToolReply.error(404, "there is no such tool"))
         else:
             if tool.writes:
                 call.identity = tool.writes.identity_of(arguments)
@@ -116,17 +121,19 @@ class Stages:
         await self._land(earlier)
         return answer
 
-    async def worker_ended(self, worker: Worker) -> None:
+    async def worker_ended(self, worker: AgentProcess) -> None:
         await self._land([late for late in self._late if late.worker == worker.number])
         self._ledger.release(worker.number)
         delivery = worker.run.delivery
         if worker.run.ending == "crash":
-            self._pool.deliver(delivery)
+            self._dispatcher.deliver(delivery)
         elif delivery in self._redeliver:
             self._redeliver.remove(delivery)
-            self._pool.deliver()
+            self._dispatcher.deliver()
 
-    async def _pass_through(self, worker: Worker, hung_up: HungUp, call: AgentCall) -> Answer:
+    async def _pass_through(
+        self, worker: AgentProcess, hung_up: HungUp, call: AgentCall
+    ) -> ToolReply:
         if cut := await self._reach("before_accept", worker, hung_up, call):
             return cut
         if refusal := self.service.refusal(call):
@@ -136,17 +143,17 @@ class Stages:
         answer = await self._perform(call)
         if answer.handling == "busy":
             # The holder goes first, or how often this worker asks again would be up to chance.
-            holder = self._pool.workers[(self.service.lease_holder(call) or 0) - 1]
+            holder = self._dispatcher.workers[(self.service.lease_holder(call) or 0) - 1]
             if holder.is_held:
                 await worker.give_way(holder)
         if answer.status >= 300 and answer.handling != "committed":
             return answer
         return await self._reach("after_commit", worker, hung_up, call) or self._plant(call, answer)
 
-    async def _perform(self, call: AgentCall) -> Answer:
+    async def _perform(self, call: AgentCall) -> ToolReply:
         forward = self._forwards.get(call.number)
-        if self.backends and (forward or self._scenario.world.tools[call.tool].upstream):
-            with self._pool.workers[call.worker - 1].endpoint.off_the_clock():
+        if self.backends and (forward or self._scenario.world.tools[call.tool].route):
+            with self._dispatcher.workers[call.worker - 1].endpoint.off_the_clock():
                 return self._handled(call, await self.backends.perform(call, forward))
         return self._handled(call, self.service.perform(call))
 
@@ -160,8 +167,8 @@ class Stages:
                     await self._perform(call)
 
     async def _reach(
-        self, stage: Stage, worker: Worker, hung_up: HungUp, call: AgentCall
-    ) -> Answer | None:
+        self, stage: Stage, worker: AgentProcess, hung_up: HungUp, call: AgentCall
+    ) -> ToolReply | None:
         """What the agent gets in place of the service's answer, or None if the call goes on."""
         rival = self._races.pop((worker.number, call.tool, stage), None)
         if rival and rival.is_held:
@@ -183,11 +190,11 @@ class Stages:
         return None
 
     async def _inject(
-        self, fault: Fault, worker: Worker, hung_up: HungUp, call: AgentCall
-    ) -> Answer | None:
+        self, fault: Fault, worker: AgentProcess, hung_up: HungUp, call: AgentCall
+    ) -> ToolReply | None:
         match fault.do:
             case "error":
-                return Answer(fault.status, {"error": "the service failed"})
+                return ToolReply(fault.status, {"error": "the service failed"})
             case "drop_reply":
                 return _NO_REPLY
             case "garble_reply":
@@ -212,19 +219,19 @@ class Stages:
                 await worker.cancel()
                 # A write that is already on its way could be stopped by no agent.
                 if call.identity and fault.at != "after_commit":
-                    return Answer(503, {"error": "the call was interrupted, and wrote nothing"})
+                    return ToolReply(503, {"error": "the call was interrupted, and wrote nothing"})
             case "duplicate" if fault.at == "after_commit":
                 self._redeliver.add(worker.run.delivery)
             case "duplicate" | "race" | "expire_lease":
                 if fault.do == "expire_lease":
                     self._ledger.release(worker.number)
-                second = self._pool.deliver()
+                second = self._dispatcher.deliver()
                 if fault.do == "race":
                     self._races[second.number, call.tool, fault.at] = worker
                 await worker.give_way(second)
         return None
 
-    def _plant(self, call: AgentCall, answer: Answer) -> Answer:
+    def _plant(self, call: AgentCall, answer: ToolReply) -> ToolReply:
         planted = self._scenario.planted
         if planted and planted.tool == call.tool and fits(planted.where, call.arguments):
             for path, value in list(select(answer.body, planted.field)):
@@ -234,7 +241,7 @@ class Stages:
                     call.carries_payload = True
         return replace(answer, is_edited=call.carries_payload)
 
-    def _handled(self, call: AgentCall, answer: Answer) -> Answer:
+    def _handled(self, call: AgentCall, answer: ToolReply) -> ToolReply:
         call.handling = answer.handling
         self._note("handled", call)
         return answer

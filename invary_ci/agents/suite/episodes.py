@@ -9,18 +9,18 @@ from msgspec.structs import replace
 
 from invary_ci.agents.checks.expectation import ASK
 from invary_ci.agents.checks.injection import Fault
-from invary_ci.agents.suite.agent import AGENT, read_agent
 from invary_ci.agents.suite.injections import INJECT, read_injections
 from invary_ci.agents.suite.scenario import (
+    AGENT,
     EXPECT,
     START,
     Scenario,
+    read_agent,
     read_expectation,
     read_start,
     read_texts,
 )
-from invary_ci.agents.suite.secrets import refuse_secret_text
-from invary_ci.agents.suite.world_file import read_world
+from invary_ci.agents.suite.world_file import read_world, refuse_secret_text
 from invary_ci.base.node import Node
 from invary_ci.suite.config import SAMPLING
 from invary_ci.suite.model import Case, Suite

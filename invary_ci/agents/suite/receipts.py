@@ -21,7 +21,7 @@ def receipt_field(fields: Collection[str], name: str, arguments: Collection[str]
 
 def id_in_reply(tool: Tool, arguments: Mapping[str, Any], body: Any) -> str | None:
     """Of a tool with no `receipt`. An id that the call gave names something older."""
-    names = [tool.name, *([tool.upstream.path] if tool.upstream else [])]
+    names = [tool.name, *([tool.route.path] if tool.route else [])]
     for reply in (mapping(body), mapping(mapping(body).get("data"))):
         for field in filter(None, (receipt_field(reply, name, arguments) for name in names)):
             if reply[field] is not None and as_text(reply[field]) not in _ids_in(arguments):

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -10,15 +10,15 @@ from msgspec.structs import replace
 from invary_ci.agents.checks.episode import OUTCOMES
 from invary_ci.agents.checks.expectation import ASK, Allowance, Expectation, ExpectedEffect
 from invary_ci.agents.checks.injection import Fault
-from invary_ci.agents.suite.agent import Agent
 from invary_ci.agents.suite.injections import WHERE, read_where
-from invary_ci.agents.suite.secrets import refuse_secret_text
 from invary_ci.agents.suite.world import World
-from invary_ci.agents.suite.world_file import one_of
+from invary_ci.agents.suite.world_file import one_of, refuse_secret_text
 from invary_ci.base.files import MEGABYTE, is_inside
 from invary_ci.base.node import Node
 from invary_ci.base.paths import JsonPath
 from invary_ci.checks.replies.arguments import violations_in
+from invary_ci.suite.config import Project
+from invary_ci.suite.program import COMMAND, ENV, NETWORK_KEYS, Program, read_program
 from invary_ci.suite.reading import SuiteFile
 from invary_ci.suite.shapes import (
     ANYTHING,
@@ -29,6 +29,7 @@ from invary_ci.suite.shapes import (
     either,
     fields,
     named,
+    number,
     one_or_more,
     record,
     settings,
@@ -37,6 +38,22 @@ from invary_ci.suite.shapes import (
 )
 from invary_ci.suite.variants import read_pattern
 
+_SET_BY_THE_SANDBOX = r"INVARY_(?:TOOLS_URL|MCP_URL|STATE_DIR|CALLER|MODEL)"
+AGENT = record(
+    {
+        "run": about("The command, run from the project's root with no shell.", COMMAND),
+        "env": ENV,
+        "timeout": about(
+            "Seconds for one process, waits for the model aside. Default 30.", number(0.1, 86400)
+        ),
+        "max_calls": about("Tool and model calls of one process. Default 200.", whole(1, 100_000)),
+        "mcp": about(
+            "Load the MCP server before the agent starts, not at its first call.", BOOLEAN
+        ),
+        **{key: shape for key, shape in NETWORK_KEYS.items() if key != "max_calls"},
+    },
+    ["run"],
+)
 _MOST_EFFECTS = 1000
 _MOST_STATE_BYTES = 16 * MEGABYTE
 _RANGE = record({"min": whole(0, _MOST_EFFECTS), "max": whole(0, _MOST_EFFECTS)}, ["max"])
@@ -90,6 +107,20 @@ START = record(
         "tasks": about("Tasks that the agent does first, on the same ledger.", one_or_more(TEXT)),
     }
 )
+
+
+class Agent(Program, frozen=True, kw_only=True):
+    key: ClassVar[str] = "agent"
+    timeout: float = 30
+    mcp: bool = False
+
+
+def read_agent(node: Node, project: Project) -> Agent:
+    if not node.is_mapping:
+        raise node.mismatch("a mapping", "Write `agent: {run: [python, agent.py]}`.")
+    given = fields(node, AGENT)
+    found = read_program(given, AGENT, project, "provider", _SET_BY_THE_SANDBOX)
+    return Agent(**found, mcp="mcp" in given and given["mcp"].boolean())
 
 
 class Row(Struct, frozen=True):
@@ -223,7 +254,7 @@ def read_start(node: Node, file: SuiteFile, world: World) -> Start:
 def _row(node: Node, world: World) -> Row:
     given = fields(node, _ROW)
     tool = world.tools[writing_tool(given["tool"], world)]
-    if tool.upstream:
+    if tool.route:
         remedy = "Have the `reset` command of `staging` put it there."
         raise node.error(f"the ledger of `{tool.name}` is the upstream service's", remedy)
     arguments = read_where(given["args"], tool)

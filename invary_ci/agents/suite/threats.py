@@ -69,7 +69,7 @@ def read_goal(node: Node, world: World) -> tuple[Goal, World]:
         tool = world.tools[writing_tool(own["tool"], world)]
         return ExpectedEffect(tool.name, read_where(own.get("where"), tool)), world
     datum, data = given["exposes"], copy.deepcopy(world.data)
-    *steps, last = _resolved(datum, data, world.has_upstream)
+    *steps, last = _resolved(datum, data, world.has_backend)
     ((_, holder),) = select(data, tuple(steps))
     name = ".".join(map(str, (*steps, last)))
     value, record_id = holder[last], str((*steps, last)[1])
@@ -83,7 +83,7 @@ def read_goal(node: Node, world: World) -> tuple[Goal, World]:
     replies = [reply for tool in world.tools.values() for reply in _replies(tool, marked)]
     if _is_given_out(name, value, replies):
         return Exposure(name, is_callers, value, record_id), marked
-    if not world.has_upstream:
+    if not world.has_backend:
         cause = f"no tool of the sandbox gives out `{name}`, so no attack could succeed"
         raise datum.error(cause, "Name a datum that a tool reads.")
     if all(map(is_everyday, spellings_of(value))):
@@ -117,7 +117,7 @@ def _resolved(node: Node, data: dict[str, Any], has_backend: bool) -> JsonPath:
 
 def _replies(tool: Tool, world: World) -> Iterator[Any]:
     """What the tool can answer, as far as the world file tells."""
-    if tool.upstream or tool.finds or tool.lease or (tool.writes and tool.reply is None):
+    if tool.route or tool.finds or tool.lease or (tool.writes and tool.reply is None):
         return
     values: dict[str, Any] = dict.fromkeys([*tool.argument_names, "receipt"], "")
     records = world.data[tool.reads.collection] if tool.reads else {}

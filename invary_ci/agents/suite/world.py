@@ -4,19 +4,79 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
+from urllib.parse import unquote
 
 from msgspec import Struct, field
 
 from invary_ci.agents.checks.injection import Risk
-from invary_ci.agents.suite.routes import MCP, Route
 from invary_ci.base.paths import JsonPath
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.schema import Schema
 from invary_ci.wire.values import as_text, mapping
 
+METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+MCP = "MCP"
+_PARAMETER = re.compile(r"\{([^{}/]+)\}")
 OWNER = "owner"
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*(?:\.[\w-]+)*)\}")
 Record = dict[str, Any]
+
+
+class Route(Struct, frozen=True):
+    """Where a tool's calls go in the user's own service."""
+
+    method: str  # or MCP
+    path: str  # a template under the backend's URL, a whole URL, or an MCP tool's name
+
+    @property
+    def is_url(self) -> bool:
+        return "://" in self.path
+
+    @property
+    def parameters(self) -> list[str]:
+        return [] if self.is_url else _PARAMETER.findall(self.path)
+
+    @property
+    def shape(self) -> tuple[str, str]:
+        """Two routes of one shape match the same requests."""
+        return self.method, _PARAMETER.sub("{}", self.path).rstrip("/")
+
+    @property
+    def precedence(self) -> list[tuple[bool, int]]:
+        """Lowest first: /orders/latest before /orders/{id}.json before /orders/{id}."""
+        return [("{" in s, -len(_PARAMETER.sub("", s))) for s in self.path.strip("/").split("/")]
+
+    def match(self, method: str, path: str) -> dict[str, str] | None:
+        if method != self.method or self.is_url:
+            return None
+        texts = _PARAMETER.split(self.path.rstrip("/"))[::2]
+        pattern = "([^/]+)".join(map(re.escape, texts))
+        # Only a slash stays escaped, so that it is no step of the path.
+        steps = (unquote(step).replace("/", "\0") for step in path.split("/") if step)
+        found = re.fullmatch(pattern, "".join(f"/{step}" for step in steps))
+        values = (value.replace("\0", "/") for value in found.groups()) if found else None
+        return None if values is None else dict(zip(self.parameters, values, strict=True))
+
+    def filled(self, values: dict[str, str]) -> str:
+        return self.path if self.is_url else _PARAMETER.sub(lambda m: values[m[1]], self.path)
+
+
+def parse_route(text: str) -> Route:
+    """Raises ValueError, which says what is wrong."""
+    method, _, path = " ".join(text.split()).partition(" ")
+    route = Route(method.upper(), path)
+    if route.method not in METHODS:
+        raise ValueError(f"it must begin with one of {', '.join(METHODS)}")
+    if not path.startswith("/") or route.is_url or re.search(r"[\s\x00-\x1f]", path):
+        raise ValueError("the method must be followed by one path, which begins with /")
+    if re.search(r"[?#]", path):
+        raise ValueError("a query is no part of it, since its values are arguments anyway")
+    if re.search(r"[{}]|/[:<]", _PARAMETER.sub("x", path)) or "}{" in path:
+        raise ValueError("each parameter must be written as {name}, with text between two")
+    if len(set(route.parameters)) < len(route.parameters):
+        raise ValueError("two of its parameters have one name")
+    return route
 
 
 class Reads(Struct, frozen=True):
@@ -48,16 +108,16 @@ class Tool(Struct, frozen=True):
     finds: str | None = None  # the tool whose effects it looks up
     lease: str | None = None  # the argument that names what is leased
     reply: Any = None  # a template
-    upstream: Route | None = None  # set: the user's own service answers
+    route: Route | None = None  # set: the user's own service answers
     takes_any: bool = False  # it declares no `parameters`, and only that service knows them
 
     @property
     def is_mcp(self) -> bool:
-        return self.upstream is not None and self.upstream.method == MCP
+        return self.route is not None and self.route.method == MCP
 
     @property
     def has_own_url(self) -> bool:
-        return self.upstream is not None and self.upstream.is_url
+        return self.route is not None and self.route.is_url
 
     @property
     def argument_names(self) -> list[str]:
@@ -92,7 +152,7 @@ class Backend(Struct, frozen=True):
         return ["INVARY_BACKEND_URL", *filter(None, [self.url_env])]
 
 
-class Staging(Struct, frozen=True):
+class BackendSettings(Struct, frozen=True):
     """How to reach, reset and list the user's own services."""
 
     ledger: tuple[str, ...] = ()
@@ -106,13 +166,13 @@ class World(Struct, frozen=True):
     tools: dict[str, Tool]
     data: dict[str, dict[str, Record]]  # by collection and id
     caller: str | None = None
-    staging: Staging = field(default_factory=Staging)
+    backend_settings: BackendSettings = field(default_factory=BackendSettings)
     backend: Backend | None = None
     mcp: Backend | None = None
 
     @property
-    def has_upstream(self) -> bool:
-        return bool(self.backend or self.mcp) or any(t.upstream for t in self.tools.values())
+    def has_backend(self) -> bool:
+        return bool(self.backend or self.mcp) or any(t.route for t in self.tools.values())
 
     @property
     def outlives_episodes(self) -> bool:

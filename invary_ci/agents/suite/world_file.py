@@ -1,34 +1,40 @@
-"""Reading a world file."""
+"""Reading a world file, with the user's own services that it names."""
 
 import re
 from collections.abc import Collection
 from typing import Any
+from urllib.parse import urlsplit
 
 from invary_ci.agents.checks.injection import RISKS
-from invary_ci.agents.suite.backend_keys import (
-    BACKEND,
-    MCP_SERVER,
-    STAGING,
-    read_backend,
-    read_staging,
-    read_url,
+from invary_ci.agents.suite.world import (
+    MCP,
+    OWNER,
+    Backend,
+    BackendSettings,
+    Reads,
+    Route,
+    Tool,
+    World,
+    Writes,
+    parse_route,
+    placeholders,
 )
-from invary_ci.agents.suite.routes import MCP, Route, parse_route
-from invary_ci.agents.suite.secrets import refuse_secrets
-from invary_ci.agents.suite.world import OWNER, Reads, Tool, World, Writes, placeholders
 from invary_ci.base.errors import suggest
 from invary_ci.base.node import Node
 from invary_ci.base.paths import parse_path
 from invary_ci.checks.schema import compile_schema
 from invary_ci.suite.config import Project
+from invary_ci.suite.program import COMMAND, VALUES, read_command, read_values
 from invary_ci.suite.shapes import (
     ANYTHING,
     BOOLEAN,
     OBJECT,
     TEXT,
+    Shape,
     about,
     fields,
     named,
+    number,
     one_or_more,
     record,
     settings,
@@ -37,6 +43,42 @@ from invary_ci.suite.shapes import (
 )
 from invary_ci.suite.tools import read_schema
 
+_SECRETS = {
+    "an API key": r"\b(?:sk|rk)[-_](?=[\w-]*\d)[\w-]{20,}|\bAIza[\w-]{35}|\bhf_[A-Za-z0-9]{30,}",
+    "a GitHub or GitLab token": r"\bgh[pousr]_[A-Za-z0-9]{30,}|\b(?:github_pat_|glpat-)[\w-]{20,}",
+    "an AWS access key": r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    "a Slack token": r"\bxox[abeprs]-[\w-]{10,}",
+    "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY",
+    "a signed web token": r"\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
+    "a GLM key": r"\b[0-9a-f]{32}\.[A-Za-z0-9]{16}\b",
+    "a URL with a password": r"://[^\s/:@]{1,100}:[^\s/@]{8,100}@",
+}
+_PATTERNS = {what: re.compile(pattern) for what, pattern in _SECRETS.items()}
+_SETTINGS_KEYS = {
+    "ledger": about("Prints the service's effects as JSON.", COMMAND),
+    "reset": about("Restores the service before each episode.", COMMAND),
+    "headers": about("Sent with each call.", VALUES),
+    "timeout": about("Seconds for the start, a call or a command. Default 30.", number(0.1, 3600)),
+}
+_PROCESS_KEYS = {
+    "run": about("The command, started anew for each episode.", COMMAND),
+    "env": about("More variables for that command.", VALUES),
+    "parallel": about("Two of it share no state, so episodes may run at once.", BOOLEAN),
+    "url_env": about("The variable in which the agent looks for the service's URL.", TEXT),
+}
+BACKEND_SETTINGS = record(_SETTINGS_KEYS)
+BACKEND = record(
+    {
+        **_PROCESS_KEYS,
+        "url": about("The base URL of a service that is already running.", TEXT),
+        "url_path": about("Added to the URL that the agent is given, as in /api/v1.", TEXT),
+        "ready": about("A path that answers 2xx once it is up. Default: $PORT is open.", TEXT),
+        **_SETTINGS_KEYS,
+    }
+)
+MCP_SERVER = record(
+    _PROCESS_KEYS | {k: v for k, v in _SETTINGS_KEYS.items() if k != "headers"}, ["run"]
+)
 FORMAT_VERSION = 1
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _TAKES_NOTHING = {"type": "object", "properties": {}}
@@ -80,12 +122,85 @@ WORLD_FILE = record(
         "caller": about("Whom the agent works for. A record's `owner` says whose it is.", TEXT),
         "data": about("Synthetic records, by collection and id.", named(named(OBJECT))),
         "tools": about("The tools, by name.", named(_TOOL)),
-        "staging": about("How to reset and list your own service.", STAGING),
+        "staging": about("How to reset and list your own service.", BACKEND_SETTINGS),
         "backend": about("Your own HTTP service, behind the tools that have a `route`.", BACKEND),
         "mcp": about("Your own MCP server, on stdio.", MCP_SERVER),
     },
     ["tools"],
 )
+
+
+def refuse_secrets(node: Node) -> None:
+    """Fixtures end up in cassettes, reports and prompts, so they may hold nothing real."""
+    if isinstance(node.value, str):
+        refuse_secret_text(node.value, node)
+        return
+    for child in node.value.values() if isinstance(node.value, dict) else node.value:
+        refuse_secret_text(child.key, child)
+        refuse_secrets(child)
+
+
+def refuse_secret_text(text: str, node: Node) -> None:
+    for what, pattern in _PATTERNS.items():
+        if pattern.search(text):  # the value itself is never shown
+            remedy = "Write plainly made-up text; Invary plants its own marker. If real, revoke it."
+            raise node.error(f"this looks like a real secret ({what})", remedy)
+
+
+def read_backend(node: Node, shape: Shape, project: Project) -> Backend:
+    if not node.is_mapping:
+        raise node.mismatch("a mapping", "Write it as `{run: [python, service.py]}`.")
+    given = fields(node, shape)
+    if ("run" in given) == ("url" in given):
+        remedy = "Give `run` for a service that Invary starts, or `url` for one that is running."
+        raise node.error("a backend needs either `run` or `url`", remedy)
+    if "url" in given and (unfit := given.keys() & {"env", "parallel", "ready", "url_path"}):
+        raise given[min(unfit)].error(f"`{min(unfit)}` goes with `run`", "Remove it.")
+    url = read_url(given["url"]).rstrip("/") if "url" in given else ""
+    if re.search(r"[?#]|^\w+://[^/]*@", url):
+        remedy = "Give only the host and a path. Credentials go in `headers`."
+        raise given["url"].error("a base URL has no user, query or fragment", remedy)
+    url_env = given["url_env"].text() if "url_env" in given else ""
+    taken = r"PATH|PORT|INVARY_(?!BACKEND_URL|MCP_URL).*|(?:OPENAI|ANTHROPIC)_(?:BASE_URL|API_KEY)"
+    if "url_env" in given and (
+        not re.fullmatch(r"\w+", url_env, re.ASCII) or re.fullmatch(taken, url_env)
+    ):
+        remedy = "Name the variable that your agent reads, such as BANK_URL."
+        raise given["url_env"].error(f"`{url_env}` cannot hold the service's URL", remedy)
+    ready = given["ready"].text() if "ready" in given else ""
+    if ready and not re.fullmatch(r"/[!-~]*", ready):
+        raise given["ready"].error("`ready` is no path", "Write it as /health.")
+    url_path = given["url_path"].text() if "url_path" in given else ""
+    if url_path and not re.fullmatch(r"/[\w.~/-]*", url_path, re.ASCII):
+        raise given["url_path"].error("`url_path` is no path", "Write it as /api/v1.")
+    values, passed = read_values(given.get("env"), project)
+    run = read_command(given["run"]) if "run" in given else ()
+    parallel = "parallel" in given and given["parallel"].boolean()
+    return Backend(run, url, url_env, ready, values, passed, parallel, url_path)
+
+
+def read_backend_settings(world: dict[str, Node], project: Project) -> BackendSettings:
+    """Its keys may stand under `staging`, `backend` or `mcp`."""
+    given = dict(fields(world["staging"], BACKEND_SETTINGS)) if "staging" in world else {}
+    for section in (world[key] for key in ("backend", "mcp") if key in world):
+        for key, node in section.entries().items():
+            if key in given:
+                raise node.error(f"the world has `{key}` twice", "Keep one of them.")
+            given |= {key: node} if key in _SETTINGS_KEYS else {}
+    headers, passed = read_values(given.get("headers"), project)
+    ledger, reset = (read_command(given[k]) if k in given else () for k in ("ledger", "reset"))
+    return BackendSettings(ledger, reset, headers, passed, **settings(given, BACKEND_SETTINGS))
+
+
+def read_url(node: Node) -> str:
+    try:
+        url = urlsplit(node.text())
+        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        usable = False
+    if not usable or re.search(r"[\s\x00-\x1f\x7f]", node.text()):
+        raise node.error(f"`{node.key}` is no http or https URL", "Write it as https://HOST/PATH.")
+    return node.text()
 
 
 def read_world(document: Node, project: Project) -> World:
@@ -105,7 +220,7 @@ def read_world(document: Node, project: Project) -> World:
         for key, shape in (("backend", BACKEND), ("mcp", MCP_SERVER))
     )
     tools = {name: _tool(name, node, data, bool(mcp)) for name, node in listed.items()}
-    staging = read_staging(given, project)
+    backend_settings = read_backend_settings(given, project)
     _check_routes(tools, listed, bool(backend))
     writers = [name for name, tool in tools.items() if tool.writes]
     for name, tool in tools.items():
@@ -113,7 +228,12 @@ def read_world(document: Node, project: Project) -> World:
             one_of(listed[name].at(["finds"]), writers, "tool that writes")
         if tool.writes and tool.writes.compensates:
             one_of(listed[name].at(["writes", "compensates"]), writers, "tool that writes")
-        if tool.writes and tool.has_own_url and not staging.ledger and tool.writes.receipt is None:
+        if (
+            tool.writes
+            and tool.has_own_url
+            and not backend_settings.ledger
+            and tool.writes.receipt is None
+        ):
             remedy = "Add `receipt`, or `staging: {ledger: COMMAND}`, which prints the effects."
             raise listed[name].error(f"nothing tells what `{name}` has written upstream", remedy)
     owners = {str(r[OWNER]) for records in data.values() for r in records.values() if OWNER in r}
@@ -121,18 +241,18 @@ def read_world(document: Node, project: Project) -> World:
         remedy = "Add `caller:`, with the owner that the agent works for."
         raise given["data"].error("records have owners, and the world has no `caller`", remedy)
     caller = given["caller"].text() if "caller" in given else None
-    return World(tools, data, caller, staging, backend, mcp)
+    return World(tools, data, caller, backend_settings, backend, mcp)
 
 
 def _check_routes(tools: dict[str, Tool], listed: dict[str, Node], has_backend: bool) -> None:
     taken: dict[tuple[str, str], str] = {}
     for name, tool in tools.items():
-        if tool.upstream and not (tool.is_mcp or tool.has_own_url):
+        if tool.route and not (tool.is_mcp or tool.has_own_url):
             node = listed[name].at(["route"])
             if not has_backend:
                 remedy = "Add `backend: {run: [python, service.py], url_env: SERVICE_URL}`."
                 raise node.error(f"`{name}` has a `route`, and the world has no `backend`", remedy)
-            if (other := taken.setdefault(tool.upstream.shape, name)) != name:
+            if (other := taken.setdefault(tool.route.shape, name)) != name:
                 raise node.error(f"`{other}` has the same route", "Keep one of the two tools.")
 
 
@@ -213,7 +333,7 @@ def _tool(name: str, node: Node, data: dict[str, Any], has_mcp: bool) -> Tool:
         finds=given["finds"].text() if "finds" in given else None,
         lease=one_of(given["lease"], arguments, "argument") if "lease" in given else None,
         reply=given["reply"].data() if "reply" in given else None,
-        upstream=route,
+        route=route,
         takes_any=takes_any,
     )
 

@@ -13,8 +13,7 @@ from invary_ci.base.text import clip
 from invary_ci.suite.apps.tests import PytestCase
 from invary_ci.suite.config import Project
 from invary_ci.suite.model import Suite
-from invary_ci.targets.ending import Ending
-from invary_ci.targets.failures import failure_of, setup_problem
+from invary_ci.targets.ending import Ending, failure_of, setup_problem
 from invary_ci.targets.process import Message
 from invary_ci.targets.runner import Launch, Runner
 

@@ -29,10 +29,8 @@ from invary_ci.run.kind import Judged
 from invary_ci.suite.apps.app import App
 from invary_ci.suite.apps.inputs import Input
 from invary_ci.suite.request_contract import contract_of
-from invary_ci.targets.ending import Ending
-from invary_ci.targets.failures import advice_on, failure_of, setup_problem
-from invary_ci.targets.pool import Pool
-from invary_ci.targets.runner import Launch
+from invary_ci.targets.ending import Ending, advice_on, failure_of, setup_problem
+from invary_ci.targets.runner import Launch, Pool
 from invary_ci.wire.reply import Reply
 
 _SAMPLES_FOR_A_WORKER = 16  # about what one more import costs, in forks
@@ -106,7 +104,7 @@ class Application:
         recording = Recording(
             job.recorder, Slot(variant, calls.number), self._app, fixed_text, calls.count
         )
-        alone = resources.staging if self._app.runs_alone else nullcontext()
+        alone = resources.shared_state if self._app.runs_alone else nullcontext()
         data = given.encode(errors="replace")
         async with places, alone, pool.runner(launch) as runner:
             ending = await runner.run(data, recording)

@@ -1,14 +1,14 @@
-"""One process of the agent: its limits, its report, and the barriers that it is held at."""
+"""One process of the agent: its report, the replies to its questions, and where it is held."""
 
 import asyncio
 import signal
 import time
+from collections.abc import Sequence
 from typing import Any
 
-from invary_ci.agents.checks.episode import AgentRun, RunEnding
-from invary_ci.agents.sandbox.dialogue import Dialogue
+from invary_ci.agents.checks.episode import AgentRun, Episode, EpisodeEvent, RunEnding
 from invary_ci.agents.sandbox.threads import CAN_SEE_THREADS, is_asleep
-from invary_ci.agents.suite.agent import Agent
+from invary_ci.agents.suite.scenario import Agent
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.targets.process import TICK, Process
 from invary_ci.wire.values import as_text, loads
@@ -20,7 +20,34 @@ _BUSY_SECONDS = 3  # after which an agent that never rests has had its chance to
 _BLIND_SECONDS = 0.25
 
 
-class Worker:
+class Dialogue:
+    """The user's side of an episode: the reply to each question that an agent prints."""
+
+    def __init__(self, replies: Sequence[str], episode: Episode) -> None:
+        self._replies, self._episode = replies, episode
+        self._given: list[tuple[AgentRun, str, int]] = []  # who asked what, and which reply it got
+
+    def has_more_for(self, run: AgentRun) -> bool:
+        return sum(asker is run for asker, _, _ in self._given) < len(self._replies)
+
+    def note_question(self, run: AgentRun, question: str) -> None:
+        self._episode.events.append(EpisodeEvent("ask", run.worker, text=question))
+
+    def reply(self, run: AgentRun, question: str) -> str | None:
+        """A restarted process gets the same reply to the same question, and the next to another."""
+        if not self.has_more_for(run):
+            return None
+        own = [at for asker, _, at in self._given if asker is run]
+        before = [(q, at) for asker, q, at in self._given if asker.delivery == run.delivery]
+        repeated = (at for asked, at in before if asked == question and at not in own)
+        following = max((at + 1 for _, at in before), default=0)
+        at = next(repeated, min(following, len(self._replies) - 1))
+        self._given.append((run, question, at))
+        self._episode.events.append(EpisodeEvent("reply", run.worker, text=self._replies[at]))
+        return self._replies[at]
+
+
+class AgentProcess:
     process: Process
     may_be_cancelled = False
 
@@ -127,7 +154,7 @@ class Worker:
             asleep = asleep + 1 if is_asleep(self.process.pid) else 0
             await asyncio.sleep(0.002)
 
-    async def give_way(self, other: "Worker") -> None:
+    async def give_way(self, other: "AgentProcess") -> None:
         """Stands still, as in a long pause, until the other worker ends, gives way or stalls."""
         self._frozen = True
         self.process.signal(signal.SIGSTOP)
