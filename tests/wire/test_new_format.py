@@ -129,14 +129,14 @@ def test_an_agent_meets_each_model_fault_in_it(project, serve):
     server = serve(lambda body: ("refund", REFUND))
     cases = {"model": {"inject": {"model": list(MODEL_ACTIONS)}}}
     project.faults("refund", project.script("toy", AGENT), cases, providers=["p"])
-    recorded = project.run("--mode", "record")
+    recorded = project.run("--mode", "record", "--verbose")
     server.stop()
-    for ran in (recorded, project.run()):
+    for ran in (recorded, project.run("--verbose")):
         assert ran.result(variant="control")["status"] == "pass", ran.text
         assert "no_extra_effect" in ran.causes(variant="model:duplicate_call")
         for action in MODEL_ACTIONS:
             assert ran.result(variant=f"model:{action}")["status"] != "inconclusive"
-        assert "model:duplicate_call" in ran.out
+        assert "model made the same call twice" in ran.out
 
 
 def test_a_capture_of_it_is_checked(project):
