@@ -1,6 +1,7 @@
 """Invary: tells you when a model or an agent has broken a promise that your code relies on.
 
-Only the names in `__all__` are public. They load on first use, so that the command starts quickly.
+Only the names in `__all__` are public. They load on first use, since pytest and the process of
+the checkers import this package and need none of them.
 """
 
 from importlib import import_module

@@ -12,8 +12,8 @@ MEGABYTE = 1024 * 1024
 MAX_DOCUMENT_BYTES = 16 * MEGABYTE
 MAX_TRAFFIC_BYTES = 256 * MEGABYTE
 _SAVE_AS_UTF8 = (
-    "Save it as UTF-8 (in Excel, as CSV UTF-8). Or convert it, for example from the UTF-16 that "
-    "PowerShell's > writes, or from GBK: iconv -f UTF-16 -t UTF-8, iconv -f GBK -t UTF-8"
+    "Save it as UTF-8 (in Excel, as CSV UTF-8), with no NUL in it. To convert the UTF-16 that "
+    "PowerShell's > writes: `iconv -f UTF-16 -t UTF-8`. From GBK: `iconv -f GB18030 -t UTF-8`."
 )
 
 

@@ -1,1 +1,1 @@
-"""The commands. Each imports what it needs when it runs, so that `--help` stays quick."""
+"""The commands. Each module that is named after one is loaded only to run it, or for `--help`."""
