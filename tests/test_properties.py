@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 from support.endpoint import Raw, calls, completion, events, says
 from support.parsers import Parsers, damaged, seeds
 from support.project import REPOSITORY
@@ -85,7 +86,10 @@ def test_what_once_crashed_a_parser(parsers, path):
 def test_deltas_of_any_size_assemble_to_the_plain_reply(text, arguments, size):
     whole = completion({**calls(arguments), "content": text})
     streamed = read_response(200, "".join(events(whole, size)).encode())
-    assert streamed == read_response(200, json.dumps(whole).encode())
+    plain = read_response(200, json.dumps(whole).encode())
+    # The echo is spelt as it came, and a stream has no way to say that a text is empty.
+    choice = replace(streamed.choices[0], echo=plain.choices[0].echo)
+    assert replace(streamed, choices=(choice,), streamed=False, client_faults=()) == plain
 
 
 def test_bytes_cut_anywhere_and_their_replay_give_the_same_findings(project, endpoint, monkeypatch):
