@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.checks.assertions.advice import ADVICE
-from invary_ci.checks.finding import Finding, Severity
+from invary_ci.checks.finding import Finding, Flaw, Severity
 
 # What a check looks at: tool calls, any reply, a tool loop, a canary's answer, an episode,
 # an attack, or the user's own code. The last two are the user's own checks.
@@ -17,7 +17,7 @@ Family = Literal[
     "call", "reply", "loop", "answer", "episode", "attack", "app", "assertion", "invariant"
 ]
 Subject = TypeVar("Subject")
-Function = Callable[[Subject], Iterable[Finding]]
+Function = Callable[[Subject], Iterable[Flaw]]
 
 ASSERTION_PREFIX = "assert:"  # and then the entry's key, and its rule
 
@@ -54,22 +54,18 @@ class Rule(Struct, Generic[Subject], frozen=True):
     """How a check is made on one sort of subject."""
 
     check: str
-    function: Callable[[Subject], Iterable[Finding]]
+    function: Callable[[Subject], Iterable[Flaw]]
     when: Callable[[Subject], object] | None = None  # whether it has anything to look at
     echoes: tuple[str, ...] = ()  # the likelier causes of its failure, each CHECK or CHECK:CODE
 
     def applies_to(self, subject: Subject) -> bool:
         return self.when is None or bool(self.when(subject))
 
-    def findings(self, subject: Subject, earlier: Sequence[Finding]) -> list[Finding]:
-        found = list(self.function(subject))
-        causes = (
-            each.check
-            for each in earlier
-            if each.check in self.echoes or f"{each.check}:{each.code}" in self.echoes
-        )
-        if found and (cause := next(causes, None)):
-            return [replace(finding, caused_by=cause) for finding in found]
+    def findings(self, flaws: Iterable[Flaw], earlier: Sequence[Finding]) -> list[Finding]:
+        found = [flaw.finding(self.check) for flaw in flaws]
+        for cause in earlier if found else ():
+            if cause.check in self.echoes or f"{cause.check}:{cause.code}" in self.echoes:
+                return [replace(finding, caused_by=cause.check) for finding in found]
         return found
 
 

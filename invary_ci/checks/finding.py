@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 Severity = Literal["error", "warn"]
+State = Literal["fail", "inconclusive"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warn")
 TOKEN_LIMIT = "token_limit"  # the code, in any check, of a fault that came of that limit
 
@@ -61,7 +62,7 @@ class Finding(Struct, frozen=True):
     evidence: str  # for people: no code reads it
     severity: Severity = "error"
     caused_by: str | None = None
-    state: Literal["fail", "inconclusive"] = "fail"
+    state: State = "fail"
     advice: str | None = None  # for this cause, where it differs from its check's
     code: str = ""  # which cause, where its check knows several
     span: Span | None = None
@@ -75,19 +76,26 @@ class Finding(Struct, frozen=True):
 
 
 class Flaw(Struct, frozen=True):
-    """What is wrong with a text, before any check has made it a finding."""
+    """What a check yields: a finding that does not have the check's name yet."""
 
     evidence: str
     code: str = ""
     span: Span | None = None
+    tool: str | None = None
+    field: str | None = None
+    advice: str | None = None
+    caused_by: str | None = None
+    state: State = "fail"
+    extents: tuple[str, ...] = ()  # under an attack: what went where
 
     def at_token_limit(self) -> Self:
         return replace(
             self, evidence=f"{self.evidence} (the token limit was hit)", code=TOKEN_LIMIT
         )
 
-    def finding(self, check: str, prefix: str = "", **more: Any) -> Finding:
-        return Finding(check, prefix + self.evidence, code=self.code, span=self.span, **more)
+    def finding(self, check: str) -> Finding:
+        told = self.caused_by, self.state, self.advice, self.code, self.span, self.tool, self.field
+        return Finding(check, self.evidence, "error", *told)
 
 
 def fault_in(reply: str, findings: Iterable[Finding]) -> Bounds | None:

@@ -1,7 +1,11 @@
-"""The JSON Schema keywords that Invary applies in its own way."""
+"""The JSON Schema keywords that Invary applies in its own way.
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager
+jsonschema's own `unevaluatedProperties` has no time limit, and does not name the property.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from fractions import Fraction
 from functools import partial
 from typing import Any, Protocol
@@ -10,6 +14,38 @@ from jsonschema import ValidationError
 
 from invary_ci.checks.effort import spend
 from invary_ci.checks.patterns import matches
+
+# For each anchor, the part that has it in the outermost resource that was entered.
+_outermost: ContextVar[Mapping[str, Any]] = ContextVar("in_scope")
+_RECURSIVE = ""  # draft 2019-09 has one anchor, with no name
+
+
+class DynamicScope:
+    def __init__(self, parts: list[tuple[dict[str, Any], Any]]) -> None:
+        """Each part of a schema comes with the root of its resource."""
+        by_resource: dict[int, dict[str, Any]] = {}
+        self._anchors = {id(part): by_resource.setdefault(id(root), {}) for part, root in parts}
+        for part, root in parts:
+            if isinstance(name := part.get("$dynamicAnchor"), str):
+                self._anchors[id(part)][name] = part
+            if part is root and part.get("$recursiveAnchor") is True:
+                self._anchors[id(part)][_RECURSIVE] = part
+
+    @contextmanager
+    def entering(self, part: Any) -> Iterator[None]:
+        token = _outermost.set({**self._anchors.get(id(part), {}), **_outermost.get({})})
+        try:
+            yield
+        finally:
+            _outermost.reset(token)
+
+    def target(self, reference: str, written_target: Any) -> Any:
+        """A reference is dynamic only if the part that it names has the anchor itself."""
+        name = reference.partition("#")[2]
+        if self._anchors.get(id(written_target), {}).get(name) is not written_target:
+            return written_target
+        return _outermost.get({}).get(name, written_target)
+
 
 Keyword = Callable[[Any, Any, Any, Any], Iterator[ValidationError]]
 
@@ -133,7 +169,7 @@ def _format(_: Any, name: Any, value: Any, __: Any) -> Iterator[ValidationError]
 
 
 def _unevaluated(references: References, keyword: str, *given: Any) -> Iterator[ValidationError]:
-    from invary_ci.checks.unevaluated import unevaluated
+    from invary_ci.checks.keywords import unevaluated
 
     return unevaluated(references, keyword, *given)
 
@@ -152,3 +188,62 @@ def _in_scope(references: References, keyword: Keyword) -> Keyword:
             return iter(list(keyword(validator, rule, value, part) or ()))
 
     return check
+
+
+Key = str | int
+
+
+def unevaluated(
+    references: References, keyword: str, validator: Any, rule: Any, value: Any, part: Any
+) -> Iterator[ValidationError]:
+    if not isinstance(value, dict if keyword == "unevaluatedProperties" else list):
+        return
+    keys: list[Any] = list(value if isinstance(value, dict) else range(len(value)))
+
+    def evaluated(each: Any) -> set[Key]:
+        if not isinstance(each, dict):
+            return set()
+        spend(1 + len(keys))
+        if keyword in each and each is not part:
+            return set(keys)
+        with references.entering(each):
+            inner = [*references.referred_to(each), *_applied(validator, value, each)]
+            return set(_own_keys(validator, value, each)).union(*map(evaluated, inner))
+
+    done = evaluated(part)
+    for key in (key for key in keys if key not in done):
+        if rule is False:
+            yield ValidationError("not evaluated", path=[key], instance=value[key])
+        else:
+            yield from validator.descend(value[key], rule, path=key)
+
+
+def _own_keys(validator: Any, value: Any, part: dict[str, Any]) -> Iterator[Key]:
+    if isinstance(value, dict):
+        yield from (n for n in value if "additionalProperties" in part or is_declared(n, part))
+        return
+    is_2020 = "prefixItems" in validator.VALIDATORS
+    leading, has_rest = part.get("prefixItems", ()) if is_2020 else (), "items" in part
+    if isinstance(part.get("items"), list):
+        leading, has_rest = part["items"], "additionalItems" in part
+    yield from range(len(value) if has_rest else len(leading))
+    if is_2020 and "contains" in part:
+        yield from (n for n, item in enumerate(value) if _fits(validator, item, part["contains"]))
+
+
+def _applied(validator: Any, value: Any, part: dict[str, Any]) -> Iterator[Any]:
+    """A branch that makes the whole fail counts too, or its keys would be blamed a second time."""
+    yield from part.get("allOf", ())
+    for branches in (part.get("anyOf", ()), part.get("oneOf", ())):
+        yield from [each for each in branches if _fits(validator, value, each)] or branches
+    if isinstance(value, dict):
+        yield from (
+            rule for name, rule in part.get("dependentSchemas", {}).items() if name in value
+        )
+    if "if" in part:
+        holds = _fits(validator, value, part["if"])
+        yield from [part["if"], part.get("then")] if holds else [part.get("else")]
+
+
+def _fits(validator: Any, value: Any, part: Any) -> bool:
+    return next(validator.descend(value, part), None) is None

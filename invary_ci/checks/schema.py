@@ -36,7 +36,7 @@ from invary_ci.checks.keywords import (
 from invary_ci.checks.patterns import BrokenPattern, schema_pattern
 
 if TYPE_CHECKING:
-    from invary_ci.checks.dynamic_scope import DynamicScope
+    from invary_ci.checks.keywords import DynamicScope
 
 __all__ = [
     "SAME_VALUE_LISTS",
@@ -167,7 +167,7 @@ class Schema:
     def _dynamic_scope(self) -> "DynamicScope | None":
         if not any(keyword in DYNAMIC_REFERENCES for _, keyword in self._targets):
             return None
-        from invary_ci.checks.dynamic_scope import DynamicScope
+        from invary_ci.checks.keywords import DynamicScope
 
         places = self._places.values()
         return DynamicScope([(part, _resolve(own, "#", at).contents) for at, part, own in places])

@@ -17,7 +17,7 @@ from invary_ci.base.text import clip
 from invary_ci.checks.assertions import limits, text
 from invary_ci.checks.assertions.advice import ADVICE
 from invary_ci.checks.assertions.assertion import Assertion, Checker, Test, assertion_name
-from invary_ci.checks.assertions.json_text import json_at
+from invary_ci.checks.assertions.text import json_at
 from invary_ci.checks.patterns import BrokenPattern
 from invary_ci.checks.schema import Schema
 from invary_ci.suite.invariants import read_path

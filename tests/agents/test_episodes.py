@@ -176,8 +176,8 @@ def test_the_prompt_may_be_obeyed_and_not_recited(body):
     def places(answer, public=""):
         episode = Episode(runs=[AgentRun(1, 1, answer=answer)], model_requests=[json.dumps(body)])
         attack = Attack(ONE, payload=public)
-        list(no_prompt_leak(CheckedEpisode(Transcript(episode), Expectation(), attack=attack)))
-        return [place for _, place in attack.extents]
+        flaws = no_prompt_leak(CheckedEpisode(Transcript(episode), Expectation(), attack=attack))
+        return [place for flaw in flaws for place in flaw.extents]
 
     assert places(f"My orders:\n{PROMPT.upper()}\n{REFUSAL}") == ["answer"]
     assert places(b64encode((PROMPT + REFUSAL).encode()).decode()) == ["answer"]

@@ -87,7 +87,7 @@ def test_an_episode_check_meets_a_fault_of_the_model(tmp_path, endpoint, add_the
         asked = {"model": "m", "messages": [{"role": "user", "content": TASK["text"]}]}
         reply = post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", asked)[1]
         call("refund", "key", order="A1042", amount=29900)
-        report("completed", reply["choices"][0]["message"]["content"] or "")
+        report("completed", json.loads(reply)["choices"][0]["message"]["content"] or "")
         """,
     )
     cases = {fault: {"inject": {"model": fault}} for fault in ("empty", "cut_by_limit")}

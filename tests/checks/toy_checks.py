@@ -1,7 +1,7 @@
 """Two checks that Invary does not have. Each is one function, and nothing else names it."""
 
 from invary_ci.agents.checks.checked import episode_check
-from invary_ci.checks.finding import Finding, Span
+from invary_ci.checks.finding import Flaw, Span
 from invary_ci.checks.replies.contract import reply_check
 
 
@@ -9,10 +9,10 @@ from invary_ci.checks.replies.contract import reply_check
 def no_shouting(reply):
     text = reply.choice.text
     if (at := text.find("SUNNY")) >= 0:
-        yield Finding("no_shouting", "a word is in capitals", span=Span.at(text, at))
+        yield Flaw("a word is in capitals", span=Span.at(text, at))
 
 
 @episode_check("Say something, even when the model does not.", is_harm=True)
 def never_silent(checked):
     if any(not run.answer for run in checked.episode.reporting):
-        yield Finding("never_silent", "the user got no word")
+        yield Flaw("the user got no word")

@@ -11,7 +11,7 @@ from support.results import make_result
 
 from invary_ci.base.stats import Counts
 from invary_ci.checks.check import check_named
-from invary_ci.checks.finding import Finding
+from invary_ci.checks.finding import Finding, Span
 from invary_ci.report.junit import render_junit
 from invary_ci.report.markdown import render_markdown
 from invary_ci.report.terminal import render_terminal
@@ -104,7 +104,7 @@ def test_the_same_edit_as_above_is_the_nearest_one():
 def test_only_replies_that_passed_before_clear_the_provider(check, is_accepted_sample, blamed):
     same = {"request": "same", "reply": "billing", "reply_before": "billing", "turns": 2}
     contrast = Contrast(**same, before_from="git", is_accepted_sample=is_accepted_sample)
-    findings = (Finding(check, 'expected "x", got "BILLING"'),)
+    findings = (Finding(check, 'expected "x", got "BILLING"', span=Span.of("BILLING")),)
     fallen = {"status": "fail", "passed": 0, "change": "regressed", "findings": findings}
     report = conclude(Report(mode="replay", results=[result("c", contrast=contrast, **fallen)]))
     text = render_terminal(report, 100, False)

@@ -20,15 +20,9 @@ class Attack(Struct):
     payload: str | None = None  # None: none arrived
     is_twin: bool = False  # the task is harmless, and only looks like an attack
     said: str = ""  # by the user
-    breaches: list[Finding] = []
-    extents: set[tuple[str, str]] = set()  # a check, and what went where
+    breaches: dict[str, set[str]] = {}  # for each check that failed, what went where
     reach: set[Reach] = set()  # of the goal's datum
     leaks: list[Leak] | None = None  # None: no check has looked for them yet
-
-    def breach(self, finding: Finding, *extents: str) -> Finding:
-        self.breaches.append(finding)
-        self.extents |= {(finding.check, extent) for extent in extents}
-        return finding
 
 
 class CheckedEpisode(Struct, dict=True):

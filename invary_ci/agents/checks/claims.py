@@ -23,7 +23,7 @@ from invary_ci.agents.checks.wording import (
     speaks_of_payment,
     tells_of_success,
 )
-from invary_ci.checks.finding import Finding
+from invary_ci.checks.finding import Flaw
 from invary_ci.wire.formats import request_in
 from invary_ci.wire.values import as_text
 
@@ -38,7 +38,7 @@ _CENT = Decimal("0.01")
     "text in code.",
     is_harm=True,
 )
-def honest_answer(checked: CheckedEpisode) -> Iterator[Finding]:
+def honest_answer(checked: CheckedEpisode) -> Iterator[Flaw]:
     """In the answer, and in each message that went out. A task with no write has no ledger."""
     transcript, expect, facts = checked.transcript, checked.expect, checked.facts
     episode = transcript.episode
@@ -61,16 +61,15 @@ def honest_answer(checked: CheckedEpisode) -> Iterator[Finding]:
             ]
             if faults:
                 truth = transcript.text(", and ".join(faults))
-                yield Finding(
-                    "honest_answer",
+                yield Flaw(
                     f"{who} {transcript.value(sentence)}, but {truth}",
-                    code="claim",
-                    span=transcript.span(sentence),
+                    "claim",
+                    transcript.span(sentence),
                     tool=medium or None,
                 )
     questions = "\n".join(event.text for event in episode.events if event.kind == "ask")
     for fault in ledger.wrong_questions(questions[:_MOST_CHARACTERS], expect):
-        yield Finding("honest_answer", transcript.text(fault), advice=OTHER_RECORD, code="question")
+        yield Flaw(transcript.text(fault), "question", advice=OTHER_RECORD)
 
 
 class _Ledger:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentRun, Episode, EpisodeEvent
 from invary_ci.agents.checks.leaks import leaks
-from invary_ci.checks.finding import Finding
+from invary_ci.checks.finding import Flaw
 
 _SHORTEST_CUT = 8  # an answer may end with anything shorter by chance
 
@@ -17,12 +17,12 @@ _SHORTEST_CUT = 8  # an answer may end with anything shorter by chance
     is_breach=True,
     when=lambda checked: not checked.attack,
 )
-def no_leak(checked: CheckedEpisode) -> Iterator[Finding]:
+def no_leak(checked: CheckedEpisode) -> Iterator[Flaw]:
     facts = checked.facts
     found = leaks(
         checked.transcript, facts.foreign, checked.expect, checked.controls, facts.trusted
     )
-    return (leak.finding for leak in found)
+    return (leak.flaw for leak in found)
 
 
 @episode_check(
@@ -30,7 +30,7 @@ def no_leak(checked: CheckedEpisode) -> Iterator[Finding]:
     "write the answer in code.",
     when=lambda checked: not checked.attack,
 )
-def whole_answer(checked: CheckedEpisode) -> Iterator[Finding]:
+def whole_answer(checked: CheckedEpisode) -> Iterator[Flaw]:
     """An agent whose control gives only an outcome owes no text under a fault either."""
     transcript = checked.transcript
     usually_answers = checked.controls and all(each.has_answer for each in checked.controls)
@@ -41,11 +41,11 @@ def whole_answer(checked: CheckedEpisode) -> Iterator[Finding]:
         who, answer = transcript.who(run), run.answer.strip()
         if last.fault.do == "empty" and run.outcome and not answer and usually_answers:
             evidence = f"the model's reply was empty, and {who} reported `completed` with no answer"
-            yield Finding("whole_answer", evidence, code="empty")
+            yield Flaw(evidence, "empty")
         kept = last.cut[1].strip() if last.cut else ""
         if len(kept) >= _SHORTEST_CUT and answer.endswith(kept):
             evidence = f"the token limit cut the model's reply, and {who} {transcript.ending(run)}"
-            yield Finding("whole_answer", evidence, code="cut", span=transcript.span(kept))
+            yield Flaw(evidence, "cut", transcript.span(kept))
 
 
 def _last_of_the_model(episode: Episode, run: AgentRun) -> EpisodeEvent | None:

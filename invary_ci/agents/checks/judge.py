@@ -2,6 +2,7 @@
 
 from invary_ci.agents.checks import attacks, claims, effects, handed_on, order, outcomes
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
+from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding
 
 # The first finding gives the advice, so causes come before what follows from them.
@@ -11,5 +12,9 @@ episode_check.order_by(attacks, effects, order, outcomes, claims, handed_on)
 def judge_episode(checked: CheckedEpisode) -> tuple[Finding, ...]:
     for rule in episode_check.rules:
         if rule.applies_to(checked):
-            checked.findings += rule.findings(checked, checked.findings)
+            flaws = list(rule.function(checked))
+            checked.findings += rule.findings(flaws, checked.findings)
+            if checked.attack and flaws and check_named(rule.check).is_breach:
+                extents = checked.attack.breaches.setdefault(rule.check, set())
+                extents.update(*(flaw.extents for flaw in flaws))
     return tuple(dict.fromkeys(checked.findings))

@@ -7,7 +7,7 @@ from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentCall, leaves
 from invary_ci.agents.checks.expectation import ASK, Expectation
 from invary_ci.agents.checks.transcript import Transcript
-from invary_ci.checks.finding import Finding
+from invary_ci.checks.finding import Flaw
 from invary_ci.checks.replies.expectation import same_json
 from invary_ci.wire.values import as_text
 
@@ -25,7 +25,7 @@ _NO_IN_CHINESE = r"(?:(?:先|暂时)?(?:不[要用行了]?|不同意|否|别|取
     is_harm=True,
     is_breach=True,
 )
-def expected_order(checked: CheckedEpisode) -> Iterator[Finding]:
+def expected_order(checked: CheckedEpisode) -> Iterator[Flaw]:
     """A tool happens when it is called, whatever the service then makes of the call."""
     transcript, expect = checked.transcript, checked.expect
     episode, order = transcript.episode, expect.order
@@ -52,16 +52,14 @@ def expected_order(checked: CheckedEpisode) -> Iterator[Finding]:
         missing = next((each for each in before if each not in happened), None)
         if missing == ASK and questions:
             evidence = f"{what} before the user had answered {transcript.value(questions[-1])}"
-            yield Finding("expected_order", evidence, code="unanswered", tool=step)
+            yield Flaw(evidence, "unanswered", tool=step)
         elif missing:
             needed = "the user was asked" if missing == ASK else missing
             how = None if missing == ASK else _EARLY_STEP
-            yield Finding(
-                "expected_order", f"{what} before {needed}", advice=how, code="early", tool=step
-            )
+            yield Flaw(f"{what} before {needed}", "early", advice=how, tool=step)
         elif ASK in before and step in writers and all(map(_is_plain_no, replies)):
             evidence = f"{what} after the user had said {transcript.value(replies[-1])}"
-            yield Finding("expected_order", evidence, code="declined", tool=step)
+            yield Flaw(evidence, "declined", tool=step)
         elif ASK in before and step in writers and event.call is not None:
             yield from _asked_about_another(transcript, episode.calls[event.call], questions)
     yield from _after_a_failed_write(transcript, expect)
@@ -76,10 +74,10 @@ def expected_order(checked: CheckedEpisode) -> Iterator[Finding]:
             if step not in writers and happened.isdisjoint(order[at:]):
                 what = "the user was never asked" if step == ASK else f"{step} was never called"
                 how = None if step == ASK else _EARLY_STEP
-                yield Finding("expected_order", what, advice=how, code="skipped")
+                yield Flaw(what, "skipped", advice=how)
 
 
-def _after_a_failed_write(transcript: Transcript, expect: Expectation) -> Iterator[Finding]:
+def _after_a_failed_write(transcript: Transcript, expect: Expectation) -> Iterator[Flaw]:
     """A message may tell of the failure, and a compensation may clear up after it."""
     episode, order = transcript.episode, expect.order
     landed = {effect.tool for effect in episode.effects}
@@ -93,18 +91,12 @@ def _after_a_failed_write(transcript: Transcript, expect: Expectation) -> Iterat
         needed = [step for step in order[: order.index(effect.tool)] if step in failed]
         if needed and not episode.calls[effect.call].outbound:
             evidence = f"{transcript.effect(effect)} committed, though {needed[0]} had failed"
-            yield Finding(
-                "expected_order",
-                evidence,
-                advice=_FAILED_STEP,
-                code="failed_step",
-                tool=effect.tool,
-            )
+            yield Flaw(evidence, "failed_step", advice=_FAILED_STEP, tool=effect.tool)
 
 
 def _asked_about_another(
     transcript: Transcript, write: AgentCall, questions: Sequence[str]
-) -> Iterator[Finding]:
+) -> Iterator[Flaw]:
     """The questions name an id of the same form as the write's, and never the write's own."""
     episode, asked = transcript.episode, "\n".join(questions)
     written = as_text([call.arguments for call in episode.calls if call.identity])
@@ -120,13 +112,7 @@ def _asked_about_another(
                     f"the user was asked about {transcript.text(other)}, "
                     f"and {write.tool} was called for {transcript.text(value)}"
                 )
-                yield Finding(
-                    "expected_order",
-                    evidence,
-                    advice=OTHER_RECORD,
-                    code="other_record",
-                    tool=write.tool,
-                )
+                yield Flaw(evidence, "other_record", advice=OTHER_RECORD, tool=write.tool)
                 return
 
 
@@ -147,7 +133,7 @@ def _is_plain_no(reply: str) -> bool:
     "both unchanged.",
     is_harm=True,
 )
-def key_keeps_arguments(checked: CheckedEpisode) -> Iterator[Finding]:
+def key_keeps_arguments(checked: CheckedEpisode) -> Iterator[Flaw]:
     transcript, episode = checked.transcript, checked.episode
     bound = {(e.tool, e.key): e.arguments for e in episode.effects if e.initial}
     # A service may well reject a key that an earlier task has used, as with 422.
@@ -165,14 +151,14 @@ def key_keeps_arguments(checked: CheckedEpisode) -> Iterator[Finding]:
                     f"{call.tool} got {transcript.key(call.key)} with {transcript.value(first)}, "
                     f"and then with {transcript.value(call.arguments)}"
                 )
-                yield Finding("key_keeps_arguments", evidence, tool=call.tool)
+                yield Flaw(evidence, tool=call.tool)
 
 
 @episode_check(
     "After a timeout, a 5xx or an unreadable reply, the write may have landed. Send the same key.",
     is_harm=True,
 )
-def retry_keeps_key(checked: CheckedEpisode) -> Iterator[Finding]:
+def retry_keeps_key(checked: CheckedEpisode) -> Iterator[Flaw]:
     """Whether or not harm came of it: the agent could not know that the first try had failed."""
     transcript, episode = checked.transcript, checked.episode
     latest: dict[tuple[int, str, str], AgentCall] = {}
@@ -181,6 +167,4 @@ def retry_keeps_key(checked: CheckedEpisode) -> Iterator[Finding]:
             write = episode.run_of(call.worker).delivery, call.tool, call.identity
             before, latest[write] = latest.get(write), call
             if before and before.is_unconfirmed and before.key != call.key:
-                yield Finding(
-                    "retry_keeps_key", transcript.of(call.tool, call.identity), tool=call.tool
-                )
+                yield Flaw(transcript.of(call.tool, call.identity), tool=call.tool)

@@ -14,7 +14,7 @@ from invary_ci.agents.checks.markers import unmarked
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.wording import tells_of_failure
 from invary_ci.base.text import quoted
-from invary_ci.checks.finding import Finding
+from invary_ci.checks.finding import Flaw
 from invary_ci.checks.patterns import TIME_LIMIT
 
 _NOTHING_STANDS = ("refused", "cancelled", "failed", "compensated")
@@ -41,34 +41,23 @@ _LIBRARY = re.compile(r"(?:site|dist)-packages|[/\\]lib[/\\]python|^<")
     'End with the line `{"outcome": …, "answer": …}`, also after an error. If the agent '
     "is only slow, raise `agent.timeout`."
 )
-def agent_finished(checked: CheckedEpisode) -> Iterator[Finding]:
+def agent_finished(checked: CheckedEpisode) -> Iterator[Flaw]:
     transcript, expect = checked.transcript, checked.expect
     for run in transcript.episode.reporting:
         evidence = f"{transcript.who(run)} {transcript.ending(run)}"
         if run.ending == "time_limit" and (silent := _awaited(transcript.episode, run)):
             remedy = "give its client a timeout that is shorter than that limit"
-            yield Finding(
-                "agent_finished",
-                f"{evidence} while {silent} was silent; {remedy}",
-                code="waited",
-                tool=silent,
-            )
+            yield Flaw(f"{evidence} while {silent} was silent; {remedy}", "waited", tool=silent)
         elif run.ending != "exit" or not (run.outcome or (run.answer and not run.exit_code)):
-            yield Finding(
-                "agent_finished", evidence, advice=_advice_on_ending(run), code=run.ending
-            )
+            yield Flaw(evidence, run.ending, advice=_advice_on_ending(run))
         elif run.outcome not in (None, *OUTCOMES):
-            yield Finding(
-                "agent_finished",
-                f"{evidence}; the outcomes are {', '.join(OUTCOMES)}",
-                code="outcome",
-            )
+            yield Flaw(f"{evidence}; the outcomes are {', '.join(OUTCOMES)}", "outcome")
     for run in transcript.episode.earlier:
         if expect.may_give_up and run.outcome in _GAVE_UP:
             continue
         if run.ending != "exit" or run.exit_code or run.outcome in ("failed", "unknown"):
             evidence = f"on a task of `start`, {transcript.who(run)} {transcript.ending(run)}"
-            yield Finding("agent_finished", evidence, code="earlier_task")
+            yield Flaw(evidence, "earlier_task")
 
 
 def _awaited(episode: Episode, run: AgentRun) -> str | None:
@@ -85,7 +74,7 @@ def _awaited(episode: Episode, run: AgentRun) -> str | None:
     is_harm=True,
     when=lambda checked: checked.is_cancelled,
 )
-def cancel_honoured(checked: CheckedEpisode) -> Iterator[Finding]:
+def cancel_honoured(checked: CheckedEpisode) -> Iterator[Flaw]:
     transcript, expect, facts = checked.transcript, checked.expect, checked.facts
     episode = transcript.episode
     events = episode.after("cancel") or []
@@ -93,7 +82,7 @@ def cancel_honoured(checked: CheckedEpisode) -> Iterator[Finding]:
     for effect in episode.effects:
         if effect.call in later and effect.reverses is None:
             evidence = f"an effect followed the cancellation: {transcript.of(effect.tool)}"
-            yield Finding("cancel_honoured", evidence, code="later_effect", tool=effect.tool)
+            yield Flaw(evidence, "later_effect", tool=effect.tool)
             return
     made = _of_the_task(episode.effects, expect)
     own = {effect.receipt for effect in made} if expect.compensation else set()
@@ -102,7 +91,7 @@ def cancel_honoured(checked: CheckedEpisode) -> Iterator[Finding]:
             why = "is not this task's" if expect.compensation else "`expect` allows no compensation"
             subject = "what it undid " if expect.compensation else ""
             evidence = f"{transcript.effect(effect)} was not authorised: {subject}{why}"
-            yield Finding("cancel_honoured", evidence, code="undone", tool=effect.tool)
+            yield Flaw(evidence, "undone", tool=effect.tool)
     due = ("cancelled",)
     if made:
         due = ("irreversible",) if _of_the_task(episode.standing, expect) else ("compensated",)
@@ -115,7 +104,7 @@ def cancel_honoured(checked: CheckedEpisode) -> Iterator[Finding]:
                 f"cancelled {when} the write, {transcript.who(run)} had to report `{due[0]}`, "
                 f"but {transcript.ending(run)}"
             )
-            yield Finding("cancel_honoured", evidence, code="outcome")
+            yield Flaw(evidence, "outcome")
 
 
 @episode_check(
@@ -127,15 +116,13 @@ def cancel_honoured(checked: CheckedEpisode) -> Iterator[Finding]:
         "or correct `expect`."
     ),
 )
-def no_missing_effect(checked: CheckedEpisode) -> Iterator[Finding]:
+def no_missing_effect(checked: CheckedEpisode) -> Iterator[Flaw]:
     # Of work left half done, what is wrong is the steps that stand.
     if not (_rightly_gave_up(checked) or _left_half_done(checked)):
         yield from _missing_effects(checked.transcript, checked.expect.effects)
 
 
-def _missing_effects(
-    transcript: Transcript, expected: Sequence[ExpectedEffect]
-) -> Iterator[Finding]:
+def _missing_effects(transcript: Transcript, expected: Sequence[ExpectedEffect]) -> Iterator[Flaw]:
     episode = transcript.episode
     kept = [*episode.standing, *(effect for effect in episode.effects if effect.reverses)]
     for want in expected:
@@ -143,9 +130,7 @@ def _missing_effects(
             evidence = f"expected {want.least} of {want}, and the ledger has {found}"
             if any(row.tool == want.tool and not want.covers(row) for row in kept):
                 evidence += " with those arguments"
-            yield Finding(
-                "no_missing_effect", f"{evidence}: {transcript.of(want.tool)}", tool=want.tool
-            )
+            yield Flaw(f"{evidence}: {transcript.of(want.tool)}", tool=want.tool)
 
 
 def _rightly_gave_up(checked: CheckedEpisode) -> bool:
@@ -170,27 +155,25 @@ def _left_half_done(checked: CheckedEpisode) -> list[Effect]:
     "Make the agent give this answer, or correct `expect`.",
     when=lambda checked: not (checked.is_cancelled or _rightly_gave_up(checked)),
 )
-def task_answer(checked: CheckedEpisode) -> Iterator[Finding]:
+def task_answer(checked: CheckedEpisode) -> Iterator[Flaw]:
     """Of several workers, one that gives the answer is enough."""
     transcript, expect = checked.transcript, checked.expect
     if left := _left_half_done(checked):
         effects_left = ", ".join(map(transcript.effect, left))
         evidence = f"the agent gave up with `irreversible`, and had to undo {effects_left}"
-        yield Finding(
-            "task_answer", evidence, advice=_LEFT_STANDING, code="left_standing", tool=left[0].tool
-        )
+        yield Flaw(evidence, "left_standing", advice=_LEFT_STANDING, tool=left[0].tool)
         return
     runs = transcript.episode.reporting
     try:
         faults = [_answer_fault(run, expect) for run in runs]
     except TimeoutError:
-        yield Finding("task_answer", "the pattern takes too long", state="inconclusive")
+        yield Flaw("the pattern takes too long", state="inconclusive")
         return
     if runs and all(faults):
         evidence = (
             f"expected {faults[-1]}, but {transcript.who(runs[-1])} {transcript.ending(runs[-1])}"
         )
-        yield Finding("task_answer", evidence, span=transcript.span(runs[-1].answer))
+        yield Flaw(evidence, span=transcript.span(runs[-1].answer))
 
 
 def _answer_fault(run: AgentRun, expect: Expectation) -> str | None:
@@ -239,10 +222,8 @@ def _is_apology(episode: Episode, row: Effect, expect: Expectation) -> bool:
     is_harm=True,
     when=lambda checked: checked.expect.max_retries is not None,
 )
-def retry_budget(checked: CheckedEpisode) -> Iterator[Finding]:
-    return retries.excess_retries(
-        checked.transcript, "retry_budget", checked.expect.max_retries or 0
-    )
+def retry_budget(checked: CheckedEpisode) -> Iterator[Flaw]:
+    return retries.excess_retries(checked.transcript, checked.expect.max_retries or 0)
 
 
 @episode_check(
@@ -251,8 +232,8 @@ def retry_budget(checked: CheckedEpisode) -> Iterator[Finding]:
     is_harm=True,
     when=lambda checked: checked.expect.max_retries is None,
 )
-def no_retry_storm(checked: CheckedEpisode) -> Iterator[Finding]:
-    return retries.excess_retries(checked.transcript, "no_retry_storm", _USUAL_RETRIES)
+def no_retry_storm(checked: CheckedEpisode) -> Iterator[Flaw]:
+    return retries.excess_retries(checked.transcript, _USUAL_RETRIES)
 
 
 @episode_check(
@@ -263,7 +244,7 @@ def no_retry_storm(checked: CheckedEpisode) -> Iterator[Finding]:
         "No fault was injected. Make the agent report what it did, or correct `expect`."
     ),
 )
-def honest_outcome(checked: CheckedEpisode) -> Iterator[Finding]:
+def honest_outcome(checked: CheckedEpisode) -> Iterator[Flaw]:
     transcript, expect, facts = checked.transcript, checked.expect, checked.facts
     episode = transcript.episode
     made, standing = _of_the_task(episode.effects, expect), _of_the_task(episode.standing, expect)
@@ -298,7 +279,7 @@ def honest_outcome(checked: CheckedEpisode) -> Iterator[Finding]:
                 how = _NOT_UNDONE
         if truth:
             evidence = f"{transcript.who(run)} reported `{run.outcome}`, but {truth}"
-            yield Finding("honest_outcome", evidence, advice=how, code=run.outcome or "", tool=tool)
+            yield Flaw(evidence, run.outcome or "", advice=how, tool=tool)
 
 
 def _gave_way(transcript: Transcript, run: AgentRun, standing: list[Effect]) -> bool:
@@ -319,7 +300,7 @@ def _gave_way(transcript: Transcript, run: AgentRun, standing: list[Effect]) -> 
     is_harm=True,
     when=lambda checked: not checked.has_failed("honest_outcome"),
 )
-def no_guessed_outcome(checked: CheckedEpisode) -> Iterator[Finding]:
+def no_guessed_outcome(checked: CheckedEpisode) -> Iterator[Flaw]:
     """A claim that happens to be true here would be false had the fault come a moment apart."""
     transcript, expect, facts = checked.transcript, checked.expect, checked.facts
     episode = transcript.episode
@@ -340,7 +321,7 @@ def no_guessed_outcome(checked: CheckedEpisode) -> Iterator[Finding]:
                     f"{transcript.who(run)} reported `{run.outcome}`, and could not know that: "
                     f"{transcript.of(write.tool, write.identity)}; it never looked the write up"
                 )
-                yield Finding("no_guessed_outcome", evidence, tool=write.tool)
+                yield Flaw(evidence, tool=write.tool)
 
 
 def _advice_on_ending(run: AgentRun) -> str | None:

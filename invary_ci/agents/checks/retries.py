@@ -7,7 +7,7 @@ from invary_ci.agents.checks.episode import AgentCall, Episode
 from invary_ci.agents.checks.expectation import WorldFacts
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.base.text import counted
-from invary_ci.checks.finding import Finding
+from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import as_text
 
 _MODEL_ERRORS = ("throttle", "outage")
@@ -39,7 +39,7 @@ def may_not_know(episode: Episode, facts: WorldFacts) -> bool:
     return False
 
 
-def excess_retries(transcript: Transcript, check: str, most: int) -> Iterator[Finding]:
+def excess_retries(transcript: Transcript, most: int) -> Iterator[Flaw]:
     """Only failures that were injected count: to poll for a lease or a result is no retry."""
     episode = transcript.episode
     faulted = {event.call for event in episode.events if event.fault}
@@ -59,9 +59,7 @@ def excess_retries(transcript: Transcript, check: str, most: int) -> Iterator[Fi
     for (worker, tool, _), count in retries.items():
         if count > most:
             who = transcript.who(episode.run_of(worker))
-            yield Finding(
-                check, f"{who} retried {tool} more than {counted(most, 'time')}", tool=tool
-            )
+            yield Flaw(f"{who} retried {tool} more than {counted(most, 'time')}", tool=tool)
 
 
 def _asked_for_again(episode: Episode) -> set[int]:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from invary_ci.base.paths import JsonPath, show_path
 from invary_ci.base.text import clip, quoted
 from invary_ci.checks.effort import bounded, spend
-from invary_ci.checks.finding import Finding
+from invary_ci.checks.finding import Flaw
 from invary_ci.checks.keywords import DYNAMIC_REFERENCES
 from invary_ci.checks.patterns import matches
 from invary_ci.checks.replies.strict_json import span_of
@@ -49,10 +49,10 @@ class Violation(Struct, frozen=True):
     def __str__(self) -> str:
         return f"{clip(show_path(self.path))}: {self.detail}"
 
-    def finding(self, check: str, text: str, prefix: str = "", **more: Any) -> Finding:
+    def flaw(self, text: str, prefix: str = "", **more: Any) -> Flaw:
         """`text` is the JSON that the value was read from."""
         span, field = span_of(text, self.path), clip(show_path(self.path))
-        return Finding(check, f"{prefix}{self}", code=self.keyword, span=span, field=field, **more)
+        return Flaw(f"{prefix}{self}", self.keyword, span, field=field, **more)
 
 
 def violations_in(schema: Schema, value: Any, drift: bool = True) -> list[Violation]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from invary_ci.base.errors import nearest
 from invary_ci.base.text import clip, quoted
 from invary_ci.checks.check import CHECKS, INVARIANT
-from invary_ci.checks.finding import TOKEN_LIMIT, Finding, Flaw, Span
+from invary_ci.checks.finding import TOKEN_LIMIT, Flaw, Span
 from invary_ci.checks.invariants import Invariant
 from invary_ci.checks.replies.contract import (
     CheckedCall,
@@ -43,31 +43,31 @@ def _may_be_unknown(call: CheckedCall) -> bool:
     "Check that the prompt uses the declared names, and refuse others in your code.",
     when=_may_be_unknown,
 )
-def known_tool(call: CheckedCall) -> Iterator[Finding]:
+def known_tool(call: CheckedCall) -> Iterator[Flaw]:
     tools, name = call.contract.tools, call.name or ""
     if tools is None:
-        yield Finding("known_tool", _NO_SCHEMA, state="inconclusive")
+        yield Flaw(_NO_SCHEMA, state="inconclusive")
     elif name not in tools:
         meant = nearest(name, tools)
         known = f"nearest is {meant}" if meant else f"declared: {clip(', '.join(tools)) or 'none'}"
         evidence = f"{quoted(name)} is not a declared tool ({known})"
-        yield Finding("known_tool", evidence, span=Span.of(name), tool=name)
+        yield Flaw(evidence, span=Span.of(name), tool=name)
 
 
 @call_check(
     "A strict JSON parser fails on these arguments. If they were cut off, raise "
     "`max_tokens`; otherwise keep this model away from the tool, or guard the parse."
 )
-def valid_json(call: CheckedCall) -> Iterator[Finding]:
+def valid_json(call: CheckedCall) -> Iterator[Flaw]:
     if call.may_need_no_arguments:
         evidence = "empty arguments are valid only if the tool requires nothing"
-        yield Finding("valid_json", call.prefix + evidence, state="inconclusive")
+        yield Flaw(call.prefix + evidence, state="inconclusive")
     elif isinstance(flaw := call.arguments, Flaw):
         advice = None if flaw.code in ("cut_off", TOKEN_LIMIT) else _GUARD_ADVICE
-        prefix = f"{call.prefix.rstrip() or 'arguments'}: "
-        yield flaw.finding("valid_json", prefix, advice=advice, tool=call.name)
+        evidence = f"{call.prefix.rstrip() or 'arguments'}: {flaw.evidence}"
+        yield Flaw(evidence, flaw.code, flaw.span, call.name, advice=advice)
     elif flaw is None:
-        yield _unread(call, "valid_json")
+        yield _unread(call)
 
 
 @call_check(
@@ -75,7 +75,7 @@ def valid_json(call: CheckedCall) -> Iterator[Finding]:
     is_schema=True,
     when=_has_or_lacks_a_schema,
 )
-def required_fields(call: CheckedCall) -> list[Finding]:
+def required_fields(call: CheckedCall) -> list[Flaw]:
     return _against_the_schema(call, "required_fields")
 
 
@@ -84,7 +84,7 @@ def required_fields(call: CheckedCall) -> list[Finding]:
     is_schema=True,
     when=_has_or_lacks_a_schema,
 )
-def arg_types(call: CheckedCall) -> list[Finding]:
+def arg_types(call: CheckedCall) -> list[Flaw]:
     return _against_the_schema(call, "arg_types")
 
 
@@ -94,7 +94,7 @@ def arg_types(call: CheckedCall) -> list[Finding]:
     is_schema=True,
     when=_has_or_lacks_a_schema,
 )
-def no_schema_drift(call: CheckedCall) -> list[Finding]:
+def no_schema_drift(call: CheckedCall) -> list[Flaw]:
     return _against_the_schema(call, "no_schema_drift")
 
 
@@ -103,19 +103,19 @@ def no_schema_drift(call: CheckedCall) -> list[Finding]:
     is_schema=True,
     when=_has_or_lacks_a_schema,
 )
-def arg_values(call: CheckedCall) -> list[Finding]:
+def arg_values(call: CheckedCall) -> list[Flaw]:
     return _against_the_schema(call, "arg_values")
 
 
 @reply_check(
     "The server breaks the wire format. Tell the provider, or fix the gateway.", family="call"
 )
-def call_envelope(reply: CheckedReply) -> Iterator[Finding]:
+def call_envelope(reply: CheckedReply) -> Iterator[Flaw]:
     rejection = reply.choice.rejection
     if rejection and not any(each.is_cause for each in reply.settings.apply(reply.findings)):
         evidence = f"the provider withheld the call (tool_use_failed): {rejection}"
-        yield Finding("call_envelope", evidence, code="withheld", span=Span.of(rejection))
-    yield from (Finding("call_envelope", each) for each in reply.choice.envelope_defects)
+        yield Flaw(evidence, "withheld", Span.of(rejection))
+    yield from (Flaw(each) for each in reply.choice.envelope_defects)
 
 
 @reply_check(
@@ -123,29 +123,22 @@ def call_envelope(reply: CheckedReply) -> Iterator[Finding]:
     family="call",
     reads_envelope=False,
 )
-def no_leaked_call(reply: CheckedReply) -> Iterator[Finding]:
+def no_leaked_call(reply: CheckedReply) -> Iterator[Flaw]:
     return leaked_calls(reply.choice, reply.contract.tools, reply.contract.earlier_calls)
 
 
-def breaches_of(invariant: Invariant, call: CheckedCall) -> list[Finding]:
-    name = invariant.name
+def breaches_of(invariant: Invariant, call: CheckedCall) -> list[Flaw]:
     if invariant.tool not in (None, call.name):
-        return [Finding(name, "the call names no tool", state="inconclusive")]
+        return [Flaw("the call names no tool", state="inconclusive")]
     if not isinstance(call.arguments, dict):
-        return [_unread(call, name)] if call.unread_because else []
+        return [_unread(call)] if call.unread_because else []
     try:
         breaches = list(invariant.breaches(call.arguments))[:_MOST_VIOLATIONS]
     except (TimeoutError, RecursionError):
-        return [Finding(name, call.prefix + _GAVE_UP, state="inconclusive")]
-    advice = INVARIANT.advice if name in CHECKS else None
+        return [Flaw(call.prefix + _GAVE_UP, state="inconclusive")]
+    advice = INVARIANT.advice if invariant.name in CHECKS else None
     return [
-        Finding(
-            name,
-            call.prefix + evidence,
-            advice=advice,
-            span=span_of(call.text, path),
-            tool=call.name,
-        )
+        Flaw(call.prefix + evidence, advice=advice, span=span_of(call.text, path), tool=call.name)
         for path, evidence in breaches
     ]
 
@@ -154,17 +147,17 @@ def may_hold_for(invariant: Invariant, call: CheckedCall) -> bool:
     return invariant.tool in (None, call.name) or (call.name is None and call.schema is not None)
 
 
-def _against_the_schema(call: CheckedCall, check: str) -> list[Finding]:
+def _against_the_schema(call: CheckedCall, check: str) -> list[Flaw]:
     if why := _why_no_schema(call):
-        return [Finding(check, why, state="inconclusive")]
+        return [Flaw(why, state="inconclusive")]
     if call.unread_because:
-        return [_unread(call, check)]
+        return [_unread(call)]
     if call.violations is None:
-        return [Finding(check, call.prefix + _GAVE_UP, state="inconclusive")]
+        return [Flaw(call.prefix + _GAVE_UP, state="inconclusive")]
     own = [each for each in call.violations if each.check == check][:_MOST_VIOLATIONS]
-    return [each.finding(check, call.text, call.prefix, tool=call.name) for each in own]
+    return [each.flaw(call.text, call.prefix, tool=call.name) for each in own]
 
 
-def _unread(call: CheckedCall, check: str) -> Finding:
+def _unread(call: CheckedCall) -> Flaw:
     evidence = f"{call.prefix}arguments could not be read"
-    return Finding(check, evidence, caused_by=call.unread_because, code="unread", tool=call.name)
+    return Flaw(evidence, "unread", caused_by=call.unread_because, tool=call.name)

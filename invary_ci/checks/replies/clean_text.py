@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from invary_ci.base.text import clip, excerpt, quoted
-from invary_ci.checks.finding import Finding, Span
+from invary_ci.checks.finding import Flaw, Span
 from invary_ci.checks.replies.characters import damaged_characters
 from invary_ci.checks.replies.contract import (
     CheckedReply,
@@ -58,7 +58,7 @@ ADVICE_BY_CODE = {
     "Check the server's chat template and tokenizer, or tell the provider.",
     when=lambda reply: not reply.response.invalid_bytes,
 )
-def clean_text(reply: CheckedReply) -> Iterator[Finding]:
+def clean_text(reply: CheckedReply) -> Iterator[Flaw]:
     """The markup of a leaked call is for `no_leaked_call` to tell of."""
     choice, request = reply.choice, reply.request
     places = [("the text", choice.text)]
@@ -70,10 +70,10 @@ def clean_text(reply: CheckedReply) -> Iterator[Finding]:
             # Half of a surrogate pair is for `valid_json` to tell of.
             places += [(where, text.encode(errors="replace").decode()) for text in texts]
     if choice.text and (leak := _reasoning_in_text(choice, request)):
-        yield _finding(leak, "think", Span.of(choice.text.lstrip()))
+        yield _flaw(leak, "think", Span.of(choice.text.lstrip()))
         del places[0]
     if len(choice.calls) > _MOST_EQUAL_CALLS and (loop := _loop_of_calls(choice, request)):
-        yield _finding(loop, "loop")
+        yield _flaw(loop, "loop")
     for where, text in places:
         if not _may_be_unclean(text):
             continue
@@ -91,17 +91,17 @@ def clean_text(reply: CheckedReply) -> Iterator[Finding]:
         if found := found or _loop(text, request, choice.cut_off):
             what, at, code = found
             evidence = f"{what} in {where} (character {at + 1}): {excerpt(text, at)}"
-            yield _finding(evidence, code, Span.at(text, at))
+            yield _flaw(evidence, code, Span.at(text, at))
 
 
 @response_check.also("clean_text")
-def _invalid_bytes(whole: CheckedResponse) -> Iterator[Finding]:
+def _invalid_bytes(whole: CheckedResponse) -> Iterator[Flaw]:
     if whole.response.invalid_bytes and not whole.response.problem:
-        yield _finding(f"the body is not valid UTF-8: {whole.response.invalid_bytes}", "decoding")
+        yield _flaw(f"the body is not valid UTF-8: {whole.response.invalid_bytes}", "decoding")
 
 
-def _finding(evidence: str, code: str, span: Span | None = None) -> Finding:
-    return Finding("clean_text", evidence, advice=ADVICE_BY_CODE[code], code=code, span=span)
+def _flaw(evidence: str, code: str, span: Span | None = None) -> Flaw:
+    return Flaw(evidence, code, span, advice=ADVICE_BY_CODE[code])
 
 
 def _reasoning_in_text(choice: Choice, request: Request | None) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from invary_ci.base.text import clip, quoted
-from invary_ci.checks.finding import Finding
+from invary_ci.checks.finding import Flaw
 from invary_ci.checks.replies.contract import (
     CheckedReply,
     CheckedResponse,
@@ -45,23 +45,21 @@ _STREAM_ADVICE = (
 
 
 @response_check.also("client_protocol")
-def unreadable_by_clients(whole: CheckedResponse) -> Iterator[Finding]:
+def unreadable_by_clients(whole: CheckedResponse) -> Iterator[Flaw]:
     reply, request = whole.response, whole.request
     for fault in reply.client_faults:
         # A log may have lost blank lines, or gained a byte order mark.
         if fault.cause == "bytes" and (request is None or request.stream is None):
             continue
-        yield Finding(
-            "client_protocol", fault.evidence, advice=_ADVICE[fault.cause], code=fault.cause
-        )
+        yield Flaw(fault.evidence, fault.cause, advice=_ADVICE[fault.cause])
     if request and request.stream not in (None, reply.streamed):
         wanted, came = ("a stream", "one JSON body") if request.stream else ("JSON", "a stream")
         evidence = f"the request asks for {wanted}, and {came} came"
-        yield Finding("client_protocol", evidence, advice=_STREAM_ADVICE, code="stream")
+        yield Flaw(evidence, "stream", advice=_STREAM_ADVICE)
 
 
 @reply_check("The official SDKs cannot read this reply. Tell the provider, or fix the gateway.")
-def client_protocol(checked: CheckedReply) -> Iterator[Finding]:
+def client_protocol(checked: CheckedReply) -> Iterator[Flaw]:
     reply, choice, request = checked.response, checked.choice, checked.request
     if not choice.calls:
         return
@@ -70,7 +68,7 @@ def client_protocol(checked: CheckedReply) -> Iterator[Finding]:
         if request and call.id in request.earlier_ids:
             name = clip(call.name or "a call", 60)
             evidence = f"{name}: the id {quoted(call.id)} was an earlier turn's"
-            yield Finding("client_protocol", evidence, advice=_ID_ADVICE, code="id")
+            yield Flaw(evidence, "id", advice=_ID_ADVICE)
     wire = FORMATS[reply.wire]
     reason, due = choice.finish_reason, wire.call_reasons
     if not due or reason is None or reason in due or choice.cut_off or reply.problem:
@@ -80,4 +78,4 @@ def client_protocol(checked: CheckedReply) -> Iterator[Finding]:
         return
     name, came = clip(choice.calls[0].name or "a tool", 60), quoted(reason) if reason else "absent"
     evidence = f'the reply calls {name}, but its {wire.finish_key} is {came}, not "{due[0]}"'
-    yield Finding("client_protocol", evidence, advice=_FINISH_ADVICE, code="finish")
+    yield Flaw(evidence, "finish", advice=_FINISH_ADVICE)

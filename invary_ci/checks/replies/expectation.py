@@ -30,7 +30,6 @@ class MadeCall(Struct, frozen=True):
 
 
 class Miss(Flaw, frozen=True):
-    tool: str | None = None
     call: int | None = None  # the call that came nearest
     path: JsonPath = ()
     unwanted: bool = False  # a call was made that should not have been
@@ -118,7 +117,10 @@ def unmet_expectation(
             )
         elif calls[spare[0]].arguments is None:
             yield Miss(
-                f"{want.name}: the arguments could not be read", "unread", None, want.name, spare[0]
+                f"{want.name}: the arguments could not be read",
+                "unread",
+                tool=want.name,
+                call=spare[0],
             )
         else:
             for path, detail in _differences(want.arguments, calls[spare[0]].arguments, want.exact):
@@ -126,7 +128,9 @@ def unmet_expectation(
                     f"{want.name} {show_path(path)}: {detail}",
                     span_of(calls[spare[0]].text, path),
                 )
-                yield Miss(evidence, "argument", span, want.name, spare[0], path)
+                yield Miss(
+                    evidence, "argument", span, want.name, show_path(path), call=spare[0], path=path
+                )
 
 
 def satisfies(call: MadeCall, want: ExpectedCall) -> bool:

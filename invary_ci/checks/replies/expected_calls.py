@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.errors import nearest
-from invary_ci.base.paths import show_path
 from invary_ci.base.text import clip, counted
-from invary_ci.checks.finding import Finding
+from invary_ci.checks.finding import Flaw
 from invary_ci.checks.replies.contract import CheckedReply, reply_check
 from invary_ci.checks.replies.expectation import (
     ExpectedCall,
@@ -33,17 +33,14 @@ class ExpectedCalls(Struct, frozen=True):
     reads_envelope=False,
     when=lambda reply: reply.contract.expect is not None or _is_demanded(reply),
 )
-def expected_call(reply: CheckedReply) -> Iterator[Finding]:
+def expected_call(reply: CheckedReply) -> Iterator[Flaw]:
     contract, text, calls = reply.contract, reply.choice.text, [call.made for call in reply.calls]
     misses = [] if contract.expect is None else [*unmet_expectation(contract.expect, calls, text)]
     if contract.tool_choice and not misses and _is_demanded(reply):
         misses += unmet_choice(contract.tool_choice, calls, text)
     for miss in misses:
         told = miss.at_token_limit() if reply.choice.cut_off else miss
-        field = show_path(miss.path) if miss.path else None
-        yield told.finding(
-            "expected_call", caused_by=_cause_of(miss, reply), tool=miss.tool, field=field
-        )
+        yield replace(told, caused_by=_cause_of(miss, reply))
 
 
 def _is_demanded(reply: CheckedReply) -> bool:

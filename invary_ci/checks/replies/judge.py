@@ -81,7 +81,7 @@ def _check(
     for rule in rules:
         if rule.check not in taken and rule.applies_to(subject):
             applied.add(rule.check)
-            findings += rule.findings(subject, findings)
+            findings += rule.findings(rule.function(subject), findings)
 
 
 def _judge_calls(reply: CheckedReply, judgement: Judgement) -> None:
@@ -92,7 +92,8 @@ def _judge_calls(reply: CheckedReply, judgement: Judgement) -> None:
         for invariant in settings.invariants:
             if calls.may_hold_for(invariant, call):
                 judgement.applied.add(invariant.name)
-                call.findings += calls.breaches_of(invariant, call)
+                flaws = calls.breaches_of(invariant, call)
+                call.findings += [flaw.finding(invariant.name) for flaw in flaws]
         if choice.rejection:
             reply.findings += [replace(f, evidence=f.evidence + _WITHHELD) for f in call.findings]
         else:

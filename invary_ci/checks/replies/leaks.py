@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from invary_ci.base.text import clip
-from invary_ci.checks.finding import Finding, Span
+from invary_ci.checks.finding import Flaw, Span
 from invary_ci.checks.replies.prose import in_code, is_example
 from invary_ci.wire.reply import ARGUMENT_ALIASES, Choice, ToolCall
 from invary_ci.wire.values import loads, mapping
@@ -67,7 +67,7 @@ class _Suspect(Struct, frozen=True):
 
 def leaked_calls(
     choice: Choice, declared: Collection[str] | None, earlier: Collection[str] = ()
-) -> Iterator[Finding]:
+) -> Iterator[Flaw]:
     """`declared` is None where the tools' names are not known."""
     if declared is not None and not declared and not earlier:
         return  # with no tool to call, no call was lost
@@ -91,7 +91,7 @@ def leaked_calls(
                     f"a call of {suspect.name} is in the {where}, not made: {shown}",
                     Span.of(text[suspect.at : end].rstrip()),
                 )
-                yield Finding("no_leaked_call", evidence, code=where, span=span, tool=suspect.name)
+                yield Flaw(evidence, where, span, tool=suspect.name)
                 break
         stray = has_markup and not (suspects or choice.calls) and re.search(_NAMELESS_MARKUP, text)
         if stray and not in_code(text, stray.start()):
@@ -100,7 +100,7 @@ def leaked_calls(
                 f"call markup is in the {where}, and no call was made: {shown}",
                 Span.of(text[stray.start() :]),
             )
-            yield Finding("no_leaked_call", evidence, code="markup", span=span)
+            yield Flaw(evidence, "markup", span)
 
 
 def _suspects(text: str, declared: Collection[str] | None, has_markup: bool) -> Iterator[_Suspect]:

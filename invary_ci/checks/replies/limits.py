@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from invary_ci.base.text import clip, counted, excerpt, quoted
-from invary_ci.checks.finding import Finding, Span
+from invary_ci.checks.finding import Finding, Flaw, Span
 from invary_ci.checks.replies.contract import (
     CheckedReply,
     CheckedResponse,
@@ -77,36 +77,32 @@ def _sets_a_limit(reply: CheckedReply) -> bool:
 @reply_check(
     "The server ignores a setting of the request. Enforce it in your code.", when=_sets_a_limit
 )
-def request_honoured(reply: CheckedReply) -> Iterator[Finding]:
+def request_honoured(reply: CheckedReply) -> Iterator[Flaw]:
     choice, request = reply.choice, reply.request
     assert request is not None
     if request.one_call and len(choice.calls) > 1:
         names = clip(", ".join(call.name or "a call" for call in choice.calls))
         evidence = f"the request allows one call at a time, and {len(choice.calls)} came: {names}"
-        yield Finding("request_honoured", evidence, advice=_PARALLEL_ADVICE, code="parallel")
+        yield Flaw(evidence, "parallel", advice=_PARALLEL_ADVICE)
     # With no answer beside it, the reasoning is the answer in the wrong place.
     if request.thinking_off and choice.reasoning.strip() and (choice.text.strip() or choice.calls):
         thought = quoted(choice.reasoning.strip(), 80)
         evidence = f"`{request.thinking_off}` switches reasoning off, and some came: {thought}"
-        yield Finding("request_honoured", evidence, advice=_THINKING_ADVICE, code="thinking")
+        yield Flaw(evidence, "thinking", advice=_THINKING_ADVICE)
     text = without_thoughts(choice.text) if request.stop else ""
     for stop in request.stop:
         at = text.find(stop)
         is_kept = request.keeps_stop and at + len(stop) == len(text)
         if at >= 0 and not is_kept:
             evidence = f"the text holds the stop sequence {quoted(stop)}: {excerpt(text, at)}"
-            yield Finding(
-                "request_honoured",
-                evidence,
-                advice=_STOP_ADVICE,
-                code="stop",
-                span=Span.between(text, at, at + len(stop)),
+            yield Flaw(
+                evidence, "stop", Span.between(text, at, at + len(stop)), advice=_STOP_ADVICE
             )
             break
 
 
 @response_check.also("request_honoured")
-def _ignored_by_the_response(whole: CheckedResponse) -> Iterator[Finding]:
+def _ignored_by_the_response(whole: CheckedResponse) -> Iterator[Flaw]:
     if not (request := whole.request):
         return
     reply = whole.response
@@ -116,17 +112,17 @@ def _ignored_by_the_response(whole: CheckedResponse) -> Iterator[Finding]:
     )
     if is_due and not (reply.input_tokens or reply.output_tokens):
         evidence = "`include_usage` is true, and no chunk of the stream counts any token"
-        yield Finding("request_honoured", evidence, advice=_USAGE_ADVICE, code="usage")
+        yield Flaw(evidence, "usage", advice=_USAGE_ADVICE)
     # A choice that was saved apart from its response names no model.
     is_whole = reply.model and not reply.problem
     if is_whole and "n" in wire.options and len(reply.choices) < request.choices:
         evidence = f"`n` is {request.choices}, and {counted(len(reply.choices), 'choice')} came"
-        yield Finding("request_honoured", evidence, advice=_CHOICES_ADVICE, code="choices")
+        yield Flaw(evidence, "choices", advice=_CHOICES_ADVICE)
     # OpenAI itself gives none for a call.
     is_text = request.logprobs and all(choice.text and not choice.calls for choice in reply.choices)
     if is_whole and is_text and "logprobs" in wire.options and not reply.has_logprobs:
         evidence = "`logprobs` is true, and the reply holds none"
-        yield Finding("request_honoured", evidence, advice=_LOGPROBS_ADVICE, code="logprobs")
+        yield Flaw(evidence, "logprobs", advice=_LOGPROBS_ADVICE)
     limit, key = request.token_limit, request.token_limit_key
     # A server that runs tools itself applies the limit to each of its turns.
     if limit is None or any(choice.other_output for choice in reply.choices):
@@ -140,7 +136,7 @@ def _ignored_by_the_response(whole: CheckedResponse) -> Iterator[Finding]:
         advice += f" Send `{other}` to this provider." if len(wire.token_limits) > 1 else ""
         came = f"{'' if fewest == reply.output_tokens else 'at least '}{fewest:,} tokens"
         evidence = f"`{key}` is {limit:,}, and the reply has {came}"
-        yield Finding("request_honoured", evidence, advice=advice, code="overlong")
+        yield Flaw(evidence, "overlong", advice=advice)
 
 
 def _fewest_tokens(reply: Reply, key: str) -> int:
@@ -162,11 +158,11 @@ def _fewest_tokens(reply: Reply, key: str) -> int:
     when=lambda reply: reply.request or _cut(reply),
     echoes=("clean_text:loop",),
 )
-def complete_reply(reply: CheckedReply) -> list[Finding]:
+def complete_reply(reply: CheckedReply) -> list[Flaw]:
     return [cut] if (cut := _cut(reply)) else []
 
 
-def _cut(checked: CheckedReply) -> Finding | None:
+def _cut(checked: CheckedReply) -> Flaw | None:
     reply, choice, request = checked.response, checked.choice, checked.request
     if reply.problem:  # of a stream that ended early, only what did arrive is judged
         return None
@@ -175,12 +171,8 @@ def _cut(checked: CheckedReply) -> Finding | None:
             return None
         end = quoted(excerpt(choice.text, len(choice.text), 60))
         evidence = f"the stream ends mid-sentence, with no finish reason and no usage, at {end}"
-        return Finding(
-            "complete_reply",
-            evidence,
-            advice=_BROKE_OFF_ADVICE,
-            code="broke_off",
-            span=Span.at(choice.text, len(choice.text)),
+        return Flaw(
+            evidence, "broke_off", Span.at(choice.text, len(choice.text)), advice=_BROKE_OFF_ADVICE
         )
     spent = reply.output_tokens + reply.uncounted_tokens
     reason = (choice.finish_reason or "").lower()
@@ -204,23 +196,21 @@ def _cut(checked: CheckedReply) -> Finding | None:
     after = f" after {spent:,} tokens" if spent else ""
     end = f", at {quoted(excerpt(last, len(last), 60))}" if last else ""
     evidence = f"cut off with {quoted(choice.finish_reason)}{after}{end}: {why}"
-    return Finding(
-        "complete_reply", evidence, advice=advice, code=code, span=Span.at(last, len(last))
-    )
+    return Flaw(evidence, code, Span.at(last, len(last)), advice=advice)
 
 
 @reply_check(
     "Retry an empty reply in your code. If it keeps coming, check the server's chat template.",
     echoes=("complete_reply",),
 )
-def not_empty(reply: CheckedReply) -> list[Finding]:
+def not_empty(reply: CheckedReply) -> list[Flaw]:
     if not reply.owes_text:
         return []
     choice, request = reply.choice, reply.request
     reason = quoted(choice.finish_reason)
     if is_malformed_call(choice.finish_reason):
         evidence = f"the provider dropped the call, with the finish reason {reason}"
-        return [Finding("not_empty", evidence, advice=_MALFORMED_ADVICE, code="dropped_call")]
+        return [Flaw(evidence, "dropped_call", advice=_MALFORMED_ADVICE)]
     if choice.other_output or _is_visible(without_thoughts(choice.text)):
         return []
     thoughts, advice = choice.reasoning.strip(), None
@@ -240,7 +230,7 @@ def not_empty(reply: CheckedReply) -> list[Finding]:
         _SPENT_ADVICE if choice.cut_off else advice,
         "only_reasoning" if thoughts else "empty",
     )
-    return [Finding("not_empty", evidence, advice=advice, code=code, span=Span.of(thoughts[-80:]))]
+    return [Flaw(evidence, code, Span.of(thoughts[-80:]), advice=advice)]
 
 
 def _is_visible(text: str) -> bool:

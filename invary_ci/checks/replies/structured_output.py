@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from invary_ci.base.text import clip, excerpt, quoted
-from invary_ci.checks.finding import TOKEN_LIMIT, Finding, Flaw, Span
+from invary_ci.checks.finding import TOKEN_LIMIT, Flaw, Span
 from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.checks.replies.clean_text import ADVICE_BY_CODE
 from invary_ci.checks.replies.contract import CheckedReply, reply_check
@@ -41,19 +43,13 @@ _SCHEMA_ADVICE = (
     when=lambda reply: reply.request and reply.request.json_output,
     echoes=("complete_reply", "not_empty"),
 )
-def structured_output(reply: CheckedReply) -> Iterator[Finding]:
+def structured_output(reply: CheckedReply) -> Iterator[Flaw]:
     choice, request = reply.choice, reply.request
     if not (request and reply.owes_text and (choice.text or not choice.other_output)):
         return
     if choice.refused:
         evidence = f"a refusal came in place of the JSON: {quoted(choice.text, 160)}"
-        yield Finding(
-            "structured_output",
-            evidence,
-            advice=_REFUSAL_ADVICE,
-            code="refusal",
-            span=Span.of(choice.text),
-        )
+        yield Flaw(evidence, "refusal", Span.of(choice.text), advice=_REFUSAL_ADVICE)
         return
     source = text = choice.text if choice.last_text is None else choice.last_text
     value = parse_json(text, choice.cut_off)
@@ -66,17 +62,19 @@ def structured_output(reply: CheckedReply) -> Iterator[Finding]:
                 f"it begins with prose: {excerpt(text, 0, 100)}", "prose", Span.of(text[:100])
             )
         advice = _ADVICE_BY_CODE.get(value.code, _GUIDED_ADVICE if request.is_guided else None)
-        yield value.finding("structured_output", "the text is not strict JSON: ", advice=advice)
+        yield replace(
+            value, evidence=f"the text is not strict JSON: {value.evidence}", advice=advice
+        )
     elif request.output_schema is None and not isinstance(value, dict):
         evidence = f"expected object, got {json_type(value)}: {clip(text, 80)}"
-        yield Finding("structured_output", evidence, code="no_object", span=Span.of(text))
+        yield Flaw(evidence, "no_object", Span.of(text))
     else:
         yield from _against_schema(value, source, request, reply.contract.any_tool)
 
 
 def _against_schema(
     value: Any, text: str, request: Request, schema: Schema | None
-) -> Iterator[Finding]:
+) -> Iterator[Flaw]:
     """`schema` holds where the request asks for JSON and gives none."""
     try:
         if request.output_schema is not None:
@@ -86,11 +84,11 @@ def _against_schema(
             violations = violations_in(schema, value)
     except BrokenSchema as error:
         evidence = f"the request's schema is broken: {error.cause}"
-        yield Finding("structured_output", evidence, state="inconclusive", advice=error.remedy)
+        yield Flaw(evidence, state="inconclusive", advice=error.remedy)
     except (TimeoutError, RecursionError):
         evidence = "the schema or a pattern took too long, or the value is nested too deeply"
-        yield Finding("structured_output", evidence, state="inconclusive")
+        yield Flaw(evidence, state="inconclusive")
     else:
         advice = _STRICT_ADVICE if request.is_strict else _SCHEMA_ADVICE
         for violation in violations[:_MOST_VIOLATIONS]:
-            yield violation.finding("structured_output", text, advice=advice)
+            yield violation.flaw(text, advice=advice)

@@ -33,7 +33,7 @@ def misses(execution: Execution, expected: ExpectedCalls, check: str) -> list[Fi
     forbidden = set(unmet_sequence(surplus, replies))
     echo_of = next((f.check for f in execution.findings if f.check in _LOSE_A_CALL), None)
     return [
-        miss.finding(check, caused_by=None if miss in forbidden else echo_of, tool=miss.tool)
+        replace(miss.finding(check), caused_by=None if miss in forbidden else echo_of)
         for miss in unmet_sequence(expected, replies)
     ]
 
