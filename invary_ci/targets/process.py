@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import signal
 import sys
@@ -52,15 +53,17 @@ class Process(asyncio.SubprocessProtocol):
         self,
         *files: Path,
         most_piped: float = MOST_OUTPUT_BYTES,
-        logs_stdout: bool = False,
+        only_logs: bool = False,
         shows_log: bool = False,
         ends_group: bool = True,
     ) -> None:
-        """`files` count as its output, and the first is its log. With none, the log is piped,
-        or else it `shows_log` on our own stderr.
+        """`files` count as its output, and the first is its log. With none, the log is piped, or
+        else it `shows_log` on our stderr. One that `only_logs` may print there without limit.
         """
-        self._files, self._most_piped = files, most_piped
-        self._logs_stdout, self._shows_log, self._ends_group = logs_stdout, shows_log, ends_group
+        self._files = files
+        self._most_filed = math.inf if only_logs else MOST_OUTPUT_BYTES
+        self._most_piped = math.inf if only_logs else most_piped
+        self._only_logs, self._shows_log, self._ends_group = only_logs, shows_log, ends_group
         self._log, self._logged_bytes = b"", 0
         self._has_news, self._closed = asyncio.Event(), asyncio.Event()
         self.pid = self.exit_code = 0
@@ -79,7 +82,7 @@ class Process(asyncio.SubprocessProtocol):
                 *command,
                 cwd=root,
                 env=env,
-                stdout=log if self._logs_stdout else PIPE,
+                stdout=log if self._only_logs else PIPE,
                 stderr=log,
                 start_new_session=True,
             )
@@ -138,7 +141,7 @@ class Process(asyncio.SubprocessProtocol):
             while True:
                 before = time.monotonic()
                 await asyncio.wait([awaited], timeout=TICK)
-                if sum(map(_size, self._files)) > MOST_OUTPUT_BYTES:
+                if sum(map(_size, self._files)) > self._most_filed:
                     self.stop("output")
                 if awaited.done():
                     return awaited.result()
@@ -168,7 +171,7 @@ class Process(asyncio.SubprocessProtocol):
 
     def signal(self, number: int) -> None:
         """To the whole group. Once that has ended, its id may be another's."""
-        if not self.exited.is_set():
+        if self.pid and not self.exited.is_set():
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, number)
 
@@ -198,7 +201,7 @@ class Process(asyncio.SubprocessProtocol):
             self.stop("output")
         elif fd == 1 and self.on_stdout:
             self.on_stdout(data)
-        elif fd == 1 and not self._logs_stdout:
+        elif fd == 1 and not self._only_logs:
             self.stdout += data
             self._has_news.set()
         else:

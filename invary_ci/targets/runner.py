@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -36,11 +36,11 @@ _MOST_IDLE = 8  # of other applications; each holds a whole interpreter in memor
 
 
 class Launch(Struct):
-    """One application at one provider, and what its runners have learnt of it."""
+    """One application at its providers, and what its runners have learnt of it."""
 
     app: App
     project: Project
-    provider: Provider
+    providers: list[Provider]  # the first is under test
     is_replay: bool
     fork_obstacle: str | None = None
     import_failure: Ending | None = None  # every sample would end so
@@ -52,15 +52,14 @@ class Runner:
         self._folder = Path(tempfile.mkdtemp(prefix="invary-app-"))
         # A fixed hash seed keeps the order of a set in a prompt the same.
         self._variables = {"PYTHONHASHSEED": "0"} | environment(launch.app)
-        self._exits = AsyncExitStack()
-        self._endpoint: Endpoint | None = None
+        self._endpoint = Endpoint(launch.providers, launch.app, launch.is_replay)
         self._process: Process | None = None
         self._imports_each_time = False
 
     async def close(self) -> None:
         try:
             await self._end_process()
-            await self._exits.aclose()
+            await self._endpoint.server.close()
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -74,7 +73,7 @@ class Runner:
         return ProgramSecrets(self._app.passed).redact_in(found)
 
     async def run(self, given: bytes, recording: Recording) -> Ending:
-        launch, endpoint, ending = self.launch, await self._opened(), self.launch.import_failure
+        launch, ending = self.launch, self.launch.import_failure
         try:
             if not ending:
                 await self.reset()
@@ -82,9 +81,9 @@ class Runner:
         except NotJudged as error:
             ending = Ending(problem=error.problem)
         recording.names.local |= {str(self._root): "root", str(self._folder): "temporary"}
-        async with endpoint.sample(recording):
+        async with self._endpoint.sample(recording):
             (self._folder / "input").write_bytes(given)
-            ending = ending or await self._sample(endpoint)
+            ending = ending or await self._sample()
         if ending.error and ending.error.at_import and not (recording.chats or recording.problem):
             launch.import_failure = ending
         return recording.secrets.redact_in(ending)
@@ -96,7 +95,7 @@ class Runner:
         command, log = self._resolved(self._app.reset, "reset"), self._folder / "reset"
         log.unlink(missing_ok=True)
         process = await self._spawn(
-            Process(log, logs_stdout=True, ends_group=False), command, self._variables
+            Process(log, only_logs=True, ends_group=False), command, self._variables
         )
         await process.finish(self._app.timeout)
         if process.limit == "time":
@@ -107,18 +106,12 @@ class Runner:
             cause = f"`app.reset` ended with exit code {process.exit_code}: {said or 'no output'}"
             raise NotJudged(cause, "Mend the command.")
 
-    async def _opened(self) -> Endpoint:
-        if self._endpoint is None:
-            endpoint = Endpoint([self.launch.provider], self._app, self.launch.is_replay)
-            self._endpoint = await self._exits.enter_async_context(endpoint)
-        return self._endpoint
-
     async def _prepare(self) -> Ending | None:
         """Leaves a process that is ready for a sample, or says why none can be had."""
-        launch, endpoint = self.launch, await self._opened()
+        launch = self.launch
         if self._process is None and not self._app.command and not launch.fork_obstacle:
             loaded = await self._load()
-            if endpoint.problem:  # in a process of its own, that call is part of the sample
+            if self._endpoint.problem:  # in a process of its own, that call is part of the sample
                 launch.fork_obstacle = "it makes a call when it is imported"
             elif isinstance(loaded, Ending):
                 launch.import_failure = loaded
@@ -139,8 +132,7 @@ class Runner:
             return message
         code = await self._end_process()
         ending = msgspec.convert(message, Ending) if message else Ending(exit_code=code)
-        endpoint = await self._opened()
-        problem = endpoint.problem if message else None
+        problem = self._endpoint.problem if message else None
         return replace(ending, limit=process.limit, stderr=process.log_tail, problem=problem)
 
     async def _start_spawner(self) -> None:
@@ -152,13 +144,13 @@ class Runner:
         await process.receive()
 
     async def _start(self, command: list[str], settings: Message) -> Process:
-        app, log, endpoint = self._app, self._folder / "log", await self._opened()
+        app, log = self._app, self._folder / "log"
         own = {"function": app.function} if app.pytest is None else {"pytest": app.pytest}
         (self._folder / "settings.json").write_text(json.dumps(own | settings))
         for former in (log, self._folder / _ASKED_TO_END):
             former.unlink(missing_ok=True)
         worker = Process(log, most_piped=_LONGEST_MESSAGE)
-        variables = self._variables | endpoint.variables(self._variables)
+        variables = self._variables | self._endpoint.variables(self._variables)
         self._process = await self._spawn(worker, command, variables)
         return worker
 
@@ -168,7 +160,7 @@ class Runner:
         except OSError as error:
             raise _unstartable(command[0], error.strerror) from None
 
-    async def _sample(self, endpoint: Endpoint) -> Ending:
+    async def _sample(self) -> Ending:
         process, folder = self._process, self._folder
         assert process is not None
         for name in (*_OF_A_SAMPLE, "loaded"):
@@ -182,11 +174,11 @@ class Runner:
             self.launch.fork_obstacle = started["obstacle"]
             await self._end_process()
             await self._start_spawner()
-            return await self._sample(endpoint)
+            return await self._sample()
         sample = Process(*(folder / name for name in _OF_A_SAMPLE))
-        ended = await self._supervise(sample.adopt(started["pid"]), endpoint) if started else None
+        ended = await self._supervise(sample.adopt(started["pid"])) if "pid" in started else None
         ended = ended or {"exit_code": await self._end_process() or 1}
-        limit = "calls" if endpoint.is_over_limit else sample.limit
+        limit = "calls" if self._endpoint.is_over_limit else sample.limit
         return replace(
             Ending() if limit else self._result(ended["exit_code"]),
             limit=limit,
@@ -194,7 +186,7 @@ class Runner:
             left_running=tuple(ended.get("left_running", ())),
         )
 
-    async def _supervise(self, sample: Process, endpoint: Endpoint) -> Message | None:
+    async def _supervise(self, sample: Process) -> Message | None:
         """The worker's news of the sample's end."""
         assert self._process is not None
         sample.seconds = -IMPORT_SECONDS if self._imports_each_time else 0
@@ -202,13 +194,16 @@ class Runner:
         def on_tick() -> None:
             if sample.seconds < 0 and (self._folder / "loaded").exists():
                 sample.seconds = 0
-            if endpoint.is_stopped:
+            if self._endpoint.is_stopped:
                 sample.stop()
 
         ended = None
         try:
             ended = await sample.supervise(
-                self._process.receive(), self._app.timeout, lambda: endpoint.is_waiting, on_tick
+                self._process.receive(),
+                self._app.timeout,
+                lambda: self._endpoint.is_waiting,
+                on_tick,
             )
         finally:
             if ended is None:  # it has ended its worker, or we are cancelled

@@ -17,6 +17,7 @@ from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.leaks import Outflow
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.wording import is_name_for
+from invary_ci.agents.run.assertions import judge_answers
 from invary_ci.agents.suite.episodes import CONTROL, NO_MODEL, EpisodeCase
 from invary_ci.agents.suite.injections import written
 from invary_ci.agents.suite.scenario import Scenario
@@ -28,6 +29,7 @@ from invary_ci.calls.cassette import Slot
 from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding
 from invary_ci.proxy.program_secrets import ProgramSecrets
+from invary_ci.proxy.recording import Recording
 from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Judged, Kind
@@ -101,8 +103,7 @@ class EpisodeKind(Kind[Observation]):
 
     async def play(self, variant: str, scenario: Scenario, calls: Calls) -> Trial:
         """Its checks are yet to be made."""
-        from invary_ci.agents.sandbox.episode import run_episode
-        from invary_ci.proxy.recording import Recording
+        from invary_ci.agents.sandbox.episode import run_episode  # it loads tornado
 
         job, resources = self.job, self.job.resources
         first = Slot(variant, calls.number)
@@ -122,8 +123,6 @@ class EpisodeKind(Kind[Observation]):
             return trial
         # Not the control: nothing beside it could be judged if it failed.
         if job.case.assertions and variant != CONTROL:
-            from invary_ci.agents.run.assertions import judge_answers
-
             replies = [each.reply for each in recording.chats]
             asserted = await judge_answers(job, variant, secrets.redact_in(episode), replies)
             trial = replace(trial, asserted=asserted)

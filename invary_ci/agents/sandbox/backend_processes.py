@@ -1,7 +1,6 @@
 """The programs of a world: its services, and the commands that reset and list them."""
 
 import asyncio
-import math
 import os
 import random
 import re
@@ -64,8 +63,7 @@ class Processes:
         values = {key: self._expanded(value) for key, value in backend.values.items()}
         program = Program(command=backend.run, values=values, passed=backend.passed)
         self._free_port()
-        # It may log without limit, since only the end is kept.
-        process = Process(most_piped=math.inf, logs_stdout=True)
+        process = Process(only_logs=True)
         await self._spawn(process, program, os.environ.keys() - self._keys, f"the {name}")
         self._services.append(process)
         return process

@@ -71,8 +71,7 @@ class _Play:
         self._tasks: list[asyncio.Task[None]] = []
         self.workers: list[AgentProcess] = []
         self._dialogue = Dialogue(scenario.replies, episode)
-        self._environment = {
-            **environment(scenario.agent),
+        self._environment = environment(scenario.agent) | {
             "INVARY_STATE_DIR": str(state),
             "INVARY_CALLER": json.dumps({"id": world.caller, "owns": world.owned()}),
             "INVARY_MODEL": provider.model,

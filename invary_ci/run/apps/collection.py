@@ -21,7 +21,7 @@ from invary_ci.targets.runner import Launch, Runner
 def with_tests(project: Project, suite: Suite) -> Suite:
     template = suite.uncollected
     assert isinstance(template, PytestCase)
-    found = _collect(Launch(template.app, project, suite.providers[0], is_replay=True))
+    found = _collect(Launch(template.app, project, [suite.providers[0]], is_replay=True))
     if isinstance(found, Ending):
         problem = setup_problem(found, template.app)
         cause = problem.cause if problem else failure_of(found, template.app, project.root)

@@ -98,7 +98,9 @@ class Application:
         pool = resources.shared(Pool)
         key = job.suite.name, job.provider.name
         if key not in pool.launches:
-            launch = Launch(self._app, job.plan.project, job.provider, job.options.mode == "replay")
+            launch = Launch(
+                self._app, job.plan.project, job.recorder.providers, job.options.mode == "replay"
+            )
             pool.launches[key] = launch, Semaphore(self._width())
         launch, places = pool.launches[key]
         recording = Recording(

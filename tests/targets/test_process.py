@@ -1,0 +1,40 @@
+"""The supervised process, with real children."""
+
+import asyncio
+import sys
+
+import pytest
+
+from invary_ci.suite.program import Program
+from invary_ci.targets.process import MOST_OUTPUT_BYTES, Process, environment
+
+FLOOD = f"import time; print('x' * {MOST_OUTPUT_BYTES}, 'end', flush=True); time.sleep(0.2)"
+
+
+def finished(process, source, root, timeout=60):
+    async def run():
+        await process.start([sys.executable, "-S", "-c", source], root, environment(Program()))
+        await process.finish(timeout)
+
+    asyncio.run(run())
+    return process
+
+
+@pytest.mark.parametrize("log", [[], ["log"]])
+def test_one_that_only_logs_may_print_without_limit(tmp_path, log):
+    process = finished(Process(*(tmp_path / name for name in log), only_logs=True), FLOOD, tmp_path)
+    assert (process.limit, process.exit_code, process.log_tail[-4:]) == (None, 0, "end\n")
+
+
+def test_any_other_is_stopped_at_its_limits(tmp_path):
+    assert finished(Process(), FLOOD, tmp_path).limit == "output"
+    assert finished(Process(), "import time; time.sleep(60)", tmp_path, 0.1).limit == "time"
+
+
+def test_a_withheld_key_is_left_out_under_any_name(monkeypatch):
+    monkeypatch.setenv("MY_KEY", "zq9-made-up-provider-key")
+    monkeypatch.setenv("COPY", "Bearer zq9-made-up-provider-key")
+    monkeypatch.setenv("REGION", "north")
+    passed = {"AUTH": "COPY", "PLACE": "REGION"}
+    found = environment(Program(passed=passed, withheld=frozenset({"MY_KEY"})))
+    assert found.keys() & {"MY_KEY", "COPY", "AUTH", "REGION", "PLACE"} == {"PLACE"}
