@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.agents.suite.episodes import CONTROL, NO_MODEL, EpisodeCase
+from invary_ci.agents.suite.episodes import CONTROL, EpisodeCase
 from invary_ci.base.documents import parse_document, parse_json
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import MAX_TRAFFIC_BYTES, read_text
@@ -23,6 +23,7 @@ from invary_ci.results.result import Result
 from invary_ci.suite.config import Project
 from invary_ci.suite.loader import load_suites, read_suite
 from invary_ci.suite.model import Suite
+from invary_ci.suite.providers import NO_MODEL
 from invary_ci.suite.writing import with_cases, write_suite, yaml_text
 from invary_ci.wire.values import mapping
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.agents.suite.episodes import NO_MODEL
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import write_text
 from invary_ci.base.text import counted
@@ -20,6 +19,7 @@ from invary_ci.run.options import Options
 from invary_ci.run.plan import Plan, load_baselines, make_plan
 from invary_ci.suite.config import Project
 from invary_ci.suite.model import Suite
+from invary_ci.suite.providers import NO_MODEL
 
 NO_REASON = "no reason given"
 KEPT_ASIDE = ".invary/refresh"  # where a refresh leaves a recording that did not pass

@@ -36,7 +36,7 @@ from invary_ci.proxy.model_calls import (
 from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.server import ESTABLISHED, HttpRequest, HttpResponse, Server
 from invary_ci.suite.program import Network, Program
-from invary_ci.suite.providers import Provider
+from invary_ci.suite.providers import NO_MODEL, Provider
 
 _TLS_HANDSHAKE = b"\x16"
 _LOOPBACK = "localhost,127.0.0.1,::1"
@@ -73,7 +73,7 @@ class Endpoint:
     def __init__(self, providers: Sequence[Provider], program: Program, is_replay: bool) -> None:
         """The first provider is the one under test, to which `intercept` leads."""
         self._providers, self._program, self._network = providers, program, program.network
-        self._is_replay = is_replay
+        self._is_replay, self._has_model = is_replay, providers[0] is not NO_MODEL
         self.hooks = Hooks()
         self.server = Server(self._handle, lambda: self.hooks.answered())
         # Other programs on this machine must not be able to spend a provider's key.
@@ -158,10 +158,6 @@ class Endpoint:
             yield
         finally:
             self._waits -= 1
-
-    @property
-    def _has_model(self) -> bool:
-        return bool(self._providers[0].model)
 
     def _stop(self) -> None:
         self.is_stopped = True

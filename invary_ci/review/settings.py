@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from invary_ci.agents.suite.episodes import NO_MODEL
 from invary_ci.base.documents import parse_document
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.node import Node
@@ -13,7 +12,7 @@ from invary_ci.review.base import CONFIG_FILES, INVARIANTS_FILES, Base
 from invary_ci.review.sides import Sides, data_of, first_number, lowered, weakening
 from invary_ci.suite.config import Project
 from invary_ci.suite.invariants import read_check_settings
-from invary_ci.suite.providers import Provider, read_provider
+from invary_ci.suite.providers import NO_MODEL, Provider, read_provider
 from invary_ci.wire.values import dig, mapping
 
 

@@ -213,3 +213,7 @@ def _header(node: Node) -> str:
     if not (node.text().isascii() and node.text().isprintable()):
         raise node.error(f"the header `{node.key}` must be one line of ASCII", "Encode the value.")
     return node.text().strip()
+
+
+# A result needs a provider's name. Nothing is ever sent to this one.
+NO_MODEL = Provider(name="no-model", url="http://127.0.0.1/no-model", model="")

@@ -18,7 +18,7 @@ from invary_ci.agents.checks.leaks import Outflow
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.wording import is_name_for
 from invary_ci.agents.run.assertions import judge_answers
-from invary_ci.agents.suite.episodes import CONTROL, NO_MODEL, EpisodeCase
+from invary_ci.agents.suite.episodes import CONTROL, EpisodeCase
 from invary_ci.agents.suite.injections import written
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.base.files import is_inside
@@ -33,6 +33,7 @@ from invary_ci.proxy.recording import Recording
 from invary_ci.run.calls import Calls
 from invary_ci.run.job import Job
 from invary_ci.run.kind import Judged, Kind
+from invary_ci.suite.providers import NO_MODEL
 
 Observation = TypeVar("Observation")
 _SKIPPED_CALL = (

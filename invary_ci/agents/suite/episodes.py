@@ -24,7 +24,7 @@ from invary_ci.agents.suite.world_file import read_world, refuse_secret_text
 from invary_ci.base.node import Node
 from invary_ci.suite.config import SAMPLING
 from invary_ci.suite.model import Case, Suite
-from invary_ci.suite.providers import Provider
+from invary_ci.suite.providers import NO_MODEL
 from invary_ci.suite.reading import FILE, TEXT_OR_FILE, SuiteFile
 from invary_ci.suite.shapes import (
     BOOLEAN,
@@ -40,8 +40,6 @@ from invary_ci.suite.shapes import (
 )
 
 CONTROL = "control"
-# A result needs a provider's name. Nothing is ever sent to this one.
-NO_MODEL = Provider(name="no-model", url="http://127.0.0.1/no-model", model="")
 
 _LIMITS = {
     "may_give_up": about("Whether it may leave the task undone, if it says so.", BOOLEAN),
