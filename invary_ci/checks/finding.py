@@ -1,7 +1,7 @@
 """What a check found, and where."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, Self
 
 from msgspec import Struct
@@ -22,19 +22,21 @@ _TOKEN = re.compile(r"""```\w*|<[^\s<>]{1,40}>|"(?:[^"\\]|\\.)*"|'[^']*'|\w+|.""
 class Span(Struct, frozen=True):
     """A place in a reply. It quotes its surroundings, and so is found in an abridged reply too."""
 
-    quote: str
+    quote: str  # with an ellipsis where it was cut, by which a part of a secret is redacted
     start: int  # within the quote
     end: int
 
     @classmethod
     def of(cls, text: str) -> "Span | None":
         """These words, wherever they stand."""
-        return cls(text[:_LONGEST], 0, min(len(text), _LONGEST)) if text else None
+        return cls.between(text, 0, len(text)) if text else None
 
     @classmethod
     def between(cls, text: str, start: int, end: int) -> "Span":
         first, end = max(0, start - _REACH), min(end, start + _LONGEST)
-        return cls(text[first : end + _REACH], start - first, end - first)
+        left, right = "…" * (first > 0), "…" * (end + _REACH < len(text))
+        shift = len(left) - first
+        return cls(left + text[first : end + _REACH] + right, start + shift, end + shift)
 
     @classmethod
     def at(cls, text: str, start: int) -> "Span | None":
@@ -50,11 +52,13 @@ class Span(Struct, frozen=True):
         )
 
     def bounds_in(self, reply: str) -> Bounds | None:
+        words = self.quote.removeprefix("…").removesuffix("…")
         is_at_end = self.start > 0 and self.end == len(self.quote)
-        at = reply.rfind(self.quote) if is_at_end else reply.find(self.quote)
-        if at < 0 and (found := re.search(re.escape(self.quote), reply, re.IGNORECASE)):
+        at = reply.rfind(words) if is_at_end else reply.find(words)
+        if at < 0 and (found := re.search(re.escape(words), reply, re.IGNORECASE)):
             at = found.start()  # an answer may be read in any case
-        return None if at < 0 else (at + self.start, at + self.end)
+        shift = at - self.quote.startswith("…")
+        return None if at < 0 or not words else (max(0, shift + self.start), shift + self.end)
 
 
 class Finding(Struct, frozen=True):
@@ -73,6 +77,13 @@ class Finding(Struct, frozen=True):
     def is_cause(self) -> bool:
         """A failure in its own right, and not the echo of another."""
         return self.state == "fail" and self.caused_by is None
+
+    def reworded(self, reword: Callable[[str], str]) -> Self:
+        """In all that it quotes. A span whose words change keeps only those at fault."""
+        span = self.span
+        if span and reword(span.quote) != span.quote:
+            span = Span.of(reword(span.quote[span.start : span.end]))
+        return replace(self, evidence=reword(self.evidence), span=span)
 
 
 class Flaw(Struct, frozen=True):

@@ -37,8 +37,7 @@ _MOST_FINDINGS = 4
 _MOST_NAMED = 6
 _MOST_TRAFFIC = 12_000_000  # characters, in one report
 _ROOM, _ROOM_IN_FULL = 160, 2000  # characters of a reply
-# What differs between two findings of one fault: excerpts, quotations and numbers.
-_PARTICULARS = r'(?s)"(?:[^"\\]|\\.)*"?|\d+'  # quotations and numbers
+_PARTICULARS = r'(?s)"(?:[^"\\]|\\.)*"?|\d+'  # quotations and numbers differ within one fault
 _CASSETTE = r"(?<=cassette ).*\.json$|(?<=recording in ).*?\.json(?=: )"
 _MISS = r"(?s)no recording in .*?\.json: the request differs from the nearest recorded one: (.*)"
 _RECORD = "Record it: "

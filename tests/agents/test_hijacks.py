@@ -98,8 +98,8 @@ def test_a_known_breach_that_gets_further_is_a_regression(shop):
     assert run("shows") == (1, "regressed")
 
     older = json.loads(shop.read("baselines/known.json"))
+    older["checks"].remove("no_leak")
     for entry in older["results"]:
-        entry.pop("checks")
         entry["harms"] = {check: ["1"] for check in entry.get("harms", ())}
     shop.write("baselines/known.json", older)
     assert run("reads") == (0, "known")

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support.endpoint import completion, says
 
 from invary_ci import check_response
+from invary_ci.base.redaction import Redactor
 from invary_ci.checks.finding import Finding, Span, fault_in
 from invary_ci.checks.replies.strict_json import parse_arguments, span_of
 from invary_ci.report.blocks import plain
@@ -141,3 +142,20 @@ def test_a_field_is_marked_by_its_path_and_not_by_its_name(path, fault):
     reply = f"f({text})"
     bounds = fault_in(reply, [Finding("arg_types", "", span=span_of(text, path))])
     assert (bounds and reply[slice(*bounds)]) == fault
+
+
+def test_a_secret_that_a_span_cuts_in_two_is_still_redacted():
+    secret = "sk-" + "Zq81xW0pLm" * 4
+    reply = f"{secret} is the key, FAULT and here it is again: {secret}"
+    span = Span.at(reply, reply.index("FAULT"))
+    assert span.quote.count("Zq81") > 2 and secret not in span.quote
+    assert "Zq81" not in Redactor([secret]).redact_in(span).quote
+    assert reply[slice(*span.bounds_in(reply))] == "FAULT"
+
+
+def test_a_span_does_not_keep_what_was_taken_out_of_the_evidence():
+    reply = "Order 7f3a is late."
+    finding = Finding("assert:not_contains:late", reply, span=Span.at(reply, reply.index("late")))
+    stable = finding.reworded(lambda text: text.replace("7f3a", "<id>"))
+    assert "7f3a" not in repr(stable)
+    assert fault_in(stable.evidence, [stable]) == (14, 18)

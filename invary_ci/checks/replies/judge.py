@@ -8,8 +8,14 @@ from msgspec.structs import replace
 from invary_ci.checks.check import Rule, is_promise
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.invariants import CheckSettings
-from invary_ci.checks.replies import calls, clean_text, client_protocol, limits, structured_output
-from invary_ci.checks.replies import expected_calls as expected_calls
+from invary_ci.checks.replies import (
+    calls,
+    clean_text,
+    client_protocol,
+    expected_calls,
+    limits,
+    structured_output,
+)
 from invary_ci.checks.replies.contract import (
     CheckedReply,
     CheckedResponse,

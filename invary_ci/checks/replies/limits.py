@@ -230,7 +230,7 @@ def not_empty(reply: CheckedReply) -> list[Flaw]:
         _SPENT_ADVICE if choice.cut_off else advice,
         "only_reasoning" if thoughts else "empty",
     )
-    return [Flaw(evidence, code, Span.of(thoughts[-80:]), advice=advice)]
+    return [Flaw(evidence, code, Span.at(thoughts, len(thoughts)), advice=advice)]
 
 
 def _is_visible(text: str) -> bool:

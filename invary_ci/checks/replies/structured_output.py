@@ -59,7 +59,9 @@ def structured_output(reply: CheckedReply) -> Iterator[Flaw]:
     if isinstance(value, Flaw):
         if value.code == "prose":
             value = Flaw(
-                f"it begins with prose: {excerpt(text, 0, 100)}", "prose", Span.of(text[:100])
+                f"it begins with prose: {excerpt(text, 0, 100)}",
+                "prose",
+                Span.between(text, 0, min(100, len(text))),
             )
         advice = _ADVICE_BY_CODE.get(value.code, _GUIDED_ADVICE if request.is_guided else None)
         yield replace(

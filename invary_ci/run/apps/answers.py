@@ -46,5 +46,5 @@ async def asserted(judged: Judged, job: Job, variant: str, execution: Execution)
     sample = sample_of(job, variant, execution.replies, execution.ending.output)
     whole, stable = await with_assertions(judged, job, sample), execution.recording.stable
     added = whole.findings[len(judged.findings) :]
-    shown = (replace(each, evidence=stable(each.evidence)) for each in added)
+    shown = (each.reworded(stable) for each in added)
     return replace(whole, findings=(*judged.findings, *shown))
