@@ -9,12 +9,12 @@ from collections import Counter
 import click
 import pytest
 import yaml
+from support.commands import COMMANDS
 from support.endpoint import calls, says
 from support.manual import GIT_IDENTITY, blocks, follow, shows
 from support.project import REPOSITORY, clean_environment
 
 from invary_ci.agents.suite.world_file import WORLD_FILE
-from invary_ci.cli.main import invary
 from invary_ci.suite.config import CONFIG_FILE, load_project
 from invary_ci.suite.invariants import INVARIANTS_FILE, load_check_settings
 from invary_ci.suite.loader import load_suite
@@ -210,7 +210,7 @@ def test_every_command_has_the_flags_that_it_is_shown_with(page):
     for name, rest in re.findall(
         r"(?:^\s*|`|&& )invary ([a-z]+)([^`#\n&]*)", page.read_text("utf-8"), re.MULTILINE
     ):
-        command = invary.commands[name]
+        command = COMMANDS[name]
         known = {
             flag
             for param in command.get_params(click.Context(command))
@@ -256,6 +256,6 @@ def test_the_reference_names_every_command_preset_and_provider_key():
     reference, providers = (
         (REPOSITORY / f"docs/{name}.md").read_text("utf-8") for name in ("reference", "providers")
     )
-    assert all(f"`invary {name}" in reference for name in invary.commands)
+    assert all(f"`invary {name}" in reference for name in COMMANDS)
     words = [word for preset in PRESETS.values() for word in (preset.model, *preset.key_variables)]
     assert all(f"`{word}`" in providers for word in (*words, *PROVIDER["properties"]) if word)

@@ -7,7 +7,8 @@ from urllib.parse import quote, unquote
 import pytest
 from support.endpoint import Raw, calls, completion, error, events, says
 
-from invary_ci.base.redaction import Redactor
+from invary_ci.base.redaction import REDACTED, Redactor
+from invary_ci.checks.finding import Finding
 from invary_ci.wire.response import read_response
 
 KEY = "sk-constructed/0123+4567?89>xyz"
@@ -78,3 +79,8 @@ def test_nothing_that_a_run_stores_or_shows_holds_it(project, endpoint):
     assert "sk-constructed" not in everything and "xyz" not in ran.text
     assert "[redacted]" in project.read("cassettes/weather/p/stream.json")
     assert "repeats the key" in ran.result(case="unusual")["problem"]["cause"]
+
+
+def test_a_secret_that_is_also_the_name_of_a_field_leaves_the_record_whole():
+    redacted = Redactor(["evidence"]).redact_in(Finding("check", "the evidence"))
+    assert redacted == Finding("check", f"the {REDACTED}")

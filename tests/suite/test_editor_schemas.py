@@ -6,10 +6,10 @@ import click
 import pytest
 import yaml
 from jsonschema import Draft7Validator
+from support.commands import COMMANDS
 from support.endpoint import calls
 from support.project import REPOSITORY
 
-from invary_ci.cli.main import invary
 from invary_ci.suite.editor_schemas import editor_schemas
 
 
@@ -61,9 +61,9 @@ def test_validate_names_every_bad_file_and_sends_nothing(project, endpoint):
     assert all(name in ran.err and re.search(hook["files"], name) for name in bad)
 
 
-@pytest.mark.parametrize("name", list(invary.commands))
+@pytest.mark.parametrize("name", list(COMMANDS))
 def test_every_help_has_an_example(name):
-    text = invary.commands[name].get_help(click.Context(invary.commands[name]))
+    text = COMMANDS[name].get_help(click.Context(COMMANDS[name]))
     assert re.search(r"Examples?:\n.*(invary|INPUT_)", text)
 
 
