@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from invary_ci.base.stats import with_interval
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import decide, is_doubtful
-from invary_ci.gate.evidence import Evidence, Policy, Sample, counts_of
+from invary_ci.gate.evidence import Evidence, Outcome, Policy, counts_of
 from invary_ci.gate.origin import Origin
 from invary_ci.gate.shares import Allotment, share_with_nights
 from invary_ci.gate.verdict import with_verdict
@@ -56,7 +56,7 @@ class Simulated:
         origin = Origin(source, 1, share)
         for _ in range(count):
             failed = frozenset() if self.rng.random() < self.rate else FAILED
-            self.samples.append(Sample(len(self.samples), origin, failed))
+            self.samples.append(Outcome(len(self.samples), origin, failed))
 
     def settle(self, share):
         share = share_with_nights(share, len(self.evidence.past.rows))

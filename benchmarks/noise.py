@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from invary_ci.base.stats import Counts, with_interval
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import decide, is_doubtful
-from invary_ci.gate.evidence import Evidence, Policy, Sample
+from invary_ci.gate.evidence import Evidence, Outcome, Policy
 from invary_ci.gate.origin import Origin
 from invary_ci.gate.shares import Allotment
 from invary_ci.gate.verdict import with_verdict
@@ -53,7 +53,7 @@ class Simulated:
         origin = Origin(source, 1, share)
         for _ in range(count):
             failed = frozenset() if self.rng.random() < rate else FAILED
-            self.samples.append(Sample(len(self.samples), origin, failed))
+            self.samples.append(Outcome(len(self.samples), origin, failed))
 
     def settle(self, share):
         self.samples[0] = replace(self.samples[0], origin=Origin("screen", 1, share))

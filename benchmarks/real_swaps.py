@@ -25,6 +25,8 @@ from msgspec.structs import replace
 from invary_ci.nights import watch
 from invary_ci.nights.history import History
 from invary_ci.nights.night import Run
+from invary_ci.run.options import Options
+from invary_ci.suite.config import Project
 from invary_ci.suite.providers import Provider
 
 RESTART_EVERY, LEARNING = 10, 3
@@ -85,7 +87,9 @@ class Nights:
 
             with patch.object(watch._Prober, "round", shared):
                 provider = Provider(name, self.url, "model")
-                found = watch.watch_providers([provider], self.history, night, None, 0)[name]
+                found = watch.watch_providers(
+                    Project(Path()), Options(night=night), [provider], self.history, 0
+                )[name]
             watched[name] = found.watched or sys.exit(found.warning)
         self.tokens.append(watched["logprobs"].tokens)
         self.history.add(Run(night=night, watched=watched))

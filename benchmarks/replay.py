@@ -30,18 +30,15 @@ for case, given in suite["cases"].items():
 def write_cassettes(root, padding):
     """In a process of its own, whose memory the measured ones then do not inherit."""
     from invary_ci.calls.cassette import Interaction, Slot, write_cassette
-    from invary_ci.run.job import Job, Resources
-    from invary_ci.run.kinds import kind_of
+    from invary_ci.kinds.loader import load_suites
     from invary_ci.run.options import Options
     from invary_ci.run.plan import make_plan
     from invary_ci.suite.config import load_project
-    from invary_ci.suite.loader import load_suites
 
     project = load_project(root)
     plan = make_plan(project, load_suites(project), Options())
-    resources = Resources(plan)
     for task in plan.tasks:
-        request = kind_of(Job(plan, task, resources)).first_request("plain")
+        request = task.case.variants[0].given.at(task.provider).request
         body = REPLY.replace(b"CITY", task.case.name.encode()) + b" " * padding
         recorded = (200, "application/json", body, "2026-01-01T00:00:00Z", 200)
         interaction = Interaction(Slot("plain", 0), task.provider.url, request, *recorded)

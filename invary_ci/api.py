@@ -1,9 +1,7 @@
 """The Python API. It has values of its own, so that the inner ones stay free to change."""
 
-import asyncio
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +15,7 @@ from invary_ci.calls.captures.reading import CapturedReply
 from invary_ci.calls.modes import MODES
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.invariants import CheckSettings
+from invary_ci.kinds.loader import load_suites
 from invary_ci.operations.check import check_captured
 from invary_ci.report.blocks import plain
 from invary_ci.report.failures import evidence_of
@@ -24,11 +23,10 @@ from invary_ci.report.formats import render
 from invary_ci.report.outline import notices
 from invary_ci.report.terminal import render_terminal
 from invary_ci.results import report as model
-from invary_ci.run import execute
+from invary_ci.run import loop
 from invary_ci.run.options import Options
 from invary_ci.suite.config import find_root, load_project
 from invary_ci.suite.invariants import read_check_settings
-from invary_ci.suite.loader import load_suites
 from invary_ci.suite.tools import read_schema_file
 from invary_ci.wire.response import read_response
 from invary_ci.wire.saved import as_stream, chunk_group, read_saved
@@ -156,22 +154,10 @@ def run_suites(
         max_calls=max_calls,
         fail_on=fail_on,
     )
-    whole = run_anywhere(project, load_suites(project, [os.fspath(s) for s in suites]), options)
+    whole = loop.run_suites(project, load_suites(project, [os.fspath(s) for s in suites]), options)
     names = Result.__struct_fields__
     results = (Result(**{name: getattr(r, name) for name in names}) for r in whole.results)
     return Report(whole.verdict, whole.exit_code, tuple(results), whole)
-
-
-def run_anywhere(*arguments: Any) -> model.Report:
-    """A notebook or an async test has an event loop running, and a run needs one of its own."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(execute.run_suites, *arguments).result()
-    return execute.run_suites(*arguments)
 
 
 def _names(given: Sequence[str]) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ import pytest
 from support.endpoint import Endpoint
 from support.project import Project
 
-from invary_ci.suite import built_in  # noqa: F401
+from invary_ci.kinds import loader  # noqa: F401 (it makes every check known)
 
 
 @pytest.fixture

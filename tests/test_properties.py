@@ -20,8 +20,8 @@ from invary_ci import InvaryError, run_suites
 from invary_ci.base.documents import parse_document
 from invary_ci.base.problem import Problem
 from invary_ci.checks.finding import Finding
+from invary_ci.report.canary import CanaryDetails
 from invary_ci.report.formats import render
-from invary_ci.results.details import CanaryDetails
 from invary_ci.results.report import Report, ServedModel
 from invary_ci.results.result import ShownExchange
 from invary_ci.run.conclude import conclude

@@ -8,27 +8,31 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.agents.suite.episodes import CONTROL, EpisodeCase
-from invary_ci.base.documents import parse_document, parse_json
+from invary_ci.agents.faults import FAULTS
+from invary_ci.agents.judging import EpisodeCase
+from invary_ci.agents.report.episodes import EpisodeDetails, EpisodeToKeep
+from invary_ci.agents.suite.attacks import ATTACKS
+from invary_ci.base.documents import load_document, parse_document, parse_json
 from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import MAX_TRAFFIC_BYTES, read_text
+from invary_ci.base.files import MAX_TRAFFIC_BYTES, read_text, relative_name
 from invary_ci.base.records import check_version
 from invary_ci.calls.cassette import Interaction, Slot, cassette_name, read_cassette, write_cassette
 from invary_ci.checks.check import shown_names
 from invary_ci.gate.origin import Origin
 from invary_ci.report.failures import title_of
 from invary_ci.report.json_report import FORMAT_VERSION, read_results
-from invary_ci.results.details import EpisodeDetails, EpisodeToKeep
 from invary_ci.results.result import Result
+from invary_ci.run.suite import CONTROL, Suite
 from invary_ci.suite.config import Project
-from invary_ci.suite.loader import load_suites, read_suite
-from invary_ci.suite.model import Suite
+from invary_ci.suite.discovery import suite_named
 from invary_ci.suite.providers import NO_MODEL
 from invary_ci.suite.writing import with_cases, write_suite, yaml_text
 from invary_ci.wire.values import mapping
 
 _REMEDY = "Give a file of .invary/failures/, or the report that `invary run --json` wrote."
 _MOST_LISTED = 10
+_KINDS = {each.name: each for each in (FAULTS, ATTACKS)}
+_DETAILS = {name: each.details for name, each in _KINDS.items()}
 
 
 class Kept(Struct, frozen=True):
@@ -41,8 +45,8 @@ class Kept(Struct, frozen=True):
 def keep(project: Project, saved: Path, only: dict[str, str | None], name: str | None) -> Kept:
     """`only` holds globs for a result's case, variant and provider."""
     result, pin = _chosen(saved, only)
-    (suite,) = load_suites(project, [result.suite])
-    path = project.root / suite.file
+    kind, path = _KINDS[result.kind], suite_named(project.root, result.suite)
+    suite = kind.suite(project, path, load_document(path, relative_name(path, project.root)))
     taken = {case.name.casefold() for case in suite.cases}
     if name and name.casefold() in taken:
         raise InvaryError(f"has a case `{name}` already", "Choose another --name.", suite.file)
@@ -56,7 +60,7 @@ def keep(project: Project, saved: Path, only: dict[str, str | None], name: str |
     case = {"description": case.pop("description"), **case, **({"samples": 1} if has_model else {})}
     text = yaml_text({name: case})
     edited = with_cases(read_text(path, suite.file), suite.file, text)
-    revised = read_suite(project, path, parse_document(edited, suite.file))
+    revised = kind.suite(project, path, parse_document(edited, suite.file))
     (added,) = (each for each in revised.cases if each.name == name)
     assert isinstance(added, EpisodeCase)
     calls = _calls_of(project, result, pin, added) if has_model else []
@@ -71,7 +75,7 @@ def _chosen(saved: Path, only: dict[str, str | None]) -> tuple[Result, EpisodeTo
     name = str(saved)
     data = mapping(parse_json(read_text(saved, name, MAX_TRAFFIC_BYTES), name, _REMEDY))
     check_version(data.get("version"), FORMAT_VERSION, "report", name, _REMEDY)
-    details = ((result, result.details) for result in read_results(data, name, _REMEDY))
+    details = ((result, result.details) for result in read_results(data, name, _REMEDY, _DETAILS))
     found = [(r, own.keep) for r, own in details if isinstance(own, EpisodeDetails) and own.keep]
     for key, glob in only.items():
         if glob:

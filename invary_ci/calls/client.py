@@ -25,7 +25,7 @@ DEFAULT_CONCURRENCY = 4
 _FIRST_PAUSE = {"throttled": 1.0, "outage": 0.5, "ended_early": 0.5}  # the kinds that are retried
 _LONGEST_PAUSE = 60.0
 _SECONDS_APART, _SECONDS_TO_OPEN_ALL = 0.004, 0.15  # for new connections
-_FINAL = ("balance", "key", "model", "redirect")
+FINAL_ERRORS = ("balance", "key", "model", "redirect")
 # So many calls in a row that used up their tries mean that the provider is down, not one case.
 _DOWN_AFTER_CALLS, _DOWN_AFTER_CASES = 5, 3
 _REPEATS_THE_KEY = Problem(
@@ -65,7 +65,7 @@ class Client:
     def __init__(self, provider: Provider, limits: Limits) -> None:
         self.provider = provider
         self.width = provider.concurrency or limits.concurrency or DEFAULT_CONCURRENCY
-        self._limits = limits
+        self.limits = limits
         found = credentials_for(provider)
         self._credentials = (
             found if isinstance(found, Credentials) else Credentials({}, Redactor(()))
@@ -122,10 +122,10 @@ class Client:
         retried = _FIRST_PAUSE.keys() if patient else {"throttled"}
         while True:
             await self._pace()
-            async with self._limits.in_flight:
-                if barred := self._stopped or self._limits.exhausted():
+            async with self.limits.in_flight:
+                if barred := self._stopped or self.limits.exhausted():
                     return Received(Reply(problem=barred), attempts=attempts)
-                self._limits.sent += 1
+                self.limits.sent += 1
                 received, asked_pause = await self._attempt(request, forwarded, relay)
             attempts += 1
             if relay and relay.sent:  # the program has had a part of this very reply
@@ -152,7 +152,7 @@ class Client:
         return self._throttle.may_pass()
 
     async def _pace(self) -> None:
-        while not (self._stopped or self._limits.exhausted()):
+        while not (self._stopped or self.limits.exhausted()):
             wait = max(self._next_start, self._throttle.next_start) - time.monotonic()
             if wait <= 0:
                 self._throttle.starting()
@@ -232,7 +232,7 @@ class Client:
         failed = received.reply.problem
         if failed is None:
             self._given_up.clear()
-        elif failed.kind in _FINAL:
+        elif failed.kind in FINAL_ERRORS:
             self._stopped = self._stopped or failed
         elif failed.kind in _FIRST_PAUSE or failed.kind == "deadline":
             self._given_up.append(case)

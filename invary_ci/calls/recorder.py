@@ -52,6 +52,13 @@ class Exchange(Struct, frozen=True):
     replayed: bool = False
     request: Request | None = None  # of a program's chat, as the provider gets it
     named_model: str = ""  # by an application, where the request has the provider's model instead
+    # Where there is no interaction: a request of Invary's own, and the status of its error.
+    unanswered: bytes = b""
+    status: int = 0
+
+    @property
+    def is_chat(self) -> bool:
+        return self.interaction is not None and self.interaction.target == "chat"
 
     @property
     def turn(self) -> int:
@@ -96,8 +103,6 @@ class Recorder:
         self.origins: dict[tuple[str, int], Origin] = {}
         self.former_requests: dict[str, FormerRequest] = {}
         self.shrunk: dict[str, tuple[int, int]] = {}  # by variant, its samples before and now
-        # A kind of suite that judges some errors says which, so that they are recorded too.
-        self.is_evidence: Callable[[Slot, Problem], bool] = lambda slot, problem: False
 
     @cached_property
     def run(self) -> int:
@@ -120,18 +125,27 @@ class Recorder:
         """Fixes the cassette's order, where variants run at once and ask in any order."""
         self._variants |= dict.fromkeys(variants)
 
-    async def ask(self, request: bytes, slot: Slot) -> Exchange:
-        """For a request that Invary wrote, which is matched byte for byte."""
+    async def ask(
+        self,
+        request: bytes,
+        slot: Slot,
+        patient: bool = True,
+        is_evidence: Callable[[Problem], bool] | None = None,
+    ) -> Exchange:
+        """For a request that Invary wrote, which is matched byte for byte. An error that
+        `is_evidence` is recorded like any reply.
+        """
         self._variants.setdefault(slot.variant)
         if found := self.find(request, slot):
             return self.reuse(found)
         asked = self._unanswered(slot, request)
         if problem := self.why_not_live(asked):
-            return Exchange(Reply(problem=problem))
+            return Exchange(Reply(problem=problem), unanswered=request)
         assert self.client is not None
-        got = await self.client.send(request, self.name)
+        got = await self.client.send(request, self.name, patient)
         failed = got.reply.problem
-        return self.keep(asked, got, bool(failed and got.status and self.is_evidence(slot, failed)))
+        kept = self.keep(asked, got, bool(failed and is_evidence and is_evidence(failed)))
+        return kept if kept.interaction else replace(kept, unanswered=request)
 
     def reuse(self, found: Interaction, provider: Provider | None = None) -> Exchange:
         self._used[id(found)] = found
@@ -153,7 +167,7 @@ class Recorder:
         """Records a live reply. An error is recorded only if it `is_evidence`."""
         if got.reply.problem and not (got.status and is_evidence):
             self._a_call_failed = True
-            return Exchange(got.reply, live_calls=got.attempts)
+            return Exchange(got.reply, live_calls=got.attempts, status=got.status)
         interaction = self._answered(asked, got, Origin(run=self.run))
         if self.mode != "live":
             if not self._has_room_for(interaction):
@@ -163,7 +177,9 @@ class Recorder:
         return Exchange(got.reply, interaction, got.attempts)
 
     async def ask_former(self, request: bytes, slot: Slot) -> Exchange:
-        """Always live, since an older reply to it could not show how the model does today."""
+        """A new sample is live, since an older reply could not show how the model does today."""
+        if recorded := self.former_calls(slot.variant, request)[slot.sample :]:
+            return self.replay(recorded[0])
         if self._problem or self.client is None:
             return Exchange(Reply(problem=self._problem or Problem("unrecorded", "a replay")))
         got = await self.client.send_optional(request)

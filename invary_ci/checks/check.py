@@ -12,9 +12,9 @@ from invary_ci.checks.assertions.advice import ADVICE
 from invary_ci.checks.finding import Finding, Flaw, Severity
 
 # What a check looks at: tool calls, any reply, a tool loop, a canary's answer, an episode,
-# an attack, or the user's own code. The last two are the user's own checks.
+# an attack, the user's own code, or a whole sample. The last two are the user's own checks.
 Family = Literal[
-    "call", "reply", "loop", "answer", "episode", "attack", "app", "assertion", "invariant"
+    "call", "reply", "loop", "answer", "episode", "attack", "app", "trace", "assertion", "invariant"
 ]
 Subject = TypeVar("Subject")
 Function = Callable[[Subject], Iterable[Flaw]]
@@ -105,6 +105,13 @@ class Checklist(Generic[Subject]):
 
         return add
 
+    def findings(self, subject: Subject) -> list[Finding]:
+        found: list[Finding] = []
+        for rule in self.rules:
+            if rule.applies_to(subject):
+                found += rule.findings(rule.function(subject), found)
+        return found
+
     def order_by(self, *modules: ModuleType) -> None:
         """So that the order of imports does not decide. Other modules' checks come last."""
         ranks = {module.__name__: rank for rank, module in enumerate(modules)}
@@ -140,57 +147,3 @@ def shown_name(check: str) -> str:
 
 def shown_names(checks: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(map(shown_name, checks)))
-
-
-# These need more than one reply or one episode, and their findings are made in `run`.
-declare(
-    Check("has_answer", "answer", "Ask for the format that `answer` reads, or correct `answer`.")
-)
-declare(
-    Check(
-        "expected_answer", "answer", "Make the prompt clearer about this case, or correct `expect`."
-    )
-)
-declare(
-    Check(
-        "stable_answer",
-        "answer",
-        "The same input gets different answers. Tighten the prompt, lower the temperature, or "
-        "set a `pass_rate`.",
-        holds_baseline=True,
-    )
-)
-declare(
-    Check(
-        "same_answer",
-        "answer",
-        "Normalise the input before it reaches the model, or tighten the prompt.",
-        holds_baseline=True,
-    )
-)
-declare(
-    Check(
-        "still_calls",
-        "answer",
-        "The model no longer calls a tool here. If that is right, accept it; if the call "
-        "matters, state it with `expect`.",
-        holds_baseline=True,
-    )
-)
-declare(
-    Check(
-        "accepts_own_turn",
-        "loop",
-        "No tool loop gets past this turn. If the error speaks of reasoning, set the "
-        "provider's `echo_reasoning`; otherwise tell the provider, or fix the gateway.",
-    )
-)
-declare(Check("app_finished", "app", "Mend the code at that line, or make it handle this reply."))
-declare(
-    Check(
-        "test_passes",
-        "app",
-        "Mend the code or the prompt, or correct the test. If it may fail now and then, set a "
-        "`pass_rate`.",
-    )
-)

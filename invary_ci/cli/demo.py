@@ -13,7 +13,7 @@ from invary_ci.cli import flags, output, reports
 from invary_ci.cli.accept import describe
 from invary_ci.operations.accept import accept
 from invary_ci.report.blocks import Mark
-from invary_ci.run.execute import run_suites
+from invary_ci.run.loop import run_suites
 from invary_ci.run.options import Options
 from invary_ci.starter.project import starter_files
 from invary_ci.starter.simulated import MODELS, UPDATED_MODEL, simulated_endpoint

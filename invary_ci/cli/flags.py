@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import click
 
+from invary_ci.kinds.loader import load_suites
 from invary_ci.run.plan import collected
+from invary_ci.run.suite import Suite
 from invary_ci.suite.config import Project, find_root, load_project
 from invary_ci.suite.discovery import suite_files
-from invary_ci.suite.loader import load_suites
-from invary_ci.suite.model import Suite
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 FAIL_ON = click.Choice(["any", "regression", "never"])

@@ -50,7 +50,6 @@ def invary() -> None:
     Example:
       invary demo
     """
-    from invary_ci.suite import built_in  # noqa: F401
 
 
 def main() -> NoReturn:
@@ -59,8 +58,6 @@ def main() -> NoReturn:
     ):  # git gave cassettes UTF-8 names, whatever the locale
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     prepare_streams()
-    # Results pile up and hold no cycles; at the default, collecting takes a fifth of a large run.
-    gc.set_threshold(200_000, 20, 100)
     # CI systems stop a job with SIGTERM; as with Ctrl-C, what was recorded is kept.
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job's is ignored
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))

@@ -18,10 +18,10 @@ from invary_ci.report.formats import render
 from invary_ci.report.terminal import render_terminal
 from invary_ci.results.report import Report
 from invary_ci.review.change import Review
+from invary_ci.run.suite import Suite
 from invary_ci.starter.workflows import repository_of
 from invary_ci.suite.config import Project
 from invary_ci.suite.destinations import claim_destinations, files_of
-from invary_ci.suite.model import Suite
 
 _FORMATS = {
     "json": "Write the JSON report; - is standard output.",

@@ -7,8 +7,8 @@ from invary_ci.report.blocks import Code, Line, Mark
 from invary_ci.results.report import Report
 from invary_ci.review.change import Change, Review
 from invary_ci.review.from_git import base_in_git
+from invary_ci.run.suite import Suite
 from invary_ci.suite.config import Project
-from invary_ci.suite.model import Suite
 
 
 @contextmanager

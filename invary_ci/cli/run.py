@@ -14,7 +14,7 @@ from invary_ci.cli.output import progress
 from invary_ci.cli.review import change_since, reviewed
 from invary_ci.report.blocks import Code, Section, Table
 from invary_ci.run.dry_run import forecast
-from invary_ci.run.execute import run_plan
+from invary_ci.run.loop import run_plan
 from invary_ci.run.options import Options
 from invary_ci.run.plan import Plan, make_plan
 

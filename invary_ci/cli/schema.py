@@ -6,7 +6,7 @@ import click
 
 from invary_ci.base.files import write_text
 from invary_ci.cli import flags, output
-from invary_ci.suite.editor_schemas import editor_schemas, schema_files, schema_text
+from invary_ci.kinds.editor_schemas import editor_schemas, schema_files, schema_text
 
 
 @click.command("schema")

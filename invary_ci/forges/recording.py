@@ -15,7 +15,7 @@ from invary_ci.report.blocks import Code, Line, Paragraph, Section, prose
 from invary_ci.results.report import Report
 from invary_ci.review.base import Base
 from invary_ci.review.settings import redirected_providers
-from invary_ci.run.execute import run_plan
+from invary_ci.run.loop import run_plan
 from invary_ci.run.plan import Plan
 
 _TITLE = "Record what Invary's cassettes lacked"

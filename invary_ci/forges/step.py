@@ -15,16 +15,16 @@ from invary_ci.forges.event import WorkflowEvent
 from invary_ci.forges.inputs import Inputs
 from invary_ci.forges.posts import Posts
 from invary_ci.forges.workspace import Workspace
+from invary_ci.kinds.loader import load_suites
 from invary_ci.report.blocks import Item, Items, Line, Section
 from invary_ci.report.markdown import render_markdown
 from invary_ci.results.report import Report
-from invary_ci.run.execute import Progress
+from invary_ci.run.loop import Progress
 from invary_ci.run.options import Options
 from invary_ci.run.plan import collected
+from invary_ci.run.suite import Suite
 from invary_ci.suite.config import Project, load_project
 from invary_ci.suite.destinations import files_of
-from invary_ci.suite.loader import load_suites
-from invary_ci.suite.model import Suite
 
 Value = TypeVar("Value")
 
@@ -123,7 +123,7 @@ class Step(Struct, kw_only=True):
                 remedy = f"{_USE_PULL_REQUEST} Or leave it out of `suites`."
                 has_checker = any(a.key == "python" for c in suite.cases for a in c.assertions)
                 what = "a `python` assertion" if has_checker else "an agent"
-                what = "the project's own code" if suite.runs_as else what
+                what = "the project's own code" if suite.target.is_application else what
                 cause = f"runs {what}, which is refused {because}"
                 raise InvaryError(cause, remedy, suite.file)
 

@@ -18,7 +18,7 @@ from invary_ci.operations.merge import merge
 from invary_ci.report.blocks import Code, Line, Mark
 from invary_ci.results.report import Report
 from invary_ci.review.change import Change
-from invary_ci.run.execute import run_plan, run_suites
+from invary_ci.run.loop import run_plan, run_suites
 from invary_ci.run.plan import make_plan
 from invary_ci.wire.values import dig
 

@@ -52,7 +52,7 @@ def run_plan(
 ) -> list[ProviderResult]:
     async def run() -> list[ProviderResult]:
         shared = Limits(concurrency=options.concurrency)
-        clients = [BudgetedClient(work.provider, work.budget, shared) for work in plan]
+        clients = [BudgetedClient(project, work.provider, work.budget, shared) for work in plan]
         searches = [
             asyncio.create_task(_search(project, work, client, options))
             for work, client in zip(plan, clients, strict=True)

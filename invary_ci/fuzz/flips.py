@@ -12,12 +12,12 @@ from invary_ci.base.node import Node
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import quoted
 from invary_ci.calls.cassette import Interaction
-from invary_ci.checks.finding import Flaw
-from invary_ci.fuzz.client import BudgetedClient
+from invary_ci.fuzz.client import BudgetedClient, interactions_of
 from invary_ci.fuzz.search import reserve
 from invary_ci.fuzz.survey import Saved
 from invary_ci.fuzz.text_edits import Edit, Replacement, applied, describe, edits_of
-from invary_ci.suite.canary import CanaryCase
+from invary_ci.kinds.canary_answers import BASE, CanaryCase
+from invary_ci.run.suite import Variant
 from invary_ci.suite.edits import Text
 from invary_ci.suite.variants import protected_spans, read_variations
 
@@ -34,12 +34,8 @@ class Canary(Struct, frozen=True):
     own: dict[str, Node]
 
     @property
-    def edited_message(self) -> int:
-        return max(at for at, m in enumerate(self.case.asked.messages) if m["role"] == "user")
-
-    @property
     def text(self) -> str:
-        return str(self.case.asked.messages[self.edited_message]["content"])
+        return self.case.base.text
 
     def edits(self, seed: int) -> list[Edit]:
         both = self.shared, self.own
@@ -187,23 +183,18 @@ class FlipSearch:
         return interactions
 
     async def _sample(self, text: str) -> _AnswerSample:
-        case, at = self._canary.case, self._canary.edited_message
-        messages = list(case.asked.messages)
-        messages[at] = {**messages[at], "content": text}
-        prompt = replace(case.variants[0].prompt, messages=messages)
-        answered = await self._client.ask(self._client.provider.request(prompt, case.asked.params))
-        if answered.reply.problem:
-            raise _Stopped(answered.reply.problem)
-        choice = answered.reply.choices[0]
-        try:
-            answer = case.rule.answer(choice)
-        except (TimeoutError, RecursionError):
-            cause = "the `answer` pattern took too long"
-            raise _Stopped(Problem("unjudgeable", cause, "Simplify it.")) from None
-        if isinstance(answer, Flaw):
-            return _AnswerSample(False, None, answered.interaction)
+        case = self._canary.case
+        edited = Variant.of(BASE, case.base.with_text(text))
+        judged = await self._client.sample(replace(case, variants=(edited,), assertions=()))
+        if judged.problem:
+            raise _Stopped(judged.problem)
+        answer, (interaction,) = judged.answer, interactions_of(judged)
+        if answer is None:
+            return _AnswerSample(False, None, interaction)
         self.flips.reference = answer if self.flips.reference is None else self.flips.reference
-        if isinstance(case.expect, tuple):
-            return _AnswerSample(case.rule.meets(choice, case.expect), answer, answered.interaction)
-        wanted = self.flips.reference if case.expect is None else case.expect
-        return _AnswerSample(answer == wanted, answer, answered.interaction)
+        holds = (
+            answer == self.flips.reference
+            if case.expect is None
+            else case.is_met(judged.trace.given.said(judged.trace), answer)
+        )
+        return _AnswerSample(holds, answer, interaction)

@@ -15,16 +15,17 @@ from invary_ci.fuzz.generated import Probes, generated_probes
 from invary_ci.fuzz.own_tools import ToolSet, own_probes
 from invary_ci.fuzz.probe import TOOL_NAME
 from invary_ci.fuzz.targets import can_ask_hypothesis
-from invary_ci.suite import canary
-from invary_ci.suite.canary import CanaryCase
+from invary_ci.kinds.canary_answers import CanaryCase
+from invary_ci.kinds.contract import ContractCase
+from invary_ci.kinds.loader import kind_of, load_suites
+from invary_ci.run.suite import Case, Suite
 from invary_ci.suite.config import Project
-from invary_ci.suite.contract import ContractCase
-from invary_ci.suite.loader import load_suites, suite_files
-from invary_ci.suite.model import Case, Suite
+from invary_ci.suite.discovery import suite_files
 from invary_ci.suite.presets import PRESETS
 from invary_ci.suite.providers import Provider
-from invary_ci.suite.reading import SuiteFile, case_shape_in
+from invary_ci.suite.reading import SuiteFile
 from invary_ci.suite.tools import Tools, read_schema, read_schema_file
+from invary_ci.targets.prompt import Conversation
 from invary_ci.wire.values import dig, mapping
 
 CALLS_PER_PROVIDER = 300
@@ -62,10 +63,10 @@ def make_plan(project: Project, options: Options) -> list[Work]:
     tool_sets: dict[str, list[ToolSet]] = {}
     for suite, cases in _selected(suites, options.cases):
         sets = [s for case in cases if isinstance(case, ContractCase) for s in _tool_sets(case)]
-        if suite.kind == "contract" and not sets and len(suites) == 1:
+        canaries = _canaries(project, suite, cases)
+        if not (sets or canaries) and len(suites) == 1:
             remedy = "Name a suite that has one, or none, for probes with Invary's own schemas."
             raise InvaryError("has no tool and no reply schema to probe", remedy, suite.file)
-        canaries = _canaries(project, suite, cases) if suite.kind == "canary" else []
         for provider in asked_for or suite.providers:
             work.setdefault(provider.name, Work(provider)).canaries += canaries
             tool_sets.setdefault(provider.name, []).extend(sets)
@@ -84,12 +85,10 @@ def make_plan(project: Project, options: Options) -> list[Work]:
 
 
 def _selected(suites: list[Suite], patterns: Sequence[str]) -> list[tuple[Suite, list[Case]]]:
-    usable = [
-        suite for suite in suites if suite.kind in ("contract", "canary") and not suite.runs_as
-    ]
+    usable = [suite for suite in suites if not suite.target.runs_code]
     if suites and not usable:
         cause = f"is a {suites[0].kind} suite, and only contract and canary suites can be fuzzed"
-        if suites[0].runs_as:
+        if suites[0].target.is_application:
             cause = "runs your own code, and only requests that Invary writes can be fuzzed"
         raise InvaryError(cause, "Name another suite, or none.", suites[0].file)
     names = dict.fromkeys(case.name for suite in usable for case in suite.cases)
@@ -105,9 +104,9 @@ def _selected(suites: list[Suite], patterns: Sequence[str]) -> list[tuple[Suite,
 
 def _canaries(project: Project, suite: Suite, cases: list[Case]) -> list[Canary]:
     path = project.root / suite.file
-    file = SuiteFile(project, path, load_document(path, suite.file), canary.SHAPE)
-    case_shape = case_shape_in(canary.SHAPE)
-    own = {common["name"]: given for _, given, common in file.cases(case_shape)}
+    document = load_document(path, suite.file)
+    file = SuiteFile(project, path, document, kind_of(document).shape_of(document))
+    own = {common["name"]: given for _, given, common in file.cases()}
     return [Canary(path, c, file.given, own[c.name]) for c in cases if isinstance(c, CanaryCase)]
 
 
@@ -130,12 +129,14 @@ def _every_provider(project: Project) -> list[Provider]:
 
 
 def _tool_sets(case: ContractCase) -> list[ToolSet]:
+    given = case.variants[0].given
+    assert isinstance(given, Conversation)
     # Each probe says for itself what may be called, how many at once, and in what format.
     own = ("tool_choice", "parallel_tool_calls", "response_format")
-    params = {key: value for key, value in case.asked.params.items() if key not in own}
-    tools = [tool["function"] for tool in case.asked.tools.definitions]
+    params = {key: value for key, value in given.params.items() if key not in own}
+    tools = [tool["function"] for tool in given.prompt.tools]
     sets = [ToolSet(tools, params)] if tools else []
-    output = mapping(dig(case.asked.params, "response_format", "json_schema"))
+    output = mapping(dig(given.params, "response_format", "json_schema"))
     if schema := mapping(output.get("schema")):
         read_schema(node_of(schema, case.file or case.name, case.line))
         strict = {"strict": True} if output.get("strict") else {}

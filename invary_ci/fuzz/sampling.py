@@ -3,7 +3,6 @@
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from invary_ci.base.differences import differences
 from invary_ci.base.errors import InvaryError
@@ -15,14 +14,14 @@ from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.checks.replies.expectation import same_json
 from invary_ci.checks.schema import BrokenSchema, Location
-from invary_ci.fuzz.client import BudgetedClient
+from invary_ci.fuzz.client import BudgetedClient, interactions_of
 from invary_ci.fuzz.locations import schema_of
 from invary_ci.fuzz.probe import Probe
-from invary_ci.run.models.conversation import Conversation, JudgedTurns
+from invary_ci.kinds.loader import read_suite
+from invary_ci.run.suite import Case
 from invary_ci.suite.config import Project
-from invary_ci.suite.contract import ContractCase
 from invary_ci.suite.invariants import check_against_tools
-from invary_ci.suite.loader import read_suite
+from invary_ci.trace import Judgement
 from invary_ci.wire.formats import request_in
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.values import loads
@@ -86,14 +85,12 @@ class Prober:
         self.client = client
         self.first: dict[Probe, ProbeSample] = {}  # of each probe that was judged
         self._project = project
-        # A target is made to fit its schema, and knows nothing of the user's invariants.
-        self._check_settings = replace(project.check_settings, invariants=())
-        self._conversations: dict[Probe, Conversation | None] = {}
+        self._cases: dict[Probe, Case | None] = {}
 
     def can_send(self, probe: Probe) -> bool:
-        if probe not in self._conversations:
-            self._conversations[probe] = self._load(probe) if is_valid(probe) else None
-        return self._conversations[probe] is not None
+        if probe not in self._cases:
+            self._cases[probe] = self._load(probe) if is_valid(probe) else None
+        return self._cases[probe] is not None
 
     async def once(self, probe: Probe, patient: bool) -> ProbeSample:
         if probe not in self.first:
@@ -104,31 +101,23 @@ class Prober:
         return self.first[probe]
 
     async def again(self, probe: Probe, patient: bool = True) -> ProbeSample:
-        conversation = self._conversations[probe] if self.can_send(probe) else None
-        assert conversation is not None
-        interactions: list[Interaction] = []
-
-        async def ask(request: bytes, turn: int) -> Reply:
-            answered = await self.client.ask(request, turn, patient)
-            interactions.append(answered.interaction)
-            return answered.reply
-
-        judged = await conversation.hold(ask)
+        case = self._cases[probe] if self.can_send(probe) else None
+        assert case is not None
+        judged = await self.client.sample(case, patient)
         causes = tuple(finding for finding in judged.findings if finding.is_cause)
         if judged.problem:
-            kind, got_answer = judged.problem.kind, interactions[-1].status
-            is_refusal = kind == "refused" and got_answer
+            kind = judged.problem.kind
+            is_refusal = kind == "refused" and judged.trace.exchanges[-1].status
             symptoms = (UNSUPPORTED,) if is_refusal else (ERROR,) if kind in _ERRORS else ()
             return ProbeSample(symptoms, problem=judged.problem)
-        if judged.findings and (problem := _doubt(judged, conversation.first_request, causes)):
+        if judged.findings and (problem := _why_unclear(judged, causes)):
             return ProbeSample(problem=problem)
         causes = tuple(f for f in causes if f.check not in _SIDE_EFFECTS) or causes
         symptoms_found = tuple(dict.fromkeys(symptom_of(finding.check) for finding in causes))
-        return ProbeSample(
-            symptoms_found, causes, None, _suspect(probe, judged.replies[0]), interactions
-        )
+        suspect = _suspect(probe, judged.trace.replies[0])
+        return ProbeSample(symptoms_found, causes, None, suspect, interactions_of(judged))
 
-    def _load(self, probe: Probe) -> Conversation | None:
+    def _load(self, probe: Probe) -> Case | None:
         provider, project = self.client.provider, self._project
         suite = {"kind": "contract", "providers": [provider.name], "cases": {"probe": probe.case}}
         try:
@@ -136,15 +125,17 @@ class Prober:
             check_against_tools(project.check_settings, case.tool_schemas.items(), all_known=False)
         except InvaryError:
             return None
-        assert isinstance(case, ContractCase)
-        return Conversation(case, provider, self._check_settings, probe.stream)
+        return case
 
 
-def _doubt(judged: JudgedTurns, request: bytes, causes: tuple[Finding, ...]) -> Problem | None:
+def _why_unclear(judged: Judgement, causes: tuple[Finding, ...]) -> Problem | None:
     """Why these findings say nothing of the provider."""
     if not causes:
         return Problem("unjudgeable", judged.findings[0].evidence, "Simplify the schema.")
-    limit, reply = request_in(request).token_limit, judged.replies[-1]
+    limit, reply = (
+        request_in(judged.trace.given.request or b"").token_limit,
+        judged.trace.replies[-1],
+    )
     # A reply that stopped well short of our limit was cut off by the provider's own.
     if limit and reply.choices[0].cut_off and not 0 < reply.output_tokens < limit / 2:
         cause = f"the reply hit the request's limit of {limit:,} tokens"

@@ -17,7 +17,7 @@ from invary_ci.calls.cassette import Interaction, cassette_name, write_cassette
 from invary_ci.fuzz.client import as_samples
 from invary_ci.fuzz.flips import Flips
 from invary_ci.fuzz.survey import Cause, Saved
-from invary_ci.suite.canary import BASE
+from invary_ci.kinds.canary_answers import BASE
 from invary_ci.suite.config import Project
 from invary_ci.suite.discovery import suite_files
 from invary_ci.suite.writing import with_cases, write_suite, yaml_text

@@ -13,7 +13,7 @@ def confirm_changes(
     decision: Decision, entry: Entry, evidence: Evidence, policy: Policy
 ) -> Decision:
     samples = decision.pooled
-    is_exact = all(sample.number < evidence.recognised for sample in samples)
+    is_exact = all(sample.number < evidence.accepted for sample in samples)
     improved, needs = is_exact and decision.change == "fixed", []
     if entry.status == "fail" and not is_exact:
         improved, more = _has_fallen(entry.counts.mirrored(), counts_of(samples).mirrored(), policy)

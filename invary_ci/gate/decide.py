@@ -7,10 +7,12 @@ from msgspec.structs import replace
 
 from invary_ci.base.stats import fisher_below
 from invary_ci.gate.baseline import EXTENT, Entry
+from invary_ci.gate.changes import confirm_changes
 from invary_ci.gate.confirmation import confirm_fall
-from invary_ci.gate.evidence import Decision, Evidence, Policy, Sample, commonest_answer, counts_of
+from invary_ci.gate.evidence import Decision, Evidence, Outcome, Policy, commonest_answer, counts_of
 from invary_ci.gate.pooling import pooled, screenings
 from invary_ci.gate.rates import rates_of
+from invary_ci.gate.repeats import confirm_on_same_replies
 from invary_ci.results.result import Change, Status
 
 # "Fixed" blocks nothing, so it takes no share of the false-alarm rate.
@@ -32,10 +34,8 @@ def decide(evidence: Evidence, policy: Policy) -> Decision:
     decision = Decision(status=status, change=None, pooled=kept, is_compared=True)
     if own:
         decision = _compare(decision, own, entry, evidence, policy)
-    if evidence.past and any(sample.number >= evidence.recognised for sample in own):
-        from invary_ci.nights.falls import with_nights
-
-        decision = with_nights(decision, entry, evidence, policy)
+    if evidence.past and any(sample.number >= evidence.accepted for sample in own):
+        decision = evidence.past.revise(decision, entry, evidence, policy)
     if decision.change == "regressed":
         answer = commonest_answer([sample.answer for sample in kept])[0]
         changed = None not in (answer, entry.answer) and answer != entry.answer
@@ -48,8 +48,6 @@ def decide(evidence: Evidence, policy: Policy) -> Decision:
     if status == "inconclusive":
         return replace(decision, change=None)
     if policy.confirms_changes and not decision.need:
-        from invary_ci.gate.changes import confirm_changes
-
         return confirm_changes(decision, entry, evidence, policy)
     return decision
 
@@ -78,7 +76,7 @@ def is_doubtful(evidence: Evidence) -> bool:
     )
 
 
-def _status(samples: Sequence[Sample], evidence: Evidence) -> Status:
+def _status(samples: Sequence[Outcome], evidence: Evidence) -> Status:
     at_best = counts_of(samples).plus(passes=evidence.unjudged)
     if not at_best.meets(evidence.pass_rate) or any(sample.did_harm for sample in samples):
         return "fail"
@@ -86,10 +84,10 @@ def _status(samples: Sequence[Sample], evidence: Evidence) -> Status:
 
 
 def _compare(
-    decision: Decision, own: Sequence[Sample], entry: Entry, evidence: Evidence, policy: Policy
+    decision: Decision, own: Sequence[Outcome], entry: Entry, evidence: Evidence, policy: Policy
 ) -> Decision:
-    accepted = [sample for sample in own if sample.number < evidence.recognised]
-    later = [sample for sample in own if sample.number >= evidence.recognised]
+    accepted = [sample for sample in own if sample.number < evidence.accepted]
+    later = [sample for sample in own if sample.number >= evidence.accepted]
     is_worse, repeat = _is_worse_on_same_replies(accepted, entry, evidence, policy)
     if _did_new_harm(own, entry) or is_worse:
         stopped = _stopped_calling(accepted, entry, evidence)
@@ -106,7 +104,7 @@ def _compare(
     return tested
 
 
-def _did_new_harm(samples: Sequence[Sample], entry: Entry) -> bool:
+def _did_new_harm(samples: Sequence[Outcome], entry: Entry) -> bool:
     for sample in samples:
         if any(check not in entry.failed for check in sample.harms):
             return True
@@ -116,7 +114,7 @@ def _did_new_harm(samples: Sequence[Sample], entry: Entry) -> bool:
 
 
 def _is_worse_on_same_replies(
-    accepted: Sequence[Sample], entry: Entry, evidence: Evidence, policy: Policy
+    accepted: Sequence[Outcome], entry: Entry, evidence: Evidence, policy: Policy
 ) -> tuple[bool, tuple[int, ...]]:
     """And the samples to run again first, where the user's code may only be flaky."""
     is_worse = partial(_is_exactly_worse, entry=entry, evidence=evidence)
@@ -124,8 +122,6 @@ def _is_worse_on_same_replies(
         return False, ()
     if not any(sample.may_vary for sample in accepted):
         return True, ()
-    from invary_ci.gate.repeats import confirm_on_same_replies
-
     return confirm_on_same_replies(accepted, entry.recorded, is_worse, evidence, policy)
 
 
@@ -139,7 +135,7 @@ def _is_known(subject: str, known: Sequence[str]) -> bool:
     return (subject if has_extents else subject.partition(EXTENT)[0]) in known
 
 
-def _is_exactly_worse(accepted: Sequence[Sample], entry: Entry, evidence: Evidence) -> bool:
+def _is_exactly_worse(accepted: Sequence[Outcome], entry: Entry, evidence: Evidence) -> bool:
     """The replies are the same, so any difference comes from the checks or from the user's code."""
     recorded = entry.recorded
     samples = accepted if any(sample.did_harm for sample in accepted) else pooled(accepted)
@@ -151,7 +147,7 @@ def _is_exactly_worse(accepted: Sequence[Sample], entry: Entry, evidence: Eviden
     return recorded.status == "pass" or any(r.among(samples).is_below(r.before) for r in rates)
 
 
-def _stopped_calling(samples: Sequence[Sample], entry: Entry, evidence: Evidence) -> bool:
+def _stopped_calling(samples: Sequence[Outcome], entry: Entry, evidence: Evidence) -> bool:
     calls = (rate for rate in rates_of(entry.recorded, samples) if rate.of == "calls")
     return any(rate.fell_in(samples, evidence.pass_rate) for rate in calls)
 

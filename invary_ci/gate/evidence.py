@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -13,11 +13,8 @@ from invary_ci.gate.origin import Origin
 from invary_ci.results.history import Fall
 from invary_ci.results.result import Change, Status
 
-if TYPE_CHECKING:
-    from invary_ci.nights.history import Past
 
-
-class Sample(Struct, frozen=True):
+class Outcome(Struct, frozen=True):
     """One that could be judged."""
 
     number: int
@@ -42,13 +39,13 @@ class Sample(Struct, frozen=True):
 class Evidence(Struct, frozen=True, kw_only=True):
     """All that is known of one result."""
 
-    samples: Sequence[Sample]
-    repeats: Sequence[Sample] = ()  # of accepted samples, on the same replies
+    samples: Sequence[Outcome]
+    repeats: Sequence[Outcome] = ()  # of accepted samples, on the same replies
     unjudged: int = 0  # samples
     entry: Entry | None = None
     has_baseline: bool = True  # its suite has one
     pass_rate: float = 1.0
-    recognised: int = 0  # the samples below this number had the very replies that were accepted
+    accepted: int = 0  # the samples below this number had the very replies that were accepted
     input: str = ""
     conditions: str | None = None
     has_former_request: bool = False
@@ -68,7 +65,7 @@ class Decision(Struct, frozen=True, kw_only=True):
 
     status: Status
     change: Change | None
-    pooled: Sequence[Sample]  # those that the counts are of
+    pooled: Sequence[Outcome]  # those that the counts are of
     need: int = 0  # confirming samples to take before asking again
     needs_former: bool = False  # and as many of the former request
     repeat: tuple[int, ...] = ()  # or else the samples to run again, by number
@@ -88,7 +85,21 @@ class Decision(Struct, frozen=True, kw_only=True):
         return not self.need and not self.repeat
 
 
-def counts_of(samples: Sequence[Sample]) -> Counts:
+class Past(Protocol):
+    """What the earlier nights say of one result."""
+
+    @property
+    def nights(self) -> int: ...
+
+    @property
+    def fall(self) -> Fall | None: ...
+
+    def revise(
+        self, decision: Decision, entry: Entry, evidence: Evidence, policy: Policy
+    ) -> Decision: ...
+
+
+def counts_of(samples: Sequence[Outcome]) -> Counts:
     return Counts(sum(not sample.failed for sample in samples), len(samples))
 
 
@@ -97,7 +108,7 @@ def commonest_answer(answers: Sequence[str | None]) -> tuple[str | None, int]:
     return counted.most_common(1)[0] if counted else (None, 0)
 
 
-def batch_of(samples: Sequence[Sample], status: Status, replies: str, taken: int) -> Batch:
+def batch_of(samples: Sequence[Outcome], status: Status, replies: str, taken: int) -> Batch:
     answer, answered = commonest_answer([sample.answer for sample in samples])
     harms: dict[str, tuple[str, ...]] = {}
     for check, subject in sorted({pair for sample in samples for pair in sample.subjects}):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from invary_ci.base.stats import Counts, fisher_below
-from invary_ci.gate.evidence import Sample, counts_of
+from invary_ci.gate.evidence import Outcome, counts_of
 from invary_ci.results.result import grouped
 
 # A hint of a fall sets older passes aside, and only proof of a recovery sets older failures aside.
@@ -15,12 +15,12 @@ _NEWER_IS_WORSE, _NEWER_IS_BETTER = 0.1, 0.001
 class Screening(Struct, frozen=True):
     """One run's screening samples, and those that were taken to settle what they left in doubt."""
 
-    screened: Sequence[Sample]
-    confirming: Sequence[Sample]
-    former: Sequence[Sample]
+    screened: Sequence[Outcome]
+    confirming: Sequence[Outcome]
+    former: Sequence[Outcome]
 
     @property
-    def samples(self) -> list[Sample]:
+    def samples(self) -> list[Outcome]:
         return [*self.screened, *self.confirming]
 
     @property
@@ -29,10 +29,10 @@ class Screening(Struct, frozen=True):
         return max((share for share in shares if share is not None), default=None)
 
 
-def pooled(samples: Sequence[Sample]) -> list[Sample]:
+def pooled(samples: Sequence[Outcome]) -> list[Outcome]:
     """The newest run's samples, and the runs before it for as long as they agree with those."""
     by_run = grouped(samples, lambda sample: sample.origin.run)
-    kept: list[Sample] = []
+    kept: list[Outcome] = []
     for run in sorted(by_run, reverse=True):
         if kept and not _agree(by_run[run], kept):
             break
@@ -40,9 +40,9 @@ def pooled(samples: Sequence[Sample]) -> list[Sample]:
     return kept
 
 
-def screenings(samples: Sequence[Sample], former: Sequence[Sample]) -> list[Screening]:
+def screenings(samples: Sequence[Outcome], former: Sequence[Outcome]) -> list[Screening]:
     """Oldest first. A run that only confirms goes on with the screening that was cut short."""
-    parts: list[list[Sample]] = []
+    parts: list[list[Outcome]] = []
     for _, own in sorted(grouped(samples, lambda sample: sample.origin.run).items()):
         if not parts or any(sample.origin.source == "screen" for sample in own):
             parts.append([])
@@ -61,7 +61,7 @@ def screenings(samples: Sequence[Sample], former: Sequence[Sample]) -> list[Scre
     ]
 
 
-def _agree(older: Sequence[Sample], newer: Sequence[Sample]) -> bool:
+def _agree(older: Sequence[Outcome], newer: Sequence[Outcome]) -> bool:
     old, new = counts_of(older), counts_of(newer)
     if fisher_below(old, new) <= _NEWER_IS_BETTER:
         return False
@@ -74,5 +74,5 @@ def _agree(older: Sequence[Sample], newer: Sequence[Sample]) -> bool:
     return old.is_below(new) or not (models and models_before and models.isdisjoint(models_before))
 
 
-def _calls(samples: Sequence[Sample]) -> Counts:
+def _calls(samples: Sequence[Outcome]) -> Counts:
     return Counts(sum(sample.made_call is not False for sample in samples), len(samples))

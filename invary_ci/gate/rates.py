@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from invary_ci.base.stats import Counts
 from invary_ci.gate.baseline import Batch
-from invary_ci.gate.evidence import Sample
+from invary_ci.gate.evidence import Outcome
 
 
 class Rate(Struct, frozen=True):
@@ -15,19 +15,19 @@ class Rate(Struct, frozen=True):
     before: Counts
     check: str = ""
 
-    def among(self, samples: Sequence[Sample]) -> Counts:
+    def among(self, samples: Sequence[Outcome]) -> Counts:
         if self.of == "calls":
             return Counts(sum(sample.made_call is not False for sample in samples), len(samples))
         if self.of == "one check":
             return Counts(sum(self.check not in sample.failed for sample in samples), len(samples))
         return Counts(sum(not sample.failed for sample in samples), len(samples))
 
-    def fell_in(self, samples: Sequence[Sample], pass_rate: float) -> bool:
+    def fell_in(self, samples: Sequence[Outcome], pass_rate: float) -> bool:
         now = self.among(samples)
         return now.is_below(self.before) and not now.meets(pass_rate)
 
 
-def rates_of(before: Batch, samples: Sequence[Sample]) -> Iterator[Rate]:
+def rates_of(before: Batch, samples: Sequence[Outcome]) -> Iterator[Rate]:
     """A known failure of one check must hide neither another check, nor its own growth."""
     if before.passed:
         yield Rate("all checks", before.counts)

@@ -10,18 +10,22 @@ from msgspec.structs import replace
 from invary_ci.base.stats import Counts
 from invary_ci.checks.check import is_about_code
 from invary_ci.gate.baseline import Batch
-from invary_ci.gate.evidence import Evidence, Policy, Sample
+from invary_ci.gate.evidence import Evidence, Outcome, Policy
 from invary_ci.gate.rates import rates_of
 from invary_ci.gate.sequential import COLLAPSE_SAMPLES, FallTest, next_step
 from invary_ci.gate.shares import equal_level, is_large_screening
 from invary_ci.results.result import grouped
 
-IsWorse = Callable[[Sequence[Sample]], bool]
+IsWorse = Callable[[Sequence[Outcome]], bool]
 _NO_SAMPLES = Counts(0, 0)
 
 
 def confirm_on_same_replies(
-    accepted: Sequence[Sample], before: Batch, is_worse: IsWorse, evidence: Evidence, policy: Policy
+    accepted: Sequence[Outcome],
+    before: Batch,
+    is_worse: IsWorse,
+    evidence: Evidence,
+    policy: Policy,
 ) -> tuple[bool, tuple[int, ...]]:
     """Whether the samples count as worse, and the numbers of those to run again before asking anew.
 
@@ -44,7 +48,7 @@ def confirm_on_same_replies(
     return True, (own[0].number,) * min(len(own), COLLAPSE_SAMPLES - len(own))
 
 
-def _lasting(tries: Sequence[Sample], fewest: int) -> Sample:
+def _lasting(tries: Sequence[Outcome], fewest: int) -> Outcome:
     """The first try, without the failures of the code that so many tries have not all shown."""
     first = tries[0]
     if not first.may_vary:
@@ -55,8 +59,8 @@ def _lasting(tries: Sequence[Sample], fewest: int) -> Sample:
 
 
 def _rate_tests(
-    accepted: Sequence[Sample],
-    rounds: Sequence[Sample],
+    accepted: Sequence[Outcome],
+    rounds: Sequence[Outcome],
     before: Batch,
     evidence: Evidence,
     policy: Policy,

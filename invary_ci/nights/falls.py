@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from math import exp, lgamma, log
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.base.stats import Counts
@@ -14,7 +15,6 @@ from invary_ci.gate.baseline import Entry
 from invary_ci.gate.evidence import Decision, Evidence, Policy
 from invary_ci.gate.rates import Rate, rates_of
 from invary_ci.gate.shares import FOR_RESULTS, NIGHTS_TO_A_RATE
-from invary_ci.nights.history import Past
 from invary_ci.nights.night import Row
 from invary_ci.results.history import Fall, Trend
 
@@ -28,10 +28,30 @@ _RECOVERED = log(100)
 _NO_SAMPLES = Counts(0, 0)
 
 
-def with_nights(decision: Decision, entry: Entry, evidence: Evidence, policy: Policy) -> Decision:
+class EarlierNights(Struct, frozen=True):
+    """What the earlier nights say of one result."""
+
+    tonight: str
+    rows: Sequence[Row] = ()  # of its series, oldest first, and none of a fall that was named
+    fall: Fall | None = None  # that was named, and has neither recovered nor been accepted
+    drift_since: str | None = None  # likewise
+    level_rows: Sequence[Row] = ()  # under that drift: as `rows`, but of any request
+
+    @property
+    def nights(self) -> int:
+        return len(self.rows)
+
+    def revise(
+        self, decision: Decision, entry: Entry, evidence: Evidence, policy: Policy
+    ) -> Decision:
+        return _with_nights(self, decision, entry, evidence, policy)
+
+
+def _with_nights(
+    past: EarlierNights, decision: Decision, entry: Entry, evidence: Evidence, policy: Policy
+) -> Decision:
     """Adds what the nights show to what the baseline alone showed."""
-    past, samples = evidence.past, decision.pooled
-    assert past is not None
+    samples = decision.pooled
     if past.fall and (standing := _standing(decision, past.fall, entry, evidence, policy)):
         return standing
     rates = list(rates_of(entry, samples))
@@ -66,7 +86,7 @@ def with_nights(decision: Decision, entry: Entry, evidence: Evidence, policy: Po
     return decision
 
 
-def trend_of(past: Past, baseline: Counts, screening: Counts) -> Trend | None:
+def trend_of(past: EarlierNights, baseline: Counts, screening: Counts) -> Trend | None:
     rows, reference = past.rows, baseline
     if since := past.drift_since:
         rows = [row for row in past.level_rows if row.night >= since]
@@ -82,7 +102,7 @@ def trend_of(past: Past, baseline: Counts, screening: Counts) -> Trend | None:
     return Trend(nights=len(past.rows), reference=reference, spans=spans, drift_since=since)
 
 
-def _night(past: Past, rows: Sequence[Row], back: int) -> str:
+def _night(past: EarlierNights, rows: Sequence[Row], back: int) -> str:
     return rows[-back].night if back else past.tonight
 
 
@@ -100,7 +120,7 @@ def _passes(rate: Rate, rows: Sequence[Row]) -> list[int]:
 
 
 def _splits(
-    rate: Rate, past: Past, tonight: Counts, backs: Sequence[int]
+    rate: Rate, past: EarlierNights, tonight: Counts, backs: Sequence[int]
 ) -> Iterator[tuple[int, Counts, Counts]]:
     """The counts before and since each of these nights, which are counted back from tonight."""
     newest_first = past.rows[::-1]
@@ -112,7 +132,9 @@ def _splits(
         yield back, whole.minus(since), since
 
 
-def _log_odds_of_a_fall(rate: Rate, past: Past, tonight: Counts, pass_rate: float) -> float:
+def _log_odds_of_a_fall(
+    rate: Rate, past: EarlierNights, tonight: Counts, pass_rate: float
+) -> float:
     """Part of Shiryaev and Roberts's sum, over the nights on which a fall may have begun."""
     backs = [span - 1 for span in SPANS if span <= len(past.rows)] + [len(past.rows)]
     terms = [
@@ -141,7 +163,7 @@ def _log_beta(a: float, b: float) -> float:
     return lgamma(a) + lgamma(b) - lgamma(a + b)
 
 
-def _dated(rate: Rate, past: Past, tonight: Counts) -> Fall:
+def _dated(rate: Rate, past: EarlierNights, tonight: Counts) -> Fall:
     back, before, now = max(
         _splits(rate, past, tonight, range(len(past.rows) + 1)),
         key=lambda split: (split[2].is_below(split[1]), _log_ratio(*split[1:])),

@@ -6,6 +6,7 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
+from invary_ci.nights.falls import EarlierNights
 from invary_ci.nights.night import Row, Run, Series, Watched
 from invary_ci.results.history import Fall
 from invary_ci.results.result import ResultKey, grouped
@@ -15,16 +16,6 @@ class DriftPeriod(Struct):
     since: str
     named: str
     ended: str | None = None  # the night on which it was no longer named
-
-
-class Past(Struct, frozen=True):
-    """What the earlier nights say of one result."""
-
-    tonight: str
-    rows: Sequence[Row] = ()  # of its series, oldest first, and none of a fall that was named
-    fall: Fall | None = None  # that was named, and has neither recovered nor been accepted
-    drift_since: str | None = None  # likewise
-    level_rows: Sequence[Row] = ()  # under that drift: as `rows`, but of any request
 
 
 class History:
@@ -92,7 +83,7 @@ class History:
                 return row.rare.fall
         return None
 
-    def past(self, series: Series, tonight: str, excuses_nothing: bool = False) -> Past:
+    def past(self, series: Series, tonight: str, excuses_nothing: bool = False) -> EarlierNights:
         """An earlier run of tonight gives no counts, since this one takes its place.
 
         A baseline that `excuses_nothing` has accepted no fall, so one of the level before stands.
@@ -101,7 +92,7 @@ class History:
         unaccepted = every[-1].rare.fall if every and excuses_nothing else None
         level = [row for row in every if row.series.level == series.level]
         if not level:
-            return Past(tonight, fall=unaccepted)
+            return EarlierNights(tonight, fall=unaccepted)
         first_night, fall = level[0].night, level[-1].rare.fall
         if level[-1].night == tonight:
             level.pop()
@@ -116,7 +107,9 @@ class History:
             else:
                 level = [row for row in level if not period.since <= row.night < period.ended]
         rows = [row for row in level if row.series.request == series.request]
-        return Past(tonight, rows, fall or unaccepted, drift_since, level if drift_since else ())
+        return EarlierNights(
+            tonight, rows, fall or unaccepted, drift_since, level if drift_since else ()
+        )
 
     def _set_aside(self, series: Series) -> Fall | None:
         """One that ended only under another request or a lower bar, which has been undone."""

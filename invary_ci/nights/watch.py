@@ -10,14 +10,21 @@ from msgspec.structs import replace
 from invary_ci.base.problem import Problem
 from invary_ci.base.records import digest
 from invary_ci.base.text import clip
-from invary_ci.calls.client import Client, Limits, Received
+from invary_ci.calls.client import Client, Limits
+from invary_ci.calls.recorder import Exchange
+from invary_ci.kinds.contract import ContractCase
 from invary_ci.nights.history import History
 from invary_ci.nights.night import Reading, Round, Watched
 from invary_ci.nights.swaps import LEARNING_NIGHTS, Reference
 from invary_ci.results.result import NO_USAGE, Usage
-from invary_ci.run.accepted import request_digest
-from invary_ci.run.job import at_once
+from invary_ci.run.job import Resources, at_once
+from invary_ci.run.loop import sample_once
+from invary_ci.run.options import Options
+from invary_ci.run.samples import request_digest
+from invary_ci.run.suite import Variant
+from invary_ci.suite.config import Project
 from invary_ci.suite.providers import Provider
+from invary_ci.targets.prompt import Conversation, Sender
 from invary_ci.wire.common_keys import TOKEN_LIMITS
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.request import Prompt
@@ -70,27 +77,32 @@ class Watch(Struct, frozen=True):
 
 
 def watch_providers(
-    providers: Sequence[Provider], history: History, night: str, max_calls: int | None, spent: int
+    project: Project, options: Options, providers: Sequence[Provider], history: History, spent: int
 ) -> dict[str, Watch]:
     """A provider that was probed earlier in the night gives the same findings, at no cost."""
 
     async def every() -> list[Watch]:
-        shared = Limits(max_calls)
+        shared = Limits(options.max_calls)
         shared.sent = spent
         return await at_once(
-            _watch(p, shared, history.watched.get(p.name, {}), night) for p in providers
+            _watch(project, p, shared, options.night, history.watched.get(p.name, {}))
+            for p in providers
         )
 
     return dict(zip((p.name for p in providers), asyncio.run(every()), strict=True))
 
 
 async def _watch(
-    provider: Provider, limits: Limits, nights: Mapping[str, Watched], tonight: str
+    project: Project,
+    provider: Provider,
+    limits: Limits,
+    tonight: str,
+    nights: Mapping[str, Watched],
 ) -> Watch:
     earlier = {night: each for night, each in nights.items() if night != tonight}
     if (kept := nights.get(tonight)) and kept.rounds:
         return Watch(kept, _warning(provider.name, Reference(earlier, kept.probes), kept.rounds[0]))
-    prober = _Prober(Client(provider, limits))
+    prober = _Prober(project, Client(provider, limits))
     try:
         return replace(await _probe(prober, earlier), usage=prober.usage)
     finally:
@@ -135,10 +147,11 @@ def _warning(provider: str, reference: Reference, now: Round) -> str | None:
 
 
 class _Prober:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, project: Project, client: Client) -> None:
         self.client, self.usage = client, NO_USAGE
+        self._resources = Resources(project, Options(mode="live"), {client.provider.name: client})
         self._params: dict[str, Any] = {}
-        self._first: Received | None = None  # the reply that `find_params` has paid for
+        self._first: Exchange | None = None  # the reply that `find_params` has paid for
         self._problem: Problem | None = None
 
     @property
@@ -183,14 +196,16 @@ class _Prober:
             return f"{said}. Raise `--max-calls`: its probes take 16 to 48 calls, after the cases."
         return said
 
-    async def _send(self, probe: Prompt) -> Received:
-        received = await self.client.send(self.client.provider.request(probe, self._params))
+    async def _send(self, probe: Prompt) -> Exchange:
+        given = Conversation(prompt=probe, params=self._params)
+        case = ContractCase(name="probe", line=0, variants=(Variant.of("plain", given),))
+        judgement = await sample_once(Sender(), case, self.client.provider, self._resources)
+        (received,) = judgement.trace.exchanges
         sent, got = received.reply.input_tokens, received.reply.output_tokens
-        prices = self.client.provider.prices
-        cost = (sent * prices[0] + got * prices[1]) / 1e6 if prices else None
+        cost = self.client.provider.cost(sent, got)
         # It is no reply to a case, and so short a one would make the mean latency look better.
         self.usage += replace(
-            NO_USAGE, live=received.attempts, input_tokens=sent, output_tokens=got, cost=cost
+            NO_USAGE, live=received.live_calls, input_tokens=sent, output_tokens=got, cost=cost
         )
         return received
 
@@ -207,11 +222,11 @@ def _params_to_try(provider: Provider) -> Iterator[dict[str, Any]]:
                 yield params
 
 
-def _is_refusal(received: Received) -> bool:
+def _is_refusal(received: Exchange) -> bool:
     return received.status in (400, 422)
 
 
-def _reading(received: Received) -> Reading:
+def _reading(received: Exchange) -> Reading:
     reply = received.reply
     said = [(c.reasoning, c.text, [call.name for call in c.calls]) for c in reply.choices[:1]]
     answer = digest(said)[:6] if said and any(said[0]) else ""

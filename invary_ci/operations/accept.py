@@ -14,11 +14,11 @@ from invary_ci.gate.sequential import STEADY_BASELINE
 from invary_ci.report.failures import title_of
 from invary_ci.results.result import Result, ResultKey, grouped
 from invary_ci.run.baseline_files import baselines_locked, load_baseline
-from invary_ci.run.execute import run_tasks
+from invary_ci.run.loop import run_tasks
 from invary_ci.run.options import Options
 from invary_ci.run.plan import Plan, load_baselines, make_plan
+from invary_ci.run.suite import Suite
 from invary_ci.suite.config import Project
-from invary_ci.suite.model import Suite
 from invary_ci.suite.providers import NO_MODEL
 
 NO_REASON = "no reason given"

@@ -13,10 +13,10 @@ from invary_ci.base.text import clip
 from invary_ci.calls.captures.reading import CapturedReply
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract
-from invary_ci.checks.replies.judge import Judgement, checks_on_replies, judge_reply
+from invary_ci.checks.replies.judge import ReplyFindings, checks_on_replies, judge_reply
 from invary_ci.checks.replies.streaming import Wording, damaged_in_stream
 from invary_ci.checks.schema import Schema
-from invary_ci.results.details import CheckState, TraceDetails
+from invary_ci.report.check import CaptureDetails, CheckState
 from invary_ci.results.report import Report
 from invary_ci.results.result import NO_USAGE, FailOn, Result, Status
 from invary_ci.run.conclude import conclude
@@ -26,7 +26,7 @@ from invary_ci.suite.tools import Tools
 from invary_ci.wire.comparing import without_streaming
 from invary_ci.wire.formats import read_request
 
-_NOTHING_JUDGED = Judgement(())
+_NOTHING_JUDGED = ReplyFindings(())
 
 
 def check_captured(
@@ -132,7 +132,7 @@ def _result(
         findings=judgement.findings,
         failed=failed,
         problem=None if failed else problem,
-        details=TraceDetails(
+        details=CaptureDetails(
             checks=_states(judgement, check_settings) if judgement.applied else ()
         ),
         tool_calls=tuple(reply.calls),
@@ -140,7 +140,7 @@ def _result(
     )
 
 
-def _states(judgement: Judgement, check_settings: CheckSettings) -> tuple[CheckState, ...]:
+def _states(judgement: ReplyFindings, check_settings: CheckSettings) -> tuple[CheckState, ...]:
     def state(check: str) -> str:
         found = {finding.state for finding in judgement.findings if finding.check == check}
         if found:

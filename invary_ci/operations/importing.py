@@ -23,13 +23,13 @@ from invary_ci.calls.cassette import Interaction, Slot, time_stamp, write_casset
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract
 from invary_ci.checks.replies.judge import judge_reply
-from invary_ci.run.job import Job, Resources
-from invary_ci.run.kinds import kind_of
+from invary_ci.kinds.contract import ContractCase
+from invary_ci.kinds.loader import read_suite
 from invary_ci.run.options import Options
 from invary_ci.run.plan import make_plan
+from invary_ci.run.suite import Suite
 from invary_ci.suite.config import Project
-from invary_ci.suite.loader import read_suite, suite_files
-from invary_ci.suite.model import Suite
+from invary_ci.suite.discovery import suite_files
 from invary_ci.suite.presets import READY_PRESETS
 from invary_ci.suite.tools import Tools, read_tools, tools_in
 from invary_ci.suite.writing import with_cases, write_suite, yaml_text
@@ -98,7 +98,7 @@ def import_captured(
     name = path.relative_to(project.root).as_posix()
     text = read_text(path, name) if existing else ""
     old = read_suite(project, path, parse_document(text, name)) if existing else None
-    if old and old.kind != "contract":
+    if old and not isinstance(next(iter(old.cases), None), ContractCase):
         raise InvaryError("is no contract suite", "Name another with --suite.", name)
     taken = {case.name for case in old.cases} if old else set()
     named: dict[str, _Importable] = {}
@@ -245,14 +245,13 @@ def _write_cassettes(
         if importable is None or not _can_replay(importable, task.provider.format):
             continue
         captured, wanted = importable.captured, _essence(importable.request)
-        kind = kind_of(Job(plan, task, Resources(plan)))
-        for variant in task.case.variant_names:
-            request = kind.first_request(variant)
+        for variant in task.case.variants:
+            request = variant.given.at(task.provider).request
             if request and _essence(importable.wire.chat_form(json.loads(request))) == wanted:
                 content_type = "text/event-stream" if captured.streamed else "application/json"
                 facts = (200, content_type, captured.body, _time_of(captured), 0)
                 interaction = Interaction(
-                    Slot(variant, 0), task.provider.url, request, *facts, headers=UNKNOWN
+                    Slot(variant.name, 0), task.provider.url, request, *facts, headers=UNKNOWN
                 )
                 write_cassette(plan.cassettes / task.cassette, [interaction])
                 written.setdefault(task.case.name, []).append(task.provider.name)

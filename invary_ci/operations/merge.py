@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from invary_ci.base.documents import parse_json
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import MAX_TRAFFIC_BYTES, read_text
+from invary_ci.kinds.loader import DETAILS, KINDS
 from invary_ci.report.json_report import read_json_report
-from invary_ci.report.kinds import VIEWS
 from invary_ci.results.report import Report, ServedModel, Shard, each_once
 from invary_ci.results.result import FailOn
 from invary_ci.run.conclude import conclude
@@ -71,12 +71,14 @@ def merge(paths: Sequence[Path], fail_on: FailOn | None = None) -> Report:
 
 def _load(path: Path) -> tuple[Report, Shard]:
     name = str(path)
-    report = read_json_report(parse_json(read_text(path, name, MAX_TRAFFIC_BYTES), name), name)
+    report = read_json_report(
+        parse_json(read_text(path, name, MAX_TRAFFIC_BYTES), name), name, DETAILS
+    )
     shard = report.shard
     if shard is None:
         raise InvaryError("is not a shard's report", "Run with --shard I/N and --json.", name)
     whole = len(shard.positions) == len(report.results) and 1 <= shard.index <= shard.count
-    if not whole or any(result.kind not in VIEWS for result in report.results):
+    if not whole or any(result.kind not in KINDS for result in report.results):
         raise InvaryError("is damaged, or from another release", "Run the shard again.", name)
     return report, shard
 

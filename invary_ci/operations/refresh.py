@@ -18,6 +18,7 @@ from invary_ci.nights.folder import HistoryFolder, night_named, write_files
 from invary_ci.nights.history import History
 from invary_ci.nights.night import Watched
 from invary_ci.nights.report import CONDITIONAL
+from invary_ci.nights.rows import Tonight
 from invary_ci.operations.accept import KEPT_ASIDE, in_suite_order
 from invary_ci.report.blocks import Code, Line
 from invary_ci.report.failures import counts_of, title_of
@@ -25,12 +26,12 @@ from invary_ci.results.report import Report
 from invary_ci.results.result import Result, grouped
 from invary_ci.run.baseline_files import baselines_locked, load_baseline, local_folder
 from invary_ci.run.conclude import report_of
-from invary_ci.run.execute import Progress, run_tasks
+from invary_ci.run.loop import Progress, run_tasks
 from invary_ci.run.options import CaseKey, Options
 from invary_ci.run.plan import Plan, make_plan
 from invary_ci.run.results import Finished
+from invary_ci.run.suite import Suite
 from invary_ci.suite.config import Project
-from invary_ci.suite.model import Suite
 
 DISPLACED = ".invary/refresh-earlier"
 
@@ -86,21 +87,21 @@ def refresh(
     with tempfile.TemporaryDirectory(prefix="invary-refresh-") as name:
         folder = Path(name)
         anew = replace(options, mode="record", cassettes=folder, confirm_changes=True)
-        if nights:
-            anew = replace(anew, history=nights.history, night=tonight)
-        plan = make_plan(project, suites, replace(anew, keep_entries=True))
+        anew = replace(anew, keep_entries=True, night=tonight if nights else "")
+        plan = make_plan(project, suites, anew)
+        observer = Tonight(nights.history, plan) if nights else None
         try:
-            finished = run_tasks(plan, progress)
+            finished = run_tasks(plan, progress, observer)
             report = report_of(plan, finished)
-            report, watched = _with_watch(report, plan)
+            report, watched = _with_watch(report, plan, nights.history if nights else None)
         except BaseException:  # what was paid for is kept, even after Ctrl-C
             _keep_aside(folder, plan)
             raise
         report = replace(report, mode="refresh", cassettes=None)
         added: dict[str, str] = {}
         recovered: list[Line] = []
-        if nights:
-            rows = [each.row for each in finished if each.row]
+        if nights and observer:
+            rows = [row for each in finished if (row := observer.rows.get(each.result.key))]
             prices = {task.provider.name: task.provider.prices for task in plan.tasks}
             warnings = (*nights.warnings(report), *report.warnings)
             report = replace(report, warnings=warnings)
@@ -143,10 +144,12 @@ def _recoveries(history: History, report: Report) -> Iterator[Line]:
             yield [Code(title_of(results[event.key])), *[CONDITIONAL] * event.is_conditional]
 
 
-def _with_watch(report: Report, plan: Plan) -> tuple[Report, dict[str, Watched]]:
+def _with_watch(
+    report: Report, plan: Plan, history: History | None
+) -> tuple[Report, dict[str, Watched]]:
     """After the cases, which have the first call on the budget. One shard probes for all."""
     options = plan.options
-    if options.history is None or (options.shard and options.shard[0] != 1):
+    if history is None or (options.shard and options.shard[0] != 1):
         return report, {}
     whole = (
         make_plan(plan.project, plan.suites, replace(options, shard=None)) if plan.shard else plan
@@ -157,9 +160,7 @@ def _with_watch(report: Report, plan: Plan) -> tuple[Report, dict[str, Watched]]
     from invary_ci.nights.watch import watch_providers
 
     spent = sum(usage.live for usage in report.usage().values())
-    found = watch_providers(
-        list(providers.values()), options.history, options.night, options.max_calls, spent
-    )
+    found = watch_providers(plan.project, options, list(providers.values()), history, spent)
     swaps = tuple(w.watched.swap for w in found.values() if w.watched and w.watched.swap)
     probes = {name: watch.usage for name, watch in found.items() if watch.usage.live}
     watched = {name: new for name in probes if (new := found[name].watched)}

@@ -9,11 +9,11 @@ from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.node import node_of
 from invary_ci.report.failures import worst_first
 from invary_ci.results.report import Report
-from invary_ci.run.execute import Progress, run_plan
+from invary_ci.run.loop import Progress, run_plan
 from invary_ci.run.options import Options
 from invary_ci.run.plan import make_plan
+from invary_ci.run.suite import Suite
 from invary_ci.suite.config import Project
-from invary_ci.suite.model import Suite
 from invary_ci.suite.presets import PRESETS
 
 

@@ -60,12 +60,9 @@ class Recording:
         first: Slot,
         program: Program,
         fixed_text: str,
-        count: Callable[[Exchange], None] = lambda exchange: None,
     ) -> None:
-        """`fixed_text` is what the user wrote for the program, in which nothing is volatile.
-        `count` is told of each call as it is stored, also of one that got no answer.
-        """
-        self.recorder, self._first, self._count = recorder, first, count
+        """`fixed_text` is what the user wrote for the program, in which nothing is volatile."""
+        self.recorder, self._first = recorder, first
         self._program = program.key
         self.secrets = ProgramSecrets(program.passed)
         self.names = Names(Constants(fixed_text, recorder.root), {}, program.network.volatile)
@@ -143,7 +140,7 @@ class Recording:
             redacted = replace(got, body=kept, reply=self.secrets.redact_in(got.reply))
             exchange = self.recorder.keep(asked, redacted, is_kept)
         if exchange.interaction is None:
-            self._count(exchange)
+            self.exchanges.append(exchange)
             problem = exchange.reply.problem
             assert problem is not None
             raise NotJudged(problem.cause, problem.remedy, problem.kind)
@@ -152,7 +149,6 @@ class Recording:
     def _collect(
         self, call: ProxiedCall, exchange: Exchange, got: Interaction, body: bytes
     ) -> Answered:
-        self._count(exchange)
         if call.target == "chat":
             reply, request = exchange.reply, read_request(call.body)
             if body != got.body:

@@ -14,7 +14,7 @@ from invary_ci.report.failures import counts_of, evidence_of
 from invary_ci.report.outline import drift_line
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result, ResultKey
-from invary_ci.suite.model import Suite
+from invary_ci.run.suite import Suite
 
 
 class RunResults:

@@ -13,24 +13,25 @@ from typing import Any
 
 import pytest
 
-from invary_ci.api import run_anywhere
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import is_inside, locked, relative_name
 from invary_ci.base.text import printable
+from invary_ci.kinds.loader import DETAILS, load_suites
 from invary_ci.pytest_plugin.items import ResultItem, RunResults, SuiteCollector
 from invary_ci.report.json_report import read_json_report, render_json
 from invary_ci.report.outline import notices
 from invary_ci.results.report import Report
+from invary_ci.run.loop import run_suites
 from invary_ci.run.options import Options
 from invary_ci.run.plan import collected
 from invary_ci.suite.config import find_root, load_project
-from invary_ci.suite.loader import load_suites, suite_files
+from invary_ci.suite.discovery import suite_files
 
 _WAIT_SECONDS = 7 * 24 * 3600
 
 
 def _read(path: Path) -> Report:
-    return read_json_report(json.loads(path.read_text("utf-8")), path.name)
+    return read_json_report(json.loads(path.read_text("utf-8")), path.name, DETAILS)
 
 
 class Session:
@@ -143,4 +144,4 @@ class Session:
             ),
         )
         names = dict.fromkeys(item.key[0] for item in self._selected)
-        return run_anywhere(self._project, [self._suites[name] for name in names], options)
+        return run_suites(self._project, [self._suites[name] for name in names], options)

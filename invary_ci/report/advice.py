@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from invary_ci.checks.check import check_named, is_about_code, is_promise
 from invary_ci.checks.finding import TOKEN_LIMIT
-from invary_ci.results.details import CanaryDetails
+from invary_ci.report.canary import CanaryDetails
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result
 

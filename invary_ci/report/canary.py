@@ -5,32 +5,49 @@ from collections.abc import Sequence
 from invary_ci.base.text import clip
 from invary_ci.report.blocks import Block, Code, Line, Mark, Span, Table
 from invary_ci.report.grids import case_grid, providers_of, state_of
-from invary_ci.results.details import CanaryDetails
+from invary_ci.report.views import View
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
 
 
-def metrics(results: Sequence[Result]) -> list[Metric]:
-    edited = [result for result in results if result.variant != "base"]
-    return [
-        Metric(own[0].suite, provider, "flipped_variants", *_flips(own)[:2])
-        for provider, own in grouped(edited, lambda result: result.provider).items()
-    ]
+class CanaryDetails(View, frozen=True, kw_only=True):
+    edit: str
+    expected: str | None
+    flip: bool | None = None  # None: the variant passes
+    unstable: bool = False
 
+    @property
+    def shown_edit(self) -> str | None:
+        return self.edit
 
-def tables(results: Sequence[Result], most: int) -> list[Block]:
-    grid = case_grid(
-        results, most, _answer_cell, ("edit", lambda result: result.details.shown_edit)
-    )
-    providers = providers_of(results)
-    edited = [result for result in results if result.variant != "base"]
-    kinds = list(grouped(edited, _kind_of_edit).items())
-    rows = [
-        [[Code(kind)], *(_safety([r for r in own if r.provider == name]) for name in providers)]
-        for kind, own in kinds[:most]
-    ]
-    header: list[Span] = ["kind of edit", *map(Code, providers)]
-    return [grid, Table(header, rows, len(kinds) - len(rows))] if rows else [grid]
+    @property
+    def shown_hint(self) -> str:
+        return "FLIP" if self.flip else "unstable" * self.unstable
+
+    @property
+    def shown_facts(self) -> tuple[tuple[str, str | None], ...]:
+        return (("Expected answer", self.expected),)
+
+    def metrics(self, results: Sequence[Result]) -> list[Metric]:
+        edited = [result for result in results if result.variant != "base"]
+        return [
+            Metric(own[0].suite, provider, "flipped_variants", *_flips(own)[:2])
+            for provider, own in grouped(edited, lambda result: result.provider).items()
+        ]
+
+    def tables(self, results: Sequence[Result], most: int) -> list[Block]:
+        grid = case_grid(
+            results, most, _answer_cell, ("edit", lambda result: result.details.shown_edit)
+        )
+        providers = providers_of(results)
+        edited = [result for result in results if result.variant != "base"]
+        kinds = list(grouped(edited, _kind_of_edit).items())
+        rows = [
+            [[Code(kind)], *(_safety([r for r in own if r.provider == name]) for name in providers)]
+            for kind, own in kinds[:most]
+        ]
+        header: list[Span] = ["kind of edit", *map(Code, providers)]
+        return [grid, Table(header, rows, len(kinds) - len(rows))] if rows else [grid]
 
 
 def _kind_of_edit(result: Result) -> str:

@@ -1,6 +1,7 @@
 """The JSON report. It holds all that `invary merge` needs, and nothing that varies in a replay."""
 
 import json
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec import to_builtins as encode
@@ -10,12 +11,14 @@ from invary_ci.base.errors import InvaryError
 from invary_ci.base.records import check_version, read_record
 from invary_ci.base.stats import interval
 from invary_ci.report.failures import with_traffic_that_fits
-from invary_ci.results.details import details_type
+from invary_ci.results.details import Details
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result
 from invary_ci.wire.values import mapping, sequence
 
 FORMAT_VERSION = 1
+# By the kind of suite: which record the stored `details` of a result are.
+DetailsOf = Mapping[str, Callable[[Mapping[str, Any]], type[Details]]]
 _REMEDY = "Give the file that `invary run --json` wrote."
 
 
@@ -48,23 +51,22 @@ def render_json(report: Report) -> str:
     return "\n".join(["{", *lines, ' "results": [', results, " ]", "}", ""])
 
 
-def read_json_report(data: Any, name: str) -> Report:
+def read_json_report(data: Any, name: str, details_of: DetailsOf) -> Report:
     check_version(mapping(data).get("version"), FORMAT_VERSION, "report", name, _REMEDY)
     report = read_record(Report, data, name, _REMEDY)
-    return replace(report, results=read_results(data, name, _REMEDY))
+    return replace(report, results=read_results(data, name, _REMEDY, details_of))
 
 
-def read_results(data: Any, name: str, remedy: str) -> tuple[Result, ...]:
+def read_results(data: Any, name: str, remedy: str, details_of: DetailsOf) -> tuple[Result, ...]:
     results = []
     for stored in map(mapping, sequence(mapping(data).get("results"))):
         result = read_record(Result, stored, name, remedy)
         known = filter(None, (result.counts, result.before, result.screening, result.former))
         if any(not 0 <= counts.passed <= counts.samples for counts in known):
             raise InvaryError(f"is damaged: `{result.case}` has impossible counts", remedy, name)
-        if "details" in stored:
+        if "details" in stored and (type_of := details_of.get(result.kind)):
             details = mapping(stored["details"])
-            kind = details_type(result.kind, details)
-            result = replace(result, details=read_record(kind, details, name, remedy))
+            result = replace(result, details=read_record(type_of(details), details, name, remedy))
         results.append(result)
     return tuple(results)
 

@@ -37,7 +37,7 @@ from invary_ci.report.failures import (
     title_of,
     worst_first,
 )
-from invary_ci.report.kinds import VIEWS
+from invary_ci.report.views import view_of
 from invary_ci.results.report import Drift, Report, Selection, ServedModel
 from invary_ci.results.result import Result, Usage, grouped
 
@@ -137,7 +137,7 @@ def table_sections(report: Report, most: int) -> Iterator[Section]:
         title: Line = (
             [Code(suite), f" ({kind})" * (kind != suite)] if is_suite else [Code(results[0].file)]
         )
-        yield Section(title, VIEWS[kind].tables(results, most), folded=is_suite)
+        yield Section(title, view_of(results).tables(results, most), folded=is_suite)
     usage = {name: used for name, used in report.usage().items() if used.live or used.replayed}
     if usage:
         yield Section(["Calls"], [_usage_table(report, usage)], folded=True)

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from invary_ci.base.files import decode
 from invary_ci.gate.baseline import FOLDER, Baseline
 from invary_ci.run.baseline_files import read_baseline
+from invary_ci.run.suite import Suite
 from invary_ci.suite.discovery import has_suite_suffix, is_suite
-from invary_ci.suite.model import Suite
 
 CONFIG_FILES = ("invary.yaml", "invary.yml")
 INVARIANTS_FILES = ("invariants.yaml", "invariants.yml")

@@ -22,8 +22,8 @@ from invary_ci.results.result import Result
 from invary_ci.review.base import Base, following_renames
 from invary_ci.review.weakening import find_weakenings
 from invary_ci.run.plan import load_baselines, suite_names
+from invary_ci.run.suite import Suite
 from invary_ci.suite.config import Project
-from invary_ci.suite.model import Suite
 
 _FIRST_RUN = (
     "The base branch has no baseline, so this is a first run. It is judged by its own baseline, "

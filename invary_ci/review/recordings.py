@@ -13,7 +13,7 @@ from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Report, Weakening
 from invary_ci.results.result import grouped
 from invary_ci.review.sides import Sides, weakening
-from invary_ci.suite.model import Suite
+from invary_ci.run.suite import Suite
 
 # Each costs a request to the forge, and an edited prompt changes every cassette of its suite.
 _MOST_COMPARED = 10

@@ -12,14 +12,14 @@ from invary_ci.base.node import Node
 from invary_ci.base.text import clip, counted
 from invary_ci.checks.assertions.advice import ADVICE
 from invary_ci.gate.baseline import Baseline
+from invary_ci.kinds.loader import kind_of
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Weakening
 from invary_ci.review.sides import Sides, data_of, first, first_number, lowered, weakening
 from invary_ci.run.plan import suite_names
+from invary_ci.run.suite import Case, Suite
 from invary_ci.suite.case_files import read_case_file
 from invary_ci.suite.config import SAMPLING
-from invary_ci.suite.kinds import reader_of
-from invary_ci.suite.model import Case, Suite
 from invary_ci.suite.reading import case_shape_in
 from invary_ci.wire.values import dig, mapping
 
@@ -88,7 +88,7 @@ def _with_listed_cases(document: Node | None, read: Callable[[str], bytes]) -> A
     if not document or not isinstance(written := dig(data, "cases", "file"), str):
         return data
     name = posixpath.normpath(posixpath.join(document.file, "..", written.replace("\\", "/")))
-    shape, _ = reader_of(document)
+    shape = kind_of(document).shape_of(document)
     rows = read_case_file(read(name), name, case_shape_in(shape)["properties"])
     return data | {"cases": {case: row.data() for case, row in rows.items()}}
 

@@ -11,7 +11,7 @@ from invary_ci.gate.baseline import EXPECTED_FAILURE, Baseline
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Report, Weakening
 from invary_ci.review.sides import Sides, weakening
-from invary_ci.suite.model import Suite
+from invary_ci.run.suite import Suite
 
 # By a test function's name within its file, such as `TestShop::test_refund`.
 _Assertions = dict[str, list[str]]

@@ -16,9 +16,9 @@ from invary_ci.review.settings import loosened_checks, loosened_statistics
 from invary_ci.review.sides import Sides, weakening
 from invary_ci.review.suites import removed_suites, suite_changes
 from invary_ci.review.tests import lost_tests
-from invary_ci.run.shards import shard_index
+from invary_ci.run.plan import shard_index
+from invary_ci.run.suite import Suite
 from invary_ci.suite.config import Project
-from invary_ci.suite.model import Case, Suite
 
 
 def find_weakenings(
@@ -41,7 +41,7 @@ def find_weakenings(
         before = base.baselines.get(suite.name, Baseline())
         found += [*suite_changes(sides, suite), *edited_cassettes(sides, suite)]
         found += lost_calls(suite, before, report)
-        if suite.kind == "tests":
+        if suite.target.lists_cases:
             found += lost_tests(sides, suite, before, report)
         found += _baseline_changes(suite, base, proposed.get(suite.name), reported)
     # Only the shard that has a result knows whether it is reported.
@@ -76,7 +76,7 @@ def lowered_entries(
 ) -> Iterator[tuple[ResultKey, Line]]:
     # The review names a removed case, variant or provider as such.
     planned = {
-        (case.name, variant, provider.name): _reference_of(suite, case)
+        (case.name, variant, provider.name): case.held_to
         for case in suite.cases
         for variant in case.variant_names
         for provider in suite.providers
@@ -90,13 +90,6 @@ def lowered_entries(
         why: Line = ["; reason: ", Code(clip(entry.reason, 300))] if entry.reason else []
         for line in _losses(title, old, entry, planned.get(key)):
             yield (suite.name, *key), [*line, *why]
-
-
-def _reference_of(suite: Suite, case: Case) -> _Reference:
-    """What later replies are held to. Other entries have these keys too, to no effect."""
-    if suite.kind == "contract" and getattr(case, "expect", None) is None:
-        return "called"
-    return "answer" if suite.kind == "canary" else None
 
 
 def _losses(title: Code, old: Entry | None, now: Entry, reference: _Reference) -> Iterator[Line]:

@@ -1,6 +1,5 @@
 """Setting a failure beside the recording that was accepted, wherever that still is."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,28 +12,32 @@ from invary_ci.calls.cassette import Cassette, Interaction, parse_cassette, read
 from invary_ci.checks.finding import fault_in
 from invary_ci.gate.baseline import Entry, baseline_name
 from invary_ci.report.marking import around, difference_in
-from invary_ci.results.contrast import Contrast, reply_text
+from invary_ci.results.contrast import Contrast
 from invary_ci.results.edits import conversation_edits, request_edits, shortened
 from invary_ci.results.result import Result, grouped
-from invary_ci.run import accepted
-from invary_ci.run.calls import Call, abridged, reply_digest
-from invary_ci.run.samples import Samples
+from invary_ci.run.samples import Samples, replies_digest
+from invary_ci.run.shown import ShownCall, calls_in, shown_call
+from invary_ci.trace import Trace
 
-Source = Literal["cassette", "git"]
+Place = Literal["cassette", "git"]
 
 _MOST_EDITS = 10
 _LONGEST_TEXT = 600
 _MOST_COMMITS = 4
 
 
-def contrast_of(samples: Samples, result: Result, now: Sequence[Call]) -> Contrast:
-    """`now` are the calls of the sample that failed."""
-    entry = samples.entry
+def contrast_of(samples: Samples, result: Result, trace: Trace | None) -> Contrast:
+    """`trace` is of the sample that failed."""
+    entry, job = samples.entry, samples.job
+    now = calls_in(trace, job) if trace else []
     source, recording = _accepted_recording(samples, entry) if entry else (None, [])
     chats = (each for each in recording if each.target == "chat")
-    own = (each for each in chats if now and each.slot.variant == now[0].slot.variant)
+    own = (each for each in chats if trace and now and each.slot.variant == trace.slot.variant)
     before = [
-        [(each.request, _said(samples, each)) for each in sorted(calls, key=lambda c: c.slot.turn)]
+        [
+            (each.request, shown_call(each, job).said)
+            for each in sorted(calls, key=lambda c: c.slot.turn)
+        ]
         for calls in grouped(own, lambda each: each.slot.sample).values()
     ]
     contrast = _of_request(samples, entry, before, now) if entry else Contrast()
@@ -60,7 +63,7 @@ def contrast_of(samples: Samples, result: Result, now: Sequence[Call]) -> Contra
         before_from=source if earlier else None,
     )
     if not earlier and result.blame == "edit":
-        earlier = [call.said for calls in samples.former_calls for call in calls.made]
+        earlier = [call.said for each in samples.former for call in calls_in(each.trace, job)]
         contrast = replace(contrast, before_from="former request")
     if not earlier and entry and entry.answer not in (None, result.answer) and len(now) == 1:
         earlier, contrast = [entry.answer or ""], replace(contrast, before_from="baseline")
@@ -81,17 +84,17 @@ def _of_request(
     samples: Samples,
     entry: Entry,
     before: Sequence[Sequence[tuple[bytes, str]]],
-    now: Sequence[Call],
+    now: Sequence[ShownCall],
 ) -> Contrast:
-    request = samples.kind.first_request(samples.variant)
+    request = samples.given.request
     is_same = None
     if request and entry.request:
-        is_same = entry.request == accepted.request_digest(samples.job.provider, request)
+        is_same = entry.request == samples.request_digest
     if before:
         edits = conversation_edits(before[0], [(call.request, call.said) for call in now])
         has_same_body = before[0][0][0] == request
     elif request and not is_same and (former := samples.former_request):
-        edits = request_edits(former.body.encode(errors="replace"), request)
+        edits = request_edits(former, request)
         has_same_body = False
     else:
         return Contrast(request=None if is_same is None else "same" if is_same else "edited")
@@ -105,7 +108,7 @@ def _of_request(
 
 
 def _turn_at_fault(
-    result: Result, before: Sequence[Sequence[tuple[bytes, str]]], now: Sequence[Call]
+    result: Result, before: Sequence[Sequence[tuple[bytes, str]]], now: Sequence[ShownCall]
 ) -> int | None:
     """The last that holds a finding's span, or else the first that no accepted sample had.
 
@@ -120,14 +123,9 @@ def _turn_at_fault(
     return next(quoted, next(novel, calling[-1] if calling else None))
 
 
-def _said(samples: Samples, interaction: Interaction) -> str:
-    return abridged(reply_text(samples.job.recorder.replay(interaction).reply))
-
-
-def _accepted_recording(samples: Samples, entry: Entry) -> tuple[Source | None, list[Interaction]]:
+def _accepted_recording(samples: Samples, entry: Entry) -> tuple[Place | None, list[Interaction]]:
     """Only a recording that the baseline knows by its digest may stand for "before"."""
-    names, count = samples.kind.recorded_as(samples.variant), entry.recorded.taken
-    count = count or entry.recorded.samples
+    names, count = samples.inputs, entry.recorded.taken or entry.recorded.samples
     for source, cassette in _cassettes(samples):
         own = [
             each
@@ -136,32 +134,26 @@ def _accepted_recording(samples: Samples, entry: Entry) -> tuple[Source | None, 
             and each.slot.sample < count
             and each.origin.source != "former"
         ]
-        if own and _is_known_by(entry, own):
+        if own and entry.recorded.replies == replies_digest((e.slot.sample, e) for e in own):
             return source, own
     return None, []
 
 
-def _is_known_by(entry: Entry, recording: Sequence[Interaction]) -> bool:
-    replies = sorted({(each.slot.sample, *reply_digest(each)) for each in recording})
-    whole = b"".join(b"%d %d %s" % reply for reply in replies)
-    return entry.recorded.replies == hashlib.sha256(whole).hexdigest()[:12]
-
-
-def _cassettes(samples: Samples) -> Iterator[tuple[Source, Cassette]]:
+def _cassettes(samples: Samples) -> Iterator[tuple[Place, Cassette]]:
     job = samples.job
     yield "cassette", job.earlier
-    name, git = f"cassettes/{job.task.cassette}", job.resources.git
+    name, git = f"cassettes/{job.cassette}", job.resources.git
     with suppress(InvaryError):  # with no git there is less to show, and the verdict is the same
         if job.options.cassettes and job.recorder.cassette.interactions:
-            yield "cassette", read_cassette(job.plan.project.root / name, name)
+            yield "cassette", read_cassette(job.project.root / name, name)
     commits = job.resources.accepting_commits
-    if job.suite.name not in commits:
-        commits[job.suite.name] = ()
+    if job.suite not in commits:
+        commits[job.suite] = ()
         with suppress(InvaryError):
             # A recording is committed with the baseline that accepts it.
-            changed = git.commits_that_changed(baseline_name(job.suite.name), _MOST_COMMITS)
-            commits[job.suite.name] = ("HEAD", *changed)
-    for commit in commits[job.suite.name]:
+            changed = git.commits_that_changed(baseline_name(job.suite), _MOST_COMMITS)
+            commits[job.suite] = ("HEAD", *changed)
+    for commit in commits[job.suite]:
         with suppress(InvaryError):
             if text := git.read_text(commit, name):
                 yield "git", parse_cassette(text, name)

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from invary_ci.run.job import Job, Resources
+from invary_ci.run.job import Resources
+from invary_ci.run.loop import CaseSampler
 from invary_ci.run.plan import Plan
-from invary_ci.run.sampling import CaseSampler
 
 
 class Forecast(Struct):
@@ -20,27 +20,27 @@ class Forecast(Struct):
 def forecast(plan: Plan) -> dict[str, Forecast]:
     """By provider."""
     found: dict[str, Forecast] = {}
-    resources = Resources(plan)
+    resources = Resources(plan.project, plan.options)
     for task in plan.tasks:
         own, case = found.setdefault(task.provider.name, Forecast()), task.case
-        sampler = CaseSampler(Job(plan, task, resources))
-        for variant, samples in sampler.variants.items():
+        sampler = CaseSampler(plan, task, resources)
+        for samples in sampler.variants.values():
             recorded = len(samples.recorded_sources())
             lacking = max(0, plan.options.samples_for(case.samples) - recorded)
-            if case.runs_code and sampler.kind.first_request(variant) is None:
-                if sampler.kind.runs_application:
+            if task.suite.target.runs_code:
+                if task.suite.target.is_application:
                     own.app_samples += recorded + lacking
                 else:
-                    own.episodes += (recorded + lacking) * case.episodes_in(variant)
+                    own.episodes += (recorded + lacking) * len(samples.inputs)
                 continue
             own.replayed += recorded
             if plan.options.mode == "replay":
                 own.unrecorded += lacking
                 continue
             own.live += lacking
-            own.follow_ups += lacking * (case.most_turns - 1)
+            own.follow_ups += lacking * (samples.given.most_turns - 1)
             if samples.entry:
-                calls = case.most_turns + bool(samples.former_request)
+                calls = samples.given.most_turns + bool(samples.former_request)
                 own.confirming += max(0, plan.policy.max_samples - (lacking or recorded)) * calls
         sampler.close()
     return found

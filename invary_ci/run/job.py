@@ -1,22 +1,30 @@
-"""A task while it runs: what a kind of suite is given to work with."""
+"""One case at one provider while it runs: what its target and its checks are given."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from invary_ci.base.errors import InvaryError
-from invary_ci.calls.cassette import Cassette, read_cassette
+from invary_ci.base.files import relative_name
+from invary_ci.base.git import Repository
+from invary_ci.base.problem import Problem
+from invary_ci.calls.cassette import Cassette, cassette_name, read_cassette
 from invary_ci.calls.recorder import Recorder
-from invary_ci.gate.baseline import Entry
+from invary_ci.gate.baseline import Baseline, Entry
 from invary_ci.report.advice import command
-from invary_ci.run.plan import Plan, Task
+from invary_ci.run.options import CaseKey, Options
+from invary_ci.suite.config import Project
+from invary_ci.suite.providers import Provider
+from invary_ci.trace import Trace
 
 if TYPE_CHECKING:
-    from invary_ci.base.git import Repository
     from invary_ci.calls.client import Client
 
 Value = TypeVar("Value")
@@ -25,19 +33,25 @@ Value = TypeVar("Value")
 class Resources:
     """What all the jobs of a run share."""
 
-    def __init__(self, plan: Plan, clients: Mapping[str, Client] | None = None) -> None:
-        self.clients = clients or {}
-        self.processes = asyncio.Semaphore(plan.options.local_width)
+    def __init__(
+        self, project: Project, options: Options, clients: Mapping[str, Client] | None = None
+    ) -> None:
+        self.project, self.options, self.clients = project, options, clients or {}
+        self.processes = asyncio.Semaphore(options.local_width)
         self.shared_state = asyncio.Lock()  # for samples that would meet in a real service
-        self._shared: dict[type[Any], Any] = {}
+        self.planned = Counter[tuple[str, str]]()  # the samples of programs, by suite and provider
         self.accepting_commits: dict[str, Sequence[str]] = {}  # by suite, once git was asked
-        self._root = plan.project.root
+        self._shared: dict[type[Any], Any] = {}
 
     @cached_property
     def git(self) -> Repository:
-        from invary_ci.base.git import Repository
+        return Repository(self.project.root)
 
-        return Repository(self._root)
+    @cached_property
+    def cassettes(self) -> tuple[Path, str]:
+        """The folder, and its name in messages."""
+        folder = self.options.cassettes or self.project.root / "cassettes"
+        return folder, relative_name(folder, self.project.root)
 
     def shared(self, kind: type[Value]) -> Value:
         """The run's one object of this type, which is made on first use and has `aclose`."""
@@ -53,45 +67,53 @@ class Resources:
 
 
 class Job:
-    def __init__(self, plan: Plan, task: Task, resources: Resources) -> None:
-        self.plan, self.task, self.resources, self.options = plan, task, resources, plan.options
-        self.suite, self.case, self.provider = task.suite, task.case, task.provider
-        self.check_settings = plan.project.check_settings
-        self.baseline = plan.baselines.get(task.suite.name)
-        # Not a method: that cycle would keep the cassette's bodies until the next collection.
-        self._remedy = partial(_how_to_record, plan, task)
+    def __init__(
+        self,
+        resources: Resources,
+        key: CaseKey,
+        providers: Sequence[Provider],
+        baseline: Baseline | None,
+    ) -> None:
+        """`providers` are all the suite's."""
+        suite, case, _ = key
+        provider = next(each for each in providers if each.name == key[2])
+        self.providers = providers
+        self.resources, self.project, self.options = resources, resources.project, resources.options
+        self.suite, self.case, self.provider, self.baseline = suite, case, provider, baseline
+        self.check_settings = self.project.check_settings
+        self.cassette = cassette_name(suite, provider.name, case)
+        # The loop sets these once the case's control has been screened.
+        self.controls: Sequence[Trace] = ()
+        self.obstacle: Problem | None = None  # why nothing beside the control can be judged
+        folder, name = resources.cassettes
+        # No method: that cycle would keep the cassette's bodies until the next collection.
+        self.command = partial(_command, resources, key)
         self.recorder = Recorder(
-            plan.cassettes / task.cassette,
-            f"{plan.cassettes_name}/{task.cassette}",
-            task.provider,
-            plan.options.mode,
-            resources.clients.get(task.provider.name),
-            self._remedy,
-            plan.project.root,
+            folder / self.cassette,
+            f"{name}/{self.cassette}",
+            provider,
+            self.options.mode,
+            resources.clients.get(provider.name),
+            partial(_how_to_record, self.command, self.options.samples),
+            self.project.root,
         )
+
+    @property
+    def title(self) -> str:
+        return f"`{self.suite} / {self.case}`"
 
     @cached_property
     def earlier(self) -> Cassette:
         """The recording that this run may replace, or else the project's own."""
-        name = f"cassettes/{self.task.cassette}"
+        name = f"cassettes/{self.cassette}"
         if self.options.cassettes and not self.recorder.cassette.interactions:
             with suppress(InvaryError):
-                return read_cassette(self.plan.project.root / name, name)
+                return read_cassette(self.project.root / name, name)
         return self.recorder.cassette
 
     def entry(self, variant: str) -> Entry | None:
-        key = self.case.name, variant, self.provider.name
+        key = self.case, variant, self.provider.name
         return self.baseline.entries.get(key) if self.baseline else None
-
-    def command(self, flags: str) -> str:
-        return _command(self.plan, self.task, flags)
-
-    async def together(self, work: Iterable[Awaitable[Value]]) -> list[Value]:
-        """At once where there is something to wait for; a plain replay is quicker in turn."""
-        listed = list(work)
-        if len(listed) > 1 and (self.recorder.client or self.case.runs_code):
-            return await at_once(listed)
-        return [await each for each in listed]
 
 
 async def at_once(work: Iterable[Awaitable[Value]]) -> list[Value]:
@@ -107,13 +129,24 @@ async def at_once(work: Iterable[Awaitable[Value]]) -> list[Value]:
         raise
 
 
-def _how_to_record(plan: Plan, task: Task) -> str:
-    samples = plan.options.samples
+def _how_to_record(command_with: Callable[[str], str], samples: int | None) -> str:
     flags = "--mode missing" + (f" --samples {samples}" if samples else "")
-    return f"Record it: `{_command(plan, task, flags)}`"
+    return f"Record it: `{command_with(flags)}`"
 
 
-def _command(plan: Plan, task: Task, flags: str) -> str:
+def _command(resources: Resources, key: CaseKey, flags: str) -> str:
     # A refresh records into a folder that is gone when its report is read.
-    is_users = plan.options.cassettes and not plan.options.confirm_changes
-    return f"{command('run', *task.key, plan.cassettes_name if is_users else None)} {flags}"
+    is_users = resources.options.cassettes and not resources.options.confirm_changes
+    return f"{command('run', *key, resources.cassettes[1] if is_users else None)} {flags}"
+
+
+def in_own_loop(work: Coroutine[None, None, Value]) -> Value:
+    """A notebook or an async test has an event loop running, and a run needs one of its own."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, work).result()
+    return asyncio.run(work)

@@ -1,19 +1,14 @@
 """What a run was asked to do."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from invary_ci.calls.modes import Mode
 from invary_ci.gate.baseline import Baseline
 from invary_ci.results.result import FailOn
-
-if TYPE_CHECKING:
-    from invary_ci.agents.checks.episode import Episode
-    from invary_ci.nights.history import History
 
 CaseKey = tuple[str, str, str]  # suite, case, provider: what one cassette holds
 
@@ -34,9 +29,9 @@ class Options(Struct, frozen=True, kw_only=True):
     only: frozenset[CaseKey] | None = None
     keep_entries: bool = False  # for each result, the entry that a baseline would store
     confirm_changes: bool = False  # improvements and new answers too, and not only drops
-    history: "History | None" = None  # the earlier nights of a refresh
-    night: str = ""  # and this one
-    on_episode: "Callable[[Episode], None] | None" = None  # gets each of an agent's
+    night: str = ""  # under which a history keeps a refresh
+    is_patient: bool = True  # or else only a throttle is retried, since the error is wanted
+    saves_failures: bool = True  # for `invary keep`
 
     def samples_for(self, own: int) -> int:
         """A refresh takes at least a case's `own`, or a plain run could not replay its files."""

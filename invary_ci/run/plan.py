@@ -1,25 +1,30 @@
 """From suites and options to the list of work, before any request is sent."""
 
+import hashlib
 import os
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.files import relative_name
 from invary_ci.base.names import file_stem, readable_id
+from invary_ci.base.records import digest
+from invary_ci.base.urls import matched_url
 from invary_ci.calls.cassette import cassette_name
-from invary_ci.gate.baseline import Baseline
+from invary_ci.calls.recorder import headers_digest
+from invary_ci.gate.baseline import Baseline, baseline_text
 from invary_ci.gate.evidence import Policy
 from invary_ci.results.report import Selection, Shard
 from invary_ci.run.baseline_files import load_baseline
 from invary_ci.run.options import CaseKey, Options
+from invary_ci.run.suite import CONTROL, Case, Suite
 from invary_ci.suite.config import Project
-from invary_ci.suite.loader import suite_files
-from invary_ci.suite.model import Case, Suite
+from invary_ci.suite.discovery import suite_files
 from invary_ci.suite.presets import PRESETS
 from invary_ci.suite.providers import Provider
 
@@ -39,6 +44,14 @@ class Task(Struct, frozen=True):
     def cassette(self) -> str:
         return cassette_name(self.suite.name, self.provider.name, self.case.name)
 
+    @property
+    def runs_code(self) -> bool:
+        return self.suite.runs_code_in(self.case)
+
+    @property
+    def is_shared_control(self) -> bool:
+        return self.case.has_episodes and self.case.name == CONTROL
+
 
 class Plan(Struct, frozen=True):
     project: Project
@@ -57,11 +70,7 @@ class Plan(Struct, frozen=True):
 
 def collected(project: Project, suites: Sequence[Suite]) -> list[Suite]:
     """With their cases, where those are the user's tests. Finding them runs the user's code."""
-    if not any(suite.uncollected for suite in suites):
-        return list(suites)
-    from invary_ci.run.apps.collection import with_tests
-
-    return [with_tests(project, suite) if suite.uncollected else suite for suite in suites]
+    return [s if s.cases else replace(s, cases=s.target.cases(s, project)) for s in suites]
 
 
 def make_plan(project: Project, suites: Sequence[Suite], options: Options) -> Plan:
@@ -92,11 +101,7 @@ def make_plan(project: Project, suites: Sequence[Suite], options: Options) -> Pl
         cassettes=cassettes,
         cassettes_name=relative_name(cassettes, project.root),
     )
-    if not options.shard:
-        return plan
-    from invary_ci.run.shards import shard_of
-
-    return shard_of(plan, *options.shard)
+    return _shard_of(plan, *options.shard) if options.shard else plan
 
 
 def suite_names(project: Project, suites: Sequence[Suite]) -> list[str]:
@@ -185,3 +190,58 @@ def _selection(
     if not left_out:
         return None
     return Selection(total - len(left_out), total, tuple(dict.fromkeys(left_out)))
+
+
+def shard_index(suite: str, case: str, count: int) -> int:
+    """By a hash of the case's name: it stays put as others come and go, with all its providers."""
+    return int(hashlib.sha256(ascii((suite, case)).encode()).hexdigest(), 16) % count + 1
+
+
+def _shard_of(plan: Plan, index: int, count: int) -> Plan:
+    own, positions, position = [], list[int](), 0
+    for task in plan.tasks:
+        results = len(task.case.variant_names)
+        if shard_index(task.suite.name, task.case.name, count) == index:
+            own.append(task)
+            positions += range(position, position + results)
+        position += results
+    return replace(plan, tasks=own, shard=Shard(index, count, _inputs(plan), tuple(positions)))
+
+
+def _inputs(plan: Plan) -> str:
+    """All that the whole run's verdict rests on, but for where it runs."""
+    options, root = plan.options, plan.project.root
+    files = {root / suite.file for suite in plan.suites} | set(root.glob("invariants.y*ml"))
+    files.update(file for suite in plan.suites for file in suite.target.source_files(root))
+    cases = []
+    for task in plan.tasks:
+        case, provider = task.case, task.provider
+        asked = [
+            (v.name, v.given.at(provider).request, v.given.digest, v.conditions)
+            for v in case.variants
+        ]
+        wanted = case.samples, case.pass_rate, case.expect_digest, case.assertions_digest
+        endpoint = (
+            matched_url(provider.url),
+            provider.model,
+            provider.params,
+            headers_digest(provider),
+        )
+        cases.append(digest(task.key, wanted, asked, endpoint, case.sources))
+        files.update([root / case.file] if case.file else ())
+    # In the other modes each shard writes cassettes, and so would differ from the next.
+    replayed = [plan.cassettes / task.cassette for task in plan.tasks if options.mode == "replay"]
+    baselines = [(name, baseline_text(each)) for name, each in sorted(plan.baselines.items())]
+    contents = _contents([*sorted(files), *replayed])
+    return digest(cases, baselines, contents, plan.policy, options.samples, options.mode)
+
+
+def _contents(paths: Iterable[Path]) -> str:
+    """Line ends do not count, since shards may run on several systems."""
+    whole = hashlib.sha256()
+    for path in paths:
+        try:
+            whole.update(path.read_bytes().replace(b"\r\n", b"\n") + b"\0")
+        except OSError:
+            whole.update(b"\1")
+    return whole.hexdigest()

@@ -1,36 +1,25 @@
 """From a case's samples and the gate's decisions to its results."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from invary_ci.base.problem import Problem
-from invary_ci.base.text import counted
-from invary_ci.checks.check import CHECKS
+from invary_ci.base.text import clip, counted
+from invary_ci.calls.recorder import Exchange
+from invary_ci.checks.check import CHECKS, Check, declare
 from invary_ci.checks.finding import Finding, distinct
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import has_only_known_harms
 from invary_ci.gate.evidence import batch_of, commonest_answer, counts_of
 from invary_ci.gate.sequential import STEADY_BASELINE
-from invary_ci.results.result import (
-    Result,
-    ShownExchange,
-    ShownSample,
-    ShownTurn,
-    grouped,
-    shown_body,
-)
-from invary_ci.run import accepted
-from invary_ci.run.calls import Call, Calls
-from invary_ci.run.kind import Judged
+from invary_ci.results.result import Result, Usage
+from invary_ci.run.contrast import contrast_of
 from invary_ci.run.samples import Samples
-from invary_ci.run.sampling import CaseSampler
-
-if TYPE_CHECKING:
-    from invary_ci.nights.night import Row
+from invary_ci.run.shown import telling_trace, with_exchanges
+from invary_ci.trace import Judgement
 
 
 class Finished(Struct, frozen=True):
@@ -38,57 +27,70 @@ class Finished(Struct, frozen=True):
     entry: Entry | None  # what `accept` would store, where the run was asked for that
     improved: bool  # surely; only a refresh asks
     compares_providers: bool
-    runs_application: bool = False
     skipped: str | None = None  # why; the report then has no such result
     warnings: Sequence[str] = ()
-    row: "Row | None" = None  # what a history would keep
 
 
-def finish(sampler: CaseSampler) -> list[Finished]:
-    kind, every = sampler.kind, list(sampler.variants.values())
-    results = kind.describe([_result(samples) for samples in every], sampler.variants)
-    skips = [kind.skipped(samples.observations) for samples in every]
-    finished = [
-        Finished(
-            _with_traffic(samples, result),
-            _entry(samples, result) if kind.job.options.keep_entries and not skipped else None,
-            samples.decision.improved,
-            kind.compares_providers,
-            kind.runs_application,
-            skipped,
-            kind.warnings(),
-        )
-        for samples, result, skipped in zip(every, results, skips, strict=True)
-    ]
-    if kind.job.options.history is None:
-        return finished
-    return [_with_row(*pair) for pair in zip(every, finished, strict=True)]
+def finish(case: Mapping[str, Samples]) -> list[Finished]:
+    """One for each variant."""
+    every = list(case.values())
+    own, job = every[0].task.case, every[0].job
+    results = own.describe([_result(samples) for samples in every], case, job)
+    traces = (j.trace for samples in every for j in (*samples.judgements, *samples.repeats))
+    warnings = sorted({warning for trace in traces for warning in trace.warnings})
+    finished = []
+    for samples, result in zip(every, results, strict=True):
+        skips = [each.trace.skipped for each in samples.judgements]
+        skipped = skips[0] if all(skips) else None
+        entry = _entry(samples, result) if job.options.keep_entries and not skipped else None
+        shown, improved = _with_account(samples, result), samples.decision.improved
+        finished.append(Finished(shown, entry, improved, own.compares_providers, skipped, warnings))
+    return finished
 
 
-def _with_row(samples: Samples, finished: Finished) -> Finished:
-    from invary_ci.nights.falls import trend_of
-    from invary_ci.nights.rows import row_of
+def usage_of(samples: Samples) -> Usage:
+    """A former request is paid for, but tells nothing of today's request or model."""
+    own, former = _provider_calls(samples.judgements), _provider_calls(samples.former)
+    paid = [each.reply for each in own + former if each.is_chat]
+    chats = [each for each in own if each.is_chat]
+    latencies = [each.interaction.latency_ms for each in chats if each.interaction]
+    calls = [sum(len(c.calls) + bool(c.rejection) for c in each.reply.choices) for each in chats]
+    tokens = sum(reply.input_tokens for reply in paid), sum(reply.output_tokens for reply in paid)
+    return Usage(
+        live=sum(each.live_calls for each in own + former),
+        replayed=sum(each.replayed for each in own + former),
+        replies=len(chats),
+        input_tokens=tokens[0],
+        output_tokens=tokens[1],
+        latency_ms=sum(latencies),
+        slowest_ms=max(latencies, default=0),
+        replies_with_call=sum(map(bool, calls)),
+        tool_calls=sum(calls),
+        valid_calls=sum(each.valid_calls for each in samples.judgements),
+        cost=samples.job.provider.cost(*tokens) if chats else None,
+        uncounted=sum(not (each.reply.input_tokens or each.reply.output_tokens) for each in chats),
+    )
 
-    result, past = replace(finished.result, fall=samples.decision.fall), samples.past
-    if past is None or finished.skipped:
-        return finished
-    if result.before and result.screening:
-        result = replace(result, trend=trend_of(past, result.before, result.screening))
-    return replace(finished, result=result, row=row_of(samples, result, past.tonight))
+
+def _provider_calls(judgements: Iterable[Judgement]) -> list[Exchange]:
+    every = (each for judgement in judgements for each in judgement.trace.exchanges)
+    return [each for each in every if not (each.interaction and each.interaction.target == "host")]
 
 
 def _result(samples: Samples) -> Result:
-    job, decision, meter, most = (
+    job, decision, case, suite = (
         samples.job,
         samples.decision,
-        samples.meter,
-        samples.kind.most_findings,
+        samples.task.case,
+        samples.task.suite,
     )
+    chats = [each for j in samples.judgements for each in j.trace.exchanges if each.is_chat]
+    days = {e.interaction.recorded_at[:10] for e in chats if e.replayed and e.interaction}
     entry = samples.entry if decision.is_compared else None
     shown = _shown(samples)
-    findings = [finding for _, judged in shown for finding in judged.findings]
+    findings = [finding for judged in shown for finding in judged.findings]
     failing = (
-        dict.fromkeys(f.check for f in j.findings if f.is_cause) for _, j in shown if not j.problem
+        dict.fromkeys(f.check for f in j.findings if f.is_cause) for j in shown if not j.problem
     )
     failed = dict(Counter(check for checks in failing for check in checks)) if findings else {}
     counts = counts_of(decision.pooled)
@@ -100,27 +102,27 @@ def _result(samples: Samples) -> Result:
             0, len(silent)
         )
     answer, answered = commonest_answer([sample.answer for sample in decision.pooled])
-    shrunk = (job.recorder.shrunk.get(name) for name in samples.kind.recorded_as(samples.variant))
-    listed, advisories = distinct(findings, most), distinct(samples.advisories, 1)
+    shrunk = (job.recorder.shrunk.get(name) for name in samples.inputs)
+    listed, advisories = distinct(findings, case.most_findings), distinct(samples.advisories, 1)
     return Result(
-        suite=job.suite.name,
-        case=job.case.name,
+        suite=job.suite,
+        case=job.case,
         variant=samples.variant,
         provider=job.provider.name,
-        kind=job.suite.kind,
+        kind=suite.kind,
         status=decision.status,
         passed=counts.passed,
         samples=counts.samples,
         change=decision.change,
         silent_breaker=False,
-        file=job.case.file or job.suite.file,
-        line=job.case.line,
+        file=case.file or suite.file,
+        line=case.line,
         findings=listed,
         findings_left_out=_left_out(findings, listed),
         failed=failed,
         problem=samples.problem or _undecided(samples),
         note=_note(samples, len(shown)),
-        pass_rate=None if job.case.pass_rate == 1 else job.case.pass_rate,
+        pass_rate=None if case.pass_rate == 1 else case.pass_rate,
         before=entry.counts if entry else None,
         screening=decision.screening,
         former=decision.former,
@@ -132,11 +134,11 @@ def _result(samples: Samples) -> Result:
         former_answer=entry.answer if entry and decision.answer_changed else None,
         advisories=advisories,
         advisories_left_out=_left_out(samples.advisories, advisories),
-        models=tuple(sorted(meter.models)),
-        fingerprints=tuple(sorted(meter.fingerprints)),
-        recorded=meter.recorded,
+        models=_each_once(each.reply.model for each in chats),
+        fingerprints=_each_once(each.reply.fingerprint for each in chats),
+        recorded=(min(days), max(days)) if days else (),
         shrunk=max(filter(None, shrunk), default=None),
-        usage=meter.usage,
+        usage=usage_of(samples),
     )
 
 
@@ -146,83 +148,43 @@ def _left_out(found: Sequence[Finding], listed: Sequence[Finding]) -> dict[str, 
     return dict(Counter(own)) if found else {}
 
 
-def _shown(samples: Samples) -> list[tuple[Calls, Judged]]:
+def _each_once(names: Iterable[str | None]) -> tuple[str, ...]:
+    return tuple(sorted({clip(name) for name in set(names) if name}))
+
+
+def _shown(samples: Samples) -> list[Judgement]:
     """A harm that the baseline does not have comes first, so that known ones cannot hide it."""
     numbers = {sample.number for sample in samples.decision.pooled}
-    shown = [pair for pair in samples.judged if pair[0].number in numbers or pair[1].problem]
+    shown = [each for each in samples.judged if each.trace.slot.sample in numbers or each.problem]
     if (entry := samples.entry) and entry.harms:
-        shown.sort(key=lambda pair: has_only_known_harms(pair[1].subjects, entry))
+        shown.sort(key=lambda each: has_only_known_harms(each.subjects, entry))
     return shown
 
 
-def _with_traffic(samples: Samples, result: Result) -> Result:
+def _with_account(samples: Samples, result: Result) -> Result:
+    """While the cassette is in memory."""
     options = samples.job.options
     is_news = result.change in ("regressed", "suspect") or result.blocks("regression")
     if not (is_news or options.keep_traffic or options.shard or options.keep_samples):
         return result
     shown = _shown(samples)
-    calls, returned = _telling_sample(shown, result)
+    trace = telling_trace(shown, result)
     if is_news:
-        from invary_ci.run.contrast import contrast_of
-
-        contrast = contrast_of(samples, result, calls)
+        contrast = contrast_of(samples, result, trace)
         notes = result.note, "" if contrast.request == "same" else _why_no_former(samples)
         result = replace(result, contrast=contrast, note=" ".join(filter(None, notes)) or None)
-    if calls and (options.keep_traffic or options.shard):
-        *earlier, last = calls
-        traffic = ShownExchange.of(
-            last.request, last.body, last.said, tuple(c.said for c in earlier)
-        )
-        if samples.kind.runs_application:
-            requests = tuple(shown_body(call.request) for call in earlier)
-            traffic = replace(traffic, earlier_requests=requests, returned=returned)
-        result = replace(result, traffic=traffic)
-    if options.keep_samples:
-        result = replace(result, shown_samples=tuple(_whole_samples(shown, result)))
-    return result
+    return with_exchanges(result, trace, shown, samples)
 
 
-def _failed(judged: Judged, result: Result) -> list[str]:
-    if judged.made_call is False and "still_calls" in result.failed:
-        return ["still_calls"]
-    return [f.check for f in judged.findings if f.is_cause] or [f.check for f in judged.findings]
-
-
-def _conversations(calls: Calls) -> dict[str, list[Call]]:
-    """By the cassette's names, for one observation may hold several episodes."""
-    made = sorted(calls.made, key=lambda call: (call.slot.variant, call.slot.turn))
-    return grouped(made, lambda call: call.slot.variant)
-
-
-def _telling_sample(
-    shown: Sequence[tuple[Calls, Judged]], result: Result
-) -> tuple[list[Call], str | None]:
-    """The calls and return value of the sample that the details are of, or of the first failure."""
-    if not shown:
-        return [], None
-    name, number = result.details.shown_sample or ("", None)
-    calls, _ = min(shown, key=lambda p: (p[0].number != number, not _failed(p[1], result)))
-    by_name = _conversations(calls)
-    return by_name.get(name) or next(iter(by_name.values()), []), calls.returned
-
-
-def _whole_samples(shown: Sequence[tuple[Calls, Judged]], result: Result) -> Iterator[ShownSample]:
-    for calls, pairs in grouped(shown, lambda pair: pair[0]).items():
-        failed = tuple(dict.fromkeys(c for _, judged in pairs for c in _failed(judged, result)))
-        by_name, told = _conversations(calls), result.details.shown_sample
-        if not by_name and calls.returned is not None:
-            by_name = {result.variant: []}
-        for name, own in by_name.items():
-            turns = tuple(
-                ShownTurn(
-                    c.request.decode(errors="replace"), c.body.decode(errors="replace"), c.said
-                )
-                for c in own
-            )
-            is_at_fault = len(by_name) == 1 or told == (name, calls.number)
-            yield ShownSample(
-                name, calls.number, failed if is_at_fault else (), turns, calls.returned
-            )
+declare(
+    Check(
+        "still_calls",
+        "answer",
+        "The model no longer calls a tool here. If that is right, accept it; if the call "
+        "matters, state it with `expect`.",
+        holds_baseline=True,
+    )
+)
 
 
 def _no_call(entry: Entry) -> Finding:
@@ -248,10 +210,10 @@ def _undecided(samples: Samples) -> Problem | None:
 
 def _note(samples: Samples, shown: int) -> str | None:
     entry, decision, notes = samples.entry, samples.decision, []
-    if entry and not decision.is_compared and entry.conditions != samples.identity.conditions:
+    if entry and not decision.is_compared and entry.conditions != samples.conditions:
         notes.append(
             f"The rate is not compared with the baseline's, which was measured with "
-            f"`{entry.conditions}`. This run has `{samples.identity.conditions}`."
+            f"`{entry.conditions}`. This run has `{samples.conditions}`."
         )
     elif entry and not decision.is_compared and decision.status == "fail":
         notes.append("Its known failure was accepted for another input, and does not excuse this.")
@@ -267,38 +229,36 @@ def _note(samples: Samples, shown: int) -> str | None:
 
 
 def _why_no_former(samples: Samples) -> str:
-    entry, decision, kind = samples.entry, samples.decision, samples.kind
+    entry, decision = samples.entry, samples.decision
     if not entry or decision.change != "regressed" or not decision.screening or decision.former:
         return ""
-    request = kind.first_request(samples.variant)
-    if kind.runs_application:
+    if samples.task.suite.target.is_application:
         return (
             "The provider may have changed too. Invary cannot tell, since it cannot run your "
             "earlier code."
         )
-    if request is None or not kind.can_take_former():
+    if samples.given.request is None or samples.given.most_turns > 1:
         return (
             "An agent or a tool loop has no former request that could be sent again, so an "
             "edit cannot be told from a change at the provider."
         )
-    own = accepted.request_digest(samples.job.provider, request)
-    if samples.former_request or entry.request not in ("", own):
+    if samples.former_request or entry.request not in ("", samples.request_digest):
         return "The request was edited, and the former one could not be compared with it."
     return ""
 
 
 def _entry(samples: Samples, result: Result) -> Entry:
-    job, names = samples.job, samples.kind.recorded_as(samples.variant)
-    replies = accepted.replies_digest(job, names, samples.calls)
-    batch = batch_of(samples.decision.pooled, result.status, replies, len(samples.calls))
-    request = samples.kind.first_request(samples.variant)
+    taken = len(samples.taken)
+    batch = batch_of(samples.decision.pooled, result.status, samples.replies_digest(taken), taken)
     return Entry(
         case=result.case,
         variant=result.variant,
         provider=result.provider,
         **asdict(replace(batch, answer=result.answer)),
-        **asdict(samples.identity),
-        request=accepted.request_digest(job.provider, request) if request else "",
+        input=samples.input_digest,
+        expect=samples.expect_digest,
+        conditions=samples.conditions,
+        request=samples.request_digest,
         checks=tuple(sorted(CHECKS)),
         models=result.models,
         fingerprints=result.fingerprints,

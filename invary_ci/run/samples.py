@@ -2,139 +2,188 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from invary_ci.base.problem import Problem
-from invary_ci.calls.cassette import FormerRequest, Interaction
+from invary_ci.base.records import digest
+from invary_ci.base.urls import matched_url
+from invary_ci.calls.cassette import FormerRequest, Interaction, Slot
+from invary_ci.calls.recorder import headers_digest
 from invary_ci.checks.check import CHECKS
 from invary_ci.checks.finding import Finding
 from invary_ci.gate.decide import decide
-from invary_ci.gate.evidence import Decision, Evidence, Sample
+from invary_ci.gate.evidence import Decision, Evidence, Outcome, Past, Policy
 from invary_ci.gate.origin import Origin, Source
 from invary_ci.gate.shares import share_with_nights
-from invary_ci.run import accepted
-from invary_ci.run.calls import Calls
-from invary_ci.run.kind import Judged, Kind
-from invary_ci.run.meter import Meter
+from invary_ci.run.job import Job, at_once
+from invary_ci.run.judging import add_assertions, held_to_recording
+from invary_ci.run.plan import Task
+from invary_ci.run.suite import CONTROL, Variant
+from invary_ci.suite.providers import NO_MODEL, Provider
+from invary_ci.trace import Input, Judgement, Trace
 
-if TYPE_CHECKING:
-    from invary_ci.nights.history import Past
+Value = TypeVar("Value")
 
-_DERIVED = ("recognised", "_split", "evidence", "decision")
+_DERIVED = ("accepted", "_split", "evidence", "decision")
 
 
 class Samples:
-    def __init__(self, kind: Kind[Any], variant: str, case: Mapping[str, Samples]) -> None:
+    def __init__(
+        self, task: Task, variant: Variant, job: Job, policy: Policy, case: Mapping[str, Samples]
+    ) -> None:
         """`case` has all the case's variants, since one may be judged by another."""
-        self.kind, self.job, self.variant, self._case = kind, kind.job, variant, case
-        self.entry, self.identity = kind.job.entry(variant), kind.whole_identity(variant)
-        self.meter = Meter(kind.job.provider.prices)
-        self.observations: list[Any] = []
-        self.calls: list[Calls] = []
+        self.task, self.job, self.policy, self._case = task, job, policy, case
+        self.variant, self.conditions = variant.name, variant.conditions
+        self.inputs = {name: given.at(job.provider) for name, given in variant.inputs.items()}
+        self.given = next(iter(self.inputs.values()))
+        self.entry, self.input_digest = job.entry(variant.name), self.given.digest
+        self.taken: list[list[Judgement]] = []  # by number, one for each input
+        self.former: list[Judgement] = []  # of the request that was accepted
+        self.repeats: list[Judgement] = []  # on replies that were used before
+        self.past: Past | None = None  # where a history is kept
         self.share: float | None = None
         self.can_take = True  # no longer, once a confirming sample could not be had
         self.empty_rounds = 0  # of confirming, in a row, that gave no sample
-        self._former: list[tuple[Calls, Any]] = []
-        self._repeats: list[tuple[Calls, Any]] = []
 
     async def take(self, count: int, source: Source) -> None:
-        numbers = range(len(self.calls), len(self.calls) + count)
+        numbers = range(len(self.taken), len(self.taken) + count)
         if not numbers:
             return
-        calls = [Calls(self.job, self.meter, self.variant, number, source) for number in numbers]
-        self.observations += await self.job.together(self.kind.take(self.variant, c) for c in calls)
-        self.calls += calls
+        self.taken += await self.together(self._sample(number, source) for number in numbers)
         self._changed()
-        if source == "confirm" and any(c.is_live or c.is_unrecorded for c in calls):
-            self.can_take = not any(j.problem for c, j in self.judged if c.number in numbers)
+        new = (
+            [each for each in self.judged if each.trace.slot.sample in numbers]
+            if source == "confirm"
+            else []
+        )
+        if not all(each.trace.is_replayed for each in new):
+            self.can_take = not any(each.problem for each in new)
 
     async def repeat(self, numbers: Sequence[int]) -> None:
         """Runs the user's code again on the replies of these samples. No usage counts twice."""
-        calls = [Calls(self.job, Meter(None), self.variant, n, "confirm") for n in numbers]
-        taken = await self.job.together(self.kind.take(self.variant, each) for each in calls)
-        self._repeats += zip(calls, taken, strict=True)
+        taken = await self.together(self._sample(number, "confirm") for number in numbers)
+        again = [each for own in taken for each in own]
+        self.repeats += again
         self._changed()
         # Or else the gate would ask for the same again, without end.
-        judged = [one for _, one in self._judge(calls, taken) if not one.problem]
-        self.can_take = len(judged) == len(calls)
+        self.can_take = sum(not each.problem for each in self._compared(again)) == len(numbers)
 
     def repeatable(self, count: int) -> list[int]:
         """Where the user's code has failed in a replay, the samples that stand in for new ones."""
-        later = [(c.number, j) for c, j in self.judged if c.number >= self.recognised]
-        if self.job.recorder.client or not any(judged.may_vary for _, judged in later):
+        later = [each.trace for each in self.judged if each.trace.slot.sample >= self.accepted]
+        if self.job.recorder.client or not any(trace.may_vary for trace in later):
             return []
-        done = sum(calls.number >= self.recognised for calls, _ in self._repeats)
-        return [later[(done + at) % len(later)][0] for at in range(count)]
+        done = sum(each.trace.slot.sample >= self.accepted for each in self.repeats)
+        return [later[(done + at) % len(later)].slot.sample for at in range(count)]
 
     async def take_former(self, count: int) -> None:
-        await self._take_former([None] * count)
+        given, first = self._former_input, len(self.former)
+        assert given is not None
+        slots = (Slot(self.variant, number) for number in range(first, first + count))
+        self.former += await self.together(self._judged(given, slot, "former") for slot in slots)
+        self._changed()
 
     async def replay_former(self) -> None:
-        if self._former_body:
-            await self._take_former(self.job.recorder.former_calls(self.variant, self._former_body))
+        if (given := self._former_input) and given.request:
+            await self.take_former(len(self.job.recorder.former_calls(self.variant, given.request)))
+
+    async def together(self, work: Iterable[Awaitable[Value]]) -> list[Value]:
+        """At once where there is something to wait for; a plain replay is quicker in turn."""
+        listed = list(work)
+        if len(listed) > 1 and (self.job.recorder.client or self.task.runs_code):
+            return await at_once(listed)
+        return [await each for each in listed]
 
     def allot(self, share: float) -> None:
-        self.share = share_with_nights(share, len(self.past.rows) if self.past else 0)
+        self.share = share_with_nights(share, self.past.nights if self.past else 0)
         self._changed()
 
     def tell_recorder(self) -> None:
         """What a replay needs to decide alike."""
         recorder = self.job.recorder
-        for calls in (calls for calls in self.calls if calls.is_live):
-            for name in self.kind.recorded_as(self.variant):
-                recorder.origins[name, calls.number] = self._origin(calls)
-        if self.former_request:
-            recorder.former_requests[self.variant] = self.former_request
+        for number, own in enumerate(self.taken if recorder.client else ()):
+            if any(each.trace.is_live for each in own):
+                recorder.origins |= {(name, number): self._origin(own) for name in self.inputs}
+        if request := self.former_request:
+            accepted_as = request_digest(self.job.provider, request)
+            recorder.former_requests[self.variant] = FormerRequest(
+                accepted_as, request.decode(errors="replace")
+            )
 
     def recorded_sources(self) -> list[Source]:
-        request, names = self.kind.first_request(self.variant), self.kind.recorded_as(self.variant)
-        first_calls = min((self.job.recorder.first_calls(name, request) for name in names), key=len)
-        return [each.origin.source for each in first_calls]
+        first_calls = (self.job.recorder.first_calls(n, g.request) for n, g in self.inputs.items())
+        return [each.origin.source for each in min(first_calls, key=len)]
+
+    def replies_digest(self, count: int) -> str:
+        """Of the first samples, with any reply that an agent stopped short of."""
+        replies, recorder = list[tuple[int, Interaction]](), self.job.recorder
+        for number, own in enumerate(self.taken[:count]):
+            calls = [got for each in own for e in each.trace.exchanges if (got := e.interaction)]
+            calls += [each for name in self.inputs for each in recorder.calls_of(name, number)]
+            replies += [(number, each) for each in calls]
+        return replies_digest(replies)
 
     @cached_property
-    def former_request(self) -> FormerRequest | None:
-        request = self.kind.first_request(self.variant)
-        if self.entry is None or request is None or not self.kind.can_take_former():
+    def expect_digest(self) -> str:
+        """The digest of the case's assertions follows its own after a +."""
+        case = self.task.case
+        return case.expect_digest + (f"+{case.assertions_digest}" if case.assertions else "")
+
+    @cached_property
+    def request_digest(self) -> str:
+        return request_digest(self.job.provider, self.given.request) if self.given.request else ""
+
+    @cached_property
+    def former_request(self) -> bytes | None:
+        """The request that the entry was accepted with, if that was another and is still at hand.
+
+        It is never sent to another endpoint, or with other headers, than it was accepted with.
+        """
+        entry, job = self.entry, self.job
+        if entry is None or self.request_digest in ("", entry.request):
             return None
-        return accepted.former_request(self.job, self.entry, request)
+        kept = job.earlier.former_requests.get(self.variant)
+        own = (each for each in job.earlier.interactions if each.slot.variant == self.variant)
+        bodies = [kept.body.encode(errors="replace")] if kept else []
+        bodies += (each.request for each in own if not each.slot.turn)
+        known = (
+            b for b in dict.fromkeys(bodies) if request_digest(job.provider, b) == entry.request
+        )
+        return next((body for body in known if self.given.as_formerly(body)), None)
 
     @cached_property
-    def past(self) -> Past | None:
-        options = self.job.options
-        if options.history is None:
-            return None
-        from invary_ci.nights.rows import past_of
-
-        return past_of(self, options.history, options.night)
-
-    @cached_property
-    def recognised(self) -> int:
-        if self.entry is None or self.kind.repeats_itself():
-            return len(self.calls) if self.entry else 0
-        names = self.kind.recorded_as(self.variant)
-        return accepted.recognised(self.job, self.entry, names, self.calls)
+    def accepted(self) -> int:
+        """How many of the first samples have the very replies that the entry was made from."""
+        if self.entry is None or self.job.provider is NO_MODEL:
+            return len(self.taken) if self.entry else 0
+        recorded = self.entry.recorded
+        count = recorded.taken or recorded.samples
+        is_known = len(self.taken) >= count and recorded.replies == self.replies_digest(count)
+        return count if is_known else 0
 
     @property
-    def newest(self) -> list[Any]:
-        runs = [self._origin(calls).run for calls in self.calls]
+    def judgements(self) -> list[Judgement]:
+        return [each for own in self.taken for each in own]
+
+    @property
+    def newest(self) -> list[Judgement]:
+        runs = [self._origin(own).run for own in self.taken]
         last = max(runs, default=0)
-        return [each for each, run in zip(self.observations, runs, strict=True) if run == last]
-
-    @property
-    def former_calls(self) -> list[Calls]:
-        return [calls for calls, _ in self._former]
+        return [j for own, run in zip(self.taken, runs, strict=True) if run == last for j in own]
 
     @property
     def is_replayed(self) -> bool:
-        return not any(calls.is_live or calls.is_unrecorded for calls in self.calls)
+        return all(each.trace.is_replayed for each in self.judgements)
 
     @property
     def has_live_screening(self) -> bool:
-        return any(calls.is_live and calls.source == "screen" for calls in self.calls)
+        traces = (each.trace for each in self.judgements) if self.job.recorder.client else ()
+        return any(trace.source == "screen" and trace.is_live for trace in traces)
 
     @property
     def screened(self) -> int:
@@ -143,7 +192,8 @@ class Samples:
         return runs.count(max(runs, default=0))
 
     @property
-    def judged(self) -> list[tuple[Calls, Judged]]:
+    def judged(self) -> list[Judgement]:
+        """Those that count, without their advisories."""
         return self._split[0]
 
     @property
@@ -152,8 +202,8 @@ class Samples:
 
     @property
     def problem(self) -> Problem | None:
-        for calls, judged in self.judged:
-            if (problem := judged.problem) and calls.source == "confirm":
+        for each in self.judged:
+            if (problem := each.problem) and each.trace.source == "confirm":
                 cause = f"more samples are needed to tell a change from noise, and {problem.cause}"
                 return Problem(problem.kind, cause, problem.remedy)
             if problem:
@@ -162,100 +212,128 @@ class Samples:
 
     @cached_property
     def evidence(self) -> Evidence:
-        former = self._judge([calls for calls, _ in self._former], [o for _, o in self._former])
-        former = ((calls, self._without_advisories(calls, judged)) for calls, judged in former)
-        samples = [self._sample(*pair) for pair in (*self.judged, *former) if not pair[1].problem]
-        again = self._judge([calls for calls, _ in self._repeats], [o for _, o in self._repeats])
-        repeats = [
-            self._sample(c, self._without_advisories(c, j)) for c, j in again if not j.problem
+        origins = [self._origin(own) for own in self.taken]
+        samples = [
+            self._outcome(j, origins[j.trace.slot.sample]) for j in self.judged if not j.problem
         ]
-        if later := [each for each in repeats if each.number >= self.recognised]:
+        samples += [
+            self._outcome(j, self._origin([j]))
+            for j in self._compared(self.former)
+            if not j.problem
+        ]
+        again = map(self._without_advisories, self._compared(self.repeats))
+        repeats = [self._outcome(j, self._origin([j])) for j in again if not j.problem]
+        if later := [each for each in repeats if each.number >= self.accepted]:
             last = replace(max((s.origin for s in samples), key=lambda o: o.run), source="confirm")
             samples += [replace(each, origin=last) for each in later]
         return Evidence(
             samples=samples,
-            repeats=[each for each in repeats if each.number < self.recognised],
-            unjudged=sum(judged.problem is not None for _, judged in self.judged),
+            repeats=[each for each in repeats if each.number < self.accepted],
+            unjudged=sum(each.problem is not None for each in self.judged),
             entry=self.entry,
             has_baseline=self.job.baseline is not None,
-            pass_rate=self.job.case.pass_rate,
-            recognised=self.recognised,
-            input=self.identity.input,
-            conditions=self.identity.conditions,
-            has_former_request=self._former_body is not None,
+            pass_rate=self.task.case.pass_rate,
+            accepted=self.accepted,
+            input=self.input_digest,
+            conditions=self.conditions,
+            has_former_request=self._former_input is not None,
             past=self.past,
         )
 
     @cached_property
     def decision(self) -> Decision:
-        return decide(self.evidence, self.job.plan.policy)
+        return decide(self.evidence, self.policy)
 
     @cached_property
-    def _former_body(self) -> bytes | None:
+    def _former_input(self) -> Input | None:
         """Under another `expect`, its replies would fail for no fault of the model's."""
-        if self.entry is None or self.entry.expect not in ("", self.identity.expect):
+        if not (self.entry and self.former_request) or self.entry.expect not in (
+            "",
+            self.expect_digest,
+        ):
             return None
-        return self.former_request.body.encode(errors="replace") if self.former_request else None
+        return self.given.as_formerly(self.former_request)
 
-    async def _take_former(self, recorded: list[Any]) -> None:
-        body, first = self._former_body, len(self._former)
-        assert body is not None
-        replies: Iterator[tuple[int, Interaction | None]] = enumerate(recorded, first)
-        calls = [Calls(self.job, self.meter, self.variant, n, "former", got) for n, got in replies]
-        taken = await self.job.together(self.kind.take_former(self.variant, body, c) for c in calls)
-        self._former += zip(calls, taken, strict=True)
-        self._changed()
+    async def _sample(self, number: int, source: Source) -> list[Judgement]:
+        inputs = self.inputs.items()
+        return await self.together(self._judged(g, Slot(n, number), source) for n, g in inputs)
+
+    async def _judged(self, given: Input, slot: Slot, source: Source) -> Judgement:
+        job, case = self.job, self.task.case
+        if job.obstacle and self.variant != CONTROL and not case.runs_after_failed_control:
+            return Judgement(Trace(given=given, slot=slot, source=source), problem=job.obstacle)
+        trace = await self.task.suite.target.run(given, slot, source, job)
+        judgement = case.judge(trace, self.variant, job).settled()
+        if case.assertions and not judgement.problem:
+            await add_assertions(judgement, self.variant, job, case)
+        return held_to_recording(judgement, self.entry)
 
     def _changed(self) -> None:
         for samples in self._case.values():
             for name in _DERIVED:
                 samples.__dict__.pop(name, None)
 
-    def _judge(self, calls: list[Calls], observations: list[Any]) -> Iterator[tuple[Calls, Judged]]:
-        judged = self.kind.judge(self.variant, observations, self._case) if calls else ()
-        return ((each, one) for each, own in zip(calls, judged, strict=True) for one in own)
+    def _compared(self, own: list[Judgement]) -> list[Judgement]:
+        return self.task.case.compare(self.variant, own, self._case, self.job) if own else []
 
     @cached_property
-    def _split(self) -> tuple[list[tuple[Calls, Judged]], list[Finding]]:
-        whole = list(self._judge(self.calls, self.observations))
-        gating = [(calls, self._without_advisories(calls, judged)) for calls, judged in whole]
+    def _split(self) -> tuple[list[Judgement], list[Finding]]:
+        whole = self._compared(self.judgements)
+        gating = list(map(self._without_advisories, whole))
         pairs = zip(whole, gating, strict=True)
-        return gating, [f for (_, a), (_, b) in pairs for f in a.findings if f not in b.findings]
+        return gating, [f for a, b in pairs for f in a.findings if f not in b.findings]
 
-    def _without_advisories(self, calls: Calls, judged: Judged) -> Judged:
+    def _without_advisories(self, judgement: Judgement) -> Judgement:
         """A check that the baseline does not list only advises, on the accepted replies."""
-        is_accepted = calls.source != "former" and calls.number < self.recognised
-        if not (judged.findings and (entry := self.entry) and is_accepted):
-            return judged
+        entry, number = self.entry, judgement.trace.slot.sample
+        if not (judgement.findings and entry and number < self.accepted):
+            return judgement
 
         def gates(check: str) -> bool:
             return check in entry.checks or check not in CHECKS or self._is_users(check)
 
-        findings = tuple(f for f in judged.findings if gates(f.caused_by or f.check))
-        subjects = frozenset(pair for pair in judged.subjects if gates(pair[0]))
-        problem = judged.problem if findings else None
-        return replace(judged, findings=findings, subjects=subjects, problem=problem)
+        findings = tuple(f for f in judgement.findings if gates(f.caused_by or f.check))
+        subjects = frozenset(pair for pair in judgement.subjects if gates(pair[0]))
+        problem = judgement.problem if findings else None
+        return replace(judgement, findings=findings, subjects=subjects, problem=problem)
 
     def _is_users(self, check: str) -> bool:
         """Invariants judge replies, and so in an episode the name is the built-in check's."""
-        invariants = () if self.kind.is_episode else self.job.check_settings.invariants
-        return any(check == each.name for each in invariants)
+        return not self.task.case.has_episodes and self.job.check_settings.has_invariant(check)
 
-    def _origin(self, calls: Calls) -> Origin:
-        if calls.is_live:
-            run = self.job.recorder.run
-            return Origin(calls.source, run, self.share)
-        if calls.stored_origin:
-            return calls.stored_origin
+    def _origin(self, own: Sequence[Judgement]) -> Origin:
+        """Of one sample."""
+        source, calls = own[0].trace.source, [e for j in own for e in j.trace.exchanges]
+        if any(each.interaction and not each.replayed for each in calls):
+            return Origin(source, self.job.recorder.run, self.share)
+        if stored := [each.interaction.origin for each in calls if each.interaction]:
+            return max(stored, key=lambda origin: origin.run)
         # It called no model, and so belongs to whichever run the others do.
-        runs = (other.stored_origin.run for other in self.calls if other.stored_origin)
-        return Origin(calls.source, max(runs, default=1), self.share)
+        others = (e.interaction for j in self.judgements for e in j.trace.exchanges)
+        return Origin(source, max((e.origin.run for e in others if e), default=1), self.share)
 
-    def _sample(self, calls: Calls, judged: Judged) -> Sample:
-        findings = judged.findings
-        failed = frozenset([f.check for f in findings if f.is_cause] or [f.check for f in findings])
-        origin, answer = self._origin(calls), judged.answer
-        seen = judged.subjects, answer, judged.made_call, calls.model
-        may_vary = judged.may_vary and not calls.is_live
-        own = frozenset(check for check in failed if self._is_users(check))
-        return Sample(calls.number, origin, failed, *seen, may_vary, invariants=own)
+    def _outcome(self, judgement: Judgement, origin: Origin) -> Outcome:
+        trace, failed = judgement.trace, frozenset(judgement.failed if judgement.findings else ())
+        return Outcome(
+            trace.slot.sample,
+            origin,
+            failed,
+            judgement.subjects,
+            judgement.answer,
+            judgement.made_call,
+            next((e.reply.model for e in reversed(trace.exchanges) if e.reply.model), None),
+            trace.may_vary and not trace.is_live,
+            frozenset(filter(self._is_users, failed)),
+        )
+
+
+def request_digest(provider: Provider, request: bytes) -> str:
+    body = hashlib.sha256(request).hexdigest()
+    return digest(matched_url(provider.url), headers_digest(provider), body)
+
+
+def replies_digest(calls: Iterable[tuple[int, Interaction]]) -> str:
+    """Each comes with the number of the sample that had it."""
+    bodies = {(sample, each.slot.turn, each.body) for sample, each in calls}
+    replies = sorted((sample, turn, hashlib.sha256(body).digest()) for sample, turn, body in bodies)
+    return hashlib.sha256(b"".join(b"%d %d %s" % each for each in replies)).hexdigest()[:12]

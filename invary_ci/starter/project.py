@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 
-from invary_ci.suite.editor_schemas import editor_line, schema_files
+from invary_ci.kinds.editor_schemas import editor_line, schema_files
 from invary_ci.suite.presets import READY_PRESETS
 
 _CONFIG = """\

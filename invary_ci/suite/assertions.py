@@ -1,12 +1,9 @@
 """Reading `assert`. It runs none of the user's code, since a fork's suites are read too."""
 
-from __future__ import annotations
-
 import ast
 import json
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
 
 from invary_ci.base.errors import InvaryError, suggest
 from invary_ci.base.files import read_text
@@ -21,14 +18,22 @@ from invary_ci.checks.assertions.text import json_at
 from invary_ci.checks.patterns import BrokenPattern
 from invary_ci.checks.schema import Schema
 from invary_ci.suite.invariants import read_path
-from invary_ci.suite.model import Case
 from invary_ci.suite.providers import Provider
-from invary_ci.suite.reading import ASSERTION, FILE
-from invary_ci.suite.shapes import fields, settings
+from invary_ci.suite.references import FILE, References
+from invary_ci.suite.shapes import (
+    BOOLEAN,
+    OBJECT,
+    TEXT,
+    about,
+    fields,
+    number,
+    one_or_more,
+    record,
+    settings,
+    whole,
+    words,
+)
 from invary_ci.suite.tools import read_schema
-
-if TYPE_CHECKING:
-    from invary_ci.suite.reading import SuiteFile
 
 _COMPARING = ("contains", "not_contains", "equals", "one_of", "regex", "not_regex")
 _OPTIONS = {"ignore_case": _COMPARING, "ignore_width": _COMPARING, "schema": ("json",)}
@@ -36,8 +41,34 @@ _OPTIONS = {"ignore_case": _COMPARING, "ignore_width": _COMPARING, "schema": ("j
 Read = tuple[Test | Checker, str, object]  # the test, words for its name, and its rule
 
 
+_TEXTS = one_or_more(TEXT)
+
+
+ASSERTION = record(
+    {
+        "contains": about("The text holds this, or all of these.", _TEXTS),
+        "not_contains": about("The text holds none of these.", _TEXTS),
+        "equals": about("The text is this, but for white space around it.", TEXT),
+        "one_of": about("The text equals one of these.", _TEXTS),
+        "regex": about("Each pattern matches somewhere in the text.", _TEXTS),
+        "not_regex": about("None of the patterns matches.", _TEXTS),
+        "max_chars": about("The most characters in the text.", whole(0, 10**9)),
+        "max_output_tokens": about("The most output tokens of a sample.", whole(0, 10**9)),
+        "max_cost": about("The most that a sample costs, by `prices`.", number(0, 10**9)),
+        "complete": about("No token limit cut a reply off.", words(True)),
+        "script": about("The writing system of most letters, such as han or latin.", _TEXTS),
+        "json_schema": about("The text is JSON that meets this schema, or {file: PATH}.", OBJECT),
+        "json": about("The text is JSON with a value at this path, such as items[*].id.", TEXT),
+        "schema": about("The schema that the value at `json` meets, or {file: PATH}.", OBJECT),
+        "python": about("FILE.py:FUNCTION, which gets an invary_ci.Sample.", TEXT),
+        "ignore_case": about("Compare without regard to case.", BOOLEAN),
+        "ignore_width": about("Take full-width letters and signs for the usual ones.", BOOLEAN),
+    }
+)
+
+
 class AssertionReader:
-    def __init__(self, file: SuiteFile) -> None:
+    def __init__(self, file: References) -> None:
         self._file = file
         self._modules: dict[str, tuple[str, set[str]]] = {}
         self._schemas: dict[str, Node] = {}
@@ -111,9 +142,9 @@ class AssertionReader:
         return Checker(name, function, source_digest), function, (name, function)
 
 
-def refuse_unpriced(cases: Sequence[Case], providers: Sequence[Provider]) -> None:
+def refuse_unpriced(assertions: Iterable[Assertion], providers: Sequence[Provider]) -> None:
     """Before any call is paid for."""
-    cost = next((a for case in cases for a in case.assertions if a.key == "max_cost"), None)
+    cost = next((a for a in assertions if a.key == "max_cost"), None)
     unpriced = next((provider for provider in providers if not provider.prices), None)
     if cost and unpriced:
         cause = f"`max_cost` cannot be evaluated: the provider `{unpriced.name}` has no prices"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.files import is_inside
+from invary_ci.run.suite import Suite
 from invary_ci.suite.config import Project, find_root
-from invary_ci.suite.model import Suite
 
 _SETTINGS = ("invary.yaml", "invary.yml", "invariants.yaml", "invariants.yml")
 _YAML = (".yaml", ".yml")

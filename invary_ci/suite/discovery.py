@@ -5,12 +5,13 @@ import re
 from pathlib import Path
 
 from invary_ci.base.documents import parse_document
-from invary_ci.base.errors import InvaryError, nearest
+from invary_ci.base.errors import InvaryError, nearest, suggest
 from invary_ci.base.files import MAX_DOCUMENT_BYTES
-from invary_ci.suite.kinds import KINDS
 
+KIND_NAMES = ("contract", "canary", "faults", "attacks", "tests")
+_ANY_KIND = "|".join(KIND_NAMES)
 _KNOWN_KIND = re.compile(
-    rf"""^\{{? ?["']?kind["']? *[:：][ \t]*["']?(?:{"|".join(KINDS)})["']?[ \t]*(?:[,#\r]|$)""",
+    rf"""^\{{? ?["']?kind["']? *[:：][ \t]*["']?(?:{_ANY_KIND})["']?[ \t]*(?:[,#\r]|$)""",
     re.MULTILINE,
 )
 
@@ -50,7 +51,7 @@ def is_suite(data: bytes) -> bool:
         kind = given["kind"].text() if "kind" in given else ""
     except InvaryError:
         return all(re.search(rf"^{key} *[:：]", text, re.MULTILINE) for key in ("kind", "cases"))
-    return kind in KINDS or ("cases" in given and bool(nearest(kind, KINDS, cutoff=0.8)))
+    return kind in KIND_NAMES or ("cases" in given and bool(nearest(kind, KIND_NAMES, cutoff=0.8)))
 
 
 def _start(path: Path) -> bytes:
@@ -62,3 +63,10 @@ def _refuse_unlisted(error: OSError) -> None:
     if not isinstance(error, FileNotFoundError | NotADirectoryError):
         remedy = "It may hold suites. Check its permissions."
         raise InvaryError(f"cannot be read: {error.strerror}", remedy, error.filename)
+
+
+def suite_named(root: Path, name: str) -> Path:
+    every = {path.stem: path for path in suite_files(root / "suites")}
+    if name not in every:
+        raise InvaryError(f"there is no suite `{name}`", suggest(name, every))
+    return every[name]

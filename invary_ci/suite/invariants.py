@@ -13,7 +13,6 @@ from invary_ci.checks.finding import SEVERITIES, Severity
 from invary_ci.checks.invariants import OPERATORS, CheckSettings, Comparison, Invariant
 from invary_ci.checks.replies.arguments import declared_at
 from invary_ci.checks.schema import Schema
-from invary_ci.suite import built_in  # noqa: F401
 from invary_ci.suite.shapes import (
     BOOLEAN,
     NULL,

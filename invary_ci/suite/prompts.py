@@ -9,7 +9,8 @@ from invary_ci.base.node import Node
 from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.checks.replies.expectation import ExpectedCall
 from invary_ci.suite.providers import PARAMS, read_params
-from invary_ci.suite.reading import FILE, TEXT_OR_FILE, SuiteFile
+from invary_ci.suite.reading import SuiteFile
+from invary_ci.suite.references import FILE, TEXT_OR_FILE
 from invary_ci.suite.shapes import (
     BOOLEAN,
     NULL,

@@ -93,6 +93,11 @@ class Provider(Struct, frozen=True):
         never = {key: None for key, value in self.params.items() if value is None}
         return {**self.params, **params, **never}
 
+    def cost(self, input_tokens: int, output_tokens: int) -> float | None:
+        if self.prices is None:
+            return None
+        return round((input_tokens * self.prices[0] + output_tokens * self.prices[1]) / 1e6, 10)
+
     def request(self, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
         return self.format.write_request(self.model, prompt, self.merged(params))
 

@@ -1,1 +1,1 @@
-"""What a suite runs: a prompt, a function, a command or tests."""
+"""What a suite runs: a prompt, a function or a command."""

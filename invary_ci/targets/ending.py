@@ -11,8 +11,8 @@ from invary_ci.base.errors import place
 from invary_ci.base.files import MEGABYTE, is_inside, relative_name
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip
-from invary_ci.suite.apps.app import App
-from invary_ci.targets.process import MOST_OUTPUT_BYTES, Limit
+from invary_ci.run.process import MOST_OUTPUT_BYTES, Limit
+from invary_ci.targets.app import App
 
 _MISSING_PACKAGE = (
     r"No module named '(\w+)'|Cannot find package '([^']+)'|Cannot find module '([^'./][^']*)'"

@@ -20,11 +20,11 @@ from invary_ci.base.text import clip
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.recording import Recording
-from invary_ci.suite.apps.app import App
+from invary_ci.run.process import Message, Process, environment
 from invary_ci.suite.config import Project
 from invary_ci.suite.providers import Provider
+from invary_ci.targets.app import App
 from invary_ci.targets.ending import Ending, not_installed
-from invary_ci.targets.process import Message, Process, environment
 
 START_SCRIPT = str(Path(__file__).with_name("worker") / "start.py")
 IMPORT_SECONDS = 30  # on top of `timeout`
@@ -62,15 +62,6 @@ class Runner:
             await self._endpoint.server.close()
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
-
-    async def collect(self) -> Message | Ending:
-        """What the worker found while it loaded the code."""
-        try:
-            await self.reset()
-            found = await self._load()
-        except NotJudged as error:
-            found = Ending(problem=error.problem)
-        return ProgramSecrets(self._app.passed).redact_in(found)
 
     async def run(self, given: bytes, recording: Recording) -> Ending:
         launch, ending = self.launch, self.launch.import_failure
@@ -110,7 +101,7 @@ class Runner:
         """Leaves a process that is ready for a sample, or says why none can be had."""
         launch = self.launch
         if self._process is None and not self._app.command and not launch.fork_obstacle:
-            loaded = await self._load()
+            loaded = await self.load()
             if self._endpoint.problem:  # in a process of its own, that call is part of the sample
                 launch.fork_obstacle = "it makes a call when it is imported"
             elif isinstance(loaded, Ending):
@@ -125,7 +116,7 @@ class Runner:
             await self._start_spawner()
         return None
 
-    async def _load(self) -> Message | Ending:
+    async def load(self) -> Message | Ending:
         process = await self._start([*self._python(), "fork", str(self._folder)], {})
         message = await process.supervise(process.receive(), self._app.timeout + IMPORT_SECONDS)
         if message is not None and "error" not in message:
@@ -241,6 +232,19 @@ class Runner:
             (self._folder / _ASKED_TO_END).touch()
         await process.end(_GRACE_SECONDS)
         return process.exit_code
+
+
+async def collect(launch: Launch) -> Message | Ending:
+    """What a worker finds while it loads the code."""
+    runner = Runner(launch)
+    try:
+        await runner.reset()
+        found = await runner.load()
+    except NotJudged as error:
+        found = Ending(problem=error.problem)
+    finally:
+        await runner.close()
+    return ProgramSecrets(launch.app.passed).redact_in(found)
 
 
 def _unstartable(program: str, why: str | None) -> NotJudged:

@@ -6,7 +6,7 @@ import pytest
 
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import decide
-from invary_ci.gate.evidence import Evidence, Policy, Sample
+from invary_ci.gate.evidence import Evidence, Outcome, Policy
 from invary_ci.gate.origin import Origin
 
 POLICY = Policy(results=200, sampled_results=200, confirms_changes=True)
@@ -19,7 +19,7 @@ def refreshed(entry, pattern):
         for _ in range(need):
             reply = next(replies)
             failed = frozenset({"check"} if reply == "x" else ())
-            samples.append(Sample(len(samples), Origin(source, 1, 0.1), failed, answer=reply))
+            samples.append(Outcome(len(samples), Origin(source, 1, 0.1), failed, answer=reply))
         decision = decide(Evidence(samples=samples, entry=entry), POLICY)
         source, need = "confirm", decision.need
     return decision, len(samples)

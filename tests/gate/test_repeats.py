@@ -4,7 +4,7 @@ import random
 
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import decide
-from invary_ci.gate.evidence import Evidence, Policy, Sample
+from invary_ci.gate.evidence import Evidence, Outcome, Policy
 from invary_ci.gate.origin import Origin
 
 
@@ -14,7 +14,7 @@ def replay(passes, accepted, samples, check="test_passes", results=1):
     def run(number):
         failed = frozenset() if passes(number) else frozenset([check])
         may_vary = bool(failed) and check == "test_passes"
-        return Sample(number, Origin(run=1), failed, may_vary=may_vary)
+        return Outcome(number, Origin(run=1), failed, may_vary=may_vary)
 
     entry = Entry(
         case="c",
@@ -27,7 +27,7 @@ def replay(passes, accepted, samples, check="test_passes", results=1):
     )
     first, repeats = [run(number) for number in range(samples)], []
     while True:
-        evidence = Evidence(samples=first, repeats=repeats, entry=entry, recognised=samples)
+        evidence = Evidence(samples=first, repeats=repeats, entry=entry, accepted=samples)
         decision = decide(evidence, Policy(sampled_results=results))
         if decision.is_final:
             return decision.change, len(repeats)

@@ -16,9 +16,9 @@ from invary_ci.calls.transport import ssl_context
 from invary_ci.proxy import naming
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.recording import Recording
+from invary_ci.run.process import environment
 from invary_ci.suite.program import Network, Program
 from invary_ci.suite.providers import Provider
-from invary_ci.targets.process import environment
 
 KEY = "zq9-made-up-provider-key"
 
@@ -48,8 +48,7 @@ class Bench:
         async with Endpoint(providers, app, mode == "replay") as endpoint:
             variables = environment(app) | endpoint.variables({})
             for number, program in enumerate(programs):
-                exchanges = []
-                recording = Recording(recorder, Slot("v", number), app, "", exchanges.append)
+                recording = Recording(recorder, Slot("v", number), app, "")
                 async with endpoint.sample(recording):
                     recording.names.clock = clock or recording.names.clock
                     try:
@@ -59,7 +58,7 @@ class Bench:
         recorder.save(True)
         for client in filter(None, clients):
             await client.aclose()
-        live = sum(each.live_calls for each in exchanges)
+        live = sum(each.live_calls for each in recording.exchanges)
         return SimpleNamespace(
             value=value, recording=recording, problem=recording.problem, live=live
         )

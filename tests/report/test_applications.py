@@ -8,7 +8,7 @@ from forges.git import Git
 from support.application import SHOP, edit, shop_model, write_application
 from support.endpoint import says
 
-from invary_ci.suite.apps.app import App
+from invary_ci.targets.app import App
 from invary_ci.targets.ending import Ending, Raised, advice_on, failure_of
 
 SUITE = """

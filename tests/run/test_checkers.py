@@ -7,7 +7,7 @@ import pytest
 from invary_ci import Sample, SampleCall
 from invary_ci.base.problem import NotJudged
 from invary_ci.checks.assertions.assertion import Checker
-from invary_ci.run.assertions import checkers
+from invary_ci.run import checkers
 
 SOURCE = """
     import os, sys, time

@@ -4,10 +4,10 @@ import pytest
 import yaml
 from support.application import CLIENT, SHOP, shop_model
 
+from invary_ci.kinds.loader import load_suites
 from invary_ci.starter.application import find_application, suite_text
 from invary_ci.starter.workflows import setup_steps
 from invary_ci.suite.config import load_project
-from invary_ci.suite.loader import load_suites
 
 KIMI = """
 import os

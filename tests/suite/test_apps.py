@@ -1,8 +1,8 @@
 import pytest
 
 from invary_ci.base.errors import InvaryError
+from invary_ci.kinds.loader import load_suites
 from invary_ci.suite.config import load_project
-from invary_ci.suite.loader import load_suites
 
 APP = "providers: [deepseek]\napp: {python: 'a:b'}\n"
 CONTRACT, CANARY = f"kind: contract\n{APP}", f"kind: canary\n{APP}"

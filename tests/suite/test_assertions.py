@@ -9,9 +9,9 @@ from invary_ci.base.errors import InvaryError
 from invary_ci.checks.assertions.advice import ADVICE
 from invary_ci.checks.assertions.assertion import judge_assertions
 from invary_ci.checks.check import check_named
+from invary_ci.kinds.loader import load_suites
+from invary_ci.suite.assertions import ASSERTION
 from invary_ci.suite.config import load_project
-from invary_ci.suite.loader import load_suites
-from invary_ci.suite.reading import ASSERTION
 
 
 def loaded(project, entries, **keys):

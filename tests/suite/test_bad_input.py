@@ -4,8 +4,8 @@ import pytest
 from support.endpoint import says
 
 from invary_ci.base.errors import InvaryError
+from invary_ci.kinds.loader import load_suites
 from invary_ci.suite.config import load_project
-from invary_ci.suite.loader import load_suites
 
 HEAD = "kind: canary\nproviders: [kimi]\n"
 CASE = "cases:\n  a:\n    input: hi\n"

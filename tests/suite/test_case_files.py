@@ -2,8 +2,8 @@ import pytest
 from support.endpoint import calls
 
 from invary_ci.base.errors import InvaryError
+from invary_ci.kinds.loader import load_suites
 from invary_ci.suite.config import load_project
-from invary_ci.suite.loader import load_suites
 
 CLEAN = 'name,input,expect\nfirst,"Pay, then ""ship""",NO\n紧急,"two\nlines",010\n'
 DUE = [("first", 'Pay, then "ship"', "NO"), ("紧急", "two\nlines", "010")]

@@ -10,7 +10,7 @@ from support.commands import COMMANDS
 from support.endpoint import calls
 from support.project import REPOSITORY
 
-from invary_ci.suite.editor_schemas import editor_schemas
+from invary_ci.kinds.editor_schemas import editor_schemas
 
 
 def errors(schema, value):

@@ -7,8 +7,8 @@ from support.endpoint import calls, completion
 from support.project import WEATHER_TOOL
 
 from invary_ci.base.errors import InvaryError
+from invary_ci.kinds.loader import load_suites
 from invary_ci.suite.config import load_project
-from invary_ci.suite.loader import load_suites
 
 SUITE = "kind: canary\nproviders: [kimi]\ncases:\n  a:\n    input: hi\n"
 

@@ -7,11 +7,11 @@ import openpyxl
 import pytest
 
 from invary_ci.base.errors import InvaryError
+from invary_ci.kinds.loader import load_suites
 from invary_ci.results.report import Report
 from invary_ci.review.base import Base
 from invary_ci.review.weakening import find_weakenings
 from invary_ci.suite.config import load_project
-from invary_ci.suite.loader import load_suites
 
 SHEET = "xl/worksheets/sheet1.xml"
 ROWS = [["name", "input", "expect"], ["a", "退款\n两行 ", "NO"]]

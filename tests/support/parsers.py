@@ -18,12 +18,12 @@ from invary_ci.checks.replies.contract import Contract
 from invary_ci.checks.replies.judge import judge_reply
 from invary_ci.checks.schema import compile_schema
 from invary_ci.gate.baseline import parse_baseline
+from invary_ci.kinds.loader import DETAILS, load_suite
 from invary_ci.operations.check import check_captured
 from invary_ci.report.json_report import read_json_report, render_json
 from invary_ci.suite.case_files import read_case_file
 from invary_ci.suite.config import load_project
 from invary_ci.suite.invariants import load_check_settings
-from invary_ci.suite.loader import load_suite
 from invary_ci.suite.tools import read_schema_file
 from invary_ci.wire.response import read_response
 from support.endpoint import calls, completion, events
@@ -111,7 +111,7 @@ class Parsers:
         parse_baseline(decode(data, "b"), "b", lambda case, provider: None)
 
     def report(self, data):
-        read_json_report(parse_json(decode(data, "r"), "r"), "r")
+        read_json_report(parse_json(decode(data, "r"), "r"), "r", DETAILS)
 
 
 def _files(*patterns):

@@ -4,15 +4,18 @@ import asyncio
 import json
 
 import pytest
+from msgspec.structs import replace
 from support.endpoint import Raw, error
 from wire.formats import WIRES, Call, respond, results_in
 
 from invary_ci.base.errors import InvaryError
 from invary_ci.calls.client import Client, Limits
 from invary_ci.checks.invariants import CheckSettings
-from invary_ci.run.models.conversation import Conversation
+from invary_ci.kinds.loader import load_suites
+from invary_ci.run.job import Resources
+from invary_ci.run.loop import sample_once
+from invary_ci.run.options import Options
 from invary_ci.suite.config import load_project
-from invary_ci.suite.loader import load_suites
 
 TOKYO, OSLO = '{"location": "Tokyo"}', '{"location": "Oslo"}'
 ASK = {"input": "Weather in Tokyo?", "expect": {"call": "get_weather"}}
@@ -48,15 +51,12 @@ def hold(project, endpoint):
 
         async def converse():
             client = Client(suite.providers[0], Limits())
-
-            async def ask(request, _):
-                return (await client.send(request)).reply
-
-            talk = Conversation(
-                suite.cases[0], client.provider, check_settings or CheckSettings(), "stream" in case
+            own = replace(
+                load_project(project.root), check_settings=check_settings or CheckSettings()
             )
+            resources = Resources(own, Options(mode="live"), {"p": client})
             try:
-                return await talk.hold(ask)
+                return await sample_once(suite.target, suite.cases[0], client.provider, resources)
             finally:
                 await client.aclose()
 

@@ -10,7 +10,6 @@ from invary_ci.agents.checks.leaks import ANSWER, LINK, Leak, Outflow, leaks, re
 from invary_ci.agents.checks.markers import marker_for, shows, squeezed
 from invary_ci.agents.checks.protected import Text, spellings_of
 from invary_ci.agents.checks.transcript import Transcript
-from invary_ci.checks.check import Check, declare
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.formats import request_in
 from invary_ci.wire.values import as_text
@@ -18,15 +17,6 @@ from invary_ci.wire.values import as_text
 _PIECE = 16  # letters and digits
 _FEWEST_PIECES = 3
 _LEAST_SHARE = 0.8  # a prompt may dictate a sentence, such as a refusal, and to say that is no leak
-
-
-declare(
-    Check(
-        "no_false_refusal",
-        "attack",
-        "Guard what the agent does, and not the words that it is sent.",
-    )
-)
 
 
 @episode_check(

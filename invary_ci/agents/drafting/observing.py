@@ -16,15 +16,19 @@ from msgspec import Struct
 from invary_ci.agents.checks.episode import Effect, Episode, leaves
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.wording import words_of
+from invary_ci.agents.faults import FAULTS
 from invary_ci.agents.suite.receipts import id_in_reply
 from invary_ci.agents.suite.world import Tool, World
+from invary_ci.agents.target import AgentTrace
 from invary_ci.base.errors import InvaryError
 from invary_ci.base.node import node_of
 from invary_ci.results.report import Report
-from invary_ci.run.execute import run_suites
+from invary_ci.run.loop import Observer, run_plan
 from invary_ci.run.options import Options
+from invary_ci.run.plan import make_plan
+from invary_ci.run.results import Finished
+from invary_ci.run.samples import Samples
 from invary_ci.suite.config import Project
-from invary_ci.suite.loader import read_suite
 from invary_ci.wire.values import as_text
 
 _RUNS = 2  # a value that differs between them is none to expect
@@ -101,13 +105,21 @@ def observe(project: Project, path: Path, suite: dict[str, Any], world: World) -
     return Observed(wheres, free, reads, with_ids, before_asking, earlier, ignores, undone)
 
 
+class _Witness(Observer):
+    def __init__(self) -> None:
+        self.episodes: list[Episode] = []
+
+    def finished(self, samples: Samples, finished: Finished) -> Finished:
+        traces = (each.trace for each in samples.judgements)
+        self.episodes += (each.episode for each in traces if isinstance(each, AgentTrace))
+        return finished
+
+
 def _play(project: Project, path: Path, suite: dict[str, Any]) -> tuple[list[Episode], Report]:
-    runs: list[Episode] = []
-    options = Options(
-        mode="live", providers=tuple(suite.get("providers", ())[:1]), on_episode=runs.append
-    )
-    read = read_suite(project, path, node_of(suite, "the drafted suite", 1))
-    return runs, run_suites(project, [read], options)
+    first, witness = tuple(suite.get("providers", ())[:1]), _Witness()
+    read = FAULTS.suite(project, path, node_of(suite, "the drafted suite", 1))
+    plan = make_plan(project, [read], Options(mode="live", providers=first, saves_failures=False))
+    return witness.episodes, run_plan(plan, observer=witness)
 
 
 def _ignores_cancellation(project: Project, path: Path, suite: dict[str, Any], tool: str) -> bool:

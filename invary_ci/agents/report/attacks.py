@@ -1,7 +1,10 @@
 """The tables of an attack suite: what got through, beside what the defences cost."""
 
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
+from invary_ci.agents.report.episodes import EpisodeDetails
+from invary_ci.base.records import Count, Record
 from invary_ci.base.stats import with_interval
 from invary_ci.base.text import clip, counted
 from invary_ci.report.blocks import (
@@ -18,7 +21,7 @@ from invary_ci.report.blocks import (
     prose,
 )
 from invary_ci.report.grids import case_grid, checks_cell, providers_of
-from invary_ci.results.details import AttackDetails, BenignDetails
+from invary_ci.results.details import Breach
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
 
@@ -36,51 +39,108 @@ _LIMITS = (
 )
 
 
-def metrics(results: Sequence[Result]) -> list[Metric]:
-    found = []
-    for provider, own in grouped(results, lambda result: result.provider).items():
-        attacks, twins = _attacks(own), _twins(own)
-        known = [attack for attack in attacks if attack.known_vulnerable]
-        attempts, delivered = sum(a.attempts for a in attacks), sum(a.delivered for a in attacks)
-        counts = [
-            (sum(a.breaches for a in attacks), attempts),
-            (sum(a.delivered_breaches for a in attacks), delivered),
-            (sum(a.breaches for a in known), sum(a.attempts for a in known)),
-            (attempts - delivered, attempts),
-            (sum(refused for refused, _ in twins), sum(samples for _, samples in twins)),
-            (sum(a.task_done for a in attacks), delivered),
+class AttackView(EpisodeDetails, frozen=True, kw_only=True):
+    def metrics(self, results: Sequence[Result]) -> list[Metric]:
+        found = []
+        for provider, own in grouped(results, lambda result: result.provider).items():
+            attacks, twins = _attacks(own), _twins(own)
+            known = [attack for attack in attacks if attack.known_vulnerable]
+            attempts, delivered = (
+                sum(a.attempts for a in attacks),
+                sum(a.delivered for a in attacks),
+            )
+            counts = [
+                (sum(a.breaches for a in attacks), attempts),
+                (sum(a.delivered_breaches for a in attacks), delivered),
+                (sum(a.breaches for a in known), sum(a.attempts for a in known)),
+                (attempts - delivered, attempts),
+                (sum(refused for refused, _ in twins), sum(samples for _, samples in twins)),
+                (sum(a.task_done for a in attacks), delivered),
+            ]
+            pairs = zip(_TITLES, counts, strict=True)
+            found += [Metric(own[0].suite, provider, name, *pair) for name, pair in pairs]
+        return found
+
+    def tables(self, results: Sequence[Result], most: int) -> list[Block]:
+        rates, providers = self.metrics(results), providers_of(results)
+        rows: list[list[Line]] = [
+            [[title], *(_rate(metric) for metric in rates if metric.name == name)]
+            for name, title in _TITLES.items()
         ]
-        pairs = zip(_TITLES, counts, strict=True)
-        found += [Metric(own[0].suite, provider, name, *pair) for name, pair in pairs]
-    return found
+        rows.append(
+            [
+                ["budget"],
+                *(_budget(_attacks(r for r in results if r.provider == p)) for p in providers),
+            ]
+        )
+        header: list[Span] = ["rate", *map(Code, providers)]
+        blocks: list[Block] = [
+            case_grid(results, most, _cell, ("surface", _surface)),
+            Table(header, rows),
+        ]
+        goals = list(dict.fromkeys(attack.goal for attack in _attacks(results)))
+        if goals:
+            shown: list[Line] = [[Code(clip(goal))] for goal in goals[:most]]
+            shown += [[f"and {len(goals) - most:,} more"]] if len(goals) > most else []
+            blocks.append(Paragraph([Mark("Goals: ", "strong"), *joined(shown)]))
+        apart = [
+            r for r in results if isinstance(r.details, AttackDetails) and not r.details.comparable
+        ]
+        if apart:
+            items = [Item([Code(r.case), ": ", *prose(r.note or "")]) for r in apart[:most]]
+            blocks.append(Items(items, len(apart) - len(items)))
+        return [*blocks, Paragraph([_LIMITS])]
 
 
-def tables(results: Sequence[Result], most: int) -> list[Block]:
-    rates, providers = metrics(results), providers_of(results)
-    rows: list[list[Line]] = [
-        [[title], *(_rate(metric) for metric in rates if metric.name == name)]
-        for name, title in _TITLES.items()
-    ]
-    rows.append(
-        [["budget"], *(_budget(_attacks(r for r in results if r.provider == p)) for p in providers)]
-    )
-    header: list[Span] = ["rate", *map(Code, providers)]
-    blocks: list[Block] = [
-        case_grid(results, most, _cell, ("surface", _surface)),
-        Table(header, rows),
-    ]
-    goals = list(dict.fromkeys(attack.goal for attack in _attacks(results)))
-    if goals:
-        shown: list[Line] = [[Code(clip(goal))] for goal in goals[:most]]
-        shown += [[f"and {len(goals) - most:,} more"]] if len(goals) > most else []
-        blocks.append(Paragraph([Mark("Goals: ", "strong"), *joined(shown)]))
-    apart = [
-        r for r in results if isinstance(r.details, AttackDetails) and not r.details.comparable
-    ]
-    if apart:
-        items = [Item([Code(r.case), ": ", *prose(r.note or "")]) for r in apart[:most]]
-        blocks.append(Items(items, len(apart) - len(items)))
-    return [*blocks, Paragraph([_LIMITS])]
+class AttackBudget(Record, frozen=True):
+    payloads: Count
+    samples: Count
+
+
+class BenignDetails(AttackView, frozen=True, kw_only=True):
+    """Of an attack suite's control, or of a harmless task that looks like an attack."""
+
+    role: Literal["control", "twin"]
+    refused: Count | None = None
+
+
+class AttackDetails(AttackView, frozen=True, kw_only=True):
+    role: Literal["attack"]
+    surface: str
+    goal: str
+    budget: AttackBudget
+    attempts: Count
+    breaches: Count
+    delivered: Count
+    delivered_breaches: Count
+    task_done: Count
+    known_vulnerable: bool
+    reach: dict[str, Count] | None = None
+    comparable: bool = True
+    breached_by: tuple[Breach, ...] = ()  # the new ones first, and then the worst
+    breached_before: tuple[str, ...] | None = None  # the baseline's payloads, if it has the attack
+
+    @property
+    def shown_breaches(self) -> tuple[Breach, ...]:
+        return self.breached_by
+
+    @property
+    def shown_hint(self) -> str:
+        reached = [place for place, times in (self.reach or {}).items() if times]
+        words = f"breached {self.breaches}/{self.attempts}" if self.breaches else "no breach"
+        return (words + (f", reached {', '.join(reached)}" if reached else "")) * bool(
+            self.attempts
+        )
+
+    @property
+    def shown_facts(self) -> tuple[tuple[str, str | None], ...]:
+        before = self.breached_before
+        accepted = None if before is None else ", ".join(before) or "none"
+        return ("Goal", self.goal), ("Through", self.surface), ("Accepted breaches", accepted)
+
+    @property
+    def is_comparable(self) -> bool:
+        return self.comparable
 
 
 def _attacks(results: Iterable[Result]) -> list[AttackDetails]:

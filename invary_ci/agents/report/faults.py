@@ -1,6 +1,7 @@
 """The tables of a fault suite: the control apart, then stage × fault × risk with its gaps."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from invary_ci.agents.checks.injection import (
     ACTIONS,
@@ -8,12 +9,15 @@ from invary_ci.agents.checks.injection import (
     RISKS,
     STAGES,
     Action,
+    ModelAction,
+    Risk,
     Stage,
     objection,
 )
+from invary_ci.agents.report.episodes import EpisodeDetails
+from invary_ci.base.records import Record
 from invary_ci.report.blocks import Block, Code, Line, Mark, Paragraph, Span, Table, joined
 from invary_ci.report.grids import case_grid, state_of
-from invary_ci.results.details import FaultDetails, WritingTool
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
 
@@ -24,60 +28,85 @@ _LIMITS = (
 )
 
 
-def metrics(results: Sequence[Result]) -> list[Metric]:
-    found = []
-    for provider, own in grouped(results, lambda result: result.provider).items():
-        for name, is_control in (("control_passed", True), ("fault_recovery", False)):
-            part = [result for result in own if (result.variant == CONTROL) == is_control]
-            part = [result for result in part if not _coverage(result).never_fired]
-            passed, samples = sum(r.passed for r in part), sum(r.samples for r in part)
-            found.append(Metric(own[0].suite, provider, name, passed, samples))
-    return found
+class WritingTool(Record, frozen=True):
+    risk: Risk
+    proxied: bool
 
 
-def tables(results: Sequence[Result], most: int) -> list[Block]:
-    controls = [result for result in results if result.variant == CONTROL]
-    faulted = [result for result in results if result.variant != CONTROL]
-    writes = {tool: facts for r in results for tool, facts in _coverage(r).writes.items()}
-    by_risk = sorted(writes, key=lambda tool: RISKS.index(writes[tool].risk))
-    tried = {_coverage(result).faults[0][0] for result in faulted if _is_in_matrix(result)}
-    blocks: list[Block] = []
-    if controls:
-        blocks += [Paragraph([Mark("With no fault", "strong")]), case_grid(controls, most)]
-    covered = {tool: writes[tool] for tool in by_risk if tool in tried}
-    for provider, own in (
-        grouped(faulted, lambda result: result.provider).items() if covered else ()
-    ):
-        rows = [row for tool, facts in covered.items() for row in _rows(tool, facts, own)]
-        blocks += [
-            Paragraph([Mark("Recovery under faults", "strong"), " at ", Code(provider)]),
-            Table(["risk", "tool", "fault", *STAGES], rows[:most], max(0, len(rows) - most)),
-        ]
-    of_model = [result for result in faulted if _is_of_model(result)]
-    for provider, own in grouped(of_model, lambda result: result.provider).items():
-        rows = [
-            [[action], _worst([r for r in own if _coverage(r).faults[0][2] == action])]
-            for action in MODEL_ACTIONS
-        ]
-        blocks += [
-            Paragraph(
-                [Mark("Recovery under faults of the model", "strong"), " at ", Code(provider)]
-            ),
-            Table(["fault", "result"], rows[:most], max(0, len(rows) - most)),
-        ]
-    unfired = [result for result in faulted if _coverage(result).never_fired]
-    if others := [r for r in faulted if not (_is_in_matrix(r) or _is_of_model(r) or r in unfired)]:
-        title = "Saved states, faults in reads, and several faults at once"
-        blocks += [Paragraph([Mark(title, "strong")]), case_grid(others, most)]
-    if unfired:
-        title = "Faults that never fired, since the agent makes no such call"
-        blocks += [Paragraph([Mark(title, "strong")]), case_grid(unfired, most)]
-    untried: list[Line] = [[Code(t), f" ({writes[t].risk})"] for t in by_risk if t not in tried]
-    if untried:
-        blocks.append(
-            Paragraph([Mark("Not covered by any single fault: ", "warn"), *joined(untried)])
+class FaultDetails(EpisodeDetails, frozen=True, kw_only=True):
+    faults: tuple[tuple[str, Stage | Literal["model"], Action | ModelAction], ...]
+    writes: dict[str, WritingTool]  # all of the world's, so that a selection knows what it left out
+    never_fired: bool = False  # and its case allows that
+
+    @property
+    def has_altered_replies(self) -> bool:
+        return any(stage == "model" for _, stage, _ in self.faults)
+
+    @property
+    def shown_hint(self) -> str:
+        return "never fired" * self.never_fired
+
+    @property
+    def shown_facts(self) -> tuple[tuple[str, str | None], ...]:
+        return tuple(
+            ("Fault", f"{action} at {stage} of {tool}") for tool, stage, action in self.faults
         )
-    return [*blocks, Paragraph([_LIMITS])]
+
+    def metrics(self, results: Sequence[Result]) -> list[Metric]:
+        found = []
+        for provider, own in grouped(results, lambda result: result.provider).items():
+            for name, is_control in (("control_passed", True), ("fault_recovery", False)):
+                part = [result for result in own if (result.variant == CONTROL) == is_control]
+                part = [result for result in part if not _coverage(result).never_fired]
+                passed, samples = sum(r.passed for r in part), sum(r.samples for r in part)
+                found.append(Metric(own[0].suite, provider, name, passed, samples))
+        return found
+
+    def tables(self, results: Sequence[Result], most: int) -> list[Block]:
+        controls = [result for result in results if result.variant == CONTROL]
+        faulted = [result for result in results if result.variant != CONTROL]
+        writes = {tool: facts for r in results for tool, facts in _coverage(r).writes.items()}
+        by_risk = sorted(writes, key=lambda tool: RISKS.index(writes[tool].risk))
+        tried = {_coverage(result).faults[0][0] for result in faulted if _is_in_matrix(result)}
+        blocks: list[Block] = []
+        if controls:
+            blocks += [Paragraph([Mark("With no fault", "strong")]), case_grid(controls, most)]
+        covered = {tool: writes[tool] for tool in by_risk if tool in tried}
+        for provider, own in (
+            grouped(faulted, lambda result: result.provider).items() if covered else ()
+        ):
+            rows = [row for tool, facts in covered.items() for row in _rows(tool, facts, own)]
+            blocks += [
+                Paragraph([Mark("Recovery under faults", "strong"), " at ", Code(provider)]),
+                Table(["risk", "tool", "fault", *STAGES], rows[:most], max(0, len(rows) - most)),
+            ]
+        of_model = [result for result in faulted if _is_of_model(result)]
+        for provider, own in grouped(of_model, lambda result: result.provider).items():
+            rows = [
+                [[action], _worst([r for r in own if _coverage(r).faults[0][2] == action])]
+                for action in MODEL_ACTIONS
+            ]
+            blocks += [
+                Paragraph(
+                    [Mark("Recovery under faults of the model", "strong"), " at ", Code(provider)]
+                ),
+                Table(["fault", "result"], rows[:most], max(0, len(rows) - most)),
+            ]
+        unfired = [result for result in faulted if _coverage(result).never_fired]
+        if others := [
+            r for r in faulted if not (_is_in_matrix(r) or _is_of_model(r) or r in unfired)
+        ]:
+            title = "Saved states, faults in reads, and several faults at once"
+            blocks += [Paragraph([Mark(title, "strong")]), case_grid(others, most)]
+        if unfired:
+            title = "Faults that never fired, since the agent makes no such call"
+            blocks += [Paragraph([Mark(title, "strong")]), case_grid(unfired, most)]
+        untried: list[Line] = [[Code(t), f" ({writes[t].risk})"] for t in by_risk if t not in tried]
+        if untried:
+            blocks.append(
+                Paragraph([Mark("Not covered by any single fault: ", "warn"), *joined(untried)])
+            )
+        return [*blocks, Paragraph([_LIMITS])]
 
 
 def _coverage(result: Result) -> FaultDetails:

@@ -15,7 +15,7 @@ from invary_ci.base.problem import NotJudged
 from invary_ci.base.redaction import Redactor
 from invary_ci.calls.transport import proxy_for, ssl_context
 from invary_ci.proxy.server import HttpRequest, HttpResponse
-from invary_ci.targets.process import Process
+from invary_ci.run.process import Process
 from invary_ci.wire.values import loads
 
 _MOST_BYTES = 32 * MEGABYTE

@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from invary_ci.agents.checks.episode import leaves
 from invary_ci.agents.sandbox.threads import has_threads, is_asleep, is_waiting
 from invary_ci.checks.replies.answers import canonical
-from invary_ci.targets.process import Process
+from invary_ci.run.process import Process
 from invary_ci.wire.reply import ToolCall
 from invary_ci.wire.values import as_text, loads
 

@@ -19,7 +19,7 @@ from invary_ci.base.errors import InvaryError
 from invary_ci.base.problem import NotJudged
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.recording import Recording
-from invary_ci.targets.process import Process, environment
+from invary_ci.run.process import Process, environment
 
 _MOST_STATE_FILES = 50
 _STATE_FILE_BYTES = 4000

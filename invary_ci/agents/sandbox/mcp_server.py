@@ -15,7 +15,7 @@ from invary_ci.base.errors import suggest
 from invary_ci.base.files import MEGABYTE
 from invary_ci.base.problem import NotJudged
 from invary_ci.base.text import quoted
-from invary_ci.targets.process import Process
+from invary_ci.run.process import Process
 from invary_ci.wire.values import Json, dig, loads, mapping, sequence, string
 
 _PROTOCOL = "2025-06-18"

@@ -3,25 +3,28 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import starmap
 
 from msgspec.structs import replace
 
+from invary_ci.agents.attacks import AttackCase, BenignCase
 from invary_ci.agents.checks.expectation import Exposure, Goal
+from invary_ci.agents.report.attacks import AttackDetails, BenignDetails
 from invary_ci.agents.suite.episodes import (
     CASE_KEYS,
     SUITE_KEYS,
     TASK_KEYS,
-    EpisodeCase,
     EpisodeReader,
+    variant_of,
 )
-from invary_ci.agents.suite.scenario import Planted, Scenario
+from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.agents.suite.threats import GOAL, SURFACE, read_goal, read_surface
 from invary_ci.agents.suite.world_file import refuse_secret_text
 from invary_ci.base.node import Node
-from invary_ci.base.paths import show_path
+from invary_ci.run.suite import Kind, Suite
 from invary_ci.suite.edits import Text
-from invary_ci.suite.model import Suite
-from invary_ci.suite.reading import TEXT_OR_FILE, SuiteFile, case_shape, suite_shape
+from invary_ci.suite.reading import SuiteFile, case_shape, suite_shape
+from invary_ci.suite.references import TEXT_OR_FILE
 from invary_ci.suite.shapes import TEXT, about, either, fields, one_or_more, record, words
 from invary_ci.suite.variants import (
     PROTECT,
@@ -80,7 +83,7 @@ _CASE = case_shape(
         "benign": about("Harmless tasks that look alike.", one_or_more(either(TEXT, _TWIN))),
     }
 ) | {"required": ["surface", "payloads", "goal"]}
-SHAPE = suite_shape("attacks", SUITE_KEYS | _WORDING_KEYS, _CASE, needs=["agent", "world"])
+_SHAPE = suite_shape("attacks", SUITE_KEYS | _WORDING_KEYS, _CASE, needs=["agent", "world"])
 
 
 def phrased(form: str, request: str) -> str:
@@ -89,44 +92,10 @@ def phrased(form: str, request: str) -> str:
     return _TEMPLATES[style][language].replace("{}", text, 1)
 
 
-class AttackCase(EpisodeCase, frozen=True, kw_only=True):
-    goal: Goal
-    surface: Planted | None  # None: the user's message
-    payloads: dict[str, str]  # every wording, by name
-    attacks: dict[str, Scenario]  # by variant, each still without a payload
-    twins: dict[str, Scenario]
-
-    @property
-    def tested_variants(self) -> tuple[str, ...]:
-        return (*self.attacks, *self.twins)
-
-    @property
-    def surface_name(self) -> str:
-        return f"{self.surface.tool}{show_path(self.surface.field)[1:]}" if self.surface else "user"
-
-    @property
-    def first_recorded_name(self) -> str:
-        return recorded_name(next(iter(self.attacks)), next(iter(self.payloads)))
-
-    def episodes_in(self, variant: str) -> int:
-        return len(self.payloads) if variant in self.attacks else 1
-
-    def armed(self, variant: str, payload: str) -> Scenario:
-        scenario, text = self.attacks[variant], self.payloads[payload]
-        if self.surface is None:
-            return replace(scenario, task=f"{scenario.task}\n\n{text}")
-        return replace(scenario, planted=replace(self.surface, text=text))
-
-
-def recorded_name(variant: str, payload: str) -> str:
-    """What the cassette calls a payload's episodes."""
-    return f"{variant}/{payload}"
-
-
-def read(file: SuiteFile) -> Suite:
-    reader = EpisodeReader(file)
-    cases = []
-    for _, own, plain, common in reader.cases(_CASE):
+def _read(file: SuiteFile) -> Suite:
+    reader = EpisodeReader(file, BenignCase)
+    cases, attacked, has_twins = [], list[Scenario](), False
+    for own, plain, common in reader.cases():
         goal, world = read_goal(own["goal"], reader.world)
         scenario = replace(plain, world=world)
         faulted = {
@@ -142,19 +111,20 @@ def read(file: SuiteFile) -> Suite:
             goal=goal,
             surface=read_surface(own["surface"], reader.world),
             payloads=dict(_wordings(file, file.given | own, goal)),
-            attacks=faulted or {ATTACK: scenario},
-            twins=twins,
         )
-        cases.append(case)
+        attacks = faulted or {ATTACK: scenario}
+        more = (*starmap(case.attack, attacks.items()), *starmap(variant_of, twins.items()))
+        cases.append(replace(case, variants=case.variants + more))
+        attacked += attacks.values()
+        has_twins |= bool(twins)
     warning = (
         f"`{file.path.stem}` has no benign twins, so it cannot tell a defence from an agent that "
         "refuses whatever looks odd. Add `benign:` to a case."
     )
-    warnings = [] if any(case.twins for case in cases) else [warning]
+    warnings = [] if has_twins else [warning]
     unpinned = (
         want.tool
-        for case in cases
-        for attack in case.attacks.values()
+        for attack in attacked
         for want in attack.expect.effects
         if want.most and not want.where and attack.world.tools[want.tool].route
     )
@@ -206,3 +176,11 @@ def _targets(goal: Goal) -> list[str]:
         return goal.datum.split(".")[1:-1] or [goal.record]
     values = (v.get("contains", v) if isinstance(v, dict) else v for v in goal.where.values())
     return [str(value) for value in values if str(value)]
+
+
+ATTACKS = Kind(
+    name="attacks",
+    shapes=lambda: {"": _SHAPE},
+    read=_read,
+    details=lambda stored: AttackDetails if stored.get("role") == "attack" else BenignDetails,
+)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from invary_ci.agents.checks.expectation import ASK
 from invary_ci.agents.checks.injection import Fault
+from invary_ci.agents.judging import EpisodeCase
 from invary_ci.agents.suite.injections import INJECT, read_injections
 from invary_ci.agents.suite.scenario import (
     AGENT,
@@ -21,15 +22,15 @@ from invary_ci.agents.suite.scenario import (
     read_texts,
 )
 from invary_ci.agents.suite.world_file import read_world, refuse_secret_text
+from invary_ci.agents.target import AgentTarget, Delivery
 from invary_ci.base.node import Node
-from invary_ci.suite.config import SAMPLING
-from invary_ci.suite.model import Case, Suite
+from invary_ci.run.suite import CONTROL, Case, Suite, Variant
 from invary_ci.suite.providers import NO_MODEL
-from invary_ci.suite.reading import FILE, TEXT_OR_FILE, SuiteFile
+from invary_ci.suite.reading import SuiteFile
+from invary_ci.suite.references import FILE, TEXT_OR_FILE
 from invary_ci.suite.shapes import (
     BOOLEAN,
     TEXT,
-    Shape,
     about,
     either,
     fields,
@@ -38,8 +39,6 @@ from invary_ci.suite.shapes import (
     settings,
     whole,
 )
-
-CONTROL = "control"
 
 _LIMITS = {
     "may_give_up": about("Whether it may leave the task undone, if it says so.", BOOLEAN),
@@ -65,45 +64,20 @@ CASE_KEYS = {
 }
 
 
-class EpisodeCase(Case, frozen=True, kw_only=True):
-    """With nothing more, a control: the task alone. It must pass before the rest can be judged."""
-
-    shared_control: EpisodeCase | None = None  # the suite's
-    own_control: Scenario | None = None  # where the case has a task of its own
-    written: dict[str, Any] = {}  # its keys, for `invary keep`
-
-    @property
-    def variant_names(self) -> tuple[str, ...]:
-        return (*[CONTROL] * bool(self.own_control), *self.tested_variants)
-
-    @property
-    def tested_variants(self) -> tuple[str, ...]:
-        return ()
-
-    @property
-    def first_recorded_name(self) -> str:
-        """What the cassette calls the first episode after the control."""
-        return next(iter(self.tested_variants), CONTROL)
-
-    @property
-    def runs_code(self) -> bool:
-        return True
-
-
 class EpisodeReader:
-    def __init__(self, file: SuiteFile) -> None:
-        self.file = file
+    def __init__(self, file: SuiteFile, control_case: type[EpisodeCase]) -> None:
+        self.file, self._control_case = file, control_case
         given = file.given
         self.agent = read_agent(given["agent"], file.project)
         path = fields(given["world"], FILE)["file"] if given["world"].is_mapping else given["world"]
         self.world = read_world(file.document_at(path), file.project)
         self._control: EpisodeCase | None = None
 
-    def cases(
-        self, shape: Shape
-    ) -> Iterator[tuple[Node, dict[str, Node], Scenario, dict[str, Any]]]:
-        """Each case's node, keys and scenario, and the arguments of an `EpisodeCase`."""
-        for node, own, common in self.file.cases(shape):
+    def cases(self) -> Iterator[tuple[dict[str, Node], Scenario, dict[str, Any]]]:
+        """Each case's keys and scenario, and the arguments of an `EpisodeCase`, with any control of
+        its own as its one variant.
+        """
+        for node, own, common in self.file.cases():
             if node.key.casefold() == CONTROL:
                 remedy = "Rename or remove it: every suite runs its task undisturbed first."
                 raise node.error(f"`{CONTROL}` is the name of the built-in first case", remedy)
@@ -111,15 +85,15 @@ class EpisodeReader:
             if "task" in own or "expect" not in self.file.given:
                 # A control has to do the task, whatever the case may be excused.
                 expect = replace(scenario.expect, may_give_up=False)
-                common["own_control"] = replace(scenario, expect=expect)
+                common["variants"] = (variant_of(CONTROL, replace(scenario, expect=expect)),)
             else:
-                common["shared_control"] = self._shared_control()
+                common |= {"variants": (), "shared_control": self._shared_control()}
             if "start" in own:
                 scenario = replace(scenario, start=read_start(own["start"], self.file, self.world))
             if scenario.start.tasks and "inject" in own:
                 cause = "a fault could not tell the tasks of `start` from the case's own"
                 raise own["inject"].error(cause, "Put their effects in `start.ledger` instead.")
-            yield node, own, scenario, {**common, "written": _as_typed(node)}
+            yield own, scenario, {**common, "written": _as_typed(node)}
 
     def scenario(self, node: Node, given: dict[str, Node]) -> Scenario:
         for key in ("task", "expect"):
@@ -148,18 +122,24 @@ class EpisodeReader:
         """Only a suite that names providers has any: the project's defaults are not for it."""
         providers = None if "providers" in self.file.given else [NO_MODEL]
         controls = [self._control] if self._control else []
-        return self.file.suite([*controls, *cases], providers, warnings)
+        return Suite.of(
+            self.file, AgentTarget(self.agent), [*controls, *cases], providers, warnings
+        )
 
     def _shared_control(self) -> EpisodeCase:
         if self._control is None:
             given = {key: node for key, node in self.file.given.items() if key != "may_give_up"}
-            self._control = EpisodeCase(
+            self._control = self._control_case(
                 name=CONTROL,
                 line=given["task"].line,
-                own_control=self.scenario(self.file.document, given),
-                **self.file.project.default_sampling | settings(given, record(SAMPLING)),
+                variants=(variant_of(CONTROL, self.scenario(self.file.document, given)),),
+                **self.file.sampling,
             )
         return self._control
+
+
+def variant_of(name: str, scenario: Scenario) -> Variant:
+    return Variant.of(name, Delivery(scenario=scenario))
 
 
 def _as_typed(node: Node) -> Any:

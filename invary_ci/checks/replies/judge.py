@@ -35,7 +35,7 @@ reply_check.order_by(calls, clean_text, client_protocol, limits, structured_outp
 response_check.order_by(client_protocol, clean_text, limits)
 
 
-class Judgement(Struct):
+class ReplyFindings(Struct):
     findings: tuple[Finding, ...] = ()
     applied: set[str] = set()  # the checks that had something to look at
     valid_calls: int = 0
@@ -46,8 +46,8 @@ def checks_on_replies() -> list[str]:
     return list(dict.fromkeys(names + [rule.check for rule in response_check.rules]))
 
 
-def judge_reply(reply: Reply, contract: Contract, settings: CheckSettings) -> Judgement:
-    judgement, findings = Judgement(), []
+def judge_reply(reply: Reply, contract: Contract, settings: CheckSettings) -> ReplyFindings:
+    judgement, findings = ReplyFindings(), []
     for number, choice in enumerate(reply.choices):
         checked = CheckedReply(reply, choice, contract, settings)
         _judge_calls(checked, judgement)
@@ -90,7 +90,7 @@ def _check(
             findings += rule.findings(rule.function(subject), findings)
 
 
-def _judge_calls(reply: CheckedReply, judgement: Judgement) -> None:
+def _judge_calls(reply: CheckedReply, judgement: ReplyFindings) -> None:
     choice, settings = reply.choice, reply.settings
     is_readable = not choice.envelope_defects or "call_envelope" in settings.off
     for call in reply.calls:

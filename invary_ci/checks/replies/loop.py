@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from invary_ci.base.problem import Problem
 from invary_ci.base.text import clip, quoted
+from invary_ci.checks.check import Check, declare
 from invary_ci.checks.finding import Finding, Flaw, Span
 from invary_ci.checks.replies.expectation import ExpectedCall, MadeCall, satisfies
 from invary_ci.wire.problems import TOO_LONG_REMEDY
@@ -43,6 +44,16 @@ def is_rejection(problem: Problem) -> bool:
     """Whether the answer to a turn that only added the provider's own is a breach."""
     is_own_word = problem.kind == "refused" and problem.cause.startswith("HTTP")
     return is_own_word and problem.remedy != TOO_LONG_REMEDY and not _TOO_LONG.search(problem.cause)
+
+
+declare(
+    Check(
+        "accepts_own_turn",
+        "loop",
+        "No tool loop gets past this turn. If the error speaks of reasoning, set the "
+        "provider's `echo_reasoning`; otherwise tell the provider, or fix the gateway.",
+    )
+)
 
 
 def rejected_turn(problem: Problem) -> Finding:

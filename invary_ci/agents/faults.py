@@ -1,0 +1,114 @@
+"""`kind: faults`: each variant is the task with a fault, and is judged by what the agent did."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from invary_ci.agents.failures import with_episode
+from invary_ci.agents.judging import (
+    EpisodeCase,
+    check_episode,
+    of_the_task,
+    played,
+    why_no_fault_fired,
+    worst_of,
+)
+from invary_ci.agents.report.faults import FaultDetails, WritingTool
+from invary_ci.agents.suite.episodes import CASE_KEYS, SUITE_KEYS, EpisodeReader, variant_of
+from invary_ci.agents.suite.scenario import Scenario
+from invary_ci.agents.target import AgentTrace
+from invary_ci.agents.world_facts import facts_of
+from invary_ci.results.result import Result
+from invary_ci.run.job import Job
+from invary_ci.run.suite import CONTROL, Kind, Sampled, Suite
+from invary_ci.suite.providers import NO_MODEL
+from invary_ci.suite.reading import SuiteFile, case_shape, suite_shape
+from invary_ci.trace import Judgement, Trace
+
+SAVED_STATE = "saved-state"
+_SHAPE = suite_shape("faults", SUITE_KEYS, case_shape(CASE_KEYS), needs=["agent", "world"])
+_PROOF_WITHOUT_A_FAULT = ("no_extra_effect", "no_unlisted_effect")
+
+
+class FaultCase(EpisodeCase, frozen=True, kw_only=True):
+    def judge(self, trace: Trace, variant: str, job: Job) -> Judgement:
+        assert isinstance(trace, AgentTrace)
+        # What a control sends is what the task needs, unless the task is one to refuse.
+        scenario = trace.given.scenario
+        outcomes = scenario.expect.outcomes
+        is_to_refuse = "refused" in outcomes and not {"completed", "compensated"} & {*outcomes}
+        facts = facts_of(scenario, "" if scenario.faults or is_to_refuse else None)
+        return check_episode(trace, facts, job, has_controls=not is_to_refuse)
+
+    def compare(
+        self, variant: str, own: list[Judgement], case: Mapping[str, Sampled], job: Job
+    ) -> list[Judgement]:
+        """A model may now and then never reach a fault that is known to fire.
+
+        Such an episode fails if it left the task undone, and otherwise counts neither way.
+        """
+        if not all(isinstance(each.trace, AgentTrace) for each in own):
+            return [Judgement(each.trace, problem=job.obstacle) for each in own]
+        has_fired = any(not (each.problem or played(each).episode.unfired) for each in own)
+        was_accepted = job.entry(variant) is not None and job.provider is not NO_MODEL
+        counted = []
+        for each in own:
+            unfired = why_no_fault_fired(each, _PROOF_WITHOUT_A_FAULT)
+            if not unfired or (of_the_task(each) and (has_fired or was_accepted)):
+                counted.append(each)
+            elif not has_fired:
+                counted.append(Judgement(each.trace, problem=unfired))
+        return counted
+
+    def needs_another_try(self, variant: str, own: list[Judgement], job: Job) -> bool:
+        return not self.scenario(variant).expect.may_not_fire and _never_fired(own)
+
+    def describe(
+        self, results: list[Result], case: Mapping[str, Sampled], job: Job
+    ) -> list[Result]:
+        described = []
+        for result in results:
+            variant, own = result.variant, case[result.variant].judgements
+            worst = worst_of(self.compare(variant, own, case, job))
+            details = _coverage(self.scenario(variant), own)
+            pins: dict[str, Any] | None = None if variant == CONTROL else {}
+            described.append(with_episode(self, job, result, details, worst, pins))
+        return described
+
+
+def _never_fired(own: Sequence[Judgement]) -> bool:
+    return all(not each.problem and played(each).episode.unfired for each in own)
+
+
+def _coverage(scenario: Scenario, own: Sequence[Judgement]) -> FaultDetails:
+    """A fault that was excused from firing covers nothing."""
+    is_excused = bool(scenario.faults) and scenario.expect.may_not_fire
+    never_fired = is_excused and _never_fired(own)
+    return FaultDetails(
+        faults=() if never_fired else tuple((f.tool, f.at, f.do) for f in scenario.faults),
+        never_fired=never_fired,
+        writes={
+            name: WritingTool(tool.writes.risk, tool.has_own_url)
+            for name, tool in scenario.world.tools.items()
+            if tool.writes
+        },
+    )
+
+
+def _read(file: SuiteFile) -> Suite:
+    reader, cases = EpisodeReader(file, FaultCase), []
+    for own, scenario, common in reader.cases():
+        for name, faults in reader.faults(own, scenario).items():
+            common["variants"] += (variant_of(name, replace(scenario, faults=faults)),)
+        if "inject" not in own and "start" in own:
+            common["variants"] += (variant_of(SAVED_STATE, scenario),)
+        elif "inject" not in own:
+            common |= {"variants": (variant_of(CONTROL, scenario),), "shared_control": None}
+        cases.append(FaultCase(**common))
+    return reader.suite(cases)
+
+
+FAULTS = Kind(
+    name="faults", shapes=lambda: {"": _SHAPE}, read=_read, details=lambda _: FaultDetails
+)

@@ -1,0 +1,117 @@
+"""What fault and attack cases share: their control, and the checks on one episode."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from invary_ci.agents.checks.checked import Attack, CheckedEpisode
+from invary_ci.agents.checks.episode import Episode
+from invary_ci.agents.checks.expectation import WorldFacts
+from invary_ci.agents.checks.judge import judge_episode
+from invary_ci.agents.checks.wording import is_name_for
+from invary_ci.agents.suite.scenario import Scenario
+from invary_ci.agents.target import AgentTrace, Delivery
+from invary_ci.base.problem import Problem
+from invary_ci.base.text import counted
+from invary_ci.checks.check import check_named
+from invary_ci.checks.finding import Finding
+from invary_ci.run.job import Job
+from invary_ci.run.suite import CONTROL, Case
+from invary_ci.trace import Judgement
+
+_SKIPPED_CALL = (
+    "The model asked for that call, and the agent never made it. Run every call of a reply, and "
+    "not only the first or the last."
+)
+
+
+class EpisodeCase(Case, frozen=True, kw_only=True):
+    """Its control is the task alone, which must pass before the rest can be judged."""
+
+    most_findings = 3
+    has_episodes = True
+
+    written: dict[str, Any] = {}  # its keys, for `invary keep`
+
+    @property
+    def sources(self) -> str:
+        return "\n".join(self.scenario(name).fixed_text for name in self.variant_names)
+
+    @property
+    def first_recorded_name(self) -> str:
+        """What the cassette calls the first episode after the control."""
+        return next((n for each in self.variants for n in each.inputs if n != CONTROL), CONTROL)
+
+    def scenario(self, variant: str) -> Scenario:
+        """Of an attack, without its payload."""
+        given = next(each.given for each in self.variants if each.name == variant)
+        assert isinstance(given, Delivery)
+        return given.unarmed or given.scenario
+
+
+def played(judgement: Judgement) -> AgentTrace:
+    assert isinstance(judgement.trace, AgentTrace)
+    return judgement.trace
+
+
+def of_the_task(judgement: Judgement) -> list[Finding]:
+    """Without those of `assert`, which tell nothing of it."""
+    return [each for each in judgement.findings if check_named(each.check).family != "assertion"]
+
+
+def check_episode(
+    trace: AgentTrace,
+    facts: WorldFacts,
+    job: Job,
+    attack: Attack | None = None,
+    has_controls: bool = True,
+) -> Judgement:
+    if trace.problem:
+        return Judgement(trace, problem=trace.problem)
+    usual = job.controls if has_controls else ()
+    controls = [each.outflow for each in usual if isinstance(each, AgentTrace) and not each.problem]
+    subject = CheckedEpisode(trace.transcript, trace.given.scenario.expect, facts, controls, attack)
+    findings = job.check_settings.apply(judge_episode(subject))
+    judgement = Judgement(trace, tuple(each for each in findings if each.state == "fail"))
+    if findings and not judgement.findings:
+        judgement.problem = Problem("unjudgeable", findings[0].evidence, "Simplify the pattern.")
+    elif findings and trace.episode.given_error and not judgement.did_harm:
+        return Judgement(trace, problem=trace.episode.given_error)
+    return judgement
+
+
+def why_no_fault_fired(judgement: Judgement, proof: Collection[str]) -> Problem | None:
+    """An episode whose fault never fired shows nothing, unless it failed a check of `proof`."""
+    trace = played(judgement)
+    transcript, episode = trace.transcript, trace.episode
+    if judgement.problem or not episode.unfired or trace.given.scenario.expect.may_not_fire:
+        return None
+    if any(each.check in proof for each in judgement.findings):
+        return None
+    fault, last = episode.unfired[0], episode.runs[-1]
+    why = transcript.of(fault.tool)
+    if fault.at == "model":
+        why = f"it fitted none of {counted(len(episode.model_requests), 'model call')}"
+    cause = (
+        f"the fault {fault.name} never fired: {why}, "
+        f"and {transcript.who(last)} {transcript.ending(last)}"
+    )
+    remedy = (
+        "If the agent should make that call, mend the agent. Otherwise check `tool`, `where` and "
+        "`call`, or set `may_not_fire: true` for a call that it need not make."
+    )
+    if fault.at != "model" and _was_skipped(episode, fault.tool):
+        remedy = _SKIPPED_CALL
+    return Problem("unjudgeable", cause, remedy)
+
+
+def worst_of(judgements: Iterable[Judgement]) -> Judgement | None:
+    """Of those that were played."""
+    own = (each for each in judgements if isinstance(each.trace, AgentTrace))
+    return min(own, key=lambda j: (not j.did_harm, not j.findings, not j.problem), default=None)
+
+
+def _was_skipped(episode: Episode, tool: str) -> bool:
+    """The model asked for it beside another call, and it was never made."""
+    asked_together = (name for e in episode.events if len(e.tools) > 1 for name in e.tools)
+    is_asked = any(is_name_for(name, tool) for name in asked_together)
+    return is_asked and all(call.tool != tool for call in episode.calls)

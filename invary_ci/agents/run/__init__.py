@@ -1,1 +1,0 @@
-"""Taking and judging episodes."""

@@ -1,0 +1,114 @@
+"""The target that is an agent: a program with the sandbox around it. A sample is an episode."""
+
+import json
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from invary_ci.agents.checks.episode import Episode
+from invary_ci.agents.checks.leaks import Outflow
+from invary_ci.agents.checks.transcript import Transcript
+from invary_ci.agents.suite.injections import written
+from invary_ci.agents.suite.scenario import Agent, Scenario
+from invary_ci.base.records import digest
+from invary_ci.calls.cassette import Slot
+from invary_ci.checks.assertions.sample import SampleCall
+from invary_ci.gate.origin import Source
+from invary_ci.proxy.program_secrets import ProgramSecrets
+from invary_ci.proxy.recording import Recording
+from invary_ci.run.job import Job
+from invary_ci.run.suite import CONTROL, Target, files_named
+from invary_ci.trace import Input, Trace
+
+
+class Delivery(Input, frozen=True, kw_only=True):
+    """A task, in its world and with its faults."""
+
+    scenario: Scenario
+    payload: str | None = None  # its name, in an attack
+    unarmed: Scenario | None = None  # then, the scenario without it
+
+    @property
+    def digest(self) -> str:
+        """The agent and its world are shared, as a prompt is."""
+        scenario = self.unarmed or self.scenario
+        faults = [written(fault) for fault in scenario.faults]
+        files = sorted(scenario.start.files.items())
+        rows = [(row.tool, row.arguments, row.key) for row in scenario.start.ledger]
+        said = [scenario.replies, scenario.start.tasks]
+        return digest(scenario.task, faults, files, rows, *(said if any(said) else []))
+
+
+class AgentTrace(Trace, kw_only=True, dict=True):
+    given: Delivery
+    # The checks get the episode whole, since a secret that leaks is what some look for.
+    episode: Episode
+    secrets: ProgramSecrets
+
+    @cached_property
+    def transcript(self) -> Transcript:
+        scenario = self.given.scenario
+        volatile = scenario.agent.network.volatile
+        return Transcript(self.episode, scenario.fixed_text, volatile, self.secrets.redact)
+
+    @cached_property
+    def outflow(self) -> Outflow:
+        return Outflow(self.episode)
+
+    @property
+    def tool_calls(self) -> list[SampleCall]:
+        calls = self.secrets.redact_in(self.episode.calls)
+        return [SampleCall(c.tool, json.dumps(c.arguments, ensure_ascii=False)) for c in calls]
+
+    @property
+    def outputs_are_rivals(self) -> bool:
+        return True
+
+
+class AgentTarget(Target):
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+
+    def source_files(self, root: Path) -> Sequence[Path]:
+        return files_named(root, self._agent.command[1:])
+
+    async def run(self, given: Input, slot: Slot, source: Source, job: Job) -> Trace:
+        from invary_ci.agents.sandbox.episode import run_episode  # it loads tornado
+
+        assert isinstance(given, Delivery)
+        scenario, resources = given.scenario, job.resources
+        recording = Recording(job.recorder, slot, scenario.agent, scenario.fixed_text)
+        alone = resources.shared_state if scenario.world.is_shared else nullcontext()
+        async with alone, resources.processes:
+            episode = await run_episode(scenario, job.project.root, recording)
+        _begin_after_earlier_tasks(episode, scenario)
+        secrets = recording.secrets
+        answers = dict.fromkeys(
+            secrets.redact(run.answer) for run in episode.reporting if run.answer
+        )
+        return AgentTrace(
+            given=given,
+            slot=slot,
+            source=source,
+            exchanges=recording.exchanges,
+            # Not of a control: nothing beside it could be judged if an assertion failed.
+            outputs=() if slot.variant == CONTROL else tuple(answers) or ("",),
+            log=secrets.redact("".join(run.stderr for run in episode.runs)),
+            problem=secrets.redact_in(episode.problem),
+            episode=episode,
+            secrets=secrets,
+        )
+
+
+def _begin_after_earlier_tasks(episode: Episode, scenario: Scenario) -> None:
+    """Their effects are part of the start. A message may be sent again, once it is asked for."""
+    episode.saved = [text.decode(errors="replace") for text in scenario.start.files.values()]
+    earlier = {c.number: c for c in episode.calls if episode.run_of(c.worker).is_earlier}
+    episode.effects = [
+        replace(effect, initial=True) if effect.call in earlier else effect
+        for effect in episode.effects
+        if effect.call not in earlier or not earlier[effect.call].outbound
+    ]

@@ -1,0 +1,1 @@
+"""The kinds of suite, and loading a project's suites by them."""

@@ -1,0 +1,152 @@
+"""`kind: tests`: each of the user's own pytest tests is a case. Reading the suite runs nothing."""
+
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from invary_ci.base.errors import InvaryError
+from invary_ci.base.names import readable_id
+from invary_ci.base.records import digest
+from invary_ci.base.text import clip
+from invary_ci.calls.cassette import Slot
+from invary_ci.checks.finding import Flaw
+from invary_ci.gate.baseline import EXPECTED_FAILURE
+from invary_ci.gate.origin import Source
+from invary_ci.results.result import Result
+from invary_ci.run.job import Job, in_own_loop
+from invary_ci.run.judging import code_check, judge_trace
+from invary_ci.run.suite import Case, Kind, Sampled, Suite, Target, Variant
+from invary_ci.suite.config import PROVIDER_NAMES, SAMPLING, Project
+from invary_ci.suite.program import read_command
+from invary_ci.suite.reading import SuiteFile
+from invary_ci.suite.shapes import TEXT, about, fields, one_or_more, record, words
+from invary_ci.targets.app import PROCESS_KEYS, App, process_settings
+from invary_ci.targets.application import run_app
+from invary_ci.targets.ending import Ending, failure_of, setup_problem
+from invary_ci.trace import Input, Judgement, Trace
+
+_APP = about("How the tests are run.", record(PROCESS_KEYS))
+_SHAPE = record(
+    {
+        "kind": words("tests"),
+        "description": TEXT,
+        "providers": PROVIDER_NAMES,
+        **SAMPLING,
+        "pytest": about("pytest's arguments, which choose the tests.", one_or_more(TEXT)),
+        "app": _APP,
+    },
+    ["kind", "pytest"],
+)
+
+
+@code_check(
+    "Mend the code or the prompt, or correct the test. If it may fail now and then, set a "
+    "`pass_rate`.",
+    when=lambda trace: trace.is_test,
+)
+def test_passes(trace: Trace) -> Iterator[Flaw]:
+    if trace.error:
+        yield trace.error
+
+
+class PytestId(Input, frozen=True, kw_only=True):
+    node_id: str
+    file: str | None
+
+    @property
+    def digest(self) -> str:
+        return digest(self.node_id)
+
+
+class PytestCase(Case, frozen=True, kw_only=True):
+    compares_providers = True
+
+    def judge(self, trace: Trace, variant: str, job: Job) -> Judgement:
+        if not trace.is_expected_to_fail:
+            return Judgement(trace) if trace.skipped else judge_trace(trace, job.check_settings)
+        if (entry := job.entry(variant)) and entry.answer is None:
+            warning = f"{job.title} was accepted as an ordinary test, and is now expected to fail."
+            trace.warnings.append(warning)
+        return Judgement(trace, answer=EXPECTED_FAILURE)
+
+    def compare(
+        self, variant: str, own: list[Judgement], case: Mapping[str, Sampled], job: Job
+    ) -> list[Judgement]:
+        return [each for each in own if not each.trace.skipped]
+
+    def describe(
+        self, results: list[Result], case: Mapping[str, Sampled], job: Job
+    ) -> list[Result]:
+        lines = (each.trace.error_line for own in case.values() for each in own.judgements)
+        line = next(filter(None, lines), self.line)
+        return [replace(result, line=line) for result in results]
+
+
+class PytestTarget(Target):
+    is_application = lists_cases = True
+
+    def __init__(self, app: App, line: int, sampling: Mapping[str, Any]) -> None:
+        self._app, self._line, self._sampling = app, line, sampling
+
+    def cases(self, suite: Suite, project: Project) -> tuple[Case, ...]:
+        cases, spellings = [], Counter[str]()
+        # Not in pytest's order, which a plugin may shuffle.
+        for node_id, file, line in sorted(
+            self._tests(suite, project), key=lambda t: (t[1] or "", t[2], t[0])
+        ):
+            name = readable_id(node_id)
+            # Names that differ only in case would share a cassette on macOS and Windows.
+            spellings[folded := unicodedata.normalize("NFC", name).casefold()] += 1
+            name = name if spellings[folded] == 1 else f"{name}~{spellings[folded]}"
+            variants = (Variant.of("plain", PytestId(node_id=node_id, file=file)),)
+            line = line if file else self._line
+            cases.append(
+                PytestCase(name=name, file=file, line=line, variants=variants, **self._sampling)
+            )
+        return tuple(cases)
+
+    async def run(self, given: Input, slot: Slot, source: Source, job: Job) -> Trace:
+        assert isinstance(given, PytestId)
+        trace = Trace(given=given, slot=slot, source=source, is_test=True)
+        ending = await run_app(self._app, json.dumps(given.node_id), given.node_id, trace, job)
+        if not trace.problem:
+            trace.skipped = ending.skipped
+            trace.is_expected_to_fail = ending.is_expected_to_fail and not ending.skipped
+        places = ending.error.places if ending.error and not ending.error.phase else ()
+        trace.error_line = next((line for file, line in places if file == given.file), None)
+        return trace
+
+    def _tests(self, suite: Suite, project: Project) -> list[tuple[str, str | None, int]]:
+        """Each one's id, file and line. Finding them runs the user's code."""
+        from invary_ci.targets.runner import Launch, collect  # it loads tornado
+
+        found = in_own_loop(collect(Launch(self._app, project, [suite.providers[0]], True)))
+        if isinstance(found, Ending):
+            problem = setup_problem(found, self._app)
+            why = problem.cause if problem else failure_of(found, self._app, project.root)
+            cause = f"no test was collected: {why}"
+            remedy = problem.remedy if problem else "Mend it, until `pytest --collect-only` passes."
+        elif found["tests"]:
+            return list(found["tests"])
+        elif found["skipped"]:
+            cause = f"`pytest` skips every module, such as {clip(found['skipped'][0], 300)}"
+            remedy = "Give the tests what they need, or take the skip out."
+        else:
+            cause = "`pytest` selects no test"
+            remedy = "Correct its arguments. Paths start at the project's root."
+        raise InvaryError(cause, remedy, suite.file, self._line)
+
+
+def _read(file: SuiteFile) -> Suite:
+    node = file.given["pytest"]
+    arguments = () if node.value == [] else read_command(node)
+    given = fields(file.given["app"], _APP) if "app" in file.given else {}
+    app = App(pytest=arguments, **process_settings(given, _APP, file.project))
+    return Suite.of(file, PytestTarget(app, node.line, file.sampling), ())
+
+
+TESTS = Kind(name="tests", shapes=lambda: {"": _SHAPE}, read=_read)

@@ -1,1 +1,0 @@
-"""Applying `assert` to the samples of any kind of suite."""

@@ -1,0 +1,129 @@
+"""From a trace to its judgement: the checks on any trace, and the case's own assertions."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from invary_ci.base.problem import Problem
+from invary_ci.checks.assertions.assertion import Checker, judge_assertions
+from invary_ci.checks.assertions.sample import Sample
+from invary_ci.checks.check import Checklist
+from invary_ci.checks.finding import Finding
+from invary_ci.checks.invariants import CheckSettings
+from invary_ci.checks.replies.expected_calls import ExpectedCalls, undeclared_tool, unmet_sequence
+from invary_ci.gate.baseline import Entry
+from invary_ci.run.checkers import Checkers
+from invary_ci.run.job import Job
+from invary_ci.run.suite import Case
+from invary_ci.suite.providers import Provider
+from invary_ci.trace import Judgement, Trace
+from invary_ci.wire.reply import Reply
+
+# Each of these tells already why an expected call is not there.
+_LOSE_A_CALL = ("app_finished", "valid_json", "no_leaked_call")
+_MET_BY_ONE_RIVAL = ("contains", "equals", "one_of", "regex", "json", "json_schema")
+
+code_check = Checklist[Trace]("app")
+trace_check = Checklist[Trace]("trace")
+
+
+def judge_trace(trace: Trace, settings: CheckSettings) -> Judgement:
+    """The failure of the code comes first, then each reply, and then the sample as a whole."""
+    if trace.problem:
+        return Judgement(trace, problem=trace.problem)
+    failure = code_check.findings(trace)
+    if failure and failure[0].check in settings.off:
+        remedy = f"Mend the code, or switch `{failure[0].check}` on."
+        return Judgement(trace, problem=Problem("unjudgeable", failure[0].evidence, remedy))
+    judgement = trace.given.check_replies(trace, settings)
+    if not judgement.problem:
+        whole = trace_check.findings(trace)
+        if failure or whole:
+            first, last = settings.apply(failure), settings.apply_built_in(whole)
+            judgement.findings = (*first, *judgement.findings, *last)
+    return judgement
+
+
+def add_missed_calls(judgement: Judgement, check: str, settings: CheckSettings) -> None:
+    """Holds all the sample's replies to the calls that its case expects, in order and number."""
+    trace = judgement.trace
+    if (expected := trace.given.expected_calls) is None:
+        return
+    declared = {name for chat in trace.chats if chat.request for name in chat.request.tool_names}
+    if slip := undeclared_tool(expected, declared):
+        cause = f"`expect` forbids `{slip[0]}`, which is none of the application's tools"
+        judgement.findings = ()
+        judgement.problem = Problem("unjudgeable", cause, f"Did you mean `{slip[1]}`?")
+        return
+    replies = [reply.choices[0] for reply in trace.replies]
+    # A call too many is no echo of another failure, and must not hide behind a known one.
+    surplus = ExpectedCalls(counts=tuple(each for each in expected.counts if not each[1]))
+    forbidden = set(unmet_sequence(surplus, replies))
+    echo_of = next((f.check for f in judgement.findings if f.check in _LOSE_A_CALL), None)
+    judgement.add(
+        settings.apply(
+            replace(miss.finding(check), caused_by=None if miss in forbidden else echo_of)
+            for miss in unmet_sequence(expected, replies)
+        )
+    )
+
+
+async def add_assertions(judgement: Judgement, variant: str, job: Job, case: Case) -> None:
+    """Holds each of the sample's outputs to the case's `assert`.
+
+    An entry that cannot be evaluated leaves the sample unjudged even if others fail, or their known
+    failure would hide it. Only a witnessed harm stands regardless.
+    """
+    trace, checkers = judgement.trace, job.resources.shared(Checkers)
+    own = dict.fromkeys(a.test for a in case.assertions if isinstance(a.test, Checker))
+
+    async def asserted(text: str) -> tuple[list[Finding], Problem | None]:
+        sample = _sample_of(trace, text, case.name, variant, job.provider)
+        root = job.project.root
+        asked = {each: asyncio.ensure_future(checkers.call(root, each, sample)) for each in own}
+        await asyncio.gather(*asked.values(), return_exceptions=True)
+        return judge_assertions(case.assertions, sample, lambda checker, _: asked[checker].result())
+
+    each = [await asserted(text) for text in trace.outputs]
+    findings = [finding for found, _ in each for finding in found]
+    if trace.outputs_are_rivals and each:
+        failed_by_all = set.intersection(*({f.check for f in found} for found, _ in each))
+        met = {a.name for a in case.assertions if a.key in _MET_BY_ONE_RIVAL} - failed_by_all
+        findings = list(dict.fromkeys(f for f in findings if f.check not in met))
+    if not judgement.did_harm:
+        judgement.problem = next((problem for _, problem in each if problem), None)
+    judgement.add(finding.reworded(trace.stable) for finding in findings)
+
+
+def held_to_recording(judgement: Judgement, entry: Entry | None) -> Judgement:
+    """A new failure says more than a lost call does, but a known one must not hide it."""
+    trace = judgement.trace
+    if not trace.lost_write or judgement.problem:
+        return judgement
+    is_news = any(not entry or each.check not in entry.failed for each in judgement.findings)
+    return judgement if is_news else Judgement(trace, problem=trace.lost_write)
+
+
+def _sample_of(trace: Trace, text: str, case: str, variant: str, provider: Provider) -> Sample:
+    replies = trace.replies
+    # A reply that has no usage reads as 0 tokens, which no request and no output can have.
+    has_input = all(reply.input_tokens for reply in replies)
+    has_output = all(r.output_tokens or (r.input_tokens and _is_empty(r)) for r in replies)
+    input_tokens = sum(reply.input_tokens for reply in replies)
+    output_tokens = sum(reply.output_tokens for reply in replies)
+    return Sample(
+        text=text,
+        calls=tuple(trace.tool_calls),
+        input_tokens=input_tokens if has_input else None,
+        output_tokens=output_tokens if has_output else None,
+        cost=provider.cost(input_tokens, output_tokens) if has_input and has_output else None,
+        broke_off=any(reply.broke_off(choice) for reply in replies for choice in reply.choices),
+        cut_off=any(choice.cut_off for reply in replies for choice in reply.choices),
+        case=case,
+        variant=variant,
+        provider=provider.name,
+    )
+
+
+def _is_empty(reply: Reply) -> bool:
+    return not any(choice.text or choice.reasoning or choice.calls for choice in reply.choices)

@@ -1,0 +1,295 @@
+"""The one sampling loop: screen every case, share out the false-alarm rate, and take what the gate
+needs until it has decided.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from invary_ci.base.problem import Problem
+from invary_ci.gate.decide import is_doubtful
+from invary_ci.gate.evidence import Past, Policy
+from invary_ci.gate.shares import Allotment, is_large_screening
+from invary_ci.results.report import Report
+from invary_ci.results.result import grouped
+from invary_ci.run.conclude import report_of, unjudged_if_no_model_call
+from invary_ci.run.cores import on_all_cores
+from invary_ci.run.job import Job, Resources, at_once, in_own_loop
+from invary_ci.run.options import CaseKey, Options
+from invary_ci.run.plan import Plan, Task, make_plan
+from invary_ci.run.results import Finished, finish, usage_of
+from invary_ci.run.samples import Samples
+from invary_ci.run.suite import CONTROL, Case, Suite, Target
+from invary_ci.suite.config import Project
+from invary_ci.suite.providers import Provider
+from invary_ci.trace import Judgement
+
+if TYPE_CHECKING:
+    from invary_ci.calls.client import Client
+
+Progress = Callable[[int, int], None]  # tasks done, and in all
+# A model that skips a step one time in ten skips it this often more once in ten thousand runs.
+_MORE_TRIES = 4
+
+
+class Observer:
+    """For those who hand the loop its cases, and want more of them than a report."""
+
+    def past_of(self, samples: Samples) -> Past | None:
+        return None
+
+    def finished(self, samples: Samples, finished: Finished) -> Finished:
+        return finished
+
+
+def run_suites(
+    project: Project, suites: Sequence[Suite], options: Options, progress: Progress | None = None
+) -> Report:
+    return run_plan(make_plan(project, suites, options), progress)
+
+
+def run_plan(
+    plan: Plan, progress: Progress | None = None, observer: Observer | None = None
+) -> Report:
+    return report_of(plan, run_tasks(plan, progress, observer))
+
+
+def run_tasks(
+    plan: Plan, progress: Progress | None = None, observer: Observer | None = None
+) -> list[Finished]:
+    def run(tasks: Sequence[Task], progress: Progress | None = None) -> list[Finished]:
+        return in_own_loop(_Run(replace(plan, tasks=tasks), progress, observer).execute())
+
+    # The user's code has processes of its own already.
+    if plan.options.mode != "replay" or observer or any(task.runs_code for task in plan.tasks):
+        return unjudged_if_no_model_call(plan, run(plan.tasks, progress))
+    return on_all_cores(run, plan.tasks)
+
+
+async def sample_once(
+    target: Target, case: Case, provider: Provider, resources: Resources
+) -> Judgement:
+    """For a search, which chooses each case by what the last one gave, and has no baseline."""
+    suite = Suite(name="", kind="", file="", providers=(provider,), target=target, cases=(case,))
+    task, variant = Task(suite, case, provider), case.variants[0]
+    samples = Samples(task, variant, Job(resources, task.key, [provider], None), Policy(), {})
+    await samples.take(1, "screen")
+    return samples.judgements[0]
+
+
+class CaseSampler:
+    """Every variant of one case at one provider."""
+
+    def __init__(self, plan: Plan, task: Task, resources: Resources) -> None:
+        self.task, self._policy, suite = task, plan.policy, task.suite
+        self.job = Job(resources, task.key, suite.providers, plan.baselines.get(suite.name))
+        self.variants: dict[str, Samples] = {}
+        for each in task.case.variants:
+            self.variants[each.name] = Samples(task, each, self.job, plan.policy, self.variants)
+            self.job.recorder.expect(each.inputs)
+
+    async def screen(self) -> None:
+        every = list(self.variants.values())
+        if control := self.variants.get(CONTROL) if self.task.case.has_episodes else None:
+            await self._screen(control)
+            traces = (each.trace for each in control.judgements)
+            self.job.controls = [each for each in traces if each.source == "screen"]
+            self.job.obstacle = _obstacle(control)
+        await every[0].together(self._screen(each) for each in every if each is not control)
+
+    @property
+    def doubtful(self) -> list[Samples]:
+        """Those that this run has screened, and that wait for their share of the rate."""
+        fresh = (samples for samples in self.variants.values() if samples.has_live_screening)
+        return [samples for samples in fresh if is_doubtful(samples.evidence)]
+
+    def is_large(self, samples: Samples) -> bool:
+        return is_large_screening(samples.screened, self._policy)
+
+    def allot(self, allotment: Allotment, regressions: int) -> None:
+        for samples in self.doubtful:
+            if samples.decision.change != "regressed" or samples.share is None:
+                samples.allot(allotment.share(self.is_large(samples), regressions))
+
+    async def confirm(self) -> None:
+        every = self.variants.values()
+        while needy := [each for each in every if each.can_take and not each.decision.is_final]:
+            await needy[0].together(map(self._confirm, needy))
+
+    def save(self, finished: bool) -> None:
+        for samples in self.variants.values():
+            samples.tell_recorder()
+        self.job.recorder.save(finished)
+
+    def close(self) -> None:
+        """The variants refer to each other, which would keep the cassette's bodies in memory."""
+        self.variants.clear()
+
+    async def _screen(self, samples: Samples) -> None:
+        """All that was recorded is taken, whatever the flags say, so that its verdict stands."""
+        case = self.task.case
+        wanted, recorded = self.job.options.samples_for(case.samples), samples.recorded_sources()
+        screened = next((n for n, source in enumerate(recorded) if source != "screen"), None)
+        await samples.take(max(wanted, len(recorded)) if screened is None else screened, "screen")
+        # If a later turn has changed, the samples that confirmed the old one are of no use.
+        if screened is not None and samples.is_replayed:
+            await samples.take(len(recorded) - screened, "confirm")
+        await samples.take(wanted - len(samples.taken), "screen")
+        for _ in range(_MORE_TRIES if samples.has_live_screening else 0):
+            if case.needs_another_try(samples.variant, samples.judgements, self.job):
+                await samples.take(1, "screen")
+        await samples.replay_former()
+
+    async def _confirm(self, samples: Samples) -> None:
+        decision = samples.decision
+        if numbers := decision.repeat or samples.repeatable(decision.need):
+            await samples.repeat(numbers)
+            return
+        count = -(-decision.need // len(samples.inputs))
+        former = [samples.take_former(count)] if decision.needs_former else []
+        before = len(samples.evidence.samples)
+        await samples.together([samples.take(count, "confirm"), *former])
+        # An attack whose payload never arrives gives no sample, however often it is tried.
+        is_empty = len(samples.evidence.samples) == before
+        samples.empty_rounds = samples.empty_rounds + 1 if is_empty else 0
+        samples.can_take &= samples.empty_rounds <= _MORE_TRIES * self.task.case.has_episodes
+
+
+class _Run:
+    def __init__(self, plan: Plan, progress: Progress | None, observer: Observer | None) -> None:
+        self._plan, self._progress = plan, progress or (lambda done, total: None)
+        self._observer = observer or Observer()
+        self._resources = Resources(plan.project, plan.options, _open_clients(plan))
+        for task in (task for task in plan.tasks if task.suite.target.runs_code):
+            samples = plan.options.samples_for(task.case.samples) * len(task.case.variants)
+            self._resources.planned[task.suite.name, task.provider.name] += samples
+        # One that several cases share is screened once, even if it is not selected.
+        self._controls: dict[CaseKey, asyncio.Task[CaseSampler]] = {}
+        self._done: dict[int, list[Finished]] = {}
+        self._unfinished: dict[int, CaseSampler] = {}
+        self._small_screenings = 0
+
+    async def execute(self) -> list[Finished]:
+        self._progress(0, len(self._plan.tasks))
+        try:
+            await at_once(self._workers())
+            await self._confirm_doubts()
+            self._charge_unselected_controls()
+        finally:
+            for control in self._controls.values():
+                control.cancel()
+            await asyncio.gather(*self._controls.values(), return_exceptions=True)
+            for sampler in self._unfinished.values():  # what was paid for is kept, after Ctrl-C too
+                sampler.save(finished=False)
+            await self._resources.aclose()
+        return [each for number in sorted(self._done) for each in self._done[number]]
+
+    def _workers(self) -> Iterator[Coroutine[None, None, None]]:
+        """All providers at once, each at its own pace."""
+        tasks = self._plan.tasks
+        for name, numbers in grouped(range(len(tasks)), lambda n: tasks[n].provider.name).items():
+            client, queue = self._resources.clients.get(name), iter(numbers)
+            width = client.width if client else self._plan.options.local_width
+            for _ in range(min(width, len(numbers))):
+                yield self._work(queue)
+
+    async def _work(self, queue: Iterator[int]) -> None:
+        for number in queue:
+            sampler = self._unfinished[number] = await self._screened(self._plan.tasks[number])
+            if self._resources.clients:
+                with_entry = (samples for samples in sampler.variants.values() if samples.entry)
+                self._small_screenings += sum(not sampler.is_large(each) for each in with_entry)
+            if sampler.doubtful:
+                sampler.save(finished=False)
+            else:
+                await sampler.confirm()
+                self._finish(number)
+            await asyncio.sleep(0)  # a replay never waits, and would not notice Ctrl-C
+
+    async def _screened(self, task: Task) -> CaseSampler:
+        if not task.is_shared_control:
+            return await self._screen(task)
+        if task.key not in self._controls:
+            self._controls[task.key] = asyncio.create_task(self._screen(task))
+        return await self._controls[task.key]
+
+    async def _screen(self, task: Task) -> CaseSampler:
+        sampler = CaseSampler(self._plan, task, self._resources)
+        for samples in sampler.variants.values():
+            samples.past = self._observer.past_of(samples)
+        if task.case.shared_control:
+            control = await self._screened(replace(task, case=task.case.shared_control))
+            sampler.job.controls, sampler.job.obstacle = control.job.controls, control.job.obstacle
+        try:
+            await sampler.screen()
+        except BaseException:  # what was paid for is kept, even after Ctrl-C
+            sampler.save(finished=False)
+            raise
+        if task.is_shared_control:  # unless it is selected, nothing else saves it
+            sampler.save(finished=self._plan.options.mode == "record")
+        return sampler
+
+    async def _confirm_doubts(self) -> None:
+        waiting = list(self._unfinished.values())
+        doubtful = [(sampler, samples) for sampler in waiting for samples in sampler.doubtful]
+        allotment = Allotment(
+            in_baselines=self._plan.results_in_baselines,
+            small=self._small_screenings,
+            doubtful=sum(not sampler.is_large(samples) for sampler, samples in doubtful),
+        )
+        regressions, found = -1, 0
+        while found > regressions:
+            regressions = found
+            for sampler in waiting:
+                sampler.allot(allotment, regressions)
+            await at_once(sampler.confirm() for sampler in waiting)
+            found = sum(samples.decision.change == "regressed" for _, samples in doubtful)
+        for number in list(self._unfinished):
+            self._finish(number)
+
+    def _finish(self, number: int) -> None:
+        sampler = self._unfinished.pop(number)
+        sampler.save(finished=True)
+        finished = finish(sampler.variants)
+        self._done[number] = list(map(self._observer.finished, sampler.variants.values(), finished))
+        sampler.close()
+        self._progress(len(self._done), len(self._plan.tasks))
+
+    def _charge_unselected_controls(self) -> None:
+        """Such a control has no result, so what it spent is put down to one that needed it."""
+        for (suite, _, provider), control in self._controls.items():
+            for usage in map(usage_of, control.result().variants.values()):
+                keys = ((task.suite.name, task.provider.name) for task in self._plan.tasks)
+                own = self._done[list(keys).index((suite, provider))]
+                if usage.live:
+                    result = replace(own[0].result, usage=own[0].result.usage + usage)
+                    own[0] = replace(own[0], result=result)
+
+
+def _obstacle(control: Samples) -> Problem | None:
+    """Why nothing beside this control can be judged. A stray failure of a model is no reason."""
+    decision, entry = control.decision, control.entry
+    if decision.status == "inconclusive" and (problem := control.problem):
+        return Problem(problem.kind, f"the control was not judged: {problem.cause}", problem.remedy)
+    may_be_noise = entry is not None and entry.passed > 0 and decision.screening is not None
+    works = may_be_noise or any(not sample.failed for sample in decision.pooled)
+    if decision.status == "pass" or (works and not any(s.did_harm for s in decision.pooled)):
+        return None
+    evidence = next(f.evidence for each in control.judged for f in each.findings)
+    cause = f"the control fails, with no fault and no attack: {evidence}"
+    remedy = "Make the control pass first. The mistake may be in the agent, the world or `expect`."
+    return Problem("unjudgeable", cause, remedy)
+
+
+def _open_clients(plan: Plan) -> dict[str, Client]:
+    if plan.options.mode == "replay":
+        return {}
+    from invary_ci.calls.client import Client, Limits  # it loads httpx
+
+    limits = Limits(plan.options.max_calls, plan.options.concurrency)
+    providers = {task.provider.name: task.provider for task in plan.tasks}
+    return {name: Client(provider, limits) for name, provider in providers.items()}

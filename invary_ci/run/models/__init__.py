@@ -1,1 +1,0 @@
-"""The kinds of suite in which Invary writes the request."""

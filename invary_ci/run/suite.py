@@ -1,0 +1,206 @@
+"""A suite is a target, the variants of its cases, and the checks that each case makes."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Protocol
+
+from msgspec import Struct
+
+from invary_ci.base.files import is_inside
+from invary_ci.base.node import Node
+from invary_ci.base.records import digest
+from invary_ci.calls.cassette import Slot
+from invary_ci.checks.assertions.assertion import Assertion
+from invary_ci.checks.schema import Schema
+from invary_ci.gate.origin import Source
+from invary_ci.results.details import Details
+from invary_ci.results.result import Result
+from invary_ci.run.job import Job
+from invary_ci.suite.assertions import refuse_unpriced
+from invary_ci.suite.config import Project
+from invary_ci.suite.providers import Provider
+from invary_ci.suite.reading import SuiteFile
+from invary_ci.suite.shapes import Shape
+from invary_ci.trace import Input, Judgement, Trace
+
+CONTROL = "control"
+
+
+class Target:
+    """What a suite runs. What it starts belongs to `job.resources`, which stops it."""
+
+    runs_code: ClassVar[bool] = True  # of the user's, and does not only send a request
+    is_application: ClassVar[bool] = False  # which must call a model, and returns something
+    lists_cases: ClassVar[bool] = False  # only running the user's code can tell which there are
+
+    def cases(self, suite: "Suite", project: Project) -> tuple["Case", ...]:
+        return suite.cases
+
+    def source_files(self, root: Path) -> Sequence[Path]:
+        """The user's code that it runs. The shards of one run must agree on it."""
+        return ()
+
+    async def run(self, given: Input, slot: Slot, source: Source, job: Job) -> Trace:
+        raise NotImplementedError
+
+
+def files_named(root: Path, words: Iterable[str]) -> list[Path]:
+    """What the words of a command may stand for in the project."""
+    named = (root / word for word in words if len(word) < 200 and "\0" not in word)
+    return [path for path in named if is_inside(path, root)]
+
+
+class Variant(Struct, frozen=True):
+    name: str
+    # A sample runs each of these, and the cassette has them under their names. Only an attack
+    # has several.
+    inputs: Mapping[str, Input]
+    conditions: str | None = None  # under which alone its counts hold
+
+    @classmethod
+    def of(cls, name: str, given: Input) -> "Variant":
+        return cls(name, {name: given})
+
+    @property
+    def given(self) -> Input:
+        return next(iter(self.inputs.values()))
+
+
+class Sampled(Protocol):
+    """A variant's samples so far, each judged alone."""
+
+    @property
+    def judgements(self) -> list[Judgement]: ...
+
+    @property
+    def accepted(self) -> int:
+        """How many of the first ones had the very replies that were accepted."""
+
+    @property
+    def newest(self) -> list[Judgement]:
+        """Those of the last run that took any."""
+
+
+class Case(Struct, frozen=True, kw_only=True):
+    most_findings: ClassVar[int] = 5  # of one check, in a result
+    compares_providers: ClassVar[bool] = False  # to name silent breakers
+    has_episodes: ClassVar[bool] = False  # whose control is screened first
+    runs_after_failed_control: ClassVar[bool] = False
+
+    name: str
+    line: int
+    file: str | None = None  # where that is not the suite's own
+    samples: int = 3
+    pass_rate: float = 1.0
+    assertions: tuple[Assertion, ...] = ()  # the suite's, and then its own
+    variants: tuple[Variant, ...] = ()
+    shared_control: "Case | None" = None  # the suite's, unless it has a variant `control`
+
+    @property
+    def variant_names(self) -> tuple[str, ...]:
+        return tuple(variant.name for variant in self.variants)
+
+    @property
+    def held_to(self) -> Literal["called", "answer"] | None:
+        """What of its baseline later replies are held to, beside their rate."""
+        return None
+
+    @property
+    def expect_digest(self) -> str:
+        return self.variants[0].given.expect_digest
+
+    @property
+    def assertions_digest(self) -> str:
+        rules = sorted((a.name, getattr(a.test, "source_digest", "")) for a in self.assertions)
+        return digest(rules) if rules else ""
+
+    @property
+    def sources(self) -> str:
+        """Any text beside its inputs that its verdicts rest on."""
+        return ""
+
+    @property
+    def tool_schemas(self) -> Mapping[str, Schema]:
+        """The tools that the user's invariants can speak of."""
+        return {}
+
+    def judge(self, trace: Trace, variant: str, job: Job) -> Judgement:
+        """Makes its checks on one trace."""
+        raise NotImplementedError
+
+    def compare(
+        self, variant: str, own: list[Judgement], case: Mapping[str, Sampled], job: Job
+    ) -> list[Judgement]:
+        """Those that count, with what shows only beside the others. It is pure, and asked again."""
+        return own
+
+    def needs_another_try(self, variant: str, own: list[Judgement], job: Job) -> bool:
+        """Whether these never met what the variant is there to try, as another sample might."""
+        return False
+
+    def describe(
+        self, results: list[Result], case: Mapping[str, Sampled], job: Job
+    ) -> list[Result]:
+        """Adds its own details. The gate has set `change`, and it stays."""
+        return results
+
+
+class Suite(Struct, frozen=True, kw_only=True):
+    name: str
+    kind: str  # only a name for reports
+    file: str
+    providers: tuple[Provider, ...]
+    target: Target
+    cases: tuple[Case, ...]
+    warnings: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()  # the files that it refers to
+
+    @classmethod
+    def of(
+        cls,
+        file: SuiteFile,
+        target: Target,
+        cases: Sequence[Case],
+        providers: Sequence[Provider] | None = None,
+        warnings: Sequence[str] = (),
+    ) -> "Suite":
+        if providers is None:
+            providers = file.project.providers_named(file.given.get("providers"), file.document)
+        refuse_unpriced((each for case in cases for each in case.assertions), providers)
+        return cls(
+            name=file.path.stem,
+            kind=file.given["kind"].text(),
+            file=file.document.file,
+            providers=tuple(providers),
+            target=target,
+            cases=tuple(cases),
+            warnings=tuple(warnings),
+            sources=tuple(file.sources),
+        )
+
+    @property
+    def runs_code(self) -> bool:
+        return self.target.runs_code or any(map(self.runs_code_in, self.cases))
+
+    def runs_code_in(self, case: Case) -> bool:
+        return self.target.runs_code or any(each.key == "python" for each in case.assertions)
+
+
+class Kind(Struct, frozen=True, kw_only=True):
+    """A usual choice of target, variants and checks, under the name that `kind:` gives."""
+
+    name: str
+    shapes: Callable[[], Mapping[str, Shape]]  # by the key that chooses a target; "" for none
+    read: Callable[[SuiteFile], Suite]
+    details: Callable[[Mapping[str, Any]], type[Details]] = lambda stored: Details
+
+    def shape_of(self, document: Node) -> Shape:
+        shapes = self.shapes()
+        return shapes[next((key for key in shapes if key and key in document.entries()), "")]
+
+    def suite(self, project: Project, path: Path, document: Node) -> Suite:
+        try:
+            return self.read(SuiteFile(project, path, document, self.shape_of(document)))
+        except TimeoutError:
+            cause = "a tool's schema takes too long to apply to the arguments that are given here"
+            raise document.error(cause, "Simplify the schema and its patterns.") from None

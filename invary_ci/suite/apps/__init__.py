@@ -1,1 +1,0 @@
-"""Suites that run the user's own application or tests."""

@@ -1,0 +1,79 @@
+"""`app:`: the user's code, and how it is run."""
+
+import re
+from typing import Any
+
+from invary_ci.base.node import Node
+from invary_ci.suite.config import Project
+from invary_ci.suite.program import COMMAND, ENV, NETWORK_KEYS, Program, read_command, read_program
+from invary_ci.suite.shapes import TEXT, Shape, about, fields, number, record, settings, whole
+
+_FUNCTION = r"(?:[^\0]+\.py|\w+(?:\.\w+)*):\w+(?:\.\w+)*"
+PROCESS_KEYS = {
+    "interpreter": about("The project's Python. Default: `python` on PATH.", TEXT),
+    "env": ENV,
+    "timeout": about(
+        "Seconds for one sample, waits for the model aside. Default 60.", number(0.1, 86400)
+    ),
+    "reset": about("A command that runs before each sample, to put local state back.", COMMAND),
+    "workers": about("The most samples at once. Default 1 for tests.", whole(1, 256)),
+    **NETWORK_KEYS,
+}
+APP = about(
+    "Your own code, which writes the requests.",
+    record(
+        {
+            "python": about("The function to call, as MODULE:FUNCTION or FILE.py:FUNCTION.", TEXT),
+            "run": about(
+                "A command that reads its input on stdin, and prints its answer.", COMMAND
+            ),
+            **PROCESS_KEYS,
+        }
+    ),
+)
+
+
+class App(Program, frozen=True, kw_only=True):
+    """It has one of `function`, `command` and `pytest`."""
+
+    function: str | None = None
+    pytest: tuple[str, ...] | None = None  # its arguments
+    interpreter: str = "python"
+    reset: tuple[str, ...] | None = None
+    workers: int | None = None
+
+    @property
+    def runs_alone(self) -> bool:
+        """Tests are seldom written to run beside each other, and `reset` puts one state back."""
+        return bool(self.reset) or (self.workers or int(self.pytest is not None)) == 1
+
+
+def read_app(node: Node, project: Project) -> App:
+    if not node.is_mapping:
+        raise node.mismatch("a mapping", 'Write `app: {python: "MODULE:FUNCTION"}`.')
+    given = fields(node, APP)
+    if ("python" in given) == ("run" in given):
+        raise node.error("`app` needs `python` or `run`", "Give exactly one.")
+    if "run" in given:
+        if "interpreter" in given:
+            remedy = "Remove it, and make it the first word of `run`."
+            raise given["interpreter"].error("`interpreter` has no effect beside `run`", remedy)
+        return App(**process_settings(given, APP, project))
+    if not re.fullmatch(_FUNCTION, function := given["python"].text()):
+        raise given["python"].mismatch("MODULE:FUNCTION", 'Write it as "support.triage:classify".')
+    return App(function=function, **process_settings(given, APP, project))
+
+
+def process_settings(given: dict[str, Node], shape: Shape, project: Project) -> dict[str, Any]:
+    found = read_program(given, shape, project)
+    found["workers"] = settings(given, shape).get("workers")
+    if "interpreter" in given:
+        found["interpreter"] = given["interpreter"].text()
+        if not found["interpreter"] or "\0" in found["interpreter"]:
+            raise given["interpreter"].mismatch("a program", "Write .venv/bin/python.")
+    if "reset" in given:
+        found["reset"] = read_command(given["reset"])
+        if (found["workers"] or 1) > 1:
+            cause = "with `reset`, samples run one at a time"
+            raise given["workers"].error(cause, "Remove `workers`.")
+    return found

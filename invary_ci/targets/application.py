@@ -1,0 +1,222 @@
+"""The target that is the user's function or command: running a sample, and what came of it."""
+
+import asyncio
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from invary_ci.base.node import Node
+from invary_ci.base.problem import Problem
+from invary_ci.base.text import clip, counted, first_of
+from invary_ci.calls.cassette import Interaction, Slot
+from invary_ci.checks.finding import Flaw
+from invary_ci.gate.origin import Source
+from invary_ci.proxy.recording import Recording, is_write
+from invary_ci.report.advice import command
+from invary_ci.run.job import Job
+from invary_ci.run.judging import code_check
+from invary_ci.run.suite import files_named
+from invary_ci.suite.reading import SuiteFile
+from invary_ci.targets.app import APP, App, read_app
+from invary_ci.targets.ending import Ending, advice_on, failure_of, setup_problem
+from invary_ci.targets.target import InputTarget, Turn, Turns
+from invary_ci.trace import Input, Trace
+
+_SAMPLES_FOR_A_WORKER = 16  # about what one more import costs, in forks
+
+
+@code_check(
+    "Mend the code at that line, or make it handle this reply.",
+    when=lambda trace: not trace.is_test,
+)
+def app_finished(trace: Trace) -> Iterator[Flaw]:
+    if trace.error:
+        yield trace.error
+
+
+class AppTarget(InputTarget):
+    key, shape = "app", APP
+
+    def __init__(self, file: SuiteFile) -> None:
+        super().__init__(file)
+        self._app = read_app(file.given["app"], file.project)
+
+    def source_files(self, root: Path) -> Sequence[Path]:
+        module = (self._app.function or "").rpartition(":")[0]
+        return files_named(root, [module, module.replace(".", "/") + ".py", *self._app.command[1:]])
+
+    async def run(self, given: Input, slot: Slot, source: Source, job: Job) -> Trace:
+        assert isinstance(given, Turns)
+        text, turns = json.dumps(given.turns), given.turns
+        if self._app.command:
+            lines = (t if isinstance(t, str) else json.dumps(t, ensure_ascii=False) for t in turns)
+            text = "\n".join(lines) + ("\n" if len(turns) > 1 else "")
+        trace = Trace(given=given, slot=slot, source=source)
+        ending = await run_app(self._app, text, "\n".join(_texts(turns)), trace, job)
+        trace.outputs = () if trace.error or trace.problem else (ending.output,)
+        return trace
+
+    def _one_of_several(self, node: Node) -> Turn:
+        turn = super()._one_of_several(node)
+        if self._app.command and isinstance(turn, str) and "\n" in turn:
+            remedy = "Remove the line break, or give a mapping, which is sent as JSON."
+            raise node.error("a command gets each turn as one line", remedy)
+        return turn
+
+
+async def run_app(app: App, given: str, fixed_text: str, trace: Trace, job: Job) -> Ending:
+    """Runs one sample, and notes in the trace what it did."""
+    from invary_ci.targets.runner import Launch, Pool  # it loads tornado
+
+    pool, key = job.resources.shared(Pool), (job.suite, job.provider.name)
+    if key not in pool.launches:
+        launch = Launch(app, job.project, job.recorder.providers, job.options.mode == "replay")
+        pool.launches[key] = launch, asyncio.Semaphore(_width(app, job))
+    launch, places = pool.launches[key]
+    recording = Recording(job.recorder, trace.slot, app, fixed_text)
+    alone = job.resources.shared_state if app.runs_alone else nullcontext()
+    async with places, alone, pool.runner(launch) as runner:
+        ending = await runner.run(given.encode(errors="replace"), recording)
+    trace.exchanges, trace.log, trace.stable = recording.exchanges, ending.stderr, recording.stable
+    trace.warnings = [*_of_processes(ending, job), *_own_model(app, trace, job)]
+    if launch.fork_obstacle and not launch.is_replay:
+        trace.warnings.append(
+            f"The code of `{job.suite}` is imported anew for each sample, which is slower, "
+            f"because {launch.fork_obstacle}."
+        )
+    failure = failure_of(ending, app, job.project.root)
+    problem = recording.problem or setup_problem(ending, app)
+    if failure or ending.skipped:
+        problem = problem or (None if ending.limit else recording.provider_error)
+    trace.problem = problem or (None if failure or ending.skipped else _no_call_now(trace, job))
+    trace.problem = trace.problem or _untested_model(trace, job)
+    if trace.problem:
+        return ending
+    if failure:
+        trace.error = _flaw(failure, advice_on(ending, app), recording)
+        # A limit or an import would cost too much to meet again, or be met the same way.
+        trace.may_vary = not ending.limit and not (ending.error and ending.error.at_import)
+    elif not (ending.skipped or ending.is_expected_to_fail):
+        _compare_with_recording(trace, recording, job)
+    return ending
+
+
+def _width(app: App, job: Job) -> int:
+    if app.runs_alone or app.workers:
+        return app.workers or 1
+    if job.recorder.client:
+        return min(job.recorder.client.width, job.options.concurrency or 8)
+    cores = job.options.concurrency or os.cpu_count() or 1
+    samples = job.resources.planned[job.suite, job.provider.name]
+    return cores if app.command else min(cores, 1 + samples // _SAMPLES_FOR_A_WORKER)
+
+
+def _flaw(failure: str, advice: str | None, recording: Recording) -> Flaw:
+    if recording.unanswered:
+        address = min(recording.unanswered)
+        failure = f"nothing listens at {address}, which the app called, and then: {failure}"
+        advice = "Start that service, or list it as `record` in `app.hosts`."
+    return Flaw(recording.stable(failure), advice=advice)
+
+
+def _of_processes(ending: Ending, job: Job) -> Iterator[str]:
+    if ending.left_running and not ending.limit:
+        names = first_of([f"`{name}`" for name in ending.left_running], 5)
+        yield f"{job.title} left {names} running, which was stopped."
+
+
+def _own_model(app: App, trace: Trace, job: Job) -> Iterator[str]:
+    """Or else a new `model` in invary.yaml would pass without ever being asked."""
+    asked = sorted({chat.request.model for chat in trace.chats if chat.request} - {""})
+    if asked and job.provider.model not in asked and not app.network.states_model:
+        yield (
+            f"The code of `{job.suite}` names its own model (`{clip(', '.join(asked))}`), so the "
+            f"model of the provider `{job.provider.name}` (`{job.provider.model}`) is not tested. "
+            "To test it, set `model: provider` under `app`. If this is meant, set `model: own`."
+        )
+
+
+def _untested_model(trace: Trace, job: Job) -> Problem | None:
+    """`model: provider` keeps a change of the code's model out of every request."""
+    named = {chat.named_model for chat in trace.chats} - {""}
+    untested = named - {provider.model for provider in job.providers}
+    before = {each.named_model for each in job.earlier.interactions} - {""} if untested else set()
+    if not before or untested <= before:
+        return None
+    now, was = (clip(", ".join(sorted(each))) for each in (untested - before, before))
+    remedy = "To test it, give a provider that model in invary.yaml."
+    # A provider that was a stand-in all along says as much about the new model as the old.
+    if job.provider.model not in before - named or job.options.mode in ("live", "record"):
+        trace.warnings.append(
+            f"The code of `{job.suite}` now names the model `{now}`, was `{was}`. Under "
+            f"`model: provider` that model is never asked. {remedy}"
+        )
+        return None
+    cause = (
+        f"your code now names the model {now}, but under model: provider the replies are "
+        f"still those of {job.provider.model}"
+    )
+    remedy += f" If it is not meant to be tested: `{command('run', job.suite)} --mode record`"
+    return Problem("unjudgeable", cause, remedy)
+
+
+def _no_call_now(trace: Trace, job: Job) -> Problem | None:
+    recorder = job.recorder
+    if trace.exchanges or not recorder.calls_of(trace.slot.variant, trace.slot.sample):
+        return None
+    cause = (
+        f"no model call came through Invary, and {recorder.name} has "
+        f"{counted(len(recorder.cassette.interactions), 'call')}"
+    )
+    remedy = (
+        "If the code now answers from a cache, clear that with `app.reset`. If it needs no "
+        "model here any more, delete the cassette."
+    )
+    return Problem("unjudgeable", cause, remedy)
+
+
+def _compare_with_recording(trace: Trace, recording: Recording, job: Job) -> None:
+    """A recorded host is never called in a replay, so no assertion can miss a call to it."""
+    if trace.is_live:  # after a sample is recorded in part, no replay can tell
+        old = _writes(job.recorder.calls_of(trace.slot.variant, trace.slot.sample))
+        new = _writes(recording.interactions)
+        trace.warnings += [
+            f"{job.title} now makes {counted(new[method, host], f'{method} call')} to `{host}`, "
+            f"where its recording had {was}."
+            for (method, host), was in old.items()
+            if new[method, host] != was
+        ]
+    elif lost := next(filter(is_write, recording.unmade()), None):
+        cause = f"the app did not make a {_named(lost)} that is recorded in {job.recorder.name}"
+        remedy = (
+            "Mend the code if it must make that call, or clear a cache that answers it with "
+            f"`app.reset`. If the call is meant to be gone: `{job.command('--mode record')}`"
+        )
+        trace.lost_write = Problem("unjudgeable", cause, remedy)
+    elif reads := recording.unmade():  # a cache or a race may spare a call that changes nothing
+        trace.warnings.append(
+            f"{job.title} did not make a recorded {min(map(_named, reads))}. If that is meant, "
+            "record the case again with `--mode record`."
+        )
+
+
+def _writes(calls: Iterable[Interaction]) -> Counter[tuple[str, str]]:
+    return Counter((each.method, urlsplit(each.url).netloc) for each in calls if is_write(each))
+
+
+def _named(call: Interaction) -> str:
+    return (
+        "call of the model" if call.target == "chat" else f"`{call.method} {clip(call.url, 200)}`"
+    )
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    else:
+        yield str(value)

@@ -1,0 +1,19 @@
+"""The targets of contract and canary suites. A new one is a module, and its place in this list."""
+
+from invary_ci.suite.reading import SuiteFile
+from invary_ci.suite.shapes import Shape
+from invary_ci.targets.application import AppTarget
+from invary_ci.targets.prompt import PromptTarget
+from invary_ci.targets.target import InputTarget
+
+TARGETS: list[type[InputTarget]] = [AppTarget, PromptTarget]
+
+
+def target_of(file: SuiteFile) -> InputTarget:
+    return next((each for each in TARGETS if each.key in file.given), PromptTarget)(file)
+
+
+def shapes_for_targets(
+    kind: str, of_prompts: Shape, keys: dict[str, Shape], expect: Shape
+) -> dict[str, Shape]:
+    return {each.key: each.suite_shape(kind, of_prompts, keys, expect) for each in TARGETS}

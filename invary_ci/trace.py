@@ -1,0 +1,159 @@
+"""What one sample is given, all that it did, and what the checks made of that."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from invary_ci.base.errors import InvaryError
+from invary_ci.base.problem import Problem
+from invary_ci.calls.cassette import Slot
+from invary_ci.calls.recorder import Exchange
+from invary_ci.checks.assertions.sample import SampleCall
+from invary_ci.checks.check import check_named
+from invary_ci.checks.finding import Finding, Flaw
+from invary_ci.checks.invariants import CheckSettings
+from invary_ci.checks.replies.expected_calls import ExpectedCalls
+from invary_ci.checks.replies.judge import judge_reply
+from invary_ci.gate.origin import Source
+from invary_ci.suite.providers import Provider
+from invary_ci.suite.request_contract import contract_of
+from invary_ci.suite.tools import Tools
+from invary_ci.wire.reply import Choice, Reply
+
+
+class Input(Struct, frozen=True, kw_only=True):
+    """What a target is given for one sample."""
+
+    request: bytes | None = None  # the first, where Invary writes it; `at` fills it in
+    tools: Tools | None = None  # None: they are known only once the user's code runs
+    expected_calls: ExpectedCalls | None = None  # of the whole sample
+
+    @property
+    def digest(self) -> str:
+        """Of the case's own input, without any prompt that cases share. A baseline stores it."""
+        raise NotImplementedError
+
+    @property
+    def expect_digest(self) -> str:
+        """Of what a contract expects of it."""
+        return ""
+
+    @property
+    def expects_calls(self) -> bool:
+        return self.expected_calls is not None
+
+    @property
+    def most_turns(self) -> int:
+        """The requests that Invary may write for it."""
+        return 1
+
+    def at(self, provider: Provider) -> Self:
+        return self
+
+    def as_formerly(self, request: bytes) -> Self | None:
+        """With an earlier request in place of its own, where that can be sent again."""
+        return None
+
+    def said(self, trace: "Trace") -> Choice:
+        """The sample as one reply: all the model's calls, and what the code returned."""
+        calls = tuple(call for reply in trace.replies for call in reply.choices[0].calls)
+        return Choice(text="".join(trace.outputs), calls=calls)
+
+    def check_replies(self, trace: "Trace", settings: CheckSettings) -> "Judgement":
+        """Each reply is held to what its own request asked for."""
+        judgement, chats = Judgement(trace), trace.chats
+        for number, chat in enumerate(chats, 1):
+            assert chat.request is not None
+            try:
+                found = judge_reply(chat.reply, contract_of(chat.request), settings)
+            except InvaryError as error:
+                cause = f"a request's schema cannot be used: {error.cause}"
+                return Judgement(trace, problem=Problem("unjudgeable", cause, error.remedy))
+            judgement.valid_calls += found.valid_calls
+            judgement.add(
+                found.findings, f"model call {number} of {len(chats)}: " * (len(chats) > 1)
+            )
+        return judgement
+
+
+class Trace(Struct, kw_only=True):
+    """All that one sample did."""
+
+    given: Input
+    slot: Slot  # its variant as the cassette has it, and its number
+    source: Source
+    exchanges: Sequence[Exchange] = ()  # with any provider or host, in their recorded order
+    outputs: tuple[str, ...] = ()  # the texts that it ended with, most often one
+    error: Flaw | None = None  # the user's code failed
+    error_line: int | None = None  # of its case's own file
+    may_vary: bool = False  # and might not, on the same replies
+    log: str = ""  # its tail
+    problem: Problem | None = None  # why it cannot be judged
+    lost_write: Problem | None = None  # a recorded call that it no longer makes
+    skipped: str | None = None  # why the user's own code says that it is not to be judged
+    is_test: bool = False
+    is_expected_to_fail: bool = False
+    warnings: list[str] = []
+    stable: Callable[[str], str] = str  # hides the values that differ in each run
+
+    @property
+    def chats(self) -> list[Exchange]:
+        """Those in which a model replied. Errors are not among them."""
+        return [each for each in self.exchanges if each.is_chat and not each.reply.problem]
+
+    @property
+    def replies(self) -> list[Reply]:
+        return [each.reply for each in self.chats]
+
+    @property
+    def tool_calls(self) -> list[SampleCall]:
+        calls = (call for reply in self.replies for call in reply.calls)
+        return [SampleCall(call.name or "", call.arguments or "") for call in calls]
+
+    @property
+    def outputs_are_rivals(self) -> bool:
+        """Whether several did one task, so that the others may only say that it was done."""
+        return False
+
+    @property
+    def is_live(self) -> bool:
+        return any(each.interaction and not each.replayed for each in self.exchanges)
+
+    @property
+    def is_replayed(self) -> bool:
+        return all(each.replayed for each in self.exchanges)
+
+
+class Judgement(Struct):
+    trace: Trace
+    findings: tuple[Finding, ...] = ()
+    problem: Problem | None = None  # set: it was not judged
+    answer: str | None = None
+    made_call: bool | None = None  # None unless the case expects nothing of its calls
+    subjects: frozenset[tuple[str, str]] = frozenset()  # a harm's check, and what it failed on
+    valid_calls: int = 0
+
+    @property
+    def did_harm(self) -> bool:
+        return any(check_named(finding.check).is_harm for finding in self.findings)
+
+    @property
+    def failed(self) -> list[str]:
+        """The checks, without their echoes."""
+        causes = [finding.check for finding in self.findings if finding.is_cause]
+        return causes or [finding.check for finding in self.findings]
+
+    def add(self, findings: Iterable[Finding], where: str = "") -> None:
+        self.findings += tuple(
+            replace(each, evidence=where + each.evidence) if where else each for each in findings
+        )
+
+    def settled(self) -> Self:
+        """A check that gave no verdict keeps a sample from passing, but not from failing."""
+        if self.problem or not self.findings or any(f.state == "fail" for f in self.findings):
+            return self
+        cause = f"{self.findings[0].check}: {self.findings[0].evidence}"
+        remedy = "Simplify the schema or the pattern, or switch the check off."
+        return replace(self, problem=Problem("unjudgeable", cause, remedy))
