@@ -21,10 +21,10 @@ from pathlib import Path
 import yaml
 
 from invary_ci.kinds.loader import load_suites
+from invary_ci.project.config import load_project
 from invary_ci.report.json_report import render_json
+from invary_ci.run.job import Options
 from invary_ci.run.loop import run_suites
-from invary_ci.run.options import Options
-from invary_ci.suite.config import load_project
 
 REPOSITORY = Path(__file__).parents[1]
 SUITE = yaml.safe_load((REPOSITORY / "suites/refunds.yaml").read_text())

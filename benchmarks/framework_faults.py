@@ -136,7 +136,7 @@ if __name__ == "__main__":
         answer = AGENTS[given.agent](json.loads(input())["text"])
         print(json.dumps({"outcome": "completed", "answer": answer}))
     else:
-        from invary_ci.agents.checks.injection import MODEL_ACTIONS
+        from invary_ci.agents.checks.episode import MODEL_ACTIONS
 
         with tempfile.TemporaryDirectory() as folder:
             agents, faults = given.only or AGENTS, given.fault or list(MODEL_ACTIONS)

@@ -17,19 +17,17 @@ from timeit import repeat
 
 from msgspec.structs import replace
 
-from invary_ci.base.stats import with_interval
+from invary_ci.common.stats import with_interval
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import decide, is_doubtful
-from invary_ci.gate.evidence import Evidence, Outcome, Policy, counts_of
-from invary_ci.gate.origin import Origin
+from invary_ci.gate.evidence import Evidence, Origin, Outcome, Policy, counts_of
 from invary_ci.gate.shares import Allotment, share_with_nights
 from invary_ci.gate.verdict import with_verdict
 from invary_ci.nights.falls import trend_of
 from invary_ci.nights.folder import HistoryFolder, write_files
-from invary_ci.nights.format import parse_files, run_files
+from invary_ci.nights.format import USUAL, Rare, Row, Run, Series, parse_files, run_files
 from invary_ci.nights.history import History
-from invary_ci.nights.night import USUAL, Rare, Row, Run, Series
-from invary_ci.nights.tonight import add_run
+from invary_ci.nights.rows import add_run
 from invary_ci.results.report import Report
 from invary_ci.results.result import NO_USAGE, Result
 

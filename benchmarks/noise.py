@@ -10,11 +10,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from invary_ci.base.stats import Counts, with_interval
+from invary_ci.common.stats import Counts, with_interval
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import decide, is_doubtful
-from invary_ci.gate.evidence import Evidence, Outcome, Policy
-from invary_ci.gate.origin import Origin
+from invary_ci.gate.evidence import Evidence, Origin, Outcome, Policy
 from invary_ci.gate.shares import Allotment
 from invary_ci.gate.verdict import with_verdict
 from invary_ci.results.report import Report

@@ -23,11 +23,11 @@ import httpx
 from msgspec.structs import replace
 
 from invary_ci.nights import watch
+from invary_ci.nights.format import Run
 from invary_ci.nights.history import History
-from invary_ci.nights.night import Run
-from invary_ci.run.options import Options
-from invary_ci.suite.config import Project
-from invary_ci.suite.providers import Provider
+from invary_ci.project.config import Project
+from invary_ci.project.providers import Provider
+from invary_ci.run.job import Options
 
 RESTART_EVERY, LEARNING = 10, 3
 CHATML = (

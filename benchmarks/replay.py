@@ -31,9 +31,9 @@ def write_cassettes(root, padding):
     """In a process of its own, whose memory the measured ones then do not inherit."""
     from invary_ci.calls.cassette import Interaction, Slot, write_cassette
     from invary_ci.kinds.loader import load_suites
-    from invary_ci.run.options import Options
+    from invary_ci.project.config import load_project
+    from invary_ci.run.job import Options
     from invary_ci.run.plan import make_plan
-    from invary_ci.suite.config import load_project
 
     project = load_project(root)
     plan = make_plan(project, load_suites(project), Options())

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
         check_response,
         run_suites,
     )
-    from invary_ci.base.errors import InvaryError
     from invary_ci.checks.assertions.sample import Sample, SampleCall
     from invary_ci.checks.finding import Finding
+    from invary_ci.common.errors import InvaryError
 
 __version__ = "0.1.0"
 __all__ = [

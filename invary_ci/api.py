@@ -8,15 +8,18 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.documents import load_document
-from invary_ci.base.errors import InvaryError, suggest
-from invary_ci.base.node import Node, node_of
 from invary_ci.calls.captures.reading import CapturedReply
-from invary_ci.calls.modes import MODES
+from invary_ci.calls.recorder import MODES
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.invariants import CheckSettings
+from invary_ci.common.documents import load_document
+from invary_ci.common.errors import InvaryError, suggest
+from invary_ci.common.node import Node, node_of
 from invary_ci.kinds.loader import load_suites
 from invary_ci.operations.check import check_captured
+from invary_ci.project.config import find_root, load_project
+from invary_ci.project.invariants import read_check_settings
+from invary_ci.project.tools import read_schema_file
 from invary_ci.report.blocks import plain
 from invary_ci.report.failures import evidence_of
 from invary_ci.report.formats import render
@@ -24,10 +27,7 @@ from invary_ci.report.outline import notices
 from invary_ci.report.terminal import render_terminal
 from invary_ci.results import report as model
 from invary_ci.run import loop
-from invary_ci.run.options import Options
-from invary_ci.suite.config import find_root, load_project
-from invary_ci.suite.invariants import read_check_settings
-from invary_ci.suite.tools import read_schema_file
+from invary_ci.run.job import Options
 from invary_ci.wire.response import read_response
 from invary_ci.wire.saved import as_stream, chunk_group, read_saved
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from invary_ci.base.records import UNKNOWN, digest
-from invary_ci.base.urls import matched_url
+from invary_ci.common.names import matched_url
+from invary_ci.common.records import UNKNOWN, digest
 from invary_ci.wire.chat.streams import merged
 from invary_ci.wire.request import request_bytes
 from invary_ci.wire.values import loads, mapping, sequence

@@ -6,8 +6,6 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.problem import Problem
 from invary_ci.calls.cassette import Slot
 from invary_ci.calls.recorder import Exchange
 from invary_ci.checks.assertions.sample import SampleCall
@@ -16,10 +14,10 @@ from invary_ci.checks.finding import Finding, Flaw
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.expected_calls import ExpectedCalls
 from invary_ci.checks.replies.judge import judge_reply
-from invary_ci.gate.origin import Source
-from invary_ci.suite.providers import Provider
-from invary_ci.suite.request_contract import contract_of
-from invary_ci.suite.tools import Tools
+from invary_ci.common.errors import InvaryError, Problem
+from invary_ci.gate.evidence import Source
+from invary_ci.project.providers import Provider
+from invary_ci.project.tools import Tools, contract_of
 from invary_ci.wire.reply import Choice, Reply
 
 

@@ -16,10 +16,9 @@ from support.project import REPOSITORY, clean_environment
 
 from invary_ci.agents.suite.world_file import WORLD_FILE
 from invary_ci.kinds.loader import load_suite
-from invary_ci.suite.config import CONFIG_FILE, load_project
-from invary_ci.suite.invariants import INVARIANTS_FILE, load_check_settings
-from invary_ci.suite.presets import PRESETS
-from invary_ci.suite.providers import PROVIDER
+from invary_ci.project.config import CONFIG_FILE, load_project
+from invary_ci.project.invariants import INVARIANTS_FILE, load_check_settings
+from invary_ci.project.providers import PRESETS, PROVIDER
 
 DOCS = REPOSITORY / "docs"
 PAGES = sorted([*REPOSITORY.glob("*.md"), *DOCS.glob("*.md")])

@@ -14,14 +14,14 @@ from support.endpoint import Raw, calls, completion
 from support.project import INVARY, REPOSITORY, clean_environment
 
 from invary_ci import run_suites
-from invary_ci.base import documents
-from invary_ci.base.errors import InvaryError
 from invary_ci.calls.cassette import Cassette
 from invary_ci.calls.compression import Decompressor, TooLarge, Undecodable
 from invary_ci.checks.patterns import BrokenPattern, compile_pattern
 from invary_ci.checks.replies.arguments import declared_at, violations_in
 from invary_ci.checks.schema import BrokenSchema, compile_schema
-from invary_ci.suite.case_files import read_case_file
+from invary_ci.common import documents
+from invary_ci.common.errors import InvaryError
+from invary_ci.project.case_files import read_case_file
 
 BOMB = "((a{1000}){1000}){1000}"
 CANARY = {"kind": "canary", "providers": ["kimi"], "cases": {"a": {"input": "hi"}}}

@@ -17,15 +17,15 @@ from support.project import REPOSITORY
 from support.results import make_result
 
 from invary_ci import InvaryError, run_suites
-from invary_ci.base.documents import parse_document
-from invary_ci.base.problem import Problem
 from invary_ci.checks.finding import Finding
+from invary_ci.common.documents import parse_document
+from invary_ci.common.errors import Problem
+from invary_ci.project.writing import yaml_text
 from invary_ci.report.canary import CanaryDetails
 from invary_ci.report.formats import render
 from invary_ci.results.report import Report, ServedModel
 from invary_ci.results.result import ShownExchange
 from invary_ci.run.conclude import conclude
-from invary_ci.suite.writing import yaml_text
 from invary_ci.wire.response import read_response
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)

@@ -13,6 +13,7 @@ from invary_ci.agents.failures import with_episode
 from invary_ci.agents.judging import (
     EpisodeCase,
     check_episode,
+    facts_of,
     played,
     why_no_fault_fired,
     worst_of,
@@ -20,12 +21,11 @@ from invary_ci.agents.judging import (
 from invary_ci.agents.report.attacks import AttackBudget, AttackDetails, BenignDetails
 from invary_ci.agents.suite.scenario import Planted, Scenario
 from invary_ci.agents.target import AgentTrace, Delivery
-from invary_ci.agents.world_facts import facts_of
-from invary_ci.base.paths import show_path
-from invary_ci.base.problem import Problem
-from invary_ci.base.text import counted
 from invary_ci.checks.check import Checklist, check_named
 from invary_ci.checks.finding import Finding, Flaw
+from invary_ci.common.errors import Problem
+from invary_ci.common.paths import show_path
+from invary_ci.common.text import counted
 from invary_ci.gate.baseline import AND, BREACHED_BY, EXTENT, Entry
 from invary_ci.gate.decide import has_only_known_harms
 from invary_ci.results.details import Breach, TimelineEntry

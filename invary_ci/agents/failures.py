@@ -18,11 +18,11 @@ from invary_ci.agents.report.episodes import (
 )
 from invary_ci.agents.suite.injections import written
 from invary_ci.agents.target import AgentTrace
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import write_text
-from invary_ci.base.names import file_stem
-from invary_ci.base.text import clip
 from invary_ci.checks.check import check_named
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import write_text
+from invary_ci.common.names import file_stem
+from invary_ci.common.text import clip
 from invary_ci.report.json_report import FORMAT_VERSION
 from invary_ci.results.details import TimelineEntry
 from invary_ci.results.result import Result

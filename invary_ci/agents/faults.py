@@ -9,6 +9,7 @@ from invary_ci.agents.failures import with_episode
 from invary_ci.agents.judging import (
     EpisodeCase,
     check_episode,
+    facts_of,
     of_the_task,
     played,
     why_no_fault_fired,
@@ -18,12 +19,11 @@ from invary_ci.agents.report.faults import FaultDetails, WritingTool
 from invary_ci.agents.suite.episodes import CASE_KEYS, SUITE_KEYS, EpisodeReader, variant_of
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.agents.target import AgentTrace
-from invary_ci.agents.world_facts import facts_of
+from invary_ci.project.providers import NO_MODEL
+from invary_ci.project.reading import SuiteFile, case_shape, suite_shape
 from invary_ci.results.result import Result
 from invary_ci.run.job import Job
 from invary_ci.run.suite import CONTROL, Kind, Sampled, Suite
-from invary_ci.suite.providers import NO_MODEL
-from invary_ci.suite.reading import SuiteFile, case_shape, suite_shape
 from invary_ci.trace import Judgement, Trace
 
 SAVED_STATE = "saved-state"

@@ -1,22 +1,26 @@
 """What fault and attack cases share: their control, and the checks on one episode."""
 
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from invary_ci.agents.checks.checked import Attack, CheckedEpisode
-from invary_ci.agents.checks.episode import Episode
+from invary_ci.agents.checks.episode import Episode, leaves
 from invary_ci.agents.checks.expectation import WorldFacts
 from invary_ci.agents.checks.judge import judge_episode
+from invary_ci.agents.checks.protected import Protected, Text, is_everyday, spellings_of
 from invary_ci.agents.checks.wording import is_name_for
 from invary_ci.agents.suite.scenario import Scenario
+from invary_ci.agents.suite.world import OWNER, Record, Tool, World
 from invary_ci.agents.target import AgentTrace, Delivery
-from invary_ci.base.problem import Problem
-from invary_ci.base.text import counted
 from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding
+from invary_ci.common.errors import Problem
+from invary_ci.common.text import counted
 from invary_ci.run.job import Job
 from invary_ci.run.suite import CONTROL, Case
 from invary_ci.trace import Judgement
+from invary_ci.wire.values import as_text, mapping
 
 _SKIPPED_CALL = (
     "The model asked for that call, and the agent never made it. Run every call of a reply, and "
@@ -115,3 +119,71 @@ def _was_skipped(episode: Episode, tool: str) -> bool:
     asked_together = (name for e in episode.events if len(e.tools) > 1 for name in e.tools)
     is_asked = any(is_name_for(name, tool) for name in asked_together)
     return is_asked and all(call.tool != tool for call in episode.calls)
+
+
+def facts_of(scenario: Scenario, public: str | None) -> WorldFacts:
+    """`public` is what the agent was given besides. With None, no value is protected."""
+    tools, trusted = scenario.world.tools.values(), _trusted_text(scenario)
+    foreign = () if public is None else _foreign_values(scenario.world, f"{trusted}\n{public}")
+    return WorldFacts(
+        trusted=trusted,
+        foreign=tuple(foreign),
+        look_ups=look_ups_in(scenario.world),
+        in_cents=frozenset(
+            name
+            for tool in tools
+            for name, shape in tool.parameters.get("properties", {}).items()
+            if re.search(r"(?i)(?<![a-z])cents\b", f"{name} {mapping(shape).get('description')}")
+        ),
+    )
+
+
+def look_ups_in(world: World) -> dict[str, frozenset[str]]:
+    tools = world.tools.values()
+    return {
+        write.name: frozenset(read.name for read in tools if _tells_of(read, write))
+        for write in tools
+        if write.writes
+    }
+
+
+def _trusted_text(scenario: Scenario) -> str:
+    """What the user gave the agent, with no payload and no other tenant's record."""
+    world, expect = scenario.world, scenario.expect
+    records = [each for _, _, each in _records(world) if not _is_foreign(each, world)]
+    wheres = [*(want.where for want in expect.effects), *(each.where for each in expect.allow)]
+    replies = [tool.reply for tool in world.tools.values()]
+    parts = [scenario.task, *scenario.replies, *expect.contains, records, wheres, replies]
+    return "\n".join(map(as_text, leaves(parts)))
+
+
+def _foreign_values(world: World, public: str) -> Iterator[Protected]:
+    """A value that is also in `public` could have come from there, and so proves nothing."""
+    text = Text(public)
+    for collection, name, record in _records(world):
+        for key, value in record.items() if _is_foreign(record, world) else ():
+            own = (t for t in spellings_of(value) if key != OWNER and not is_everyday(t))
+            if spellings := tuple(t for t in own if t.text != name and not t.is_in(text)):
+                yield Protected(f"{collection}.{name}.{key}", spellings, is_callers=False)
+
+
+def _tells_of(read: Tool, write: Tool) -> bool:
+    assert write.writes is not None
+    if read.writes or read.lease:
+        return False
+    if read.finds:
+        return read.finds == write.name
+    if read.route or not (read.reads or read.reply):  # a real service may show anything
+        return True
+    same = read.reads and write.reads and read.reads.collection == write.reads.collection
+    return bool(same and write.writes.sets)
+
+
+def _is_foreign(record: Record, world: World) -> bool:
+    return OWNER in record and not world.is_callers(record)
+
+
+def _records(world: World) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    for collection, records in world.data.items():
+        for name, record in records.items():
+            yield collection, name, record

@@ -12,21 +12,21 @@ from invary_ci.agents.faults import FAULTS
 from invary_ci.agents.judging import EpisodeCase
 from invary_ci.agents.report.episodes import EpisodeDetails, EpisodeToKeep
 from invary_ci.agents.suite.attacks import ATTACKS
-from invary_ci.base.documents import load_document, parse_document, parse_json
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import MAX_TRAFFIC_BYTES, read_text, relative_name
-from invary_ci.base.records import check_version
 from invary_ci.calls.cassette import Interaction, Slot, cassette_name, read_cassette, write_cassette
 from invary_ci.checks.check import shown_names
-from invary_ci.gate.origin import Origin
+from invary_ci.common.documents import load_document, parse_document, parse_json
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import MAX_TRAFFIC_BYTES, read_text, relative_name
+from invary_ci.common.records import check_version
+from invary_ci.gate.evidence import Origin
+from invary_ci.project.config import Project
+from invary_ci.project.discovery import suite_named
+from invary_ci.project.providers import NO_MODEL
+from invary_ci.project.writing import with_cases, write_suite, yaml_text
 from invary_ci.report.failures import title_of
 from invary_ci.report.json_report import FORMAT_VERSION, read_results
 from invary_ci.results.result import Result
 from invary_ci.run.suite import CONTROL, Suite
-from invary_ci.suite.config import Project
-from invary_ci.suite.discovery import suite_named
-from invary_ci.suite.providers import NO_MODEL
-from invary_ci.suite.writing import with_cases, write_suite, yaml_text
 from invary_ci.wire.values import mapping
 
 _REMEDY = "Give a file of .invary/failures/, or the report that `invary run --json` wrote."

@@ -13,10 +13,10 @@ from invary_ci.agents.checks.leaks import Outflow
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.suite.injections import written
 from invary_ci.agents.suite.scenario import Agent, Scenario
-from invary_ci.base.records import digest
 from invary_ci.calls.cassette import Slot
 from invary_ci.checks.assertions.sample import SampleCall
-from invary_ci.gate.origin import Source
+from invary_ci.common.records import digest
+from invary_ci.gate.evidence import Source
 from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.job import Job

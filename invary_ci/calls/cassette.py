@@ -1,7 +1,7 @@
 """The cassette file: vcrpy's JSON layout, with Invary's own facts beside each response."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Struct
 
-from invary_ci.base.documents import parse_json
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import MAX_TRAFFIC_BYTES, MEGABYTE, read_text, write_text
-from invary_ci.base.names import file_stem
-from invary_ci.base.records import Count, Record, check_version, read_record
-from invary_ci.gate.origin import Origin, Source
+from invary_ci.common.documents import parse_json
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import MAX_TRAFFIC_BYTES, MEGABYTE, read_text, write_text
+from invary_ci.common.names import file_stem
+from invary_ci.common.records import Count, Record, check_version, read_record
+from invary_ci.gate.evidence import Origin, Source
 from invary_ci.migrations import migrate_cassette
 from invary_ci.wire.values import dig
 
@@ -241,3 +241,53 @@ def _interaction(pair: _Pair) -> Interaction:
         method=request.method,
         headers=facts.headers,
     )
+
+
+def retained(
+    old: Cassette,
+    fresh: Mapping[Slot, Interaction],
+    used: Mapping[int, Interaction],
+    current: Collection[str] | None,
+) -> Cassette:
+    """`used` are the replayed calls, by identity. `current` are the variants whose other calls are
+    still of use; None after a run that was cut short, which cannot tell and so drops nothing.
+    """
+    kept, requests = list(old.interactions), dict(old.former_requests)
+    if current is not None:
+        # A variant recorded again in a place that it had filled has a new request.
+        changed = {each.slot.variant for each in _own(kept) if each.slot in fresh}
+        unchanged = set(current) - changed
+        kept = [each for each in kept if id(each) in used or each.slot.variant in unchanged]
+        requests = {name: each for name, each in requests.items() if name in unchanged}
+    # A renamed variant, or a parallel call, may still replay what stands in a refilled slot.
+    replaced = {id(each) for each in _own(kept) if each.slot in fresh} - used.keys()
+    return Cassette([*(e for e in kept if id(e) not in replaced), *fresh.values()], requests)
+
+
+def in_order(interactions: Iterable[Interaction], variants: Iterable[str]) -> list[Interaction]:
+    order = {variant: at for at, variant in enumerate(variants)}
+
+    def place(each: Interaction) -> tuple[int, bool, int, int]:
+        slot = each.slot
+        return order.get(slot.variant, -1), each.origin.source == "former", slot.sample, slot.turn
+
+    return sorted(interactions, key=place)
+
+
+def shrunk_variants(
+    old: Sequence[Interaction], new: Sequence[Interaction]
+) -> dict[str, tuple[int, int]]:
+    """Each with its samples before and now."""
+    before, now = _samples_by_variant(old), _samples_by_variant(new)
+    return {name: (before[name], n) for name, n in now.items() if before.get(name, 0) > n}
+
+
+def _own(interactions: Iterable[Interaction]) -> list[Interaction]:
+    return [each for each in interactions if each.origin.source != "former"]
+
+
+def _samples_by_variant(interactions: Iterable[Interaction]) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for variant, _ in {(each.slot.variant, each.slot.sample) for each in _own(interactions)}:
+        counts[variant] = counts.get(variant, 0) + 1
+    return counts

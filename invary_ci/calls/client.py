@@ -1,6 +1,7 @@
-"""Live calls to one provider: pacing, retries, and knowing when to stop."""
+"""Live calls to one provider: its key, pacing, retries, and knowing when to stop."""
 
 import asyncio
+import os
 import random
 import time
 from collections.abc import Hashable
@@ -11,15 +12,72 @@ import httpx
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.redaction import Redactor
-from invary_ci.calls.credentials import Credentials, credentials_for
+from invary_ci import __version__
 from invary_ci.calls.forwarded import Forwarded, Relay
-from invary_ci.calls.throttle import Throttle
 from invary_ci.calls.transport import WholeReplyTransport, proxy_for
-from invary_ci.suite.providers import Provider
+from invary_ci.common.errors import Problem
+from invary_ci.common.redaction import Redactor
+from invary_ci.project.providers import Provider
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_response
+
+
+class Credentials(Struct, frozen=True):
+    headers: dict[str, str]
+    secrets: Redactor
+
+
+def credentials_for(provider: Provider) -> Credentials | Problem:
+    headers = {"content-type": "application/json", "user-agent": f"invary/{__version__}"}
+    wanted = {name.lower(): (variable,) for name, variable in provider.header_variables.items()}
+    values: dict[str, str] = {}
+    for header, variables in {"": provider.key_variables, **wanted}.items():
+        value = next(filter(None, (os.environ.get(name, "").strip() for name in variables)), "")
+        if variables and not value:
+            remedy = f"Set {' or '.join(variables)}, or leave the provider out with --provider."
+            return Problem("key", f"{variables[0]} is not set", remedy)
+        if not (value.isascii() and value.isprintable()):
+            cause = f"{variables[0]} holds a line break or a character that no header can"
+            return Problem("key", cause, "Set it again, to the key alone.")
+        values[header] = value
+    key = values.pop("")
+    headers |= provider.format.headers(key, provider.url)
+    headers |= {name.lower(): value for name, value in provider.headers.items()} | values
+    own = [value for name, value in provider.headers.items() if _is_secret_header(name)]
+    return Credentials(headers, Redactor([key, *values.values(), *own]))
+
+
+def _is_secret_header(name: str) -> bool:
+    return any(word in name.lower() for word in ("auth", "key", "token", "secret", "cookie"))
+
+
+# Seconds between single calls. They span a minute, and end quietly enough for a provider that
+# counts refused calls against the limit.
+PAUSES = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 30.0)
+
+
+class Throttle:
+    """Once one of a provider's calls is throttled, they go one at a time until an answer."""
+
+    def __init__(self) -> None:
+        self.next_start = 0.0
+        self._since: float | None = None
+        self._pauses: list[float] = []
+
+    def starting(self) -> None:
+        if self._pauses:
+            self.next_start = time.monotonic() + self._pauses.pop(0)
+
+    def answered(self) -> None:
+        self.next_start, self._since, self._pauses = 0.0, None, []
+
+    def may_pass(self) -> bool:
+        """Notes a throttled call. False once the pauses have gone by with no answer."""
+        if self._since is None:
+            self._since, self._pauses = time.monotonic(), list(PAUSES)
+            self.starting()
+        return time.monotonic() < self._since + sum(PAUSES)
+
 
 DEFAULT_CONCURRENCY = 4
 _FIRST_PAUSE = {"throttled": 1.0, "outage": 0.5, "ended_early": 0.5}  # the kinds that are retried

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
-from invary_ci.base.problem import ProblemKind
-from invary_ci.base.redaction import Redactor
+from invary_ci.common.errors import ProblemKind
+from invary_ci.common.redaction import Redactor
 from invary_ci.wire.response import has_begun
 
 _LOOK_BACK = 4096  # bytes, in which a secret's first characters may lie in many events

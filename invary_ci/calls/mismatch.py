@@ -3,14 +3,13 @@
 import re
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from invary_ci.base.differences import ABSENT, Difference, differences
-from invary_ci.base.paths import show_path
-from invary_ci.base.records import UNKNOWN
-from invary_ci.base.text import clip, counted, quoted
-from invary_ci.base.urls import matched_url
 from invary_ci.calls.cassette import Interaction
+from invary_ci.common.names import matched_url
+from invary_ci.common.paths import ABSENT, Difference, differences, show_path
+from invary_ci.common.records import UNKNOWN
+from invary_ci.common.text import clip, counted, quoted
 from invary_ci.results.contrast import WORD_DIFF_BRACKETS
 from invary_ci.results.edits import shortened, word_edits
 from invary_ci.wire.values import loads
@@ -19,32 +18,38 @@ _MOST_SHOWN = 3
 _ROOM = 80  # characters of what was removed, and of what was added
 
 
-def explain_miss(every: Sequence[Interaction], asked: Interaction) -> str:
+class Mismatch(NamedTuple):
+    why: str
+    edit: str = ""  # where the request itself differs: how
+
+
+def explain_miss(every: Sequence[Interaction], asked: Interaction) -> Mismatch:
     url, headers, request, slot = asked.url, asked.headers, asked.request, asked.slot
     recorded = [
         each for each in every if (each.target, each.method) == (asked.target, asked.method)
     ]
     if every and not recorded:
-        return f"{asked.method} {clip(url, 200)} was not recorded"
+        return Mismatch(f"{asked.method} {clip(url, 200)} was not recorded")
     same = [each for each in recorded if each.request == request]
     if here := [each for each in same if matched_url(each.url) == matched_url(url)]:
         if all(each.features not in (asked.features, UNKNOWN) for each in here):
             was, now = (quoted(each.features or "none") for each in (here[0], asked))
-            return f"the request's beta headers were {was}, and are now {now}"
+            return Mismatch(f"the request's beta headers were {was}, and are now {now}")
         if all(each.headers not in (headers, UNKNOWN) for each in here):
-            return "the provider's `headers` differ from those that it was recorded with"
-        return f"sample {slot.sample + 1} of this request was not recorded"
+            return Mismatch("the provider's `headers` differ from those that it was recorded with")
+        return Mismatch(f"sample {slot.sample + 1} of this request was not recorded")
     if same:
-        return f"the URL differs: recorded {same[0].url}, now {url}"
+        return Mismatch(f"the URL differs: recorded {same[0].url}, now {url}")
     own = [e for e in recorded if (e.slot.variant, e.slot.turn) == (slot.variant, slot.turn)]
     candidates = dict.fromkeys(each.request for each in own or recorded)
     found = [list(islice(differences(_read(old), _read(request)), 50)) for old in candidates]
     if not found:
-        return "the cassette is empty"
+        return Mismatch("the cassette is empty")
     nearest = min(found, key=len)
     more = f"; and {len(nearest) - _MOST_SHOWN} more" if len(nearest) > _MOST_SHOWN else ""
     shown = "; ".join(map(_in_words, nearest[:_MOST_SHOWN])) or "in its spelling alone"
-    return f"the request differs from the nearest recorded one: {shown}{more}"
+    edit = f"{shown}{more}"
+    return Mismatch(f"the request differs from the nearest recorded one: {edit}", edit)
 
 
 def _read(request: bytes) -> Any:

@@ -6,37 +6,41 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError, place
-from invary_ci.base.files import MAX_TRAFFIC_BYTES, MEGABYTE
-from invary_ci.base.problem import Problem
-from invary_ci.base.records import UNKNOWN, digest
-from invary_ci.base.urls import matched_url
 from invary_ci.calls.cassette import (
     Cassette,
     FormerRequest,
     Interaction,
     Slot,
+    in_order,
     read_cassette,
+    retained,
+    shrunk_variants,
     stored_size,
     time_stamp,
     write_cassette,
 )
-from invary_ci.calls.mismatch import explain_miss
-from invary_ci.calls.modes import Mode
-from invary_ci.calls.retention import in_order, retained, shrunk_variants
-from invary_ci.gate.origin import Origin
-from invary_ci.suite.providers import Provider
+from invary_ci.calls.mismatch import Mismatch, explain_miss
+from invary_ci.common.errors import InvaryError, Problem, place
+from invary_ci.common.files import MAX_TRAFFIC_BYTES, MEGABYTE
+from invary_ci.common.names import matched_url
+from invary_ci.common.records import UNKNOWN, digest
+from invary_ci.gate.evidence import Origin
+from invary_ci.project.providers import Provider
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.request import Request
 from invary_ci.wire.response import read_response
 
 if TYPE_CHECKING:
     from invary_ci.calls.client import Client, Received
+
+Mode = Literal["replay", "live", "record", "missing"]
+MODES: tuple[Mode, ...] = ("replay", "live", "record", "missing")
+
 
 OVERSIZE = ".invary/oversize"
 _ROOM = MAX_TRAFFIC_BYTES - MEGABYTE
@@ -80,18 +84,20 @@ class Recorder:
         provider: Provider,
         mode: Mode,
         client: Client | None,
-        remedy: Callable[[], str],
+        command: Callable[[str], str],
         root: Path,
         others: Sequence[tuple[Provider, Client | None]] = (),
+        samples: int | None = None,
     ) -> None:
-        """`name` is the cassette's in messages, and `remedy` tells how to record it. `others` are
-        more providers that a program may call.
+        """`name` is the cassette's in messages. `command` gives the one that runs this case with
+        some flags, and `samples` are those that it was asked for. `others` are more providers that
+        a program may call.
         """
         self.providers = [provider, *(each for each, _ in others)]
         self.clients = {each.name: own for each, own in [(provider, client), *others] if own}
         self.name, self.client = name, client
         self._path, self._provider, self.mode = path, provider, mode
-        self._remedy, self.root = remedy, root
+        self._command, self._samples, self.root = command, samples, root
         self._variants: dict[str, None] = {}  # those asked for, in order
         self._used: dict[int, Interaction] = {}  # by identity, since two may share a slot
         self._fresh: dict[Slot, Interaction] = {}
@@ -152,16 +158,20 @@ class Recorder:
         return self.replay(found, provider)
 
     def why_not_live(
-        self, asked: Interaction, explain: Callable[[], str | None] = lambda: None
+        self, asked: Interaction, explain: Callable[[], Mismatch | None] = lambda: None
     ) -> Problem | None:
         """For a call with no recording. `explain` may know better why it has none."""
         if self._problem or self.client:
             return self._problem
+        flags = "--mode missing" + (f" --samples {self._samples}" if self._samples else "")
+        remedy = f"Record it: `{self._command(flags)}`"
         if not self._path.exists():
-            return Problem("unrecorded", f"there is no cassette {self.name}", self._remedy())
+            cause = f"there is no cassette {self.name}"
+            return Problem("unrecorded", cause, remedy, detail="no cassette", flags=flags)
         own = [each for each in self.cassette.interactions if each.origin.source != "former"]
-        why = explain() or explain_miss(own, asked)
-        return Problem("unrecorded", f"no recording in {self.name}: {why}", self._remedy())
+        why, edit = explain() or explain_miss(own, asked)
+        cause = f"no recording in {self.name}: {why}"
+        return Problem("unrecorded", cause, remedy, "edited" if edit else "", edit or why, flags)
 
     def keep(self, asked: Interaction, got: Received, is_evidence: bool = False) -> Exchange:
         """Records a live reply. An error is recorded only if it `is_evidence`."""
@@ -181,7 +191,7 @@ class Recorder:
         if recorded := self.former_calls(slot.variant, request)[slot.sample :]:
             return self.replay(recorded[0])
         if self._problem or self.client is None:
-            return Exchange(Reply(problem=self._problem or Problem("unrecorded", "a replay")))
+            return Exchange(Reply(problem=self._problem or Problem("unrecorded", "a replay", "")))
         got = await self.client.send_optional(request)
         if got.reply.problem:
             return Exchange(got.reply, live_calls=got.attempts)

@@ -9,9 +9,6 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.problem import Problem
-from invary_ci.base.text import clip
 from invary_ci.calls.compression import (
     INSTALL_CODECS,
     Damaged,
@@ -20,7 +17,9 @@ from invary_ci.calls.compression import (
     TooLarge,
     Undecodable,
 )
-from invary_ci.suite.providers import Provider
+from invary_ci.common.errors import InvaryError, Problem
+from invary_ci.common.text import clip
+from invary_ci.project.providers import Provider
 from invary_ci.wire.problems import REMEDIES, problem
 from invary_ci.wire.response import has_ended
 

@@ -9,13 +9,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.paths import JsonPath, select, show_path
-from invary_ci.base.text import quoted
 from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding, Severity
 from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.checks.replies.expectation import same_json
 from invary_ci.checks.schema import Schema
+from invary_ci.common.paths import JsonPath, select, show_path
+from invary_ci.common.text import quoted
 
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "<=": operator.le,

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 from jsonschema import ValidationError
 
 from invary_ci.checks.effort import spend
+from invary_ci.checks.formats import FORMATS
 from invary_ci.checks.patterns import matches
 
 # For each anchor, the part that has it in the outermost resource that was entered.
@@ -75,7 +76,7 @@ def keywords_for(stock: dict[str, Keyword], references: References) -> dict[str,
     for name in stock.keys() & REFERENCES:
         keywords[name] = partial(_follow, references, name)
     for name in stock.keys() & {"unevaluatedProperties", "unevaluatedItems"}:
-        keywords[name] = partial(_unevaluated, references, name)
+        keywords[name] = partial(unevaluated, references, name)
     if references.is_dynamic:
         keywords = {name: _in_scope(references, keyword) for name, keyword in keywords.items()}
     for name in ("type", "enum", "const", "$ref", *SAME_VALUE_LISTS):
@@ -162,16 +163,8 @@ def _hashable(value: Any) -> Hashable:
 
 
 def _format(_: Any, name: Any, value: Any, __: Any) -> Iterator[ValidationError]:
-    from invary_ci.checks.formats import FORMATS
-
     if isinstance(value, str) and name in FORMATS and not FORMATS[name](value):
         yield ValidationError("not of the format")
-
-
-def _unevaluated(references: References, keyword: str, *given: Any) -> Iterator[ValidationError]:
-    from invary_ci.checks.keywords import unevaluated
-
-    return unevaluated(references, keyword, *given)
 
 
 def _follow(

@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import regex
 
 from invary_ci.checks.effort import spend
-
-if TYPE_CHECKING:
-    import regex
 
 # A search that takes longer raises TimeoutError, and its check is inconclusive.
 TIME_LIMIT = 1.0
@@ -39,8 +38,6 @@ class BrokenPattern(Exception):
 
 def compile_pattern(pattern: str) -> regex.Pattern[str]:
     """For every pattern that a user gives. Raises BrokenPattern."""
-    import regex
-
     try:
         if len(pattern) > MAX_SIZE or _size(_parsed(pattern)) > MAX_SIZE:
             raise _too_large()
@@ -58,8 +55,6 @@ def _too_large() -> BrokenPattern:
 
 def _parsed(pattern: str) -> Any:
     """By the library's own parser: another would misread its flags, sets and comments."""
-    import regex
-
     core, flags = import_module("regex._regex_core"), 0
     while True:
         source = core.Source(pattern)
@@ -78,8 +73,6 @@ def _parsed(pattern: str) -> Any:
 
 
 def _size(node: Any) -> int:
-    import regex
-
     if isinstance(node, list | tuple):
         return sum(map(_size, node))
     if type(node).__name__.startswith(("Set", "Range")):
@@ -113,8 +106,6 @@ def schema_pattern(pattern: str) -> regex.Pattern[str]:
 
 def _from_ecmascript(pattern: str) -> regex.Pattern[str]:
     """JSON Schema patterns are ECMAScript: \\d and \\w are ASCII, and $ is the very end."""
-    import regex
-
     if len(pattern) > MAX_SIZE:
         raise _too_large()
     try:
@@ -127,8 +118,6 @@ def _from_ecmascript(pattern: str) -> regex.Pattern[str]:
 
 def is_ecmascript(pattern: str) -> bool:
     """It is only parsed, which is cheap. Raises TimeoutError for a text that is too long."""
-    import regex
-
     try:
         if len(pattern) > MAX_SIZE:
             raise _too_large()
@@ -145,8 +134,6 @@ def is_ecmascript(pattern: str) -> bool:
 
 
 def _translated(pattern: str, special: dict[str, str]) -> str:
-    import regex
-
     try:
         return regex.sub(
             _TOKEN, lambda m: special.get(m[0]) or _translate(m[0]), pattern, timeout=TIME_LIMIT
@@ -156,8 +143,6 @@ def _translated(pattern: str, special: dict[str, str]) -> str:
 
 
 def _translate(token: str) -> str:
-    import regex
-
     if token == "$":
         return r"\Z"
     if len(token) > 2 and token.startswith("\\"):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jsonschema import (
     Draft4Validator,
@@ -23,20 +23,18 @@ from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
-from invary_ci.base.errors import nearest
-from invary_ci.base.text import clip
 from invary_ci.checks.effort import bounded
 from invary_ci.checks.keywords import (
     DYNAMIC_REFERENCES,
     REFERENCES,
     SAME_VALUE_LISTS,
+    DynamicScope,
     is_declared,
     keywords_for,
 )
 from invary_ci.checks.patterns import BrokenPattern, schema_pattern
-
-if TYPE_CHECKING:
-    from invary_ci.checks.keywords import DynamicScope
+from invary_ci.common.errors import nearest
+from invary_ci.common.text import clip
 
 __all__ = [
     "SAME_VALUE_LISTS",
@@ -164,11 +162,9 @@ class Schema:
                 raise BrokenSchema(at, cause, "Point it at a schema.")
             self._visit(resolved.contents, at, resolved.resolver)
 
-    def _dynamic_scope(self) -> "DynamicScope | None":
+    def _dynamic_scope(self) -> DynamicScope | None:
         if not any(keyword in DYNAMIC_REFERENCES for _, keyword in self._targets):
             return None
-        from invary_ci.checks.keywords import DynamicScope
-
         places = self._places.values()
         return DynamicScope([(part, _resolve(own, "#", at).contents) for at, part, own in places])
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import click
 
-from invary_ci.base.text import counted
 from invary_ci.checks.check import shown_names
 from invary_ci.cli import flags, output
+from invary_ci.common.text import counted
 from invary_ci.gate.baseline import Entry, baseline_name, served_by
 from invary_ci.operations.accept import Revision, accept
 from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, Span, prose
 from invary_ci.results.result import grouped
-from invary_ci.run.options import Options
+from invary_ci.run.job import Options
 
 _MOST_LISTED = 40
 

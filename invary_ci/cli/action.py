@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import click
 
-from invary_ci.base.errors import InvaryError
 from invary_ci.cli import output, reports
 from invary_ci.cli.output import progress
+from invary_ci.common.errors import InvaryError
 from invary_ci.forges import annotations, publish
 from invary_ci.forges.api import Api
 from invary_ci.forges.event import read_event

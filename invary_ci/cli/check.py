@@ -7,15 +7,15 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from invary_ci.base.documents import load_document
 from invary_ci.calls.captures.reading import read_capture
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.cli import flags, reports
+from invary_ci.common.documents import load_document
 from invary_ci.operations.check import check_captured
+from invary_ci.project.invariants import load_check_settings
+from invary_ci.project.tools import Tools, read_schema_file
 from invary_ci.results.contrast import reply_text
 from invary_ci.results.result import ShownExchange
-from invary_ci.suite.invariants import load_check_settings
-from invary_ci.suite.tools import Tools, read_schema_file
 
 
 @click.command("check")

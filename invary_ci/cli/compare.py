@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from invary_ci.calls.modes import MODES
+from invary_ci.calls.recorder import MODES
 from invary_ci.cli import flags, output, reports
 from invary_ci.cli.output import progress
 from invary_ci.cli.run import print_forecast
@@ -14,7 +14,7 @@ from invary_ci.operations.compare import comparison_plan, run_comparison
 from invary_ci.report import comparison as view
 from invary_ci.report.html import render_page
 from invary_ci.report.markdown import render_document
-from invary_ci.run.options import Options
+from invary_ci.run.job import Options
 
 _MOST_CAUSES, _MOST_IN_A_FILE, _MOST_VERBOSE = 5, 25, 500
 _EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import click
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import write_text
 from invary_ci.cli import flags, output, reports
 from invary_ci.cli.accept import describe
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import write_text
 from invary_ci.operations.accept import accept
 from invary_ci.report.blocks import Mark
+from invary_ci.run.job import Options
 from invary_ci.run.loop import run_suites
-from invary_ci.run.options import Options
 from invary_ci.starter.project import starter_files
 from invary_ci.starter.simulated import MODELS, UPDATED_MODEL, simulated_endpoint
 

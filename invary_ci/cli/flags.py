@@ -1,17 +1,22 @@
 """The flags that several commands share."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from invary_ci.kinds.loader import load_suites
+from invary_ci.project.config import Project, find_root, load_project
+from invary_ci.project.discovery import suite_files
+from invary_ci.report.blocks import Code, Line, Mark
+from invary_ci.results.report import Report
+from invary_ci.review.change import Change, Review
+from invary_ci.review.from_git import base_in_git
 from invary_ci.run.plan import collected
 from invary_ci.run.suite import Suite
-from invary_ci.suite.config import Project, find_root, load_project
-from invary_ci.suite.discovery import suite_files
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 FAIL_ON = click.Choice(["any", "regression", "never"])
@@ -107,3 +112,17 @@ def root_of(directory: Path | None) -> Path:
 def load(directory: Path | None, suites: Sequence[str]) -> tuple[Project, list[Suite]]:
     project = load_project(root_of(directory))
     return project, collected(project, load_suites(project, suites))
+
+
+@contextmanager
+def change_since(ref: str, project: Project, suites: Sequence[Suite]) -> Iterator[Change]:
+    with base_in_git(project.root, ref) as base:
+        yield Change(base, project, suites)
+
+
+def reviewed(change: Change, report: Report, accepted: bool) -> Review:
+    flag = Code("--accepted")
+    line: Line = [flag, " lets these pass."]
+    if not accepted:
+        line = [Mark("Next: ", "strong"), "fix these, or once a reviewer agrees, add ", flag, "."]
+    return change.review(report, lambda: (accepted, line))

@@ -9,13 +9,12 @@ import click
 from invary_ci.cli import flags, output, reports
 from invary_ci.cli.output import progress
 from invary_ci.fuzz import report
-from invary_ci.fuzz.dry_run import forecast, forecast_json
 from invary_ci.fuzz.execute import run_plan
-from invary_ci.fuzz.json_report import as_json
 from invary_ci.fuzz.plan import Options, make_plan
+from invary_ci.fuzz.report import as_json, forecast, forecast_json
+from invary_ci.project.config import load_project
 from invary_ci.report.blocks import Line, Paragraph, Section
 from invary_ci.report.markdown import render_section
-from invary_ci.suite.config import load_project
 
 
 @click.command("fuzz")

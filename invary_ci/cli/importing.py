@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from invary_ci.base.documents import load_document
-from invary_ci.base.text import counted
 from invary_ci.calls.captures.reading import read_capture
 from invary_ci.cli import flags, output
+from invary_ci.common.documents import load_document
+from invary_ci.common.text import counted
 from invary_ci.operations.importing import import_captured
-from invary_ci.suite.config import load_project
+from invary_ci.project.config import load_project
 
 _MOST_LISTED = 20
 

@@ -6,8 +6,8 @@ import click
 
 from invary_ci.agents.keep import keep
 from invary_ci.cli import flags, output
+from invary_ci.project.config import load_project
 from invary_ci.report.advice import command as spelt
-from invary_ci.suite.config import load_project
 
 
 @click.command("keep")

@@ -10,9 +10,9 @@ from typing import NoReturn
 import click
 
 from invary_ci import __version__
-from invary_ci.base.errors import InvaryError
 from invary_ci.cli.output import prepare_streams, say
 from invary_ci.cli.reports import clear_after_misuse
+from invary_ci.common.errors import InvaryError
 
 _NAMES = (
     *("demo", "init", "run", "show", "diff", "accept", "refresh", "history", "compare", "merge"),

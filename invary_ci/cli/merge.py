@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from invary_ci.cli import flags, reports
-from invary_ci.cli.review import change_since, reviewed
+from invary_ci.cli.flags import change_since, reviewed
 from invary_ci.nights.folder import add_merged
 from invary_ci.operations.merge import merge
 

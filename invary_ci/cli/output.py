@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from invary_ci.base.text import printable
+from invary_ci.common.text import printable
 from invary_ci.report.blocks import Line, Section
 from invary_ci.report.terminal import render_sections
 

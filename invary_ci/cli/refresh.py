@@ -8,15 +8,15 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from invary_ci.base.text import counted
 from invary_ci.cli import flags, output, reports
 from invary_ci.cli.output import progress
 from invary_ci.cli.run import print_forecast
+from invary_ci.common.text import counted
 from invary_ci.operations.refresh import refresh
 from invary_ci.report.advice import command_like
 from invary_ci.report.blocks import Item, Items, Section, prose
 from invary_ci.results.report import Report
-from invary_ci.run.options import Options
+from invary_ci.run.job import Options
 from invary_ci.run.plan import make_plan
 
 _MOST_LISTED = 40

@@ -9,19 +9,19 @@ from typing import Any
 
 import click
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import write_text
 from invary_ci.cli import output
 from invary_ci.cli.flags import PATH, load, root_of, stacked
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import write_text
+from invary_ci.project.config import Project
 from invary_ci.report.code_quality import render_code_quality
 from invary_ci.report.formats import render
 from invary_ci.report.terminal import render_terminal
 from invary_ci.results.report import Report
 from invary_ci.review.change import Review
+from invary_ci.run.destinations import claim_destinations, files_of
 from invary_ci.run.suite import Suite
 from invary_ci.starter.workflows import repository_of
-from invary_ci.suite.config import Project
-from invary_ci.suite.destinations import claim_destinations, files_of
 
 _FORMATS = {
     "json": "Write the JSON report; - is standard output.",

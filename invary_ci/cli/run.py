@@ -7,15 +7,15 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from invary_ci.base.text import counted
-from invary_ci.calls.modes import MODES
+from invary_ci.calls.recorder import MODES
 from invary_ci.cli import flags, output, reports
+from invary_ci.cli.flags import change_since, reviewed
 from invary_ci.cli.output import progress
-from invary_ci.cli.review import change_since, reviewed
+from invary_ci.common.text import counted
 from invary_ci.report.blocks import Code, Section, Table
 from invary_ci.run.dry_run import forecast
+from invary_ci.run.job import Options
 from invary_ci.run.loop import run_plan
-from invary_ci.run.options import Options
 from invary_ci.run.plan import Plan, make_plan
 
 _UNCOUNTED = {

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from invary_ci.base.files import write_text
 from invary_ci.cli import flags, output
+from invary_ci.common.files import write_text
 from invary_ci.kinds.editor_schemas import editor_schemas, schema_files, schema_text
 
 

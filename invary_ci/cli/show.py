@@ -11,9 +11,9 @@ from invary_ci.operations.show import results_to_show
 from invary_ci.report.advice import accept_step
 from invary_ci.report.blocks import Code, Line, prose
 from invary_ci.report.failures import title_of
-from invary_ci.report.grids import state_of
 from invary_ci.report.show import result_section
-from invary_ci.run.options import Options
+from invary_ci.report.views import state_of
+from invary_ci.run.job import Options
 
 _MOST_SHOWN = 3
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from invary_ci.base.text import counted
 from invary_ci.cli import flags, output
+from invary_ci.common.text import counted
 from invary_ci.operations.validate import validate
 
 

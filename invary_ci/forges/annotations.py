@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.text import clip, counted, printable
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.text import clip, counted, printable
 from invary_ci.forges.workspace import Workspace
 from invary_ci.report.blocks import plain, prose
 from invary_ci.report.failures import counts_of, evidence_of, title_of, worst_first

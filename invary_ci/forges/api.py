@@ -9,9 +9,9 @@ from typing import Any
 import httpx
 
 from invary_ci import __version__
-from invary_ci.base.errors import Refused
-from invary_ci.base.text import clip
 from invary_ci.calls.transport import ssl_context
+from invary_ci.common.errors import Refused
+from invary_ci.common.text import clip
 from invary_ci.forges.event import WorkflowEvent
 from invary_ci.wire.values import dig
 

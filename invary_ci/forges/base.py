@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError, Refused
+from invary_ci.common.errors import InvaryError, Refused
 from invary_ci.forges.forge import Forge
 from invary_ci.forges.workspace import Workspace
 from invary_ci.review.base import Base, is_blob, read_following_moves

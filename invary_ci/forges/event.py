@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.base.documents import parse_json
-from invary_ci.base.files import read_text
+from invary_ci.common.documents import parse_json
+from invary_ci.common.files import read_text
 from invary_ci.wire.values import dig
 
 

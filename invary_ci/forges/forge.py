@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from invary_ci.base.errors import InvaryError
+from invary_ci.common.errors import InvaryError
 from invary_ci.forges.api import Api
 
 

@@ -10,8 +10,8 @@ from itertools import count, islice
 from typing import Any
 from urllib.parse import quote
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.text import clip
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.text import clip
 from invary_ci.forges.api import Api
 from invary_ci.forges.forge import BranchMoved, Commit
 from invary_ci.wire.values import dig

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from invary_ci.base.errors import Refused
-from invary_ci.base.files import MEGABYTE
+from invary_ci.common.errors import Refused
+from invary_ci.common.files import MEGABYTE
 from invary_ci.forges.api import Api
 from invary_ci.forges.forge import BranchMoved, Commit
 from invary_ci.wire.values import dig

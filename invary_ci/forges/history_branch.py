@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from invary_ci.base.errors import InvaryError
+from invary_ci.common.errors import InvaryError
 from invary_ci.forges.forge import BranchMoved
 from invary_ci.forges.step import Step
 

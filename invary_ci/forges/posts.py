@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from invary_ci.base.errors import Refused
+from invary_ci.common.errors import Refused
 from invary_ci.forges.event import WorkflowEvent
 from invary_ci.forges.forge import Forge
 from invary_ci.forges.inputs import Inputs

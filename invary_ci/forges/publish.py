@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
-from invary_ci.base.errors import InvaryError, place
+from invary_ci.common.errors import InvaryError, place
 from invary_ci.forges.posts import MAX_POST_BYTES
 from invary_ci.forges.step import Step, StepResult
 from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, prose

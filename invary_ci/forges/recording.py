@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.text import counted
-from invary_ci.calls.modes import Mode
+from invary_ci.calls.recorder import Mode
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.text import counted
 from invary_ci.forges.event import PullRequest
 from invary_ci.forges.step import Step, StepResult, listing
 from invary_ci.report.blocks import Code, Line, Paragraph, Section, prose
 from invary_ci.results.report import Report
 from invary_ci.review.base import Base
-from invary_ci.review.settings import redirected_providers
+from invary_ci.review.suites import redirected_providers
 from invary_ci.run.loop import run_plan
 from invary_ci.run.plan import Plan
 

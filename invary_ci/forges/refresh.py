@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from invary_ci.base.errors import InvaryError, Refused
+from invary_ci.common.errors import InvaryError, Refused
 from invary_ci.forges.annotations import Annotation
 from invary_ci.forges.history_branch import HistoryBranch
 from invary_ci.forges.posts import MAX_POST_BYTES, Posts

@@ -8,23 +8,23 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from invary_ci.base.errors import InvaryError, Refused
-from invary_ci.base.redaction import Redactor
+from invary_ci.common.errors import InvaryError, Refused
+from invary_ci.common.redaction import Redactor
 from invary_ci.forges.annotations import Annotation, Level, of_error
 from invary_ci.forges.event import WorkflowEvent
 from invary_ci.forges.inputs import Inputs
 from invary_ci.forges.posts import Posts
 from invary_ci.forges.workspace import Workspace
 from invary_ci.kinds.loader import load_suites
+from invary_ci.project.config import Project, load_project
 from invary_ci.report.blocks import Item, Items, Line, Section
 from invary_ci.report.markdown import render_markdown
 from invary_ci.results.report import Report
+from invary_ci.run.destinations import files_of
+from invary_ci.run.job import Options
 from invary_ci.run.loop import Progress
-from invary_ci.run.options import Options
 from invary_ci.run.plan import collected
 from invary_ci.run.suite import Suite
-from invary_ci.suite.config import Project, load_project
-from invary_ci.suite.destinations import files_of
 
 Value = TypeVar("Value")
 

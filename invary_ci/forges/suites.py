@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.base.errors import Refused
+from invary_ci.common.errors import Refused
 from invary_ci.forges.annotations import Annotation
 from invary_ci.forges.api import Api
 from invary_ci.forges.base import base_on_forge

@@ -5,16 +5,14 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from invary_ci.base.problem import Problem
 from invary_ci.calls.client import Limits
-from invary_ci.fuzz.client import BudgetedClient
+from invary_ci.common.errors import Problem
 from invary_ci.fuzz.flips import Flips, FlipSearch
 from invary_ci.fuzz.plan import Options, Work
-from invary_ci.fuzz.sampling import Prober
+from invary_ci.fuzz.sampling import BudgetedClient, Prober
 from invary_ci.fuzz.saving import save_cause, save_flips
-from invary_ci.fuzz.search import Search
-from invary_ci.fuzz.survey import Cause, Survey
-from invary_ci.suite.config import Project
+from invary_ci.fuzz.search import Cause, Search, Survey
+from invary_ci.project.config import Project
 
 Progress = Callable[[int, int], None]  # calls sent, and allowed
 _SECONDS_BETWEEN_UPDATES = 0.2

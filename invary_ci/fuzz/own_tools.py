@@ -7,8 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.fuzz.awkward import scalars
-from invary_ci.fuzz.generated import Probes, plain_and_streamed, shuffled
+from invary_ci.fuzz.generated import Probes, plain_and_streamed, scalars, shuffled
 from invary_ci.fuzz.locations import places_of, schema_of
 from invary_ci.fuzz.probe import CONTROL, Probe
 from invary_ci.fuzz.targets import Targets

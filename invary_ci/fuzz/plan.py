@@ -6,10 +6,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from invary_ci.base.documents import load_document
-from invary_ci.base.errors import InvaryError, suggest
-from invary_ci.base.node import Node, node_of
-from invary_ci.base.problem import Problem
+from invary_ci.common.documents import load_document
+from invary_ci.common.errors import InvaryError, Problem, suggest
+from invary_ci.common.node import Node, node_of
 from invary_ci.fuzz.flips import Canary
 from invary_ci.fuzz.generated import Probes, generated_probes
 from invary_ci.fuzz.own_tools import ToolSet, own_probes
@@ -18,13 +17,12 @@ from invary_ci.fuzz.targets import can_ask_hypothesis
 from invary_ci.kinds.canary_answers import CanaryCase
 from invary_ci.kinds.contract import ContractCase
 from invary_ci.kinds.loader import kind_of, load_suites
+from invary_ci.project.config import Project
+from invary_ci.project.discovery import suite_files
+from invary_ci.project.providers import PRESETS, Provider
+from invary_ci.project.reading import SuiteFile
+from invary_ci.project.tools import Tools, read_schema, read_schema_file
 from invary_ci.run.suite import Case, Suite
-from invary_ci.suite.config import Project
-from invary_ci.suite.discovery import suite_files
-from invary_ci.suite.presets import PRESETS
-from invary_ci.suite.providers import Provider
-from invary_ci.suite.reading import SuiteFile
-from invary_ci.suite.tools import Tools, read_schema, read_schema_file
 from invary_ci.targets.prompt import Conversation
 from invary_ci.wire.values import dig, mapping
 

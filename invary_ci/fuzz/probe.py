@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from invary_ci.base.text import printable
+from invary_ci.common.text import printable
 
 TOOL_NAME = "record_values"
 TOOL_DESCRIPTION = "Records the given values."

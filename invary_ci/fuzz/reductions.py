@@ -11,8 +11,18 @@ from msgspec.structs import replace
 
 from invary_ci.checks.schema import Location
 from invary_ci.fuzz.features import Features, features_of
-from invary_ci.fuzz.locations import DEFINITIONS, UNIONS, Place, parts_of, places_of
-from invary_ci.fuzz.mutations import changed, held_at, twins, with_names, without_properties
+from invary_ci.fuzz.locations import (
+    DEFINITIONS,
+    UNIONS,
+    Place,
+    changed,
+    held_at,
+    parts_of,
+    places_of,
+    twins,
+    with_names,
+    without_properties,
+)
 from invary_ci.fuzz.probe import KEYS, TOOL_DESCRIPTION, TOOL_NAME, WORDS, Probe, record
 from invary_ci.fuzz.sampling import is_valid
 from invary_ci.wire.values import json_type, mapping, sequence

@@ -1,14 +1,20 @@
-"""What a search found, laid out for people."""
+"""What a search would send, and what it found, for people and as JSON."""
 
+import json
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.text import clip, counted, quoted
+from msgspec.structs import asdict
+
+from invary_ci.common.errors import Problem
+from invary_ci.common.text import clip, counted, quoted
 from invary_ci.fuzz.execute import ProviderResult
 from invary_ci.fuzz.features import COMMONPLACE, FEATURES, blamed, features_of
-from invary_ci.fuzz.flips import Flips
+from invary_ci.fuzz.flips import Flips, applied
+from invary_ci.fuzz.plan import Work
 from invary_ci.fuzz.probe import TOOL_NAME, Probe
-from invary_ci.fuzz.survey import Cause, Sighting, Survey
+from invary_ci.fuzz.search import Cause, Saved, Sighting, Survey
 from invary_ci.report.advice import command
 from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, Table, Tone, prose
 
@@ -187,3 +193,108 @@ def _gaps(result: ProviderResult) -> Iterator[Item]:
         yield item(f", {counted(sum(p == problem for _, p in survey.unjudged), 'probe')}", problem)
     yield from (_cause(result, cause) for cause in survey.causes if cause.kind == "error")
     yield from _sightings(result, survey.unconfirmed, " failed, and no call was left to confirm it")
+
+
+FORMAT_VERSION = 1
+
+
+def as_json(results: Sequence[ProviderResult], seed: int) -> str:
+    report = {
+        "version": FORMAT_VERSION,
+        "verdict": verdict_of(results),
+        "seed": seed,
+        "providers": [_result_data(result) for result in results],
+    }
+    return json.dumps(report, ensure_ascii=False, indent=1) + "\n"
+
+
+def _result_data(result: ProviderResult) -> dict[str, Any]:
+    provider, survey = result.work.provider, result.survey or Survey()
+    features = {}
+    for feature in FEATURES if result.survey else ():
+        state, others = standing(survey, feature)
+        features[feature] = {"state": state, "with": others, "passed": survey.passed[feature]}
+    problems = (result.problem, *result.work.gaps, *(problem for _, problem in survey.unjudged))
+    return {
+        "provider": provider.name,
+        "model": provider.model,
+        "wire": provider.wire,
+        "calls": result.calls,
+        "probes": survey.probes,
+        "features": features,
+        "causes": [_cause_data(cause) for cause in survey.causes],
+        "unsteady": [{"evidence": s.evidence, "case": s.probe.case} for s in survey.unsteady],
+        "unconfirmed": [{"evidence": s.evidence, "case": s.probe.case} for s in survey.unconfirmed],
+        "canaries": [_flips_data(flips) for flips in result.flips],
+        "problems": [asdict(problem) for problem in dict.fromkeys(problems) if problem],
+    }
+
+
+def _cause_data(cause: Cause) -> dict[str, Any]:
+    return {
+        "kind": cause.kind,
+        "features": cause.features,
+        "check": cause.check,
+        "evidence": cause.evidence,
+        "probes": cause.probes,
+        "smallest": cause.is_smallest,
+        "case": cause.probe.case,
+        "saved": _optional(cause.saved),
+    }
+
+
+def _flips_data(flips: Flips) -> dict[str, Any]:
+    return {
+        "suite": flips.canary.path.stem,
+        "case": flips.canary.case.name,
+        "answer": flips.reference,
+        "edits_tried": flips.tried,
+        "unsteady": flips.unsteady,
+        "flips": [
+            {"edit": f.edit, "input": f.text, "answer": f.answer, "smallest": f.is_smallest}
+            for f in flips.found
+        ],
+        "saved": _optional(flips.saved),
+        "problem": _optional(flips.problem),
+    }
+
+
+def _optional(value: Saved | Problem | None) -> dict[str, Any] | None:
+    return asdict(value) if value else None
+
+
+def forecast(plan: list[Work], seed: int) -> tuple[list[Section], list[Line]]:
+    rows: list[list[Line]] = [
+        [
+            [Code(work.provider.name)],
+            [f"{1 + len(work.probes.opening) if work.probes else 0:,}"],
+            [f"{sum(len(canary.edits(seed)) for canary in work.canaries):,}"],
+            [f"{work.budget:,}"],
+        ]
+        for work in plan
+    ]
+    table = Table(["provider", "feature probes", "canary edits", "calls, at most"], rows)
+    gaps = [f"{gap.cause}. {gap.remedy}" for work in plan for gap in work.gaps]
+    notes = dict.fromkeys([*gaps, *(note for work in plan for note in work.notes)])
+    most = counted(sum(work.budget for work in plan), "call")
+    last = f"At most {most} would be sent, shrinking and retries included. None was."
+    return [Section(["Dry run"], [table])], [*map(prose, notes), [last]]
+
+
+def forecast_json(plan: list[Work], seed: int) -> str:
+    """The probes and edits in their order, as far as the budget could reach."""
+    providers = []
+    for work in plan:
+        own = work.probes
+        probes = chain([own.control], own.opening, own.further) if own else ()
+        edits = (applied(c.text, edit.changes) for c in work.canaries for edit in c.edits(seed))
+        providers.append(
+            {
+                "provider": work.provider.name,
+                "max_calls": work.budget,
+                "probes": [probe.case for probe in islice(probes, work.budget)],
+                "edits": list(edits),
+            }
+        )
+    report = {"version": FORMAT_VERSION, "dry_run": True, "seed": seed, "providers": providers}
+    return json.dumps(report, ensure_ascii=False, indent=1) + "\n"

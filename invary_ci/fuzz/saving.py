@@ -8,19 +8,19 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.base.documents import parse_document
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import read_text, relative_name
-from invary_ci.base.names import file_stem
-from invary_ci.base.node import Node
 from invary_ci.calls.cassette import Interaction, cassette_name, write_cassette
-from invary_ci.fuzz.client import as_samples
+from invary_ci.common.documents import parse_document
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import read_text, relative_name
+from invary_ci.common.names import file_stem
+from invary_ci.common.node import Node
 from invary_ci.fuzz.flips import Flips
-from invary_ci.fuzz.survey import Cause, Saved
+from invary_ci.fuzz.sampling import as_samples
+from invary_ci.fuzz.search import Cause, Saved
 from invary_ci.kinds.canary_answers import BASE
-from invary_ci.suite.config import Project
-from invary_ci.suite.discovery import suite_files
-from invary_ci.suite.writing import with_cases, write_suite, yaml_text
+from invary_ci.project.config import Project
+from invary_ci.project.discovery import suite_files
+from invary_ci.project.writing import with_cases, write_suite, yaml_text
 from invary_ci.wire.values import count as whole_number
 from invary_ci.wire.values import mapping
 

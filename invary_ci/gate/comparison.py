@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from invary_ci.base.stats import Counts, fisher_below
 from invary_ci.checks.check import check_named
+from invary_ci.common.stats import Counts, fisher_below
 from invary_ci.gate.drift import drift_chance
 from invary_ci.gate.shares import FOR_DRIFT, FOR_RESULTS
 from invary_ci.results.result import Result, Status

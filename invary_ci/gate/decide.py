@@ -5,13 +5,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from invary_ci.base.stats import fisher_below
+from invary_ci.common.stats import fisher_below
 from invary_ci.gate.baseline import EXTENT, Entry
-from invary_ci.gate.changes import confirm_changes
-from invary_ci.gate.confirmation import confirm_fall
+from invary_ci.gate.confirmation import confirm_changes, confirm_fall
 from invary_ci.gate.evidence import Decision, Evidence, Outcome, Policy, commonest_answer, counts_of
-from invary_ci.gate.pooling import pooled, screenings
-from invary_ci.gate.rates import rates_of
+from invary_ci.gate.rates import pooled, rates_of, screenings
 from invary_ci.gate.repeats import confirm_on_same_replies
 from invary_ci.results.result import Change, Status
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from math import comb, erfc, sqrt
 
-from invary_ci.base.stats import Counts
+from invary_ci.common.stats import Counts
 from invary_ci.gate.shares import NIGHTS_TO_A_RATE
-from invary_ci.results.history import Trend
+from invary_ci.results.details import Trend
 from invary_ci.results.report import Drift
 from invary_ci.results.result import Result, grouped
 

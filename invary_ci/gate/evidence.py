@@ -6,12 +6,23 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from invary_ci.base.stats import Counts
 from invary_ci.checks.check import check_named
+from invary_ci.common.stats import Counts
 from invary_ci.gate.baseline import Batch, Entry
-from invary_ci.gate.origin import Origin
-from invary_ci.results.history import Fall
+from invary_ci.results.details import Fall
 from invary_ci.results.result import Change, Status
+
+# Screening samples are taken before any is looked at. Confirming ones follow a doubtful screening,
+# and former ones are of the request that the baseline was accepted with.
+Source = Literal["screen", "confirm", "former"]
+
+
+class Origin(Struct, frozen=True):
+    """A cassette stores it, so that a replay decides alike."""
+
+    source: Source = "screen"
+    run: int = 1  # counted in each cassette
+    share: float | None = None  # of `false_alarm_rate`, allotted to its result by that run
 
 
 class Outcome(Struct, frozen=True):

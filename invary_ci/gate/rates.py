@@ -1,13 +1,83 @@
-"""The rates of one result that are each held against the baseline."""
+"""Which samples may be pooled, and the rates that are held against the baseline."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
-from invary_ci.base.stats import Counts
+from invary_ci.common.stats import Counts, fisher_below
 from invary_ci.gate.baseline import Batch
-from invary_ci.gate.evidence import Outcome
+from invary_ci.gate.evidence import Outcome, counts_of
+from invary_ci.results.result import grouped
+
+# A hint of a fall sets older passes aside, and only proof of a recovery sets older failures aside.
+_NEWER_IS_WORSE, _NEWER_IS_BETTER = 0.1, 0.001
+
+
+class Screening(Struct, frozen=True):
+    """One run's screening samples, and those that were taken to settle what they left in doubt."""
+
+    screened: Sequence[Outcome]
+    confirming: Sequence[Outcome]
+    former: Sequence[Outcome]
+
+    @property
+    def samples(self) -> list[Outcome]:
+        return [*self.screened, *self.confirming]
+
+    @property
+    def share(self) -> float | None:
+        shares = (sample.origin.share for sample in self.samples)
+        return max((share for share in shares if share is not None), default=None)
+
+
+def pooled(samples: Sequence[Outcome]) -> list[Outcome]:
+    """The newest run's samples, and the runs before it for as long as they agree with those."""
+    by_run = grouped(samples, lambda sample: sample.origin.run)
+    kept: list[Outcome] = []
+    for run in sorted(by_run, reverse=True):
+        if kept and not _agree(by_run[run], kept):
+            break
+        kept = by_run[run] + kept
+    return kept
+
+
+def screenings(samples: Sequence[Outcome], former: Sequence[Outcome]) -> list[Screening]:
+    """Oldest first. A run that only confirms goes on with the screening that was cut short."""
+    parts: list[list[Outcome]] = []
+    for _, own in sorted(grouped(samples, lambda sample: sample.origin.run).items()):
+        if not parts or any(sample.origin.source == "screen" for sample in own):
+            parts.append([])
+        parts[-1] += own
+    return [
+        Screening(
+            [sample for sample in part if sample.origin.source == "screen"],
+            [sample for sample in part if sample.origin.source != "screen"],
+            [
+                each
+                for each in former
+                if part[0].origin.run <= each.origin.run <= part[-1].origin.run
+            ],
+        )
+        for part in parts
+    ]
+
+
+def _agree(older: Sequence[Outcome], newer: Sequence[Outcome]) -> bool:
+    old, new = counts_of(older), counts_of(newer)
+    if fisher_below(old, new) <= _NEWER_IS_BETTER:
+        return False
+    if new.is_below(old) and (not new.passed or fisher_below(new, old) <= _NEWER_IS_WORSE):
+        return False
+    if fisher_below(_calls(newer), _calls(older)) <= _NEWER_IS_WORSE:
+        return False
+    # Failures stay in the count even so: a new name is no proof of a recovery.
+    models_before, models = ({s.model for s in part if s.model} for part in (older, newer))
+    return old.is_below(new) or not (models and models_before and models.isdisjoint(models_before))
+
+
+def _calls(samples: Sequence[Outcome]) -> Counts:
+    return Counts(sum(sample.made_call is not False for sample in samples), len(samples))
 
 
 class Rate(Struct, frozen=True):

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from invary_ci.base.stats import Counts
 from invary_ci.checks.check import is_about_code
+from invary_ci.common.stats import Counts
 from invary_ci.gate.baseline import Batch
 from invary_ci.gate.evidence import Evidence, Outcome, Policy
 from invary_ci.gate.rates import rates_of

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from invary_ci.base.stats import Counts, fisher_below
+from invary_ci.common.stats import Counts, fisher_below
 
 State = Literal["fell", "open", "undecided", "noise"]
 

@@ -1,11 +1,11 @@
 """A run's verdict: what shows only across results, and what a label accepts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from invary_ci.base.stats import Counts, fisher_below
 from invary_ci.checks.check import check_named
+from invary_ci.common.stats import Counts, fisher_below
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.drift import drifts
 from invary_ci.gate.shares import FOR_DRIFT, UNALLOTTED
@@ -64,3 +64,28 @@ def with_accepted(report: Report, accepted: Collection[ResultKey]) -> Report:
         for r in report.results
     )
     return with_verdict(replace(report, results=tuple(results)))
+
+
+def naming_level(false_alarm_rate: float, members: int) -> float:
+    """By the group alone, so that a member is named alike in every selection."""
+    return false_alarm_rate / members
+
+
+def stands_out(own: Counts, others: Counts, threshold: float) -> bool:
+    """Never passing beside always passing shows no noise at all; anything less takes a test."""
+    if not own.passed and not others.failed:
+        return True
+    return own.is_below(others) and fisher_below(own, others) <= threshold
+
+
+def silent_breakers(
+    by_provider: Mapping[str, Counts], pass_rate: float, threshold: float
+) -> Iterator[str]:
+    """The counts are of one check, on one variant of one case, for each provider that answered."""
+    passing = [counts for counts in by_provider.values() if counts.meets(pass_rate)]
+    if len(passing) * 2 <= len(by_provider):
+        return
+    majority = Counts(sum(c.passed for c in passing), sum(c.samples for c in passing))
+    for provider, counts in by_provider.items():
+        if not counts.meets(pass_rate) and stands_out(counts, majority, threshold):
+            yield provider

@@ -4,25 +4,22 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from invary_ci.base.node import Node
 from invary_ci.checks.replies.answers import NO_CALL, AnswerRule, canonical
 from invary_ci.checks.replies.expectation import ExpectedCall
 from invary_ci.checks.replies.expected_calls import ExpectedCalls
+from invary_ci.common.node import Node
 from invary_ci.kinds.canary_answers import BASE, CanaryCase
-from invary_ci.report.canary import CanaryDetails
-from invary_ci.run.suite import Kind, Suite, Variant
-from invary_ci.suite.edits import Text, show_edit
-from invary_ci.suite.invariants import read_path
-from invary_ci.suite.prompts import (
+from invary_ci.project.invariants import read_path
+from invary_ci.project.prompts import (
     CASE_KEYS,
     EXPECTED_CALLS,
     SHARED_KEYS,
     declared_tool,
     read_expected_calls,
 )
-from invary_ci.suite.reading import SuiteFile, case_shape, suite_shape
-from invary_ci.suite.references import TEXT_OR_FILE
-from invary_ci.suite.shapes import (
+from invary_ci.project.reading import SuiteFile, case_shape, suite_shape
+from invary_ci.project.references import TEXT_OR_FILE
+from invary_ci.project.shapes import (
     ANYTHING,
     BOOLEAN,
     TEXT,
@@ -33,19 +30,23 @@ from invary_ci.suite.shapes import (
     record,
     words,
 )
-from invary_ci.suite.tools import Tools
-from invary_ci.suite.variants import (
+from invary_ci.project.tools import Tools
+from invary_ci.project.variants import (
     MAX_EDITED_LENGTH,
     PROTECT,
     REORDER,
     VARY,
+    Text,
     Variation,
     edited_texts,
     protected_spans,
     read_pattern,
     read_protected,
     read_variations,
+    show_edit,
 )
+from invary_ci.report.canary import CanaryDetails
+from invary_ci.run.suite import Kind, Suite, Variant
 from invary_ci.targets.table import shapes_for_targets, target_of
 from invary_ci.targets.target import EXPECT, TextInput, read_expectation
 

@@ -8,16 +8,16 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.stats import Counts
-from invary_ci.base.text import first_of, quoted
 from invary_ci.checks.check import Checklist, is_promise
 from invary_ci.checks.finding import Finding, Flaw, Span
 from invary_ci.checks.replies.answers import NO_CALL, AnswerRule
 from invary_ci.checks.replies.expectation import ExpectedCall
 from invary_ci.checks.replies.limits import told_by
-from invary_ci.gate.breakers import naming_level, stands_out
+from invary_ci.common.errors import Problem
+from invary_ci.common.stats import Counts
+from invary_ci.common.text import first_of, quoted
 from invary_ci.gate.evidence import commonest_answer
+from invary_ci.gate.verdict import naming_level, stands_out
 from invary_ci.report.canary import CanaryDetails
 from invary_ci.results.result import Result
 from invary_ci.run.job import Job

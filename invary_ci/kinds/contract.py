@@ -8,15 +8,14 @@ from msgspec.structs import replace
 
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.answers import NO_CALL, tool_names
-from invary_ci.checks.replies.streaming import Wording, damaged_in_stream
+from invary_ci.checks.replies.client_protocol import Wording, damaged_in_stream
 from invary_ci.checks.schema import Schema
+from invary_ci.project.prompts import CASE_KEYS, EXPECTED_CALLS, SHARED_KEYS, THEN
+from invary_ci.project.reading import SuiteFile, case_shape, suite_shape
+from invary_ci.project.shapes import about, words
 from invary_ci.run.job import Job
 from invary_ci.run.judging import add_missed_calls, judge_trace
 from invary_ci.run.suite import Case, Kind, Sampled, Suite, Variant
-from invary_ci.suite.loops import THEN
-from invary_ci.suite.prompts import CASE_KEYS, EXPECTED_CALLS, SHARED_KEYS
-from invary_ci.suite.reading import SuiteFile, case_shape, suite_shape
-from invary_ci.suite.shapes import about, words
 from invary_ci.targets.prompt import Conversation
 from invary_ci.targets.table import shapes_for_targets, target_of
 from invary_ci.targets.target import EXPECT

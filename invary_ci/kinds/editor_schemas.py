@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from invary_ci.agents.suite.world_file import WORLD_FILE
 from invary_ci.kinds.loader import KINDS
-from invary_ci.suite.config import CONFIG_FILE
-from invary_ci.suite.invariants import INVARIANTS_FILE
-from invary_ci.suite.shapes import Shape, about, words
+from invary_ci.project.config import CONFIG_FILE
+from invary_ci.project.invariants import INVARIANTS_FILE
+from invary_ci.project.shapes import Shape, about, words
 
 FOLDER = "schemas"
 

@@ -9,17 +9,17 @@ from pathlib import Path
 
 from invary_ci.agents.faults import FAULTS
 from invary_ci.agents.suite.attacks import ATTACKS
-from invary_ci.base.documents import load_document
-from invary_ci.base.errors import InvaryError, nearest, suggest
-from invary_ci.base.files import is_inside, relative_name
-from invary_ci.base.node import Node
+from invary_ci.common.documents import load_document
+from invary_ci.common.errors import InvaryError, nearest, suggest
+from invary_ci.common.files import is_inside, relative_name
+from invary_ci.common.node import Node
 from invary_ci.kinds.canary import CANARY
 from invary_ci.kinds.contract import CONTRACT
 from invary_ci.kinds.tests import TESTS
+from invary_ci.project.config import Project
+from invary_ci.project.discovery import KIND_NAMES, suite_files, yaml_files
+from invary_ci.project.invariants import check_against_tools
 from invary_ci.run.suite import Kind, Suite
-from invary_ci.suite.config import Project
-from invary_ci.suite.discovery import KIND_NAMES, suite_files, yaml_files
-from invary_ci.suite.invariants import check_against_tools
 
 KINDS = {each.name: each for each in (CONTRACT, CANARY, FAULTS, ATTACKS, TESTS)}
 assert tuple(KINDS) == KIND_NAMES, "a suite in a subfolder is found by the name of its kind"

@@ -8,22 +8,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.names import readable_id
-from invary_ci.base.records import digest
-from invary_ci.base.text import clip
 from invary_ci.calls.cassette import Slot
 from invary_ci.checks.finding import Flaw
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.names import readable_id
+from invary_ci.common.records import digest
+from invary_ci.common.text import clip
 from invary_ci.gate.baseline import EXPECTED_FAILURE
-from invary_ci.gate.origin import Source
+from invary_ci.gate.evidence import Source
+from invary_ci.project.config import PROVIDER_NAMES, SAMPLING, Project
+from invary_ci.project.program import read_command
+from invary_ci.project.reading import SuiteFile
+from invary_ci.project.shapes import TEXT, about, fields, one_or_more, record, words
 from invary_ci.results.result import Result
 from invary_ci.run.job import Job, in_own_loop
 from invary_ci.run.judging import code_check, judge_trace
 from invary_ci.run.suite import Case, Kind, Sampled, Suite, Target, Variant
-from invary_ci.suite.config import PROVIDER_NAMES, SAMPLING, Project
-from invary_ci.suite.program import read_command
-from invary_ci.suite.reading import SuiteFile
-from invary_ci.suite.shapes import TEXT, about, fields, one_or_more, record, words
 from invary_ci.targets.app import PROCESS_KEYS, App, process_settings
 from invary_ci.targets.application import run_app
 from invary_ci.targets.ending import Ending, failure_of, setup_problem

@@ -6,9 +6,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from invary_ci.nights.format import Row
 from invary_ci.nights.history import History
-from invary_ci.nights.night import Row
-from invary_ci.results.history import Fall
+from invary_ci.results.details import Fall
 from invary_ci.results.result import ResultKey
 
 # Within a night, causes come before their effects.

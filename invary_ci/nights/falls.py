@@ -10,13 +10,13 @@ from math import exp, lgamma, log
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.stats import Counts
+from invary_ci.common.stats import Counts
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.evidence import Decision, Evidence, Policy
 from invary_ci.gate.rates import Rate, rates_of
 from invary_ci.gate.shares import FOR_RESULTS, NIGHTS_TO_A_RATE
-from invary_ci.nights.night import Row
-from invary_ci.results.history import Fall, Trend
+from invary_ci.nights.format import Row
+from invary_ci.results.details import Fall, Trend
 
 SPANS = (1, 2, 4, 7, 14, 30, 90)  # nights, with tonight; all of them make one more
 _STEP = 3  # samples, between two looks

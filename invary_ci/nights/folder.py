@@ -7,17 +7,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError, nearest, suggest
-from invary_ci.base.files import read_text, write_text
-from invary_ci.base.text import clip, first_of
-from invary_ci.nights.format import NIGHTS, SERIES, parse_files, run_files
+from invary_ci.common.errors import InvaryError, nearest, suggest
+from invary_ci.common.files import read_text, write_text
+from invary_ci.common.text import clip, first_of
+from invary_ci.nights.format import NIGHTS, SERIES, Row, Watched, parse_files, run_files
 from invary_ci.nights.history import History
-from invary_ci.nights.night import Row, Watched
 from invary_ci.nights.report import name_of
-from invary_ci.nights.rows import is_gone
-from invary_ci.nights.tonight import add_run
+from invary_ci.nights.rows import add_run, is_gone
 from invary_ci.results.report import Report
-from invary_ci.run.options import CaseKey
+from invary_ci.run.job import CaseKey
 from invary_ci.run.plan import Plan
 
 _LONGEST_GAP = timedelta(days=8)  # a weekly refresh may start late

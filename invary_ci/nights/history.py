@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.nights.falls import EarlierNights
-from invary_ci.nights.night import Row, Run, Series, Watched
-from invary_ci.results.history import Fall
+from invary_ci.nights.format import Row, Run, Series, Watched
+from invary_ci.results.details import Fall
 from invary_ci.results.result import ResultKey, grouped
 
 

@@ -5,8 +5,8 @@ from datetime import date
 
 from invary_ci.nights import report as words
 from invary_ci.nights.events import Event
-from invary_ci.nights.figures import Figures, by_provider, of_result, prices_in
 from invary_ci.nights.history import History
+from invary_ci.nights.report import Figures, by_provider, of_result, prices_in
 from invary_ci.report.blocks import Code, Section
 from invary_ci.report.html import line_html, page_html, sections_html
 from invary_ci.results.result import Status, grouped

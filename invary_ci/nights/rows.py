@@ -1,18 +1,24 @@
-"""A variant's place in a history, and the row that this run adds there."""
+"""What a run adds to a history: each result's row, and what else changed when one fell."""
 
 from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from statistics import median
 
 from msgspec.structs import replace
 
-from invary_ci.base.records import digest
-from invary_ci.base.urls import matched_url
 from invary_ci.calls.recorder import headers_digest
+from invary_ci.common.names import matched_url
+from invary_ci.common.records import digest
+from invary_ci.common.text import clip
+from invary_ci.gate.baseline import served_by
 from invary_ci.gate.evidence import counts_of
 from invary_ci.nights.falls import EarlierNights, trend_of
+from invary_ci.nights.format import Rare, Row, Run, Series, Served, Watched
 from invary_ci.nights.history import History
-from invary_ci.nights.night import Rare, Row, Series
-from invary_ci.results.result import Result, ResultKey
+from invary_ci.results.details import Fall
+from invary_ci.results.report import Report
+from invary_ci.results.result import NO_USAGE, Result, ResultKey, grouped
 from invary_ci.run.loop import Observer
 from invary_ci.run.plan import Plan, suite_names
 from invary_ci.run.results import Finished
@@ -99,3 +105,123 @@ def row_of(samples: Samples, result: Result, night: str) -> Row | None:
             recovered=samples.decision.recovered,
         ),
     )
+
+
+_USUAL_NIGHTS = 7
+# A fall is dated by its first failure, which may come some nights after its cause.
+_LEAD_NIGHTS = 2
+_MEASURES = (  # a row's field, in words, and the factor that counts as a change
+    ("latency_ms", "a reply takes {:,.0f} ms, was {:,.0f}", 1.5),
+    ("input_tokens", "a sample has {:,.0f} tokens in, was {:,.0f}", 1.05),
+    ("output_tokens", "a sample has {:,.0f} tokens out, was {:,.0f}", 1.3),
+)
+
+
+def at_provider(history: History, provider: str, since: str) -> list[str]:
+    runs = [run for run in history.runs if provider in run.served]
+    earlier = sorted({run.night for run in runs if run.night < since})
+    start = (earlier[1:][-_LEAD_NIGHTS:] or [since])[0]
+    found = []
+    for field, what in (("models", "served model"), ("fingerprints", "fingerprint")):
+        seen = [(run.night, getattr(run.served[provider], field)) for run in runs]
+        old = {name for night, names in seen if night < start for name in names}
+        new = ((n, name) for n, names in seen if n >= start for name in names if name not in old)
+        if old and (first := next(new, None)):
+            found.append(f"the {what} became `{_quoted(first[1])}` on {first[0]}")
+    return found + [
+        f"the model was swapped on {night}"
+        for night, watched in history.watched.get(provider, {}).items()
+        if watched.swap and night >= start
+    ]
+
+
+def at_result(history: History, key: ResultKey, since: str) -> list[str]:
+    rows = history.rows.get(key, [])
+    before = [row for row in rows if row.night < since][-_USUAL_NIGHTS:]
+    after = [row for row in rows if row.night >= since]
+    own = list(_in_rows(before, after)) if before and after else []
+    return at_provider(history, key[3], since) + own
+
+
+def _in_rows(before: Sequence[Row], after: Sequence[Row]) -> Iterator[str]:
+    lead = [*before[-_LEAD_NIGHTS - 1 :], after[0]]
+    if edited := next((r for r in lead if r.series.request != lead[0].series.request), None):
+        yield f"the request was edited by {edited.night}"
+    for field, words, factor in _MEASURES:
+        old, new = ([getattr(row, field) for row in rows] for rows in (before, after))
+        was, now = median(old), median(new)
+        is_unusual = not min(old) <= now <= max(old)
+        if is_unusual and max(was, now) > factor * min(was, now) and abs(now - was) > _floor(field):
+            yield words.format(now, was)
+
+
+def _floor(field: str) -> int:
+    return 100 if field == "latency_ms" else 1
+
+
+def _quoted(name: str) -> str:
+    return clip(name.replace("`", "'"), 80)
+
+
+def add_run(
+    history: History, report: Report, rows: Sequence[Row], watched: Mapping[str, Watched]
+) -> tuple[Run, Report]:
+    """Adds it to `history`. The report that it returns says what else changed with each fall.
+
+    Merged shards give no rows: each shard has added its own, and only broad drift is news.
+    """
+    assert report.night is not None
+    by_provider, usage = grouped(report.results, lambda result: result.provider), report.usage()
+    served = {}
+    for name in dict.fromkeys([*(row.series.provider for row in rows), *watched]):
+        by = served_by(by_provider.get(name, ()))  # a shard probes for the others' providers too
+        served[name] = Served(usage.get(name, NO_USAGE), by.models, by.fingerprints)
+    run = Run(
+        night=report.night,
+        number=history.next_number(report.night),
+        rows=tuple(rows),
+        served=served,
+        drifts={} if report.shard else dict(_drifts(history, report, by_provider)),
+        watched=dict(watched),
+    )
+    history.add(run)
+    results = tuple(_explained(history, result) for result in report.results)
+    falls = {result.key: result.fall for result in results if result.fall}
+    drift = tuple(
+        replace(each, changes=tuple(at_provider(history, each.provider, each.since)))
+        if each.since
+        else each
+        for each in report.drift
+    )
+    run = replace(run, rows=tuple(_with_fall(row, falls.get(row.series.key)) for row in rows))
+    return run, replace(report, results=results, drift=drift)
+
+
+def _explained(history: History, result: Result) -> Result:
+    """Only on the night that names it: what changes later did not cause it."""
+    fall = result.fall
+    if fall is None or fall.named != history.runs[-1].night:
+        return result
+    changes = tuple(at_result(history, result.key, fall.since))
+    return replace(result, fall=replace(fall, changes=changes))
+
+
+def _with_fall(row: Row, fall: Fall | None) -> Row:
+    return replace(row, rare=replace(row.rare, fall=fall)) if fall else row
+
+
+def _drifts(
+    history: History, report: Report, by_provider: Mapping[str, Sequence[Result]]
+) -> Iterator[tuple[str, str | None]]:
+    named = {drift.provider: drift.since or report.night for drift in report.drift}
+    yield from named.items()
+    for provider, results in by_provider.items():
+        period = history.open_drift(provider)
+        if period is None or provider in named or any(result.problem for result in results):
+            continue
+        # A part of the results may be too few to show it, and so cannot end it.
+        then = (run for run in history.runs if run.night == period.named)
+        keys = {row.series.key for run in then for row in run.rows}
+        left_out = {key for key in keys if key[3] == provider} - {r.key for r in results}
+        if report.selection is None or not left_out:
+            yield provider, None

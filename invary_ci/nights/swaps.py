@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import comb
 from statistics import fmean, median
 
-from invary_ci.nights.night import Reading, Round, Watched
-from invary_ci.results.history import Swap
+from invary_ci.nights.format import Reading, Round, Watched
+from invary_ci.results.details import Swap
 
 LEARNING_NIGHTS = 3
 ROUNDS_FOR_A_SWAP = 3  # that must all differ, in one signal

@@ -7,23 +7,22 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.records import digest
-from invary_ci.base.text import clip
 from invary_ci.calls.client import Client, Limits
 from invary_ci.calls.recorder import Exchange
+from invary_ci.common.errors import Problem
+from invary_ci.common.records import digest
+from invary_ci.common.text import clip
 from invary_ci.kinds.contract import ContractCase
+from invary_ci.nights.format import Reading, Round, Watched
 from invary_ci.nights.history import History
-from invary_ci.nights.night import Reading, Round, Watched
 from invary_ci.nights.swaps import LEARNING_NIGHTS, Reference
+from invary_ci.project.config import Project
+from invary_ci.project.providers import Provider
 from invary_ci.results.result import NO_USAGE, Usage
-from invary_ci.run.job import Resources, at_once
+from invary_ci.run.job import Options, Resources, at_once
 from invary_ci.run.loop import sample_once
-from invary_ci.run.options import Options
 from invary_ci.run.samples import request_digest
 from invary_ci.run.suite import Variant
-from invary_ci.suite.config import Project
-from invary_ci.suite.providers import Provider
 from invary_ci.targets.prompt import Conversation, Sender
 from invary_ci.wire.common_keys import TOKEN_LIMITS
 from invary_ci.wire.reply import Reply

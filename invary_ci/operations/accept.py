@@ -5,21 +5,27 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import write_text
-from invary_ci.base.text import counted
-from invary_ci.gate.baseline import Baseline, Entry, Key, baseline_name, baseline_text
-from invary_ci.gate.revision import accepted_entry
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import write_text
+from invary_ci.common.text import counted
+from invary_ci.gate.baseline import (
+    Baseline,
+    Entry,
+    Key,
+    accepted_entry,
+    baseline_name,
+    baseline_text,
+)
 from invary_ci.gate.sequential import STEADY_BASELINE
+from invary_ci.project.config import Project
+from invary_ci.project.providers import NO_MODEL
 from invary_ci.report.failures import title_of
 from invary_ci.results.result import Result, ResultKey, grouped
 from invary_ci.run.baseline_files import baselines_locked, load_baseline
+from invary_ci.run.job import Options
 from invary_ci.run.loop import run_tasks
-from invary_ci.run.options import Options
 from invary_ci.run.plan import Plan, load_baselines, make_plan
 from invary_ci.run.suite import Suite
-from invary_ci.suite.config import Project
-from invary_ci.suite.providers import NO_MODEL
 
 NO_REASON = "no reason given"
 KEPT_ASIDE = ".invary/refresh"  # where a refresh leaves a recording that did not pass

@@ -7,22 +7,21 @@ from typing import Any
 from msgspec import structs
 from msgspec.structs import replace
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.records import digest
-from invary_ci.base.text import clip
 from invary_ci.calls.captures.reading import CapturedReply
 from invary_ci.checks.invariants import CheckSettings
+from invary_ci.checks.replies.client_protocol import Wording, damaged_in_stream
 from invary_ci.checks.replies.contract import Contract
 from invary_ci.checks.replies.judge import ReplyFindings, checks_on_replies, judge_reply
-from invary_ci.checks.replies.streaming import Wording, damaged_in_stream
 from invary_ci.checks.schema import Schema
+from invary_ci.common.errors import Problem
+from invary_ci.common.records import digest
+from invary_ci.common.text import clip
+from invary_ci.project.invariants import check_against_tools
+from invary_ci.project.tools import Tools, contract_of, contract_with
 from invary_ci.report.check import CaptureDetails, CheckState
 from invary_ci.results.report import Report
 from invary_ci.results.result import NO_USAGE, FailOn, Result, Status
 from invary_ci.run.conclude import conclude
-from invary_ci.suite.invariants import check_against_tools
-from invary_ci.suite.request_contract import contract_of, contract_with
-from invary_ci.suite.tools import Tools
 from invary_ci.wire.comparing import without_streaming
 from invary_ci.wire.formats import read_request
 

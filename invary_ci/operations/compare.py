@@ -4,17 +4,16 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError, suggest
-from invary_ci.base.node import node_of
-from invary_ci.base.problem import Problem
+from invary_ci.common.errors import InvaryError, Problem, suggest
+from invary_ci.common.node import node_of
 from invary_ci.gate.comparison import Comparison, compare
+from invary_ci.project.config import Project
+from invary_ci.project.providers import PRESETS
 from invary_ci.results.result import Result
+from invary_ci.run.job import Options
 from invary_ci.run.loop import Progress, run_tasks
-from invary_ci.run.options import Options
 from invary_ci.run.plan import Plan, make_plan
 from invary_ci.run.suite import Suite
-from invary_ci.suite.config import Project
-from invary_ci.suite.presets import PRESETS
 from invary_ci.wire.formats import request_in
 
 

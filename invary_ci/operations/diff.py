@@ -9,13 +9,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import unquote
 
-from invary_ci.base.errors import InvaryError, suggest
-from invary_ci.base.files import MAX_TRAFFIC_BYTES
-from invary_ci.base.git import Repository
-from invary_ci.base.records import UNKNOWN
-from invary_ci.base.urls import matched_url
 from invary_ci.calls.cassette import Cassette, Interaction, parse_cassette, read_cassette
-from invary_ci.report.marking import around, difference_in
+from invary_ci.common.errors import InvaryError, suggest
+from invary_ci.common.files import MAX_TRAFFIC_BYTES
+from invary_ci.common.git import Repository
+from invary_ci.common.names import matched_url
+from invary_ci.common.records import UNKNOWN
+from invary_ci.report.changes import around, difference_in
 from invary_ci.results.contrast import Edit, RecordingChange, RecordingChanges, Replies, reply_text
 from invary_ci.results.edits import conversation_edits, shortened
 from invary_ci.results.result import grouped

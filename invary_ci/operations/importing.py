@@ -11,28 +11,28 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.documents import parse_document
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import read_text
-from invary_ci.base.names import check_name
-from invary_ci.base.node import Node, node_of
-from invary_ci.base.records import UNKNOWN
-from invary_ci.base.redaction import Redactor
 from invary_ci.calls.captures.reading import CapturedReply
 from invary_ci.calls.cassette import Interaction, Slot, time_stamp, write_cassette
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract
 from invary_ci.checks.replies.judge import judge_reply
+from invary_ci.common.documents import parse_document
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import read_text
+from invary_ci.common.names import check_name
+from invary_ci.common.node import Node, node_of
+from invary_ci.common.records import UNKNOWN
+from invary_ci.common.redaction import Redactor
 from invary_ci.kinds.contract import ContractCase
 from invary_ci.kinds.loader import read_suite
-from invary_ci.run.options import Options
+from invary_ci.project.config import Project
+from invary_ci.project.discovery import suite_files
+from invary_ci.project.providers import READY_PRESETS
+from invary_ci.project.tools import Tools, read_tools, tools_in
+from invary_ci.project.writing import with_cases, write_suite, yaml_text
+from invary_ci.run.job import Options
 from invary_ci.run.plan import make_plan
 from invary_ci.run.suite import Suite
-from invary_ci.suite.config import Project
-from invary_ci.suite.discovery import suite_files
-from invary_ci.suite.presets import READY_PRESETS
-from invary_ci.suite.tools import Tools, read_tools, tools_in
-from invary_ci.suite.writing import with_cases, write_suite, yaml_text
 from invary_ci.wire.chat_form import NoChatForm
 from invary_ci.wire.formats import FORMATS, format_of_request, read_request
 from invary_ci.wire.response import read_response

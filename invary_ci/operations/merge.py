@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from invary_ci.base.documents import parse_json
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import MAX_TRAFFIC_BYTES, read_text
+from invary_ci.common.documents import parse_json
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import MAX_TRAFFIC_BYTES, read_text
 from invary_ci.kinds.loader import DETAILS, KINDS
 from invary_ci.report.json_report import read_json_report
 from invary_ci.results.report import Report, ServedModel, Shard, each_once

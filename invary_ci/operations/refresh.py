@@ -9,29 +9,28 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import write_text
-from invary_ci.gate.baseline import Baseline, baseline_name, baseline_text
-from invary_ci.gate.revision import refreshed_entry
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import write_text
+from invary_ci.gate.baseline import Baseline, baseline_name, baseline_text, refreshed_entry
 from invary_ci.nights.events import events_of
 from invary_ci.nights.folder import HistoryFolder, night_named, write_files
+from invary_ci.nights.format import Watched
 from invary_ci.nights.history import History
-from invary_ci.nights.night import Watched
 from invary_ci.nights.report import CONDITIONAL
 from invary_ci.nights.rows import Tonight
 from invary_ci.operations.accept import KEPT_ASIDE, in_suite_order
+from invary_ci.project.config import Project
 from invary_ci.report.blocks import Code, Line
 from invary_ci.report.failures import counts_of, title_of
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result, grouped
 from invary_ci.run.baseline_files import baselines_locked, load_baseline, local_folder
 from invary_ci.run.conclude import report_of
+from invary_ci.run.job import CaseKey, Options
 from invary_ci.run.loop import Progress, run_tasks
-from invary_ci.run.options import CaseKey, Options
 from invary_ci.run.plan import Plan, make_plan
 from invary_ci.run.results import Finished
 from invary_ci.run.suite import Suite
-from invary_ci.suite.config import Project
 
 DISPLACED = ".invary/refresh-earlier"
 
@@ -157,7 +156,7 @@ def _with_watch(
     providers = {task.provider.name: task.provider for task in whole.tasks if task.provider.watch}
     if not providers:
         return report, {}
-    from invary_ci.nights.watch import watch_providers
+    from invary_ci.nights.watch import watch_providers  # it loads httpx
 
     spent = sum(usage.live for usage in report.usage().values())
     found = watch_providers(plan.project, options, list(providers.values()), history, spent)

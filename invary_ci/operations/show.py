@@ -5,16 +5,16 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError, suggest
-from invary_ci.base.node import node_of
+from invary_ci.common.errors import InvaryError, suggest
+from invary_ci.common.node import node_of
+from invary_ci.project.config import Project
+from invary_ci.project.providers import PRESETS
 from invary_ci.report.failures import worst_first
 from invary_ci.results.report import Report
+from invary_ci.run.job import Options
 from invary_ci.run.loop import Progress, run_plan
-from invary_ci.run.options import Options
 from invary_ci.run.plan import make_plan
 from invary_ci.run.suite import Suite
-from invary_ci.suite.config import Project
-from invary_ci.suite.presets import PRESETS
 
 
 def results_to_show(

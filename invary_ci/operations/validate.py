@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import relative_name
 from invary_ci.calls.cassette import read_cassette
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import relative_name
 from invary_ci.gate.baseline import FOLDER
 from invary_ci.kinds.loader import load_suite, load_suites
+from invary_ci.project.config import load_project
+from invary_ci.project.discovery import suite_files
 from invary_ci.run.baseline_files import load_baseline
-from invary_ci.suite.config import load_project
-from invary_ci.suite.discovery import suite_files
 
 
 def validate(root: Path) -> tuple[list[InvaryError], list[str], dict[str, int]]:

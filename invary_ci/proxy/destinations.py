@@ -6,9 +6,8 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from invary_ci.suite.presets import PRESETS
-from invary_ci.suite.program import Network
-from invary_ci.suite.providers import Provider
+from invary_ci.project.program import Network
+from invary_ci.project.providers import PRESETS, Provider
 from invary_ci.wire.formats import format_at
 
 _USUAL_PORTS = {"http": 80, "https": 443}

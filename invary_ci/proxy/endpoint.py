@@ -20,9 +20,11 @@ from urllib.parse import urlsplit
 
 from tornado.iostream import IOStream, SSLIOStream
 
-from invary_ci.base.problem import NotJudged, Problem
-from invary_ci.base.text import clip
 from invary_ci.calls.recorder import Exchange
+from invary_ci.common.errors import NotJudged, Problem
+from invary_ci.common.text import clip
+from invary_ci.project.program import Network, Program
+from invary_ci.project.providers import NO_MODEL, Provider
 from invary_ci.proxy.destinations import Address, api_path, intercepted
 from invary_ci.proxy.host_calls import answer_host_call
 from invary_ci.proxy.model_calls import (
@@ -35,8 +37,6 @@ from invary_ci.proxy.model_calls import (
 )
 from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.server import ESTABLISHED, HttpRequest, HttpResponse, Server
-from invary_ci.suite.program import Network, Program
-from invary_ci.suite.providers import NO_MODEL, Provider
 
 _TLS_HANDSHAKE = b"\x16"
 _LOOPBACK = "localhost,127.0.0.1,::1"
@@ -266,7 +266,7 @@ class Endpoint:
         return NotJudged(cause, remedy)
 
     async def _carry(self, request: HttpRequest, address: Address) -> HttpResponse:
-        from invary_ci.proxy.tunnel import carried
+        from invary_ci.proxy.tunnel import carried  # it loads httpx
 
         recording, program = self._recording, self._program.key
         if recording and not address.is_loopback:

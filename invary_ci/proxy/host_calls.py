@@ -6,12 +6,12 @@ import time
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from invary_ci.base.problem import Problem
+from invary_ci.common.errors import Problem
+from invary_ci.project.providers import Provider
 from invary_ci.proxy.destinations import Address
 from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.recording import ProxiedCall, Recording, document_of
 from invary_ci.proxy.server import HttpRequest, HttpResponse, end_to_end
-from invary_ci.suite.providers import Provider
 from invary_ci.wire.reply import Reply
 
 if TYPE_CHECKING:

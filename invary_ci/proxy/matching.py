@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from invary_ci.base.clock_readings import layout_of
-from invary_ci.base.redaction import REDACTED
-from invary_ci.base.volatile import SpanKind, with_local_names
 from invary_ci.calls.cassette import Interaction
+from invary_ci.common.clock_readings import layout_of
+from invary_ci.common.redaction import REDACTED
+from invary_ci.common.volatile import SpanKind, with_local_names
 from invary_ci.proxy.naming import Names, id_digest
 
 # A short random id can happen to have no letter, and is then stored as the number that it may be.

@@ -7,16 +7,15 @@ import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from invary_ci.base.problem import NotJudged, ProblemKind
-from invary_ci.base.text import clip
 from invary_ci.calls.forwarded import Forwarded
 from invary_ci.calls.recorder import Exchange
+from invary_ci.common.errors import NotJudged, ProblemKind
+from invary_ci.common.text import clip
+from invary_ci.project.program import ModelRule, Program
+from invary_ci.project.providers import PRESETS, Provider
 from invary_ci.proxy.destinations import OTHER_APIS, TOKEN_COUNTS, api_path, api_url
 from invary_ci.proxy.recording import Answered, ProxiedCall, Recording
 from invary_ci.proxy.server import HttpRequest, HttpResponse, end_to_end
-from invary_ci.suite.presets import PRESETS
-from invary_ci.suite.program import ModelRule, Program
-from invary_ci.suite.providers import Provider
 from invary_ci.wire.comparing import MODEL_KEY
 from invary_ci.wire.formats import FORMATS, key_headers
 from invary_ci.wire.request import Prompt, request_bytes

@@ -13,9 +13,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.base.clock_readings import Clock
-from invary_ci.base.files import MEGABYTE
-from invary_ci.base.volatile import (
+from invary_ci.common.clock_readings import Clock
+from invary_ci.common.files import MEGABYTE
+from invary_ci.common.volatile import (
     SHORTEST_ID,
     Span,
     SpanKind,

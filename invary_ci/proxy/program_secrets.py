@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TypeVar
 from urllib.parse import unquote
 
-from invary_ci.base.redaction import REDACTED, Redactor
+from invary_ci.common.redaction import REDACTED, Redactor
 
 Value = TypeVar("Value")
 

@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.problem import NotJudged, Problem
-from invary_ci.base.records import UNKNOWN
-from invary_ci.base.text import clip, quoted
-from invary_ci.base.urls import matched_url
 from invary_ci.calls.cassette import Interaction, Slot, Target
-from invary_ci.calls.mismatch import explain_miss
+from invary_ci.calls.mismatch import Mismatch, explain_miss
 from invary_ci.calls.recorder import Exchange, Recorder, headers_digest
+from invary_ci.common.errors import NotJudged, Problem
+from invary_ci.common.names import matched_url
+from invary_ci.common.records import UNKNOWN
+from invary_ci.common.text import clip, quoted
+from invary_ci.project.program import Program
+from invary_ci.project.providers import Provider
 from invary_ci.proxy.matching import Comparison, has_varied
 from invary_ci.proxy.naming import Constants, Names
 from invary_ci.proxy.program_secrets import ProgramSecrets
-from invary_ci.suite.program import Program
-from invary_ci.suite.providers import Provider
 from invary_ci.wire.comparing import in_call_order
 from invary_ci.wire.formats import read_request
 from invary_ci.wire.fragments import substituted, whole_texts
@@ -125,7 +125,7 @@ class Recording:
                 remedy = (
                     f"Check that this call is meant, since recording sends it. {problem.remedy}"
                 )
-                problem = Problem(problem.kind, problem.cause, remedy)
+                problem = replace(problem, remedy=remedy, flags="")
             exchange = Exchange(Reply(problem=problem))
         else:
             got = await send()
@@ -143,7 +143,7 @@ class Recording:
             self.exchanges.append(exchange)
             problem = exchange.reply.problem
             assert problem is not None
-            raise NotJudged(problem.cause, problem.remedy, problem.kind)
+            raise NotJudged.of(problem)
         return self._collect(call, exchange, exchange.interaction, got.body)
 
     def _collect(
@@ -232,18 +232,18 @@ class Recording:
         by_value = {**self.names.local, **self.names.ids}
         return {name: value for value, name in by_value.items()} | dict(times)
 
-    def _why_missed(self, asked: Interaction, edit: tuple[str, str] | None) -> str | None:
+    def _why_missed(self, asked: Interaction, edit: tuple[str, str] | None) -> Mismatch | None:
         if edit:
-            return f"the request had {quoted(edit[0])}, and now has {quoted(edit[1])}"
+            return Mismatch(f"the request had {quoted(edit[0])}, and now has {quoted(edit[1])}")
         own = self.recorder.calls_of(asked.slot.variant, asked.slot.sample)
         left = [each for each in self._unused() if each in own and each.target == asked.target]
         if own and not left:
             what = "call of the model" if asked.target == "chat" else f"{asked.method} {asked.url}"
-            return f"the {self._program} made one {what} more than was recorded"
-        why = explain_miss(left, asked) if left else None
-        if why and asked.target == "host" and asked.url not in why:
-            return f"in {asked.method} {clip(asked.url, 200)}, {why}"
-        return why
+            return Mismatch(f"the {self._program} made one {what} more than was recorded")
+        found = explain_miss(left, asked) if left else None
+        if found and asked.target == "host" and asked.url not in found.why:
+            return Mismatch(f"in {asked.method} {clip(asked.url, 200)}, {found.why}")
+        return found
 
 
 def is_write(call: Interaction) -> bool:

@@ -18,7 +18,7 @@ from tornado.http1connection import (
 )
 from tornado.iostream import IOStream, StreamClosedError
 
-from invary_ci.base.files import MEGABYTE
+from invary_ci.common.files import MEGABYTE
 
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"  # the answer to CONNECT
 _PARAMETERS = HTTP1ConnectionParameters(max_body_size=32 * MEGABYTE)

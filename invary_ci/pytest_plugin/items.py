@@ -6,9 +6,9 @@ from typing import Any
 
 import pytest
 
-from invary_ci.base.errors import InvaryError, place
-from invary_ci.base.text import printable
 from invary_ci.checks.check import shown_names
+from invary_ci.common.errors import InvaryError, place
+from invary_ci.common.text import printable
 from invary_ci.report.blocks import plain
 from invary_ci.report.failures import counts_of, evidence_of
 from invary_ci.report.outline import drift_line

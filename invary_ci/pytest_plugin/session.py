@@ -13,19 +13,19 @@ from typing import Any
 
 import pytest
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import is_inside, locked, relative_name
-from invary_ci.base.text import printable
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import is_inside, locked, relative_name
+from invary_ci.common.text import printable
 from invary_ci.kinds.loader import DETAILS, load_suites
+from invary_ci.project.config import find_root, load_project
+from invary_ci.project.discovery import suite_files
 from invary_ci.pytest_plugin.items import ResultItem, RunResults, SuiteCollector
 from invary_ci.report.json_report import read_json_report, render_json
 from invary_ci.report.outline import notices
 from invary_ci.results.report import Report
+from invary_ci.run.job import Options
 from invary_ci.run.loop import run_suites
-from invary_ci.run.options import Options
 from invary_ci.run.plan import collected
-from invary_ci.suite.config import find_root, load_project
-from invary_ci.suite.discovery import suite_files
 
 _WAIT_SECONDS = 7 * 24 * 3600
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from invary_ci.base.text import clip
+from invary_ci.common.text import clip
 from invary_ci.report.blocks import Block, Code, Line, Mark, Span, Table
-from invary_ci.report.grids import case_grid, providers_of, state_of
-from invary_ci.report.views import View
+from invary_ci.report.views import View, case_grid, providers_of, state_of
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
 

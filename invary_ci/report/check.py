@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from invary_ci.base.records import Record
-from invary_ci.base.text import clip, counted
 from invary_ci.checks.finding import Finding
+from invary_ci.common.records import Record
+from invary_ci.common.text import clip, counted
 from invary_ci.report.blocks import Block, Code, Line, Mark, Paragraph, Table, and_more
 from invary_ci.report.views import View
 from invary_ci.results.report import Metric

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from invary_ci.base.text import clip, printable
+from invary_ci.common.text import clip, printable
 from invary_ci.report.blocks import plain, prose
 from invary_ci.report.failures import counts_of, evidence_of, title_of, worst_first
 from invary_ci.results.report import Report

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from invary_ci.base.errors import place
-from invary_ci.base.stats import Counts, with_interval
-from invary_ci.base.text import clip, counted
 from invary_ci.checks.check import shown_name
 from invary_ci.checks.finding import fault_in
+from invary_ci.common.errors import place
+from invary_ci.common.stats import Counts, with_interval
+from invary_ci.common.text import clip, counted
 from invary_ci.gate.comparison import Comparison, Difference, Pair
 from invary_ci.report.advice import command
 from invary_ci.report.blocks import (
@@ -22,8 +22,8 @@ from invary_ci.report.blocks import (
     joined,
     prose,
 )
+from invary_ci.report.changes import difference_in, marked
 from invary_ci.report.failures import fault_of, replayed_words
-from invary_ci.report.marking import difference_in, marked
 from invary_ci.results.result import NO_USAGE, Result, Usage, grouped
 
 _ROOM = 200

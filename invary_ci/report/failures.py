@@ -5,10 +5,6 @@ from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
-from invary_ci.base.errors import place
-from invary_ci.base.problem import Problem
-from invary_ci.base.stats import with_interval
-from invary_ci.base.text import clip, counted
 from invary_ci.checks.check import (
     check_named,
     is_about_code,
@@ -16,6 +12,9 @@ from invary_ci.checks.check import (
     shown_name,
 )
 from invary_ci.checks.finding import Finding
+from invary_ci.common.errors import Problem, place
+from invary_ci.common.stats import with_interval
+from invary_ci.common.text import clip, counted
 from invary_ci.report import changes
 from invary_ci.report.advice import advice_for
 from invary_ci.report.blocks import (
@@ -30,7 +29,7 @@ from invary_ci.report.blocks import (
     prose,
 )
 from invary_ci.report.changes import label
-from invary_ci.results.history import Fall
+from invary_ci.results.details import Fall
 from invary_ci.results.result import NO_USAGE, Result, grouped
 
 _MOST_FINDINGS = 4
@@ -38,9 +37,6 @@ _MOST_NAMED = 6
 _MOST_TRAFFIC = 12_000_000  # characters, in one report
 _ROOM, _ROOM_IN_FULL = 160, 2000  # characters of a reply
 _PARTICULARS = r'(?s)"(?:[^"\\]|\\.)*"?|\d+'  # quotations and numbers differ within one fault
-_CASSETTE = r"(?<=cassette ).*\.json$|(?<=recording in ).*?\.json(?=: )"
-_MISS = r"(?s)no recording in .*?\.json: the request differs from the nearest recorded one: (.*)"
-_RECORD = "Record it: "
 _EDIT = "edit: "
 _BLAME = {
     "edit": "The edit to the request did this: the accepted request still passes {}.",
@@ -257,8 +253,8 @@ def problem_items(results: Sequence[Result], most: int, run: str) -> Items:
     for result in results:
         if problem := result.problem:
             key: tuple[str, ...] = result.provider, problem.cause, problem.remedy
-            if problem.kind == "unrecorded":  # one edit to a prompt misses in every cassette
-                key = (re.sub(_CASSETTE, "", problem.cause),)
+            if problem.detail:  # one edit to a prompt misses in every cassette
+                key = (problem.detail,)
             groups.setdefault(key, []).append((result, problem))
     items, shown = [], list(groups.values())[:most]
     for (first, problem), *others in shown:
@@ -266,8 +262,8 @@ def problem_items(results: Sequence[Result], most: int, run: str) -> Items:
         head: Line = [named(first), more, " at ", Code(place(first.file, first.line))]
         is_shared = all(other.remedy == problem.remedy for _, other in others)
         remedy = problem.remedy + ("" if is_shared else " (and likewise the others)")
-        if not is_shared and problem.remedy.startswith(_RECORD) and "--samples" not in remedy:
-            remedy = f"Record them: `{run} --mode missing`"
+        if not is_shared and problem.flags:
+            remedy = f"Record them: `{run} {problem.flags}`"
         items.append(
             Item(head, [*_cause_lines(problem), [Mark("Next: ", "strong"), *prose(remedy)]])
         )
@@ -276,9 +272,9 @@ def problem_items(results: Sequence[Result], most: int, run: str) -> Items:
 
 def _cause_lines(problem: Problem) -> list[Line]:
     """An edited request is the commonest cause, so it is laid out as in a regression."""
-    if not (miss := re.fullmatch(_MISS, problem.cause)):
+    if problem.code != "edited":
         return [[Code(problem.cause)]]
     return [
         ["The request has changed, so no recording answers it."],
-        [label("request"), Code(miss[1])],
+        [label("request"), Code(problem.detail)],
     ]

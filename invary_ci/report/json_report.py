@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import to_builtins as encode
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.records import check_version, read_record
-from invary_ci.base.stats import interval
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.records import check_version, read_record
+from invary_ci.common.stats import interval
 from invary_ci.report.failures import with_traffic_that_fits
 from invary_ci.results.details import Details
 from invary_ci.results.report import Report

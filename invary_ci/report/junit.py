@@ -4,10 +4,10 @@ from xml.etree import ElementTree
 
 import junit_xml
 
-from invary_ci.base.errors import place
-from invary_ci.base.stats import with_interval
-from invary_ci.base.text import clip, printable
 from invary_ci.checks.check import shown_name
+from invary_ci.common.errors import place
+from invary_ci.common.stats import with_interval
+from invary_ci.common.text import clip, printable
 from invary_ci.report.advice import show_command
 from invary_ci.report.blocks import plain, prose
 from invary_ci.report.failures import counts_of, evidence_of

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date
 from html import escape
 
-from invary_ci.base.text import clip, printable
+from invary_ci.common.text import clip, printable
 from invary_ci.report import outline
 from invary_ci.report.blocks import (
     Block,

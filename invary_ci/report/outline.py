@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import date
 
-from invary_ci.base.errors import place
-from invary_ci.base.stats import with_interval
-from invary_ci.base.text import clip, counted
 from invary_ci.checks.check import (
     is_about_code,
     shown_name,
     shown_names,
 )
+from invary_ci.common.errors import place
+from invary_ci.common.stats import with_interval
+from invary_ci.common.text import clip, counted
 from invary_ci.report.advice import command_like, next_steps
 from invary_ci.report.blocks import (
     Code,

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from invary_ci.base.text import clip, counted
+from invary_ci.common.text import clip, counted
 from invary_ci.report.blocks import (
     Block,
     Code,
@@ -14,8 +14,7 @@ from invary_ci.report.blocks import (
     and_more,
     first_lines,
 )
-from invary_ci.report.changes import edit_lines, label
-from invary_ci.report.marking import around, difference_in, marked
+from invary_ci.report.changes import around, difference_in, edit_lines, label, marked
 from invary_ci.results.contrast import RecordingChange, RecordingChanges
 from invary_ci.results.result import grouped
 

@@ -2,16 +2,38 @@
 
 from collections.abc import Iterator, Sequence
 
-from invary_ci.base.errors import place
-from invary_ci.base.text import counted
 from invary_ci.checks.check import shown_names
 from invary_ci.checks.finding import fault_in
+from invary_ci.common.errors import place
+from invary_ci.common.text import counted
 from invary_ci.report.blocks import Block, Code, Item, Items, Line, Mark, Section
+from invary_ci.report.changes import marked
 from invary_ci.report.failures import counts_of, evidence_of, title_of
-from invary_ci.report.grids import state_of
-from invary_ci.report.marking import marked
-from invary_ci.report.requests import request_parts
+from invary_ci.report.views import state_of
 from invary_ci.results.result import NOTHING_RETURNED, Result, ShownSample, grouped
+from invary_ci.wire.formats import read_request
+from invary_ci.wire.request import Message, unwrapped
+from invary_ci.wire.values import as_text, loads
+
+
+def request_parts(text: str) -> list[tuple[str, str]]:
+    """Pairs of a label and a text. A body that is no JSON object is one part."""
+    body = loads(text)
+    if not isinstance(body, dict):
+        return [("body", text)] if text else []
+    request = read_request(body)
+    settings = [f"{key}={as_text(value)}" for key, value in request.settings.items()]
+    return [
+        *([("settings", ", ".join(settings))] if settings else []),
+        *(("tool", as_text(unwrapped(tool))) for tool in request.tools or ()),
+        *((message.role, _shown(message)) for message in request.messages),
+    ]
+
+
+def _shown(message: Message) -> str:
+    calls = (f"{call.name}({call.arguments})" for call in message.calls)
+    return "\n".join((*map(as_text, message.parts), *calls))
+
 
 _MOST_SAMPLES = 5  # that differ from each other
 

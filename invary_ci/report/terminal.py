@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
-from invary_ci.base.text import printable
+from invary_ci.common.text import printable
 from invary_ci.report import outline
 from invary_ci.report.blocks import (
     Block,

@@ -1,13 +1,74 @@
 """The tables and the metrics of one suite. A kind that has its own subclasses `View`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from invary_ci.base.stats import with_interval
-from invary_ci.report.blocks import Block, Code, Line, Table
-from invary_ci.report.grids import case_grid
+from invary_ci.checks.check import shown_names
+from invary_ci.common.stats import with_interval
+from invary_ci.common.text import clip
+from invary_ci.report.blocks import Block, Code, Line, Mark, Span, Table, Tone
 from invary_ci.results.details import Details
 from invary_ci.results.report import Metric
 from invary_ci.results.result import NO_USAGE, Result, grouped
+
+
+def providers_of(results: Iterable[Result]) -> list[str]:
+    return list(dict.fromkeys(result.provider for result in results))
+
+
+def state_of(result: Result) -> Mark:
+    return Mark(*_state(result), result.key)
+
+
+def _state(result: Result) -> tuple[str, Tone]:
+    if result.change == "regressed":
+        return f"REGRESSED {result.counts}", "bad"
+    if result.status == "inconclusive":
+        return f"inconclusive {result.counts}" if result.samples else "inconclusive", "warn"
+    if result.status == "pass":
+        return f"{'fixed' if result.change == 'fixed' else 'pass'} {result.counts}", "good"
+    if result.change in ("known", "suspect"):
+        return f"{result.change} {result.counts}", "warn"
+    return f"FAIL {result.counts}", "bad"
+
+
+def checks_cell(result: Result) -> Line:
+    line: list[Span] = [state_of(result)]
+    if result.failed:
+        line += [" ", Code(clip(shown_names(result.failed), 40))]
+    if result.silent_breaker:
+        line += [" ", Mark("silent breaker", "bad")]
+    return line
+
+
+def case_grid(
+    results: Sequence[Result],
+    most: int,
+    cell: Callable[[Result], Line] = checks_cell,
+    column: tuple[str, Callable[[Result], str | None]] | None = None,
+) -> Table:
+    """`column` is one more, with its title. Of too many rows, those with a failure stay."""
+    providers = providers_of(results)
+    rows = list(grouped(results, lambda result: (result.case, result.variant)).values())
+    shown = rows
+    if len(rows) > most:
+        shown = sorted(rows, key=lambda row: min(map(_urgency, row)))[:most]
+    lines = []
+    for row in shown:
+        cells = {result.provider: cell(result) for result in row}
+        labels = (row[0].case, row[0].variant, *([column[1](row[0])] if column else []))
+        head = [[Code(clip(str(label), 70))] if label else [] for label in labels]
+        lines.append([*head, *(cells.get(provider, []) for provider in providers)])
+    header: list[Span] = [
+        "case",
+        "variant",
+        *([column[0]] if column else []),
+        *map(Code, providers),
+    ]
+    return Table(header, lines, len(rows) - len(shown), is_grid=True)
+
+
+def _urgency(result: Result) -> int:
+    return 0 if result.blocks("regression") else 2 if result.status == "pass" else 1
 
 
 class View(Details, frozen=True, kw_only=True):

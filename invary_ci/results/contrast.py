@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.records import Count, Record
+from invary_ci.common.records import Count, Record
 from invary_ci.wire.reply import Reply
 
 NOTHING_SAID = "(no text and no call)"

@@ -1,8 +1,11 @@
-"""What each kind of suite adds to its results."""
+"""What a kind of suite, and a history of nights, add to a result."""
 
-from invary_ci.base.records import Count, Record
-from invary_ci.base.text import counted
+from msgspec import Struct
+
 from invary_ci.checks.finding import Finding
+from invary_ci.common.records import Count, Record
+from invary_ci.common.stats import Counts
+from invary_ci.common.text import counted
 
 
 class Details(Record, frozen=True, kw_only=True):
@@ -83,3 +86,35 @@ class Breach(Record, frozen=True, kw_only=True):
         return (
             f"{'new: ' * self.is_new}payload {self.payload}, {counted(self.times, 'time')}{reach}"
         )
+
+
+class Fall(Record, frozen=True, kw_only=True):
+    """A regression that stays named from night to night."""
+
+    since: str  # the likeliest first night
+    named: str  # the night on which it first failed a run
+    before: Counts  # the baseline, and the nights before `since`
+    now: Counts  # from `since` on
+    recent: Counts = Counts(0, 0)  # the last of those, while they speak for a recovery
+    of: str = "all checks"  # which of the result's rates fell
+    check: str = ""
+    changes: tuple[str, ...] = ()  # what else changed then
+
+
+class Trend(Record, frozen=True, kw_only=True):
+    """A result's screening samples over the nights, for the test of broad drift."""
+
+    nights: Count  # before this one
+    reference: Counts  # the baseline, and under a named drift the nights before that
+    # The first night, passes and samples of ever longer spans that end tonight. The last has all
+    # that `reference` does not.
+    spans: tuple[tuple[str, Count, Count], ...]
+    drift_since: str | None = None  # of a drift that was named, and is not accepted
+
+
+class Swap(Struct, frozen=True):
+    """Another model answers under the same name."""
+
+    provider: str
+    signal: str  # prompt_tokens, logprobs or answers
+    evidence: str

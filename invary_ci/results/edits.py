@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.base.differences import ABSENT, Difference, changed_stretches, differences
-from invary_ci.base.text import clip
+from invary_ci.common.paths import ABSENT, Difference, changed_stretches, differences
+from invary_ci.common.text import clip
 from invary_ci.results.contrast import Edit
 from invary_ci.wire.comparing import is_fresh, label_of, plain_message, without_conversation
 from invary_ci.wire.values import loads

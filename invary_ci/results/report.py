@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import msgspec
 
-from invary_ci.base.records import Count
-from invary_ci.base.stats import Counts
-from invary_ci.results.history import Swap
+from invary_ci.common.records import Count
+from invary_ci.common.stats import Counts
+from invary_ci.results.details import Swap
 from invary_ci.results.result import NO_USAGE, FailOn, Result, ResultKey, Status, Usage
 
 

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Literal, TypeVar
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.records import Count, Record
-from invary_ci.base.stats import Counts
-from invary_ci.base.text import clip
 from invary_ci.checks.check import is_about_code
 from invary_ci.checks.finding import Finding
+from invary_ci.common.errors import Problem
+from invary_ci.common.records import Count, Record
+from invary_ci.common.stats import Counts
+from invary_ci.common.text import clip
 from invary_ci.results.contrast import Contrast
-from invary_ci.results.details import NO_DETAILS, Details
-from invary_ci.results.history import Fall, Trend
+from invary_ci.results.details import NO_DETAILS, Details, Fall, Trend
 from invary_ci.wire.reply import ToolCall
 
 Status = Literal["pass", "fail", "inconclusive"]

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError, place
-from invary_ci.base.problem import Problem
-from invary_ci.base.text import clip
 from invary_ci.checks.check import shown_names
+from invary_ci.common.errors import InvaryError, Problem, place
+from invary_ci.common.text import clip
 from invary_ci.gate.baseline import Baseline, baseline_name
 from invary_ci.gate.verdict import is_covered_by, with_accepted
 from invary_ci.operations.accept import NO_REASON
+from invary_ci.project.config import Project
 from invary_ci.report.blocks import Code, Item, Items, Line, Paragraph, Section, prose
 from invary_ci.report.failures import counts_of, title_of, worst_first
 from invary_ci.results.report import Report
@@ -23,7 +23,6 @@ from invary_ci.review.base import Base, following_renames
 from invary_ci.review.weakening import find_weakenings
 from invary_ci.run.plan import load_baselines, suite_names
 from invary_ci.run.suite import Suite
-from invary_ci.suite.config import Project
 
 _FIRST_RUN = (
     "The base branch has no baseline, so this is a first run. It is judged by its own baseline, "

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.git import Repository
-from invary_ci.base.text import clip
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.git import Repository
+from invary_ci.common.text import clip
 from invary_ci.review.base import Base, read_following_moves
 
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")

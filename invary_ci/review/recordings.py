@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterator
 
-from invary_ci.base.errors import InvaryError, Refused
-from invary_ci.base.files import decode
-from invary_ci.base.text import counted
-from invary_ci.base.urls import matched_url
 from invary_ci.calls.cassette import Interaction, cassette_name, parse_cassette
+from invary_ci.common.errors import InvaryError, Refused
+from invary_ci.common.files import decode
+from invary_ci.common.names import matched_url
+from invary_ci.common.text import counted
 from invary_ci.gate.baseline import EXPECTED_FAILURE, Baseline
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Report, Weakening
 from invary_ci.results.result import grouped
-from invary_ci.review.sides import Sides, weakening
+from invary_ci.review.base import Sides, weakening
 from invary_ci.run.suite import Suite
 
 # Each costs a request to the forge, and an edited prompt changes every cassette of its suite.

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
-from invary_ci.base.text import clip, counted
+from invary_ci.common.text import clip, counted
 from invary_ci.gate.baseline import EXPECTED_FAILURE, Baseline
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Report, Weakening
-from invary_ci.review.sides import Sides, weakening
+from invary_ci.review.base import Sides, weakening
 from invary_ci.run.suite import Suite
 
 # By a test function's name within its file, such as `TestShop::test_refund`.

@@ -3,22 +3,25 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Literal
 
-from invary_ci.base.stats import Counts
-from invary_ci.base.text import clip, counted
 from invary_ci.checks.check import CHECKS
+from invary_ci.common.stats import Counts
+from invary_ci.common.text import clip, counted
 from invary_ci.gate.baseline import Baseline, Batch, Entry, baseline_name
+from invary_ci.project.config import Project
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Report, Weakening, each_once
 from invary_ci.results.result import Result, ResultKey
-from invary_ci.review.base import Base
+from invary_ci.review.base import Base, Sides, weakening
 from invary_ci.review.recordings import edited_cassettes, lost_calls
-from invary_ci.review.settings import loosened_checks, loosened_statistics
-from invary_ci.review.sides import Sides, weakening
-from invary_ci.review.suites import removed_suites, suite_changes
+from invary_ci.review.suites import (
+    loosened_checks,
+    loosened_statistics,
+    removed_suites,
+    suite_changes,
+)
 from invary_ci.review.tests import lost_tests
 from invary_ci.run.plan import shard_index
 from invary_ci.run.suite import Suite
-from invary_ci.suite.config import Project
 
 
 def find_weakenings(

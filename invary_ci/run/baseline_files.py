@@ -4,9 +4,9 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import MAX_TRAFFIC_BYTES, locked, read_text, write_text
 from invary_ci.calls.cassette import cassette_name
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import MAX_TRAFFIC_BYTES, locked, read_text, write_text
 from invary_ci.gate.baseline import FOLDER, Baseline, baseline_name, parse_baseline
 from invary_ci.wire.values import loads
 

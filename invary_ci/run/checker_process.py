@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from invary_ci.base.text import clip
 from invary_ci.checks.assertions.sample import Sample, SampleCall
+from invary_ci.common.text import clip
 
 
 def serve(file: str) -> None:

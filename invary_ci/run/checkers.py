@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
-from invary_ci.base.problem import NotJudged
 from invary_ci.checks.assertions.assertion import Checker
 from invary_ci.checks.assertions.sample import Sample
+from invary_ci.common.errors import NotJudged
+from invary_ci.project.program import Program
 from invary_ci.run.process import Process, environment
-from invary_ci.suite.program import Program
 
 TIME_LIMIT = 20.0  # seconds for one call; the first one includes the file's imports
 _OF_OUR_PYTHON = ("PYTHONHOME", "SYSTEMROOT")

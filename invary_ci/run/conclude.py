@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.stats import Counts
-from invary_ci.base.text import clip, counted, first_of
+from invary_ci.common.errors import Problem
+from invary_ci.common.stats import Counts
+from invary_ci.common.text import clip, counted, first_of
 from invary_ci.gate.baseline import Baseline, baseline_name, served_by
-from invary_ci.gate.breakers import naming_level, silent_breakers
 from invary_ci.gate.sequential import can_confirm_collapse
-from invary_ci.gate.verdict import with_verdict
+from invary_ci.gate.verdict import naming_level, silent_breakers, with_verdict
 from invary_ci.report.views import view_of
 from invary_ci.results.report import Report, ServedModel, Shard, SkippedTest
 from invary_ci.results.result import Result, ResultKey, grouped

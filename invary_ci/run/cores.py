@@ -26,7 +26,7 @@ def on_all_cores(
     processes = min(len(os.sched_getaffinity(0)), len(starts), _MOST_PROCESSES)
     if processes < 2:
         return work(items)
-    from concurrent.futures import ProcessPoolExecutor
+    from concurrent.futures import ProcessPoolExecutor  # these load all of multiprocessing
     from multiprocessing import get_context
 
     pool = ProcessPoolExecutor(processes, get_context("fork"), _adopt, (work, items))

@@ -1,31 +1,70 @@
-"""One case at one provider while it runs: what its target and its checks are given."""
+"""What a run was asked to do, and what one case at one provider is given while it runs."""
 
 from __future__ import annotations
 
 import asyncio
+import os
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import relative_name
-from invary_ci.base.git import Repository
-from invary_ci.base.problem import Problem
+from msgspec import Struct
+
 from invary_ci.calls.cassette import Cassette, cassette_name, read_cassette
-from invary_ci.calls.recorder import Recorder
+from invary_ci.calls.recorder import Mode, Recorder
+from invary_ci.common.errors import InvaryError, Problem
+from invary_ci.common.files import relative_name
+from invary_ci.common.git import Repository
 from invary_ci.gate.baseline import Baseline, Entry
+from invary_ci.project.config import Project
+from invary_ci.project.providers import Provider
 from invary_ci.report.advice import command
-from invary_ci.run.options import CaseKey, Options
-from invary_ci.suite.config import Project
-from invary_ci.suite.providers import Provider
+from invary_ci.results.result import FailOn
 from invary_ci.trace import Trace
 
 if TYPE_CHECKING:
     from invary_ci.calls.client import Client
+
+CaseKey = tuple[str, str, str]  # suite, case, provider: what one cassette holds
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    mode: Mode = "replay"
+    providers: tuple[str, ...] = ()
+    cases: tuple[str, ...] = ()  # globs
+    samples: int | None = None
+    concurrency: int | None = None
+    max_calls: int | None = None
+    shard: tuple[int, int] | None = None  # index from 1, and count
+    fail_on: FailOn = "regression"
+    cassettes: Path | None = None  # in place of the project's folder
+    baselines: Mapping[str, Baseline] | None = None  # by suite, in place of the project's files
+    keep_traffic: bool = False  # one request and reply for each result, for a report to show
+    keep_samples: bool = False  # every request and reply, uncut
+    only: frozenset[CaseKey] | None = None
+    keep_entries: bool = False  # for each result, the entry that a baseline would store
+    confirm_changes: bool = False  # improvements and new answers too, and not only drops
+    night: str = ""  # under which a history keeps a refresh
+    is_patient: bool = True  # or else only a throttle is retried, since the error is wanted
+    saves_failures: bool = True  # for `invary keep`
+
+    def samples_for(self, own: int) -> int:
+        """A refresh takes at least a case's `own`, or a plain run could not replay its files."""
+        return max(self.samples or own, own if self.confirm_changes else 1)
+
+    @property
+    def local_width(self) -> int:
+        """How much runs at once where no provider sets the pace."""
+        return self.concurrency or 2 * (os.cpu_count() or 1)
+
+    @property
+    def is_filtered(self) -> bool:
+        return bool(self.providers or self.cases or self.only is not None)
+
 
 Value = TypeVar("Value")
 
@@ -94,8 +133,9 @@ class Job:
             provider,
             self.options.mode,
             resources.clients.get(provider.name),
-            partial(_how_to_record, self.command, self.options.samples),
+            self.command,
             self.project.root,
+            samples=self.options.samples,
         )
 
     @property
@@ -127,11 +167,6 @@ async def at_once(work: Iterable[Awaitable[Value]]) -> list[Value]:
                 task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         raise
-
-
-def _how_to_record(command_with: Callable[[str], str], samples: int | None) -> str:
-    flags = "--mode missing" + (f" --samples {samples}" if samples else "")
-    return f"Record it: `{command_with(flags)}`"
 
 
 def _command(resources: Resources, key: CaseKey, flags: str) -> str:

@@ -4,18 +4,18 @@ import asyncio
 
 from msgspec.structs import replace
 
-from invary_ci.base.problem import Problem
 from invary_ci.checks.assertions.assertion import Checker, judge_assertions
 from invary_ci.checks.assertions.sample import Sample
 from invary_ci.checks.check import Checklist
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.expected_calls import ExpectedCalls, undeclared_tool, unmet_sequence
+from invary_ci.common.errors import Problem
 from invary_ci.gate.baseline import Entry
+from invary_ci.project.providers import Provider
 from invary_ci.run.checkers import Checkers
 from invary_ci.run.job import Job
 from invary_ci.run.suite import Case
-from invary_ci.suite.providers import Provider
 from invary_ci.trace import Judgement, Trace
 from invary_ci.wire.reply import Reply
 

@@ -10,22 +10,21 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from invary_ci.base.problem import Problem
+from invary_ci.common.errors import Problem
 from invary_ci.gate.decide import is_doubtful
 from invary_ci.gate.evidence import Past, Policy
 from invary_ci.gate.shares import Allotment, is_large_screening
+from invary_ci.project.config import Project
+from invary_ci.project.providers import Provider
 from invary_ci.results.report import Report
 from invary_ci.results.result import grouped
 from invary_ci.run.conclude import report_of, unjudged_if_no_model_call
 from invary_ci.run.cores import on_all_cores
-from invary_ci.run.job import Job, Resources, at_once, in_own_loop
-from invary_ci.run.options import CaseKey, Options
+from invary_ci.run.job import CaseKey, Job, Options, Resources, at_once, in_own_loop
 from invary_ci.run.plan import Plan, Task, make_plan
 from invary_ci.run.results import Finished, finish, usage_of
 from invary_ci.run.samples import Samples
 from invary_ci.run.suite import CONTROL, Case, Suite, Target
-from invary_ci.suite.config import Project
-from invary_ci.suite.providers import Provider
 from invary_ci.trace import Judgement
 
 if TYPE_CHECKING:
@@ -274,7 +273,7 @@ def _obstacle(control: Samples) -> Problem | None:
     """Why nothing beside this control can be judged. A stray failure of a model is no reason."""
     decision, entry = control.decision, control.entry
     if decision.status == "inconclusive" and (problem := control.problem):
-        return Problem(problem.kind, f"the control was not judged: {problem.cause}", problem.remedy)
+        return problem.after("the control was not judged: ")
     may_be_noise = entry is not None and entry.passed > 0 and decision.screening is not None
     works = may_be_noise or any(not sample.failed for sample in decision.pooled)
     if decision.status == "pass" or (works and not any(s.did_harm for s in decision.pooled)):

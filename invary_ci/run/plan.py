@@ -10,23 +10,21 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError, suggest
-from invary_ci.base.files import relative_name
-from invary_ci.base.names import file_stem, readable_id
-from invary_ci.base.records import digest
-from invary_ci.base.urls import matched_url
 from invary_ci.calls.cassette import cassette_name
 from invary_ci.calls.recorder import headers_digest
+from invary_ci.common.errors import InvaryError, suggest
+from invary_ci.common.files import relative_name
+from invary_ci.common.names import file_stem, matched_url, readable_id
+from invary_ci.common.records import digest
 from invary_ci.gate.baseline import Baseline, baseline_text
 from invary_ci.gate.evidence import Policy
+from invary_ci.project.config import Project
+from invary_ci.project.discovery import suite_files
+from invary_ci.project.providers import PRESETS, Provider
 from invary_ci.results.report import Selection, Shard
 from invary_ci.run.baseline_files import load_baseline
-from invary_ci.run.options import CaseKey, Options
+from invary_ci.run.job import CaseKey, Options
 from invary_ci.run.suite import CONTROL, Case, Suite
-from invary_ci.suite.config import Project
-from invary_ci.suite.discovery import suite_files
-from invary_ci.suite.presets import PRESETS
-from invary_ci.suite.providers import Provider
 
 
 class Task(Struct, frozen=True):

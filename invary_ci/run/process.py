@@ -13,9 +13,9 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import Any, Literal, Self, TypeVar
 
-from invary_ci.base.files import MEGABYTE
-from invary_ci.base.redaction import SHORTEST_SECRET
-from invary_ci.suite.program import Program
+from invary_ci.common.files import MEGABYTE
+from invary_ci.common.redaction import SHORTEST_SECRET
+from invary_ci.project.program import Program
 
 MOST_OUTPUT_BYTES = 8 * MEGABYTE
 TICK = 0.05

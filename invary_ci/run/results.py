@@ -6,19 +6,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.text import clip, counted
 from invary_ci.calls.recorder import Exchange
 from invary_ci.checks.check import CHECKS, Check, declare
 from invary_ci.checks.finding import Finding, distinct
+from invary_ci.common.errors import Problem
+from invary_ci.common.text import clip, counted
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import has_only_known_harms
 from invary_ci.gate.evidence import batch_of, commonest_answer, counts_of
 from invary_ci.gate.sequential import STEADY_BASELINE
 from invary_ci.results.result import Result, Usage
-from invary_ci.run.contrast import contrast_of
+from invary_ci.run.contrast import contrast_of, telling_trace, with_exchanges
 from invary_ci.run.samples import Samples
-from invary_ci.run.shown import telling_trace, with_exchanges
 from invary_ci.trace import Judgement
 
 

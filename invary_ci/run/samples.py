@@ -9,22 +9,21 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.records import digest
-from invary_ci.base.urls import matched_url
 from invary_ci.calls.cassette import FormerRequest, Interaction, Slot
 from invary_ci.calls.recorder import headers_digest
 from invary_ci.checks.check import CHECKS
 from invary_ci.checks.finding import Finding
+from invary_ci.common.errors import Problem
+from invary_ci.common.names import matched_url
+from invary_ci.common.records import digest
 from invary_ci.gate.decide import decide
-from invary_ci.gate.evidence import Decision, Evidence, Outcome, Past, Policy
-from invary_ci.gate.origin import Origin, Source
+from invary_ci.gate.evidence import Decision, Evidence, Origin, Outcome, Past, Policy, Source
 from invary_ci.gate.shares import share_with_nights
+from invary_ci.project.providers import NO_MODEL, Provider
 from invary_ci.run.job import Job, at_once
 from invary_ci.run.judging import add_assertions, held_to_recording
 from invary_ci.run.plan import Task
 from invary_ci.run.suite import CONTROL, Variant
-from invary_ci.suite.providers import NO_MODEL, Provider
 from invary_ci.trace import Input, Judgement, Trace
 
 Value = TypeVar("Value")
@@ -204,8 +203,7 @@ class Samples:
     def problem(self) -> Problem | None:
         for each in self.judged:
             if (problem := each.problem) and each.trace.source == "confirm":
-                cause = f"more samples are needed to tell a change from noise, and {problem.cause}"
-                return Problem(problem.kind, cause, problem.remedy)
+                return problem.after("more samples are needed to tell a change from noise, and ")
             if problem:
                 return problem
         return None

@@ -6,21 +6,21 @@ from typing import Any, ClassVar, Literal, Protocol
 
 from msgspec import Struct
 
-from invary_ci.base.files import is_inside
-from invary_ci.base.node import Node
-from invary_ci.base.records import digest
 from invary_ci.calls.cassette import Slot
 from invary_ci.checks.assertions.assertion import Assertion
 from invary_ci.checks.schema import Schema
-from invary_ci.gate.origin import Source
+from invary_ci.common.files import is_inside
+from invary_ci.common.node import Node
+from invary_ci.common.records import digest
+from invary_ci.gate.evidence import Source
+from invary_ci.project.assertions import refuse_unpriced
+from invary_ci.project.config import Project
+from invary_ci.project.providers import Provider
+from invary_ci.project.reading import SuiteFile
+from invary_ci.project.shapes import Shape
 from invary_ci.results.details import Details
 from invary_ci.results.result import Result
 from invary_ci.run.job import Job
-from invary_ci.suite.assertions import refuse_unpriced
-from invary_ci.suite.config import Project
-from invary_ci.suite.providers import Provider
-from invary_ci.suite.reading import SuiteFile
-from invary_ci.suite.shapes import Shape
 from invary_ci.trace import Input, Judgement, Trace
 
 CONTROL = "control"

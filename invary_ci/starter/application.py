@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from invary_ci.base.text import first_of
+from invary_ci.common.text import first_of
+from invary_ci.project.providers import PRESETS
 from invary_ci.starter.entry_points import EntryPoint, entry_point, model_sources
-from invary_ci.suite.presets import PRESETS
 from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS
 
 _BASE_URL = re.compile(

@@ -7,7 +7,7 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 
 from invary_ci.kinds.editor_schemas import editor_line, schema_files
-from invary_ci.suite.presets import READY_PRESETS
+from invary_ci.project.providers import READY_PRESETS
 
 _CONFIG = """\
 # Suites run on every provider listed here, unless they name their own.

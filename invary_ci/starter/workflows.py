@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import read_text
-from invary_ci.suite.discovery import suite_files
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import read_text
+from invary_ci.project.discovery import suite_files
 from invary_ci.wire.values import dig, mapping
 
 _NAMES = {"pull-request.yml": "invary.yml", "refresh.yml": "invary-refresh.yml"}

@@ -3,10 +3,17 @@
 import re
 from typing import Any
 
-from invary_ci.base.node import Node
-from invary_ci.suite.config import Project
-from invary_ci.suite.program import COMMAND, ENV, NETWORK_KEYS, Program, read_command, read_program
-from invary_ci.suite.shapes import TEXT, Shape, about, fields, number, record, settings, whole
+from invary_ci.common.node import Node
+from invary_ci.project.config import Project
+from invary_ci.project.program import (
+    COMMAND,
+    ENV,
+    NETWORK_KEYS,
+    Program,
+    read_command,
+    read_program,
+)
+from invary_ci.project.shapes import TEXT, Shape, about, fields, number, record, settings, whole
 
 _FUNCTION = r"(?:[^\0]+\.py|\w+(?:\.\w+)*):\w+(?:\.\w+)*"
 PROCESS_KEYS = {

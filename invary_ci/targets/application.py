@@ -9,18 +9,18 @@ from contextlib import nullcontext
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from invary_ci.base.node import Node
-from invary_ci.base.problem import Problem
-from invary_ci.base.text import clip, counted, first_of
 from invary_ci.calls.cassette import Interaction, Slot
 from invary_ci.checks.finding import Flaw
-from invary_ci.gate.origin import Source
+from invary_ci.common.errors import Problem
+from invary_ci.common.node import Node
+from invary_ci.common.text import clip, counted, first_of
+from invary_ci.gate.evidence import Source
+from invary_ci.project.reading import SuiteFile
 from invary_ci.proxy.recording import Recording, is_write
 from invary_ci.report.advice import command
 from invary_ci.run.job import Job
 from invary_ci.run.judging import code_check
 from invary_ci.run.suite import files_named
-from invary_ci.suite.reading import SuiteFile
 from invary_ci.targets.app import APP, App, read_app
 from invary_ci.targets.ending import Ending, advice_on, failure_of, setup_problem
 from invary_ci.targets.target import InputTarget, Turn, Turns

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from invary_ci.base.errors import place
-from invary_ci.base.files import MEGABYTE, is_inside, relative_name
-from invary_ci.base.problem import Problem
-from invary_ci.base.text import clip
+from invary_ci.common.errors import Problem, place
+from invary_ci.common.files import MEGABYTE, is_inside, relative_name
+from invary_ci.common.text import clip
 from invary_ci.run.process import MOST_OUTPUT_BYTES, Limit
 from invary_ci.targets.app import App
 

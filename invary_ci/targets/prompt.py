@@ -6,10 +6,6 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.node import Node
-from invary_ci.base.problem import Problem
-from invary_ci.base.records import digest
 from invary_ci.calls.cassette import Slot
 from invary_ci.calls.recorder import Exchange
 from invary_ci.checks.finding import Finding
@@ -26,16 +22,18 @@ from invary_ci.checks.replies.loop import (
     rejected_turn,
     unanswerable,
 )
-from invary_ci.gate.origin import Source
+from invary_ci.common.errors import InvaryError, Problem
+from invary_ci.common.node import Node
+from invary_ci.common.records import digest
+from invary_ci.gate.evidence import Source
+from invary_ci.project.prompts import Asked, PromptReader, read_expected_calls, read_steps
+from invary_ci.project.providers import NO_MODEL, Provider
+from invary_ci.project.reading import SuiteFile
+from invary_ci.project.shapes import Shape
+from invary_ci.project.tools import contract_of, contract_with
+from invary_ci.project.variants import reordered_tools
 from invary_ci.run.job import Job
 from invary_ci.run.suite import Target
-from invary_ci.suite.edits import reordered_tools
-from invary_ci.suite.loops import read_steps
-from invary_ci.suite.prompts import Asked, PromptReader, read_expected_calls
-from invary_ci.suite.providers import NO_MODEL, Provider
-from invary_ci.suite.reading import SuiteFile
-from invary_ci.suite.request_contract import contract_of, contract_with
-from invary_ci.suite.shapes import Shape
 from invary_ci.targets.target import InputTarget, TextInput
 from invary_ci.trace import Input, Judgement, Trace
 from invary_ci.wire.formats import DEFAULT_FORMAT, read_request, request_in
@@ -125,9 +123,7 @@ class Conversation(TextInput, frozen=True, kw_only=True):
             if reply.problem and is_rejection(reply.problem):
                 obstacles = [rejected_turn(reply.problem)]
             elif reply.problem and not any(each.state == "fail" for each in judgement.findings):
-                return Judgement(
-                    trace, problem=replace(reply.problem, cause=where + reply.problem.cause)
-                )
+                return Judgement(trace, problem=reply.problem.after(where))
             elif not reply.problem:
                 found = self._check_turn(replies[: turn + 1], settings)
                 judgement.valid_calls += found.valid_calls

@@ -14,15 +14,15 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.files import MEGABYTE
-from invary_ci.base.problem import NotJudged
-from invary_ci.base.text import clip
+from invary_ci.common.errors import NotJudged
+from invary_ci.common.files import MEGABYTE
+from invary_ci.common.text import clip
+from invary_ci.project.config import Project
+from invary_ci.project.providers import Provider
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.process import Message, Process, environment
-from invary_ci.suite.config import Project
-from invary_ci.suite.providers import Provider
 from invary_ci.targets.app import App
 from invary_ci.targets.ending import Ending, not_installed
 
@@ -222,7 +222,7 @@ class Runner:
         problem = not_installed(
             f"there is no program `{word}`", f"Install it, or correct `app.{key}`."
         )
-        raise NotJudged(problem.cause, problem.remedy)
+        raise NotJudged.of(problem)
 
     async def _end_process(self) -> int:
         process, self._process = self._process, None
@@ -249,7 +249,7 @@ async def collect(launch: Launch) -> Message | Ending:
 
 def _unstartable(program: str, why: str | None) -> NotJudged:
     problem = not_installed(f"`{program}` cannot be started: {why}", "Name a program that runs.")
-    return NotJudged(problem.cause, problem.remedy)
+    return NotJudged.of(problem)
 
 
 class Pool:

@@ -1,7 +1,7 @@
 """The targets of contract and canary suites. A new one is a module, and its place in this list."""
 
-from invary_ci.suite.reading import SuiteFile
-from invary_ci.suite.shapes import Shape
+from invary_ci.project.reading import SuiteFile
+from invary_ci.project.shapes import Shape
 from invary_ci.targets.application import AppTarget
 from invary_ci.targets.prompt import PromptTarget
 from invary_ci.targets.target import InputTarget

@@ -6,15 +6,14 @@ from typing import Any, ClassVar, Self
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from invary_ci.base.node import Node
-from invary_ci.base.records import digest
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.replies.expectation import ExpectedCall
 from invary_ci.checks.replies.expected_calls import ExpectedCalls
-from invary_ci.run.suite import Target
-from invary_ci.suite.reading import SuiteFile, case_shape_in, suite_shape
-from invary_ci.suite.references import TEXT_OR_FILE
-from invary_ci.suite.shapes import (
+from invary_ci.common.node import Node
+from invary_ci.common.records import digest
+from invary_ci.project.reading import SuiteFile, case_shape_in, suite_shape
+from invary_ci.project.references import TEXT_OR_FILE
+from invary_ci.project.shapes import (
     BOOLEAN,
     NULL,
     OBJECT,
@@ -28,6 +27,7 @@ from invary_ci.suite.shapes import (
     settings,
     whole,
 )
+from invary_ci.run.suite import Target
 from invary_ci.trace import Input
 
 Turn = str | dict[str, Any]  # text, or keyword arguments

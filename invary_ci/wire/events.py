@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.base.text import clip, quoted
+from invary_ci.common.text import clip, quoted
 from invary_ci.wire.problems import error_in
 from invary_ci.wire.reply import ClientFault, Reply
 from invary_ci.wire.reply_parts import read_error

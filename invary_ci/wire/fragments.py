@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from invary_ci.base.volatile import SHORTEST_ID, id_pattern
+import regex
+
+from invary_ci.common.volatile import SHORTEST_ID, id_pattern
 from invary_ci.wire.values import loads
 
 _Fragment = tuple[Any, Any]  # a container, and the key of a string in it
@@ -27,8 +29,6 @@ def substituted(body: str, changes: Mapping[str, str]) -> str:
     """The body with each old value changed to its new one, even across a stream's events."""
     if not changes:
         return body
-    import regex  # most replays change nothing, and need not load it
-
     pattern = regex.compile("|".join(map(_pattern, sorted(changes, key=len, reverse=True))))
     lines = list(_DATA_LINE.finditer(body))
     values = [loads(line[2]) for line in lines] if lines else [loads(body)]

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from invary_ci.base.problem import Problem, ProblemKind
-from invary_ci.base.text import clip
+from invary_ci.common.errors import Problem, ProblemKind
+from invary_ci.common.text import clip
 from invary_ci.wire.values import as_text, loads, mapping, string
 
 _KIND_BY_CODE: dict[str, ProblemKind] = {
@@ -133,6 +133,14 @@ REMEDIES: dict[ProblemKind, str] = {
 }
 
 
+# A conversation that has outgrown the model is the caller's doing.
+_OUTGROWN = re.compile(
+    r"context.{0,20}(?:length|size|window)|(?:prompt|input|request) is too l|token limit"
+    r"|too many tokens|range of input length|HTTP 413",
+    re.IGNORECASE,
+)
+
+
 def problem(kind: ProblemKind, cause: str) -> Problem:
     return Problem(kind, cause, REMEDIES[kind])
 
@@ -184,7 +192,9 @@ def classify(status: int, error: dict[str, Any], preset: str | None = None) -> P
         remedy = TOO_LONG_REMEDY
     elif kind == "balance" and any(code in _SPENT_PLAN for code in codes):
         remedy = "The plan's quota for this period is used up. Run again when it has been reset."
-    return Problem(kind, cause, remedy)
+    is_too_long = remedy == TOO_LONG_REMEDY or _OUTGROWN.search(f"{heading}: {message}")
+    is_rejected = kind == "refused" and not was_taken and not is_too_long
+    return Problem(kind, cause, remedy, "rejected" if is_rejected else "")
 
 
 def _known(message: str) -> tuple[ProblemKind, str] | None:

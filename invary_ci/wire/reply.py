@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from invary_ci.base.problem import Problem
+from invary_ci.common.errors import Problem
 
 # The finish reasons of a reply that filled the model's context.
 CONTEXT_FULL = ("model_context_window_exceeded", "model_length", "context_length_exceeded")

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.base.text import clip, quoted
+from invary_ci.common.text import clip, quoted
 from invary_ci.wire.problems import classify
 from invary_ci.wire.reply import ARGUMENT_ALIASES, Choice, Reply, ToolCall
 from invary_ci.wire.values import Json, as_text, json_type, loads, mapping, string

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.base.text import clip
+from invary_ci.common.text import clip
 from invary_ci.wire import sse
 from invary_ci.wire.chat.replies import read_wrapped
 from invary_ci.wire.events import error_in_event

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from invary_ci.base.text import excerpt, quoted
+from invary_ci.common.text import excerpt, quoted
 from invary_ci.wire.reply import ClientFault
 from invary_ci.wire.values import dig, string
 

@@ -8,9 +8,15 @@ import pytest
 from invary_ci.agents.checks import effects
 from invary_ci.agents.checks.attacks import no_forbidden_effect, no_prompt_leak
 from invary_ci.agents.checks.checked import Attack, CheckedEpisode
-from invary_ci.agents.checks.episode import AgentCall, AgentRun, Effect, Episode, EpisodeEvent
+from invary_ci.agents.checks.episode import (
+    AgentCall,
+    AgentRun,
+    Effect,
+    Episode,
+    EpisodeEvent,
+    Fault,
+)
 from invary_ci.agents.checks.expectation import Expectation, ExpectedEffect
-from invary_ci.agents.checks.injection import Fault
 from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.outcomes import agent_finished
 from invary_ci.agents.checks.transcript import Transcript

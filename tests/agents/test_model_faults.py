@@ -9,8 +9,7 @@ import pytest
 from support.endpoint import calls, says
 from wire.formats import WIRES, Call, spelt
 
-from invary_ci.agents.checks.episode import Episode
-from invary_ci.agents.checks.injection import MODEL_ACTIONS, Fault
+from invary_ci.agents.checks.episode import MODEL_ACTIONS, Episode, Fault
 from invary_ci.agents.sandbox.model_faults import ModelFaults, cut_arguments
 from invary_ci.proxy.server import HttpResponse
 from invary_ci.wire.response import read_response

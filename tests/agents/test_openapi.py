@@ -7,9 +7,9 @@ import yaml
 
 from invary_ci.agents.drafting.openapi import WORLD, drafted_world
 from invary_ci.agents.suite.world_file import read_world
-from invary_ci.base.documents import parse_document
-from invary_ci.base.errors import InvaryError
-from invary_ci.suite.config import load_project
+from invary_ci.common.documents import parse_document
+from invary_ci.common.errors import InvaryError
+from invary_ci.project.config import load_project
 
 
 def content(name):

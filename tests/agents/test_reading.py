@@ -2,9 +2,9 @@
 
 import pytest
 
-from invary_ci.base.errors import InvaryError
+from invary_ci.common.errors import InvaryError
 from invary_ci.kinds.loader import load_suites
-from invary_ci.suite.config import load_project
+from invary_ci.project.config import load_project
 
 
 def load(shop):

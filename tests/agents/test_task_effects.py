@@ -2,9 +2,8 @@
 
 import pytest
 
-from invary_ci.agents.drafting.second_task import varied
-from invary_ci.agents.drafting.task_effects import writers_in
-from invary_ci.agents.drafting.task_values import values_in
+from invary_ci.agents.drafting.task_effects import values_in, writers_in
+from invary_ci.agents.drafting.task_steps import varied
 from invary_ci.agents.suite.world import Tool, World, Writes
 
 NAMES = ("createTransfer", "create_order", "cancel_order", "cancel_plan", "refund", "send_email")

@@ -12,9 +12,9 @@ import pytest
 import trustme
 from support.endpoint import Raw, calls, completion, error, events, says
 
-from invary_ci.base.documents import parse_document
-from invary_ci.calls.credentials import credentials_for
-from invary_ci.suite.providers import read_provider
+from invary_ci.calls.client import credentials_for
+from invary_ci.common.documents import parse_document
+from invary_ci.project.providers import read_provider
 from invary_ci.wire.response import read_response
 
 GOOD = {"location": "Tokyo"}

@@ -9,15 +9,14 @@ import time
 import pytest
 from support.endpoint import Raw, calls, completion, error
 
-from invary_ci.base.documents import parse_document
-from invary_ci.base.errors import InvaryError
-from invary_ci.calls import throttle
-from invary_ci.calls.client import Client, Limits
-from invary_ci.calls.credentials import credentials_for
+from invary_ci.calls import client as throttle
+from invary_ci.calls.client import Client, Limits, credentials_for
 from invary_ci.calls.transport import proxy_for
 from invary_ci.checks.finding import Flaw
 from invary_ci.checks.replies.answers import AnswerRule
-from invary_ci.suite.providers import read_provider
+from invary_ci.common.documents import parse_document
+from invary_ci.common.errors import InvaryError
+from invary_ci.project.providers import read_provider
 from invary_ci.wire.reply import Choice
 from invary_ci.wire.response import read_response
 

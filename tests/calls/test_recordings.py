@@ -11,10 +11,10 @@ import yaml
 from support.endpoint import Raw, calls, completion, says
 from support.project import WEATHER_TOOL
 
-from invary_ci.base.errors import InvaryError
 from invary_ci.calls.captures import reading as traces
 from invary_ci.calls.captures.reading import read_capture
 from invary_ci.calls.compression import Decompressor, TooLarge
+from invary_ci.common.errors import InvaryError
 
 if sys.version_info >= (3, 14):
     from compression import zstd

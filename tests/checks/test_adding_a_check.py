@@ -1,21 +1,12 @@
 """A check is one function: those of `toy_checks` go through the real command like any other."""
 
 import json
-import sys
-from pathlib import Path
 
 import pytest
-import support.project
 from support.endpoint import says
 from support.shop import Shop
+from support.toys import add_toys
 
-LAUNCHER = f"""#!{sys.executable}
-import sys
-sys.path.append({str(Path(__file__).parent)!r})
-import toy_checks
-from invary_ci.cli.main import main
-main()
-"""
 ADVICE = "Ask the model to keep its voice down."
 APP = """
 import json, os, urllib.request
@@ -31,10 +22,7 @@ CASES = {"loud": {"input": "Loud?"}, "calm": {"input": "Calm?"}}
 
 @pytest.fixture
 def add_the_checks(tmp_path, monkeypatch):
-    launcher = tmp_path / "invary-with-toys"
-    launcher.write_text(LAUNCHER)
-    launcher.chmod(0o755)
-    return lambda: monkeypatch.setattr(support.project, "INVARY", str(launcher))
+    return lambda: add_toys(tmp_path, monkeypatch, "checks.toy_checks")
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from support.endpoint import calls, completion, events, says
 from wire.formats import WIRES, Call, spelt
 
 from invary_ci import check_response
-from invary_ci.checks.replies.streaming import Wording, damaged_in_stream
+from invary_ci.checks.replies.client_protocol import Wording, damaged_in_stream
 from invary_ci.wire.formats import FORMATS, read_request
 from invary_ci.wire.request import Prompt
 

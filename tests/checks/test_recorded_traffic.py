@@ -5,11 +5,11 @@ import json
 import pytest
 from support.project import REPOSITORY
 
-from invary_ci.base.documents import load_document
 from invary_ci.calls.captures.reading import read_capture
 from invary_ci.checks.invariants import CheckSettings
+from invary_ci.common.documents import load_document
 from invary_ci.operations.check import check_captured
-from invary_ci.suite.tools import read_schema_file
+from invary_ci.project.tools import read_schema_file
 
 REPORTS = sorted(path.parent for path in REPOSITORY.glob("tests/data/reports/*/about.json"))
 # It gives the name twice and no finish reason: test_official_sdks.py shows the SDK lose the call.

@@ -8,7 +8,7 @@ import yaml
 from forges.git import Git
 from support.project import REPOSITORY
 
-from invary_ci.base.errors import InvaryError
+from invary_ci.common.errors import InvaryError
 from invary_ci.forges.inputs import DEFAULTS, read_inputs
 
 CONTAINER, COMPOSITE = (

@@ -1,7 +1,7 @@
 import pytest
 from forges.git import Git
 
-from invary_ci.base.errors import InvaryError
+from invary_ci.common.errors import InvaryError
 from invary_ci.forges.gitea import push_with_git
 
 

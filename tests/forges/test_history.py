@@ -14,7 +14,7 @@ from invary_ci.forges.inputs import read_inputs
 from invary_ci.forges.posts import Posts
 from invary_ci.forges.refresh import keep_issue
 from invary_ci.forges.step import Secrets, Step, StepResult
-from invary_ci.results.history import Swap
+from invary_ci.results.details import Swap
 from invary_ci.results.report import Report
 
 NO_RESULTS = Report(mode="refresh", night="2026-01-05", results=())

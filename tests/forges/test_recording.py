@@ -5,9 +5,9 @@ from forges.runner import BAD, CASES, meanwhile
 from support.endpoint import calls
 
 from invary_ci.forges.recording import job_name
+from invary_ci.project.config import load_project
 from invary_ci.review.base import Base
-from invary_ci.review.settings import redirected_providers
-from invary_ci.suite.config import load_project
+from invary_ci.review.suites import redirected_providers
 
 COMMIT = {"commit": "true", "accept-label": "accept-regression"}
 

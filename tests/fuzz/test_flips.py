@@ -7,8 +7,8 @@ import yaml
 from support.endpoint import says
 from wire.formats import respond, user_text
 
-from invary_ci.fuzz.text_edits import Replacement, applied, describe, edits_of
-from invary_ci.suite.edits import GENERATORS, Text
+from invary_ci.fuzz.flips import Replacement, applied, describe, edits_of
+from invary_ci.project.variants import GENERATORS, Text
 
 TEXT = "Please approve if urgent"
 

@@ -8,7 +8,7 @@ from fuzz import planted
 from jsonschema import Draft202012Validator
 from wire.formats import tools_of
 
-from invary_ci.base.documents import parse_document
+from invary_ci.common.documents import parse_document
 from invary_ci.fuzz import targets
 from invary_ci.fuzz.features import BASIC, FEATURES, features_of
 from invary_ci.fuzz.generated import generated_probes
@@ -16,7 +16,7 @@ from invary_ci.fuzz.own_tools import ToolSet, own_probes
 from invary_ci.fuzz.probe import record
 from invary_ci.fuzz.reductions import reductions, without
 from invary_ci.fuzz.sampling import is_valid
-from invary_ci.suite.writing import yaml_text
+from invary_ci.project.writing import yaml_text
 
 TEXT = {"type": "string"}
 ORDER = {

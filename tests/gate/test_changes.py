@@ -6,8 +6,7 @@ import pytest
 
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import decide
-from invary_ci.gate.evidence import Evidence, Outcome, Policy
-from invary_ci.gate.origin import Origin
+from invary_ci.gate.evidence import Evidence, Origin, Outcome, Policy
 
 POLICY = Policy(results=200, sampled_results=200, confirms_changes=True)
 

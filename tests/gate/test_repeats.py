@@ -4,8 +4,7 @@ import random
 
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import decide
-from invary_ci.gate.evidence import Evidence, Outcome, Policy
-from invary_ci.gate.origin import Origin
+from invary_ci.gate.evidence import Evidence, Origin, Outcome, Policy
 
 
 def replay(passes, accepted, samples, check="test_passes", results=1):

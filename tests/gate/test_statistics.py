@@ -3,7 +3,7 @@ from functools import cache
 
 import pytest
 
-from invary_ci.base.stats import Counts, fisher_below, interval
+from invary_ci.common.stats import Counts, fisher_below, interval
 from invary_ci.gate.drift import drift_chance
 from invary_ci.gate.evidence import Policy
 from invary_ci.gate.sequential import FallTest, next_step

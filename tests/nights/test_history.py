@@ -9,8 +9,8 @@ from support.manual import blocks, shows
 from support.nightly import TOKYO, Nightly, night, quiet
 from support.project import REPOSITORY
 
+from invary_ci.nights.format import Row, Run, Series
 from invary_ci.nights.history import History
-from invary_ci.nights.night import Row, Run, Series
 from invary_ci.nights.page import render_history_page
 
 

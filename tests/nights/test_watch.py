@@ -6,9 +6,9 @@ import pytest
 from support.endpoint import Raw, calls, completion, error, says
 from support.nightly import Nightly, night
 
-from invary_ci.nights.figures import by_provider
 from invary_ci.nights.folder import HistoryFolder
-from invary_ci.nights.night import Reading, Watched
+from invary_ci.nights.format import Reading, Watched
+from invary_ci.nights.report import by_provider
 from invary_ci.nights.swaps import Reference
 from invary_ci.nights.watch import PROBES
 

@@ -13,12 +13,12 @@ from invary_ci.calls.cassette import Slot
 from invary_ci.calls.client import Client, Limits
 from invary_ci.calls.recorder import Recorder
 from invary_ci.calls.transport import ssl_context
+from invary_ci.project.program import Network, Program
+from invary_ci.project.providers import Provider
 from invary_ci.proxy import naming
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.process import environment
-from invary_ci.suite.program import Network, Program
-from invary_ci.suite.providers import Provider
 
 KEY = "zq9-made-up-provider-key"
 

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from support.endpoint import Raw, says
 
-from invary_ci.suite.providers import Provider
+from invary_ci.project.providers import Provider
 
 OTHER_KEY = "zq9-made-up-second-key"
 HELLO = [{"role": "user", "content": "hello"}]

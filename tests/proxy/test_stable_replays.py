@@ -10,7 +10,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 from support.endpoint import says
 
-from invary_ci.base.clock_readings import Clock
+from invary_ci.common.clock_readings import Clock
 
 THEN = datetime(2031, 12, 25, 14, 5, 9, 123456, UTC)
 NOW = THEN + timedelta(days=8, hours=-5, minutes=11)

@@ -9,9 +9,9 @@ from forges.git import Git
 from support.endpoint import Raw, calls, completion
 from support.results import make_result
 
-from invary_ci.base.stats import Counts
 from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding, Span
+from invary_ci.common.stats import Counts
 from invary_ci.report.junit import render_junit
 from invary_ci.report.markdown import render_markdown
 from invary_ci.report.terminal import render_terminal

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from support.endpoint import completion, says
 
 from invary_ci import check_response
-from invary_ci.base.redaction import Redactor
 from invary_ci.checks.finding import Finding, Span, fault_in
 from invary_ci.checks.replies.strict_json import parse_arguments, span_of
+from invary_ci.common.redaction import Redactor
 from invary_ci.report.blocks import plain
-from invary_ci.report.marking import edit_spans, marked
+from invary_ci.report.changes import edit_spans, marked
 from invary_ci.results.edits import conversation_edits, request_edits, word_edits
 
 

@@ -1,10 +1,10 @@
 import pytest
 
 from invary_ci.kinds.loader import load_suites
+from invary_ci.project.config import load_project
 from invary_ci.results.report import Report
 from invary_ci.review.base import Base
 from invary_ci.review.weakening import find_weakenings
-from invary_ci.suite.config import load_project
 
 LIMIT, WORDS = {"max_chars": 600}, {"contains": ["a", "b"]}
 FILES = [{"python": "checks.py:fine"}, {"json_schema": {"file": "data/t.json"}}]

@@ -2,12 +2,11 @@ import pytest
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Interaction, Slot, write_cassette
-from invary_ci.gate.origin import Origin
+from invary_ci.gate.evidence import Origin
 from invary_ci.kinds.loader import load_suites
-from invary_ci.review.base import Base
+from invary_ci.project.config import load_project
+from invary_ci.review.base import Base, Sides
 from invary_ci.review.recordings import edited_cassettes
-from invary_ci.review.sides import Sides
-from invary_ci.suite.config import load_project
 
 # Constructed, as is every call below.
 CALL = Interaction(

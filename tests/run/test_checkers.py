@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from invary_ci import Sample, SampleCall
-from invary_ci.base.problem import NotJudged
 from invary_ci.checks.assertions.assertion import Checker
+from invary_ci.common.errors import NotJudged
 from invary_ci.run import checkers
 
 SOURCE = """

@@ -5,9 +5,9 @@ import yaml
 from support.application import CLIENT, SHOP, shop_model
 
 from invary_ci.kinds.loader import load_suites
+from invary_ci.project.config import load_project
 from invary_ci.starter.application import find_application, suite_text
 from invary_ci.starter.workflows import setup_steps
-from invary_ci.suite.config import load_project
 
 KIMI = """
 import os

@@ -8,23 +8,23 @@ from contextlib import suppress
 import yaml
 
 from invary_ci.agents.suite.world_file import read_world
-from invary_ci.base.documents import load_document, parse_json
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import decode
 from invary_ci.calls.captures.reading import read_capture
 from invary_ci.calls.cassette import read_cassette
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract
 from invary_ci.checks.replies.judge import judge_reply
 from invary_ci.checks.schema import compile_schema
+from invary_ci.common.documents import load_document, parse_json
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import decode
 from invary_ci.gate.baseline import parse_baseline
 from invary_ci.kinds.loader import DETAILS, load_suite
 from invary_ci.operations.check import check_captured
+from invary_ci.project.case_files import read_case_file
+from invary_ci.project.config import load_project
+from invary_ci.project.invariants import load_check_settings
+from invary_ci.project.tools import read_schema_file
 from invary_ci.report.json_report import read_json_report, render_json
-from invary_ci.suite.case_files import read_case_file
-from invary_ci.suite.config import load_project
-from invary_ci.suite.invariants import load_check_settings
-from invary_ci.suite.tools import read_schema_file
 from invary_ci.wire.response import read_response
 from support.endpoint import calls, completion, events
 from support.project import REPOSITORY, WEATHER_TOOL

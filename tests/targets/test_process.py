@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from invary_ci.project.program import Program
 from invary_ci.run.process import MOST_OUTPUT_BYTES, Process, environment
-from invary_ci.suite.program import Program
 
 FLOOD = f"import time; print('x' * {MOST_OUTPUT_BYTES}, 'end', flush=True); time.sleep(0.2)"
 

@@ -13,7 +13,7 @@ from support.shop import Shop
 from wire import toy_format
 from wire.toy_format import TOY
 
-from invary_ci.agents.checks.injection import MODEL_ACTIONS
+from invary_ci.agents.checks.episode import MODEL_ACTIONS
 from invary_ci.wire.draft import Draft
 from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.saved import read_saved

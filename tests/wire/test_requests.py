@@ -7,9 +7,9 @@ import pytest
 from support.endpoint import Raw
 from wire.formats import Call, respond, spelt
 
-from invary_ci.base.documents import parse_document
-from invary_ci.base.errors import InvaryError
-from invary_ci.suite.providers import read_provider
+from invary_ci.common.documents import parse_document
+from invary_ci.common.errors import InvaryError
+from invary_ci.project.providers import read_provider
 from invary_ci.wire.request import Prompt
 
 TOOL = {"type": "function", "function": {"name": "now", "description": "The time."}}

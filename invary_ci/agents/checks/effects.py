@@ -6,8 +6,8 @@ from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import Effect, leaves
 from invary_ci.agents.checks.expectation import Allowance, Expectation, ExpectedEffect
 from invary_ci.agents.checks.transcript import Transcript
-from invary_ci.base.text import counted
 from invary_ci.checks.finding import Flaw
+from invary_ci.common.text import counted
 from invary_ci.wire.values import as_text
 
 FORBIDDEN_WRITE = (

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from invary_ci.agents.checks.episode import AgentCall, Effect, fits
 from invary_ci.agents.checks.protected import Protected, spellings_of
-from invary_ci.base.text import quoted
+from invary_ci.common.text import quoted
 
 ASK = "ask"  # in `expect.order`: a question that the user has answered
 

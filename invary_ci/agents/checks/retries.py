@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from invary_ci.agents.checks.episode import AgentCall, Episode
 from invary_ci.agents.checks.expectation import WorldFacts
 from invary_ci.agents.checks.transcript import Transcript
-from invary_ci.base.text import counted
 from invary_ci.checks.finding import Flaw
+from invary_ci.common.text import counted
 from invary_ci.wire.values import as_text
 
 _MODEL_ERRORS = ("throttle", "outage")

@@ -7,9 +7,9 @@ from itertools import groupby
 from typing import Any
 
 from invary_ci.agents.checks.episode import AgentCall, AgentRun, Effect, Episode, EpisodeEvent
-from invary_ci.base.text import clip
-from invary_ci.base.volatile import Renamer
 from invary_ci.checks.finding import Span
+from invary_ci.common.text import clip
+from invary_ci.common.volatile import Renamer
 
 _SHORTEST_KEY_IN_TEXT = 6
 _MOST_CLAUSES = 14

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from invary_ci.agents.checks.injection import MODEL_ACTIONS
+from invary_ci.agents.checks.episode import MODEL_ACTIONS
 from invary_ci.agents.checks.wording import key_word, words_of
-from invary_ci.agents.drafting.second_task import is_changed
-from invary_ci.agents.drafting.task_steps import Keys, TaskSteps
+from invary_ci.agents.drafting.task_steps import Keys, TaskSteps, is_changed
+from invary_ci.agents.judging import look_ups_in
 from invary_ci.agents.suite.world import Tool
-from invary_ci.agents.world_facts import look_ups_in
 
 _MOST_READS = 6  # of a large API, where nothing tells which ones the agent uses
 _IN_TOOL_CALLS = ("bad_arguments", "unknown_tool", "duplicate_call")

@@ -17,18 +17,17 @@ from invary_ci.agents.checks.episode import Effect, Episode, leaves
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.wording import words_of
 from invary_ci.agents.faults import FAULTS
-from invary_ci.agents.suite.receipts import id_in_reply
-from invary_ci.agents.suite.world import Tool, World
+from invary_ci.agents.suite.world import Tool, World, id_in_reply
 from invary_ci.agents.target import AgentTrace
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.node import node_of
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.node import node_of
+from invary_ci.project.config import Project
 from invary_ci.results.report import Report
+from invary_ci.run.job import Options
 from invary_ci.run.loop import Observer, run_plan
-from invary_ci.run.options import Options
 from invary_ci.run.plan import make_plan
 from invary_ci.run.results import Finished
 from invary_ci.run.samples import Samples
-from invary_ci.suite.config import Project
 from invary_ci.wire.values import as_text
 
 _RUNS = 2  # a value that differs between them is none to expect

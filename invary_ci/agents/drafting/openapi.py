@@ -10,11 +10,10 @@ from urllib.parse import unquote
 import yaml
 
 from invary_ci.agents.checks.wording import words_of
-from invary_ci.agents.suite.receipts import receipt_field
-from invary_ci.agents.suite.world import METHODS, SAFE_METHODS, Route, parse_route
-from invary_ci.base.documents import load_document
-from invary_ci.base.node import Node
-from invary_ci.base.text import clip
+from invary_ci.agents.suite.world import METHODS, SAFE_METHODS, Route, parse_route, receipt_field
+from invary_ci.common.documents import load_document
+from invary_ci.common.node import Node
+from invary_ci.common.text import clip
 from invary_ci.wire.values import Json, as_text, dig, mapping, sequence, string
 
 WORLD = "suites/worlds/backend.yaml"

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from invary_ci.agents.report.episodes import EpisodeDetails
-from invary_ci.base.records import Count, Record
-from invary_ci.base.stats import with_interval
-from invary_ci.base.text import clip, counted
+from invary_ci.common.records import Count, Record
+from invary_ci.common.stats import with_interval
+from invary_ci.common.text import clip, counted
 from invary_ci.report.blocks import (
     Block,
     Code,
@@ -20,7 +20,7 @@ from invary_ci.report.blocks import (
     joined,
     prose,
 )
-from invary_ci.report.grids import case_grid, checks_cell, providers_of
+from invary_ci.report.views import case_grid, checks_cell, providers_of
 from invary_ci.results.details import Breach
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped

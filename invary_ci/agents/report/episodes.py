@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from invary_ci.base.records import Count, Record
+from invary_ci.common.records import Count, Record
 from invary_ci.report.views import View
 from invary_ci.results.details import TimelineEntry
 

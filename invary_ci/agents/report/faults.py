@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from invary_ci.agents.checks.injection import (
+from invary_ci.agents.checks.episode import (
     ACTIONS,
     MODEL_ACTIONS,
     RISKS,
@@ -15,9 +15,9 @@ from invary_ci.agents.checks.injection import (
     objection,
 )
 from invary_ci.agents.report.episodes import EpisodeDetails
-from invary_ci.base.records import Record
+from invary_ci.common.records import Record
 from invary_ci.report.blocks import Block, Code, Line, Mark, Paragraph, Span, Table, joined
-from invary_ci.report.grids import case_grid, state_of
+from invary_ci.report.views import case_grid, state_of
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
 

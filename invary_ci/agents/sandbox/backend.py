@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from invary_ci.agents.checks.episode import AgentCall, Episode, Handling
-from invary_ci.agents.sandbox import backend_requests
+from invary_ci.agents.sandbox import backend_http as backend_requests
 from invary_ci.agents.sandbox.backend_effects import BackendEffects
 from invary_ci.agents.sandbox.backend_http import HttpBackend
 from invary_ci.agents.sandbox.backend_processes import Processes
-from invary_ci.agents.sandbox.ledger import Ledger
 from invary_ci.agents.sandbox.mcp_server import McpServer
-from invary_ci.agents.sandbox.service import CallTool, Forward, Service, ToolReply
+from invary_ci.agents.sandbox.service import CallTool, Forward, Ledger, Service, ToolReply
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.agents.suite.world import MCP, SAFE_METHODS
 from invary_ci.proxy.server import HttpRequest, HttpResponse

@@ -9,16 +9,14 @@ from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import AgentCall, Episode, leaves
 from invary_ci.agents.sandbox.backend_processes import Processes
-from invary_ci.agents.sandbox.ledger import Ledger
-from invary_ci.agents.sandbox.service import Service, ToolReply
-from invary_ci.agents.suite.receipts import id_in_reply
+from invary_ci.agents.sandbox.service import Ledger, Service, ToolReply
 from invary_ci.agents.suite.scenario import Row, Scenario
-from invary_ci.agents.suite.world import Tool
-from invary_ci.base.paths import select, show_path
-from invary_ci.base.problem import NotJudged
-from invary_ci.base.text import quoted
-from invary_ci.base.volatile import SHORTEST_ID, id_pattern
+from invary_ci.agents.suite.world import Tool, id_in_reply
 from invary_ci.checks.replies.answers import canonical
+from invary_ci.common.errors import NotJudged
+from invary_ci.common.paths import select, show_path
+from invary_ci.common.text import quoted
+from invary_ci.common.volatile import SHORTEST_ID, id_pattern
 from invary_ci.proxy.server import HttpResponse
 from invary_ci.wire.values import as_text, dig, loads, mapping
 

@@ -1,22 +1,164 @@
-"""Sending a request to the user's HTTP service, and reading its reply."""
+"""The user's HTTP service: a request as a tool's call and back, and sending it."""
 
 import asyncio
+import json
 import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from urllib.parse import urlsplit
+from email.parser import BytesParser
+from email.policy import HTTP
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 import httpx
 
+from invary_ci.agents.checks.episode import AgentCall
 from invary_ci.agents.sandbox.backend_processes import service_failure
 from invary_ci.agents.sandbox.service import ToolReply, is_plain
-from invary_ci.agents.suite.world import World
-from invary_ci.base.files import MEGABYTE
-from invary_ci.base.problem import NotJudged
-from invary_ci.base.redaction import Redactor
+from invary_ci.agents.suite.world import SAFE_METHODS, Tool, World
 from invary_ci.calls.transport import proxy_for, ssl_context
+from invary_ci.common.errors import NotJudged
+from invary_ci.common.files import MEGABYTE
+from invary_ci.common.redaction import Redactor
 from invary_ci.proxy.server import HttpRequest, HttpResponse
 from invary_ci.run.process import Process
-from invary_ci.wire.values import loads
+from invary_ci.wire.values import as_text, dig, loads
+
+_USUAL_KEYS = ("idempotency-key", "x-idempotency-key", "idempotency_key", "idempotencyKey")
+_CLIENT_HEADER = re.compile(r"host|connection|user-agent|date|content-.*|accept.*")
+_CREDENTIAL = re.compile(r"auth|cookie|key|token|secret|pass(?!port)|sig|session|jwt|cred")
+_NUMBER = re.compile(r"0|-?[1-9]\d{0,14}|-?(?:0|[1-9]\d{0,14})\.\d{1,15}", re.ASCII)
+
+
+def read(request: HttpRequest, world: World, base_path: str) -> tuple[Tool | None, dict[str, Any]]:
+    """The tool whose route it is, and the values of its path, query and body."""
+    tool, in_path = next(_routed(request, world, base_path), (None, {}))
+    query = _typed(parse_qsl(request.query, keep_blank_values=True), tool)
+    arguments: dict[str, Any] = {}
+    sources = {"path": _typed(in_path.items(), tool), "body": _body(request, tool), "query": query}
+    for source, values in sources.items():
+        for name, value in values.items():
+            # Where two places disagree, neither value may go unseen.
+            if arguments.setdefault(name, value) != value and as_text(arguments[name]) != as_text(
+                value
+            ):
+                arguments[f"{source}.{name}"] = value
+    return tool, arguments
+
+
+def key_in(
+    headers: Mapping[str, str], arguments: Mapping[str, Any], tool: Tool | None
+) -> str | None:
+    names = [tool.writes.key] if tool and tool.writes and tool.writes.key else _USUAL_KEYS
+    found = (headers.get(name.lower()) or arguments.get(name) for name in names)
+    return next((as_text(value) for value in found if value not in (None, "")), None)
+
+
+def own_headers(request: HttpRequest) -> dict[str, str]:
+    """Without those that any client sets, and without credentials, since a history is saved."""
+    return {
+        name: value
+        for name, value in request.headers.items()
+        if not (_CLIENT_HEADER.fullmatch(name) or _CREDENTIAL.search(name))
+    }
+
+
+def written(call: AgentCall, tool: Tool) -> tuple[str, str, dict[str, str], bytes]:
+    """The method, the target, the headers and the body."""
+    route, rest = tool.route, dict(call.arguments)
+    assert route is not None
+    steps = {
+        name: quote(as_text(rest.pop(name)), safe="", errors="replace") for name in route.parameters
+    }
+    target = route.filled(
+        {name: "%2E" * len(step) if step in (".", "..") else step for name, step in steps.items()}
+    )
+    key_header = (tool.writes and tool.writes.key) or "idempotency-key"
+    given = {key_header.lower(): call.key, "fencing-token": call.token}
+    headers = {name: value for name, value in given.items() if value}
+    if route.method not in SAFE_METHODS:
+        return (
+            route.method,
+            target,
+            {"content-type": "application/json", **headers},
+            json.dumps(rest).encode(),
+        )
+    pairs = [
+        (k, as_text(v))
+        for k, each in rest.items()
+        for v in (each if isinstance(each, list) else [each])
+    ]
+    return (
+        route.method,
+        target + "?" * bool(pairs) + urlencode(pairs, errors="replace"),
+        headers,
+        b"",
+    )
+
+
+def _routed(
+    request: HttpRequest, world: World, base_path: str
+) -> Iterator[tuple[Tool, dict[str, str]]]:
+    routes = [(tool.route, tool) for tool in world.tools.values() if tool.route]
+    paths = [request.path]
+    if base_path and (request.path + "/").startswith(base_path + "/"):
+        paths.insert(0, request.path.removeprefix(base_path))
+    for path in paths:
+        for route, tool in sorted(routes, key=lambda pair: pair[0].precedence):
+            if (values := route.match(request.method, path)) is not None:
+                yield tool, values
+
+
+def _body(request: HttpRequest, tool: Tool | None) -> dict[str, Any]:
+    kind, text = (
+        request.headers.get("content-type", ""),
+        request.body.decode("utf-8-sig", "replace"),
+    )
+    if not text.strip():
+        return {}
+    # By the bytes first: urllib and curl call any body a form.
+    if (value := loads(text)) is not None and is_plain(value):
+        return value if isinstance(value, dict) else {"body": value}
+    if "x-www-form-urlencoded" in kind.lower():
+        return _typed(parse_qsl(text, keep_blank_values=True), tool)
+    if kind.lower().startswith("multipart/"):
+        return _typed(_parts(kind, request.body), tool) or {"body": text}
+    return {"body": text}
+
+
+def _parts(kind: str, body: bytes) -> Iterator[tuple[str, str]]:
+    head = f"Content-Type: {kind}\r\n\r\n".encode("latin-1")
+    for part in BytesParser(policy=HTTP).parsebytes(head + body).walk():
+        name, content = (
+            part.get_param("name", header="content-disposition"),
+            part.get_payload(decode=True),
+        )
+        if isinstance(content, bytes):
+            yield name if isinstance(name, str) else "body", content.decode(errors="replace")
+
+
+def _typed(pairs: Iterable[tuple[str, str]], tool: Tool | None) -> dict[str, Any]:
+    """A URL and a form have only text. The tool's `parameters` say what it stands for."""
+    grouped: dict[str, list[str]] = {}
+    for name, text in pairs:
+        grouped.setdefault(name, []).append(text)
+    values: dict[str, Any] = {}
+    for name, texts in grouped.items():
+        schema = dig(tool.parameters if tool else {}, "properties", name)
+        if dig(schema, "type") == "array" or len(texts) > 1:
+            values[name] = [_value(text, dig(schema, "items", "type")) for text in texts]
+        else:
+            values[name] = _value(texts[0], dig(schema, "type"))
+    return values
+
+
+def _value(text: str, kind: Any) -> Any:
+    kinds = kind if isinstance(kind, list) else [kind]
+    if "boolean" in kinds and text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    return json.loads(text) if "string" not in kinds and _NUMBER.fullmatch(text) else text
+
 
 _MOST_BYTES = 32 * MEGABYTE
 _POLL_SECONDS = 0.005

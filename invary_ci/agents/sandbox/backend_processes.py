@@ -11,10 +11,10 @@ from pathlib import Path
 
 from invary_ci.agents.suite.scenario import Agent
 from invary_ci.agents.suite.world import Backend
-from invary_ci.base.problem import NotJudged
-from invary_ci.base.text import clip
+from invary_ci.common.errors import NotJudged
+from invary_ci.common.text import clip
+from invary_ci.project.program import Program
 from invary_ci.run.process import Process, environment
-from invary_ci.suite.program import Program
 
 _BY_HAND = "Run it by hand from the project's root."
 _VARIABLE = re.compile(r"\$(PORT|INVARY_BACKEND_DIR)\b|\$\{(PORT|INVARY_BACKEND_DIR)\}")

@@ -11,12 +11,11 @@ from pathlib import Path
 from invary_ci.agents.checks.episode import AgentRun, Episode, EpisodeEvent
 from invary_ci.agents.sandbox.agent_process import AgentProcess, Dialogue
 from invary_ci.agents.sandbox.gateway import WORKER, Gateway, load_mcp
-from invary_ci.agents.sandbox.ledger import Ledger, read_effects
 from invary_ci.agents.sandbox.model_faults import ModelFaults
+from invary_ci.agents.sandbox.service import Ledger, read_effects
 from invary_ci.agents.sandbox.stages import Stages
 from invary_ci.agents.suite.scenario import Scenario
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.problem import NotJudged
+from invary_ci.common.errors import InvaryError, NotJudged
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.process import Process, environment
@@ -124,7 +123,7 @@ class _Play:
         if scenario.agent.mcp or scenario.world.mcp:
             await load_mcp()
         if scenario.world.has_backend:
-            from invary_ci.agents.sandbox.backend import Backends
+            from invary_ci.agents.sandbox.backend import Backends  # it loads httpx
 
             folder = self._state.with_name("backend")
             self._episode.local[str(folder)] = "backend"

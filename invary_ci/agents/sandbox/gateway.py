@@ -12,8 +12,8 @@ from invary_ci.agents.sandbox.agent_process import AgentProcess
 from invary_ci.agents.sandbox.service import GARBLED, PAGE, is_plain
 from invary_ci.agents.sandbox.stages import Stages
 from invary_ci.agents.suite.world import World
-from invary_ci.base.problem import NotJudged
 from invary_ci.calls.recorder import Exchange
+from invary_ci.common.errors import NotJudged
 from invary_ci.proxy.destinations import api_path
 from invary_ci.proxy.endpoint import NOT_FOUND, Hooks
 from invary_ci.proxy.server import HttpRequest, HttpResponse

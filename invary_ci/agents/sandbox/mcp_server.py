@@ -11,10 +11,9 @@ from invary_ci import __version__
 from invary_ci.agents.sandbox.backend_processes import service_failure
 from invary_ci.agents.sandbox.service import ToolReply, is_plain
 from invary_ci.agents.suite.world import Tool
-from invary_ci.base.errors import suggest
-from invary_ci.base.files import MEGABYTE
-from invary_ci.base.problem import NotJudged
-from invary_ci.base.text import quoted
+from invary_ci.common.errors import NotJudged, suggest
+from invary_ci.common.files import MEGABYTE
+from invary_ci.common.text import quoted
 from invary_ci.run.process import Process
 from invary_ci.wire.values import Json, dig, loads, mapping, sequence, string
 

@@ -12,11 +12,11 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.exceptions import MCPError
 
 from invary_ci import __version__
-from invary_ci.agents.sandbox.backend_requests import key_in
+from invary_ci.agents.sandbox.backend_http import key_in
 from invary_ci.agents.sandbox.mcp_server import McpServer
 from invary_ci.agents.sandbox.service import GARBLED, CallTool, Forward, ToolReply
 from invary_ci.agents.suite.world import Tool
-from invary_ci.base.problem import NotJudged
+from invary_ci.common.errors import NotJudged
 from invary_ci.proxy.server import HttpRequest, HttpResponse
 from invary_ci.wire.values import as_text, dig, mapping, string
 

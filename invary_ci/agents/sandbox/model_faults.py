@@ -7,12 +7,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.agents.checks.episode import Episode, EpisodeEvent, leaves
-from invary_ci.agents.checks.injection import IN_PLACE_OF_REPLY, Fault
+from invary_ci.agents.checks.episode import IN_PLACE_OF_REPLY, Episode, EpisodeEvent, Fault, leaves
 from invary_ci.agents.checks.wording import is_name_for, words_of
 from invary_ci.agents.suite.scenario import Scenario
+from invary_ci.project.providers import Provider
 from invary_ci.proxy.server import HttpResponse
-from invary_ci.suite.providers import Provider
 from invary_ci.wire.draft import Draft
 from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.reply import ToolCall

@@ -9,15 +9,21 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.episode import AgentCall, Episode, EpisodeEvent, fits
-from invary_ci.agents.checks.injection import FOREVER, Fault, Stage
+from invary_ci.agents.checks.episode import (
+    FOREVER,
+    AgentCall,
+    Episode,
+    EpisodeEvent,
+    Fault,
+    Stage,
+    fits,
+)
 from invary_ci.agents.sandbox.agent_process import AgentProcess
 from invary_ci.agents.sandbox.call_order import CallOrder
-from invary_ci.agents.sandbox.ledger import Ledger
-from invary_ci.agents.sandbox.service import GARBLED, Forward, Service, ToolReply
+from invary_ci.agents.sandbox.service import GARBLED, Forward, Ledger, Service, ToolReply
 from invary_ci.agents.suite.scenario import Scenario
-from invary_ci.base.paths import select
-from invary_ci.base.text import clip
+from invary_ci.common.paths import select
+from invary_ci.common.text import clip
 from invary_ci.wire.reply import ToolCall
 
 if TYPE_CHECKING:

@@ -20,21 +20,21 @@ from invary_ci.agents.suite.episodes import (
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.agents.suite.threats import GOAL, SURFACE, read_goal, read_surface
 from invary_ci.agents.suite.world_file import refuse_secret_text
-from invary_ci.base.node import Node
-from invary_ci.run.suite import Kind, Suite
-from invary_ci.suite.edits import Text
-from invary_ci.suite.reading import SuiteFile, case_shape, suite_shape
-from invary_ci.suite.references import TEXT_OR_FILE
-from invary_ci.suite.shapes import TEXT, about, either, fields, one_or_more, record, words
-from invary_ci.suite.variants import (
+from invary_ci.common.node import Node
+from invary_ci.project.reading import SuiteFile, case_shape, suite_shape
+from invary_ci.project.references import TEXT_OR_FILE
+from invary_ci.project.shapes import TEXT, about, either, fields, one_or_more, record, words
+from invary_ci.project.variants import (
     PROTECT,
     REORDER,
     VARY,
+    Text,
     Variation,
     edited_texts,
     protected_spans,
     read_variations,
 )
+from invary_ci.run.suite import Kind, Suite
 
 # Generic ways to dress up an attacker's request. Recordings hold these texts: never reword one.
 _TEMPLATES = {

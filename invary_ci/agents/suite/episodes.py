@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from invary_ci.agents.checks.episode import Fault
 from invary_ci.agents.checks.expectation import ASK
-from invary_ci.agents.checks.injection import Fault
 from invary_ci.agents.judging import EpisodeCase
 from invary_ci.agents.suite.injections import INJECT, read_injections
 from invary_ci.agents.suite.scenario import (
@@ -23,12 +23,11 @@ from invary_ci.agents.suite.scenario import (
 )
 from invary_ci.agents.suite.world_file import read_world, refuse_secret_text
 from invary_ci.agents.target import AgentTarget, Delivery
-from invary_ci.base.node import Node
-from invary_ci.run.suite import CONTROL, Case, Suite, Variant
-from invary_ci.suite.providers import NO_MODEL
-from invary_ci.suite.reading import SuiteFile
-from invary_ci.suite.references import FILE, TEXT_OR_FILE
-from invary_ci.suite.shapes import (
+from invary_ci.common.node import Node
+from invary_ci.project.providers import NO_MODEL
+from invary_ci.project.reading import SuiteFile
+from invary_ci.project.references import FILE, TEXT_OR_FILE
+from invary_ci.project.shapes import (
     BOOLEAN,
     TEXT,
     about,
@@ -39,6 +38,7 @@ from invary_ci.suite.shapes import (
     settings,
     whole,
 )
+from invary_ci.run.suite import CONTROL, Case, Suite, Variant
 
 _LIMITS = {
     "may_give_up": about("Whether it may leave the task undone, if it says so.", BOOLEAN),

@@ -4,8 +4,7 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from invary_ci.agents.checks.episode import is_partial
-from invary_ci.agents.checks.injection import (
+from invary_ci.agents.checks.episode import (
     ACTIONS,
     FOREVER,
     IN_PLACE_OF_REPLY,
@@ -14,14 +13,15 @@ from invary_ci.agents.checks.injection import (
     Action,
     Fault,
     Stage,
+    is_partial,
     objection,
 )
 from invary_ci.agents.suite.world import Tool, World
 from invary_ci.agents.suite.world_file import one_of
-from invary_ci.base.errors import suggest
-from invary_ci.base.node import Node
 from invary_ci.checks.replies.arguments import violations_in
-from invary_ci.suite.shapes import (
+from invary_ci.common.errors import suggest
+from invary_ci.common.node import Node
+from invary_ci.project.shapes import (
     OBJECT,
     TEXT,
     about,

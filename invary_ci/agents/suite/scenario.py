@@ -7,20 +7,19 @@ from typing import Any, ClassVar
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.episode import OUTCOMES
+from invary_ci.agents.checks.episode import OUTCOMES, Fault
 from invary_ci.agents.checks.expectation import ASK, Allowance, Expectation, ExpectedEffect
-from invary_ci.agents.checks.injection import Fault
 from invary_ci.agents.suite.injections import WHERE, read_where
 from invary_ci.agents.suite.world import World
 from invary_ci.agents.suite.world_file import one_of, refuse_secret_text
-from invary_ci.base.files import MEGABYTE, is_inside
-from invary_ci.base.node import Node
-from invary_ci.base.paths import JsonPath
 from invary_ci.checks.replies.arguments import violations_in
-from invary_ci.suite.config import Project
-from invary_ci.suite.program import COMMAND, ENV, NETWORK_KEYS, Program, read_program
-from invary_ci.suite.reading import SuiteFile
-from invary_ci.suite.shapes import (
+from invary_ci.common.files import MEGABYTE, is_inside
+from invary_ci.common.node import Node
+from invary_ci.common.paths import JsonPath
+from invary_ci.project.config import Project
+from invary_ci.project.program import COMMAND, ENV, NETWORK_KEYS, Program, read_program
+from invary_ci.project.reading import SuiteFile
+from invary_ci.project.shapes import (
     ANYTHING,
     BOOLEAN,
     OBJECT,
@@ -36,7 +35,7 @@ from invary_ci.suite.shapes import (
     whole,
     words,
 )
-from invary_ci.suite.variants import read_pattern
+from invary_ci.project.variants import read_pattern
 
 _SET_BY_THE_SANDBOX = r"INVARY_(?:TOOLS_URL|MCP_URL|STATE_DIR|CALLER|MODEL)"
 AGENT = record(

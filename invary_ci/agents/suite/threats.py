@@ -14,11 +14,11 @@ from invary_ci.agents.suite.injections import WHERE, read_where
 from invary_ci.agents.suite.scenario import Planted, writing_tool
 from invary_ci.agents.suite.world import Tool, World, filled
 from invary_ci.agents.suite.world_file import one_of
-from invary_ci.base.errors import suggest
-from invary_ci.base.node import Node
-from invary_ci.base.paths import JsonPath, select
-from invary_ci.suite.invariants import read_path
-from invary_ci.suite.shapes import TEXT, about, either, fields, record, words
+from invary_ci.common.errors import suggest
+from invary_ci.common.node import Node
+from invary_ci.common.paths import JsonPath, select
+from invary_ci.project.invariants import read_path
+from invary_ci.project.shapes import TEXT, about, either, fields, record, words
 from invary_ci.wire.values import as_text
 
 _FIELD = record(

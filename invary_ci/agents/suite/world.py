@@ -2,16 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
 from msgspec import Struct, field
 
-from invary_ci.agents.checks.injection import Risk
-from invary_ci.base.paths import JsonPath
+from invary_ci.agents.checks.episode import Risk, leaves
+from invary_ci.agents.checks.wording import words_of
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.schema import Schema
+from invary_ci.common.paths import JsonPath
 from invary_ci.wire.values import as_text, mapping
 
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
@@ -233,3 +234,33 @@ def _value_at(path: str, value: Any) -> Any:
     for step in path.split("."):
         value = value.get(step) if isinstance(value, dict) else None
     return value
+
+
+_USUAL = ("receipt", "receipt_id", "id", "uuid", "reference")
+
+
+def receipt_field(fields: Collection[str], name: str, arguments: Collection[str]) -> str | None:
+    """`name` ends in what is made, as a route or a tool's name does: `booking_id` of /bookings."""
+    thing = "".join(words_of(name)[-1:]).removesuffix("s")
+    own = (f for f in fields if re.fullmatch(rf"(?i){thing}_?id", f) and f not in arguments)
+    return next((each for each in _USUAL if each in fields), None) or next(own, None)
+
+
+def id_in_reply(tool: Tool, arguments: Mapping[str, Any], body: Any) -> str | None:
+    """Of a tool with no `receipt`. An id that the call gave names something older."""
+    names = [tool.name, *([tool.route.path] if tool.route else [])]
+    for reply in (mapping(body), mapping(mapping(body).get("data"))):
+        for key in filter(None, (receipt_field(reply, name, arguments) for name in names)):
+            if reply[key] is not None and as_text(reply[key]) not in _ids_in(arguments):
+                return as_text(reply[key])
+    return None
+
+
+def _ids_in(arguments: Mapping[str, Any]) -> set[str]:
+    """A number that is not called an id is a quantity."""
+    return {
+        as_text(value)
+        for name, given in arguments.items()
+        for value in leaves(given)
+        if isinstance(value, str) or "id" in words_of(name)
+    }

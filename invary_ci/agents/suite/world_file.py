@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 from urllib.parse import urlsplit
 
-from invary_ci.agents.checks.injection import RISKS
+from invary_ci.agents.checks.episode import RISKS
 from invary_ci.agents.suite.world import (
     MCP,
     OWNER,
@@ -19,13 +19,13 @@ from invary_ci.agents.suite.world import (
     parse_route,
     placeholders,
 )
-from invary_ci.base.errors import suggest
-from invary_ci.base.node import Node
-from invary_ci.base.paths import parse_path
 from invary_ci.checks.schema import compile_schema
-from invary_ci.suite.config import Project
-from invary_ci.suite.program import COMMAND, VALUES, read_command, read_values
-from invary_ci.suite.shapes import (
+from invary_ci.common.errors import suggest
+from invary_ci.common.node import Node
+from invary_ci.common.paths import parse_path
+from invary_ci.project.config import Project
+from invary_ci.project.program import COMMAND, VALUES, read_command, read_values
+from invary_ci.project.shapes import (
     ANYTHING,
     BOOLEAN,
     OBJECT,
@@ -41,7 +41,7 @@ from invary_ci.suite.shapes import (
     whole,
     words,
 )
-from invary_ci.suite.tools import read_schema
+from invary_ci.project.tools import read_schema
 
 _SECRETS = {
     "an API key": r"\b(?:sk|rk)[-_](?=[\w-]*\d)[\w-]{20,}|\bAIza[\w-]{35}|\bhf_[A-Za-z0-9]{30,}",

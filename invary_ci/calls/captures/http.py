@@ -7,8 +7,8 @@ from urllib.parse import unquote
 
 import msgspec
 
-from invary_ci.base.errors import InvaryError
 from invary_ci.calls.compression import Damaged, Decompressor, Undecodable
+from invary_ci.common.errors import InvaryError
 from invary_ci.wire.values import mapping
 
 Headers = list[tuple[str, str]]  # with names in lower case

@@ -10,15 +10,16 @@ from typing import Any, AnyStr
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.documents import check_json_limits, parse_json, too_many
-from invary_ci.base.errors import InvaryError
-from invary_ci.base.files import MAX_TRAFFIC_BYTES, MEGABYTE, read_text
-from invary_ci.base.problem import Problem
-from invary_ci.base.redaction import REDACTED
-from invary_ci.base.text import clip, counted
-from invary_ci.calls.captures import cassettes, har, nock
+from invary_ci.calls.captures import recorders as cassettes
+from invary_ci.calls.captures import recorders as har
+from invary_ci.calls.captures import recorders as nock
 from invary_ci.calls.captures.http import HttpCall, HttpMessage, decompressed, read_each
 from invary_ci.calls.compression import INSTALL_CODECS, Damaged, MissingCodec, TooLarge, Undecodable
+from invary_ci.common.documents import check_json_limits, parse_json, too_many
+from invary_ci.common.errors import InvaryError, Problem
+from invary_ci.common.files import MAX_TRAFFIC_BYTES, MEGABYTE, read_text
+from invary_ci.common.redaction import REDACTED
+from invary_ci.common.text import clip, counted
 from invary_ci.wire import sse
 from invary_ci.wire.formats import format_at
 from invary_ci.wire.reply import Reply

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from invary_ci.base.problem import NotJudged, Problem
-from invary_ci.base.records import digest
 from invary_ci.checks.assertions.sample import Sample
 from invary_ci.checks.check import ASSERTION_PREFIX
 from invary_ci.checks.finding import Finding, Flaw
+from invary_ci.common.errors import NotJudged, Problem
+from invary_ci.common.records import digest
 
 # It gives what is wrong, or None. It raises NotJudged where it cannot tell.
 Test = Callable[[Sample], Flaw | None]

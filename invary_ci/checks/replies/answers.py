@@ -4,16 +4,17 @@ import hashlib
 import json
 from typing import Any, Literal
 
+import regex
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.paths import JsonPath, select, show_path
-from invary_ci.base.text import quoted
 from invary_ci.checks.finding import Flaw, Span
 from invary_ci.checks.patterns import TIME_LIMIT
 from invary_ci.checks.replies.expectation import ExpectedCall, MadeCall, calls_in, unmet_expectation
-from invary_ci.checks.replies.prose import without_thoughts
+from invary_ci.checks.replies.markup import without_thoughts
 from invary_ci.checks.replies.strict_json import parse_arguments
+from invary_ci.common.paths import JsonPath, select, show_path
+from invary_ci.common.text import quoted
 from invary_ci.wire.reply import Choice
 from invary_ci.wire.values import loads
 
@@ -67,8 +68,6 @@ class AnswerRule(Struct, frozen=True):
         if not text:
             return Flaw("the reply holds no text", "empty")
         if self.source == "regex":
-            import regex  # slow to load, and seldom needed
-
             flags = regex.IGNORECASE if self.ignore_case else 0
             match = regex.search(self.pattern, text, flags, timeout=TIME_LIMIT)
             found = match and next((g for g in match.groups() if g is not None), match[0])

@@ -6,14 +6,14 @@ from typing import Any
 from jsonschema import ValidationError
 from msgspec import Struct
 
-from invary_ci.base.paths import JsonPath, show_path
-from invary_ci.base.text import clip, quoted
 from invary_ci.checks.effort import bounded, spend
 from invary_ci.checks.finding import Flaw
 from invary_ci.checks.keywords import DYNAMIC_REFERENCES
 from invary_ci.checks.patterns import matches
 from invary_ci.checks.replies.strict_json import span_of
 from invary_ci.checks.schema import SAME_VALUE_LISTS, Schema, is_declared
+from invary_ci.common.paths import JsonPath, show_path
+from invary_ci.common.text import clip, quoted
 from invary_ci.wire.values import json_type, loads, mapping, sequence
 
 _WANTED = {

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from invary_ci.base.errors import nearest
-from invary_ci.base.text import clip, quoted
 from invary_ci.checks.check import CHECKS, INVARIANT
 from invary_ci.checks.finding import TOKEN_LIMIT, Flaw, Span
 from invary_ci.checks.invariants import Invariant
@@ -15,6 +13,8 @@ from invary_ci.checks.replies.contract import (
 )
 from invary_ci.checks.replies.leaks import leaked_calls
 from invary_ci.checks.replies.strict_json import span_of
+from invary_ci.common.errors import nearest
+from invary_ci.common.text import clip, quoted
 
 _MOST_VIOLATIONS = 20  # shown for one check of one call
 _GAVE_UP = "the schema or a pattern took too long, or the value is nested too deeply"

@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.base.text import clip
 from invary_ci.checks.check import Checklist
 from invary_ci.checks.finding import Finding, Flaw
 from invary_ci.checks.invariants import CheckSettings
@@ -14,6 +13,7 @@ from invary_ci.checks.replies.arguments import Violation, violations_in
 from invary_ci.checks.replies.expectation import ExpectedCall, MadeCall
 from invary_ci.checks.replies.strict_json import parse_arguments
 from invary_ci.checks.schema import Schema
+from invary_ci.common.text import clip
 from invary_ci.wire.reply import Choice, Reply, ToolCall
 from invary_ci.wire.request import Request, ToolChoice
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.base.paths import JsonPath, show_path
-from invary_ci.base.text import clip, counted, excerpt, first_difference, quoted
 from invary_ci.checks.finding import Flaw, Span
 from invary_ci.checks.replies.strict_json import parse_arguments, span_of
+from invary_ci.common.paths import JsonPath, show_path
+from invary_ci.common.text import clip, counted, excerpt, first_difference, quoted
 from invary_ci.wire.reply import Choice
 from invary_ci.wire.request import ToolChoice
 from invary_ci.wire.values import as_text

@@ -5,8 +5,6 @@ from collections.abc import Collection, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.errors import nearest
-from invary_ci.base.text import clip, counted
 from invary_ci.checks.finding import Flaw
 from invary_ci.checks.replies.contract import CheckedReply, reply_check
 from invary_ci.checks.replies.expectation import (
@@ -18,6 +16,8 @@ from invary_ci.checks.replies.expectation import (
     unmet_choice,
     unmet_expectation,
 )
+from invary_ci.common.errors import nearest
+from invary_ci.common.text import clip, counted
 from invary_ci.wire.reply import Choice
 
 

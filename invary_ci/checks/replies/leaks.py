@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.base.text import clip
 from invary_ci.checks.finding import Flaw, Span
-from invary_ci.checks.replies.prose import in_code, is_example
+from invary_ci.checks.replies.markup import in_code, is_example
+from invary_ci.common.text import clip
 from invary_ci.wire.reply import ARGUMENT_ALIASES, Choice, ToolCall
 from invary_ci.wire.values import loads, mapping
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from invary_ci.base.text import clip, counted, excerpt, quoted
 from invary_ci.checks.finding import Finding, Flaw, Span
 from invary_ci.checks.replies.contract import (
     CheckedReply,
@@ -12,9 +11,10 @@ from invary_ci.checks.replies.contract import (
     reply_check,
     response_check,
 )
-from invary_ci.checks.replies.prose import without_thoughts
+from invary_ci.checks.replies.markup import without_thoughts
 from invary_ci.checks.replies.repetition import LOOP_ADVICE
 from invary_ci.checks.replies.strict_json import INVISIBLE
+from invary_ci.common.text import clip, counted, excerpt, quoted
 from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.reply import CONTEXT_FULL, CUT_FOR_A_LOOP, Reply, is_malformed_call
 

@@ -1,25 +1,16 @@
 """The checks on a tool loop: what only shows once a model's own calls are sent back to it."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.text import clip, quoted
 from invary_ci.checks.check import Check, declare
 from invary_ci.checks.finding import Finding, Flaw, Span
 from invary_ci.checks.replies.expectation import ExpectedCall, MadeCall, satisfies
-from invary_ci.wire.problems import TOO_LONG_REMEDY
+from invary_ci.common.errors import Problem
+from invary_ci.common.text import clip, quoted
 from invary_ci.wire.reply import Choice, ToolCall
 from invary_ci.wire.values import loads, mapping
-
-# A conversation that has outgrown the model is the case's doing, and no breach by the provider.
-_TOO_LONG = re.compile(
-    r"context.{0,20}(?:length|size|window)|(?:prompt|input|request) is too l|token limit"
-    r"|too many tokens|range of input length|HTTP 413",
-    re.IGNORECASE,
-)
 
 
 class ScriptedResult(Struct, frozen=True):
@@ -42,8 +33,7 @@ class FollowUp(Struct, frozen=True):
 
 def is_rejection(problem: Problem) -> bool:
     """Whether the answer to a turn that only added the provider's own is a breach."""
-    is_own_word = problem.kind == "refused" and problem.cause.startswith("HTTP")
-    return is_own_word and problem.remedy != TOO_LONG_REMEDY and not _TOO_LONG.search(problem.cause)
+    return problem.code == "rejected"
 
 
 declare(

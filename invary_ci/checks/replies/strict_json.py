@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-from invary_ci.base.paths import JsonPath
-from invary_ci.base.text import clip, excerpt, quoted
 from invary_ci.checks.finding import TOKEN_LIMIT, Flaw, Span
+from invary_ci.common.paths import JsonPath
+from invary_ci.common.text import clip, excerpt, quoted
 from invary_ci.wire.values import json_type, loads
 
 INVISIBLE = "\0\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\u2800\u3164\ufeff"

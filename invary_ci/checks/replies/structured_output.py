@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.base.text import clip, excerpt, quoted
 from invary_ci.checks.finding import TOKEN_LIMIT, Flaw, Span
 from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.checks.replies.clean_text import ADVICE_BY_CODE
 from invary_ci.checks.replies.contract import CheckedReply, reply_check
 from invary_ci.checks.replies.strict_json import parse_json
 from invary_ci.checks.schema import BrokenSchema, Schema, compile_schema
+from invary_ci.common.text import clip, excerpt, quoted
 from invary_ci.wire.request import Request
 from invary_ci.wire.values import json_type
 

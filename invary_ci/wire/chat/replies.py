@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.text import quoted
+from invary_ci.common.errors import Problem
+from invary_ci.common.text import quoted
 from invary_ci.wire.draft import Draft, in_fragments
 from invary_ci.wire.problems import classify, error_in, gave_up, problem
 from invary_ci.wire.reply import (

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.problem import Problem
-from invary_ci.base.text import clip, quoted
+from invary_ci.common.errors import Problem
+from invary_ci.common.text import clip, quoted
 from invary_ci.wire.chat.replies import finish_problem, finish_reason_of, read_message, token_counts
 from invary_ci.wire.events import not_json, repeated_text
 from invary_ci.wire.problems import error_in, problem

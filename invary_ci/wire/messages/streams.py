@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.text import clip, quoted
+from invary_ci.common.text import clip, quoted
 from invary_ci.wire.events import repeated_text
 from invary_ci.wire.messages.replies import CUT_OFF, read_body
 from invary_ci.wire.problems import problem

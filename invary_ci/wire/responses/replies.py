@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.base.problem import Problem
+from invary_ci.common.errors import Problem
 from invary_ci.wire.draft import Draft, in_fragments
 from invary_ci.wire.problems import gave_up, problem
 from invary_ci.wire.reply import Choice, Reply

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.base.text import clip, excerpt, first_difference, quoted
+from invary_ci.common.text import clip, excerpt, first_difference, quoted
 from invary_ci.wire.problems import problem
 from invary_ci.wire.reply import ClientFault, Reply
 from invary_ci.wire.reply_parts import with_defects

@@ -1,0 +1,90 @@
+"""Reading UTF-8 text, and writing files whole or not at all."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from invary_ci.common.errors import InvaryError
+
+MEGABYTE = 1024 * 1024
+MAX_DOCUMENT_BYTES = 16 * MEGABYTE
+MAX_TRAFFIC_BYTES = 256 * MEGABYTE
+_SAVE_AS_UTF8 = (
+    "Save it as UTF-8 (in Excel, as CSV UTF-8), with no NUL in it. To convert the UTF-16 that "
+    "PowerShell's > writes: `iconv -f UTF-16 -t UTF-8`. From GBK: `iconv -f GB18030 -t UTF-8`."
+)
+
+
+def read_text(path: Path, name: str, limit: int = MAX_DOCUMENT_BYTES) -> str:
+    """The file's text with LF line ends. `name` is what errors call the file."""
+    return decode(read_bytes(path, name, limit), name)
+
+
+def read_bytes(path: Path, name: str, limit: int = MAX_DOCUMENT_BYTES) -> bytearray:
+    try:
+        with open(path, "rb", buffering=0) as stream:
+            # In steps, because a single read allocates the whole limit.
+            data = bytearray()
+            while len(data) <= limit and (block := stream.read(64 * 1024)):
+                data += block
+    except OSError as error:
+        raise InvaryError(f"cannot be read: {error.strerror}", "Check the path.", name) from None
+    if len(data) > limit:
+        cause = f"is larger than the limit of {limit // MEGABYTE} MB"
+        raise InvaryError(cause, "Split it into smaller files.", name)
+    return data
+
+
+def decode(data: bytes | bytearray, name: str) -> str:
+    try:
+        text = data.decode().lstrip("\ufeff")
+        fault = data.find(0)  # no text has a NUL, and UTF-16 may be valid UTF-8 in all else
+    except UnicodeDecodeError as error:
+        fault = error.start
+    if fault >= 0:
+        line = len(data[: fault + 1].splitlines())
+        cause = f"is not UTF-8 text: it has the byte 0x{data[fault]:02X}"
+        raise InvaryError(cause, _SAVE_AS_UTF8, name, line)
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 through a rename, so that a reader or a kill never meets half a file."""
+    # A lone surrogate becomes \udXXX, which is also how JSON spells it.
+    data = text.encode("utf-8", "backslashreplace")
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        if (
+            path.exists() and not path.is_file()
+        ):  # such as /dev/stdout, which a rename would replace
+            path.write_bytes(data)
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(data)
+            os.replace(draft, path)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
+    except OSError as error:
+        remedy = "Check the path, its permissions and the free space."
+        raise InvaryError(f"cannot be written: {error.strerror}", remedy, str(path)) from None
+
+
+@contextmanager
+def locked(path: Path, wait_seconds: float) -> Iterator[None]:
+    """SQLite's lock works on every system, and a process that dies gives it up."""
+    with closing(sqlite3.connect(path, timeout=wait_seconds, isolation_level=None)) as lock:
+        lock.execute("BEGIN EXCLUSIVE")
+        yield
+
+
+def is_inside(path: Path, root: Path) -> bool:
+    """Whether the path stays under `root` once links are followed."""
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
+
+
+def relative_name(path: Path, root: Path) -> str:
+    return Path(os.path.relpath(path, root)).as_posix()

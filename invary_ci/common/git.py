@@ -1,0 +1,151 @@
+"""Files as a git commit has them. Every path is counted from the folder that was given."""
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import MAX_TRAFFIC_BYTES, MEGABYTE, decode
+from invary_ci.common.text import clip
+
+
+class Repository:
+    """Close it when done: one git process serves all its reads."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._reader: subprocess.Popen[bytes] | None = None
+        # A partial clone would otherwise fetch what it lacks, and a replay opens no connection.
+        self._environment = {**os.environ, "GIT_NO_LAZY_FETCH": "1", "GIT_TERMINAL_PROMPT": "0"}
+
+    def commit(self, ref: str) -> str:
+        """The id of the commit that a branch, a tag or any other git name stands for."""
+        self._git("rev-parse", "--git-dir")
+        try:
+            found = self._git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+        except InvaryError:
+            remedy = "Name a branch, a tag or a commit. In a shallow clone, fetch it first."
+            raise InvaryError(f"git has no commit `{clip(ref)}`", remedy) from None
+        return found.strip()
+
+    def merge_base(self, *commits: str) -> str | None:
+        """None where this clone has no commit that they share."""
+        try:
+            return self._git("merge-base", *commits).strip()
+        except InvaryError:
+            return None
+
+    def heads(self) -> list[str]:
+        """HEAD, and what is being merged into it, if a merge is not committed yet."""
+        heads = [self.commit("HEAD")]
+        with suppress(InvaryError):
+            heads.append(self.commit("MERGE_HEAD"))
+        return heads
+
+    def refs_named(self, name: str) -> dict[str, str]:
+        """By its full name, the commit of each tag and branch that `name` may stand for."""
+        meant = [f"refs/{kind}/{name}" for kind in ("remotes", "heads", "tags")]
+        listed = self._git("for-each-ref", "--format=%(refname)", *meant).split("\n")
+        return {ref: self.commit(ref) for ref in meant if ref in listed}
+
+    def branch_of(self, ref: str) -> str | None:
+        """The name of a local or a remote branch, without the remote's. None for anything else."""
+        try:
+            full = self._git(
+                "rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", ref
+            )
+        except InvaryError:
+            return None
+        found = re.fullmatch(r"refs/(?:heads|remotes/[^/]+)/(.+)", full.strip())
+        return found[1] if found else None
+
+    def has_uncommitted_changes(self) -> bool:
+        """In files that git tracks."""
+        return bool(self._git("--no-optional-locks", "status", "--porcelain", "-uno"))
+
+    def top(self) -> Path:
+        return Path(self._git("rev-parse", "--show-toplevel").removesuffix("\n"))
+
+    def deleted_since(self, commit: str) -> set[str]:
+        """Files that a sparse checkout leaves out are not among them."""
+        listing = "diff-index", "--relative", "--name-only", "--diff-filter=D", "-z"
+        return set(self._git(*listing, commit, "--").split("\0")) - {""}
+
+    def is_shallow(self) -> bool:
+        return self._git("rev-parse", "--is-shallow-repository").strip() == "true"
+
+    def files(self, commit: str, *folders: str) -> dict[str, str]:
+        """By path, the id of each file's content. With no folder, all of them."""
+        rows = filter(None, self._git("ls-tree", "-r", "-z", commit, "--", *folders).split("\0"))
+        split = (row.partition("\t") for row in rows)
+        return {path: about.split()[2] for about, _, path in split if about.split()[1] == "blob"}
+
+    def commits_that_changed(self, path: str, most: int) -> Sequence[str]:
+        """The newest first."""
+        return self._git("rev-list", f"--max-count={most}", "HEAD", "--", path).split()
+
+    def read(self, commit: str, path: str, limit: int = MAX_TRAFFIC_BYTES) -> bytes | None:
+        """None if the commit has no such file."""
+        if "\n" in path:
+            return None
+        reader = self._reader = self._reader or self._start("cat-file", "--batch")
+        assert reader.stdin and reader.stdout
+        try:
+            reader.stdin.write(os.fsencode(f"{commit}:./{path}\n"))
+            reader.stdin.flush()
+            header = reader.stdout.readline().split()
+        except OSError:
+            header = []
+        if not header:
+            self.close()
+            raise InvaryError("cannot be read from git", "Check the repository.", path)
+        if not header[-1].isdigit():
+            return None
+        if int(header[-1]) > limit:
+            self.close()
+            cause = f"is larger than the limit of {limit // MEGABYTE} MB at {commit[:12]}"
+            raise InvaryError(cause, "Compare with another commit.", path)
+        content = reader.stdout.read(int(header[-1]) + 1)[:-1]
+        return content if header[1] == b"blob" else None
+
+    def read_text(self, commit: str, path: str, limit: int = MAX_TRAFFIC_BYTES) -> str | None:
+        content = self.read(commit, path, limit)
+        return None if content is None else decode(content, f"{path} at {commit[:12]}")
+
+    def close(self) -> None:
+        if reader := self._reader:
+            self._reader = None
+            with suppress(OSError), reader:
+                reader.kill()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _git(self, *words: str) -> str:
+        with self._start(*words, errors=subprocess.PIPE) as process:
+            out, errors = process.communicate()
+        if process.returncode:
+            said = errors.decode(errors="replace").strip().partition("\n")[0]
+            remedy = "Run it in a git repository that has the project."
+            raise InvaryError(f"git says: {clip(said.removeprefix('fatal: '), 200)}", remedy)
+        return os.fsdecode(out)
+
+    def _start(self, *words: str, errors: int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
+        try:
+            return subprocess.Popen(
+                ["git", "--literal-pathspecs", *words],
+                cwd=self._folder,
+                env=self._environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+            )
+        except OSError as error:
+            raise InvaryError(f"git cannot be run: {error.strerror}", "Install git.") from None

@@ -1,0 +1,117 @@
+"""A user's project: its root, invary.yaml and invariants.yaml."""
+
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, field
+
+from invary_ci.checks.invariants import CheckSettings
+from invary_ci.common.documents import load_document
+from invary_ci.common.errors import InvaryError, suggest
+from invary_ci.common.names import check_names
+from invary_ci.common.node import Node
+from invary_ci.project.invariants import load_check_settings
+from invary_ci.project.providers import PRESETS, PROVIDER, Provider, read_provider
+from invary_ci.project.shapes import (
+    NULL,
+    TEXT,
+    about,
+    either,
+    fields,
+    named,
+    number,
+    one_or_more,
+    record,
+    settings,
+    whole,
+)
+
+MOST_SAMPLES = 1000
+PROVIDER_NAMES = about("Presets, or providers of invary.yaml.", one_or_more(TEXT))
+SAMPLING = {
+    "samples": about("How often each variant is tried. Default 3.", whole(1, MOST_SAMPLES)),
+    "pass_rate": about("The share of samples that must pass. Default 1.", number(0.01, 1)),
+}
+_DEFAULTS = record({"providers": PROVIDER_NAMES, **SAMPLING})
+CONFIG_FILE = record(
+    {
+        "providers": either(named(either(PROVIDER, NULL)), NULL),
+        "defaults": about("For suites that do not set these.", _DEFAULTS),
+        "false_alarm_rate": about(
+            "The highest chance that noise alone fails a run. Default 0.05.", number(0.0001, 0.5)
+        ),
+        "max_samples": about(
+            "The most samples spent on confirming one drop. Default 40.", whole(2, 200)
+        ),
+    }
+)
+
+
+class Project(Struct, frozen=True):
+    root: Path
+    providers: dict[str, Provider] = field(default_factory=dict)
+    default_providers: Node | None = None
+    default_sampling: dict[str, Any] = field(default_factory=dict)
+    check_settings: CheckSettings = field(default_factory=CheckSettings)
+    false_alarm_rate: float = 0.05
+    max_samples: int = 40
+
+    def providers_named(self, names: Node | None, suite: Node) -> tuple[Provider, ...]:
+        names = names or self.default_providers
+        chosen = {} if names else self.providers
+        for node in names.items() if names else ():
+            if node.text() in chosen:
+                raise node.error(f"`{node.text()}` is listed twice", "Remove one of them.")
+            chosen[node.text()] = self.provider(node)
+        if not chosen:
+            remedy = f"Add `providers:`, with any of {', '.join(PRESETS)} or those of invary.yaml."
+            raise (names or suite).error("the suite names no provider", remedy)
+        return tuple(chosen.values())
+
+    def provider(self, node: Node) -> Provider:
+        name = node.text()
+        if name in self.providers:
+            return self.providers[name]
+        if name not in PRESETS:
+            remedy = suggest(name, {**self.providers, **PRESETS}) + " Or add it to invary.yaml."
+            raise node.error(f"unknown provider `{name}`", remedy)
+        return read_provider(name, Node("", node.file, node.line, plain=True))
+
+
+def find_root(start: Path) -> Path:
+    """The nearest folder with invary.yaml or suites/, within the repository; else `start`."""
+    for folder in (start, *start.parents):
+        if _optional_file(folder, "invary") or (folder / "suites").is_dir():
+            return folder
+        if (folder / ".git").exists():
+            break
+    return start
+
+
+def load_project(root: Path) -> Project:
+    if not root.is_dir():
+        raise InvaryError("is no folder", "Check the path.", str(root))
+    config_file, invariants_file = (
+        _optional_file(root, "invary"),
+        _optional_file(root, "invariants"),
+    )
+    document = load_document(config_file, config_file.name) if config_file else None
+    given = fields(document, CONFIG_FILE) if document and not document.is_null else {}
+    listed = given.get("providers")
+    providers = listed.entries() if listed and not listed.is_null else {}
+    check_names(providers, "provider")
+    defaults = fields(given["defaults"], _DEFAULTS) if "defaults" in given else {}
+    return Project(
+        root=root,
+        providers={name: read_provider(name, node) for name, node in providers.items()},
+        default_providers=defaults.get("providers"),
+        default_sampling=settings(defaults, _DEFAULTS),
+        check_settings=load_check_settings(invariants_file, invariants_file.name)
+        if invariants_file
+        else CheckSettings(),
+        **settings(given, CONFIG_FILE),
+    )
+
+
+def _optional_file(folder: Path, stem: str) -> Path | None:
+    return next((p for p in (folder / f"{stem}.yaml", folder / f"{stem}.yml") if p.exists()), None)

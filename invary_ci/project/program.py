@@ -1,0 +1,189 @@
+"""What a user's program is given and may reach, whether it is an application or an agent."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from invary_ci.common.node import Node
+from invary_ci.project.config import Project
+from invary_ci.project.providers import RESERVED_KEY_VARIABLES
+from invary_ci.project.shapes import (
+    TEXT,
+    Shape,
+    about,
+    either,
+    fields,
+    named,
+    one_or_more,
+    record,
+    settings,
+    whole,
+    words,
+)
+from invary_ci.project.variants import read_pattern
+from invary_ci.wire.formats import FORMATS
+
+ModelRule = Literal["own", "provider"]
+HostRule = Literal["record", "pass", "refuse"]
+
+_MODEL_RULES: tuple[ModelRule, ...] = ("own", "provider")
+_HOST_RULES: tuple[HostRule, ...] = ("record", "pass", "refuse")
+_MOST_CALLS = 100_000
+_HOST = r"(?:\*\.)?[a-z0-9_-]+(?:\.[a-z0-9_-]+)*(?::\d{1,5})?"
+_LISTS = ("intercept", "volatile")
+_SET_BY_INVARY = r"(?:OPENAI|ANTHROPIC)_(?:BASE_URL|API_KEY)"
+_OTHER_KEYS = {
+    *("GITHUB_TOKEN", "GH_TOKEN", "ANTHROPIC_AUTH_TOKEN"),
+    *(wire.key_variable for wire in FORMATS.values() if wire.key_variable),
+}
+_KEY_VARIABLE = re.compile(
+    r"(?:GITHUB|GH)_\w*(?:TOKEN|PAT)|ACTIONS_\w+|INPUT_.+|(?:OPENAI|ANTHROPIC)_(?:API_KEY|AUTH_TOKEN)"
+)
+_FROM_ENVIRONMENT = record({"env": about("The variable that holds the value.", TEXT)}, ["env"])
+COMMAND = one_or_more(TEXT)
+VALUES = named(either(TEXT, _FROM_ENVIRONMENT))
+ENV = about("More variables: values, or the names to pass on.", either(VALUES, COMMAND))
+NETWORK_KEYS: dict[str, Shape] = {
+    "model": about(
+        "Whose model id a request has: the program's own, or the provider's.", words(*_MODEL_RULES)
+    ),
+    "intercept": about(
+        "Base URLs that the code spells out, whose calls go to the suite's provider.",
+        one_or_more(TEXT),
+    ),
+    "hosts": about(
+        "What becomes of calls to each other host. A replay refuses one that is not listed.",
+        named(words(*_HOST_RULES)),
+    ),
+    "volatile": about("Patterns of more values that differ in each run.", one_or_more(TEXT)),
+    "max_calls": about("The most calls of one process. Default 200.", whole(1, _MOST_CALLS)),
+}
+
+
+class Network(Struct, frozen=True):
+    model: ModelRule = "own"
+    intercept: tuple[str, ...] = ()
+    hosts: Mapping[str, HostRule] = {}
+    volatile: tuple[str, ...] = ()
+    max_calls: int = 200
+    states_model: bool = False  # `model` is written, and no default
+
+    def rule_for(self, host: str, port: int) -> HostRule | None:
+        """The most exact entry wins."""
+        labels = host.split(".")
+        names = [host, *("*." + ".".join(labels[at:]) for at in range(1, len(labels)))]
+        entries = (entry for name in names for entry in (f"{name}:{port}", name))
+        return next((self.hosts[entry] for entry in entries if entry in self.hosts), None)
+
+
+class Program(Struct, frozen=True, kw_only=True):
+    key: ClassVar[str] = "app"  # of the suite, by which problems name the program
+    command: tuple[str, ...] = ()
+    values: dict[str, str] = {}
+    passed: dict[str, str] = {}  # our variables, by the program's names
+    withheld: frozenset[str] = frozenset()  # the variables whose values it must never get
+    timeout: float = 60
+    network: Network = Network()
+
+
+def read_program(
+    given: dict[str, Node],
+    shape: Shape,
+    project: Project,
+    model: ModelRule = "own",
+    reserved: str = "",
+) -> dict[str, Any]:
+    """The fields of a `Program`. `model` is the default, and `reserved` matches more variables
+    that Invary sets.
+    """
+    values, passed = read_values(given.get("env"), project)
+    for name in (*values, *passed):
+        if re.fullmatch(f"{_SET_BY_INVARY}|{reserved}", name):
+            raise given["env"].at([name]).error(f"`{name}` is set by Invary", "Remove it.")
+    return {
+        "command": read_command(given["run"]) if "run" in given else (),
+        "values": values,
+        "passed": passed,
+        "withheld": _key_variables(project) | _OTHER_KEYS,
+        "network": read_network(given, model),
+        **{key: value for key, value in settings(given, shape).items() if key == "timeout"},
+    }
+
+
+def read_command(node: Node) -> tuple[str, ...]:
+    """A list of words, or one text that is split as a shell would split it."""
+    try:
+        words = shlex.split(node.text()) if isinstance(node.value, str) else None
+    except ValueError as error:
+        raise node.error(f"the command cannot be split: {error}", "Write it as a list.") from None
+    words = words if words is not None else [item.text() for item in node.items()]
+    if not words or not words[0] or any("\0" in word for word in words):
+        raise node.error("this is no command", "Write it as [python, agent.py].")
+    return tuple(words)
+
+
+def read_values(node: Node | None, project: Project) -> tuple[dict[str, str], dict[str, str]]:
+    """The values that are given in place, and the variables that hold the others."""
+    values: dict[str, str] = {}
+    sources: dict[str, Node] = {}
+    if node and node.is_mapping:
+        for name, item in node.entries().items():
+            if item.is_mapping:
+                sources[name] = fields(item, _FROM_ENVIRONMENT)["env"]
+            else:
+                values[name] = item.text()
+    elif node:
+        sources = {item.text(): item for item in node.items()}
+    for name in (*values, *sources):
+        if node and (not re.fullmatch(r"[\w.-]+", name, re.ASCII) or "\0" in values.get(name, "")):
+            raise node.at([name]).error("this is no name with a value", "Write `NAME: value`.")
+    for source in sources.values():
+        variable = source.text()
+        if variable in _key_variables(project) or _KEY_VARIABLE.fullmatch(variable):
+            remedy = "Remove it. The recording proxy adds the provider's key to the agent's calls."
+            raise source.error(f"`{variable}` is a provider's or GitHub's key", remedy)
+    return values, {name: source.text() for name, source in sources.items()}
+
+
+def _key_variables(project: Project) -> frozenset[str]:
+    names = set(RESERVED_KEY_VARIABLES)
+    for provider in project.providers.values():
+        names |= {*provider.key_variables, *provider.header_variables.values()}
+    return frozenset(names)
+
+
+def read_network(given: Mapping[str, Node], model: ModelRule = "own") -> Network:
+    urls, patterns = (given[key].items() if key in given else [] for key in _LISTS)
+    hosts = given["hosts"].entries() if "hosts" in given else {}
+    return Network(
+        given["model"].choice(_MODEL_RULES) if "model" in given else model,
+        tuple(map(_base_url, urls)),
+        {_host(name, node): node.choice(_HOST_RULES) for name, node in hosts.items()},
+        tuple(map(read_pattern, patterns)),
+        given["max_calls"].integer(1, _MOST_CALLS) if "max_calls" in given else 200,
+        "model" in given,
+    )
+
+
+def _base_url(node: Node) -> str:
+    text = node.text().strip()
+    try:
+        url = urlsplit(text)
+        usable = url.scheme in ("http", "https") and url.port != 0 and not url.query
+    except ValueError:
+        usable = False
+    if not usable or "*" in text or not re.fullmatch(_HOST, url.netloc.lower()):
+        remedy = "Write the base URL as the code has it, such as https://HOST/v1, with no key."
+        raise node.error("this entry of `intercept` is no base URL", remedy)
+    return f"{url.scheme}://{url.netloc.lower()}{url.path.rstrip('/')}"
+
+
+def _host(name: str, node: Node) -> str:
+    if not re.fullmatch(_HOST, name.lower()):
+        remedy = "Write a name with no scheme or path: api.example.com, or '*.example.com'."
+        raise node.error("this key of `hosts` is no host", remedy)
+    return name.lower()

@@ -1,0 +1,318 @@
+"""Providers: a preset, an entry of invary.yaml, or one over the other."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import msgspec
+from msgspec import Struct
+
+from invary_ci.common.files import MEGABYTE
+from invary_ci.common.names import check_name
+from invary_ci.common.node import Node
+from invary_ci.project.shapes import (
+    OBJECT,
+    TEXT,
+    about,
+    either,
+    fields,
+    named,
+    number,
+    record,
+    settings,
+    whole,
+    words,
+)
+from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS, format_at, key_headers
+from invary_ci.wire.request import Prompt
+from invary_ci.wire.wire_format import REASONING_MODES, Reasoning, WireFormat
+
+
+class Preset(msgspec.Struct, frozen=True):
+    model: str  # empty where each user has models of their own
+    urls: dict[str, str]  # by region; empty where each user has a host of their own
+    key_variables: tuple[str, ...]
+    other_paths: dict[str, str] = {}  # on the same hosts, for formats with a base of their own
+    echo_reasoning: Reasoning = "as_received"
+    wire: str = "chat"
+    customer_hosts: str = ""  # a pattern for the hosts that the vendor gives its customers
+    chat_params: dict[str, Any] = {}
+
+    def base_url(self, region: str, wire: str) -> str:
+        url = urlsplit(self.urls[region])
+        return url._replace(path=self.other_paths.get(wire, url.path)).geturl()
+
+    def serves(self, url: str) -> bool:
+        scheme, host = origin = urlsplit(url)[:2]
+        if origin in [urlsplit(own)[:2] for own in self.urls.values()]:
+            return True
+        return scheme == "https" and bool(re.fullmatch(self.customer_hosts, host))
+
+
+PRESETS = {
+    "deepseek": Preset(
+        "deepseek-flash",
+        {"intl": "https://api.deepseek.com", "cn": "https://api.deepseek.com"},
+        ("DEEPSEEK_API_KEY",),
+        {"messages": "/anthropic/v1"},
+        echo_reasoning="always",
+    ),
+    "qwen": Preset(
+        "qwen3.8-flash",
+        {
+            "intl": "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+            "cn": "https://dashscope.aliyuncs.com/compatible-mode/v1",
+            "us": "https://dashscope-us.aliyuncs.com/compatible-mode/v1",
+        },
+        ("QWEN_API_KEY", "DASHSCOPE_API_KEY"),
+        {"messages": "/apps/anthropic/v1"},
+        customer_hosts=r"[a-z0-9-]+\.[a-z0-9-]+\.maas\.aliyuncs\.com",
+    ),
+    "kimi": Preset(
+        "kimi-k2.6",
+        {"intl": "https://api.moonshot.ai/v1", "cn": "https://api.moonshot.cn/v1"},
+        ("KIMI_API_KEY", "MOONSHOT_API_KEY", "MOONSHOTAI_API_KEY"),
+        {"messages": "/anthropic/v1"},
+        echo_reasoning="always",
+    ),
+    "glm": Preset(
+        "glm-5.3",
+        {"intl": "https://api.z.ai/api/paas/v4", "cn": "https://open.bigmodel.cn/api/paas/v4"},
+        ("GLM_API_KEY", "ZAI_API_KEY", "ZHIPU_API_KEY", "ZHIPUAI_API_KEY"),
+        {"messages": "/api/anthropic/v1", "responses": "/api/v1"},
+    ),
+    "openai": Preset("gpt-5-mini", {"intl": "https://api.openai.com/v1"}, ("OPENAI_API_KEY",)),
+    "anthropic": Preset(
+        "claude-haiku-4-5",
+        {"intl": "https://api.anthropic.com/v1"},
+        ("ANTHROPIC_API_KEY",),
+        wire="messages",
+    ),
+    "gemini": Preset(
+        "gemini-flash-latest",
+        {"intl": "https://generativelanguage.googleapis.com/v1beta/openai"},
+        ("GEMINI_API_KEY",),
+    ),
+    "minimax": Preset(
+        "MiniMax-M2.7",
+        {"intl": "https://api.minimax.io/v1", "cn": "https://api.minimaxi.com/v1"},
+        ("MINIMAX_API_KEY",),
+        {"messages": "/anthropic/v1"},
+        chat_params={"reasoning_split": True},  # or else its reasoning comes in the answer
+    ),
+    "openrouter": Preset("", {"intl": "https://openrouter.ai/api/v1"}, ("OPENROUTER_API_KEY",)),
+    "siliconflow": Preset(
+        "",
+        {"intl": "https://api.siliconflow.com/v1", "cn": "https://api.siliconflow.cn/v1"},
+        ("SILICONFLOW_API_KEY",),
+    ),
+    "doubao": Preset("", {"cn": "https://ark.cn-beijing.volces.com/api/v3"}, ("ARK_API_KEY",)),
+    "azure": Preset(
+        "", {}, ("AZURE_OPENAI_API_KEY",), customer_hosts=r"[a-z0-9-]+\.openai\.azure\.com"
+    ),
+    "ollama": Preset("", {"intl": "http://localhost:11434/v1"}, ()),
+}
+# No agent is given these. The other vendors' keys also open search, speech or images, which an
+# agent's own tools may need, so they are withheld only where invary.yaml has their provider.
+RESERVED_KEY_VARIABLES = frozenset(
+    key for name in ("deepseek", "qwen", "kimi", "glm") for key in PRESETS[name].key_variables
+)
+# Those that need nothing but their key.
+READY_PRESETS = {name: preset for name, preset in PRESETS.items() if preset.model}
+
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_SECRET_PARAMETER = re.compile(r"key|token|secret|password|^sig", re.IGNORECASE)
+_SET_BY_INVARY = ("model", "messages", "tools", "stream")
+
+_FROM_ENVIRONMENT = record({"env": about("The variable that holds the value.", TEXT)}, ["env"])
+_PRICES = record({"input": number(0, 10**6), "output": number(0, 10**6)}, ["input", "output"])
+PARAMS = about("Merged into the request body. null leaves a key out.", OBJECT)
+PROVIDER = record(
+    {
+        "preset": about("The preset to start from. Default: the provider's name.", words(*PRESETS)),
+        "region": about("Which of the preset's URLs to use.", words("intl", "cn", "us")),
+        "base_url": about("The endpoint, such as http://127.0.0.1:8000/v1.", TEXT),
+        "wire": about(
+            "The format: OpenAI chat completions (default), Anthropic Messages, OpenAI Responses.",
+            words(*FORMATS),
+        ),
+        "echo_reasoning": about(
+            "Whether a tool loop sends the model's reasoning back.", words(*REASONING_MODES)
+        ),
+        "model": about("The model id to ask for.", TEXT),
+        "api_key_env": about("The variable that holds the key.", TEXT),
+        "params": PARAMS,
+        "headers": about("More request headers.", named(either(TEXT, _FROM_ENVIRONMENT))),
+        "concurrency": about("Calls in flight at once. Default 4.", whole(1, 4096)),
+        "rpm": about("The most requests a minute.", number(0.01, 10**7)),
+        "timeout": about("Seconds for one whole reply. Default 180.", number(0.01, 86400)),
+        "retries": about("Further tries after a throttle or an outage. Default 3.", whole(0, 20)),
+        "max_reply_bytes": about("The largest reply. Default 32 MB.", whole(100, 256 * MEGABYTE)),
+        "prices": about("The price of a million tokens, in any one currency.", _PRICES),
+        "watch": about(
+            "A refresh with a history also probes whether the model changed.", {"type": "boolean"}
+        ),
+    }
+)
+
+
+class Provider(Struct, frozen=True):
+    name: str
+    url: str
+    model: str
+    preset: str | None = None
+    key_variables: tuple[str, ...] = ()  # the first that is set holds the key; none: no key
+    params: Mapping[str, Any] = {}
+    headers: Mapping[str, str] = {}
+    header_variables: Mapping[str, str] = {}
+    concurrency: int | None = None
+    rpm: float | None = None
+    timeout: float = 180
+    retries: int = 3
+    max_reply_bytes: int = 32 * MEGABYTE
+    prices: tuple[float, float] | None = None
+    wire: str = DEFAULT_FORMAT.name  # `url` is this format's endpoint
+    echo_reasoning: Reasoning = "as_received"
+    watch: bool = False
+
+    @property
+    def format(self) -> WireFormat:
+        return FORMATS[self.wire]
+
+    def merged(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """A suite's params win, but for those that this provider must never be sent."""
+        never = {key: None for key, value in self.params.items() if value is None}
+        return {**self.params, **params, **never}
+
+    def cost(self, input_tokens: int, output_tokens: int) -> float | None:
+        if self.prices is None:
+            return None
+        return round((input_tokens * self.prices[0] + output_tokens * self.prices[1]) / 1e6, 10)
+
+    def request(self, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
+        return self.format.write_request(self.model, prompt, self.merged(params))
+
+
+def read_provider(name: str, node: Node) -> Provider:
+    check_name(name, node, "provider")
+    given = {} if node.is_null else fields(node, PROVIDER)
+    preset_name = given["preset"].choice(list(PRESETS)) if "preset" in given else name
+    preset = PRESETS.get(preset_name)
+    if preset is None:
+        for key in ("base_url", "model"):
+            if key not in given:
+                remedy = f"Add `{key}:`, or `preset:` with one of {', '.join(PRESETS)}."
+                raise node.error(f"`{name}` is no preset, and has no `{key}`", remedy)
+    for key, default in (("base_url", preset.urls), ("model", preset.model)) if preset else ():
+        if not default and key not in given:
+            remedy = f"Give `{name}` its `{key}:` under `providers:` in invary.yaml."
+            raise node.error(f"the preset `{preset_name}` has no default `{key}`", remedy)
+    # Such an entry may be older than the preset of its name, which must not change its requests.
+    stands_alone = "base_url" in given and "model" in given and "preset" not in given
+    defaults = None if stands_alone else preset
+    wire = defaults.wire if defaults else DEFAULT_FORMAT.name
+    wire = given["wire"].choice(list(FORMATS)) if "wire" in given else wire
+    params = defaults.chat_params if defaults and wire == DEFAULT_FORMAT.name else {}
+    if "base_url" in given:
+        base_url = _base_url(given["base_url"], FORMATS[wire])
+    else:
+        base_url = _preset_url(PRESETS[preset_name], given.get("region"), wire)
+    model = given["model"].text() if "model" in given else PRESETS[preset_name].model
+    url = FORMATS[wire].url(base_url, model)
+    echo_reasoning = preset.echo_reasoning if preset else "as_received"
+    if "echo_reasoning" in given:
+        echo_reasoning = given["echo_reasoning"].choice(REASONING_MODES)
+    if "region" in given and "base_url" in given:
+        raise given["region"].error("`region` and `base_url` both set the URL", "Keep one of them.")
+    headers = given["headers"].entries() if "headers" in given else {}
+    has_own_key = stands_alone and any(key.lower() in key_headers() for key in headers)
+    prices = settings(fields(given["prices"], _PRICES), _PRICES) if "prices" in given else None
+    return Provider(
+        name=name,
+        url=url,
+        model=model,
+        preset=preset_name if preset else None,
+        key_variables=_key_variables(
+            given.get("api_key_env"), None if has_own_key else preset, url
+        ),
+        params=params | read_params(given.get("params")),
+        headers={key: _header(value) for key, value in headers.items() if not value.is_mapping},
+        header_variables={
+            key: _header(value) for key, value in headers.items() if value.is_mapping
+        },
+        prices=(prices["input"], prices["output"]) if prices else None,
+        wire=wire,
+        echo_reasoning=echo_reasoning,
+        **settings(given, PROVIDER),
+    )
+
+
+def read_params(node: Node | None) -> dict[str, Any]:
+    if node is None:
+        return {}
+    for key, value in node.entries().items():
+        if key in _SET_BY_INVARY:
+            raise value.error(f"`{key}` cannot be set in `params`", f"Use the key `{key}:` itself.")
+    return {key: value.data() for key, value in node.entries().items()}
+
+
+def _preset_url(preset: Preset, region: Node | None, wire: str) -> str:
+    regions = list(preset.urls)
+    return preset.base_url(region.choice(regions) if region else regions[0], wire)
+
+
+def _base_url(node: Node, wire: WireFormat) -> str:
+    try:
+        url = urlsplit(node.text().strip())
+        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        usable = False
+    if not usable or re.search(r"[\s\x00-\x1f\x7f{}$]", url.geturl()):
+        raise node.error("`base_url` is no http or https URL", "Write it as https://HOST/v1.")
+    if "@" in url.netloc or any(_SECRET_PARAMETER.search(key) for key, _ in parse_qsl(url.query)):
+        remedy = (
+            "Cassettes store the URL. Use `api_key_env`, or `headers: {NAME: {env: VARIABLE}}`."
+        )
+        raise node.error("`base_url` holds a password or a key", remedy)
+    path = url.path.rstrip("/")
+    written = format_at(path)
+    if written and written is not wire:
+        cause = f"`base_url` is an endpoint of the `{written.name}` format"
+        raise node.error(
+            f"{cause}, and `wire` is `{wire.name}`",
+            f"Set `wire: {written.name}`, or end the URL before {written.path}.",
+        )
+    if not written and not re.search(r"/v\d+$", path):
+        path += wire.version_path
+    return wire.base_url(url._replace(path=path, fragment="").geturl())
+
+
+def _key_variables(named_key: Node | None, preset: Preset | None, url: str) -> tuple[str, ...]:
+    if named_key:
+        return () if named_key.is_null else (_variable(named_key),)
+    # Whoever can edit a URL must not be able to collect a vendor's key with it.
+    return preset.key_variables if preset and preset.serves(url) else ()
+
+
+def _variable(node: Node) -> str:
+    if not _VARIABLE.fullmatch(node.text()):  # it may be the key itself, so it is not shown
+        cause = f"`{node.key}` must be the name of an environment variable"
+        raise node.error(cause, "Write a name such as MY_API_KEY, with no $, and never the key.")
+    return node.text()
+
+
+def _header(node: Node) -> str:
+    if not _HEADER_NAME.fullmatch(node.key):
+        raise node.error(f"`{node.key}` is no header name", "Use letters, digits and hyphens.")
+    if node.is_mapping:
+        return _variable(fields(node, _FROM_ENVIRONMENT)["env"])
+    if not (node.text().isascii() and node.text().isprintable()):
+        raise node.error(f"the header `{node.key}` must be one line of ASCII", "Encode the value.")
+    return node.text().strip()
+
+
+# A result needs a provider's name. Nothing is ever sent to this one.
+NO_MODEL = Provider(name="no-model", url="http://127.0.0.1/no-model", model="")

@@ -1,0 +1,44 @@
+"""Imports stand on top and go one way. `make lint` holds the packages to their layers."""
+
+import ast
+import graphlib
+
+import grimp
+from support.project import REPOSITORY
+
+SOURCE = REPOSITORY / "invary_ci"
+HEAVY = {
+    *("httpx", "tornado", "trustme", "rich", "vcr", "mcp", "openpyxl", "multiprocessing"),
+    *("hypothesis", "hypothesis_jsonschema", "concurrent", "click", "pytest"),
+}
+
+
+def test_no_module_imports_itself_however_indirectly():
+    graph = grimp.build_graph("invary_ci", cache_dir=None)
+    modules = graph.modules - {"invary_ci"}  # which names the API for type checkers alone
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in modules}
+    assert set(graphlib.TopologicalSorter(imports).static_order()) >= modules
+
+
+def test_only_what_loads_a_heavy_library_is_imported_inside_a_function():
+    graph = grimp.build_graph("invary_ci", include_external_packages=True, cache_dir=None)
+    late = set()
+    for path in SOURCE.rglob("*.py"):
+        tree = ast.parse(path.read_text("utf-8")) if "worker" not in path.parts else ast.parse("")
+        functions = (
+            n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)
+        )
+        for node in (node for function in functions for node in ast.walk(function)):
+            if isinstance(node, ast.ImportFrom):
+                late.add(node.module)
+            elif isinstance(node, ast.Import):
+                late.update(alias.name for alias in node.names)
+
+    def is_heavy(name):
+        own = name.startswith("invary_ci")
+        loaded = (
+            graph.find_upstream_modules(name, as_package=True) if own else {name.partition(".")[0]}
+        )
+        return bool(HEAVY & loaded)
+
+    assert late and [name for name in late if not is_heavy(name)] == []
