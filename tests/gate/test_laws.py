@@ -7,7 +7,6 @@ A failure prints the steps that led to it.
 import copy
 import os
 import random
-import runpy
 import shutil
 import tempfile
 from dataclasses import replace
@@ -23,8 +22,8 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from support.gate_faults import FAULTS
 from support.laws import Flags, Laws, law
-from support.project import REPOSITORY
 from support.team import BEHAVIOURS, Team, subject
 
 SEEDS = int(os.environ.get("INVARY_LAW_SEEDS", 4))
@@ -405,7 +404,6 @@ def test_no_sequence_of_steps_breaks_a_law(endpoint, monkeypatch, number):
     run_state_machine_as_test(seed(number)(lambda: Teamwork(server, number)), settings=SEARCH)
 
 
-def test_every_fault_of_the_benchmark_can_still_be_planted():
-    benchmark = runpy.run_path(str(REPOSITORY / "benchmarks/planted_gate_faults.py"))
-    for *_, file, text, planted in (benchmark["FAULTS"] | benchmark["BEYOND_THE_MACHINE"]).values():
-        compile(benchmark["planted_source"](file, text, planted), file, "exec")
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_can_still_be_planted(name, monkeypatch):
+    FAULTS[name].plant(monkeypatch.setattr)
