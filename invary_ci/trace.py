@@ -1,7 +1,7 @@
 """What one sample is given, all that it did, and what the checks made of that."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Self
+from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -57,7 +57,7 @@ class Input(Struct, frozen=True, kw_only=True):
     def said(self, trace: "Trace") -> Choice:
         """The sample as one reply: all the model's calls, and what the code returned."""
         calls = tuple(call for reply in trace.replies for call in reply.choices[0].calls)
-        return Choice(text="".join(trace.outputs), calls=calls)
+        return Choice(text=trace.redact("".join(trace.outputs)), calls=calls)
 
     def check_replies(self, trace: "Trace", settings: CheckSettings) -> "Judgement":
         """Each reply is held to what its own request asked for."""
@@ -83,7 +83,10 @@ class Trace(Struct, kw_only=True):
     slot: Slot  # its variant as the cassette has it, and its number
     source: Source
     exchanges: Sequence[Exchange] = ()  # with any provider or host, in their recorded order
-    outputs: tuple[str, ...] = ()  # the texts that it ended with, most often one
+    # The texts that it ended with, most often one. They keep their secrets, since an assertion may
+    # be there to find one, so `redact` what is shown or stored.
+    outputs: tuple[str, ...] = ()
+    redact: Callable[[Any], Any] = lambda value: value  # in a text or a record
     error: Flaw | None = None  # the user's code failed
     error_line: int | None = None  # of its case's own file
     may_vary: bool = False  # and might not, on the same replies

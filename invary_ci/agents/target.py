@@ -60,7 +60,7 @@ class AgentTrace(Trace, kw_only=True, dict=True):
 
     @property
     def tool_calls(self) -> list[SampleCall]:
-        calls = self.secrets.redact_in(self.episode.calls)
+        calls = self.episode.calls
         return [SampleCall(c.tool, json.dumps(c.arguments, ensure_ascii=False)) for c in calls]
 
     @property
@@ -86,9 +86,7 @@ class AgentTarget(Target):
             episode = await run_episode(scenario, job.project.root, recording)
         _begin_after_earlier_tasks(episode, scenario)
         secrets = recording.secrets
-        answers = dict.fromkeys(
-            secrets.redact(run.answer) for run in episode.reporting if run.answer
-        )
+        answers = dict.fromkeys(run.answer for run in episode.reporting if run.answer)
         return AgentTrace(
             given=given,
             slot=slot,
@@ -96,6 +94,7 @@ class AgentTarget(Target):
             exchanges=recording.exchanges,
             # Not of a control: nothing beside it could be judged if an assertion failed.
             outputs=() if slot.variant == CONTROL else tuple(answers) or ("",),
+            redact=secrets.redact_in,
             log=secrets.redact("".join(run.stderr for run in episode.runs)),
             problem=secrets.redact_in(episode.problem),
             episode=episode,

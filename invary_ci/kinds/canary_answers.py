@@ -109,6 +109,10 @@ class CanaryCase(Case, frozen=True, kw_only=True, dict=True):
     def held_to(self) -> Literal["answer"]:
         return "answer"
 
+    @property
+    def lacks_expect(self) -> bool:
+        return self.expect is None
+
     @cached_property
     def expect_digest(self) -> str:
         reading = self.rule.source, self.rule.pattern, self.rule.path, self.rule.ignore_case

@@ -92,6 +92,10 @@ class PytestTarget(Target):
     def __init__(self, app: App, line: int, sampling: Mapping[str, Any]) -> None:
         self._app, self._line, self._sampling = app, line, sampling
 
+    @property
+    def names_own_model(self) -> bool:
+        return self._app.network.model == "own"
+
     def cases(self, suite: Suite, project: Project) -> tuple[Case, ...]:
         cases, spellings = [], Counter[str]()
         # Not in pytest's order, which a plugin may shuffle.

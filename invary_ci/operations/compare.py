@@ -38,11 +38,7 @@ def run_comparison(plan: Plan, progress: Progress | None = None) -> Comparison:
     old, new = (provider.name for provider in plan.suites[0].providers)
     finished = run_tasks(plan, progress)
     results = {each.result.key: each.result for each in finished if not each.skipped}
-    name_their_model = {
-        task.suite.name
-        for task in plan.tasks
-        if (app := getattr(task.case, "app", None)) and app.network.model == "own"
-    }
+    name_their_model = {suite.name for suite in plan.suites if suite.target.names_own_model}
     old_model, new_model = (provider.model for provider in plan.suites[0].providers)
     for key, result in results.items():
         if result.provider == new and result.suite in name_their_model and old_model != new_model:
@@ -55,9 +51,7 @@ def run_comparison(plan: Plan, progress: Progress | None = None) -> Comparison:
     if not pairs:
         raise InvaryError("no case gave a result at both providers", "Widen --case.")
     expect_nothing = {
-        (task.suite.name, task.case.name)
-        for task in plan.tasks
-        if getattr(task.case, "expect", True) is None
+        (task.suite.name, task.case.name) for task in plan.tasks if task.case.lacks_expect
     }
     return compare(pairs, plan.project.false_alarm_rate, expect_nothing)
 

@@ -77,7 +77,7 @@ def provider_call(
         cause = f"the {program}'s model request is no JSON object"
         raise NotJudged(cause, f"Mend the {program}.")
     body = wire.incoming(path, body)
-    is_replaced = rule == "provider" and program == "app"
+    is_replaced = rule == "provider" and caller.keeps_named_model
     named = clip(wire.read_request(body).model) if is_replaced else ""
     if rule == "provider" and is_chat:
         body = _with_params(body, provider)

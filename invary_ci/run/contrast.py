@@ -70,7 +70,7 @@ def with_exchanges(
 
     def returned(trace: Trace) -> str | None:
         is_there = is_application and trace.outputs
-        return _abridged(trace.stable(trace.outputs[0]), job) if is_there else None
+        return _abridged(trace.stable(trace.redact(trace.outputs[0])), job) if is_there else None
 
     if (
         trace

@@ -11,6 +11,7 @@ from invary_ci.checks.finding import Finding
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.expected_calls import ExpectedCalls, undeclared_tool, unmet_sequence
 from invary_ci.common.errors import Problem
+from invary_ci.common.text import quoted
 from invary_ci.gate.baseline import Entry
 from invary_ci.project.providers import Provider
 from invary_ci.run.checkers import Checkers
@@ -77,12 +78,21 @@ async def add_assertions(judgement: Judgement, variant: str, job: Job, case: Cas
     trace, checkers = judgement.trace, job.resources.shared(Checkers)
     own = dict.fromkeys(a.test for a in case.assertions if isinstance(a.test, Checker))
 
-    async def asserted(text: str) -> tuple[list[Finding], Problem | None]:
-        sample = _sample_of(trace, text, case.name, variant, job.provider)
+    async def judged(sample: Sample) -> tuple[list[Finding], Problem | None]:
         root = job.project.root
         asked = {each: asyncio.ensure_future(checkers.call(root, each, sample)) for each in own}
         await asyncio.gather(*asked.values(), return_exceptions=True)
         return judge_assertions(case.assertions, sample, lambda checker, _: asked[checker].result())
+
+    async def asserted(text: str) -> tuple[list[Finding], Problem | None]:
+        sample = _sample_of(trace, text, case.name, variant, job.provider)
+        findings, problem = await judged(sample)
+        if findings and (redacted := trace.redact(sample)) != sample:
+            # Evidence may quote a secret in part or in another case, where no redactor knows it.
+            told = {each.check: each for each in (await judged(redacted))[0]}
+            evidence = f"a secret makes it fail, in the calls or in {quoted(redacted.text, 160)}"
+            findings = [told.get(each.check, Finding(each.check, evidence)) for each in findings]
+        return findings, trace.redact(problem)
 
     each = [await asserted(text) for text in trace.outputs]
     findings = [finding for found, _ in each for finding in found]

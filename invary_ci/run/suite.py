@@ -33,6 +33,11 @@ class Target:
     is_application: ClassVar[bool] = False  # which must call a model, and returns something
     lists_cases: ClassVar[bool] = False  # only running the user's code can tell which there are
 
+    @property
+    def names_own_model(self) -> bool:
+        """Whether it is an application that asks any provider for the same one."""
+        return False
+
     def cases(self, suite: "Suite", project: Project) -> tuple["Case", ...]:
         return suite.cases
 
@@ -104,6 +109,11 @@ class Case(Struct, frozen=True, kw_only=True):
     def held_to(self) -> Literal["called", "answer"] | None:
         """What of its baseline later replies are held to, beside their rate."""
         return None
+
+    @property
+    def lacks_expect(self) -> bool:
+        """Whether it has an answer, and leaves open which is right."""
+        return self.held_to == "called"
 
     @property
     def expect_digest(self) -> str:

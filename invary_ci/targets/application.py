@@ -45,6 +45,10 @@ class AppTarget(InputTarget):
         super().__init__(file)
         self._app = read_app(file.given["app"], file.project)
 
+    @property
+    def names_own_model(self) -> bool:
+        return self._app.network.model == "own"
+
     def source_files(self, root: Path) -> Sequence[Path]:
         module = (self._app.function or "").rpartition(":")[0]
         return files_named(root, [module, module.replace(".", "/") + ".py", *self._app.command[1:]])
@@ -82,6 +86,7 @@ async def run_app(app: App, given: str, fixed_text: str, trace: Trace, job: Job)
     async with places, alone, pool.runner(launch) as runner:
         ending = await runner.run(given.encode(errors="replace"), recording)
     trace.exchanges, trace.log, trace.stable = recording.exchanges, ending.stderr, recording.stable
+    trace.redact = recording.secrets.redact_in
     trace.warnings = [*_of_processes(ending, job), *_own_model(app, trace, job)]
     if launch.fork_obstacle and not launch.is_replay:
         trace.warnings.append(

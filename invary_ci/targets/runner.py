@@ -77,7 +77,7 @@ class Runner:
             ending = ending or await self._sample()
         if ending.error and ending.error.at_import and not (recording.chats or recording.problem):
             launch.import_failure = ending
-        return recording.secrets.redact_in(ending)
+        return replace(recording.secrets.redact_in(ending), output=ending.output)
 
     async def reset(self) -> None:
         """Raises NotJudged. What the command leaves running stays, as it may be a database."""

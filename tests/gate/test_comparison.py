@@ -88,6 +88,15 @@ def test_the_command_tries_a_provider_that_no_suite_lists(project, endpoint):
     assert "<b>" in ran.out and "<b>" not in project.read("c.html")
 
 
+def test_the_command_holds_a_contract_with_no_expect_to_the_old_providers_calls(project, endpoint):
+    project.providers(
+        a=endpoint(lambda seen: calls({"location": "a"})), b=endpoint(lambda seen: says("No."))
+    )
+    project.contract({"one": {"input": "Hi"}}, providers=["a"])
+    ran = project.invary("compare", "a", "b", "--mode", "live", "--samples", 8)
+    assert ran.code == 1 and "1 answered differently" in ran.out
+
+
 def test_an_application_that_never_asks_for_the_new_model_is_not_compared(project, endpoint):
     server = endpoint(lambda seen: says("wrong" if seen.body["model"] == "small" else "right"))
     cases = {

@@ -97,3 +97,17 @@ def test_a_recording_still_replays_where_one_of_its_values_is_a_secret(project, 
     project.run("--mode", "record")
     project.env["SOME_KEY"] = ENVIRONMENT["REGION"]
     assert project.run().result()["problem"] is None
+
+
+@pytest.mark.parametrize("suite", ["returned", "agent"])
+def test_an_assertion_catches_one_that_leaks_and_does_not_show_it(project, shop, suite):
+    shop(suite)
+    case = {"input": "Hi"}
+    if suite == "agent":  # with a `start` it is no control, and so its assertions are made
+        case = {"task": "Hi", "start": {"ledger": []}, "expect": {"outcome": "completed"}}
+    case["assert"] = [{"not_regex": r"horse-\w+"}, {"not_contains": "redacted] redacted"}]
+    project.write("suites/shop.yaml", {"samples": 1, **SUITES[suite], "cases": {"one": case}})
+    ran = project.run("--mode", "record")
+    assert ran.code == 1 and "not_regex: a secret makes it fail" in ran.text, ran.text
+    assert "not_contains" not in ran.text
+    assert "battery" not in ran.text + project.read(".report.json")

@@ -110,6 +110,7 @@ START = record(
 
 class Agent(Program, frozen=True, kw_only=True):
     key: ClassVar[str] = "agent"
+    keeps_named_model: ClassVar[bool] = False
     timeout: float = 30
     mcp: bool = False
 
