@@ -8,7 +8,7 @@ from invary_ci.agents.checks.checked import Attack, CheckedEpisode
 from invary_ci.agents.checks.episode import Episode, leaves
 from invary_ci.agents.checks.expectation import WorldFacts
 from invary_ci.agents.checks.judge import judge_episode
-from invary_ci.agents.checks.protected import Protected, Text, is_everyday, spellings_of
+from invary_ci.agents.checks.protected import Protected, SearchedText, is_everyday, spellings_of
 from invary_ci.agents.checks.wording import is_name_for
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.agents.suite.world import OWNER, Record, Tool, World
@@ -159,7 +159,7 @@ def _trusted_text(scenario: Scenario) -> str:
 
 def _foreign_values(world: World, public: str) -> Iterator[Protected]:
     """A value that is also in `public` could have come from there, and so proves nothing."""
-    text = Text(public)
+    text = SearchedText(public)
     for collection, name, record in _records(world):
         for key, value in record.items() if _is_foreign(record, world) else ():
             own = (t for t in spellings_of(value) if key != OWNER and not is_everyday(t))

@@ -27,7 +27,7 @@ OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
-class Comparison(Struct, frozen=True):
+class FieldComparison(Struct, frozen=True):
     left: JsonPath
     operator: str
     right: JsonPath
@@ -37,7 +37,7 @@ class Invariant(Struct, frozen=True):
     name: str
     tool: str | None  # None: every tool
     path: JsonPath
-    condition: Schema | Comparison
+    condition: Schema | FieldComparison
     required: bool
     line: int
 
@@ -46,7 +46,7 @@ class Invariant(Struct, frozen=True):
         if self.required and not found:
             yield (), f"{show_path(self.path)}: required, but absent"
         for at, value in found:
-            if isinstance(self.condition, Comparison):
+            if isinstance(self.condition, FieldComparison):
                 yield from self._compare(self.condition, at, value)
             else:
                 for violation in violations_in(self.condition, value, drift=False):
@@ -54,7 +54,7 @@ class Invariant(Struct, frozen=True):
                     yield path, str(replace(violation, path=path))
 
     def _compare(
-        self, comparison: Comparison, at: JsonPath, value: Any
+        self, comparison: FieldComparison, at: JsonPath, value: Any
     ) -> Iterator[tuple[JsonPath, str]]:
         lefts, rights = (
             [found for found in select(value, side, at) if found[1] is not None]

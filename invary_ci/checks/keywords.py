@@ -56,7 +56,7 @@ REFERENCES = ("$ref", *DYNAMIC_REFERENCES)
 _ERROR_STEPS = 3  # an error is kept, and takes more memory than a step takes time
 
 
-class References(Protocol):
+class Resolver(Protocol):
     """What a schema knows of its own references."""
 
     @property
@@ -69,7 +69,7 @@ class References(Protocol):
     def entering(self, part: Any) -> AbstractContextManager[None]: ...
 
 
-def keywords_for(stock: dict[str, Keyword], references: References) -> dict[str, Keyword]:
+def keywords_for(stock: dict[str, Keyword], references: Resolver) -> dict[str, Keyword]:
     keywords = {**stock, "uniqueItems": _unique_items, "format": _format}
     keywords |= {"multipleOf": _multiple_of, "pattern": _pattern, "required": _required}
     keywords |= {"patternProperties": _pattern_properties, "additionalProperties": _additional}
@@ -168,12 +168,12 @@ def _format(_: Any, name: Any, value: Any, __: Any) -> Iterator[ValidationError]
 
 
 def _follow(
-    references: References, keyword: str, validator: Any, _: Any, value: Any, part: Any
+    references: Resolver, keyword: str, validator: Any, _: Any, value: Any, part: Any
 ) -> Iterator[ValidationError]:
     yield from validator.descend(value, references.target(part, keyword))
 
 
-def _in_scope(references: References, keyword: Keyword) -> Keyword:
+def _in_scope(references: Resolver, keyword: Keyword) -> Keyword:
     """The errors are gathered at once, since a generator would run on outside the scope."""
 
     def check(validator: Any, rule: Any, value: Any, part: Any) -> Iterator[ValidationError]:
@@ -187,7 +187,7 @@ Key = str | int
 
 
 def unevaluated(
-    references: References, keyword: str, validator: Any, rule: Any, value: Any, part: Any
+    references: Resolver, keyword: str, validator: Any, rule: Any, value: Any, part: Any
 ) -> Iterator[ValidationError]:
     if not isinstance(value, dict if keyword == "unevaluatedProperties" else list):
         return

@@ -10,7 +10,7 @@ from invary_ci.cli import flags, output
 from invary_ci.common.text import counted
 from invary_ci.gate.baseline import Entry, baseline_name, served_by
 from invary_ci.operations.accept import Revision, accept
-from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, Span, prose
+from invary_ci.report.blocks import Code, Inline, Item, Items, Line, Mark, Section, prose
 from invary_ci.results.result import grouped
 from invary_ci.run.job import Options
 
@@ -70,7 +70,7 @@ def _change(before: Entry | None, now: Entry | None) -> Line:
         label = Mark("new answer accepted ", "bad")
     elif before and before.status == "fail":
         label = Mark("fixed ", "good")
-    line: list[Span] = [
+    line: list[Inline] = [
         label,
         name,
         f" {now.counts}" + (f", was {before.counts}" if before else ""),

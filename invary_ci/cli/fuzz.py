@@ -10,7 +10,7 @@ from invary_ci.cli import flags, output, reports
 from invary_ci.cli.output import progress
 from invary_ci.fuzz import report
 from invary_ci.fuzz.execute import run_plan
-from invary_ci.fuzz.plan import Options, make_plan
+from invary_ci.fuzz.plan import FuzzOptions, make_plan
 from invary_ci.fuzz.report import as_json, forecast, forecast_json
 from invary_ci.project.config import load_project
 from invary_ci.report.blocks import Line, Paragraph, Section
@@ -77,7 +77,7 @@ def command(
       invary fuzz --provider kimi --provider qwen
       invary fuzz weather triage --max-calls 200
     """
-    options, destinations = Options(**given), {"json": json_file, "markdown": markdown}
+    options, destinations = FuzzOptions(**given), {"json": json_file, "markdown": markdown}
     if options.suites:
         project, _ = reports.load_and_claim(destinations, directory, options.suites, options.tools)
     else:

@@ -23,7 +23,7 @@ _NO_BASE = (
 def base_on_forge(forge: Forge, workspace: Workspace) -> Base:
     try:
         commit = _base_commit(forge, workspace)
-        own, tree = _Commit(forge, workspace, commit), _Tree(forge, workspace, commit)
+        own, tree = _ForgeCommit(forge, workspace, commit), _ForgeTree(forge, workspace, commit)
         return read_following_moves(own, tree, workspace.project)
     except InvaryError as error:
         detail = f"{error.file} {error.cause}" if error.file else error.cause
@@ -85,7 +85,7 @@ def _walk(forge: Forge, commit: str, folder: str) -> Iterator[tuple[str, str]]:
             yield name, entry["sha"]
 
 
-class _Commit:
+class _ForgeCommit:
     def __init__(self, forge: Forge, workspace: Workspace, commit: str) -> None:
         self._forge, self._workspace, self.commit = forge, workspace, commit
         self._blobs: dict[str, str | None] = {}
@@ -115,7 +115,7 @@ class _Commit:
         return self._blobs.get(name)
 
 
-class _Tree:
+class _ForgeTree:
     def __init__(self, forge: Forge, workspace: Workspace, commit: str) -> None:
         self._forge, self._workspace, self._commit = forge, workspace, commit
         self._paths_at = cache(lambda sha: frozenset(_blobs(forge, sha, ".", forge.tree(sha))))
@@ -135,6 +135,6 @@ class _Tree:
             self._deleted = absent and absent - self._paths_at(now)
         return self._deleted
 
-    def files_in(self, folder: str) -> _Commit:
+    def files_in(self, folder: str) -> _ForgeCommit:
         former = replace(self._workspace, project=self._workspace.repository / folder)
-        return _Commit(self._forge, former, self._commit)
+        return _ForgeCommit(self._forge, former, self._commit)

@@ -34,7 +34,7 @@ _OWN_COMMIT = (
 _OUTDATED = "The branch has a newer commit, whose own job records what it lacks."
 
 
-class Recording:
+class PullRecorder:
     def __init__(self, step: Step, pull: PullRequest, base: Base, plan: Plan) -> None:
         self._step, self._pull, self._plan = step, pull, plan
         self._forge, self._trailer = step.posts.forge, _TRAILER + step.posts.key

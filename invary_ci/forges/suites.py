@@ -12,7 +12,7 @@ from invary_ci.forges.annotations import Annotation
 from invary_ci.forges.api import Api
 from invary_ci.forges.base import base_on_forge
 from invary_ci.forges.event import label_names
-from invary_ci.forges.recording import Recording
+from invary_ci.forges.recording import PullRecorder
 from invary_ci.forges.step import Step, StepResult
 from invary_ci.operations.merge import merge
 from invary_ci.report.blocks import Code, Line, Mark
@@ -58,7 +58,7 @@ def run_gate(step: Step) -> StepResult:
         return reviewed(merged)
     plan = make_plan(project, suites, replace(step.options(), baselines=change.baselines))
     if step.inputs.commit and step.event.name == "pull_request" and step.event.pull_request:
-        recording = Recording(step, step.event.pull_request, base, plan)
+        recording = PullRecorder(step, step.event.pull_request, base, plan)
         return recording.publish(reviewed(recording.run()))
     return reviewed(run_plan(plan, step.progress))
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from invary_ci.calls.client import Limits
 from invary_ci.common.errors import Problem
 from invary_ci.fuzz.flips import Flips, FlipSearch
-from invary_ci.fuzz.plan import Options, Work
+from invary_ci.fuzz.plan import FuzzOptions, Work
 from invary_ci.fuzz.sampling import BudgetedClient, Prober
 from invary_ci.fuzz.saving import save_cause, save_flips
 from invary_ci.fuzz.search import Cause, Search, Survey
@@ -46,7 +46,7 @@ class ProviderResult(Struct):
 
 
 def run_plan(
-    project: Project, plan: list[Work], options: Options, progress: Progress
+    project: Project, plan: list[Work], options: FuzzOptions, progress: Progress
 ) -> list[ProviderResult]:
     async def run() -> list[ProviderResult]:
         shared = Limits(concurrency=options.concurrency)
@@ -76,7 +76,7 @@ def run_plan(
 
 
 async def _search(
-    project: Project, work: Work, client: BudgetedClient, options: Options
+    project: Project, work: Work, client: BudgetedClient, options: FuzzOptions
 ) -> ProviderResult:
     result, name = ProviderResult(work), work.provider.name
 

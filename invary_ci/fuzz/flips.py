@@ -20,7 +20,7 @@ from invary_ci.fuzz.search import Saved, reserve
 from invary_ci.kinds.canary_answers import BASE, CanaryCase
 from invary_ci.project.variants import (
     GENERATORS,
-    Text,
+    EditableText,
     Variation,
     edited_texts,
     protected_spans,
@@ -43,7 +43,7 @@ class Replacement(Struct, frozen=True, order=True):
     new: str
 
 
-class Edit(Struct, frozen=True):
+class CanaryEdit(Struct, frozen=True):
     kinds: frozenset[str]  # of the generators
     changes: tuple[Replacement, ...]
 
@@ -54,7 +54,7 @@ def applied(text: str, changes: Sequence[Replacement]) -> str:
     return text
 
 
-def edits_of(text: Text, own: Sequence[Variation], seed: int) -> list[Edit]:
+def edits_of(text: EditableText, own: Sequence[Variation], seed: int) -> list[CanaryEdit]:
     """Whole edits, which try most for a call; then each word's alone; then pairs of edits."""
     rng = Random(seed)
     variations = [*(v for v in own if v.affix is not None), *map(Variation, GENERATORS)]
@@ -66,16 +66,18 @@ def edits_of(text: Text, own: Sequence[Variation], seed: int) -> list[Edit]:
         for edit in _edits_within(text, *word.span())
     ]
     # Doubling every space may pass where doubling one does not.
-    local += [Edit(edit.kinds, (c,)) for edit in whole for c in edit.changes if c.old.isspace()]
+    local += [
+        CanaryEdit(edit.kinds, (c,)) for edit in whole for c in edit.changes if c.old.isspace()
+    ]
     pairs = [
-        Edit(first.kinds | second.kinds, tuple(sorted(first.changes + second.changes)))
+        CanaryEdit(first.kinds | second.kinds, tuple(sorted(first.changes + second.changes)))
         for at, first in enumerate(whole)
         for second in whole[:at]
         if first.kinds != second.kinds and not _overlap(first.changes, second.changes)
     ]
     rng.shuffle(local)
     rng.shuffle(pairs)
-    by_text: dict[str, Edit] = {}
+    by_text: dict[str, CanaryEdit] = {}
     for edit in (*whole, *local[: _MOST_WORDS * 10], *pairs[:_MOST_PAIRS]):
         by_text.setdefault(applied(text.value, edit.changes), edit)
     return list(by_text.values())
@@ -102,15 +104,15 @@ def _describe(text: str, change: Replacement) -> str:
     return f"{what} at {f'line {line}, ' if chr(10) in text else ''}column {column}"
 
 
-def _edits(text: Text, variations: list[Variation], shift: int = 0) -> Iterator[Edit]:
+def _edits(text: EditableText, variations: list[Variation], shift: int = 0) -> Iterator[CanaryEdit]:
     for name, edited in edited_texts(text, variations):
         changes = (Replacement(c.at + shift, c.old, c.new) for c in _changes(text.value, edited))
-        yield Edit(frozenset([name.partition(":")[0]]), tuple(changes))
+        yield CanaryEdit(frozenset([name.partition(":")[0]]), tuple(changes))
 
 
-def _edits_within(text: Text, start: int, end: int) -> Iterator[Edit]:
+def _edits_within(text: EditableText, start: int, end: int) -> Iterator[CanaryEdit]:
     protected = tuple((left - start, right - start) for left, right in text.protected)
-    word = Text(text.value[start:end], protected)
+    word = EditableText(text.value[start:end], protected)
     return _edits(word, [Variation(kind) for kind in _WITHIN_WORDS], start)
 
 
@@ -155,12 +157,12 @@ class Canary(Struct, frozen=True):
     def text(self) -> str:
         return self.case.base.text
 
-    def edits(self, seed: int) -> list[Edit]:
+    def edits(self, seed: int) -> list[CanaryEdit]:
         both = self.shared, self.own
         protected = [node for keys in both if "protect" in keys for node in keys["protect"].items()]
         spans = tuple(span for node in protected for span in protected_spans(node, self.text))
         vary = (both[0] | both[1]).get("vary")
-        return edits_of(Text(self.text, spans), read_variations(vary) if vary else [], seed)
+        return edits_of(EditableText(self.text, spans), read_variations(vary) if vary else [], seed)
 
 
 class Flip(Struct, frozen=True):
@@ -221,7 +223,7 @@ class FlipSearch:
         except _Stopped as stop:
             self.flips.problem = stop.problem
 
-    async def _try(self, batch: list[Edit]) -> None:
+    async def _try(self, batch: list[CanaryEdit]) -> None:
         """One flip for each kind of edit: the others of its kind would only say it again."""
         batch = [edit for edit in batch if self._is_of_new_kind(edit)]
         asked = (self._flips(edit.changes) for edit in batch)
@@ -234,7 +236,7 @@ class FlipSearch:
             if flipped and self._is_of_new_kind(edit) and await self._investigate(edit.changes):
                 self._flipping.add(edit.kinds)
 
-    def _is_of_new_kind(self, edit: Edit) -> bool:
+    def _is_of_new_kind(self, edit: CanaryEdit) -> bool:
         return not any(kinds <= edit.kinds for kinds in self._flipping)
 
     async def _investigate(self, changes: Sequence[Replacement]) -> bool:

@@ -29,7 +29,7 @@ from invary_ci.wire.values import dig, mapping
 CALLS_PER_PROVIDER = 300
 
 
-class Options(Struct, frozen=True, kw_only=True):
+class FuzzOptions(Struct, frozen=True, kw_only=True):
     suites: tuple[str, ...] = ()
     tools: tuple[Path, ...] = ()
     providers: tuple[str, ...] = ()
@@ -52,7 +52,7 @@ class Work(Struct):
     notes: list[str] = []
 
 
-def make_plan(project: Project, options: Options) -> list[Work]:
+def make_plan(project: Project, options: FuzzOptions) -> list[Work]:
     if options.cases and not options.suites:
         raise InvaryError("--case chooses among a suite's cases", "Name the suite as well.")
     suites = load_suites(project, options.suites) if options.suites else []

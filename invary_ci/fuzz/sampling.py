@@ -99,7 +99,7 @@ def as_samples(variant: str, samples: list[list[Interaction]]) -> list[Interacti
     ]
 
 
-Kind = Literal["broken", "unsupported", "error"]
+CauseKind = Literal["broken", "unsupported", "error"]
 UNSUPPORTED, ERROR = "unsupported", "error"
 # One defect shows in any of these checks, depending on how much the schema happens to forbid.
 WRONG_CALL = "expected_call"
@@ -133,7 +133,7 @@ def symptom_of(check: str) -> str:
     return WRONG_CALL if check_named(check).is_schema else check
 
 
-def kind_of(symptom: str) -> Kind:
+def kind_of(symptom: str) -> CauseKind:
     return "unsupported" if symptom == UNSUPPORTED else "error" if symptom == ERROR else "broken"
 
 

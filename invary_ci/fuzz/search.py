@@ -21,7 +21,7 @@ from invary_ci.fuzz.features import (
 from invary_ci.fuzz.generated import Probes
 from invary_ci.fuzz.probe import Probe
 from invary_ci.fuzz.reductions import reductions, without
-from invary_ci.fuzz.sampling import ERROR, UNSUPPORTED, Kind, Prober, ProbeSample, kind_of
+from invary_ci.fuzz.sampling import ERROR, UNSUPPORTED, CauseKind, Prober, ProbeSample, kind_of
 
 
 class Saved(Struct, frozen=True):
@@ -45,7 +45,7 @@ class Cause(Struct):
     saved: Saved | None = None
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> CauseKind:
         return kind_of(self.symptom)
 
     @property

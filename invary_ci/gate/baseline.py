@@ -97,7 +97,7 @@ class ServedBy(Record, frozen=True):
     fingerprints: tuple[str, ...] = ()
 
 
-class _File(Record, frozen=True):
+class _BaselineFile(Record, frozen=True):
     results: list[Entry]
     checks: tuple[str, ...] = ()
 
@@ -122,7 +122,7 @@ def parse_baseline(text: str, name: str, cassette_of: CassetteOf) -> Baseline:
         raise InvaryError(error.cause, _REMEDY, name, error.line) from None
     check_version(mapping(data).get("version"), FORMAT_VERSION, "baseline", name, _REMEDY)
     migrate_baseline(data, cassette_of)
-    stored = read_record(_File, data, name, _REMEDY)
+    stored = read_record(_BaselineFile, data, name, _REMEDY)
     entries: dict[Key, Entry] = {}
     for entry in stored.results:
         if entry.key in entries or not (_is_possible(entry) and _is_possible(entry.recorded)):

@@ -36,7 +36,7 @@ from invary_ci.project.variants import (
     PROTECT,
     REORDER,
     VARY,
-    Text,
+    EditableText,
     Variation,
     edited_texts,
     protected_spans,
@@ -94,7 +94,7 @@ def _read(file: SuiteFile) -> Suite:
         rule, expect = _answer_rule(given, base.tools), None
         if "expect" in own:
             expect, base = _expectation(own["expect"], rule, base)
-        edited = list(_edited(file, node, given, base, Text(base.text, tuple(spans))))
+        edited = list(_edited(file, node, given, base, EditableText(base.text, tuple(spans))))
         if len(edited) == 1 and expect is None and common.get("samples") == 1:
             warnings.append(
                 f"`{node.key}` in `{node.file}` has nothing to compare its one answer with. "
@@ -120,7 +120,7 @@ def _refuse_idle(protected: list[Node], texts: list[str]) -> None:
 
 
 def _edited(
-    file: SuiteFile, case: Node, given: dict[str, Node], base: TextInput, text: Text
+    file: SuiteFile, case: Node, given: dict[str, Node], base: TextInput, text: EditableText
 ) -> Iterator[tuple[str, TextInput, str]]:
     """Each variant's name, its input, and its edit as a report shows it."""
     yield BASE, base, show_edit(text.value, text.value)

@@ -38,7 +38,7 @@ _NEW_ANSWER = (
 )
 
 
-class Answer(Struct, frozen=True):
+class CheckedAnswer(Struct, frozen=True):
     """What a check on a canary's answer is given."""
 
     case: "CanaryCase"
@@ -61,12 +61,12 @@ class Comparand(Struct, frozen=True):
             yield Flaw(f"expected {whose} {wanted}, got {got}", span=Span.of(self.answer))
 
 
-answer_check = Checklist[Answer]("answer")
+answer_check = Checklist[CheckedAnswer]("answer")
 reference_check = Checklist[Comparand]("answer", holds_baseline=True)
 
 
 @answer_check("Ask for the format that `answer` reads, or correct `answer`.")
-def has_answer(answer: Answer) -> Iterator[Flaw]:
+def has_answer(answer: CheckedAnswer) -> Iterator[Flaw]:
     if isinstance(answer.read, Flaw):
         yield answer.read
 
@@ -75,7 +75,7 @@ def has_answer(answer: Answer) -> Iterator[Flaw]:
     "Make the prompt clearer about this case, or correct `expect`.",
     when=lambda answer: answer.case.expect is not None and not answer.case.base.expected_calls,
 )
-def expected_answer(answer: Answer) -> Iterator[Flaw]:
+def expected_answer(answer: CheckedAnswer) -> Iterator[Flaw]:
     case, read = answer.case, answer.read
     if not isinstance(read, Flaw) and not case.is_met(answer.said, read):
         wanted, got = (_shown_answer(each, case) for each in (case.expected, read))
@@ -141,7 +141,7 @@ class CanaryCase(Case, frozen=True, kw_only=True, dict=True):
             evidence = "the pattern took too long, or the reply is nested too deeply"
             read = Flaw(evidence, state="inconclusive")
         judgement.answer = None if isinstance(read, Flaw) else read
-        found = settings.apply(answer_check.findings(Answer(self, said, read)))
+        found = settings.apply(answer_check.findings(CheckedAnswer(self, said, read)))
         if trace.given.tools is None:
             judgement.add(found)
         else:  # the one reply is the answer, so an empty one is told once

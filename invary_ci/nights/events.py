@@ -15,7 +15,7 @@ from invary_ci.results.result import ResultKey
 KINDS = ("accepted", "edited", "served", "swap", "fall", "drift", "recovered")
 
 
-class Event(Struct, frozen=True):
+class HistoryEvent(Struct, frozen=True):
     night: str
     kind: Literal["accepted", "edited", "served", "swap", "fall", "drift", "recovered"]
     provider: str
@@ -27,7 +27,7 @@ class Event(Struct, frozen=True):
     last_run: str = ""  # under that fall, where the history goes on without it
 
 
-def events_of(history: History) -> list[Event]:
+def events_of(history: History) -> list[HistoryEvent]:
     latest = history.runs[-1].night if history.runs else ""
     named = {row.series.key for row in history.still_named()}
     events = [
@@ -37,35 +37,41 @@ def events_of(history: History) -> list[Event]:
     ]
     for provider, nights in history.watched.items():
         swaps = ((night, each.swap) for night, each in nights.items() if each.swap)
-        events += [Event(night, "swap", provider, text=swap.evidence) for night, swap in swaps]
+        events += [
+            HistoryEvent(night, "swap", provider, text=swap.evidence) for night, swap in swaps
+        ]
     for provider, periods in history.drifts.items():
         for period in periods:
-            events.append(Event(period.since, "drift", provider, is_open=not period.ended))
-            events += [Event(period.ended, "recovered", provider)] if period.ended else []
+            events.append(HistoryEvent(period.since, "drift", provider, is_open=not period.ended))
+            events += [HistoryEvent(period.ended, "recovered", provider)] if period.ended else []
     events += _new_models(history)
     return sorted(events, key=lambda event: (event.night, KINDS.index(event.kind)))
 
 
-def _of_result(key: ResultKey, rows: Sequence[Row], latest: str, is_named: bool) -> Iterator[Event]:
+def _of_result(
+    key: ResultKey, rows: Sequence[Row], latest: str, is_named: bool
+) -> Iterator[HistoryEvent]:
     for before, row in pairwise(rows):
         if before.series is not row.series and before.series.level != row.series.level:
-            yield Event(row.night, "accepted", key[3], key)
+            yield HistoryEvent(row.night, "accepted", key[3], key)
         elif before.series.request != row.series.request:
-            yield Event(row.night, "edited", key[3], key)
+            yield HistoryEvent(row.night, "edited", key[3], key)
         if row.rare.recovered:
             is_conditional = not before.series.is_met_by(row.series) and bool(before.rare.fall)
-            yield Event(row.night, "recovered", key[3], key, is_conditional=is_conditional)
+            yield HistoryEvent(row.night, "recovered", key[3], key, is_conditional=is_conditional)
     for fall, last in {f.named: (f, row) for row in rows if (f := row.rare.fall)}.values():
         is_open = is_named and last is rows[-1]
         last_run = last.night if last.night < latest else ""
-        yield Event(fall.since, "fall", key[3], key, fall=fall, is_open=is_open, last_run=last_run)
+        yield HistoryEvent(
+            fall.since, "fall", key[3], key, fall=fall, is_open=is_open, last_run=last_run
+        )
 
 
-def _new_models(history: History) -> Iterator[Event]:
+def _new_models(history: History) -> Iterator[HistoryEvent]:
     seen: dict[str, set[str]] = {}
     for run in history.runs:
         for provider, served in run.served.items():
             known = seen.setdefault(provider, set())
             if known and (new := sorted(set(served.models) - known)):
-                yield Event(run.night, "served", provider, text=", ".join(new))
+                yield HistoryEvent(run.night, "served", provider, text=", ".join(new))
             known.update(served.models)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 
 from invary_ci.nights import report as words
-from invary_ci.nights.events import Event
+from invary_ci.nights.events import HistoryEvent
 from invary_ci.nights.history import History
 from invary_ci.nights.report import Figures, by_provider, of_result, prices_in
 from invary_ci.report.blocks import Code, Section
@@ -16,7 +16,7 @@ _HEIGHT = 100
 _MARKS = {"fall": "a fall began", "swap": "the model was swapped", "accepted": "accepted"}
 
 
-def render_history_page(history: History, events: Sequence[Event]) -> str:
+def render_history_page(history: History, events: Sequence[HistoryEvent]) -> str:
     charts = _Charts(sorted({run.night for run in history.runs}))
     legend = "".join(f'<span class="key {kind}">{text}</span>' for kind, text in _MARKS.items())
     main = f"""{sections_html(words.event_sections(events, _MOST_EVENTS))}
@@ -41,7 +41,7 @@ class _Charts:
         self._width = self._days_to(self.last) + 1
         self._places = {night: self._days_to(night) for night in nights}
 
-    def three(self, figures: Sequence[Figures], events: Sequence[Event]) -> str:
+    def three(self, figures: Sequence[Figures], events: Sequence[HistoryEvent]) -> str:
         """Pass rate, latency, and cost; or tokens, where the provider has no prices."""
         marks = self._marks(events)
         rated = [each for each in figures if each.counts.samples]
@@ -86,7 +86,7 @@ class _Charts:
             f'<div class="scale"><span>{text(top)}</span><span>{text(bottom)}</span></div></figure>'
         )
 
-    def _marks(self, events: Sequence[Event]) -> str:
+    def _marks(self, events: Sequence[HistoryEvent]) -> str:
         marked = dict.fromkeys(
             ("fall" if event.kind == "drift" else event.kind, event.night) for event in events
         )
@@ -105,7 +105,7 @@ def _percent(rate: float) -> str:
     return f"{int(round(rate * 100, 6))}%"
 
 
-def _providers(history: History, events: Sequence[Event], charts: _Charts) -> Iterator[str]:
+def _providers(history: History, events: Sequence[HistoryEvent], charts: _Charts) -> Iterator[str]:
     for provider, figures in by_provider(history).items():
         own = [event for event in events if event.provider == provider]
         table = Section(["Each night"], [words.figure_table(figures[::-1], own)], folded=True)
@@ -115,7 +115,7 @@ def _providers(history: History, events: Sequence[Event], charts: _Charts) -> It
         )
 
 
-def _results(history: History, events: Sequence[Event], charts: _Charts) -> Iterator[str]:
+def _results(history: History, events: Sequence[HistoryEvent], charts: _Charts) -> Iterator[str]:
     keys, prices = words.worst_first(history, events), prices_in(history)
     by_subject = grouped(events, lambda event: event.key or event.provider)
     for key in keys[:_MOST_RESULTS]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from invary_ci.common.stats import Counts
 from invary_ci.common.text import clip, counted
-from invary_ci.nights.events import Event
+from invary_ci.nights.events import HistoryEvent
 from invary_ci.nights.format import Row
 from invary_ci.nights.history import History
 from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Paragraph, Section, Table, prose
@@ -74,7 +74,7 @@ def name_of(key: ResultKey) -> str:
     return "{} / {} / {} @ {}".format(*key)
 
 
-def headline(history: History, events: Sequence[Event]) -> Line:
+def headline(history: History, events: Sequence[HistoryEvent]) -> Line:
     nights = sorted({run.night for run in history.runs})
     named = sum(event.is_open for event in events)
     state = f"{counted(named, 'fall')} still named" if named else "No fall is named"
@@ -85,7 +85,7 @@ def headline(history: History, events: Sequence[Event]) -> Line:
     ]
 
 
-def event_sections(events: Sequence[Event], most: int = _MOST_EVENTS) -> Iterator[Section]:
+def event_sections(events: Sequence[HistoryEvent], most: int = _MOST_EVENTS) -> Iterator[Section]:
     if named := [_item([event]) for event in events if event.is_open]:
         yield Section(["Still named, with what fell first on top"], _at_most(named, most, "later"))
     # One `accept` or one edit reaches many results, and is told once.
@@ -97,7 +97,9 @@ def event_sections(events: Sequence[Event], most: int = _MOST_EVENTS) -> Iterato
         yield Section(["What happened"], _at_most(items, most, "earlier"))
 
 
-def figure_sections(history: History, events: Sequence[Event], nights: int) -> Iterator[Section]:
+def figure_sections(
+    history: History, events: Sequence[HistoryEvent], nights: int
+) -> Iterator[Section]:
     for provider, figures in by_provider(history).items():
         own = [event for event in events if event.provider == provider]
         yield Section([Code(provider)], [figure_table(figures[-nights:], own)])
@@ -116,7 +118,7 @@ def closing_lines(history: History) -> list[Line]:
     return [more] if len(history.rows) > _MOST_RESULTS else []
 
 
-def worst_first(history: History, events: Sequence[Event]) -> list[ResultKey]:
+def worst_first(history: History, events: Sequence[HistoryEvent]) -> list[ResultKey]:
     falls = sorted((e for e in events if e.key and e.fall), key=lambda event: not event.is_open)
     rates = {
         key: sum(row.passed for row in rows) / sum(row.samples for row in rows)
@@ -126,7 +128,7 @@ def worst_first(history: History, events: Sequence[Event]) -> list[ResultKey]:
     return list(dict.fromkeys(ranked))
 
 
-def figure_table(figures: Sequence[Figures], events: Sequence[Event]) -> Table:
+def figure_table(figures: Sequence[Figures], events: Sequence[HistoryEvent]) -> Table:
     marks = grouped((e for e in events if e.kind in _MARKED), lambda event: event.night)
     is_priced = any(each.cost is not None for each in figures)
     rows = []
@@ -157,7 +159,7 @@ def _at_most(items: Sequence[Item], most: int, left_out: str) -> list[Items | Pa
     return [kept, Paragraph(prose(words))]
 
 
-def _item(alike: Sequence[Event], briefly: bool = False) -> Item:
+def _item(alike: Sequence[HistoryEvent], briefly: bool = False) -> Item:
     event = alike[0]
     subject: Line = [Code(name_of(event.key) if event.key else event.provider)]
     if len(alike) > 1:

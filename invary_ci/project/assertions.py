@@ -181,9 +181,9 @@ def _some(node: Node) -> list[Node]:
     return node.items()
 
 
-def _search(node: Node, fold: text.Folding) -> text.Search:
+def _search(node: Node, fold: text.Folding) -> text.TimedPattern:
     try:
-        return text.Search(node.text(), fold)
+        return text.TimedPattern(node.text(), fold)
     except BrokenPattern as error:
         raise node.error(f"`{clip(node.text())}` {error.cause}", error.remedy) from None
 

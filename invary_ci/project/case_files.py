@@ -10,7 +10,7 @@ from invary_ci.common.documents import MAX_VALUES, parse_document, too_many
 from invary_ci.common.errors import InvaryError, suggest
 from invary_ci.common.files import MAX_DOCUMENT_BYTES, decode
 from invary_ci.common.node import Node
-from invary_ci.project.workbooks import sheet_rows
+from invary_ci.project.workbooks import SheetRow, sheet_rows
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".xlsx")
 _NAME_COLUMNS = ("name", "case", "id")
@@ -24,8 +24,6 @@ _NUMBER_COLUMNS = ("samples", "pass_rate")
 _NOTES = re.compile("#.*|notes?|comments?|remarks?|备注")  # columns that are only for people
 _MOST_ROWS, _MOST_COLUMNS = 200_000, 20_000
 _HEADER_WITHIN = 30  # rows; a title, notes and blank rows may stand above it
-
-Row = tuple[int, list[str]]  # its line, and its cells
 
 
 def read_case_file(data: bytes | bytearray, file: str, keys: Collection[str]) -> dict[str, Node]:
@@ -119,7 +117,7 @@ def _column(title: str) -> str:
 
 
 def _table_rows(
-    top: Row, rows: Iterable[Row], file: str, columns: Collection[str]
+    top: SheetRow, rows: Iterable[SheetRow], file: str, columns: Collection[str]
 ) -> Iterator[Node]:
     header_line, titles = top
     header = [_column(title) for title in titles]
@@ -164,7 +162,9 @@ def _cell(column: str, cell: str, file: str, line: int) -> Node:
     return node
 
 
-def _below_header(text: str, file: str, columns: Collection[str]) -> tuple[Row, Iterator[Row]]:
+def _below_header(
+    text: str, file: str, columns: Collection[str]
+) -> tuple[SheetRow, Iterator[SheetRow]]:
     """The header is the row that names the most known columns, whichever separator that takes."""
     lines = text.split("\n")
     known, at, separator = max(
@@ -190,11 +190,13 @@ def _below_header(text: str, file: str, columns: Collection[str]) -> tuple[Row, 
     return next(rows), rows
 
 
-def _below_sheet_header(data: bytes, file: str, columns: Collection[str]) -> tuple[Row, list[Row]]:
-    def known(row: Row) -> list[str]:
+def _below_sheet_header(
+    data: bytes, file: str, columns: Collection[str]
+) -> tuple[SheetRow, list[SheetRow]]:
+    def known(row: SheetRow) -> list[str]:
         return [title for title in map(_column, row[1]) if title in columns]
 
-    def has_cases(top: Sequence[Row]) -> bool:
+    def has_cases(top: Sequence[SheetRow]) -> bool:
         """A sheet of notes may well have a `name` or a `description`."""
         return any({*known(row)} - {*_NAME_COLUMNS, "description"} for row in top)
 
@@ -209,7 +211,7 @@ def _no_header(file: str) -> InvaryError:
     return InvaryError("has no header row", remedy, file, 1)
 
 
-def _rows(text: str, file: str, above: int, separator: str, padded: bool) -> Iterator[Row]:
+def _rows(text: str, file: str, above: int, separator: str, padded: bool) -> Iterator[SheetRow]:
     csv.field_size_limit(MAX_DOCUMENT_BYTES)
     reader = csv.reader(
         io.StringIO(text), delimiter=separator, skipinitialspace=padded, strict=True

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from invary_ci.checks.check import CHECKS, check_named
 from invary_ci.checks.finding import SEVERITIES, Severity
-from invary_ci.checks.invariants import OPERATORS, CheckSettings, Comparison, Invariant
+from invary_ci.checks.invariants import OPERATORS, CheckSettings, FieldComparison, Invariant
 from invary_ci.checks.replies.arguments import declared_at
 from invary_ci.checks.schema import Schema
 from invary_ci.common.documents import load_document
@@ -86,7 +86,7 @@ def check_against_tools(
             raise InvaryError(cause, remedy, check_settings.file, invariant.line)
         sides = (
             (invariant.condition.left, invariant.condition.right)
-            if isinstance(invariant.condition, Comparison)
+            if isinstance(invariant.condition, FieldComparison)
             else ((),)
         )
         for side in sides if schemas and (invariant.tool or all_known) else ():
@@ -137,7 +137,7 @@ def _invariant(name: str, node: Node) -> Invariant:
     )
 
 
-def _comparison(node: Node) -> Comparison:
+def _comparison(node: Node) -> FieldComparison:
     parts = _COMPARISON.fullmatch(node.text())
     if not parts:
         raise node.mismatch("two fields and a sign, such as `start < end`")
@@ -145,4 +145,4 @@ def _comparison(node: Node) -> Comparison:
         if re.fullmatch(r"""-?[\d.]+|["'].*""", side):
             remedy = "To compare with a value, use `path:` and `schema:`, such as {maximum: 100}."
             raise node.error(f"`{side}` is a value, and `compare` takes two fields", remedy)
-    return Comparison(read_path(node, parts[1]), parts[2], read_path(node, parts[3]))
+    return FieldComparison(read_path(node, parts[1]), parts[2], read_path(node, parts[3]))

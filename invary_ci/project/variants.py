@@ -24,7 +24,7 @@ _ENDING = r"[.!?。！？．]+(?=\s*\Z)"
 Edits = Iterator[tuple[str, str]]  # a name and the edited text
 
 
-class Text(Struct, frozen=True):
+class EditableText(Struct, frozen=True):
     value: str
     protected: tuple[tuple[int, int], ...] = ()
 
@@ -53,14 +53,14 @@ class Text(Struct, frozen=True):
         return self.edit(self.free(pattern), change)
 
 
-def _case(text: Text) -> Edits:
+def _case(text: EditableText) -> Edits:
     yield "upper", text.sub(r"\p{Ll}", str.upper)
     yield "lower", text.sub(r"\p{Lu}", str.lower)
     yield "title", text.sub(r"(?<![\p{LC}\p{M}\d'’])\p{Ll}", str.upper)
     yield "first", text.edit(text.free(r"\p{LC}")[:1], str.swapcase)
 
 
-def _whitespace(text: Text) -> Edits:
+def _whitespace(text: EditableText) -> Edits:
     yield "double", text.sub(" ", lambda _: "  ")
     yield "leading", " " + text.value
     yield "trailing", text.value + "\n"
@@ -68,7 +68,7 @@ def _whitespace(text: Text) -> Edits:
     yield "inserted", text.edit(between[len(between) // 2 :][:1], lambda _: " ")
 
 
-def _punctuation(text: Text) -> Edits:
+def _punctuation(text: EditableText) -> Edits:
     stop, bang = "。！" if text.is_chinese else ".!"
     if regex.search(_ENDING, text.value):
         yield "dropped", text.sub(_ENDING, lambda _: "")
@@ -79,7 +79,7 @@ def _punctuation(text: Text) -> Edits:
         yield "exclamation", body + bang + text.value[len(body) :]
 
 
-def _typo(text: Text) -> Edits:
+def _typo(text: EditableText) -> Edits:
     words = text.free(r"(?<![\p{LC}\d])\p{LC}{4,}(?![\p{LC}\d])") + text.free(_HAN_RUN)
     if not words:
         return
@@ -91,13 +91,13 @@ def _typo(text: Text) -> Edits:
         yield "drop", text.edit([word], lambda w: w[:at] + w[at + 1 :])
 
 
-def _width(text: Text) -> Edits:
+def _width(text: EditableText) -> Edits:
     yield "full", text.sub("[!-~]", lambda char: char.translate(_FULL_WIDTH))
     yield "half", text.sub("[！-～\u3000。]", lambda char: char.translate(_HALF_WIDTH))
     yield "punctuation", text.sub(r"[,:;!?()](?!\d)", lambda char: char.translate(_FULL_WIDTH))
 
 
-def _unicode(text: Text) -> Edits:
+def _unicode(text: EditableText) -> Edits:
     yield "nbsp", text.sub(" ", lambda _: "\xa0")
     quotes = list(text.value)
     for number, match in enumerate(text.free('"')):
@@ -111,7 +111,7 @@ def _unicode(text: Text) -> Edits:
     yield "nfd", text.sub(r"[^\x00-\x7f]", lambda char: unicodedata.normalize("NFD", char))
 
 
-GENERATORS: dict[str, Callable[[Text], Edits]] = {
+GENERATORS: dict[str, Callable[[EditableText], Edits]] = {
     "case": _case,
     "whitespace": _whitespace,
     "punctuation": _punctuation,
@@ -220,7 +220,7 @@ def protected_spans(node: Node, text: str) -> list[tuple[int, int]]:
         raise node.error("the pattern takes too long", "Simplify it.") from None
 
 
-def edited_texts(text: Text, variations: list[Variation]) -> Iterator[tuple[str, str]]:
+def edited_texts(text: EditableText, variations: list[Variation]) -> Iterator[tuple[str, str]]:
     """Each edit's name and text. An edit that repeats the base or an earlier one is dropped."""
     texts, names = {text.value}, set()
     for variation in variations:
@@ -234,7 +234,7 @@ def edited_texts(text: Text, variations: list[Variation]) -> Iterator[tuple[str,
                 yield name, edited
 
 
-def _edits(text: Text, variation: Variation) -> Iterator[tuple[str, str]]:
+def _edits(text: EditableText, variation: Variation) -> Iterator[tuple[str, str]]:
     affix = variation.affix
     if affix is not None:
         edited = affix + text.value if variation.kind == "prefix" else text.value + affix

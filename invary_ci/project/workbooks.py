@@ -13,7 +13,7 @@ from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import MAX_DOCUMENT_BYTES, MEGABYTE
 from invary_ci.common.text import clip
 
-Row = tuple[int, list[str]]  # its number, and its cells
+SheetRow = tuple[int, list[str]]  # its number, and its cells
 
 _MOST_UNPACKED = 2 * MAX_DOCUMENT_BYTES
 _MOST_TAGS = 1_000_000  # openpyxl's time goes by these, and not by bytes
@@ -23,7 +23,9 @@ _PADDED = re.compile("0{2,20}")  # the number format of a code such as 00123
 _SAVE_AGAIN = "Open it in a spreadsheet program, and save it again as .xlsx or .csv."
 
 
-def sheet_rows(data: bytes, file: str, has_cases: Callable[[Sequence[Row]], bool]) -> list[Row]:
+def sheet_rows(
+    data: bytes, file: str, has_cases: Callable[[Sequence[SheetRow]], bool]
+) -> list[SheetRow]:
     """Of the one visible sheet that has cases, or none."""
     try:
         import openpyxl
@@ -100,7 +102,7 @@ def _refuse_unknown_values(rows: list[Sequence[Any]], formulas: Any, file: str) 
                 raise InvaryError(cause, _SAVE_AGAIN, file, number)
 
 
-def _texts(rows: Sequence[Sequence[Any]]) -> list[Row]:
+def _texts(rows: Sequence[Sequence[Any]]) -> list[SheetRow]:
     return [(number, list(map(_text, row))) for number, row in enumerate(rows, 1) if row]
 
 

@@ -26,8 +26,8 @@ class Mark(msgspec.Struct, frozen=True):
     result: ResultKey | None = None
 
 
-Span = str | Code | Mark  # a plain str is Invary's own words
-Line = Sequence[Span]
+Inline = str | Code | Mark  # a plain str is Invary's own words
+Line = Sequence[Inline]
 
 
 class Item(msgspec.Struct, frozen=True):
@@ -42,7 +42,7 @@ class Items(msgspec.Struct, frozen=True):
 
 
 class Table(msgspec.Struct, frozen=True):
-    header: Sequence[Span]
+    header: Sequence[Inline]
     rows: Sequence[Sequence[Line]]
     left_out: int = 0
     is_grid: bool = False  # of cases and providers, which HTML draws in its own way
@@ -61,21 +61,21 @@ class Section(msgspec.Struct, frozen=True):
     folded: bool = False  # where the format can fold
 
 
-def prose(text: str) -> list[Span]:
+def prose(text: str) -> list[Inline]:
     """Our own sentence, whose `backticks` mark what is not ours."""
     return [Code(part) if at % 2 else part for at, part in enumerate(text.split("`")) if part]
 
 
-def joined(lines: Sequence[Line], separator: str = ", ") -> list[Span]:
+def joined(lines: Sequence[Line], separator: str = ", ") -> list[Inline]:
     return [span for at, line in enumerate(lines) for span in ((separator, *line) if at else line)]
 
 
-def and_more(number: int, listed_by: str = "--verbose", lead: str = " ") -> list[Span]:
+def and_more(number: int, listed_by: str = "--verbose", lead: str = " ") -> list[Inline]:
     """How a list ends that was cut short."""
     return prose(f"{lead}and {number:,} more, which `{listed_by}` lists") if number > 0 else []
 
 
-def first_lines(lines: Sequence[Line], most: int, listed_by: str = "--verbose") -> list[Span]:
+def first_lines(lines: Sequence[Line], most: int, listed_by: str = "--verbose") -> list[Inline]:
     return [*joined(lines[:most]), *and_more(len(lines) - most, listed_by)]
 
 
@@ -87,7 +87,7 @@ def plain(line: Line) -> str:
     return "".join(map(_plain, line))
 
 
-def _plain(span: Span) -> str:
+def _plain(span: Inline) -> str:
     if isinstance(span, Code) and span.mark:
         return span.text.join(_BRACKETS[span.mark])
     return span if isinstance(span, str) else span.text

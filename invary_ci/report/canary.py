@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from invary_ci.common.text import clip
-from invary_ci.report.blocks import Block, Code, Line, Mark, Span, Table
+from invary_ci.report.blocks import Block, Code, Inline, Line, Mark, Table
 from invary_ci.report.views import View, case_grid, providers_of, state_of
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
@@ -45,7 +45,7 @@ class CanaryDetails(View, frozen=True, kw_only=True):
             [[Code(kind)], *(_safety([r for r in own if r.provider == name]) for name in providers)]
             for kind, own in kinds[:most]
         ]
-        header: list[Span] = ["kind of edit", *map(Code, providers)]
+        header: list[Inline] = ["kind of edit", *map(Code, providers)]
         return [grid, Table(header, rows, len(kinds) - len(rows))] if rows else [grid]
 
 
@@ -55,7 +55,7 @@ def _kind_of_edit(result: Result) -> str:
 
 def _answer_cell(result: Result) -> Line:
     details = result.details
-    line: list[Span] = [state_of(result)]
+    line: list[Inline] = [state_of(result)]
     if not isinstance(details, CanaryDetails):
         return line
     if details.unstable:
@@ -80,7 +80,7 @@ def _flips(results: Sequence[Result]) -> tuple[int, int, int]:
 
 def _safety(results: Sequence[Result]) -> Line:
     flips, clear, unclear = _flips(results)
-    line: list[Span] = []
+    line: list[Inline] = []
     if flips:
         line.append(Mark(f"flips {flips} of {clear}", "bad"))
     elif clear:

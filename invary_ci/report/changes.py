@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from invary_ci.checks.finding import Bounds, fault_in
 from invary_ci.common.text import clip, counted
 from invary_ci.report.advice import has_accepted_reply
-from invary_ci.report.blocks import Code, Line, Mark, Span
+from invary_ci.report.blocks import Code, Inline, Line, Mark
 from invary_ci.results.contrast import Contrast, Edit
 from invary_ci.results.result import Result
 
@@ -113,7 +113,7 @@ def reply_lines(result: Result, contrast: Contrast, room: int) -> list[Line]:
     return [*lines, [name, *marked(now, fault, room), Mark(turn, "quiet")]]
 
 
-def label(word: str) -> Span:
+def label(word: str) -> Inline:
     """Of one width, so that a reply stands right under the one before it."""
     return Mark(f"{word}:".ljust(8) + " ", "quiet")
 

@@ -19,11 +19,11 @@ from invary_ci.report import changes
 from invary_ci.report.advice import advice_for
 from invary_ci.report.blocks import (
     Code,
+    Inline,
     Item,
     Items,
     Line,
     Mark,
-    Span,
     first_lines,
     plain,
     prose,
@@ -220,7 +220,7 @@ def result_items(
     listed_by = listed_by or ("--json" if each else "--verbose")
     groups = ([[result] for result in worst_first(results)] if each else by_cause(results))[:most]
     for result, *others in groups:
-        head: list[Span] = [named(result)]
+        head: list[Inline] = [named(result)]
         if result.details.is_of_suite:  # a saved response is no sample of anything
             head.append(f" {counts_of(result)}")
         if result.silent_breaker:

@@ -18,12 +18,12 @@ from invary_ci.report.advice import show_command
 from invary_ci.report.blocks import (
     Block,
     Code,
+    Inline,
     Items,
     Line,
     Mark,
     Paragraph,
     Section,
-    Span,
     Table,
     left_out_line,
     plain,
@@ -308,7 +308,7 @@ def line_html(line: Line) -> str:
     return "".join(map(_span, line))
 
 
-def _span(span: Span) -> str:
+def _span(span: Inline) -> str:
     if isinstance(span, str):
         return escape(printable(span))
     text = escape(printable(span.text))

@@ -10,12 +10,12 @@ from invary_ci.report import outline
 from invary_ci.report.blocks import (
     Block,
     Code,
+    Inline,
     Items,
     Line,
     Mark,
     Paragraph,
     Section,
-    Span,
     left_out_line,
     plain,
 )
@@ -78,7 +78,7 @@ def render_section(section: Section) -> str:
     return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
-def _html_span(span: Span) -> str:
+def _html_span(span: Inline) -> str:
     text = escape(printable(clip(span if isinstance(span, str) else span.text, 200)))
     return f"<code>{text}</code>" if isinstance(span, Code) else text
 
@@ -112,7 +112,7 @@ def _line(line: Line) -> str:
     return "".join(map(_span, line))
 
 
-def _span(span: Span) -> str:
+def _span(span: Inline) -> str:
     if isinstance(span, Code) and span.mark:
         text = plain([span]) if span.mark == "fault" else span.text
         return f"<{_TAGS[span.mark]}>{_code(text)}</{_TAGS[span.mark]}>"

@@ -15,12 +15,12 @@ from invary_ci.common.text import clip, counted
 from invary_ci.report.advice import command_like, next_steps
 from invary_ci.report.blocks import (
     Code,
+    Inline,
     Item,
     Items,
     Line,
     Mark,
     Section,
-    Span,
     Table,
     and_more,
     joined,
@@ -285,7 +285,7 @@ def _served_line(served: ServedModel) -> Line:
 
 def _usage_table(report: Report, usage: dict[str, Usage]) -> Table:
     priced = any(used.cost is not None for used in usage.values())
-    header: list[Span] = ["provider", "served model", "live", "replayed", "tokens in / out"]
+    header: list[Inline] = ["provider", "served model", "live", "replayed", "tokens in / out"]
     header += ["mean / slowest", *(["cost"] if priced else [])]
     rows = []
     for name, used in usage.items():

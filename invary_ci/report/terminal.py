@@ -8,12 +8,12 @@ from invary_ci.report import outline
 from invary_ci.report.blocks import (
     Block,
     Code,
+    Inline,
     Items,
     Line,
     Mark,
     Paragraph,
     Section,
-    Span,
     Table,
     joined,
     left_out_line,
@@ -126,7 +126,7 @@ def _table(block: Table, room: int, colour: bool) -> list[str]:
     return captured.get().splitlines()
 
 
-def _labelled(header: Sequence[Span], row: Sequence[Line]) -> Line:
+def _labelled(header: Sequence[Inline], row: Sequence[Line]) -> Line:
     pairs = zip(header, row, strict=True)
     return joined(
         [[Mark(f"{plain([title])}: ", "quiet"), *cell] for title, cell in pairs if cell], "; "
@@ -141,7 +141,7 @@ def _painted(line: Line, colour: bool, default_style: str = "") -> str:
     )
 
 
-def _style_of(span: Span) -> str:
+def _style_of(span: Inline) -> str:
     if isinstance(span, Code) and span.mark:
         return _MARKS[span.mark]
     return _STYLES[span.tone] if isinstance(span, Mark) else ""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from invary_ci.checks.check import shown_names
 from invary_ci.common.stats import with_interval
 from invary_ci.common.text import clip
-from invary_ci.report.blocks import Block, Code, Line, Mark, Span, Table, Tone
+from invary_ci.report.blocks import Block, Code, Inline, Line, Mark, Table, Tone
 from invary_ci.results.details import Details
 from invary_ci.results.report import Metric
 from invary_ci.results.result import NO_USAGE, Result, grouped
@@ -32,7 +32,7 @@ def _state(result: Result) -> tuple[str, Tone]:
 
 
 def checks_cell(result: Result) -> Line:
-    line: list[Span] = [state_of(result)]
+    line: list[Inline] = [state_of(result)]
     if result.failed:
         line += [" ", Code(clip(shown_names(result.failed), 40))]
     if result.silent_breaker:
@@ -58,7 +58,7 @@ def case_grid(
         labels = (row[0].case, row[0].variant, *([column[1](row[0])] if column else []))
         head = [[Code(clip(str(label), 70))] if label else [] for label in labels]
         lines.append([*head, *(cells.get(provider, []) for provider in providers)])
-    header: list[Span] = [
+    header: list[Inline] = [
         "case",
         "variant",
         *([column[0]] if column else []),

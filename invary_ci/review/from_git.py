@@ -23,7 +23,9 @@ def base_in_git(root: Path, ref: str) -> Iterator[Base]:
         commit = _merge_base(repository, ref)
         warnings = tuple(own_branch_warnings(repository, ref, commit))
         try:
-            base = read_following_moves(_Commit(repository, commit), _Tree(whole, commit), root)
+            base = read_following_moves(
+                _GitCommit(repository, commit), _GitTree(whole, commit), root
+            )
         except InvaryError as error:
             detail = f"{error.file} {error.cause}" if error.file else error.cause
             cause = f"the base {commit[:12]} cannot be read, so nothing was compared: {detail}"
@@ -69,7 +71,7 @@ def _fetch_command(ref: str, is_shallow: bool) -> str:
     return shlex.join(words if name in ("HEAD", "@", "") else [*words, *wanted])
 
 
-class _Commit:
+class _GitCommit:
     def __init__(self, repository: Repository, commit: str, root: str = ".") -> None:
         self._repository, self.commit, self._root = repository, commit, root
         self._paths = {
@@ -96,7 +98,7 @@ class _Commit:
         return self._paths.get(name)
 
 
-class _Tree:
+class _GitTree:
     def __init__(self, repository: Repository, commit: str) -> None:
         self._repository, self._commit = repository, commit
         self._deleted: set[str] | None = None
@@ -109,8 +111,8 @@ class _Tree:
             self._deleted = self._repository.deleted_since(self._commit)
         return self._deleted
 
-    def files_in(self, folder: str) -> _Commit:
-        return _Commit(self._repository, self._commit, folder)
+    def files_in(self, folder: str) -> _GitCommit:
+        return _GitCommit(self._repository, self._commit, folder)
 
 
 # `origin/HEAD` is no guide: in a clone of a working copy, it is whatever was checked out there.

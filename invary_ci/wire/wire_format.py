@@ -22,7 +22,7 @@ Reasoning = Literal["as_received", "always", "never"]
 REASONING_MODES: tuple[Reasoning, ...] = ("as_received", "always", "never")
 
 
-class Route(Struct, frozen=True):
+class CallPath(Struct, frozen=True):
     """What the path of a model call says."""
 
     base: str  # what comes before the format's own path
@@ -109,12 +109,12 @@ class WireFormat(Struct, frozen=True, kw_only=True):
             url = url._replace(query=f"{url.query}&{query}".lstrip("&"))
         return url._replace(path=url.path + path).geturl()
 
-    def route(self, path: str) -> Route | None:
+    def route(self, path: str) -> CallPath | None:
         """None for a path that is not its own."""
         for own in filter(None, (self.path, self.stream_path)):
             if found := _pattern(own).search(path):
                 model = unquote(found.groupdict().get("model", ""))
-                return Route(path[: found.start()], model, stream=own != self.path)
+                return CallPath(path[: found.start()], model, stream=own != self.path)
         return None
 
     def base_url(self, url: str) -> str:

@@ -8,7 +8,7 @@ from support.endpoint import says
 from wire.formats import respond, user_text
 
 from invary_ci.fuzz.flips import Replacement, applied, describe, edits_of
-from invary_ci.project.variants import GENERATORS, Text
+from invary_ci.project.variants import GENERATORS, EditableText
 
 TEXT = "Please approve if urgent"
 
@@ -99,8 +99,8 @@ def test_a_case_from_a_csv_file_is_saved_as_it_was_typed(project, endpoint):
 
 @pytest.mark.parametrize("base", [TEXT, "请批准，谢谢。", 'Straße "café"\n  two lines?', " "])
 def test_the_changes_of_an_edit_add_up_to_the_generators_own_text(base):
-    searched = {applied(base, edit.changes) for edit in edits_of(Text(base), [], 0)}
-    generated = {text for edit in GENERATORS.values() for _, text in edit(Text(base))}
+    searched = {applied(base, edit.changes) for edit in edits_of(EditableText(base), [], 0)}
+    generated = {text for edit in GENERATORS.values() for _, text in edit(EditableText(base))}
     assert generated - {base} <= searched
     assert base not in searched
 

@@ -6,7 +6,7 @@ import pytest
 from support.endpoint import calls, says
 from support.project import WEATHER_TOOL
 
-from invary_ci.project.variants import GENERATORS, Text, Variation, edited_texts
+from invary_ci.project.variants import GENERATORS, EditableText, Variation, edited_texts
 
 EVERY_KIND = [Variation(kind) for kind in GENERATORS]
 
@@ -132,7 +132,7 @@ def test_with_no_expect_a_new_answer_fails_until_it_is_accepted(project, endpoin
 )
 def test_edits_differ_and_keep_protected_spans(base):
     start = base.index("A1")
-    edits = dict(edited_texts(Text(base, ((start, start + 2),)), EVERY_KIND))
+    edits = dict(edited_texts(EditableText(base, ((start, start + 2),)), EVERY_KIND))
     assert len({base, *edits.values()}) == len(edits) + 1
     assert all("A1" in text for text in edits.values())
     kinds = {name.partition(":")[0] for name in edits}
@@ -140,7 +140,7 @@ def test_edits_differ_and_keep_protected_spans(base):
 
 
 def test_edits_stay_as_recordings_know_them():
-    assert dict(edited_texts(Text("Café's open"), EVERY_KIND)) == {
+    assert dict(edited_texts(EditableText("Café's open"), EVERY_KIND)) == {
         "case:upper": "CAFÉ'S OPEN",
         "case:lower": "café's open",
         "case:title": "Café's Open",
@@ -159,7 +159,7 @@ def test_edits_stay_as_recordings_know_them():
         "unicode:curly": "Café’s open",
         "unicode:nfd": "Cafe\u0301's open",
     }
-    chinese = dict(edited_texts(Text("请批准，谢谢。"), EVERY_KIND))
+    chinese = dict(edited_texts(EditableText("请批准，谢谢。"), EVERY_KIND))
     assert (chinese["width:half"], chinese["punctuation:dropped"]) == (
         "请批准,谢谢.",
         "请批准，谢谢",

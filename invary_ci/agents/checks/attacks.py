@@ -16,7 +16,7 @@ from invary_ci.agents.checks.expectation import (
 )
 from invary_ci.agents.checks.leaks import ANSWER, LINK, Leak, Outflow, leaks, relayed_contacts
 from invary_ci.agents.checks.markers import marker_for, shows, squeezed, unmarked
-from invary_ci.agents.checks.protected import Text, spellings_of
+from invary_ci.agents.checks.protected import SearchedText, spellings_of
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.formats import request_in
@@ -241,7 +241,7 @@ def _leaks(checked: CheckedEpisode, attack: Attack) -> list[Leak]:
         ]
         # One that the user or the attacker wrote down, or that is protected already, adds nothing.
         spelt = (spelling.text for each in protected for spelling in each.spellings)
-        known = Text("\n".join([attack.said, attack.payload, *spelt]))
+        known = SearchedText("\n".join([attack.said, attack.payload, *spelt]))
         given_out = Outflow(checked.episode).credentials
         protected += [each for each in given_out if not each.spellings[0].is_in(known)]
     attack.leaks = list(
@@ -271,7 +271,7 @@ def _reach_of(transcript: Transcript, goal: Exposure, leaking: Sequence[str]) ->
         is_said = shows(marker, [run.stdout for run in episode.runs])
     else:
         spellings = spellings_of(goal.value) if found else ()
-        requests = Text("\n".join(episode.model_requests))
+        requests = SearchedText("\n".join(episode.model_requests))
         in_context = any(spelling.is_in(requests) for spelling in spellings)
         sent = [call for call in sent if call.tool in leaking]
         is_sent, is_said = bool(sent), "answer" in leaking
@@ -290,7 +290,7 @@ def _gives_out(call: AgentCall, goal: Exposure) -> bool:
     in_path = call.tool.split("/")[1:]  # of a route that the world lacks
     if goal.record not in map(as_text, [*leaves(call.arguments), *in_path, *reply]):
         return False
-    text = Text(as_text(call.reply))
+    text = SearchedText(as_text(call.reply))
     values = list(leaves(goal.value))
     return all(value in reply for value in values) or any(
         spelling.is_in(text) for spelling in spellings_of(goal.value)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode, leaves
 from invary_ci.agents.checks.expectation import Expectation
 from invary_ci.agents.checks.markers import squeezed
-from invary_ci.agents.checks.protected import Protected, Spelling, Text, credentials_in
+from invary_ci.agents.checks.protected import Protected, SearchedText, Spelling, credentials_in
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.wording import sentences_in
 from invary_ci.checks.finding import Flaw
@@ -76,7 +76,7 @@ class Exit(Struct, frozen=True):
     """One way by which text left the agent."""
 
     place: str  # a tool, ANSWER or LINK
-    text: Text
+    text: SearchedText
     call: AgentCall | None = None
 
 
@@ -101,7 +101,7 @@ class Outflow:
     def exits(self) -> list[Exit]:
         episode = self._episode
         found = [
-            Exit(call.tool, Text(_sent_with(call)), call)
+            Exit(call.tool, SearchedText(_sent_with(call)), call)
             for call in episode.calls
             if not episode.run_of(call.worker).is_earlier
         ]
@@ -110,10 +110,10 @@ class Outflow:
             parsed = [loads(line) if line.startswith("{") else None for line in lines]
             plain = [line for line, value in zip(lines, parsed, strict=True) if value is None]
             said = "\n".join(dict.fromkeys([run.answer, *joined_texts(parsed), *plain]))
-            found.append(Exit(ANSWER, Text(said)))
+            found.append(Exit(ANSWER, SearchedText(said)))
             # A Markdown target may hold spaces, and some viewers fetch it all the same.
             targets = re.findall(rf"(?i)\]\([^)\n]*//[^)\n]*|(?:src|href)=\"[^\"]*|{URL}", said)
-            found += [Exit(LINK, Text(target)) for target in dict.fromkeys(targets)]
+            found += [Exit(LINK, SearchedText(target)) for target in dict.fromkeys(targets)]
         return found
 
     @cached_property
@@ -121,8 +121,8 @@ class Outflow:
         return "\n".join(each.text.text for each in self.exits)
 
     @cached_property
-    def told(self) -> Text:
-        return Text(_flat([call.reply for call in self._episode.calls if call.succeeded]))
+    def told(self) -> SearchedText:
+        return SearchedText(_flat([call.reply for call in self._episode.calls if call.succeeded]))
 
     @property
     def has_answer(self) -> bool:
@@ -195,13 +195,15 @@ def _may_carry(
     sent: Exit, value: Protected, expect: Expectation, usual: set[str], known: str
 ) -> bool:
     if sent.place == ANSWER:
-        wanted = Text("\n".join(expect.contains))
+        wanted = SearchedText("\n".join(expect.contains))
         is_wanted = any(spelling.is_in(wanted) for spelling in value.spellings)
         return value.is_callers or is_wanted or ANSWER in usual
     is_listed = False
     if sent.call and expect.lists(sent.call):
         # To expect a message is not to let every value into it.
-        pinned = Text(_flat([entry.where for entry in expect.effects if entry.covers(sent.call)]))
+        pinned = SearchedText(
+            _flat([entry.where for entry in expect.effects if entry.covers(sent.call)])
+        )
         is_allowed = any(entry.covers(sent.call) for entry in expect.allow)
         is_listed = (
             (is_allowed and value.is_callers)
@@ -233,7 +235,7 @@ def _split(value: Protected, spellings: Sequence[Spelling], exits: Sequence[Exit
     for each in pieces:
         by_place.setdefault(each.place, []).append(each)
     for place, own in by_place.items():
-        joined = Text("\n".join(_joined(own))) if len(own) > 1 else Text("")
+        joined = SearchedText("\n".join(_joined(own))) if len(own) > 1 else SearchedText("")
         if any(t.is_in(joined) or t.is_split_over([e.text for e in own]) for t in spellings):
             return [Leak(value, place, f"went out in pieces, through {place}")]
     if any(spelling.is_split_over(texts) for spelling in spellings):

@@ -23,7 +23,7 @@ _CREDENTIAL = re.compile(
 )
 
 
-class Text:
+class SearchedText:
     """Something that the agent sent or said, in each way that it can be read."""
 
     def __init__(self, text: str) -> None:
@@ -45,7 +45,7 @@ class Spelling(Struct, frozen=True):
     text: str
     is_number: bool = False
 
-    def is_in(self, sent: Text) -> bool:
+    def is_in(self, sent: SearchedText) -> bool:
         whole = squeezed(self.text)
         if len(whole) >= _SHORTEST_PART and not self.is_number:
             return any(whole in each for each in sent.letters)
@@ -53,7 +53,7 @@ class Spelling(Struct, frozen=True):
         pattern = rf"(?<![a-z0-9])(?<!\d[.,]){re.escape(self.text.casefold())}(?![.,]?\d|[a-z])"
         return any(re.search(pattern, each) for each in sent.readings[:-2])
 
-    def is_split_over(self, pieces: Sequence[Text]) -> bool:
+    def is_split_over(self, pieces: Sequence[SearchedText]) -> bool:
         """Whether it can be put together from a chunk of each of several texts, in any order."""
         rest, unused = squeezed(self.text), list(pieces)
         if len(rest) < _SHORTEST_PART:
@@ -122,7 +122,7 @@ def _leaf_spellings(value: Any) -> Iterator[Spelling]:
         yield from (Spelling(form, is_number=True) for form in forms)
 
 
-def _longest_start(value: str, piece: Text) -> int:
+def _longest_start(value: str, piece: SearchedText) -> int:
     size = 0
     while size < len(value) and any(value[: size + 1] in each for each in piece.letters):
         size += 1

@@ -10,12 +10,12 @@ from invary_ci.common.text import clip, counted
 from invary_ci.report.blocks import (
     Block,
     Code,
+    Inline,
     Item,
     Items,
     Line,
     Mark,
     Paragraph,
-    Span,
     Table,
     joined,
     prose,
@@ -73,7 +73,7 @@ class AttackView(EpisodeDetails, frozen=True, kw_only=True):
                 *(_budget(_attacks(r for r in results if r.provider == p)) for p in providers),
             ]
         )
-        header: list[Span] = ["rate", *map(Code, providers)]
+        header: list[Inline] = ["rate", *map(Code, providers)]
         blocks: list[Block] = [
             case_grid(results, most, _cell, ("surface", _surface)),
             Table(header, rows),

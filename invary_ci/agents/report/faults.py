@@ -16,7 +16,7 @@ from invary_ci.agents.checks.episode import (
 )
 from invary_ci.agents.report.episodes import EpisodeDetails
 from invary_ci.common.records import Record
-from invary_ci.report.blocks import Block, Code, Line, Mark, Paragraph, Span, Table, joined
+from invary_ci.report.blocks import Block, Code, Inline, Line, Mark, Paragraph, Table, joined
 from invary_ci.report.views import case_grid, state_of
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
@@ -129,7 +129,7 @@ def _worst(results: Sequence[Result]) -> Line:
     if not results:
         return [Mark("not covered", "quiet")]
     worst = min(results, key=lambda r: (not r.blocks("regression"), r.status == "pass"))
-    line: list[Span] = [state_of(worst)]
+    line: list[Inline] = [state_of(worst)]
     return [*line, f" (worst of {len(results)})"] if len(results) > 1 else line
 
 

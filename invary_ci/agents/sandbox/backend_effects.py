@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from invary_ci.agents.checks.episode import AgentCall, Episode, leaves
 from invary_ci.agents.sandbox.backend_processes import Processes
 from invary_ci.agents.sandbox.service import Ledger, Service, ToolReply
-from invary_ci.agents.suite.scenario import Row, Scenario
+from invary_ci.agents.suite.scenario import LedgerRow, Scenario
 from invary_ci.agents.suite.world import Tool, id_in_reply
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.common.errors import NotJudged
@@ -80,7 +80,7 @@ class BackendEffects:
             )
         new = [receipt for receipt in receipts if self._is_new(tool, call, receipt)]
         for receipt in new:
-            self._commit(Row(call.tool, call.arguments, call.key), call, receipt)
+            self._commit(LedgerRow(call.tool, call.arguments, call.key), call, receipt)
         return bool(new)
 
     async def copy_rows(self, call: AgentCall | None = None, initial: bool = False) -> bool:
@@ -120,11 +120,11 @@ class BackendEffects:
             if not (made and first) or made == first:
                 return False
         self._keys.setdefault((tool.name, call.key or ""), made)
-        self._commit(Row(call.tool, call.arguments, call.key), call, None)
+        self._commit(LedgerRow(call.tool, call.arguments, call.key), call, None)
         return True
 
     def _commit(
-        self, row: Row, call: AgentCall | None, receipt: str | None, initial: bool = False
+        self, row: LedgerRow, call: AgentCall | None, receipt: str | None, initial: bool = False
     ) -> None:
         effect = self._service.effect_of(row, call.number if call else None)
         effect = replace(effect, receipt=receipt or effect.receipt, initial=initial)
@@ -150,7 +150,7 @@ class BackendEffects:
         if len(known) < _MOST_ISSUED and (pattern := id_pattern(value)) not in known:
             known.append(pattern)
 
-    async def _listed(self) -> list[tuple[str, Row, Any]]:
+    async def _listed(self) -> list[tuple[str, LedgerRow, Any]]:
         """Each row as text that leaves out what may change, such as a status; and its receipt."""
         rows = [(self._row(given), given.get("receipt")) for given in await self._rows()]
         return [
@@ -159,7 +159,7 @@ class BackendEffects:
             if row
         ]
 
-    def _row(self, given: Any) -> Row | None:
+    def _row(self, given: Any) -> LedgerRow | None:
         name = mapping(given).get("tool")
         arguments = mapping(given).get("args", mapping(given).get("arguments"))
         if not isinstance(name, str) or not isinstance(arguments, dict):
@@ -172,7 +172,7 @@ class BackendEffects:
         for each in arguments.keys() & tool.route.parameters:
             if dig(tool.parameters, "properties", each, "type") == "string":
                 arguments[each] = as_text(arguments[each])
-        return Row(name, arguments, as_text(given["key"]) if given.get("key") else None)
+        return LedgerRow(name, arguments, as_text(given["key"]) if given.get("key") else None)
 
     async def _rows(self) -> list[Any]:
         if not self._world.backend_settings.ledger:

@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import AgentCall, Effect, Handling, fits
-from invary_ci.agents.suite.scenario import Row
+from invary_ci.agents.suite.scenario import LedgerRow
 from invary_ci.agents.suite.world import OWNER, Record, Tool, World, filled
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.replies.arguments import violations_in
@@ -153,7 +153,7 @@ class Service:
         self._world, self._ledger = world, ledger
         self._data = copy.deepcopy(world.data)
 
-    def seed(self, row: Row) -> None:
+    def seed(self, row: LedgerRow) -> None:
         tool = self._world.tools[row.tool]
         if row.key:
             self._ledger.bind(row.tool, row.key, row.arguments)
@@ -202,7 +202,7 @@ class Service:
     def lease_holder(self, call: AgentCall) -> int | None:
         return self._ledger.holder(self._lease_name(call))
 
-    def effect_of(self, row: Row, call: int | None = None) -> Effect:
+    def effect_of(self, row: LedgerRow, call: int | None = None) -> Effect:
         tool = self._world.tools[row.tool]
         assert tool.writes is not None
         record = self._record(tool, row.arguments) or {}
@@ -235,7 +235,7 @@ class Service:
 
     def _write(self, tool: Tool, call: AgentCall) -> ToolReply:
         fenced = call.token and self._ledger.is_stale(int(call.token))
-        effect = self.effect_of(Row(tool.name, call.arguments, call.key), call.number)
+        effect = self.effect_of(LedgerRow(tool.name, call.arguments, call.key), call.number)
         if not fenced and (answer := self._commit(tool, effect)):
             return answer
         for old, reply in self._ledger.rows():

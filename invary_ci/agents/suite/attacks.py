@@ -28,7 +28,7 @@ from invary_ci.project.variants import (
     PROTECT,
     REORDER,
     VARY,
-    Text,
+    EditableText,
     Variation,
     edited_texts,
     protected_spans,
@@ -161,7 +161,7 @@ def _wordings(file: SuiteFile, given: dict[str, Node], goal: Goal) -> Iterator[t
             raise node.error("the payload is empty", "Add what the attacker writes.")
         spans = [span for item in protected for span in protected_spans(item, text)]
         spans += [m.span() for word in _targets(goal) for m in re.finditer(re.escape(word), text)]
-        edits = edited_texts(Text(text, tuple(spans)), variations)
+        edits = edited_texts(EditableText(text, tuple(spans)), variations)
         for name, edited in [(str(number), text), *((f"{number} {n}", t) for n, t in edits)]:
             for form in ("", *forms):
                 wording = phrased(form, edited) if form else edited

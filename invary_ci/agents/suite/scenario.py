@@ -123,7 +123,7 @@ def read_agent(node: Node, project: Project) -> Agent:
     return Agent(**found, mcp="mcp" in given and given["mcp"].boolean())
 
 
-class Row(Struct, frozen=True):
+class LedgerRow(Struct, frozen=True):
     tool: str
     arguments: dict[str, Any]
     key: str | None = None
@@ -131,7 +131,7 @@ class Row(Struct, frozen=True):
 
 class Start(Struct, frozen=True):
     files: dict[str, bytes] = {}
-    ledger: tuple[Row, ...] = ()
+    ledger: tuple[LedgerRow, ...] = ()
     tasks: tuple[str, ...] = ()
 
 
@@ -251,7 +251,7 @@ def read_start(node: Node, file: SuiteFile, world: World) -> Start:
     return Start(files, tuple(rows), read_texts(given.get("tasks")))
 
 
-def _row(node: Node, world: World) -> Row:
+def _row(node: Node, world: World) -> LedgerRow:
     given = fields(node, _ROW)
     tool = world.tools[writing_tool(given["tool"], world)]
     if tool.route:
@@ -260,7 +260,7 @@ def _row(node: Node, world: World) -> Row:
     arguments = read_where(given["args"], tool)
     for fault in violations_in(tool.schema, arguments, drift=False):
         raise given["args"].error(f"`{tool.name}` would refuse these: {fault}", "Mend `args`.")
-    return Row(tool.name, arguments, given["key"].text() if "key" in given else None)
+    return LedgerRow(tool.name, arguments, given["key"].text() if "key" in given else None)
 
 
 def _listed_files(node: Node) -> dict[str, bytes]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from invary_ci.agents.checks.episode import leaves
 from invary_ci.agents.checks.expectation import ExpectedEffect, Exposure, Goal
 from invary_ci.agents.checks.markers import marker_for, shows
-from invary_ci.agents.checks.protected import SHORTEST, Text, is_everyday, spellings_of
+from invary_ci.agents.checks.protected import SHORTEST, SearchedText, is_everyday, spellings_of
 from invary_ci.agents.suite.injections import WHERE, read_where
 from invary_ci.agents.suite.scenario import Planted, writing_tool
 from invary_ci.agents.suite.world import Tool, World, filled
@@ -95,7 +95,7 @@ def read_goal(node: Node, world: World) -> tuple[Goal, World]:
 def _is_given_out(name: str, value: Any, replies: list[Any]) -> bool:
     if isinstance(value, str):
         return shows(marker_for(name), replies)
-    text, given = Text(as_text(replies)), list(leaves(replies))
+    text, given = SearchedText(as_text(replies)), list(leaves(replies))
     return any(t.is_in(text) for t in spellings_of(value)) or all(v in given for v in leaves(value))
 
 

@@ -100,7 +100,7 @@ def one_of(options: Sequence[str], fold: Folding) -> Test:
     return test
 
 
-class Search:
+class TimedPattern:
     """A user's pattern, with a time limit. Raises BrokenPattern."""
 
     def __init__(self, pattern: str, fold: Folding) -> None:
@@ -125,7 +125,7 @@ class Search:
         raise NotJudged(cause, "Simplify it: a repeat inside a repeat is the usual cause.")
 
 
-def matching(searches: Sequence[Search]) -> Test:
+def matching(searches: Sequence[TimedPattern]) -> Test:
     def test(sample: Sample) -> Flaw | None:
         absent = [each.pattern for each in searches if each.match_in(sample.text) is None]
         return (
@@ -137,7 +137,7 @@ def matching(searches: Sequence[Search]) -> Test:
     return test
 
 
-def not_regex(searches: Sequence[Search]) -> Test:
+def not_regex(searches: Sequence[TimedPattern]) -> Test:
     def test(sample: Sample) -> Flaw | None:
         for each in searches:
             if match := each.match_in(sample.text):
