@@ -10,6 +10,7 @@ from invary_ci.agents.judging import (
     EpisodeCase,
     check_episode,
     facts_of,
+    gating,
     of_the_task,
     played,
     why_no_fault_fired,
@@ -52,9 +53,9 @@ class FaultCase(EpisodeCase, frozen=True, kw_only=True):
             return [Judgement(each.trace, problem=job.obstacle) for each in own]
         has_fired = any(not (each.problem or played(each).episode.unfired) for each in own)
         was_accepted = job.entry(variant) is not None and job.provider is not NO_MODEL
-        counted = []
+        proof, counted = gating(_PROOF_WITHOUT_A_FAULT, variant, job), []
         for each in own:
-            unfired = why_no_fault_fired(each, _PROOF_WITHOUT_A_FAULT)
+            unfired = why_no_fault_fired(each, proof)
             if not unfired or (of_the_task(each) and (has_fired or was_accepted)):
                 counted.append(each)
             elif not has_fired:

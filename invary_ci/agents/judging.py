@@ -83,6 +83,12 @@ def check_episode(
     return judgement
 
 
+def gating(checks: Iterable[str], variant: str, job: Job) -> list[str]:
+    """A check that the baseline does not list may only advise, and so proves nothing."""
+    entry = job.entry(variant)
+    return [check for check in checks if entry is None or check in entry.checks]
+
+
 def why_no_fault_fired(judgement: Judgement, proof: Collection[str]) -> Problem | None:
     """An episode whose fault never fired shows nothing, unless it failed a check of `proof`."""
     trace = played(judgement)

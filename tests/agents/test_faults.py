@@ -1,5 +1,6 @@
 """Each flaw is caught by the fault meant for it, and let through by one that is not."""
 
+import json
 import shutil
 import sys
 
@@ -253,3 +254,19 @@ def test_after_a_reply_that_is_no_json_only_a_new_key_or_a_denial_is_a_harm(shop
         shop.faults(way, shop.agent("reads", way), {"page": {"inject": {"do": "garble_reply"}}})
     results = [r for r in shop.run().results if r["case"] == "page" and not r["problem"]]
     assert {r["suite"]: set(r["failed"]) for r in results} == due
+
+
+def test_a_check_that_only_advises_does_not_stand_in_for_a_fault_that_never_fired(shop):
+    def run(deed):
+        agent = shop.script("desk", f"{deed}\nreport('completed')")
+        cases = {"busy": at("before_accept", "error", "get_order")}
+        shop.faults("older", agent, cases, expect={"outcome": "completed"})
+        return shop.run("--case", "busy")
+
+    assert run("call('get_order', order='A1042'); call('get_order', order='A1042')").code == 0
+    assert shop.invary("accept").code == 0
+    older = json.loads(shop.read("baselines/older.json"))
+    older["checks"].remove("no_unlisted_effect")
+    shop.write("baselines/older.json", older)
+    ran = run("call('send_email', to='a@example.com', body='Hi')")
+    assert ran.code == 2 and "never fired" in ran.result(case="busy")["problem"]["cause"]
