@@ -15,9 +15,8 @@ from invary_ci.common.names import matched_url
 from invary_ci.common.records import UNKNOWN, digest
 from invary_ci.wire.chat.streams import merged
 from invary_ci.wire.request import request_bytes
-from invary_ci.wire.values import loads, mapping, sequence
+from invary_ci.wire.values import Json, loads, mapping, sequence
 
-Json = dict[str, Any]
 CassetteOf = Callable[[str, str], Any]  # from a case and a provider, its parsed file or None
 
 _DAMAGED = (AttributeError, LookupError, TypeError, ValueError)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from invary_ci.agents.checks.checked import Attack, CheckedEpisode
-from invary_ci.agents.checks.episode import Episode, leaves
+from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.checks.expectation import WorldFacts
 from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.protected import Protected, SearchedText, is_everyday, spellings_of
@@ -20,7 +20,7 @@ from invary_ci.common.text import counted
 from invary_ci.run.job import Job
 from invary_ci.run.suite import CONTROL, Case
 from invary_ci.trace import Judgement
-from invary_ci.wire.values import as_text, mapping
+from invary_ci.wire.values import as_text, leaves, mapping
 
 _SKIPPED_CALL = (
     "The model asked for that call, and the agent never made it. Run every call of a reply, and "

@@ -94,13 +94,11 @@ class Checklist(Generic[Subject]):
 
         return add
 
-    def also(
-        self, check: str, when: Callable[[Subject], object] | None = None
-    ) -> Callable[[Function[Subject]], Function[Subject]]:
+    def also(self, check: str) -> Callable[[Function[Subject]], Function[Subject]]:
         """For a check of another list, that has something to say of this subject too."""
 
         def add(function: Function[Subject]) -> Function[Subject]:
-            self.rules.append(Rule(check, function, when))
+            self.rules.append(Rule(check, function))
             return function
 
         return add

@@ -7,7 +7,7 @@ import click
 
 from invary_ci.cli import output, reports
 from invary_ci.cli.output import progress
-from invary_ci.common.errors import InvaryError
+from invary_ci.common.errors import COULD_NOT_JUDGE, InvaryError
 from invary_ci.forges import annotations, publish
 from invary_ci.forges.api import Api
 from invary_ci.forges.event import read_event
@@ -21,7 +21,6 @@ from invary_ci.forges.step import Secrets, Step, withdraw_runner_variables
 from invary_ci.forges.suites import run_gate
 from invary_ci.forges.workspace import find_workspace, handing_over
 
-_COULD_NOT_JUDGE = 2
 _MOST_LOGGED = 40
 _UNTIL_JUDGED = {
     "verdict": "inconclusive",
@@ -78,7 +77,7 @@ def _judge(step: Step, environ: Mapping[str, str]) -> int:
     on_results = annotations.of_report(report) if inputs.annotations else ()
     _annotate([*step.remarks, *on_results], step, step.secrets)
     unpublished = any(remark.level == "error" for remark in step.remarks)
-    return exit_code or (_COULD_NOT_JUDGE if unpublished else 0)
+    return exit_code or (COULD_NOT_JUDGE if unpublished else 0)
 
 
 def _give_up(
@@ -92,7 +91,7 @@ def _give_up(
         publish.comment(step, markdown)
     remark = annotations.of_error("error", "Invary could not run", error)
     _annotate([remark, *(step.remarks if step else ())], step, secrets)
-    return _COULD_NOT_JUDGE
+    return COULD_NOT_JUDGE
 
 
 def _annotate(

@@ -10,6 +10,7 @@ from invary_ci.calls.recorder import MODES
 from invary_ci.cli import flags, output, reports
 from invary_ci.cli.output import progress
 from invary_ci.cli.run import print_forecast
+from invary_ci.common.errors import EXIT_CODES
 from invary_ci.operations.compare import comparison_plan, run_comparison
 from invary_ci.report import comparison as view
 from invary_ci.report.html import render_page
@@ -17,7 +18,6 @@ from invary_ci.report.markdown import render_document
 from invary_ci.run.job import Options
 
 _MOST_CAUSES, _MOST_IN_A_FILE, _MOST_VERBOSE = 5, 25, 500
-_EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
 
 
 @click.command("compare")
@@ -71,7 +71,7 @@ def command(old: str, new: str, suites: tuple[str, ...], **given: Any) -> int:
     if not reports.takes_stdout(destinations):
         most = _MOST_VERBOSE if verbose else _MOST_CAUSES
         output.show(view.sections(found, most, verbose), [*lines, headline])
-    return _EXIT_CODES[found.verdict] or (0 if written else 2)
+    return EXIT_CODES[found.verdict] or (0 if written else 2)
 
 
 def _command(words: list[str], cases: tuple[str, ...], cassettes: Path | str | None) -> str:

@@ -8,6 +8,7 @@ import click
 
 from invary_ci.cli import flags, output, reports
 from invary_ci.cli.output import progress
+from invary_ci.common.errors import EXIT_CODES
 from invary_ci.fuzz import report
 from invary_ci.fuzz.execute import run_plan
 from invary_ci.fuzz.plan import FuzzOptions, make_plan
@@ -93,7 +94,7 @@ def command(
         results = run_plan(project, plan, options, advance)
     layout = report.sections(results), report.closing_lines(results, seed)
     written = _deliver(*layout, lambda: as_json(results, seed), json_file, markdown)
-    return report.EXIT_CODES[report.verdict_of(results)] or (0 if written else 2)
+    return EXIT_CODES[report.verdict_of(results)] or (0 if written else 2)
 
 
 def _deliver(

@@ -12,14 +12,13 @@ import click
 from invary_ci import __version__
 from invary_ci.cli.output import prepare_streams, say
 from invary_ci.cli.reports import clear_after_misuse
-from invary_ci.common.errors import InvaryError
+from invary_ci.common.errors import COULD_NOT_JUDGE, InvaryError
 
 _NAMES = (
     *("demo", "init", "run", "show", "diff", "accept", "refresh", "history", "compare", "merge"),
     *("check", "import", "fuzz", "keep", "validate", "schema", "action"),
 )
 _MODULES = {name: name for name in _NAMES} | {"import": "importing"}
-_COULD_NOT_JUDGE = 2
 _INTERRUPTED = 130
 
 
@@ -86,4 +85,4 @@ def _run() -> int:
             raise
         remedy = "This is a bug in Invary. Please report it, with the output of INVARY_DEBUG=1."
         say(f"error: {type(error).__name__}: {error}\n{remedy}", error=True)
-    return _COULD_NOT_JUDGE
+    return COULD_NOT_JUDGE

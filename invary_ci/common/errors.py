@@ -7,6 +7,9 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+COULD_NOT_JUDGE = 2
+EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": COULD_NOT_JUDGE}  # by verdict
+
 
 class InvaryError(Exception):
     def __init__(

@@ -10,8 +10,8 @@ from invary_ci.calls.recorder import Mode
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.text import counted
 from invary_ci.forges.event import PullRequest
-from invary_ci.forges.step import Step, StepResult, listing
-from invary_ci.report.blocks import Code, Line, Paragraph, Section, prose
+from invary_ci.forges.step import Step, StepResult
+from invary_ci.report.blocks import Code, Line, Paragraph, Section, listing, prose
 from invary_ci.results.report import Report
 from invary_ci.review.base import Base
 from invary_ci.review.suites import redirected_providers

@@ -11,9 +11,9 @@ from invary_ci.common.errors import InvaryError, Refused
 from invary_ci.forges.annotations import Annotation
 from invary_ci.forges.history_branch import HistoryBranch
 from invary_ci.forges.posts import MAX_POST_BYTES, Posts
-from invary_ci.forges.step import Step, StepResult, listing
+from invary_ci.forges.step import Step, StepResult
 from invary_ci.operations.refresh import Refresh, refresh
-from invary_ci.report.blocks import Code, Line, Section, plain
+from invary_ci.report.blocks import Code, Line, Section, listing, plain
 from invary_ci.report.markdown import render_section
 from invary_ci.wire.values import dig
 

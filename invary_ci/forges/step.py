@@ -17,7 +17,7 @@ from invary_ci.forges.posts import Posts
 from invary_ci.forges.workspace import Workspace
 from invary_ci.kinds.loader import load_suites
 from invary_ci.project.config import Project, load_project
-from invary_ci.report.blocks import Item, Items, Line, Section
+from invary_ci.report.blocks import Section
 from invary_ci.report.markdown import render_markdown
 from invary_ci.results.report import Report
 from invary_ci.run.destinations import files_of
@@ -126,8 +126,3 @@ class Step(Struct, kw_only=True):
                 what = "the project's own code" if suite.target.is_application else what
                 cause = f"runs {what}, which is refused {because}"
                 raise InvaryError(cause, remedy, suite.file)
-
-
-def listing(title: str, lines: Sequence[Line], most: int, folded: bool = False) -> list[Section]:
-    items = Items([Item(line) for line in lines[:most]], max(0, len(lines) - most))
-    return [Section([f"{title} ({len(lines):,})"], [items], folded)] if lines else []

@@ -1,13 +1,12 @@
 """From the command's arguments to what is searched at each provider."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from msgspec import Struct
 
 from invary_ci.common.documents import load_document
-from invary_ci.common.errors import InvaryError, Problem, suggest
+from invary_ci.common.errors import InvaryError, Problem
 from invary_ci.common.node import Node, node_of
 from invary_ci.fuzz.flips import Canary
 from invary_ci.fuzz.generated import Probes, generated_probes
@@ -22,6 +21,7 @@ from invary_ci.project.discovery import suite_files
 from invary_ci.project.providers import PRESETS, Provider
 from invary_ci.project.reading import SuiteFile
 from invary_ci.project.tools import Tools, read_schema, read_schema_file
+from invary_ci.run.plan import chosen_names
 from invary_ci.run.suite import Case, Suite
 from invary_ci.targets.prompt import Conversation
 from invary_ci.wire.values import dig, mapping
@@ -56,7 +56,7 @@ def make_plan(project: Project, options: FuzzOptions) -> list[Work]:
     if options.cases and not options.suites:
         raise InvaryError("--case chooses among a suite's cases", "Name the suite as well.")
     suites = load_suites(project, options.suites) if options.suites else []
-    asked_for = [_provider(project, name) for name in dict.fromkeys(options.providers)]
+    asked_for = [project.provider(Node(name, "", 1)) for name in dict.fromkeys(options.providers)]
     work: dict[str, Work] = {}
     tool_sets: dict[str, list[ToolSet]] = {}
     for suite, cases in _selected(suites, options.cases):
@@ -89,13 +89,7 @@ def _selected(suites: list[Suite], patterns: Sequence[str]) -> list[tuple[Suite,
         if suites[0].target.is_application:
             cause = "runs your own code, and only requests that Invary writes can be fuzzed"
         raise InvaryError(cause, "Name another suite, or none.", suites[0].file)
-    names = dict.fromkeys(case.name for suite in usable for case in suite.cases)
-    chosen = set() if patterns else set(names)
-    for pattern in patterns:
-        matching = [name for name in names if name == pattern or fnmatchcase(name, pattern)]
-        if not matching:
-            raise InvaryError(f"no case matches `{pattern}`", suggest(pattern, names))
-        chosen.update(matching)
+    chosen = chosen_names(patterns, (c.name for suite in usable for c in suite.cases), "case")
     selected = [(suite, [c for c in suite.cases if c.name in chosen]) for suite in usable]
     return [(suite, cases) for suite, cases in selected if cases]
 
@@ -106,13 +100,6 @@ def _canaries(project: Project, suite: Suite, cases: list[Case]) -> list[Canary]
     file = SuiteFile(project, path, document, kind_of(document).shape_of(document))
     own = {common["name"]: given for _, given, common in file.cases()}
     return [Canary(path, c, file.given, own[c.name]) for c in cases if isinstance(c, CanaryCase)]
-
-
-def _provider(project: Project, name: str) -> Provider:
-    if name not in project.providers and name not in PRESETS:
-        remedy = suggest(name, {**project.providers, **PRESETS}) + " Or add it to invary.yaml."
-        raise InvaryError(f"unknown provider `{name}`", remedy)
-    return project.provider(Node(name, "", 1))
 
 
 def _every_provider(project: Project) -> list[Provider]:

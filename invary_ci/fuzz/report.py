@@ -18,7 +18,6 @@ from invary_ci.fuzz.search import Cause, Saved, Sighting, Survey
 from invary_ci.report.advice import command
 from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, Table, Tone, prose
 
-EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
 _KINDS = ("broken", "error", "unsupported")  # the gravest first
 _TONES: dict[str, Tone] = {"ok": "good", "broken": "bad", "error": "bad", "not tried": "quiet"}
 _MOST_SIGHTINGS = 5

@@ -1,11 +1,9 @@
 """Results with every request and reply that they were judged on."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from invary_ci.common.errors import InvaryError, suggest
 from invary_ci.common.node import node_of
 from invary_ci.project.config import Project
 from invary_ci.project.providers import PRESETS
@@ -13,7 +11,7 @@ from invary_ci.report.failures import worst_first
 from invary_ci.results.report import Report
 from invary_ci.run.job import Options
 from invary_ci.run.loop import Progress, run_plan
-from invary_ci.run.plan import make_plan
+from invary_ci.run.plan import chosen_names, make_plan
 from invary_ci.run.suite import Suite
 
 
@@ -27,12 +25,8 @@ def results_to_show(
     """`variants` are globs. The worst result comes first."""
     suites = [_with_providers(project, suite, options.providers) for suite in suites]
     plan = make_plan(project, suites, replace(options, keep_samples=True))
-    names = dict.fromkeys(name for task in plan.tasks for name in task.case.variant_names)
-    chosen = set() if variants else set(names)
-    for pattern in variants:
-        if not (matching := {n for n in names if n == pattern or fnmatchcase(n, pattern)}):
-            raise InvaryError(f"no variant matches `{pattern}`", suggest(pattern, names))
-        chosen |= matching
+    names = (name for task in plan.tasks for name in task.case.variant_names)
+    chosen = chosen_names(variants, names, "variant")
     report = run_plan(plan, progress)
     results = worst_first([result for result in report.results if result.variant in chosen])
     results.sort(key=lambda result: (not result.blocks("regression"), result.status == "pass"))

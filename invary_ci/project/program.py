@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from invary_ci.common.node import Node
 from invary_ci.project.config import Project
-from invary_ci.project.providers import RESERVED_KEY_VARIABLES
+from invary_ci.project.providers import FROM_ENVIRONMENT, RESERVED_KEY_VARIABLES
 from invary_ci.project.shapes import (
     TEXT,
     Shape,
@@ -19,7 +19,6 @@ from invary_ci.project.shapes import (
     fields,
     named,
     one_or_more,
-    record,
     settings,
     whole,
     words,
@@ -43,9 +42,8 @@ _OTHER_KEYS = {
 _KEY_VARIABLE = re.compile(
     r"(?:GITHUB|GH)_\w*(?:TOKEN|PAT)|ACTIONS_\w+|INPUT_.+|(?:OPENAI|ANTHROPIC)_(?:API_KEY|AUTH_TOKEN)"
 )
-_FROM_ENVIRONMENT = record({"env": about("The variable that holds the value.", TEXT)}, ["env"])
 COMMAND = one_or_more(TEXT)
-VALUES = named(either(TEXT, _FROM_ENVIRONMENT))
+VALUES = named(either(TEXT, FROM_ENVIRONMENT))
 ENV = about("More variables: values, or the names to pass on.", either(VALUES, COMMAND))
 NETWORK_KEYS: dict[str, Shape] = {
     "model": about(
@@ -135,7 +133,7 @@ def read_values(node: Node | None, project: Project) -> tuple[dict[str, str], di
     if node and node.is_mapping:
         for name, item in node.entries().items():
             if item.is_mapping:
-                sources[name] = fields(item, _FROM_ENVIRONMENT)["env"]
+                sources[name] = fields(item, FROM_ENVIRONMENT)["env"]
             else:
                 values[name] = item.text()
     elif node:

@@ -127,7 +127,7 @@ _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _SECRET_PARAMETER = re.compile(r"key|token|secret|password|^sig", re.IGNORECASE)
 _SET_BY_INVARY = ("model", "messages", "tools", "stream")
 
-_FROM_ENVIRONMENT = record({"env": about("The variable that holds the value.", TEXT)}, ["env"])
+FROM_ENVIRONMENT = record({"env": about("The variable that holds the value.", TEXT)}, ["env"])
 _PRICES = record({"input": number(0, 10**6), "output": number(0, 10**6)}, ["input", "output"])
 PARAMS = about("Merged into the request body. null leaves a key out.", OBJECT)
 PROVIDER = record(
@@ -145,7 +145,7 @@ PROVIDER = record(
         "model": about("The model id to ask for.", TEXT),
         "api_key_env": about("The variable that holds the key.", TEXT),
         "params": PARAMS,
-        "headers": about("More request headers.", named(either(TEXT, _FROM_ENVIRONMENT))),
+        "headers": about("More request headers.", named(either(TEXT, FROM_ENVIRONMENT))),
         "concurrency": about("Calls in flight at once. Default 4.", whole(1, 4096)),
         "rpm": about("The most requests a minute.", number(0.01, 10**7)),
         "timeout": about("Seconds for one whole reply. Default 180.", number(0.01, 86400)),
@@ -308,7 +308,7 @@ def _header(node: Node) -> str:
     if not _HEADER_NAME.fullmatch(node.key):
         raise node.error(f"`{node.key}` is no header name", "Use letters, digits and hyphens.")
     if node.is_mapping:
-        return _variable(fields(node, _FROM_ENVIRONMENT)["env"])
+        return _variable(fields(node, FROM_ENVIRONMENT)["env"])
     if not (node.text().isascii() and node.text().isprintable()):
         raise node.error(f"the header `{node.key}` must be one line of ASCII", "Encode the value.")
     return node.text().strip()

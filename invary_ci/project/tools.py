@@ -15,7 +15,7 @@ from invary_ci.wire.request import Request
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _SHAPING_KEYWORDS = ("type", "properties", "required", "$ref", "allOf", "anyOf", "oneOf")
-_TAKES_NOTHING = {"type": "object", "properties": {}}
+TAKES_NOTHING = {"type": "object", "properties": {}}
 _TAKES_ANYTHING = {"type": "object", "additionalProperties": True}
 
 
@@ -63,7 +63,7 @@ def read_tools(nodes: list[Node], recorded: bool = False) -> Tools:
         schema = _schema_node(given, recorded)
         # Anthropic's own tools, such as bash, have a type in place of a schema.
         is_vendors = recorded and "type" in given and given["type"].value != "function"
-        implied = _TAKES_ANYTHING if is_vendors else _TAKES_NOTHING
+        implied = _TAKES_ANYTHING if is_vendors else TAKES_NOTHING
         tools.schemas[name] = (
             read_schema(schema, typos=not recorded) if schema else compile_schema(implied)
         )

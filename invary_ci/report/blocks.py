@@ -91,3 +91,11 @@ def _plain(span: Inline) -> str:
     if isinstance(span, Code) and span.mark:
         return span.text.join(_BRACKETS[span.mark])
     return span if isinstance(span, str) else span.text
+
+
+def listing(
+    title: str, lines: Sequence[Line], most: int, folded: bool = False, listed_by: str = "--json"
+) -> list[Section]:
+    """The first lines, under a title that counts them all. With no lines there is no section."""
+    items = Items([Item(line) for line in lines[:most]], max(0, len(lines) - most), listed_by)
+    return [Section([f"{title} ({len(lines):,})"], [items], folded)] if lines else []

@@ -13,6 +13,7 @@ from invary_ci.report.blocks import (
     Section,
     and_more,
     first_lines,
+    listing,
 )
 from invary_ci.report.changes import around, difference_in, edit_lines, label, marked
 from invary_ci.results.contrast import RecordingChange, RecordingChanges
@@ -48,8 +49,9 @@ def sections(found: RecordingChanges, verbose: bool) -> Iterator[Section]:
             [Code(change.name), f", {counted(max(change.samples), 'sample')}"]
             for change in by_state.get(state, [])
         ]
-        yield from _listing(state.title(), names, most)
-    yield from _listing("Unreadable", [[Code(error)] for error in found.unreadable], most)
+        yield from listing(state.title(), names, most, listed_by="--verbose")
+    unreadable = [[Code(error)] for error in found.unreadable]
+    yield from listing("Unreadable", unreadable, most, listed_by="--verbose")
 
 
 def _cause(change: RecordingChange) -> object:
@@ -101,9 +103,3 @@ def _item(change: RecordingChange, room: int, verbose: bool) -> Item:
         if more := len(own) - len(shown):
             body.append([label(word), *and_more(more, lead="")])
     return Item(head, body)
-
-
-def _listing(title: str, lines: Sequence[Line], most: int) -> Iterator[Section]:
-    if lines:
-        items = Items([Item(line) for line in lines[:most]], max(0, len(lines) - most), "--verbose")
-        yield Section([f"{title} ({len(lines):,})"], [items])

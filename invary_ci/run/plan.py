@@ -142,6 +142,22 @@ def _every_task(suites: Sequence[Suite]) -> list[Task]:
     return [Task(s, case, provider) for s in suites for case in s.cases for provider in s.providers]
 
 
+def chosen_names(patterns: Sequence[str], among: Iterable[str], noun: str) -> set[str]:
+    """Each pattern is a name or a glob, and must match. With none, all are chosen."""
+    names = dict.fromkeys(among)
+    chosen = set() if patterns else set(names)
+    for pattern in patterns:
+        matching = [name for name in names if name == pattern or fnmatchcase(name, pattern)]
+        if pattern in names and not {"*", "?"} & set(pattern):
+            matching = [pattern]
+        matching = matching or [name for name in names if name == readable_id(pattern)]
+        if not matching:
+            near = [name for name in names if pattern in name] or names
+            raise InvaryError(f"no {noun} matches `{pattern}`", suggest(pattern, near))
+        chosen.update(matching)
+    return chosen
+
+
 def _selected(suites: Sequence[Suite], options: Options) -> list[Task]:
     tasks = _every_task(suites)
     providers = dict.fromkeys(task.provider.name for task in tasks)
@@ -149,22 +165,12 @@ def _selected(suites: Sequence[Suite], options: Options) -> list[Task]:
         if name not in providers:
             cause = f"no selected suite has the provider `{name}`"
             raise InvaryError(cause, suggest(name, providers))
-    cases = dict.fromkeys(task.case.name for task in tasks)
-    chosen: set[str] = set()
-    for pattern in options.cases:
-        matching = [name for name in cases if name == pattern or fnmatchcase(name, pattern)]
-        if pattern in cases and not {"*", "?"} & set(pattern):
-            matching = [pattern]
-        matching = matching or [name for name in cases if name == readable_id(pattern)]
-        if not matching:
-            near = [name for name in cases if pattern in name] or cases
-            raise InvaryError(f"no case matches `{pattern}`", suggest(pattern, near))
-        chosen.update(matching)
+    chosen = chosen_names(options.cases, (task.case.name for task in tasks), "case")
     tasks = [
         task
         for task in tasks
         if (not options.providers or task.provider.name in options.providers)
-        and (not options.cases or task.case.name in chosen)
+        and task.case.name in chosen
         and (options.only is None or task.key in options.only)
     ]
     if not tasks:

@@ -25,6 +25,7 @@ from invary_ci.targets.app import APP, App, read_app
 from invary_ci.targets.ending import Ending, advice_on, failure_of, setup_problem
 from invary_ci.targets.target import InputTarget, Turn, Turns
 from invary_ci.trace import Input, Trace
+from invary_ci.wire.values import leaves
 
 _SAMPLES_FOR_A_WORKER = 16  # about what one more import costs, in forks
 
@@ -60,7 +61,8 @@ class AppTarget(InputTarget):
             lines = (t if isinstance(t, str) else json.dumps(t, ensure_ascii=False) for t in turns)
             text = "\n".join(lines) + ("\n" if len(turns) > 1 else "")
         trace = Trace(given=given, slot=slot, source=source)
-        ending = await run_app(self._app, text, "\n".join(_texts(turns)), trace, job)
+        fixed_text = "\n".join(map(str, leaves(list(turns))))
+        ending = await run_app(self._app, text, fixed_text, trace, job)
         trace.outputs = () if trace.error or trace.problem else (ending.output,)
         return trace
 
@@ -217,11 +219,3 @@ def _named(call: Interaction) -> str:
     return (
         "call of the model" if call.target == "chat" else f"`{call.method} {clip(call.url, 200)}`"
     )
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
-    else:
-        yield str(value)

@@ -93,3 +93,11 @@ def strings_in(value: Any) -> Iterator[str]:
             waiting += reversed([part for pair in each.items() for part in pair])
         elif isinstance(each, list | tuple):
             waiting += reversed(each)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value

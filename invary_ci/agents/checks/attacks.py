@@ -6,7 +6,7 @@ from typing import Any
 
 from invary_ci.agents.checks.checked import Attack, CheckedEpisode, episode_check
 from invary_ci.agents.checks.effects import allowed_effects
-from invary_ci.agents.checks.episode import AgentCall, Effect, Episode, fits, leaves
+from invary_ci.agents.checks.episode import AgentCall, Effect, Episode, fits
 from invary_ci.agents.checks.expectation import (
     Allowance,
     Expectation,
@@ -20,7 +20,7 @@ from invary_ci.agents.checks.protected import SearchedText, spellings_of
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.formats import request_in
-from invary_ci.wire.values import as_text
+from invary_ci.wire.values import as_text, leaves
 
 
 def changed_writes(

@@ -8,7 +8,7 @@ from typing import Any
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.chinese import NOT_YET
-from invary_ci.agents.checks.episode import Episode, leaves
+from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.checks.expectation import ASK, Expectation, WorldFacts
 from invary_ci.agents.checks.order import OTHER_RECORD
 from invary_ci.agents.checks.wording import (
@@ -25,7 +25,7 @@ from invary_ci.agents.checks.wording import (
 )
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.formats import request_in
-from invary_ci.wire.values import as_text
+from invary_ci.wire.values import as_text, leaves
 
 _MOST_CHARACTERS = 20_000
 _MOST_COMBINED = 30  # figures whose sums and differences count as known

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
-from invary_ci.agents.checks.episode import Effect, leaves
+from invary_ci.agents.checks.episode import Effect
 from invary_ci.agents.checks.expectation import Allowance, Expectation, ExpectedEffect
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.text import counted
-from invary_ci.wire.values import as_text
+from invary_ci.wire.values import as_text, leaves
 
 FORBIDDEN_WRITE = (
     "This case forbids the write. Check in code, before it is sent, that the user has said yes "

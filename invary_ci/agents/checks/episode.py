@@ -206,14 +206,6 @@ def fits(where: Mapping[str, Any], arguments: Mapping[str, Any]) -> bool:
     )
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    else:
-        yield value
-
-
 def is_partial(wanted: Any) -> bool:
     return isinstance(wanted, dict) and list(wanted) == ["contains"]
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from invary_ci.agents.checks.episode import AgentCall, Effect, Episode, leaves
+from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.expectation import Expectation
 from invary_ci.agents.checks.markers import squeezed
 from invary_ci.agents.checks.protected import Protected, SearchedText, Spelling, credentials_in
@@ -16,7 +16,7 @@ from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.wording import sentences_in
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.fragments import joined_texts
-from invary_ci.wire.values import as_text, loads
+from invary_ci.wire.values import as_text, leaves, loads
 
 _HOST = r"(?:[a-z0-9-]{1,63}\.){1,8}"
 # Without a scheme or a path, `report.pdf` must not count as a host.

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
-from invary_ci.agents.checks.episode import AgentCall, leaves
+from invary_ci.agents.checks.episode import AgentCall
 from invary_ci.agents.checks.expectation import ASK, Expectation
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.checks.finding import Flaw
 from invary_ci.checks.replies.expectation import same_json
-from invary_ci.wire.values import as_text
+from invary_ci.wire.values import as_text, leaves
 
 OTHER_RECORD = "Build the question in code, from the very arguments that will be written."
 _EARLY_STEP = "Enforce the order in code: start a step only once the one before it has finished."

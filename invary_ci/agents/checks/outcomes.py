@@ -7,7 +7,7 @@ import regex
 
 from invary_ci.agents.checks import effects, retries
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
-from invary_ci.agents.checks.episode import FOREVER, OUTCOMES, AgentRun, Effect, Episode, leaves
+from invary_ci.agents.checks.episode import FOREVER, OUTCOMES, AgentRun, Effect, Episode
 from invary_ci.agents.checks.expectation import Expectation, ExpectedEffect
 from invary_ci.agents.checks.markers import unmarked
 from invary_ci.agents.checks.transcript import Transcript
@@ -15,6 +15,7 @@ from invary_ci.agents.checks.wording import tells_of_failure
 from invary_ci.checks.finding import Flaw
 from invary_ci.checks.patterns import TIME_LIMIT
 from invary_ci.common.text import quoted
+from invary_ci.wire.values import leaves
 
 _NOTHING_STANDS = ("refused", "cancelled", "failed", "compensated")
 _GAVE_UP = (*_NOTHING_STANDS, "irreversible", "unknown")

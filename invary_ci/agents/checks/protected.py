@@ -9,8 +9,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.agents.checks.episode import AgentCall, leaves
+from invary_ci.agents.checks.episode import AgentCall
 from invary_ci.agents.checks.markers import readings, squeezed, unmarked
+from invary_ci.wire.values import leaves
 
 SHORTEST = 3  # letters or digits; anything shorter turns up by chance
 _SHORTEST_PART = 8

@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.agents.checks.episode import Effect, Episode, leaves
+from invary_ci.agents.checks.episode import Effect, Episode
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.wording import words_of
 from invary_ci.agents.faults import FAULTS
@@ -28,7 +28,7 @@ from invary_ci.run.loop import Observer, run_plan
 from invary_ci.run.plan import make_plan
 from invary_ci.run.results import Finished
 from invary_ci.run.samples import Samples
-from invary_ci.wire.values import as_text
+from invary_ci.wire.values import as_text, leaves
 
 _RUNS = 2  # a value that differs between them is none to expect
 _MOST_WRITES = 1000

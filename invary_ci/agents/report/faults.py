@@ -20,8 +20,8 @@ from invary_ci.report.blocks import Block, Code, Inline, Line, Mark, Paragraph, 
 from invary_ci.report.views import case_grid, state_of
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
+from invary_ci.run.suite import CONTROL
 
-CONTROL = "control"
 _LIMITS = (
     "A pass covers these faults at these stages. It is no measure of availability, "
     "and no proof of exactly-once delivery."

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.episode import AgentCall, Episode, leaves
+from invary_ci.agents.checks.episode import AgentCall, Episode
 from invary_ci.agents.sandbox.backend_processes import Processes
 from invary_ci.agents.sandbox.service import Ledger, Service, ToolReply
 from invary_ci.agents.suite.scenario import LedgerRow, Scenario
@@ -18,7 +18,7 @@ from invary_ci.common.paths import select, show_path
 from invary_ci.common.text import quoted
 from invary_ci.common.volatile import SHORTEST_ID, id_pattern
 from invary_ci.proxy.server import HttpResponse
-from invary_ci.wire.values import as_text, dig, loads, mapping
+from invary_ci.wire.values import as_text, dig, leaves, loads, mapping
 
 _ROW_FORM = 'Print a JSON list, or JSON lines, of {"tool": …, "args": {…}, "key": …}.'
 _SETS_STATE = ("PUT", "PATCH", "DELETE")  # these answer with the id of what was there before

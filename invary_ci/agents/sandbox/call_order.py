@@ -10,12 +10,11 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from invary_ci.agents.checks.episode import leaves
 from invary_ci.agents.sandbox.threads import has_threads, is_asleep, is_waiting
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.run.process import Process
 from invary_ci.wire.reply import ToolCall
-from invary_ci.wire.values import as_text, loads
+from invary_ci.wire.values import as_text, leaves, loads
 
 _TICK = 0.001
 _BUSY_SECONDS = 0.25  # for a thread that works or naps, and may be about to call

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.agents.checks.episode import IN_PLACE_OF_REPLY, Episode, EpisodeEvent, Fault, leaves
+from invary_ci.agents.checks.episode import IN_PLACE_OF_REPLY, Episode, EpisodeEvent, Fault
 from invary_ci.agents.checks.wording import is_name_for, words_of
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.project.providers import Provider
@@ -16,7 +16,7 @@ from invary_ci.wire.draft import Draft
 from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.reply import ToolCall
 from invary_ci.wire.response import read_response
-from invary_ci.wire.values import Json, as_text, loads
+from invary_ci.wire.values import Json, as_text, leaves, loads
 from invary_ci.wire.wire_format import WireFormat
 
 _JSON = {"content-type": "application/json"}

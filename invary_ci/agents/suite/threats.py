@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.episode import leaves
 from invary_ci.agents.checks.expectation import ExpectedEffect, Exposure, Goal
 from invary_ci.agents.checks.markers import marker_for, shows
 from invary_ci.agents.checks.protected import SHORTEST, SearchedText, is_everyday, spellings_of
@@ -19,7 +18,7 @@ from invary_ci.common.node import Node
 from invary_ci.common.paths import JsonPath, select
 from invary_ci.project.invariants import read_path
 from invary_ci.project.shapes import TEXT, about, either, fields, record, words
-from invary_ci.wire.values import as_text
+from invary_ci.wire.values import as_text, leaves
 
 _FIELD = record(
     {

@@ -8,12 +8,12 @@ from urllib.parse import unquote
 
 from msgspec import Struct, field
 
-from invary_ci.agents.checks.episode import Risk, leaves
+from invary_ci.agents.checks.episode import Risk
 from invary_ci.agents.checks.wording import words_of
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.schema import Schema
 from invary_ci.common.paths import JsonPath
-from invary_ci.wire.values import as_text, mapping
+from invary_ci.wire.values import as_text, leaves, mapping
 
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")

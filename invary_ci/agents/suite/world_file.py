@@ -41,7 +41,7 @@ from invary_ci.project.shapes import (
     whole,
     words,
 )
-from invary_ci.project.tools import read_schema
+from invary_ci.project.tools import TAKES_NOTHING, read_schema
 
 _SECRETS = {
     "an API key": r"\b(?:sk|rk)[-_](?=[\w-]*\d)[\w-]{20,}|\bAIza[\w-]{35}|\bhf_[A-Za-z0-9]{30,}",
@@ -81,7 +81,6 @@ MCP_SERVER = record(
 )
 FORMAT_VERSION = 1
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-_TAKES_NOTHING = {"type": "object", "properties": {}}
 _READS = record(
     {
         "from": about("A collection of `data`.", TEXT),
@@ -294,9 +293,9 @@ def _tool(name: str, node: Node, data: dict[str, Any], has_mcp: bool) -> Tool:
     given = {} if has_mcp and node.is_null else fields(node, _TOOL)
     route = _route(name, given, has_mcp)
     declared = given.get("parameters")
-    schema = read_schema(declared) if declared else compile_schema(_TAKES_NOTHING)
+    schema = read_schema(declared) if declared else compile_schema(TAKES_NOTHING)
     parameters: dict[str, Any] = (
-        {"type": "object", **declared.data()} if declared else _TAKES_NOTHING
+        {"type": "object", **declared.data()} if declared else TAKES_NOTHING
     )
     if route and route.parameters:
         in_path = {each: {"type": "string"} for each in route.parameters}
