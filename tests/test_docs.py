@@ -17,7 +17,7 @@ from support.project import REPOSITORY, clean_environment
 from invary_ci.agents.suite.world_file import WORLD_FILE
 from invary_ci.kinds.loader import load_suite
 from invary_ci.project.config import CONFIG_FILE, load_project
-from invary_ci.project.invariants import INVARIANTS_FILE, load_check_settings
+from invary_ci.project.invariants import invariants_shape, load_check_settings
 from invary_ci.project.providers import PRESETS, PROVIDER
 
 DOCS = REPOSITORY / "docs"
@@ -225,10 +225,10 @@ def test_the_yaml_loads(page, clone):
         keys = set(yaml.safe_load(text))
         if "kind" in keys:
             suite = load_suite(load_project(clone.root), clone.write("suites/example.yaml", text))
-            assert suite.cases or suite.uncollected
+            assert suite.cases or suite.target.lists_cases
         elif keys <= set(CONFIG_FILE["properties"]):
             load_project(clone.write("other/invary.yaml", text).parent)
-        elif keys <= set(INVARIANTS_FILE["properties"]):
+        elif keys <= set(invariants_shape()["properties"]):
             load_check_settings(clone.write("other/rules.yaml", text), page.name)
         elif keys <= set(WORLD_FILE["properties"]):
             clone.write("suites/worlds/example.yaml", text)

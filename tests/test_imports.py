@@ -2,8 +2,11 @@
 
 import ast
 import graphlib
+import subprocess
+import sys
 
 import grimp
+import pytest
 from support.project import REPOSITORY
 
 SOURCE = REPOSITORY / "invary_ci"
@@ -42,3 +45,16 @@ def test_only_what_loads_a_heavy_library_is_imported_inside_a_function():
         return bool(HEAVY & loaded)
 
     assert late and [name for name in late if not is_heavy(name)] == []
+
+
+@pytest.mark.parametrize(
+    "entry", ["api", "cli.check", "cli.init", "forges.step", "pytest_plugin.session"]
+)
+def test_every_way_in_knows_every_check(entry):
+    """A check is declared by importing it, and one that is not would pass for a user's own."""
+    code = (
+        f"import invary_ci.{entry}\n"
+        "from invary_ci.checks.check import CHECKS; known = set(CHECKS)\n"
+        "import invary_ci.kinds.loader, invary_ci.run.loop; print(*CHECKS.keys() - known)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

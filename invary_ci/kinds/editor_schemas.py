@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from invary_ci.agents.suite.world_file import WORLD_FILE
 from invary_ci.kinds.loader import KINDS
 from invary_ci.project.config import CONFIG_FILE
-from invary_ci.project.invariants import INVARIANTS_FILE
+from invary_ci.project.invariants import invariants_shape
 from invary_ci.project.shapes import Shape, about, words
 
 FOLDER = "schemas"
@@ -42,7 +42,7 @@ def editor_schemas() -> dict[str, Shape]:
         "suite": _suite(),
         "world": WORLD_FILE,
         "config": CONFIG_FILE,
-        "invariants": INVARIANTS_FILE,
+        "invariants": invariants_shape(),
     }
     draft = "http://json-schema.org/draft-07/schema#"
     return {

@@ -18,6 +18,7 @@ from invary_ci.project.shapes import (
     NULL,
     OBJECT,
     TEXT,
+    Shape,
     about,
     either,
     fields,
@@ -42,12 +43,16 @@ _INVARIANT = record(
     }
 )
 _SWITCH = either(words("off", "on", False, True, *SEVERITIES), _SETTING)
-INVARIANTS_FILE = record(
-    {
-        "checks": either(record(dict.fromkeys(sorted(CHECKS), _SWITCH)), NULL),
-        "invariants": either(named(_INVARIANT), NULL),
-    }
-)
+
+
+def invariants_shape() -> Shape:
+    """Not a constant, since the packages above this one add checks as they are imported."""
+    return record(
+        {
+            "checks": either(record(dict.fromkeys(sorted(CHECKS), _SWITCH)), NULL),
+            "invariants": either(named(_INVARIANT), NULL),
+        }
+    )
 
 
 def load_check_settings(path: Path, name: str) -> CheckSettings:
@@ -55,7 +60,7 @@ def load_check_settings(path: Path, name: str) -> CheckSettings:
 
 
 def read_check_settings(document: Node) -> CheckSettings:
-    given = {} if document.is_null else fields(document, INVARIANTS_FILE)
+    given = {} if document.is_null else fields(document, invariants_shape())
     given = {key: node for key, node in given.items() if not node.is_null}
     off: set[str] = set()
     severities: dict[str, Severity] = {}

@@ -44,31 +44,31 @@ class AppTarget(InputTarget):
 
     def __init__(self, file: SuiteFile) -> None:
         super().__init__(file)
-        self._app = read_app(file.given["app"], file.project)
+        self.app = read_app(file.given["app"], file.project)
 
     @property
     def names_own_model(self) -> bool:
-        return self._app.network.model == "own"
+        return self.app.network.model == "own"
 
     def source_files(self, root: Path) -> Sequence[Path]:
-        module = (self._app.function or "").rpartition(":")[0]
-        return files_named(root, [module, module.replace(".", "/") + ".py", *self._app.command[1:]])
+        module = (self.app.function or "").rpartition(":")[0]
+        return files_named(root, [module, module.replace(".", "/") + ".py", *self.app.command[1:]])
 
     async def run(self, given: Input, slot: Slot, source: Source, job: Job) -> Trace:
         assert isinstance(given, Turns)
         text, turns = json.dumps(given.turns), given.turns
-        if self._app.command:
+        if self.app.command:
             lines = (t if isinstance(t, str) else json.dumps(t, ensure_ascii=False) for t in turns)
             text = "\n".join(lines) + ("\n" if len(turns) > 1 else "")
         trace = Trace(given=given, slot=slot, source=source)
         fixed_text = "\n".join(map(str, leaves(list(turns))))
-        ending = await run_app(self._app, text, fixed_text, trace, job)
+        ending = await run_app(self.app, text, fixed_text, trace, job)
         trace.outputs = () if trace.error or trace.problem else (ending.output,)
         return trace
 
     def _one_of_several(self, node: Node) -> Turn:
         turn = super()._one_of_several(node)
-        if self._app.command and isinstance(turn, str) and "\n" in turn:
+        if self.app.command and isinstance(turn, str) and "\n" in turn:
             remedy = "Remove the line break, or give a mapping, which is sent as JSON."
             raise node.error("a command gets each turn as one line", remedy)
         return turn

@@ -107,7 +107,7 @@ def test_lists_expand_and_a_saved_folder_is_read(shop):
     control, case = load(shop).cases
     assert control.variant_names == ("control",)
     assert len(case.variant_names) == 4
-    assert case.scenarios["refund:after_commit:error"].start.files == {"jobs/1.json": b"{}"}
+    assert case.scenario("refund:after_commit:error").start.files == {"jobs/1.json": b"{}"}
 
 
 @pytest.mark.parametrize(

@@ -111,9 +111,11 @@ def test_a_slow_pattern_is_given_up(project, monkeypatch):
 
 def test_reading_a_checker_runs_nothing_and_counts_as_code(project):
     project.write("suites/checks.py", "open(__file__ + '.ran', 'w')\ndef fine(sample): ...\n")
-    assert loaded(project, [{"python": "checks.py:fine"}]).runs_code
+    loaded(project, [{"python": "checks.py:fine"}])
+    assert load_suites(load_project(project.root))[0].runs_code
     assert not list(project.root.rglob("*.ran"))
-    assert not loaded(project, [{"contains": "a"}]).runs_code
+    loaded(project, [{"contains": "a"}])
+    assert not load_suites(load_project(project.root))[0].runs_code
 
 
 @pytest.mark.parametrize(

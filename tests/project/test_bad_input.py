@@ -1,6 +1,7 @@
 """A mistake in a file gets its line, its cause and a remedy, before any request is sent."""
 
 import pytest
+from msgspec.structs import replace
 from support.endpoint import says
 
 from invary_ci.common.errors import InvaryError
@@ -82,7 +83,11 @@ def test_text_stays_as_typed(project, typed):
     (case,) = load(
         project, f"{HEAD}cases:\n  {typed}:\n    input: {typed}\n    expect: {typed}\n"
     ).cases
-    assert (case.name, case.asked.messages[0]["content"], case.expect) == (typed, typed, typed)
+    assert (case.name, case.base.prompt.messages[0]["content"], case.expect) == (
+        typed,
+        typed,
+        typed,
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
@@ -94,7 +99,11 @@ def test_another_encoding_is_refused_even_where_it_is_valid_utf8(project, encodi
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
 def test_a_byte_order_mark_and_other_line_ends_change_nothing(project, line_end):
     text = HEAD + "cases:\n  紧急:\n    input: |\n      请批准\n      谢谢\n"
-    assert load(project, text.replace("\n", line_end).encode("utf-8-sig")) == load(project, text)
+    saved, clean = (
+        load(project, text.replace("\n", line_end).encode("utf-8-sig")),
+        load(project, text),
+    )
+    assert replace(saved, target=clean.target) == clean
 
 
 def test_one_bad_suite_stops_the_run_before_any_request(project, endpoint):

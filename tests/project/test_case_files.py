@@ -18,7 +18,9 @@ def load(project, content, name="cases.csv"):
         {"kind": "canary", "providers": ["kimi"], "cases": {"file": f"data/{name}"}},
     )
     (suite,) = load_suites(load_project(project.root))
-    return [(case.name, case.asked.messages[0]["content"], case.expect) for case in suite.cases]
+    return [
+        (case.name, case.base.prompt.messages[0]["content"], case.expect) for case in suite.cases
+    ]
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,9 @@ def test_cells_read_as_they_were_typed(project):
         ["b", datetime.date(2026, 1, 2), 123],
     ]
     suite = load(project, workbook([["name"], ["Ann"]], rows, ROWS, edit=edit))
-    assert [(c.name, c.line, c.asked.messages[0]["content"], c.expect) for c in suite.cases] == [
+    assert [
+        (c.name, c.line, c.base.prompt.messages[0]["content"], c.expect) for c in suite.cases
+    ] == [
         ("1", 4, "退款\n两行 ", "0.3"),
         ("b", 6, "2026-01-02", "00123"),
     ]

@@ -9,7 +9,8 @@ from invary_ci.review.weakening import lowered_entries
 
 
 def suite(kind, expect=None):
-    case = SimpleNamespace(name="c", variant_names=["v"], expect=expect)
+    held_to = "answer" if kind == "canary" else None if expect else "called"
+    case = SimpleNamespace(name="c", variant_names=["v"], held_to=held_to)
     return SimpleNamespace(name="s", kind=kind, cases=[case], providers=[SimpleNamespace(name="p")])
 
 

@@ -57,7 +57,7 @@ def test_it_finds_the_outermost_function_and_the_provider_that_the_code_calls(sh
     }
     shop.write("invary.yaml", {"providers": {"deepseek": {}}})
     shop.write("suites/app.yaml", suite_text(found, {"deepseek": {}}))
-    network = load_suites(load_project(shop.root))[0].cases[0].app.network
+    network = load_suites(load_project(shop.root))[0].target.app.network
     assert (network.model, network.intercept) == ("provider", ("https://api.moonshot.cn/v1",))
 
 

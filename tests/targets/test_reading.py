@@ -41,7 +41,7 @@ def test_cases_may_come_from_a_table_and_invariants_may_name_the_applications_to
     rule = {"tool": "pay", "path": "n", "schema": {"maximum": 9}}
     project.write("invariants.yaml", {"invariants": {"small": rule}})
     (case,) = load(project, CONTRACT + "cases: {file: rows.csv}").cases
-    assert case.turns == ("Refund me",)
+    assert case.variants[0].given.turns == ("Refund me",)
 
 
 def test_a_suite_of_tests_counts_as_code_before_it_has_cases(project):
