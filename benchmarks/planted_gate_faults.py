@@ -46,9 +46,9 @@ def found_by(name):
     if code == pytest.ExitCode.OK:
         return None
     said = output.getvalue()
-    if law := re.search(r"Broken: (law \d+)", said):
+    if law := re.search(r"Broken: (law \d+: .{,120})", said):
         seed = re.search(r"breaks_a_law\[(\d+)\]", said)[1]
-        return f"{law[1]}, seed {seed}"
+        return f"seed {seed}, {law[1]}"
     if sequence and "AssertionError" in said and "Traceback" not in said:
         return "its sequence"
     raise RuntimeError(f"`{name}` broke the tests, and no law:\n{said[-3000:]}")
