@@ -10,9 +10,12 @@ from pathlib import Path
 
 import yaml
 
+from support.launcher import run_forked
+
 REPOSITORY = Path(__file__).parents[2]
 INVARY = str(Path(sys.executable).with_name("invary"))
 WEATHER_TOOL = json.loads((REPOSITORY / "examples/tool-schema.json").read_text())
+_AT_START = ("PYTHON", "LC_", "LANG", "TZ", "LD_")
 
 
 def clean_environment(**more):
@@ -99,13 +102,20 @@ class Project:
         )
 
     def invary(self, *arguments, env=None, timeout=180):
-        with self.start(*arguments, env=env) as process:
-            try:
-                out, err = process.communicate(timeout=timeout)
-            finally:
-                process.kill()
+        given = self.env | (env or {})
+        # Python itself reads these, as it starts.
+        if sys.platform != "linux" or any(name.startswith(_AT_START) for name in given):
+            with self.start(*arguments, env=env) as process:
+                try:
+                    out, err = process.communicate(timeout=timeout)
+                finally:
+                    process.kill()
+            code = process.returncode
+        else:
+            environment = {name: str(value) for name, value in clean_environment(**given).items()}
+            code, out, err = run_forked(list(map(str, arguments)), self.root, environment, timeout)
         assert "Traceback" not in err, err
-        return Ran(process.returncode, out, err)
+        return Ran(code, out, err)
 
     def reported(self, *arguments, **options):
         """Runs a command with --json, and reads the report if there is one."""

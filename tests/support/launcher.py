@@ -1,0 +1,95 @@
+"""Starts the command by forking a process that has loaded its libraries, and none of Invary.
+
+The tests start it thousands of times, and loading those libraries takes longer than most runs.
+"""
+
+import atexit
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from importlib import import_module
+from itertools import cycle
+
+_LOADED = ("cli.main", "cli.run", "calls.client", "targets.runner")
+# Each has its own seed for hashes, so an output that depends on it still differs between runs.
+_SEEDS = cycle(range(2))
+
+
+def run_forked(arguments, folder, environment, timeout):
+    """The exit code, and what was printed to stdout and stderr."""
+    ours, theirs = socket.socketpair()
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err, ours:
+        with theirs:
+            order = json.dumps([arguments, str(folder), environment]).encode()
+            socket.send_fds(
+                _server(next(_SEEDS)), [order], [f.fileno() for f in (out, err, theirs)]
+            )
+        ours.settimeout(timeout)
+        with ours.makefile() as told:
+            process = int(told.readline())
+            try:
+                code = int(told.readline())
+            except BaseException:
+                os.kill(process, signal.SIGKILL)
+                raise
+        out.seek(0), err.seek(0)
+        return code, out.read(), err.read()
+
+
+@cache
+def _server(number):
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", __file__, str(theirs.fileno())],
+            env={"LANG": "C.UTF-8"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+        )
+    atexit.register(lambda: (ours.close(), process.wait()))
+    return ours
+
+
+def _serve(orders):
+    """Returns only in a process that is to be the command."""
+    sys.modules["httpx._main"] = None  # as the command has it
+    for name in _LOADED:
+        import_module(f"invary_ci.{name}")
+    for name in [name for name in sys.modules if name.startswith("invary_ci")]:
+        del sys.modules[name]
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        order, files, _, _ = socket.recv_fds(orders, 2**17, 3)
+        if not order:
+            sys.exit()
+        if not os.fork():
+            orders.close()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            return _become_command(*json.loads(order), *files)
+        for each in files:
+            os.close(each)
+
+
+def _become_command(arguments, folder, environment, out, err, told):
+    if process := os.fork():
+        os.write(told, b"%d\n" % process)
+        os.write(told, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(process, 0)[1]))
+        os._exit(0)
+    os.dup2(out, 1), os.dup2(err, 2)
+    for each in (out, err, told):
+        os.close(each)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv = ["invary", *arguments]
+
+
+if __name__ == "__main__":
+    _serve(socket.socket(fileno=int(sys.argv[1])))
+    import_module("invary_ci.__main__").main()
