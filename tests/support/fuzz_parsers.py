@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of one parser. It needs atheris, and is no part of the test run.
 
-PYTHONPATH=tests python tests/hardening/fuzz_parsers.py trace -max_total_time=60
+PYTHONPATH=tests python tests/support/fuzz_parsers.py trace -max_total_time=60
 
 Keep what it finds in tests/data/crashes/, named PARSER-ANYTHING.
 """
