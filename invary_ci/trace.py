@@ -57,7 +57,7 @@ class Input(Struct, frozen=True, kw_only=True):
     def said(self, trace: "Trace") -> Choice:
         """The sample as one reply: all the model's calls, and what the code returned."""
         calls = tuple(call for reply in trace.replies for call in reply.choices[0].calls)
-        return Choice(text=trace.redact("".join(trace.outputs)), calls=calls)
+        return Choice(text="".join(trace.outputs), calls=calls)
 
     def check_replies(self, trace: "Trace", settings: CheckSettings) -> "Judgement":
         """Each reply is held to what its own request asked for."""
@@ -87,6 +87,7 @@ class Trace(Struct, kw_only=True):
     # be there to find one, so `redact` what is shown or stored.
     outputs: tuple[str, ...] = ()
     redact: Callable[[Any], Any] = lambda value: value  # in a text or a record
+    with_holes: Callable[[str], str] = str  # the same text whatever this machine's secrets are
     error: Flaw | None = None  # the user's code failed
     error_line: int | None = None  # of its case's own file
     may_vary: bool = False  # and might not, on the same replies
@@ -150,6 +151,14 @@ class Judgement(Struct):
         self.findings += tuple(
             replace(each, evidence=where + each.evidence) if where else each for each in findings
         )
+
+    def redacted(self) -> Self:
+        """A check keeps its name, by which a baseline knows it."""
+        findings = tuple(
+            replace(self.trace.redact(each), check=each.check, caused_by=each.caused_by)
+            for each in self.findings
+        )
+        return replace(self, findings=findings, problem=self.trace.redact(self.problem))
 
     def settled(self) -> Self:
         """A check that gave no verdict keeps a sample from passing, but not from failing."""

@@ -5,9 +5,11 @@ import html
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, product
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import accumulate, count, product
 from typing import Any, TypeVar, cast
+from urllib.parse import quote, quote_plus
 
 import msgspec
 from msgspec import Struct
@@ -16,8 +18,10 @@ from msgspec.structs import replace
 # A shorter value is a placeholder such as "EMPTY", and replacing it would damage replies.
 SHORTEST_SECRET = 8
 REDACTED = "[redacted]"
+MARK = re.compile(r"\[redacted(?::([\w.,-]+))?\]")  # with the secret's name, if it has one
 
 Span = tuple[int, int]
+_Found = tuple[int, int, str]  # a span, and the name of the secret in it
 Value = TypeVar("Value")
 
 _BEGINNING = 6  # characters; fewer would occur in ordinary text
@@ -25,6 +29,7 @@ _LAYERS = 3  # of escaping, as in a URL in a call's arguments in a reply
 _CODE = "([2-7][0-9a-fA-F])"  # printable ASCII, which is all that a header can hold
 # A whole run of backslashes is one escape, so that JSON inside JSON stays valid without it.
 _ESCAPE = re.compile(rf"\\(?<!\\\\)\\*+(?:(?:u00|x){_CODE}|/)|%{_CODE}|&#?\w{{2,6}};")
+_REST_OF_BASE64 = re.compile(r"[\w+/-]{0,300}+(?![\w+/-])(?:=|%3D)*|", re.ASCII)
 _STRING = r'"((?:[^"\\]++|\\.)*+)"'
 _MEMBER = re.compile(rf'"(?!(?:id|object|model|type)")(\w+)":\s*{_STRING}')
 _INDEX = re.compile(r'index":\s*(\d+)')
@@ -32,26 +37,43 @@ _LOGPROB_TOKEN = re.compile(rf'("token":\s*){_STRING}|("bytes":\s*)\[[\d\s,]*\]'
 
 
 class Redactor:
-    def __init__(self, values: Iterable[str]) -> None:
-        """A value may begin with its scheme, such as `Bearer`."""
-        secrets = {value.strip().rpartition(" ")[2] for value in values}
-        self._secrets = {secret for secret in secrets if len(secret) >= SHORTEST_SECRET}
-        self._spellings = {spelling for secret in self._secrets for spelling in _spellings(secret)}
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        """These secrets have no names. A value may begin with its scheme, such as `Bearer`."""
+        self._names: dict[str, str] = {}  # by value
+        self._spellings: dict[str, str] = {}  # with the name of what each spells
+        self._base64: dict[str, int] = {}  # of named ones, with the shared characters before each
+        for value in values:
+            self.add(value.strip().rpartition(" ")[2])
+
+    def add(self, secret: str, name: str = "") -> None:
+        """A name that another secret has gets a number."""
+        if len(secret) < SHORTEST_SECRET or secret in self._names or MARK.fullmatch(secret):
+            return
+        name = self._named(secret, re.sub(r"[^\w.,-]", "_", name, flags=re.ASCII))
+        encoded = dict(_in_base64(secret))
+        self._spellings = dict.fromkeys([*_spellings(secret), *encoded], name) | self._spellings
+        self._base64 |= encoded if name else {}
+
+    def value_of(self, name: str) -> str | None:
+        return next((value for value, own in self._names.items() if own == name), None)
 
     def __bool__(self) -> bool:
         return bool(self._spellings)
 
     def beginnings(self) -> "Redactor":
         """Finds a secret of which only the first characters have arrived."""
-        first = Redactor(())
-        first._spellings = {spelling[:_BEGINNING] for spelling in self._spellings}
+        first = Redactor()
+        first._spellings = {spelling[:_BEGINNING]: "" for spelling in self._spellings}
         return first
 
     def finds(self, text: str) -> bool:
         return bool(self._spans(text))
 
+    def places(self, text: str) -> list[Span]:
+        return [(start, end) for start, end, _ in self._spans(text)]
+
     def redact(self, text: str) -> str:
-        return _replaced(text, [(*span, REDACTED) for span in self._spans(text)])
+        return _replaced(text, self._marks(text))
 
     def redact_body(self, body: bytes) -> bytes:
         """Also where a stream has cut a secret into fragments. All else stays as it came."""
@@ -67,68 +89,127 @@ class Redactor:
 
     def redact_in(self, value: Value) -> Value:
         """A copy of a record or a JSON value, with every text in it redacted."""
-        return cast(Value, self._walk(value)) if self._spellings else value
+        return with_each_text(value, self._redact_message) if self._spellings else value
 
-    def _walk(self, value: Any) -> Any:
-        if isinstance(value, str) and len(value) > _BEGINNING:
-            cut = _beside_ellipses(value, self._secrets)
-            spans = _merged([*self._spans(value), *cut])
-            return _replaced(value, [(*span, REDACTED) for span in spans])
-        if isinstance(value, dict):
-            return {self._walk(key): self._walk(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return type(value)(map(self._walk, value))
-        if isinstance(value, Struct):
-            fields = msgspec.structs.asdict(value).items()
-            return replace(value, **{name: self._walk(item) for name, item in fields})
-        return value
+    def _redact_message(self, text: str) -> str:
+        if len(text) <= _BEGINNING:
+            return text
+        text = self.redact(text)
+        cut = _merged(list(_beside_ellipses(text, self._names)))
+        return _replaced(text, [(start, end, mark(name)) for start, end, name in cut])
 
     def _across_fragments(self, text: str, by_index: bool) -> Iterator[tuple[int, int, str]]:
         for fragments in _fragments(text, by_index):
-            spans = self._spans("".join(text[start:end] for start, end in fragments))
+            spans = self._marks("".join(text[start:end] for start, end in fragments))
             offsets = [0, *accumulate(end - start for start, end in fragments)] if spans else []
-            for first, last in spans:
-                at, new = bisect_right(offsets, first) - 1, REDACTED
+            for first, last, new in spans:
+                at = bisect_right(offsets, first) - 1
                 while offsets[at] < last:
                     start, end = fragments[at]
                     shift = start - offsets[at]
                     yield max(start, first + shift), min(end, last + shift), new
                     at, new = at + 1, ""
 
-    def _spans(self, text: str, layers: int = _LAYERS) -> list[Span]:
+    def _marks(self, text: str) -> list[tuple[int, int, str]]:
+        return [
+            (start, end, mark(name and self._name_as_written(text[start:end], name)))
+            for start, end, name in self._spans(text)
+        ]
+
+    def _name_as_written(self, written: str, name: str) -> str:
+        """An encoded secret gets a name of its own, so that a replay can put it back encoded."""
+        with suppress(UnicodeError):
+            written = written.encode("latin-1").decode()  # as a body is read
+        for _ in range(_LAYERS):
+            if written in self._names:
+                break
+            with suppress(ValueError):
+                written = json.loads(f'"{written}"')
+        return self._names.get(written) or self._named(written, name)
+
+    def _named(self, secret: str, name: str) -> str:
+        taken = set(self._names.values())
+        if name and name in taken:
+            name = next(own for n in count(2) if (own := f"{name}.{n}") not in taken)
+        self._names[secret] = name
+        return name
+
+    def _spans(self, text: str, layers: int = _LAYERS) -> list[_Found]:
         if not self._spellings:
             return []
-        spans = [span for each in self._spellings if each in text for span in _places(each, text)]
+        spans = [span for each in self._spellings if each in text for span in self._at(each, text)]
         plain = _ESCAPE.sub(_unescaped, text) if layers else text
         if plain != text and (inner := self._spans(plain, layers - 1)):
             spans += _before_unescaping(inner, text)
-        return _merged(spans)
+        marks = [match.span() for match in MARK.finditer(text)] if spans else []
+        return _merged([s for s in spans if not any(a < s[1] and s[0] < b for a, b in marks)])
+
+    def _at(self, spelling: str, text: str) -> Iterator[_Found]:
+        for match in re.finditer(re.escape(spelling), text):
+            start, end = match.span()
+            # All that would read otherwise with another secret, so that a replay matches.
+            if spelling in self._base64 and (rest := _REST_OF_BASE64.match(text, end)):
+                start, end = max(0, start - self._base64[spelling]), rest.end()
+            yield start, end, self._spellings[spelling]
+
+
+def with_each_text(value: Value, change: Callable[[str], str]) -> Value:
+    """A copy of a record or a JSON value."""
+
+    def walk(item: Any) -> Any:
+        if isinstance(item, str):
+            return change(item)
+        if isinstance(item, dict):
+            return {walk(key): walk(own) for key, own in item.items()}
+        if isinstance(item, list | tuple):
+            return type(item)(map(walk, item))
+        if isinstance(item, Struct):
+            fields = msgspec.structs.asdict(item).items()
+            return replace(item, **{name: walk(own) for name, own in fields})
+        return item
+
+    return cast(Value, walk(value))
+
+
+def mark(name: str) -> str:
+    return f"[redacted:{name}]" if name else REDACTED
+
+
+def escaped_spellings(value: str) -> Iterator[str]:
+    """As it is, in a JSON string, in JSON inside a JSON string, in a URL, and by Python."""
+    yield value
+    for is_ascii in (True, False):
+        yield (escaped := json.dumps(value, ensure_ascii=is_ascii)[1:-1])
+        yield json.dumps(escaped, ensure_ascii=is_ascii)[1:-1]
+    data = value.encode(errors="replace")
+    yield from (quote(data), quote(data, ""), quote_plus(data), repr(value)[1:-1], repr(data)[2:-1])
 
 
 def _spellings(secret: str) -> Iterator[str]:
-    data, escaped = secret.encode(errors="replace"), json.dumps(secret)[1:-1]
-    yield from (secret, escaped, json.dumps(escaped)[1:-1], data.hex(), data.hex().upper())
+    for spelling in escaped_spellings(secret):
+        yield from (spelling, spelling.encode(errors="replace").decode("latin-1"))
+    data = secret.encode(errors="replace")
+    yield from (data.hex(), data.hex().upper(), secret.casefold())
     yield "\0".join(secret)  # UTF-16
-    # In base64 a secret reads in one of three ways, by the length of what stands before it.
-    for before in range(3):
-        for encode in (base64.b64encode, base64.urlsafe_b64encode):
-            encoded = encode(bytes(before) + data).decode()
-            yield encoded[(0, 2, 3)[before] : (before + len(data)) * 4 // 3]
 
 
-def _beside_ellipses(text: str, secrets: Iterable[str]) -> Iterator[Span]:
+def _in_base64(secret: str) -> Iterator[tuple[str, int]]:
+    """It reads in one of three ways, by the length of what stands before it."""
+    data = secret.encode(errors="replace")
+    for before, encode in product(range(3), (base64.b64encode, base64.urlsafe_b64encode)):
+        encoded = encode(bytes(before) + data).decode()
+        yield encoded[(0, 2, 3)[before] : (before + len(data)) * 4 // 3], min(before, 1)
+
+
+def _beside_ellipses(text: str, names: Mapping[str, str]) -> Iterator[_Found]:
     """What is left of a secret where a message was shortened, as pytest's are."""
-    for ellipsis, secret in product(re.finditer(r"\.\.\.|…", text), secrets):
+    for ellipsis, (secret, name) in product(re.finditer(r"\.\.\.|…", text), names.items()):
         start, end = ellipsis.span()
         for length in range(_BEGINNING, len(secret)):
-            if text.endswith(secret[:length], 0, start):
-                yield start - length, start
+            if text.endswith((secret[:length], secret[:length].casefold()), 0, start):
+                yield start - length, start, name
             if text.startswith(secret[-length:], end):
-                yield end, end + length
-
-
-def _places(spelling: str, text: str) -> Iterator[Span]:
-    return (match.span() for match in re.finditer(re.escape(spelling), text))
+                yield end, end + length, name
 
 
 def _unescaped(escape: re.Match[str]) -> str:
@@ -137,7 +218,7 @@ def _unescaped(escape: re.Match[str]) -> str:
     return html.unescape(escape[0]) if escape[0][0] == "&" else "/"
 
 
-def _before_unescaping(spans: Sequence[Span], text: str) -> list[Span]:
+def _before_unescaping(spans: Sequence[_Found], text: str) -> list[_Found]:
     ends, shifts = [0], [0]
     for escape in _ESCAPE.finditer(text):
         shifts.append(shifts[-1] + len(escape[0]) - len(_unescaped(escape)))
@@ -146,7 +227,7 @@ def _before_unescaping(spans: Sequence[Span], text: str) -> list[Span]:
     def moved(at: int) -> int:
         return at + shifts[bisect_right(ends, at) - 1]
 
-    return [(moved(start), moved(end)) for start, end in spans]
+    return [(moved(start), moved(end), name) for start, end, name in spans]
 
 
 def _fragments(text: str, by_index: bool) -> list[list[Span]]:
@@ -161,13 +242,13 @@ def _fragments(text: str, by_index: bool) -> list[list[Span]]:
     return [spans for spans in groups.values() if len(spans) > 1]
 
 
-def _merged(spans: list[Span]) -> list[Span]:
-    merged: list[Span] = []
-    for start, end in sorted(spans):
+def _merged(spans: list[_Found]) -> list[_Found]:
+    merged: list[_Found] = []
+    for start, end, name in sorted(spans, key=lambda span: (span[0], -span[1])):
         if merged and start < merged[-1][1]:
-            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+            merged[-1] = merged[-1][0], max(end, merged[-1][1]), merged[-1][2]
         else:
-            merged.append((start, end))
+            merged.append((start, end, name))
     return merged
 
 

@@ -14,6 +14,7 @@ from invary_ci.checks.replies.answers import NO_CALL, AnswerRule
 from invary_ci.checks.replies.expectation import ExpectedCall
 from invary_ci.checks.replies.limits import told_by
 from invary_ci.common.errors import Problem
+from invary_ci.common.redaction import MARK, REDACTED, with_each_text
 from invary_ci.common.stats import Counts
 from invary_ci.common.text import first_of, quoted
 from invary_ci.gate.evidence import commonest_answer
@@ -135,12 +136,8 @@ class CanaryCase(Case, frozen=True, kw_only=True, dict=True):
         said = trace.given.said(trace)
         if self.rule.source in ("call", "tool") and trace.given.tools is None:
             said = replace(said, text=NO_CALL)  # which is an answer, whatever the code returned
-        try:
-            read = self.rule.answer(said)
-        except (TimeoutError, RecursionError):
-            evidence = "the pattern took too long, or the reply is nested too deeply"
-            read = Flaw(evidence, state="inconclusive")
-        judgement.answer = None if isinstance(read, Flaw) else read
+        read = self._read(said)
+        judgement.answer = None if isinstance(read, Flaw) else self._stored(read, said, trace, job)
         found = settings.apply(answer_check.findings(CheckedAnswer(self, said, read)))
         if trace.given.tools is None:
             judgement.add(found)
@@ -149,6 +146,23 @@ class CanaryCase(Case, frozen=True, kw_only=True, dict=True):
         if judgement.answer is not None:
             add_missed_calls(judgement, "expected_answer", settings)
         return judgement
+
+    def _read(self, said: Choice) -> str | Flaw:
+        try:
+            return self.rule.answer(said)
+        except (TimeoutError, RecursionError):
+            evidence = "the pattern took too long, or the reply is nested too deeply"
+            return Flaw(evidence, state="inconclusive")
+
+    def _stored(self, answer: str, said: Choice, trace: Trace, job: Job) -> str:
+        """With holes for its secrets, unless the suite or the baseline spells it otherwise."""
+        if (hidden := with_each_text(said, trace.with_holes)) == said:
+            return answer
+        read = self._read(hidden)
+        with_holes = trace.with_holes(answer) if isinstance(read, Flaw) else read
+        written = self.expect, (entry := job.entry(BASE)) and entry.answer
+        spellings = answer, MARK.sub(REDACTED, with_holes)
+        return next((each for each in spellings if each in written), with_holes)
 
     def compare(
         self, variant: str, own: list[Judgement], case: Mapping[str, Sampled], job: Job

@@ -11,6 +11,7 @@ from invary_ci.project.providers import Provider
 from invary_ci.proxy.destinations import Address
 from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.recording import ProxiedCall, Recording, document_of
+from invary_ci.proxy.secret_holes import with_secrets
 from invary_ci.proxy.server import HttpRequest, HttpResponse, end_to_end
 from invary_ci.wire.reply import Reply
 
@@ -28,7 +29,7 @@ async def answer_host_call(
     url = address.origin + request.path + (f"?{request.query}" if request.query else "")
     secrets.learn(request.headers)
     stored_url = unquote(secrets.without_fields(url))
-    body = document_of(_without_secrets(secrets, request.body))
+    body = document_of(_without_fields(secrets, request.body))
     live: list[HttpResponse] = []  # with its secrets, which the program may need for its next call
 
     async def send() -> Received:
@@ -38,7 +39,10 @@ async def answer_host_call(
 
     call = ProxiedCall("host", request.method, stored_url, body, recording.recorder.providers[0])
     _, got, replayed = await recording.answer(call, send)
-    headers = {"content-type": got.content_type, **got.reply_headers}
+    headers = {"content-type": got.content_type} | {
+        name: with_secrets(value.encode(), secrets).decode(errors="replace")
+        for name, value in got.reply_headers.items()
+    }
     return live[0] if live else HttpResponse(got.status, replayed, headers)
 
 
@@ -74,14 +78,14 @@ async def _send(
         Reply(),
         reply.status_code,
         headers.get("content-type", "application/octet-stream"),
-        _without_secrets(secrets, reply.content),
+        _without_fields(secrets, secrets.redact_body(reply.content)),
         round((time.monotonic() - started) * 1000),
-        headers={name: secrets.without_fields(value) for name, value in kept.items()},
+        headers={name: secrets.without_fields(secrets.redact(own)) for name, own in kept.items()},
     )
     return received, HttpResponse(reply.status_code, reply.content, headers)
 
 
-def _without_secrets(secrets: ProgramSecrets, body: bytes) -> bytes:
+def _without_fields(secrets: ProgramSecrets, body: bytes) -> bytes:
     return secrets.without_fields(body.decode("latin-1")).encode("latin-1")
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 from invary_ci.calls.cassette import Interaction
 from invary_ci.common.clock_readings import layout_of
-from invary_ci.common.redaction import REDACTED
 from invary_ci.common.volatile import SpanKind, with_local_names
 from invary_ci.proxy.naming import Names, id_digest
 
@@ -41,9 +40,6 @@ class Comparison:
         if isinstance(old, list) and isinstance(new, list):
             return len(old) == len(new) and all(map(self.same, old, new))
         if isinstance(old, str) and isinstance(new, str):
-            # What is a secret on this machine need not have been one where it was recorded.
-            if REDACTED in old:
-                old, new = self._names.redact(old), self._names.redact(new)
             return self._same_text(old, with_local_names(new, self._names.local))
         if type(old) is type(new) and old == new:
             return True

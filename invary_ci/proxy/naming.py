@@ -135,7 +135,8 @@ class Names:
     def _walk(self, value: Any, named: Named, clock: Clock) -> Any:
         if isinstance(value, dict):
             return {
-                k: v if k == MODEL_KEY else self._walk(v, named, clock) for k, v in value.items()
+                self.redact(key): item if key == MODEL_KEY else self._walk(item, named, clock)
+                for key, item in value.items()
             }
         if isinstance(value, list):
             return [self._walk(item, named, clock) for item in value]

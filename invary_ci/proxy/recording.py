@@ -20,11 +20,13 @@ from invary_ci.common.errors import NotJudged, Problem
 from invary_ci.common.names import matched_url
 from invary_ci.common.records import UNKNOWN
 from invary_ci.common.text import clip, quoted
+from invary_ci.common.volatile import with_local_names
 from invary_ci.project.program import Program
 from invary_ci.project.providers import Provider
 from invary_ci.proxy.matching import Comparison, has_varied
 from invary_ci.proxy.naming import Constants, Names
 from invary_ci.proxy.program_secrets import ProgramSecrets
+from invary_ci.proxy.secret_holes import Filling, has_holes, with_secrets
 from invary_ci.wire.comparing import in_call_order
 from invary_ci.wire.formats import read_request
 from invary_ci.wire.fragments import substituted, whole_texts
@@ -137,8 +139,7 @@ class Recording:
                 named_model=call.named_model,
             )
             is_kept = bool(got.reply.problem and is_evidence(got.reply.problem))
-            redacted = replace(got, body=kept, reply=self.secrets.redact_in(got.reply))
-            exchange = self.recorder.keep(asked, redacted, is_kept)
+            exchange = self.recorder.keep(asked, replace(got, body=kept), is_kept)
         if exchange.interaction is None:
             self.exchanges.append(exchange)
             problem = exchange.reply.problem
@@ -150,10 +151,10 @@ class Recording:
         self, call: ProxiedCall, exchange: Exchange, got: Interaction, body: bytes
     ) -> Answered:
         if call.target == "chat":
+            # The checks see what the program sees, so that redaction changes no verdict.
             reply, request = exchange.reply, read_request(call.body)
-            if body != got.body:
-                given = self.secrets.redact_body(body)
-                reply = read_response(got.status, given, call.provider.preset)
+            if exchange.replayed and body != got.body:
+                reply = read_response(got.status, body, call.provider.preset)
             exchange = replace(exchange, reply=reply, request=request, named_model=call.named_model)
         insort(self.exchanges, exchange, key=lambda each: each.turn)
         return exchange, got, body
@@ -173,8 +174,12 @@ class Recording:
             if isinstance(body, dict) and call.target != "host":
                 body = dict(sorted(body.items()))  # the order of a request's own keys means nothing
             then = [matched_url(each.url), in_call_order(body)]
+            filling = Filling(self.secrets, partial(with_local_names, local=self.names.local))
+            if has_holes(each):
+                then = filling.filled(then, now)
             if each.features in (call.features, UNKNOWN) and comparison.same(then, now):
-                body = self._adopt(each, comparison)
+                self.secrets.adopt(filling.fillers)
+                body = with_secrets(self._adopt(each, comparison), self.secrets)
                 return (self.recorder.reuse(each, call.provider), each, body), None
             edit = edit or comparison.edit
         return None, edit
@@ -240,6 +245,8 @@ class Recording:
         if own and not left:
             what = "call of the model" if asked.target == "chat" else f"{asked.method} {asked.url}"
             return Mismatch(f"the {self._program} made one {what} more than was recorded")
+        # A recording may hold in clear what is a secret here.
+        left = [replace(each, request=self.secrets.redact_body(each.request)) for each in left]
         found = explain_miss(left, asked) if left else None
         if found and asked.target == "host" and asked.url not in found.why:
             return Mismatch(f"in {asked.method} {clip(asked.url, 200)}, {found.why}")

@@ -264,7 +264,7 @@ class Samples:
         judgement = case.judge(trace, self.variant, job).settled()
         if case.assertions and not judgement.problem:
             await add_assertions(judgement, self.variant, job, case)
-        return held_to_recording(judgement, self.entry)
+        return held_to_recording(judgement, self.entry).redacted()
 
     def _changed(self) -> None:
         for samples in self._case.values():

@@ -88,7 +88,7 @@ async def run_app(app: App, given: str, fixed_text: str, trace: Trace, job: Job)
     async with places, alone, pool.runner(launch) as runner:
         ending = await runner.run(given.encode(errors="replace"), recording)
     trace.exchanges, trace.log, trace.stable = recording.exchanges, ending.stderr, recording.stable
-    trace.redact = recording.secrets.redact_in
+    trace.redact, trace.with_holes = recording.secrets.redact_in, recording.secrets.with_holes
     trace.warnings = [*_of_processes(ending, job), *_own_model(app, trace, job)]
     if launch.fork_obstacle and not launch.is_replay:
         trace.warnings.append(

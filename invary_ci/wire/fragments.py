@@ -54,7 +54,10 @@ def _substitute(fragments: list[_Fragment], pattern: Any, changes: Mapping[str, 
     whole = "".join(texts)
     cells = list(whole)
     for match in pattern.finditer(whole):
-        cells[match.start() : match.end()] = [changes[match[0]], *[""] * (len(match[0]) - 1)]
+        new = changes[match[0]]
+        if loads(f'"{new}"') is None and isinstance(loads(whole), dict | list):
+            new = json.dumps(new)[1:-1]  # a call's arguments must stay JSON
+        cells[match.start() : match.end()] = [new, *[""] * (len(match[0]) - 1)]
     at = 0
     for (holder, key), text in zip(fragments, texts, strict=True):
         holder[key] = "".join(cells[at : at + len(text)])

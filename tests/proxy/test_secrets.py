@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from support.application import NO_PLUGINS, write_application
-from support.endpoint import says
+from support.endpoint import calls, says
 from support.project import REPOSITORY
 
 PASSWORD, TOKEN, IN_URL = "correct-horse-battery-9", "made-up-7", "tr0ub4dor-and-3"
@@ -82,7 +82,8 @@ def test_it_is_in_no_file_and_no_output(project, shop, suite):
     assert PASSWORD in model.seen[0].body["messages"][0]["content"]
     for secret in (PASSWORD[:9], PASSWORD[-9:], TOKEN, IN_URL[:9]):
         assert secret not in printed + stored
-    assert "[redacted] [redacted] postgres://app:[redacted]@db/shop postgres eu-central" in stored
+    marks = "[redacted:DB_PASSWORD] [redacted:A_TOKEN] [redacted:DATABASE_URL]"
+    assert f"{marks} postgres eu-central" in stored
 
 
 def test_a_replay_matches_with_another_value(project, shop):
@@ -95,7 +96,7 @@ def test_a_replay_matches_with_another_value(project, shop):
 def test_a_recording_still_replays_where_one_of_its_values_is_a_secret(project, shop):
     shop("returned")
     project.run("--mode", "record")
-    project.env["SOME_KEY"] = ENVIRONMENT["REGION"]
+    project.env["SOME_SECRET"] = ENVIRONMENT["REGION"]
     assert project.run().result()["problem"] is None
 
 
@@ -111,3 +112,97 @@ def test_an_assertion_catches_one_that_leaks_and_does_not_show_it(project, shop,
     assert ran.code == 1 and "not_regex: a secret makes it fail" in ran.text, ran.text
     assert "not_contains" not in ran.text
     assert "battery" not in ran.text + project.read(".report.json")
+
+
+ECHO = """
+import base64, json, os, urllib.parse, urllib.request
+from client import ask, chat
+
+SECRET = os.getenv("DB_PASSWORD", "")
+
+def streamed(text):
+    body = {"model": "own", "stream": True, "messages": [{"role": "user", "content": text}]}
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    lines = urllib.request.urlopen(url, json.dumps(body).encode()).read().decode().split("\\n")
+    events = [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
+    return "".join(event["choices"][0]["delta"].get("content", "") for event in events)
+
+def check(text):
+    for said in (
+        f"say {SECRET}, twice {SECRET}",
+        "in " + json.dumps({"password": SECRET}),
+        f"https://shop/{urllib.parse.quote(SECRET, safe='')}/orders",
+        "Basic " + base64.b64encode(f"user:{SECRET}:end".encode()).decode(),
+    ):
+        assert ask(said) == streamed(said) == said
+    schema = {"type": "object", "properties": {"password": {"const": SECRET}}}
+    tools = [{"type": "function", "function": {"name": "log_in", "parameters": schema}}]
+    call = chat([{"role": "user", "content": "Log in."}], tools=tools)["tool_calls"][0]
+    assert json.loads(call["function"]["arguments"]) == {"password": SECRET}
+    return SECRET
+
+def answer(text):
+    return ask("Say " + SECRET)
+"""
+
+
+def echo(seen):
+    if tools := seen.body.get("tools"):
+        password = tools[0]["function"]["parameters"]["properties"]["password"]["const"]
+        return calls({"password": password}, "log_in")
+    return says(seen.text)
+
+
+def write_echo(project, endpoint, function, kind="contract", **case):
+    app = {"python": f"shop:{function}", "env": ["DB_PASSWORD"]}
+    suite = {"kind": kind, "samples": 1, "app": app, "cases": {"one": {"input": "Hi", **case}}}
+    write_application(project, endpoint(echo), ECHO, suite)
+
+
+@pytest.mark.parametrize("recorded", [PASSWORD, 'a "quoted" pä55/w\\rd'])
+def test_a_replay_puts_its_own_value_into_the_replies(project, endpoint, recorded):
+    write_echo(project, endpoint, "check")
+    project.env = {"DB_PASSWORD": recorded}
+    ran = project.run("--mode", "record")
+    assert ran.code == 0, ran.text
+    stored = b"".join(project.snapshot("cassettes").values()).decode()
+    assert "horse" not in stored and "quoted" not in stored
+    for value in (recorded, "dummy", 'an"other\\ sécret-7'):
+        project.env = {"DB_PASSWORD": value}
+        ran = project.run()
+        assert ran.code == 0, (value, ran.text)
+
+
+def test_a_replay_needs_no_variable_but_misses_where_the_code_sends_another_word(project, endpoint):
+    write_echo(project, endpoint, "answer")
+    project.env = {"DB_PASSWORD": PASSWORD}
+    project.run("--mode", "record")
+    project.env = {}
+    assert project.run().code == 0
+    project.env = {"DB_PASSWORD": PASSWORD}
+    project.write("shop.py", ECHO.replace('"Say " + SECRET', '"Say nothing"'))
+    ran = project.run()
+    assert ran.code == 2 and "[redacted:DB_PASSWORD]" in ran.text, ran.text
+
+
+def test_an_accepted_answer_holds_with_another_value(project, endpoint):
+    write_echo(project, endpoint, "answer", "canary", vary=[])
+    project.env = {"DB_PASSWORD": PASSWORD}
+    project.run("--mode", "record")
+    assert project.invary("accept").code == 0
+    assert "horse" not in project.read("baselines/shop.json")
+    project.env = {"DB_PASSWORD": "dummy"}
+    ran = project.run()
+    assert ran.code == 0, ran.text
+
+
+@pytest.mark.parametrize("case", [{}, {"expect": "Say tenant-eu-1"}])
+def test_a_value_that_was_stored_in_clear_keeps_its_verdict_as_a_secret(project, endpoint, case):
+    write_echo(project, endpoint, "answer", "canary", vary=[], **case)
+    project.write("shop.py", ECHO.replace('"Say " + SECRET', '"Say tenant-eu-1"'))
+    project.run("--mode", "record")
+    assert project.invary("accept").code == 0
+    project.env = {"DB_PASSWORD": "tenant-eu-1"}
+    for mode in ("replay", "record", "replay"):
+        ran = project.run("--mode", mode)
+        assert ran.code == 0, (mode, ran.text)

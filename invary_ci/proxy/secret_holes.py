@@ -1,0 +1,91 @@
+"""A redacted value is a hole in a recording. A replay fills it with what this run has there."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from invary_ci.calls.cassette import Interaction
+from invary_ci.common.redaction import MARK, escaped_spellings
+from invary_ci.proxy.program_secrets import ProgramSecrets
+from invary_ci.wire.fragments import substituted
+
+# What else may differ between a recording and a request, and so cannot show where a hole is.
+_OTHER_HOLE = re.compile(r"<[\w-]+>|\d{8,}")
+_WORD = re.compile(r'[^\s"]{0,4096}')
+_CONTEXT = 100  # characters on each side of a hole
+
+
+class Filling:
+    """Of one recorded request. It only proposes: the result must still equal this run's."""
+
+    def __init__(self, secrets: ProgramSecrets, as_stored: Callable[[str], str]) -> None:
+        """`as_stored` gives a value the names of the paths in it."""
+        self._secrets, self._as_stored = secrets, as_stored
+        self.fillers: dict[str, str] = {}  # by the hole's name
+
+    def filled(self, old: Any, new: Any) -> Any:
+        if isinstance(old, dict) and isinstance(new, dict) and len(old) == len(new):
+            return dict(self.filled(*pair) for pair in zip(old.items(), new.items(), strict=True))
+        if isinstance(old, list | tuple) and type(new) is type(old) and len(old) == len(new):
+            return type(old)(map(self.filled, old, new))
+        if isinstance(old, str) and isinstance(new, str) and old != new:
+            return self._text(old, new)
+        return old
+
+    def _text(self, old: str, new: str) -> str:
+        pieces, at = MARK.split(old), 0
+        for n in range(1, len(pieces), 2):
+            name = pieces[n] or ""
+            before, after = _OTHER_HOLE.split(pieces[n - 1]), _OTHER_HOLE.split(pieces[n + 1])
+            is_last = n + 2 == len(pieces) and len(after) == 1
+            is_end = is_last and len(after[0]) <= _CONTEXT
+            ending = re.compile(re.escape(after[0][:_CONTEXT]) + r"\Z" * is_end)
+            fitting = (
+                (start, filler)
+                for start in _places_after(before, new, at)
+                for filler in self._candidates(name, new, start)
+                if new.startswith(filler, start) and ending.match(new, start + len(filler))
+            )
+            if (found := next(fitting, None)) is None:
+                return old
+            start, filler = found
+            pieces[n], at = self._as_stored(filler), start + len(filler)
+            if name:
+                self.fillers[name] = filler
+        return "".join(pieces)
+
+    def _candidates(self, name: str, text: str, start: int) -> Iterator[str]:
+        """A variable that the program gets has one value. Any word may stand for another secret."""
+        if values := self._secrets.passed_as(name):
+            yield from (each for value in values for each in escaped_spellings(value))
+            return
+        yield from self._secrets.possible_at(text, start)
+        if name:  # a bare mark may be the program's own text, which nothing else may replace
+            word = _WORD.match(text, start)
+            assert word is not None
+            yield from (word[0][:length] for length in range(len(word[0]) + 1))
+
+
+def has_holes(recorded: Interaction) -> bool:
+    return bool(MARK.search(recorded.url + recorded.request.decode("latin-1")))
+
+
+def _places_after(constants: list[str], text: str, at: int) -> Iterable[int]:
+    if len(constants) == 1:
+        return [at + len(constants[0])] if text.startswith(constants[0], at) else []
+    behind = re.compile(f"(?<={re.escape(constants[-1][-_CONTEXT:])})")
+    return (match.start() for match in behind.finditer(text, at + len(constants[-1])))
+
+
+def with_secrets(body: bytes, secrets: ProgramSecrets) -> bytes:
+    """A recorded reply as the program gets it."""
+    text = body.decode(errors="surrogateescape")
+    values = {mark[0]: secrets.filler(mark[1]) for mark in MARK.finditer(text) if mark[1]}
+    return _with_values(text, values).encode(errors="surrogateescape") if values else body
+
+
+def _with_values(text: str, values: Mapping[str, str]) -> str:
+    if any(json.dumps(value) != f'"{value}"' for value in values.values()):
+        text = substituted(text, values)  # which escapes them, if the text is JSON or a stream
+    return MARK.sub(lambda mark: values.get(mark[0], mark[0]), text)
