@@ -29,7 +29,8 @@ for case, given in suite["cases"].items():
 
 def write_cassettes(root, padding):
     """In a process of its own, whose memory the measured ones then do not inherit."""
-    from invary_ci.calls.cassette import Interaction, Slot, write_cassette
+    from invary_ci.calls.cassette import Cassette, Interaction, Slot
+    from invary_ci.calls.cassette_file import write_cassette
     from invary_ci.kinds.loader import load_suites
     from invary_ci.project.config import load_project
     from invary_ci.run.job import Options
@@ -42,7 +43,7 @@ def write_cassettes(root, padding):
         body = REPLY.replace(b"CITY", task.case.name.encode()) + b" " * padding
         recorded = (200, "application/json", body, "2026-01-01T00:00:00Z", 200)
         interaction = Interaction(Slot("plain", 0), task.provider.url, request, *recorded)
-        write_cassette(plan.cassettes / task.cassette, [interaction])
+        write_cassette(plan.cassettes / task.cassette, Cassette([interaction]))
 
 
 def best_of_three(command, folder):

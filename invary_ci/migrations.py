@@ -41,7 +41,8 @@ def migrate_cassette(data: Json) -> None:
     """It goes by each call, since a cassette of format 2 may hold calls that format 1 recorded."""
     with suppress(*_DAMAGED):
         pairs = data["interactions"]
-        if all(pair["response"]["invary"].get("run") for pair in pairs):
+        is_old = data["metadata"]["invary"] < 3
+        if not is_old or all(pair["response"]["invary"].get("run") for pair in pairs):
             return
         for pair in pairs:
             facts = pair["response"]["invary"]

@@ -12,7 +12,8 @@ from invary_ci.agents.faults import FAULTS
 from invary_ci.agents.judging import EpisodeCase
 from invary_ci.agents.report.episodes import EpisodeDetails, EpisodeToKeep
 from invary_ci.agents.suite.attacks import ATTACKS
-from invary_ci.calls.cassette import Interaction, Slot, cassette_name, read_cassette, write_cassette
+from invary_ci.calls.cassette import Cassette, Interaction, Slot, cassette_name
+from invary_ci.calls.cassette_file import read_cassette, write_cassette
 from invary_ci.checks.check import shown_names
 from invary_ci.common.documents import load_document, parse_document, parse_json
 from invary_ci.common.errors import InvaryError
@@ -66,7 +67,7 @@ def keep(project: Project, saved: Path, only: dict[str, str | None], name: str |
     calls = _calls_of(project, result, pin, added) if has_model else []
     if calls:
         cassette = cassette_name(suite.name, result.provider, name)
-        write_cassette(project.root / "cassettes" / cassette, calls)
+        write_cassette(project.root / "cassettes" / cassette, Cassette(calls))
     write_suite(path, edited)
     return Kept(suite, name, text, has_model and (not calls or len(suite.providers) > 1))
 

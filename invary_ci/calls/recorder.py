@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,16 +15,14 @@ from invary_ci.calls.cassette import (
     Cassette,
     FormerRequest,
     Interaction,
+    RecordedSample,
+    SampleKey,
     Slot,
-    in_order,
-    read_cassette,
-    retained,
-    shrunk_variants,
-    stored_size,
     time_stamp,
-    write_cassette,
 )
+from invary_ci.calls.cassette_file import read_cassette, stored_size, write_cassette
 from invary_ci.calls.mismatch import Mismatch, explain_miss
+from invary_ci.calls.retention import in_order, retained, retained_samples, shrunk_variants
 from invary_ci.common.errors import InvaryError, Problem, place
 from invary_ci.common.files import MAX_TRAFFIC_BYTES, MEGABYTE
 from invary_ci.common.names import matched_url
@@ -103,6 +101,7 @@ class Recorder:
         self._fresh: dict[Slot, Interaction] = {}
         self._fresh_former: list[Interaction] = []
         self._fresh_bytes = 0
+        self._notes: dict[SampleKey, dict[str, Any]] = {}
         self._a_call_failed = False
         self._problem: Problem | None = None  # that ends all further calls
         # The sampling loop fills these in: why a sample was taken, and by variant, what to keep.
@@ -130,6 +129,15 @@ class Recorder:
     def expect(self, variants: Iterable[str]) -> None:
         """Fixes the cassette's order, where variants run at once and ask in any order."""
         self._variants |= dict.fromkeys(variants)
+
+    def recorded(self, variant: str, number: int) -> RecordedSample:
+        """What the cassette says of a sample. It is blank unless the sample's calls may replay."""
+        known = self.cassette.samples if self.calls_of(variant, number) else {}
+        return known.get((variant, number), RecordedSample())
+
+    def note(self, variant: str, number: int, **fields: Any) -> None:
+        """Fields of `RecordedSample`, which are saved, replaced and dropped with its calls."""
+        self._notes.setdefault((variant, number), {}).update(fields)
 
     async def ask(
         self,
@@ -253,8 +261,10 @@ class Recorder:
         kept = retained(self.cassette, fresh, self._used, current)
         self.shrunk = shrunk_variants(self.cassette.interactions, kept.interactions)
         every = in_order([*kept.interactions, *self._fresh_former], self._variants)
+        former_requests = {**kept.former_requests, **self.former_requests}
+        samples = retained_samples(kept, fresh, self._notes)
         try:
-            write_cassette(self._path, every, {**kept.former_requests, **self.former_requests})
+            write_cassette(self._path, Cassette(every, former_requests, samples))
         except InvaryError:
             self._keep_aside([*self._fresh.values(), *self._fresh_former])
             raise
@@ -294,7 +304,7 @@ class Recorder:
         with suppress(InvaryError):
             for each in interactions:
                 name = digest(self.name, each.slot, each.origin, each.recorded_at)
-                write_cassette(self.root / OVERSIZE / f"{name}.json", [each])
+                write_cassette(self.root / OVERSIZE / f"{name}.json", Cassette([each]))
 
     @cached_property
     def _kept_bytes(self) -> int:

@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.calls.cassette import Interaction, cassette_name, write_cassette
+from invary_ci.calls.cassette import Cassette, Interaction, cassette_name
+from invary_ci.calls.cassette_file import write_cassette
 from invary_ci.common.documents import parse_document
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import read_text, relative_name
@@ -98,7 +99,7 @@ def _save(project: Project, provider: str, first_choice: Path, found: _Found) ->
     path, (text, name) = next((path, added) for path in free if (added := _added(path, found)))
     # The cassette first: a case without one would turn `invary run` inconclusive.
     cassette = project.root / "cassettes" / cassette_name(path.stem, provider, name)
-    write_cassette(cassette, found.interactions)
+    write_cassette(cassette, Cassette(found.interactions))
     write_suite(path, text)
     return Saved(relative_name(path, project.root), path.stem, name)
 

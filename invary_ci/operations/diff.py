@@ -9,7 +9,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import unquote
 
-from invary_ci.calls.cassette import Cassette, Interaction, parse_cassette, read_cassette
+from invary_ci.calls.cassette import Cassette, Interaction
+from invary_ci.calls.cassette_file import parse_cassette, read_cassette
 from invary_ci.common.errors import InvaryError, suggest
 from invary_ci.common.files import MAX_TRAFFIC_BYTES
 from invary_ci.common.git import Repository

@@ -12,7 +12,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.calls.captures.reading import CapturedReply
-from invary_ci.calls.cassette import Interaction, Slot, time_stamp, write_cassette
+from invary_ci.calls.cassette import Cassette, Interaction, Slot, time_stamp
+from invary_ci.calls.cassette_file import write_cassette
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract
 from invary_ci.checks.replies.judge import judge_reply
@@ -253,7 +254,7 @@ def _write_cassettes(
                 interaction = Interaction(
                     Slot(variant.name, 0), task.provider.url, request, *facts, headers=UNKNOWN
                 )
-                write_cassette(plan.cassettes / task.cassette, [interaction])
+                write_cassette(plan.cassettes / task.cassette, Cassette([interaction]))
                 written.setdefault(task.case.name, []).append(task.provider.name)
     lacking = (t for t in plan.tasks if t.provider.name not in written.get(t.case.name, ()))
     return written, frozenset(task.case.name for task in lacking)

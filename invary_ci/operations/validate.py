@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from invary_ci.calls.cassette import read_cassette
+from invary_ci.calls.cassette_file import read_cassette
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import relative_name
 from invary_ci.gate.baseline import FOLDER

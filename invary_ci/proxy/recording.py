@@ -226,6 +226,7 @@ class Recording:
             asked,
             method=call.method,
             target=call.target,
+            provider="" if call.provider == self.recorder.providers[0] else call.provider.name,
             features=call.features,
             headers=headers_digest(call.provider),
             values=named.values,

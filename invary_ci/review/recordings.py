@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from invary_ci.calls.cassette import Interaction, cassette_name, parse_cassette
+from invary_ci.calls.cassette import Interaction, cassette_name
+from invary_ci.calls.cassette_file import parse_cassette
 from invary_ci.common.errors import InvaryError, Refused
 from invary_ci.common.files import decode
 from invary_ci.common.names import matched_url

@@ -8,7 +8,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.calls.cassette import Cassette, Interaction, parse_cassette, read_cassette
+from invary_ci.calls.cassette import Cassette, Interaction
+from invary_ci.calls.cassette_file import parse_cassette, read_cassette
 from invary_ci.checks.finding import fault_in
 from invary_ci.common.errors import InvaryError
 from invary_ci.gate.baseline import Entry, baseline_name

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from msgspec import Struct
 
-from invary_ci.calls.cassette import Cassette, cassette_name, read_cassette
+from invary_ci.calls.cassette import Cassette, cassette_name
+from invary_ci.calls.cassette_file import read_cassette
 from invary_ci.calls.recorder import Mode, Recorder
 from invary_ci.common.errors import InvaryError, Problem
 from invary_ci.common.files import relative_name

@@ -114,7 +114,7 @@ def test_unused_cassettes_are_reported(project, server):
         (lambda text: text[: len(text) // 2], "not valid JSON"),
         (lambda text: "<<<<<<< HEAD\n" + text, "merge-conflict"),
         (lambda text: text.replace('"sample"', '"simple"'), "damaged"),
-        (lambda text: text.replace('"invary": 2', '"invary": 3'), "Upgrade Invary"),
+        (lambda text: text.replace('"invary": 3', '"invary": 4'), "Upgrade Invary"),
     ],
 )
 def test_a_damaged_cassette_is_named_and_can_be_recorded_over(project, server, damage, words):

@@ -1,7 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from invary_ci.calls.cassette import Interaction, Slot, write_cassette
+from invary_ci.calls.cassette import Cassette, Interaction, Slot
+from invary_ci.calls.cassette_file import write_cassette
 from invary_ci.gate.evidence import Origin
 from invary_ci.kinds.loader import load_suites
 from invary_ci.project.config import load_project
@@ -19,9 +20,11 @@ def review(project, changes):
     """With a case for each change. Gives what is listed, and the base's files that were read."""
     cases = {f"c{number:02}": {"input": "x"} for number in range(len(changes))}
     project.write("suites/s.yaml", {"kind": "contract", "providers": ["kimi"], "cases": cases})
-    write_cassette(project.root / "old.json", [CALL])
+    write_cassette(project.root / "old.json", Cassette([CALL]))
     for case, change in zip(cases, changes, strict=True):
-        write_cassette(project.root / f"cassettes/s/kimi/{case}.json", [replace(CALL, **change)])
+        write_cassette(
+            project.root / f"cassettes/s/kimi/{case}.json", Cassette([replace(CALL, **change)])
+        )
     read = []
 
     def fetch(name):

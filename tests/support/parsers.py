@@ -9,7 +9,7 @@ import yaml
 
 from invary_ci.agents.suite.world_file import read_world
 from invary_ci.calls.captures.reading import read_capture
-from invary_ci.calls.cassette import read_cassette
+from invary_ci.calls.cassette_file import read_cassette
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract
 from invary_ci.checks.replies.judge import judge_reply
