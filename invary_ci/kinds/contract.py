@@ -10,6 +10,7 @@ from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.answers import NO_CALL, tool_names
 from invary_ci.checks.replies.client_protocol import Wording, damaged_in_stream
 from invary_ci.checks.schema import Schema
+from invary_ci.gate.sequential import STEADY_BASELINE
 from invary_ci.project.prompts import CASE_KEYS, EXPECTED_CALLS, SHARED_KEYS, THEN
 from invary_ci.project.reading import SuiteFile, case_shape, suite_shape
 from invary_ci.project.shapes import about, words
@@ -91,7 +92,8 @@ def _read(file: SuiteFile) -> Suite:
     target, cases = target_of(file), []
     for node, own, common in file.cases():
         variants = tuple(starmap(Variant.of, target.contract_inputs(node, own).items()))
-        cases.append(ContractCase(**common, variants=variants))
+        first = common.get("samples", STEADY_BASELINE)
+        cases.append(ContractCase(**common, first_samples=first, variants=variants))
     return Suite.of(file, target, cases)
 
 

@@ -16,6 +16,7 @@ from invary_ci.common.records import digest
 from invary_ci.common.text import clip
 from invary_ci.gate.baseline import EXPECTED_FAILURE
 from invary_ci.gate.evidence import Source
+from invary_ci.gate.sequential import STEADY_BASELINE
 from invary_ci.project.config import PROVIDER_NAMES, SAMPLING, Project
 from invary_ci.project.program import read_command
 from invary_ci.project.reading import SuiteFile
@@ -150,7 +151,8 @@ def _read(file: SuiteFile) -> Suite:
     arguments = () if node.value == [] else read_command(node)
     given = fields(file.given["app"], _APP) if "app" in file.given else {}
     app = App(pytest=arguments, **process_settings(given, _APP, file.project))
-    return Suite.of(file, PytestTarget(app, node.line, file.sampling), ())
+    sampling = file.sampling | {"first_samples": file.sampling.get("samples", STEADY_BASELINE)}
+    return Suite.of(file, PytestTarget(app, node.line, sampling), ())
 
 
 TESTS = Kind(name="tests", shapes=lambda: {"": _SHAPE}, read=_read)

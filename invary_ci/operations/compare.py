@@ -31,7 +31,8 @@ def comparison_plan(
     pair = listed[old], listed.get(new) or project.provider(node_of(new, "the command line", 0))
     own = [replace(s, providers=pair) for s in suites if any(p.name == old for p in s.providers)]
     # The old provider's results stand in for the baselines.
-    return make_plan(project, own, replace(options, baselines={}, keep_traffic=True))
+    options = replace(options, baselines={}, is_for_baselines=False, keep_traffic=True)
+    return make_plan(project, own, options)
 
 
 def run_comparison(plan: Plan, progress: Progress | None = None) -> Comparison:

@@ -29,7 +29,11 @@ from invary_ci.project.shapes import (
 MOST_SAMPLES = 1000
 PROVIDER_NAMES = about("Presets, or providers of invary.yaml.", one_or_more(TEXT))
 SAMPLING = {
-    "samples": about("How often each variant is tried. Default 3.", whole(1, MOST_SAMPLES)),
+    "samples": about(
+        "How often each variant is tried. Default 3, or 10 for the first recording of a contract "
+        "or of tests.",
+        whole(1, MOST_SAMPLES),
+    ),
     "pass_rate": about("The share of samples that must pass. Default 1.", number(0.01, 1)),
 }
 _DEFAULTS = record({"providers": PROVIDER_NAMES, **SAMPLING})

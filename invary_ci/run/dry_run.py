@@ -22,11 +22,11 @@ def forecast(plan: Plan) -> dict[str, Forecast]:
     found: dict[str, Forecast] = {}
     resources = Resources(plan.project, plan.options)
     for task in plan.tasks:
-        own, case = found.setdefault(task.provider.name, Forecast()), task.case
+        own = found.setdefault(task.provider.name, Forecast())
         sampler = CaseSampler(plan, task, resources)
         for samples in sampler.variants.values():
             recorded = len(samples.recorded_sources())
-            lacking = max(0, plan.options.samples_for(case.samples) - recorded)
+            lacking = max(0, samples.wanted - recorded)
             if task.suite.target.runs_code:
                 if task.suite.target.is_application:
                     own.app_samples += recorded + lacking

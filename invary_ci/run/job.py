@@ -51,6 +51,7 @@ class Options(Struct, frozen=True, kw_only=True):
     confirm_changes: bool = False  # improvements and new answers too, and not only drops
     night: str = ""  # under which a history keeps a refresh
     is_patient: bool = True  # or else only a throttle is retried, since the error is wanted
+    is_for_baselines: bool = True  # what it records may be accepted
     saves_failures: bool = True  # for `invary keep`
 
     def samples_for(self, own: int) -> int:

@@ -16,6 +16,7 @@ from invary_ci.gate.evidence import Past, Policy
 from invary_ci.gate.shares import Allotment, is_large_screening
 from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
+from invary_ci.proxy.recording import is_write
 from invary_ci.results.report import Report
 from invary_ci.results.result import grouped
 from invary_ci.run.conclude import report_of, unjudged_if_no_model_call
@@ -25,7 +26,7 @@ from invary_ci.run.plan import Plan, Task, make_plan
 from invary_ci.run.results import Finished, finish, usage_of
 from invary_ci.run.samples import Samples
 from invary_ci.run.suite import CONTROL, Case, Suite, Target
-from invary_ci.trace import Judgement
+from invary_ci.trace import Judgement, Trace
 
 if TYPE_CHECKING:
     from invary_ci.calls.client import Client
@@ -131,13 +132,17 @@ class CaseSampler:
     async def _screen(self, samples: Samples) -> None:
         """All that was recorded is taken, whatever the flags say, so that its verdict stands."""
         case = self.task.case
-        wanted, recorded = self.job.options.samples_for(case.samples), samples.recorded_sources()
+        least, recorded = self.job.options.samples_for(case.samples), samples.recorded_sources()
+        # Only running the user's code shows whether it writes to a host.
+        wanted = least if self.task.suite.target.runs_code else samples.wanted
         screened = next((n for n, source in enumerate(recorded) if source != "screen"), None)
         await samples.take(max(wanted, len(recorded)) if screened is None else screened, "screen")
         # If a later turn has changed, the samples that confirmed the old one are of no use.
         if screened is not None and samples.is_replayed:
             await samples.take(len(recorded) - screened, "confirm")
         await samples.take(wanted - len(samples.taken), "screen")
+        if not any(each.problem or _writes(each.trace) for each in samples.judgements):
+            await samples.take(samples.wanted - len(samples.taken), "screen")
         for _ in range(_MORE_TRIES if samples.has_live_screening else 0):
             if case.needs_another_try(samples.variant, samples.judgements, self.job):
                 await samples.take(1, "screen")
@@ -267,6 +272,10 @@ class _Run:
                 if usage.live:
                     result = replace(own[0].result, usage=own[0].result.usage + usage)
                     own[0] = replace(own[0], result=result)
+
+
+def _writes(trace: Trace) -> bool:
+    return any(each.interaction and is_write(each.interaction) for each in trace.exchanges)
 
 
 def _obstacle(control: Samples) -> Problem | None:

@@ -114,6 +114,14 @@ class Samples:
                 accepted_as, request.decode(errors="replace")
             )
 
+    @property
+    def wanted(self) -> int:
+        """The samples of its screening. A first recording takes more, for a baseline's sake."""
+        options, case = self.job.options, self.task.case
+        is_recording = options.mode in ("record", "missing") and options.is_for_baselines
+        is_first = is_recording and not (self.entry or options.samples)
+        return max(options.samples_for(case.samples), case.first_samples * is_first)
+
     def recorded_sources(self) -> list[Source]:
         first_calls = (self.job.recorder.first_calls(n, g.request) for n, g in self.inputs.items())
         return [each.origin.source for each in min(first_calls, key=len)]

@@ -96,6 +96,7 @@ class Case(Struct, frozen=True, kw_only=True):
     line: int
     file: str | None = None  # where that is not the suite's own
     samples: int = 3
+    first_samples: int = 0  # to record while it has no baseline, where that is more
     pass_rate: float = 1.0
     assertions: tuple[Assertion, ...] = ()  # the suite's, and then its own
     variants: tuple[Variant, ...] = ()

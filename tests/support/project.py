@@ -73,13 +73,17 @@ class Project:
     def read(self, name):
         return (self.root / name).read_text("utf-8")
 
-    def providers(self, settings=None, **endpoints):
-        """Writes invary.yaml. No call is retried unless `settings` says so."""
+    def providers(self, settings=None, samples=3, **endpoints):
+        """Writes invary.yaml. No call is retried unless `settings` says so.
+
+        `samples=None` leaves the default, under which a first recording takes longer.
+        """
         listed = {
             name: {"base_url": endpoint.url, "model": "m", "retries": 0, **(settings or {})}
             for name, endpoint in endpoints.items()
         }
-        self.write("invary.yaml", {"providers": listed})
+        defaults = {"defaults": {"samples": samples}} if samples else {}
+        self.write("invary.yaml", {"providers": listed} | defaults)
 
     def contract(self, cases=None, name="weather", **keys):
         cases = cases or {"tokyo": {"input": "Weather in Tokyo?"}}
