@@ -138,7 +138,8 @@ class PytestTarget(Target):
         elif found["tests"]:
             return list(found["tests"])
         elif found["skipped"]:
-            cause = f"`pytest` skips every module, such as {clip(found['skipped'][0], 300)}"
+            module, reason = min(found["skipped"].items())
+            cause = f"`pytest` skips every module, such as {module} ({clip(reason, 300)})"
             remedy = "Give the tests what they need, or take the skip out."
         else:
             cause = "`pytest` selects no test"

@@ -24,8 +24,9 @@ from invary_ci.results.result import (
     grouped,
     shown_body,
 )
+from invary_ci.run.digests import replies_digest
 from invary_ci.run.job import Job
-from invary_ci.run.samples import Samples, replies_digest
+from invary_ci.run.samples import Samples
 from invary_ci.trace import Judgement, Trace
 
 _HEAD, _TAIL = 3000, 1000  # characters of a long reply

@@ -114,15 +114,16 @@ class Job:
         key: CaseKey,
         providers: Sequence[Provider],
         baseline: Baseline | None,
+        cassette: str | None = None,
     ) -> None:
-        """`providers` are all the suite's."""
+        """`providers` are all the suite's. `cassette` is given where it has another case's name."""
         suite, case, _ = key
         provider = next(each for each in providers if each.name == key[2])
         self.providers = providers
         self.resources, self.project, self.options = resources, resources.project, resources.options
         self.suite, self.case, self.provider, self.baseline = suite, case, provider, baseline
         self.check_settings = self.project.check_settings
-        self.cassette = cassette_name(suite, provider.name, case)
+        self.cassette = cassette or cassette_name(suite, provider.name, case)
         # The loop sets these once the case's control has been screened.
         self.controls: Sequence[Trace] = ()
         self.obstacle: Problem | None = None  # why nothing beside the control can be judged

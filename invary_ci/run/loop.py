@@ -86,7 +86,8 @@ class CaseSampler:
 
     def __init__(self, plan: Plan, task: Task, resources: Resources) -> None:
         self.task, self._policy, suite = task, plan.policy, task.suite
-        self.job = Job(resources, task.key, suite.providers, plan.baselines.get(suite.name))
+        baseline = plan.baselines.get(suite.name)
+        self.job = Job(resources, task.key, suite.providers, baseline, task.cassette)
         self.variants: dict[str, Samples] = {}
         for each in task.case.variants:
             self.variants[each.name] = Samples(task, each, self.job, plan.policy, self.variants)

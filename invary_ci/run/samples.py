@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TypeVar
@@ -10,16 +9,14 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import FormerRequest, Interaction, Slot
-from invary_ci.calls.recorder import headers_digest
 from invary_ci.checks.check import CHECKS
 from invary_ci.checks.finding import Finding
 from invary_ci.common.errors import Problem
-from invary_ci.common.names import matched_url
-from invary_ci.common.records import digest
 from invary_ci.gate.decide import decide
 from invary_ci.gate.evidence import Decision, Evidence, Origin, Outcome, Past, Policy, Source
 from invary_ci.gate.shares import share_with_nights
-from invary_ci.project.providers import NO_MODEL, Provider
+from invary_ci.project.providers import NO_MODEL
+from invary_ci.run.digests import replies_digest, request_digest
 from invary_ci.run.job import Job, at_once
 from invary_ci.run.judging import add_assertions, held_to_recording
 from invary_ci.run.plan import Task
@@ -331,15 +328,3 @@ class Samples:
             trace.may_vary and not trace.is_live,
             frozenset(filter(self._is_users, failed)),
         )
-
-
-def request_digest(provider: Provider, request: bytes) -> str:
-    body = hashlib.sha256(request).hexdigest()
-    return digest(matched_url(provider.url), headers_digest(provider), body)
-
-
-def replies_digest(calls: Iterable[tuple[int, Interaction]]) -> str:
-    """Each comes with the number of the sample that had it."""
-    bodies = {(sample, each.slot.turn, each.body) for sample, each in calls}
-    replies = sorted((sample, turn, hashlib.sha256(body).digest()) for sample, turn, body in bodies)
-    return hashlib.sha256(b"".join(b"%d %d %s" % each for each in replies)).hexdigest()[:12]

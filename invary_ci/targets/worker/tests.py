@@ -30,7 +30,7 @@ class _Plugin:
         self.error: BaseException | None = None  # the first that kept tests from being collected
         self._loaded, self._cache = loaded, cache
         self._items: dict[str, pytest.Item] = {}
-        self._skipped: list[str] = []  # whole modules, each with its reason
+        self._skipped: dict[str, str] = {}  # why, by the id of a whole module or folder
         self._reports: list[pytest.TestReport] = []
         self._raised: dict[str, BaseException] = {}  # by phase
 
@@ -56,7 +56,7 @@ class _Plugin:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped and isinstance(report.longrepr, tuple):
-            self._skipped.append(f"{report.nodeid} ({report.longrepr[2]})")
+            self._skipped[report.nodeid] = _reason(report)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -91,8 +91,7 @@ class _Plugin:
             if hasattr(report, "wasxfail"):
                 return {"is_expected_to_fail": True}
             if report.skipped and not hasattr(report, "context"):  # or else it is a subtest's
-                why = report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
-                return {"skipped": why.removeprefix("Skipped").strip(": ") or "no reason given"}
+                return {"skipped": _reason(report)}
         if not any(report.when == "call" for report in self._reports):
             raise NotFound("pytest did not run the test")
         return {}
@@ -106,6 +105,11 @@ class _Plugin:
         if raised:
             return {**described(raised), "phase": phase}
         return {"type": "Failed", "message": report.longreprtext[-2000:], "phase": phase}
+
+
+def _reason(skipped: pytest.TestReport | pytest.CollectReport) -> str:
+    why = skipped.longrepr[2] if isinstance(skipped.longrepr, tuple) else ""
+    return why.removeprefix("Skipped").strip(": ") or "no reason given"
 
 
 def _place_of(item: pytest.Item) -> tuple[str | None, int]:
