@@ -153,11 +153,9 @@ class Judgement(Struct):
         )
 
     def redacted(self) -> Self:
-        """A check keeps its name, by which a baseline knows it."""
-        findings = tuple(
-            replace(self.trace.redact(each), check=each.check, caused_by=each.caused_by)
-            for each in self.findings
-        )
+        if not (self.findings or self.problem):
+            return self
+        findings = tuple(each.redacted(self.trace.redact) for each in self.findings)
         return replace(self, findings=findings, problem=self.trace.redact(self.problem))
 
     def settled(self) -> Self:

@@ -23,6 +23,7 @@ from invary_ci.calls.cassette import (
 from invary_ci.calls.cassette_file import read_cassette, stored_size, write_cassette
 from invary_ci.calls.mismatch import Mismatch, explain_miss
 from invary_ci.calls.retention import in_order, retained, retained_samples, shrunk_variants
+from invary_ci.calls.secrets import Secrets
 from invary_ci.common.errors import InvaryError, Problem, place
 from invary_ci.common.files import MAX_TRAFFIC_BYTES, MEGABYTE
 from invary_ci.common.names import matched_url
@@ -126,6 +127,10 @@ class Recorder:
                 self._problem = Problem("unrecorded", cause, error.remedy)
             return Cassette()
 
+    @cached_property
+    def secrets(self) -> Secrets:
+        return Secrets(self.root)
+
     def expect(self, variants: Iterable[str]) -> None:
         """Fixes the cassette's order, where variants run at once and ask in any order."""
         self._variants |= dict.fromkeys(variants)
@@ -158,7 +163,11 @@ class Recorder:
         assert self.client is not None
         got = await self.client.send(request, self.name, patient)
         failed = got.reply.problem
-        kept = self.keep(asked, got, bool(failed and is_evidence and is_evidence(failed)))
+        kept = self.keep(
+            asked,
+            self._redacted(got, request),
+            bool(failed and is_evidence and is_evidence(failed)),
+        )
         return kept if kept.interaction else replace(kept, unanswered=request)
 
     def reuse(self, found: Interaction, provider: Provider | None = None) -> Exchange:
@@ -204,7 +213,9 @@ class Recorder:
         if got.reply.problem:
             return Exchange(got.reply, live_calls=got.attempts)
         asked = self._unanswered(slot, request)
-        interaction = self._answered(asked, got, Origin("former", self.run))
+        interaction = self._answered(
+            asked, self._redacted(got, request), Origin("former", self.run)
+        )
         if self.mode != "live":
             if not self._has_room_for(interaction):
                 return Exchange(Reply(problem=self._problem), live_calls=got.attempts)
@@ -268,6 +279,10 @@ class Recorder:
         except InvaryError:
             self._keep_aside([*self._fresh.values(), *self._fresh_former])
             raise
+
+    def _redacted(self, got: Received, request: bytes) -> Received:
+        """A request that Invary wrote holds only what the suite's files do, and stays as it is."""
+        return replace(got, body=self.secrets.redact_reply(got.body, request))
 
     def _unanswered(self, slot: Slot, request: bytes) -> Interaction:
         asked = Interaction.unanswered(slot, self._provider.url, request)

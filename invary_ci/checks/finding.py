@@ -78,6 +78,10 @@ class Finding(Struct, frozen=True):
         """A failure in its own right, and not the echo of another."""
         return self.state == "fail" and self.caused_by is None
 
+    def redacted(self, redact: Callable[["Finding"], "Finding"]) -> "Finding":
+        """Its check keeps its name, by which a baseline knows it."""
+        return replace(redact(self), check=self.check, caused_by=self.caused_by)
+
     def reworded(self, reword: Callable[[str], str]) -> Self:
         """In all that it quotes. A span whose words change keeps only those at fault."""
         span = self.span

@@ -7,6 +7,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import accumulate, count, product
 from typing import Any, TypeVar, cast
 from urllib.parse import quote, quote_plus
@@ -22,6 +23,7 @@ MARK = re.compile(r"\[redacted(?::([\w.,-]+))?\]")  # with the secret's name, if
 
 Span = tuple[int, int]
 _Found = tuple[int, int, str]  # a span, and the name of the secret in it
+Recognise = Callable[[str], Iterable[tuple[str, str]]]  # more names and secrets, in a text
 Value = TypeVar("Value")
 
 _BEGINNING = 6  # characters; fewer would occur in ordinary text
@@ -32,13 +34,15 @@ _ESCAPE = re.compile(rf"\\(?<!\\\\)\\*+(?:(?:u00|x){_CODE}|/)|%{_CODE}|&#?\w{{2,
 _REST_OF_BASE64 = re.compile(r"[\w+/-]{0,300}+(?![\w+/-])(?:=|%3D)*|", re.ASCII)
 _STRING = r'"((?:[^"\\]++|\\.)*+)"'
 _MEMBER = re.compile(rf'"(?!(?:id|object|model|type)")(\w+)":\s*{_STRING}')
+_STREAM = re.compile(r"^data:|\}\r?\n\{", re.MULTILINE)
 _INDEX = re.compile(r'index":\s*(\d+)')
 _LOGPROB_TOKEN = re.compile(rf'("token":\s*){_STRING}|("bytes":\s*)\[[\d\s,]*\]')
 
 
 class Redactor:
-    def __init__(self, values: Iterable[str] = ()) -> None:
+    def __init__(self, values: Iterable[str] = (), recognise: Recognise | None = None) -> None:
         """These secrets have no names. A value may begin with its scheme, such as `Bearer`."""
+        self._recognise = recognise
         self._names: dict[str, str] = {}  # by value
         self._spellings: dict[str, str] = {}  # with the name of what each spells
         self._base64: dict[str, int] = {}  # of named ones, with the shared characters before each
@@ -50,15 +54,16 @@ class Redactor:
         if len(secret) < SHORTEST_SECRET or secret in self._names or MARK.fullmatch(secret):
             return
         name = self._named(secret, re.sub(r"[^\w.,-]", "_", name, flags=re.ASCII))
-        encoded = dict(_in_base64(secret))
-        self._spellings = dict.fromkeys([*_spellings(secret), *encoded], name) | self._spellings
+        spellings, encoded = _all_spellings(secret)
+        for spelling in (*spellings, *encoded):
+            self._spellings.setdefault(spelling, name)
         self._base64 |= encoded if name else {}
 
     def value_of(self, name: str) -> str | None:
         return next((value for value, own in self._names.items() if own == name), None)
 
     def __bool__(self) -> bool:
-        return bool(self._spellings)
+        return bool(self._spellings or self._recognise)
 
     def beginnings(self) -> "Redactor":
         """Finds a secret of which only the first characters have arrived."""
@@ -69,6 +74,9 @@ class Redactor:
     def finds(self, text: str) -> bool:
         return bool(self._spans(text))
 
+    def names_in(self, text: str) -> list[str]:
+        return sorted({name for _, _, name in self._spans(text)})
+
     def places(self, text: str) -> list[Span]:
         return [(start, end) for start, end, _ in self._spans(text)]
 
@@ -77,11 +85,13 @@ class Redactor:
 
     def redact_body(self, body: bytes) -> bytes:
         """Also where a stream has cut a secret into fragments. All else stays as it came."""
-        if not self._spellings:
+        if not self:
             return body
         text = original = body.decode("latin-1")
+        is_joined = bool(_STREAM.search(text))
         for by_index in (True, False) if 'index"' in text else (False,):
-            text = _replaced(text, sorted(self._across_fragments(text, by_index)))
+            text = _replaced(text, sorted(self._across_fragments(text, by_index, is_joined)))
+            is_joined = False
         text = self.redact(text)
         if text != original and '"logprob"' in text:  # these spell the text out once more
             text = _LOGPROB_TOKEN.sub(lambda m: f'{m[1]}""' if m[1] else f"{m[3]}[]", text)
@@ -89,7 +99,12 @@ class Redactor:
 
     def redact_in(self, value: Value) -> Value:
         """A copy of a record or a JSON value, with every text in it redacted."""
-        return with_each_text(value, self._redact_message) if self._spellings else value
+        return with_each_text(value, self._redact_message) if self._may_be_in(value) else value
+
+    def _may_be_in(self, value: Any) -> bool:
+        """One search of all its texts is much quicker than one of each."""
+        text = "\n".join(_texts(value)) if self else ""
+        return self.finds(text) or any(_beside_ellipses(text, self._names))
 
     def _redact_message(self, text: str) -> str:
         if len(text) <= _BEGINNING:
@@ -98,9 +113,12 @@ class Redactor:
         cut = _merged(list(_beside_ellipses(text, self._names)))
         return _replaced(text, [(start, end, mark(name)) for start, end, name in cut])
 
-    def _across_fragments(self, text: str, by_index: bool) -> Iterator[tuple[int, int, str]]:
+    def _across_fragments(
+        self, text: str, by_index: bool, is_joined: bool
+    ) -> Iterator[tuple[int, int, str]]:
+        """Unless a client does join them, a token that one fragment ends with goes no further."""
         for fragments in _fragments(text, by_index):
-            spans = self._marks("".join(text[start:end] for start, end in fragments))
+            spans = self._marks("".join(text[start:end] for start, end in fragments), is_joined)
             offsets = [0, *accumulate(end - start for start, end in fragments)] if spans else []
             for first, last, new in spans:
                 at = bisect_right(offsets, first) - 1
@@ -110,10 +128,10 @@ class Redactor:
                     yield max(start, first + shift), min(end, last + shift), new
                     at, new = at + 1, ""
 
-    def _marks(self, text: str) -> list[tuple[int, int, str]]:
+    def _marks(self, text: str, learns: bool = True) -> list[tuple[int, int, str]]:
         return [
             (start, end, mark(name and self._name_as_written(text[start:end], name)))
-            for start, end, name in self._spans(text)
+            for start, end, name in self._spans(text, learns)
         ]
 
     def _name_as_written(self, written: str, name: str) -> str:
@@ -134,13 +152,15 @@ class Redactor:
         self._names[secret] = name
         return name
 
-    def _spans(self, text: str, layers: int = _LAYERS) -> list[_Found]:
-        if not self._spellings:
+    def _spans(self, text: str, learns: bool = True, layers: int = _LAYERS) -> list[_Found]:
+        if not self or len(text) < _BEGINNING:
             return []
-        spans = [span for each in self._spellings if each in text for span in self._at(each, text)]
         plain = _ESCAPE.sub(_unescaped, text) if layers else text
-        if plain != text and (inner := self._spans(plain, layers - 1)):
-            spans += _before_unescaping(inner, text)
+        inner = self._spans(plain, learns, layers - 1) if plain != text else []
+        for name, secret in self._recognise(text) if self._recognise and learns else ():
+            self.add(secret, name)
+        spans = [span for each in self._spellings if each in text for span in self._at(each, text)]
+        spans += _before_unescaping(inner, text) if inner else []
         marks = [match.span() for match in MARK.finditer(text)] if spans else []
         return _merged([s for s in spans if not any(a < s[1] and s[0] < b for a, b in marks)])
 
@@ -171,6 +191,19 @@ def with_each_text(value: Value, change: Callable[[str], str]) -> Value:
     return cast(Value, walk(value))
 
 
+def _texts(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        if isinstance(item := pending.pop(), str):
+            yield item
+        elif isinstance(item, dict):
+            pending += [*item, *item.values()]
+        elif isinstance(item, list | tuple):
+            pending += item
+        elif isinstance(item, Struct):
+            pending += msgspec.structs.astuple(item)
+
+
 def mark(name: str) -> str:
     return f"[redacted:{name}]" if name else REDACTED
 
@@ -183,6 +216,11 @@ def escaped_spellings(value: str) -> Iterator[str]:
         yield json.dumps(escaped, ensure_ascii=is_ascii)[1:-1]
     data = value.encode(errors="replace")
     yield from (quote(data), quote(data, ""), quote_plus(data), repr(value)[1:-1], repr(data)[2:-1])
+
+
+@lru_cache(maxsize=1024)  # each sample has a redactor of its own
+def _all_spellings(secret: str) -> tuple[list[str], dict[str, int]]:
+    return list(dict.fromkeys(_spellings(secret))), dict(_in_base64(secret))
 
 
 def _spellings(secret: str) -> Iterator[str]:
@@ -205,7 +243,10 @@ def _beside_ellipses(text: str, names: Mapping[str, str]) -> Iterator[_Found]:
     """What is left of a secret where a message was shortened, as pytest's are."""
     for ellipsis, (secret, name) in product(re.finditer(r"\.\.\.|…", text), names.items()):
         start, end = ellipsis.span()
-        for length in range(_BEGINNING, len(secret)):
+        before = text[max(0, start - len(secret)) : start].casefold()
+        is_near = secret[:_BEGINNING].casefold() in before
+        is_near = is_near or secret[-_BEGINNING:] in text[end : end + len(secret)]
+        for length in range(_BEGINNING, len(secret)) if is_near else ():
             if text.endswith((secret[:length], secret[:length].casefold()), 0, start):
                 yield start - length, start, name
             if text.startswith(secret[-length:], end):

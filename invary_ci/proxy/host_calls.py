@@ -11,7 +11,6 @@ from invary_ci.project.providers import Provider
 from invary_ci.proxy.destinations import Address
 from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.recording import ProxiedCall, Recording, document_of
-from invary_ci.proxy.secret_holes import with_secrets
 from invary_ci.proxy.server import HttpRequest, HttpResponse, end_to_end
 from invary_ci.wire.reply import Reply
 
@@ -29,7 +28,7 @@ async def answer_host_call(
     url = address.origin + request.path + (f"?{request.query}" if request.query else "")
     secrets.learn(request.headers)
     stored_url = unquote(secrets.without_fields(url))
-    body = document_of(_without_fields(secrets, request.body))
+    body = document_of(secrets.without_fields(request.body.decode("latin-1")).encode("latin-1"))
     live: list[HttpResponse] = []  # with its secrets, which the program may need for its next call
 
     async def send() -> Received:
@@ -40,7 +39,7 @@ async def answer_host_call(
     call = ProxiedCall("host", request.method, stored_url, body, recording.recorder.providers[0])
     _, got, replayed = await recording.answer(call, send)
     headers = {"content-type": got.content_type} | {
-        name: with_secrets(value.encode(), secrets).decode(errors="replace")
+        name: secrets.put_back(value.encode()).decode(errors="replace")
         for name, value in got.reply_headers.items()
     }
     return live[0] if live else HttpResponse(got.status, replayed, headers)
@@ -78,15 +77,14 @@ async def _send(
         Reply(),
         reply.status_code,
         headers.get("content-type", "application/octet-stream"),
-        _without_fields(secrets, secrets.redact_body(reply.content)),
+        secrets.without_secrets(reply.content),
         round((time.monotonic() - started) * 1000),
-        headers={name: secrets.without_fields(secrets.redact(own)) for name, own in kept.items()},
+        headers={
+            name: secrets.without_secrets(own.encode()).decode(errors="replace")
+            for name, own in kept.items()
+        },
     )
     return received, HttpResponse(reply.status_code, reply.content, headers)
-
-
-def _without_fields(secrets: ProgramSecrets, body: bytes) -> bytes:
-    return secrets.without_fields(body.decode("latin-1")).encode("latin-1")
 
 
 def _encoded(headers: dict[str, str]) -> list[tuple[bytes, bytes]]:

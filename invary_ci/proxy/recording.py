@@ -26,7 +26,7 @@ from invary_ci.project.providers import Provider
 from invary_ci.proxy.matching import Comparison, has_varied
 from invary_ci.proxy.naming import Constants, Names
 from invary_ci.proxy.program_secrets import ProgramSecrets
-from invary_ci.proxy.secret_holes import Filling, has_holes, with_secrets
+from invary_ci.proxy.secret_holes import Filling, has_holes
 from invary_ci.wire.comparing import in_call_order
 from invary_ci.wire.formats import read_request
 from invary_ci.wire.fragments import substituted, whole_texts
@@ -66,7 +66,7 @@ class Recording:
         """`fixed_text` is what the user wrote for the program, in which nothing is volatile."""
         self.recorder, self._first = recorder, first
         self._program = program.key
-        self.secrets = ProgramSecrets(program.passed)
+        self.secrets = ProgramSecrets(recorder.root, program.passed)
         self.names = Names(Constants(fixed_text, recorder.root), {}, program.network.volatile)
         self.names.redact = self.secrets.redact
         self._turns: set[int] = set()
@@ -179,7 +179,7 @@ class Recording:
                 then = filling.filled(then, now)
             if each.features in (call.features, UNKNOWN) and comparison.same(then, now):
                 self.secrets.adopt(filling.fillers)
-                body = with_secrets(self._adopt(each, comparison), self.secrets)
+                body = self.secrets.put_back(self._adopt(each, comparison))
                 return (self.recorder.reuse(each, call.provider), each, body), None
             edit = edit or comparison.edit
         return None, edit

@@ -1,14 +1,12 @@
 """A redacted value is a hole in a recording. A replay fills it with what this run has there."""
 
-import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from invary_ci.calls.cassette import Interaction
 from invary_ci.common.redaction import MARK, escaped_spellings
 from invary_ci.proxy.program_secrets import ProgramSecrets
-from invary_ci.wire.fragments import substituted
 
 # What else may differ between a recording and a request, and so cannot show where a hole is.
 _OTHER_HOLE = re.compile(r"<[\w-]+>|\d{8,}")
@@ -76,16 +74,3 @@ def _places_after(constants: list[str], text: str, at: int) -> Iterable[int]:
         return [at + len(constants[0])] if text.startswith(constants[0], at) else []
     behind = re.compile(f"(?<={re.escape(constants[-1][-_CONTEXT:])})")
     return (match.start() for match in behind.finditer(text, at + len(constants[-1])))
-
-
-def with_secrets(body: bytes, secrets: ProgramSecrets) -> bytes:
-    """A recorded reply as the program gets it."""
-    text = body.decode(errors="surrogateescape")
-    values = {mark[0]: secrets.filler(mark[1]) for mark in MARK.finditer(text) if mark[1]}
-    return _with_values(text, values).encode(errors="surrogateescape") if values else body
-
-
-def _with_values(text: str, values: Mapping[str, str]) -> str:
-    if any(json.dumps(value) != f'"{value}"' for value in values.values()):
-        text = substituted(text, values)  # which escapes them, if the text is JSON or a stream
-    return MARK.sub(lambda mark: values.get(mark[0], mark[0]), text)

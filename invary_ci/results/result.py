@@ -1,7 +1,9 @@
 """One variant of one case at one provider, over all its samples."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
+
+from msgspec.structs import replace
 
 from invary_ci.checks.check import is_about_code
 from invary_ci.checks.finding import Finding
@@ -100,6 +102,9 @@ class ShownSample(Record, frozen=True):
     returned: str | None = None  # by an application
 
 
+_QUOTING = ("problem", "note", "details", "tool_calls", "contrast", "traffic", "shown_samples")
+
+
 class Result(Record, frozen=True, kw_only=True):
     suite: str
     case: str
@@ -147,6 +152,16 @@ class Result(Record, frozen=True, kw_only=True):
     @property
     def key(self) -> ResultKey:
         return self.suite, self.case, self.variant, self.provider
+
+    def redacted(self, redact: Callable[[Any], Any]) -> "Result":
+        """All that it quotes. The names stay, by which a baseline and a history know it."""
+        quoting = {name: own for name in _QUOTING if (own := getattr(self, name))}
+        return replace(
+            self,
+            findings=tuple(each.redacted(redact) for each in self.findings),
+            advisories=tuple(each.redacted(redact) for each in self.advisories),
+            **redact(quoting),
+        )
 
     @property
     def counts(self) -> Counts:

@@ -36,13 +36,15 @@ def finish(case: Mapping[str, Samples]) -> list[Finished]:
     own, job = every[0].task.case, every[0].job
     results = own.describe([_result(samples) for samples in every], case, job)
     traces = (j.trace for samples in every for j in (*samples.judgements, *samples.repeats))
-    warnings = sorted({warning for trace in traces for warning in trace.warnings})
+    warnings = sorted({trace.redact(warning) for trace in traces for warning in trace.warnings})
     finished = []
     for samples, result in zip(every, results, strict=True):
         skips = [each.trace.skipped for each in samples.judgements]
         skipped = skips[0] if all(skips) else None
         entry = _entry(samples, result) if job.options.keep_entries and not skipped else None
         shown, improved = _with_account(samples, result), samples.decision.improved
+        if samples.judgements:
+            shown = shown.redacted(samples.judgements[0].trace.redact)
         finished.append(Finished(shown, entry, improved, own.compares_providers, skipped, warnings))
     return finished
 

@@ -39,6 +39,7 @@ from invary_ci.trace import Input, Judgement, Trace
 from invary_ci.wire.formats import DEFAULT_FORMAT, read_request, request_in
 from invary_ci.wire.reply import Choice, Reply
 from invary_ci.wire.request import SYSTEM_ROLES, Prompt, ToolRound
+from invary_ci.wire.response import read_response
 
 # After these, sending the turn back would only blame the provider a second time.
 _ENDS_THE_LOOP = ("valid_json", "known_tool", "call_envelope", "no_leaked_call", "expected_call")
@@ -197,7 +198,7 @@ class Sender(Target):
     async def run(self, given: Input, slot: Slot, source: Source, job: Job) -> Trace:
         assert isinstance(given, Conversation)
         request, recorder, exchanges = given.request, job.recorder, list[Exchange]()
-        patient = job.options.is_patient
+        patient, stored = job.options.is_patient, list[Reply]()
         while request:
             if source == "former":
                 exchanges.append(await recorder.ask_former(request, slot))
@@ -206,7 +207,9 @@ class Sender(Target):
                 exchanges.append(await recorder.ask(request, later, patient, is_rejection))
             else:
                 exchanges.append(await recorder.ask(request, slot, patient))
-            request = given.next_request([each.reply for each in exchanges], job.check_settings)
+            stored.append(_as_stored(exchanges[-1], job))
+            exchanges[-1] = _with_secrets(exchanges[-1], job)
+            request = given.next_request(stored, job.check_settings)
         # A loop that broke off has no last reply to assert on.
         last = exchanges[-1].reply.choices if len(exchanges) == given.most_turns else ()
         return Trace(
@@ -216,6 +219,34 @@ class Sender(Target):
             exchanges=exchanges,
             outputs=() if exchanges[-1].reply.problem else tuple(choice.text for choice in last),
             problem=exchanges[0].reply.problem,
+            redact=recorder.secrets.redact_in,
+            with_holes=recorder.secrets.with_holes,
+            warnings=list(_secret_in_request(exchanges[0], job)),
+        )
+
+
+def _as_stored(exchange: Exchange, job: Job) -> Reply:
+    """The next request repeats it, and must hold no secret and be the same in a replay."""
+    call = None if exchange.replayed else exchange.interaction
+    return (
+        job.recorder.replay(call).reply if call and b"[redacted:" in call.body else exchange.reply
+    )
+
+
+def _with_secrets(exchange: Exchange, job: Job) -> Exchange:
+    """The checks see a replayed reply as they saw the live one."""
+    call = exchange.interaction if exchange.replayed else None
+    if call is None or (body := job.recorder.secrets.put_back(call.body)) == call.body:
+        return exchange
+    return replace(exchange, reply=read_response(call.status, body, job.provider.preset))
+
+
+def _secret_in_request(exchange: Exchange, job: Job) -> Iterator[str]:
+    call = None if exchange.replayed or job.options.mode == "live" else exchange.interaction
+    if call and (names := job.recorder.secrets.names_in(call.request.decode(errors="replace"))):
+        yield (
+            f"A prompt of `{job.suite}` seems to hold a secret ({', '.join(names)}), and its "
+            "cassettes hold their prompts whole. If it is one, take it out and record again."
         )
 
 

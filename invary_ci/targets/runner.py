@@ -14,13 +14,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from invary_ci.calls.secrets import Secrets
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.files import MEGABYTE
 from invary_ci.common.text import clip
 from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
 from invary_ci.proxy.endpoint import Endpoint
-from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.process import Message, Process, environment
 from invary_ci.targets.app import App
@@ -244,7 +244,7 @@ async def collect(launch: Launch) -> Message | Ending:
         found = Ending(problem=error.problem)
     finally:
         await runner.close()
-    return ProgramSecrets(launch.app.passed).redact_in(found)
+    return Secrets(launch.project.root, launch.app.passed).redact_in(found)
 
 
 def _unstartable(program: str, why: str | None) -> NotJudged:
