@@ -99,6 +99,7 @@ class Trace(Struct, kw_only=True):
     is_expected_to_fail: bool = False
     warnings: list[str] = []
     stable: Callable[[str], str] = str  # hides the values that differ in each run
+    again: "Trace | None" = None  # of a new recording: the second run of its path
 
     @property
     def chats(self) -> list[Exchange]:

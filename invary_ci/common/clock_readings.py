@@ -2,9 +2,8 @@
 
 import re
 import time
-from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
-from functools import cache
+from functools import cache, lru_cache
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
@@ -32,8 +31,14 @@ _DATES = (
     rf"(?:[{_HAN_DIGITS}零]{{4}}年)?[{_HAN_DIGITS}十]{{1,2}}月[{_HAN_DIGITS}十]{{1,3}}[日号]",
 )
 _WEEKDAY_AFTER = rf"(?: ?[(（]{_WEEKDAY}[)）]|[,，]? ?{_WEEKDAY})"
+_OF_MACHINES = (
+    rf"{_WEEKDAY} {_MONTH} +\d\d? \d\d:\d\d:\d\d \d{{4}}",  # as C's `ctime` writes it
+    r"20\d\d[01]\d[0-3]\d(?:[T_-]?\d{6}Z?)?",
+    r"(?:1[6-9]|2[01])\d{8}(?:\d{3}){0,3}(?:\.\d+)?",  # since 1970
+)
 _READING = (
-    rf"(?<![A-Za-z0-9])(?:(?:{_WEEKDAY}[,，]? ?(?:the )?)?(?:{'|'.join(_DATES)})"
+    rf"(?<![A-Za-z0-9])(?:{'|'.join(_OF_MACHINES)}"
+    rf"|(?:{_WEEKDAY}[,，]? ?(?:the )?)?(?:{'|'.join(_DATES)})"
     rf"(?:{_WEEKDAY_AFTER})?(?:(?:T|,? (?:at )?)?{_CLOCK})?(?:{_WEEKDAY_AFTER})?"
     rf"|{_CLOCK}|(?:(?<=oday is )|(?<=今天是)){_WEEKDAY})(?:(?<![A-Za-z0-9])|(?![A-Za-z0-9]))"
 )
@@ -68,8 +73,9 @@ class Clock:
         return (minute - first) % 30 <= last - first
 
 
-def readings_in(text: str) -> Iterator[tuple[int, int]]:
-    return (match.span() for match in _reading().finditer(text))
+@lru_cache(maxsize=1024)  # a conversation repeats its texts
+def readings_in(text: str) -> tuple[tuple[int, int], ...]:
+    return tuple(match.span() for match in _reading().finditer(text))
 
 
 def layout_of(value: str) -> str:
@@ -88,8 +94,8 @@ def _is_day(text: str, day: date) -> bool:
     if re.fullmatch(_WEEKDAY, text.strip()):
         names = _WEEKDAYS[day.weekday()], _HAN_WEEKDAYS[day.weekday()]
         return any(name in text.lower().replace("天", "日") for name in names)
-    if text.isdigit():
-        return text in (f"{day:%Y%m%d}", f"{day:%Y%m%d}" + text[8:14].rjust(6))
+    if text[:8].isdigit():
+        return text.startswith(f"{day:%Y%m%d}")
     text = re.sub(_WEEKDAY, " ", text).replace("零", "〇")
     numbers = [_number(each) for each in re.findall(rf"\d+|[{_HAN_DIGITS}十]+", text)]
     if month := re.search(_MONTH, text):
