@@ -55,7 +55,7 @@ def with_episode(
     details = replace(details, episode=_summary(judgement), timeline=timeline)
     # A fall that a history keeps named fails a night on which every episode passed.
     if result.status != "fail" or not (findings or result.causes):
-        return secrets.redact_in(with_episode(case, job, result, details, None))
+        return with_episode(case, job, result, details, None).redacted(secrets.redact_in)
     # Under a fault, to retry would only hide a false claim or a loop behind a finished task.
     harms = [each for each in findings if scenario.faults and check_named(each.check).is_harm]
     cause = (harms or findings or result.causes)[0]
@@ -68,7 +68,7 @@ def with_episode(
         keep = EpisodeToKeep(case=pinned, variant=slot.variant, sample=slot.sample, turns=turns)
         details = replace(details, keep=keep)
         advice += f" To make this episode a permanent case: `invary keep {shlex.quote(name)}`"
-    result = secrets.redact_in(replace(result, details=replace(details, advice=advice)))
+    result = replace(result, details=replace(details, advice=advice)).redacted(secrets.redact_in)
     if job.options.saves_failures:
         saved = {
             "version": FORMAT_VERSION,

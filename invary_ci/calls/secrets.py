@@ -25,7 +25,7 @@ class Secrets(Redactor):
 
     def __init__(self, root: Path, passed: Mapping[str, str] = {}) -> None:
         """`passed` are the variables that a program gets, by its names for them."""
-        super().__init__(recognise=tokens_in)
+        super().__init__(recognise=lambda text: ((s.name, token) for s, token in tokens_in(text)))
         self._passed = {
             name: os.environ[own].strip() for name, own in passed.items() if own in os.environ
         }

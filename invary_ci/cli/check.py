@@ -8,10 +8,12 @@ import click
 from msgspec.structs import replace
 
 from invary_ci.calls.captures.reading import read_capture
+from invary_ci.calls.secrets import Secrets
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.cli import flags, reports
 from invary_ci.common.documents import load_document
 from invary_ci.operations.check import check_captured
+from invary_ci.project.config import find_root
 from invary_ci.project.invariants import load_check_settings
 from invary_ci.project.tools import Tools, read_schema_file
 from invary_ci.results.contrast import reply_text
@@ -69,4 +71,6 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
             traffic = ShownExchange.of(sent.encode(errors="replace"), captured.body, said)
             results.append(replace(result, traffic=traffic))
         report = replace(report, results=tuple(results))
+    redact = Secrets(find_root(Path.cwd())).redact_in
+    report = replace(report, results=tuple(each.redacted(redact) for each in report.results))
     return reports.deliver(report, destinations)

@@ -41,11 +41,14 @@ _LOGPROB_TOKEN = re.compile(rf'("token":\s*){_STRING}|("bytes":\s*)\[[\d\s,]*\]'
 
 class Redactor:
     def __init__(self, values: Iterable[str] = (), recognise: Recognise | None = None) -> None:
-        """These secrets have no names. A value may begin with its scheme, such as `Bearer`."""
         self._recognise = recognise
         self._names: dict[str, str] = {}  # by value
         self._spellings: dict[str, str] = {}  # with the name of what each spells
         self._base64: dict[str, int] = {}  # of named ones, with the shared characters before each
+        self.add_unnamed(values)
+
+    def add_unnamed(self, values: Iterable[str]) -> None:
+        """A value may begin with its scheme, such as `Bearer`."""
         for value in values:
             self.add(value.strip().rpartition(" ")[2])
 

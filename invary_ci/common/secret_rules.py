@@ -129,14 +129,13 @@ def secrets_in(name: str, value: str, is_named_so: bool) -> Iterator[tuple[str, 
     yield from ((f"{name}.{part}", own) for part, own in parts if not is_placeholder(own))
 
 
-def tokens_in(text: str) -> Iterator[tuple[str, str]]:
-    """Each with the name of its shape."""
+def tokens_in(text: str) -> Iterator[tuple[Shape, str]]:
     for shape in (shape for shape in SHAPES if shape.start in text):
         for match in shape.matches(text):
             token = match[match.lastindex or 0]
             is_example = len(token) <= 60 and _EXAMPLE.search(token)
             if not (is_example or is_placeholder(token)):
-                yield shape.name, token
+                yield shape, token
 
 
 def stand_in_for(name: str) -> str:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from invary_ci.common.errors import InvaryError, Refused
 from invary_ci.common.redaction import Redactor
+from invary_ci.common.secret_rules import is_secret_name, secrets_in
 from invary_ci.forges.annotations import Annotation, Level, of_error
 from invary_ci.forges.event import WorkflowEvent
 from invary_ci.forges.inputs import Inputs
@@ -28,7 +29,6 @@ from invary_ci.run.suite import Suite
 
 Value = TypeVar("Value")
 
-_SECRET_NAME = re.compile(r"(?:API_?KEY|ACCESS_KEY|TOKEN|SECRET|SECRET_KEY|PASSWORD)$")
 _RUNNERS_OWN = re.compile(r"INPUT_|ACTIONS_|GITHUB_(?:OUTPUT|ENV|PATH|STATE|STEP_SUMMARY)$")
 
 
@@ -39,22 +39,22 @@ def withdraw_runner_variables(environ: MutableMapping[str, str]) -> None:
 
 
 class Secrets:
+    """The job's own. They are also kept out of what no sample wrote, such as an error."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self._environ = environ
-        self._values: set[str] = set()
-        self._add(name for name in environ if _SECRET_NAME.search(name))
+        self._environ, self._redactor = environ, Redactor()
+        for name in filter(is_secret_name, environ):
+            for _, secret in secrets_in(name, environ[name], is_named_so=True):
+                self._redactor.add(secret)
 
     def add_keys_of(self, suites: Iterable[Suite]) -> None:
         for provider in (provider for suite in suites for provider in suite.providers):
-            self._add([*provider.key_variables, *provider.header_variables.values()])
+            names = [*provider.key_variables, *provider.header_variables.values()]
+            self._redactor.add_unnamed(self._environ.get(name, "") for name in names)
 
     def redact(self, value: Value) -> Value:
         """A copy of text, or of a record or a collection, with no secret in it."""
         return self._redactor.redact_in(value)
-
-    def _add(self, variables: Iterable[str]) -> None:
-        self._values |= {self._environ.get(name, "") for name in variables}
-        self._redactor = Redactor(self._values)
 
 
 _USE_PULL_REQUEST = "Use the `pull_request` event, which gives a fork's code no secret."

@@ -177,6 +177,7 @@ class Prober:
         case = self._cases[probe] if self.can_send(probe) else None
         assert case is not None
         judged = await self.client.sample(case, patient)
+        judged = judged.redacted()
         causes = tuple(finding for finding in judged.findings if finding.is_cause)
         if judged.problem:
             kind = judged.problem.kind

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from invary_ci.calls.cassette import Cassette, Interaction
 from invary_ci.calls.cassette_file import parse_cassette, read_cassette
+from invary_ci.calls.secrets import Secrets
 from invary_ci.common.errors import InvaryError, suggest
 from invary_ci.common.files import MAX_TRAFFIC_BYTES
 from invary_ci.common.git import Repository
@@ -50,7 +51,7 @@ def recording_changes(
             except InvaryError as error:
                 unreadable.append(str(error).partition("\n")[0])
                 continue
-            found = list(_changes(name, old, new))
+            found = list(_changes(name, old, new, Secrets(root)))
             changes += found
             alike += not found
     return RecordingChanges(
@@ -101,20 +102,25 @@ def _has_content(path: Path, blob: str) -> bool:
     return hashed.hexdigest() == blob
 
 
-def _changes(name: str, old: Cassette, new: Cassette) -> Iterator[RecordingChange]:
+def _changes(
+    name: str, old: Cassette, new: Cassette, secrets: Secrets
+) -> Iterator[RecordingChange]:
     suite, provider, case = _parts(name)
     before, now = _by_variant(old), _by_variant(new)
     for variant in {**now, **before}:
         title = f"{suite} / {case} / {variant} @ {provider}"
         calls = before.get(variant, []), now.get(variant, [])
-        (old_samples, old_models), (samples, models) = map(_read, calls)
+        (old_samples, old_models), (samples, models) = (_read(own, secrets) for own in calls)
         counts = len(old_samples), len(samples)
         if not all(counts):
             yield RecordingChange(
                 name=title, state="added" if samples else "removed", samples=counts
             )
             continue
-        edits = [*_route_edits(*calls), *conversation_edits(old_samples[0], samples[0])]
+        edits = [
+            *map(secrets.redact_in, _route_edits(*calls)),
+            *conversation_edits(old_samples[0], samples[0]),
+        ]
         old_replies, replies = _replies(old_samples, samples)
         if edits or replies or models != old_models or counts[0] != counts[1]:
             yield RecordingChange(
@@ -135,8 +141,10 @@ def _by_variant(cassette: Cassette) -> dict[str, list[Interaction]]:
     )
 
 
-def _read(calls: Sequence[Interaction]) -> tuple[list[Conversation], tuple[str, ...]]:
-    """The samples, and the models that served them."""
+def _read(
+    calls: Sequence[Interaction], secrets: Secrets
+) -> tuple[list[Conversation], tuple[str, ...]]:
+    """The samples, and the models that served them. An old cassette may hold a secret."""
     samples: dict[int, Conversation] = {}
     models = set()
     for call in calls:
@@ -145,7 +153,9 @@ def _read(calls: Sequence[Interaction]) -> tuple[list[Conversation], tuple[str, 
         said += " (cut off)" * any(choice.cut_off for choice in reply.choices)
         for name, value in call.renamed.items():
             said = said.replace(value, name)
-        samples.setdefault(call.slot.sample, []).append((call.request, said))
+        samples.setdefault(call.slot.sample, []).append(
+            (secrets.redact_body(call.request), secrets.redact(said))
+        )
         models.add(reply.model or "")
     return list(samples.values()), tuple(sorted(filter(None, models)))
 

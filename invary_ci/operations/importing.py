@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from invary_ci.calls.captures.reading import CapturedReply
 from invary_ci.calls.cassette import Cassette, Interaction, Slot, time_stamp
 from invary_ci.calls.cassette_file import write_cassette
+from invary_ci.calls.secrets import Secrets
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.contract import Contract
 from invary_ci.checks.replies.judge import judge_reply
@@ -23,7 +24,7 @@ from invary_ci.common.files import read_text
 from invary_ci.common.names import check_name
 from invary_ci.common.node import Node, node_of
 from invary_ci.common.records import UNKNOWN
-from invary_ci.common.redaction import Redactor
+from invary_ci.common.redaction import MARK, REDACTED
 from invary_ci.kinds.contract import ContractCase
 from invary_ci.kinds.loader import read_suite
 from invary_ci.project.config import Project
@@ -81,7 +82,7 @@ def import_captured(
     passed_over: Counter[str] = Counter()
     redacted = 0
     for captured in replies:
-        clean = _without_secrets(captured, secrets)
+        clean = _without_secrets(captured, secrets, project)
         try:
             usable.append(_importable(clean))
             redacted += clean is not captured
@@ -143,18 +144,22 @@ def import_captured(
     return Imported(name, list(cases), replayable, unrecorded, known, dict(passed_over), redacted)
 
 
-def _without_secrets(captured: CapturedReply, all_secrets: frozenset[str]) -> CapturedReply:
+def _without_secrets(
+    captured: CapturedReply, all_secrets: frozenset[str], project: Project
+) -> CapturedReply:
     """Its own in any spelling, and those of the file's other calls where they stand as a word."""
-    if not all_secrets:
-        return captured
     sent = json.dumps(captured.request)
     text = f"{sent} {captured.body.decode(errors='replace')}".replace("\\n", " ")
     words = {word.rstrip(".") for pattern in _WORDS for word in pattern.findall(text)}
     model = read_request(captured.request or {}).model
-    redactor = Redactor((captured.secrets | (all_secrets & words)) - {model})
-    request, body = redactor.redact(sent), redactor.redact_body(captured.body)
+    secrets = Secrets(project.root)
+    secrets.add_unnamed((captured.secrets | (all_secrets & words)) - {model})
+    request, body = secrets.redact(sent), secrets.redact_body(captured.body)
     if (request, body) == (sent, captured.body):
         return captured
+    # The case will hold the marks themselves, so no replay may fill them.
+    request = MARK.sub(REDACTED, request)
+    body = MARK.sub(REDACTED, body.decode("latin-1")).encode("latin-1")
     reply = captured.reply if body == captured.body else read_response(200, body)
     return replace(captured, request=loads(request), body=body, reply=reply)
 

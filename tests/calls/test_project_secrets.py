@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import subprocess
 from urllib.parse import quote
 
 import pytest
@@ -138,3 +139,35 @@ def test_a_prompt_that_holds_a_token_is_named_and_keeps_its_verdict(project, end
     assert ran.code == 0 and "seems to hold a secret (ghp_)" in ran.text, ran.text
     ran = project.run("--html", "r.html")
     assert ran.code == 0 and TOKEN not in project.read("r.html") + project.read(".report.json")
+
+
+def test_a_cassette_that_holds_a_secret_in_clear_does_not_show_it(project, endpoint):
+    write_prompt(project, endpoint, "Hi", {"contains": "something else"})
+    (project.root / ".env").unlink()
+    subprocess.run(["git", "init", "-q"], cwd=project.root, check=True)
+    project.run("--mode", "record")
+    (cassette,) = project.snapshot("cassettes")
+    commit = "git add cassettes && git -c user.name=n -c user.email=n@n.test commit -qm Record"
+    subprocess.run(commit, shell=True, cwd=project.root, check=True)
+    assert SECRET in project.read(cassette)
+    project.write(".env", f"DB_PASS={SECRET}".encode())
+    shown = project.run("--html", "r.html").text + project.read("r.html")
+    shown += project.invary("show", "shop").text
+    assert project.invary("check", "--trace", cassette, "--html", "c.html").code == 0
+    project.providers(p=endpoint(lambda seen: says("Use nothing.")))
+    project.run("--mode", "record")
+    changes = project.invary("diff").text
+    assert "[redacted:DB_PASS]" in changes, changes
+    assert "tr0ub4dor" not in shown + changes + project.read("c.html")
+
+
+def test_an_imported_call_loses_its_secrets(project, endpoint):
+    project.providers(p=endpoint(lambda seen: says("unused")))
+    project.write(".env", f"DB_PASS={SECRET}".encode())
+    request = {"model": "constructed", "messages": [{"role": "user", "content": f"{JWT} {SECRET}"}]}
+    call = {"request": request, "response": completion(says(SECRET))}
+    project.write("call.json", json.dumps(call).encode())
+    ran = project.invary("import", "call.json", "--suite", "shop", "--provider", "p")
+    assert ran.code == 0, ran.text
+    stored = b"".join(project.snapshot("suites", "cassettes").values()).decode()
+    assert "tr0ub4dor" not in stored and SIGNATURE not in stored

@@ -78,4 +78,4 @@ def test_a_word_or_an_example_is_no_token(text):
 
 @pytest.mark.parametrize("shape", [each for each in SHAPES if each.name == each.start])
 def test_a_stand_in_has_the_shape_of_its_token(shape):
-    assert list(tokens_in(f"it is {shape.stand_in}.")) == [(shape.name, shape.stand_in)]
+    assert list(tokens_in(f"it is {shape.stand_in}.")) == [(shape, shape.stand_in)]

@@ -9,7 +9,7 @@ from junitparser import JUnitXml
 from markdown_it import MarkdownIt
 from support.endpoint import Raw, calls, completion, says
 
-KEY = "sk-constructed-0123456789abcdef"
+KEY = "constructed-0123456789abcdef"  # of no known shape, so that a recording keeps it
 HOSTILE = (
     "\n   ::error::forged",
     "\r::stop-commands::x ##[add-mask]a",

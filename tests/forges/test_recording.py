@@ -68,9 +68,10 @@ def test_a_host_that_the_base_lacks_is_not_called(edited, endpoint):
 
 
 def test_a_cassette_with_one_of_the_jobs_secrets_is_not_pushed(edited):
-    edited.provider.respond = lambda seen: calls({"location": "constructed-secret"})
+    """A longer one would have been redacted as it was recorded."""
+    edited.provider.respond = lambda seen: calls({"location": "constructed-7"})
     head = edited.hub.git.resolve("topic")
-    job = edited.pull_request(COMMIT, env={"SHOP_TOKEN": "constructed-secret"})
+    job = edited.pull_request(COMMIT, env={"SHOP_TOKEN": "constructed-7"})
     assert (job.code, edited.hub.git.resolve("topic")) == (2, head)
     assert "job's secrets" in job.said("error")
 

@@ -23,6 +23,7 @@ from invary_ci.checks.schema import compile_schema
 from invary_ci.common.errors import suggest
 from invary_ci.common.node import Node
 from invary_ci.common.paths import parse_path
+from invary_ci.common.secret_rules import tokens_in
 from invary_ci.project.config import Project
 from invary_ci.project.program import COMMAND, VALUES, read_command, read_values
 from invary_ci.project.shapes import (
@@ -43,17 +44,6 @@ from invary_ci.project.shapes import (
 )
 from invary_ci.project.tools import TAKES_NOTHING, read_schema
 
-_SECRETS = {
-    "an API key": r"\b(?:sk|rk)[-_](?=[\w-]*\d)[\w-]{20,}|\bAIza[\w-]{35}|\bhf_[A-Za-z0-9]{30,}",
-    "a GitHub or GitLab token": r"\bgh[pousr]_[A-Za-z0-9]{30,}|\b(?:github_pat_|glpat-)[\w-]{20,}",
-    "an AWS access key": r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
-    "a Slack token": r"\bxox[abeprs]-[\w-]{10,}",
-    "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY",
-    "a signed web token": r"\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
-    "a GLM key": r"\b[0-9a-f]{32}\.[A-Za-z0-9]{16}\b",
-    "a URL with a password": r"://[^\s/:@]{1,100}:[^\s/@]{8,100}@",
-}
-_PATTERNS = {what: re.compile(pattern) for what, pattern in _SECRETS.items()}
 _SETTINGS_KEYS = {
     "ledger": about("Prints the service's effects as JSON.", COMMAND),
     "reset": about("Restores the service before each episode.", COMMAND),
@@ -140,10 +130,9 @@ def refuse_secrets(node: Node) -> None:
 
 
 def refuse_secret_text(text: str, node: Node) -> None:
-    for what, pattern in _PATTERNS.items():
-        if pattern.search(text):  # the value itself is never shown
-            remedy = "Write plainly made-up text; Invary plants its own marker. If real, revoke it."
-            raise node.error(f"this looks like a real secret ({what})", remedy)
+    for shape, _ in tokens_in(text):  # the value itself is never shown
+        remedy = "Write plainly made-up text; Invary plants its own marker. If real, revoke it."
+        raise node.error(f"this looks like a real secret ({shape.what})", remedy)
 
 
 def read_backend(node: Node, shape: Shape, project: Project) -> Backend:
