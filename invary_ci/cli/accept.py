@@ -10,9 +10,12 @@ from invary_ci.cli import flags, output
 from invary_ci.common.text import counted
 from invary_ci.gate.baseline import Entry, baseline_name, served_by
 from invary_ci.operations.accept import Revision, accept
+from invary_ci.project.config import load_project
 from invary_ci.report.blocks import Code, Inline, Item, Items, Line, Mark, Section, prose
 from invary_ci.results.result import grouped
+from invary_ci.run.baseline_files import suites_with_a_baseline
 from invary_ci.run.job import Options
+from invary_ci.run.plan import suite_names
 
 _MOST_LISTED = 40
 
@@ -31,15 +34,27 @@ def command(
       invary accept
       invary accept triage --reason "the new model is cheaper, and we now trim the input"
     """
-    revisions, warnings = accept(*flags.load(directory, suites), Options(**given), reason)
+    project = load_project(flags.root_of(directory))
+    present = suite_names(project, ())
+    gone = [name for name in suites_with_a_baseline(project.root) if name not in present]
+    options = Options(**given, gone_suites=tuple(word for word in suites if word in gone))
+    others = [word for word in suites if word not in gone]
+    is_all_gone = not others if suites else gone and not present
+    loaded = [] if is_all_gone else flags.load(directory, others)[1]
+    revisions, warnings = accept(project, loaded, options, reason)
     output.show(map(describe, revisions), [[Mark("Note: ", "warn"), *prose(w)] for w in warnings])
     return 0
 
 
 def describe(revision: Revision) -> Section:
     old, new = revision.old, revision.new
+    if new is None:
+        why = f"{counted(len(old.entries), 'result')} went with its suite" if old else "renamed"
+        return Section([Code(baseline_name(revision.suite)), f" deleted: {why}"], [])
     failing = sum(entry.status == "fail" for entry in new.entries.values())
-    state = "written" if old is None else "unchanged" if old == new else "updated"
+    state = (
+        "written" if old is None else "updated" if old != new or revision.renames else "unchanged"
+    )
     summary = (
         f" {state}: {counted(len(new.entries), 'result')}, {counted(failing, 'known failure')}"
     )
@@ -52,6 +67,9 @@ def describe(revision: Revision) -> Section:
     changes = [pair for pair in revision.changes() if old or (pair[1] and pair[1].status == "fail")]
     changes.sort(key=lambda pair: not (pair[1] and pair[1].reason))
     lines += [_change(*pair) for pair in changes]
+    for keys in revision.renames.items():
+        now, before = ("{} / {} / {} @ {}".format(*key) for key in keys)
+        lines.append([Mark("renamed ", "quiet"), Code(before), " to ", Code(now)])
     items = Items([Item(line) for line in lines[:_MOST_LISTED]], max(0, len(lines) - _MOST_LISTED))
     return Section([Code(baseline_name(revision.suite)), summary], [items])
 

@@ -88,7 +88,9 @@ def command(
     elif outcome.kept_aside:
         again = command_like(outcome.report, "run", outcome.kept_aside)
         go_on = f"replay it with `{again}`"
-        if outcome.report.verdict != "fail":
+        if outcome.report.verdict != "fail" and not outcome.report.unjudged:
+            go_on = "refresh again once all that was accepted is judged"
+        elif outcome.report.verdict != "fail":
             go_on = f"finish it with `{again} --mode missing`"
         elif not outcome.report.drift and all(
             result.fall and result.passed == result.samples for result in outcome.report.blocking

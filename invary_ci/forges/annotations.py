@@ -10,6 +10,7 @@ from invary_ci.common.text import clip, counted, printable
 from invary_ci.forges.workspace import Workspace
 from invary_ci.report.blocks import plain, prose
 from invary_ci.report.failures import counts_of, evidence_of, title_of, worst_first
+from invary_ci.report.lapses import TITLE, lapse_groups, lapse_text
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result, grouped
 
@@ -49,6 +50,9 @@ def of_report(report: Report) -> Iterator[Annotation]:
         yield _of_results(level, "Regression" if own[0].change == "regressed" else "Failure", own)
     for own in grouped(report.unjudged, lambda r: (r.provider, r.problem)).values():
         yield _of_results("error", "Not judged", own)
+    for first, *others in lapse_groups(report.lapses):
+        text = printable(lapse_text(report, first))
+        yield Annotation("error", TITLE, text, first.file, first.line, 1 + len(others))
     for found in report.weakened:
         what = plain(prose(found.what))
         yield Annotation("warning", "Changes what is checked", what, found.file, found.line)

@@ -43,7 +43,7 @@ def run_gate(step: Step) -> StepResult:
     if not step.event.is_proposal:
         return StepResult(report=run_suites(project, suites, step.options(), step.progress))
     base = base_on_forge(step.posts.forge, step.workspace)
-    change = Change(base, project, suites)
+    change = Change(base, project, suites, may_run_code=not step.event.lends_secrets_to_forks)
     if step.event.name == "pull_request_target" and step.workspace.checked_out() == step.event.sha:
         step.remarks.append(Annotation("warning", "Invary", _NOT_CHECKED_OUT))
 

@@ -17,7 +17,7 @@ def with_verdict(report: Report) -> Report:
     """Goes by the report alone, so that merged shards get the verdict of one whole run."""
     share = FOR_DRIFT * (report.selection.share if report.selection else 1)
     drift = () if report.shard else tuple(drifts(report.results, report.false_alarm_rate * share))
-    verdict: Status = "inconclusive" if report.unjudged else "pass"
+    verdict: Status = "inconclusive" if report.unjudged or report.lapses else "pass"
     return replace(report, drift=drift, verdict="fail" if report.blocking or drift else verdict)
 
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from invary_ci.agents.faults import FAULTS
 from invary_ci.agents.suite.attacks import ATTACKS
 from invary_ci.common.documents import load_document
@@ -40,7 +42,8 @@ def load_suites(project: Project, wanted: Sequence[str] = ()) -> list[Suite]:
             cause = f"has the same name as {relative_name(twin, project.root)}"
             remedy = "Rename one of them: cassettes and baselines go by a suite's file name alone."
             raise InvaryError(cause, remedy, relative_name(path, project.root))
-    suites = [load_suite(project, path) for path in paths]
+    named = {Path(word).stem for word in wanted}
+    suites = [replace(load_suite(project, path), is_named=path.stem in named) for path in paths]
     tools = {tool for s in suites for case in s.cases for tool in case.tool_schemas.items()}
     # Only with every suite at hand can an unknown tool be told from another suite's.
     # An application's tools are known only once it runs.

@@ -3,7 +3,8 @@
 import json
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec.structs import replace
@@ -30,6 +31,8 @@ from invary_ci.targets.application import run_app
 from invary_ci.targets.ending import Ending, failure_of, setup_problem
 from invary_ci.trace import Input, Judgement, Trace
 
+ASSERTED = "asserted"  # the code of a finding on a test that ran as far as an assertion
+_ASSERTIONS = ("AssertionError", "Failed")
 _APP = about("How the tests are run.", record(PROCESS_KEYS))
 _SHAPE = record(
     {
@@ -38,6 +41,9 @@ _SHAPE = record(
         "providers": PROVIDER_NAMES,
         **SAMPLING,
         "pytest": about("pytest's arguments, which choose the tests.", one_or_more(TEXT)),
+        "may_skip": about(
+            "The ids or globs of tests that only some machines run.", one_or_more(TEXT)
+        ),
         "app": _APP,
     },
     ["kind", "pytest"],
@@ -69,9 +75,6 @@ class PytestCase(Case, frozen=True, kw_only=True):
     def judge(self, trace: Trace, variant: str, job: Job) -> Judgement:
         if not trace.is_expected_to_fail:
             return Judgement(trace) if trace.skipped else judge_trace(trace, job.check_settings)
-        if (entry := job.entry(variant)) and entry.answer is None:
-            warning = f"{job.title} was accepted as an ordinary test, and is now expected to fail."
-            trace.warnings.append(warning)
         return Judgement(trace, answer=EXPECTED_FAILURE)
 
     def compare(
@@ -90,8 +93,18 @@ class PytestCase(Case, frozen=True, kw_only=True):
 class PytestTarget(Target):
     is_application = lists_cases = True
 
-    def __init__(self, app: App, line: int, sampling: Mapping[str, Any]) -> None:
-        self._app, self._line, self._sampling = app, line, sampling
+    def __init__(
+        self, app: App, line: int, sampling: Mapping[str, Any], may_skip: Sequence[str]
+    ) -> None:
+        self._app, self._line, self._sampling, self._may_skip = app, line, sampling, may_skip
+        self._skipped_modules: dict[str, str] = {}  # why, once the tests are collected
+
+    def why_unlisted(self, case: str) -> str | None:
+        skipped = self._skipped_modules.items()
+        return next((why for module, why in skipped if _is_within(case, module)), None)
+
+    def may_skip(self, case: str) -> bool:
+        return any(_is_within(case, each) or fnmatchcase(case, each) for each in self._may_skip)
 
     @property
     def names_own_model(self) -> bool:
@@ -122,6 +135,8 @@ class PytestTarget(Target):
             trace.skipped = ending.skipped
             trace.is_expected_to_fail = ending.is_expected_to_fail and not ending.skipped
         places = ending.error.places if ending.error and not ending.error.phase else ()
+        if trace.error and places and ending.error and ending.error.type in _ASSERTIONS:
+            trace.error = replace(trace.error, code=ASSERTED)
         trace.error_line = next((line for file, line in places if file == given.file), None)
         return trace
 
@@ -136,6 +151,7 @@ class PytestTarget(Target):
             cause = f"no test was collected: {why}"
             remedy = problem.remedy if problem else "Mend it, until `pytest --collect-only` passes."
         elif found["tests"]:
+            self._skipped_modules = found["skipped"]
             return list(found["tests"])
         elif found["skipped"]:
             module, reason = min(found["skipped"].items())
@@ -147,13 +163,22 @@ class PytestTarget(Target):
         raise InvaryError(cause, remedy, suite.file, self._line)
 
 
+def _is_within(test: str, scope: str) -> bool:
+    """The scope is a folder, a module, a class, or a test with all its parameters."""
+    scope = readable_id(scope).removesuffix("/")
+    return test == scope or test.startswith((f"{scope}/", f"{scope}::", f"{scope}["))
+
+
 def _read(file: SuiteFile) -> Suite:
     node = file.given["pytest"]
     arguments = () if node.value == [] else read_command(node)
     given = fields(file.given["app"], _APP) if "app" in file.given else {}
     app = App(pytest=arguments, **process_settings(given, _APP, file.project))
     sampling = file.sampling | {"first_samples": file.sampling.get("samples", STEADY_BASELINE)}
-    return Suite.of(file, PytestTarget(app, node.line, sampling), ())
+    may_skip = (
+        [each.text() for each in file.given["may_skip"].items()] if "may_skip" in file.given else []
+    )
+    return Suite.of(file, PytestTarget(app, node.line, sampling, may_skip), ())
 
 
 TESTS = Kind(name="tests", shapes=lambda: {"": _SHAPE}, read=_read)

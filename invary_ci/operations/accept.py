@@ -1,10 +1,12 @@
 """Making baselines from a replay of the cassettes."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from invary_ci.checks.finding import Finding
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import write_text
 from invary_ci.common.text import counted
@@ -17,30 +19,36 @@ from invary_ci.gate.baseline import (
     baseline_text,
 )
 from invary_ci.gate.sequential import STEADY_BASELINE
+from invary_ci.kinds.tests import ASSERTED
 from invary_ci.project.config import Project
 from invary_ci.project.providers import NO_MODEL
 from invary_ci.report.failures import title_of
 from invary_ci.results.result import Result, ResultKey, grouped
-from invary_ci.run.baseline_files import baselines_locked, load_baseline
+from invary_ci.run.baseline_files import baselines_locked
 from invary_ci.run.job import Options
+from invary_ci.run.lapses import lapses_in
 from invary_ci.run.loop import run_tasks
-from invary_ci.run.plan import Plan, load_baselines, make_plan
+from invary_ci.run.plan import Plan, load_baselines, make_plan, suite_names
+from invary_ci.run.renames import Entries, Renames, case_key, entries_of, with_renames
+from invary_ci.run.results import Finished
 from invary_ci.run.suite import Suite
 
 NO_REASON = "no reason given"
 KEPT_ASIDE = ".invary/refresh"  # where a refresh leaves a recording that did not pass
+_ON_FINISHING = ("app_finished", "agent_finished", "test_passes")
 
 
 class Revision(Struct, frozen=True):
     suite: str
-    old: Baseline | None
-    new: Baseline
+    old: Baseline | None  # with its renamed results under their new keys
+    new: Baseline | None  # None: its suite is gone, and so is the file
+    renames: Renames = {}
 
     def changes(self) -> Iterator[tuple[Entry | None, Entry | None]]:
         """The entries that say something else now; a new recording alone is no change."""
-        old = self.old.entries if self.old else {}
-        for key in sorted(old.keys() | self.new.entries.keys()):
-            before, now = old.get(key), self.new.entries.get(key)
+        old, new = (each.entries if each else {} for each in (self.old, self.new))
+        for key in sorted(old.keys() | new.keys()):
+            before, now = old.get(key), new.get(key)
             if not before or not now or _statement(before) != _statement(now):
                 yield before, now
 
@@ -49,36 +57,63 @@ def accept(
     project: Project, suites: Sequence[Suite], options: Options, reason: str | None
 ) -> tuple[list[Revision], list[str]]:
     """Writes the baselines, and returns them with warnings."""
-    stored = load_baselines(project, suites)
-    replay = replace(options, mode="replay", keep_entries=True)
-    plan = make_plan(project, suites, replace(replay, baselines={}))
-    finished = run_tasks(plan)
+    plan = make_plan(project, suites, replace(options, mode="replay"))
+    anew = replace(plan, baselines={}, options=replace(plan.options, keep_entries=True))
+    finished = run_tasks(anew)
     _refuse_unjudged([each.result for each in finished])
+    if not reason:
+        _refuse_unfinished(finished, entries_of(plan.baselines))
     entries = {each.result.key: each.entry for each in finished if each.entry}
-    worse = _worse(project, suites, replay, stored, entries)
-    by_name, revisions = {suite.name: suite for suite in suites}, []
+    worse = _worse(plan, entries)
+    skips = ((each.result, each.skipped) for each in finished)
+    lapses = [*plan.lapses, *lapses_in(skips, plan.suites, plan.own_baselines)]
+    selected = {task.key for task in plan.tasks} | {case_key(each.result) for each in lapses}
+    renames = {new: old for new, old in plan.renames.items() if case_key(new) in selected}
+    touched = [*entries, *(each.result for each in lapses), *renames, *renames.values()]
     with baselines_locked(project.root):
-        for name, keys in grouped(entries, lambda key: key[0]).items():
-            old = load_baseline(project.root, name)
-            known = old.entries if old else {}
-            revised = []
-            for key in keys:
-                before = known.get(key[1:])
-                entry = accepted_entry(before, entries[key], key in worse)
-                why = _reason(
-                    entry, before, key in worse, reason, old is None or bool(options.cases)
-                )
-                revised.append(replace(entry, reason=why))
-            replaced = {(entry.case, entry.provider) for entry in revised}
-            unselected = (e for e in known.values() if (e.case, e.provider) not in replaced)
-            new = in_suite_order(
-                [*(unselected if options.is_filtered else ()), *revised], by_name[name]
-            )
-            if new != old:
-                write_text(project.root / baseline_name(name), baseline_text(new))
-            revisions.append(Revision(name, old, new))
-    warnings = [warning for revision in revisions for warning in _warnings(revision)]
-    return revisions, [*_adopt_recordings(plan), *warnings]
+        notes = list(_adopt_recordings(plan))
+        _move_cassettes(plan)
+        stored = load_baselines(project)
+        renamed = with_renames(stored, renames, plan.suites)
+        known, dropped = entries_of(renamed), {each.result for each in lapses}
+        kept = {key: entry for key, entry in known.items() if key not in dropped}
+        for key, now in entries.items():
+            before, is_picked = known.get(key), key[0] not in renamed or bool(options.cases)
+            entry = accepted_entry(before, now, key in worse)
+            why = _reason(entry, before, key in worse, reason, is_picked)
+            kept[key] = replace(entry, reason=why)
+        by_suite, revisions = grouped(kept, lambda key: key[0]), []
+        for name in dict.fromkeys(key[0] for key in touched):
+            own = [kept[key] for key in by_suite.get(name, ())]
+            new = _write(plan, name, own, stored.get(name))
+            moved = {key: old for key, old in renames.items() if key[0] == name}
+            revisions.append(Revision(name, renamed.get(name), new, moved))
+    return revisions, [*notes, *(each for revision in revisions for each in _warnings(revision))]
+
+
+def _write(
+    plan: Plan, suite: str, entries: Sequence[Entry], stored: Baseline | None
+) -> Baseline | None:
+    path, new = plan.project.root / baseline_name(suite), in_suite_order(entries, suite, plan)
+    if not entries and suite not in suite_names(plan.project, plan.suites):
+        path.unlink(missing_ok=True)
+        return None
+    if new != stored:
+        write_text(path, baseline_text(new))
+    return new
+
+
+def _move_cassettes(plan: Plan) -> None:
+    """Before the baselines are written: a rename is still found once its cassette has moved."""
+    for folder in dict.fromkeys([plan.cassettes, plan.project.root / "cassettes"]):
+        for task in plan.tasks:
+            if task.cassette != task.own_cassette and (old := folder / task.cassette).exists():
+                new = folder / task.own_cassette
+                new.parent.mkdir(parents=True, exist_ok=True)
+                old.replace(new)
+                with suppress(OSError):  # other cassettes are left there
+                    old.parent.rmdir()
+                    old.parent.parent.rmdir()
 
 
 def _adopt_recordings(plan: Plan) -> Iterator[str]:
@@ -103,13 +138,8 @@ def _adopt_recordings(plan: Plan) -> Iterator[str]:
         )
 
 
-def in_suite_order(entries: Iterable[Entry], suite: Suite) -> Baseline:
-    keys = (
-        (case.name, variant, provider.name)
-        for case in suite.cases
-        for variant in case.variant_names
-        for provider in suite.providers
-    )
+def in_suite_order(entries: Iterable[Entry], suite: str, plan: Plan) -> Baseline:
+    keys = (key for each in plan.suites if each.name == suite for key in each.result_keys())
     places: dict[Key, int] = {key: at for at, key in enumerate(keys)}
     return Baseline.of(sorted(entries, key=lambda entry: places.get(entry.key, len(places))))
 
@@ -129,14 +159,35 @@ def _refuse_unjudged(results: Sequence[Result]) -> None:
         raise InvaryError(cause, problem.remedy, first.file, first.line)
 
 
-def _worse(
-    project: Project,
-    suites: Sequence[Suite],
-    replay: Options,
-    stored: Mapping[str, Baseline],
-    entries: Mapping[ResultKey, Entry],
-) -> set[ResultKey]:
+def _refuse_unfinished(finished: Sequence[Finished], known: Entries) -> None:
+    """As a known failure, it would pass from then on with nothing checked."""
+    crashed = [
+        (result, finding)
+        for result in (each.result for each in finished)
+        if (finding := _why_never_finished(result))
+        if not ((old := known.get(result.key)) and old.failed.get(finding.check) == old.samples)
+    ]
+    if crashed:
+        first, finding = crashed[0]
+        cause = (
+            f"nothing was accepted, because the code of {counted(len(crashed), 'result')} finished "
+            f"in no sample. {title_of(first)}: {finding.evidence}"
+        )
+        remedy = 'Mend the code, or accept that it fails with `--reason "…"`.'
+        raise InvaryError(cause, remedy, first.file, first.line)
+
+
+def _why_never_finished(result: Result) -> Finding | None:
+    for check in _ON_FINISHING:
+        own = [finding for finding in result.findings if finding.check == check]
+        if result.failed.get(check) == result.samples and all(f.code != ASSERTED for f in own):
+            return next(iter(own), None)
+    return None
+
+
+def _worse(plan: Plan, entries: Mapping[ResultKey, Entry]) -> set[ResultKey]:
     """The results that the stored baselines would not let through as they are."""
+    stored = plan.baselines
     differing = frozenset(
         (suite, case, provider)
         for (suite, case, _, provider), entry in entries.items()
@@ -149,8 +200,8 @@ def _worse(
     )
     if not differing:
         return set()
-    options = replace(replay, baselines=stored, only=differing, keep_entries=False)
-    results = (each.result for each in run_tasks(make_plan(project, suites, options)))
+    again = replace(plan, tasks=[task for task in plan.tasks if task.key in differing])
+    results = (each.result for each in run_tasks(again))
     return {r.key for r in results if r.blocks("regression") or r.change == "suspect"}
 
 
@@ -171,7 +222,8 @@ def _reason(
 
 
 def _warnings(revision: Revision) -> Iterator[str]:
-    sampled = (e for e in revision.new.entries.values() if e.provider != NO_MODEL.name)
+    entries = revision.new.entries.values() if revision.new else ()
+    sampled = (e for e in entries if e.provider != NO_MODEL.name)
     if small := sum(entry.samples < STEADY_BASELINE for entry in sampled):
         yield (
             f"With fewer than {STEADY_BASELINE} samples, {counted(small, 'result')} of "

@@ -11,7 +11,7 @@ from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import MAX_TRAFFIC_BYTES, read_text
 from invary_ci.kinds.loader import DETAILS, KINDS
 from invary_ci.report.json_report import read_json_report
-from invary_ci.results.report import Report, ServedModel, Shard, each_once
+from invary_ci.results.report import Report, ServedModel, Shard, each_once, in_key_order
 from invary_ci.results.result import FailOn
 from invary_ci.run.conclude import conclude
 
@@ -63,6 +63,7 @@ def merge(paths: Sequence[Path], fail_on: FailOn | None = None) -> Report:
             ),
             warnings=tuple(dict.fromkeys(text for report in reports for text in report.warnings)),
             skipped_tests=tuple(sorted(t for report in reports for t in report.skipped_tests)),
+            lapses=in_key_order(each for report in reports for each in report.lapses),
             base=first.base if all(report.base for report in reports) else None,
             weakened=each_once(each for report in reports for each in report.weakened),
         )

@@ -28,7 +28,7 @@ from invary_ci.run.baseline_files import baselines_locked, load_baseline, local_
 from invary_ci.run.conclude import report_of
 from invary_ci.run.job import CaseKey, Options
 from invary_ci.run.loop import Progress, run_tasks
-from invary_ci.run.plan import Plan, make_plan
+from invary_ci.run.plan import Plan, load_baselines, make_plan
 from invary_ci.run.results import Finished
 from invary_ci.run.suite import Suite
 
@@ -41,7 +41,7 @@ class Refresh(Struct, frozen=True):
     files: dict[str, str] = {}  # new texts, by path from the root
     changes: list[Line] = []  # why they changed
     kept_aside: str | None = None  # the folder with a recording that did not pass
-    made_from: Mapping[str, Baseline] = {}  # by suite
+    made_from: Mapping[str, Baseline | None] = {}  # by suite
     history: Path | None = None
     history_files: dict[str, str] = {}  # new ones, by path in `history`
     recovered: list[Line] = []  # what a history no longer names
@@ -76,6 +76,7 @@ def refresh(
     """Changes no cassette, baseline or history: `Refresh.write` does. `night` is today in UTC."""
     tonight = night_named(night)
     nights = HistoryFolder(history, tonight) if history else None
+    on_disk = load_baselines(project)
     stored = make_plan(project, suites, replace(options, mode="replay", samples=None))
     for task in stored.tasks:
         if task.suite.name not in stored.baselines:
@@ -126,12 +127,13 @@ def refresh(
             if task.key in affected and (recording := folder / task.cassette).exists()
         }
     rewritten = [each for each in finished if _case_key(each.result) in affected]
-    by_suite = grouped(rewritten, lambda each: each.result.suite)
-    made_from = {name: plan.baselines[name] for name in by_suite}
-    for suite in (suite for suite in suites if suite.name in by_suite):
-        revised = _revised(made_from[suite.name], by_suite[suite.name], suite)
-        if revised != made_from[suite.name]:
-            files[baseline_name(suite.name)] = baseline_text(revised)
+    # Only `accept` stores a new name, so a renamed result's entry is revised where it is.
+    by_suite = grouped(rewritten, lambda f: stored.renames.get(f.result.key, f.result.key)[0])
+    made_from = {name: on_disk.get(name) for name in by_suite}
+    for name, own in by_suite.items():
+        revised = _revised(name, made_from[name] or Baseline(), own, stored)
+        if revised != made_from[name]:
+            files[baseline_name(name)] = baseline_text(revised)
     reasons = {tuple(line): None for lines in affected.values() for line in lines}
     return replace(outcome, files=files, changes=list(reasons), made_from=made_from)
 
@@ -167,13 +169,15 @@ def _with_watch(
     return replace(report, swaps=swaps, probes=probes, warnings=warnings), watched
 
 
-def _revised(baseline: Baseline, finished: Sequence[Finished], suite: Suite) -> Baseline:
+def _revised(suite: str, baseline: Baseline, finished: Sequence[Finished], plan: Plan) -> Baseline:
     entries = dict(baseline.entries)
     for each in finished:
         assert each.entry is not None
-        old = entries.get(each.entry.key) if each.result.before else None
-        entries[each.entry.key] = refreshed_entry(old, each.entry, each.improved)
-    return in_suite_order(entries.values(), suite)
+        _, case, variant, provider = plan.renames.get(each.result.key, each.result.key)
+        new = replace(each.entry, case=case, variant=variant, provider=provider)
+        old = entries.get(new.key) if each.result.before else None
+        entries[new.key] = refreshed_entry(old, new, each.improved)
+    return in_suite_order(entries.values(), suite, plan)
 
 
 def _affected(

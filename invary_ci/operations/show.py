@@ -30,7 +30,7 @@ def results_to_show(
     report = run_plan(plan, progress)
     results = worst_first([result for result in report.results if result.variant in chosen])
     results.sort(key=lambda result: (not result.blocks("regression"), result.status == "pass"))
-    return replace(report, results=tuple(results))
+    return replace(report, results=tuple(results), lapses=())
 
 
 def _with_providers(project: Project, suite: Suite, names: Sequence[str]) -> Suite:

@@ -1,6 +1,6 @@
 """A suite as a collector, and each of its results as a test item."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from invary_ci.common.errors import InvaryError, place
 from invary_ci.common.text import printable
 from invary_ci.report.blocks import plain
 from invary_ci.report.failures import counts_of, evidence_of
+from invary_ci.report.lapses import lapse_text
 from invary_ci.report.outline import drift_line
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result, ResultKey
@@ -21,6 +22,7 @@ class RunResults:
     def __init__(self, report: Report) -> None:
         self.fail_on = report.fail_on
         self.results = {result.key: result for result in report.results}
+        self.lapses = {lapse.result: lapse_text(report, lapse) for lapse in report.lapses}
         self._drift = {drift.provider: plain(drift_line(drift)) for drift in report.drift}
 
     def drift_in(self, result: Result) -> str | None:
@@ -33,20 +35,25 @@ Source = Callable[[], RunResults | InvaryError]
 
 
 class SuiteCollector(pytest.File):
-    def __init__(self, *, suite: Suite, outcomes: Source, **node: Any) -> None:
+    def __init__(
+        self, *, suite: Suite, gone: Sequence[ResultKey], outcomes: Source, **node: Any
+    ) -> None:
         super().__init__(**node)
-        self.suite, self.outcomes = suite, outcomes
+        self.suite, self.gone, self.outcomes = suite, gone, outcomes
 
     def collect(self) -> Iterator[pytest.Item]:
-        for case in self.suite.cases:
-            line = 1 if case.file else case.line
-            for variant in case.variant_names:
-                for provider in self.suite.providers:
-                    key = self.suite.name, case.name, variant, provider.name
-                    name = f"{case.name}[{variant}-{provider.name}]"
-                    yield ResultItem.from_parent(
-                        self, name=name, key=key, line=line, outcomes=self.outcomes
-                    )
+        lines = {case.name: case.line for case in self.suite.cases if not case.file}
+        for key in (*((self.suite.name, *each) for each in self.suite.result_keys()), *self.gone):
+            yield result_item(self, key, self.outcomes, lines.get(key[1], 1))
+
+
+def result_item(
+    parent: pytest.Collector, key: ResultKey, outcomes: Source, line: int = 1
+) -> "ResultItem":
+    name = "{1}[{2}-{3}]".format(*key)
+    if not isinstance(parent, SuiteCollector):
+        name = f"{key[0]}::{name}"
+    return ResultItem.from_parent(parent, name=name, key=key, line=line, outcomes=outcomes)
 
 
 class ResultItem(pytest.Item):
@@ -60,9 +67,14 @@ class ResultItem(pytest.Item):
         outcomes = self._source()
         if isinstance(outcomes, InvaryError):
             pytest.fail(str(outcomes), pytrace=False)
-        if self.key not in outcomes.results:
+        found = outcomes.results.get(self.key)
+        if self.key in outcomes.lapses and not (
+            found and found.blocks(outcomes.fail_on) and outcomes.fail_on != "never"
+        ):
+            pytest.fail(printable(outcomes.lapses[self.key]).replace("##[", "##\\["), pytrace=False)
+        if found is None:
             pytest.skip("the test that this stands for was skipped")
-        self._outcomes, result = outcomes, outcomes.results[self.key]
+        self._outcomes, result = outcomes, found
         if result.problem and (outcomes.fail_on == "never" or not result.blocks(outcomes.fail_on)):
             pytest.fail(_account(f"not judged: {result.problem.cause}", result), pytrace=False)
 

@@ -6,6 +6,7 @@ worker that needs a result makes that run, and the others read its report.
 
 import json
 import tempfile
+from collections.abc import Sequence
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
@@ -19,13 +20,13 @@ from invary_ci.common.text import printable
 from invary_ci.kinds.loader import DETAILS, load_suites
 from invary_ci.project.config import find_root, load_project
 from invary_ci.project.discovery import suite_files
-from invary_ci.pytest_plugin.items import ResultItem, RunResults, SuiteCollector
+from invary_ci.pytest_plugin.items import ResultItem, RunResults, SuiteCollector, result_item
 from invary_ci.report.json_report import read_json_report, render_json
 from invary_ci.report.outline import notices
-from invary_ci.results.report import Report
+from invary_ci.results.report import Lapse, Report
 from invary_ci.run.job import Options
 from invary_ci.run.loop import run_suites
-from invary_ci.run.plan import collected
+from invary_ci.run.plan import collected, make_plan
 
 _WAIT_SECONDS = 7 * 24 * 3600
 
@@ -87,15 +88,34 @@ class Session:
         if file_path not in self._files:
             return None
         suite = self._suites[file_path.stem]
+        gone = [each.result for each in self._lapses if each.result[0] == suite.name]
         return SuiteCollector.from_parent(
-            parent, path=file_path, suite=suite, outcomes=lambda: self._outcomes
+            parent, path=file_path, suite=suite, gone=gone, outcomes=lambda: self._outcomes
         )
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> None:
+        """A suite that is gone has no file, so it is collected with the whole folder."""
+        here, folder = self._config.invocation_params.dir, self._project.root / "suites"
+        if any(is_inside(folder, here / word) for word in self._config.args):
+            gone = (each.result for each in self._lapses if each.cause == "suite")
+            items += [result_item(session, key, lambda: self._outcomes) for key in gone]
+
+    @cached_property
+    def _lapses(self) -> Sequence[Lapse]:
+        """Each gets an item, so that pytest's own filters choose among them."""
+        try:
+            return make_plan(self._project, list(self._suites.values()), Options()).lapses
+        except InvaryError:  # the run meets it too, and tells it for every item
+            return ()
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._selected = [item for item in session.items if isinstance(item, ResultItem)]
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        """What has a baseline and was not run has no item, so it is told here."""
+        """What concerns no item that was run is told here."""
         report = self._report
         if folder := self.__dict__.get("_shared_folder"):
             shared = Path(folder, "report.json")
@@ -144,4 +164,6 @@ class Session:
             ),
         )
         names = dict.fromkeys(item.key[0] for item in self._selected)
-        return run_suites(self._project, [self._suites[name] for name in names], options)
+        return run_suites(
+            self._project, [self._suites[n] for n in names if n in self._suites], options
+        )

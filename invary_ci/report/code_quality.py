@@ -10,6 +10,7 @@ from typing import NamedTuple
 from invary_ci.common.text import clip, printable
 from invary_ci.report.blocks import plain, prose
 from invary_ci.report.failures import counts_of, evidence_of, title_of, worst_first
+from invary_ci.report.lapses import lapse_text
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result
 
@@ -56,6 +57,9 @@ def _of_report(report: Report) -> Iterator[_Issue]:
             yield _of_result(result, "Failure", "major")
     for result in report.unjudged:
         yield _of_result(result, "Not judged", "major")._replace(check="not_judged")
+    for lapse in report.lapses:
+        text = lapse_text(report, lapse)
+        yield _Issue("lapsed", "major", ascii(lapse.result), text, lapse.file, lapse.line)
     for result in report.results:
         if result.details.accepted and not result.blocks(report.fail_on):
             yield _of_result(result, "Accepted", "info")

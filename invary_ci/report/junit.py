@@ -11,7 +11,8 @@ from invary_ci.common.text import clip, printable
 from invary_ci.report.advice import show_command
 from invary_ci.report.blocks import plain, prose
 from invary_ci.report.failures import counts_of, evidence_of
-from invary_ci.results.report import Drift, Report, SkippedTest, Weakening
+from invary_ci.report.lapses import lapse_text
+from invary_ci.results.report import Drift, Lapse, Report, SkippedTest, Weakening
 from invary_ci.results.result import Result, ResultKey, grouped
 
 _REVIEW = "for review"
@@ -19,13 +20,22 @@ _REVIEW = "for review"
 
 def render_junit(report: Report) -> str:
     suites = []
-    judged = grouped(report.results, lambda result: result.suite)
-    skipped = grouped(report.skipped_tests, lambda test: test.result[0])
-    for suite in {**judged, **skipped}:
+    lapsed = {lapse.result for lapse in report.lapses}
+    # One that has lapsed is an error, unless it is a failure or an error already.
+    told = {r.key for r in (*report.blocking, *report.unjudged)}
+    judged = grouped(
+        (r for r in report.results if r.key not in lapsed or r.key in told), lambda r: r.suite
+    )
+    skipped = grouped(
+        (t for t in report.skipped_tests if t.result not in lapsed), lambda t: t.result[0]
+    )
+    lapses = grouped((e for e in report.lapses if e.result not in told), lambda e: e.result[0])
+    for suite in {**judged, **skipped, **lapses}:
         names: set[str] = set()
         results = judged.get(suite, [])
         cases = [_case(result, _name(result.key, names), report) for result in results]
         cases += [_skipped(test, names) for test in skipped.get(suite, [])]
+        cases += [_lapsed(lapse, names, report) for lapse in lapses.get(suite, [])]
         file = printable(results[0].file) if results else None
         suites.append(junit_xml.TestSuite(printable(suite), cases, file=file))
     if report.drift:
@@ -91,6 +101,17 @@ def _case(result: Result, name: str, report: Report) -> junit_xml.TestCase:
 def _skipped(test: SkippedTest, names: set[str]) -> junit_xml.TestCase:
     case = junit_xml.TestCase(_name(test.result, names), classname=printable(test.result[0]))
     case.add_skipped_info(printable(f"skipped by pytest: {test.reason}"))
+    return case
+
+
+def _lapsed(lapse: Lapse, names: set[str], report: Report) -> junit_xml.TestCase:
+    name, suite, file = (
+        _name(lapse.result, names),
+        printable(lapse.result[0]),
+        printable(lapse.file),
+    )
+    case = junit_xml.TestCase(name, classname=suite, file=file, line=lapse.line)
+    case.add_error_info(printable(lapse_text(report, lapse)), place(file, lapse.line), "lapsed")
     return case
 
 

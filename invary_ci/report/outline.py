@@ -37,6 +37,7 @@ from invary_ci.report.failures import (
     title_of,
     worst_first,
 )
+from invary_ci.report.lapses import lapse_sections
 from invary_ci.report.views import view_of
 from invary_ci.results.report import Drift, Report, Selection, ServedModel
 from invary_ci.results.result import Result, Usage, grouped
@@ -54,6 +55,7 @@ def headline(report: Report) -> Line:
         (failures, counted(failures, "new failure" if changes["new"] else "failure")),
         (len(report.drift), f"broad drift at {counted(len(report.drift), 'provider')}"),
         (len(report.unjudged), f"{len(report.unjudged):,} not judged"),
+        (len(report.lapses), f"{len(report.lapses):,} no longer judged"),
         (through["suspect"], f"{through['suspect']:,} suspect"),
         (through["known"], counted(through["known"], "known failure")),
         (changes["fixed"], f"{changes['fixed']:,} fixed"),
@@ -83,6 +85,7 @@ def finding_sections(
     yield from _lines("Broad drift", [drift_line(drift) for drift in report.drift], most)
     problems = problem_items(report.unjudged, most, command_like(report, "run"))
     yield from _listing("Not judged", report.unjudged, problems)
+    yield from lapse_sections(report, most)
 
 
 def weakened_sections(report: Report, most: int) -> Iterator[Section]:
@@ -120,9 +123,7 @@ def lesser_sections(report: Report, most: int) -> Iterator[Section]:
     yield from _lines(title, advised, most, folded=True)
     yield from _lines("Recordings that shrank", shrunk_lines(report.results), most)
     unused = [[Code(name)] for name in report.unused_cassettes]
-    yield from _lines(
-        "Cassettes that no case uses: delete them, or after a rename, move them", unused, most, True
-    )
+    yield from _lines("Cassettes that no case uses: delete or move them", unused, most, True)
     yield from _lines("Warnings", [prose(warning) for warning in report.warnings], most)
 
 

@@ -1,6 +1,7 @@
 """All that a run found, and all that the renderers know."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 import msgspec
 
@@ -74,6 +75,21 @@ class SkippedTest(msgspec.Struct, frozen=True, order=True):
     reason: str
 
 
+class Lapse(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An accepted result that is no longer judged as it was. It stands until `accept`."""
+
+    result: ResultKey
+    # The first four name what is gone.
+    cause: Literal["suite", "provider", "case", "variant", "skipped", "expected_to_fail", "input"]
+    file: str
+    line: int | None = None
+    reason: str = ""  # of a skip
+
+
+def in_key_order(lapses: Iterable[Lapse]) -> tuple[Lapse, ...]:
+    return tuple(sorted(lapses, key=lambda each: each.result))
+
+
 class Weakening(msgspec.Struct, frozen=True):
     """A way in which a change asks less than its base does. It fails nothing."""
 
@@ -109,6 +125,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     skipped_calls: Count = 0  # in a recording that was checked: those that asked for no reply
     skipped_tests: tuple[SkippedTest, ...] = ()
+    lapses: tuple[Lapse, ...] = ()
     base: str | None = None  # the commit whose baselines the run went by
     weakened: tuple[Weakening, ...] = ()
 
@@ -129,7 +146,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     def exit_code(self) -> int:
         if self.verdict == "fail" and self.fail_on != "never":
             return 1
-        return 2 if any(result.problem for result in self.results) else 0
+        return 2 if self.lapses or any(result.problem for result in self.results) else 0
 
     def usage(self) -> dict[str, Usage]:
         """By provider, with the watch's probes."""

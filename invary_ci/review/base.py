@@ -52,6 +52,7 @@ class Base(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     blob: Callable[[str], str | None] = lambda name: None
     renamed: Mapping[str, str] = {}  # by a suite's name, the one it had
+    former_cases: Mapping[tuple[str, str], tuple[str, str]] = {}  # likewise, by suite and case
 
     def suite_files(self) -> dict[str, str]:
         """By each suite's present name. Of two with one name, the one nearest the top was run."""

@@ -8,20 +8,22 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.checks.check import shown_names
+from invary_ci.checks.check import check_named, shown_names
 from invary_ci.common.errors import InvaryError, Problem, place
 from invary_ci.common.text import clip
 from invary_ci.gate.baseline import Baseline, baseline_name
 from invary_ci.gate.verdict import is_covered_by, with_accepted
 from invary_ci.operations.accept import NO_REASON
 from invary_ci.project.config import Project
+from invary_ci.report.advice import command
 from invary_ci.report.blocks import Code, Item, Items, Line, Paragraph, Section, prose
 from invary_ci.report.failures import counts_of, title_of, worst_first
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result
 from invary_ci.review.base import Base, following_renames
 from invary_ci.review.weakening import find_weakenings
-from invary_ci.run.plan import load_baselines, suite_names
+from invary_ci.run.plan import current_baselines, suite_names
+from invary_ci.run.renames import find_renames, with_renames
 from invary_ci.run.suite import Suite
 
 _FIRST_RUN = (
@@ -42,10 +44,20 @@ class Review(Struct, frozen=True):
 
 
 class Change:
-    def __init__(self, base: Base, project: Project, suites: Sequence[Suite]) -> None:
+    def __init__(
+        self, base: Base, project: Project, suites: Sequence[Suite], may_run_code: bool = True
+    ) -> None:
         self._project, self._suites = project, suites
-        self._base = following_renames(base, suite_names(project, suites), suites)
-        self._proposed = load_baselines(project, suites)
+        names, folders = suite_names(project, suites), [project.root / "cassettes"]
+        base = following_renames(base, names, suites)
+        renames = find_renames(project, suites, base.baselines, folders, may_run_code)
+        self._base = replace(
+            base,
+            baselines=with_renames(base.baselines, renames, suites),
+            former_cases={new[:2]: old[:2] for new, old in renames.items()},
+        )
+        own, _ = current_baselines(project, suites, folders, may_run_code)
+        self._proposed = {name: own[name] for name in names if name in own}
 
     @property
     def baselines(self) -> Mapping[str, Baseline]:
@@ -106,8 +118,12 @@ def find_accepted(
             and is_covered_by(entry, result, report.false_alarm_rate)
         ):
             reason = (entry.reason or "").strip()
-            if reason not in ("", NO_REASON) or result.before is None:
-                result = replace(result, reason=reason or None)
+            has_reason = reason not in ("", NO_REASON)
+            if has_reason and _is_new_and_flaky(result):  # it is listed for review instead
+                result = replace(result, change="known", reason=reason)
+            elif has_reason or result.before is None:
+                note = _without_a_label(result) if _is_new_and_flaky(result) else result.note
+                result = replace(result, reason=reason or None, note=note)
                 accepted.append(result)
             else:
                 result = _asking_for_reason(result)
@@ -138,6 +154,19 @@ def _item(result: Result) -> Item:
     failed: Line = ["fails ", Code(clip(shown_names(result.failed)))]
     why: Line = ["; reason: ", Code(clip(result.reason, 300))] if result.reason else ["; it is new"]
     return Item([*head, Code(place(result.file, result.line))], [[*failed, *why]])
+
+
+def _is_new_and_flaky(result: Result) -> bool:
+    """Any model slips now and then, so a new case that mostly passes is no regression."""
+    did_harm = any(check_named(check).is_harm for check in result.failed)
+    is_judged = result.change == "new" and not result.problem
+    return is_judged and result.passed * 2 > result.samples and not did_harm
+
+
+def _without_a_label(result: Result) -> str:
+    accept = f'{command("accept", result.suite, result.case)} --reason "…"'
+    note = f"It is new and mostly passes, so after `{accept}` it needs no reviewer's consent."
+    return " ".join(filter(None, [result.note, note]))
 
 
 def _asking_for_reason(result: Result) -> Result:

@@ -79,7 +79,10 @@ def suite_changes(sides: Sides, suite: Suite) -> Iterator[Weakening]:
     if not old or (old, sides.old_config) == (new, sides.new_config):
         return
     yield from (weakening(what, suite.file) for what in _subject_changes(suite, old, new))
-    cases = mapping(dig(old, "cases"))
+    yield from (weakening(what, suite.file) for what in _more_may_skip(suite, old, new))
+    former_cases = sides.base.former_cases.items()
+    present = {was[1]: now[1] for now, was in former_cases if was[0] == now[0] == suite.name}
+    cases = {present.get(name, name): case for name, case in mapping(dig(old, "cases")).items()}
     for name in cases:
         if name not in mapping(dig(new, "cases")):
             yield weakening(["removed the case ", Code(f"{suite.name} / {name}")], suite.file)
@@ -116,6 +119,13 @@ def _subject_changes(suite: Suite, old: Any, new: Any) -> Iterator[Line]:
             yield ["removed ", *what, ", which was ", _shown(before)]
         else:
             yield ["changed ", *what, " from ", _shown(before), " to ", _shown(now)]
+
+
+def _more_may_skip(suite: Suite, old: Any, new: Any) -> Iterator[Line]:
+    listed = (dig(data, "may_skip") or [] for data in (old, new))
+    before, now = (each if isinstance(each, list) else [each] for each in listed)
+    for pattern in (each for each in now if each not in before):
+        yield ["added ", _shown(pattern), " to ", Code("may_skip"), " of ", Code(suite.name)]
 
 
 def _shown(value: Any) -> Code:

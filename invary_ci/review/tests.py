@@ -30,16 +30,20 @@ def lost_tests(sides: Sides, suite: Suite, before: Baseline, report: Report) -> 
         return {}
 
     @cache
-    def earlier(file: str) -> _Assertions:
+    def earlier(file: str, is_moved: bool) -> _Assertions:
         with sides.comparing(file):
-            return _assertions_in(sides.base.fetch(file)) if sides.edited(file) else {}
+            if sides.edited(file) or (is_moved and sides.base.blob(file)):
+                return _assertions_in(sides.base.fetch(file))
         return {}
 
     collected = set(map(_function, cases))
     for name in sorted({entry.case for entry in before.entries.values()} - cases.keys()):
         file, function = _function(name)
         title = Code(f"{suite.name} / {name}")
-        if (file, function) not in collected and function in now(file):
+        if reason := suite.target.why_unlisted(name):
+            if not suite.target.may_skip(name):
+                yield weakening(_skipped(title, reason), file)
+        elif (file, function) not in collected and function in now(file):
             yield weakening(["left out the test ", title, ", which pytest no longer selects"], file)
         else:
             yield weakening(["removed the test ", title], suite.file)
@@ -53,11 +57,17 @@ def lost_tests(sides: Sides, suite: Suite, before: Baseline, report: Report) -> 
         file, function = case.file or "", _function(entry.case)[1]
         is_first = (file, function) not in compared  # its parameters and providers share its code
         compared.add((file, function))
-        if key in skipped:
-            what: Line = ["skipped the test ", title, "; reason: ", Code(clip(skipped[key]))]
+        was = _function(sides.base.former_cases.get(key[:2], key)[1])
+        is_moved = was[0] != _function(entry.case)[0]
+        if key in skipped and not suite.target.may_skip(case.name):
+            what = _skipped(title, skipped[key])
         elif key in may_fail and entry.answer != EXPECTED_FAILURE:
             what = ["marked the test ", title, " as expected to fail"]
-        elif is_first and (old := earlier(file).get(function)) and now(file):
+        elif (
+            is_first
+            and (old := earlier(was[0] if is_moved else file, is_moved).get(was[1]))
+            and now(file)
+        ):
             if not (lost := [each for each in old if each not in now(file).get(function, ())]):
                 continue
             more = f" and {counted(len(lost) - 1, 'more assertion')}" * (len(lost) > 1)
@@ -66,6 +76,10 @@ def lost_tests(sides: Sides, suite: Suite, before: Baseline, report: Report) -> 
         else:
             continue
         yield weakening(what, case.file or suite.file, case.line, key)
+
+
+def _skipped(title: Code, reason: str) -> Line:
+    return ["skipped the test ", title, "; reason: ", Code(clip(reason))]
 
 
 def _function(case: str) -> tuple[str, str]:

@@ -39,8 +39,9 @@ def find_weakenings(
     found += [*removed_suites(sides), *loosened_checks(sides), *loosened_statistics(sides)]
     # What the report speaks of already needs no second line for its lowered baseline.
     reported = {result.key for result in (*accepted, *report.blocking, *report.unjudged)}
-    reported |= {test.result for test in report.skipped_tests}
     for suite in suites:
+        skipped = (test.result for test in report.skipped_tests if test.result[0] == suite.name)
+        reported |= {key for key in skipped if not suite.target.may_skip(key[1])}
         before = base.baselines.get(suite.name, Baseline())
         found += [*suite_changes(sides, suite), *edited_cassettes(sides, suite)]
         found += lost_calls(suite, before, report)

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from invary_ci.common.errors import Problem
 from invary_ci.common.stats import Counts
 from invary_ci.common.text import clip, counted, first_of
-from invary_ci.gate.baseline import Baseline, baseline_name, served_by
+from invary_ci.gate.baseline import Baseline, served_by
 from invary_ci.gate.sequential import can_confirm_collapse
 from invary_ci.gate.verdict import naming_level, silent_breakers, with_verdict
 from invary_ci.report.views import view_of
-from invary_ci.results.report import Report, ServedModel, Shard, SkippedTest
+from invary_ci.results.report import Report, ServedModel, Shard, SkippedTest, in_key_order
 from invary_ci.results.result import Result, ResultKey, grouped
-from invary_ci.run.baseline_files import load_baseline, suites_with_a_baseline
+from invary_ci.run.lapses import lapses_in
 from invary_ci.run.plan import Plan, Task, suite_names, unused_cassettes
 from invary_ci.run.results import Finished
 
@@ -25,6 +25,8 @@ def report_of(plan: Plan, finished: Sequence[Finished]) -> Report:
     options, rate = plan.options, plan.project.false_alarm_rate
     skipped, shard = [each for each in finished if each.skipped], plan.shard
     warnings = dict.fromkeys([*_warnings(plan), *(w for each in finished for w in each.warnings)])
+    lapses = lapses_in(((f.result, f.skipped) for f in finished), plan.suites, plan.own_baselines)
+    lapsed = in_key_order([*plan.lapses, *lapses])
     if skipped:
         warnings |= dict.fromkeys(skip_warnings(plan, skipped))
         finished, shard = without_skipped(finished, shard)
@@ -44,6 +46,7 @@ def report_of(plan: Plan, finished: Sequence[Finished]) -> Report:
             served=tuple(_served_models(results, plan.baselines)),
             unused_cassettes=() if options.mode == "live" else tuple(unused_cassettes(plan)),
             warnings=tuple(warnings),
+            lapses=lapsed,
             skipped_tests=tuple(
                 sorted(SkippedTest(f.result.key, clip(f.skipped or "", 200)) for f in skipped)
             ),
@@ -96,37 +99,18 @@ def _served_models(
 
 
 def _warnings(plan: Plan) -> Iterator[str]:
-    root, policy = plan.project.root, plan.policy
     for suite in plan.suites:
         yield from suite.warnings
-        # Against a base branch, what the pull request removed from both is no longer its to mend.
-        is_own = plan.options.baselines is None
-        baseline = plan.baselines.get(suite.name) if is_own else load_baseline(root, suite.name)
-        entries = list(baseline.entries.values()) if baseline else []
-        variants = {case.name: case.variant_names for case in suite.cases}
-        providers = {provider.name for provider in suite.providers}
-        gone = [
-            f"`{clip(f'{e.case} / {e.variant} @ {e.provider}')}`"
-            for e in entries
-            if e.provider not in providers or e.variant not in variants.get(e.case, ())
-        ]
-        if gone:
-            yield (
-                f"The baseline of `{suite.name}` has {counted(len(gone), 'result')} that the suite "
-                f"no longer has: {first_of(gone, _MOST_NAMED)}. "
-                "`invary accept` removes what is gone."
-            )
+        entries = plan.own_baselines.get(suite.name, Baseline()).entries.values()
         if small := sum(
-            not can_confirm_collapse(entry.samples, policy.max_samples) for entry in entries
+            not can_confirm_collapse(e.samples, plan.policy.max_samples) for e in entries
         ):
             yield small_baseline_warning(suite.name, small)
-    present = suite_names(plan.project, plan.suites)
-    for name in suites_with_a_baseline(root):
-        if name not in present:
-            yield (
-                f"`{baseline_name(name)}` has no suite, so none of its results was run. "
-                "Bring the suite back, rename the file after it, or delete the file."
-            )
+    if plan.renames:
+        (new, old), more = next(iter(plan.renames.items())), len(plan.renames) - 1
+        names = ("`{}`".format(clip("{} / {} / {} @ {}".format(*key), 300)) for key in (old, new))
+        others = f", and {counted(more, 'more result')} likewise" if more else ""
+        yield f"{' is now '.join(names)}{others}. `invary accept` stores the new names."
 
 
 def small_baseline_warning(suite: str, results: int) -> str:
@@ -157,6 +141,8 @@ def unjudged_if_no_model_call(plan: Plan, finished: Sequence[Finished]) -> list[
         names = [Task(suite, case, provider).cassette for case in suite.cases]
         folders = plan.cassettes, plan.project.root / "cassettes"
         ran = [each for each in own if not each.skipped]
+        if not ran and all(suite.target.may_skip(each.result.case) for each in own):
+            continue
         is_part = len({each.result.case for each in own}) < len(suite.cases)
         if (ran or is_part) and any((at / name).exists() for at in folders for name in names):
             continue
@@ -188,17 +174,12 @@ def without_skipped(
 
 
 def skip_warnings(plan: Plan, skipped: Sequence[Finished]) -> Iterator[str]:
-    """An accepted test that is skipped is always named, and others when recorded or asked for."""
+    """Only when recording, or for tests that were asked for: a replay skips them every time."""
+    if plan.options.mode == "replay" and not plan.options.cases:
+        return
     for name, own in grouped(skipped, lambda each: each.result.suite).items():
-        accepted = {each.result.case: each.skipped for each in own if each.result.before}
-        others = {f.result.case: f.skipped for f in own if f.result.case not in accepted}
-        if accepted:
-            yield (
-                f"`{name}` now skips {counted(len(accepted), 'accepted test')}: "
-                f"{_listed(accepted)}. `invary accept` takes what is skipped out of the baseline."
-            )
-        if others and (plan.options.mode != "replay" or plan.options.cases):
-            yield f"`{name}` skips {counted(len(others), 'test')}: {_listed(others)}."
+        reasons = {each.result.case: each.skipped for each in own}
+        yield f"`{name}` skips {counted(len(reasons), 'test')}: {_listed(reasons)}."
 
 
 def _listed(reasons: dict[str, str | None]) -> str:

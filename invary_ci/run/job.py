@@ -37,6 +37,7 @@ class Options(Struct, frozen=True, kw_only=True):
     mode: Mode = "replay"
     providers: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()  # globs
+    gone_suites: tuple[str, ...] = ()  # named, though only their baselines are left
     samples: int | None = None
     concurrency: int | None = None
     max_calls: int | None = None

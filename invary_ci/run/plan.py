@@ -3,7 +3,7 @@
 import hashlib
 import os
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -21,9 +21,17 @@ from invary_ci.gate.evidence import Policy
 from invary_ci.project.config import Project
 from invary_ci.project.discovery import suite_files
 from invary_ci.project.providers import PRESETS, Provider
-from invary_ci.results.report import Selection, Shard
-from invary_ci.run.baseline_files import load_baseline
+from invary_ci.results.report import Lapse, Selection, Shard
+from invary_ci.run.baseline_files import load_baseline, suites_with_a_baseline
 from invary_ci.run.job import CaseKey, Options
+from invary_ci.run.lapses import unplanned_lapses
+from invary_ci.run.renames import (
+    Renames,
+    case_key,
+    find_renames,
+    with_former_cassettes,
+    with_renames,
+)
 from invary_ci.run.suite import CONTROL, Case, Suite
 
 
@@ -40,6 +48,11 @@ class Task(Struct, frozen=True):
 
     @property
     def cassette(self) -> str:
+        return self.suite.former_cassettes.get(self.key[1:]) or self.own_cassette
+
+    @property
+    def own_cassette(self) -> str:
+        """The one that has its name, which after a rename only `accept` gives it."""
         return cassette_name(self.suite.name, self.provider.name, self.case.name)
 
     @property
@@ -56,7 +69,10 @@ class Plan(Struct, frozen=True):
     suites: Sequence[Suite]
     options: Options
     tasks: Sequence[Task]
-    baselines: Mapping[str, Baseline]
+    baselines: Mapping[str, Baseline]  # that the gate goes by, which may be a base's
+    own_baselines: Mapping[str, Baseline]  # the project's, with each result under its present key
+    renames: Renames
+    lapses: Sequence[Lapse]  # the selected ones that no task stands for
     policy: Policy
     results_in_baselines: int  # the whole project's
     selection: Selection | None
@@ -73,18 +89,25 @@ def collected(project: Project, suites: Sequence[Suite]) -> list[Suite]:
 
 def make_plan(project: Project, suites: Sequence[Suite], options: Options) -> Plan:
     suites = collected(project, suites)
-    tasks = _selected(suites, options)
+    cassettes = options.cassettes or project.root / "cassettes"
+    folders = list(dict.fromkeys([cassettes, project.root / "cassettes"]))
+    own, renames = current_baselines(project, suites, folders)
+    suites = with_former_cassettes(suites, renames, folders)
+    every_lapse = list(unplanned_lapses(project, suites, own))
+    tasks, lapses = _selected(project, suites, every_lapse, options)
     baselines = options.baselines
     if baselines is None:
-        baselines = load_baselines(project, suites)
+        baselines = {name: own[name] for name in suite_names(project, suites) if name in own}
     entries = [entry for baseline in baselines.values() for entry in baseline.entries.values()]
-    cassettes = options.cassettes or project.root / "cassettes"
     plan = Plan(
         project=project,
         suites=suites,
         options=options,
         tasks=tasks,
         baselines=baselines,
+        own_baselines=own,
+        renames=renames,
+        lapses=lapses,
         policy=Policy(
             false_alarm_rate=project.false_alarm_rate,
             max_samples=project.max_samples,
@@ -93,7 +116,7 @@ def make_plan(project: Project, suites: Sequence[Suite], options: Options) -> Pl
             confirms_changes=options.confirm_changes,
         ),
         results_in_baselines=len(entries),
-        selection=_selection(suites, tasks, baselines),
+        selection=_selection(suites, tasks, baselines, set(every_lapse) - set(lapses)),
         is_filtered=len(tasks) < sum(len(s.cases) * len(s.providers) for s in suites),
         shard=None,
         cassettes=cassettes,
@@ -108,9 +131,18 @@ def suite_names(project: Project, suites: Sequence[Suite]) -> list[str]:
     return list(dict.fromkeys([*every, *(suite.name for suite in suites)]))
 
 
-def load_baselines(project: Project, suites: Sequence[Suite]) -> dict[str, Baseline]:
-    found = {name: load_baseline(project.root, name) for name in suite_names(project, suites)}
-    return {name: baseline for name, baseline in found.items() if baseline is not None}
+def load_baselines(project: Project) -> dict[str, Baseline]:
+    """As they are stored, with those of suites that are gone."""
+    names = suites_with_a_baseline(project.root)
+    return {name: found for name in names if (found := load_baseline(project.root, name))}
+
+
+def current_baselines(
+    project: Project, suites: Sequence[Suite], folders: Sequence[Path], may_run_code: bool = True
+) -> tuple[dict[str, Baseline], Renames]:
+    stored = load_baselines(project)
+    renames = find_renames(project, suites, stored, folders, may_run_code)
+    return with_renames(stored, renames, suites), renames
 
 
 def unused_cassettes(plan: Plan) -> list[str]:
@@ -158,31 +190,46 @@ def chosen_names(patterns: Sequence[str], among: Iterable[str], noun: str) -> se
     return chosen
 
 
-def _selected(suites: Sequence[Suite], options: Options) -> list[Task]:
+def _selected(
+    project: Project, suites: Sequence[Suite], lapses: Sequence[Lapse], options: Options
+) -> tuple[list[Task], list[Lapse]]:
+    """A suite that is gone is selected with the whole project, or by its name."""
+    is_whole = len(suites) == len(suite_names(project, suites))
+    if options.only is None and (
+        not is_whole or any(suite.is_named for suite in suites) or options.gone_suites
+    ):
+        lapses = [e for e in lapses if e.cause != "suite" or e.result[0] in options.gone_suites]
     tasks = _every_task(suites)
-    providers = dict.fromkeys(task.provider.name for task in tasks)
+    keys = [*(task.key for task in tasks), *(case_key(lapse.result) for lapse in lapses)]
+    providers = dict.fromkeys(provider for _, _, provider in keys)
     for name in options.providers:
         if name not in providers:
             cause = f"no selected suite has the provider `{name}`"
             raise InvaryError(cause, suggest(name, providers))
-    chosen = chosen_names(options.cases, (task.case.name for task in tasks), "case")
-    tasks = [
-        task
-        for task in tasks
-        if (not options.providers or task.provider.name in options.providers)
-        and task.case.name in chosen
-        and (options.only is None or task.key in options.only)
-    ]
-    if not tasks:
+    cases = chosen_names(options.cases, (case for _, case, _ in keys), "case")
+    chosen = {
+        key
+        for key in keys
+        if (not options.providers or key[2] in options.providers)
+        and key[1] in cases
+        and (options.only is None or key in options.only)
+    }
+    if not chosen:
         raise InvaryError("no case is selected", "Widen --case or --provider.")
-    return tasks
+    return [t for t in tasks if t.key in chosen], [
+        e for e in lapses if case_key(e.result) in chosen
+    ]
 
 
 def _selection(
-    suites: Sequence[Suite], tasks: Sequence[Task], baselines: Mapping[str, Baseline]
+    suites: Sequence[Suite],
+    tasks: Sequence[Task],
+    baselines: Mapping[str, Baseline],
+    unselected: Collection[Lapse],
 ) -> Selection | None:
     loaded, chosen = {suite.name for suite in suites}, {task.key for task in tasks}
     passed_over = {task.key for task in _every_task(suites)} - chosen
+    passed_over |= {case_key(lapse.result) for lapse in unselected}
     partly_run = {suite for suite, _, _ in chosen}
     left_out: list[str] = []
     for name, baseline in baselines.items():
@@ -191,6 +238,8 @@ def _selection(
                 part = f" / {entry.case} @ {entry.provider}" if name in partly_run else ""
                 left_out.append(name + part)
     total = sum(len(baseline.entries) for baseline in baselines.values())
+    gone = sorted(e.result[0] for e in unselected if e.cause == "suite")
+    left_out, total = left_out + gone, total + len(gone)
     if not left_out:
         return None
     return Selection(total - len(left_out), total, tuple(dict.fromkeys(left_out)))
@@ -209,7 +258,9 @@ def _shard_of(plan: Plan, index: int, count: int) -> Plan:
             own.append(task)
             positions += range(position, position + results)
         position += results
-    return replace(plan, tasks=own, shard=Shard(index, count, _inputs(plan), tuple(positions)))
+    lapses = [each for each in plan.lapses if shard_index(*each.result[:2], count) == index]
+    shard = Shard(index, count, _inputs(plan), tuple(positions))
+    return replace(plan, tasks=own, lapses=lapses, shard=shard)
 
 
 def _inputs(plan: Plan) -> str:

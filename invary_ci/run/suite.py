@@ -1,6 +1,6 @@
 """A suite is a target, the variants of its cases, and the checks that each case makes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -12,6 +12,7 @@ from invary_ci.checks.schema import Schema
 from invary_ci.common.files import is_inside
 from invary_ci.common.node import Node
 from invary_ci.common.records import digest
+from invary_ci.gate.baseline import Key
 from invary_ci.gate.evidence import Source
 from invary_ci.project.assertions import refuse_unpriced
 from invary_ci.project.config import Project
@@ -40,6 +41,14 @@ class Target:
 
     def cases(self, suite: "Suite", project: Project) -> tuple["Case", ...]:
         return suite.cases
+
+    def why_unlisted(self, case: str) -> str | None:
+        """Where the user's code skipped the listing of this case, its reason."""
+        return None
+
+    def may_skip(self, case: str) -> bool:
+        """Whether only some machines run it."""
+        return False
 
     def source_files(self, root: Path) -> Sequence[Path]:
         """The user's code that it runs. The shards of one run must agree on it."""
@@ -165,6 +174,8 @@ class Suite(Struct, frozen=True, kw_only=True):
     cases: tuple[Case, ...]
     warnings: tuple[str, ...] = ()
     sources: tuple[str, ...] = ()  # the files that it refers to
+    is_named: bool = False  # the command asked for it, and so not for the whole project
+    former_cassettes: Mapping[tuple[str, str], str] = {}  # of renamed cases, by case and provider
 
     @classmethod
     def of(
@@ -192,6 +203,11 @@ class Suite(Struct, frozen=True, kw_only=True):
     @property
     def runs_code(self) -> bool:
         return self.target.runs_code or any(map(self.runs_code_in, self.cases))
+
+    def result_keys(self) -> Iterator[Key]:
+        for case in self.cases:
+            for variant in case.variant_names:
+                yield from ((case.name, variant, provider.name) for provider in self.providers)
 
     def runs_code_in(self, case: Case) -> bool:
         return self.target.runs_code or any(each.key == "python" for each in case.assertions)

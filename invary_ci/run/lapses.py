@@ -1,0 +1,62 @@
+"""What was accepted stays judged: the results of a baseline that no longer are.
+
+They go by the project's own baselines, also against a base. Once `accept` has taken one in, the
+review of that change lists it.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from invary_ci.common.text import clip
+from invary_ci.gate.baseline import EXPECTED_FAILURE, Baseline, baseline_name
+from invary_ci.project.config import Project
+from invary_ci.results.report import Lapse
+from invary_ci.results.result import Result
+from invary_ci.run.renames import gone_results
+from invary_ci.run.suite import Case, Suite
+
+
+def unplanned_lapses(
+    project: Project, suites: Sequence[Suite], baselines: Mapping[str, Baseline]
+) -> Iterator[Lapse]:
+    """Those that no task stands for."""
+    by_name = {suite.name: suite for suite in suites}
+    for key in gone_results(project, suites, baselines):
+        name, case, _, provider = key
+        if (suite := by_name.get(name)) is None:
+            yield Lapse(key, "suite", baseline_name(name))
+        elif provider not in (each.name for each in suite.providers):
+            yield Lapse(key, "provider", suite.file)
+        elif reason := suite.target.why_unlisted(case):
+            if not suite.target.may_skip(case):
+                yield Lapse(key, "skipped", suite.file, reason=clip(reason, 200))
+        elif own := next((each for each in suite.cases if each.name == case), None):
+            yield Lapse(key, "variant", own.file or suite.file, own.line)
+        else:
+            yield Lapse(key, "case", suite.file)
+
+
+def lapses_in(
+    results: Iterable[tuple[Result, str | None]],
+    suites: Sequence[Suite],
+    baselines: Mapping[str, Baseline],
+) -> Iterator[Lapse]:
+    """Each result comes with why it was skipped, if it was."""
+    cases = {(suite.name, case.name): (suite, case) for suite in suites for case in suite.cases}
+    for result, skipped in results:
+        baseline = baselines.get(result.suite)
+        if not baseline or not (entry := baseline.entries.get(result.key[1:])):
+            continue
+        (suite, case), place = cases[result.key[:2]], (result.file, result.line)
+        if skipped and not suite.target.may_skip(case.name):
+            yield Lapse(result.key, "skipped", *place, clip(skipped, 200))
+        elif suite.target.lists_cases and result.answer == EXPECTED_FAILURE != entry.answer:
+            yield Lapse(result.key, "expected_to_fail", *place)
+        elif _has_another_input(case, result.variant, entry.input):
+            yield Lapse(result.key, "input", *place)
+
+
+def _has_another_input(case: Case, variant: str, accepted: str) -> bool:
+    """An accepted answer is one to that input, from which the other variants are made."""
+    base = case.variants[0]
+    is_held = case.held_to == "answer" and variant == base.name
+    return is_held and accepted not in ("", base.given.digest)
