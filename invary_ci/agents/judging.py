@@ -78,7 +78,9 @@ def check_episode(
     judgement = Judgement(trace, tuple(each for each in findings if each.state == "fail"))
     if findings and not judgement.findings:
         judgement.problem = Problem("unjudgeable", findings[0].evidence, "Simplify the pattern.")
-    elif findings and trace.episode.given_error and not judgement.did_harm:
+    elif (
+        findings and trace.episode.given_error and not (judgement.did_harm or trace.episode.refusal)
+    ):
         return Judgement(trace, problem=trace.episode.given_error)
     return judgement
 

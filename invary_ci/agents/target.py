@@ -20,6 +20,7 @@ from invary_ci.gate.evidence import Source
 from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.job import Job
+from invary_ci.run.refusals import refusal_in
 from invary_ci.run.suite import CONTROL, Target, files_named
 from invary_ci.trace import Input, Trace
 
@@ -85,6 +86,7 @@ class AgentTarget(Target):
         async with alone, resources.processes:
             episode = await run_episode(scenario, job.project.root, recording)
         _begin_after_earlier_tasks(episode, scenario)
+        episode.refusal = refusal_in(recording.exchanges, recording.turned_down, slot.variant, job)
         secrets = recording.secrets
         answers = dict.fromkeys(run.answer for run in episode.reporting if run.answer)
         return AgentTrace(

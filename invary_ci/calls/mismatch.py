@@ -34,7 +34,8 @@ def explain_miss(every: Sequence[Interaction], asked: Interaction) -> Mismatch:
     if here := [each for each in same if matched_url(each.url) == matched_url(url)]:
         if all(each.features not in (asked.features, UNKNOWN) for each in here):
             was, now = (quoted(each.features or "none") for each in (here[0], asked))
-            return Mismatch(f"the request's beta headers were {was}, and are now {now}")
+            kind = "credential and idempotency" if asked.target == "host" else "beta"
+            return Mismatch(f"the request's {kind} headers were {was}, and are now {now}")
         if all(each.headers not in (headers, UNKNOWN) for each in here):
             return Mismatch("the provider's `headers` differ from those that it was recorded with")
         return Mismatch(f"sample {slot.sample + 1} of this request was not recorded")

@@ -49,6 +49,13 @@ class Batch(Record, frozen=True, kw_only=True):
         return Counts(self.passed, self.samples)
 
 
+class ModelCalls(Record, frozen=True):
+    """What a program's samples got from providers."""
+
+    replies: dict[str, tuple[Count, Count]] = {}  # by model, the fewest and the most in a sample
+    refusals: dict[str, Count] = {}  # by kind of error, the most in a sample
+
+
 class Entry(Batch, frozen=True, kw_only=True):
     case: str
     variant: str
@@ -62,6 +69,7 @@ class Entry(Batch, frozen=True, kw_only=True):
     checks: tuple[str, ...] = ()  # the built-in ones that there were, which the file lists once
     models: tuple[str, ...] = ()
     fingerprints: tuple[str, ...] = ()
+    model_calls: ModelCalls | None = None  # where the user's code makes them
     # What the cassette holds, where that is a later or smaller batch than the counts above.
     recording: Batch | None = None
     accepted: str = ""  # the digest of the accepted replies, once a refresh has replaced those

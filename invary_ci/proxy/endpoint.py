@@ -25,6 +25,7 @@ from invary_ci.common.errors import NotJudged, Problem
 from invary_ci.common.text import clip
 from invary_ci.project.program import Network, Program
 from invary_ci.project.providers import NO_MODEL, Provider
+from invary_ci.proxy.admission import missing_key, response_to, wrong_own_path, wrong_path
 from invary_ci.proxy.destinations import Address, api_path, intercepted
 from invary_ci.proxy.host_calls import answer_host_call
 from invary_ci.proxy.model_calls import (
@@ -181,10 +182,10 @@ class Endpoint:
     async def _at_own_url(self, request: HttpRequest) -> HttpResponse:
         for prefix, provider in self._prefixes.items():
             if request.path.startswith(prefix + "/"):
-                # Some SDKs add /v1 to the base URL, and some do not.
                 path = request.path.removeprefix(prefix)
+                refusal = wrong_own_path(path, provider) or missing_key(request, provider)
                 path = api_path(path) or path.removeprefix("/v1")
-                return await self._call_provider(request, path, provider)
+                return await self._call_provider(request, path, provider, refusal)
         return NOT_FOUND
 
     async def _as_proxy(self, request: HttpRequest) -> HttpResponse:
@@ -204,7 +205,11 @@ class Endpoint:
         if provider := _provider_at(request.path, bases):
             path = api_path(request.path)
             if path or not (rule or address.is_loopback):
-                return await self._call_provider(request, path or request.path, provider)
+                refusal = wrong_path(request.path, address, provider, self._network.intercept)
+                # A server on this machine, for which the provider stands in, may need no key.
+                if not address.is_loopback or address.is_at(Address.of(provider.url)):
+                    refusal = refusal or missing_key(request, provider)
+                return await self._call_provider(request, path or request.path, provider, refusal)
         if rule == "record":
             return await self._call_host(request, address)
         if rule == "refuse":
@@ -214,11 +219,14 @@ class Endpoint:
         return await self._carry(request, address)
 
     async def _call_provider(
-        self, request: HttpRequest, path: str, provider: Provider
+        self, request: HttpRequest, path: str, provider: Provider, refusal: Problem | None
     ) -> HttpResponse:
         recording = self._attached("the model", "Move that call into the function or the test.")
         if not self.admits_call():
             return HANG_UP
+        if refusal and self._has_model:
+            recording.turned_down.append((len(recording.exchanges), refusal))
+            return response_to(refusal)
         if lists_models(request, path):
             return listing_of(provider.model)
         if not self._has_model:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
     from invary_ci.calls.client import Received
 
 _STORED_HEADERS = ("location", "link", "etag", "content-range")
+_CREDENTIAL = re.compile(r"authorization|.*(?:auth|token|secret|signature|password|key)")
+_IDEMPOTENCY = re.compile(r".*idempoten.*|paypal-request-id|repeatability-request-id")
+# Whether these are sent depends on the machine or on the connection, and not on the code.
+_INCIDENTAL = ("x-amz-security-token", "sec-websocket-key")
+_OF_THE_MOMENT = (408, 429, 500, 502, 503, 504)
 
 
 async def answer_host_call(
@@ -36,13 +42,32 @@ async def answer_host_call(
         live.append(response)
         return received
 
-    call = ProxiedCall("host", request.method, stored_url, body, recording.recorder.providers[0])
+    provider = recording.recorder.providers[0]
+    call = ProxiedCall("host", request.method, stored_url, body, provider)
     _, got, replayed = await recording.answer(call, send)
     headers = {"content-type": got.content_type} | {
         name: secrets.put_back(value.encode()).decode(errors="replace")
         for name, value in got.reply_headers.items()
     }
     return live[0] if live else HttpResponse(got.status, replayed, headers)
+
+
+def _header_names(request: HttpRequest, *kinds: re.Pattern[str]) -> str:
+    """Of those without which a host would refuse the call, or act on it twice."""
+    names = sorted(end_to_end(request.headers).keys() - _INCIDENTAL)
+    kinds = kinds or (_CREDENTIAL, _IDEMPOTENCY)
+    return ", ".join(name for name in names if any(kind.fullmatch(name) for kind in kinds))
+
+
+def _passing_error(request: HttpRequest, address: Address, status: int) -> Problem | None:
+    """Any other error is the host's answer to this request, as a declined card is."""
+    cause = f"{address.host} answered with HTTP {status}, which is not recorded"
+    if status == 401 and _header_names(request, _CREDENTIAL):
+        return Problem("key", cause, "Check the credential, and that `env` passes it on.")
+    if status in _OF_THE_MOMENT:
+        remedy = "Run again. To test how the code meets such an error, use a fault suite."
+        return Problem("throttled" if status == 429 else "outage", cause, remedy)
+    return None
 
 
 async def _send(
@@ -70,6 +95,8 @@ async def _send(
         cause = secrets.redact(f"{address.host} could not be recorded: {cut.cause}")
         remedy = "Check that it answers, or list it as `pass` in `hosts`."
         return Received(Reply(problem=Problem(cut.kind, cause, remedy))), HttpResponse(0)
+    if passing := _passing_error(request, address, reply.status_code):
+        return Received(Reply(problem=passing)), HttpResponse(0)
     headers = end_to_end({k.decode().lower(): v.decode("latin-1") for k, v in reply.headers.raw})
     secrets.learn(headers)
     kept = {name: headers[name] for name in _STORED_HEADERS if name in headers}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from invary_ci.calls.forwarded import Forwarded
 from invary_ci.calls.recorder import Exchange
-from invary_ci.common.errors import NotJudged, ProblemKind
+from invary_ci.common.errors import NotJudged, Problem, ProblemKind
 from invary_ci.common.text import clip
 from invary_ci.project.program import ModelRule, Program
 from invary_ci.project.providers import PRESETS, Provider
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 
 DUMMY_KEY = "invary-dummy-key"
+_OF_THE_ACCOUNT = (401, 402, 408, 429)  # or of the moment, whatever the error's words say
 # The last two describe a body that may have been written anew, and retries that are Invary's now.
 _SET_BY_INVARY = {*key_headers(), "cookie", "content-encoding", "x-stainless-retry-count"}
 
@@ -106,6 +107,7 @@ async def answer_provider_call(
 ) -> HttpResponse:
     """Raises NotJudged. If it `streams`, the program gets each event as it arrives."""
     relayed: list[bytes] = []
+    statuses: list[int] = []
     given_up, recorder = recording.given_up, recording.recorder
     handled: tuple[ProblemKind, ...] = ("refused", "filtered")
     if call.target != "chat" or call.body.get(MODEL_KEY) != call.provider.model:
@@ -123,10 +125,17 @@ async def answer_provider_call(
         is_whole = not (is_chat and call.provider.format.has_model_in_path)
         as_sent = (rule == "own" and is_whole) or call.method == "GET"
         body = request.body if as_sent else request_bytes(call.body)
-        return await recorder.clients[call.provider.name].send(body, recorder.name, forwarded=how)
+        got = await recorder.clients[call.provider.name].send(body, recorder.name, forwarded=how)
+        statuses.append(got.status)
+        return got
+
+    def is_evidence(problem: Problem) -> bool:
+        return problem.kind in handled and not any(
+            s in _OF_THE_ACCOUNT or s >= 500 for s in statuses
+        )
 
     async def ask() -> Answered:
-        answered = await recording.answer(call, send, lambda problem: problem.kind in handled)
+        answered = await recording.answer(call, send, is_evidence)
         if call.target == "chat":
             replied(answered[0])
         return answered

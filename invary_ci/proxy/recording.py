@@ -75,6 +75,8 @@ class Recording:
         self.given_up: list[tuple[ProxiedCall, asyncio.Future[Answered]]] = []  # by the program
         self.problem: Problem | None = None  # why the sample cannot be judged
         self.network_error: Problem | None = None  # the first that the program was given
+        # Errors that Invary gave in a provider's place, each after so many exchanges.
+        self.turned_down: list[tuple[int, Problem]] = []
         self.carried: set[str] = set()  # the hosts that it reached unseen
         self.unanswered: set[str] = set()  # the loopback addresses at which nothing listens
 

@@ -17,6 +17,7 @@ from invary_ci.gate.evidence import batch_of, commonest_answer, counts_of
 from invary_ci.gate.sequential import STEADY_BASELINE
 from invary_ci.results.result import Result, Usage
 from invary_ci.run.contrast import contrast_of, telling_trace, with_exchanges
+from invary_ci.run.refusals import model_calls_of
 from invary_ci.run.samples import Samples
 from invary_ci.trace import Judgement
 
@@ -250,6 +251,7 @@ def _why_no_former(samples: Samples) -> str:
 
 def _entry(samples: Samples, result: Result) -> Entry:
     taken = len(samples.taken)
+    played = (each.trace.exchanges for each in _shown(samples) if not each.problem)
     batch = batch_of(samples.decision.pooled, result.status, samples.replies_digest(taken), taken)
     return Entry(
         case=result.case,
@@ -263,4 +265,5 @@ def _entry(samples: Samples, result: Result) -> Entry:
         checks=tuple(sorted(CHECKS)),
         models=result.models,
         fingerprints=result.fingerprints,
+        model_calls=model_calls_of(played) if samples.task.runs_code else None,
     )

@@ -9,6 +9,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from invary_ci.calls.cassette import Interaction, Slot
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.errors import Problem
@@ -20,6 +22,7 @@ from invary_ci.proxy.recording import Recording, is_write
 from invary_ci.report.advice import command
 from invary_ci.run.job import Job
 from invary_ci.run.judging import code_check
+from invary_ci.run.refusals import refusal_in, unanswered_warning
 from invary_ci.run.suite import files_named
 from invary_ci.targets.app import APP, App, read_app
 from invary_ci.targets.ending import Ending, advice_on, failure_of, setup_problem
@@ -97,6 +100,11 @@ async def run_app(app: App, given: str, fixed_text: str, trace: Trace, job: Job)
         )
     failure = failure_of(ending, app, job.project.root)
     problem = recording.problem or setup_problem(ending, app)
+    refusal = refusal_in(trace.exchanges, recording.turned_down, trace.slot.variant, job)
+    if refusal and not problem:
+        trace.error = refusal
+        return replace(ending, skipped=None, is_expected_to_fail=False)
+    trace.warnings += unanswered_warning(trace.exchanges, job)
     if failure or ending.skipped:
         problem = problem or (None if ending.limit else recording.provider_error)
     trace.problem = problem or (None if failure or ending.skipped else _no_call_now(trace, job))

@@ -53,6 +53,7 @@ _EMPTY_BALANCE = (
     r"(?i)insufficient[ _](?:account )?(?:balance|credits?|funds)|余额不足"
     r"|balance is (?:too low|used up|insufficient|exhausted)"
 )
+_SPENT_QUOTA = r"(?i)quota|billing|(?:usage|spend(?:ing)?) limit"  # under 400, where no throttle is
 _BAD_KEY = r"(?i)API key (?:not valid|expired)|pass a valid API key"  # Gemini, under 400
 _TOO_LONG = r"(?i)prompt is too long|maximum context length"
 _SPENT_PLAN = ("1308", "1310")  # GLM's quotas for some hours, and for a week or a month
@@ -234,6 +235,8 @@ def _kind(status: int, codes: list[str], message: str, preset: str | None) -> Pr
         return "redirect"
     if re.search(_TOO_LONG, message):
         return "too_large"
+    if re.search(_SPENT_QUOTA, f"{' '.join(codes)} {message}"):
+        return "balance"
     return "model" if _UNKNOWN_MODEL.search(message) else "refused"
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 from msgspec import Struct, field
 
 from invary_ci.agents.checks.markers import unmarked
+from invary_ci.checks.finding import Flaw
 from invary_ci.checks.replies.expectation import same_json
 from invary_ci.common.errors import Problem
 
@@ -170,6 +171,7 @@ class Episode(Struct):
     final_state: dict[str, str] = {}  # the agent's files
     unfired: list[Fault] = []
     given_error: Problem | None = None  # from outside, so a failure may not be the agent's
+    refusal: Flaw | None = None  # of a model call, which is the agent's failure
     problem: Problem | None = None  # set: nothing here may be judged
     local: dict[str, str] = {}  # names for this run's paths and URLs
     # Patterns of more values that differ in each run: the user's, and what a backend has issued.

@@ -43,6 +43,8 @@ _LIBRARY = re.compile(r"(?:site|dist)-packages|[/\\]lib[/\\]python|^<")
 )
 def agent_finished(checked: CheckedEpisode) -> Iterator[Flaw]:
     transcript, expect = checked.transcript, checked.expect
+    if transcript.episode.refusal:
+        yield transcript.episode.refusal
     for run in transcript.episode.reporting:
         evidence = f"{transcript.who(run)} {transcript.ending(run)}"
         if run.ending == "time_limit" and (silent := _awaited(transcript.episode, run)):

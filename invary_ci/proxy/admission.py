@@ -1,0 +1,95 @@
+"""What a provider would turn down at once, and Invary would mend by adding its key and its URL."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from invary_ci.common.errors import Problem
+from invary_ci.common.text import clip
+from invary_ci.project.providers import PRESETS, Provider
+from invary_ci.proxy.destinations import Address, api_path
+from invary_ci.proxy.server import HttpRequest, HttpResponse
+from invary_ci.wire.formats import format_at
+
+_VERSION = re.compile(r"/v\d")
+_UNSET = ("", "none", "null", "undefined")  # how languages print a variable that is not there
+
+
+def wrong_own_path(path: str, provider: Provider) -> Problem | None:
+    """`path` follows a URL that was given out. Only some SDKs add a format's version to that."""
+    wire = provider.format
+    given = list(wire.base_url_variables.values()) or ["", "/v1"]
+    bases = {each + more for each in given for more in ("", wire.version_path)}
+    if not _VERSION.search(_base_of(provider)):  # then the code may add one, or take ours off
+        bases |= {"", *(each + "/v1" for each in given)}
+    base = _base_in(path, provider)
+    if base is None or base in bases:
+        return None
+    remedy = f"Mend the URL. The base URL that the code is given ends in `{given[0] or '/'}`."
+    return _not_found(path, given[0] + wire.version_path, base, remedy)
+
+
+def wrong_path(
+    path: str, address: Address, provider: Provider, intercept: Iterable[str]
+) -> Problem | None:
+    """At a host of the provider's, or one that stands for it."""
+    preset = PRESETS.get(provider.preset or "")
+    regions = [preset.base_url(each, provider.wire) for each in preset.urls] if preset else []
+    urls = [*intercept, provider.format.base_url(provider.url), *regions]
+    known = [urlsplit(url).path for url in urls if Address.of(url).is_at(address)]
+    base = _base_in(path, provider)
+    if base is None or any(_is_below(base, each) for each in known):
+        return None
+    remedy = "Mend the URL. If the provider does answer there, add that base URL to `intercept`."
+    return _not_found(path, known[0], base, remedy)
+
+
+def missing_key(request: HttpRequest, provider: Provider) -> Problem | None:
+    wire = provider.format
+    if not provider.key_variables or request.method == "GET":  # some list their models to anyone
+        return None
+    sent_in = [name for name, value in wire.headers("KEY", provider.url).items() if "KEY" in value]
+    for name in (*sent_in, "api-key"):  # the last is Azure's
+        value = request.headers.get(name, "")
+        key = value.partition(" ")[2] if name == "authorization" else value
+        if key.strip().lower() not in _UNSET:
+            return None
+    cause = f"HTTP 401: the call has no key in `{wire.key_header}`, and `{provider.name}` needs one"
+    remedy = (
+        f"Send the key, which the code finds in `{provider.key_variables[0]}`. If it reads "
+        "another variable, give that any value in `env`."
+    )
+    return Problem("key", cause, remedy)
+
+
+def response_to(problem: Problem) -> HttpResponse:
+    """In a shape that the SDKs of every format read."""
+    status, kind = (401, "authentication") if problem.kind == "key" else (404, "not_found")
+    error = {"type": f"{kind}_error", "message": problem.cause}
+    return HttpResponse.of(status, {"type": "error", "error": error})
+
+
+def _base_of(provider: Provider) -> str:
+    return urlsplit(provider.format.base_url(provider.url)).path
+
+
+def _base_in(path: str, provider: Provider) -> str | None:
+    """None where the path tells nothing: another format's or API's, or a deployment's at Azure."""
+    path = path.rstrip("/")
+    api = api_path(path)
+    if not api or format_at(path) not in (None, provider.format) or "/deployments/" in path:
+        return None
+    return path.removesuffix(api)
+
+
+def _is_below(base: str, known: str) -> bool:
+    """A base URL that names no version says little of what may follow it."""
+    if _VERSION.search(known):
+        return base == known
+    return base.startswith(known) and not re.search(r"(/v\d+)\1|/$", base)
+
+
+def _not_found(path: str, right: str, base: str, remedy: str) -> Problem:
+    meant = right + path.removeprefix(base)
+    cause = f"HTTP 404: there is nothing at {clip(path, 100)}; the path is {clip(meant, 100)}"
+    return Problem("model", cause, remedy)

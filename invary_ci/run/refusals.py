@@ -1,0 +1,104 @@
+"""A model call that had replies and is now refused, which the user's code may well hide.
+
+A request may have been edited since, so a call is known by its model, and replies are counted.
+Code that is refused and then falls back gets as many as it had.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from invary_ci.calls.recorder import Exchange
+from invary_ci.checks.finding import Flaw
+from invary_ci.common.errors import Problem
+from invary_ci.gate.baseline import ModelCalls
+from invary_ci.results.result import grouped
+from invary_ci.run.job import Job
+from invary_ci.wire.formats import request_in
+
+# An error that Invary gave in the provider's place, after so many of the sample's exchanges.
+TurnedDown = tuple[int, Problem]
+
+
+def model_calls_of(samples: Iterable[Sequence[Exchange]]) -> ModelCalls | None:
+    calls = [_of_providers(exchanges) for exchanges in samples]
+    replies = list(map(_replies, calls))
+    counts = {model: [own[model] for own in replies] for each in replies for model in each}
+    refusals = Counter[str]()
+    for own in calls:
+        refusals |= Counter(each.reply.problem.kind for each in own if each.reply.problem)
+    spans = {model: (min(own), max(own)) for model, own in sorted(counts.items())}
+    return (
+        ModelCalls(replies=spans, refusals=dict(sorted(refusals.items()))) if any(calls) else None
+    )
+
+
+def refusal_in(
+    exchanges: Sequence[Exchange], turned_down: Sequence[TurnedDown], variant: str, job: Job
+) -> Flaw | None:
+    calls = _of_providers(exchanges)
+    refused = [(each.reply.problem, each) for each in calls if each.reply.problem]
+    if not (refused or turned_down):
+        return None
+    before, now = _before(variant, job), _replies(calls)
+    for place, problem in turned_down:
+        if not _replies(_of_providers(exchanges[place:])) or _has_lost(before, now, before.replies):
+            return Flaw(f"a model call was refused: {problem.cause}", advice=problem.remedy)
+    kinds = Counter(problem.kind for problem, _ in refused)
+    for problem, call in reversed(refused):
+        is_new, is_last = (
+            kinds[problem.kind] > before.refusals.get(problem.kind, 0),
+            call is calls[-1],
+        )
+        if is_new and any(
+            _has_lost(before, now, models, is_last)
+            for models in ([_model(call)], {*before.replies, *now})
+        ):
+            evidence = f"a model call that had replies is now refused: {problem.cause}"
+            return Flaw(evidence, advice=problem.remedy)
+    return None
+
+
+def unanswered_warning(exchanges: Sequence[Exchange], job: Job) -> list[str]:
+    """With no earlier reply to go by, the refusal may be just what the case is about."""
+    calls = _of_providers(exchanges)
+    if not calls or calls[0].replayed or not all(each.reply.problem for each in calls):
+        return []
+    return [f"Every model call of {job.title} was refused, so no reply of a model is tested."]
+
+
+def _has_lost(
+    before: ModelCalls, now: Counter[str], models: Iterable[str], is_last: bool = False
+) -> bool:
+    """A loop may end sooner by chance, but not by a refusal that nothing follows."""
+    spans = ((now[model], before.replies.get(model, (0, 0))) for model in models)
+    return sum(count - (most if is_last else fewest) for count, (fewest, most) in spans) < 0
+
+
+def _before(variant: str, job: Job) -> ModelCalls:
+    """What was accepted, or else recorded. An attack's calls stand under a payload too."""
+    entry = job.entry(variant) or job.entry(variant.partition("/")[0])
+    if entry and entry.model_calls:
+        return entry.model_calls
+    own = (each for each in job.earlier.interactions if each.slot.variant == variant)
+    samples = grouped(own, lambda each: each.slot.sample).values()
+    found = model_calls_of([job.recorder.replay(each) for each in calls] for calls in samples)
+    if entry and entry.models and not (found and found.replies):
+        return ModelCalls(replies={"": (1, 1)})  # some model replied, in a recording that is gone
+    return found or ModelCalls()
+
+
+def _of_providers(exchanges: Sequence[Exchange]) -> list[Exchange]:
+    return [
+        each
+        for each in exchanges
+        if (call := each.interaction) and call.target != "host" and call.method == "POST"
+    ]
+
+
+def _replies(calls: Sequence[Exchange]) -> Counter[str]:
+    return Counter(_model(each) for each in calls if not each.reply.problem)
+
+
+def _model(call: Exchange) -> str:
+    assert call.interaction is not None
+    return request_in(call.interaction.request).model
