@@ -66,6 +66,7 @@ class Entry(Batch, frozen=True, kw_only=True):
     input: str = ""
     expect: str = ""
     request: str = ""
+    code: str = ""  # a digest of a test's function, by which it is known under another name
     checks: tuple[str, ...] = ()  # the built-in ones that there were, which the file lists once
     models: tuple[str, ...] = ()
     fingerprints: tuple[str, ...] = ()

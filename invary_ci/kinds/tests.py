@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -29,6 +30,7 @@ from invary_ci.run.suite import Case, Kind, Sampled, Suite, Target, Variant
 from invary_ci.targets.app import PROCESS_KEYS, App, process_settings
 from invary_ci.targets.application import run_app
 from invary_ci.targets.ending import Ending, failure_of, setup_problem
+from invary_ci.targets.function_source import code_digest, functions_at
 from invary_ci.trace import Input, Judgement, Trace
 
 ASSERTED = "asserted"  # the code of a finding on a test that ran as far as an assertion
@@ -112,6 +114,7 @@ class PytestTarget(Target):
 
     def cases(self, suite: Suite, project: Project) -> tuple[Case, ...]:
         cases, spellings = [], Counter[str]()
+        functions = cache(lambda file: functions_at(project.root / file) if file else {})
         # Not in pytest's order, which a plugin may shuffle.
         for node_id, file, line in sorted(
             self._tests(suite, project), key=lambda t: (t[1] or "", t[2], t[0])
@@ -122,8 +125,16 @@ class PytestTarget(Target):
             name = name if spellings[folded] == 1 else f"{name}~{spellings[folded]}"
             variants = (Variant.of("plain", PytestId(node_id=node_id, file=file)),)
             line = line if file else self._line
+            code = code_digest(functions(file), node_id)
             cases.append(
-                PytestCase(name=name, file=file, line=line, variants=variants, **self._sampling)
+                PytestCase(
+                    name=name,
+                    file=file,
+                    line=line,
+                    variants=variants,
+                    code_digest=code,
+                    **self._sampling,
+                )
             )
         return tuple(cases)
 

@@ -1,9 +1,7 @@
 """Accepted tests of a `kind: tests` suite that check less than they did, or nothing."""
 
 import ast
-import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 
 from invary_ci.common.text import clip, counted
@@ -12,6 +10,7 @@ from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Report, Weakening
 from invary_ci.review.base import Sides, weakening
 from invary_ci.run.suite import Suite
+from invary_ci.targets.function_source import Functions, function_of, functions_at, functions_in
 
 # By a test function's name within its file, such as `TestShop::test_refund`.
 _Assertions = dict[str, list[str]]
@@ -25,20 +24,18 @@ def lost_tests(sides: Sides, suite: Suite, before: Baseline, report: Report) -> 
 
     @cache
     def now(file: str) -> _Assertions:
-        with suppress(OSError):
-            return _assertions_in((sides.project.root / file).read_bytes())
-        return {}
+        return _assertions_in(functions_at(sides.project.root / file))
 
     @cache
     def earlier(file: str, is_moved: bool) -> _Assertions:
         with sides.comparing(file):
             if sides.edited(file) or (is_moved and sides.base.blob(file)):
-                return _assertions_in(sides.base.fetch(file))
+                return _assertions_in(functions_in(sides.base.fetch(file)))
         return {}
 
-    collected = set(map(_function, cases))
+    collected = set(map(function_of, cases))
     for name in sorted({entry.case for entry in before.entries.values()} - cases.keys()):
-        file, function = _function(name)
+        file, function = function_of(name)
         title = Code(f"{suite.name} / {name}")
         if reason := suite.target.why_unlisted(name):
             if not suite.target.may_skip(name):
@@ -54,11 +51,11 @@ def lost_tests(sides: Sides, suite: Suite, before: Baseline, report: Report) -> 
         key, case = (suite.name, *entry.key), cases[entry.case]
         title = Code(f"{suite.name} / {entry.case} @ {entry.provider}")
         # pytest counts an id's path from its own root, which may not be the project's.
-        file, function = case.file or "", _function(entry.case)[1]
+        file, function = case.file or "", function_of(entry.case)[1]
         is_first = (file, function) not in compared  # its parameters and providers share its code
         compared.add((file, function))
-        was = _function(sides.base.former_cases.get(key[:2], key)[1])
-        is_moved = was[0] != _function(entry.case)[0]
+        was = function_of(sides.base.former_cases.get(key[:2], key)[1])
+        is_moved = was[0] != function_of(entry.case)[0]
         if key in skipped and not suite.target.may_skip(case.name):
             what = _skipped(title, skipped[key])
         elif key in may_fail and entry.answer != EXPECTED_FAILURE:
@@ -71,7 +68,7 @@ def lost_tests(sides: Sides, suite: Suite, before: Baseline, report: Report) -> 
             if not (lost := [each for each in old if each not in now(file).get(function, ())]):
                 continue
             more = f" and {counted(len(lost) - 1, 'more assertion')}" * (len(lost) > 1)
-            title = Code(f"{suite.name} / {'::'.join(_function(entry.case))}")
+            title = Code(f"{suite.name} / {'::'.join(function_of(entry.case))}")
             what = ["changed or removed ", Code(clip(lost[0])), more, " in the test ", title]
         else:
             continue
@@ -82,28 +79,8 @@ def _skipped(title: Code, reason: str) -> Line:
     return ["skipped the test ", title, "; reason: ", Code(clip(reason))]
 
 
-def _function(case: str) -> tuple[str, str]:
-    """A test's file, and its name there without parameters."""
-    file, _, name = case.partition("::")
-    return file, name.partition("[")[0].partition("~")[0]
-
-
-def _assertions_in(source: bytes) -> _Assertions:
-    """None are found in code for a newer Python than the one that runs Invary."""
-    with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return dict(_functions(ast.parse(source), ""))
-    return {}
-
-
-def _functions(scope: ast.AST, prefix: str) -> Iterator[tuple[str, list[str]]]:
-    for node in ast.iter_child_nodes(scope):
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            yield prefix + node.name, list(filter(None, map(_assertion, ast.walk(node))))
-        elif isinstance(node, ast.ClassDef):
-            yield from _functions(node, f"{prefix}{node.name}::")
-        elif isinstance(node, ast.stmt):
-            yield from _functions(node, prefix)
+def _assertions_in(functions: Functions) -> _Assertions:
+    return {n: list(filter(None, map(_assertion, ast.walk(f)))) for n, f in functions.items()}
 
 
 def _assertion(node: ast.AST) -> str | None:

@@ -152,7 +152,8 @@ class _Search:
         for new in self._new if marked else ():
             asked = {variant.name: new.asks(variant) for variant in new.case.variants}
             replies = self._recorded_replies(new)
-            own = {*replies, _name_in_file(new.case.name), *(given for given, _ in asked.values())}
+            own = {*replies, _name_in_file(new.case.name), new.case.code_digest}
+            own |= {given for given, _ in asked.values()}
             for old in {key for mark in own for _, key in marked.get(mark, ())}:
                 signs = self._signs(new, asked, replies, old)
                 if any(signs):
@@ -206,27 +207,36 @@ class _Search:
     ) -> tuple[bool, ...]:
         """That the two are one, the surest first.
 
-        The last ones allow for an edit to the prompt or the code, which makes no result new.
+        The last allows for an edit to the prompt or the code, which makes no result new.
         """
         is_test, entries = new.suite.target.lists_cases, self._gone[old]
         pairs = [(v, entries[v.name]) for v in new.case.variants if v.name in entries]
         has_its_input = all(e.input in ("", asked[v.name][0]) for v, e in pairs)
         if not pairs or not (is_test or has_its_input):
             return ()
-        first, (variant, entry) = pairs[0][1], pairs[-1]
+        first = pairs[0][1]
         has_its_request = bool(first.request) and first.request == asked[first.variant][1]
         if old[2] != new.key[2]:
-            return (False, has_its_request and old[:2] == new.key[:2])
-        expects_alike = first.expect.partition("+")[0] == new.case.expect_digest
+            return False, has_its_request and old[:2] == new.key[:2]
+        has_its_cassette = first.recorded.replies in replies and not _stored(old, self._folders)
+        has_its_code = bool(first.code) and first.code == new.case.code_digest
+        has_its_name = _name_in_file(old[1]) == _name_in_file(new.case.name)
         is_in_place = (
-            _name_in_file(old[1]) == _name_in_file(new.case.name) and (is_test or bool(first.input))
-        ) or (old[0] == new.key[0] and not is_test and bool(first.input))
+            has_its_name
+            if is_test
+            else bool(first.input) and (has_its_name or old[0] == new.key[0])
+        )
+        is_in_place &= all(entry.conditions == variant.conditions for variant, entry in pairs)
+        is_same = (
+            has_its_request or has_its_code or (is_in_place and not first.request and not is_test)
+        )
+        expects_alike = first.expect.partition("+")[0] == new.case.expect_digest
         return (
-            first.recorded.replies in replies and not _stored(old, self._folders),
-            has_its_request and expects_alike,
-            has_its_request,
-            is_in_place and entry.conditions == variant.conditions and expects_alike,
-            is_in_place and entry.conditions == variant.conditions and not first.request,
+            has_its_cassette,
+            is_same and has_its_name,
+            is_same and expects_alike,
+            is_same,
+            is_in_place and expects_alike,
         )
 
     def _recorded_replies(self, new: _Planned) -> set[str]:
@@ -268,7 +278,7 @@ def _variants(
 
 def _marks(key: CaseKey, entries: Collection[Entry]) -> set[str]:
     """A case that may be this one shares one of them."""
-    digests = (each for entry in entries for each in (entry.input, entry.recorded.replies))
+    digests = (each for e in entries for each in (e.input, e.code, e.recorded.replies))
     return {_name_in_file(key[1]), *digests} - {""}
 
 

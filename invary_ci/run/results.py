@@ -262,6 +262,7 @@ def _entry(samples: Samples, result: Result) -> Entry:
         expect=samples.expect_digest,
         conditions=samples.conditions,
         request=samples.request_digest,
+        code=samples.task.case.code_digest,
         checks=tuple(sorted(CHECKS)),
         models=result.models,
         fingerprints=result.fingerprints,

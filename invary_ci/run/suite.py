@@ -109,6 +109,7 @@ class Case(Struct, frozen=True, kw_only=True):
     pass_rate: float = 1.0
     assertions: tuple[Assertion, ...] = ()  # the suite's, and then its own
     variants: tuple[Variant, ...] = ()
+    code_digest: str = ""  # of a test's function and parameters, without its name
     shared_control: "Case | None" = None  # the suite's, unless it has a variant `control`
 
     @property
