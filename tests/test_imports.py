@@ -12,7 +12,7 @@ from support.project import REPOSITORY
 SOURCE = REPOSITORY / "invary_ci"
 HEAVY = {
     *("httpx", "tornado", "trustme", "rich", "vcr", "mcp", "openpyxl", "multiprocessing"),
-    *("hypothesis", "hypothesis_jsonschema", "concurrent", "click", "pytest"),
+    *("hypothesis", "hypothesis_jsonschema", "concurrent", "click", "pytest", "dotenv"),
 }
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from invary_ci.common.env_files import variables_in_env_files
@@ -26,6 +27,7 @@ class Secrets(Redactor):
     def __init__(self, root: Path, passed: Mapping[str, str] = {}) -> None:
         """`passed` are the variables that a program gets, by its names for them."""
         super().__init__(recognise=lambda text: ((s.name, token) for s, token in tokens_in(text)))
+        self._root = root
         self._passed = {
             name: os.environ[own].strip() for name, own in passed.items() if own in os.environ
         }
@@ -79,12 +81,20 @@ class Secrets(Redactor):
 
     def _learn_variable(self, name: str, value: str, is_named_so: bool) -> None:
         for own_name, secret in secrets_in(name, value, is_named_so):
-            self._learn(own_name, secret)
+            if secret not in _configuration(self._root):
+                self._learn(own_name, secret)
 
     def _learn(self, name: str, secret: str) -> None:
         """Several variables may have one value here, and differ on another machine."""
         variables = [own for own, value in self._passed.items() if value == secret]
         self.add(secret, ",".join(variables) or name)
+
+
+@cache
+def _configuration(root: Path) -> str:
+    """It is committed, and has the providers' addresses, by which their recordings are found."""
+    files = (path for path in (root / "invary.yaml", root / "invary.yml") if path.is_file())
+    return "\n".join(path.read_text("utf-8", "replace") for path in files)
 
 
 def _holes_in(body: bytes) -> set[str]:

@@ -171,3 +171,14 @@ def test_an_imported_call_loses_its_secrets(project, endpoint):
     assert ran.code == 0, ran.text
     stored = b"".join(project.snapshot("suites", "cassettes").values()).decode()
     assert "tr0ub4dor" not in stored and SIGNATURE not in stored
+
+
+def test_a_random_part_of_a_providers_address_does_not_hinder_a_replay(project, endpoint):
+    model = endpoint(lambda seen: says("Hello."))
+    model.url = f"{model.origin}/{TOKEN[4:]}/v1"
+    suite = {"kind": "contract", "samples": 1, "app": {"python": "client:ask"}}
+    write_application(project, model, "", suite | {"cases": {"one": {"input": "Hi"}}})
+    project.write(".env", f"GATEWAY={model.url}".encode())
+    for mode in ("record", "replay"):
+        ran = project.run("--mode", mode)
+        assert ran.code == 0, ran.text
