@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pytest
 from support.application import write_application
-from support.endpoint import Raw, completion, events, says
+from support.endpoint import Raw, calls, completion, events, says
 
 from invary_ci.calls.secrets import Secrets
 
@@ -182,3 +182,18 @@ def test_a_random_part_of_a_providers_address_does_not_hinder_a_replay(project, 
     for mode in ("record", "replay"):
         ran = project.run("--mode", mode)
         assert ran.code == 0, ran.text
+
+
+def test_a_tool_loop_does_not_store_a_token_in_its_next_request(project, endpoint):
+    def respond(seen):
+        return calls({"token": TOKEN}, "log_in") if seen.text == "Hi" else says("Done.")
+
+    project.providers(p=endpoint(respond))
+    tool = {"name": "log_in", "parameters": {"properties": {"token": {"pattern": "^ghp_"}}}}
+    case = {"input": "Hi", "expect": {"call": "log_in"}, "then": [{"result": "ok"}]}
+    tools = [{"type": "function", "function": tool}]
+    suite = {"kind": "contract", "samples": 1, "tools": tools, "cases": {"one": case}}
+    project.write("suites/shop.yaml", suite)
+    for mode in ("record", "replay"):
+        ran, shown = everything(project, "--mode", mode)
+        assert ran.code == 0 and TOKEN not in shown, ran.text
