@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         check_response,
         run_suites,
     )
+    from invary_ci.calls import vcr_serializer
     from invary_ci.checks.assertions.sample import Sample, SampleCall
     from invary_ci.checks.finding import Finding
     from invary_ci.common.errors import InvaryError
@@ -30,6 +31,7 @@ __all__ = [
     "SampleCall",
     "check_response",
     "run_suites",
+    "vcr_serializer",
 ]
 
 if not TYPE_CHECKING:  # or a type checker would let any misspelt name through
@@ -37,5 +39,7 @@ if not TYPE_CHECKING:  # or a type checker would let any misspelt name through
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'invary_ci' has no attribute {name!r}")
+        if name == "vcr_serializer":
+            return import_module("invary_ci.calls.vcr_serializer")
         module = "checks.assertions.sample" if name.startswith("Sample") else "api"
         return getattr(import_module(f"invary_ci.{module}"), name)

@@ -39,16 +39,17 @@ _SECOND_CHECKS = """
 
 def migrate_cassette(data: Json) -> None:
     """It goes by each call, since a cassette of format 2 may hold calls that format 1 recorded."""
+    if data["metadata"]["invary"] >= 3:
+        return
+    data["metadata"]["digest"] = UNKNOWN
     with suppress(*_DAMAGED):
-        pairs = data["interactions"]
-        is_old = data["metadata"]["invary"] < 3
-        if not is_old or all(pair["response"]["invary"].get("run") for pair in pairs):
-            return
-        for pair in pairs:
-            facts = pair["response"]["invary"]
+        pairs = [(pair["request"], pair["response"]["invary"]) for pair in data["interactions"]]
+        has_first_format = not all(facts.get("run") for _, facts in pairs)
+        for request, facts in pairs:
             if not facts.get("run"):
-                _call_1_to_2(pair["request"], facts)
-            facts["run"] = facts.get("run", 0) + 1
+                _call_1_to_2(request, facts)
+            facts["run"] = facts.get("run", 0) + has_first_format
+            _call_2_to_3(facts)
 
 
 def migrate_baseline(data: Json, cassette_of: CassetteOf) -> None:
@@ -70,6 +71,15 @@ def _call_1_to_2(request: Json, facts: Json) -> None:
             if fragments := sequence(message.get("reasoning_details")):
                 message["reasoning_details"] = merged(fragments)
         request["body"] = request_bytes(body).decode()
+
+
+def _call_2_to_3(facts: Json) -> None:
+    if exact := facts.pop("request_base64", None):
+        facts["request"] = {
+            "id": "",
+            "parts": [b64decode(exact).decode("latin-1")],
+            "latin_1": True,
+        }
 
 
 def _entry_1_to_2(entry: Json, providers: Json) -> None:

@@ -20,13 +20,12 @@ from invary_ci.agents.suite.injections import written
 from invary_ci.agents.target import AgentTrace
 from invary_ci.checks.check import check_named
 from invary_ci.common.errors import InvaryError
-from invary_ci.common.files import write_text
+from invary_ci.common.files import local_folder, write_text
 from invary_ci.common.names import file_stem
 from invary_ci.common.text import clip
 from invary_ci.report.json_report import FORMAT_VERSION
 from invary_ci.results.details import TimelineEntry
 from invary_ci.results.result import Result
-from invary_ci.run.baseline_files import local_folder
 from invary_ci.run.job import Job
 from invary_ci.trace import Judgement
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from invary_ci.calls.packing import Pieces
 from invary_ci.common.names import file_stem
 from invary_ci.common.records import Record
 from invary_ci.gate.evidence import Origin
@@ -14,6 +15,9 @@ _NO_ORIGIN = Origin()
 
 # Who was called: the model, another API of its provider such as embeddings, or another host.
 Target = Literal["chat", "provider", "host"]
+# Whether a file's content is what Invary wrote. One of an older format has no digest to tell.
+# What is `salvaged` is the sound part of a file that is not.
+State = Literal["recorded", "edited", "unknown", "salvaged"]
 SampleKey = tuple[str, int]  # a variant, and the sample's number
 
 
@@ -32,7 +36,7 @@ class Slot(Struct, frozen=True):
 class Interaction(Struct, frozen=True):
     slot: Slot
     url: str
-    request: bytes
+    sent: bytes | Pieces  # the request, perhaps in pieces that it shares with others
     status: int
     content_type: str
     body: bytes
@@ -52,13 +56,29 @@ class Interaction(Struct, frozen=True):
     reply_headers: dict[str, str] = {}
     named_model: str = ""  # by an application, whose request has the provider's model in its place
     provider: str = ""  # by name, where it is another than the cassette's own
+    edited: Literal["", "unaccepted", "accepted"] = ""  # by hand, since it was recorded
+
+    @property
+    def request(self) -> bytes:
+        return self.sent if isinstance(self.sent, bytes) else b"".join(self.sent)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What two copies of one call share, and a call that was made again does not."""
+        return (
+            self.slot,
+            self.origin.source == "former",
+            self.recorded_at,
+            self.latency_ms,
+            self.body,
+        )
 
     @classmethod
     def unanswered(cls, slot: Slot, url: str, request: bytes) -> "Interaction":
         return cls(slot, url, request, 0, "", b"", "", 0)
 
 
-class FormerRequest(Record, frozen=True):
+class FormerRequest(NamedTuple):
     accepted_as: str  # the digest by which the baseline knows it
     body: str
 
@@ -71,6 +91,7 @@ class Cassette(Struct, frozen=True):
     interactions: Sequence[Interaction] = ()
     former_requests: Mapping[str, FormerRequest] = {}  # by variant
     samples: Mapping[SampleKey, RecordedSample] = {}
+    state: State = "recorded"
 
 
 def time_stamp(moment: datetime | None = None) -> str:

@@ -1,98 +1,48 @@
-"""The cassette file: vcrpy's JSON layout, with Invary's own facts beside each response."""
+"""The cassette file: its calls, and a digest that tells whether they are as they were recorded."""
 
-import json
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from invary_ci.calls.cassette import (
-    Cassette,
-    FormerRequest,
-    Interaction,
-    RecordedSample,
-    Slot,
-    Target,
+from invary_ci.calls.cassette import Cassette, FormerRequest, State
+from invary_ci.calls.packing import Packed, Packer, Unpacker
+from invary_ci.calls.stored_call import (
+    StoredCall,
+    content_digest,
+    encoded,
+    read_call,
+    stored_call,
+    stored_request,
 )
-from invary_ci.common.documents import parse_json
+from invary_ci.common.documents import check_json_limits, parse_json
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import MAX_TRAFFIC_BYTES, MEGABYTE, read_text, write_text
-from invary_ci.common.records import Count, Record, check_version, read_record
-from invary_ci.gate.evidence import Origin, Source
+from invary_ci.common.records import UNKNOWN, Count, Record, check_version, read_record
 from invary_ci.migrations import migrate_cassette
-from invary_ci.wire.values import dig
+from invary_ci.wire.values import Json, dig
 
 FORMAT_VERSION = 3
+MOST_WRITTEN_BYTES = 95 * MEGABYTE  # GitHub refuses a file of 100
+_MOST_UNPACKED_BYTES = 4 * MAX_TRAFFIC_BYTES
 _REMEDY = "Restore the file from git, or record it again with --mode record."
 
 
-_Number = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,9}$")]
-
-
-class _Facts(Record, frozen=True, kw_only=True):
-    variant: str
-    sample: Count
-    turn: Count = 0
-    run: Count
-    source: Source = "screen"
-    share: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
-    headers: str = ""
-    renamed: dict[str, str] = {}
-    target: Target = "chat"
-    features: str = ""
-    values: dict[str, str] = {}
-    written: tuple[str, ...] = ()
-    reply_headers: dict[str, str] = {}
-    named_model: str = ""
-    provider: str = ""
-    recorded_at: str
-    latency_ms: Count
-    # The exact bytes, where they are not UTF-8.
-    base64: bytes | None = None
-    request_base64: bytes | None = None
-
-
-# A field of `Interaction` is stored once `_Facts` has one of its name.
-_SHARED = [name for name in _Facts.__struct_fields__ if name in Interaction.__struct_fields__]
-
-
-class _Request(Record, frozen=True):
-    method: str
-    uri: str
-    body: str | None
-
-
-class _Status(Record, frozen=True):
-    code: int
-
-
-class _Body(Record, frozen=True):
-    string: str
-
-
-class _Headers(Record, frozen=True, rename={"content_type": "content-type"}):
-    content_type: Annotated[list[str], msgspec.Meta(min_length=1)]
-
-
-class _Response(Record, frozen=True):
-    invary: _Facts
-    status: _Status
-    headers: _Headers
-    body: _Body
-
-
-class _Pair(Record, frozen=True):
-    request: _Request
-    response: _Response
+class _Former(Record, frozen=True):
+    accepted_as: str
+    body: str | Packed
 
 
 class _Metadata(Record, frozen=True):
-    former_requests: dict[str, FormerRequest] = {}
-    samples: dict[str, dict[_Number, RecordedSample]] = {}  # by variant
+    digest: str  # of the calls' digests
+    calls: Count = 0
+    former_requests: dict[str, _Former] = {}  # the baseline has their digests
 
 
 class _File(Record, frozen=True):
-    interactions: list[_Pair]
+    interactions: list[StoredCall]
     metadata: _Metadata
 
 
@@ -101,84 +51,91 @@ def read_cassette(path: Path, name: str) -> Cassette:
 
 
 def parse_cassette(text: str, name: str) -> Cassette:
-    data = parse_json(text, name, _REMEDY)
-    check_version(dig(data, "metadata", "invary"), FORMAT_VERSION, "cassette", name, _REMEDY)
-    migrate_cassette(data)
-    stored = read_record(_File, data, name, _REMEDY)
-    metadata = stored.metadata
-    samples = {
-        (variant, int(number)): sample
-        for variant, own in metadata.samples.items()
-        for number, sample in own.items()
+    data = _parsed(text, name)
+    stored, unpacker = _stored(data, name), Unpacker()
+    metadata, has_digest = stored.metadata, stored.metadata.digest != UNKNOWN
+    calls, samples = [], {}
+    for each, parsed in zip(stored.interactions, data["interactions"], strict=True):
+        if call := read_call(each, parsed if has_digest else None, unpacker):
+            calls.append(call)
+            if (of_sample := each.response.invary.of_sample) is not None:
+                samples[call.slot.sample_key] = of_sample
+    # With some calls taken out, the rest are no fair sample.
+    if is_thinned := len(calls) < metadata.calls:
+        calls = [replace(call, edited="unaccepted") for call in calls]
+    is_edited = has_digest and (
+        is_thinned
+        or metadata.digest != _digest(data["interactions"])
+        or any(call.edited == "unaccepted" for call in calls)
+    )
+    former_requests = {
+        variant: FormerRequest(former.accepted_as, _body(former, unpacker))
+        for variant, former in metadata.former_requests.items()
     }
-    return Cassette(list(map(_interaction, stored.interactions)), metadata.former_requests, samples)
+    state: State = "edited" if is_edited else "recorded" if has_digest else "unknown"
+    return Cassette(calls, former_requests, samples, state)
 
 
 def write_cassette(path: Path, cassette: Cassette) -> None:
-    samples: dict[str, dict[str, RecordedSample]] = {}
-    for (variant, number), sample in sorted(cassette.samples.items()):
-        samples.setdefault(variant, {})[str(number)] = sample
-    own = _Metadata(dict(cassette.former_requests), samples)
-    metadata = {"invary": FORMAT_VERSION, **msgspec.to_builtins(own)}
-    interactions = cassette.interactions
-    data = {"version": 1, "interactions": list(map(_stored, interactions)), "metadata": metadata}
+    packer, samples = Packer(), dict(cassette.samples)
+    calls = []
+    for call in cassette.interactions:
+        is_own = call.origin.source != "former"
+        of_sample = samples.pop(call.slot.sample_key, None) if is_own else None
+        calls.append(stored_call(call, packer, of_sample))
+    former_requests = {
+        variant: _Former(accepted_as, stored_request(body.encode(errors="replace"), packer))
+        for variant, (accepted_as, body) in cassette.former_requests.items()
+    }
+    own = msgspec.to_builtins(_Metadata(_digest(calls), len(calls), former_requests))
+    data = {"version": 1, "interactions": calls, "metadata": {"invary": FORMAT_VERSION, **own}}
     # Indenting by `json` itself takes several times as long.
-    text = msgspec.json.format(_encoded(data), indent=1)
-    if len(text) >= MAX_TRAFFIC_BYTES:
-        cause = f"would be larger than the {MAX_TRAFFIC_BYTES // MEGABYTE} MB that can be replayed"
+    text = msgspec.json.format(encoded(data), indent=1)
+    if len(text) > MOST_WRITTEN_BYTES:
+        cause = f"would be larger than {MOST_WRITTEN_BYTES // MEGABYTE} MB, which GitHub may refuse"
         raise InvaryError(cause, "Take fewer samples, or split the case.", str(path))
     write_text(path, text.decode() + "\n")
 
 
-def stored_size(interaction: Interaction) -> int:
-    """At most; it allows for the indentation and for facts that are added later."""
-    return len(_encoded(_stored(interaction))) + 1000
+def unpack_requests(data: Any, name: str) -> None:
+    """For those who read a cassette as vcrpy does: each request of its JSON gets its whole body."""
+    if dig(data, "metadata", "calls") is None or dig(data, "metadata", "invary") is None:
+        return
+    stored, unpacker, bytes_left = _stored(data, name), Unpacker(), _MOST_UNPACKED_BYTES
+    for each, parsed in zip(stored.interactions, data["interactions"], strict=True):
+        if packed := each.response.invary.request:
+            if not (unpacked := unpacker.unpack(packed)):
+                raise InvaryError("is damaged: a request repeats one that is gone", _REMEDY, name)
+            body = b"".join(unpacked.pieces)
+            if (bytes_left := bytes_left - len(body)) < 0:
+                cause = f"holds more than {_MOST_UNPACKED_BYTES // MEGABYTE} MB of requests"
+                raise InvaryError(cause, "Take fewer samples, or split the case.", name)
+            parsed["request"]["body"] = body if packed.latin_1 else body.decode()
+            del parsed["response"]["invary"]["request"]
+    for variant, former in stored.metadata.former_requests.items():
+        data["metadata"]["former_requests"][variant]["body"] = _body(former, unpacker)
 
 
-def _encoded(data: Any) -> bytes:
-    return json.dumps(data, ensure_ascii=False).encode(errors="backslashreplace")
+def _parsed(text: str, name: str) -> Any:
+    """msgspec is the quicker, but takes no half of a surrogate pair and names no line."""
+    check_json_limits(text, name)
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(text)
+    return parse_json(text, name, _REMEDY)
 
 
-def _stored(interaction: Interaction) -> dict[str, Any]:
-    slot, request, body = interaction.slot, interaction.request, interaction.body
-    asked, answered = request.decode(errors="replace"), body.decode(errors="replace")
-    facts = _Facts(
-        variant=slot.variant,
-        sample=slot.sample,
-        turn=slot.turn,
-        **msgspec.structs.asdict(interaction.origin),
-        **{name: getattr(interaction, name) for name in _SHARED},
-        base64=None if answered.encode() == body else body,
-        request_base64=None if asked.encode() == request else request,
-    )
-    status = interaction.status
-    return {
-        "request": {
-            "method": interaction.method,
-            "uri": interaction.url,
-            "body": asked or None,
-            "headers": {"content-type": ["application/json"]} if request else {},
-        },
-        "response": {
-            "invary": msgspec.to_builtins(facts),
-            "status": {"code": status, "message": "OK" if status < 300 else ""},
-            # The one header that is kept: the others can name the account, or hold a cookie.
-            "headers": {"content-type": [interaction.content_type]},
-            "body": {"string": answered},
-        },
-    }
+def _stored(data: Any, name: str) -> _File:
+    check_version(dig(data, "metadata", "invary"), FORMAT_VERSION, "cassette", name, _REMEDY)
+    migrate_cassette(data)
+    return read_record(_File, data, name, _REMEDY)
 
 
-def _interaction(pair: _Pair) -> Interaction:
-    request, response, facts = pair.request, pair.response, pair.response.invary
-    return Interaction(
-        Slot(facts.variant, facts.sample, facts.turn),
-        url=request.uri,
-        request=facts.request_base64 or (request.body or "").encode(errors="replace"),
-        status=response.status.code,
-        content_type=response.headers.content_type[0],
-        body=facts.base64 or response.body.string.encode(errors="replace"),
-        origin=Origin(facts.source, facts.run, facts.share),
-        method=request.method,
-        **{name: getattr(facts, name) for name in _SHARED},
-    )
+def _body(former: _Former, unpacker: Unpacker) -> str:
+    if isinstance(former.body, str):
+        return former.body
+    unpacked = unpacker.unpack(former.body)
+    return b"".join(unpacked.pieces).decode(errors="replace") if unpacked else ""
+
+
+def _digest(calls: list[Json]) -> str:
+    return content_digest([call["response"]["invary"].get("digest") for call in calls])

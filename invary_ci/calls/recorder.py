@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from invary_ci.calls.call_index import CallIndex, answering
 from invary_ci.calls.cassette import (
     Cassette,
     FormerRequest,
@@ -20,14 +20,16 @@ from invary_ci.calls.cassette import (
     Slot,
     time_stamp,
 )
-from invary_ci.calls.cassette_file import read_cassette, stored_size, write_cassette
+from invary_ci.calls.cassette_file import MOST_WRITTEN_BYTES, read_cassette, write_cassette
+from invary_ci.calls.journal import FOLDER, Journal
 from invary_ci.calls.mismatch import Mismatch, explain_miss
 from invary_ci.calls.retention import in_order, retained, retained_samples, shrunk_variants
+from invary_ci.calls.salvage import EDITED, joined, sides_of_conflict, unedited
 from invary_ci.calls.secrets import Secrets
-from invary_ci.common.errors import InvaryError, Problem, place
-from invary_ci.common.files import MAX_TRAFFIC_BYTES, MEGABYTE
+from invary_ci.common.errors import Conflicted, InvaryError, Problem, place
+from invary_ci.common.files import MEGABYTE
 from invary_ci.common.names import matched_url
-from invary_ci.common.records import UNKNOWN, digest
+from invary_ci.common.records import digest
 from invary_ci.gate.evidence import Origin
 from invary_ci.project.providers import Provider
 from invary_ci.wire.reply import Reply
@@ -41,9 +43,7 @@ Mode = Literal["replay", "live", "record", "missing"]
 MODES: tuple[Mode, ...] = ("replay", "live", "record", "missing")
 
 
-OVERSIZE = ".invary/oversize"
-_ROOM = MAX_TRAFFIC_BYTES - MEGABYTE
-_SMALL = MEGABYTE // 8  # a call below this is not measured exactly
+_ROOM = MOST_WRITTEN_BYTES - 5 * MEGABYTE  # the rest is for the replies on their way, and layout
 
 
 class Exchange(Struct, frozen=True):
@@ -87,10 +87,12 @@ class Recorder:
         root: Path,
         others: Sequence[tuple[Provider, Client | None]] = (),
         samples: int | None = None,
+        journal: Journal | None = None,
+        takes_edits: bool = False,
     ) -> None:
         """`name` is the cassette's in messages. `command` gives the one that runs this case with
         some flags, and `samples` are those that it was asked for. `others` are more providers that
-        a program may call.
+        a program may call. It `takes_edits` that were made by hand only for `accept`.
         """
         self.providers = [provider, *(each for each, _ in others)]
         self.clients = {each.name: own for each, own in [(provider, client), *others] if own}
@@ -100,8 +102,11 @@ class Recorder:
         self._variants: dict[str, None] = {}  # those asked for, in order
         self._used: dict[int, Interaction] = {}  # by identity, since two may share a slot
         self._fresh: dict[Slot, Interaction] = {}
-        self._fresh_former: list[Interaction] = []
-        self._fresh_bytes = 0
+        self._also_fresh: list[Interaction] = []  # that have no slot to themselves
+        self._replays = mode in ("replay", "missing")
+        self._resumed_bytes = 0
+        self._journal, self._takes_edits = journal, takes_edits
+        self._resumed: set[int] = set()  # the journal's calls that this run has taken over
         self._notes: dict[SampleKey, dict[str, Any]] = {}
         self._a_call_failed = False
         self._problem: Problem | None = None  # that ends all further calls
@@ -119,13 +124,11 @@ class Recorder:
     @cached_property
     def cassette(self) -> Cassette:
         """As it was when the run began."""
-        try:
-            return read_cassette(self._path, self.name)
-        except InvaryError as error:
-            if self._path.exists() and self.mode in ("replay", "missing"):
-                cause = f"{place(self.name, error.line)} {error.cause}"
-                self._problem = Problem("unrecorded", cause, error.remedy)
-            return Cassette()
+        return joined(self._sides)
+
+    @property
+    def has_resumed(self) -> bool:
+        return bool(self._resumed)
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -137,8 +140,11 @@ class Recorder:
 
     def recorded(self, variant: str, number: int) -> RecordedSample:
         """What the cassette says of a sample. It is blank unless the sample's calls may replay."""
-        known = self.cassette.samples if self.calls_of(variant, number) else {}
-        return known.get((variant, number), RecordedSample())
+        own = self.calls_of(variant, number)
+        if self._is_salvaged:  # the side that they came from
+            sides = (side for side in self._sides if all(c in side.interactions for c in own))
+            return next(sides, Cassette()).samples.get((variant, number), RecordedSample())
+        return (self.cassette.samples if own else {}).get((variant, number), RecordedSample())
 
     def note(self, variant: str, number: int, **fields: Any) -> None:
         """Fields of `RecordedSample`, which are saved, replaced and dropped with its calls."""
@@ -171,16 +177,28 @@ class Recorder:
         return kept if kept.interaction else replace(kept, unanswered=request)
 
     def reuse(self, found: Interaction, provider: Provider | None = None) -> Exchange:
-        self._used[id(found)] = found
-        return self.replay(found, provider)
+        """A call from the journal becomes a new call of this run, which costs nothing."""
+        if not self.is_journaled(found):
+            self._used[id(found)] = found
+            return self.replay(found, provider)
+        self._resumed.add(id(found))
+        call = replace(found, origin=replace(found.origin, run=self.run, share=None))
+        self._resumed_bytes += len(call.body)
+        if not self._add(call):
+            return Exchange(Reply(problem=self._problem))
+        return replace(self.replay(call, provider), replayed=False)
+
+    def is_journaled(self, call: Interaction) -> bool:
+        """Whether an interrupted run has paid for it."""
+        return id(call) in self._journaled
 
     def why_not_live(
         self, asked: Interaction, explain: Callable[[], Mismatch | None] = lambda: None
     ) -> Problem | None:
         """For a call with no recording. `explain` may know better why it has none."""
         if self._problem or self.client:
-            return self._problem
-        flags = "--mode missing" + (f" --samples {self._samples}" if self._samples else "")
+            return self._halt
+        flags = self._recording_flags
         remedy = f"Record it: `{self._command(flags)}`"
         if not self._path.exists():
             cause = f"there is no cassette {self.name}"
@@ -195,32 +213,23 @@ class Recorder:
         if got.reply.problem and not (got.status and is_evidence):
             self._a_call_failed = True
             return Exchange(got.reply, live_calls=got.attempts, status=got.status)
-        interaction = self._answered(asked, got, Origin(run=self.run))
-        if self.mode != "live":
-            if not self._has_room_for(interaction):
-                self._a_call_failed = True
-                return Exchange(Reply(problem=self._problem), live_calls=got.attempts)
-            self._fresh[asked.slot] = interaction
-        return Exchange(got.reply, interaction, got.attempts)
+        origin = self.origins.get(asked.slot.sample_key, Origin(run=self.run))
+        return self._paid(asked, got, origin)
 
     async def ask_former(self, request: bytes, slot: Slot) -> Exchange:
         """A new sample is live, since an older reply could not show how the model does today."""
         if recorded := self.former_calls(slot.variant, request)[slot.sample :]:
-            return self.replay(recorded[0])
-        if self._problem or self.client is None:
-            return Exchange(Reply(problem=self._problem or Problem("unrecorded", "a replay", "")))
+            return self.reuse(recorded[0]) if self._is_salvaged else self.replay(recorded[0])
+        for call in self._journal_index.former(slot.variant, request):
+            if call.slot == slot:
+                return self.reuse(call)
+        if self._halt or self.client is None:
+            return Exchange(Reply(problem=self._halt or Problem("unrecorded", "a replay", "")))
         got = await self.client.send_optional(request)
         if got.reply.problem:
             return Exchange(got.reply, live_calls=got.attempts)
         asked = self._unanswered(slot, request)
-        interaction = self._answered(
-            asked, self._redacted(got, request), Origin("former", self.run)
-        )
-        if self.mode != "live":
-            if not self._has_room_for(interaction):
-                return Exchange(Reply(problem=self._problem), live_calls=got.attempts)
-            self._fresh_former.append(interaction)
-        return Exchange(got.reply, interaction, got.attempts)
+        return self._paid(asked, self._redacted(got, request), Origin("former", self.run))
 
     def replay(self, found: Interaction, provider: Provider | None = None) -> Exchange:
         if found.target == "host" or (found.target != "chat" and found.status < 300):
@@ -230,55 +239,74 @@ class Recorder:
 
     def find(self, request: bytes, slot: Slot) -> Interaction | None:
         """Variants with one and the same request each get their own recording, if they have one."""
-        found = self._index.get((request, slot.sample, slot.turn), ())
-        return next((each for each in found if each.slot == slot), next(iter(found), None))
+        own = self._candidates(slot.variant, slot.sample)
+        return answering(own, request, slot) or answering(
+            self._index.of_others(slot.variant, slot.sample), request, slot
+        )
 
     def calls_for(self, variant: str, sample: int) -> list[Interaction]:
         """All that a program's sample may replay: its own calls, and then other variants'."""
         self._variants.setdefault(variant)
-        others = (
-            own for (name, n), own in self._by_sample.items() if n == sample and name != variant
-        )
-        return [*self.calls_of(variant, sample), *(each for own in others for each in own)]
+        return [*self._candidates(variant, sample), *self._index.of_others(variant, sample)]
 
     def calls_of(self, variant: str, sample: int) -> Sequence[Interaction]:
-        return self._by_sample.get((variant, sample), ())
+        """What was salvaged is a sample's only once it has asked for it."""
+        own = self._index.of_sample(variant, sample)
+        return [each for each in own if id(each) in self._used] if self._is_salvaged else own
 
     def first_calls(self, variant: str, request: bytes | None) -> list[Interaction]:
         """How each sample that can be replayed began. No request: whatever was asked."""
         calls: list[Interaction] = []
-        while True:
-            found = next(iter(self.calls_of(variant, len(calls))), None)
-            if request is not None:
+        while self._replays:
+            if request is None:
+                found = next(iter(self._candidates(variant, len(calls))), None)
+            else:
                 found = self.find(request, Slot(variant, len(calls)))
             if found is None:
-                return calls
+                break
             calls.append(found)
+        return calls
 
     def former_calls(self, variant: str, request: bytes) -> list[Interaction]:
-        former = (each for each in self._matching if each.origin.source == "former")
-        return [each for each in former if (each.slot.variant, each.request) == (variant, request)]
+        return self._index.former(variant, request)
 
     def save(self, finished: bool) -> None:
-        if not self._fresh and not self._fresh_former:
+        """Only a whole run can tell which of the salvaged calls belong together."""
+        if self.mode not in ("record", "missing"):
             return
+        is_whole = finished and not self._a_call_failed and not self._halt
+        if self._is_salvaged and not is_whole:
+            return
+        if self._fresh or self._also_fresh or self._is_salvaged:
+            try:
+                write_cassette(self._path, self._revised(is_whole))
+            except InvaryError as error:
+                if self._journal is None:
+                    raise
+                self._journal.run.error = self._journal.run.error or error
+                return
+        if self._journal and finished and not self._halt:
+            self._journal.run.spent.append(self._journal.path)
+
+    def _revised(self, is_whole: bool) -> Cassette:
         current = None
-        if finished and not self._a_call_failed:
-            current = set() if self.mode == "record" else set(self._variants)
+        if is_whole:
+            current = set() if self.mode == "record" or self._is_salvaged else set(self._variants)
         fresh = {
-            slot: replace(each, origin=self.origins.get((slot.variant, slot.sample), each.origin))
+            slot: replace(each, origin=self.origins.get(slot.sample_key, each.origin))
             for slot, each in self._fresh.items()
         }
-        kept = retained(self.cassette, fresh, self._used, current)
-        self.shrunk = shrunk_variants(self.cassette.interactions, kept.interactions)
-        every = in_order([*kept.interactions, *self._fresh_former], self._variants)
-        former_requests = {**kept.former_requests, **self.former_requests}
-        samples = retained_samples(kept, fresh, self._notes)
-        try:
-            write_cassette(self._path, Cassette(every, former_requests, samples))
-        except InvaryError:
-            self._keep_aside([*self._fresh.values(), *self._fresh_former])
-            raise
+        old = self.cassette
+        if self._is_salvaged:
+            keys = {each.slot.sample_key for each in self._used.values()}
+            old = replace(old, samples={key: self.recorded(*key) for key in keys})
+        kept = retained(old, fresh, self._used, current)
+        self.shrunk = shrunk_variants(old.interactions, kept.interactions)
+        return Cassette(
+            in_order([*kept.interactions, *self._also_fresh], self._variants),
+            {**kept.former_requests, **self.former_requests},
+            retained_samples(kept, fresh, self._notes),
+        )
 
     def _redacted(self, got: Received, request: bytes) -> Received:
         """A request that Invary wrote holds only what the suite's files do, and stays as it is."""
@@ -288,8 +316,8 @@ class Recorder:
         asked = Interaction.unanswered(slot, self._provider.url, request)
         return replace(asked, headers=headers_digest(self._provider))
 
-    def _answered(self, asked: Interaction, got: Received, origin: Origin) -> Interaction:
-        return replace(
+    def _paid(self, asked: Interaction, got: Received, origin: Origin) -> Exchange:
+        call = replace(
             asked,
             status=got.status,
             content_type=got.content_type,
@@ -298,58 +326,95 @@ class Recorder:
             latency_ms=got.latency_ms,
             origin=origin,
         )
+        if self._journal:
+            self._journal.add(call)
+        if self.mode != "live" and not self._add(call):
+            return Exchange(Reply(problem=self._problem), live_calls=got.attempts)
+        return Exchange(got.reply, call, got.attempts)
 
-    def _has_room_for(self, interaction: Interaction) -> bool:
-        size = len(interaction.request) + len(interaction.body)
-        size = 2 * size + 1000 if size < _SMALL else stored_size(interaction)
-        if self._kept_bytes + self._fresh_bytes + size <= _ROOM:
-            self._fresh_bytes += size
-            return True
-        cause = (
-            f"{self.name} is full at {MAX_TRAFFIC_BYTES // MEGABYTE} MB, and the replies that did "
-            f"not fit are in {OVERSIZE}/"
-        )
-        remedy = "Take fewer samples, limit the reply with `max_tokens`, or split the case."
-        self._problem = Problem("too_large", cause, remedy)
-        self._keep_aside([interaction])
-        return False
-
-    def _keep_aside(self, interactions: Iterable[Interaction]) -> None:
-        """They were paid for."""
-        with suppress(InvaryError):
-            for each in interactions:
-                name = digest(self.name, each.slot, each.origin, each.recorded_at)
-                write_cassette(self.root / OVERSIZE / f"{name}.json", Cassette([each]))
-
-    @cached_property
-    def _kept_bytes(self) -> int:
-        return self._path.stat().st_size if self._matching else 0
-
-    @cached_property
-    def _matching(self) -> list[Interaction]:
-        recorded = self.cassette.interactions if self.mode in ("replay", "missing") else ()
-        known = [(matched_url(each.url), headers_digest(each)) for each in self.providers]
-        return [
-            each
-            for each in recorded
-            if any(
-                (each.target != "chat" or matched_url(each.url) == url)
-                and each.headers in (headers, UNKNOWN)
-                for url, headers in known
+    def _add(self, call: Interaction) -> bool:
+        """Whether there was room for it."""
+        if self._journal and self._journal.added_bytes + self._resumed_bytes > _ROOM:
+            cause = f"{self.name} is full, since GitHub takes no file over 100 MB"
+            remedy = (
+                "Take fewer samples, limit the reply with `max_tokens`, or split the case. "
+                f"The replies that did not fit are in {FOLDER}/."
             )
-        ]
+            self._problem = Problem("too_large", cause, remedy)
+            return False
+        if call.origin.source == "former" or call.slot in self._fresh:
+            self._also_fresh.append(call)
+        else:
+            self._fresh[call.slot] = call
+        return True
+
+    @property
+    def _halt(self) -> Problem | None:
+        """Why no more is paid for."""
+        error = self._journal.run.error if self._journal else None
+        return Problem("unjudgeable", error.cause, error.remedy) if error else self._problem
+
+    @property
+    def _recording_flags(self) -> str:
+        return "--mode missing" + (f" --samples {self._samples}" if self._samples else "")
+
+    @property
+    def _is_salvaged(self) -> bool:
+        return self.cassette.state == "salvaged"
 
     @cached_property
-    def _by_sample(self) -> dict[tuple[str, int], list[Interaction]]:
-        index: dict[tuple[str, int], list[Interaction]] = {}
-        for each in self._matching:
-            if each.origin.source != "former":
-                index.setdefault((each.slot.variant, each.slot.sample), []).append(each)
-        return index
+    def _sides(self) -> list[Cassette]:
+        """The cassette, or else what is sound in it: of a merge conflict, on either side."""
+        try:
+            found = read_cassette(self._path, self.name)
+        except Conflicted as error:
+            if self.mode != "replay":
+                return sides_of_conflict(self._path, self.name)
+            remedy = "Keep what is of use on both sides, and record the rest"
+            return self._refused(error.cause, remedy, self._recording_flags)
+        except InvaryError as error:
+            if self._path.exists() and self._replays:
+                cause = f"{place(self.name, error.line)} {error.cause}"
+                self._problem = Problem("unrecorded", cause, error.remedy)
+            return [Cassette()]
+        if found.state != "edited" or self._takes_edits:
+            return [found]
+        if self.mode != "replay":
+            return [unedited(found)]
+        remedy = "If the edit is meant, `invary accept` lists it for review. Or else record it anew"
+        return self._refused(EDITED, remedy)
+
+    def _refused(self, cause: str, remedy: str, flags: str = "") -> list[Cassette]:
+        remedy += f": `{self._command(self._recording_flags)}`"
+        self._problem = Problem("unrecorded", f"{self.name} {cause}", remedy, "", cause, flags)
+        return [Cassette()]
+
+    def _candidates(self, variant: str, sample: int) -> Sequence[Interaction]:
+        """The journal's come first, since they are the newer."""
+        own = self._index.of_sample(variant, sample)
+        if not self._journaled:
+            return own
+        journaled = self._journal_index.of_sample(variant, sample)
+        return [*(each for each in journaled if id(each) not in self._resumed), *own]
 
     @cached_property
-    def _index(self) -> dict[tuple[bytes, int, int], list[Interaction]]:
-        index: dict[tuple[bytes, int, int], list[Interaction]] = {}
-        for each in (each for own in self._by_sample.values() for each in own):
-            index.setdefault((each.request, each.slot.sample, each.slot.turn), []).append(each)
-        return index
+    def _journaled(self) -> dict[int, Interaction]:
+        """By identity. What the interrupted run has saved is replayed, where the mode allows it."""
+        if not (self._journal and self._journal.exists):
+            return {}
+        saved = self.cassette.interactions if self._replays else ()
+        known = {each.identity for each in saved}
+        calls = self._journal.read()
+        return {id(each): each for each in calls if each.identity not in known}
+
+    @cached_property
+    def _journal_index(self) -> CallIndex:
+        return self._indexed(list(self._journaled.values()))
+
+    @cached_property
+    def _index(self) -> CallIndex:
+        return self._indexed(self.cassette.interactions if self._replays else ())
+
+    def _indexed(self, calls: Sequence[Interaction]) -> CallIndex:
+        known = [(matched_url(each.url), headers_digest(each)) for each in self.providers]
+        return CallIndex(calls, known)

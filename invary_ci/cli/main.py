@@ -13,6 +13,7 @@ from invary_ci import __version__
 from invary_ci.cli.output import prepare_streams, say
 from invary_ci.cli.reports import clear_after_misuse
 from invary_ci.common.errors import COULD_NOT_JUDGE, InvaryError
+from invary_ci.common.files import remedy_for
 
 _NAMES = (
     *("demo", "init", "run", "show", "diff", "accept", "refresh", "history", "compare", "merge"),
@@ -74,12 +75,12 @@ def _run() -> int:
         error.show()
         clear_after_misuse(error, sys.argv[1:])
     except (click.Abort, KeyboardInterrupt):
-        say("Interrupted. After a recording, `--mode missing` goes on from here.", error=True)
+        say("Interrupted. If it was recording, the same command goes on from here.", error=True)
         return _INTERRUPTED
     except InvaryError as error:
         say(f"error: {error}", error=True)
     except OSError as error:
-        say(f"error: {error}\nCheck the path, its permissions and the free space.", error=True)
+        say(f"error: {error}\n{remedy_for(error)}", error=True)
     except Exception as error:
         if os.environ.get("INVARY_DEBUG"):
             raise

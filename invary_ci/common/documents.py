@@ -10,7 +10,7 @@ import yaml
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.common.errors import InvaryError
+from invary_ci.common.errors import Conflicted, InvaryError
 from invary_ci.common.files import read_text
 from invary_ci.common.node import MAX_DEPTH, TOO_DEEP, Node
 from invary_ci.common.text import clip
@@ -25,6 +25,7 @@ _NODE_WEIGHT = 10  # so that aliases of empty values count too
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[{}\[\]\n]|[^\s,:{}\[\]"]+')
 _CONFLICT_MARKER = re.compile(r"^(?:<{7}|>{7})(?: |$)", re.MULTILINE)
+_CONFLICT_LINE = re.compile(r"([<|=>])\1{6}(?: |$)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -101,9 +102,21 @@ def _conflict(text: str, name: str, remedy: str) -> InvaryError | None:
     if not marker:
         return None
     line = text.count("\n", 0, marker.start()) + 1
-    return InvaryError(
-        "holds merge-conflict markers", f"Resolve the conflict. {remedy}", name, line
-    )
+    return Conflicted("holds merge-conflict markers", f"Resolve the conflict. {remedy}", name, line)
+
+
+def conflict_sides(text: str) -> tuple[str, str]:
+    """The text with each conflict resolved as ours, and as theirs."""
+    ours, theirs = list[str](), list[str]()
+    takers = {"<": [ours], "|": [], "=": [theirs], ">": [ours, theirs]}
+    taking = takers[">"]
+    for line in text.split("\n"):
+        if _CONFLICT_LINE.match(line):
+            taking = takers[line[0]]
+        else:
+            for side in taking:
+                side.append(line)
+    return "\n".join(ours), "\n".join(theirs)
 
 
 class _Open(Struct):

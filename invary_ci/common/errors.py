@@ -46,6 +46,10 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return "Use one of: " + ", ".join(names[:20]) + (", …" if len(names) > 20 else ".")
 
 
+class Conflicted(InvaryError):
+    """A file holds the markers of a merge conflict."""
+
+
 class Refused(InvaryError):
     """A forge gave no answer, or not the one that was asked for."""
 

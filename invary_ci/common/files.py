@@ -1,9 +1,10 @@
 """Reading UTF-8 text, and writing files whole or not at all."""
 
+import errno
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from invary_ci.common.errors import InvaryError
@@ -11,6 +12,11 @@ from invary_ci.common.errors import InvaryError
 MEGABYTE = 1024 * 1024
 MAX_DOCUMENT_BYTES = 16 * MEGABYTE
 MAX_TRAFFIC_BYTES = 256 * MEGABYTE
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_MAKE_ROOM = (
+    "The disk is full. Make room, and run the same command again. A recording goes on from where "
+    "it stopped."
+)
 _SAVE_AS_UTF8 = (
     "Save it as UTF-8 (in Excel, as CSV UTF-8), with no NUL in it. To convert the UTF-16 that "
     "PowerShell's > writes: `iconv -f UTF-16 -t UTF-8`. From GBK: `iconv -f GB18030 -t UTF-8`."
@@ -69,15 +75,37 @@ def write_text(path: Path, text: str) -> None:
             draft.unlink(missing_ok=True)
             raise
     except OSError as error:
-        remedy = "Check the path, its permissions and the free space."
-        raise InvaryError(f"cannot be written: {error.strerror}", remedy, str(path)) from None
+        raise unwritable(path, error) from None
+
+
+def unwritable(path: Path, error: OSError) -> InvaryError:
+    return InvaryError(f"cannot be written: {error.strerror}", remedy_for(error), str(path))
+
+
+def remedy_for(error: OSError) -> str:
+    return _MAKE_ROOM if error.errno in NO_ROOM else "Check the path and its permissions."
+
+
+def local_folder(root: Path) -> Path:
+    """For what is never committed."""
+    if not (root / ".invary" / ".gitignore").exists():
+        write_text(root / ".invary" / ".gitignore", "*\n")
+    return root / ".invary"
 
 
 @contextmanager
 def locked(path: Path, wait_seconds: float) -> Iterator[None]:
     """SQLite's lock works on every system, and a process that dies gives it up."""
-    with closing(sqlite3.connect(path, timeout=wait_seconds, isolation_level=None)) as lock:
-        lock.execute("BEGIN EXCLUSIVE")
+    with ExitStack() as stack:
+        try:
+            lock = sqlite3.connect(path, timeout=wait_seconds, isolation_level=None)
+            stack.enter_context(closing(lock))
+            lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.Error as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise
+            remedy = "Check its permissions, and whether the disk is full."
+            raise InvaryError(f"cannot be locked: {error}", remedy, str(path)) from None
         yield
 
 

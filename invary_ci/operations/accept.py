@@ -6,6 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
+from invary_ci.calls.salvage import accept_edits
 from invary_ci.checks.finding import Finding
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import write_text
@@ -57,7 +58,7 @@ def accept(
     project: Project, suites: Sequence[Suite], options: Options, reason: str | None
 ) -> tuple[list[Revision], list[str]]:
     """Writes the baselines, and returns them with warnings."""
-    plan = make_plan(project, suites, replace(options, mode="replay"))
+    plan = make_plan(project, suites, replace(options, mode="replay", takes_edits=True))
     anew = replace(plan, baselines={}, options=replace(plan.options, keep_entries=True))
     finished = run_tasks(anew)
     _refuse_unjudged([each.result for each in finished])
@@ -71,7 +72,7 @@ def accept(
     renames = {new: old for new, old in plan.renames.items() if case_key(new) in selected}
     touched = [*entries, *(each.result for each in lapses), *renames, *renames.values()]
     with baselines_locked(project.root):
-        notes = list(_adopt_recordings(plan))
+        notes = [*_accept_edits(plan, finished), *_adopt_recordings(plan)]
         _move_cassettes(plan)
         stored = load_baselines(project)
         renamed = with_renames(stored, renames, plan.suites)
@@ -101,6 +102,17 @@ def _write(
     if new != stored:
         write_text(path, baseline_text(new))
     return new
+
+
+def _accept_edits(plan: Plan, finished: Sequence[Finished]) -> Iterator[str]:
+    edited = {case_key(each.result.key) for each in finished if each.has_edited_cassette}
+    for task in (task for task in plan.tasks if task.key in edited):
+        accept_edits(plan.cassettes / task.cassette, f"{plan.cassettes_name}/{task.cassette}")
+    if edited:
+        yield (
+            f"Accepted the edits by hand in {counted(len(edited), 'cassette')}, which no model has "
+            "seen. A pull request lists them for review."
+        )
 
 
 def _move_cassettes(plan: Plan) -> None:

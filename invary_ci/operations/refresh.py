@@ -9,8 +9,9 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from invary_ci.calls.journal import forget
 from invary_ci.common.errors import InvaryError
-from invary_ci.common.files import write_text
+from invary_ci.common.files import local_folder, write_text
 from invary_ci.gate.baseline import Baseline, baseline_name, baseline_text, refreshed_entry
 from invary_ci.nights.events import events_of
 from invary_ci.nights.folder import HistoryFolder, night_named, write_files
@@ -24,9 +25,9 @@ from invary_ci.report.blocks import Code, Line
 from invary_ci.report.failures import counts_of, title_of
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result, grouped
-from invary_ci.run.baseline_files import baselines_locked, load_baseline, local_folder
+from invary_ci.run.baseline_files import baselines_locked, load_baseline
 from invary_ci.run.conclude import report_of
-from invary_ci.run.job import CaseKey, Options
+from invary_ci.run.job import CaseKey, Options, Resources
 from invary_ci.run.loop import Progress, run_tasks
 from invary_ci.run.plan import Plan, load_baselines, make_plan
 from invary_ci.run.results import Finished
@@ -46,12 +47,16 @@ class Refresh(Struct, frozen=True):
     history_files: dict[str, str] = {}  # new ones, by path in `history`
     recovered: list[Line] = []  # what a history no longer names
     earlier_nights: Sequence[str] = ()  # that it went by, oldest first
+    journals: Sequence[Path] = ()  # from which it could go on, until it is written
 
     def write(self, root: Path) -> None:
         if self.history:
             write_files(self.history, self.history_files)
-        if not self.files:
-            return
+        if self.files:
+            self._write_files(root)
+        forget(self.journals)
+
+    def _write_files(self, root: Path) -> None:
         with baselines_locked(root):
             for suite, baseline in self.made_from.items():
                 if load_baseline(root, suite) != baseline:
@@ -90,13 +95,9 @@ def refresh(
         anew = replace(anew, keep_entries=True, night=tonight if nights else "")
         plan = make_plan(project, suites, anew)
         observer = Tonight(nights.history, plan) if nights else None
-        try:
-            finished = run_tasks(plan, progress, observer)
-            report = report_of(plan, finished)
-            report, watched = _with_watch(report, plan, nights.history if nights else None)
-        except BaseException:  # what was paid for is kept, even after Ctrl-C
-            _keep_aside(folder, plan)
-            raise
+        finished = run_tasks(plan, progress, observer)
+        report = report_of(plan, finished)
+        report, watched = _with_watch(report, plan, nights.history if nights else None)
         report = replace(report, mode="refresh", cassettes=None)
         added: dict[str, str] = {}
         recovered: list[Line] = []
@@ -109,8 +110,10 @@ def refresh(
             warnings = (*nights.dropped_falls(plan), *report.warnings)
             report = replace(report, warnings=warnings)
             recovered = list(_recoveries(nights.history, report))
+        journals = Resources(project, anew).journals
         outcome = Refresh(
             report,
+            journals=[journals.path_of(task.cassette) for task in plan.tasks],
             history=history,
             history_files=added,
             recovered=recovered,

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from invary_ci.calls.cassette_file import read_cassette
+from invary_ci.calls.salvage import EDITED
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import relative_name
 from invary_ci.gate.baseline import FOLDER
@@ -28,9 +29,14 @@ def validate(root: Path) -> tuple[list[InvaryError], list[str], dict[str, int]]:
         except InvaryError as error:
             errors.append(error)
     errors += _errors([partial(load_baseline, root, path.stem) for path in baselines])
-    errors += _errors([partial(read_cassette, p, relative_name(p, root)) for p in cassettes])
+    errors += _errors([partial(_check_cassette, p, relative_name(p, root)) for p in cassettes])
     counts = {"suite": len(suites), "baseline": len(baselines), "cassette": len(cassettes)}
     return list({str(error): error for error in errors}.values()), warnings, counts
+
+
+def _check_cassette(path: Path, name: str) -> None:
+    if read_cassette(path, name).state == "edited":
+        raise InvaryError(EDITED, "`invary run` says how to go on.", name)
 
 
 def _errors(loaders: list[Callable[[], object]]) -> Iterator[InvaryError]:

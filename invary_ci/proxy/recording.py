@@ -249,7 +249,7 @@ class Recording:
             what = "call of the model" if asked.target == "chat" else f"{asked.method} {asked.url}"
             return Mismatch(f"the {self._program} made one {what} more than was recorded")
         # A recording may hold in clear what is a secret here.
-        left = [replace(each, request=self.secrets.redact_body(each.request)) for each in left]
+        left = [replace(each, sent=self.secrets.redact_body(each.request)) for each in left]
         found = explain_miss(left, asked) if left else None
         if found and asked.target == "host" and asked.url not in found.why:
             return Mismatch(f"in {asked.method} {clip(asked.url, 200)}, {found.why}")

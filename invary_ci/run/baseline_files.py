@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from invary_ci.calls.cassette import cassette_name
+from invary_ci.calls.cassette_file import unpack_requests
 from invary_ci.common.errors import InvaryError
-from invary_ci.common.files import MAX_TRAFFIC_BYTES, locked, read_text, write_text
+from invary_ci.common.files import MAX_TRAFFIC_BYTES, local_folder, locked, read_text
 from invary_ci.gate.baseline import FOLDER, Baseline, baseline_name, parse_baseline
 from invary_ci.wire.values import loads
 
@@ -26,20 +27,15 @@ def read_baseline(text: str, root: Path, suite: str) -> Baseline:
     def cassette_of(case: str, provider: str) -> Any:
         path = root / "cassettes" / cassette_name(suite, provider, case)
         with suppress(InvaryError):
-            return loads(read_text(path, path.name, MAX_TRAFFIC_BYTES))
+            data = loads(read_text(path, path.name, MAX_TRAFFIC_BYTES))
+            unpack_requests(data, path.name)
+            return data
 
     return parse_baseline(text, baseline_name(suite), cassette_of)
 
 
 def suites_with_a_baseline(root: Path) -> list[str]:
     return sorted(p.stem for p in (root / FOLDER).glob("*.json") if not p.name.startswith("."))
-
-
-def local_folder(root: Path) -> Path:
-    """For what is never committed."""
-    if not (root / ".invary" / ".gitignore").exists():
-        write_text(root / ".invary" / ".gitignore", "*\n")
-    return root / ".invary"
 
 
 def baselines_locked(root: Path) -> AbstractContextManager[None]:

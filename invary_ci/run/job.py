@@ -16,11 +16,12 @@ from msgspec import Struct
 
 from invary_ci.calls.cassette import Cassette, cassette_name
 from invary_ci.calls.cassette_file import read_cassette
+from invary_ci.calls.journal import Journal, Journals
 from invary_ci.calls.recorder import Mode, Recorder
 from invary_ci.common.errors import InvaryError, Problem
 from invary_ci.common.files import relative_name
 from invary_ci.common.git import Repository
-from invary_ci.gate.baseline import Baseline, Entry
+from invary_ci.gate.baseline import Baseline, Entry, baseline_name
 from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
 from invary_ci.report.advice import command
@@ -52,6 +53,7 @@ class Options(Struct, frozen=True, kw_only=True):
     confirm_changes: bool = False  # improvements and new answers too, and not only drops
     night: str = ""  # under which a history keeps a refresh
     is_patient: bool = True  # or else only a throttle is retried, since the error is wanted
+    takes_edits: bool = False  # replays cassettes that were edited by hand
     is_for_baselines: bool = True  # what it records may be accepted
     saves_failures: bool = True  # for `invary keep`
 
@@ -94,6 +96,13 @@ class Resources:
         """The folder, and its name in messages."""
         folder = self.options.cassettes or self.project.root / "cassettes"
         return folder, relative_name(folder, self.project.root)
+
+    @cached_property
+    def journals(self) -> Journals:
+        """A refresh has another folder each time."""
+        is_refresh = self.options.confirm_changes
+        occasion = f"refresh {self.options.night}" if is_refresh else f"run {self.cassettes[1]}"
+        return Journals(self.project.root, occasion)
 
     def shared(self, kind: type[Value]) -> Value:
         """The run's one object of this type, which is made on first use and has `aclose`."""
@@ -140,6 +149,8 @@ class Job:
             self.command,
             self.project.root,
             samples=self.options.samples,
+            journal=self._journal(),
+            takes_edits=self.options.takes_edits,
         )
 
     @property
@@ -158,6 +169,13 @@ class Job:
     def entry(self, variant: str) -> Entry | None:
         key = self.case, variant, self.provider.name
         return self.baseline.entries.get(key) if self.baseline else None
+
+    def _journal(self) -> Journal | None:
+        if self.options.mode not in ("record", "missing"):
+            return None
+        is_anew = self.options.mode == "record"
+        baseline = self.project.root / baseline_name(self.suite) if is_anew else None
+        return Journal(self.resources.journals, self.cassette, baseline)
 
 
 async def at_once(work: Iterable[Awaitable[Value]]) -> list[Value]:

@@ -6,10 +6,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator, Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from invary_ci.calls.journal import forget
 from invary_ci.common.errors import Problem
 from invary_ci.gate.decide import is_doubtful
 from invary_ci.gate.evidence import Past, Policy
@@ -182,8 +184,9 @@ class _Run:
         self._progress(0, len(self._plan.tasks))
         try:
             await at_once(self._workers())
-            await self._confirm_doubts()
-            self._charge_unselected_controls()
+            if not self._resources.journals.error:
+                await self._confirm_doubts()
+                self._charge_unselected_controls()
         finally:
             for control in self._controls.values():
                 control.cancel()
@@ -191,6 +194,11 @@ class _Run:
             for sampler in self._unfinished.values():  # what was paid for is kept, after Ctrl-C too
                 sampler.save(finished=False)
             await self._resources.aclose()
+            self._resources.journals.release()
+        if error := self._resources.journals.error:
+            raise error
+        if not self._plan.options.confirm_changes:  # a refresh has yet to write its files
+            forget(self._resources.journals.spent)
         return [each for number in sorted(self._done) for each in self._done[number]]
 
     def _workers(self) -> Iterator[Coroutine[None, None, None]]:
@@ -203,7 +211,7 @@ class _Run:
                 yield self._work(queue)
 
     async def _work(self, queue: Iterator[int]) -> None:
-        for number in queue:
+        for number in takewhile(lambda _: not self._resources.journals.error, queue):
             sampler = self._unfinished[number] = await self._screened(self._plan.tasks[number])
             if self._resources.clients:
                 with_entry = (samples for samples in sampler.variants.values() if samples.entry)

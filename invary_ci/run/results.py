@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from invary_ci.calls.journal import RESUMED
 from invary_ci.calls.recorder import Exchange
 from invary_ci.checks.check import CHECKS, Check, declare
 from invary_ci.checks.finding import Finding, distinct
@@ -29,6 +30,7 @@ class Finished(Struct, frozen=True):
     compares_providers: bool
     skipped: str | None = None  # why; the report then has no such result
     warnings: Sequence[str] = ()
+    has_edited_cassette: bool = False  # that was replayed all the same
 
 
 def finish(case: Mapping[str, Samples]) -> list[Finished]:
@@ -38,6 +40,8 @@ def finish(case: Mapping[str, Samples]) -> list[Finished]:
     results = own.describe([_result(samples) for samples in every], case, job)
     traces = (j.trace for samples in every for j in (*samples.judgements, *samples.repeats))
     warnings = sorted({trace.redact(warning) for trace in traces for warning in trace.warnings})
+    warnings += [RESUMED] * job.recorder.has_resumed
+    is_edited = job.options.takes_edits and job.recorder.cassette.state == "edited"
     finished = []
     for samples, result in zip(every, results, strict=True):
         skips = [each.trace.skipped for each in samples.judgements]
@@ -46,7 +50,9 @@ def finish(case: Mapping[str, Samples]) -> list[Finished]:
         shown, improved = _with_account(samples, result), samples.decision.improved
         if samples.judgements:
             shown = shown.redacted(samples.judgements[0].trace.redact)
-        finished.append(Finished(shown, entry, improved, own.compares_providers, skipped, warnings))
+        finished.append(
+            Finished(shown, entry, improved, own.compares_providers, skipped, warnings, is_edited)
+        )
     return finished
 
 

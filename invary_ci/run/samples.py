@@ -258,7 +258,10 @@ class Samples:
         return self.given.as_formerly(self.former_request)
 
     async def _sample(self, number: int, source: Source) -> list[Judgement]:
-        inputs = self.inputs.items()
+        inputs, recorder = self.inputs.items(), self.job.recorder
+        if recorder.client:  # for its journal
+            origin = Origin(source, recorder.run, self.share)
+            recorder.origins |= {(name, number): origin for name in self.inputs}
         return await self.together(self._judged(g, Slot(n, number), source) for n, g in inputs)
 
     async def _judged(self, given: Input, slot: Slot, source: Source) -> Judgement:

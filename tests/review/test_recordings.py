@@ -13,7 +13,7 @@ from invary_ci.review.recordings import edited_cassettes
 CALL = Interaction(
     Slot("plain", 0), "http://127.0.0.1:1/v1", b"asked", 200, "text/plain", b"said", "2026-01", 9
 )
-ANEW = {"request": b"other", "recorded_at": "2026-02", "origin": Origin(run=1)}
+ANEW = {"sent": b"other", "recorded_at": "2026-02", "origin": Origin(run=1)}
 
 
 def review(project, changes):
@@ -39,7 +39,7 @@ def review(project, changes):
 @pytest.mark.parametrize(
     ("change", "is_listed"),
     [
-        ({"request": b"other"}, True),
+        ({"sent": b"other"}, True),
         ({"body": b"other"}, True),
         ({"url": "http://127.0.0.1:1/v2"}, True),
         ({"url": "http://127.0.0.1:2/v1"}, False),

@@ -165,7 +165,7 @@ def accept_shrinks_a_baseline(real, old, new, is_worse):
     return real(old, new, is_worse=True)
 
 
-@fault("calls.cassette:shrunk_variants")
+@fault("calls.retention:shrunk_variants")
 def record_shrinks_a_cassette_in_silence(real, before, now):
     return {}
 

@@ -243,6 +243,7 @@ def test_fragments_of_reasoning_go_back_whole_and_older_cassettes_match(project,
     cassette = project.read("cassettes/weather/p/tokyo.json")
     assert stored(whole) in cassette
     of_format_1 = cassette.replace(stored(whole), stored(fragments)).replace('"run": 1,', "")
+    of_format_1 = of_format_1.replace('"invary": 3', '"invary": 1')
     project.write("cassettes/weather/p/tokyo.json", of_format_1)
     replayed = project.run()
     assert (replayed.result()["problem"], replayed.report["calls"]["replayed"]) == (None, 2)

@@ -14,6 +14,7 @@ from invary_ci.calls.captures import recorders as cassettes
 from invary_ci.calls.captures import recorders as har
 from invary_ci.calls.captures import recorders as nock
 from invary_ci.calls.captures.http import HttpCall, HttpMessage, decompressed, read_each
+from invary_ci.calls.cassette_file import unpack_requests
 from invary_ci.calls.compression import INSTALL_CODECS, Damaged, MissingCodec, TooLarge, Undecodable
 from invary_ci.common.documents import check_json_limits, parse_json, too_many
 from invary_ci.common.errors import InvaryError, Problem
@@ -168,6 +169,7 @@ class _Reader:
     def _calls_in(self, record: dict[str, Any]) -> Iterator[HttpCall] | None:
         """None for what no recorder wrote."""
         if key := next((key for key in cassettes.LIST_KEYS if key in record), None):
+            unpack_requests(record, self._name)
             return read_each(record[key], cassettes.read_interaction, self._name)
         if "entries" in mapping(record.get("log")):
             return read_each(record["log"]["entries"], har.read_entry, self._name)
