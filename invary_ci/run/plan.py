@@ -92,7 +92,7 @@ def make_plan(project: Project, suites: Sequence[Suite], options: Options) -> Pl
     cassettes = options.cassettes or project.root / "cassettes"
     folders = list(dict.fromkeys([cassettes, project.root / "cassettes"]))
     own, renames = current_baselines(project, suites, folders)
-    suites = with_former_cassettes(suites, renames, folders)
+    suites = with_former_cassettes(project, suites, own, renames, folders)
     every_lapse = list(unplanned_lapses(project, suites, own))
     tasks, lapses = _selected(project, suites, every_lapse, options)
     baselines = options.baselines

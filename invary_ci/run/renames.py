@@ -1,7 +1,6 @@
 """A result that is gone, and a new one with its requests, are one result under two names."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from difflib import SequenceMatcher
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from invary_ci.calls.cassette import Slot, cassette_name
 from invary_ci.calls.cassette_file import read_cassette
 from invary_ci.common.errors import InvaryError
+from invary_ci.common.names import file_stem
 from invary_ci.gate.baseline import Baseline, Entry
 from invary_ci.project.config import Project
 from invary_ci.project.discovery import suite_files
@@ -107,14 +107,38 @@ def with_renames(
 
 
 def with_former_cassettes(
-    suites: Sequence[Suite], renames: Renames, folders: Sequence[Path]
+    project: Project,
+    suites: Sequence[Suite],
+    baselines: Mapping[str, Baseline],
+    renames: Renames,
+    folders: Sequence[Path],
 ) -> list[Suite]:
     """A cassette that was not moved is read and written where it is, until `accept` moves it."""
+    pairs = dict.fromkeys((case_key(new), case_key(old)) for new, old in renames.items())
     former: dict[str, dict[tuple[str, str], str]] = {}
-    for new, old in dict.fromkeys((case_key(new), case_key(old)) for new, old in renames.items()):
+    for new, old in pairs:
         if not _stored(new, folders) and _stored(old, folders):
             former.setdefault(new[0], {})[new[1:]] = _cassette_name(old)
+    for suite in (each for each in suites if each.name in baselines and each.name not in former):
+        former[suite.name] = _left_behind(project, suite, baselines[suite.name])
     return [replace(suite, former_cassettes=former.get(suite.name, {})) for suite in suites]
+
+
+def _left_behind(project: Project, suite: Suite, baseline: Baseline) -> dict[tuple[str, str], str]:
+    """A suite that was renamed with its baseline has lost no result, but only its folder."""
+    root = project.root / "cassettes"
+    if (root / file_stem(suite.name)).exists():
+        return {}
+    in_use = {file_stem(path.stem) for path in suite_files(project.root / "suites")}
+    entries = grouped(baseline.entries.values(), lambda entry: (entry.case, entry.provider))
+    for folder in sorted({path.name for path in root.glob("*/")} - in_use):
+        names = {key: f"{folder}/{_cassette_name(('', *key)).lstrip('/')}" for key in entries}
+        there = {key: name for key, name in names.items() if (root / name).exists()}
+        for key, name in there.items():
+            entry = entries[key][0]
+            if entry.recorded.replies in _replies_in(root / name, entry.variant, [entry]):
+                return there
+    return {}
 
 
 class _Planned(Struct, frozen=True):
@@ -148,10 +172,11 @@ class _Search:
     def by_what_is_stored(self) -> None:
         marks = [(m, key) for key, own in self._gone.items() for m in _marks(key, own.values())]
         marked = grouped(marks, lambda pair: pair[0])
-        ranked = []
+        ranked, entries = [], [entry for own in self._gone.values() for entry in own.values()]
         for new in self._new if marked else ():
             asked = {variant.name: new.asks(variant) for variant in new.case.variants}
-            replies = self._recorded_replies(new)
+            path = _stored(new.key, self._folders)
+            replies = _replies_in(path, new.case.variants[0].name, entries) if path else set()
             own = {*replies, _name_in_file(new.case.name), new.case.code_digest}
             own |= {given for given, _ in asked.values()}
             for old in {key for mark in own for _, key in marked.get(mark, ())}:
@@ -239,21 +264,6 @@ class _Search:
             is_in_place and expects_alike,
         )
 
-    def _recorded_replies(self, new: _Planned) -> set[str]:
-        """The digests by which an entry would know the cassette that has this case's name."""
-        calls, variant = [], new.case.variants[0]
-        if path := _stored(new.key, self._folders):
-            with suppress(InvaryError):
-                every = read_cassette(path, path.name).interactions
-                calls = [e for e in every if e.slot.variant in variant.inputs]
-        calls = [each for each in calls if each.origin.source != "former"]
-        counts = {e.recorded.taken or e.recorded.samples for e in self._entries() if calls}
-        taken = ([(e.slot.sample, e) for e in calls if e.slot.sample < count] for count in counts)
-        return {replies_digest(own) for own in taken if own}
-
-    def _entries(self) -> Iterator[Entry]:
-        return (entry for own in self._gone.values() for entry in own.values())
-
 
 def _variants(
     planned: _Planned, former: CaseKey, entries: Entries, gone: Entries
@@ -274,6 +284,19 @@ def _variants(
     for variant in unknown if left else ():
         if len(variant.inputs) == 1 and (was := left.pop(planned.asks(variant), None)):
             yield variant.name, was
+
+
+def _replies_in(cassette: Path, variant: str, entries: Sequence[Entry]) -> set[str]:
+    """The digests by which these entries would know it. An attack's calls have a payload too."""
+    try:
+        every = read_cassette(cassette, cassette.name).interactions
+    except InvaryError:
+        return set()
+    own = (each for each in every if f"{each.slot.variant}/".startswith(f"{variant}/"))
+    calls = [(each.slot.sample, each) for each in own if each.origin.source != "former"]
+    counts = {entry.recorded.taken or entry.recorded.samples for entry in entries}
+    taken = ([pair for pair in calls if pair[0] < count] for count in counts)
+    return {replies_digest(each) for each in taken if each}
 
 
 def _marks(key: CaseKey, entries: Collection[Entry]) -> set[str]:
