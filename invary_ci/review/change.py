@@ -12,7 +12,7 @@ from invary_ci.checks.check import check_named, shown_names
 from invary_ci.common.errors import InvaryError, Problem, place
 from invary_ci.common.text import clip
 from invary_ci.gate.baseline import Baseline, baseline_name
-from invary_ci.gate.verdict import is_covered_by, with_accepted
+from invary_ci.gate.verdict import is_covered_by, with_accepted, with_verdict
 from invary_ci.operations.accept import NO_REASON
 from invary_ci.project.config import Project
 from invary_ci.report.advice import command
@@ -128,7 +128,7 @@ def find_accepted(
             else:
                 result = _asking_for_reason(result)
         results.append(result)
-    return replace(report, results=tuple(results)), accepted
+    return with_verdict(replace(report, results=tuple(results))), accepted
 
 
 def accepted_sections(
