@@ -17,7 +17,7 @@ from invary_ci.forges.inputs import REPORTS, named_files, read_inputs
 from invary_ci.forges.posts import Posts, job_key
 from invary_ci.forges.publish import MAX_SUMMARY_BYTES, add_summary, set_outputs
 from invary_ci.forges.refresh import run_refresh
-from invary_ci.forges.step import Secrets, Step, withdraw_runner_variables
+from invary_ci.forges.step import JobSecrets, Step, withdraw_runner_variables
 from invary_ci.forges.suites import run_gate
 from invary_ci.forges.workspace import find_workspace, handing_over
 
@@ -39,7 +39,7 @@ def command() -> int:
     """
     environ = dict(os.environ)
     withdraw_runner_variables(os.environ)
-    secrets, step = Secrets(environ), None
+    secrets, step = JobSecrets(environ), None
     try:
         event, (directory, destinations, merged) = read_event(environ), named_files(environ)
         workspace = find_workspace(event.workspace, directory)
@@ -81,7 +81,7 @@ def _judge(step: Step, environ: Mapping[str, str]) -> int:
 
 
 def _give_up(
-    error: InvaryError, step: Step | None, secrets: Secrets, environ: Mapping[str, str]
+    error: InvaryError, step: Step | None, secrets: JobSecrets, environ: Mapping[str, str]
 ) -> int:
     error = InvaryError(*secrets.redact((error.cause, error.remedy)), error.file, error.line)
     output.say(f"error: {error}", error=True)
@@ -95,7 +95,7 @@ def _give_up(
 
 
 def _annotate(
-    listed: Sequence[annotations.Annotation], step: Step | None, secrets: Secrets
+    listed: Sequence[annotations.Annotation], step: Step | None, secrets: JobSecrets
 ) -> None:
     workspace = step.workspace if step else None
     output.write(annotations.commands(secrets.redact(listed), workspace), verbatim=True)

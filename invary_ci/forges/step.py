@@ -38,7 +38,7 @@ def withdraw_runner_variables(environ: MutableMapping[str, str]) -> None:
         del environ[name]
 
 
-class Secrets:
+class JobSecrets:
     """The job's own. They are also kept out of what no sample wrote, such as an error."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
@@ -72,7 +72,7 @@ class Step(Struct, kw_only=True):
     event: WorkflowEvent
     workspace: Workspace
     posts: Posts
-    secrets: Secrets
+    secrets: JobSecrets
     progress: Progress | None = None
     remarks: list[Annotation] = []  # on the step, not on its results
     outputs: dict[str, str] = {}

@@ -13,7 +13,7 @@ from invary_ci.forges.github import GitHub
 from invary_ci.forges.inputs import read_inputs
 from invary_ci.forges.posts import Posts
 from invary_ci.forges.refresh import keep_issue
-from invary_ci.forges.step import Secrets, Step, StepResult
+from invary_ci.forges.step import JobSecrets, Step, StepResult
 from invary_ci.results.details import Swap
 from invary_ci.results.report import Report
 
@@ -50,7 +50,7 @@ def after(team):
     hub = team.hub
     event = read_event({"GITHUB_API_URL": hub.url, "GITHUB_REPOSITORY": "acme/shop"})
     posts = Posts(GitHub(Api(event, TOKEN)), "key")
-    given = {"inputs": read_inputs({}), "workspace": SimpleNamespace(), "secrets": Secrets({})}
+    given = {"inputs": read_inputs({}), "workspace": SimpleNamespace(), "secrets": JobSecrets({})}
     step = Step(event=event, posts=posts, **given)
 
     def keep(verdict, *swaps):
