@@ -13,6 +13,7 @@ from invary_ci.cli.flags import change_since, reviewed
 from invary_ci.cli.output import progress
 from invary_ci.common.text import counted
 from invary_ci.report.blocks import Code, Section, Table
+from invary_ci.run.baseline_files import resolve_conflicts
 from invary_ci.run.dry_run import forecast
 from invary_ci.run.job import Options
 from invary_ci.run.loop import run_plan
@@ -58,6 +59,9 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
     loaded = reports.load_and_claim(
         destinations, directory, suites, [given["cassettes"]], clear=not dry_run
     )
+    if options.mode in ("record", "missing") and not dry_run:
+        for name in resolve_conflicts(loaded[0].root):
+            output.say(f"Resolved the merge conflict in {name}, by the stricter side.", error=True)
     with ExitStack() as stack:
         change = None
         if ref is not None:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from invary_ci.common.documents import parse_json
-from invary_ci.common.errors import InvaryError
+from invary_ci.common.errors import Conflicted, InvaryError
 from invary_ci.common.records import Count, Record, check_version, read_record
 from invary_ci.common.stats import Counts, fisher_below
 from invary_ci.migrations import CassetteOf, migrate_baseline
@@ -21,9 +21,10 @@ EXPECTED_FAILURE = "expected failure"  # the `answer` of a test that is marked a
 EXTENT = " → "  # in a harm's subject, between a payload and how far it got
 _MOST_SAMPLES = 100_000
 # Deleting the file and accepting again would take a regression in as a known failure.
-_REMEDY = (
-    "Restore the file from git. After a merge conflict, take one side's version of it, and run "
-    "`invary run` to see what differs before you accept anything."
+_REMEDY = "Restore the file from git."
+_AFTER_A_MERGE = (
+    "`invary run --mode missing` resolves what git could not: of each result, it keeps the side "
+    "that asks for more."
 )
 _COUNTS = ("passed", "samples", "status", "failed", "harms", "answer", "answered", "called")
 
@@ -127,8 +128,8 @@ def served_by(sources: Iterable[Any]) -> ServedBy:
 def parse_baseline(text: str, name: str, cassette_of: CassetteOf) -> Baseline:
     try:
         data = parse_json(text, name, _REMEDY)
-    except InvaryError as error:
-        raise InvaryError(error.cause, _REMEDY, name, error.line) from None
+    except Conflicted as error:
+        raise InvaryError(error.cause, _AFTER_A_MERGE, name, error.line) from None
     check_version(mapping(data).get("version"), FORMAT_VERSION, "baseline", name, _REMEDY)
     migrate_baseline(data, cassette_of)
     stored = read_record(_BaselineFile, data, name, _REMEDY)
@@ -184,6 +185,15 @@ def accepted_entry(old: Entry | None, new: Entry, is_worse: bool) -> Entry:
         return new
     stronger = replace(old.batch, replies="", taken=0)
     return replace(new, **asdict(stronger), recording=new.batch)
+
+
+def stricter_of(ours: Baseline, theirs: Baseline) -> Baseline:
+    """Every result of either, so that resolving a merge accepts nothing."""
+    entries = dict(ours.entries)
+    for key, entry in theirs.entries.items():
+        if key not in entries or entries[key].counts.is_below(entry.counts):
+            entries[key] = entry
+    return Baseline(entries)
 
 
 def refreshed_entry(old: Entry | None, new: Entry, improved: bool) -> Entry:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from invary_ci.calls.cassette import Interaction, cassette_name
+from invary_ci.calls.cassette import Cassette, Interaction, cassette_name
 from invary_ci.calls.cassette_file import parse_cassette
 from invary_ci.common.errors import InvaryError, Refused
-from invary_ci.common.files import decode
+from invary_ci.common.files import MAX_TRAFFIC_BYTES, decode, read_bytes
 from invary_ci.common.names import matched_url
 from invary_ci.common.text import counted
 from invary_ci.gate.baseline import EXPECTED_FAILURE, Baseline
@@ -18,6 +18,7 @@ from invary_ci.run.suite import Suite
 
 # Each costs a request to the forge, and an edited prompt changes every cassette of its suite.
 _MOST_COMPARED = 10
+_ACCEPTED_EDIT = re.compile(rb'"edited":\s*"accepted"')
 _RECORDED_AT = re.compile(rb'"recorded_at": ?"([^"]*)"')
 
 
@@ -36,7 +37,7 @@ def lost_calls(suite: Suite, before: Baseline, report: Report) -> Iterator[Weake
 def edited_cassettes(sides: Sides, suite: Suite) -> Iterator[Weakening]:
     """As after a search and replace of a prompt or a model's id: no model was sent the new one."""
     old_suite = sides.base.renamed.get(suite.name, suite.name)
-    changed = []
+    changed, added = [], []
     for case in suite.cases:
         for provider in suite.providers:
             name, old_name = (
@@ -44,13 +45,22 @@ def edited_cassettes(sides: Sides, suite: Suite) -> Iterator[Weakening]:
                 for each in (suite.name, old_suite)
             )
             if data := sides.edited(name, old_name):
-                changed.append((min(_RECORDED_AT.findall(data), default=b""), name, old_name))
-    # An edit leaves the times as they were, so the oldest come first.
+                oldest = min(_RECORDED_AT.findall(data), default=b"")
+                changed.append((not _ACCEPTED_EDIT.search(data), oldest, name, old_name))
+            elif _is_new_and_edited(sides, name, old_name):
+                added.append(name)
+    # An older format marks no edit. But an edit leaves the times, so there the oldest come first.
     compared = sorted(changed)[:_MOST_COMPARED]
-    if edited := [name for _, name, old_name in compared if _is_edited(sides, name, old_name)]:
+    if edited := added + [name for *_, name, old in compared if _is_edited(sides, name, old)]:
         some = "at least " * (len(changed) > len(compared)) + counted(len(edited), "cassette")
         what: Line = [f"edited the requests or replies in {some} of ", Code(suite.name)]
         yield weakening([*what, " without recording anew"], min(edited))
+
+
+def _is_new_and_edited(sides: Sides, name: str, old_name: str) -> bool:
+    path = sides.project.root / name
+    is_new = path.is_file() and not sides.base.blob(old_name)
+    return is_new and bool(_ACCEPTED_EDIT.search(read_bytes(path, name, MAX_TRAFFIC_BYTES)))
 
 
 def _is_edited(sides: Sides, name: str, old_name: str) -> bool:
@@ -61,12 +71,20 @@ def _is_edited(sides: Sides, name: str, old_name: str) -> bool:
         if isinstance(error, Refused) and error.status != 404:
             raise
         return False  # a broken one is replaced by the change, or else it cannot be replayed
+    if _marked(new) - _marked(old):
+        return True
     before = grouped(old.interactions, _occasion)
     return any(
         _content(each) not in map(_content, before[_occasion(each)])
         for each in new.interactions
         if _occasion(each) in before
     )
+
+
+def _marked(cassette: Cassette) -> set[tuple[object, ...]]:
+    """With the number of calls, since to take some out is an edit too."""
+    marked = [each for each in cassette.interactions if each.edited]
+    return {(each.identity, len(marked)) for each in marked}
 
 
 def _occasion(call: Interaction) -> tuple[object, ...]:

@@ -6,9 +6,17 @@ from typing import Any
 
 from invary_ci.calls.cassette import cassette_name
 from invary_ci.calls.cassette_file import unpack_requests
+from invary_ci.common.documents import conflict_sides
 from invary_ci.common.errors import InvaryError
-from invary_ci.common.files import MAX_TRAFFIC_BYTES, local_folder, locked, read_text
-from invary_ci.gate.baseline import FOLDER, Baseline, baseline_name, parse_baseline
+from invary_ci.common.files import MAX_TRAFFIC_BYTES, local_folder, locked, read_text, write_text
+from invary_ci.gate.baseline import (
+    FOLDER,
+    Baseline,
+    baseline_name,
+    baseline_text,
+    parse_baseline,
+    stricter_of,
+)
 from invary_ci.wire.values import loads
 
 _WAIT_SECONDS = 600
@@ -32,6 +40,19 @@ def read_baseline(text: str, root: Path, suite: str) -> Baseline:
             return data
 
     return parse_baseline(text, baseline_name(suite), cassette_of)
+
+
+def resolve_conflicts(root: Path) -> list[str]:
+    """Rewrites each baseline that a merge left with conflict markers, and returns their names."""
+    resolved = []
+    for suite in suites_with_a_baseline(root):
+        name = baseline_name(suite)
+        text = read_text(root / name, name, MAX_TRAFFIC_BYTES)
+        if "\n=======\n" in text:
+            ours, theirs = (read_baseline(side, root, suite) for side in conflict_sides(text))
+            write_text(root / name, baseline_text(stricter_of(ours, theirs)))
+            resolved.append(name)
+    return resolved
 
 
 def suites_with_a_baseline(root: Path) -> list[str]:

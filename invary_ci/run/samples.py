@@ -12,6 +12,7 @@ from invary_ci.calls.cassette import FormerRequest, Interaction, Slot
 from invary_ci.checks.check import CHECKS
 from invary_ci.checks.finding import Finding
 from invary_ci.common.errors import Problem
+from invary_ci.common.records import UNKNOWN
 from invary_ci.gate.decide import decide
 from invary_ci.gate.evidence import Decision, Evidence, Origin, Outcome, Past, Policy, Source
 from invary_ci.gate.shares import share_with_nights
@@ -257,6 +258,27 @@ class Samples:
             return None
         return self.given.as_formerly(self.former_request)
 
+    @cached_property
+    def _edit_by_hand(self) -> Problem | None:
+        """In a cassette with no digest: the very replies that were accepted, to another request."""
+        entry, job, request = self.entry, self.job, self.given.request
+        if not entry or not request or entry.request in ("", self.request_digest) or entry.accepted:
+            return None
+        # `accept` may take it, and a review compares the cassette with the base's.
+        if job.options.takes_edits or job.options.baselines is not None:
+            return None
+        if job.recorder.cassette.state != "unknown" or self.former_request:
+            return None
+        numbers = range(entry.recorded.taken or entry.recorded.samples)
+        calls = [(n, each) for n in numbers for each in job.recorder.calls_of(self.variant, n)]
+        if replies_digest(calls) != entry.recorded.replies or not any(
+            each.request == request and each.headers != UNKNOWN for _, each in calls
+        ):
+            return None
+        cause = f"{job.recorder.name} was edited by hand: its replies were given to another request"
+        remedy = f"Record it anew: `{job.command('--mode record')}`. Or else `invary accept`."
+        return Problem("unrecorded", cause, remedy)
+
     async def _sample(self, number: int, source: Source) -> list[Judgement]:
         inputs, recorder = self.inputs.items(), self.job.recorder
         if recorder.client:  # for its journal
@@ -268,6 +290,8 @@ class Samples:
         job, case = self.job, self.task.case
         if job.obstacle and self.variant != CONTROL and not case.runs_after_failed_control:
             return Judgement(Trace(given=given, slot=slot, source=source), problem=job.obstacle)
+        if problem := self._edit_by_hand:
+            return Judgement(Trace(given=given, slot=slot, source=source), problem=problem)
         trace = await self.task.suite.target.run(given, slot, source, job)
         judgement = case.judge(trace, self.variant, job).settled()
         if case.assertions and not judgement.problem:
