@@ -2,9 +2,11 @@
 
 import atexit
 import os
+import re
 import shutil
 import ssl
 import tempfile
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -12,12 +14,15 @@ from pathlib import Path
 
 import certifi
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
 
 # These replace a client's roots, so their file must hold the usual ones too.
 _ROOT_VARIABLES = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
     "GIT_SSL_CAINFO",
 )
+_CERTIFICATE = rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
 _NODE_VARIABLE = "NODE_EXTRA_CA_CERTS"
 
 
@@ -29,6 +34,20 @@ def trust_variables(inherited: Mapping[str, str]) -> dict[str, str]:
     roots = named if given.get("SSL_CERT_FILE") else [usual, *named]
     extra = [given[_NODE_VARIABLE]] if given.get(_NODE_VARIABLE) else []
     return dict.fromkeys(_ROOT_VARIABLES, _bundle(*roots)) | {_NODE_VARIABLE: _bundle(*extra)}
+
+
+@cache
+def java_trust_store(bundle: str) -> str:
+    """Java reads no PEM file, and takes a certificate only under a name of its own."""
+    trusted = []
+    for at, pem in enumerate(re.findall(_CERTIFICATE, Path(bundle).read_bytes())):
+        with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # of old roots
+            trusted.append(
+                pkcs12.PKCS12Certificate(x509.load_pem_x509_certificate(pem), b"%d" % at)
+            )
+    store = Path(bundle).with_suffix(".p12")
+    store.write_bytes(pkcs12.serialize_java_truststore(trusted, NoEncryption()))
+    return str(store)
 
 
 @cache

@@ -11,7 +11,7 @@ import asyncio
 import base64
 import secrets
 import socket
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from itertools import takewhile
@@ -26,7 +26,9 @@ from invary_ci.common.text import clip
 from invary_ci.project.program import Network, Program
 from invary_ci.project.providers import NO_MODEL, Provider
 from invary_ci.proxy.admission import missing_key, response_to, wrong_own_path, wrong_path
+from invary_ci.proxy.clients import holds_login, proxy_variables
 from invary_ci.proxy.destinations import Address, api_path, intercepted
+from invary_ci.proxy.fence import Fence
 from invary_ci.proxy.host_calls import answer_host_call
 from invary_ci.proxy.model_calls import (
     ReplyFilter,
@@ -40,7 +42,6 @@ from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.server import ESTABLISHED, HttpRequest, HttpResponse, Server
 
 _TLS_HANDSHAKE = b"\x16"
-_LOOPBACK = "localhost,127.0.0.1,::1"
 _LOG_IN = HttpResponse(407, headers={"proxy-authenticate": 'Basic realm="invary"'})
 HANG_UP = HttpResponse(0)
 NOT_FOUND = HttpResponse.of(404, {"error": "there is nothing at this URL"})
@@ -88,6 +89,9 @@ class Endpoint:
                 each, self._network if each is providers[0] else Network()
             )
         ]
+        self._is_left_alone = not self._has_model and not self._network.hosts  # nothing is recorded
+        opened = [address for address, _, own in self._intercepted if own is not NO_MODEL]
+        self.fence = Fence(program, opened, is_replay, self._fail)
         self._recording: Recording | None = None
         self._waits = 0
         self.calls = 0  # of this sample
@@ -99,6 +103,10 @@ class Endpoint:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        self.fence.close()
         await self.server.close()
 
     @property
@@ -110,22 +118,18 @@ class Endpoint:
         """Those that lead a program's calls here, to be added to its `environment`."""
         urls = [(self.server.origin + prefix, each) for prefix, each in self._prefixes.items()]
         found = model_variables(urls)
-        if not self._has_model and not self._network.hosts:
-            return found  # nothing is recorded, so its other calls are left alone
-        own = self.server.origin.removeprefix("http://")
-        listed = [Address.of(f"https://{host}") for host in self._network.hosts]
-        opened = [address for address, _, _ in self._intercepted]
-        sees_loopback = any(address.is_loopback for address in (*opened, *listed))
-        proxies = dict.fromkeys(
-            ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"), f"http://{self._login}@{own}"
+        if self._is_left_alone:
+            return found
+        is_secure = any(address.scheme == "https" for address, _, _ in self._intercepted)
+        opens_tls = is_secure or "record" in self._network.hosts.values()
+        proxy = self._login, self.server.port
+        return found | proxy_variables(
+            environment, *proxy, self.fence.guarded, self._network, opens_tls
         )
-        proxies["NO_PROXY"] = own if sees_loopback else _LOOPBACK
-        found |= proxies | {name.lower(): value for name, value in proxies.items()}
-        if "record" in self._network.hosts.values() or any(a.scheme == "https" for a in opened):
-            from invary_ci.proxy.authority import trust_variables
 
-            found |= trust_variables(environment)
-        return found | {"NODE_USE_ENV_PROXY": "1"}
+    def before_start(self) -> Callable[[], None] | None:
+        """What a program's new process must run first."""
+        return None if self._is_left_alone else self.fence.around_process()
 
     @asynccontextmanager
     async def sample(self, recording: Recording) -> AsyncIterator[None]:
@@ -164,20 +168,23 @@ class Endpoint:
         self.is_stopped = True
         self.hooks.stopped()
 
+    def _fail(self, problem: Problem) -> None:
+        if self._recording is None:
+            self.problem = self.problem or problem
+            return
+        if not self.is_over_limit:
+            self._recording.problem = self._recording.problem or problem
+        self._stop()
+
     async def _handle(self, request: HttpRequest) -> HttpResponse:
-        recording = self._recording
         try:
             if response := await self.hooks.route(request):
                 return response
             return await (self._as_proxy(request) if request.origin else self._at_own_url(request))
         except NotJudged as error:
-            if recording is None:
-                self.problem = self.problem or error.problem
-                return HttpResponse.of(400, {"error": {"message": error.problem.cause}})
-            if not self.is_over_limit:
-                recording.problem = recording.problem or error.problem
-            self._stop()
-            return HANG_UP
+            self._fail(error.problem)
+            refusal = HttpResponse.of(400, {"error": {"message": error.problem.cause}})
+            return HANG_UP if self._recording else refusal
 
     async def _at_own_url(self, request: HttpRequest) -> HttpResponse:
         for prefix, provider in self._prefixes.items():
@@ -191,12 +198,17 @@ class Endpoint:
     async def _as_proxy(self, request: HttpRequest) -> HttpResponse:
         """What comes by way of HTTPS_PROXY is opened, carried or refused, by where it is going."""
         if not request.is_in_tunnel and not self._is_logged_in(request):
+            cause = f"a client of the {self._program.key} did not log in to Invary's proxy"
+            remedy = "Give it the user and the password that are in `HTTPS_PROXY`."
+            self._note_error(Problem("unjudgeable", cause, remedy))
             return _LOG_IN
         is_connect = request.method == "CONNECT"
         try:
             address = Address.of(f"https://{request.origin}" if is_connect else request.origin)
         except ValueError:
             return HttpResponse.of(400, {"error": "this is no host"})
+        if "invary-went-around" in request.headers:  # says preload/sitecustomize.py
+            raise NotJudged.of(self.fence.crossing(address.host_and_port))
         rule = self._network.rule_for(address.host, address.port)
         bases = [(base, each) for own, base, each in self._intercepted if own.is_at(address)]
         is_us = address == Address.of(self.server.origin)
@@ -262,6 +274,8 @@ class Endpoint:
 
     def _is_logged_in(self, request: HttpRequest) -> bool:
         given = request.headers.get("proxy-authorization", "").partition(" ")[2]
+        if not given:
+            return holds_login(request.caller_port, self.server.port, self._login)
         return secrets.compare_digest(given.encode(), base64.b64encode(self._login.encode()))
 
     def _unlisted(self, address: Address) -> NotJudged:

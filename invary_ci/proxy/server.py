@@ -42,6 +42,7 @@ class HttpRequest(Struct, frozen=True):
     query: str = ""
     origin: str = ""  # whom it is for, if it was sent to us as a proxy; of CONNECT, host and port
     is_in_tunnel: bool = False
+    caller_port: int = 0
     # Sends the first events of a stream. The response's body is then the rest.
     send_events: Callable[[bytes], None] = lambda events: None
 
@@ -73,7 +74,8 @@ class Server:
         self._listener.setblocking(False)
         self._tasks: set[asyncio.Task[None]] = set()
         self._defect: BaseException | None = None
-        self.origin = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.port: int = self._listener.getsockname()[1]
+        self.origin = f"http://127.0.0.1:{self.port}"
         self.in_flight = 0
         asyncio.get_running_loop().add_reader(self._listener, self._accept)
 
@@ -103,9 +105,9 @@ class Server:
         self._listener.close()
         await self.disconnect()
 
-    async def serve(self, stream: IOStream, tunnel_to: str = "") -> None:
-        """Until the caller leaves, or a response takes the connection over."""
-        caller = _Caller(self, tunnel_to)
+    async def serve(self, stream: IOStream, tunnel_to: str = "", port: int = 0) -> None:
+        """Until the caller leaves, or a response takes the connection over. `port` is its own."""
+        caller = _Caller(self, tunnel_to, port)
         connection = HTTP1ServerConnection(stream, _PARAMETERS)
         connection.start_serving(caller)
         try:
@@ -117,9 +119,10 @@ class Server:
     def _accept(self) -> None:
         with suppress(BlockingIOError, ConnectionError):
             while True:
-                stream = IOStream(self._listener.accept()[0])
+                connection, (_, port) = self._listener.accept()
+                stream = IOStream(connection)
                 stream.set_nodelay(True)
-                self._start(self.serve(stream))
+                self._start(self.serve(stream, port=port))
 
     def _start(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)
@@ -152,8 +155,8 @@ class Server:
 
 
 class _Caller(httputil.HTTPServerConnectionDelegate):
-    def __init__(self, server: Server, tunnel_to: str) -> None:
-        self.server, self.tunnel_to = server, tunnel_to
+    def __init__(self, server: Server, tunnel_to: str, port: int) -> None:
+        self.server, self.tunnel_to, self.port = server, tunnel_to, port
         self.left = asyncio.Event()
         self.is_taken_over = False
 
@@ -194,7 +197,7 @@ class _Message(httputil.HTTPMessageDelegate):
             origin, path = f"{scheme}//{host}", "/" + "".join(rest)
         origin = "" if origin == server.origin else origin
         sent = self._method, path, self._headers, bytes(self._body), until_hung_up, query
-        request = HttpRequest(*sent, origin, bool(tunnel_to), self._send_events)
+        request = HttpRequest(*sent, origin, bool(tunnel_to), self.caller.port, self._send_events)
         server._start(server._answer(request, self))
 
     async def respond(self, response: HttpResponse) -> bool:

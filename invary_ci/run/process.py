@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import os
+import re
 import signal
 import sys
 import time
@@ -73,8 +74,14 @@ class Process(asyncio.SubprocessProtocol):
         self.seconds = 0.0  # that count against its time limit
         self.limit: Limit | None = None  # that it was stopped at
 
-    async def start(self, command: Sequence[str], root: Path, env: Mapping[str, str]) -> Self:
-        """Raises OSError."""
+    async def start(
+        self,
+        command: Sequence[str],
+        root: Path,
+        env: Mapping[str, str],
+        first: Callable[[], None] | None = None,
+    ) -> Self:
+        """Raises OSError. The new process runs `first` before the command."""
         unfiled = None if self._shows_log else PIPE
         with self._files[0].open("ab") if self._files else nullcontext(unfiled) as log:
             await asyncio.get_running_loop().subprocess_exec(
@@ -85,6 +92,7 @@ class Process(asyncio.SubprocessProtocol):
                 stdout=log if self._only_logs else PIPE,
                 stderr=log,
                 start_new_session=True,
+                preexec_fn=first,
             )
         return self
 
@@ -95,11 +103,8 @@ class Process(asyncio.SubprocessProtocol):
 
     @property
     def log_tail(self) -> str:
-        if self._files:
-            with suppress(OSError), self._files[0].open("rb") as stream:
-                stream.seek(max(0, stream.seek(0, os.SEEK_END) - _LOG_BYTES))
-                self._log = stream.read(_LOG_BYTES)
-        return self._log.decode(errors="replace")
+        log = tail_of(self._files[0]) if self._files else self._log.decode(errors="replace")
+        return re.sub(r"(?m)^Picked up JAVA_TOOL_OPTIONS: .*\n", "", log)  # which are ours
 
     def send(self, message: Any) -> None:
         self.write(json.dumps(message).encode() + b"\n")
@@ -217,6 +222,13 @@ class Process(asyncio.SubprocessProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._closed.set()
         self._has_news.set()
+
+
+def tail_of(path: Path) -> str:
+    with suppress(OSError), path.open("rb") as stream:
+        stream.seek(max(0, stream.seek(0, os.SEEK_END) - _LOG_BYTES))
+        return stream.read(_LOG_BYTES).decode(errors="replace")
+    return ""
 
 
 def _size(path: Path) -> int:

@@ -52,6 +52,7 @@ class Ending(Struct, frozen=True, kw_only=True):
     exit_code: int | None = None  # set where the process ended before its work was done
     limit: Limit | None = None  # that it was stopped at
     stderr: str = ""
+    printed: str = ""  # the end of its stdout, where that is not its answer
     left_running: tuple[str, ...] = ()
     problem: Problem | None = None  # it could not be run
 

@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.recording import Recording
-from invary_ci.run.process import Message, Process, environment
+from invary_ci.run.process import Message, Process, environment, tail_of
 from invary_ci.targets.app import App
 from invary_ci.targets.ending import Ending, not_installed
 
@@ -59,7 +59,7 @@ class Runner:
     async def close(self) -> None:
         try:
             await self._end_process()
-            await self._endpoint.server.close()
+            await self._endpoint.close()
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -75,6 +75,7 @@ class Runner:
         async with self._endpoint.sample(recording):
             (self._folder / "input").write_bytes(given)
             ending = ending or await self._sample()
+        recording.problem = recording.problem or self._endpoint.fence.crossing_in(ending.stderr)
         if ending.error and ending.error.at_import and not (recording.chats or recording.problem):
             launch.import_failure = ending
         return replace(recording.secrets.redact_in(ending), output=ending.output)
@@ -142,12 +143,18 @@ class Runner:
             former.unlink(missing_ok=True)
         worker = Process(log, most_piped=_LONGEST_MESSAGE)
         variables = self._variables | self._endpoint.variables(self._variables)
-        self._process = await self._spawn(worker, command, variables)
+        self._process = await self._spawn(worker, command, variables, self._endpoint.before_start())
         return worker
 
-    async def _spawn(self, process: Process, command: list[str], env: dict[str, str]) -> Process:
+    async def _spawn(
+        self,
+        process: Process,
+        command: list[str],
+        env: dict[str, str],
+        first: Callable[[], None] | None = None,
+    ) -> Process:
         try:
-            return await process.start(command, self._root, env)
+            return await process.start(command, self._root, env, first)
         except OSError as error:
             raise _unstartable(command[0], error.strerror) from None
 
@@ -174,6 +181,7 @@ class Runner:
             Ending() if limit else self._result(ended["exit_code"]),
             limit=limit,
             stderr=sample.log_tail,
+            printed="" if self._app.command else tail_of(folder / "stdout"),
             left_running=tuple(ended.get("left_running", ())),
         )
 

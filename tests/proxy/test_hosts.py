@@ -11,6 +11,7 @@ import pytest
 from support.endpoint import Raw, says
 
 TOKEN, PASSWORD, HEADER = "made-up-access-token", "made-up-password", "made-up-header-key"
+KEYED = {"authorization": "Bearer dummy"}
 
 
 def client(env, **options):
@@ -49,7 +50,7 @@ def test_a_recorded_host_is_called_once_and_no_secret_is_stored(bench, model, pa
             body = {"amount": amount, "password": password, "note": HEADER}
             paid = http.post(f"{payments.named}/refund?api_key={password}", json=body)
             asked = {"messages": [{"role": "user", "content": paid.json()["access_token"]}]}
-            said = http.post(f"{model.named}/v1/chat/completions", json=asked)
+            said = http.post(f"{model.named}/v1/chat/completions", json=asked, headers=KEYED)
             return paid.status_code, said.status_code, http.get(payments.named).status_code
 
     hosts = {"pay.example.test": "record"}
@@ -94,7 +95,7 @@ def test_loopback_passes_but_for_the_providers_own_port(bench, endpoint):
 
     def program(env):
         assert "localhost" not in env["NO_PROXY"]
-        with httpx.Client(proxy=env["HTTP_PROXY"], verify=False) as http:
+        with httpx.Client(proxy=env["HTTP_PROXY"], verify=False, headers=KEYED) as http:
             urls = f"{model.url}/chat/completions", own.url, own.url
             return [http.post(url, json={"messages": []}).status_code for url in urls]
 

@@ -30,6 +30,8 @@ def use(bench, monkeypatch, first, second, **settings):
 def post(env, url, model, **options):
     assert OTHER_KEY not in json.dumps(env)
     body, headers = {"model": model, "messages": HELLO}, {"x-api-key": env["OTHER_KEY"]}
+    if "messages" not in url:
+        headers = {"authorization": f"Bearer {env['MY_KEY']}"}
     return httpx.post(url, json=body, headers=headers, **options).status_code
 
 

@@ -84,8 +84,8 @@ class Endpoint(ThreadingHTTPServer):
 
     request_queue_size = 512
 
-    def __init__(self, respond: Callable, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, respond: Callable, tls=None, address=("127.0.0.1", 0)):
+        super().__init__(address, _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.respond = respond

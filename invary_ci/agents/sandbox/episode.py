@@ -16,6 +16,7 @@ from invary_ci.agents.sandbox.service import Ledger, read_effects
 from invary_ci.agents.sandbox.stages import Stages
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.common.errors import InvaryError, NotJudged
+from invary_ci.proxy.clients import EXTENDED
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.process import Process, environment
@@ -91,7 +92,7 @@ class _Play:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
             for worker in self.workers:
-                await worker.endpoint.server.close()
+                await worker.endpoint.close()
         if self.stages.backends:
             await self.stages.backends.finish()
         self._episode.unfired = self.stages.unfired + self._model_faults.unfired
@@ -151,6 +152,8 @@ class _Play:
             finally:
                 await process.end()
         worker.read_report()
+        crossing = worker.endpoint.fence.crossing_in(worker.run.stderr)
+        self._recording.problem = self._recording.problem or crossing
         events.append(EpisodeEvent("end", worker.number))
         if not self._recording.problem:
             await self.stages.worker_ended(worker)
@@ -161,7 +164,11 @@ class _Play:
     async def _start(self, worker: AgentProcess) -> Process:
         agent, endpoint = self._scenario.agent, worker.endpoint
         command, found = agent.command, endpoint.variables(self._environment)
-        own = {name: value for name, value in found.items() if name not in agent.values}
+        own = {
+            name: value
+            for name, value in found.items()
+            if name in EXTENDED or name not in agent.values
+        }
         own |= {
             "INVARY_TOOLS_URL": f"{endpoint.url}/tools",
             "INVARY_MCP_URL": f"{endpoint.url}/mcp",
@@ -169,7 +176,9 @@ class _Play:
         if backends := self.stages.backends:
             own |= backends.addresses(endpoint.server.origin, own["INVARY_MCP_URL"])
         try:
-            return await Process().start(command, self._root, self._environment | own)
+            return await Process().start(
+                command, self._root, self._environment | own, endpoint.before_start()
+            )
         except OSError as error:
             cause = f"the agent `{command[0]}` cannot be started: {error.strerror}"
             raise NotJudged(cause, "Check `agent.run`. It runs from the project's root.") from None

@@ -1,0 +1,91 @@
+"""What brings each language's HTTP clients to the proxy, and how the proxy knows them."""
+
+import base64
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from invary_ci.project.program import Network
+from invary_ci.proxy.destinations import Address
+
+# We add to what the user has in these.
+EXTENDED = ("PYTHONPATH", "NODE_OPTIONS", "JAVA_TOOL_OPTIONS")
+_PRELOAD = Path(__file__).with_name("preload")
+_LOOPBACK = "localhost,127.0.0.1,::1"
+
+
+def proxy_variables(
+    given: Mapping[str, str],
+    login: str,
+    port: int,
+    guarded: Sequence[Address],
+    network: Network,
+    opens_tls: bool,
+) -> dict[str, str]:
+    """To be added to those `given`. The `guarded` addresses are providers and listed hosts."""
+    own = f"127.0.0.1:{port}"
+    local = [str(each.port) for each in guarded if each.is_loopback]
+    bare = (Address("", host, 0) for host, rule in network.hosts.items() if rule != "pass")
+    local += ["*" for each in bare if each.is_loopback]  # listed with no port
+    found = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"), f"http://{login}@{own}")
+    found["NO_PROXY"] = own if local else _LOOPBACK
+    found |= {name.lower(): value for name, value in found.items()}
+    # For the files in preload/: the login, our port, the ports on loopback whose calls are ours,
+    # and the guarded addresses.
+    told = [_encoded(login), str(port), ",".join(local), ",".join(a.host_and_port for a in guarded)]
+    script = str(_PRELOAD / "node.cjs").replace("\\", "\\\\").replace('"', '\\"')
+    found |= {
+        "INVARY_PROXY": " ".join(told),
+        "PYTHONPATH": _joined(os.pathsep, str(_PRELOAD), given.get("PYTHONPATH")),
+        "NODE_OPTIONS": _joined(" ", f'--require "{script}"', given.get("NODE_OPTIONS")),
+        "NODE_USE_ENV_PROXY": "1",  # still holds where a script sets NODE_OPTIONS anew
+    }
+    java = [
+        f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}"
+        for scheme in ("http", "https")
+    ]
+    java += ["-Dhttp.nonProxyHosts="] if local else []
+    if opens_tls:
+        from invary_ci.proxy.authority import java_trust_store, trust_variables
+
+        found |= trust_variables(given)
+        if "JAVA_HOME" in given or shutil.which("java", path=given.get("PATH")):
+            java.append(f'"-Djavax.net.ssl.trustStore={java_trust_store(found["SSL_CERT_FILE"])}"')
+    return found | {"JAVA_TOOL_OPTIONS": _joined(" ", given.get("JAVA_TOOL_OPTIONS"), *java)}
+
+
+def holds_login(caller_port: int, port: int, login: str) -> bool:
+    """Whether a connection to our `port` is that of a process which was given the login.
+
+    Java's clients have no setting by which to send one. Only Linux tells.
+    """
+    ends = f":{caller_port:04X}", f":{port:04X}"
+    sockets = set()
+    for table in ("tcp", "tcp6"):
+        with suppress(OSError):
+            rows = map(str.split, Path("/proc/net", table).read_text().splitlines()[1:])
+            own = (row for row in rows if row[1].endswith("0100007F" + ends[0]))
+            sockets |= {f"socket:[{row[9]}]" for row in own if row[2].endswith(ends[1])}
+    for process in Path("/proc").glob("[0-9]*") if sockets else ():
+        with suppress(OSError):
+            is_ours = login.encode() in (process / "environ").read_bytes()
+            if is_ours and any(_link(each) in sockets for each in (process / "fd").iterdir()):
+                return True
+    return False
+
+
+def _link(path: Path) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:  # it was closed meanwhile
+        return ""
+
+
+def _encoded(login: str) -> str:
+    return base64.b64encode(login.encode()).decode()
+
+
+def _joined(separator: str, *parts: str | None) -> str:
+    return separator.join(filter(None, parts))

@@ -1,0 +1,133 @@
+"""Linux asks us before a program, or anything that it starts, opens a connection.
+
+Landlock could deny a port too, but tells only the program, which may hide the error. This says
+where the connection was going. It needs no privilege, and is no security boundary.
+"""
+
+import asyncio
+import ctypes
+import ipaddress
+import os
+import platform
+import select
+import socket
+import struct
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from errno import EACCES
+
+# By machine: its mark in a filter, and the numbers of `connect` and `seccomp`.
+_MACHINES = {"x86_64": (0xC000003E, 42, 317), "aarch64": (0xC00000B7, 203, 277)}
+_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_ALLOW, _ASK = 0x7FFF0000, 0x7FC00000
+_NO_NEW_PRIVILEGES, _SET_FILTER = 38, 1
+# No slower speculation, a listener, and no signal breaks into a call that we have taken up.
+_FLAGS = 4 | 8 | 32  # the last needs Linux 5.19
+_RECEIVE, _SEND, _GO_ON = 0xC0502100, 0xC0182101, 1
+_QUESTION, _ANSWER = struct.Struct("QII iIQ 6Q"), struct.Struct("QqiI")
+
+IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+def can_watch() -> bool:
+    is_possible = sys.platform == "linux" and platform.machine() in _MACHINES
+    return is_possible and struct.calcsize("P") == 8 and not os.environ.get("INVARY_NO_FENCE")
+
+
+class Watch:
+    """Of one process's TCP connections to some ports. Where the system refuses, it sees none."""
+
+    def __init__(
+        self, ports: frozenset[int], allows: Callable[[IpAddress, int], Awaitable[bool]]
+    ) -> None:
+        self._ports, self._allows = ports, allows
+        self._listener: int | None = None
+        self._deciding: set[asyncio.Task[None]] = set()
+        self._libc = ctypes.CDLL(None)
+        self._ours, self._theirs = socket.socketpair(type=socket.SOCK_DGRAM)
+        asyncio.get_running_loop().add_reader(self._ours, self._take_listener)
+
+    def install(self) -> None:
+        """In the new process, before its program starts."""
+        machine, connect, seccomp = _MACHINES[platform.machine()]
+        steps = [
+            *((_LOAD, 0, 0, 4), (_JUMP_IF_EQUAL, 0, 3, machine)),
+            *((_LOAD, 0, 0, 0), (_JUMP_IF_EQUAL, 0, 1, connect)),
+            *((_RETURN, 0, 0, _ASK), (_RETURN, 0, 0, _ALLOW)),
+        ]
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+        program = struct.pack("HP", len(steps), ctypes.addressof(code))
+        self._libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        listener = self._libc.syscall(*map(ctypes.c_long, (seccomp, _SET_FILTER, _FLAGS)), program)
+        if listener >= 0:
+            socket.send_fds(self._theirs, [b"."], [listener])
+
+    def close(self) -> None:
+        if self._ours.fileno() >= 0:
+            asyncio.get_running_loop().remove_reader(self._ours)
+            self._ours.close()
+            self._theirs.close()
+        if self._listener is not None:
+            asyncio.get_running_loop().remove_reader(self._listener)
+            os.close(self._listener)
+            self._listener = None
+        for task in self._deciding:
+            task.cancel()
+
+    @property
+    def is_over(self) -> bool:
+        return self._ours.fileno() < 0 and self._listener is None
+
+    def _take_listener(self) -> None:
+        listener = socket.recv_fds(self._ours, 1, 1)[1][0]
+        self.close()
+        self._listener = listener
+        asyncio.get_running_loop().add_reader(listener, self._take_question, listener)
+
+    def _take_question(self, listener: int) -> None:
+        import fcntl
+
+        poll, question = select.poll(), bytearray(_QUESTION.size)
+        poll.register(listener, select.POLLIN)
+        events = dict(poll.poll(0)).get(listener, 0)  # or else receiving could wait for ever
+        if events & select.POLLHUP:
+            self.close()
+        elif events & select.POLLIN:
+            with suppress(OSError):  # the caller has ended
+                fcntl.ioctl(listener, _RECEIVE, question)
+                number, pid, _, _, _, _, descriptor, pointer, *_ = _QUESTION.unpack(question)
+                found = _destination(pid, descriptor, pointer)
+                if found and found[1] in self._ports:
+                    task = asyncio.create_task(self._decide(number, *found))
+                    self._deciding.add(task)
+                    task.add_done_callback(self._deciding.discard)
+                else:
+                    self._answer(number, True)
+
+    async def _decide(self, number: int, address: IpAddress, port: int) -> None:
+        self._answer(number, await self._allows(address, port))
+
+    def _answer(self, number: int, is_allowed: bool) -> None:
+        import fcntl
+
+        answer = (0, _GO_ON) if is_allowed else (-EACCES, 0)
+        if self._listener is not None:
+            with suppress(OSError):
+                fcntl.ioctl(self._listener, _SEND, bytearray(_ANSWER.pack(number, 0, *answer)))
+
+
+def _destination(pid: int, descriptor: int, pointer: int) -> tuple[IpAddress, int] | None:
+    """Only of TCP: a resolver connects by UDP to each address that it finds, and sends nothing."""
+    with suppress(OSError, OverflowError, ValueError, struct.error):
+        if b"TCP" not in os.getxattr(f"/proc/{pid}/fd/{descriptor}", "system.sockprotoname"):
+            return None
+        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+            raw = os.pread(memory.fileno(), 24, pointer)
+        (family,), port = struct.unpack_from("H", raw), int.from_bytes(raw[2:4], "big")
+        if family == socket.AF_INET:
+            return ipaddress.IPv4Address(raw[4:8]), port
+        if family == socket.AF_INET6:
+            address = ipaddress.IPv6Address(raw[8:24])
+            return address.ipv4_mapped or address, port
+    return None

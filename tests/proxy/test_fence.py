@@ -1,0 +1,87 @@
+"""Real clients in a namespace that has only loopback: each is recorded, or stopped and named.
+
+The test runs itself in that namespace, where its servers stand in for the reserved names.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from support.application import CLIENT
+from support.endpoint import says
+from support.project import REPOSITORY
+
+CLIENTS = Path(__file__).with_name("clients")
+TOOLS = Path(os.environ.get("INVARY_TEST_TOOLS", REPOSITORY / ".tools"))
+ISOLATED = ["unshare", "-rnm"]
+
+
+def program(name, *folders):
+    path = os.pathsep.join([*(str(TOOLS / each / "bin") for each in folders), os.environ["PATH"]])
+    return shutil.which(name, path=path) or pytest.skip(f"{name} is missing; .ci/run installs it")
+
+
+def node(version, *folders):
+    found = program("node", f"node{version}", *folders)
+    if not subprocess.check_output([found, "-v"], text=True).startswith(f"v{version}."):
+        pytest.skip(f"Node {version} is missing; .ci/run installs it")
+    return [found, str(CLIENTS / "client.mjs")]
+
+
+def go(folder):
+    built, cache = folder / "client", os.environ.get("GOCACHE", str(TOOLS / "go-cache"))
+    command = [program("go", "go"), "build", "-o", built, CLIENTS / "client.go"]
+    subprocess.run(command, check=True, env=os.environ | {"CGO_ENABLED": "0", "GOCACHE": cache})
+    return [str(built)]
+
+
+def java(folder):
+    compiler = program("javac", "java")
+    subprocess.run([compiler, "-d", folder, CLIENTS / "Client.java"], check=True)
+    return [str(Path(compiler).with_name("java")), "-Xshare:auto", "-cp", str(folder), "Client"]
+
+
+def python(_):
+    if not find_spec("aiohttp"):
+        pytest.skip("aiohttp is missing; the extra `dev` has it")
+    return [sys.executable, str(CLIENTS / "client.py")]
+
+
+RUNTIMES = {
+    "python": python,
+    "node20": lambda _: node(20),
+    "node24": lambda _: node(24, "node/env"),
+    "go": go,
+    "java": java,
+}
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_client_is_recorded_or_stopped_and_named(runtime, tmp_path):
+    if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
+        pytest.skip("this machine gives no network namespace")
+    command = json.dumps(RUNTIMES[runtime](tmp_path))
+    trial = [*ISOLATED, sys.executable, CLIENTS / "trial.py", tmp_path, command]
+    env = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")}
+    done = subprocess.run(trial, capture_output=True, text=True, env=env)
+    assert done.returncode == 0, done.stdout + done.stderr
+    if "no fence" in done.stdout:
+        pytest.skip("it was recorded, but this kernel cannot stop a direct connection")
+
+
+def test_the_users_own_sitecustomize_still_runs(project, endpoint):
+    project.providers(p=endpoint(lambda seen: says(seen.text)))
+    project.write("client.py", CLIENT)
+    project.write("own/sitecustomize.py", "MARK = 'mine'")
+    project.write(
+        "shop.py", "import client, sitecustomize as s\nhandle = lambda _: client.ask(s.MARK)"
+    )
+    app = {"python": "shop:handle", "env": {"PYTHONPATH": "own"}}
+    case = {"input": "hi", "assert": [{"equals": "mine"}]}
+    project.write("suites/s.yaml", {"kind": "contract", "app": app, "cases": {"one": case}})
+    assert project.invary("run", "--mode", "live", "--samples", "1").code == 0
