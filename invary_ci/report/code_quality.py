@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from invary_ci.common.text import clip, printable
 from invary_ci.report.blocks import plain, prose
 from invary_ci.report.failures import counts_of, evidence_of, title_of, worst_first
@@ -69,7 +71,7 @@ def _of_report(report: Report) -> Iterator[_Issue]:
 
 
 def _of_result(result: Result, label: str, severity: str) -> _Issue:
-    evidence = " ".join(plain(line) for line in evidence_of(result))
+    evidence = " ".join(plain(line) for line in evidence_of(replace(result, log=())))
     text = f"{label}: {title_of(result)} {counts_of(result)}. {evidence}"
     check = min(result.failed, default="failure")
     return _Issue(check, severity, ascii(result.key), text, result.file, result.line)

@@ -75,7 +75,7 @@ def episode_parts(result: Result) -> Iterator[tuple[str, list[Line]]]:
 
 def _likeness(sample: ShownSample, raw: bool) -> tuple[object, ...]:
     replies = (turn.response if raw else turn.reply for turn in sample.turns)
-    return sample.name, sample.failed, sample.returned, *replies
+    return sample.name, sample.failed, sample.returned, bool(sample.log), *replies
 
 
 def _sample_items(
@@ -106,6 +106,8 @@ def _sample_items(
     if first.returned is not None:
         returned = _marked_lines(result, first.returned.rstrip("\n") or NOTHING_RETURNED, first)
         yield Item([Mark("Your code returned", "strong"), ": ", *judged], returned)
+    if first.log and first.log != result.log:
+        yield Item([Mark("Its log", "strong"), ": ", *which], [[Code(line)] for line in first.log])
 
 
 def _labelled(name: str, text: str) -> Iterator[Line]:

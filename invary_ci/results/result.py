@@ -100,6 +100,7 @@ class ShownSample(Record, frozen=True):
     failed: tuple[str, ...]
     turns: tuple[ShownTurn, ...]
     returned: str | None = None  # by an application
+    log: tuple[str, ...] = ()  # its last lines
 
 
 _QUOTING = ("problem", "note", "details", "tool_calls", "contrast", "traffic", "shown_samples")
@@ -146,6 +147,7 @@ class Result(Record, frozen=True, kw_only=True):
     shrunk: tuple[Count, Count] | None = None  # the samples that its cassette held, and now holds
     usage: Usage
     contrast: Contrast | None = None  # of a failure that is not a known one
+    log: tuple[str, ...] = ()  # of such a failure, the last lines that the code logged
     traffic: ShownExchange | None = None
     shown_samples: tuple[ShownSample, ...] = ()  # only for `invary show`
 

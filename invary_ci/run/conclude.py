@@ -124,7 +124,7 @@ def small_baseline_warning(suite: str, results: int) -> str:
 _WHY_NO_CALL = (
     "Check that the code reaches its model call, and that no mock, cache or other recorder answers "
     "it. If the code spells out a base URL that is not the provider's, list that in "
-    "`app.intercept`. A client that ignores both OPENAI_BASE_URL and HTTPS_PROXY cannot be seen."
+    "`app.intercept`."
 )
 
 

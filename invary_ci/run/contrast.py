@@ -1,5 +1,6 @@
 """What a report shows of a result's samples, and a failure beside the accepted recording."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from invary_ci.calls.cassette import Cassette, Interaction
 from invary_ci.calls.cassette_file import parse_cassette, read_cassette
 from invary_ci.checks.finding import fault_in
 from invary_ci.common.errors import InvaryError
+from invary_ci.common.text import clip
 from invary_ci.gate.baseline import Entry, baseline_name
 from invary_ci.report.changes import around, difference_in
 from invary_ci.results.contrast import Contrast, reply_text
@@ -30,6 +32,7 @@ from invary_ci.run.samples import Samples
 from invary_ci.trace import Judgement, Trace
 
 _HEAD, _TAIL = 3000, 1000  # characters of a long reply
+_LOG_LINES = 30
 
 
 class ShownCall(Struct, frozen=True):
@@ -90,12 +93,28 @@ def with_exchanges(
     if not job.options.keep_samples:
         return result
     whole = (
-        ShownSample(*_place(each.trace), _failed(each, result), turns, returned(each.trace))
+        ShownSample(
+            *_place(each.trace),
+            _failed(each, result),
+            turns,
+            returned(each.trace),
+            log_of(each.trace),
+        )
         for each in shown
         if (turns := tuple(map(_turn, calls_in(each.trace, job))))
         or returned(each.trace) is not None
+        or each.trace.log
     )
     return replace(result, shown_samples=tuple(whole))
+
+
+def log_of(trace: Trace | None) -> tuple[str, ...]:
+    """Its last lines, without their colours. It is redacted before any line is cut."""
+    if trace is None or not trace.log:
+        return ()
+    text = trace.stable(trace.redact(re.sub(r"\x1b\[[\d;]*m", "", trace.log)))
+    lines = [line.rstrip() for line in text.splitlines() if line.strip()]
+    return tuple(clip(line, _LONGEST_TEXT) for line in lines[-_LOG_LINES:])
 
 
 def _place(trace: Trace) -> tuple[str, int]:

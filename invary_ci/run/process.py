@@ -103,7 +103,7 @@ class Process(asyncio.SubprocessProtocol):
 
     @property
     def log_tail(self) -> str:
-        log = tail_of(self._files[0]) if self._files else self._log.decode(errors="replace")
+        log = tail_of(self._files[0]) if self._files else _uncut(self._log)
         return re.sub(r"(?m)^Picked up JAVA_TOOL_OPTIONS: .*\n", "", log)  # which are ours
 
     def send(self, message: Any) -> None:
@@ -227,8 +227,15 @@ class Process(asyncio.SubprocessProtocol):
 def tail_of(path: Path) -> str:
     with suppress(OSError), path.open("rb") as stream:
         stream.seek(max(0, stream.seek(0, os.SEEK_END) - _LOG_BYTES))
-        return stream.read(_LOG_BYTES).decode(errors="replace")
+        return _uncut(stream.read(_LOG_BYTES))
     return ""
+
+
+def _uncut(tail: bytes) -> str:
+    """Without its first line, or word, if that may be cut: no redactor knows half a secret."""
+    if len(tail) >= _LOG_BYTES:
+        tail = tail.partition(b"\n" if b"\n" in tail.rstrip() else b" ")[2]
+    return tail.decode(errors="replace")
 
 
 def _size(path: Path) -> int:

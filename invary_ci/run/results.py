@@ -17,7 +17,7 @@ from invary_ci.gate.decide import has_only_known_harms
 from invary_ci.gate.evidence import batch_of, commonest_answer, counts_of
 from invary_ci.gate.sequential import STEADY_BASELINE
 from invary_ci.results.result import Result, Usage
-from invary_ci.run.contrast import contrast_of, telling_trace, with_exchanges
+from invary_ci.run.contrast import contrast_of, log_of, telling_trace, with_exchanges
 from invary_ci.run.refusals import model_calls_of
 from invary_ci.run.samples import Samples
 from invary_ci.trace import Judgement
@@ -180,7 +180,9 @@ def _with_account(samples: Samples, result: Result) -> Result:
     if is_news:
         contrast = contrast_of(samples, result, trace)
         notes = result.note, "" if contrast.request == "same" else _why_no_former(samples)
-        result = replace(result, contrast=contrast, note=" ".join(filter(None, notes)) or None)
+        result = replace(
+            result, contrast=contrast, log=log_of(trace), note=" ".join(filter(None, notes)) or None
+        )
     return with_exchanges(result, trace, shown, samples)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import sys
 from collections.abc import Callable, Generator
@@ -84,6 +85,9 @@ class _Plugin:
         shutil.rmtree(self._cache, ignore_errors=True)
         # With no next item, the fixtures of every scope are torn down.
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+        for report in self._reports[-1:]:  # pytest keeps what is logged from stderr
+            logs = (text for title, text in report.sections if title.startswith("Captured log"))
+            os.write(2, "".join(text + "\n" for text in logs).encode(errors="replace"))
         for report in self._reports:
             if report.failed:
                 return {"error": self._failure(report)}
