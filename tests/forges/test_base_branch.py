@@ -241,6 +241,11 @@ def test_asking_less_passes_and_is_listed(team):
     project.write("invariants.yaml", {"checks": {"arg_types": "off"}, "invariants": looser})
     team.push()
     job = team.pull_request()
+    assert job.code == 2 and "its case is gone" in team.comment
+    assert "no longer has that provider" in job.said("error")
+    team.accept()
+    team.push()
+    job = team.pull_request()
     assert job.code == 0
     for change in (
         "removed the case `weather / paris`",

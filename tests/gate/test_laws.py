@@ -212,7 +212,9 @@ class Teamwork(RuleBasedStateMachine):
         suite, other = team.suites[key.suite], team.suites[self._key().suite]
         self.laws.run("replay")
         if other is not suite and len(suite.cases) > 1 and self.chance.random() < 0.5:
-            other.cases[key.case] = suite.cases.pop(key.case)
+            other.cases[team.name("case")] = (
+                f"{subject(suite.cases.pop(key.case))} {team.name('edit')}"
+            )
         else:
             suite.folder = "" if suite.folder else "team/"
         self._save("move")
@@ -228,10 +230,16 @@ class Teamwork(RuleBasedStateMachine):
                 ("provider", team.providers, key.provider),
             ]
         )
-        removed = listed.pop(name)
-        if not listed or self.chance.random() < 0.5:
-            listed[team.name(prefix)] = removed
-        self._save("rename or delete")
+
+        def rename():
+            listed[team.name(prefix)] = listed.pop(name)
+            self._save("rename")
+
+        if len(listed) == 1 or self.chance.random() < 0.5:
+            self.laws.rename(rename)
+            return
+        del listed[name]
+        self._save("delete")
         self.laws.run("missing")
         self._perhaps(self.laws.refresh)
         self._perhaps(self.laws.accept)

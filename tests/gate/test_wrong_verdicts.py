@@ -337,10 +337,10 @@ def test_what_has_a_baseline_and_is_gone_is_named(project, accepted):
     (project.root / "suites/zones.yaml").unlink()
     project.contract(cases("kept"))
     for ran in (project.run(), project.reported("refresh")):
-        assert ran.code == 0
+        assert ran.code == 2
         for name in ("zones", "dropped"):
             assert name in ran.text
-            assert name in " ".join(ran.report["warnings"])
+            assert any(name in lapse["result"] for lapse in ran.report["lapses"])
 
 
 class TestTheFormerRequest:

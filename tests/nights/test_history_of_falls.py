@@ -161,6 +161,7 @@ def test_a_deleted_fall_is_told_for_a_month_and_a_filtered_one_is_not(team):
     fall(team)
     assert "never recovered" not in team.refresh("--case", "oslo").out
     team.cities("oslo", "rome")
+    assert team.invary("accept", "--case", "tokyo").code == 0
     for _ in range(2):
         ran = team.refresh()
         assert (ran.code, "never recovered" in ran.out) == (0, True)

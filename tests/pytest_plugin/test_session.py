@@ -117,5 +117,13 @@ def test_what_has_a_baseline_and_was_not_run_is_named(project, server, workers):
     project.contract({name: {"input": name} for name in ("fine", "known", "broke")}, samples=1)
     done, counts = run_pytest(project, "--invary", "-k", "fine or known", *workers)
     assert (done.returncode, counts["passed"]) == (0, 1)
-    assert "no longer has: `down / plain @ p`" in done.stdout
-    assert "Not run: weather / broke @ p." in done.stdout
+    assert "Not run: weather / broke @ p, weather / down @ p." in done.stdout
+
+
+def test_a_case_or_a_suite_that_is_gone_is_an_error(project, server):
+    project.write("baselines/old.json", project.read("baselines/weather.json"))
+    project.contract({name: {"input": name} for name in ("fine", "known", "broke")}, samples=1)
+    done, counts = run_pytest(project, "--invary", "suites")
+    assert (done.returncode, counts) == (1, {"passed": 2, "xfailed": 1, "error": 5})
+    assert "old / fine / plain @ p was accepted, and its suite is gone" in done.stdout
+    assert run_pytest(project, "--invary", "suites/weather.yaml")[1]["error"] == 1

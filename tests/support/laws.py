@@ -105,6 +105,36 @@ class Laws:
     def refresh(self, flags=Flags()):
         return self._replays_to_a_pass(self._command("refresh", flags, "refresh"))
 
+    def rename(self, edit):
+        """`edit` gives an accepted project's results other keys, and leaves their requests."""
+        team = self.team
+        self.run("missing")
+        if self.accept().ran.code:
+            return
+        before, files = self.run("replay").results, team.files()
+        keys = {team.request(key): key for key in team.every_key()}
+        edit()
+        former = {key: keys[team.request(key)] for key in team.every_key()}
+        ran = team.run()
+        law(
+            14,
+            (ran.code, team.files()) == (0, files),
+            f"a rename fails or moves a file: {ran.text}",
+        )
+        for result in ran.results:
+            was = before[former[key_of(result)]]
+            law(14, result["change"] == was["change"], f"{key_of(result)} lost its entry")
+        law(14, team.invary("accept").code == 0, "a rename cannot be accepted")
+        self.accepted = {key: self.accepted[was] for key, was in former.items()}
+        self.named |= {key: self.named[was] for key, was in former.items() if was in self.named}
+        for key, was in former.items():
+            nights = self.judged_on.get((was, team.request(key)), set())
+            self.judged_on[key, team.request(key)] = nights
+            self.acceptances[key] = self.acceptances[was]
+        present = {was: key for key, was in former.items()}
+        team.replies[:] = [r._replace(key=present.get(r.key, r.key)) for r in team.replies]
+        law(14, self.run("replay").ran.code == 0, "an accepted rename does not replay to 0")
+
     def night(self, flags=Flags(), again=False):
         """A refresh with the team's history, on the next night or `again` on the last."""
         self.nights += not again or not self.nights
@@ -303,18 +333,19 @@ class Laws:
         selected = [key for key in self.team.every_key() if command.flags.selects(key)]
         if not command.flags.shard:
             law(8, set(selected) == set(command.results), "the results are not those selected")
-        if command.flags.selection() == Flags():
+        if command.flags.selection() == Flags() and not command.flags.shard:
             self.what_is_gone_is_named(command.ran, command.before.entries)
 
     def what_is_gone_is_named(self, ran, entries):
-        team, warnings = self.team, " ".join(ran.report["warnings"])
+        team, lapses = self.team, (each["result"] for each in ran.report["lapses"])
+        listed = {(suite, case, provider) for suite, case, _, provider in lapses}
         for key in entries.keys() - set(team.every_key()):
             suite = team.suites.get(key.suite)
             gone = [key.case] * (key.case not in suite.cases) if suite else [key.suite]
             gone += [key.provider] * (key.provider not in team.providers)
-            for text in (warnings, ran.text):
-                named = any(name in text for name in gone) or re.search(r"\d+ more", text)
-                law(8, named, f"{key} has a baseline, is gone, and is not named")
+            named = any(name in ran.text for name in gone) or re.search(r"\d+ more", ran.text)
+            law(8, named and key in listed, f"{key} has a baseline, is gone, and is not named")
+            law(14, ran.code, f"{key} is gone, and the run passes")
 
     def _nothing_is_lost(self, command):
         before, after, name = command.before, command.after, command.name

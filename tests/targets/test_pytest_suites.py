@@ -97,20 +97,24 @@ def test_a_flaky_failure_passes_and_what_is_skipped_or_gone_is_named_in_shards_t
     team.write("runs", "x")
     edit(team, FILE, 'ask("skipped")', 'pytest.skip("too slow")')
     edit(team, FILE, "def test_later_removed", "def later_removed")
-    for index in (1, 2):
-        assert team.invary("run", "--shard", f"{index}/2", "--json", f"{index}.json").code == 0
+    shards = [team.invary("run", "--shard", f"{n}/2", "--json", f"{n}.json") for n in (1, 2)]
+    assert {shard.code for shard in shards} in ({0, 2}, {2})
     ran = team.reported("merge", "1.json", "2.json", "--junit", "junit.xml")
-    cases = ElementTree.fromstring(team.read("junit.xml")).iter("testcase")
+    cases = list(ElementTree.fromstring(team.read("junit.xml")).iter("testcase"))
     skips = {c.get("name"): skip.get("message") for c in cases for skip in c.iter("skipped")}
-    assert skips[f"{FILE}::test_later_skipped [plain] @ p"] == "skipped by pytest: too slow"
+    errors = {c.get("name"): error.get("message") for c in cases for error in c.iter("error")}
+    assert skips[f"{FILE}::test_skipped [plain] @ p"] == "skipped by pytest: not yet"
+    assert "it is now skipped: too slow" in errors[f"{FILE}::test_later_skipped [plain] @ p"]
     assert f"{FILE}::test_without_a_model [plain] @ p" not in skips
     flaky = by_test(ran)["test_flaky"]
-    assert (ran.code, flaky["change"], flaky["line"]) == (0, "suspect", 25)
+    assert (ran.code, flaky["change"], flaky["line"]) == (2, "suspect", 25)
     assert "The code is flaky." in flaky["note"]
     assert "its own code may be flaky: " in ran.out and f"{FILE}:25" in ran.out
-    warnings = " ".join(ran.report["warnings"])
-    assert "now skips 1 accepted test: `tests/test_shop.py::test_later_skipped`" in warnings
-    assert "no longer has: `tests/test_shop.py::test_later_removed" in warnings
+    assert not any(result["problem"] for result in ran.results)
+    assert [(each["result"][1], each["cause"]) for each in ran.report["lapses"]] == [
+        (f"{FILE}::test_later_removed", "case"),
+        (f"{FILE}::test_later_skipped", "skipped"),
+    ]
 
 
 def test_against_a_base_a_test_that_stops_checking_is_for_review(team):
