@@ -229,6 +229,9 @@ def _with_flips(
         finding = Finding("stable_answer", f"unstable: the same input got {shares}")
         others = (f for f in base.findings if f.check != "stable_answer")
         base = replace(base, findings=(*job.check_settings.apply([finding]), *others))
+    if case.expect is None and base.before is None and expected not in (None, base.answer):
+        # A baseline stores this answer, so it must be the one that the samples were held to.
+        base = replace(base, answer=expected, answered=min(answers[expected], base.samples))
     if case.expect is None and base.answer_before not in (None, expected) and base.status == "pass":
         # Its input was edited, so it is held to nothing, but the new answer may be no better.
         base = replace(base, former_answer=base.answer_before)

@@ -265,7 +265,7 @@ def _entry(samples: Samples, result: Result) -> Entry:
         case=result.case,
         variant=result.variant,
         provider=result.provider,
-        **asdict(replace(batch, answer=result.answer)),
+        **asdict(replace(batch, answer=result.answer, answered=result.answered)),
         input=samples.input_digest,
         expect=samples.expect_digest,
         conditions=samples.conditions,
