@@ -27,7 +27,7 @@ def handle(text):
     return ask() or "Sorry."
 
 if __name__ == "__main__":
-    print(json.dumps({"outcome": "done", "answer": handle("")}))
+    print(json.dumps({"outcome": "completed", "answer": handle("")}))
 """
 KEY = {"MY_KEY": "zq9-made-up-provider-key"}
 APP = {"kind": "contract", "app": {"python": "shop:handle", "model": "own"}}
@@ -95,12 +95,12 @@ def test_a_refusal_that_never_had_a_reply_only_warns(project, model):
 def test_an_agent_that_hides_a_refusal_fails(project, model):
     agent = {"run": ["python", "shop.py"]}
     suite = {"kind": "faults", "providers": ["p"], "agent": agent, "task": "Say hi", "samples": 1}
-    world = {"tools": {"look": {"kind": "read"}}}
-    case = {"faults": {"model": ["outage"]}, "expect": {"may_not_fire": True}}
+    world = {"tools": {"pay": {"writes": {}}}}
+    case = {"inject": {"model": ["outage"]}, "expect": {"may_not_fire": True}}
     project.write("suites/agent.yaml", suite | {"world": world, "cases": {"one": case}})
     edit(project, "shop.py", '"Bearer " + ', "")
     ran = project.invary("run", "agent", "--mode", "live", env=KEY)
-    assert (ran.code, "HTTP 401" in ran.out) == (1, True), ran.out
+    assert (ran.code, "HTTP 401" in ran.out) == (1, True), ran.text
 
 
 @pytest.mark.parametrize(
