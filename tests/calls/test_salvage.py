@@ -1,0 +1,165 @@
+"""Cassettes that a hand or a merge has changed. All traffic here is constructed."""
+
+import json
+
+import pytest
+from forges.git import Git
+from support.endpoint import says
+
+from invary_ci.calls.cassette import Cassette, Interaction, Slot
+from invary_ci.calls.cassette_file import parse_cassette, write_cassette
+from invary_ci.gate.evidence import Origin
+
+CASSETTE = "cassettes/s/p/hello.json"
+RULES = [
+    f"Rule {n}: always be kind to the customer, and never promise a refund." for n in range(60)
+]
+PROMPT = "\n".join(RULES)
+
+
+def prompt(project, text):
+    cases = {"hello": {"input": "Hello", "assert": [{"contains": "Hi"}]}}
+    project.write("suites/s.yaml", {"kind": "contract", "system": text, "cases": cases})
+
+
+def commit(git):
+    git("add", "--all")
+    git("commit", "--quiet", "--allow-empty", "--message", "Change")
+
+
+@pytest.fixture
+def git(project, endpoint):
+    project.providers(p=endpoint(lambda _: says("Hi")))
+    project.write(".gitignore", ".report.json\n")
+    prompt(project, PROMPT)
+    project.record_and_accept()
+    git = Git(project.root)
+    git("init", "--quiet")
+    git("checkout", "--quiet", "-B", "main")
+    commit(git)
+    git("checkout", "--quiet", "-b", "topic")
+    return git
+
+
+def in_calls(change):
+    def edit(text):
+        data = json.loads(text)
+        change(data["interactions"])
+        return json.dumps(data)
+
+    return edit
+
+
+@pytest.fixture
+def text(tmp_path):
+    origin = Origin(share=1e-05)
+    calls = [
+        Interaction(Slot("v", n), "u", PROMPT.encode(), 200, "", "嗨".encode(), "t", 1, origin)
+        for n in range(3)
+    ]
+    write_cassette(tmp_path / "c.json", Cassette(calls))
+    return (tmp_path / "c.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("edit", "unsound"),
+    [
+        (lambda text: text.replace("Rule 7", "Article 7"), 3),
+        (lambda text: text.replace("嗨", "哈", 1), 1),
+        (lambda text: text.replace('"sample": 2', '"sample": 3'), 1),
+        (lambda text: text.replace("1e-05", "0.5", 1), 1),
+        (in_calls(lambda calls: calls.pop()), 2),
+        (in_calls(lambda calls: calls.pop(0)), 0),
+        (in_calls(lambda calls: calls.append(calls[0])), 0),
+    ],
+)
+def test_an_edit_is_seen_with_the_calls_that_it_spoils(text, edit, unsound):
+    found = parse_cassette(edit(text), "c")
+    assert (found.state, sum(bool(c.edited) for c in found.interactions)) == ("edited", unsound)
+
+
+def test_another_spelling_is_no_edit(text):
+    spelt = json.dumps(json.loads(text), sort_keys=True, indent="\t").replace("1e-05", "0.00001")
+    assert parse_cassette(spelt, "c").state == "recorded"
+
+
+def test_an_edit_stands_only_once_it_is_accepted_and_is_then_listed(project, git):
+    sound = project.read(CASSETTE)
+    project.write(CASSETTE, ("\ufeff" + sound.replace("\n", "\r\n")).encode())
+    assert project.run("--base", "main").code == 0
+    project.write(CASSETTE, sound.replace("kind", "very rude").encode())
+    prompt(project, PROMPT.replace("kind", "very rude"))
+    edited, ran = project.snapshot(), project.run()
+    assert (ran.code, project.snapshot()) == (2, edited)
+    assert "edited by hand" in ran.out and "invary accept" in ran.out
+    assert "edited by hand" in project.invary("validate").text
+    assert "edits by hand in 1 cassette" in project.invary("accept").text
+    assert project.run().code == 0
+    listed = project.run("--base", "main")
+    assert listed.code != 0 and "without recording anew" in listed.out
+    assert project.run("--mode", "record").code == 0
+    assert "without recording anew" not in project.run("--base", "main").out
+
+
+def test_only_an_edited_reply_is_recorded_again(project, git):
+    project.write(CASSETTE, project.read(CASSETTE).replace("Hi", "Hi there", 1).encode())
+    assert project.run("--mode", "missing").report["calls"] == {"live": 1, "replayed": 2}
+    assert (project.run().code, "Hi there" in project.read(CASSETTE)) == (0, False)
+
+
+def test_an_older_cassette_is_held_to_its_baseline(project, git):
+    data = json.loads(project.read(CASSETTE))
+    for call, whole in zip(
+        data["interactions"], parse_cassette(project.read(CASSETTE), "c").interactions, strict=True
+    ):
+        call["request"]["body"] = whole.request.decode()
+        del call["response"]["invary"]["request"], call["response"]["invary"]["digest"]
+    old = json.dumps(data | {"metadata": {"invary": 2}})
+    project.write(CASSETTE, old.encode())
+    assert project.run().code == 0
+    project.write(CASSETTE, old.replace("kind", "rude").encode())
+    prompt(project, PROMPT.replace("kind", "rude"))
+    ran = project.run()
+    assert (ran.code, "edited by hand" in ran.out) == (2, True)
+    assert (project.invary("accept").code, project.run().code) == (0, 0)
+
+
+OURS, THEIRS = PROMPT.replace("Rule 3:", "Ours:"), PROMPT.replace("Rule 50:", "Theirs:")
+BOTH = OURS.replace("Rule 50:", "Theirs:")
+
+
+@pytest.mark.parametrize(
+    ("theirs", "merged", "is_committed", "live"),
+    [
+        (THEIRS, BOTH, True, 3),
+        (THEIRS, THEIRS, False, 0),
+        (PROMPT.replace("Rule 3:", "Theirs:"), OURS, True, 0),
+    ],
+    ids=["both edits", "theirs, from git", "ours, from the markers"],
+)
+def test_one_command_mends_a_merge(project, git, theirs, merged, is_committed, live):
+    for branch, text in (("topic", theirs), ("main", OURS)):
+        git("checkout", "--quiet", branch)
+        prompt(project, text)
+        assert (project.run("--mode", "missing").code, project.invary("accept").code) == (0, 0)
+        commit(git)
+    with pytest.raises(Exception, match=r"merge|CONFLICT"):
+        git("merge", "topic")
+    prompt(project, merged)
+    if is_committed:
+        commit(git)
+    assert "<<<<<<<" in project.read(CASSETTE) and "<<<<<<<" in project.read("baselines/s.json")
+    assert "--mode missing" in project.run().err
+    ran = project.run("--mode", "missing")
+    assert (ran.code, ran.report["calls"]["live"]) == (0, live), ran.text
+    assert project.run().report["calls"] == {"live": 0, "replayed": 3}
+    assert len(parse_cassette(project.read(CASSETTE), "c").interactions) == 3
+
+
+def test_a_resolved_baseline_asks_as_much_as_either_side(project, git):
+    strict = project.read("baselines/s.json")
+    lenient = strict.replace('"passed": 3', '"passed": 1')
+    conflict = f"<<<<<<< HEAD\n{lenient}||||||| base\nx\n=======\n{strict}>>>>>>> topic\n"
+    project.write("baselines/s.json", conflict.encode())
+    assert project.run("--mode", "missing").code == 0
+    assert project.read("baselines/s.json") == strict
