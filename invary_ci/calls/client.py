@@ -4,7 +4,7 @@ import asyncio
 import os
 import random
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import nullcontext, suppress
 from email.utils import parsedate_to_datetime
 
@@ -111,10 +111,11 @@ class Limits:
         self.concurrency = concurrency
         self.sent = 0
         self.in_flight = asyncio.Semaphore(concurrency) if concurrency else nullcontext()
+        self.halt: Callable[[], Problem | None] = lambda: None  # why no reply could be kept
 
     def exhausted(self) -> Problem | None:
         if self.max_calls is None or self.sent < self.max_calls:
-            return None
+            return self.halt()
         remedy = "Raise --max-calls; --dry-run counts the calls."
         return Problem("budget", f"the budget of {self.max_calls:,} calls ran out", remedy)
 

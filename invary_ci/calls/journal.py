@@ -14,7 +14,7 @@ from invary_ci.calls.cassette import Interaction, time_stamp
 from invary_ci.calls.cassette_file import read_cassette
 from invary_ci.calls.packing import Packer, Unpacker
 from invary_ci.calls.stored_call import StoredCall, encoded, read_call, stored_call
-from invary_ci.common.errors import InvaryError
+from invary_ci.common.errors import InvaryError, Problem
 from invary_ci.common.files import MEGABYTE, NO_ROOM, local_folder, unwritable
 from invary_ci.common.records import digest, read_record
 from invary_ci.wire.values import loads
@@ -39,6 +39,9 @@ class Journals:
         self.root, self._occasion = root, occasion
         self.error: InvaryError | None = None  # of a file not written; nothing more is paid for
         self.spent: list[Path] = []  # those whose cassettes are saved
+
+    def problem(self) -> Problem | None:
+        return Problem("unjudgeable", self.error.cause, self.error.remedy) if self.error else None
 
     def path_of(self, cassette: str) -> Path:
         return self.root / FOLDER / f"{digest(self._occasion, cassette)}.jsonl"

@@ -171,6 +171,8 @@ class _Run:
         self._plan, self._progress = plan, progress or (lambda done, total: None)
         self._observer = observer or Observer()
         self._resources = Resources(plan.project, plan.options, _open_clients(plan))
+        for client in self._resources.clients.values():
+            client.limits.halt = self._resources.journals.problem
         for task in (task for task in plan.tasks if task.suite.target.runs_code):
             samples = plan.options.samples_for(task.case.samples) * len(task.case.variants)
             self._resources.planned[task.suite.name, task.provider.name] += samples

@@ -17,6 +17,7 @@ from typing import Any, Literal, Self, TypeVar
 from invary_ci.common.files import MEGABYTE
 from invary_ci.common.redaction import SHORTEST_SECRET
 from invary_ci.project.program import Program
+from invary_ci.run.orphans import note_group
 
 MOST_OUTPUT_BYTES = 8 * MEGABYTE
 TICK = 0.05
@@ -200,6 +201,7 @@ class Process(asyncio.SubprocessProtocol):
 
     def connection_made(self, transport: Any) -> None:
         self._transport, self.pid = transport, transport.get_pid()
+        note_group(self.pid, is_running=True)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if len(self.stdout) + self._logged_bytes + len(data) > self._most_piped:
@@ -216,6 +218,7 @@ class Process(asyncio.SubprocessProtocol):
     def process_exited(self) -> None:
         if self._ends_group:
             self.stop()
+        note_group(self.pid, is_running=False)
         self.exit_code = self._transport.get_returncode() or 0
         self.exited.set()
 

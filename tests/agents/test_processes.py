@@ -70,6 +70,19 @@ def test_an_interrupt_ends_the_agents(shop):
     assert not any(map(is_running, pids.read_text().split()))
 
 
+def test_no_agent_outlives_a_killed_invary(shop):
+    shop.faults("hangs", shop.script("hangs", LEAVES_A_CHILD + "child.wait()"))
+    pids = shop.write("pids", "")
+    with shop.start("run") as process:
+        while not pids.read_text() and process.poll() is None:
+            time.sleep(0.02)
+        process.kill()
+    deadline = time.monotonic() + 20
+    while any(map(is_running, pids.read_text().split())):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
 def test_the_service_behaves_as_a_real_one(shop):
     probe = """
         import urllib.request

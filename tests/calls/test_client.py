@@ -363,7 +363,7 @@ def test_a_private_certificate_authority(project, endpoint):
 
 
 @pytest.mark.parametrize(
-    ("stop", "left"), [(signal.SIGINT, 8), (signal.SIGTERM, 8), (signal.SIGKILL, 9)]
+    ("stop", "left"), [(signal.SIGINT, 8), (signal.SIGTERM, 8), (signal.SIGKILL, 8)]
 )
 def test_a_stopped_recording_goes_on_from_where_it_was(project, endpoint, stop, left):
     reached, release = threading.Event(), threading.Event()

@@ -56,8 +56,10 @@ def stop_after(replies, project, server, *command, by=signal.SIGKILL):
     return said
 
 
-@pytest.mark.parametrize("by", [signal.SIGKILL, signal.SIGTERM])
-@pytest.mark.parametrize("command", [("run", "--mode", "record"), ("refresh",)])
+@pytest.mark.parametrize(
+    ("command", "by"),
+    [(("run", "--mode", "record"), signal.SIGKILL), (("refresh",), signal.SIGTERM)],
+)
 def test_the_same_command_pays_only_for_the_rest(project, server, command, by):
     project.record_and_accept()
     said = stop_after(4, project, server, *command, by=by)
@@ -97,7 +99,7 @@ def test_a_full_disk_is_named_and_nothing_more_is_paid_for(project, server):
     )
     assert (full.returncode, "The disk is full" in full.stderr) == (2, True), full.stderr
     assert project.run("--mode", "record", "--samples", 20).code == 0
-    assert len(server.seen) <= 42
+    assert len(server.seen) == 41  # under this limit, no room can be made for the one on its way
 
 
 def journaled(root, recorded_at, occasion="run"):

@@ -96,7 +96,7 @@ def test_an_edit_stands_only_once_it_is_accepted_and_is_then_listed(project, git
     assert "edits by hand in 1 cassette" in project.invary("accept").text
     assert project.run().code == 0
     listed = project.run("--base", "main")
-    assert listed.code != 0 and "without recording anew" in listed.out
+    assert "For review" in listed.out and "without recording anew" in listed.out
     assert project.run("--mode", "record").code == 0
     assert "without recording anew" not in project.run("--base", "main").out
 

@@ -11,8 +11,8 @@ def test_init_adds_to_an_existing_file_once_and_git_reads_it(project):
     assert path.read_bytes().startswith(own + b"\n") and not lacking_attributes(path.read_bytes())
     cassette = git("check-attr", "--all", "cassettes/s/p/c.json")
     assert "linguist-generated: set" in cassette and "text: unset" in cassette
-    assert git("check-ignore", ".invary/oversize/a.json", "cassettes/a.json").split() == [
-        ".invary/oversize/a.json"
+    assert git("check-ignore", ".invary/journal/a.json", "cassettes/a.json").split() == [
+        ".invary/journal/a.json"
     ]
     baseline = git("check-attr", "--all", "baselines/s.json")
     assert "eol: lf" in baseline and "generated" not in baseline
