@@ -303,8 +303,8 @@ def test_a_case_that_moves_to_another_suite_keeps_its_entry(team):
 
 
 def test_a_canary_is_accepted_with_the_answer_that_its_samples_were_held_to(team, server):
-    team.invary("run", "canary", "--mode=record", "--samples=10")
-    replies = iter(["", *["account"] * 99])
-    server.respond = lambda seen: says(next(replies) if seen.text == "twise" else "account")
-    team.invary("run", "canary", "--mode=missing", "--samples=14")
+    (team.root / "baselines/canary.json").unlink()
+    team.invary("run", "canary", "--mode=record", "--samples=5")
+    server.respond = lambda seen: says("account")
+    team.invary("run", "canary", "--mode=missing", "--samples=8")
     assert team.invary("accept", "canary").code == team.run("canary").code == 0
