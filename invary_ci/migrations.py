@@ -9,8 +9,10 @@ import re
 from base64 import b64decode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import permutations
 from typing import Any, NamedTuple
 
+from invary_ci.common.holes import HOLE
 from invary_ci.common.names import matched_url
 from invary_ci.common.records import UNKNOWN, digest
 from invary_ci.wire.chat.streams import merged
@@ -20,6 +22,7 @@ from invary_ci.wire.values import Json, loads, mapping, sequence
 CassetteOf = Callable[[str, str], Any]  # from a case and a provider, its parsed file or None
 
 _DAMAGED = (AttributeError, LookupError, TypeError, ValueError)
+_NAME_OR_NUMBER = re.compile(r"(<time>|<id-\d+>|(?<![A-Za-z0-9])\d{8,19}(?![A-Za-z0-9]))")
 # What the editions 1 and 2 of a baseline of format 2 stood for. A check that only a key of its own
 # turns on was never advisory, and so is in both.
 _FIRST_CHECKS = """
@@ -49,6 +52,9 @@ def migrate_cassette(data: Json) -> None:
             if not facts.get("run"):
                 _call_1_to_2(request, facts)
             facts["run"] = facts.get("run", 0) + has_first_format
+        _name_numbers_that_varied(pairs)
+        for request, facts in pairs:
+            _list_holes(request, facts)
             _call_2_to_3(facts)
 
 
@@ -71,6 +77,57 @@ def _call_1_to_2(request: Json, facts: Json) -> None:
             if fragments := sequence(message.get("reasoning_details")):
                 message["reasoning_details"] = merged(fragments)
         request["body"] = request_bytes(body).decode()
+
+
+def _list_holes(request: Json, facts: Json) -> None:
+    """Each placeholder becomes a hole. Of a word, nothing is known but that it varies."""
+    values = facts.pop("values", {})
+    facts.pop("written", None)
+    exact = b64decode(facts.get("request_base64", "")).decode("latin-1")
+    names = HOLE.findall(request["uri"] + (exact or request["body"] or ""))
+    times = (f"time-{n}" for n in range(1, names.count("time") + 1))
+    holes = {name: "" for name in names if name != "time"} | {t: values.get(t, "") for t in times}
+    facts["holes"] = holes
+
+
+def _name_numbers_that_varied(pairs: list[tuple[Json, Json]]) -> None:
+    """A long number was stored as it was, and excused in each replay if other samples of its run
+    had something else there. After the first turn it may differ by what the model said, so only a
+    placeholder counts there.
+    """
+    own = [(r, f) for r, f in pairs if r["body"] and f.get("source") != "former"]
+    alike: dict[tuple[Any, ...], list[tuple[int, list[str]]]] = {}
+    for request, facts in own:
+        pieces, turn = _NAME_OR_NUMBER.split(request["body"]), facts.get("turn", 0)
+        place = facts["variant"], facts["run"], turn, len(pieces)
+        alike.setdefault(place, []).append((facts["sample"], pieces))
+    varied: dict[tuple[str, int], set[str]] = {}
+    for (variant, _, turn, _), calls in alike.items():
+        for (sample, ours), (_, theirs) in permutations(calls if len(calls[0][1]) > 1 else (), 2):
+            is_first = not turn and ours[::2] == theirs[::2]
+            varied.setdefault((variant, sample), set()).update(
+                a
+                for a, b in zip(ours[1::2], theirs[1::2], strict=True)
+                if a.isdigit() and a != b and (is_first or b.startswith("<id"))
+            )
+    for request, facts in own:
+        if numbers := varied.get((facts["variant"], facts["sample"])):
+            request["body"] = _with_names(request["body"], numbers)
+            facts["renamed"] = facts.get("renamed", {}) | {f"id-{n}": n for n in sorted(numbers)}
+
+
+def _with_names(body: str, numbers: set[str]) -> str:
+    def named(text: str) -> str:
+        return _NAME_OR_NUMBER.sub(lambda m: f"<id-{m[0]}>" if m[0] in numbers else m[0], text)
+
+    def in_json(token: re.Match[str]) -> str:
+        """A number's hole is a text."""
+        if token[0].startswith('"'):
+            return named(token[0])
+        return f'"{named(token[0])}"' if token[0] in numbers else token[0]
+
+    is_json = isinstance(loads(body), dict | list)
+    return re.sub(r'"(?:[^"\\]++|\\.)*+"|[-+.\w]+', in_json, body) if is_json else named(body)
 
 
 def _call_2_to_3(facts: Json) -> None:

@@ -87,13 +87,14 @@ class Trace(Struct, kw_only=True):
     # be there to find one, so `redact` what is shown or stored.
     outputs: tuple[str, ...] = ()
     redact: Callable[[Any], Any] = lambda value: value  # in a text or a record
-    with_holes: Callable[[str], str] = str  # the same text whatever this machine's secrets are
+    with_holes: Callable[[str], str] = str  # the same whatever this machine's secrets and paths are
     error: Flaw | None = None  # the user's code failed
     error_line: int | None = None  # of its case's own file
     may_vary: bool = False  # and might not, on the same replies
     log: str = ""  # its tail
     problem: Problem | None = None  # why it cannot be judged
-    lost_write: Problem | None = None  # a recorded call that it no longer makes
+    # It no longer makes a recorded write, or its new recording does not replay.
+    departure: Problem | None = None
     skipped: str | None = None  # why the user's own code says that it is not to be judged
     is_test: bool = False
     is_expected_to_fail: bool = False

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from invary_ci.calls.cassette import Slot
 from invary_ci.checks.assertions.sample import SampleCall
 from invary_ci.common.records import digest
 from invary_ci.gate.evidence import Source
+from invary_ci.proxy.naming import Names
 from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.job import Job
@@ -48,12 +49,12 @@ class AgentTrace(Trace, kw_only=True, dict=True):
     # The checks get the episode whole, since a secret that leaks is what some look for.
     episode: Episode
     secrets: ProgramSecrets
+    names: Names
 
     @cached_property
     def transcript(self) -> Transcript:
-        scenario = self.given.scenario
-        volatile = scenario.agent.network.volatile
-        return Transcript(self.episode, scenario.fixed_text, volatile, self.secrets.redact)
+        fixed, words = self.given.scenario.fixed_text, self.names.word_patterns()
+        return Transcript(self.episode, fixed, words, self.secrets.redact)
 
     @cached_property
     def outflow(self) -> Outflow:
@@ -77,11 +78,16 @@ class AgentTarget(Target):
         return files_named(root, self._agent.command[1:])
 
     async def run(self, given: Input, slot: Slot, source: Source, job: Job) -> Trace:
+        assert isinstance(given, Delivery)
+        recording = Recording(job.recorder, slot, given.scenario.agent, given.scenario.fixed_text)
+        return await job.paths[slot.variant].sample(
+            recording, partial(self._run, given, source, job)
+        )
+
+    async def _run(self, given: Delivery, source: Source, job: Job, recording: Recording) -> Trace:
         from invary_ci.agents.sandbox.episode import run_episode  # it loads tornado
 
-        assert isinstance(given, Delivery)
-        scenario, resources = given.scenario, job.resources
-        recording = Recording(job.recorder, slot, scenario.agent, scenario.fixed_text)
+        scenario, resources, slot = given.scenario, job.resources, recording.first
         alone = resources.shared_state if scenario.world.is_shared else nullcontext()
         async with alone, resources.processes:
             episode = await run_episode(scenario, job.project.root, recording)
@@ -97,10 +103,12 @@ class AgentTarget(Target):
             # Not of a control: nothing beside it could be judged if an assertion failed.
             outputs=() if slot.variant == CONTROL else tuple(answers) or ("",),
             redact=secrets.redact_in,
+            with_holes=recording.portable,
             log=secrets.redact("".join(run.stderr for run in episode.runs)),
             problem=secrets.redact_in(episode.problem),
             episode=episode,
             secrets=secrets,
+            names=recording.names,
         )
 
 

@@ -43,15 +43,14 @@ class Interaction(Struct, frozen=True):
     recorded_at: str
     latency_ms: int
     origin: Origin = _NO_ORIGIN
-    # An agent's ids and times that the reply repeats, by their names in the stored request.
+    # The values that the reply repeats, by the names of their holes.
     renamed: dict[str, str] = {}
     method: str = "POST"
     headers: str = ""  # a digest of those that the user set
     target: Target = "chat"
     features: str = ""  # the program's headers that change what the provider does
-    # What each name in the stored request stood for: a time itself, or an id's digest.
-    values: dict[str, str] = {}
-    written: tuple[str, ...] = ()  # the names of the times that also stood in the user's files
+    # Those of the stored request, by name: a time as it was, or the form of a word if it is known.
+    holes: dict[str, str] = {}
     # Of another host's reply, the few that a program acts on, such as `location`.
     reply_headers: dict[str, str] = {}
     named_model: str = ""  # by an application, whose request has the provider's model in its place

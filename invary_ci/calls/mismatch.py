@@ -21,6 +21,7 @@ _ROOM = 80  # characters of what was removed, and of what was added
 class Mismatch(NamedTuple):
     why: str
     edit: str = ""  # where the request itself differs: how
+    aside: str = ""  # another remedy than to record it
 
 
 def explain_miss(every: Sequence[Interaction], asked: Interaction) -> Mismatch:
@@ -47,6 +48,7 @@ def explain_miss(every: Sequence[Interaction], asked: Interaction) -> Mismatch:
     if not found:
         return Mismatch("the cassette is empty")
     nearest = min(found, key=len)
+    nearest.sort(key=lambda each: each.is_of_order)
     more = f"; and {len(nearest) - _MOST_SHOWN} more" if len(nearest) > _MOST_SHOWN else ""
     shown = "; ".join(map(_in_words, nearest[:_MOST_SHOWN])) or "in its spelling alone"
     edit = f"{shown}{more}"

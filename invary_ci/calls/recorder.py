@@ -107,6 +107,7 @@ class Recorder:
         self._resumed_bytes = 0
         self._journal, self._takes_edits = journal, takes_edits
         self._resumed: set[int] = set()  # the journal's calls that this run has taken over
+        self._resumed_samples: set[SampleKey] = set()
         self._notes: dict[SampleKey, dict[str, Any]] = {}
         self._a_call_failed = False
         self._problem: Problem | None = None  # that ends all further calls
@@ -182,6 +183,7 @@ class Recorder:
             self._used[id(found)] = found
             return self.replay(found, provider)
         self._resumed.add(id(found))
+        self._resumed_samples.add(found.slot.sample_key)
         call = replace(found, origin=replace(found.origin, run=self.run, share=None))
         self._resumed_bytes += len(call.body)
         if not self._add(call):
@@ -204,9 +206,10 @@ class Recorder:
             cause = f"there is no cassette {self.name}"
             return Problem("unrecorded", cause, remedy, detail="no cassette", flags=flags)
         own = [each for each in self.cassette.interactions if each.origin.source != "former"]
-        why, edit = explain() or explain_miss(own, asked)
+        why, edit, aside = explain() or explain_miss(own, asked)
         cause = f"no recording in {self.name}: {why}"
-        return Problem("unrecorded", cause, remedy, "edited" if edit else "", edit or why, flags)
+        code: Literal["", "edited"] = "edited" if edit else ""
+        return Problem("unrecorded", cause, remedy + aside, code, edit or why, flags, aside)
 
     def keep(self, asked: Interaction, got: Received, is_evidence: bool = False) -> Exchange:
         """Records a live reply. An error is recorded only if it `is_evidence`."""
@@ -215,6 +218,17 @@ class Recorder:
             return Exchange(got.reply, live_calls=got.attempts, status=got.status)
         origin = self.origins.get(asked.slot.sample_key, Origin(run=self.run))
         return self._paid(asked, got, origin)
+
+    def amend(self, call: Interaction) -> None:
+        """A new call is stored in another form, as its holes become known."""
+        self._fresh[call.slot] = call
+        # What was resumed may turn out to answer another request, and so stays as it was paid for.
+        if self._journal and call.slot.sample_key not in self._resumed_samples:
+            self._journal.add(call)
+
+    def forget(self, sample: SampleKey) -> None:
+        """Its new calls, before it is taken again."""
+        self._fresh = {slot: c for slot, c in self._fresh.items() if slot.sample_key != sample}
 
     async def ask_former(self, request: bytes, slot: Slot) -> Exchange:
         """A new sample is live, since an older reply could not show how the model does today."""

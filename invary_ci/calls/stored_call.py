@@ -27,8 +27,7 @@ class _Facts(Record, frozen=True, kw_only=True):
     renamed: dict[str, str] = {}
     target: Target = "chat"
     features: str = ""
-    values: dict[str, str] = {}
-    written: tuple[str, ...] = ()
+    holes: dict[str, str] = {}
     reply_headers: dict[str, str] = {}
     named_model: str = ""
     provider: str = ""

@@ -89,6 +89,7 @@ class Problem(Struct, frozen=True, omit_defaults=True):
     code: Literal["", "edited", "rejected"] = ""
     detail: str = ""  # of a missing recording: what cases that lack one for one reason share
     flags: str = ""  # of `invary run`, where those are the whole remedy
+    aside: str = ""  # how the remedy ends, after its command
 
     def after(self, words: str) -> "Problem":
         return replace(self, cause=words + self.cause, code="")

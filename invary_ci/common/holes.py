@@ -14,11 +14,12 @@ UNIQUE_LENGTH = 8  # two shorter words may be equal by chance
 
 _LETTER = r"[^\W\u2e80-\U0003ffff]"  # Chinese has no spaces, and so is never part of a word
 # A UUID is never cut: some kinds begin with the hour or end with the machine, which two runs share.
-_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-_PART = re.compile(rf"<id-\d+>|(?:{_UUID}|{_LETTER})+|-")
+UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_PART = re.compile(rf"<id-\d+>|(?:{UUID}|{_LETTER})+|-")
 _WORD = re.compile(rf"(?:{_LETTER}++|-)*+")
 _BASE64 = re.compile(rf"(?:{_LETTER}++|[-+/=])*+")
 _TOKEN = re.compile(rf"(?:{_LETTER}++|[-+/=]|<id-\d+>)++|\0+|\x01+|\s+|.", re.DOTALL)
+_SHORT_NUMBER = re.compile(r"[\d.]{1,7}")
 _SIGN = re.compile(r"([+/=])")
 
 Place = tuple[int, int]  # a start and an end
@@ -80,10 +81,17 @@ class Fit:
         self.values = dict(values or {})
         self.times: list[str] = []  # all have one name: whether two readings are equal is chance
         self.places: dict[Place, str] = {}  # of the words in the last text, with their holes
+        self.edit: tuple[str, str] | None = None  # a recorded time, and another date in its place
+        self._loose: Sequence[Place] = ()
 
-    def text(self, stored: str, now: str, declared: Sequence[Place] = ()) -> bool:
-        """What is `declared` to vary fills a hole, whatever it holds."""
+    def text(
+        self, stored: str, now: str, declared: Sequence[Place] = (), loose: Sequence[Place] = ()
+    ) -> bool:
+        """What is `declared` to vary fills a hole, whatever it holds. A short number that is
+        `loose` may differ from place to place: two durations were equal only by chance.
+        """
         self.places = {}
+        self._loose = [(a, b) for a, b in loose if _SHORT_NUMBER.fullmatch(now, a, b)]
         if stored == now:
             return True
         first, *rest = HOLE.split(stored)
@@ -114,6 +122,7 @@ class Fit:
             yield at + len(name) + 2
         if name in self.values:
             yield at + len(self.values[name])
+            yield from (end for start, end in self._loose if start == at)
             return
         if name == "time":
             yield from (end for start, end in readings_in(text) if start == at)
@@ -135,6 +144,8 @@ class Fit:
     def _fill(self, name: str, text: str, place: Place) -> bool:
         value = text[slice(*place)]
         if name != "time":
+            if place in self._loose:
+                self.values[name] = value
             if is_bound := self.bind(name, value):
                 self.places[place] = name
             return is_bound
@@ -142,6 +153,7 @@ class Fit:
             old = self._examples.get(f"time-{len(self.times) + 1}")
             is_now = self._clock.shows(value) and layout_of(value) == layout_of(old or value)
             if old is None or not (is_now or value == old):  # a constant is today's for one day
+                self.edit = (old, value) if old else None
                 return False
         self.times.append(value)
         return True

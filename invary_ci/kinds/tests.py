@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -23,6 +23,7 @@ from invary_ci.project.config import PROVIDER_NAMES, SAMPLING, Project
 from invary_ci.project.program import read_command
 from invary_ci.project.reading import SuiteFile
 from invary_ci.project.shapes import TEXT, about, fields, one_or_more, record, words
+from invary_ci.proxy.recording import Recording
 from invary_ci.results.result import Result
 from invary_ci.run.job import Job, in_own_loop
 from invary_ci.run.judging import code_check, judge_trace
@@ -140,8 +141,14 @@ class PytestTarget(Target):
 
     async def run(self, given: Input, slot: Slot, source: Source, job: Job) -> Trace:
         assert isinstance(given, PytestId)
-        trace = Trace(given=given, slot=slot, source=source, is_test=True)
-        ending = await run_app(self._app, json.dumps(given.node_id), given.node_id, trace, job)
+        recording = Recording(job.recorder, slot, self._app, given.node_id)
+        return await job.paths[slot.variant].sample(
+            recording, partial(self._run, given, source, job)
+        )
+
+    async def _run(self, given: PytestId, source: Source, job: Job, recording: Recording) -> Trace:
+        trace = Trace(given=given, slot=recording.first, source=source, is_test=True)
+        ending = await run_app(self._app, json.dumps(given.node_id), recording, trace, job)
         if not trace.problem:
             trace.skipped = ending.skipped
             trace.is_expected_to_fail = ending.is_expected_to_fail and not ending.skipped

@@ -1,128 +1,146 @@
-"""Whether a request is the one that was recorded, but for what varies by itself.
+"""Whether a request is the one that was recorded, but for what fills its holes."""
 
-Names alone cannot tell: a constant date is today's for one day, and parallel calls meet their ids
-in any order. So the request is laid beside the recording, and each difference must be explained.
-"""
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+from zlib import crc32
 
-import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from invary_ci.calls.cassette import Interaction, Target
+from invary_ci.common.holes import HOLE, Fit, Place, Variation, variations, with_names
+from invary_ci.common.names import matched_url
+from invary_ci.common.paths import show_path
+from invary_ci.common.redaction import MARK
+from invary_ci.common.volatile import with_local_names
+from invary_ci.proxy.naming import Learned, Names, is_scalar
+from invary_ci.wire.comparing import MODEL_KEY, in_call_order, is_fresh, is_in_schema
 
-from invary_ci.calls.cassette import Interaction
-from invary_ci.common.clock_readings import layout_of
-from invary_ci.common.volatile import SpanKind, with_local_names
-from invary_ci.proxy.naming import Names, id_digest
+Path = tuple[str | int, ...]
 
-# A short random id can happen to have no letter, and is then stored as the number that it may be.
-NAME_OR_NUMBER = re.compile(r"(<time>|<id-\d+>|(?<![A-Za-z0-9])\d{8,19}(?![A-Za-z0-9]))")
+
+class Pair(NamedTuple):
+    """What two requests have at one place, where that is not the same."""
+
+    path: Path
+    key: str  # the nearest, as `Leaf` has it
+    old: Any
+    new: Any
+
+    @property
+    def is_of_texts(self) -> bool:
+        """Or of numbers. A number's hole is a text."""
+        if self.key == MODEL_KEY or not (is_scalar(self.old) and is_scalar(self.new)):
+            return False
+        is_alike = isinstance(self.old, str) == isinstance(self.new, str)
+        return is_alike or bool(HOLE.fullmatch(str(self.old)))
+
+    @property
+    def is_fresh(self) -> bool:
+        return len(self.path) > 1 and is_fresh(self.path[1:])
+
+    @property
+    def where(self) -> str:
+        return "the URL" if self.path == ("url",) else show_path(self.path[1:])
+
+
+def compared(url: str, body: Any) -> dict[str, Any]:
+    """A request in the form in which it is compared and named."""
+    return {"url": matched_url(url), "body": in_call_order(body)}
+
+
+def pairs(old: Any, new: Any, target: Target, path: Path = (), key: str = "") -> Iterator[Pair]:
+    """A difference of shape comes before those within, so that most requests part at once."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        is_ordered = target != "host" and is_in_schema(path[1:])
+        gone, come = [k for k in old if k not in new], [k for k in new if k not in old]
+        now = dict(zip(gone, come, strict=False))  # a key can be a hole too
+        if len(old) != len(new) or (is_ordered and [now.get(k, k) for k in old] != list(new)):
+            yield Pair(path, key, old, new)
+        for own, item in old.items():
+            if own in now:
+                yield Pair((*path, own), "", own, now[own])
+            if (other := now.get(own, own)) in new:
+                yield from pairs(item, new[other], target, (*path, own), own)
+    elif isinstance(old, list) and isinstance(new, list):
+        if len(old) != len(new):
+            yield Pair(path, key, old, new)
+        for number, (a, b) in enumerate(zip(old, new, strict=False)):
+            yield from pairs(a, b, target, (*path, number), key)
+    elif type(old) is not type(new) or old != new:
+        yield Pair(path, key, old, new)
 
 
 class Comparison:
-    """Of one request with one recording. It changes nothing until the caller adopts its `ids`."""
+    """Of one request with one recording. It changes nothing until the caller adopts its `fit`."""
 
-    def __init__(
-        self, recorded: Interaction, names: Names, has_varied: Callable[[str], bool]
-    ) -> None:
-        """`has_varied` says whether a number of the recording is known to differ in each run."""
-        self._recorded, self._names, self._has_varied = recorded, names, has_varied
-        self._clock = names.clock()
-        self.ids = dict(names.ids)
-        self.times: list[str] = []
-        self.numbers: dict[str, str] = {}  # recorded, and now
-        self.edit: tuple[str, str] | None = None  # of a constant that was recorded as a name
+    def __init__(self, recorded: Interaction, names: Names) -> None:
+        self._names = names
+        self.fit = Fit(recorded.holes, names.values, names.clock())
+        self.filled: Learned = {}  # the places of the new request, with their holes
+        self.declared_since: dict[str, str] = {}  # recorded as constants, by their holes' names
 
-    def same(self, old: Any, new: Any) -> bool:
-        if isinstance(old, dict) and isinstance(new, dict):
-            return list(old) == list(new) and all(
-                old[key] == new[key] if key == "model" else self.same(old[key], new[key])
-                for key in old
-            )
-        if isinstance(old, list) and isinstance(new, list):
-            return len(old) == len(new) and all(map(self.same, old, new))
-        if isinstance(old, str) and isinstance(new, str):
-            return self._same_text(old, with_local_names(new, self._names.local))
-        if type(old) is type(new) and old == new:
-            return True
-        is_comparable = old.startswith("<") if isinstance(old, str) else type(old) is int
-        is_number = type(new) in (int, float)
-        return is_comparable and is_number and self._same_text(str(old), str(new))
-
-    def _same_text(self, old: str, new: str) -> bool:
-        if old == new:
-            return True
-        first, *rest = NAME_OR_NUMBER.split(old)
-        if not rest or not new.startswith(first):
+    def same(self, pair: Pair) -> bool:
+        if not pair.is_of_texts:
             return False
-        ends: dict[int, list[tuple[int, SpanKind]]] = {}
-        for start, end, kind in sorted(self._names.spans(new), key=lambda span: -span.end):
-            ends.setdefault(start, []).append((end, kind))
-        at = len(first)
-        for name, following in zip(rest[::2], rest[1::2], strict=True):
-            if new.startswith(name + following, at):
-                at += len(name + following)
-                continue
-            for end, kind in ends.get(at, ()):
-                if new.startswith(following, end) and self._stands_for(name, new[at:end], kind):
-                    at = end + len(following)
-                    break
-            else:
-                return False
-        return at == len(new)
+        names, key, new = self._names, pair.key, pair.new
+        new = with_local_names(new, names.local) if isinstance(new, str) else new
+        declared = names.declared(key, new, names.patterns())
+        users = names.declared(key, new, names.volatile)
+        is_same = self.fit.text(self._with_declared(key, pair.old), str(new), declared, users)
+        self.filled.setdefault((key, str(new)), {}).update(self.fit.places)
+        return is_same
 
-    def _stands_for(self, name: str, value: str, kind: SpanKind) -> bool:
-        if name == "<time>":
-            return self._is_time(value)
-        if name.isdigit():
-            return self._is_number(name, value)
-        return self._is_id(name[1:-1], value, kind)
+    def _with_declared(self, key: str, old: Any) -> str:
+        """A pattern that was added to `volatile` needs no new recording."""
+        text, found = str(old), self._names.declared(key, old, self._names.volatile)
+        holes = [each.span() for each in HOLE.finditer(text)] if found else []
 
-    def _is_time(self, value: str) -> bool:
-        name, constants = f"time-{len(self.times) + 1}", self._names.constants
-        old = self._recorded.values.get(name, "")
-        if name in self._recorded.written and old not in constants and value in constants:
-            self.edit, fits = (old, value), False
-        else:
-            is_alike = layout_of(value) == layout_of(old or value)
-            fits = value == old or (self._clock.shows(value) and is_alike)
-            self.edit = self.edit if fits else (old, value)
-        self.times += [value] * fits
-        return fits
+        def name(place: Place) -> str:
+            value = text[slice(*place)]
+            self.declared_since[own := f"id-{crc32(value.encode(errors='replace'))}"] = value
+            return own
 
-    def _is_id(self, name: str, value: str, kind: SpanKind) -> bool:
-        old, constants = self._recorded.values.get(name), self._names.constants
-        is_id = kind == "id" or value.isdigit()
-        varies = kind == "declared" or (is_id and value not in constants)
-        return (varies or old == id_digest(value)) and self._bind(name, value)
-
-    def _is_number(self, old: str, value: str) -> bool:
-        name = f"id-{old}"
-        if self.ids.get(value) != name:
-            is_alike = len(value) == len(old) and value not in self._names.constants
-            could_vary = old not in self._names.constants and re.fullmatch("[0-9a-fA-F]+", value)
-            if not (is_alike and could_vary and (not value.isdigit() or self._has_varied(old))):
-                return False
-        self.numbers[old] = value
-        return self._bind(name, value)
-
-    def _bind(self, name: str, value: str) -> bool:
-        if value not in self.ids and name not in self.ids.values():
-            self.ids[value] = name
-        return self.ids.get(value) == name
+        free = [(a, b) for a, b in found if not any(a < d and c < b for c, d in holes)]
+        return with_names(text, free, name)
 
 
-def has_varied(number: str, recorded: Interaction, others: Sequence[Interaction]) -> bool:
-    """Whether another sample of the same run sent the same request with something else for it.
+class Difference(NamedTuple):
+    pair: Pair
+    variation: Variation
 
-    After the first turn two numbers may differ by what the model said, so only an id counts there.
-    """
-    own = NAME_OR_NUMBER.split(recorded.request.decode(errors="replace"))
-    for other in others:
-        if (other.origin.run, other.slot.turn) == (recorded.origin.run, recorded.slot.turn):
-            theirs = NAME_OR_NUMBER.split(other.request.decode(errors="replace"))
-            instead = {b for a, b in zip(own, theirs, strict=False) if a == number != b}
-            if len(own) == len(theirs) and any(
-                each.startswith("<id") or (not other.slot.turn and own[::2] == theirs[::2])
-                for each in instead
-            ):
-                return True
-    return False
+    @classmethod
+    def of_shape(cls, pair: Pair) -> "Difference":
+        return cls(pair, Variation("more", (0, len(str(pair.old))), (0, len(str(pair.new)))))
+
+    @property
+    def old(self) -> str:
+        return str(self.pair.old)[slice(*self.variation.first)]
+
+    @property
+    def new(self) -> str:
+        return str(self.pair.new)[slice(*self.variation.second)]
+
+    @property
+    def is_hole(self) -> bool:
+        return self.variation.kind in ("word", "time")
+
+
+def differences_in(pair: Pair, names: Names) -> list[Difference]:
+    """Of two prepared texts, apart from the clock, secrets and what is declared to vary."""
+    old, new, clock = str(pair.old), str(pair.new), names.clock()
+
+    def ignored(value: Any) -> Sequence[Place]:
+        marks = [each.span() for each in MARK.finditer(str(value))]
+        return marks + names.declared(pair.key, value, names.patterns())
+
+    found = (
+        Difference(pair, each)
+        for each in variations(old, new, (ignored(pair.old), ignored(pair.new)))
+    )
+    return [
+        each
+        for each in found
+        if not (each.variation.kind == "time" and clock.shows(each.old) and clock.shows(each.new))
+    ]
+
+
+def has_shape_of(old: Any, new: Any, target: Target) -> bool:
+    return all(each.is_of_texts for each in pairs(old, new, target))

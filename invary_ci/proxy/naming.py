@@ -1,182 +1,137 @@
-"""A request as it is stored: with names in place of the values that vary by themselves."""
+"""A request as it is stored: with holes in place of the values that vary by themselves."""
 
-import hashlib
-import os
-import re
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import lru_cache
+import copy
+from collections.abc import Callable, Sequence
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
-from invary_ci.common.clock_readings import Clock
-from invary_ci.common.files import MEGABYTE
-from invary_ci.common.volatile import (
-    SHORTEST_ID,
-    Span,
-    SpanKind,
-    reading_spans,
-    shaped_spans,
-    with_local_names,
-    with_names,
-)
+from invary_ci.common.clock_readings import Clock, readings_in
+from invary_ci.common.holes import UNIQUE_LENGTH, Place, example_of, with_names
+from invary_ci.common.volatile import SHORTEST_ID, matches_of, whole_word, with_local_names
 from invary_ci.wire.comparing import MODEL_KEY
 
-_CODE = (
-    *(".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".tsx", ".go", ".java", ".kt", ".rb", ".rs"),
-    *(".php", ".cs", ".sh", ".j2", ".jinja", ".jinja2", ".prompt", ".prompty", ".tmpl", ".hbs"),
-)
-_DATA = (".txt", ".md", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".env", ".json", ".csv", ".sql")
-_NOT_WRITTEN = {
-    *("cassettes", "baselines", "invary-reports", "node_modules", "site-packages", "__pycache__"),
-    *("package-lock.json", "pnpm-lock.yaml"),
-}
-# Each new id is searched for in all of it, which takes some milliseconds at this size.
-_MOST_BYTES, _MOST_FILE_BYTES, _MOST_FOLDERS = 16 * MEGABYTE, MEGABYTE, 5000
-_STARTED = time.time()
-_ENCODED_FILE = re.compile(r"[A-Za-z0-9+/=_-]{200,}")  # such as an image, which is no id
+Scalar = str | int | float
+Leaf = tuple[str, str]  # the nearest key, and the text or the number there
+# The places that were seen to vary, each with what tells its hole from others of the same value.
+Learned = dict[Leaf, dict[Place, str]]
+
 _SMALLEST_TIME = 10**9
-
-
-class Constants:
-    """What the user has written down. A value that stands there does not vary by itself."""
-
-    def __init__(self, fixed_text: str, root: Path) -> None:
-        self.fixed_text, self._root = fixed_text, root
-        self._known: dict[str, bool] = {}
-
-    def __contains__(self, value: str) -> bool:
-        if value not in self._known:
-            self._known[value] = value in self.fixed_text or (
-                value.encode(errors="replace") in _project_text(self._root)
-            )
-        return self._known[value]
-
-
-@lru_cache(maxsize=1)
-def _project_text(root: Path) -> bytes:
-    """Code comes first, in case there is not room for all."""
-    texts, room = [], _MOST_BYTES
-    for path in sorted(_files(root), key=lambda path: not path.endswith(_CODE)):
-        with suppress(OSError):
-            about = os.stat(path)
-            # What the program has written in this run may hold the very ids in question.
-            is_output = _STARTED <= about.st_mtime <= time.time()
-            if 0 < about.st_size <= min(room, _MOST_FILE_BYTES) and not is_output:
-                texts.append(Path(path).read_bytes())
-                room -= about.st_size
-    return b"\n".join(texts)
-
-
-def _files(root: Path) -> Iterator[str]:
-    for _, (folder, folders, files) in zip(range(_MOST_FOLDERS), os.walk(root), strict=False):
-        if "pyvenv.cfg" in files or "conda-meta" in folders:
-            folders.clear()
-            continue
-        folders[:] = sorted(filter(_is_written, folders))
-        named = (name for name in sorted(files) if name.endswith(_CODE + _DATA))
-        yield from (os.path.join(folder, name) for name in named if _is_written(name))
-
-
-def _is_written(name: str) -> bool:
-    return name not in _NOT_WRITTEN and (name == ".env" or not name.startswith("."))
 
 
 class Named(Struct):
     document: Any
-    values: dict[str, str]  # as `Interaction` has them
-    written: list[str]
+    holes: dict[str, str]  # as `Interaction` has them
     times: dict[str, str]
 
 
 class Names:
-    """Those of one sample. An id keeps its name, so a repeated and a fresh one stay distinct."""
+    """Those of one sample. A word keeps its name, so a repeated and a fresh one stay distinct."""
 
-    def __init__(
-        self,
-        constants: Constants,
-        local: dict[str, str],
-        patterns: Sequence[str] = (),
-        clock: Callable[[], Clock] = Clock,
-    ) -> None:
-        """`local` gives names to paths and URLs."""
-        self.constants, self.local, self.clock = constants, local, clock
-        self.patterns: Callable[[], Sequence[str]] = lambda: patterns  # a backend adds its ids
-        self._spans: dict[tuple[str, int], list[Span]] = {}  # a conversation repeats its texts
-        self.ids: dict[str, str] = {}  # the name of each value
-        self.redact: Callable[[str], str] = lambda text: text
+    def __init__(self, fixed_text: str, volatile: Sequence[str]) -> None:
+        """`fixed_text` is what the user wrote for the program, in which nothing is volatile."""
+        self.fixed_text, self.volatile = fixed_text, volatile
+        self.local: dict[str, str] = {}  # names for paths and URLs
+        self.patterns: Callable[[], Sequence[str]] = lambda: volatile  # a sandbox adds its ids
+        self.clock: Callable[[], Clock] = Clock
+        self.redact: Callable[[str], str] = str
+        self.learned: Learned = {}
+        self.leaves: set[Leaf] = set()  # all that were named
+        self.values: dict[str, str] = {}  # by the hole's name
+        self._twins: dict[str, str] = {}
+        self._declared: dict[tuple[str, str, bool, int], list[Place]] = {}
 
-    def prepared(self, text: str) -> str:
-        return with_local_names(self.redact(text), self.local)
+    def copy(self) -> "Names":
+        """For a trial, whose holes are filled apart."""
+        other = copy.copy(self)
+        other.values, other._twins = dict(self.values), dict(self._twins)
+        return other
 
-    def spans(self, text: str) -> list[Span]:
-        """All that might vary, in a prepared text. Raises TimeoutError."""
-        patterns = self.patterns()
-        key = text, len(patterns)
-        if key not in self._spans:
-            self._spans[key] = shaped_spans(text, patterns) + reading_spans(text)
-        return self._spans[key]
+    def prepared(self, document: Any) -> Any:
+        """Without secrets, and with the names of this machine's paths."""
 
-    def named(self, document: Any) -> Named:
-        named = Named(None, {}, [], {})
-        named.document = self._walk(document, named, self.clock())
+        def hidden(_: str, value: Scalar) -> Scalar:
+            is_text = isinstance(value, str)
+            return with_local_names(self.redact(str(value)), self.local) if is_text else value
+
+        return mapped(document, hidden)
+
+    def declared(self, key: str, value: Scalar, patterns: Sequence[str]) -> list[Place]:
+        """The matches of the patterns. Raises TimeoutError."""
+        if not patterns:
+            return []
+        text, is_text = str(value), isinstance(value, str)
+        if (own := (key, text, is_text, len(patterns))) not in self._declared:
+            # A small number is a setting such as `max_tokens`, unless a pattern names its key.
+            is_searched = isinstance(value, str) or value >= _SMALLEST_TIME
+            found = matches_of(patterns, text) if is_searched else []
+            field, of_fields = f"{key}: {text}", [each for each in patterns if ": " in each]
+            found += [(0, len(text))] * ((0, len(field)) in matches_of(of_fields, field))
+            self._declared[own] = [
+                (a, b) for a, b in found if b - a < SHORTEST_ID or text[a:b] not in self.fixed_text
+            ]
+        return self._declared[own]
+
+    def named(self, prepared: Any, patterns: Sequence[str]) -> Named:
+        named, clock = Named(None, {}, {}), self.clock()
+
+        def with_holes(key: str, value: Scalar) -> Scalar:
+            text = str(value)
+            self.leaves.add((key, text))
+            declared = dict.fromkeys(self.declared(key, value, patterns), "")
+            words = self.learned.get((key, text), {}) | declared
+            times = [(a, b) for a, b in readings_in(text) if clock.shows(text[a:b])]
+
+            def name(place: Place) -> str:
+                own = text[slice(*place)]
+                if place in times and place not in declared:
+                    time = f"time-{len(named.times) + 1}"
+                    named.times[time] = named.holes[time] = own
+                    return "time"
+                hole = self.name_of(own, words[place])
+                named.holes[hole] = example_of(own)
+                return hole
+
+            is_varying = key != MODEL_KEY and (words or times)
+            return with_names(text, [*words, *times], name) if is_varying else value
+
+        named.document = mapped(prepared, with_holes)
         return named
 
+    def name_of(self, value: str, twin: str = "") -> str:
+        twin = twin if len(value) < UNIQUE_LENGTH else ""
+        for name, own in self.values.items():
+            if own == value and self._twins.get(name, twin) == twin:
+                return name
+        name = next(name for n in count(1) if (name := f"id-{n}") not in self.values)
+        self.values[name], self._twins[name] = value, twin
+        return name
+
+    def without_declared(self, text: str) -> str:
+        text = with_local_names(text, self.local)
+        return with_names(text, self.declared("", text, self.patterns()), lambda _: "volatile")
+
+    def word_patterns(self) -> list[str]:
+        """For a report, which has the words of the holes in other places than the requests do."""
+        words = (each for each in self.values.values() if len(each) >= SHORTEST_ID)
+        return [whole_word(each) for each in words if not self.declared("", each, self.patterns())]
+
     def in_report(self, text: str) -> str:
-        """Ids are numbered afresh, since the order in which they came is chance."""
-        alone = Names(self.constants, self.local, self.patterns(), self.clock)
-        alone.redact = self.redact
-        return str(alone.named(text).document)
-
-    def _walk(self, value: Any, named: Named, clock: Clock) -> Any:
-        if isinstance(value, dict):
-            return {
-                self.redact(key): item if key == MODEL_KEY else self._walk(item, named, clock)
-                for key, item in value.items()
-            }
-        if isinstance(value, list):
-            return [self._walk(item, named, clock) for item in value]
-        if isinstance(value, str):
-            return self._text(self.prepared(value), named, clock)
-        if isinstance(value, int | float) and value >= _SMALLEST_TIME:
-            text = self._text(str(value), named, clock)
-            return value if text == str(value) else text
-        return value
-
-    def _text(self, text: str, named: Named, clock: Clock) -> str:
-        files = [match.span() for match in _ENCODED_FILE.finditer(text)]
-        varying = [
-            Span(start, end, kind)
-            for start, end, shape in self.spans(text)
-            if shape == "declared" or not any(a <= start < b for a, b in files)
-            if (kind := self._varies_as(text[start:end], shape, clock))
-        ]
-        return with_names(text, varying, lambda value, kind: self._name(value, kind, named))
-
-    def _varies_as(self, value: str, shape: SpanKind, clock: Clock) -> SpanKind | None:
-        if shape == "declared":
-            is_fixed = len(value) >= SHORTEST_ID and value in self.constants.fixed_text
-            return None if is_fixed else "id"
-        if shape == "time" or value.isdigit():
-            return "id" if value in self.ids else "time" if clock.shows(value) else None
-        return None if value in self.constants else "id"
-
-    def _name(self, value: str, kind: SpanKind, named: Named) -> str:
-        if kind == "time":  # all get one name: whether two readings are equal is itself chance
-            name = f"time-{len(named.times) + 1}"
-            named.times[name] = named.values[name] = value
-            named.written += [name] * (value in self.constants)
-            return "<time>"
-        if value not in self.ids:
-            taken = set(self.ids.values())
-            self.ids[value] = next(name for n in count(1) if (name := f"id-{n}") not in taken)
-        named.values[self.ids[value]] = id_digest(value)
-        return f"<{self.ids[value]}>"
+        """Words are numbered afresh, since the order in which they came is chance."""
+        alone = Names(self.fixed_text, [*self.patterns(), *self.word_patterns()])
+        alone.clock = self.clock
+        return str(alone.named(self.prepared(text), alone.volatile).document)
 
 
-def id_digest(value: str) -> str:
-    return hashlib.sha256(value.encode(errors="replace")).hexdigest()[:8]
+def mapped(value: Any, change: Callable[[str, Scalar], Scalar], key: str = "") -> Any:
+    """`change` gets each text and number with its nearest key, and each key with none."""
+    if isinstance(value, dict):
+        return {change("", own): mapped(item, change, own) for own, item in value.items()}
+    if isinstance(value, list):
+        return [mapped(item, change, key) for item in value]
+    return change(key, value) if is_scalar(value) else value
+
+
+def is_scalar(value: Any) -> bool:
+    return type(value) in (str, int, float)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import re
 from bisect import insort
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -17,17 +18,18 @@ from invary_ci.calls.cassette import Interaction, Slot, Target
 from invary_ci.calls.mismatch import Mismatch, explain_miss
 from invary_ci.calls.recorder import Exchange, Recorder, headers_digest
 from invary_ci.common.errors import NotJudged, Problem
+from invary_ci.common.holes import Place
 from invary_ci.common.names import matched_url
 from invary_ci.common.records import UNKNOWN
 from invary_ci.common.text import clip, quoted
 from invary_ci.common.volatile import with_local_names
 from invary_ci.project.program import Program
 from invary_ci.project.providers import Provider
-from invary_ci.proxy.matching import Comparison, has_varied
-from invary_ci.proxy.naming import Constants, Names
+from invary_ci.proxy.matching import Comparison, compared, has_shape_of, pairs
+from invary_ci.proxy.misses import Beside, beside, is_one_word, volatile_line
+from invary_ci.proxy.naming import Leaf, Names
 from invary_ci.proxy.program_secrets import ProgramSecrets
-from invary_ci.proxy.secret_holes import Filling, has_holes
-from invary_ci.wire.comparing import in_call_order
+from invary_ci.proxy.secret_holes import Filling
 from invary_ci.wire.formats import read_request
 from invary_ci.wire.fragments import substituted, whole_texts
 from invary_ci.wire.reply import Reply
@@ -50,6 +52,22 @@ class ProxiedCall(Struct, frozen=True):
     features: str = ""
     named_model: str = ""  # where the body has the provider's model in its place
 
+    def is_like(self, recorded: Interaction) -> bool:
+        """In all but the URL and the body."""
+        return (
+            (recorded.target, recorded.method) == (self.target, self.method)
+            and recorded.features in (self.features, UNKNOWN)
+            and recorded.headers in (headers_digest(self.provider), UNKNOWN)
+        )
+
+
+class Sent(Struct):
+    """A new call. Its holes are known only after a second run, and it is then stored again."""
+
+    interaction: Interaction
+    document: Any  # prepared, and still with no holes
+    patterns: Sequence[str]  # those that were declared by then
+
 
 # The body has this run's ids and times, and also secrets, so only the program may get it.
 Answered = tuple[Exchange, Interaction, bytes]
@@ -64,13 +82,18 @@ class Recording:
         fixed_text: str,
     ) -> None:
         """`fixed_text` is what the user wrote for the program, in which nothing is volatile."""
-        self.recorder, self._first = recorder, first
-        self._program = program.key
+        self.recorder, self.first, self.program = recorder, first, program
+        self.is_replay = recorder.mode == "replay"
         self.secrets = ProgramSecrets(recorder.root, program.passed)
-        self.names = Names(Constants(fixed_text, recorder.root), {}, program.network.volatile)
+        self.names = Names(fixed_text, program.network.volatile)
         self.names.redact = self.secrets.redact
         self._turns: set[int] = set()
-        self._used: list[Interaction] = []
+        self._used: set[int] = set()  # by identity
+        self._documents: dict[int, tuple[Interaction, Any]] = {}  # each recording is parsed once
+        self._learned = 0  # the places that the new calls were last stored with
+        self.sent: dict[int, Sent] = {}  # by turn
+        # The words of an interrupted run that are taken for holes, with this run's. None: none are.
+        self.guesses: dict[str, str] | None = {}
         self.exchanges: list[Exchange] = []  # in the same order in every replay
         self.given_up: list[tuple[ProxiedCall, asyncio.Future[Answered]]] = []  # by the program
         self.problem: Problem | None = None  # why the sample cannot be judged
@@ -100,12 +123,20 @@ class Recording:
         try:
             return self.names.in_report(text)
         except TimeoutError:
-            return self.names.prepared(text)
+            return str(self.names.prepared(text))
+
+    def portable(self, text: str) -> str:
+        """The same on every machine: without its secrets and paths, and what is declared."""
+        text = self.secrets.with_holes(text)
+        try:
+            return self.names.without_declared(text)
+        except TimeoutError:
+            return text
 
     def unmade(self) -> list[Interaction]:
         """The sample's own recordings that no call has asked for."""
-        own = self.recorder.calls_of(self._first.variant, self._first.sample)
-        return [each for each in own if not any(each is used for used in self._used)]
+        own = self.recorder.calls_of(*self.first.sample_key)
+        return [each for each in own if id(each) not in self._used]
 
     async def answer(
         self,
@@ -114,16 +145,17 @@ class Recording:
         is_evidence: Callable[[Problem], bool] = lambda problem: False,
     ) -> Answered:
         """Raises NotJudged. An error that `is_evidence` is recorded like any reply."""
-        try:
-            found, edit = self._replayed(call)
+        with self._within_limits():
+            now = compared(call.url, call.body)
+            found, edit = self._replayed(call, now)
             if found:
                 return self._collect(call, *found)
-            asked, values = self._stored(call)
-        except (TimeoutError, RecursionError):
-            cause = f"the {self._program}'s request is too complex to match"
-            raise NotJudged(
-                cause, f"Simplify the patterns of `{self._program}.volatile`."
-            ) from None
+            document, patterns = self.names.prepared(now), tuple(self.names.patterns())
+            sent = Sent(self._unanswered(call), document, patterns)
+            asked = self._with_holes(sent)
+            if found := self._resumed(call, sent, asked):
+                return self._collect(call, *found)
+        self._turns.add(asked.slot.turn)
         if problem := self.recorder.why_not_live(asked, partial(self._why_missed, asked, edit)):
             if is_write(asked) and problem.kind == "unrecorded":
                 remedy = (
@@ -134,12 +166,10 @@ class Recording:
         else:
             got = await send()
             kept = self.secrets.redact_body(got.body)
-            asked = replace(
-                asked,
-                renamed=_repeated(values, kept),
-                reply_headers=got.headers,
-                named_model=call.named_model,
+            sent.interaction = replace(
+                asked, body=kept, reply_headers=got.headers, named_model=call.named_model
             )
+            asked = self._with_holes(sent)
             is_kept = bool(got.reply.problem and is_evidence(got.reply.problem))
             exchange = self.recorder.keep(asked, replace(got, body=kept), is_kept)
         if exchange.interaction is None:
@@ -147,7 +177,63 @@ class Recording:
             problem = exchange.reply.problem
             assert problem is not None
             raise NotJudged.of(problem)
+        if self.recorder.mode != "live":
+            self.sent[asked.slot.turn] = replace(sent, interaction=exchange.interaction)
         return self._collect(call, exchange, exchange.interaction, got.body)
+
+    def store_again(self, turn: int) -> Interaction:
+        """A new call, with the holes that are known by now."""
+        sent = self.sent[turn]
+        if (stored := self._with_holes(sent)) != sent.interaction:
+            self.recorder.amend(stored)
+            self.exchanges[:] = [
+                replace(each, interaction=stored) if each.interaction is sent.interaction else each
+                for each in self.exchanges
+            ]
+            sent.interaction = stored
+        return sent.interaction
+
+    def store_what_was_learned(self) -> bool:
+        """Whether there was anything."""
+        learned = sum(len(self.names.learned.get(leaf, ())) for leaf in self.names.leaves)
+        if learned == self._learned:
+            return False
+        self._learned = learned
+        for turn in sorted(self.sent):
+            self.store_again(turn)
+        return True
+
+    def takes_holes_of(self, other: Recording) -> bool:
+        """If its new calls are the other's, but for their holes and the provider's own ids."""
+        left, names = list(other.sent.values()), self.names.copy()
+        filled: list[tuple[Leaf, dict[Place, str]]] = []
+        if len(left) != len(self.sent):
+            return False
+        for _, sent in sorted(self.sent.items()):
+            own = sent.interaction
+            for number, theirs in enumerate(each.interaction for each in left):
+                comparison = Comparison(theirs, names)
+                found = pairs(other._document(theirs), sent.document, own.target)
+                is_like = (theirs.method, theirs.features) == (own.method, own.features)
+                if is_like and all(each.is_fresh or comparison.same(each) for each in found):
+                    names.values = comparison.fit.values
+                    filled += comparison.filled.items()
+                    del left[number]
+                    break
+            else:
+                return False
+        for leaf, places in filled:
+            self.names.learned[leaf] = places | self.names.learned.get(leaf, {})
+        return True
+
+    @contextmanager
+    def _within_limits(self) -> Iterator[None]:
+        try:
+            yield
+        except (TimeoutError, RecursionError):
+            program = self.program.key
+            cause = f"the {program}'s request is too complex to match"
+            raise NotJudged(cause, f"Simplify the patterns of `{program}.volatile`.") from None
 
     def _collect(
         self, call: ProxiedCall, exchange: Exchange, got: Interaction, body: bytes
@@ -155,105 +241,162 @@ class Recording:
         if call.target == "chat":
             # The checks see what the program sees, so that redaction changes no verdict.
             reply, request = exchange.reply, read_request(call.body)
-            if exchange.replayed and body != got.body:
+            if not exchange.live_calls and (body != got.body or not exchange.replayed):
                 reply = read_response(got.status, body, call.provider.preset)
             exchange = replace(exchange, reply=reply, request=request, named_model=call.named_model)
         insort(self.exchanges, exchange, key=lambda each: each.turn)
         return exchange, got, body
 
-    def _replayed(self, call: ProxiedCall) -> tuple[Answered | None, tuple[str, str] | None]:
-        """The answer, or else the constant whose edit is all that hinders one, if there is such."""
-        now, edit = [matched_url(call.url), in_call_order(call.body)], None
-        headers = (headers_digest(call.provider), UNKNOWN)
-        for each in self._unused():
-            if (each.target, each.method) != (
-                call.target,
-                call.method,
-            ) or each.headers not in headers:
+    def _replayed(
+        self, call: ProxiedCall, now: Any
+    ) -> tuple[Answered | None, tuple[str, str] | None]:
+        """The answer, or else the date whose edit hinders one, if there is such."""
+        edit = None
+        for each in filter(call.is_like, self._unused()):
+            if self.recorder.is_journaled(each):
                 continue
-            comparison = Comparison(each, self.names, partial(self._has_varied, each))
-            body = document_of(each.request)
-            if isinstance(body, dict) and call.target != "host":
-                body = dict(sorted(body.items()))  # the order of a request's own keys means nothing
-            then = [matched_url(each.url), in_call_order(body)]
-            filling = Filling(self.secrets, partial(with_local_names, local=self.names.local))
-            if has_holes(each):
-                then = filling.filled(then, now)
-            if each.features in (call.features, UNKNOWN) and comparison.same(then, now):
-                self.secrets.adopt(filling.fillers)
-                body = self.secrets.put_back(self._adopt(each, comparison))
+            is_same, comparison, filling = self._compare(each, now)
+            if is_same:
+                body = self._adopt(each, comparison, filling)
                 return (self.recorder.reuse(each, call.provider), each, body), None
-            edit = edit or comparison.edit
+            edit = edit or comparison.fit.edit
         return None, edit
+
+    def _resumed(self, call: ProxiedCall, sent: Sent, asked: Interaction) -> Answered | None:
+        """What an interrupted run paid for may still lack its holes, so any word may differ. The
+        second run then shows whether each of those was a hole.
+        """
+        paid = filter(self.recorder.is_journaled, filter(call.is_like, self._unused()))
+        left = [each for each in paid if each.slot.turn not in self._turns]
+        if not left or self.guesses is None:
+            return None
+        now = compared(call.url, call.body)
+        found = next((each for each in left if self._compare(each, now)[0]), None)
+        if found is None:
+            found, near = self._nearest(left, asked)
+            if not all(each.is_hole and "<id-" not in each.old for each in near.others):
+                return None
+            self.guesses |= {each.old: each.new for each in near.others}
+        body = self._adopt(found, *self._compare(found, now)[1:], self.guesses)
+        exchange = self.recorder.reuse(found, call.provider)
+        assert exchange.interaction is not None
+        kept = replace(exchange.interaction, body=self.secrets.redact_body(body))
+        sent.interaction = self._with_holes(replace(sent, interaction=kept))
+        self.recorder.amend(sent.interaction)
+        self.sent[found.slot.turn] = sent
+        return replace(exchange, interaction=sent.interaction), sent.interaction, body
+
+    def _nearest(
+        self, left: Sequence[Interaction], asked: Interaction
+    ) -> tuple[Interaction, Beside]:
+        now = compared(asked.url, document_of(asked.request))
+        alike = [e for e in left if has_shape_of(self._document(e), now, e.target)]
+        at_turn = [each for each in left if each.slot.turn == asked.slot.turn]
+        besides = (
+            (each, beside(self._document(each), now, each.target, self.names.copy()))
+            for each in alike or at_turn or left
+        )
+        return min(besides, key=lambda found: found[1].distance)
+
+    def _compare(self, recorded: Interaction, now: Any) -> tuple[bool, Comparison, Filling]:
+        comparison = Comparison(recorded, self.names)
+        filling = Filling(self.secrets, partial(with_local_names, local=self.names.local))
+        for each in pairs(self._document(recorded), now, recorded.target):
+            has_secrets = isinstance(each.old, str) and isinstance(each.new, str)
+            filled = each._replace(old=filling.filled(each.old, each.new)) if has_secrets else each
+            if not comparison.same(filled):
+                return False, comparison, filling
+        return True, comparison, filling
+
+    def _document(self, recorded: Interaction) -> Any:
+        if id(recorded) not in self._documents:
+            document = compared(recorded.url, document_of(recorded.request))
+            self._documents[id(recorded)] = recorded, document
+        return self._documents[id(recorded)][1]
 
     def _unused(self) -> list[Interaction]:
         """Its own recordings at any turn, since calls that are made at once arrive in any order."""
-        variant = self._first.variant
+        variant = self.first.variant
         return [
             each
-            for each in self.recorder.calls_for(variant, self._first.sample)
-            if not any(each is used for used in self._used)
+            for each in self.recorder.calls_for(variant, self.first.sample)
+            if id(each) not in self._used
             and (each.slot.variant == variant or each.slot.turn not in self._turns)
         ]
 
-    def _has_varied(self, recorded: Interaction, number: str) -> bool:
-        variant = recorded.slot.variant
-        others = [e for e in self.recorder.cassette.interactions if e.slot.variant == variant]
-        return has_varied(number, recorded, others)
-
-    def _adopt(self, found: Interaction, comparison: Comparison) -> bytes:
-        """The recorded reply, with this run's ids and times."""
-        self.names.ids = comparison.ids
-        self._used.append(found)
+    def _adopt(
+        self,
+        found: Interaction,
+        comparison: Comparison,
+        filling: Filling,
+        words: Mapping[str, str] = {},
+    ) -> bytes:
+        """The recorded reply, with what fills its holes in this run."""
+        self.secrets.adopt(filling.fillers)
+        self.names.values = comparison.fit.values
+        self._used.add(id(found))
         self._turns.add(found.slot.turn)
-        now = self._values({f"time-{n}": value for n, value in enumerate(comparison.times, 1)})
-        changes = {
-            old: now[name] for name, old in found.renamed.items() if now.get(name, old) != old
-        }
-        changes |= comparison.numbers
-        if not changes:
-            return found.body
-        return bytes_of(substituted(found.body.decode(errors="surrogateescape"), changes))
+        self._documents.pop(id(found), None)
+        times = {f"time-{n}": value for n, value in enumerate(comparison.fit.times, 1)}
+        now, then = self._values(times), found.renamed | comparison.declared_since
+        changes = {old: now[name] for name, old in then.items() if now.get(name, old) != old}
+        body = substituted(found.body.decode(errors="surrogateescape"), {**changes, **words})
+        return self.secrets.put_back(bytes_of(body))
 
-    def _stored(self, call: ProxiedCall) -> tuple[Interaction, dict[str, str]]:
-        """The call as a cassette would hold it, still with no reply, and its values by name."""
-        named = self.names.named([call.url, in_call_order(call.body)])
-        url, body = named.document
+    def _unanswered(self, call: ProxiedCall) -> Interaction:
         turn = next(n for n in count() if n not in self._turns)
-        self._turns.add(turn)
-        asked = Interaction.unanswered(
-            Slot(self._first.variant, self._first.sample, turn), url, bytes_of(body)
-        )
-        asked = replace(
-            asked,
+        return replace(
+            Interaction.unanswered(Slot(*self.first.sample_key, turn), call.url, b""),
             method=call.method,
             target=call.target,
             provider="" if call.provider == self.recorder.providers[0] else call.provider.name,
             features=call.features,
             headers=headers_digest(call.provider),
-            values=named.values,
-            written=tuple(named.written),
         )
-        return asked, self._values(named.times)
+
+    def _with_holes(self, sent: Sent) -> Interaction:
+        named, own = self.names.named(sent.document, sent.patterns), sent.interaction
+        origin = "/".join(own.url.split("/")[:3])
+        return replace(
+            own,
+            url=named.document["url"].replace(matched_url(origin), origin, 1),
+            sent=bytes_of(named.document["body"]),
+            holes=named.holes,
+            renamed=_repeated(self._values(named.times), own.body),
+        )
 
     def _values(self, times: Mapping[str, str]) -> dict[str, str]:
-        by_value = {**self.names.local, **self.names.ids}
-        return {name: value for value, name in by_value.items()} | dict(times)
+        local = {name: value for value, name in self.names.local.items()}
+        return local | self.names.values | dict(times)
 
     def _why_missed(self, asked: Interaction, edit: tuple[str, str] | None) -> Mismatch | None:
         if edit:
             return Mismatch(f"the request had {quoted(edit[0])}, and now has {quoted(edit[1])}")
-        own = self.recorder.calls_of(asked.slot.variant, asked.slot.sample)
-        left = [each for each in self._unused() if each in own and each.target == asked.target]
+        program, own = self.program.key, self.recorder.calls_of(*asked.slot.sample_key)
+        left = [each for each in self.unmade() if each.target == asked.target]
         if own and not left:
             what = "call of the model" if asked.target == "chat" else f"{asked.method} {asked.url}"
-            return Mismatch(f"the {self._program} made one {what} more than was recorded")
+            return Mismatch(f"the {program} made one {what} more than was recorded")
+        if not left:
+            return None
         # A recording may hold in clear what is a secret here.
         left = [replace(each, sent=self.secrets.redact_body(each.request)) for each in left]
-        found = explain_miss(left, asked) if left else None
-        if found and asked.target == "host" and asked.url not in found.why:
-            return Mismatch(f"in {asked.method} {clip(asked.url, 200)}, {found.why}")
+        nearest, (shown, others) = self._nearest(left, asked)
+        url = asked.url if shown["url"] == matched_url(asked.url) else shown["url"]
+        asked = replace(asked, url=url, sent=bytes_of(shown["body"]))
+        found = explain_miss([nearest], asked)
+        if asked.target == "host" and asked.url not in found.why:
+            found = Mismatch(f"in {asked.method} {clip(asked.url, 200)}, {found.why}")
+        if is_one_word(others) and (line := volatile_line(others, self.names.volatile)):
+            aside = f". If that word differs in each run, add this under `{program}`: `{line}`"
+            return found._replace(aside=aside)
         return found
+
+
+def named_call(call: Interaction) -> str:
+    return (
+        "call of the model" if call.target == "chat" else f"`{call.method} {clip(call.url, 200)}`"
+    )
 
 
 def is_write(call: Interaction) -> bool:
@@ -275,6 +418,8 @@ def bytes_of(document: Any) -> bytes:
 
 def _repeated(values: Mapping[str, str], body: bytes) -> dict[str, str]:
     """Not a time that is also part of another, as December 2 is of December 25."""
+    if not body:
+        return {}
     text = "\n".join(whole_texts(body.decode(errors="replace")))
     found = {name: value for name, value in values.items() if value in text}
     return {

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
-from invary_ci.calls.cassette import Interaction
 from invary_ci.common.redaction import MARK, escaped_spellings
 from invary_ci.proxy.program_secrets import ProgramSecrets
 
 # What else may differ between a recording and a request, and so cannot show where a hole is.
-_OTHER_HOLE = re.compile(r"<[\w-]+>|\d{8,}")
+_OTHER_HOLE = re.compile(r"<[\w-]+>")
 _WORD = re.compile(r'[^\s"]{0,4096}')
 _CONTEXT = 100  # characters on each side of a hole
 
@@ -22,16 +20,7 @@ class Filling:
         self._secrets, self._as_stored = secrets, as_stored
         self.fillers: dict[str, str] = {}  # by the hole's name
 
-    def filled(self, old: Any, new: Any) -> Any:
-        if isinstance(old, dict) and isinstance(new, dict) and len(old) == len(new):
-            return dict(self.filled(*pair) for pair in zip(old.items(), new.items(), strict=True))
-        if isinstance(old, list | tuple) and type(new) is type(old) and len(old) == len(new):
-            return type(old)(map(self.filled, old, new))
-        if isinstance(old, str) and isinstance(new, str) and old != new:
-            return self._text(old, new)
-        return old
-
-    def _text(self, old: str, new: str) -> str:
+    def filled(self, old: str, new: str) -> str:
         pieces, at = MARK.split(old), 0
         for n in range(1, len(pieces), 2):
             name = pieces[n] or ""
@@ -63,10 +52,6 @@ class Filling:
             word = _WORD.match(text, start)
             assert word is not None
             yield from (word[0][:length] for length in range(len(word[0]) + 1))
-
-
-def has_holes(recorded: Interaction) -> bool:
-    return bool(MARK.search(recorded.url + recorded.request.decode("latin-1")))
 
 
 def _places_after(constants: list[str], text: str, at: int) -> Iterable[int]:

@@ -263,7 +263,7 @@ def problem_items(results: Sequence[Result], most: int, run: str) -> Items:
         is_shared = all(other.remedy == problem.remedy for _, other in others)
         remedy = problem.remedy + ("" if is_shared else " (and likewise the others)")
         if not is_shared and problem.flags:
-            remedy = f"Record them: `{run} {problem.flags}`"
+            remedy = f"Record them: `{run} {problem.flags}`{problem.aside}"
         items.append(
             Item(head, [*_cause_lines(problem), [Mark("Next: ", "strong"), *prose(remedy)]])
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -24,6 +24,7 @@ from invary_ci.common.git import Repository
 from invary_ci.gate.baseline import Baseline, Entry, baseline_name
 from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
+from invary_ci.proxy.paths import Paths
 from invary_ci.report.advice import command
 from invary_ci.results.result import FailOn
 from invary_ci.trace import Trace
@@ -137,6 +138,7 @@ class Job:
         # The loop sets these once the case's control has been screened.
         self.controls: Sequence[Trace] = ()
         self.obstacle: Problem | None = None  # why nothing beside the control can be judged
+        self.paths = defaultdict[str, Paths](Paths)  # of a program's new samples, by variant
         folder, name = resources.cassettes
         # No method: that cycle would keep the cassette's bodies until the next collection.
         self.command = partial(_command, resources, key)

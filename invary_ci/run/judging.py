@@ -106,12 +106,12 @@ async def add_assertions(judgement: Judgement, variant: str, job: Job, case: Cas
 
 
 def held_to_recording(judgement: Judgement, entry: Entry | None) -> Judgement:
-    """A new failure says more than a lost call does, but a known one must not hide it."""
+    """A new failure says more than a departure does, but a known one must not hide it."""
     trace = judgement.trace
-    if not trace.lost_write or judgement.problem:
+    if not trace.departure or judgement.problem:
         return judgement
     is_news = any(not entry or each.check not in entry.failed for each in judgement.findings)
-    return judgement if is_news else Judgement(trace, problem=trace.lost_write)
+    return judgement if is_news else Judgement(trace, problem=trace.departure)
 
 
 def _sample_of(trace: Trace, text: str, case: str, variant: str, provider: Provider) -> Sample:

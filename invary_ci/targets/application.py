@@ -18,7 +18,7 @@ from invary_ci.common.node import Node
 from invary_ci.common.text import clip, counted, first_of
 from invary_ci.gate.evidence import Source
 from invary_ci.project.reading import SuiteFile
-from invary_ci.proxy.recording import Recording, is_write
+from invary_ci.proxy.recording import Recording, is_write, named_call
 from invary_ci.report.advice import command
 from invary_ci.run.job import Job
 from invary_ci.run.judging import code_check
@@ -63,11 +63,16 @@ class AppTarget(InputTarget):
         if self.app.command:
             lines = (t if isinstance(t, str) else json.dumps(t, ensure_ascii=False) for t in turns)
             text = "\n".join(lines) + ("\n" if len(turns) > 1 else "")
-        trace = Trace(given=given, slot=slot, source=source)
+
+        async def run(recording: Recording) -> Trace:
+            trace = Trace(given=given, slot=slot, source=source)
+            ending = await run_app(self.app, text, recording, trace, job)
+            trace.outputs = () if trace.error or trace.problem else (ending.output,)
+            return trace
+
         fixed_text = "\n".join(map(str, leaves(list(turns))))
-        ending = await run_app(self.app, text, fixed_text, trace, job)
-        trace.outputs = () if trace.error or trace.problem else (ending.output,)
-        return trace
+        recording = Recording(job.recorder, slot, self.app, fixed_text)
+        return await job.paths[slot.variant].sample(recording, run)
 
     def _one_of_several(self, node: Node) -> Turn:
         turn = super()._one_of_several(node)
@@ -77,7 +82,7 @@ class AppTarget(InputTarget):
         return turn
 
 
-async def run_app(app: App, given: str, fixed_text: str, trace: Trace, job: Job) -> Ending:
+async def run_app(app: App, given: str, recording: Recording, trace: Trace, job: Job) -> Ending:
     """Runs one sample, and notes in the trace what it did."""
     from invary_ci.targets.runner import Launch, Pool  # it loads tornado
 
@@ -86,12 +91,13 @@ async def run_app(app: App, given: str, fixed_text: str, trace: Trace, job: Job)
         launch = Launch(app, job.project, job.recorder.providers, job.options.mode == "replay")
         pool.launches[key] = launch, asyncio.Semaphore(_width(app, job))
     launch, places = pool.launches[key]
-    recording = Recording(job.recorder, trace.slot, app, fixed_text)
+    if recording.is_replay != launch.is_replay:
+        launch = launch.second = launch.second or replace(launch, is_replay=True)
     alone = job.resources.shared_state if app.runs_alone else nullcontext()
     async with places, alone, pool.runner(launch) as runner:
         ending = await runner.run(given.encode(errors="replace"), recording)
     trace.exchanges, trace.log, trace.stable = recording.exchanges, ending.stderr, recording.stable
-    trace.redact, trace.with_holes = recording.secrets.redact_in, recording.secrets.with_holes
+    trace.redact, trace.with_holes = recording.secrets.redact_in, recording.portable
     trace.warnings = [*_of_processes(ending, job), *_own_model(app, trace, job)]
     if launch.fork_obstacle and not launch.is_replay:
         trace.warnings.append(
@@ -206,24 +212,18 @@ def _compare_with_recording(trace: Trace, recording: Recording, job: Job) -> Non
             if new[method, host] != was
         ]
     elif lost := next(filter(is_write, recording.unmade()), None):
-        cause = f"the app did not make a {_named(lost)} that is recorded in {job.recorder.name}"
+        cause = f"the app did not make a {named_call(lost)} that is recorded in {job.recorder.name}"
         remedy = (
             "Mend the code if it must make that call, or clear a cache that answers it with "
             f"`app.reset`. If the call is meant to be gone: `{job.command('--mode record')}`"
         )
-        trace.lost_write = Problem("unjudgeable", cause, remedy)
+        trace.departure = Problem("unjudgeable", cause, remedy)
     elif reads := recording.unmade():  # a cache or a race may spare a call that changes nothing
         trace.warnings.append(
-            f"{job.title} did not make a recorded {min(map(_named, reads))}. If that is meant, "
+            f"{job.title} did not make a recorded {min(map(named_call, reads))}. If that is meant, "
             "record the case again with `--mode record`."
         )
 
 
 def _writes(calls: Iterable[Interaction]) -> Counter[tuple[str, str]]:
     return Counter((each.method, urlsplit(each.url).netloc) for each in calls if is_write(each))
-
-
-def _named(call: Interaction) -> str:
-    return (
-        "call of the model" if call.target == "chat" else f"`{call.method} {clip(call.url, 200)}`"
-    )

@@ -44,6 +44,8 @@ class Launch(Struct):
     is_replay: bool
     fork_obstacle: str | None = None
     import_failure: Ending | None = None  # every sample would end so
+    # For second runs. Its workers are apart, since forks share what was made on import.
+    second: "Launch | None" = None
 
 
 class Runner:
@@ -272,7 +274,7 @@ class Pool:
         runner = next((each for each in reversed(self._idle) if each.launch is launch), None)
         if runner:
             self._idle.remove(runner)
-        elif len(self._idle) >= _MOST_IDLE:
+        elif len(self._idle) >= _MOST_IDLE and self._idle[0].launch.app is not launch.app:
             await self._idle.pop(0).close()
         runner = runner or Runner(launch)
         try:

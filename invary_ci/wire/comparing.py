@@ -10,12 +10,18 @@ from invary_ci.wire.values import Json, dig, sequence, string
 MODEL_KEY = "model"  # of every request; see `WireFormat.incoming`
 _CONVERSATION_KEYS = tuple(each.conversation_key for each in FORMATS.values())
 _RESULT_KEYS = tuple(each.result_key for each in FORMATS.values() if each.result_key)
+_SCHEMA_KEYS = {"parameters", "input_schema", "schema", "guided_json"}
 _FRESH_KEYS = {"id", *_RESULT_KEYS, *(each.signature_key for each in FORMATS.values())} - {""}
 
 
 def is_fresh(path: Sequence[str | int]) -> bool:
     """Whether a provider makes the value there anew for each reply, which requests repeat."""
     return not _FRESH_KEYS.isdisjoint(path) and path[0] in _CONVERSATION_KEYS
+
+
+def is_in_schema(path: Sequence[str | int]) -> bool:
+    """There the order of keys tells a model what to write first."""
+    return not _SCHEMA_KEYS.isdisjoint(path) and path[0] not in _CONVERSATION_KEYS
 
 
 def without_conversation(body: Json) -> Json:

@@ -7,7 +7,8 @@ from typing import Any
 
 import regex
 
-from invary_ci.common.volatile import SHORTEST_ID, id_pattern
+from invary_ci.common.holes import UNIQUE_LENGTH
+from invary_ci.common.volatile import SHORTEST_ID, id_pattern, whole_word
 from invary_ci.wire.values import loads
 
 _Fragment = tuple[Any, Any]  # a container, and the key of a string in it
@@ -35,7 +36,9 @@ def substituted(body: str, changes: Mapping[str, str]) -> str:
     for fragments in _channels(values):
         _substitute(fragments, pattern, changes)
     if not lines:
-        return body if values[0] is None else json.dumps(values[0])
+        if values[0] is None:
+            return pattern.sub(lambda match: changes[match[0]], body)
+        return json.dumps(values[0])
     events = iter(values)
     return _DATA_LINE.sub(
         lambda line: line[0] if (value := next(events)) is None else line[1] + json.dumps(value),
@@ -44,8 +47,10 @@ def substituted(body: str, changes: Mapping[str, str]) -> str:
 
 
 def _pattern(value: str) -> str:
-    """A short number is changed only where it stands as an id."""
-    return id_pattern(value) if len(value) < SHORTEST_ID and value.isdigit() else re.escape(value)
+    """A short word is changed only where it is whole, and a short number where it is an id."""
+    if len(value) < SHORTEST_ID and value.isdigit():
+        return id_pattern(value)
+    return whole_word(value) if len(value) < UNIQUE_LENGTH else re.escape(value)
 
 
 def _substitute(fragments: list[_Fragment], pattern: Any, changes: Mapping[str, str]) -> None:

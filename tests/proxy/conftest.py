@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import ssl
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -15,10 +16,11 @@ from invary_ci.calls.recorder import Recorder
 from invary_ci.calls.transport import ssl_context
 from invary_ci.project.program import Network, Program
 from invary_ci.project.providers import Provider
-from invary_ci.proxy import naming
 from invary_ci.proxy.endpoint import Endpoint
+from invary_ci.proxy.paths import Paths
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.process import environment
+from invary_ci.trace import Input, Trace
 
 KEY = "zq9-made-up-provider-key"
 
@@ -35,11 +37,11 @@ class Bench:
         path = {"chat": "/chat/completions", "messages": "/messages"}[wire]
         self.provider = Provider("p", url + path, "m", key_variables=("MY_KEY",), wire=wire)
 
-    def run(self, mode, *programs, clock=None, **network):
-        naming._project_text.cache_clear()
-        return asyncio.run(self._run(mode, programs, clock, Network(**network)))
+    def run(self, mode, *programs, clock=None, twice=False, **network):
+        """`twice`: a recording gets its second run, as it does in a target."""
+        return asyncio.run(self._run(mode, programs, clock, twice, Network(**network)))
 
-    async def _run(self, mode, programs, clock, network):
+    async def _run(self, mode, programs, clock, twice, network):
         providers = [self.provider, *self.others]
         clients = [None if mode == "replay" else Client(each, Limits()) for each in providers]
         (provider, client), *others = zip(providers, clients, strict=True)
@@ -47,20 +49,33 @@ class Bench:
         app = Program(values={"COPY": KEY}, withheld=frozenset({"MY_KEY"}), network=network)
         async with Endpoint(providers, app, mode == "replay") as endpoint:
             variables = environment(app) | endpoint.variables({})
-            for number, program in enumerate(programs):
-                recording = Recording(recorder, Slot("v", number), app, "")
+            paths, values = Paths(), {}
+
+            async def run(program, recording):
                 async with endpoint.sample(recording):
                     recording.names.clock = clock or recording.names.clock
                     try:
-                        value = await asyncio.to_thread(program, variables)
+                        values[recording] = await asyncio.to_thread(program, variables)
                     except Exception as error:
-                        value = error
+                        values[recording] = error
+                return Trace(given=Input(), slot=recording.first, source="screen")
+
+            for number, program in enumerate(programs):
+                recording, once = (
+                    Recording(recorder, Slot("v", number), app, ""),
+                    partial(run, program),
+                )
+                trace = await (paths.sample(recording, once) if twice else once(recording))
         recorder.save(True)
         for client in filter(None, clients):
             await client.aclose()
         live = sum(each.live_calls for each in recording.exchanges)
         return SimpleNamespace(
-            value=value, recording=recording, problem=recording.problem, live=live
+            value=values[recording],
+            recording=recording,
+            problem=recording.problem or trace.departure,
+            live=live,
+            runs=len(values),
         )
 
 

@@ -1,8 +1,8 @@
 """What causes a miss, and what does not. The model is constructed, and repeats its prompt."""
 
 import json
-import os
 import re
+import secrets
 import uuid
 from datetime import UTC, datetime, timedelta
 from urllib.request import ProxyHandler, Request, build_opener
@@ -21,27 +21,27 @@ def at(moment):
     return {"clock": lambda: Clock(moment.timestamp())}
 
 
-def asks(*prompts):
+def asks(*prompts, **more):
     def program(environment):
         url, said = environment["OPENAI_BASE_URL"] + "/chat/completions", []
         for prompt in prompts:
             messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-            body = json.dumps({"model": "m", "messages": messages}).encode()
-            with DIRECT.open(Request(url, body)) as reply:
+            body = json.dumps({"model": "m", "messages": messages, **more}).encode()
+            with DIRECT.open(Request(url, body, {"authorization": "Bearer x"})) as reply:
                 said.append(json.load(reply)["choices"][0]["message"]["content"])
         return said
 
     return program
 
 
+def afresh(make):
+    """A program whose prompts are made anew in each run."""
+    return lambda environment: asks(*make())(environment)
+
+
 @pytest.fixture(autouse=True)
 def model(bench, endpoint):
     bench.use(endpoint(lambda seen: says(seen.text)).url)
-
-
-def write_source(bench, text):
-    (bench.root / "app.py").write_text(text)
-    os.utime(bench.root / "app.py", (0, 0))
 
 
 LAYOUTS = [
@@ -69,24 +69,20 @@ def test_today_causes_no_miss_and_the_reply_has_todays_values(bench):
         ("2030-01-31", "2030-02-28"),
         ("2030年1月31日", "2030年2月28日"),
         ("09:30:00", "10:30:00"),
-        ("2031-12-25", "2032-01-02"),  # each is today's date, on its day
         ("2031-12-25", "2032-03-01"),
         ("2030-01-31", "2032-01-02"),
         (str(uuid.UUID(int=10**37)), str(uuid.UUID(int=11**35))),
     ],
 )
 def test_an_edited_constant_misses_and_an_unedited_one_does_not(bench, old, new):
-    write_source(bench, f'LIMIT = "{old}"')
-    bench.run("record", asks(f"The limit is {old}."), **at(THEN))
+    bench.run("record", asks(f"The limit is {old}."), twice=True, **at(THEN))
     assert bench.run("replay", asks(f"The limit is {old}."), **at(NOW)).problem is None
-    write_source(bench, f'LIMIT = "{new}"')
     problem = bench.run("replay", asks(f"The limit is {new}."), **at(NOW)).problem
     assert problem.kind == "unrecorded"
     assert old[:10] in re.sub(r"\[-|-\]|\{\+.*?\+\}", "", problem.cause)  # a word diff's old side
 
 
 def test_a_constant_whose_day_has_come_stands_beside_today(bench):
-    write_source(bench, "END = '2032-01-02'  # written on 2031-12-25")
     bench.run("record", asks("Today 2031-12-25, the end 2032-01-02"), **at(THEN))
     assert not bench.run("replay", asks("Today 2032-01-02, the end 2032-01-02"), **at(NOW)).problem
     assert bench.run("replay", asks("Today January 2, the end 2032-01-02"), **at(NOW)).problem
@@ -97,7 +93,9 @@ def test_calls_in_another_order_get_their_own_replies_and_ids(bench):
         a, b = uuid.uuid4(), uuid.uuid4()
         return f"first {a}", f"second {b}", f"both {a} {b}", f"both {b} {a}"
 
-    bench.run("record", asks(*prompts()[:3]))
+    orders = iter([(0, 1, 2), (1, 0, 2)])
+    shuffled = afresh(lambda: map(prompts().__getitem__, next(orders)))
+    assert bench.run("record", shuffled, twice=True).problem is None
     first, second, both, swapped = prompts()
     ran = bench.run("replay", asks(second, first, both))
     assert ran.value == [second, first, both]
@@ -126,8 +124,92 @@ def test_results_of_parallel_tools_match_in_any_order(bench):
 
 
 def test_a_short_id_that_happens_to_be_a_number(bench):
-    bench.run("record", asks("id 12345678"), asks("id 1234abcd"))
+    ids = iter(["12345678", "1234abcd"])
+    bench.run("record", afresh(lambda: [f"id {next(ids)}"]), twice=True)
     assert bench.run("replay", asks("id ffff0000")).value == ["id ffff0000"]
     assert bench.run("replay", asks("id 87654321")).value == ["id 87654321"]
-    bench.run("record", asks("id 12345678"), asks("id 12345678"))
+    bench.run("record", asks("id 12345678"), twice=True)
     assert bench.run("replay", asks("id 87654321")).problem
+
+
+def test_samples_with_one_path_are_run_again_once_and_all_get_its_holes(bench):
+    program = afresh(lambda: [f"key {(key := secrets.token_urlsafe(9))}", f"again {key}."])
+    recorded = bench.run("record", *[program] * 4, twice=True)
+    assert (recorded.runs, recorded.problem) == (5, None)
+    ran = bench.run("replay", *[asks("key k-1", "again k-1.")] * 4)
+    assert (ran.problem, ran.value) == (None, ["key k-1", "again k-1."])
+    assert bench.run("replay", asks("key k-1", "again k-2.")).problem
+    assert bench.run("replay", asks("key k 1")).problem
+
+
+def test_a_word_in_which_samples_differ_is_a_hole_though_each_repeats_itself(bench):
+    hi, hello = asks("Hi. Say Hi or Hello."), asks("Hello. Say Hi or Hello.")
+    bench.run("record", hi, hi, hello, twice=True)
+    for programs in ([hello], [hi, hello], [hi, hi, hi]):
+        assert bench.run("replay", *programs).problem is None
+    assert bench.run("replay", asks("Hi. Say Hey or Hello.")).problem
+
+
+def test_parallel_calls_that_differ_in_a_word_make_no_hole(bench):
+    one, other = asks("To French", "To German"), asks("To German", "To French")
+    bench.run("record", one, other, twice=True)
+    assert bench.run("replay", asks("To Dutch", "To German")).problem
+
+
+def pasted(problem):
+    return json.loads(re.search(r"`volatile: (.*)`", problem.remedy)[1])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: asks(f"It took {n}.{n}5 s (of 60) for {uuid.uuid4()}."),
+        lambda n: asks(f"At 127.0.0.1:{n}000/a"),
+        lambda n: asks("Notes: " + "more " * n + "end."),
+        lambda n: asks("Hello", seed=n, max_tokens=7),
+    ],
+)
+def test_more_than_a_word_is_named_with_a_line_that_mends_it(bench, make):
+    runs = iter([1, 2])
+    problem = bench.run("record", lambda own: make(next(runs))(own), twice=True).problem
+    assert "cannot be replayed" in problem.cause
+    assert bench.run("replay", make(3)).problem
+    volatile = pasted(problem)
+    assert bench.run("replay", make(3), volatile=volatile).problem is None
+    assert bench.run("replay", asks("Hello", seed=1, max_tokens=8), volatile=volatile).problem
+    runs = iter([1, 2])
+    again = bench.run("record", lambda own: make(next(runs))(own), twice=True, volatile=volatile)
+    assert again.problem is None
+
+
+def test_a_miss_by_one_word_gives_its_line_and_a_larger_one_does_not(bench):
+    bench.run("record", afresh(lambda: [f"{uuid.uuid4()} on host alpha, today"]), twice=True)
+    problem = bench.run("replay", asks("x1 on host beta, today")).problem
+    assert "<id-1> on host [-alpha" in problem.cause
+    ran = bench.run("replay", asks("x1 on host beta, today"), volatile=pasted(problem))
+    assert ran.value == ["x1 on host beta, today"]
+    assert "volatile" not in bench.run("replay", asks("x1 at host beta, today")).problem.remedy
+
+
+def test_the_order_of_keys_counts_only_inside_a_schema(bench):
+    def program(message, fields, function=dict):
+        own = function(name="f", parameters={"properties": {each: {} for each in fields}})
+        return asks([dict(message)], tools=[{"type": "function", "function": own}])
+
+    message = [("role", "user"), ("content", "Hi")]
+    bench.run("record", program(message, "ab"))
+    reordered = program(message[::-1], "ab", lambda **keys: dict(reversed(keys.items())))
+    assert bench.run("replay", reordered).problem is None
+    assert "another order" in bench.run("replay", program(message, "ba")).problem.cause
+
+
+def test_a_long_number_that_varied_between_samples_of_format_2_is_a_hole(bench):
+    def recorded_in_format_2(*numbers):
+        bench.run("record", *(asks(f"id {n}", seed=n) for n in numbers))
+        data = json.loads(bench.cassette.read_text())
+        bench.cassette.write_text(json.dumps(data | {"metadata": {"invary": 2}}))
+
+    recorded_in_format_2(12345678, 23456789)
+    assert bench.run("replay", asks("id 87654321", seed=87654321)).value == ["id 87654321"]
+    recorded_in_format_2(12345678, 12345678)
+    assert bench.run("replay", asks("id 87654321", seed=87654321)).problem

@@ -103,7 +103,7 @@ class _Play:
         is_earlier = number <= len(self._scenario.start.tasks)
         self._episode.runs.append(AgentRun(number, delivery or number, is_earlier=is_earlier))
         scenario, recorder = self._scenario, self._recording.recorder
-        endpoint = Endpoint(recorder.providers, scenario.agent, recorder.mode == "replay")
+        endpoint = Endpoint(recorder.providers, scenario.agent, self._recording.is_replay)
         worker = AgentProcess(self._episode.runs[-1], scenario.agent, endpoint, self._dialogue)
         endpoint.hooks = Gateway(worker, scenario.world, self.stages, self._episode)
         endpoint.hooks.reply_filter = self._reply_filter

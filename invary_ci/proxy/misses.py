@@ -1,0 +1,120 @@
+"""How a request differs from its recording, and the `volatile` line that would let it match."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from invary_ci.calls.cassette import Target
+from invary_ci.common.clock_readings import readings_in
+from invary_ci.common.holes import HOLE, Fit, Place, variations
+from invary_ci.proxy.matching import Difference, Pair, pairs
+from invary_ci.proxy.naming import Names, Scalar, mapped
+
+_CONTEXT = 24  # characters
+_MOST_PATTERNS = 5
+_NUMBER = r"\d+(?:\.\d+)*"
+_NAMED = re.compile(r"<[\w-]+>|\[redacted[^\]]*\]")
+
+
+class Beside(NamedTuple):
+    """A request that is laid beside a recording."""
+
+    shown: Any  # with the recording's holes, where its words fill them
+    others: list[Difference]
+
+    @property
+    def distance(self) -> tuple[int, int]:
+        return sum(not each.pair.is_of_texts for each in self.others), len(self.others)
+
+
+def beside(stored: Any, asked: Any, target: Target, names: Names) -> Beside:
+    holes: dict[str, dict[Place, str]] = {}
+    fit, others = Fit(values=names.values), []
+    for pair in pairs(stored, asked, target):
+        old, new = str(pair.old), str(pair.new)
+        if not pair.is_of_texts:
+            others.append(Difference.of_shape(pair))
+            continue
+        for each in (Difference(pair, found) for found in variations(old, new)):
+            if "<id-" in each.old and fit.text(each.old, each.new):
+                holes.setdefault(new, {})[each.variation.second] = each.old
+                continue
+            others.append(each)
+            if HOLE.fullmatch(each.old) and each.is_hole and not HOLE.search(each.new):
+                names.values |= fit.values
+                holes.setdefault(new, {})[each.variation.second] = f"<{names.name_of(each.new)}>"
+
+    def with_holes(_: str, value: Scalar) -> Scalar:
+        for (start, end), hole in sorted(holes.get(str(value), {}).items(), reverse=True):
+            value = str(value)[:start] + hole + str(value)[end:]
+        return value
+
+    return Beside(mapped(asked, with_holes), others)
+
+
+def is_one_word(found: Sequence[Difference]) -> bool:
+    """It may stand in several places, and a number's fraction is part of it."""
+    if any(each.variation.kind == "more" or HOLE.search(each.old) for each in found):
+        return False
+    return len({str(each.pair.old)[slice(*_whole(each))] for each in found}) == 1
+
+
+def volatile_line(found: Iterable[Difference], declared: Sequence[str]) -> str:
+    """Empty if no pattern can cover them."""
+    by_text: dict[tuple[str | int, ...], list[Difference]] = {}
+    for each in found:
+        if not each.pair.is_of_texts:
+            return ""
+        by_text.setdefault(each.pair.path, []).append(each)
+    patterns = dict.fromkeys(each for own in by_text.values() for each in _patterns(own))
+    if not 0 < len(patterns) <= _MOST_PATTERNS:
+        return ""
+    return "volatile: " + json.dumps(list(dict.fromkeys(declared) | patterns), ensure_ascii=False)
+
+
+def _patterns(found: Sequence[Difference]) -> Iterable[str]:
+    """For the differences of one text."""
+    pair = found[0].pair
+    text, places = str(pair.old), {_whole(each): each for each in found}
+    varying = [m.span() for m in _NAMED.finditer(text)] + list(readings_in(text))
+    varying += [each.first for each in variations(text, str(pair.new))] + list(places)
+    if any(each.variation.kind == "more" for each in found):
+        # Two runs may share words by chance, so it is all from a label to the end of the line.
+        start, end = min(places)[0], max(end for _, end in places)
+        label = re.search(r"[:：] ?(?=[^:：\n]*\Z)", text[:start])
+        place = label.end() if label else start, (text + "\n").index("\n", end)
+        yield _in_context(pair, place, r"[\s\S]+?", varying)
+        return
+    for place, each in places.items():
+        both = each.old + each.new
+        word = "[A-Za-z0-9_+/=-]+" if re.search("[+/=]", both) else "[A-Za-z0-9_-]+"
+        own = _NUMBER if each.variation.kind == "number" else word if both.isascii() else r"\w+"
+        yield _in_context(pair, place, r".+?" if each.variation.kind == "time" else own, varying)
+
+
+def _in_context(pair: Pair, place: Place, own: str, varying: Sequence[Place]) -> str:
+    text, (start, end) = str(pair.old), place
+    if pair.key and (place == (0, len(text)) or not isinstance(pair.old, str)):
+        return f"{_escaped(pair.key)}: " + (r"[\s\S]+" if own.endswith("?") else ".+")
+    first = max([start - _CONTEXT, 0, *(b for _, b in varying if b <= start)])
+    last = min([end + _CONTEXT, *(a for a, _ in varying if a >= end)])
+    before, after = text[first:start], text[end:last]
+    if first == start - _CONTEXT:
+        before = re.sub(r"^\S*\s(?=.*\w)", "", before)
+    behind = f"(?<={_escaped(before)})" if before else "^" * (start == 0)
+    ahead = f"(?={_escaped(after)})" if after else "$" * (end == len(text))
+    is_plain = re.search(r"\w", before) and not own.endswith("?")
+    return behind + own + ("" if is_plain else ahead)
+
+
+def _whole(difference: Difference) -> Place:
+    start, end = difference.variation.first
+    if difference.variation.kind == "number":
+        numbers = (each.span() for each in re.finditer(_NUMBER, str(difference.pair.old)))
+        return next(((a, b) for a, b in numbers if a < end and start < b), (start, end))
+    return start, end
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[.^$*+?{}\[\]\\|()]", r"\\\g<0>", text).replace("`", r"\x60")

@@ -1,0 +1,144 @@
+"""A recording that passes, replays: each distinct path of the new samples is run a second time."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from invary_ci.calls.recorder import Exchange
+from invary_ci.common.errors import Problem
+from invary_ci.common.holes import fits, with_holes
+from invary_ci.proxy.naming import Learned
+from invary_ci.proxy.recording import Recording
+from invary_ci.proxy.second_run import SecondRun, learn, nearest
+from invary_ci.results.contrast import reply_text
+from invary_ci.trace import Trace
+
+Run = Callable[[Recording], Awaitable[Trace]]  # runs the sample's input behind this recording
+
+_TRIES = 3  # for flaky code, which may fail before it has made its calls
+
+
+class _Path(Struct):
+    recording: Recording  # of the first sample that took it
+    trace: Trace
+    again: Trace
+    problem: Problem | None
+    followers: list[Recording] = []
+
+    def takes(self, recording: Recording, trace: Trace) -> bool:
+        if bool(trace.error) != bool(self.trace.error):
+            return False
+        # Other replies may take a branch that makes the same calls, and returns a fresh id.
+        is_alike = _said(recording) == _said(self.recording) or self._returns_alike(trace)
+        return is_alike and recording.takes_holes_of(self.recording)
+
+    def _returns_alike(self, trace: Trace) -> bool:
+        first, second, now = (
+            each.with_holes("\n".join(each.outputs)) for each in (self.trace, self.again, trace)
+        )
+        return (held := with_holes(first, second)) is not None and fits(held, now)
+
+
+class Paths:
+    """Those that the new samples of one variant have taken."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+        self._learned: Learned = {}
+        self._paths: list[_Path] = []
+
+    async def sample(self, recording: Recording, run: Run) -> Trace:
+        """Runs one sample. If it makes new calls, they get their holes, and it gets `again`."""
+        trace = await run(recording)
+        if not recording.sent:
+            return trace
+        async with self._lock:
+            path = await self._path_of(recording, trace, run)
+            recording.store_what_was_learned()
+            holes = recording.names.values.values()
+            guesses = (recording.guesses or {}).values()
+            if is_sound := all(any(word in each for each in holes) for word in guesses):
+                self._add(path, recording)
+        if not is_sound:  # the request was edited since the run that was interrupted
+            recording.recorder.forget(recording.first.sample_key)
+            anew = Recording(
+                recording.recorder, recording.first, recording.program, recording.names.fixed_text
+            )
+            anew.guesses = None
+            return await self.sample(anew, run)
+        if error := trace.error:  # it must read as it will in a replay
+            trace.error = replace(error, evidence=trace.stable(error.evidence))
+        trace.again, trace.departure = path.again, trace.redact(path.problem) or trace.departure
+        return trace
+
+    async def _path_of(self, recording: Recording, trace: Trace, run: Run) -> _Path:
+        recording.names.learned = self._learned
+        for path in self._paths if not recording.guesses else ():
+            _learn_from_samples(path, recording, trace)
+        self._store_again()
+        known = next((each for each in self._paths if each.takes(recording, trace)), None)
+        return known or await _second_run(recording, trace, run)
+
+    def _add(self, path: _Path, recording: Recording) -> None:
+        if path.recording is recording:
+            self._paths.append(path)
+        else:
+            path.followers.append(recording)
+        self._store_again()
+
+    def _store_again(self) -> None:
+        for path in self._paths:
+            has_learned = path.recording.store_what_was_learned()
+            for each in path.followers:
+                if has_learned:
+                    each.takes_holes_of(path.recording)
+                each.store_what_was_learned()
+
+
+async def _second_run(recording: Recording, trace: Trace, run: Run) -> _Path:
+    for _ in range(_TRIES):
+        second = SecondRun(recording)
+        again = await run(second)
+        if trace.error or not (again.error and again.may_vary and second.unmade()):
+            break
+    # Code that failed in one run has stopped short of the other's calls, which is told as it is.
+    is_flaky = bool(trace.error) != bool(again.error) and not second.has_differed
+    problem = None if is_flaky else second.problem or second.departure() or again.problem
+    return _Path(recording, trace, again, problem)
+
+
+def _learn_from_samples(path: _Path, recording: Recording, trace: Trace) -> None:
+    """For as long as two samples got the same replies, each is a second run of the other."""
+    other = path.recording
+    counts = {len(each) for own in (other, recording) for each in (own.sent, own.exchanges)}
+    if len(counts) > 1 or trace.error or path.trace.error:
+        return
+    left, seen = list(other.sent.values()), set[tuple[str, str]]()
+    replies = b""
+    for (_, sent), ours, theirs in zip(
+        sorted(recording.sent.items()), _said(recording), _said(other), strict=True
+    ):
+        alike = [each for each in left if each.interaction.target == sent.interaction.target]
+        if not (near := nearest(alike, sent.document, recording.names, seen)):
+            return
+        left.remove(near[0])
+        if not all(each.is_hole for each in near[1]):
+            return
+        seen |= {(each.old, each.new) for each in near[1]}
+        # A provider's own ids differ between samples, and are the same in every replay.
+        own = (e for e in near[1] if e.new.encode(errors="replace") not in replies)
+        learn(other.names.learned, (each for each in own if not each.pair.is_fresh))
+        if ours != theirs:
+            return
+        replies += sent.interaction.body
+
+
+def _said(recording: Recording) -> list[str | bytes]:
+    return list(map(_said_in, recording.exchanges))
+
+
+def _said_in(exchange: Exchange) -> str | bytes:
+    got = exchange.interaction
+    return got.body if got and not exchange.is_chat else reply_text(exchange.reply)

@@ -1,0 +1,139 @@
+"""A new sample is run again on its own replies, which shows what varies by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from invary_ci.calls.cassette import Interaction
+from invary_ci.common.errors import NotJudged, Problem
+from invary_ci.common.text import clip, quoted
+from invary_ci.proxy.matching import Difference, compared, differences_in, has_shape_of, pairs
+from invary_ci.proxy.misses import volatile_line
+from invary_ci.proxy.naming import Learned, Names
+from invary_ci.proxy.recording import Answered, ProxiedCall, Recording, Sent, is_write, named_call
+
+if TYPE_CHECKING:
+    from invary_ci.calls.client import Received
+
+
+class SecondRun(Recording):
+    """It sends nothing. What it learns goes into the first run's calls."""
+
+    def __init__(self, first: Recording) -> None:
+        super().__init__(first.recorder, first.first, first.program, first.names.fixed_text)
+        self.is_replay = True
+        self._original = first
+        self._seen: set[tuple[str, str]] = set()  # the two runs' words for one hole
+        self._unexplained: list[Difference] = []
+        self._departure = ""
+
+    @property
+    def has_differed(self) -> bool:
+        """In a call that both runs made."""
+        return bool(self._unexplained)
+
+    def unmade(self) -> list[Interaction]:
+        return [each for each in self._original.interactions if each.slot.turn not in self._turns]
+
+    def departure(self) -> Problem | None:
+        """Why the recording would not replay, if the code itself is the cause."""
+        program, lost = self.program.key, self.unmade()
+        lost = list(filter(is_write, lost)) if self.exchanges else lost
+        what = self._departure or (f"only the first made a {named_call(lost[0])}" if lost else "")
+        if not what:
+            return None
+        cause = f"the recording cannot be replayed, since two runs on its replies differ: {what}"
+        remedy = f"Make the {program} do the same in each run"
+        remedy += ", or put its state back with `app.reset`." if program == "app" else "."
+        if line := volatile_line(self._unexplained, self.names.volatile):
+            remedy += f" If that value does not matter, add this under `{program}`: `{line}`"
+        return Problem("unjudgeable", cause, remedy)
+
+    async def answer(
+        self,
+        call: ProxiedCall,
+        send: Callable[[], Awaitable[Received]],
+        is_evidence: Callable[[Problem], bool] = lambda problem: False,
+    ) -> Answered:
+        with self._within_limits():
+            return self._collect(call, *self._answer(call))
+
+    def _answer(self, call: ProxiedCall) -> Answered:
+        first, now = self._original, compared(call.url, call.body)
+        left = [each for each in self.unmade() if call.is_like(each)]
+        found = next((each for each in left if self._compare(each, now)[0]), None)
+        differences: list[Difference] = []
+        if found is None:
+            prepared = self.names.prepared(now)
+            sent = [first.sent[each.slot.turn] for each in left if each.slot.turn in first.sent]
+            if not (near := nearest(sent, prepared, self.names, self._seen)):
+                raise self._departed(call, left, prepared)
+            found, differences = near[0].interaction, near[1]
+            self._seen |= {(each.old, each.new) for each in differences}
+            learn(first.names.learned, differences)
+        # Its reply may repeat a word that was learned from an earlier call.
+        found = first.store_again(found.slot.turn) if found.slot.turn in first.sent else found
+        is_same, comparison, filling = self._compare(found, now)
+        if not is_same:  # it goes on, so that the holes of the later calls are found
+            unexplained = [each for each in differences if not each.is_hole]
+            self._unexplained += unexplained
+            self._departure = self._departure or _in_words(found, unexplained or differences)
+        body = self._adopt(found, comparison, filling)
+        return self.recorder.replay(found, call.provider), found, body
+
+    def _departed(self, call: ProxiedCall, left: Sequence[Interaction], now: Any) -> NotJudged:
+        if left:
+            own = self._original.sent.get(left[0].slot.turn)
+            then = own.document if own else self._document(left[0])
+            found = list(pairs(then, now, call.target))
+            shapes = [each for each in found if not each.is_of_texts]
+            what = _in_words(left[0], list(map(Difference.of_shape, shapes or found)))
+        else:
+            what = f"only the second made a {named_call(self._unanswered(call))}"
+        self._departure = self._departure or self.secrets.redact(what)
+        self._unexplained.clear()  # no pattern would be enough
+        problem = self.departure()
+        assert problem is not None
+        return NotJudged.of(problem)
+
+
+def nearest(
+    sent: Iterable[Sent], now: Any, names: Names, seen: set[tuple[str, str]]
+) -> tuple[Sent, list[Difference]] | None:
+    """Calls that are made at once arrive in any order, so the one that needs the least is taken."""
+    best: tuple[tuple[int, int], Sent, list[Difference]] | None = None
+    taken = {word for pair in seen for word in pair}
+    for each in sent:
+        if not has_shape_of(each.document, now, target := each.interaction.target):
+            continue
+        found = [
+            d for pair in pairs(each.document, now, target) for d in differences_in(pair, names)
+        ]
+        words = {(own.old, own.new) for own in found} - seen
+        # A word that has its partner already, and now meets another, is a poor guess.
+        poor = sum(not own.is_hole for own in found) + sum(not taken.isdisjoint(w) for w in words)
+        if best is None or (poor, len(words)) < best[0]:
+            best = (poor, len(words)), each, found
+        if not words:
+            break
+    return best and best[1:]
+
+
+def learn(learned: Learned, found: Iterable[Difference]) -> None:
+    for each in found:
+        if each.is_hole:
+            places = learned.setdefault((each.pair.key, str(each.pair.old)), {})
+            places.setdefault(each.variation.first, each.new)
+
+
+def _in_words(call: Interaction, found: Sequence[Difference]) -> str:
+    if not found:
+        return f"a {named_call(call)} repeats a value in one of them only"
+    first = found[0]
+    pair, (start, end), (new_start, new_end) = first.pair, *first.variation[1:]
+    was, now = pair.old, pair.new
+    if isinstance(was, str) and isinstance(now, str):
+        was, now = was[max(start - 20, 0) : end + 20], now[max(new_start - 20, 0) : new_end + 20]
+    where = clip(pair.where, 100)
+    return f"in a {named_call(call)}, {where} had {quoted(was, 120)}, and then {quoted(now, 120)}"
