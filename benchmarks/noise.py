@@ -45,7 +45,9 @@ class Simulated:
         entry = Entry(
             case="", variant="", provider="", status="fail" if failed else "pass", **counts
         )
-        self.evidence = Evidence(samples=self.samples, entry=entry, has_former_request=truth.edited)
+        self.evidence = Evidence(
+            samples=self.samples, entry=entry, has_former_request=truth.edited, is_sampling=True
+        )
         self.take("screen", now, truth.samples)
 
     def take(self, source, rate, count, share=None):
@@ -89,6 +91,7 @@ def one_run(rng, truth):
             break
     results = tuple(each.result(number) for number, each in enumerate(every))
     fails = with_verdict(Report(mode="live", results=results)).verdict == "fail"
+    fails = fails or any(each.decision.is_undecided for each in every)  # which exits with 2
     calls = sum(len(each.samples) for each in every)
     return fails, results[0].change == "regressed", calls, results[0].samples
 
@@ -123,6 +126,7 @@ TARGETS = {
     Truth("the same, 500 steady", 0, steady=500, flaky=0, **SMALL): lambda m: (
         m.named == 1 and m.most_samples <= 12
     ),
+    Truth("baseline 3: one falls to 30%", 0.3, **SMALL): lambda m: m.fails >= 0.8,
     Truth("baseline 3: one falls to 50%", 0.5, **SMALL): None,
     Truth("baseline 3: harmless edit", edited=True, **SMALL): lambda m: m.fails <= 0.03,
     Truth("baseline 3: edit halves one", 0.5, edited=True, **SMALL): lambda m: m.named >= 0.7,

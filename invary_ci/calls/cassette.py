@@ -10,6 +10,7 @@ from invary_ci.calls.packing import Pieces
 from invary_ci.common.names import file_stem
 from invary_ci.common.records import Record
 from invary_ci.gate.evidence import Origin
+from invary_ci.results.details import Fall
 
 _NO_ORIGIN = Origin()
 
@@ -82,8 +83,21 @@ class FormerRequest(NamedTuple):
     body: str
 
 
+class StandingFall(Record, frozen=True):
+    """Of a variant, before and after the samples of one run."""
+
+    against: str  # a digest of what was accepted, and of the case's input
+    run: int
+    before: Fall | None = None
+    after: Fall | None = None
+
+
 class RecordedSample(Record, frozen=True):
     """What is known of a sample beside its calls. A sample of an older format has none."""
+
+    # These two are of its variant, and the first sample of a run has them.
+    fall: StandingFall | None = None
+    unconfirmed: bool = False
 
 
 class Cassette(Struct, frozen=True):

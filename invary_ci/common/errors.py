@@ -86,7 +86,8 @@ class Problem(Struct, frozen=True, omit_defaults=True):
     remedy: str
     # `edited`: the request differs from its recording. `rejected`: the provider refused the
     # request, for no reason of its length.
-    code: Literal["", "edited", "rejected"] = ""
+    # `unconfirmed`: its run had failed, and took no more samples.
+    code: Literal["", "edited", "rejected", "unconfirmed"] = ""
     detail: str = ""  # of a missing recording: what cases that lack one for one reason share
     flags: str = ""  # of `invary run`, where those are the whole remedy
     aside: str = ""  # how the remedy ends, after its command

@@ -10,6 +10,7 @@ from invary_ci.gate.evidence import Decision, Evidence, Policy, commonest_answer
 from invary_ci.gate.rates import Rate, Screening, rates_of
 from invary_ci.gate.sequential import FallTest, next_step
 from invary_ci.gate.shares import UNALLOTTED, equal_level, is_large_screening
+from invary_ci.results.details import Fall
 
 _NO_SAMPLES = Counts(0, 0)
 
@@ -39,6 +40,8 @@ def confirm_fall(
             pass_rate=evidence.pass_rate,
             set_aside=_NO_SAMPLES if is_large else rate.among(screened),
             with_former=with_former,
+            is_whole_result=rate.of == "all checks",
+            is_sampling=evidence.is_sampling,
         )
         tested = rate.among(samples if is_large else screening.confirming)
         state, more = next_step(test, tested, rate.among(screening.former))
@@ -46,7 +49,10 @@ def confirm_fall(
             blame = _blame(rate, screening) if screening.former else None
             stopped = any(each.of == "calls" and each.fell_in(samples, 0.5) for each in doubts)
             stopped = stopped or rate.of == "calls"
-            return replace(decision, change="regressed", blame=blame, stopped_calling=stopped)
+            fall = Fall(before=rate.before, now=rate.among(samples), of=rate.of, check=rate.check)
+            return replace(
+                decision, change="regressed", blame=blame, stopped_calling=stopped, fall=fall
+            )
         needs += [more] if more else []
         if state == "undecided":
             decision = replace(decision, is_undecided=True)

@@ -10,7 +10,9 @@ from invary_ci.gate.baseline import EXTENT, Entry
 from invary_ci.gate.confirmation import confirm_changes, confirm_fall
 from invary_ci.gate.evidence import Decision, Evidence, Outcome, Policy, commonest_answer, counts_of
 from invary_ci.gate.rates import pooled, rates_of, screenings
+from invary_ci.gate.recovery import STEP, with_recorded_fall
 from invary_ci.gate.repeats import confirm_on_same_replies
+from invary_ci.gate.sequential import is_low
 from invary_ci.results.result import Change, Status
 
 # "Fixed" blocks nothing, so it takes no share of the false-alarm rate.
@@ -32,8 +34,9 @@ def decide(evidence: Evidence, policy: Policy) -> Decision:
     decision = Decision(status=status, change=None, pooled=kept, is_compared=True)
     if own:
         decision = _compare(decision, own, entry, evidence, policy)
-    if evidence.past and any(sample.number >= evidence.accepted for sample in own):
-        decision = evidence.past.revise(decision, entry, evidence, policy)
+    if any(sample.number >= evidence.accepted for sample in own):
+        revise = evidence.past.revise if evidence.past else with_recorded_fall
+        decision = revise(decision, entry, evidence, policy)
     if decision.change == "regressed":
         answer = commonest_answer([sample.answer for sample in kept])[0]
         changed = None not in (answer, entry.answer) and answer != entry.answer
@@ -98,8 +101,13 @@ def _compare(
     for screening in screenings(pooled(later), former):
         tested = confirm_fall(decision, screening, entry, evidence, policy)
         if tested.change == "regressed":
-            break
-    return tested
+            return tested
+    # A few passes on top must not end the doubt that an older screening left.
+    counts = counts_of(pooled(later))
+    if tested.need or counts.meets(evidence.pass_rate) or not is_low(counts, entry.counts):
+        return tested
+    room = max(0, policy.max_samples - counts.samples)
+    return replace(tested, need=min(STEP, room), is_undecided=not room)
 
 
 def _did_new_harm(samples: Sequence[Outcome], entry: Entry) -> bool:

@@ -60,7 +60,10 @@ class Evidence(Struct, frozen=True, kw_only=True):
     input: str = ""
     conditions: str | None = None
     has_former_request: bool = False
+    is_sampling: bool = False  # this run takes new samples of it, and can take more
     past: "Past | None" = None  # where a history is kept
+    fall: Fall | None = None  # that an earlier recording confirmed
+    fall_from: int = 0  # the first run whose samples it does not count
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -80,7 +83,7 @@ class Decision(Struct, frozen=True, kw_only=True):
     need: int = 0  # confirming samples to take before asking again
     needs_former: bool = False  # and as many of the former request
     repeat: tuple[int, ...] = ()  # or else the samples to run again, by number
-    is_undecided: bool = False  # every sample fails, and no more of them could settle it
+    is_undecided: bool = False  # most samples fail, and no more of them could settle it
     is_compared: bool = False
     screening: Counts | None = None
     former: Counts | None = None

@@ -93,7 +93,10 @@ class Rate(Struct, frozen=True):
         return Counts(sum(not sample.failed for sample in samples), len(samples))
 
     def fell_in(self, samples: Sequence[Outcome], pass_rate: float) -> bool:
-        now = self.among(samples)
+        return self.is_too_low(self.among(samples), pass_rate)
+
+    def is_too_low(self, now: Counts, pass_rate: float) -> bool:
+        """A rate that rose and came back to what was accepted has broken no promise."""
         return now.is_below(self.before) and not now.meets(pass_rate)
 
 

@@ -38,7 +38,9 @@ def confirm_on_same_replies(
     # Only whole rounds count toward the rate, since the other repeats were chosen for failing.
     rounds = [sample for own in tries for sample in own[1 : min(map(len, tries))]]
     steps = list(_rate_tests(accepted, rounds, before, evidence, policy))
-    if any(state == "fell" for state, _ in steps):
+    # No model is left to explain a rate that stays low on the same replies.
+    is_many = len(accepted) + len(rounds) >= COLLAPSE_SAMPLES
+    if any(state == "fell" or (state == "undecided" and is_many) for state, _ in steps):
         return True, ()
     if need := min((more for _, more in steps if more), default=0):
         return True, tuple(sample.number for sample in accepted) * -(-need // len(accepted))
@@ -74,5 +76,6 @@ def _rate_tests(
             max_samples=policy.max_samples,
             pass_rate=evidence.pass_rate,
             set_aside=_NO_SAMPLES if is_large else rate.among(accepted),
+            is_whole_result=rate.of == "all checks",
         )
         yield next_step(test, rate.among([*accepted, *rounds] if is_large else rounds), _NO_SAMPLES)

@@ -1,7 +1,7 @@
 """Whether a rate has fallen: a one-sided Fisher test that takes samples until it can tell."""
 
 from functools import lru_cache
-from math import sqrt
+from math import comb, sqrt
 from typing import Literal
 
 from msgspec import Struct
@@ -13,6 +13,9 @@ State = Literal["fell", "open", "undecided", "noise"]
 STEADY_BASELINE = 10  # samples; with fewer, only a near-total fall can be confirmed
 # So many failures in a row settle a collapse, however small the baseline is.
 COLLAPSE_SAMPLES = 20
+# A result that was accepted with no failure is no pass at this rate or below it.
+_LOW_RATE = 0.4
+_NOT_LOW = 0.01  # the chance of so many passes at that rate, at which sampling may stop
 # The test goes on while a rate this many standard errors below the present one could end it.
 _ERRORS_WORSE = 1.5
 # With the former request, this part of the level is for a fall of both, which it cannot show.
@@ -28,6 +31,8 @@ class FallTest(Struct, frozen=True, kw_only=True):
     # end it, and never make it significant.
     set_aside: Counts = Counts(0, 0)
     with_former: bool = False
+    is_whole_result: bool = False  # the rate is that of all its checks
+    is_sampling: bool = False  # more samples can be had, also where the verdict needs none
 
     def is_significant(self, tested: Counts, former: Counts) -> bool:
         if not self.with_former:
@@ -76,9 +81,25 @@ def _state(test: FallTest, tested: Counts, former: Counts) -> State:
         if room > 0:
             return "open"
         return "fell" if seen.samples >= COLLAPSE_SAMPLES else "undecided"
-    return (
-        "open" if room > 0 and _could_end_in_a_fall(test, tested, former, seen, room) else "noise"
+    if room > 0 and _could_end_in_a_fall(test, tested, former, seen, room):
+        return "open"
+    if not test.is_whole_result:
+        return "noise"
+    if is_low(seen, test.before):
+        return "open" if room > 0 else "undecided"
+    return "open" if room > 0 and test.is_sampling and _may_end_low(test, seen) else "noise"
+
+
+def is_low(now: Counts, before: Counts) -> bool:
+    return not before.failed and now.passed <= _LOW_RATE * now.samples + 1e-9
+
+
+def _may_end_low(test: FallTest, seen: Counts) -> bool:
+    chance = sum(
+        comb(seen.samples, n) * _LOW_RATE**n * (1 - _LOW_RATE) ** (seen.samples - n)
+        for n in range(seen.passed, seen.samples + 1)
     )
+    return chance > _NOT_LOW and is_low(Counts(seen.passed, test.max_samples), test.before)
 
 
 def _could_end_in_a_fall(

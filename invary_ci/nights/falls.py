@@ -1,4 +1,4 @@
-"""One result against its earlier nights: naming a fall, and seeing it recover.
+"""One result against its earlier nights: naming and dating a fall.
 
 docs/statistics.md derives the thresholds.
 """
@@ -14,18 +14,13 @@ from invary_ci.common.stats import Counts
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.evidence import Decision, Evidence, Policy
 from invary_ci.gate.rates import Rate, rates_of
+from invary_ci.gate.recovery import LEAST_IN_A_RUN, STEP, smoothed, standing
 from invary_ci.gate.shares import FOR_RESULTS, NIGHTS_TO_A_RATE
 from invary_ci.nights.format import Row
 from invary_ci.results.details import Fall, Trend
 
 SPANS = (1, 2, 4, 7, 14, 30, 90)  # nights, with tonight; all of them make one more
-_STEP = 3  # samples, between two looks
-# A fall is named on no fewer of tonight's samples. Two failures can be significant after a clean
-# year, but not tell a fall from a bad second; and `accept` needs enough to store the new rate.
-_LEAST_TONIGHT = 10
 _WORTH_A_LOOK = 1.5  # log odds. It sets the cost, and has no bearing on false alarms
-_RECOVERED = log(100)
-_NO_SAMPLES = Counts(0, 0)
 
 
 class EarlierNights(Struct, frozen=True):
@@ -52,14 +47,14 @@ def _with_nights(
 ) -> Decision:
     """Adds what the nights show to what the baseline alone showed."""
     samples = decision.pooled
-    if past.fall and (standing := _standing(decision, past.fall, entry, evidence, policy)):
-        return standing
+    if past.fall and (stands := standing(decision, past.fall, samples, entry, evidence, policy)):
+        return stands
     rates = list(rates_of(entry, samples))
     doubts = [rate for rate in rates if not rate.among(samples).meets(evidence.pass_rate)]
     if decision.change == "regressed":
         rate = max(
             doubts or rates or [Rate("all checks", entry.counts)],
-            key=lambda rate: _share(rate.before) - _share(rate.among(samples)),
+            key=lambda rate: smoothed(rate.before) - smoothed(rate.among(samples)),
         )
         return replace(decision, fall=_dated(rate, past, rate.among(samples)))
     if not past.rows:
@@ -73,7 +68,7 @@ def _with_nights(
             * NIGHTS_TO_A_RATE
             / (policy.false_alarm_rate * FOR_RESULTS)
         )
-        lacking = min(_LEAST_TONIGHT, policy.max_samples) - tonight.samples
+        lacking = min(LEAST_IN_A_RUN, policy.max_samples) - tonight.samples
         if odds >= threshold and lacking <= 0:
             fall, stopped = _dated(rate, past, tonight), rate.of == "calls"
             return replace(decision, change="regressed", fall=fall, stopped_calling=stopped, need=0)
@@ -82,7 +77,7 @@ def _with_nights(
         bar = _WORTH_A_LOOK + (threshold / 2 - _WORTH_A_LOOK) * extra / policy.max_samples
         room = policy.max_samples - tonight.samples
         if odds >= min(bar, threshold) and room > 0:
-            decision = replace(decision, need=min(decision.need or _STEP, _STEP, room))
+            decision = replace(decision, need=min(decision.need or STEP, STEP, room))
     return decision
 
 
@@ -104,11 +99,6 @@ def trend_of(past: EarlierNights, baseline: Counts, screening: Counts) -> Trend 
 
 def _night(past: EarlierNights, rows: Sequence[Row], back: int) -> str:
     return rows[-back].night if back else past.tonight
-
-
-def _share(counts: Counts) -> float:
-    """Never quite 0 or 1, since so many samples cannot show either."""
-    return (counts.passed + 0.5) / (counts.samples + 1)
 
 
 def _passes(rate: Rate, rows: Sequence[Row]) -> list[int]:
@@ -140,16 +130,11 @@ def _log_odds_of_a_fall(
     terms = [
         _log_ratio(before, since)
         for _, before, since in _splits(rate, past, tonight, backs)
-        if since.is_below(before) and _is_too_low(since, rate, pass_rate)
+        if since.is_below(before) and rate.is_too_low(since, pass_rate)
     ]
     if not terms:
         return float("-inf")
     return (largest := max(terms)) + log(sum(exp(term - largest) for term in terms))
-
-
-def _is_too_low(counts: Counts, rate: Rate, pass_rate: float) -> bool:
-    """A rate that rose and came back to what was accepted has broken no promise."""
-    return counts.is_below(rate.before) and not counts.meets(pass_rate)
 
 
 def _log_ratio(before: Counts, since: Counts) -> float:
@@ -171,41 +156,4 @@ def _dated(rate: Rate, past: EarlierNights, tonight: Counts) -> Fall:
     since = _night(past, past.rows, back)
     return Fall(
         since=since, named=past.tonight, before=before, now=now, of=rate.of, check=rate.check
-    )
-
-
-def _standing(
-    decision: Decision, fall: Fall, entry: Entry, evidence: Evidence, policy: Policy
-) -> Decision | None:
-    """None once it has recovered: Page's test of the old rate against half of the fall."""
-    rate = Rate("all checks", entry.counts)
-    if fall.of == "calls":
-        rate = Rate("calls", Counts(entry.called, entry.samples))
-    elif fall.of == "one check":
-        passed = entry.samples - entry.failed.get(fall.check, 0)
-        rate = Rate("one check", Counts(passed, entry.samples), fall.check)
-    tonight = rate.among(decision.pooled)
-    now, fallen = fall.now + tonight, _share(fall.now.minus(fall.recent))
-    old = min(_share(fall.before), (1 + evidence.pass_rate) / 2)
-    half = (old + fallen) / 2
-
-    def for_recovery(counts: Counts) -> float:
-        return counts.passed * log(old / half) + counts.failed * log((1 - old) / (1 - half))
-
-    recent = max(fall.recent + tonight, tonight, _NO_SAMPLES, key=for_recovery)
-    # Few earlier samples leave the two rates too close to tell apart, so a long clean run will do.
-    is_clean = not recent.failed and recent.samples >= 2 * max(fall.before.samples, _LEAST_TONIGHT)
-    is_back = old <= fallen or is_clean or for_recovery(recent) >= _RECOVERED
-    if decision.change == "regressed":
-        recent = _NO_SAMPLES
-    elif is_back or not _is_too_low(now, rate, evidence.pass_rate):
-        return None
-    goes_on = recent.samples or tonight.samples < _LEAST_TONIGHT
-    return replace(
-        decision,
-        change="regressed",
-        fall=replace(fall, now=now, recent=recent),
-        need=max(0, min(_STEP, policy.max_samples - tonight.samples)) if goes_on else 0,
-        needs_former=False,
-        stopped_calling=decision.stopped_calling or bool(rate.of == "calls" and tonight.failed),
     )

@@ -247,6 +247,21 @@ def _likewise(first: Result, others: Sequence[Result], listed_by: str) -> Line:
     return [f"The same in {count}: ", *first_lines(names, _MOST_NAMED, listed_by)]
 
 
+def unconfirmed_items(results: Sequence[Result], most: int) -> Items:
+    """One item for each cause, since each may still have one of its own."""
+    items, groups = list[Item](), by_cause(results)[:most]
+    for result, *others in groups:
+        assert result.problem
+        head: Line = [named(result), f" {counts_of(result)} at "]
+        body = _finding_lines(result, in_full=False)[:1]
+        body += [_likewise(result, others, "--json")] if others else []
+        if not items:
+            body.append(["The run had surely failed, so it took no more samples to confirm these."])
+            body.append([Mark("Next: ", "strong"), *prose(result.problem.remedy)])
+        items.append(Item([*head, Code(place(result.file, result.line))], body))
+    return Items(items, len(results) - sum(map(len, groups)), "--json")
+
+
 def problem_items(results: Sequence[Result], most: int, run: str) -> Items:
     """One item for all the results that share a cause. `run` is the command that ran them."""
     groups: dict[tuple[str, ...], list[tuple[Result, Problem]]] = {}

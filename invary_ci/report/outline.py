@@ -35,6 +35,7 @@ from invary_ci.report.failures import (
     replayed_words,
     result_items,
     title_of,
+    unconfirmed_items,
     worst_first,
 )
 from invary_ci.report.lapses import lapse_sections
@@ -49,12 +50,15 @@ def headline(report: Report) -> Line:
     """The verdict, and the counts that lead to it."""
     changes = Counter(result.change for result in report.results)
     failures = len(report.blocking) - changes["regressed"]
-    through = Counter(r.change for r in report.results if not r.blocks(report.fail_on))
+    through = Counter(r.change for r in _let_through(report))
+    unconfirmed = sum(result.is_unconfirmed for result in report.unjudged)
+    unjudged = len(report.unjudged) - unconfirmed
     parts = [
         (changes["regressed"], counted(changes["regressed"], "regression")),
         (failures, counted(failures, "new failure" if changes["new"] else "failure")),
         (len(report.drift), f"broad drift at {counted(len(report.drift), 'provider')}"),
-        (len(report.unjudged), f"{len(report.unjudged):,} not judged"),
+        (unconfirmed, f"{unconfirmed:,} unconfirmed"),
+        (unjudged, f"{unjudged:,} not judged"),
         (len(report.lapses), f"{len(report.lapses):,} no longer judged"),
         (through["suspect"], f"{through['suspect']:,} suspect"),
         (through["known"], counted(through["known"], "known failure")),
@@ -83,9 +87,16 @@ def finding_sections(
     for words, own in (("Regressions", regressions), (title, failures)):
         yield from _listing(words, own, result_items(own, most, each=each, listed_by=listed_by))
     yield from _lines("Broad drift", [drift_line(drift) for drift in report.drift], most)
-    problems = problem_items(report.unjudged, most, command_like(report, "run"))
-    yield from _listing("Not judged", report.unjudged, problems)
+    unconfirmed = [result for result in report.unjudged if result.is_unconfirmed]
+    yield from _listing("Left unconfirmed", unconfirmed, unconfirmed_items(unconfirmed, most))
+    unjudged = [result for result in report.unjudged if not result.is_unconfirmed]
+    problems = problem_items(unjudged, most, command_like(report, "run"))
+    yield from _listing("Not judged", unjudged, problems)
     yield from lapse_sections(report, most)
+
+
+def _let_through(report: Report) -> list[Result]:
+    return [r for r in report.results if not (r.blocks(report.fail_on) or r.is_unconfirmed)]
 
 
 def weakened_sections(report: Report, most: int) -> Iterator[Section]:
@@ -103,9 +114,7 @@ def provider_sections(report: Report, most: int) -> Iterator[Section]:
 
 def lesser_sections(report: Report, most: int) -> Iterator[Section]:
     """What is let through."""
-    through = grouped(
-        (r for r in report.results if not r.blocks(report.fail_on)), lambda r: r.change
-    )
+    through = grouped(_let_through(report), lambda r: r.change)
     suspects, known = through.get("suspect", []), through.get("known", [])
     title = "Suspect: below the baseline, but within the noise"
     yield from _listing(title, suspects, result_items(suspects, most, False, True), folded=True)
@@ -313,7 +322,7 @@ _MOST_WARNINGS = 20
 def note_lines(report: Report, most_lines: int | None = None) -> list[Line]:
     """Past `most_lines` the last ones share a line, so that none is lost."""
     results = report.results
-    suspects = (r for r in results if r.change == "suspect" and not r.blocks(report.fail_on))
+    suspects = (r for r in _let_through(report) if r.change == "suspect")
     advised: list[Line] = [
         [Code(finding.check), " in ", Code(title_of(r))]
         for r in results

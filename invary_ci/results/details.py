@@ -89,10 +89,10 @@ class Breach(Record, frozen=True, kw_only=True):
 
 
 class Fall(Record, frozen=True, kw_only=True):
-    """A regression that stays named from night to night."""
+    """A regression that stays named, from night to night or from recording to recording."""
 
-    since: str  # the likeliest first night
-    named: str  # the night on which it first failed a run
+    since: str = ""  # the likeliest first night
+    named: str = ""  # the night on which it first failed a run
     before: Counts  # the baseline, and the nights before `since`
     now: Counts  # from `since` on
     recent: Counts = Counts(0, 0)  # the last of those, while they speak for a recovery

@@ -170,6 +170,10 @@ class Result(Record, frozen=True, kw_only=True):
         return Counts(self.passed, self.samples)
 
     @property
+    def is_unconfirmed(self) -> bool:
+        return self.problem is not None and self.problem.code == "unconfirmed"
+
+    @property
     def required_rate(self) -> float:
         return 1.0 if self.pass_rate is None else self.pass_rate
 

@@ -14,13 +14,15 @@ from msgspec.structs import replace
 from invary_ci.calls.journal import forget
 from invary_ci.common.errors import Problem
 from invary_ci.gate.decide import is_doubtful
-from invary_ci.gate.evidence import Past, Policy
+from invary_ci.gate.evidence import Past, Policy, counts_of
+from invary_ci.gate.recovery import smoothed
 from invary_ci.gate.shares import Allotment, is_large_screening
 from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
 from invary_ci.proxy.recording import is_write
 from invary_ci.results.report import Report
 from invary_ci.results.result import grouped
+from invary_ci.run.brake import Brake
 from invary_ci.run.conclude import report_of, unjudged_if_no_model_call
 from invary_ci.run.cores import on_all_cores
 from invary_ci.run.job import CaseKey, Job, Options, Resources, at_once, in_own_loop
@@ -118,10 +120,18 @@ class CaseSampler:
             if samples.decision.change != "regressed" or samples.share is None:
                 samples.allot(allotment.share(self.is_large(samples), regressions))
 
-    async def confirm(self) -> None:
+    @property
+    def needy(self) -> list[Samples]:
         every = self.variants.values()
-        while needy := [each for each in every if each.can_take and not each.decision.is_final]:
-            await needy[0].together(map(self._confirm, needy))
+        return [each for each in every if each.can_take and not each.decision.is_final]
+
+    @property
+    def lowest_rate(self) -> float:
+        return min(smoothed(counts_of(each.decision.pooled)) for each in self.variants.values())
+
+    async def confirm(self, brake: Brake | None = None) -> None:
+        while needy := self.needy:
+            await needy[0].together(self._confirm(each, brake) for each in needy)
 
     def save(self, finished: bool) -> None:
         for samples in self.variants.values():
@@ -151,8 +161,13 @@ class CaseSampler:
                 await samples.take(1, "screen")
         await samples.replay_former()
 
-    async def _confirm(self, samples: Samples) -> None:
+    async def _confirm(self, samples: Samples, brake: Brake | None) -> None:
         decision = samples.decision
+        if decision.need and not decision.repeat:
+            is_replay = self.job.recorder.client is None
+            if samples.was_left_unconfirmed if is_replay else brake and not brake.allows(samples):
+                samples.stop()
+                return
         if numbers := decision.repeat or samples.repeatable(decision.need):
             await samples.repeat(numbers)
             return
@@ -218,7 +233,7 @@ class _Run:
             if self._resources.clients:
                 with_entry = (samples for samples in sampler.variants.values() if samples.entry)
                 self._small_screenings += sum(not sampler.is_large(each) for each in with_entry)
-            if sampler.doubtful:
+            if sampler.doubtful or (self._resources.clients and sampler.needy):
                 sampler.save(finished=False)
             else:
                 await sampler.confirm()
@@ -249,20 +264,23 @@ class _Run:
         return sampler
 
     async def _confirm_doubts(self) -> None:
-        waiting = list(self._unfinished.values())
+        waiting = [sampler for _, sampler in sorted(self._unfinished.items())]
+        waiting.sort(key=lambda sampler: sampler.lowest_rate)
         doubtful = [(sampler, samples) for sampler in waiting for samples in sampler.doubtful]
         allotment = Allotment(
             in_baselines=self._plan.results_in_baselines,
             small=self._small_screenings,
             doubtful=sum(not sampler.is_large(samples) for sampler, samples in doubtful),
         )
-        regressions, found = -1, 0
-        while found > regressions:
-            regressions = found
-            for sampler in waiting:
-                sampler.allot(allotment, regressions)
-            await at_once(sampler.confirm() for sampler in waiting)
-            found = sum(samples.decision.change == "regressed" for _, samples in doubtful)
+        regressions = _allot(waiting, allotment, 0)
+        every = [samples for sampler in waiting for samples in sampler.variants.values()]
+        brake = Brake(self._plan, every, [f.result for own in self._done.values() for f in own])
+        # The worst first, and ever more at once, so that little is under way when one regresses.
+        width = 1 if brake.is_on else len(waiting)
+        while needy := [sampler for sampler in waiting if sampler.needy]:
+            await at_once(sampler.confirm(brake) for sampler in needy[:width])
+            width *= 2
+            regressions = _allot(waiting, allotment, regressions)
         for number in list(self._unfinished):
             self._finish(number)
 
@@ -283,6 +301,17 @@ class _Run:
                 if usage.live:
                     result = replace(own[0].result, usage=own[0].result.usage + usage)
                     own[0] = replace(own[0], result=result)
+
+
+def _allot(waiting: Sequence[CaseSampler], allotment: Allotment, regressions: int) -> int:
+    """Raises the shares for as long as that names more regressions, and returns their number."""
+    while True:
+        for sampler in waiting:
+            sampler.allot(allotment, regressions)
+        decisions = (samples.decision for sampler in waiting for samples in sampler.doubtful)
+        if (found := sum(each.change == "regressed" for each in decisions)) <= regressions:
+            return regressions
+        regressions = found
 
 
 def _writes(trace: Trace) -> bool:

@@ -22,6 +22,8 @@ from invary_ci.run.refusals import model_calls_of
 from invary_ci.run.samples import Samples
 from invary_ci.trace import Judgement
 
+_UNCONFIRMED = "it was left unconfirmed, since the run that sampled it had surely failed already"
+
 
 class Finished(Struct, frozen=True):
     result: Result
@@ -37,7 +39,7 @@ def finish(case: Mapping[str, Samples]) -> list[Finished]:
     """One for each variant."""
     every = list(case.values())
     own, job = every[0].task.case, every[0].job
-    results = own.describe([_result(samples) for samples in every], case, job)
+    results = own.describe([result_of(samples) for samples in every], case, job)
     traces = (j.trace for samples in every for j in (*samples.judgements, *samples.repeats))
     warnings = sorted({trace.redact(warning) for trace in traces for warning in trace.warnings})
     warnings += [RESUMED] * job.recorder.has_resumed
@@ -85,7 +87,7 @@ def _provider_calls(judgements: Iterable[Judgement]) -> list[Exchange]:
     return [each for each in every if not (each.interaction and each.interaction.target == "host")]
 
 
-def _result(samples: Samples) -> Result:
+def result_of(samples: Samples) -> Result:
     job, decision, case, suite = (
         samples.job,
         samples.decision,
@@ -204,17 +206,28 @@ def _no_call(entry: Entry) -> Finding:
 
 def _undecided(samples: Samples) -> Problem | None:
     decision, job, entry = samples.decision, samples.job, samples.entry
+    if decision.need and samples.is_stopped:
+        flags = "--mode missing" if job.options.mode != "live" else "--mode live"
+        remedy = f"To confirm this one: `{job.command(flags)}`"
+        return Problem("undecided", _UNCONFIRMED, remedy, "unconfirmed")
     if decision.need:
         cause = "more samples are needed to tell a change from noise, and further tries gave none"
         return Problem("undecided", cause, f"Record it anew: `{job.command('--mode record')}`")
     if not decision.is_undecided or entry is None:
         return None
+    counts = counts_of(decision.pooled)
+    fails = f"{counts.failed} samples fail" if counts.passed else "every sample fails"
     cause = (
-        f"every sample fails, but {counted(len(decision.pooled), 'sample')} against a baseline of "
+        f"{fails}, but {counted(counts.samples, 'sample')} against a baseline of "
         f"{entry.samples} are too few to tell that from noise"
     )
     record = job.command(f"--mode record --samples {max(STEADY_BASELINE, 2 * entry.samples)}")
     remedy = f"Raise `max_samples` to 20, or on a good version run `{record}` and accept it."
+    if counts.passed:
+        remedy = (
+            "Undo the change that did this, or if this rate will do, accept it with `--reason`. "
+            f"For a baseline that can tell, run `{record}` on a good version and accept it."
+        )
     return Problem("undecided", cause, remedy)
 
 
@@ -230,6 +243,11 @@ def _note(samples: Samples, shown: int) -> str | None:
     if (again := counts_of(samples.evidence.repeats)).samples:
         verdict = "" if decision.change == "regressed" else " The code is flaky."
         notes.append(f"Invary ran it again on the same replies, and it passed {again}.{verdict}")
+    if (before := samples.evidence.fall) and decision.fall and not samples.past:
+        notes.append(
+            f"An earlier recording confirmed this fall, with {before.now} passing. It stands until "
+            "new samples show a recovery, or until you accept it."
+        )
     if left_out := len(samples.judged) - shown:
         notes.append(
             f"The counts leave out {counted(left_out, 'sample')} of an earlier run, which the "

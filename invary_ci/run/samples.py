@@ -8,15 +8,16 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from invary_ci.calls.cassette import FormerRequest, Interaction, Slot
+from invary_ci.calls.cassette import FormerRequest, Interaction, Slot, StandingFall
 from invary_ci.checks.check import CHECKS
 from invary_ci.checks.finding import Finding
 from invary_ci.common.errors import Problem
-from invary_ci.common.records import UNKNOWN
+from invary_ci.common.records import UNKNOWN, digest
 from invary_ci.gate.decide import decide
 from invary_ci.gate.evidence import Decision, Evidence, Origin, Outcome, Past, Policy, Source
 from invary_ci.gate.shares import share_with_nights
 from invary_ci.project.providers import NO_MODEL
+from invary_ci.results.details import Fall
 from invary_ci.run.digests import replies_digest, request_digest
 from invary_ci.run.job import Job, at_once
 from invary_ci.run.judging import add_assertions, held_to_recording
@@ -45,6 +46,7 @@ class Samples:
         self.past: Past | None = None  # where a history is kept
         self.share: float | None = None
         self.can_take = True  # no longer, once a confirming sample could not be had
+        self.is_stopped = False  # since its run had surely failed
         self.empty_rounds = 0  # of confirming, in a row, that gave no sample
 
     async def take(self, count: int, source: Source) -> None:
@@ -97,8 +99,19 @@ class Samples:
         return [await each for each in listed]
 
     def allot(self, share: float) -> None:
-        self.share = share_with_nights(share, self.past.nights if self.past else 0)
+        share = share_with_nights(share, self.past.nights if self.past else 0)
+        if share != self.share:
+            self.share = share
+            self._changed()
+
+    def stop(self) -> None:
+        self.is_stopped, self.can_take = True, False
         self._changed()
+
+    @property
+    def was_left_unconfirmed(self) -> bool:
+        keys = (each.trace.slot.sample_key for each in self.judgements)
+        return any(self.job.recorder.recorded(*key).unconfirmed for key in keys)
 
     def tell_recorder(self) -> None:
         """What a replay needs to decide alike."""
@@ -106,6 +119,13 @@ class Samples:
         for number, own in enumerate(self.taken if recorder.client else ()):
             if any(each.trace.is_live for each in own):
                 recorder.origins |= {(name, number): self._origin(own) for name in self.inputs}
+        live = [j.trace.slot for j in self.judgements if j.trace.is_live]
+        for slot in live[:1]:
+            before, after, fall = self.evidence.fall, self.decision.fall, None
+            if (before or after) and not self.past:
+                fall = StandingFall(self._fall_against, recorder.run, before, after)
+            unconfirmed = self.is_stopped and bool(self.decision.need)
+            recorder.note(*slot.sample_key, fall=fall, unconfirmed=unconfirmed)
         if request := self.former_request:
             accepted_as = request_digest(self.job.provider, request)
             recorder.former_requests[self.variant] = FormerRequest(
@@ -230,6 +250,8 @@ class Samples:
         if later := [each for each in repeats if each.number >= self.accepted]:
             last = replace(max((s.origin for s in samples), key=lambda o: o.run), source="confirm")
             samples += [replace(each, origin=last) for each in later]
+        fall, fall_from = self._standing_fall(origins)
+        is_live = any(each.trace.is_live for each in self.judgements)
         return Evidence(
             samples=samples,
             repeats=[each for each in repeats if each.number < self.accepted],
@@ -241,8 +263,29 @@ class Samples:
             input=self.input_digest,
             conditions=self.conditions,
             has_former_request=self._former_input is not None,
+            is_sampling=is_live and self.can_take,
             past=self.past,
+            fall=fall,
+            fall_from=fall_from,
         )
+
+    def _standing_fall(self, origins: Sequence[Origin]) -> tuple[Fall | None, int]:
+        """And the first run that it does not count. A replay begins where its recording did."""
+        if self.entry is None or self.accepted == len(self.taken):
+            return None, 0
+        stored = self.job.earlier.samples.items()
+        falls = (each.fall for (name, _), each in stored if each.fall and name in self.inputs)
+        last = max(falls, key=lambda each: each.run, default=None)
+        if last is None or last.against != self._fall_against:
+            return None, 0
+        if any(each.trace.is_live for each in self.judgements):
+            return last.after, min(last.run + 1, self.job.recorder.run)
+        is_newest = all(each.run <= last.run for each in origins)
+        return (last.before, last.run) if is_newest else (last.after, last.run + 1)
+
+    @cached_property
+    def _fall_against(self) -> str:
+        return digest(self.entry and self.entry.acceptance, self.input_digest)
 
     @cached_property
     def decision(self) -> Decision:

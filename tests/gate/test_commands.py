@@ -142,6 +142,8 @@ def test_broad_drift_fails_the_whole_run_and_its_merged_shards_alike(project, ac
     server = accepted(Model(), "abcdefghijkl")
     server.respond = Model("x" + "." * 99)
     assert project.run("--mode", "record").code == 1
+    # This one confirms every result, so that a shard has nothing left to ask for.
+    assert project.run("--mode", "missing", "--fail-on", "never").code == 0
     whole, text = project.run(), project.read(".report.json")
     assert (whole.code, set(changes(whole).values()), len(whole.report["drift"])) == (
         1,

@@ -9,7 +9,7 @@ import os, urllib.request
 from client import ask
 
 def handle(text):
-    urllib.request.urlopen(urllib.request.Request(os.environ["CRM"], method=text)).read()
+    urllib.request.urlopen(os.environ["CRM"], b"{}").read() if text == "POST" else None
     return ask("Hello")
 """
 

@@ -43,6 +43,8 @@ def false_alarm_chance(rate, baseline_samples, level, screened=3, with_former=Fa
                 max_samples=40,
                 set_aside=nothing if is_large else screening,
                 with_former=with_former,
+                is_whole_result=True,
+                is_sampling=True,
             )
             start = screening if is_large else nothing
             total += weight * chance * chance_of_a_fall(test, start, rate)
