@@ -95,9 +95,9 @@ def test_a_refusal_that_never_had_a_reply_only_warns(project, model):
 def test_an_agent_that_hides_a_refusal_fails(project, model):
     agent = {"run": ["python", "shop.py"]}
     suite = {"kind": "faults", "providers": ["p"], "agent": agent, "task": "Say hi", "samples": 1}
-    world = {"tools": {"pay": {"writes": {}}}}
+    project.write("worlds/w.yaml", {"tools": {"pay": {"writes": {}}}})
     case = {"inject": {"model": ["outage"]}, "expect": {"may_not_fire": True}}
-    project.write("suites/agent.yaml", suite | {"world": world, "cases": {"one": case}})
+    project.write("suites/agent.yaml", suite | {"world": "worlds/w.yaml", "cases": {"one": case}})
     edit(project, "shop.py", '"Bearer " + ', "")
     ran = project.invary("run", "agent", "--mode", "live", env=KEY)
     assert (ran.code, "HTTP 401" in ran.out) == (1, True), ran.text
