@@ -131,6 +131,8 @@ def _with_names(body: str, numbers: set[str]) -> str:
 
 
 def _call_2_to_3(facts: Json) -> None:
+    if facts.get("target") == "host":
+        facts["features"] = UNKNOWN  # the names of its credential headers were not stored
     if exact := facts.pop("request_base64", None):
         facts["request"] = {
             "id": "",

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from invary_ci.calls.client import Received
 
 _STORED_HEADERS = ("location", "link", "etag", "content-range")
+# Without these a host would refuse a call, or act on it twice, so their names are part of it.
 _CREDENTIAL = re.compile(r"authorization|.*(?:auth|token|secret|signature|password|key)")
 _IDEMPOTENCY = re.compile(r".*idempoten.*|paypal-request-id|repeatability-request-id")
 # Whether these are sent depends on the machine or on the connection, and not on the code.
@@ -42,8 +43,11 @@ async def answer_host_call(
         live.append(response)
         return received
 
-    provider = recording.recorder.providers[0]
-    call = ProxiedCall("host", request.method, stored_url, body, provider)
+    provider, names = (
+        recording.recorder.providers[0],
+        _header_names(request, _CREDENTIAL, _IDEMPOTENCY),
+    )
+    call = ProxiedCall("host", request.method, stored_url, body, provider, names)
     _, got, replayed = await recording.answer(call, send)
     headers = {"content-type": got.content_type} | {
         name: secrets.put_back(value.encode()).decode(errors="replace")
@@ -53,9 +57,7 @@ async def answer_host_call(
 
 
 def _header_names(request: HttpRequest, *kinds: re.Pattern[str]) -> str:
-    """Of those without which a host would refuse the call, or act on it twice."""
     names = sorted(end_to_end(request.headers).keys() - _INCIDENTAL)
-    kinds = kinds or (_CREDENTIAL, _IDEMPOTENCY)
     return ", ".join(name for name in names if any(kind.fullmatch(name) for kind in kinds))
 
 

@@ -32,6 +32,7 @@ from invary_ci.report.changes import label
 from invary_ci.results.details import Fall
 from invary_ci.results.result import NO_USAGE, Result, grouped
 
+_MOST_LOG_LINES = 8
 _MOST_FINDINGS = 4
 _MOST_NAMED = 6
 _MOST_TRAFFIC = 12_000_000  # characters, in one report
@@ -91,6 +92,8 @@ def evidence_of(
         )
         lines += [[changes.label("request"), "the same edit as above"]] if is_repeated else request
         lines += changes.reply_lines(result, result.contrast, room)
+    for at, line in enumerate(result.log if in_full else result.log[-_MOST_LOG_LINES:]):
+        lines.append([" " * len(plain([label("log")])) if at else label("log"), Code(line)])
     if fall := result.fall:
         lines += fall_lines(fall)
     if result.former and result.blame:

@@ -96,7 +96,11 @@ async def run_app(app: App, given: str, recording: Recording, trace: Trace, job:
     alone = job.resources.shared_state if app.runs_alone else nullcontext()
     async with places, alone, pool.runner(launch) as runner:
         ending = await runner.run(given.encode(errors="replace"), recording)
-    trace.exchanges, trace.log, trace.stable = recording.exchanges, ending.stderr, recording.stable
+    trace.exchanges, trace.log, trace.stable = (
+        recording.exchanges,
+        ending.printed + ending.stderr,
+        recording.stable,
+    )
     trace.redact, trace.with_holes = recording.secrets.redact_in, recording.portable
     trace.warnings = [*_of_processes(ending, job), *_own_model(app, trace, job)]
     if launch.fork_obstacle and not launch.is_replay:

@@ -10,7 +10,8 @@ def chat(messages, **more):
     url = urlsplit(os.environ["OPENAI_BASE_URL"])
     connection = http.client.HTTPConnection(url.netloc)
     body = json.dumps({"model": "own", "messages": messages, **more})
-    connection.request("POST", url.path + "/chat/completions", body)
+    key = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+    connection.request("POST", url.path + "/chat/completions", body, key)
     return json.load(connection.getresponse())["choices"][0]["message"]
 
 def ask(text):
