@@ -7,7 +7,6 @@ to its end and has saved that cassette.
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from pathlib import Path
 
 from invary_ci.calls.cassette import Interaction, time_stamp
@@ -39,41 +38,44 @@ class Journals:
         self.root, self._occasion = root, occasion
         self.error: InvaryError | None = None  # of a file not written; nothing more is paid for
         self.spent: list[Path] = []  # those whose cassettes are saved
+        self._reserve: Path | None = None
 
     def problem(self) -> Problem | None:
+        """Why no reply could be kept."""
         return Problem("unjudgeable", self.error.cause, self.error.remedy) if self.error else None
+
+    def make_room(self) -> Problem | None:
+        """Before a call is paid for. The reserve is for those on their way as the disk fills up."""
+        if self._reserve is None:
+            self._reserve = self.root / FOLDER / "reserve"
+            with suppress(InvaryError):
+                local_folder(self.root)
+            self._write(self._reserve, bytes(_RESERVE_BYTES), "wb")
+        return self.problem()
 
     def path_of(self, cassette: str) -> Path:
         return self.root / FOLDER / f"{digest(self._occasion, cassette)}.jsonl"
 
-    def append(self, path: Path, line: bytes) -> None:
-        """With no leave to write here, a recording into another folder does without a journal."""
-        try:
-            _ = self._reserve
-            _append(path, line)
-        except OSError as error:
-            if error.errno in NO_ROOM:
-                self.error = self.error or unwritable(path, error)
-                self.release()
-                with suppress(OSError):
-                    _append(path, line)
+    def add(self, path: Path, line: bytes) -> None:
+        self.make_room()
+        if not self._write(path, line):  # which has given up the reserve
+            self._write(path, line)
 
     def release(self) -> None:
-        if reserve := self.__dict__.get("_reserve"):
-            reserve.unlink(missing_ok=True)
+        forget([self._reserve] if self._reserve else ())
 
-    @cached_property
-    def _reserve(self) -> Path:
-        """Room for the replies that are on their way when the disk fills up."""
-        path = self.root / FOLDER / "reserve"
-        with suppress(InvaryError):
-            local_folder(self.root)
-        path.parent.mkdir(parents=True, exist_ok=True)
+    def _write(self, path: Path, data: bytes, mode: str = "ab") -> bool:
+        """With no leave to write here, a recording into another folder does without a journal."""
         try:
-            path.write_bytes(bytes(_RESERVE_BYTES))
-        except OSError:
-            path.unlink(missing_ok=True)
-        return path
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open(mode) as stream:
+                stream.write(data)
+        except OSError as error:
+            if error.errno in NO_ROOM:
+                self.error = self.error or unwritable(self.root / FOLDER, error)
+                self.release()
+            return False
+        return True
 
 
 class Journal:
@@ -105,7 +107,7 @@ class Journal:
         # A line begins with its break, since a kill may have left half of the one before.
         line = b"\n" + encoded(stored_call(call, self._packer))
         self.added_bytes += len(line)
-        self.run.append(self.path, line)
+        self.run.add(self.path, line)
 
     def _is_overtaken(self, ended: str) -> bool:
         """Whether the case was recorded again since."""
@@ -138,8 +140,3 @@ def forget(journals: Iterable[Path]) -> None:
     for path in journals:
         with suppress(OSError):
             path.unlink()
-
-
-def _append(path: Path, line: bytes) -> None:
-    with path.open("ab") as stream:
-        stream.write(line)

@@ -365,8 +365,7 @@ class Recorder:
     @property
     def _halt(self) -> Problem | None:
         """Why no more is paid for."""
-        error = self._journal.run.error if self._journal else None
-        return Problem("unjudgeable", error.cause, error.remedy) if error else self._problem
+        return (self._journal.run.problem() if self._journal else None) or self._problem
 
     @property
     def _recording_flags(self) -> str:

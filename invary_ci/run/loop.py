@@ -187,7 +187,7 @@ class _Run:
         self._observer = observer or Observer()
         self._resources = Resources(plan.project, plan.options, _open_clients(plan))
         for client in self._resources.clients.values():
-            client.limits.halt = self._resources.journals.problem
+            client.limits.halt = self._resources.journals.make_room
         for task in (task for task in plan.tasks if task.suite.target.runs_code):
             samples = plan.options.samples_for(task.case.samples) * len(task.case.variants)
             self._resources.planned[task.suite.name, task.provider.name] += samples

@@ -1,5 +1,6 @@
 """A recording that is cut off loses no reply. All traffic here is constructed."""
 
+import json
 import os
 import resource
 import signal
@@ -7,7 +8,7 @@ import subprocess
 import threading
 
 import pytest
-from support.endpoint import says
+from support.endpoint import Raw, completion, says
 from support.project import INVARY, clean_environment
 
 from invary_ci.calls.cassette import Interaction, Slot, time_stamp
@@ -88,18 +89,21 @@ def test_an_application_with_fresh_ids_goes_on(project, server):
     assert project.run().code == 0
 
 
-def test_a_full_disk_is_named_and_nothing_more_is_paid_for(project, server):
+@pytest.mark.parametrize(("room", "lost"), [(5000, 0), (600_000, 1)])
+def test_a_full_disk_is_named_and_nothing_more_is_paid_for(project, server, room, lost):
+    """A limit on each file's size stands in for the disk, and there a reserve frees nothing."""
+    server.respond = lambda _: Raw(json.dumps(completion(says("Hi"))) + " " * 140_000)
+    command = ["run", "--mode", "record", "--samples", "8"]
     full = subprocess.run(
-        [INVARY, "run", "--mode", "record", "--samples", "20"],
+        [INVARY, *command],
         cwd=project.root,
         env=clean_environment(PYTHONDONTWRITEBYTECODE="1"),
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
         capture_output=True,
         text=True,
     )
     assert (full.returncode, "The disk is full" in full.stderr) == (2, True), full.stderr
-    assert project.run("--mode", "record", "--samples", 20).code == 0
-    assert len(server.seen) == 41  # under this limit, no room can be made for the one on its way
+    assert (project.reported(*command).code, len(server.seen)) == (0, 16 + lost)
 
 
 def journaled(root, recorded_at, occasion="run"):
