@@ -14,8 +14,9 @@ from invary_ci.report.views import view_of
 from invary_ci.results.report import Report, ServedModel, Shard, SkippedTest, in_key_order
 from invary_ci.results.result import Result, ResultKey, grouped
 from invary_ci.run.lapses import lapses_in
-from invary_ci.run.plan import Plan, Task, suite_names, unused_cassettes
+from invary_ci.run.plan import Plan, suite_names, unused_cassettes
 from invary_ci.run.results import Finished
+from invary_ci.run.task import Task
 
 _ALL_FAIL = "Every provider fails this, so the prompt or the schema is the likely cause."
 _MOST_NAMED = 10

@@ -26,10 +26,11 @@ from invary_ci.run.brake import Brake
 from invary_ci.run.conclude import report_of, unjudged_if_no_model_call
 from invary_ci.run.cores import on_all_cores
 from invary_ci.run.job import CaseKey, Job, Options, Resources, at_once, in_own_loop
-from invary_ci.run.plan import Plan, Task, make_plan
+from invary_ci.run.plan import Plan, make_plan
 from invary_ci.run.results import Finished, finish, usage_of
 from invary_ci.run.samples import Samples
 from invary_ci.run.suite import CONTROL, Case, Suite, Target
+from invary_ci.run.task import Task
 from invary_ci.trace import Judgement, Trace
 
 if TYPE_CHECKING:

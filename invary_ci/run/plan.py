@@ -20,10 +20,10 @@ from invary_ci.gate.baseline import Baseline, baseline_text
 from invary_ci.gate.evidence import Policy
 from invary_ci.project.config import Project
 from invary_ci.project.discovery import suite_files
-from invary_ci.project.providers import PRESETS, Provider
+from invary_ci.project.providers import PRESETS
 from invary_ci.results.report import Lapse, Selection, Shard
 from invary_ci.run.baseline_files import load_baseline, suites_with_a_baseline
-from invary_ci.run.job import CaseKey, Options
+from invary_ci.run.job import Options
 from invary_ci.run.lapses import unplanned_lapses
 from invary_ci.run.renames import (
     Renames,
@@ -32,36 +32,8 @@ from invary_ci.run.renames import (
     with_former_cassettes,
     with_renames,
 )
-from invary_ci.run.suite import CONTROL, Case, Suite
-
-
-class Task(Struct, frozen=True):
-    """One case at one provider: every variant and sample of it, and one cassette."""
-
-    suite: Suite
-    case: Case
-    provider: Provider
-
-    @property
-    def key(self) -> CaseKey:
-        return self.suite.name, self.case.name, self.provider.name
-
-    @property
-    def cassette(self) -> str:
-        return self.suite.former_cassettes.get(self.key[1:]) or self.own_cassette
-
-    @property
-    def own_cassette(self) -> str:
-        """The one that has its name, which after a rename only `accept` gives it."""
-        return cassette_name(self.suite.name, self.provider.name, self.case.name)
-
-    @property
-    def runs_code(self) -> bool:
-        return self.suite.runs_code_in(self.case)
-
-    @property
-    def is_shared_control(self) -> bool:
-        return self.case.has_episodes and self.case.name == CONTROL
+from invary_ci.run.suite import Suite
+from invary_ci.run.task import Task, every_task
 
 
 class Plan(Struct, frozen=True):
@@ -146,7 +118,7 @@ def current_baselines(
 
 
 def unused_cassettes(plan: Plan) -> list[str]:
-    used = {task.cassette for task in _every_task(plan.suites)}
+    used = {task.cassette for task in every_task(plan.suites)}
     unselected = set(suite_names(plan.project, ())) - {suite.name for suite in plan.suites}
     passed_over = {file_stem(name) for name in unselected}
     unused = []
@@ -168,10 +140,6 @@ def _comparable_cassettes(plan: Plan) -> set[str]:
             if (plan.cassettes / cassette_name(suite.name, provider, "case")).parent.is_dir():
                 names |= {cassette_name(suite.name, provider, case.name) for case in suite.cases}
     return names
-
-
-def _every_task(suites: Sequence[Suite]) -> list[Task]:
-    return [Task(s, case, provider) for s in suites for case in s.cases for provider in s.providers]
 
 
 def chosen_names(patterns: Sequence[str], among: Iterable[str], noun: str) -> set[str]:
@@ -199,7 +167,7 @@ def _selected(
         not is_whole or any(suite.is_named for suite in suites) or options.gone_suites
     ):
         lapses = [e for e in lapses if e.cause != "suite" or e.result[0] in options.gone_suites]
-    tasks = _every_task(suites)
+    tasks = every_task(suites)
     keys = [*(task.key for task in tasks), *(case_key(lapse.result) for lapse in lapses)]
     providers = dict.fromkeys(provider for _, _, provider in keys)
     for name in options.providers:
@@ -228,7 +196,7 @@ def _selection(
     unselected: Collection[Lapse],
 ) -> Selection | None:
     loaded, chosen = {suite.name for suite in suites}, {task.key for task in tasks}
-    passed_over = {task.key for task in _every_task(suites)} - chosen
+    passed_over = {task.key for task in every_task(suites)} - chosen
     passed_over |= {case_key(lapse.result) for lapse in unselected}
     partly_run = {suite for suite, _, _ in chosen}
     left_out: list[str] = []

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Slot, cassette_name
@@ -14,11 +13,11 @@ from invary_ci.common.names import file_stem
 from invary_ci.gate.baseline import Baseline, Entry
 from invary_ci.project.config import Project
 from invary_ci.project.discovery import suite_files
-from invary_ci.project.providers import Provider
 from invary_ci.results.result import ResultKey, grouped
 from invary_ci.run.digests import replies_digest, request_digest
 from invary_ci.run.job import CaseKey, Job, Options, Resources, in_own_loop
-from invary_ci.run.suite import Case, Suite, Variant
+from invary_ci.run.suite import Suite, Variant
+from invary_ci.run.task import Task, every_task
 
 Entries = dict[ResultKey, Entry]
 Renames = Mapping[ResultKey, ResultKey]  # by a result's key, the one that it was accepted under
@@ -67,7 +66,7 @@ def find_renames(
         return {}
     entries = entries_of(baselines)
     accepted = {case_key(key) for key in entries}
-    every = [_Planned(s, case, p) for s in suites for case in s.cases for p in s.providers]
+    every = every_task(suites)
     planned = {each.key for each in every}
     cases = {
         key: {each[2]: gone[each] for each in own}
@@ -141,28 +140,13 @@ def _left_behind(project: Project, suite: Suite, baseline: Baseline) -> dict[tup
     return {}
 
 
-class _Planned(Struct, frozen=True):
-    suite: Suite
-    case: Case
-    provider: Provider
-
-    @property
-    def key(self) -> CaseKey:
-        return self.suite.name, self.case.name, self.provider.name
-
-    def asks(self, variant: Variant) -> tuple[str, str]:
-        """The digests of its input, and of its request where Invary writes that."""
-        given = variant.given.at(self.provider)
-        return given.digest, request_digest(self.provider, given.request) if given.request else ""
-
-
 class _Search:
     """Pairs the cases that have no entry with those that are gone."""
 
     def __init__(
         self,
         project: Project,
-        new: Sequence[_Planned],
+        new: Sequence[Task],
         gone: dict[CaseKey, dict[str, Entry]],
         folders: Sequence[Path],
     ) -> None:
@@ -174,7 +158,7 @@ class _Search:
         marked = grouped(marks, lambda pair: pair[0])
         ranked, entries = [], [entry for own in self._gone.values() for entry in own.values()]
         for new in self._new if marked else ():
-            asked = {variant.name: new.asks(variant) for variant in new.case.variants}
+            asked = {variant.name: _asked(new, variant) for variant in new.case.variants}
             path = _stored(new.key, self._folders)
             replies = _replies_in(path, new.case.variants[0].name, entries) if path else set()
             own = {*replies, _name_in_file(new.case.name), new.case.code_digest}
@@ -197,7 +181,7 @@ class _Search:
             finally:
                 await resources.aclose()
 
-    async def _try_cassettes(self, new: _Planned, folder: Path, resources: Resources) -> None:
+    async def _try_cassettes(self, new: Task, folder: Path, resources: Resources) -> None:
         variant = new.case.variants[0]
         (name, given), *_ = variant.inputs.items()
         if not new.suite.target.runs_code:
@@ -225,7 +209,7 @@ class _Search:
 
     def _signs(
         self,
-        new: _Planned,
+        new: Task,
         asked: Mapping[str, tuple[str, str]],
         replies: Collection[str],
         old: CaseKey,
@@ -266,7 +250,7 @@ class _Search:
 
 
 def _variants(
-    planned: _Planned, former: CaseKey, entries: Entries, gone: Entries
+    planned: Task, former: CaseKey, entries: Entries, gone: Entries
 ) -> Iterator[tuple[str, str]]:
     """Those whose entries stand under another key, each with its name there."""
     suite, case, provider = former
@@ -282,8 +266,14 @@ def _variants(
         if case_key(key) == former and entry.variant not in planned.case.variant_names
     }
     for variant in unknown if left else ():
-        if len(variant.inputs) == 1 and (was := left.pop(planned.asks(variant), None)):
+        if len(variant.inputs) == 1 and (was := left.pop(_asked(planned, variant), None)):
             yield variant.name, was
+
+
+def _asked(task: Task, variant: Variant) -> tuple[str, str]:
+    """The digests of its input, and of its request where Invary writes that."""
+    given = variant.given.at(task.provider)
+    return given.digest, request_digest(task.provider, given.request) if given.request else ""
 
 
 def _replies_in(cassette: Path, variant: str, entries: Sequence[Entry]) -> set[str]:

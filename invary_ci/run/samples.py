@@ -21,8 +21,8 @@ from invary_ci.results.details import Fall
 from invary_ci.run.digests import replies_digest, request_digest
 from invary_ci.run.job import Job, at_once
 from invary_ci.run.judging import add_assertions, held_to_recording
-from invary_ci.run.plan import Task
 from invary_ci.run.suite import CONTROL, Variant
+from invary_ci.run.task import Task
 from invary_ci.trace import Input, Judgement, Trace
 
 Value = TypeVar("Value")
