@@ -87,7 +87,8 @@ class Trace(Struct, kw_only=True):
     # be there to find one, so `redact` what is shown or stored.
     outputs: tuple[str, ...] = ()
     redact: Callable[[Any], Any] = lambda value: value  # in a text or a record
-    with_holes: Callable[[str], str] = str  # the same whatever this machine's secrets and paths are
+    with_secret_holes: Callable[[str], str] = str  # the same whatever this machine's secrets are
+    with_holes: Callable[[str], str] = str  # also for its paths, and the matches of `volatile`
     error: Flaw | None = None  # the user's code failed
     error_line: int | None = None  # of its case's own file
     may_vary: bool = False  # and might not, on the same replies

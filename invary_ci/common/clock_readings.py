@@ -3,7 +3,7 @@
 import re
 import time
 from datetime import UTC, date, datetime, timedelta
-from functools import cache, lru_cache
+from functools import cache
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
@@ -73,9 +73,13 @@ class Clock:
         return (minute - first) % 30 <= last - first
 
 
-@lru_cache(maxsize=1024)  # a conversation repeats its texts
-def readings_in(text: str) -> tuple[tuple[int, int], ...]:
-    return tuple(match.span() for match in _reading().finditer(text))
+def readings_in(text: str) -> list[tuple[int, int]]:
+    return [match.span() for match in _reading().finditer(text)]
+
+
+def end_of_reading(text: str, start: int) -> int | None:
+    match = _reading().match(text, start)
+    return match.end() if match else None
 
 
 def layout_of(value: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from invary_ci.common.clock_readings import Clock, layout_of, readings_in
+from invary_ci.common.clock_readings import Clock, end_of_reading, layout_of, readings_in
 from invary_ci.common.paths import changed_stretches
 
 HOLE = re.compile(r"<(time|id-\d+)>")
@@ -125,7 +125,7 @@ class Fit:
             yield from (end for start, end in self._loose if start == at)
             return
         if name == "time":
-            yield from (end for start, end in readings_in(text) if start == at)
+            yield from filter(None, [end_of_reading(text, at)])
             return
         yield from sorted((end for start, end in declared if start == at), reverse=True)
         example = "" if self._examples is None else self._examples.get(name)
@@ -139,7 +139,7 @@ class Fit:
         last = wide if self._examples is None else word
         yield from range(at + 1, (min(last, at + LONGEST_WORD) if example else last) + 1)
         if not _WORD.fullmatch(example):
-            yield from (end for start, end in readings_in(text) if start == at)
+            yield from filter(None, [end_of_reading(text, at)])
 
     def _fill(self, name: str, text: str, place: Place) -> bool:
         value = text[slice(*place)]

@@ -5,10 +5,13 @@ from collections.abc import Mapping, Sequence
 
 import regex
 
-from invary_ci.common.holes import Place
+from invary_ci.common.holes import UUID, Place
 
 _PATTERN_SECONDS = 1
 SHORTEST_ID = 4  # a shorter value is in many a text by chance
+# For reports, and never for a match: an id that is in no request has no hole to hide it. The
+# lookahead leaves out the seconds since 1970.
+HEX_WORD = rf"(?<![A-Za-z0-9])(?:{UUID}|(?!\d{{10}}(?:\d{{3}})?\b)[0-9a-fA-F]{{8,}})(?![A-Za-z0-9])"
 _AS_AN_ID = (
     r"(?<=(?i:(?:\b|_)id|receipt|reference)[\\\"']{0,4}\s?[:=]?\s?[\\\"']{0,4}|[a-z]Id\\?\": ?|#)"
 )

@@ -156,10 +156,10 @@ class CanaryCase(Case, frozen=True, kw_only=True, dict=True):
 
     def _stored(self, answer: str, said: Choice, trace: Trace, job: Job) -> str:
         """With holes for its secrets, unless the suite or the baseline spells it otherwise."""
-        if (hidden := with_each_text(said, trace.with_holes)) == said:
+        if (hidden := with_each_text(said, trace.with_secret_holes)) == said:
             return answer
         read = self._read(hidden)
-        with_holes = trace.with_holes(answer) if isinstance(read, Flaw) else read
+        with_holes = trace.with_secret_holes(answer) if isinstance(read, Flaw) else read
         written = self.expect, (entry := job.entry(BASE)) and entry.answer
         spellings = answer, MARK.sub(REDACTED, with_holes)
         return next((each for each in spellings if each in written), with_holes)

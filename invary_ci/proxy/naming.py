@@ -40,6 +40,8 @@ class Names:
         self.leaves: set[Leaf] = set()  # all that were named
         self.values: dict[str, str] = {}  # by the hole's name
         self._twins: dict[str, str] = {}
+        # A conversation repeats its texts, and so each is searched once.
+        self._readings: dict[str, list[Place]] = {}
         self._declared: dict[tuple[str, str, bool, int], list[Place]] = {}
 
     def copy(self) -> "Names":
@@ -81,7 +83,9 @@ class Names:
             self.leaves.add((key, text))
             declared = dict.fromkeys(self.declared(key, value, patterns), "")
             words = self.learned.get((key, text), {}) | declared
-            times = [(a, b) for a, b in readings_in(text) if clock.shows(text[a:b])]
+            if text not in self._readings:
+                self._readings[text] = readings_in(text)
+            times = [(a, b) for a, b in self._readings[text] if clock.shows(text[a:b])]
 
             def name(place: Place) -> str:
                 own = text[slice(*place)]
@@ -117,9 +121,9 @@ class Names:
         words = (each for each in self.values.values() if len(each) >= SHORTEST_ID)
         return [whole_word(each) for each in words if not self.declared("", each, self.patterns())]
 
-    def in_report(self, text: str) -> str:
+    def in_report(self, text: str, patterns: Sequence[str]) -> str:
         """Words are numbered afresh, since the order in which they came is chance."""
-        alone = Names(self.fixed_text, [*self.patterns(), *self.word_patterns()])
+        alone = Names(self.fixed_text, [*self.patterns(), *self.word_patterns(), *patterns])
         alone.clock = self.clock
         return str(alone.named(self.prepared(text), alone.volatile).document)
 

@@ -17,7 +17,7 @@ from invary_ci.trace import Trace
 
 Run = Callable[[Recording], Awaitable[Trace]]  # runs the sample's input behind this recording
 
-_TRIES = 3  # for flaky code, which may fail before it has made its calls
+_TRIES = 10  # code that fails by chance every other time fails them all once in a thousand runs
 
 
 class _Path(Struct):
@@ -52,26 +52,30 @@ class Paths:
     async def sample(self, recording: Recording, run: Run) -> Trace:
         """Runs one sample. If it makes new calls, they get their holes, and it gets `again`."""
         trace = await run(recording)
-        if not recording.sent:
-            return trace
+        if recording.sent and not await self._check(recording, trace, run):
+            recorder, first = recording.recorder, recording.first
+            recorder.forget(first.sample_key)
+            anew = Recording(recorder, first, recording.program, recording.names.fixed_text)
+            anew.guesses = None
+            return await self.sample(anew, run)
+        if error := trace.error:  # only now are its holes known
+            trace.error = replace(error, evidence=trace.stable(error.evidence))
+        return trace
+
+    async def _check(self, recording: Recording, trace: Trace, run: Run) -> bool:
+        """False if it took an interrupted run's reply for a request that was edited since."""
         async with self._lock:
             path = await self._path_of(recording, trace, run)
             recording.store_what_was_learned()
-            holes = recording.names.values.values()
-            guesses = (recording.guesses or {}).values()
-            if is_sound := all(any(word in each for each in holes) for word in guesses):
-                self._add(path, recording)
-        if not is_sound:  # the request was edited since the run that was interrupted
-            recording.recorder.forget(recording.first.sample_key)
-            anew = Recording(
-                recording.recorder, recording.first, recording.program, recording.names.fixed_text
-            )
-            anew.guesses = None
-            return await self.sample(anew, run)
-        if error := trace.error:  # it must read as it will in a replay
-            trace.error = replace(error, evidence=trace.stable(error.evidence))
+            if not set((recording.guesses or {}).values()) <= set(recording.names.values.values()):
+                return False
+            if path.recording is recording:
+                self._paths.append(path)
+            else:
+                path.followers.append(recording)
+            self._store_again()
         trace.again, trace.departure = path.again, trace.redact(path.problem) or trace.departure
-        return trace
+        return True
 
     async def _path_of(self, recording: Recording, trace: Trace, run: Run) -> _Path:
         recording.names.learned = self._learned
@@ -80,13 +84,6 @@ class Paths:
         self._store_again()
         known = next((each for each in self._paths if each.takes(recording, trace)), None)
         return known or await _second_run(recording, trace, run)
-
-    def _add(self, path: _Path, recording: Recording) -> None:
-        if path.recording is recording:
-            self._paths.append(path)
-        else:
-            path.followers.append(recording)
-        self._store_again()
 
     def _store_again(self) -> None:
         for path in self._paths:
@@ -101,11 +98,13 @@ async def _second_run(recording: Recording, trace: Trace, run: Run) -> _Path:
     for _ in range(_TRIES):
         second = SecondRun(recording)
         again = await run(second)
-        if trace.error or not (again.error and again.may_vary and second.unmade()):
+        if trace.error or not (again.error and again.may_vary) or second.has_differed:
             break
-    # Code that failed in one run has stopped short of the other's calls, which is told as it is.
-    is_flaky = bool(trace.error) != bool(again.error) and not second.has_differed
-    problem = None if is_flaky else second.problem or second.departure() or again.problem
+    problem = second.problem or second.departure() or again.problem
+    if bool(trace.error) != bool(again.error) and not second.has_differed:
+        # Code that failed in one run has stopped short of the other's calls, which is no cause.
+        said = again.stable(again.error.evidence) if again.error else ""
+        problem = second.unreplayable(f"only the first passes: {said}") if again.error else None
     return _Path(recording, trace, again, problem)
 
 

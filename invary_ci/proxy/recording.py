@@ -22,7 +22,7 @@ from invary_ci.common.holes import Place
 from invary_ci.common.names import matched_url
 from invary_ci.common.records import UNKNOWN
 from invary_ci.common.text import clip, quoted
-from invary_ci.common.volatile import with_local_names
+from invary_ci.common.volatile import HEX_WORD, whole_word, with_local_names
 from invary_ci.project.program import Program
 from invary_ci.project.providers import Provider
 from invary_ci.proxy.matching import Comparison, compared, has_shape_of, pairs
@@ -100,6 +100,7 @@ class Recording:
         self.network_error: Problem | None = None  # the first that the program was given
         # Errors that Invary gave in a provider's place, each after so many exchanges.
         self.turned_down: list[tuple[int, Problem]] = []
+        self.printed = ""  # its output, its error and its log
         self.carried: set[str] = set()  # the hosts that it reached unseen
         self.unanswered: set[str] = set()  # the loopback addresses at which nothing listens
 
@@ -120,8 +121,14 @@ class Recording:
 
     def stable(self, text: str) -> str:
         """For a report: the text without the ids and times that differ from run to run."""
+        unseen = [
+            whole_word(word)
+            for word in set(re.findall(HEX_WORD, text))
+            if word in self.printed
+            and not any(word.encode() in each.request + each.body for each in self.interactions)
+        ]
         try:
-            return self.names.in_report(text)
+            return self.names.in_report(text, unseen)
         except TimeoutError:
             return str(self.names.prepared(text))
 

@@ -38,11 +38,13 @@ class SecondRun(Recording):
 
     def departure(self) -> Problem | None:
         """Why the recording would not replay, if the code itself is the cause."""
-        program, lost = self.program.key, self.unmade()
+        lost = self.unmade()
         lost = list(filter(is_write, lost)) if self.exchanges else lost
         what = self._departure or (f"only the first made a {named_call(lost[0])}" if lost else "")
-        if not what:
-            return None
+        return self.unreplayable(what) if what else None
+
+    def unreplayable(self, what: str) -> Problem:
+        program = self.program.key
         cause = f"the recording cannot be replayed, since two runs on its replies differ: {what}"
         remedy = f"Make the {program} do the same in each run"
         remedy += ", or put its state back with `app.reset`." if program == "app" else "."
@@ -93,9 +95,7 @@ class SecondRun(Recording):
             what = f"only the second made a {named_call(self._unanswered(call))}"
         self._departure = self._departure or self.secrets.redact(what)
         self._unexplained.clear()  # no pattern would be enough
-        problem = self.departure()
-        assert problem is not None
-        return NotJudged.of(problem)
+        return NotJudged.of(self.unreplayable(self._departure))
 
 
 def nearest(

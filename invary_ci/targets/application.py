@@ -102,6 +102,7 @@ async def run_app(app: App, given: str, recording: Recording, trace: Trace, job:
         recording.stable,
     )
     trace.redact, trace.with_holes = recording.secrets.redact_in, recording.portable
+    trace.with_secret_holes = recording.secrets.with_holes
     trace.warnings = [*_of_processes(ending, job), *_own_model(app, trace, job)]
     if launch.fork_obstacle and not launch.is_replay:
         trace.warnings.append(
@@ -109,6 +110,7 @@ async def run_app(app: App, given: str, recording: Recording, trace: Trace, job:
             f"because {launch.fork_obstacle}."
         )
     failure = failure_of(ending, app, job.project.root)
+    recording.printed = f"{ending.output} {failure} {ending.stderr}"
     problem = recording.problem or setup_problem(ending, app)
     refusal = refusal_in(trace.exchanges, recording.turned_down, trace.slot.variant, job)
     if refusal and not problem:
@@ -145,7 +147,7 @@ def _flaw(failure: str, advice: str | None, recording: Recording) -> Flaw:
         address = min(recording.unanswered)
         failure = f"nothing listens at {address}, which the app called, and then: {failure}"
         advice = "Start that service, or list it as `record` in `app.hosts`."
-    return Flaw(recording.stable(failure), advice=advice)
+    return Flaw(failure, advice=advice)
 
 
 def _of_processes(ending: Ending, job: Job) -> Iterator[str]:

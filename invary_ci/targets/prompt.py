@@ -220,7 +220,7 @@ class Sender(Target):
             outputs=() if exchanges[-1].reply.problem else tuple(choice.text for choice in last),
             problem=exchanges[0].reply.problem,
             redact=recorder.secrets.redact_in,
-            with_holes=recorder.secrets.with_holes,
+            with_secret_holes=recorder.secrets.with_holes,
             warnings=list(_secret_in_request(exchanges[0], job)),
         )
 

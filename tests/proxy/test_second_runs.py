@@ -110,6 +110,17 @@ def test_a_counter_fails_its_recording_unless_it_is_reset(project, endpoint):
     assert (project.run("--mode", "record").code, project.run().code) == (0, 0)
 
 
+@pytest.mark.parametrize(("fails", "code"), [("n > 1", 2), ("n in (2, 3)", 0)])
+def test_code_that_passes_only_once_fails_its_recording_unlike_flaky_code(
+    project, endpoint, fails, code
+):
+    check = f"    n = os.path.getsize('count')\n    assert not ({fails}), 'the order exists'\n"
+    source = COUNTER[: COUNTER.index("    return")] + check + "    return ask(text)\n"
+    write_application(project, endpoint(echo), source, WAYS["function"] | {"samples": 1})
+    ran = project.run("--mode", "record")
+    assert (ran.code, "the order exists" in ran.text) == (code, bool(code))
+
+
 @pytest.mark.parametrize("is_edited", [False, True])
 def test_an_interrupted_recording_goes_on_though_it_lacks_its_holes(project, endpoint, is_edited):
     model = endpoint(echo)

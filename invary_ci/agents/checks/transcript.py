@@ -8,13 +8,11 @@ from typing import Any
 
 from invary_ci.agents.checks.episode import AgentCall, AgentRun, Effect, Episode, EpisodeEvent
 from invary_ci.checks.finding import Span
-from invary_ci.common.holes import UUID
 from invary_ci.common.text import clip
+from invary_ci.common.volatile import HEX_WORD
 from invary_ci.proxy.naming import Names
 
 _SHORTEST_KEY_IN_TEXT = 6
-# Only for the eye, and never for a match: an episode with no model has no holes to go by.
-_HEX = rf"(?<![A-Za-z0-9])(?:{UUID}|(?!\d{{10}}(?:\d{{3}})?\b)[0-9a-fA-F]{{8,}})(?![A-Za-z0-9])"
 _MOST_CLAUSES = 14
 _MOST_ENTRIES = 80
 _FAULTS = {
@@ -70,7 +68,7 @@ class Transcript:
         keys = dict.fromkeys([*initial, *(call.key for call in episode.calls), *later])
         self._keys = {key: f"k{n}" for n, key in enumerate(filter(None, keys), 1)}
         self._fixed = fixed
-        self._names = Names(fixed, [*episode.volatile, *patterns, _HEX])
+        self._names = Names(fixed, [*episode.volatile, *patterns, HEX_WORD])
         self._names.local = episode.local
 
     def key(self, key: str | None) -> str:
