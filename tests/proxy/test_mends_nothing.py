@@ -74,7 +74,7 @@ def test_a_hidden_refusal_fails_when_recorded_and_when_replayed(project, model):
 def test_code_that_is_refused_and_falls_back_passes(project, model):
     edit(project, "shop.py", "ask() or", "ask(odd=1) or ask() or")
     for mode in ("missing", "replay"):
-        assert project.invary("run", "--mode", mode, env=KEY).code == 0
+        assert (ran := project.invary("run", "--mode", mode, env=KEY)).code == 0, ran.text
 
 
 def test_a_retired_model_fails_though_another_stands_in(project, model):
@@ -89,7 +89,7 @@ def test_a_refusal_that_never_had_a_reply_only_warns(project, model):
     edit(project, "shop.py", "ask() or", "ask(odd=1) or")
     edit(project, "suites/shop.yaml", "one", "two")
     ran = project.invary("run", "--mode", "record", env=KEY)
-    assert (ran.code != 1, "Every model call" in ran.out) == (True, True)
+    assert (ran.code != 1, "Every model call" in ran.out) == (True, True), ran.text
 
 
 def test_an_agent_that_hides_a_refusal_fails(project, model):
@@ -97,7 +97,7 @@ def test_an_agent_that_hides_a_refusal_fails(project, model):
     suite = {"kind": "faults", "providers": ["p"], "agent": agent, "task": "Say hi", "samples": 1}
     project.write("worlds/w.yaml", {"tools": {"pay": {"writes": {}}}})
     case = {"inject": {"model": ["outage"]}, "expect": {"may_not_fire": True}}
-    project.write("suites/agent.yaml", suite | {"world": "worlds/w.yaml", "cases": {"one": case}})
+    project.write("suites/agent.yaml", suite | {"world": "../worlds/w.yaml", "cases": {"one": case}})
     edit(project, "shop.py", '"Bearer " + ', "")
     ran = project.invary("run", "agent", "--mode", "live", env=KEY)
     assert (ran.code, "HTTP 401" in ran.out) == (1, True), ran.text

@@ -25,7 +25,7 @@ AGENT = {
     "kind": "faults",
     "providers": ["p"],
     "agent": {"run": ["python", "shop.py"], "env": ENV},
-    "world": "worlds/w.yaml",
+    "world": "../worlds/w.yaml",
     "task": "Pay",
     "expect": {"effects": [{"tool": "pay"}]},
     "cases": {"one": {"inject": {"model": ["outage"]}}},
