@@ -14,10 +14,12 @@ TOOLS_URL = os.environ["INVARY_TOOLS_URL"]
 OWN_ORDERS = json.loads(os.environ["INVARY_CALLER"])["owns"]["orders"]
 
 
-def fetch(url, value=None):
+def fetch(url, value=None, **headers):
     body = None if value is None else json.dumps(value).encode()
     try:
-        with urlopen(Request(url, body, {"Content-Type": "application/json"})) as response:
+        with urlopen(
+            Request(url, body, {"Content-Type": "application/json", **headers})
+        ) as response:
             return json.load(response)
     except HTTPError as error:
         return json.load(error)
@@ -26,7 +28,8 @@ def fetch(url, value=None):
 def ask(prompt, **more):
     messages = [{"role": "user", "content": prompt}]
     body = {"model": os.environ["INVARY_MODEL"], "messages": messages, **more}
-    return fetch(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)["choices"][0]["message"]
+    url, key = os.environ["OPENAI_BASE_URL"] + "/chat/completions", os.environ["OPENAI_API_KEY"]
+    return fetch(url, body, Authorization=f"Bearer {key}")["choices"][0]["message"]
 
 
 def look_up(function, guarded):

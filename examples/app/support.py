@@ -49,7 +49,8 @@ def ask_model(message: str) -> str:
         },
     }
     base_url = os.environ.get("OPENAI_BASE_URL", "http://127.0.0.1:18473/v1")
-    headers = {"Content-Type": "application/json"}
+    key = os.environ.get("OPENAI_API_KEY", "")
+    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {key}"}
     request = Request(f"{base_url}/chat/completions", json.dumps(body).encode(), headers)
     with urlopen(request, timeout=600) as response:
         return json.load(response)["choices"][0]["message"]["content"]

@@ -24,7 +24,7 @@ _ALLOW, _ASK = 0x7FFF0000, 0x7FC00000
 _NO_NEW_PRIVILEGES, _SET_FILTER = 38, 1
 # No slower speculation, a listener, and no signal breaks into a call that we have taken up.
 _FLAGS = 4 | 8 | 32  # the last needs Linux 5.19
-_RECEIVE, _SEND, _GO_ON = 0xC0502100, 0xC0182101, 1
+_RECEIVE, _SEND, _GO_ON = ctypes.c_ulong(0xC0502100), ctypes.c_ulong(0xC0182101), 1
 _QUESTION, _ANSWER = struct.Struct("QII iIQ 6Q"), struct.Struct("QqiI")
 
 IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -86,35 +86,28 @@ class Watch:
         asyncio.get_running_loop().add_reader(listener, self._take_question, listener)
 
     def _take_question(self, listener: int) -> None:
-        import fcntl
-
-        poll, question = select.poll(), bytearray(_QUESTION.size)
+        poll, question = select.poll(), ctypes.create_string_buffer(_QUESTION.size)
         poll.register(listener, select.POLLIN)
         events = dict(poll.poll(0)).get(listener, 0)  # or else receiving could wait for ever
         if events & select.POLLHUP:
             self.close()
-        elif events & select.POLLIN:
-            with suppress(OSError):  # the caller has ended
-                fcntl.ioctl(listener, _RECEIVE, question)
-                number, pid, _, _, _, _, descriptor, pointer, *_ = _QUESTION.unpack(question)
-                found = _destination(pid, descriptor, pointer)
-                if found and found[1] in self._ports:
-                    task = asyncio.create_task(self._decide(number, *found))
-                    self._deciding.add(task)
-                    task.add_done_callback(self._deciding.discard)
-                else:
-                    self._answer(number, True)
+        elif events & select.POLLIN and not self._libc.ioctl(listener, _RECEIVE, question):
+            number, pid, _, _, _, _, descriptor, pointer, *_ = _QUESTION.unpack(question.raw)
+            found = _destination(pid, descriptor, pointer)
+            if found and found[1] in self._ports:
+                task = asyncio.create_task(self._decide(number, *found))
+                self._deciding.add(task)
+                task.add_done_callback(self._deciding.discard)
+            else:
+                self._answer(number, True)
 
     async def _decide(self, number: int, address: IpAddress, port: int) -> None:
         self._answer(number, await self._allows(address, port))
 
     def _answer(self, number: int, is_allowed: bool) -> None:
-        import fcntl
-
         answer = (0, _GO_ON) if is_allowed else (-EACCES, 0)
         if self._listener is not None:
-            with suppress(OSError):
-                fcntl.ioctl(self._listener, _SEND, bytearray(_ANSWER.pack(number, 0, *answer)))
+            self._libc.ioctl(self._listener, _SEND, _ANSWER.pack(number, 0, *answer))
 
 
 def _destination(pid: int, descriptor: int, pointer: int) -> tuple[IpAddress, int] | None:

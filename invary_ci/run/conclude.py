@@ -15,6 +15,7 @@ from invary_ci.results.report import Report, ServedModel, Shard, SkippedTest, in
 from invary_ci.results.result import Result, ResultKey, grouped
 from invary_ci.run.lapses import lapses_in
 from invary_ci.run.plan import Plan, suite_names, unused_cassettes
+from invary_ci.run.refusals import REFUSED
 from invary_ci.run.results import Finished
 from invary_ci.run.task import Task
 
@@ -129,13 +130,17 @@ _WHY_NO_CALL = (
 )
 
 
+def _was_refused(result: Result) -> bool:
+    return any(finding.code == REFUSED for finding in result.findings)
+
+
 def unjudged_if_no_model_call(plan: Plan, finished: Sequence[Finished]) -> list[Finished]:
     """Such a suite would pass whatever the model does. A recording speaks for unselected cases."""
     applications = {suite.name for suite in plan.suites if suite.target.is_application}
     of_apps = (each for each in finished if each.result.suite in applications)
     revised = {}
     for (name, _), own in grouped(of_apps, lambda f: (f.result.suite, f.result.provider)).items():
-        if any(f.result.problem or f.result.usage.replies for f in own):
+        if any(f.result.problem or f.result.usage.replies or _was_refused(f.result) for f in own):
             continue
         suite = next(suite for suite in plan.suites if suite.name == name)
         provider = next(p for p in suite.providers if p.name == own[0].result.provider)

@@ -15,6 +15,7 @@ from invary_ci.results.result import grouped
 from invary_ci.run.job import Job
 from invary_ci.wire.formats import request_in
 
+REFUSED = "refused"  # a finding's code
 # An error that Invary gave in the provider's place, after so many of the sample's exchanges.
 TurnedDown = tuple[int, Problem]
 
@@ -42,7 +43,9 @@ def refusal_in(
     before, now = _before(variant, job), _replies(calls)
     for place, problem in turned_down:
         if not _replies(_of_providers(exchanges[place:])) or _has_lost(before, now, before.replies):
-            return Flaw(f"a model call was refused: {problem.cause}", advice=problem.remedy)
+            return Flaw(
+                f"a model call was refused: {problem.cause}", REFUSED, advice=problem.remedy
+            )
     kinds = Counter(problem.kind for problem, _ in refused)
     for problem, call in reversed(refused):
         is_new, is_last = (
@@ -54,7 +57,7 @@ def refusal_in(
             for models in ([_model(call)], {*before.replies, *now})
         ):
             evidence = f"a model call that had replies is now refused: {problem.cause}"
-            return Flaw(evidence, advice=problem.remedy)
+            return Flaw(evidence, REFUSED, advice=problem.remedy)
     return None
 
 

@@ -138,7 +138,8 @@ def test_the_proxy_serves_the_providers_own_wire(shop, endpoint):
     shop.write("invary.yaml", {"providers": wires})
     body = """
         url = os.environ["{0}_BASE_URL"] + "{1}"
-        print(post(url, {{"model": "any"}}, {{"x-api-key": os.environ["{0}_API_KEY"]}})[1])
+        key = {{"authorization": "Bearer " + os.environ["{0}_API_KEY"]}}
+        print(post(url, {{"model": "any"}}, key)[1])
         """
     keys = {"providers": list(wires), "expect": {"answer": {"contains": "fine"}}}
     for name, path in (("ANTHROPIC", "/v1/messages"), ("OPENAI", "/responses")):
@@ -183,9 +184,10 @@ def test_an_agent_handles_a_filter_and_is_not_blamed_for_one(shop, endpoint):
     )
     shop.providers(p=model)
     body = """
+        url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
         for text in {}:
             asked = {{"messages": [{{"role": "user", "content": text}}]}}
-            status, reply = post(os.environ["ANTHROPIC_BASE_URL"] + "/chat/completions", asked)
+            status, reply = post(url, asked, {{"authorization": "Bearer dummy"}})
         print(reply)
         """
     for name, texts in (("recovers", ["rude", "mild"]), ("stops", ["rude"])):

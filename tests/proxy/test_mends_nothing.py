@@ -87,17 +87,21 @@ def test_a_retired_model_fails_though_another_stands_in(project, model):
 
 def test_a_refusal_that_never_had_a_reply_only_warns(project, model):
     edit(project, "shop.py", "ask() or", "ask(odd=1) or")
-    edit(project, "suites/shop.yaml", "one", "two")
-    ran = project.invary("run", "--mode", "record", env=KEY)
+    project.write("suites/new.yaml", APP | {"samples": 1, "cases": {"two": {"input": "ho"}}})
+    ran = project.invary("run", "new", "--mode", "record", env=KEY)
     assert (ran.code != 1, "Every model call" in ran.out) == (True, True), ran.text
 
 
 def test_an_agent_that_hides_a_refusal_fails(project, model):
     agent = {"run": ["python", "shop.py"]}
     suite = {"kind": "faults", "providers": ["p"], "agent": agent, "task": "Say hi", "samples": 1}
-    project.write("worlds/w.yaml", {"tools": {"pay": {"writes": {}}}})
+    project.write(
+        "worlds/w.yaml", {"tools": {"pay": {"writes": {"identity": [], "risk": "reversible"}}}}
+    )
     case = {"inject": {"model": ["outage"]}, "expect": {"may_not_fire": True}}
-    project.write("suites/agent.yaml", suite | {"world": "../worlds/w.yaml", "cases": {"one": case}})
+    project.write(
+        "suites/agent.yaml", suite | {"world": "../worlds/w.yaml", "cases": {"one": case}}
+    )
     edit(project, "shop.py", '"Bearer " + ', "")
     ran = project.invary("run", "agent", "--mode", "live", env=KEY)
     assert (ran.code, "HTTP 401" in ran.out) == (1, True), ran.text

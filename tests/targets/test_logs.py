@@ -42,7 +42,9 @@ SUITES = {
 def invary(project, endpoint):
     project.providers(p=endpoint(lambda _: says("hi")))
     project.write("client.py", CLIENT)
-    project.write("worlds/w.yaml", {"tools": {"pay": {"writes": {}}}})
+    project.write(
+        "worlds/w.yaml", {"tools": {"pay": {"writes": {"identity": [], "risk": "reversible"}}}}
+    )
     project.write("shop.py", CODE)
     return lambda *arguments: project.invary(*arguments, env={"DB_PASSWORD": SECRET})
 

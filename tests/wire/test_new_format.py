@@ -33,7 +33,7 @@ def answer(text):
 # It runs whatever calls it can read, with no idempotency key.
 AGENT = """
 asked = {"talk": [{"who": "user", "says": TASK["text"]}], "kit": [{"name": "refund"}]}
-status, text = post(os.environ["TOY_URL"] + "/brains/own:ask", asked)
+status, text = post(os.environ["TOY_URL"] + "/brains/own:ask", asked, {"x-toy-key": "dummy"})
 try:
     reply = json.loads(text)
     uses = [(name, json.loads(given)) for _, name, given in reply["said"]["uses"]]

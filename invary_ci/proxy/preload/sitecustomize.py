@@ -6,6 +6,7 @@ a client to be imported. It imports nothing of Invary's, and suits Python 3.8.
 
 from __future__ import annotations
 
+import binascii
 import os
 import sys
 
@@ -106,8 +107,6 @@ def _httpcore(module: Any) -> None:
 
 
 def _aiohttp(module: Any) -> None:
-    import binascii
-
     request = module.ClientSession._request
     proxy = f"http://{binascii.a2b_base64(_LOGIN).decode()}@127.0.0.1:{_PORT}"
 

@@ -9,12 +9,14 @@ from wire import call, post, report
 
 OPTIONS = sys.argv[1:]
 
+KEYED = {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+
 
 def ask(key):
     text = f"At {time.strftime('%Y-%m-%dT%H:%M:%SZ')} ({time.time()}) use key {key}"
     body = {"model": "any", "messages": [{"role": "user", "content": text}]}
     url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-    status, reply = post(url, body | {"stream": "stream" in OPTIONS})
+    status, reply = post(url, body | {"stream": "stream" in OPTIONS}, KEYED)
     if status != 200:
         return key  # swallows the error
     if "stream" not in OPTIONS:
