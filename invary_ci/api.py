@@ -62,7 +62,7 @@ class Result(Struct, frozen=True):
     status: Status
     passed: int
     samples: int
-    change: Literal["regressed", "suspect", "fixed", "known", "new", "unchanged"] | None
+    change: Literal["regressed", "changed", "suspect", "fixed", "known", "new", "unchanged"] | None
     silent_breaker: bool
     file: str
     line: int

@@ -47,6 +47,7 @@ def migrate_cassette(data: Json) -> None:
     data["metadata"]["digest"] = UNKNOWN
     with suppress(*_DAMAGED):
         pairs = [(pair["request"], pair["response"]["invary"]) for pair in data["interactions"]]
+        _mark_undoubted([facts for _, facts in pairs])
         has_first_format = not all(facts.get("run") for _, facts in pairs)
         for request, facts in pairs:
             if not facts.get("run"):
@@ -128,6 +129,14 @@ def _with_names(body: str, numbers: set[str]) -> str:
 
     is_json = isinstance(loads(body), dict | list)
     return re.sub(r'"(?:[^"\\]++|\\.)*+"|[-+.\w]+', in_json, body) if is_json else named(body)
+
+
+def _mark_undoubted(calls: list[Json]) -> None:
+    """A run that found a result below its baseline gave it a share. A first one had no baseline."""
+    doubted = {(each["variant"], each["run"]) for each in calls if each.get("share")}
+    for each in calls:
+        if each.get("run", 0) > 1 and (each["variant"], each["run"]) not in doubted:
+            each |= {} if each.get("source") else {"of_sample": {"raised_no_doubt": True}}
 
 
 def _call_2_to_3(facts: Json) -> None:

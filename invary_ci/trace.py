@@ -15,7 +15,7 @@ from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies.expected_calls import ExpectedCalls
 from invary_ci.checks.replies.judge import judge_reply
 from invary_ci.common.errors import InvaryError, Problem
-from invary_ci.gate.evidence import Source
+from invary_ci.gate.evidence import SampleOutcome, Source
 from invary_ci.project.providers import Provider
 from invary_ci.project.tools import Tools, contract_of
 from invary_ci.wire.reply import Choice, Reply
@@ -139,6 +139,9 @@ class Judgement(Struct):
     made_call: bool | None = None  # None unless the case expects nothing of its calls
     subjects: frozenset[tuple[str, str]] = frozenset()  # a harm's check, and what it failed on
     valid_calls: int = 0
+    # Of a replay, where its cassette says what came of the same replies.
+    recorded: SampleOutcome | None = None
+    newly_failed: frozenset[str] | None = None
 
     @property
     def did_harm(self) -> bool:

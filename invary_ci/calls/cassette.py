@@ -9,7 +9,7 @@ from msgspec import Struct
 from invary_ci.calls.packing import Pieces
 from invary_ci.common.names import file_stem
 from invary_ci.common.records import Record
-from invary_ci.gate.evidence import Origin
+from invary_ci.gate.evidence import Origin, SampleOutcome
 from invary_ci.results.details import Fall
 
 _NO_ORIGIN = Origin()
@@ -95,6 +95,8 @@ class StandingFall(Record, frozen=True):
 class RecordedSample(Record, frozen=True):
     """What is known of a sample beside its calls. A sample of an older format has none."""
 
+    outcome: SampleOutcome | None = None
+    raised_no_doubt: bool = False  # where that is all that is known of its outcome
     # These two are of its variant, and the first sample of a run has them.
     fall: StandingFall | None = None
     unconfirmed: bool = False

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from msgspec.structs import replace
 
 from invary_ci.calls.recorder import MODES
 from invary_ci.cli import flags, output, reports
@@ -66,7 +65,7 @@ def command(suites: tuple[str, ...], directory: Path | None, dry_run: bool, **gi
         change = None
         if ref is not None:
             change = stack.enter_context(change_since(ref, *loaded))
-            options = replace(options, baselines=change.baselines)
+            options = change.applied_to(options)
         plan = make_plan(*loaded, options)
         if dry_run:
             return print_forecast(plan)

@@ -47,7 +47,10 @@ def of_report(report: Report) -> Iterator[Annotation]:
         )
         yield Annotation(level, f"Broad drift @ {drift.provider}", message)
     for own in grouped(worst_first(report.blocking), lambda r: (r.file, r.line)).values():
-        yield _of_results(level, "Regression" if own[0].change == "regressed" else "Failure", own)
+        label = {"regressed": "Regression", "changed": "Changed"}.get(
+            own[0].change or "", "Failure"
+        )
+        yield _of_results(level, label, own)
     for own in grouped(report.unjudged, lambda r: (r.provider, r.problem)).values():
         yield _of_results("error", "Not judged", own)
     for first, *others in lapse_groups(report.lapses):

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from msgspec.structs import replace
-
 from invary_ci.common.errors import Refused
 from invary_ci.forges.annotations import Annotation
 from invary_ci.forges.api import Api
@@ -56,7 +54,7 @@ def run_gate(step: Step) -> StepResult:
     if step.inputs.merge:
         change.check_merged(merged := _merged(step))
         return reviewed(merged)
-    plan = make_plan(project, suites, replace(step.options(), baselines=change.baselines))
+    plan = make_plan(project, suites, change.applied_to(step.options()))
     if step.inputs.commit and step.event.name == "pull_request" and step.event.pull_request:
         recording = PullRecorder(step, step.event.pull_request, base, plan)
         return recording.publish(reviewed(recording.run()))

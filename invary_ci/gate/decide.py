@@ -8,10 +8,23 @@ from msgspec.structs import replace
 from invary_ci.common.stats import fisher_below
 from invary_ci.gate.baseline import EXTENT, Entry
 from invary_ci.gate.confirmation import confirm_changes, confirm_fall
-from invary_ci.gate.evidence import Decision, Evidence, Outcome, Policy, commonest_answer, counts_of
+from invary_ci.gate.evidence import (
+    Decision,
+    Evidence,
+    Outcome,
+    Policy,
+    batch_of,
+    commonest_answer,
+    counts_of,
+)
 from invary_ci.gate.rates import pooled, rates_of, screenings
 from invary_ci.gate.recovery import STEP, with_recorded_fall
-from invary_ci.gate.repeats import confirm_on_same_replies
+from invary_ci.gate.repeats import (
+    as_recorded,
+    confirm_on_same_replies,
+    confirm_other_value,
+    is_worse_than_recorded,
+)
 from invary_ci.gate.sequential import is_low
 from invary_ci.results.result import Change, Status
 
@@ -20,6 +33,18 @@ _LABEL_LEVEL = 0.05
 
 
 def decide(evidence: Evidence, policy: Policy) -> Decision:
+    decision = _decide_by_checks(evidence, policy)
+    if not decision.is_final or decision.change == "regressed" or decision.status == "inconclusive":
+        return decision
+    if decision.status == "fail" and not decision.is_compared:
+        return decision
+    has_changed, repeat = confirm_other_value(evidence)
+    if not has_changed:
+        return decision
+    return replace(decision, change="changed", repeat=repeat, on_same_replies=True)
+
+
+def _decide_by_checks(evidence: Evidence, policy: Policy) -> Decision:
     own = [sample for sample in evidence.samples if sample.origin.source != "former"]
     kept = pooled(own)
     if any(sample.did_harm for sample in own):  # a witness stands, whichever run saw it
@@ -30,11 +55,15 @@ def decide(evidence: Evidence, policy: Policy) -> Decision:
         change: Change | None = "new" if is_new else None
         if evidence.entry and not evidence.entry.harms and any(s.subjects for s in own):
             change = "regressed"  # a first breach is one under any conditions
-        return Decision(status=status, change=change, pooled=kept)
+        decision = Decision(status=status, change=change, pooled=kept)
+        is_worse, repeat = (
+            _is_worse_than_recorded(own, evidence, policy) if status == "pass" else (False, ())
+        )
+        return _worse_on_same_replies(decision, repeat) if is_worse else decision
     decision = Decision(status=status, change=None, pooled=kept, is_compared=True)
     if own:
         decision = _compare(decision, own, entry, evidence, policy)
-    if any(sample.number >= evidence.accepted for sample in own):
+    if any(sample.number >= evidence.accepted for sample in own) and not decision.on_same_replies:
         revise = evidence.past.revise if evidence.past else with_recorded_fall
         decision = revise(decision, entry, evidence, policy)
     if decision.change == "regressed":
@@ -89,10 +118,19 @@ def _compare(
 ) -> Decision:
     accepted = [sample for sample in own if sample.number < evidence.accepted]
     later = [sample for sample in own if sample.number >= evidence.accepted]
-    is_worse, repeat = _is_worse_on_same_replies(accepted, entry, evidence, policy)
-    if _did_new_harm(own, entry) or is_worse:
+    is_exactly_worse = partial(_is_exactly_worse, entry=entry, evidence=evidence)
+    is_worse, repeat = confirm_on_same_replies(
+        accepted, entry.recorded, is_exactly_worse, evidence, policy
+    )
+    if not is_worse:
+        is_worse, repeat = _is_worse_than_recorded(later, evidence, policy)
+    if is_worse:
         stopped = _stopped_calling(accepted, entry, evidence)
-        return replace(decision, change="regressed", stopped_calling=stopped, repeat=repeat)
+        return replace(_worse_on_same_replies(decision, repeat), stopped_calling=stopped)
+    if _did_new_harm(own, entry):
+        return replace(decision, change="regressed")
+    # The code is only flaky, which says nothing of the model.
+    later = [as_recorded(sample) if sample.may_vary else sample for sample in later]
     decision = replace(decision, change=_label(decision, entry, evidence, is_exact=not later))
     if not later:
         return decision
@@ -119,16 +157,20 @@ def _did_new_harm(samples: Sequence[Outcome], entry: Entry) -> bool:
     return False
 
 
-def _is_worse_on_same_replies(
-    accepted: Sequence[Outcome], entry: Entry, evidence: Evidence, policy: Policy
+def _is_worse_than_recorded(
+    samples: Sequence[Outcome], evidence: Evidence, policy: Policy
 ) -> tuple[bool, tuple[int, ...]]:
     """And the samples to run again first, where the user's code may only be flaky."""
-    is_worse = partial(_is_exactly_worse, entry=entry, evidence=evidence)
-    if not accepted or not is_worse(accepted):
+    if not any(sample.newly_failed for sample in samples):
         return False, ()
-    if not any(sample.may_vary for sample in accepted):
-        return True, ()
-    return confirm_on_same_replies(accepted, entry.recorded, is_worse, evidence, policy)
+    known = [sample for sample in samples if sample.newly_failed is not None]
+    before = batch_of(list(map(as_recorded, known)), "pass", "", 0)
+    is_worse = partial(is_worse_than_recorded, pass_rate=evidence.pass_rate)
+    return confirm_on_same_replies(known, before, is_worse, evidence, policy)
+
+
+def _worse_on_same_replies(decision: Decision, repeat: tuple[int, ...]) -> Decision:
+    return replace(decision, status="fail", change="regressed", repeat=repeat, on_same_replies=True)
 
 
 def has_only_known_harms(subjects: Iterable[tuple[str, str]], entry: Entry) -> bool:
@@ -146,6 +188,8 @@ def _is_exactly_worse(accepted: Sequence[Outcome], entry: Entry, evidence: Evide
     recorded = entry.recorded
     samples = accepted if any(sample.did_harm for sample in accepted) else pooled(accepted)
     if _stopped_calling(samples, entry, evidence):
+        return True
+    if is_worse_than_recorded(samples, evidence.pass_rate):
         return True
     if _status(samples, replace(evidence, unjudged=0)) == "pass":
         return False

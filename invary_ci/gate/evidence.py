@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
 from invary_ci.checks.check import check_named
+from invary_ci.common.records import Record
 from invary_ci.common.stats import Counts
 from invary_ci.gate.baseline import Batch, Entry
 from invary_ci.results.details import Fall
@@ -25,6 +26,15 @@ class Origin(Struct, frozen=True):
     share: float | None = None  # of `false_alarm_rate`, allotted to its result by that run
 
 
+class SampleOutcome(Record, frozen=True, kw_only=True):
+    """What came of a sample, as its cassette stores it."""
+
+    input: str = ""  # a digest of what the user's code was given
+    failed: tuple[str, ...] = ()  # checks
+    returned: tuple[Any, ...] = ()  # one value, or none
+    accepted: bool = False  # `accept` stored it, and not the recording
+
+
 class Outcome(Struct, frozen=True):
     """One that could be judged."""
 
@@ -37,6 +47,9 @@ class Outcome(Struct, frozen=True):
     model: str | None = None
     may_vary: bool = False  # the user's code failed, and can be run again on the same replies
     invariants: frozenset[str] = frozenset()  # the user's, which may have a newer harm's name
+    # The checks that passed on the same replies. None: it is new, or its cassette does not say.
+    newly_failed: frozenset[str] | None = None
+    has_other_value: bool = False  # than was recorded, in every run so far
 
     @property
     def harms(self) -> list[str]:
@@ -51,7 +64,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     """All that is known of one result."""
 
     samples: Sequence[Outcome]
-    repeats: Sequence[Outcome] = ()  # of accepted samples, on the same replies
+    repeats: Sequence[Outcome] = ()  # of accepted or recorded samples, on the same replies
     unjudged: int = 0  # samples
     entry: Entry | None = None
     has_baseline: bool = True  # its suite has one
@@ -85,6 +98,7 @@ class Decision(Struct, frozen=True, kw_only=True):
     repeat: tuple[int, ...] = ()  # or else the samples to run again, by number
     is_undecided: bool = False  # most samples fail, and no more of them could settle it
     is_compared: bool = False
+    on_same_replies: bool = False  # it regressed or changed, and the model cannot be why
     screening: Counts | None = None
     former: Counts | None = None
     blame: Literal["edit", "provider"] | None = None

@@ -1,4 +1,4 @@
-"""Worse on the very replies that were accepted: is the user's code broken, or only flaky?
+"""Another outcome on the very same replies: is the user's code broken, or only flaky?
 
 Running a sample again costs no model call, so a replay can ask for as many as it needs.
 """
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from invary_ci.checks.check import is_about_code
 from invary_ci.common.stats import Counts
 from invary_ci.gate.baseline import Batch
-from invary_ci.gate.evidence import Evidence, Outcome, Policy
+from invary_ci.gate.evidence import Evidence, Outcome, Policy, counts_of
 from invary_ci.gate.rates import rates_of
 from invary_ci.gate.sequential import COLLAPSE_SAMPLES, FallTest, next_step
 from invary_ci.gate.shares import equal_level, is_large_screening
@@ -18,6 +18,24 @@ from invary_ci.results.result import grouped
 
 IsWorse = Callable[[Sequence[Outcome]], bool]
 _NO_SAMPLES = Counts(0, 0)
+
+
+def is_worse_than_recorded(samples: Sequence[Outcome], pass_rate: float) -> bool:
+    """`pass_rate` leaves room for a stricter check, but none for code that has stopped working."""
+    new = {check for each in samples for check in each.failed & (each.newly_failed or set())}
+    return any(map(is_about_code, new)) or (bool(new) and not counts_of(samples).meets(pass_rate))
+
+
+def as_recorded(sample: Outcome) -> Outcome:
+    return replace(sample, failed=sample.failed - (sample.newly_failed or set()))
+
+
+def confirm_other_value(evidence: Evidence) -> tuple[bool, tuple[int, ...]]:
+    """Whether the code returns another value, and the samples to run again before asking anew."""
+    for number in (sample.number for sample in evidence.samples if sample.has_other_value):
+        tries = 1 + sum(each.number == number for each in evidence.repeats)
+        return True, (number,) * min(tries, COLLAPSE_SAMPLES - tries)
+    return False, ()
 
 
 def confirm_on_same_replies(
@@ -31,6 +49,10 @@ def confirm_on_same_replies(
 
     They do if their rate has surely fallen, or if the failures that never go away are too many.
     """
+    if not accepted or not is_worse(accepted):
+        return False, ()
+    if not any(sample.may_vary for sample in accepted):
+        return True, ()
     repeats = grouped(evidence.repeats, lambda sample: sample.number)
     tries = [[sample, *repeats.get(sample.number, ())] for sample in accepted]
     if is_worse([_lasting(own, COLLAPSE_SAMPLES) for own in tries]):
@@ -56,7 +78,8 @@ def _lasting(tries: Sequence[Outcome], fewest: int) -> Outcome:
     if not first.may_vary:
         return first
     if len(tries) < fewest:
-        return replace(first, failed=frozenset(c for c in first.failed if not is_about_code(c)))
+        old = as_recorded(first).failed
+        return replace(first, failed=frozenset(c for c in old if not is_about_code(c)))
     return replace(first, failed=first.failed.intersection(*(each.failed for each in tries)))
 
 

@@ -29,7 +29,8 @@ def is_covered_by(entry: Entry, result: Result, false_alarm_rate: float) -> bool
         failed = {check: n for check, n in failed.items() if not check_named(check).holds_baseline}
         if not failed:
             return True
-    if entry.status != "fail" or not failed.keys() <= entry.failed.keys():
+    is_failure = entry.status == "fail" or (failed and result.counts.meets(result.required_rate))
+    if not is_failure or not failed.keys() <= entry.failed.keys():
         return False
     pairs = [(result.counts, recorded.counts)] if failed == result.failed else []
     pairs += [

@@ -21,6 +21,7 @@ from invary_ci.gate.baseline import (
 )
 from invary_ci.gate.sequential import STEADY_BASELINE
 from invary_ci.kinds.tests import ASSERTED
+from invary_ci.operations.stored_outcomes import outcomes_to_store, store_outcomes
 from invary_ci.project.config import Project
 from invary_ci.project.providers import NO_MODEL
 from invary_ci.report.failures import title_of
@@ -65,14 +66,15 @@ def accept(
     if not reason:
         _refuse_unfinished(finished, entries_of(plan.baselines))
     entries = {each.result.key: each.entry for each in finished if each.entry}
-    worse = _worse(plan, entries)
+    worse, outcomes = _worse(plan, entries), outcomes_to_store(anew, finished)
     skips = ((each.result, each.skipped) for each in finished)
     lapses = [*plan.lapses, *lapses_in(skips, plan.suites, plan.own_baselines)]
     selected = {task.key for task in plan.tasks} | {case_key(each.result) for each in lapses}
     renames = {new: old for new, old in plan.renames.items() if case_key(new) in selected}
     touched = [*entries, *(each.result for each in lapses), *renames, *renames.values()]
     with baselines_locked(project.root):
-        notes = [*_accept_edits(plan, finished), *_adopt_recordings(plan)]
+        notes = [*_accept_edits(plan, finished), *store_outcomes(plan, outcomes)]
+        notes += _adopt_recordings(plan)
         _move_cassettes(plan)
         stored = load_baselines(project)
         renamed = with_renames(stored, renames, plan.suites)

@@ -187,7 +187,10 @@ def _affected(
     report: Report, finished: Sequence[Finished], stored: Plan
 ) -> Iterator[tuple[CaseKey, list[Line]]]:
     swapped = {(s.suite, s.provider): s for s in report.served if s.model_changed}
-    replay = report_of(stored, run_tasks(stored))
+    again = run_tasks(stored)
+    replay = report_of(stored, again)
+    # New replies would hide what a change of the code does to the stored ones.
+    held = {_case_key(each.result) for each in again if each.is_codes_doing}
     replayed = {result.key: result for result in replay.results}
     replayed = {each.result.key: each.result for each in finished} | replayed  # a test may skip
     drifting = {drift.provider for drift in replay.drift}
@@ -203,7 +206,7 @@ def _affected(
             if result.samples < (before_samples := replayed[result.key].samples):
                 had = f"What had {before_samples} samples is recorded with {result.samples}"
                 lines.append([f"{had}, and its accepted counts stay."])
-        if lines:
+        if lines and key not in held:
             yield key, lines
 
 

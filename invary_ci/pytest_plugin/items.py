@@ -88,7 +88,7 @@ class ResultItem(pytest.Item):
         label = (
             "broad drift" if drift and result.change != "regressed" else result.change or "failed"
         )
-        heading = f"{label}: {shown_names(result.failed)}"
+        heading = f"{label}: {shown_names(result.failed)}".removesuffix(": ")
         if fails and outcomes.fail_on != "never":
             pytest.fail(_account(heading, result, *([drift] if drift else [])), pytrace=False)
         pytest.xfail(printable(heading))

@@ -30,6 +30,12 @@ def has_accepted_reply(result: Result) -> bool:
 
 def advice_for(result: Result) -> str:
     """About the change that caused it, its first cause, and each assertion that it failed."""
+    if result.change == "changed":
+        accept = command("accept", result.suite)
+        return (
+            f"Look for a change in your code. If it is meant: `{accept}`. If the value depends on "
+            "the machine, list it under `volatile`."
+        )
     first = _about_the_check(result)
     if has_accepted_reply(result):
         # The usual advice is about the prompt or the reply, and neither has changed.

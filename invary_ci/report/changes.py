@@ -7,7 +7,7 @@ from invary_ci.checks.finding import Bounds, fault_in
 from invary_ci.common.text import clip, counted
 from invary_ci.report.advice import has_accepted_reply
 from invary_ci.report.blocks import Code, Inline, Line, Mark
-from invary_ci.results.contrast import Contrast, Edit
+from invary_ci.results.contrast import Contrast, Edit, OtherValue
 from invary_ci.results.result import Result
 
 
@@ -111,6 +111,11 @@ def reply_lines(result: Result, contrast: Contrast, room: int) -> list[Line]:
         )
     name = label("reply" if before is None else "now")
     return [*lines, [name, *marked(now, fault, room), Mark(turn, "quiet")]]
+
+
+def value_line(value: OtherValue) -> Line:
+    where: Line = [Code(value.where), " is "] if value.where else []
+    return [*where, Code(value.now), ", was ", Code(value.before)]
 
 
 def label(word: str) -> Inline:

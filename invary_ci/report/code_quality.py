@@ -56,7 +56,9 @@ def _of_report(report: Report) -> Iterator[_Issue]:
         if result.change == "regressed":
             yield _of_result(result, "Regression", "critical")
         else:
-            yield _of_result(result, "Failure", "major")
+            yield _of_result(
+                result, "Changed" if result.change == "changed" else "Failure", "major"
+            )
     for result in report.unjudged:
         yield _of_result(result, "Not judged", "major")._replace(check="not_judged")
     for lapse in report.lapses:

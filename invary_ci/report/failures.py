@@ -81,6 +81,9 @@ def evidence_of(
     lines += _finding_lines(result, in_full)
     if result.problem:
         lines.append(["not judged: ", Code(result.problem.cause)])
+    if (value := result.returned) and not value.accepted:
+        words = f"On the same replies, {counted(value.samples, 'sample')} returned another value: "
+        lines.append([words, *changes.value_line(value)])
     if result.contrast:
         room = _ROOM_IN_FULL if in_full else _ROOM
         request = changes.request_lines(result, result.contrast, room)
@@ -182,6 +185,8 @@ def _cause_of(result: Result) -> Hashable:
     edits = tuple((edit.removed, edit.added) for edit in contrast.edits) if contrast else ()
     # With no edit to blame, a fall is its own provider's.
     change = edits or (result.provider if result.before else None)
+    if result.change == "changed" and result.returned:
+        return result.suite, result.returned.where
     return change, fault_of(result), result.blame, result.reason
 
 

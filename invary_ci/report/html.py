@@ -76,7 +76,7 @@ def _result(report: Report, result: Result, base: str | None) -> dict[str, Any]:
         "link": link_to(result.key),
         "state": [state.text, state.tone],
         "hint": printable(_hint(result)),
-        "failing": result.status != "pass",
+        "failing": result.status != "pass" or result.blocks(report.fail_on),
         "isBase": base is not None and result.variant == "base",
         "edit": printable(details.shown_edit or ""),
         "facts": [[label, printable(text)] for label, text in _facts(result, base) if text],

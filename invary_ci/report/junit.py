@@ -74,7 +74,7 @@ def _case(result: Result, name: str, report: Report) -> junit_xml.TestCase:
         file=printable(result.file),
         line=result.line,
     )
-    if result.status == "pass" and not result.problem:
+    if result.status == "pass" and not (result.problem or result.blocks(report.fail_on)):
         return case
     lines = [printable(plain(line)) for line in evidence_of(result)]
     lines += [counts_of(result), printable(place(result.file, result.line))]
@@ -88,7 +88,7 @@ def _case(result: Result, name: str, report: Report) -> junit_xml.TestCase:
         else counts_of(result)
     )
     if result.blocks(report.fail_on):
-        label = "regressed: " if result.change == "regressed" else ""
+        label = f"{result.change}: " if result.change in ("regressed", "changed") else ""
         case.add_failure_info(label + cause, text, printable(first.check) if first else "failure")
     elif result.problem:
         case.add_error_info(printable(result.problem.cause), text, result.problem.kind)

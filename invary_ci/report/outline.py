@@ -49,12 +49,13 @@ _MOST_LEFT_OUT = 3
 def headline(report: Report) -> Line:
     """The verdict, and the counts that lead to it."""
     changes = Counter(result.change for result in report.results)
-    failures = len(report.blocking) - changes["regressed"]
+    failures = len(report.blocking) - changes["regressed"] - changes["changed"]
     through = Counter(r.change for r in _let_through(report))
     unconfirmed = sum(result.is_unconfirmed for result in report.unjudged)
     unjudged = len(report.unjudged) - unconfirmed
     parts = [
         (changes["regressed"], counted(changes["regressed"], "regression")),
+        (changes["changed"], f"{changes['changed']:,} changed"),
         (failures, counted(failures, "new failure" if changes["new"] else "failure")),
         (len(report.drift), f"broad drift at {counted(len(report.drift), 'provider')}"),
         (unconfirmed, f"{unconfirmed:,} unconfirmed"),
@@ -82,9 +83,10 @@ def finding_sections(
     """What a reader must act on, the most urgent first. `each` tells every result on its own."""
     blocking = report.blocking
     regressions = [result for result in blocking if result.change == "regressed"]
-    failures = [result for result in blocking if result.change != "regressed"]
+    changed = [result for result in blocking if result.change == "changed"]
+    failures = [result for result in blocking if result.change not in ("regressed", "changed")]
     title = "New failures" if all(result.change == "new" for result in failures) else "Failures"
-    for words, own in (("Regressions", regressions), (title, failures)):
+    for words, own in (("Regressions", regressions), (title, failures), ("Changed", changed)):
         yield from _listing(words, own, result_items(own, most, each=each, listed_by=listed_by))
     yield from _lines("Broad drift", [drift_line(drift) for drift in report.drift], most)
     unconfirmed = [result for result in report.unjudged if result.is_unconfirmed]

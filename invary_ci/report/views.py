@@ -22,6 +22,8 @@ def state_of(result: Result) -> Mark:
 def _state(result: Result) -> tuple[str, Tone]:
     if result.change == "regressed":
         return f"REGRESSED {result.counts}", "bad"
+    if result.change == "changed":
+        return f"CHANGED {result.counts}", "bad"
     if result.status == "inconclusive":
         return f"inconclusive {result.counts}" if result.samples else "inconclusive", "warn"
     if result.status == "pass":

@@ -36,6 +36,16 @@ class Edit(Record, frozen=True, kw_only=True):
         )
 
 
+class OtherValue(Record, frozen=True, kw_only=True):
+    """What the user's code returns on the recorded replies, where it returned something else."""
+
+    where: str = ""  # in a JSON value
+    before: str
+    now: str
+    samples: Count
+    accepted: bool = False  # since the base
+
+
 class Contrast(Record, frozen=True, kw_only=True):
     # `rerouted`: the body is the same, and the URL or a header is not. None: it is not known.
     request: Literal["same", "edited", "rerouted"] | None = None

@@ -11,12 +11,12 @@ from invary_ci.common.errors import Problem
 from invary_ci.common.records import Count, Record
 from invary_ci.common.stats import Counts
 from invary_ci.common.text import clip
-from invary_ci.results.contrast import Contrast
+from invary_ci.results.contrast import Contrast, OtherValue
 from invary_ci.results.details import NO_DETAILS, Details, Fall, Trend
 from invary_ci.wire.reply import ToolCall
 
 Status = Literal["pass", "fail", "inconclusive"]
-Change = Literal["regressed", "suspect", "fixed", "known", "new", "unchanged"]
+Change = Literal["regressed", "changed", "suspect", "fixed", "known", "new", "unchanged"]
 FailOn = Literal["any", "regression", "never"]
 ResultKey = tuple[str, str, str, str]  # suite, case, variant, provider
 Item = TypeVar("Item")
@@ -103,7 +103,16 @@ class ShownSample(Record, frozen=True):
     log: tuple[str, ...] = ()  # its last lines
 
 
-_QUOTING = ("problem", "note", "details", "tool_calls", "contrast", "traffic", "shown_samples")
+_QUOTING = (
+    "problem",
+    "note",
+    "details",
+    "tool_calls",
+    "contrast",
+    "returned",
+    "traffic",
+    "shown_samples",
+)
 
 
 class Result(Record, frozen=True, kw_only=True):
@@ -148,6 +157,7 @@ class Result(Record, frozen=True, kw_only=True):
     usage: Usage
     contrast: Contrast | None = None  # of a failure that is not a known one
     log: tuple[str, ...] = ()  # of such a failure, the last lines that the code logged
+    returned: OtherValue | None = None
     traffic: ShownExchange | None = None
     shown_samples: tuple[ShownSample, ...] = ()  # only for `invary show`
 
@@ -197,7 +207,7 @@ class Result(Record, frozen=True, kw_only=True):
         return len(errors) == 2 and not (may_be_old or is_old)
 
     def blocks(self, fail_on: FailOn) -> bool:
-        if self.change == "regressed":
+        if self.change in ("regressed", "changed"):
             return True
         return self.status == "fail" and (fail_on == "any" or self.change in (None, "new"))
 

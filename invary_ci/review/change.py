@@ -3,13 +3,17 @@
 The command and the action both go through here.
 """
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from invary_ci.calls.cassette import Cassette
+from invary_ci.calls.cassette_file import parse_cassette
 from invary_ci.checks.check import check_named, shown_names
-from invary_ci.common.errors import InvaryError, Problem, place
+from invary_ci.common.errors import InvaryError, Problem, Refused, place
+from invary_ci.common.files import decode
 from invary_ci.common.text import clip
 from invary_ci.gate.baseline import Baseline, baseline_name
 from invary_ci.gate.verdict import is_covered_by, with_accepted, with_verdict
@@ -20,8 +24,9 @@ from invary_ci.report.blocks import Code, Item, Items, Line, Paragraph, Section,
 from invary_ci.report.failures import counts_of, title_of, worst_first
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result
-from invary_ci.review.base import Base, following_renames
+from invary_ci.review.base import Base, following_renames, is_blob
 from invary_ci.review.weakening import find_weakenings
+from invary_ci.run.job import Options
 from invary_ci.run.plan import current_baselines, suite_names
 from invary_ci.run.renames import find_renames, with_renames
 from invary_ci.run.suite import Suite
@@ -47,7 +52,7 @@ class Change:
     def __init__(
         self, base: Base, project: Project, suites: Sequence[Suite], may_run_code: bool = True
     ) -> None:
-        self._project, self._suites = project, suites
+        self._project, self._suites, self._process = project, suites, os.getpid()
         names, folders = suite_names(project, suites), [project.root / "cassettes"]
         base = following_renames(base, names, suites)
         renames = find_renames(project, suites, base.baselines, folders, may_run_code)
@@ -64,6 +69,22 @@ class Change:
         """Those that the run goes by."""
         stored, names = self._base.baselines, suite_names(self._project, self._suites)
         return {n: stored[n] for n in names if n in stored} if stored else self._proposed
+
+    def applied_to(self, options: Options) -> Options:
+        return replace(options, baselines=self.baselines, base_cassette=self._cassette)
+
+    def _cassette(self, name: str) -> Cassette | None:
+        """The base's, or None if it is the project's too. A fork must not use our connection."""
+        if os.getpid() != self._process or not (blob := self._base.blob(name)):
+            return Cassette()
+        if (path := self._project.root / name).is_file() and is_blob(blob, path.read_bytes()):
+            return None
+        try:
+            return parse_cassette(decode(self._base.fetch(name), name), name)
+        except InvaryError as error:
+            if isinstance(error, Refused) and error.status != 404:
+                raise
+            return Cassette()
 
     def check_merged(self, report: Report) -> None:
         """Shards that went by the change's own baselines took what it accepts for known."""
@@ -181,6 +202,8 @@ def _asking_for_reason(result: Result) -> Result:
 
 
 def _holds_up(result: Result, drifting: set[str]) -> bool:
+    if result.change == "changed":  # it stops blocking once its cassette has the new value
+        return False
     if result.blocks("regression") or (result.problem and result.status != "inconclusive"):
         return True
     return result.change == "suspect" and result.provider in drifting

@@ -11,6 +11,8 @@ from invary_ci.common.names import matched_url
 from invary_ci.common.text import counted
 from invary_ci.gate.baseline import EXPECTED_FAILURE, Baseline
 from invary_ci.report.blocks import Code, Line
+from invary_ci.report.changes import value_line
+from invary_ci.report.failures import title_of
 from invary_ci.results.report import Report, Weakening
 from invary_ci.results.result import grouped
 from invary_ci.review.base import Sides, weakening
@@ -31,6 +33,14 @@ def lost_calls(suite: Suite, before: Baseline, report: Report) -> Iterator[Weake
         if entry and entry.models and is_judged and not has_called:
             title = Code(f"{suite.name} / {result.case} / {result.variant} @ {result.provider}")
             what: Line = ["stopped calling the model in ", title]
+            yield weakening(what, result.file, result.line, result.key)
+
+
+def accepted_values(suite: Suite, report: Report) -> Iterator[Weakening]:
+    for result in (result for result in report.results if result.suite == suite.name):
+        if result.returned and result.returned.accepted and not result.blocks(report.fail_on):
+            what: Line = ["accepted another returned value in ", Code(title_of(result)), ": "]
+            what = [*what, *value_line(result.returned)]
             yield weakening(what, result.file, result.line, result.key)
 
 

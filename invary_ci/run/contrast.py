@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal
 
@@ -150,19 +150,22 @@ def contrast_of(samples: Samples, result: Result, trace: Trace | None) -> Contra
     entry, job = samples.entry, samples.job
     now = calls_in(trace, job) if trace else []
     source, recording = _accepted_recording(samples, entry) if entry else (None, [])
-    chats = (each for each in recording if each.target == "chat")
-    own = (each for each in chats if trace and now and each.slot.variant == trace.slot.variant)
-    before = [
-        [
-            (each.request, shown_call(each, job).said)
-            for each in sorted(calls, key=lambda c: c.slot.turn)
-        ]
-        for calls in grouped(own, lambda each: each.slot.sample).values()
-    ]
-    contrast = _of_request(samples, entry, before, now) if entry else Contrast()
-    if entry:
+    served: Entry | Result | None = entry
+    # What was edited since the last `accept` is no cause where these very replies have passed.
+    is_later = trace is not None and trace.slot.sample >= samples.accepted
+    is_codes = samples.decision.on_same_replies or result.change != "regressed"
+    has_passed = any(each.trace is trace and each.newly_failed for each in samples.judgements)
+    if passed := is_later and is_codes and has_passed:
+        source, recording, served = "cassette", list(job.recorder.cassette.interactions), result
+    before = _conversations(recording, trace, job) if now else []
+    contrast = Contrast(request="same" if passed else None)
+    if entry and not passed:
+        base = job.base if result.change == "regressed" and is_later and now else None
+        at_base = _conversations(base.interactions, trace, job) if base else []
+        contrast = _of_request(samples, entry, at_base or before, now, bool(at_base))
+    if served:
         contrast = replace(
-            contrast, models_before=entry.models, fingerprints_before=entry.fingerprints
+            contrast, models_before=served.models, fingerprints_before=served.fingerprints
         )
     if not now:
         return contrast
@@ -187,7 +190,7 @@ def contrast_of(samples: Samples, result: Result, trace: Trace | None) -> Contra
     if not earlier and entry and entry.answer not in (None, result.answer) and len(now) == 1:
         earlier, contrast = [entry.answer or ""], replace(contrast, before_from="baseline")
     # The accepted samples may hold a few failures too.
-    if contrast.is_accepted_sample and entry and entry.passed == entry.samples:
+    if passed or (contrast.is_accepted_sample and entry and entry.passed == entry.samples):
         earlier = [reply]
     usual = Counter([each for each in earlier if each != reply] or earlier).most_common(1)
     was = usual[0][0] if usual else None
@@ -199,16 +202,34 @@ def contrast_of(samples: Samples, result: Result, trace: Trace | None) -> Contra
     )
 
 
+def _conversations(
+    recording: Iterable[Interaction], trace: Trace | None, job: Job
+) -> list[list[tuple[bytes, str]]]:
+    """Of the trace's variant: each sample's requests, and what the model said to them."""
+    chats = (each for each in recording if each.target == "chat" and each.origin.source != "former")
+    own = (each for each in chats if trace and each.slot.variant == trace.slot.variant)
+    return [
+        [
+            (each.request, shown_call(each, job).said)
+            for each in sorted(calls, key=lambda c: c.slot.turn)
+        ]
+        for calls in grouped(own, lambda each: each.slot.sample).values()
+    ]
+
+
 def _of_request(
     samples: Samples,
     entry: Entry,
     before: Sequence[Sequence[tuple[bytes, str]]],
     now: Sequence[ShownCall],
+    is_of_base: bool,
 ) -> Contrast:
     request = samples.given.request
     is_same = None
     if request and entry.request:
         is_same = entry.request == samples.request_digest
+    if is_of_base and samples.former_request:  # so the URL and the headers are as accepted
+        is_same = None
     if before:
         edits = conversation_edits(before[0], [(call.request, call.said) for call in now])
         has_same_body = before[0][0][0] == request

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from msgspec import Struct
 
-from invary_ci.calls.cassette import Cassette, cassette_name
+from invary_ci.calls.cassette import Cassette, RecordedSample, SampleKey, cassette_name
 from invary_ci.calls.cassette_file import read_cassette
 from invary_ci.calls.journal import Journal, Journals
 from invary_ci.calls.recorder import Mode, Recorder
@@ -47,6 +47,7 @@ class Options(Struct, frozen=True, kw_only=True):
     fail_on: FailOn = "regression"
     cassettes: Path | None = None  # in place of the project's folder
     baselines: Mapping[str, Baseline] | None = None  # by suite, in place of the project's files
+    base_cassette: Callable[[str], Cassette | None] | None = None  # by name, if the base's differs
     keep_traffic: bool = False  # one request and reply for each result, for a report to show
     keep_samples: bool = False  # every request and reply, uncut
     only: frozenset[CaseKey] | None = None
@@ -167,6 +168,23 @@ class Job:
             with suppress(InvaryError):
                 return read_cassette(self.project.root / name, name)
         return self.recorder.cassette
+
+    @cached_property
+    def base(self) -> Cassette | None:
+        """The recording on the base branch, in a run that has one."""
+        if not (read := self.options.base_cassette):
+            return None
+        own = Cassette() if self.options.cassettes else self.earlier
+        return read(f"cassettes/{self.cassette}") or own
+
+    def at_base(self, key: SampleKey) -> RecordedSample:
+        """What the base knows of a recorded sample, or with no base, what the cassette does."""
+        if self.base is None or self.base is self.earlier:
+            return self.recorder.recorded(*key)
+        calls = (each for each in self.base.interactions if each.slot.sample_key == key)
+        own = {each.identity for each in self.recorder.calls_of(*key)}
+        is_same = own == {each.identity for each in calls if each.origin.source != "former"}
+        return self.base.samples.get(key, RecordedSample()) if is_same else RecordedSample()
 
     def entry(self, variant: str) -> Entry | None:
         key = self.case, variant, self.provider.name

@@ -27,6 +27,7 @@ from invary_ci.run.conclude import report_of, unjudged_if_no_model_call
 from invary_ci.run.cores import on_all_cores
 from invary_ci.run.job import CaseKey, Job, Options, Resources, at_once, in_own_loop
 from invary_ci.run.plan import Plan, make_plan
+from invary_ci.run.renames import case_key
 from invary_ci.run.results import Finished, finish, usage_of
 from invary_ci.run.samples import Samples
 from invary_ci.run.suite import CONTROL, Case, Suite, Target
@@ -39,6 +40,10 @@ if TYPE_CHECKING:
 Progress = Callable[[int, int], None]  # tasks done, and in all
 # A model that skips a step one time in ten skips it this often more once in ten thousand runs.
 _MORE_TRIES = 4
+_HELD_BACK = (
+    "A case was not recorded again if your code now treats its recorded replies differently, "
+    "since new replies would hide that. Mend the code or accept the change, and then record."
+)
 
 
 class Observer:
@@ -69,10 +74,34 @@ def run_tasks(
     def run(tasks: Sequence[Task], progress: Progress | None = None) -> list[Finished]:
         return in_own_loop(_Run(replace(plan, tasks=tasks), progress, observer).execute())
 
+    if held := _held_back(plan):
+        done = run([task for task in plan.tasks if task.key not in held], progress)
+        by_case = grouped(unjudged_if_no_model_call(plan, done), lambda f: case_key(f.result.key))
+        by_case |= held
+        return [each for task in plan.tasks for each in by_case[task.key]]
     # The user's code has processes of its own already.
     if plan.options.mode != "replay" or observer or any(task.runs_code for task in plan.tasks):
         return unjudged_if_no_model_call(plan, run(plan.tasks, progress))
     return on_all_cores(run, plan.tasks)
+
+
+def _held_back(plan: Plan) -> dict[CaseKey, list[Finished]]:
+    """New replies would hide what a change of the code does to the recorded ones."""
+    if plan.options.mode != "record" or plan.options.confirm_changes:
+        return {}
+    tasks = [
+        task
+        for task in plan.tasks
+        if task.suite.target.runs_code and task.suite.name in plan.baselines
+        if (plan.cassettes / task.cassette).exists()
+    ]
+    replay = replace(plan, tasks=tasks, options=replace(plan.options, mode="replay", samples=1))
+    finished = in_own_loop(_Run(replay, None, None).execute()) if tasks else []
+    return {
+        key: [replace(each, warnings=[*each.warnings, _HELD_BACK]) for each in own]
+        for key, own in grouped(finished, lambda each: case_key(each.result.key)).items()
+        if any(each.is_codes_doing for each in own)
+    }
 
 
 async def sample_once(

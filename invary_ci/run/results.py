@@ -6,18 +6,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from invary_ci.calls.cassette import SampleKey
 from invary_ci.calls.journal import RESUMED
 from invary_ci.calls.recorder import Exchange
-from invary_ci.checks.check import CHECKS, Check, declare
+from invary_ci.checks.check import CHECKS, Check, declare, is_about_code
 from invary_ci.checks.finding import Finding, distinct
 from invary_ci.common.errors import Problem
 from invary_ci.common.text import clip, counted
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.decide import has_only_known_harms
-from invary_ci.gate.evidence import batch_of, commonest_answer, counts_of
+from invary_ci.gate.evidence import SampleOutcome, batch_of, commonest_answer, counts_of
 from invary_ci.gate.sequential import STEADY_BASELINE
+from invary_ci.results.contrast import OtherValue
 from invary_ci.results.result import Result, Usage
 from invary_ci.run.contrast import contrast_of, log_of, telling_trace, with_exchanges
+from invary_ci.run.outcomes import accepted_value, is_other, shown_value
 from invary_ci.run.refusals import model_calls_of
 from invary_ci.run.samples import Samples
 from invary_ci.trace import Judgement
@@ -33,6 +36,9 @@ class Finished(Struct, frozen=True):
     skipped: str | None = None  # why; the report then has no such result
     warnings: Sequence[str] = ()
     has_edited_cassette: bool = False  # that was replayed all the same
+    is_codes_doing: bool = False  # on the recorded replies, it now fails or returns another value
+    outcomes: Mapping[SampleKey, SampleOutcome] = {}  # of the user's code, for `accept`
+    has_other_outcome: bool = False  # than its cassette stores
 
 
 def finish(case: Mapping[str, Samples]) -> list[Finished]:
@@ -52,10 +58,33 @@ def finish(case: Mapping[str, Samples]) -> list[Finished]:
         shown, improved = _with_account(samples, result), samples.decision.improved
         if samples.judgements:
             shown = shown.redacted(samples.judgements[0].trace.redact)
-        finished.append(
-            Finished(shown, entry, improved, own.compares_providers, skipped, warnings, is_edited)
+        done = Finished(
+            shown, entry, improved, own.compares_providers, skipped, warnings, is_edited
         )
+        finished.append(_with_outcomes(done, samples))
     return finished
+
+
+def _with_outcomes(finished: Finished, samples: Samples) -> Finished:
+    job, result = samples.job, finished.result
+    if not samples.task.suite.target.runs_code:
+        return finished
+    is_codes = bool(samples.other_values) or any(map(is_about_code, result.failed))
+    outcomes = samples.outcomes if job.options.takes_edits else {}
+    stored = ((job.recorder.recorded(*key).outcome, now) for key, now in outcomes.items())
+    return replace(
+        finished,
+        is_codes_doing=samples.decision.on_same_replies and is_codes,
+        outcomes=outcomes,
+        has_other_outcome=any(is_other(*pair) for pair in stored),
+    )
+
+
+def _returned(samples: Samples) -> OtherValue | None:
+    if samples.decision.on_same_replies and samples.other_values:
+        return shown_value(list(samples.other_values.values()), is_accepted=False)
+    accepted = [found for j in samples.judgements if (found := accepted_value(j, samples.job))]
+    return shown_value(accepted, is_accepted=True) if accepted else None
 
 
 def usage_of(samples: Samples) -> Usage:
@@ -149,6 +178,7 @@ def result_of(samples: Samples) -> Result:
         recorded=(min(days), max(days)) if days else (),
         shrunk=max(filter(None, shrunk), default=None),
         usage=usage_of(samples),
+        returned=_returned(samples),
     )
 
 
@@ -166,6 +196,8 @@ def _shown(samples: Samples) -> list[Judgement]:
     """A harm that the baseline does not have comes first, so that known ones cannot hide it."""
     numbers = {sample.number for sample in samples.decision.pooled}
     shown = [each for each in samples.judged if each.trace.slot.sample in numbers or each.problem]
+    if samples.decision.on_same_replies:
+        shown.sort(key=lambda each: not each.newly_failed)
     if (entry := samples.entry) and entry.harms:
         shown.sort(key=lambda each: has_only_known_harms(each.subjects, entry))
     return shown
@@ -179,7 +211,7 @@ def _with_account(samples: Samples, result: Result) -> Result:
         return result
     shown = _shown(samples)
     trace = telling_trace(shown, result)
-    if is_news:
+    if is_news and result.change != "changed":
         contrast = contrast_of(samples, result, trace)
         notes = result.note, "" if contrast.request == "same" else _why_no_former(samples)
         result = replace(
@@ -240,7 +272,8 @@ def _note(samples: Samples, shown: int) -> str | None:
         )
     elif entry and not decision.is_compared and decision.status == "fail":
         notes.append("Its known failure was accepted for another input, and does not excuse this.")
-    if (again := counts_of(samples.evidence.repeats)).samples:
+    has_failed = any(sample.may_vary for sample in samples.evidence.samples)
+    if has_failed and (again := counts_of(samples.evidence.repeats)).samples:
         verdict = "" if decision.change == "regressed" else " The code is flaky."
         notes.append(f"Invary ran it again on the same replies, and it passed {again}.{verdict}")
     if (before := samples.evidence.fall) and decision.fall and not samples.past:

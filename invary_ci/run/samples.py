@@ -8,26 +8,37 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from invary_ci.calls.cassette import FormerRequest, Interaction, Slot, StandingFall
+from invary_ci.calls.cassette import FormerRequest, Interaction, SampleKey, Slot, StandingFall
 from invary_ci.checks.check import CHECKS
 from invary_ci.checks.finding import Finding
 from invary_ci.common.errors import Problem
 from invary_ci.common.records import UNKNOWN, digest
+from invary_ci.common.returned import Difference
 from invary_ci.gate.decide import decide
-from invary_ci.gate.evidence import Decision, Evidence, Origin, Outcome, Past, Policy, Source
+from invary_ci.gate.evidence import (
+    Decision,
+    Evidence,
+    Origin,
+    Outcome,
+    Past,
+    Policy,
+    SampleOutcome,
+    Source,
+)
 from invary_ci.gate.shares import share_with_nights
 from invary_ci.project.providers import NO_MODEL
 from invary_ci.results.details import Fall
 from invary_ci.run.digests import replies_digest, request_digest
 from invary_ci.run.job import Job, at_once
 from invary_ci.run.judging import add_assertions, held_to_recording
+from invary_ci.run.outcomes import other_value, outcome_of, recorded_key, with_recorded_outcome
 from invary_ci.run.suite import CONTROL, Variant
 from invary_ci.run.task import Task
 from invary_ci.trace import Input, Judgement, Trace
 
 Value = TypeVar("Value")
 
-_DERIVED = ("accepted", "_split", "evidence", "decision")
+_DERIVED = ("accepted", "_split", "other_values", "evidence", "decision")
 
 
 class Samples:
@@ -70,14 +81,16 @@ class Samples:
         self.repeats += again
         self._changed()
         # Or else the gate would ask for the same again, without end.
-        self.can_take = sum(not each.problem for each in self._compared(again)) == len(numbers)
+        self.can_take = sum(not each.problem for each in self._compared(again)) >= len(numbers)
 
     def repeatable(self, count: int) -> list[int]:
-        """Where the user's code has failed in a replay, the samples that stand in for new ones."""
-        later = [each.trace for each in self.judged if each.trace.slot.sample >= self.accepted]
+        """Where the user's code has failed in a replay, and the cassette does not say whether it
+        did when it was recorded, the samples that stand in for new ones.
+        """
+        later = [each.trace for each in self.judged if self._is_unknown(each)]
         if self.job.recorder.client or not any(trace.may_vary for trace in later):
             return []
-        done = sum(each.trace.slot.sample >= self.accepted for each in self.repeats)
+        done = sum(map(self._is_unknown, self.repeats))
         return [later[(done + at) % len(later)].slot.sample for at in range(count)]
 
     async def take_former(self, count: int) -> None:
@@ -119,6 +132,11 @@ class Samples:
         for number, own in enumerate(self.taken if recorder.client else ()):
             if any(each.trace.is_live for each in own):
                 recorder.origins |= {(name, number): self._origin(own) for name in self.inputs}
+        for each in self.judgements if recorder.client else ():
+            # What is known of a replayed sample stays, or a recording would take in a break.
+            if not (each.problem or each.trace.skipped or each.recorded or each.newly_failed):
+                key = each.trace.slot.sample_key if each.trace.is_live else recorded_key(each.trace)
+                recorder.note(*key, outcome=outcome_of(each))
         live = [j.trace.slot for j in self.judgements if j.trace.is_live]
         for slot in live[:1]:
             before, after, fall = self.evidence.fall, self.decision.fall, None
@@ -234,6 +252,19 @@ class Samples:
                 return problem
         return None
 
+    @property
+    def outcomes(self) -> dict[SampleKey, SampleOutcome]:
+        """Of the samples that have calls in the cassette."""
+        own = (j for j in self.judgements if not (j.problem or j.trace.skipped))
+        keyed = ((each.trace.slot.sample_key, each) for each in own)
+        return {key: outcome_of(each) for key, each in keyed if self.job.recorder.calls_of(*key)}
+
+    @cached_property
+    def other_values(self) -> dict[Slot, Difference]:
+        """`accept` takes whatever the code returns, and so need not ask."""
+        own = () if self.job.options.takes_edits else self.judgements
+        return {j.trace.slot: found for j in own if (found := other_value(j, self.repeats))}
+
     @cached_property
     def evidence(self) -> Evidence:
         origins = [self._origin(own) for own in self.taken]
@@ -247,14 +278,17 @@ class Samples:
         ]
         again = map(self._without_advisories, self._compared(self.repeats))
         repeats = [self._outcome(j, self._origin([j])) for j in again if not j.problem]
-        if later := [each for each in repeats if each.number >= self.accepted]:
+        unknown = (
+            {j.trace.slot.sample for j in self.judged if self._is_unknown(j)} if repeats else ()
+        )
+        if later := [each for each in repeats if each.number in unknown]:
             last = replace(max((s.origin for s in samples), key=lambda o: o.run), source="confirm")
             samples += [replace(each, origin=last) for each in later]
         fall, fall_from = self._standing_fall(origins)
         is_live = any(each.trace.is_live for each in self.judgements)
         return Evidence(
             samples=samples,
-            repeats=[each for each in repeats if each.number < self.accepted],
+            repeats=[each for each in repeats if each.number not in unknown],
             unjudged=sum(each.problem is not None for each in self.judged),
             entry=self.entry,
             has_baseline=self.job.baseline is not None,
@@ -339,7 +373,21 @@ class Samples:
         judgement = case.judge(trace, self.variant, job).settled()
         if case.assertions and not judgement.problem:
             await add_assertions(judgement, self.variant, job, case)
-        return held_to_recording(judgement, self.entry).redacted()
+        judgement = held_to_recording(judgement, self.entry).redacted()
+        if not job.options.is_for_baselines:
+            return judgement
+        return with_recorded_outcome(judgement, job, self.entry, self._doubts_any_failure)
+
+    @cached_property
+    def _doubts_any_failure(self) -> bool:
+        """And so did any run since the entry was accepted."""
+        if self.entry is None or self.entry.expect != self.expect_digest:
+            return False
+        return not self.entry.counts.failed and self.task.case.pass_rate == 1
+
+    def _is_unknown(self, judgement: Judgement) -> bool:
+        is_recorded = judgement.recorded is not None or judgement.newly_failed is not None
+        return not is_recorded and judgement.trace.slot.sample >= self.accepted
 
     def _changed(self) -> None:
         for samples in self._case.values():
@@ -385,8 +433,16 @@ class Samples:
         others = (e.interaction for j in self.judgements for e in j.trace.exchanges)
         return Origin(source, max((e.origin.run for e in others if e), default=1), self.share)
 
+    def _may_fail_by_chance(self, judgement: Judgement) -> bool:
+        """Code that returns another value may do so only now and then."""
+        is_code = judgement.newly_failed and not judgement.did_harm
+        return bool(is_code and other_value(judgement, ()))
+
     def _outcome(self, judgement: Judgement, origin: Origin) -> Outcome:
         trace, failed = judgement.trace, frozenset(judgement.failed if judgement.findings else ())
+        has_other_value = trace.source != "former" and trace.slot in self.other_values
+        # Only code has its outcomes kept up by `accept`. The entry speaks for a prompt's.
+        is_stale = trace.given.request is not None and trace.slot.sample < self.accepted
         return Outcome(
             trace.slot.sample,
             origin,
@@ -395,6 +451,8 @@ class Samples:
             judgement.answer,
             judgement.made_call,
             next((e.reply.model for e in reversed(trace.exchanges) if e.reply.model), None),
-            trace.may_vary and not trace.is_live,
+            (trace.may_vary and not trace.is_live) or self._may_fail_by_chance(judgement),
             frozenset(filter(self._is_users, failed)),
+            None if is_stale else judgement.newly_failed,
+            has_other_value,
         )

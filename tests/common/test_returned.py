@@ -1,0 +1,34 @@
+import pytest
+
+from invary_ci.common.returned import difference, merged, shortened, without_times
+
+LONG = "word " * 5000
+
+
+def held(*runs):
+    first, *others = (without_times(each, lambda reading: reading == "2020-05-06") for each in runs)
+    return shortened(merged(first, (others or [first])[0]))
+
+
+@pytest.mark.parametrize(
+    ("recorded", "same", "other"),
+    [
+        ([{"a": 1}], {"a": 1.0, "b": 2}, {"b": 1}),
+        ([[{"a": 1}]], [{"b": 2, "a": 1}], [{"a": True}]),
+        (["Ann paid Bo, id 7", "Ann paid Bo, id 8"], "Ann paid Bo, id 12", "Bo paid Ann, id 7"),
+        (["Done in 0.12s", "Done in 0.01s"], "Done in 3.5s", "Failed in 0.12s"),
+        (["Hi! It is paid", "Good day! It is paid"], "It is I! It is paid", "Hi! It is open"),
+        (["订单a1已退款", "订单b2已退款"], "订单c3已退款", "订单c3未退款"),
+        (
+            ["2020-05-06, due 2031-02-03"],
+            "2020-05-06, due 2031-02-04",
+            "2020-06-05, due 2031-02-03",
+        ),
+        ([{"at": 1800000000, "n": 5}], {"at": 1800000009, "n": 5}, {"at": 1800000000, "n": 6}),
+        ([{"x1": 1, "n": 5}, {"x2": 1, "n": 5}], {"x3": 1, "n": 5}, {"x1": 1}),
+        ([{"text": LONG}], {"text": LONG, "n": 1}, {"text": LONG + "."}),
+    ],
+)
+def test_a_value_may_differ_only_where_it_varies(recorded, same, other):
+    assert difference(held(*recorded), shortened(same)) is None
+    assert difference(held(*recorded), shortened(other))

@@ -1,0 +1,150 @@
+"""The same replies give the same outcome, whether or not their recording was accepted."""
+
+import json
+import subprocess
+from itertools import cycle
+
+import pytest
+from support.application import edit, write_application
+from support.endpoint import says
+from support.manual import GIT_IDENTITY
+from support.project import clean_environment
+
+APP = """
+import datetime, os, pathlib, uuid
+from client import ask
+
+WORKER = uuid.uuid4().hex
+
+def runs():
+    with open("runs", "a") as file:
+        file.write(".")
+        return file.tell()
+
+def handle(text):
+    team = ask("Which team? " + text).lower()
+    return {"team": team, "desk": {"billing": 1}[team]}
+"""
+RETURNED = '"desk": {"billing": 1}[team]'
+
+
+def git(project, *arguments):
+    env = clean_environment(**GIT_IDENTITY)
+    subprocess.run(["git", *arguments], cwd=project.root, env=env, check=True, capture_output=True)
+
+
+def commit(project):
+    git(project, "init", "--initial-branch=main")
+    git(project, "add", "--all")
+    git(project, "commit", "--message=Save")
+
+
+@pytest.fixture
+def model(project, endpoint):
+    """An application, whose prompt was edited and recorded since it was accepted."""
+    replies = cycle(["billing", "billing", "Billing"])
+    server = endpoint(lambda _: says(next(replies)))
+    app = {"python": "shop:handle", "workers": 1}
+    suite = {"kind": "contract", "app": app, "cases": {"one": {"input": "charged"}}}
+    write_application(project, server, APP, suite)
+    project.record_and_accept()
+    edit(project, "shop.py", "Which team?", "Kindly name the team.")
+    assert project.run("--mode", "missing").code == 0
+    server.seen.clear()
+    return server
+
+
+def verdict(ran):
+    return ran.code, ran.result()["change"]
+
+
+def test_a_broken_parser_is_a_regression_that_no_recording_takes_in(project, model):
+    commit(project)
+    edit(project, "shop.py", ".lower()", "")
+    ran = project.run()
+    assert verdict(ran) == (1, "regressed")
+    assert "KeyError" in ran.out and "Kindly" not in ran.out
+    model.respond = lambda _: says("billing")
+    assert verdict(project.run("--mode", "record")) == (1, "regressed") and not model.seen
+    project.invary("refresh")
+    assert verdict(project.run("--mode", "missing", "--samples", 5)) == (1, "regressed")
+    assert verdict(project.run()) == (1, "regressed")
+    assert project.invary("accept", "--reason", "it is rare").code == 0
+    assert verdict(project.run()) == (0, "known")
+    assert verdict(project.run("--base", "main")) == (1, "regressed")
+    assert project.run("--base", "main", "--accepted").code == 0
+
+
+def test_another_returned_value_is_a_change_until_it_is_accepted(project, model):
+    commit(project)
+    edit(project, "shop.py", RETURNED, '"desk": None, "worker": WORKER')
+    ran = project.run("--junit", "junit.xml")
+    assert verdict(ran) == (1, "changed") and "<failure" in project.read("junit.xml")
+    assert "3 samples returned another value: desk is null, was 1" in ran.out
+    assert verdict(project.run("--mode", "record")) == (1, "changed")
+    assert project.invary("accept").code == 0 and "reason" not in project.read(
+        "baselines/shop.json"
+    )
+    stored = project.snapshot()
+    assert verdict(project.run()) == (0, "unchanged")
+    reviewed = project.run("--base", "main")
+    assert reviewed.code == 0 and "accepted another returned value" in reviewed.out
+    assert project.invary("accept").code == 0 and project.snapshot() == stored
+
+
+def test_what_varies_by_itself_and_an_added_key_are_no_change(project, model):
+    varying = (
+        '"note": f"Run {runs()} of {WORKER}, due {datetime.date(2030, 1, 1)}", "odd": runs() % 3'
+    )
+    edit(project, "shop.py", RETURNED, f"{RETURNED}, {varying}")
+    assert verdict(project.run()) == (0, "unchanged")
+    assert project.run("--mode", "record").code == 0
+    edit(project, "shop.py", "2030, 1, 1", "2030, 1, 2")
+    assert verdict(project.run()) == (0, "unchanged")
+    edit(project, "shop.py", "Run {", "Ran {")
+    assert verdict(project.run()) == (1, "changed")
+
+
+def test_code_that_fails_once_is_only_flaky(project, model):
+    edit(project, "shop.py", "    return {", "    assert runs() > 1\n    return {")
+    ran = project.run()
+    assert verdict(ran) == (0, "suspect") and "flaky" in ran.out
+
+
+def test_a_new_assertion_has_the_room_that_pass_rate_leaves(project, endpoint):
+    replies = cycle(["billing", "billing", "Billing"])
+    project.providers(p=endpoint(lambda _: says(next(replies))))
+    project.contract()
+    project.record_and_accept()
+    project.contract(system="Be brief.")
+    assert project.run("--mode", "missing").code == 0
+    asserted = {"system": "Be brief.", "assert": [{"regex": "^b"}]}
+    project.contract(**asserted)
+    assert verdict(project.run()) == (1, "regressed")
+    project.contract(**asserted, pass_rate=0.6)
+    assert project.run().code == 0
+
+
+def test_an_older_cassette_tells_that_its_run_saw_no_failure(project, model):
+    name = "cassettes/shop/p/one.json"
+    cassette = json.loads(project.read(name))
+    for call in cassette["interactions"]:
+        del call["response"]["invary"]["of_sample"], call["response"]["invary"]["digest"]
+    project.write(name, cassette | {"metadata": {"invary": 2}})
+    edit(project, "shop.py", RETURNED, f"{RETURNED} + 1")
+    assert project.run().code == 0
+    edit(project, "shop.py", ".lower()", "")
+    assert verdict(project.run()) == (1, "regressed")
+    edit(project, "shop.py", "+ text)", "+ text).lower()")
+    assert project.invary("accept").code == 0
+    edit(project, "shop.py", " + 1", "")
+    assert verdict(project.run()) == (1, "changed")
+
+
+def test_a_fall_is_blamed_only_on_what_differs_from_the_base(project, model):
+    commit(project)
+    edit(project, "shop.py", "+ text)", '+ text + " Be brief.")')
+    model.respond = lambda _: says("sales")
+    ran = project.run("--mode", "missing", "--base", "main")
+    (change,) = ran.result()["contrast"]["edits"]
+    assert (ran.code, change["added"].strip()) == (1, "Be brief.")
