@@ -9,6 +9,8 @@ import pytest
 from support.endpoint import calls, says
 from support.project import REPOSITORY, clean_environment
 
+from invary_ci.calls.cassette_file import parse_cassette
+
 RELEASES = {name: REPOSITORY / f"tests/data/released-{name}" for name in ("aa78502", "b073438")}
 COMMANDS = {
     (release, name): command
@@ -107,7 +109,13 @@ def test_accepting_again_needs_no_recording_and_changes_no_verdict(project, rele
     accepted = project.invary("accept")
     assert accepted.code == 0, accepted.text
     after = project.run()
-    assert (after.code, project.snapshot("cassettes")) == (0, cassettes)
+    now = project.snapshot("cassettes")
+    assert (after.code, now.keys()) == (0, cassettes.keys())
+    # Those of code gain its outcomes, and keep all that they held.
+    for name in (name for name in now if now[name] != cassettes[name]):
+        old, new = (parse_cassette(each[name].decode(), name) for each in (cassettes, now))
+        assert (new.interactions, new.former_requests) == (old.interactions, old.former_requests)
+        assert any(sample.outcome for sample in new.samples.values())
     changed = {
         (new["suite"], new["case"]): new["change"]
         for old, new in zip(

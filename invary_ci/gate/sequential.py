@@ -10,7 +10,7 @@ from invary_ci.common.stats import Counts, fisher_below
 
 State = Literal["fell", "open", "undecided", "noise"]
 
-STEADY_BASELINE = 10  # samples; with fewer, only a near-total fall can be confirmed
+STEADY_BASELINE = 10  # samples; with fewer, only a steep fall can be seen
 # So many failures in a row settle a collapse, however small the baseline is.
 COLLAPSE_SAMPLES = 20
 # A result that was accepted with no failure is no pass at this rate or below it.

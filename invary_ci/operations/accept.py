@@ -241,7 +241,7 @@ def _warnings(revision: Revision) -> Iterator[str]:
     if small := sum(entry.samples < STEADY_BASELINE for entry in sampled):
         yield (
             f"With fewer than {STEADY_BASELINE} samples, {counted(small, 'result')} of "
-            f"`{revision.suite}` can show only a near-total fall. To see more: "
+            f"`{revision.suite}` can show only a steep fall. To see more: "
             f"`invary run --mode missing --samples {STEADY_BASELINE} && invary accept`"
         )
     if any(now and now.reason == NO_REASON for _, now in revision.changes()):
