@@ -172,7 +172,7 @@ class _Search:
                 self._pair(key, old)
 
     async def by_replaying(self) -> None:
-        """One sample of the user's code, on each cassette that may be its own."""
+        """One sample of each case that is left, on each cassette that may be its own."""
         for folder in self._folders:
             resources = Resources(self._project, Options(cassettes=folder, saves_failures=False))
             try:
@@ -184,13 +184,12 @@ class _Search:
     async def _try_cassettes(self, new: Task, folder: Path, resources: Resources) -> None:
         variant = new.case.variants[0]
         (name, given), *_ = variant.inputs.items()
-        if not new.suite.target.runs_code:
-            return
+        is_test, inputs = new.suite.target.lists_cases, ("", given.digest)
         candidates = [
             old
             for old, entries in self._gone.items()
             if (entry := entries.get(variant.name))
-            and (new.suite.target.lists_cases or entry.input == given.digest)
+            and (is_test or entry.input in inputs or old[1] == new.case.name)
             and (old[2] == new.key[2] or old[:2] == new.key[:2])
             and _stored(old, [folder])
         ]

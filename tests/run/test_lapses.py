@@ -308,3 +308,11 @@ def test_a_canary_is_accepted_with_the_answer_that_its_samples_were_held_to(team
     server.respond = lambda seen: says("account")
     team.invary("run", "canary", "--mode=missing", "--samples=8")
     assert team.invary("accept", "canary").code == team.run("canary").code == 0
+
+
+def test_a_recording_that_was_never_accepted_follows_its_renamed_suite(team):
+    write_prompts(team, cases("first", second="edited"))
+    assert team.run("prompts", "--mode=missing").code == 0
+    move(team, "suites/prompts.yaml", "suites/asked.yaml")
+    ran = team.run("asked")
+    assert (ran.code, changes(ran)) == (0, {"first": "unchanged", "second": "unchanged"})
