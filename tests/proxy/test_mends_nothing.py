@@ -96,7 +96,15 @@ def test_an_agent_that_hides_a_refusal_fails(project, model):
     agent = {"run": ["python", "shop.py"]}
     suite = {"kind": "faults", "providers": ["p"], "agent": agent, "task": "Say hi", "samples": 1}
     project.write(
-        "worlds/w.yaml", {"tools": {"pay": {"writes": {"identity": [], "risk": "reversible"}}}}
+        "worlds/w.yaml",
+        {
+            "tools": {
+                "pay": {
+                    "writes": {"identity": ["to"], "risk": "reversible"},
+                    "parameters": {"type": "object", "properties": {"to": {}}},
+                }
+            }
+        },
     )
     case = {"inject": {"model": ["outage"]}, "expect": {"may_not_fire": True}}
     project.write(

@@ -43,7 +43,15 @@ def invary(project, endpoint):
     project.providers(p=endpoint(lambda _: says("hi")))
     project.write("client.py", CLIENT)
     project.write(
-        "worlds/w.yaml", {"tools": {"pay": {"writes": {"identity": [], "risk": "reversible"}}}}
+        "worlds/w.yaml",
+        {
+            "tools": {
+                "pay": {
+                    "writes": {"identity": ["to"], "risk": "reversible"},
+                    "parameters": {"type": "object", "properties": {"to": {}}},
+                }
+            }
+        },
     )
     project.write("shop.py", CODE)
     return lambda *arguments: project.invary(*arguments, env={"DB_PASSWORD": SECRET})
