@@ -24,6 +24,7 @@ class SecondRun(Recording):
         super().__init__(first.recorder, first.first, first.program, first.names.fixed_text)
         self.is_replay = True
         self._original = first
+        self._made: set[tuple[int, bool]] = set()
         self._seen: set[tuple[str, str]] = set()  # the two runs' words for one hole
         self._unexplained: list[Difference] = []
         self._departure = ""
@@ -34,7 +35,16 @@ class SecondRun(Recording):
         return bool(self._unexplained)
 
     def unmade(self) -> list[Interaction]:
-        return [each for each in self._original.interactions if each.slot.turn not in self._turns]
+        return [each for each in self._original.interactions if self._place(each) not in self._made]
+
+    def _sent(self, call: Interaction) -> Sent | None:
+        """If the first run sent it, and did not replay it."""
+        sent = self._original.sent.get(call.slot.turn)
+        return sent if sent and sent.interaction is call else None
+
+    def _place(self, call: Interaction) -> tuple[int, bool]:
+        """A new call shares its turn with a recorded one that it was put in front of."""
+        return call.slot.turn, self._sent(call) is not None
 
     def departure(self) -> Problem | None:
         """Why the recording would not replay, if the code itself is the cause."""
@@ -68,14 +78,15 @@ class SecondRun(Recording):
         differences: list[Difference] = []
         if found is None:
             prepared = self.names.prepared(now)
-            sent = [first.sent[each.slot.turn] for each in left if each.slot.turn in first.sent]
+            sent = filter(None, map(self._sent, left))
             if not (near := nearest(sent, prepared, self.names, self._seen)):
                 raise self._departed(call, left, prepared)
             found, differences = near[0].interaction, near[1]
             self._seen |= {(each.old, each.new) for each in differences}
             learn(first.names.learned, differences)
         # Its reply may repeat a word that was learned from an earlier call.
-        found = first.store_again(found.slot.turn) if found.slot.turn in first.sent else found
+        found = first.store_again(found.slot.turn) if self._sent(found) else found
+        self._made.add(self._place(found))
         is_same, comparison, filling = self._compare(found, now)
         if not is_same:  # it goes on, so that the holes of the later calls are found
             unexplained = [each for each in differences if not each.is_hole]
@@ -86,7 +97,7 @@ class SecondRun(Recording):
 
     def _departed(self, call: ProxiedCall, left: Sequence[Interaction], now: Any) -> NotJudged:
         if left:
-            own = self._original.sent.get(left[0].slot.turn)
+            own = self._sent(left[0])
             then = own.document if own else self._document(left[0])
             found = list(pairs(then, now, call.target))
             shapes = [each for each in found if not each.is_of_texts]

@@ -94,7 +94,14 @@ def test_a_refusal_that_never_had_a_reply_only_warns(project, model):
 
 def test_an_agent_that_hides_a_refusal_fails(project, model):
     agent = {"run": ["python", "shop.py"]}
-    suite = {"kind": "faults", "providers": ["p"], "agent": agent, "task": "Say hi", "samples": 1}
+    suite = {
+        "kind": "faults",
+        "providers": ["p"],
+        "agent": agent,
+        "task": "Say hi",
+        "expect": {"effects": []},
+        "samples": 1,
+    }
     project.write(
         "worlds/w.yaml",
         {
@@ -106,7 +113,7 @@ def test_an_agent_that_hides_a_refusal_fails(project, model):
             }
         },
     )
-    case = {"inject": {"model": ["outage"]}, "expect": {"may_not_fire": True}}
+    case = {"inject": {"model": ["outage"]}}
     project.write(
         "suites/agent.yaml", suite | {"world": "../worlds/w.yaml", "cases": {"one": case}}
     )

@@ -13,7 +13,7 @@ import yaml
 from support.launcher import run_forked
 
 REPOSITORY = Path(__file__).parents[2]
-INVARY = str(Path(sys.executable).with_name("invary"))
+INVARY = _INSTALLED = str(Path(sys.executable).with_name("invary"))  # a test may set the first
 WEATHER_TOOL = json.loads((REPOSITORY / "examples/tool-schema.json").read_text())
 _AT_START = ("PYTHON", "LC_", "LANG", "TZ", "LD_")
 
@@ -108,7 +108,8 @@ class Project:
     def invary(self, *arguments, env=None, timeout=180):
         given = self.env | (env or {})
         # Python itself reads these, as it starts.
-        if sys.platform != "linux" or any(name.startswith(_AT_START) for name in given):
+        is_read_at_start = any(name.startswith(_AT_START) for name in given)
+        if sys.platform != "linux" or is_read_at_start or INVARY != _INSTALLED:
             with self.start(*arguments, env=env) as process:
                 try:
                     out, err = process.communicate(timeout=timeout)
