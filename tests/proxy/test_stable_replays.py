@@ -113,6 +113,13 @@ def test_only_the_changed_one_of_parallel_calls_is_paid_for(bench):
     )
 
 
+def test_a_call_that_is_put_before_a_recorded_one_gets_its_holes(bench):
+    bench.run("record", asks("a"))
+    ran = bench.run("missing", afresh(lambda: [f"new {uuid.uuid4()}", "a"]), twice=True)
+    assert (ran.problem, ran.live) == (None, 1)
+    assert bench.run("replay", asks("new x", "a")).value == ["new x", "a"]
+
+
 def test_results_of_parallel_tools_match_in_any_order(bench):
     def conversation(*results):
         called = {"role": "assistant", "tool_calls": [{"id": "a"}, {"id": "b"}]}
