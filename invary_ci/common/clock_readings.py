@@ -3,7 +3,7 @@
 import re
 import time
 from datetime import UTC, date, datetime, timedelta
-from functools import cache
+from functools import cache, lru_cache
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
@@ -57,8 +57,14 @@ class Clock:
         last = datetime.fromtimestamp(self._now, UTC) + timedelta(hours=14)
         days = range((last.date() - first.date()).days + 1)
         self._days = [first.date() + timedelta(n) for n in days]
+        self._shown: dict[str, bool] = {}
 
     def shows(self, value: str) -> bool:
+        if value not in self._shown:
+            self._shown[value] = self._could_show(value)
+        return self._shown[value]
+
+    def _could_show(self, value: str) -> bool:
         if re.fullmatch(_EPOCH, value):
             return abs(int(value[:10]) - self._now) < _DAY_SECONDS
         clock = re.search(_CLOCK, value)
@@ -82,6 +88,7 @@ def end_of_reading(text: str, start: int) -> int | None:
     return match.end() if match else None
 
 
+@lru_cache(maxsize=1024)
 def layout_of(value: str) -> str:
     """What stays the same in a reading from one day, or one machine, to the next."""
     value = re.sub(r"(?<=:\d\d)(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?|(?<=\d{10})\.\d+", "", value)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import count
 from typing import Any
 
@@ -52,12 +53,8 @@ class Names:
 
     def prepared(self, document: Any) -> Any:
         """Without secrets, and with the names of this machine's paths."""
-
-        def hidden(_: str, value: Scalar) -> Scalar:
-            is_text = isinstance(value, str)
-            return with_local_names(self.redact(str(value)), self.local) if is_text else value
-
-        return mapped(document, hidden)
+        hidden = cache(lambda text: with_local_names(self.redact(text), self.local))
+        return mapped(document, lambda _, own: hidden(own) if isinstance(own, str) else own)
 
     def declared(self, key: str, value: Scalar, patterns: Sequence[str]) -> list[Place]:
         """The matches of the patterns. Raises TimeoutError."""
@@ -87,6 +84,9 @@ class Names:
                 self._readings[text] = readings_in(text)
             times = [(a, b) for a, b in self._readings[text] if clock.shows(text[a:b])]
 
+            if key == MODEL_KEY or not (words or times):
+                return value
+
             def name(place: Place) -> str:
                 own = text[slice(*place)]
                 if place in times and place not in declared:
@@ -97,8 +97,7 @@ class Names:
                 named.holes[hole] = example_of(own)
                 return hole
 
-            is_varying = key != MODEL_KEY and (words or times)
-            return with_names(text, [*words, *times], name) if is_varying else value
+            return with_names(text, [*words, *times], name)
 
         named.document = mapped(prepared, with_holes)
         return named
