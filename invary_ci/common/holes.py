@@ -138,7 +138,7 @@ class Fit:
             yield part.end()
         last = wide if self._examples is None else word
         yield from range(at + 1, (min(last, at + LONGEST_WORD) if example else last) + 1)
-        if not _WORD.fullmatch(example):
+        if self._examples is None or not _WORD.fullmatch(example):
             yield from filter(None, [end_of_reading(text, at)])
 
     def _fill(self, name: str, text: str, place: Place) -> bool:
