@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support.application import CLIENT
+from support.application import CLIENT, NO_PLUGINS
 from support.endpoint import says
 from support.project import REPOSITORY
 
@@ -85,3 +85,53 @@ def test_the_users_own_sitecustomize_still_runs(project, endpoint):
     case = {"input": "hi", "assert": [{"equals": "mine"}]}
     project.write("suites/s.yaml", {"kind": "contract", "app": app, "cases": {"one": case}})
     assert project.invary("run", "--mode", "live", "--samples", "1").code == 0
+
+
+HIDES_IT = """
+import socket, client
+
+def handle(text):
+    try:
+        socket.create_connection(("127.0.0.1", {port})).close()
+    except OSError:
+        pass
+    return client.ask("hi")
+
+def test_it():
+    handle("")
+
+if __name__ == "__main__":
+    print(handle(""))
+"""
+TARGETS = {
+    "function": {
+        "kind": "contract",
+        "app": {"python": "shop:handle"},
+        "cases": {"c": {"input": "x"}},
+    },
+    "tests": {"kind": "tests", "pytest": ["shop.py"], "app": NO_PLUGINS},
+    "agent": {
+        "kind": "faults",
+        "providers": ["p"],
+        "agent": {"run": ["python", "shop.py"]},
+        "world": "../worlds/w.yaml",
+        "task": "Greet",
+        "expect": {"answer": {"contains": "hi"}},
+        "cases": {"c": {"inject": {"model": ["outage"]}}},
+    },
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_hidden_direct_connection_stops_any_target(project, endpoint, target):
+    if sys.platform != "linux" or tuple(map(int, os.uname().release.split(".")[:2])) < (5, 19):
+        pytest.skip("this kernel cannot stop a direct connection")
+    model = endpoint(lambda _: says("hi"))
+    project.providers(p=model)
+    project.write("client.py", CLIENT)
+    project.write("worlds/w.yaml", {"tools": {"look": {"reply": {"ok": True}}}})
+    project.write("shop.py", HIDES_IT.format(port=model.server_port))
+    project.write("suites/s.yaml", TARGETS[target] | {"samples": 1})
+    ran = project.invary("run", "--mode", "live")
+    named = f"straight to 127.0.0.1:{model.server_port}"
+    assert (ran.code, named in ran.out, model.seen) == (2, True, []), ran.text

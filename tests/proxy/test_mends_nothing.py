@@ -99,7 +99,7 @@ def test_an_agent_that_hides_a_refusal_fails(project, model):
         "providers": ["p"],
         "agent": agent,
         "task": "Say hi",
-        "expect": {"effects": []},
+        "expect": {"answer": {"contains": "Sorry"}},
         "samples": 1,
     }
     project.write(
