@@ -277,12 +277,11 @@ def _before_unescaping(spans: Sequence[_Found], text: str) -> list[_Found]:
 def _fragments(text: str, by_index: bool) -> list[list[Span]]:
     """The JSON strings that a client could join: those under one key, or one key and index."""
     groups: dict[tuple[str, ...], list[Span]] = {}
-    at = 0
-    for line in text.split("\n") if by_index else [text]:
-        indexes = _INDEX.findall(line) if by_index else []
-        for member in _MEMBER.finditer(text, at, at + len(line)):
+    lines = (line.span() for line in re.finditer(r"[^\n]+", text))
+    for start, end in lines if by_index else [(0, len(text))]:
+        indexes = _INDEX.findall(text, start, end) if by_index else []
+        for member in _MEMBER.finditer(text, start, end):
             groups.setdefault((member[1], *indexes), []).append(member.span(2))
-        at += len(line) + 1
     return [spans for spans in groups.values() if len(spans) > 1]
 
 
