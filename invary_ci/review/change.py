@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.calls.cassette import Cassette
+from invary_ci.calls.cassette import Cassette, cassette_name
 from invary_ci.calls.cassette_file import parse_cassette
 from invary_ci.checks.check import check_named, shown_names
 from invary_ci.common.errors import InvaryError, Problem, Refused, place
@@ -28,8 +28,9 @@ from invary_ci.review.base import Base, following_renames, is_blob
 from invary_ci.review.weakening import find_weakenings
 from invary_ci.run.job import Options
 from invary_ci.run.plan import current_baselines, suite_names
-from invary_ci.run.renames import find_renames, with_renames
+from invary_ci.run.renames import Renames, case_key, find_renames, with_renames
 from invary_ci.run.suite import Suite
+from invary_ci.run.task import every_task
 
 _FIRST_RUN = (
     "The base branch has no baseline, so this is a first run. It is judged by its own baseline, "
@@ -61,6 +62,7 @@ class Change:
             baselines=with_renames(base.baselines, renames, suites),
             former_cases={new[:2]: old[:2] for new, old in renames.items()},
         )
+        self._former_cassettes = dict(_former_cassettes(base, suites, renames))
         own, _ = current_baselines(project, suites, folders, may_run_code)
         self._proposed = {name: own[name] for name in names if name in own}
 
@@ -75,12 +77,15 @@ class Change:
 
     def _cassette(self, name: str) -> Cassette | None:
         """The base's, or None if it is the project's too. A fork must not use our connection."""
-        if os.getpid() != self._process or not (blob := self._base.blob(name)):
+        if os.getpid() != self._process:
+            return Cassette()
+        old = name if self._base.blob(name) else self._former_cassettes.get(name, name)
+        if not (blob := self._base.blob(old)):
             return Cassette()
         if (path := self._project.root / name).is_file() and is_blob(blob, path.read_bytes()):
             return None
         try:
-            return parse_cassette(decode(self._base.fetch(name), name), name)
+            return parse_cassette(decode(self._base.fetch(old), old), old)
         except InvaryError as error:
             if isinstance(error, Refused) and error.status != 404:
                 raise
@@ -112,6 +117,17 @@ class Change:
             self._base, self._project, self._suites, self._proposed, report, accepted
         )
         return Review(replace(report, base=self._base.commit, weakened=weakened), accepted, line)
+
+
+def _former_cassettes(
+    base: Base, suites: Sequence[Suite], renames: Renames
+) -> Iterator[tuple[str, str]]:
+    """Each path with the base's for it, since `accept` moves the cassette of a renamed case."""
+    former = {case_key(new): case_key(old) for new, old in renames.items()}
+    for task in every_task(suites) if former or base.renamed else ():
+        suite, case, provider = former.get(task.key, task.key)
+        old = cassette_name(base.renamed.get(suite, suite), provider, case)
+        yield f"cassettes/{task.own_cassette}", f"cassettes/{old}"
 
 
 _MOST_TOLD = 3
