@@ -24,6 +24,7 @@ from invary_ci.gate.repeats import (
     confirm_on_same_replies,
     confirm_other_value,
     is_worse_than_recorded,
+    without_flakiness,
 )
 from invary_ci.gate.sequential import is_low
 from invary_ci.results.result import Change, Status
@@ -129,8 +130,7 @@ def _compare(
         return replace(_worse_on_same_replies(decision, repeat), stopped_calling=stopped)
     if _did_new_harm(own, entry):
         return replace(decision, change="regressed")
-    # The code is only flaky, which says nothing of the model.
-    later = [as_recorded(sample) if sample.may_vary else sample for sample in later]
+    later = without_flakiness(later)
     decision = replace(decision, change=_label(decision, entry, evidence, is_exact=not later))
     if not later:
         return decision

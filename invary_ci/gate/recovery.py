@@ -9,6 +9,7 @@ from invary_ci.common.stats import Counts
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.evidence import Decision, Evidence, Outcome, Policy
 from invary_ci.gate.rates import Rate
+from invary_ci.gate.repeats import without_flakiness
 from invary_ci.results.details import Fall
 
 STEP = 3  # samples, between two looks
@@ -69,7 +70,7 @@ def with_recorded_fall(
     fall, new = evidence.fall, [s for s in decision.pooled if s.origin.run >= evidence.fall_from]
     if not (fall and new) or decision.change == "regressed":
         return decision
-    if not (stands := standing(decision, fall, new, entry, evidence, policy)):
+    if not (stands := standing(decision, fall, without_flakiness(new), entry, evidence, policy)):
         return decision
     if decision.need and evidence.is_sampling:  # the usual test can say whose change it was
         return replace(stands, need=decision.need, needs_former=decision.needs_former)

@@ -30,6 +30,11 @@ def as_recorded(sample: Outcome) -> Outcome:
     return replace(sample, failed=sample.failed - (sample.newly_failed or set()))
 
 
+def without_flakiness(samples: Sequence[Outcome]) -> list[Outcome]:
+    """Once reruns have shown that the code is only flaky, which says nothing of the model."""
+    return [as_recorded(sample) if sample.may_vary else sample for sample in samples]
+
+
 def confirm_other_value(evidence: Evidence) -> tuple[bool, tuple[int, ...]]:
     """Whether the code returns another value, and the samples to run again before asking anew."""
     for number in (sample.number for sample in evidence.samples if sample.has_other_value):

@@ -75,6 +75,31 @@ def test_a_broken_parser_is_a_regression_that_no_recording_takes_in(project, mod
     assert project.run("--base", "main", "--accepted").code == 0
 
 
+@pytest.mark.parametrize("renamed", ["case", "suite"])
+def test_a_rename_does_not_let_a_change_excuse_its_own_regression(project, model, renamed):
+    commit(project)
+    if renamed == "case":
+        edit(project, "suites/shop.yaml", "one:", "two:")
+    else:
+        (project.root / "suites/shop.yaml").rename(project.root / "suites/desk.yaml")
+    assert project.invary("accept").code == 0
+    assert verdict(project.run("--base", "main")) == (0, "unchanged")
+    edit(project, "shop.py", ".lower()", "")
+    assert project.invary("accept", "--reason", "it is rare").code == 0
+    assert verdict(project.run("--base", "main")) == (1, "regressed")
+
+
+def test_code_that_fails_once_does_not_undo_a_recovery(project, model):
+    model.respond = lambda _: says("sales")
+    assert verdict(project.run("--mode", "record")) == (1, "regressed")
+    model.respond = lambda _: says("billing")
+    assert project.run("--mode", "record").code == 0
+    edit(project, "shop.py", "    team = ask", "    assert runs() > 1\n    team = ask")
+    assert project.run().code == 0
+    edit(project, "shop.py", "runs() > 1", "False")
+    assert verdict(project.run()) == (1, "regressed")
+
+
 def test_another_returned_value_is_a_change_until_it_is_accepted(project, model):
     commit(project)
     edit(project, "shop.py", RETURNED, '"desk": None, "worker": WORKER')
