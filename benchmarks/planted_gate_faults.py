@@ -1,7 +1,7 @@
 """Plants the faults of tests/support/gate_faults.py, one at a time, to see whether tests find them.
 
-The state machine gets its usual seeds, or as many as INVARY_LAW_SEEDS says. Arguments select faults
-by a part of their name.
+A state machine gets its usual seeds, or as many as INVARY_LAW_SEEDS says. Arguments select faults
+by a part of their name, and `--in-code` selects those that need an application or tests.
 """
 
 import io
@@ -20,6 +20,7 @@ from support.gate_faults import FAULTS  # noqa: E402
 from support.toys import add_toys  # noqa: E402
 
 MACHINE = TESTS / "gate/test_laws.py::test_no_sequence_of_steps_breaks_a_law"
+CODE_MACHINE = TESTS / "gate/test_code_laws.py"
 SEQUENCES = TESTS / "gate/test_wrong_verdicts.py"
 
 
@@ -39,8 +40,8 @@ class Planter:
 
 def found_by(name):
     """What the tests say of this fault, or None if they pass."""
-    sequence = FAULTS[name].sequence
-    test = f"{SEQUENCES}::{sequence}" if sequence else str(MACHINE)
+    sequence, machine = FAULTS[name].sequence, CODE_MACHINE if FAULTS[name].in_code else MACHINE
+    test = f"{SEQUENCES}::{sequence}" if sequence else str(machine)
     with redirect_stdout(io.StringIO()) as output:
         code = pytest.main(["-qx", "--tb=short", "-pno:cacheprovider", test], [Planter(name)])
     if code == pytest.ExitCode.OK:
@@ -57,6 +58,8 @@ def found_by(name):
 def main():
     words = sys.argv[1:] or [""]
     names = [name for name in FAULTS if any(word in name for word in words)]
+    if "--in-code" in words:
+        names = [name for name, fault in FAULTS.items() if fault.in_code]
     for name in names:  # a seam that has gone is told before any time is spent
         with pytest.MonkeyPatch.context() as patch:
             FAULTS[name].plant(patch.setattr)

@@ -17,6 +17,7 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import cassette_name
+from invary_ci.common.errors import InvaryError
 from invary_ci.gate.rates import Screening, rates_of
 from invary_ci.operations.accept import KEPT_ASIDE
 from invary_ci.operations.merge import _load as load_shard
@@ -30,6 +31,7 @@ class Fault:
     seam: str  # `module:function` or `module:Class.method`, within invary_ci
     faulty: Callable
     sequence: str | None  # the test that finds it, where the state machine's team cannot
+    in_code: bool  # it takes the machine whose team has an application or tests
 
     def plant(self, assign=setattr):
         """Raises if the seam has gone, or has more or fewer parameters than the fault."""
@@ -49,9 +51,9 @@ class Fault:
                 assign(importer, alias, planted)
 
 
-def fault(seam, sequence=None):
+def fault(seam, sequence=None, in_code=False):
     def add(faulty):
-        FAULTS[faulty.__name__.replace("_", " ")] = Fault(seam, faulty, sequence)
+        FAULTS[faulty.__name__.replace("_", " ")] = Fault(seam, faulty, sequence, in_code)
         return faulty
 
     return add
@@ -205,3 +207,106 @@ def an_agent_may_get_worse_on_the_same_replies(real, accepted, entry, evidence):
 )
 def only_first_turns_tell_one_recording_from_another(real, calls):
     return real((sample, call) for sample, call in calls if not call.slot.turn)
+
+
+@fault("run.outcomes:with_recorded_outcome", in_code=True)
+def a_parser_may_break_on_replies_that_were_never_accepted(real, judgement, *arguments):
+    return replace(real(judgement, *arguments), newly_failed=None)
+
+
+@fault("run.outcomes:other_value", in_code=True)
+def code_may_return_another_value(real, judgement, reruns):
+    return None
+
+
+@fault("common.returned:difference", in_code=True)
+def an_added_key_is_another_value(real, before, now, where=""):
+    return real(before, now, where) or real(now, before, where)
+
+
+@fault("gate.repeats:confirm_on_same_replies", in_code=True)
+def code_that_fails_once_has_regressed(real, accepted, before, is_worse, evidence, policy):
+    return is_worse(accepted), ()
+
+
+@fault("proxy.naming:Names.declared", in_code=True)
+def whatever_looks_like_an_id_is_a_hole(real, names, key, value, patterns):
+    return real(names, key, value, [*patterns, "[0-9a-f]{8}-[0-9a-f-]{27}"])
+
+
+@fault("proxy.second_run:learn", in_code=True)
+def a_fresh_id_is_a_constant(real, learned, found):
+    return None
+
+
+@fault("proxy.matching:is_in_schema", in_code=True)
+def the_order_of_keys_counts_everywhere(real, path):
+    return True
+
+
+@fault("proxy.clients:proxy_variables", in_code=True)
+def a_client_that_ignores_the_variables_misses_the_proxy(real, *arguments, **keywords):
+    return real(*arguments, **keywords) | {"PYTHONPATH": ""}
+
+
+@fault("run.refusals:refusal_in", in_code=True)
+def code_may_swallow_a_refusal(real, exchanges, turned_down, variant, job):
+    return None
+
+
+@fault("proxy.recording:Recording.answer", in_code=True)
+def an_outage_is_recorded(real, recording, call, send, is_evidence=None):
+    return real(recording, call, send, lambda problem: True)
+
+
+@fault("run.lapses:unplanned_lapses", in_code=True)
+def a_deleted_case_passes(real, project, suites, baselines):
+    return ()
+
+
+@fault("run.lapses:lapses_in", in_code=True)
+def a_skipped_test_passes(real, results, suites, baselines):
+    return real(((result, None) for result, _ in results), suites, baselines)
+
+
+@fault("run.lapses:lapses_in", in_code=True)
+def a_test_may_be_newly_expected_to_fail(real, results, suites, baselines):
+    return real(((replace(r, answer=None), why) for r, why in results), suites, baselines)
+
+
+@fault("calls.cassette_file:parse_cassette", in_code=True)
+def a_cassette_may_be_edited_by_hand(real, text, name):
+    cassette = real(text, name)
+    calls = [replace(call, edited="") for call in cassette.interactions]
+    return replace(cassette, interactions=calls, state="recorded")
+
+
+@fault("run.renames:find_renames", in_code=True)
+def a_renamed_case_is_gone(real, *arguments, **keywords):
+    return {}
+
+
+@fault("run.renames:find_renames", in_code=True)
+def a_moved_test_file_is_gone(real, *arguments, **keywords):
+    renames = real(*arguments, **keywords).items()
+    return {new: old for new, old in renames if new[1].split("::")[:-1] == old[1].split("::")[:-1]}
+
+
+@fault("calls.salvage:sides_of_conflict", in_code=True)
+def a_conflicted_cassette_needs_an_edit_by_hand(real, path, name):
+    raise InvaryError(f"{name} has a conflict", "Resolve it.")
+
+
+@fault("gate.recovery:with_recorded_fall", in_code=True)
+def a_lucky_recording_ends_a_fall(real, decision, entry, evidence, policy):
+    return decision
+
+
+@fault("review.change:_is_new_and_flaky", in_code=True)
+def a_new_flaky_case_needs_a_label(real, result):
+    return False
+
+
+@fault("gate.sequential:is_low", in_code=True)
+def one_pass_in_three_is_noise_to_a_small_baseline(real, now, before):
+    return False

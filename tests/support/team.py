@@ -112,14 +112,12 @@ def key_of(result):
     return Key(result["suite"], result["case"], result["provider"])
 
 
-class Team(Project):
+class Workplace(Project):
+    """A repository whose commands run in this process. A subclass is the model, in `_respond`."""
+
     def __init__(self, root, server):
         super().__init__(root)
         self.server, server.respond = server, self._respond
-        self.suites, self.providers = {}, {}
-        self.behaviours = {}  # by subject and model
-        self.served = 1
-        self.down_after = None  # replies of one command, after which the outage begins
         self.replies = []  # all that the model sent
         self.log = []
         self._numbers = count(1)
@@ -128,6 +126,44 @@ class Team(Project):
 
     def name(self, prefix):
         return f"{prefix}{next(self._numbers):03}"
+
+    def invary(self, *arguments):
+        self._commands += 1
+        self._asked.clear()
+        self.server.seen.clear()
+        refusal = ""
+        with chdir(self.root), CliRunner().isolation(env={"COLUMNS": "400"}) as (*_, output):
+            try:
+                code = invary.main(list(map(str, arguments)), standalone_mode=False)
+            except InvaryError as refused:
+                code, refusal = 2, str(refused)
+            ran = Ran(code, output.getvalue().decode(), refusal)
+        typed = " ".join(map(str, arguments)).partition(" --json")[0]
+        self.log.append(f"invary {typed} -> {ran.code} {refusal}")
+        return ran
+
+    def git(self, *arguments, check=True):
+        identity = ("-c", "user.name=Team", "-c", "user.email=team@example.invalid")
+        env = {"PATH": shutil.which("git").rpartition("/")[0], "GIT_CONFIG_NOSYSTEM": "1"}
+        command = ["git", *identity, *arguments]
+        done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, check=check)
+        return done.returncode
+
+    def commit(self):
+        if not (self.root / ".git").exists():
+            self.git("init", "--initial-branch=main")
+            self.write(".gitignore", "/*.json\n/.invary/\n/history/\n")
+        self.git("add", "--all")
+        self.git("commit", "--allow-empty", "--message=Save")
+
+
+class Team(Workplace):
+    def __init__(self, root, server):
+        super().__init__(root, server)
+        self.suites, self.providers = {}, {}
+        self.behaviours = {}  # by subject and model
+        self.served = 1
+        self.down_after = None  # replies of one command, after which the outage begins
 
     def add_suite(self, size, **keys):
         name = self.name("suite")
@@ -187,35 +223,6 @@ class Team(Project):
                 suite = path.removeprefix("baselines/").removesuffix(".json")
                 entries |= {key_of({"suite": suite} | e): e for e in json.loads(text)["results"]}
         return Files(entries, baselines, self.snapshot("cassettes"), self.snapshot(KEPT_ASIDE))
-
-    def invary(self, *arguments):
-        self._commands += 1
-        self._asked.clear()
-        self.server.seen.clear()
-        refusal = ""
-        with chdir(self.root), CliRunner().isolation(env={"COLUMNS": "400"}) as (*_, output):
-            try:
-                code = invary.main(list(map(str, arguments)), standalone_mode=False)
-            except InvaryError as refused:
-                code, refusal = 2, str(refused)
-            ran = Ran(code, output.getvalue().decode(), refusal)
-        typed = " ".join(map(str, arguments)).partition(" --json")[0]
-        self.log.append(f"invary {typed} -> {ran.code} {refusal}")
-        return ran
-
-    def git(self, *arguments, check=True):
-        identity = ("-c", "user.name=Team", "-c", "user.email=team@example.invalid")
-        env = {"PATH": shutil.which("git").rpartition("/")[0], "GIT_CONFIG_NOSYSTEM": "1"}
-        command = ["git", *identity, *arguments]
-        done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, check=check)
-        return done.returncode
-
-    def commit(self):
-        if not (self.root / ".git").exists():
-            self.git("init", "--initial-branch=main")
-            self.write(".gitignore", "/*.json\n/.invary/\n/history/\n")
-        self.git("add", "--all")
-        self.git("commit", "--allow-empty", "--message=Save")
 
     def _respond(self, seen):
         if self.down_after is not None and self._asked.total() >= self.down_after:
