@@ -226,7 +226,7 @@ def an_added_key_is_another_value(real, before, now, where=""):
 
 @fault("gate.repeats:confirm_on_same_replies", in_code=True)
 def code_that_fails_once_has_regressed(real, accepted, before, is_worse, evidence, policy):
-    return is_worse(accepted), ()
+    return bool(accepted) and is_worse(accepted), ()
 
 
 @fault("proxy.naming:Names.declared", in_code=True)
