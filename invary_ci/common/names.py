@@ -1,6 +1,7 @@
 """Names that become paths, and URLs as recordings are matched by them."""
 
 import hashlib
+import ipaddress
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -60,3 +61,10 @@ _LOOPBACK_PORT = re.compile(r"^(https?://(?:localhost|127\.\d+\.\d+\.\d+|\[::1\]
 def matched_url(url: str) -> str:
     """A local server's port changes from run to run."""
     return _LOOPBACK_PORT.sub(r"\1", url)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from invary_ci.common.names import is_loopback
 from invary_ci.common.node import Node
 from invary_ci.project.config import Project
 from invary_ci.project.providers import FROM_ENVIRONMENT, RESERVED_KEY_VARIABLES
@@ -74,6 +75,8 @@ class Network(Struct, frozen=True):
         """The most exact entry wins."""
         labels = host.split(".")
         names = [host, *("*." + ".".join(labels[at:]) for at in range(1, len(labels)))]
+        if is_loopback(host):  # all its names are one host
+            names += filter(is_loopback, (entry.partition(":")[0] for entry in self.hosts))
         entries = (entry for name in names for entry in (f"{name}:{port}", name))
         return next((self.hosts[entry] for entry in entries if entry in self.hosts), None)
 

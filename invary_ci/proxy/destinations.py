@@ -1,11 +1,11 @@
 """Which addresses and paths belong to the provider."""
 
-import ipaddress
 import re
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from invary_ci.common.names import is_loopback
 from invary_ci.project.program import Network
 from invary_ci.project.providers import PRESETS, Provider
 from invary_ci.wire.formats import format_at
@@ -45,10 +45,7 @@ class Address(Struct, frozen=True):
 
     @property
     def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+        return is_loopback(self.host)
 
     def is_at(self, other: "Address") -> bool:
         is_same = self.host == other.host or (self.is_loopback and other.is_loopback)

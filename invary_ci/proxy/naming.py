@@ -111,9 +111,12 @@ class Names:
         self.values[name], self._twins[name] = value, twin
         return name
 
-    def without_declared(self, text: str) -> str:
+    def in_output(self, text: str) -> str:
+        """A request's hole keeps its name, so code that returns one id for another shows."""
         text = with_local_names(text, self.local)
-        return with_names(text, self.declared("", text, self.patterns()), lambda _: "volatile")
+        text = with_names(text, self.declared("", text, self.patterns()), lambda _: "volatile")
+        words = {word: name for name, word in self.values.items() if len(word) >= UNIQUE_LENGTH}
+        return with_local_names(text, words)
 
     def word_patterns(self) -> list[str]:
         """For a report, which has the words of the holes in other places than the requests do."""

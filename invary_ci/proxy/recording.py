@@ -133,10 +133,10 @@ class Recording:
             return str(self.names.prepared(text))
 
     def portable(self, text: str) -> str:
-        """The same on every machine: without its secrets and paths, and what is declared."""
+        """The same on every machine: without its secrets and paths, and the words that vary."""
         text = self.secrets.with_holes(text)
         try:
-            return self.names.without_declared(text)
+            return self.names.in_output(text)
         except TimeoutError:
             return text
 

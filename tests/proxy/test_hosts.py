@@ -113,3 +113,14 @@ def test_a_caller_without_the_login_or_the_certificate_gets_nothing(bench, model
     wary = bench.run("live", lambda env: ask(env, verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)))
     assert "did not accept Invary's certificate" in wary.recording.provider_error.cause
     assert model.seen == []
+
+
+def test_a_recorded_host_on_loopback_is_not_called_under_another_name(bench, payments):
+    port = payments.server_address[1]
+
+    def pay(env):
+        return client(env).post(f"http://localhost:{port}/refund").status_code
+
+    replayed = bench.run("replay", pay, hosts={f"127.0.0.1:{port}": "record"})
+    assert (replayed.problem.kind, payments.seen) == ("unrecorded", [])
+    assert bench.run("replay", pay, hosts={f"127.0.0.1:{port + 1}": "record"}).problem is None

@@ -139,3 +139,22 @@ def test_an_interrupted_recording_goes_on_though_it_lacks_its_holes(project, end
         edit(project, "shop.py", "write to", "save to")
     assert (project.run("--mode", "record").code, project.run().code) == (0, 0)
     assert sum("Session" in seen.text for seen in model.seen) == 1 + is_edited
+
+
+PAYMENT = """
+import uuid
+from client import ask
+
+def handle(text):
+    payer, payee = ask(f"{uuid.uuid4()} {uuid.uuid4()}").split()
+    return {"from": payer, "to": payee}
+"""
+
+
+def test_fresh_ids_that_are_returned_keep_their_places(project, endpoint):
+    write_application(project, endpoint(echo), PAYMENT, with_app())
+    project.record_and_accept()
+    assert project.run().code == 0
+    edit(project, "shop.py", "payer, payee =", "payee, payer =")
+    swapped = project.run()
+    assert (swapped.code, swapped.result()["change"]) == (1, "changed")
