@@ -12,6 +12,8 @@ from invary_ci.common.paths import changed_stretches
 from invary_ci.common.records import digest
 
 ANY = "<any>"
+_ANY_OR_EMPTY = f"{ANY} or empty"
+_EMPTY: tuple[Any, ...] = (None, "", [], {}, _ANY_OR_EMPTY)
 _LONGEST = 20_000  # characters; of a longer value only a digest is held
 _DEEPEST = 20
 # With the space after it. Chinese has no spaces, so each of its characters stands alone.
@@ -22,6 +24,11 @@ class Difference(NamedTuple):
     where: str
     before: Any
     now: Any
+
+    @property
+    def is_in_digits(self) -> bool:
+        before, now = (re.sub(r"[\d.]+", "0", json.dumps(each)) for each in (self.before, self.now))
+        return before == now
 
 
 def without_times(value: Any, is_fixed: Callable[[str], bool], depth: int = _DEEPEST) -> Any:
@@ -46,8 +53,12 @@ def merged(first: Any, second: Any) -> Any:
         return {key: merged(item, second[key]) for key, item in first.items() if key in second}
     if isinstance(first, list) and isinstance(second, list) and len(first) == len(second):
         return list(map(merged, first, second))
-    if not (isinstance(first, str) and isinstance(second, str)) or first == second:
-        return first if _is_same(first, second) else ANY
+    if _is_same(first, second):
+        return first
+    if first in _EMPTY or second in _EMPTY:
+        return _ANY_OR_EMPTY
+    if not (isinstance(first, str) and isinstance(second, str)):
+        return ANY
     words = _WORD.findall(first)
     for start, end, _, _ in reversed(list(changed_stretches(words, _WORD.findall(second)))):
         old = "".join(words[start:end])
@@ -85,8 +96,10 @@ def _is_same(first: Any, second: Any) -> bool:
 
 
 def _may_be_same(before: Any, now: Any) -> bool:
-    if ANY in (before, now) or _is_same(before, now):
+    if _ANY_OR_EMPTY in (before, now) or _is_same(before, now):
         return True
+    if ANY in (before, now):
+        return before not in _EMPTY and now not in _EMPTY
     if not (isinstance(before, str) and isinstance(now, str)) or ANY not in before + now:
         return False
     old, new = _WORD.findall(before), _WORD.findall(now)

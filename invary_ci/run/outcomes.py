@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from invary_ci.calls.cassette import SampleKey
 from invary_ci.checks.check import CHECKS, check_named, is_about_code
 from invary_ci.common.clock_readings import Clock
-from invary_ci.common.returned import Difference, difference, merged, shortened, without_times
+from invary_ci.common.returned import ANY, Difference, difference, merged, shortened, without_times
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.evidence import SampleOutcome
 from invary_ci.report.changes import around, difference_in
@@ -78,7 +78,13 @@ def other_value(judgement: Judgement, reruns: Iterable[Judgement]) -> Difference
     if {finding.check for finding in judgement.findings} < set(before.failed):
         return None
     again = (each.trace for each in reruns if each.trace.slot == trace.slot and each.trace.outputs)
-    return _difference(before.returned, _returned([trace, *again]))
+    runs = [trace, *again]
+    if lasting := _difference(before.returned, _returned(runs)):
+        return lasting
+    # What varies now was the same twice by chance, unless it never comes back. A duration need not.
+    found = list(filter(None, (_difference(before.returned, _returned([run])) for run in runs)))
+    is_gone = len(found) == len(runs) and len({each.where for each in found}) == 1
+    return found[0] if is_gone and not any(each.is_in_digits for each in found) else None
 
 
 def accepted_value(judgement: Judgement, job: Job) -> Difference | None:
@@ -101,8 +107,10 @@ def shown_value(found: Sequence[Difference], is_accepted: bool) -> OtherValue:
 
 
 def is_other(stored: SampleOutcome | None, now: SampleOutcome) -> bool:
-    """Whether `accept` has something to store, such as a key that was added."""
+    """Whether `accept` has something to store, such as a key that was added, or a new hole."""
     if stored is None or (stored.input, stored.failed) != (now.input, now.failed):
+        return True
+    if json.dumps(now.returned).count(ANY) > json.dumps(stored.returned).count(ANY):
         return True
     pairs = (stored.returned, now.returned), (now.returned, stored.returned)
     return len(stored.returned) != len(now.returned) or any(_difference(*each) for each in pairs)

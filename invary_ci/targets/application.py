@@ -119,7 +119,8 @@ async def run_app(app: App, given: str, recording: Recording, trace: Trace, job:
     trace.warnings += unanswered_warning(trace.exchanges, job)
     if failure or ending.skipped:
         problem = problem or (None if ending.limit else recording.provider_error)
-    trace.problem = problem or (None if failure or ending.skipped else _no_call_now(trace, job))
+    ended_early = failure or ending.skipped or ending.is_expected_to_fail
+    trace.problem = problem or (None if ended_early else _no_call_now(trace, job))
     trace.problem = trace.problem or _untested_model(trace, job)
     if trace.problem:
         return ending
@@ -127,7 +128,7 @@ async def run_app(app: App, given: str, recording: Recording, trace: Trace, job:
         trace.error = _flaw(failure, advice_on(ending, app), recording)
         # A limit or an import would cost too much to meet again, or be met the same way.
         trace.may_vary = not ending.limit and not (ending.error and ending.error.at_import)
-    elif not (ending.skipped or ending.is_expected_to_fail):
+    elif not ended_early:
         _compare_with_recording(trace, recording, job)
     return ending
 

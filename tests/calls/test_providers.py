@@ -98,7 +98,7 @@ def test_a_provider_that_throttles_for_ever_is_given_up(project, endpoint):
     project.providers({"retries": 1}, p=server)
     project.contract({f"c{n}": {"input": f"{n}?"} for n in range(40)})
     scaled = (
-        f"from invary_ci.calls import throttle; throttle.PAUSES = {SCALED}\n"
+        f"from invary_ci.calls import client; client.PAUSES = {SCALED}\n"
         "from invary_ci.cli.main import main; main()"
     )
     command = [sys.executable, "-c", scaled, "run", "--mode", "live"]

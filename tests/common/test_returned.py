@@ -32,3 +32,11 @@ def held(*runs):
 def test_a_value_may_differ_only_where_it_varies(recorded, same, other):
     assert difference(held(*recorded), shortened(same)) is None
     assert difference(held(*recorded), shortened(other))
+
+
+@pytest.mark.parametrize("empty", [None, "", [], {}])
+def test_a_hole_is_filled_by_nothing_only_if_one_of_its_runs_had_nothing(empty):
+    assert difference(merged({"id": "a"}, {"id": "b"}), {"id": empty})
+    assert not difference(merged({"id": "a"}, {"id": "b"}), {"id": 0})
+    sometimes = merged(merged({"id": "a"}, {"id": empty}), {"id": "b"})
+    assert not difference(sometimes, {"id": empty}) and not difference(sometimes, {"id": "c"})

@@ -184,6 +184,9 @@ def test_a_search_and_replace_that_reaches_the_cassettes_is_listed(new_team, lon
         for file in filter(Path.is_file, path.rglob("*")):
             file.write_bytes(file.read_bytes().replace(b"get_weather", b"get_forecast"))
     team.push()
+    assert team.pull_request(inputs).code == 2
+    team.accept()
+    team.push()
     assert team.pull_request(inputs).code == 0
     assert "in 2 cassettes of `weather` without recording anew" in team.comment
     team.git("checkout", "main", "--", "apps/天气/suites")

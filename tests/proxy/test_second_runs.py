@@ -158,3 +158,15 @@ def test_fresh_ids_that_are_returned_keep_their_places(project, endpoint):
     edit(project, "shop.py", "payer, payee =", "payee, payer =")
     swapped = project.run()
     assert (swapped.code, swapped.result()["change"]) == (1, "changed")
+
+
+@pytest.mark.parametrize(
+    ("value", "code"), [("str(uuid.uuid4())", 1), ("f'took {uuid.uuid4().int} ms'", 0)]
+)
+def test_a_steady_value_that_never_comes_back_has_changed(project, endpoint, value, code):
+    write_application(project, endpoint(echo), PAYMENT, with_app())
+    edit(project, "shop.py", '"to": payee', '"note": "took 5 ms"')
+    project.record_and_accept()
+    edit(project, "shop.py", '"took 5 ms"', value)
+    assert project.run().code == code
+    assert (project.invary("accept").code, project.run().code) == (0, 0)

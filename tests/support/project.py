@@ -68,6 +68,9 @@ class Project:
         elif not isinstance(content, bytes):
             content = yaml.safe_dump(content, allow_unicode=True, sort_keys=False).encode()
         path.write_bytes(content)
+        # Python misses an edit that keeps a file's size and comes within the same second.
+        for compiled in path.parent.glob("__pycache__/*.pyc") if path.suffix == ".py" else ():
+            compiled.unlink()
         return path
 
     def read(self, name):
