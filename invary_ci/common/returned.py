@@ -10,6 +10,7 @@ from invary_ci.common.clock_readings import readings_in
 from invary_ci.common.holes import with_names
 from invary_ci.common.paths import changed_stretches
 from invary_ci.common.records import digest
+from invary_ci.common.redaction import MARK
 
 ANY = "<any>"
 _ANY_OR_EMPTY = f"{ANY} or empty"
@@ -100,7 +101,11 @@ def _may_be_same(before: Any, now: Any) -> bool:
         return True
     if ANY in (before, now):
         return before not in _EMPTY and now not in _EMPTY
-    if not (isinstance(before, str) and isinstance(now, str)) or ANY not in before + now:
+    if not (isinstance(before, str) and isinstance(now, str)):
+        return False
+    # A secret may be unset here, or have been no secret where it was recorded.
+    before, now = MARK.sub(ANY, before), MARK.sub(ANY, now)
+    if ANY not in before + now:
         return False
     old, new = _WORD.findall(before), _WORD.findall(now)
     parts = (("".join(old[a:b]), "".join(new[c:d])) for a, b, c, d in changed_stretches(old, new))

@@ -1,6 +1,7 @@
 """Each outcome of `mode: refresh`."""
 
 import pytest
+import yaml
 from forges.runner import BAD
 from support.endpoint import error
 
@@ -87,7 +88,9 @@ def test_a_commit_is_overwritten_only_if_a_closed_pull_request_keeps_it(swapped,
 
 
 def test_many_files_go_in_several_requests_and_one_commit(team):
-    team.project.contract({f"c{n}": {"input": f"{n}?"} for n in range(101)}, samples=1)
+    accepted = yaml.safe_load(team.project.read("suites/weather.yaml"))["cases"]
+    new = {f"c{n}": {"input": f"{n}?", "samples": 1} for n in range(101)}
+    team.project.contract(accepted | new)
     team.push("main")
     assert refresh(team).code == 0
     assert len(changed_files(team)) == 102

@@ -292,5 +292,6 @@ def test_the_history_is_shown_with_what_fell_first_and_a_models_name_stays_text(
 
     assert "last judged" not in shown.out
     team.cities("tokyo")
+    assert team.invary("accept").code == 0
     assert team.refresh().code == 0
     assert f"last judged on {night(4)}" in team.invary("history", "--history", "history").out

@@ -164,5 +164,5 @@ def test_the_openai_sdk_for_node(bench, endpoint):
     model = endpoint(lambda seen: says(seen.text))
     bench.use(model.url)
     for mode in ("record", "replay"):
-        done = bench.run(mode, program, intercept=(SPELLED,)).value
+        done = bench.run(mode, program, twice=True, intercept=(SPELLED,)).value
         assert (done.stdout, len(model.seen)) == ("true\n", 2), done.stderr
