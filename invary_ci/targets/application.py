@@ -63,16 +63,7 @@ class AppTarget(InputTarget):
         if self.app.command:
             lines = (t if isinstance(t, str) else json.dumps(t, ensure_ascii=False) for t in turns)
             text = "\n".join(lines) + ("\n" if len(turns) > 1 else "")
-
-        async def run(recording: Recording) -> Trace:
-            trace = Trace(given=given, slot=slot, source=source)
-            ending = await run_app(self.app, text, recording, trace, job)
-            trace.outputs = () if trace.error or trace.problem else (ending.output,)
-            return trace
-
-        fixed_text = "\n".join(map(str, leaves(list(turns))))
-        recording = Recording(job.recorder, slot, self.app, fixed_text)
-        return await job.paths[slot.variant].sample(recording, run)
+        return await sample_app(self.app, text, given, slot, source, job)
 
     def _one_of_several(self, node: Node) -> Turn:
         turn = super()._one_of_several(node)
@@ -80,6 +71,22 @@ class AppTarget(InputTarget):
             remedy = "Remove the line break, or give a mapping, which is sent as JSON."
             raise node.error("a command gets each turn as one line", remedy)
         return turn
+
+
+async def sample_app(
+    app: App, text: str, given: Turns, slot: Slot, source: Source, job: Job
+) -> Trace:
+    """`text` is the input as the program reads it. A new recording gets its second run."""
+
+    async def run(recording: Recording) -> Trace:
+        trace = Trace(given=given, slot=slot, source=source)
+        ending = await run_app(app, text, recording, trace, job)
+        trace.outputs = () if trace.error or trace.problem else (ending.output,)
+        return trace
+
+    fixed_text = "\n".join(map(str, leaves(list(given.turns))))
+    recording = Recording(job.recorder, slot, app, fixed_text)
+    return await job.paths[slot.variant].sample(recording, run)
 
 
 async def run_app(app: App, given: str, recording: Recording, trace: Trace, job: Job) -> Ending:

@@ -4,10 +4,9 @@ import sys
 
 from invary_ci.project.shapes import TEXT, about
 from invary_ci.targets.app import App
-from invary_ci.targets.application import run_app
+from invary_ci.targets.application import sample_app
 from invary_ci.targets.table import TARGETS
 from invary_ci.targets.target import InputTarget
-from invary_ci.trace import Trace
 
 
 class ScriptTarget(InputTarget):
@@ -18,10 +17,7 @@ class ScriptTarget(InputTarget):
         self._app = App(command=(sys.executable, "-c", file.given["script"].text()))
 
     async def run(self, given, slot, source, job):
-        trace = Trace(given=given, slot=slot, source=source)
-        ending = await run_app(self._app, given.text, given.text, trace, job)
-        trace.outputs = () if trace.error else (ending.output,)
-        return trace
+        return await sample_app(self._app, given.text, given, slot, source, job)
 
 
 TARGETS.append(ScriptTarget)
