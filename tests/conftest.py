@@ -8,6 +8,12 @@ from support.project import Project
 from invary_ci.kinds import loader  # noqa: F401 (it makes every check known)
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for a timeout."""
+    return os.cpu_count() + 1
+
+
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")

@@ -102,9 +102,9 @@ def test_no_output_is_shown_that_no_test_compares():
     )
     assert apart == {
         "assertions.md": 1,
-        "gate.md": 2,
+        "gate.md": 3,
         "reports.md": 1,  # in this file
-        "history.md": 2,  # in operations/test_history.py
+        "history.md": 2,  # in nights/test_history.py
         "other-ci.md": 1,  # in review/test_command.py
     }
 
@@ -140,10 +140,20 @@ def test_the_gates_examples_are_what_the_command_prints(project, endpoint):
     assert shows(shown, project.invary(*command.split()[2:]).out)
 
     project.write("suites/weather.yaml", project.read("suites/weather.yaml") + "system: Be brief.")
-    of_the_edit, of_the_provider = blocks(DOCS / "gate.md", "text")[0].text.splitlines()
+    of_the_edit, of_the_provider = blocks(DOCS / "gate.md", "text")[1].text.splitlines()
     assert of_the_provider in (printed := project.invary("run", "--mode", "live").out), printed
     kimi.respond = lambda seen: (broken if len(seen.body["messages"]) > 1 else good)(seen)
     assert of_the_edit in (printed := project.invary("run", "--mode", "live").out), printed
+
+
+def test_a_case_that_is_gone_is_told_as_shown(project, endpoint):
+    project.providers(kimi=endpoint(lambda _: calls({"location": "Tokyo"})))
+    project.contract({"tokyo": {"input": "Tokyo"}, "paris": {"input": "Paris"}})
+    project.record_and_accept()
+    project.contract({"tokyo": {"input": "Tokyo"}})
+    assert blocks(DOCS / "gate.md", "text")[0].text in (printed := project.invary("run").out), (
+        printed
+    )
 
 
 def test_the_change_to_cassettes_is_what_the_command_prints(project, endpoint):
