@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -45,7 +46,7 @@ from invary_ci.wire.response import read_response
 _ENDS_THE_LOOP = ("valid_json", "known_tool", "call_envelope", "no_leaked_call", "expected_call")
 
 
-class Conversation(TextInput, frozen=True, kw_only=True):
+class Conversation(TextInput, frozen=True, kw_only=True, dict=True):
     prompt: Prompt
     params: Mapping[str, Any]
     expect: tuple[ExpectedCall, ...] | None = None  # of the first turn
@@ -55,7 +56,7 @@ class Conversation(TextInput, frozen=True, kw_only=True):
     provider: Provider = NO_MODEL
     contract: Contract = Contract()
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return digest(canonical([m for m in self.prompt.messages if m["role"] not in SYSTEM_ROLES]))
 
