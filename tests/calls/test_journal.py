@@ -5,11 +5,13 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 import threading
 
 import pytest
+from support.application import CLIENT, NO_PLUGINS
 from support.endpoint import Raw, completion, says
-from support.project import INVARY, clean_environment
+from support.project import INVARY, REPOSITORY, clean_environment
 
 from invary_ci.calls.cassette import Interaction, Slot, time_stamp
 from invary_ci.calls.journal import Journal, Journals
@@ -86,6 +88,43 @@ def test_an_application_with_fresh_ids_goes_on(project, server):
     project.write("suites/s.yaml", {"kind": "contract", "app": app, "cases": {"a": CASES["a"]}})
     stop_after(2, project, server, "run", "--mode", "record")
     assert (project.run("--mode", "missing").code, len(server.seen)) == (0, 1)
+    assert project.run().code == 0
+
+
+PROGRAM = """
+import json, uuid
+from client import ask
+
+def test_it():
+    assert ask(f"First {uuid.uuid4()}") == ask("Second") == "Hi"
+
+if __name__ == "__main__":
+    test_it()
+    print(json.dumps({"outcome": "completed", "answer": "Hi"}))
+"""
+OTHER_KINDS = {
+    "tests": {"kind": "tests", "pytest": ["shop.py"], "app": NO_PLUGINS | {"workers": 1}},
+    "faults": {
+        "kind": "faults",
+        "providers": ["p"],
+        "agent": {"run": [sys.executable, "shop.py"]},
+        "world": "worlds/shop.yaml",
+        "cases": {"one": {"task": "Hi", "expect": {"answer": {"contains": "Hi"}}}},
+    },
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_KINDS)
+def test_tests_and_agents_go_on_from_the_middle_of_a_sample(project, server, kind):
+    project.write("client.py", CLIENT)
+    project.write("shop.py", PROGRAM)
+    project.write("suites/s.yaml", OTHER_KINDS[kind] | {"samples": 2})
+    project.write("suites/worlds/shop.yaml", (REPOSITORY / "suites/worlds/shop.yaml").read_bytes())
+    stop_after(3, project, server, "run", "--mode", "record")
+    ran = project.run("--mode", "record")
+    assert (ran.code, 3 + len(server.seen)) == (0, project.run().report["calls"]["replayed"]), (
+        ran.text
+    )
     assert project.run().code == 0
 
 
