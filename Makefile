@@ -9,7 +9,7 @@ run: .venv/.core
 	$(BIN)/invary run triage --case charged-twice --cassettes tests/data/second-version --fail-on never
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n auto $(ARGS)
 
 test-frameworks: .venv/.dev .tools/frameworks/installed
 	INVARY_FRAMEWORKS=.tools/frameworks $(BIN)/pytest -q tests/targets/with_frameworks.py
