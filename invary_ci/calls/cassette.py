@@ -12,6 +12,7 @@ from invary_ci.common.records import Record
 from invary_ci.gate.evidence import Origin, SampleOutcome
 from invary_ci.results.behaviour import Shift
 from invary_ci.results.details import Fall
+from invary_ci.results.result import grouped
 
 _NO_ORIGIN = Origin()
 
@@ -119,6 +120,16 @@ class Cassette(Struct, frozen=True):
     former_requests: Mapping[str, FormerRequest] = {}  # by variant
     samples: Mapping[SampleKey, RecordedSample] = {}
     state: State = "recorded"
+
+    @property
+    def own_calls(self) -> list[Interaction]:
+        """By sample and turn, without those of a former request."""
+        own = (each for each in self.interactions if each.origin.source != "former")
+        return sorted(own, key=lambda each: (each.slot.sample, each.slot.turn))
+
+    def samples_of(self, variant: str) -> list[list[Interaction]]:
+        own = (each for each in self.own_calls if each.slot.variant == variant)
+        return list(grouped(own, lambda each: each.slot.sample).values())
 
 
 def time_stamp(moment: datetime | None = None) -> str:

@@ -4,9 +4,11 @@ import hashlib
 import ipaddress
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from invary_ci.common.errors import InvaryError, suggest
 from invary_ci.common.node import Node
 from invary_ci.common.text import clip, printable
 
@@ -68,3 +70,19 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def chosen_names(patterns: Sequence[str], among: Iterable[str], noun: str) -> set[str]:
+    """Each pattern is a name or a glob, and must match. With none, all are chosen."""
+    names = dict.fromkeys(among)
+    chosen = set() if patterns else set(names)
+    for pattern in patterns:
+        matching = [name for name in names if name == pattern or fnmatchcase(name, pattern)]
+        if pattern in names and not {"*", "?"} & set(pattern):
+            matching = [pattern]
+        matching = matching or [name for name in names if name == readable_id(pattern)]
+        if not matching:
+            near = [name for name in names if pattern in name] or names
+            raise InvaryError(f"no {noun} matches `{pattern}`", suggest(pattern, near))
+        chosen.update(matching)
+    return chosen

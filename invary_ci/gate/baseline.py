@@ -52,6 +52,11 @@ class Batch(Record, frozen=True, kw_only=True):
         return Counts(self.passed, self.samples)
 
     @property
+    def covered(self) -> int:
+        """How many of a recording's first samples `replies` is a digest of."""
+        return self.taken or self.samples
+
+    @property
     def at_most_guessed(self) -> Traits:
         """Where there are no traits, any guess is among the failures."""
         counts = {f"{GUESS} {check}": {"1": n} for check, n in self.failed.items()}

@@ -1,21 +1,19 @@
 """What changed in the cassettes since a commit, apart from ids and times."""
 
-import glob
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import unquote
 
 from invary_ci.calls.cassette import Cassette, Interaction
 from invary_ci.calls.cassette_file import parse_cassette, read_cassette
 from invary_ci.calls.secrets import Secrets
-from invary_ci.common.errors import InvaryError, suggest
+from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import MAX_TRAFFIC_BYTES
 from invary_ci.common.git import Repository, is_blob
-from invary_ci.common.names import matched_url
+from invary_ci.common.names import chosen_names, matched_url
 from invary_ci.common.records import UNKNOWN
 from invary_ci.report.changes import around, difference_in
 from invary_ci.results.contrast import Edit, RecordingChange, RecordingChanges, Replies, reply_text
@@ -75,17 +73,8 @@ def _parts(name: str) -> list[str]:
 def _chosen(names: Sequence[str], globs: Sequence[Sequence[str]]) -> list[str]:
     chosen = list(names)
     for at, (what, patterns) in enumerate(zip(("suite", "provider", "case"), globs, strict=True)):
-        known, matching = dict.fromkeys(_parts(name)[at] for name in names), set[str]()
-        for pattern in patterns:
-            own = {
-                n for n in known if fnmatchcase(n, pattern) or fnmatchcase(n, glob.escape(pattern))
-            }
-            if not own:
-                raise InvaryError(
-                    f"no cassette is of the {what} `{pattern}`", suggest(pattern, known)
-                )
-            matching |= own
-        chosen = [name for name in chosen if not patterns or _parts(name)[at] in matching]
+        matching = chosen_names(patterns, (_parts(name)[at] for name in names), f"recorded {what}")
+        chosen = [name for name in chosen if _parts(name)[at] in matching]
     return chosen
 
 
@@ -102,7 +91,7 @@ def _changes(
     name: str, old: Cassette, new: Cassette, secrets: Secrets
 ) -> Iterator[RecordingChange]:
     suite, provider, case = _parts(name)
-    before, now = _by_variant(old), _by_variant(new)
+    before, now = (grouped(each.own_calls, lambda c: c.slot.variant) for each in (old, new))
     for variant in {**now, **before}:
         title = title_of_key((suite, case, variant, provider))
         calls = before.get(variant, []), now.get(variant, [])
@@ -128,13 +117,6 @@ def _changes(
                 replies_before=old_replies,
                 replies=replies,
             )
-
-
-def _by_variant(cassette: Cassette) -> dict[str, list[Interaction]]:
-    own = (each for each in cassette.interactions if each.origin.source != "former")
-    return grouped(
-        sorted(own, key=lambda e: (e.slot.sample, e.slot.turn)), lambda e: e.slot.variant
-    )
 
 
 def _read(calls: Sequence[Interaction], secrets: Secrets) -> tuple[list[Turns], tuple[str, ...]]:

@@ -17,7 +17,7 @@ from invary_ci.calls.cassette_file import read_cassette, write_cassette
 from invary_ci.calls.recorder import Recorder
 from invary_ci.common.errors import InvaryError, NotJudged, Problem, suggest
 from invary_ci.common.files import local_folder, relative_name
-from invary_ci.common.names import file_stem, readable_id
+from invary_ci.common.names import chosen_names, file_stem, readable_id
 from invary_ci.common.text import counted
 from invary_ci.project.config import Project
 from invary_ci.project.program import Network, Program
@@ -27,7 +27,6 @@ from invary_ci.results.result import grouped
 from invary_ci.run.baseline_files import load_baseline
 from invary_ci.run.job import Options, Resources
 from invary_ci.run.loop import open_clients
-from invary_ci.run.plan import chosen_names
 from invary_ci.run.suite import Suite
 from invary_ci.run.terminal import run_in_terminal
 from invary_ci.targets.rounds.with_node import PLUG_IN
@@ -165,7 +164,7 @@ class _Shelf(Shelf):
 
     def _read(self, path: Path, is_chosen: bool) -> Iterator[Track]:
         name = relative_name(path, self._root)
-        calls = [each for each in self._calls_in(path) if each.origin.source != "former"]
+        calls = self._calls_in(path)
         own = [each for each in calls if each.slot.sample == self._sample]
         if calls and not own and is_chosen:
             has = counted(len({each.slot.sample for each in calls}), "sample")
@@ -176,7 +175,7 @@ class _Shelf(Shelf):
     def _calls_in(self, path: Path) -> list[Interaction]:
         try:
             name = relative_name(path, self._root)
-            return list(read_cassette(path, name).interactions) if path.exists() else []
+            return read_cassette(path, name).own_calls if path.exists() else []
         except InvaryError as error:
             self._tell(Problem("unrecorded", f"{name} {error.cause}", error.remedy))
             return []

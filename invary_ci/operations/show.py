@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from invary_ci.common.names import chosen_names
 from invary_ci.common.node import node_of
 from invary_ci.project.config import Project
 from invary_ci.project.providers import PRESETS
@@ -12,7 +13,7 @@ from invary_ci.results.report import Report
 from invary_ci.results.result import awaits_control
 from invary_ci.run.job import Options
 from invary_ci.run.loop import Progress, run_plan
-from invary_ci.run.plan import chosen_names, make_plan
+from invary_ci.run.plan import make_plan
 from invary_ci.run.suite import Suite
 
 

@@ -122,8 +122,7 @@ def _is_thinned(old: Cassette, new: Cassette) -> bool:
     """A run takes calls out of a variant only as it records others, or drops the variant whole."""
 
     def by_variant(cassette: Cassette) -> dict[str, set[tuple[object, ...]]]:
-        own = (each for each in cassette.interactions if each.origin.source != "former")
-        groups = grouped(own, lambda each: each.slot.variant)
+        groups = grouped(cassette.own_calls, lambda each: each.slot.variant)
         return {variant: {each.identity for each in calls} for variant, calls in groups.items()}
 
     before = by_variant(old)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Literal
@@ -15,20 +15,19 @@ from invary_ci.calls.cassette_file import parse_cassette, read_cassette
 from invary_ci.checks.finding import fault_in
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.text import clip
-from invary_ci.gate.baseline import Entry, baseline_name
+from invary_ci.gate.baseline import Entry
 from invary_ci.report.changes import around, difference_in
 from invary_ci.results.behaviour import OF_THE_TEXT, Shift
-from invary_ci.results.contrast import Contrast, reply_text
+from invary_ci.results.contrast import Contrast, Edit, reply_text
 from invary_ci.results.edits import conversation_edits, paired, request_edits, shortened
 from invary_ci.results.result import (
     Result,
     ShownExchange,
     ShownSample,
     ShownTurn,
-    grouped,
     shown_body,
 )
-from invary_ci.run.digests import replies_digest
+from invary_ci.run.digests import is_recording_of
 from invary_ci.run.job import Job
 from invary_ci.run.samples import Samples
 from invary_ci.trace import Judgement, Trace
@@ -44,16 +43,16 @@ class ShownCall(Struct, frozen=True):
     tools: tuple[str, ...] = ()  # that the reply calls
 
 
-def shown_call(call: Interaction, job: Job) -> ShownCall:
+def _shown_call(call: Interaction, job: Job) -> ShownCall:
     """As it was recorded, and so with the same ids and times in every replay."""
     reply = job.recorder.replay(call).reply
     return ShownCall(call.request, _abridged(reply_text(reply), job), call.body, reply.tools)
 
 
-def calls_in(trace: Trace, job: Job) -> list[ShownCall]:
+def _calls_in(trace: Trace, job: Job) -> list[ShownCall]:
     """Its calls of the model, with a request of Invary's that got no answer."""
     return [
-        shown_call(each.interaction, job)
+        _shown_call(each.interaction, job)
         if each.interaction
         else ShownCall(each.unanswered, _abridged(reply_text(each.reply), job))
         for each in trace.exchanges
@@ -82,7 +81,7 @@ def with_exchanges(
     if (
         trace
         and (job.options.keep_traffic or job.options.shard)
-        and (calls := calls_in(trace, job))
+        and (calls := _calls_in(trace, job))
     ):
         *earlier, last = calls
         traffic = ShownExchange.of(
@@ -103,7 +102,7 @@ def with_exchanges(
             log_of(each.trace),
         )
         for each in shown
-        if (turns := tuple(map(_turn, calls_in(each.trace, job))))
+        if (turns := tuple(map(_turn, _calls_in(each.trace, job))))
         or returned(each.trace) is not None
         or each.trace.log
     )
@@ -144,7 +143,6 @@ Place = Literal["cassette", "git"]
 
 _MOST_EDITS = 10
 _LONGEST_TEXT = 600
-_MOST_COMMITS = 4
 _MOST_COMPARED = 10  # accepted samples
 
 
@@ -153,20 +151,20 @@ def contrast_of(
 ) -> Contrast:
     """`trace` is of the sample that failed, or that shows the `shift`."""
     entry, job = samples.entry, samples.job
-    now = calls_in(trace, job) if trace else []
-    source, recording = _accepted_recording(samples, entry) if entry else (None, [])
+    now = _calls_in(trace, job) if trace else []
+    source, recording = _accepted_recording(samples, entry) if entry else (None, Cassette())
     served: Entry | Result | None = entry
     # What was edited since the last `accept` is no cause where these very replies have passed.
     is_later = trace is not None and trace.slot.sample >= samples.accepted
     is_codes = samples.decision.on_same_replies or result.change != "regressed"
     has_passed = any(each.trace is trace and each.newly_failed for each in samples.judgements)
     if passed := is_later and is_codes and has_passed:
-        source, recording, served = "cassette", list(job.recorder.cassette.interactions), result
+        source, recording, served = "cassette", job.recorder.cassette, result
     before = _conversations(recording, trace, job) if now else []
     contrast = Contrast(request="same" if passed else None)
     if entry and not passed:
         base = job.base if result.change == "regressed" and is_later and now else None
-        at_base = _conversations(base.interactions, trace, job) if base else []
+        at_base = _conversations(base, trace, job) if base else []
         contrast = _of_request(samples, entry, at_base or before, now, bool(at_base))
     if served:
         contrast = replace(
@@ -194,7 +192,7 @@ def contrast_of(
         before_from=source if earlier else None,
     )
     if not earlier and result.blame == "edit":
-        earlier = [call.said for each in samples.former for call in calls_in(each.trace, job)]
+        earlier = [call.said for each in samples.former for call in _calls_in(each.trace, job)]
         contrast = replace(contrast, before_from="former request")
     if not earlier and entry and entry.answer not in (None, result.answer) and len(now) == 1:
         earlier, contrast = [entry.answer or ""], replace(contrast, before_from="baseline")
@@ -224,16 +222,28 @@ def _is_part_of(accepted: Sequence[ShownCall], now: Sequence[ShownCall]) -> bool
     return made <= known
 
 
-def _conversations(
-    recording: Iterable[Interaction], trace: Trace | None, job: Job
-) -> list[list[ShownCall]]:
+def _conversations(recording: Cassette, trace: Trace | None, job: Job) -> list[list[ShownCall]]:
     """Of the trace's variant: each sample's calls of the model."""
-    chats = (each for each in recording if each.target == "chat" and each.origin.source != "former")
-    own = (each for each in chats if trace and each.slot.variant == trace.slot.variant)
-    return [
-        [shown_call(each, job) for each in sorted(calls, key=lambda c: c.slot.turn)]
-        for calls in grouped(own, lambda each: each.slot.sample).values()
-    ]
+    samples = recording.samples_of(trace.slot.variant) if trace else []
+    shown = ([_shown_call(each, job) for each in own if each.target == "chat"] for own in samples)
+    return list(filter(None, shown))
+
+
+def _edits_between(before: Sequence[ShownCall], now: Sequence[ShownCall]) -> Sequence[Edit]:
+    return conversation_edits(*([(c.request, c.said) for c in own] for own in (before, now)))
+
+
+def has_edited_request(samples: Samples) -> bool:
+    """Code shows that only beside its earlier recording."""
+    entry, job = samples.entry, samples.job
+    if not entry or samples.accepted or not samples.judged:
+        return False
+    if samples.request_digest and entry.request:
+        return samples.request_digest != entry.request
+    trace, earlier = samples.judged[0].trace, (job.base or job.earlier).own_calls
+    first = (each for each in earlier if each.slot.sample_key == (trace.slot.variant, 0))
+    before = [_shown_call(each, job) for each in first if each.target == "chat"]
+    return bool(_edits_between(before, _calls_in(trace, job)))
 
 
 def _of_request(
@@ -250,8 +260,7 @@ def _of_request(
     if is_of_base and samples.former_request:  # so the URL and the headers are as accepted
         is_same = None
     if before:
-        old, new = ([(call.request, call.said) for call in own] for own in (before[0], now))
-        edits, has_same_body = conversation_edits(old, new), before[0][0].request == request
+        edits, has_same_body = _edits_between(before[0], now), before[0][0].request == request
     elif request and not is_same and (former := samples.former_request):
         edits = request_edits(former, request)
         has_same_body = False
@@ -329,20 +338,13 @@ def _turn_at_fault(
     return next(chain(quoted, departing, novel), calling[-1] if calling else None)
 
 
-def _accepted_recording(samples: Samples, entry: Entry) -> tuple[Place | None, list[Interaction]]:
+def _accepted_recording(samples: Samples, entry: Entry) -> tuple[Place | None, Cassette]:
     """Only a recording that the baseline knows by its digest may stand for "before"."""
-    names, count = samples.inputs, entry.recorded.taken or entry.recorded.samples
     for source, cassette in _cassettes(samples):
-        own = [
-            each
-            for each in cassette.interactions
-            if each.slot.variant in names
-            and each.slot.sample < count
-            and each.origin.source != "former"
-        ]
-        if own and entry.recorded.replies == replies_digest((e.slot.sample, e) for e in own):
-            return source, own
-    return None, []
+        own = [each for each in cassette.own_calls if each.slot.variant in samples.inputs]
+        if is_recording_of(entry.recorded, own):
+            return source, Cassette([e for e in own if e.slot.sample < entry.recorded.covered])
+    return None, Cassette()
 
 
 def _cassettes(samples: Samples) -> Iterator[tuple[Place, Cassette]]:
@@ -352,14 +354,7 @@ def _cassettes(samples: Samples) -> Iterator[tuple[Place, Cassette]]:
     with suppress(InvaryError):  # with no git there is less to show, and the verdict is the same
         if job.options.cassettes and job.recorder.cassette.interactions:
             yield "cassette", read_cassette(job.project.root / name, name)
-    commits = job.resources.accepting_commits
-    if job.suite not in commits:
-        commits[job.suite] = ()
-        with suppress(InvaryError):
-            # A recording is committed with the baseline that accepts it.
-            changed = git.commits_that_changed(baseline_name(job.suite), _MOST_COMMITS)
-            commits[job.suite] = ("HEAD", *changed)
-    for commit in commits[job.suite]:
+    for commit in job.resources.accepting_commits(job.suite):
         with suppress(InvaryError):
             if text := git.read_text(commit, name):
                 yield "git", parse_cassette(text, name)

@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from invary_ci.common.errors import InvaryError
 from invary_ci.run.costs import spent_on
 from invary_ci.run.job import Resources
 from invary_ci.run.loop import CaseSampler
@@ -59,10 +58,6 @@ def forecast(plan: Plan) -> dict[str, Forecast]:
 def _recorded_cost(samples: Samples) -> float | None:
     """Of a mean sample, whatever was edited since."""
     job = samples.job
-    try:
-        calls = [each for each in job.earlier.interactions if each.slot.variant in samples.inputs]
-    except InvaryError:
-        return None
-    calls = [each for each in calls if each.origin.source != "former"]
+    calls = [each for each in job.earlier.own_calls if each.slot.variant in samples.inputs]
     cost = spent_on(map(job.recorder.replay, calls), job.provider, job.project).whole_cost
     return cost and cost / len({each.slot.sample for each in calls})

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from invary_ci.calls.client import Client
 
 CaseKey = tuple[str, str, str]  # suite, case, provider: what one cassette holds
+_MOST_COMMITS = 4
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -91,20 +92,16 @@ class Resources:
         self.processes = asyncio.Semaphore(options.local_width)
         self.shared_state = asyncio.Lock()  # for samples that would meet in a real service
         self.planned = Counter[tuple[str, str]]()  # the samples of programs, by suite and provider
-        self.accepting_commits: dict[str, Sequence[str]] = {}  # by suite, once git was asked
-        self._preset_keys: dict[str, dict[str, str]] = {}  # by suite
+        self.git = Repository(project.root)
+        folder = options.cassettes or project.root / "cassettes"
+        self.cassettes = folder, relative_name(folder, project.root)  # with its name in messages
+        folders = folder, project.root / "cassettes"
+        is_replay = options.mode == "replay"
+        # By suite.
+        self.preset_keys = cache(partial(preset_keys, folders=folders, is_replay=is_replay))
+        self.accepting_commits = cache(partial(_accepting_commits, self.git))
         self._reachable: dict[str, list[Provider]] = {}
         self._shared: dict[type[Any], Any] = {}
-
-    @cached_property
-    def git(self) -> Repository:
-        return Repository(self.project.root)
-
-    @cached_property
-    def cassettes(self) -> tuple[Path, str]:
-        """The folder, and its name in messages."""
-        folder = self.options.cassettes or self.project.root / "cassettes"
-        return folder, relative_name(folder, self.project.root)
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -122,12 +119,6 @@ class Resources:
             self._reachable[provider.name] = self.project.reachable(provider)
         return self._reachable[provider.name]
 
-    def preset_keys(self, suite: str) -> dict[str, str]:
-        if suite not in self._preset_keys:
-            folders = self.cassettes[0], self.project.root / "cassettes"
-            self._preset_keys[suite] = preset_keys(suite, folders, self.options.mode == "replay")
-        return self._preset_keys[suite]
-
     def shared(self, kind: type[Value]) -> Value:
         """The run's one object of this type, which is made on first use and has `aclose`."""
         if kind not in self._shared:
@@ -137,8 +128,15 @@ class Resources:
     async def aclose(self) -> None:
         for each in (*self._shared.values(), *self.clients.values()):
             await each.aclose()
-        if self.accepting_commits:
-            self.git.close()
+        self.git.close()
+
+
+def _accepting_commits(git: Repository, suite: str) -> Sequence[str]:
+    """A recording is committed with the baseline that accepts it."""
+    try:
+        return "HEAD", *git.commits_that_changed(baseline_name(suite), _MOST_COMMITS)
+    except InvaryError:
+        return ()
 
 
 class Job:
@@ -205,9 +203,9 @@ class Job:
         """What the base knows of a recorded sample, or with no base, what the cassette does."""
         if self.base is None or self.base is self.earlier:
             return self.recorder.recorded(*key)
-        calls = (each for each in self.base.interactions if each.slot.sample_key == key)
+        calls = (each for each in self.base.own_calls if each.slot.sample_key == key)
         own = {each.identity for each in self.recorder.calls_of(*key)}
-        is_same = own == {each.identity for each in calls if each.origin.source != "former"}
+        is_same = own == {each.identity for each in calls}
         return self.base.samples.get(key, RecordedSample()) if is_same else RecordedSample()
 
     def entry(self, variant: str) -> Entry | None:

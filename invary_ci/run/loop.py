@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from invary_ci.calls.journal import forget
 from invary_ci.common.errors import InvaryError, Problem
 from invary_ci.gate.decide import is_doubtful
-from invary_ci.gate.evidence import Past, Policy, counts_of
+from invary_ci.gate.evidence import Past, counts_of
 from invary_ci.gate.recovery import smoothed
 from invary_ci.gate.shares import Allotment, is_large_screening
 from invary_ci.project.config import Project
@@ -32,6 +32,7 @@ from invary_ci.run.results import Finished, finish, usage_of
 from invary_ci.run.samples import Samples
 from invary_ci.run.standing import keep_suite_shifts
 from invary_ci.run.suite import CONTROL, Case, Suite, Target
+from invary_ci.run.taken_samples import TakenSamples
 from invary_ci.run.task import Task
 from invary_ci.trace import Judgement, Trace
 
@@ -118,7 +119,7 @@ async def sample_once(
     """For a search, which chooses each case by what the last one gave, and has no baseline."""
     suite = Suite(name="", kind="", file="", providers=(provider,), target=target, cases=(case,))
     task, variant = Task(suite, case, provider), case.variants[0]
-    samples = Samples(task, variant, Job(resources, task.key, [provider], None), Policy(), {})
+    samples = TakenSamples(task, variant, Job(resources, task.key, [provider], None), {})
     await samples.take(1, "screen")
     return samples.judgements[0]
 

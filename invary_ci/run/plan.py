@@ -4,7 +4,6 @@ import hashlib
 import os
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,7 +13,8 @@ from invary_ci.calls.cassette import cassette_name
 from invary_ci.calls.recorder import headers_digest
 from invary_ci.common.errors import InvaryError, suggest
 from invary_ci.common.files import relative_name
-from invary_ci.common.names import file_stem, matched_url, readable_id
+from invary_ci.common.names import chosen_names as chosen_names
+from invary_ci.common.names import file_stem, matched_url
 from invary_ci.common.records import digest
 from invary_ci.gate.baseline import Baseline, baseline_text
 from invary_ci.gate.evidence import Policy
@@ -141,22 +141,6 @@ def _comparable_cassettes(plan: Plan) -> set[str]:
             if (plan.cassettes / cassette_name(suite.name, provider, "case")).parent.is_dir():
                 names |= {cassette_name(suite.name, provider, case.name) for case in suite.cases}
     return names
-
-
-def chosen_names(patterns: Sequence[str], among: Iterable[str], noun: str) -> set[str]:
-    """Each pattern is a name or a glob, and must match. With none, all are chosen."""
-    names = dict.fromkeys(among)
-    chosen = set() if patterns else set(names)
-    for pattern in patterns:
-        matching = [name for name in names if name == pattern or fnmatchcase(name, pattern)]
-        if pattern in names and not {"*", "?"} & set(pattern):
-            matching = [pattern]
-        matching = matching or [name for name in names if name == readable_id(pattern)]
-        if not matching:
-            near = [name for name in names if pattern in name] or names
-            raise InvaryError(f"no {noun} matches `{pattern}`", suggest(pattern, near))
-        chosen.update(matching)
-    return chosen
 
 
 def _selected(

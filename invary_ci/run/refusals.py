@@ -11,7 +11,6 @@ from invary_ci.calls.recorder import Exchange
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.errors import Problem
 from invary_ci.gate.baseline import Entry, ModelCalls
-from invary_ci.results.result import grouped
 from invary_ci.run.job import Job
 from invary_ci.wire.formats import request_in
 
@@ -116,8 +115,7 @@ def _before(variant: str, job: Job) -> ModelCalls:
     entry = job.entry(variant) or job.entry(variant.partition("/")[0])
     if entry and entry.model_calls:
         return entry.model_calls
-    own = (each for each in job.earlier.interactions if each.slot.variant == variant)
-    samples = grouped(own, lambda each: each.slot.sample).values()
+    samples = job.earlier.samples_of(variant)
     found = model_calls_of([job.recorder.replay(each) for each in calls] for calls in samples)
     if entry and entry.models and not (found and found.replies):
         return ModelCalls(replies={"": (1, 1)})  # some model replied, in a recording that is gone

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from invary_ci.calls.cassette import Slot, cassette_name
+from invary_ci.calls.cassette import Interaction, Slot, cassette_name
 from invary_ci.calls.cassette_file import read_cassette
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.names import file_stem
@@ -14,7 +14,7 @@ from invary_ci.gate.baseline import Baseline, Entry
 from invary_ci.project.config import Project
 from invary_ci.project.discovery import suite_files
 from invary_ci.results.result import ResultKey, awaits_control, grouped, stands_for
-from invary_ci.run.digests import replies_digest, request_digest
+from invary_ci.run.digests import digest_of_first, is_recording_of, request_digest
 from invary_ci.run.job import CaseKey, Job, Options, Resources, in_own_loop
 from invary_ci.run.suite import Suite, Variant
 from invary_ci.run.task import Task, every_task
@@ -137,7 +137,7 @@ def _left_behind(project: Project, suite: Suite, baseline: Baseline) -> dict[tup
         there = {key: name for key, name in names.items() if (root / name).exists()}
         for key, name in there.items():
             entry = entries[key][0]
-            if entry.recorded.replies in _replies_in(root / name, entry.variant, [entry]):
+            if is_recording_of(entry.recorded, _calls_in(root / name, entry.variant)):
                 return there
     return {}
 
@@ -158,11 +158,13 @@ class _Search:
     def by_what_is_stored(self) -> None:
         marks = [(m, key) for key, own in self._gone.items() for m in _marks(key, own.values())]
         marked = grouped(marks, lambda pair: pair[0])
-        ranked, entries = [], [entry for own in self._gone.values() for entry in own.values()]
+        counts = {entry.recorded.covered for own in self._gone.values() for entry in own.values()}
+        ranked = []
         for new in self._new if marked else ():
             asked = {variant.name: _asked(new, variant) for variant in new.case.variants}
             path = _stored(new.key, self._folders)
-            replies = _replies_in(path, new.case.variants[0].name, entries) if path else set()
+            calls = _calls_in(path, new.case.variants[0].name) if path else []
+            replies = {digest_of_first(count, calls) for count in counts} - {""}
             own = {*replies, _name_in_file(new.case.name), new.case.code_digest}
             own |= {given for given, _ in asked.values()}
             for old in {key for mark in own for _, key in marked.get(mark, ())}:
@@ -281,17 +283,13 @@ def _asked(task: Task, variant: Variant) -> tuple[str, str]:
     return given.digest, request_digest(task.provider, given.request) if given.request else ""
 
 
-def _replies_in(cassette: Path, variant: str, entries: Sequence[Entry]) -> set[str]:
-    """The digests by which these entries would know it. An attack's calls have a payload too."""
+def _calls_in(cassette: Path, variant: str) -> list[Interaction]:
+    """An attack's calls stand under a payload too."""
     try:
-        every = read_cassette(cassette, cassette.name).interactions
+        every = read_cassette(cassette, cassette.name).own_calls
     except InvaryError:
-        return set()
-    own = (each for each in every if f"{each.slot.variant}/".startswith(f"{variant}/"))
-    calls = [(each.slot.sample, each) for each in own if each.origin.source != "former"]
-    counts = {entry.recorded.taken or entry.recorded.samples for entry in entries}
-    taken = ([pair for pair in calls if pair[0] < count] for count in counts)
-    return {replies_digest(each) for each in taken if each}
+        return []
+    return [each for each in every if f"{each.slot.variant}/".startswith(f"{variant}/")]
 
 
 def _marks(key: CaseKey, entries: Collection[Entry]) -> set[str]:

@@ -23,13 +23,11 @@ from invary_ci.gate.suite_behaviour import leanings
 from invary_ci.gate.suite_habits import broken_habits, has_one_new_reply
 from invary_ci.results.behaviour import ALIKE, GUESS, Held, Shift, Traits, in_order_of_cause
 from invary_ci.results.contrast import OF_AN_EDIT, OtherValue
-from invary_ci.results.edits import conversation_edits
 from invary_ci.results.result import Result, Usage
 from invary_ci.run.contrast import (
-    calls_in,
     contrast_of,
+    has_edited_request,
     log_of,
-    shown_call,
     telling_trace,
     with_exchanges,
 )
@@ -108,26 +106,11 @@ def _observed(samples: Samples, result: Result, traits: Traits) -> Observed:
 def _edit_sizes(samples: Samples) -> dict[str, tuple[float, float]]:
     """Against the base's entry, so that accepting the edit on its branch hides nothing."""
     before = samples.entry.recorded.traits if samples.entry else None
-    if not (before and before.sizes and _has_edited_request(samples)):
+    if not (before and before.sizes and has_edited_request(samples)):
         return {}
     now = traits_of(samples.decision.pooled).sizes
     keys = (key for key in OF_AN_EDIT if key in before.sizes and key in now)
     return {key: (float(before.sizes[key].typical), float(now[key].typical)) for key in keys}
-
-
-def _has_edited_request(samples: Samples) -> bool:
-    """Code shows that only beside its earlier recording."""
-    entry, job = samples.entry, samples.job
-    if not entry or samples.accepted or not samples.judged:
-        return False
-    if samples.request_digest and entry.request:
-        return samples.request_digest != entry.request
-    trace = samples.judged[0].trace
-    chats = (each for each in (job.base or job.earlier).interactions if each.target == "chat")
-    first = (each for each in chats if each.slot.sample_key == (trace.slot.variant, 0))
-    before = [shown_call(each, job) for each in sorted(first, key=lambda each: each.slot.turn)]
-    sides = ([(c.request, c.said) for c in own] for own in (before, calls_in(trace, job)))
-    return bool(conversation_edits(*sides))
 
 
 def _with_outcomes(finished: Finished, samples: Samples) -> Finished:

@@ -219,7 +219,7 @@ def an_agent_may_get_worse_on_the_same_replies(real, accepted, entry, evidence):
 
 
 @fault(
-    "run.samples:replies_digest", sequence="test_noise_in_an_edited_second_turn_is_no_regression"
+    "run.digests:replies_digest", sequence="test_noise_in_an_edited_second_turn_is_no_regression"
 )
 def only_first_turns_tell_one_recording_from_another(real, calls):
     return real((sample, call) for sample, call in calls if not call.slot.turn)
