@@ -13,6 +13,7 @@ from invary_ci.common.records import Count, Record, check_version, read_record
 from invary_ci.common.stats import Counts, fisher_below
 from invary_ci.migrations import CassetteOf, migrate_baseline
 from invary_ci.results.behaviour import GUESS, Traits
+from invary_ci.results.result import Result
 from invary_ci.wire.values import mapping
 
 FORMAT_VERSION = 3
@@ -127,6 +128,10 @@ class _BaselineFile(Record, frozen=True):
 
 def baseline_name(suite: str) -> str:
     return f"{FOLDER}/{suite}.json"
+
+
+def passing(counted: Batch | Result, check: str) -> Counts:
+    return Counts(max(0, counted.samples - counted.failed.get(check, 0)), counted.samples)
 
 
 def served_by(sources: Iterable[Any]) -> ServedBy:
@@ -253,6 +258,5 @@ def _is_lower_anywhere(new: Batch, old: Batch) -> bool:
 
 
 def _rates(batch: Batch, checks_of: Batch) -> list[Counts]:
-    checks = (batch.samples - batch.failed.get(check, 0) for check in checks_of.failed)
-
-    return [Counts(passed, batch.samples) for passed in (batch.passed, batch.called, *checks)]
+    checks = (passing(batch, check) for check in checks_of.failed)
+    return [batch.counts, Counts(batch.called, batch.samples), *checks]

@@ -11,7 +11,7 @@ from invary_ci.common.stats import Counts, fisher_below
 from invary_ci.gate.evidence import Decision, Evidence, Outcome, Policy, Reference
 from invary_ci.gate.rates import pooled, screenings
 from invary_ci.gate.recovery import LEAST_IN_A_RUN, RECOVERED, STEP, odds_of_recovery, smoothed
-from invary_ci.gate.sequential import COLLAPSE_SAMPLES, FallTest, State, next_step
+from invary_ci.gate.sequential import COLLAPSE_SAMPLES, NO_SAMPLES, FallTest, State, next_step
 from invary_ci.gate.traits import (
     WRITES,
     Habit,
@@ -35,7 +35,6 @@ from invary_ci.results.behaviour import (
 
 _GIVEN_UP = 0.5  # a habit that this share of the samples keeps is not in doubt
 _WHEN_GONE = 0.05  # the share that keeps a habit which is gone, for the test of a recovery
-_NO_SAMPLES = Counts(0, 0)
 # A change in `requests` is decided once so many samples have really written to a host.
 _MOST_WRITING, _LEVEL_THEN = 6, 0.002
 _UNLIKE_THE_NIGHTS = 1e-5  # the chance of so many broken samples, at the rate of earlier nights
@@ -188,8 +187,8 @@ def _next_step(
     evidence: Evidence,
 ) -> tuple[State, int]:
     now = habit.among(readings)
-    state, more = next_step(test, now, _NO_SAMPLES)
-    if test.is_significant(now, _NO_SAMPLES):
+    state, more = next_step(test, now, NO_SAMPLES)
+    if test.is_significant(now, NO_SAMPLES):
         return state, more
     if trait_of(habit.key) == "requests" and state != "noise":
         is_gone = not (now.passed or habit.before.failed)

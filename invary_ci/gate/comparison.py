@@ -7,8 +7,10 @@ from msgspec import Struct
 
 from invary_ci.checks.check import check_named
 from invary_ci.common.stats import Counts, fisher_below
+from invary_ci.gate.baseline import passing
 from invary_ci.gate.compared_behaviour import Observed, with_shifts
 from invary_ci.gate.drift import drift_chance
+from invary_ci.gate.sequential import is_collapse
 from invary_ci.gate.shares import FOR_DRIFT, FOR_RESULTS
 from invary_ci.results.result import Result, ResultKey, Status
 
@@ -77,7 +79,7 @@ def compare(
             return "breaks"
         if not (_is_judged(old) and _is_judged(new)):
             return "not judged"
-        if any(_is_collapse(*rate) for rate in _fallen_rates(old, new)):
+        if any(is_collapse(*rate) for rate in _fallen_rates(old, new)):
             return "too few samples"
         if old.key in risen:
             return "mends"
@@ -111,7 +113,7 @@ def _falls(
         return None, fallen
     # The verdict stands by now, so naming every collapse raises no further alarm.
     for old, new in judged:
-        if any(_is_collapse(*each) for each in _fallen_rates(old, new)):
+        if any(is_collapse(*each) for each in _fallen_rates(old, new)):
             fallen.add(new.key)
     return float(f"{broad:.3g}"), fallen
 
@@ -119,7 +121,7 @@ def _falls(
 def _fallen_rates(old: Result, new: Result) -> list[tuple[Counts, Counts]]:
     """Of all checks, and of each one, so that a failure of one hides no other."""
     rates = [(old.counts, new.counts)]
-    rates += [(_passing(old, check), _passing(new, check)) for check in new.failed]
+    rates += [(passing(old, check), passing(new, check)) for check in new.failed]
     return [
         (before, now)
         for before, now in dict.fromkeys(rates)
@@ -130,14 +132,6 @@ def _fallen_rates(old: Result, new: Result) -> list[tuple[Counts, Counts]]:
 def _chance(old: Result, new: Result) -> float:
     chances = [fisher_below(now, before) for before, now in _fallen_rates(old, new)]
     return min(chances) * len(chances) if chances else 1.0
-
-
-def _passing(result: Result, check: str) -> Counts:
-    return Counts(max(0, result.samples - result.failed.get(check, 0)), result.samples)
-
-
-def _is_collapse(before: Counts, now: Counts) -> bool:
-    return before.meets(0.5) and not now.passed
 
 
 def _does_new_harm(old: Result, new: Result) -> bool:
@@ -152,4 +146,4 @@ def _of_answers(old: Result, new: Result, level: float) -> PairKind:
     before, now = Counts(old.answered, old.samples), Counts(new.answered, new.samples).mirrored()
     if now.is_below(before) and fisher_below(now, before) <= level:
         return "other answer"
-    return "too few samples" if _is_collapse(before, now) else "noise"
+    return "too few samples" if is_collapse(before, now) else "noise"

@@ -4,15 +4,13 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from invary_ci.common.stats import Counts
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.evidence import Decision, Evidence, Policy, counts_of
-from invary_ci.gate.rates import Rate, Screening, rates_of
-from invary_ci.gate.sequential import FallTest, next_step
-from invary_ci.gate.shares import UNALLOTTED, equal_level, is_large_screening
+from invary_ci.gate.rates import Rate, Screening
+from invary_ci.gate.sequential import NO_SAMPLES, FallTest, next_step
+from invary_ci.gate.shares import UNALLOTTED, equal_level
 from invary_ci.results.details import Fall
 
-_NO_SAMPLES = Counts(0, 0)
 # Of its share. Calls are held only where the baseline mostly made one, which picks lucky baselines.
 _FOR_CALLS = 0.2
 
@@ -21,9 +19,7 @@ def confirm_fall(
     decision: Decision, screening: Screening, entry: Entry, evidence: Evidence, policy: Policy
 ) -> Decision:
     screened, samples = screening.screened, screening.samples
-    first = screened or samples
-    doubts = [rate for rate in rates_of(entry, first) if rate.fell_in(first, evidence.pass_rate)]
-    is_large = is_large_screening(len(screened), policy)
+    doubts = screening.doubts(entry, evidence.pass_rate)
     # A former request that mostly gets no answer is given up.
     with_former = evidence.has_former_request and (
         len(screening.former) * 2 >= len(screening.confirming)
@@ -38,18 +34,8 @@ def confirm_fall(
         # A baseline with no traits holds as it did, so that its recorded verdicts stand.
         is_a_trait = rate.of == "calls" and entry.traits is not None
         share = (screening.share or UNALLOTTED) * (_FOR_CALLS if is_a_trait else 1)
-        test = FallTest(
-            before=rate.before,
-            level=policy.false_alarm_rate * share / len(doubts),
-            max_samples=policy.max_samples,
-            pass_rate=evidence.pass_rate,
-            set_aside=_NO_SAMPLES if is_large else rate.among(screened),
-            with_former=with_former,
-            is_whole_result=rate.of == "all checks",
-            is_sampling=evidence.is_sampling,
-        )
-        tested = rate.among(samples if is_large else screening.confirming)
-        state, more = next_step(test, tested, rate.among(screening.former))
+        level = policy.false_alarm_rate * share / len(doubts)
+        state, more = screening.step(rate, level, evidence, policy, with_former)
         if state == "fell":
             blame = _blame(rate, screening) if screening.former else None
             stopped = any(each.of == "calls" and each.fell_in(samples, 0.5) for each in doubts)
@@ -83,7 +69,7 @@ def confirm_improvement(
     if entry.status == "fail" and not is_exact:
         level, most = equal_level(policy), policy.max_samples
         test = FallTest(before=entry.counts.mirrored(), level=level, max_samples=most)
-        state, need = next_step(test, counts_of(samples).mirrored(), _NO_SAMPLES)
+        state, need = next_step(test, counts_of(samples).mirrored(), NO_SAMPLES)
         if improved := state == "fell":
             # An entry that is replaced must not rest on fewer samples than it did.
             need = max(0, entry.samples - len(samples))

@@ -42,12 +42,8 @@ def decide(evidence: Evidence, policy: Policy) -> Decision:
         return decision
     decision = with_behaviour(decision, evidence, policy)
     may_regress = decision.need and any(each.trait == "requests" for each in decision.shifts)
-    if (
-        may_regress
-        or decision.repeat
-        or decision.change == "regressed"
-        or decision.status == "inconclusive"
-    ):
+    is_open = may_regress or decision.repeat or decision.status == "inconclusive"
+    if is_open or decision.change == "regressed":
         return decision
     has_changed, repeat = confirm_other_value(evidence)
     if not has_changed:
@@ -161,12 +157,8 @@ def _compare(
 
 
 def _did_new_harm(samples: Sequence[Outcome], entry: Entry) -> bool:
-    for sample in samples:
-        if any(check not in entry.failed for check in sample.harms):
-            return True
-        if not all(_is_known(subject, entry.harms.get(c, ())) for c, subject in sample.subjects):
-            return True
-    return False
+    is_new_check = any(check not in entry.failed for sample in samples for check in sample.harms)
+    return is_new_check or not all(has_only_known_harms(each.subjects, entry) for each in samples)
 
 
 def _is_worse_than_recorded(

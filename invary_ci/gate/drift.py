@@ -62,8 +62,7 @@ def _spans(trends: Sequence[Trend]) -> list[tuple[str | None, list[Stratum]]]:
 
 
 def _whole(trend: Trend) -> Counts:
-    _, passed, samples = trend.spans[-1]
-    return Counts(trend.reference.passed + passed, trend.reference.samples + samples)
+    return trend.reference + Counts(*trend.spans[-1][1:])
 
 
 def _new(provider: str, trends: Sequence[Trend], level: float) -> Iterator[Drift]:

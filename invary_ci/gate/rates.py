@@ -6,8 +6,10 @@ from typing import Literal
 from msgspec import Struct
 
 from invary_ci.common.stats import Counts, fisher_below
-from invary_ci.gate.baseline import Batch
-from invary_ci.gate.evidence import Outcome, counts_of
+from invary_ci.gate.baseline import Batch, passing
+from invary_ci.gate.evidence import Evidence, Outcome, Policy, counts_of
+from invary_ci.gate.sequential import NO_SAMPLES, FallTest, State, next_step
+from invary_ci.gate.shares import is_large_screening
 from invary_ci.results.result import grouped
 
 # A hint of a fall sets older passes aside, and only proof of a recovery sets older failures aside.
@@ -29,6 +31,33 @@ class Screening(Struct, frozen=True):
     def share(self) -> float | None:
         shares = (sample.origin.share for sample in self.samples)
         return max((share for share in shares if share is not None), default=None)
+
+    def doubts(self, before: Batch, pass_rate: float) -> list["Rate"]:
+        first = self.screened or self.samples
+        return [rate for rate in rates_of(before, first) if rate.fell_in(first, pass_rate)]
+
+    def step(
+        self,
+        rate: "Rate",
+        level: float,
+        evidence: Evidence,
+        policy: Policy,
+        with_former: bool = False,
+    ) -> tuple[State, int]:
+        """Where the test of that doubt stands, and the fewest samples that could end it."""
+        is_large = is_large_screening(len(self.screened), policy)
+        test = FallTest(
+            before=rate.before,
+            level=level,
+            max_samples=policy.max_samples,
+            pass_rate=evidence.pass_rate,
+            set_aside=NO_SAMPLES if is_large else rate.among(self.screened),
+            with_former=with_former,
+            is_whole_result=rate.of == "all checks",
+            is_sampling=evidence.is_sampling,
+        )
+        tested = self.samples if is_large else self.confirming
+        return next_step(test, rate.among(tested), rate.among(self.former))
 
 
 def pooled(samples: Sequence[Outcome]) -> list[Outcome]:
@@ -53,11 +82,7 @@ def screenings(samples: Sequence[Outcome], former: Sequence[Outcome]) -> list[Sc
         Screening(
             [sample for sample in part if sample.origin.source == "screen"],
             [sample for sample in part if sample.origin.source != "screen"],
-            [
-                each
-                for each in former
-                if part[0].origin.run <= each.origin.run <= part[-1].origin.run
-            ],
+            [s for s in former if part[0].origin.run <= s.origin.run <= part[-1].origin.run],
         )
         for part in parts
     ]
@@ -85,12 +110,18 @@ class Rate(Struct, frozen=True):
     before: Counts
     check: str = ""
 
+    @classmethod
+    def accepted(cls, before: Batch, of: str, check: str = "") -> "Rate":
+        if of == "calls":
+            return cls("calls", Counts(before.called, before.samples))
+        if of == "one check":
+            return cls("one check", passing(before, check), check)
+        return cls("all checks", before.counts)
+
     def among(self, samples: Sequence[Outcome]) -> Counts:
-        if self.of == "calls":
-            return Counts(sum(sample.made_call is not False for sample in samples), len(samples))
         if self.of == "one check":
             return Counts(sum(self.check not in sample.failed for sample in samples), len(samples))
-        return Counts(sum(not sample.failed for sample in samples), len(samples))
+        return _calls(samples) if self.of == "calls" else counts_of(samples)
 
     def fell_in(self, samples: Sequence[Outcome], pass_rate: float) -> bool:
         return self.is_too_low(self.among(samples), pass_rate)
@@ -107,8 +138,8 @@ def rates_of(before: Batch, samples: Sequence[Outcome]) -> Iterator[Rate]:
     # With no `failed`, nothing is known of which checks the failures were.
     if before.failed:
         for check in sorted({check for sample in samples for check in sample.failed}):
-            failures = before.failed.get(check, 0)
-            if failures < before.counts.failed:  # or else the rate of all checks shows it
-                yield Rate("one check", Counts(before.samples - failures, before.samples), check)
+            # Or else the rate of all checks shows it.
+            if before.failed.get(check, 0) < before.counts.failed:
+                yield Rate.accepted(before, "one check", check)
     if before.called * 2 >= before.samples and any(s.made_call is False for s in samples):
-        yield Rate("calls", Counts(before.called, before.samples))
+        yield Rate.accepted(before, "calls")

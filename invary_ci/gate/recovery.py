@@ -11,6 +11,7 @@ from invary_ci.gate.baseline import Entry
 from invary_ci.gate.evidence import Decision, Evidence, Outcome, Policy
 from invary_ci.gate.rates import Rate
 from invary_ci.gate.repeats import without_flakiness
+from invary_ci.gate.sequential import NO_SAMPLES
 from invary_ci.results.details import Fall
 
 STEP = 3  # samples, between two looks
@@ -19,7 +20,6 @@ STEP = 3  # samples, between two looks
 # to store the new rate.
 LEAST_IN_A_RUN = 10
 RECOVERED = log(100)
-_NO_SAMPLES = Counts(0, 0)
 
 
 def standing(
@@ -31,22 +31,17 @@ def standing(
     policy: Policy,
 ) -> Decision | None:
     """None once it has recovered. `samples` are those that the fall does not count yet."""
-    rate = Rate("all checks", entry.counts)
-    if fall.of == "calls":
-        rate = Rate("calls", Counts(entry.called, entry.samples))
-    elif fall.of == "one check":
-        passed = entry.samples - entry.failed.get(fall.check, 0)
-        rate = Rate("one check", Counts(passed, entry.samples), fall.check)
+    rate = Rate.accepted(entry, fall.of, fall.check)
     new = rate.among(samples)
     now, fallen = fall.now + new, smoothed(fall.now.minus(fall.recent))
     old = min(smoothed(fall.before), (1 + evidence.pass_rate) / 2)
     for_recovery = partial(odds_of_recovery, old, fallen)
-    recent = max(fall.recent + new, new, _NO_SAMPLES, key=for_recovery)
+    recent = max(fall.recent + new, new, NO_SAMPLES, key=for_recovery)
     # Few earlier samples leave the two rates too close to tell apart, so a long clean run will do.
     is_clean = not recent.failed and recent.samples >= 2 * max(fall.before.samples, LEAST_IN_A_RUN)
     is_back = old <= fallen or is_clean or for_recovery(recent) >= RECOVERED
     if decision.change == "regressed":
-        recent = _NO_SAMPLES
+        recent = NO_SAMPLES
     elif is_back or not rate.is_too_low(now, evidence.pass_rate):
         return None
     goes_on = recent.samples or new.samples < LEAST_IN_A_RUN

@@ -3,21 +3,19 @@
 Running a sample again costs no model call, so a replay can ask for as many as it needs.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from invary_ci.checks.check import is_about_code
-from invary_ci.common.stats import Counts
 from invary_ci.gate.baseline import Batch
 from invary_ci.gate.evidence import Evidence, Outcome, Policy, counts_of
-from invary_ci.gate.rates import rates_of
-from invary_ci.gate.sequential import COLLAPSE_SAMPLES, FallTest, next_step
-from invary_ci.gate.shares import equal_level, is_large_screening
+from invary_ci.gate.rates import Screening
+from invary_ci.gate.sequential import COLLAPSE_SAMPLES
+from invary_ci.gate.shares import equal_level
 from invary_ci.results.result import grouped
 
 IsWorse = Callable[[Sequence[Outcome]], bool]
-_NO_SAMPLES = Counts(0, 0)
 
 
 def is_worse_than_recorded(samples: Sequence[Outcome], pass_rate: float) -> bool:
@@ -64,7 +62,9 @@ def confirm_on_same_replies(
         return True, ()
     # Only whole rounds count toward the rate, since the other repeats were chosen for failing.
     rounds = [sample for own in tries for sample in own[1 : min(map(len, tries))]]
-    steps = list(_rate_tests(accepted, rounds, before, evidence, policy))
+    screening, replayed = Screening(accepted, rounds, ()), replace(evidence, is_sampling=False)
+    doubts, level = screening.doubts(before, evidence.pass_rate), equal_level(policy)
+    steps = [screening.step(rate, level / len(doubts), replayed, policy) for rate in doubts]
     # No model is left to explain a rate that stays low on the same replies.
     is_many = len(accepted) + len(rounds) >= COLLAPSE_SAMPLES
     if any(state == "fell" or (state == "undecided" and is_many) for state, _ in steps):
@@ -86,24 +86,3 @@ def _lasting(tries: Sequence[Outcome], fewest: int) -> Outcome:
         old = as_recorded(first).failed
         return replace(first, failed=frozenset(c for c in old if not is_about_code(c)))
     return replace(first, failed=first.failed.intersection(*(each.failed for each in tries)))
-
-
-def _rate_tests(
-    accepted: Sequence[Outcome],
-    rounds: Sequence[Outcome],
-    before: Batch,
-    evidence: Evidence,
-    policy: Policy,
-) -> Iterator[tuple[str, int]]:
-    doubts = [r for r in rates_of(before, accepted) if r.fell_in(accepted, evidence.pass_rate)]
-    is_large = is_large_screening(len(accepted), policy)
-    for rate in doubts:
-        test = FallTest(
-            before=rate.before,
-            level=equal_level(policy) / len(doubts),
-            max_samples=policy.max_samples,
-            pass_rate=evidence.pass_rate,
-            set_aside=_NO_SAMPLES if is_large else rate.among(accepted),
-            is_whole_result=rate.of == "all checks",
-        )
-        yield next_step(test, rate.among([*accepted, *rounds] if is_large else rounds), _NO_SAMPLES)

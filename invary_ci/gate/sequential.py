@@ -10,6 +10,7 @@ from invary_ci.common.stats import Counts, fisher_below
 
 State = Literal["fell", "open", "undecided", "noise"]
 
+NO_SAMPLES = Counts(0, 0)
 STEADY_BASELINE = 10  # samples; with fewer, only a steep fall can be seen
 # So many failures in a row settle a collapse, however small the baseline is.
 COLLAPSE_SAMPLES = 20
@@ -29,7 +30,7 @@ class FallTest(Struct, frozen=True, kw_only=True):
     pass_rate: float = 1.0
     # Screening samples that chose this result for the test. They would bias it, so they can only
     # end it, and never make it significant.
-    set_aside: Counts = Counts(0, 0)
+    set_aside: Counts = NO_SAMPLES
     with_former: bool = False
     is_whole_result: bool = False  # the rate is that of all its checks
     is_sampling: bool = False  # more samples can be had, also where the verdict needs none
@@ -37,7 +38,7 @@ class FallTest(Struct, frozen=True, kw_only=True):
     def is_significant(self, tested: Counts, former: Counts) -> bool:
         if not self.with_former:
             return self._is_below(tested, self.before, self.level)
-        reference = self.before.plus(former.passed, former.failed)
+        reference = self.before + former
         return self._is_below(tested, self.before, self.level * _FOR_BOTH_FALLING) or (
             self._is_below(tested, reference, self.level * (1 - _FOR_BOTH_FALLING))
         )
@@ -71,13 +72,13 @@ def next_step(test: FallTest, tested: Counts, former: Counts) -> tuple[State, in
 
 
 def _state(test: FallTest, tested: Counts, former: Counts) -> State:
-    seen = tested.plus(test.set_aside.passed, test.set_aside.failed)
+    seen = tested + test.set_aside
     if seen.meets(test.pass_rate) or not seen.is_below(test.before):
         return "noise"
     if test.is_significant(tested, former):
         return "fell"
     room = test.max_samples - seen.samples
-    if not seen.passed and test.before.meets(0.5):
+    if is_collapse(test.before, seen):
         if room > 0:
             return "open"
         return "fell" if seen.samples >= COLLAPSE_SAMPLES else "undecided"
@@ -88,6 +89,10 @@ def _state(test: FallTest, tested: Counts, former: Counts) -> State:
     if is_low(seen, test.before):
         return "open" if room > 0 else "undecided"
     return "open" if room > 0 and test.is_sampling and _may_end_low(test, seen) else "noise"
+
+
+def is_collapse(before: Counts, now: Counts) -> bool:
+    return before.meets(0.5) and not now.passed
 
 
 def is_low(now: Counts, before: Counts) -> bool:
@@ -110,7 +115,7 @@ def _could_end_in_a_fall(
     error = sqrt(smoothed * (1 - smoothed) / seen.samples)
     passes = round(max(0.0, seen.passed / seen.samples - _ERRORS_WORSE * error) * room)
     if test.with_former:
-        reference = test.before.plus(former.passed, former.failed)
+        reference = test.before + former
         former_passes = round(reference.passed / reference.samples * room)
         former = former.plus(former_passes, room - former_passes)
     return test.is_significant(tested.plus(passes, room - passes), former)

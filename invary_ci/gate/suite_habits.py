@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.common.stats import Counts, fisher_below
+from invary_ci.gate.sequential import NO_SAMPLES
 from invary_ci.gate.traits import Reading, SameValue, habits_of, is_type
 from invary_ci.gate.wording import is_free_words
 from invary_ci.results.behaviour import ALIKE, Compared, Shift, Traits, in_order_of_cause, trait_of
@@ -132,15 +133,11 @@ def _has_fallen(parts: Sequence[_Part], least: float, level: float) -> bool:
     each = len(parts) / len({part.case for part in parts})
     before, now = (Counts(*(round(n / each) for n in (c.passed, c.samples))) for c in (before, now))
     # The same test as of the samples that keep it, in far fewer terms.
-    return fisher_below(*(Counts(c.failed, c.samples) for c in (before, now))) <= level
+    return fisher_below(before.mirrored(), now.mirrored()) <= level
 
 
 def _totals(parts: Sequence[_Part]) -> tuple[Counts, Counts]:
-    before, now = (
-        Counts(sum(each.passed for each in side), sum(each.samples for each in side))
-        for side in ([part.before for part in parts], [part.now for part in parts])
-    )
-    return before, now
+    return sum((p.before for p in parts), NO_SAMPLES), sum((p.now for p in parts), NO_SAMPLES)
 
 
 def _described(parts: Sequence[_Part]) -> Shift:

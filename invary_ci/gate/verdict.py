@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from invary_ci.checks.check import check_named
 from invary_ci.common.stats import Counts, fisher_below
-from invary_ci.gate.baseline import Entry
+from invary_ci.gate.baseline import Entry, passing
 from invary_ci.gate.drift import drifts
+from invary_ci.gate.sequential import NO_SAMPLES, is_collapse
 from invary_ci.gate.shares import FOR_DRIFT, UNALLOTTED
 from invary_ci.gate.suite_behaviour import with_suite_shifts
 from invary_ci.results.report import Report
@@ -38,18 +39,11 @@ def is_covered_by(entry: Entry, result: Result, false_alarm_rate: float) -> bool
     if not is_failure or not failed.keys() <= entry.failed.keys():
         return False
     pairs = [(result.counts, recorded.counts)] if failed == result.failed else []
-    pairs += [
-        (
-            Counts(n, result.samples).mirrored(),
-            Counts(recorded.failed.get(c, 0), recorded.samples).mirrored(),
-        )
-        for c, n in failed.items()
-    ]
+    pairs += [(passing(result, check), passing(recorded, check)) for check in failed]
     if result.samples == recorded.samples and not result.usage.live:
         return not any(now.is_below(before) for now, before in pairs)
     return not any(
-        (before.meets(0.5) and not now.passed)
-        or fisher_below(now, before) <= false_alarm_rate * UNALLOTTED
+        is_collapse(before, now) or fisher_below(now, before) <= false_alarm_rate * UNALLOTTED
         for now, before in pairs
     )
 
@@ -90,10 +84,10 @@ def silent_breakers(
     by_provider: Mapping[str, Counts], pass_rate: float, threshold: float
 ) -> Iterator[str]:
     """The counts are of one check, on one variant of one case, for each provider that answered."""
-    passing = [counts for counts in by_provider.values() if counts.meets(pass_rate)]
-    if len(passing) * 2 <= len(by_provider):
+    sound = [counts for counts in by_provider.values() if counts.meets(pass_rate)]
+    if len(sound) * 2 <= len(by_provider):
         return
-    majority = Counts(sum(c.passed for c in passing), sum(c.samples for c in passing))
+    majority = sum(sound, NO_SAMPLES)
     for provider, counts in by_provider.items():
         if not counts.meets(pass_rate) and stands_out(counts, majority, threshold):
             yield provider

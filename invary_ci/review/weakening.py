@@ -6,7 +6,7 @@ from typing import Literal
 from invary_ci.checks.check import CHECKS
 from invary_ci.common.stats import Counts
 from invary_ci.common.text import clip, counted
-from invary_ci.gate.baseline import Baseline, Batch, Entry, baseline_name
+from invary_ci.gate.baseline import Baseline, Batch, Entry, baseline_name, passing
 from invary_ci.operations.accepted_shifts import accepted_shifts
 from invary_ci.project.config import Project
 from invary_ci.report.blocks import Code, Line
@@ -124,9 +124,8 @@ def _fell(old: Batch, now: Batch) -> bool:
     if now.status == "fail" and old.status == "pass":
         return True
     return now.counts.is_below(old.counts) or any(
-        Counts(old.failed.get(check, 0), old.samples).is_below(Counts(failures, now.samples))
-        or check not in old.failed
-        for check, failures in now.failed.items()
+        check not in old.failed or passing(now, check).is_below(passing(old, check))
+        for check in now.failed
     )
 
 

@@ -7,9 +7,8 @@ from msgspec.structs import replace
 
 from invary_ci.calls.cassette_file import read_cassette
 from invary_ci.common.errors import InvaryError, Problem
-from invary_ci.common.stats import Counts
 from invary_ci.common.text import clip, counted, first_of
-from invary_ci.gate.baseline import Baseline, served_by
+from invary_ci.gate.baseline import Baseline, passing, served_by
 from invary_ci.gate.sequential import can_confirm_collapse
 from invary_ci.gate.verdict import naming_level, silent_breakers, with_verdict
 from invary_ci.report.views import view_of
@@ -86,9 +85,7 @@ def _breakers(results: Sequence[Result], rate: float) -> Iterator[tuple[ResultKe
             continue
         level = naming_level(rate, len(group))
         for check in {check for result in failing.values() for check in result.failed}:
-            counts = {
-                r.provider: Counts(r.samples - r.failed.get(check, 0), r.samples) for r in group
-            }
+            counts = {result.provider: passing(result, check) for result in group}
             for provider in failing.keys() & silent_breakers(counts, group[0].required_rate, level):
                 yield failing[provider].key, replace(failing[provider], silent_breaker=True)
 

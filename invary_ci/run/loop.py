@@ -350,7 +350,7 @@ class _Run:
         waiting.sort(key=lambda sampler: sampler.lowest_rate)
         doubtful = [(sampler, samples) for sampler in waiting for samples in sampler.doubtful]
         allotment = Allotment(
-            in_baselines=self._plan.results_in_baselines,
+            in_baselines=self._plan.policy.results,
             small=self._small_screenings,
             doubtful=sum(not sampler.is_large(samples) for sampler, samples in doubtful),
         )

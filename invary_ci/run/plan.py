@@ -46,7 +46,6 @@ class Plan(Struct, frozen=True):
     renames: Renames
     lapses: Sequence[Lapse]  # the selected ones that no task stands for
     policy: Policy
-    results_in_baselines: int  # the whole project's
     selection: Selection | None
     is_filtered: bool  # some case or provider of its suites is left out
     shard: Shard | None
@@ -88,7 +87,6 @@ def make_plan(project: Project, suites: Sequence[Suite], options: Options) -> Pl
             suites=max(sum(len({key[2] for key in b.entries}) for b in baselines.values()), 1),
             confirms_changes=options.confirm_changes,
         ),
-        results_in_baselines=len(entries),
         selection=_selection(suites, tasks, baselines, set(every_lapse) - set(lapses)),
         is_filtered=len(tasks) < sum(len(s.cases) * len(s.providers) for s in suites),
         shard=None,
