@@ -18,6 +18,7 @@ from invary_ci.common.files import MEGABYTE
 from invary_ci.common.redaction import SHORTEST_SECRET
 from invary_ci.project.program import Program
 from invary_ci.run.orphans import note_group
+from invary_ci.wire.values import loads
 
 MOST_OUTPUT_BYTES = 8 * MEGABYTE
 TICK = 0.05
@@ -73,7 +74,6 @@ class Process(asyncio.SubprocessProtocol):
         self.pid = self.exit_code = 0
         self.exited = asyncio.Event()
         self.stdout = bytearray()  # that is still unread
-        self.on_stdout: Callable[[bytes], None] | None = None  # takes it instead
         self.seconds = 0.0  # that count against its time limit
         self.limit: Limit | None = None  # that it was stopped at
 
@@ -128,9 +128,8 @@ class Process(asyncio.SubprocessProtocol):
                 line = self.stdout[:end]
                 del self.stdout[:end]
                 # A wrapper of the interpreter, or a `sitecustomize`, may print lines of its own.
-                with suppress(ValueError):
-                    if isinstance(message := json.loads(line), dict):
-                        return message
+                if isinstance(message := loads(line.decode("utf-8-sig", "replace")), dict):
+                    return message
             if self._closed.is_set():
                 return None
             self._has_news.clear()
@@ -194,12 +193,10 @@ class Process(asyncio.SubprocessProtocol):
                 self._ends_group = False  # it may be a wrapper, whose child still has that to do
                 with suppress(ProcessLookupError):
                     os.kill(self.pid, signal.SIGTERM)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._closed.wait(), grace)
+                await within(grace, self._closed.wait())
             self.stop()
             await self.exited.wait()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._closed.wait(), _PIPE_SECONDS)
+            await within(_PIPE_SECONDS, self._closed.wait())
         finally:
             self.stop()
             self._transport.close()
@@ -211,8 +208,6 @@ class Process(asyncio.SubprocessProtocol):
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if len(self.stdout) + self._logged_bytes + len(data) > self._most_piped:
             self.stop("output")
-        elif fd == 1 and self.on_stdout:
-            self.on_stdout(data)
         elif fd == 1 and not self._only_logs:
             self.stdout += data
             self._has_news.set()
@@ -230,6 +225,17 @@ class Process(asyncio.SubprocessProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._closed.set()
         self._has_news.set()
+
+
+async def within(seconds: float, *awaited: Awaitable[object]) -> bool:
+    """Whether any of them has ended by then."""
+    waits = list(map(asyncio.ensure_future, awaited))
+    try:
+        done, _ = await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
+    return bool(done)
 
 
 def tail_of(path: Path | str) -> str:

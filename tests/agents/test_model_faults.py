@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from contextvars import ContextVar
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -16,6 +16,7 @@ from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.response import read_response
 
 REFUND = '{"order": "A1042", "amount": 29900}'
+WORKER = SimpleNamespace(number=1, order=SimpleNamespace(expect=lambda calls: None))
 
 
 def met(action, wire, stream):
@@ -25,7 +26,7 @@ def met(action, wire, stream):
         faults=[Fault("", "model", action)],
     )
     provider = SimpleNamespace(format=FORMATS[wire], preset=None)
-    faults = ModelFaults(scenario, Episode(), ContextVar("worker", default=1))
+    faults = partial(ModelFaults(scenario, Episode()).met_by, WORKER)
 
     async def ask():
         body = spelt(wire, stream, [Call("refund", REFUND)], "On it.", "Thinking.").body
@@ -97,7 +98,7 @@ def test_a_fault_waits_for_a_write_though_the_model_has_other_names(name, is_str
         faults=[Fault("issueRefund", "model", "duplicate_call", is_aimed=True)],
     )
     provider = SimpleNamespace(format=FORMATS["chat"], preset=None)
-    faults = ModelFaults(scenario, Episode(), ContextVar("worker", default=1))
+    faults = ModelFaults(scenario, Episode())
 
     async def ask():
         return HttpResponse(
@@ -105,7 +106,7 @@ def test_a_fault_waits_for_a_write_though_the_model_has_other_names(name, is_str
         )
 
     body = {"tools": [{"name": name}, {"name": "pay_back"}]}
-    asyncio.run(faults(SimpleNamespace(provider=provider, body=body), ask))
+    asyncio.run(faults.met_by(WORKER, SimpleNamespace(provider=provider, body=body), ask))
     assert (not faults.unfired) == is_struck
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from invary_ci.agents.checks.episode import OUTCOMES, AgentRun, Episode, EpisodeEvent, RunEnding
-from invary_ci.agents.sandbox.call_order import within
+from invary_ci.agents.sandbox.call_order import CallOrder
 from invary_ci.agents.sandbox.probes import Habits, Probe
 from invary_ci.agents.sandbox.runner import PipedProcess
-from invary_ci.agents.suite.scenario import Agent
+from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.proxy.endpoint import Endpoint
-from invary_ci.run.process import TICK
+from invary_ci.run.process import TICK, within
 from invary_ci.wire.values import as_text, loads
 
 # A worker that polls for the held one would otherwise do so for ever.
@@ -51,13 +51,21 @@ class Dialogue:
 
 class AgentProcess:
     process: PipedProcess
-    may_be_cancelled = False
-    probe: Probe | None = None
-    habits: Habits
+    order: CallOrder
 
-    def __init__(self, run: AgentRun, agent: Agent, endpoint: Endpoint, dialogue: Dialogue) -> None:
-        self.run, self.number, self._agent = run, run.worker, agent
-        self.endpoint, self.dialogue = endpoint, dialogue
+    def __init__(
+        self,
+        run: AgentRun,
+        scenario: Scenario,
+        endpoint: Endpoint,
+        dialogue: Dialogue,
+        habits: Habits,
+        probe: Probe | None,
+    ) -> None:
+        self.run, self.number, self._agent = run, run.worker, scenario.agent
+        self.endpoint, self.dialogue, self.habits, self.probe = endpoint, dialogue, habits, probe
+        self._may_be_cancelled = any(fault.do == "cancel" for fault in scenario.faults)
+        self.aimed_at = {fault.tool for fault in scenario.faults if fault.at != "model"}
         self.started, self.ended = asyncio.Event(), asyncio.Event()
         self._turn = asyncio.Event()
         self._turn.set()
@@ -77,9 +85,18 @@ class AgentProcess:
         self.endpoint.is_stopped = True
         self.process.stop()
 
+    def begin(self, process: PipedProcess) -> None:
+        probe, habits = self.probe, self.habits
+        at_once = habits.at_once | (probe.at_once if probe else {})
+        patience = probe.patience if probe and probe.at_once else 0
+        self.order = CallOrder(process.exited, self.aimed_at, at_once, habits.tools, patience)
+        self.process = process
+        self.started.set()
+
     async def watch(self) -> None:
         """Until the process ends."""
         process, endpoint = self.process, self.endpoint
+        self._close_input_if_done()
         process.on_output = self.catch_up
         try:
             await process.supervise(
@@ -93,6 +110,7 @@ class AgentProcess:
             if self._evading:
                 self._evading.cancel()
             self._is_over = True  # and its pipes are about to be closed
+        self._read_report()
 
     def _on_tick(self) -> None:
         process = self.process
@@ -102,8 +120,8 @@ class AgentProcess:
             process.close_input()  # it has reported, and may be waiting for the end of input
         self._seen = len(process.stdout)
 
-    def close_input_if_done(self) -> None:
-        if not (self.may_be_cancelled or self.dialogue.has_more_for(self.run)):
+    def _close_input_if_done(self) -> None:
+        if not (self._may_be_cancelled or self.dialogue.has_more_for(self.run)):
             self.process.close_input()
 
     def catch_up(self) -> None:
@@ -130,7 +148,7 @@ class AgentProcess:
         else:
             self.process.send({"type": "message", "text": reply})
             self._unread.append((self.process.written, reply))
-            self.close_input_if_done()
+            self._close_input_if_done()
 
     async def _evade(self, probe: Probe) -> None:
         """Not at once, or an agent might end before a call that it has begun is sent."""
@@ -144,7 +162,7 @@ class AgentProcess:
     def _has_reported(self) -> bool:
         return not self.endpoint.server.in_flight and _report_in(self._stdout()) is not None
 
-    def read_report(self) -> None:
+    def _read_report(self) -> None:
         run, process = self.run, self.process
         if process.limit == "output" and run.ending == "exit":
             run.ending = "output_limit"

@@ -2,16 +2,18 @@
 
 import asyncio
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from invary_ci.agents.checks.episode import AgentCall, Episode, Handling
-from invary_ci.agents.sandbox import backend_http as backend_requests
 from invary_ci.agents.sandbox.backend_effects import BackendEffects
-from invary_ci.agents.sandbox.backend_http import HttpBackend
+from invary_ci.agents.sandbox.backend_http import HttpBackend, call_in, key_in, own_headers
 from invary_ci.agents.sandbox.backend_processes import Processes
 from invary_ci.agents.sandbox.mcp_server import McpServer
-from invary_ci.agents.sandbox.service import CallTool, Forward, Ledger, Service, ToolReply
+from invary_ci.agents.sandbox.service import CallTool, Forward, Service, ToolReply
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.agents.suite.world import MCP, SAFE_METHODS
 from invary_ci.common.errors import NotJudged
@@ -22,18 +24,11 @@ class Backends:
     """Every method raises NotJudged."""
 
     def __init__(
-        self,
-        scenario: Scenario,
-        root: Path,
-        folder: Path,
-        service: Service,
-        ledger: Ledger,
-        episode: Episode,
+        self, scenario: Scenario, root: Path, folder: Path, service: Service, episode: Episode
     ) -> None:
         world = self._world = scenario.world
-        self._episode = episode
         self._processes = Processes(root, folder, scenario.agent, world.backend_settings.timeout)
-        self._effects = BackendEffects(scenario, self._processes, service, ledger, episode)
+        self._effects = BackendEffects(scenario, self._processes, service, episode)
         self._http = HttpBackend(world)
         self.mcp: McpServer | None = None
         self._one_at_a_time = asyncio.Lock()  # so that each new row is known to be one call's
@@ -49,9 +44,8 @@ class Backends:
             self._http.process = await processes.start(backend, "backend")
             await self._http.wait_until_ready()
         if world.mcp:
-            self.mcp = McpServer(
-                await processes.start(world.mcp, "MCP server"), world.backend_settings.timeout
-            )
+            process = await processes.start(world.mcp, "MCP server", speaks=True)
+            self.mcp = McpServer(process, world.backend_settings.timeout)
             await self.mcp.open([name for name, tool in world.tools.items() if tool.is_mcp])
         await self._effects.begin()
 
@@ -70,22 +64,11 @@ class Backends:
 
     async def serve(self, request: HttpRequest, origin: str, call_tool: CallTool) -> HttpResponse:
         """A request that the agent made with its own HTTP code."""
-        world, base_path = self._world, self._http.base_path
-        if world.named_routes is None:
-            tool, arguments = backend_requests.read(request, world, base_path)
-        else:
-            tool, arguments = backend_requests.learn(
-                request, world, base_path, self._effects.issued
-            )
-
-        async def send() -> ToolReply:
-            return await self._http.forward(request, origin)
-
+        tool, arguments = call_in(request, self._world, self._http.base_path, self._effects.issued)
+        send = partial(self._http.forward, request, origin)
         name = tool.name if tool else f"{request.method} {request.path}"
-        key = backend_requests.key_in(request.headers, arguments, tool)
-        forward = Forward(
-            send, request.method not in SAFE_METHODS, backend_requests.own_headers(request)
-        )
+        key = key_in(request.headers, arguments, tool)
+        forward = Forward(send, request.method not in SAFE_METHODS, own_headers(request))
         answer = await call_tool(
             name, arguments, key, request.headers.get("fencing-token"), forward
         )
@@ -124,14 +107,8 @@ class Backends:
             return await self.mcp.call({"name": call.tool, "arguments": call.arguments})
         if absent := [name for name in route.parameters if name not in call.arguments]:
             return ToolReply.error(400, f"invalid arguments: `{absent[0]}` is missing")
-        answer = await self._http.send(
-            *backend_requests.written(call, self._world.tools[call.tool])
-        )
-        return (
-            ToolReply(200, answer.body, original=answer.original)
-            if answer.status == 204
-            else answer
-        )
+        answer = await self._http.call(call, self._world.tools[call.tool])
+        return replace(answer, status=200) if answer.status == 204 else answer
 
 
 def _response(answer: ToolReply) -> HttpResponse:

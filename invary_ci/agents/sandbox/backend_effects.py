@@ -12,7 +12,7 @@ from invary_ci.agents.checks.sameness import content_of, fields_in, last_name, s
 from invary_ci.agents.checks.wording import singular
 from invary_ci.agents.sandbox import backend_replies as replies
 from invary_ci.agents.sandbox.backend_processes import Processes
-from invary_ci.agents.sandbox.service import Ledger, Service, ToolReply
+from invary_ci.agents.sandbox.service import Service, ToolReply
 from invary_ci.agents.suite.learnt_tools import deed_of, learnt_tool
 from invary_ci.agents.suite.scenario import LedgerRow, Scenario
 from invary_ci.agents.suite.world import Route, Tool, id_in_reply
@@ -36,15 +36,10 @@ class BackendEffects:
     """Raises NotJudged where it cannot tell what was written."""
 
     def __init__(
-        self,
-        scenario: Scenario,
-        processes: Processes,
-        service: Service,
-        ledger: Ledger,
-        episode: Episode,
+        self, scenario: Scenario, processes: Processes, service: Service, episode: Episode
     ) -> None:
         self._world, self._fixed, self._processes = scenario.world, scenario.fixed_text, processes
-        self._service, self._ledger, self._episode = service, ledger, episode
+        self._service, self._episode = service, episode
         self._copied: Counter[str] = Counter()
         self._receipts: dict[str, dict[str, str]] = {}  # the latest arguments, by tool and receipt
         self._keys: dict[tuple[str, str], str | None] = {}  # the id in the first reply to each
@@ -98,7 +93,7 @@ class BackendEffects:
             )
         new = [receipt for receipt in receipts if self._is_new(tool, call, receipt)]
         for receipt in new:
-            self._commit(LedgerRow(call.tool, call.arguments, call.key), call, receipt)
+            self._commit(call, receipt)
         return bool(new)
 
     async def copy_rows(self, call: AgentCall | None = None, initial: bool = False) -> bool:
@@ -109,9 +104,8 @@ class BackendEffects:
             seen[text] += 1
             if seen[text] > self._copied[text]:
                 own = call if call and call.tool == row.tool else None
-                if receipt is not None:
-                    self._issue(own, as_text(receipt))
-                self._commit(row, own, None if receipt is None else as_text(receipt), initial)
+                self._issue(own, receipt)
+                self._add(row, own, receipt, initial=initial)
                 gained |= own is not None
         self._copied |= seen
         return gained
@@ -156,16 +150,12 @@ class BackendEffects:
                 return False
         else:
             call.is_unproven = replies.may_be_a_read(call, answer)
-        effect = self._service.effect_of(
-            LedgerRow(call.tool, call.arguments, call.key), call.number
-        )
-        effect = replace(effect, receipt=receipt or effect.receipt, sets_state=sets_state)
-        if undone := self._undone_by(call):
-            effect = replace(effect, reverses=undone.receipt, reversed_tool=undone.tool)
         if receipt:
             self.issued.add(receipt)
             self._issue(call, receipt)
-        self._ledger.commit(effect, {"receipt": effect.receipt}, unique=False)
+        undone = self._undone_by(call)
+        undoes = {"reverses": undone.receipt, "reversed_tool": undone.tool} if undone else {}
+        self._commit(call, receipt, sets_state=sets_state, **undoes)
         return True
 
     def _was_read(self, name: str) -> bool:
@@ -206,7 +196,7 @@ class BackendEffects:
             for field, value in fields_in(call.arguments)
             if isinstance(value, str) or replies.ID_KEY.search(last_name(field))
         }
-        rows = [e for e, _ in self._ledger.rows() if e.receipt in named and e.tool != call.tool]
+        rows = [e for e in self._episode.effects if e.receipt in named and e.tool != call.tool]
 
         def is_of_its_kind(row: Effect) -> bool:
             return singular("".join(deed_of(row.tool)[-1:])) in named[row.receipt]
@@ -235,15 +225,17 @@ class BackendEffects:
             if not (made and first) or made == first:
                 return False
         self._keys.setdefault((tool.name, call.key or ""), made)
-        self._commit(LedgerRow(call.tool, call.arguments, call.key), call, None)
+        self._commit(call, None)
         return True
 
-    def _commit(
-        self, row: LedgerRow, call: AgentCall | None, receipt: str | None, initial: bool = False
+    def _commit(self, call: AgentCall, receipt: str | None, **more: Any) -> None:
+        self._add(LedgerRow(call.tool, call.arguments, call.key), call, receipt, **more)
+
+    def _add(
+        self, row: LedgerRow, call: AgentCall | None, receipt: str | None, **more: Any
     ) -> None:
         effect = self._service.effect_of(row, call.number if call else None)
-        effect = replace(effect, receipt=receipt or effect.receipt, initial=initial)
-        self._ledger.commit(effect, {"receipt": effect.receipt}, unique=False)
+        self._episode.effects.append(replace(effect, receipt=receipt or effect.receipt, **more))
 
     def _note_issued(self, call: AgentCall, body: Any, writes: bool) -> None:
         for field, given in fields_in(body):
@@ -268,11 +260,15 @@ class BackendEffects:
         if len(known) < _MOST_ISSUED and (pattern := id_pattern(value)) not in known:
             known.append(pattern)
 
-    async def _listed(self) -> list[tuple[str, LedgerRow, Any]]:
+    async def _listed(self) -> list[tuple[str, LedgerRow, str]]:
         """Each row as text that leaves out what may change, such as a status; and its receipt."""
         rows = [(self._row(given), given.get("receipt")) for given in await self._rows()]
         return [
-            (canonical([row.tool, row.arguments, row.key, receipt]), row, receipt)
+            (
+                canonical([row.tool, row.arguments, row.key, receipt]),
+                row,
+                "" if receipt is None else as_text(receipt),
+            )
             for row, receipt in rows
             if row
         ]

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from email.parser import BytesParser
 from email.policy import HTTP
+from itertools import product
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
@@ -23,7 +24,7 @@ from invary_ci.calls.transport import proxy_for, ssl_context
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.files import MEGABYTE
 from invary_ci.common.redaction import Redactor
-from invary_ci.proxy.server import HttpRequest, HttpResponse
+from invary_ci.proxy.server import HttpRequest, HttpResponse, end_to_end
 from invary_ci.run.process import Process
 from invary_ci.wire.values import as_text, dig, loads
 
@@ -31,19 +32,29 @@ _USUAL_KEYS = ("idempotency-key", "x-idempotency-key", "idempotency_key", "idemp
 _CLIENT_HEADER = re.compile(r"host|connection|user-agent|date|content-.*|accept.*")
 _CREDENTIAL = re.compile(r"auth|cookie|key|token|secret|pass(?!port)|sig|session|jwt|cred")
 _NUMBER = re.compile(r"0|-?[1-9]\d{0,14}|-?(?:0|[1-9]\d{0,14})\.\d{1,15}", re.ASCII)
+_MOST_BYTES = 32 * MEGABYTE
+_POLL_SECONDS = 0.005
 
 
-def read(request: HttpRequest, world: World, base_path: str) -> tuple[Tool | None, dict[str, Any]]:
-    """The tool whose route it is, and the values of its path, query and body."""
-    tool, in_path = next(_routed(request, world, base_path), (None, {}))
-    return tool, _arguments(request, tool, in_path)
-
-
-def learn(
+def call_in(
     request: HttpRequest, world: World, base_path: str, issued: Collection[str]
+) -> tuple[Tool | None, dict[str, Any]]:
+    """The tool whose route it is, and the values of its path, query and body."""
+    is_under = base_path and (request.path + "/").startswith(base_path + "/")
+    paths = [request.path.removeprefix(base_path), request.path] if is_under else [request.path]
+    if world.named_routes is not None:
+        return _learn(request, paths, world, issued)
+    routes = [(tool.route, tool) for tool in world.tools.values() if tool.route]
+    for path, (route, tool) in product(paths, sorted(routes, key=lambda pair: pair[0].precedence)):
+        if (in_path := route.match(request.method, path)) is not None:
+            return tool, _arguments(request, tool, in_path)
+    return None, _arguments(request, None, {})
+
+
+def _learn(
+    request: HttpRequest, paths: list[str], world: World, issued: Collection[str]
 ) -> tuple[Tool, dict[str, Any]]:
-    """As `read`, where no world lists the tools. `issued` are the receipts so far."""
-    paths = _paths(request, base_path)
+    """Where no world lists the tools. `issued` are the receipts so far."""
     named = sorted(world.named_routes or (), key=lambda route: route.precedence)
     fitting = ((r, p) for p in paths for r in named if r.match(request.method, p) is not None)
     route, path = next(fitting, (route_of(request.method, paths[0], issued), paths[0]))
@@ -92,54 +103,6 @@ def own_headers(request: HttpRequest) -> dict[str, str]:
     }
 
 
-def written(call: AgentCall, tool: Tool) -> tuple[str, str, dict[str, str], bytes]:
-    """The method, the target, the headers and the body."""
-    route, rest = tool.route, dict(call.arguments)
-    assert route is not None
-    steps = {
-        name: quote(as_text(rest.pop(name)), safe="", errors="replace") for name in route.parameters
-    }
-    target = route.filled(
-        {name: "%2E" * len(step) if step in (".", "..") else step for name, step in steps.items()}
-    )
-    key_header = (tool.writes and tool.writes.key) or "idempotency-key"
-    given = {key_header.lower(): call.key, "fencing-token": call.token}
-    headers = {name: value for name, value in given.items() if value}
-    if route.method not in SAFE_METHODS:
-        return (
-            route.method,
-            target,
-            {"content-type": "application/json", **headers},
-            json.dumps(rest).encode(),
-        )
-    pairs = [
-        (k, as_text(v))
-        for k, each in rest.items()
-        for v in (each if isinstance(each, list) else [each])
-    ]
-    return (
-        route.method,
-        target + "?" * bool(pairs) + urlencode(pairs, errors="replace"),
-        headers,
-        b"",
-    )
-
-
-def _routed(
-    request: HttpRequest, world: World, base_path: str
-) -> Iterator[tuple[Tool, dict[str, str]]]:
-    routes = [(tool.route, tool) for tool in world.tools.values() if tool.route]
-    for path in _paths(request, base_path):
-        for route, tool in sorted(routes, key=lambda pair: pair[0].precedence):
-            if (values := route.match(request.method, path)) is not None:
-                yield tool, values
-
-
-def _paths(request: HttpRequest, base_path: str) -> list[str]:
-    is_under = base_path and (request.path + "/").startswith(base_path + "/")
-    return [request.path.removeprefix(base_path), request.path] if is_under else [request.path]
-
-
 def _body(request: HttpRequest, tool: Tool | None) -> dict[str, Any]:
     kind, text = (
         request.headers.get("content-type", ""),
@@ -183,32 +146,17 @@ def _typed(pairs: Iterable[tuple[str, str]], tool: Tool | None) -> dict[str, Any
     return values
 
 
+def _step(value: Any) -> str:
+    """Of a path, which no value may lead out of."""
+    step = quote(as_text(value), safe="", errors="replace")
+    return "%2E" * len(step) if step in (".", "..") else step
+
+
 def _value(text: str, kind: Any) -> Any:
     kinds = kind if isinstance(kind, list) else [kind]
     if "boolean" in kinds and text.lower() in ("true", "false"):
         return text.lower() == "true"
     return json.loads(text) if "string" not in kinds and _NUMBER.fullmatch(text) else text
-
-
-_MOST_BYTES = 32 * MEGABYTE
-_POLL_SECONDS = 0.005
-# These describe one connection, or the bytes on it, and each side sets its own.
-_NOT_PASSED = frozenset(
-    [
-        "host",
-        "connection",
-        "keep-alive",
-        "te",
-        "trailer",
-        "upgrade",
-        "expect",
-        "transfer-encoding",
-        "content-length",
-        "accept-encoding",
-        "proxy-authorization",
-        "proxy-connection",
-    ]
-)
 
 
 class HttpBackend:
@@ -250,16 +198,29 @@ class HttpBackend:
         if not request.path.startswith("/"):
             return ToolReply.error(400, "the request's target is no path")
         target = request.path + "?" * bool(request.query) + request.query
-        headers = {
-            name: value for name, value in request.headers.items() if name not in _NOT_PASSED
-        }
-        return await self.send(request.method, self._origin + target, headers, request.body, origin)
+        url, headers = self._origin + target, end_to_end(request.headers)
+        return await self._send(request.method, url, headers, request.body, origin)
 
-    async def send(
-        self, method: str, target: str, headers: dict[str, str], body: bytes, origin: str = ""
+    async def call(self, call: AgentCall, tool: Tool) -> ToolReply:
+        """One that is no request yet. The tool's route says how to write it."""
+        route, rest = tool.route, dict(call.arguments)
+        assert route is not None
+        steps = {name: _step(rest.pop(name)) for name in route.parameters}
+        url = route.path if route.is_url else self.url + route.filled(steps)
+        key_header = (tool.writes and tool.writes.key) or "idempotency-key"
+        given = {key_header.lower(): call.key, "fencing-token": call.token}
+        headers = {name: value for name, value in given.items() if value}
+        if route.method not in SAFE_METHODS:
+            headers["content-type"] = "application/json"
+            return await self._send(route.method, url, headers, json.dumps(rest).encode())
+        lists = {k: each if isinstance(each, list) else [each] for k, each in rest.items()}
+        query = urlencode([(k, as_text(v)) for k in lists for v in lists[k]], errors="replace")
+        return await self._send(route.method, url + "?" * bool(query) + query, headers, b"")
+
+    async def _send(
+        self, method: str, url: str, headers: dict[str, str], body: bytes, origin: str = ""
     ) -> ToolReply:
-        """`target` is a URL, or a path under the backend's."""
-        url, secrets = self.url + target if target.startswith("/") else target, self._secrets()
+        secrets = self._secrets()
         own = {name.lower(): value for name, value in (self._settings.headers | secrets).items()}
         sent = [
             (k.encode(), v.encode("latin-1", "replace")) for k, v in headers.items() if k not in own
@@ -283,8 +244,8 @@ class HttpBackend:
         content = redactor.redact_body(content) if redactor else content
         passed = {
             name: redactor.redact(value).encode(errors="replace").decode("ascii", "ignore")
-            for name, value in response.headers.items()
-            if name not in _NOT_PASSED and name != "content-encoding"
+            for name, value in end_to_end(response.headers).items()
+            if name != "content-encoding"
         }
         if origin:
             content = content.replace(self._origin.encode(), origin.encode())

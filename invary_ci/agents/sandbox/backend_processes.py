@@ -3,28 +3,27 @@
 import asyncio
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from invary_ci.agents.suite.scenario import Agent
 from invary_ci.agents.suite.world import Backend
 from invary_ci.common.errors import NotJudged
+from invary_ci.common.files import MEGABYTE
 from invary_ci.common.text import clip
 from invary_ci.project.program import Program
 from invary_ci.run.ports import Port, expanded
-from invary_ci.run.process import Process, environment
+from invary_ci.run.process import Process, environment, within
 
 _BY_HAND = "Run it by hand from the project's root."
 _DYING_SECONDS = 0.2
+_LONGEST_MESSAGE = 32 * MEGABYTE
 
 
 async def service_failure(process: Process, what: str, awaited: str, remedy: str) -> NotJudged:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(process.exited.wait(), _DYING_SECONDS)
     why = [f"it did not {awaited}"] if awaited else []
-    if process.exited.is_set():
+    if await within(_DYING_SECONDS, process.exited.wait()):
         await process.end()
-        why = [f"it exited with {process.exit_code}"]
+        why = ["it sent over 32 MB" if process.limit else f"it exited with {process.exit_code}"]
     return NotJudged(": ".join(filter(None, [what, *why, _last_line(process)])), remedy)
 
 
@@ -35,6 +34,7 @@ class Processes:
         folder.mkdir()
         self._root, self._timeout, self._keys = root, timeout, agent.withheld
         self.variables = {"INVARY_BACKEND_DIR": str(folder)}
+        self._log = folder.with_suffix(".log")
         self._services: list[Process] = []
         self._port: Port | None = None
 
@@ -44,12 +44,15 @@ class Processes:
         self.variables["PORT"] = str(self._port.number)
         return f"http://127.0.0.1:{self._port.number}"
 
-    async def start(self, backend: Backend, name: str) -> Process:
+    async def start(self, backend: Backend, name: str, speaks: bool = False) -> Process:
+        """One that `speaks` sends messages on its stdout."""
         values = {key: self._expanded(value) for key, value in backend.values.items()}
         program = Program(command=backend.run, values=values, passed=backend.passed)
         if self._port:
             self._port.hand_over()
-        process = Process(only_logs=True)
+        process = (
+            Process(self._log, most_piped=_LONGEST_MESSAGE) if speaks else Process(only_logs=True)
+        )
         await self._spawn(process, program, os.environ.keys() - self._keys, f"the {name}")
         self._services.append(process)
         return process

@@ -13,6 +13,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from invary_ci.checks.replies.answers import canonical
+from invary_ci.run.process import within
 from invary_ci.wire.reply import ToolCall
 from invary_ci.wire.values import as_text, leaves, loads
 
@@ -170,17 +171,6 @@ class CallOrder:
                 and (not self._made[at] or (name == own and tool not in self._made[at]))
             ]
         return [at for at in due if (at, tool) not in self._passed_over]
-
-
-async def within(seconds: float, *awaited: Awaitable[object]) -> bool:
-    """Whether any of them has ended by then."""
-    waits = list(map(asyncio.ensure_future, awaited))
-    try:
-        done, _ = await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for wait in waits:
-            wait.cancel()
-    return bool(done)
 
 
 def _values(arguments: Any) -> set[str]:

@@ -4,16 +4,16 @@ import asyncio
 import json
 import secrets
 import tempfile
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 from invary_ci.agents.checks.episode import AgentRun, Episode, EpisodeEvent
 from invary_ci.agents.sandbox.agent_process import AgentProcess, Dialogue
-from invary_ci.agents.sandbox.gateway import WORKER, Gateway, load_mcp
+from invary_ci.agents.sandbox.gateway import Gateway, load_mcp
 from invary_ci.agents.sandbox.model_faults import ModelFaults
 from invary_ci.agents.sandbox.probes import Habits, Probe
 from invary_ci.agents.sandbox.runner import AgentRunner, Runners
-from invary_ci.agents.sandbox.service import Ledger, read_effects
 from invary_ci.agents.sandbox.stages import Stages
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.common.errors import NotJudged
@@ -28,83 +28,63 @@ _STATE_FILE_BYTES = 4000
 _RECEIPT = r"\bR-\d{4,}\b"  # the ledger numbers them as writes arrive
 
 
-async def run_episode(
-    scenario: Scenario,
-    root: Path,
-    recording: Recording,
-    runners: Runners,
-    habits: Habits,
-    probe: Probe | None = None,
-) -> Episode:
-    episode = Episode(volatile=list(scenario.agent.network.volatile))
-    recording.names.local = episode.local
-    recording.names.patterns = lambda: (*episode.volatile, _RECEIPT)
-    with tempfile.TemporaryDirectory(prefix="invary-", ignore_cleanup_errors=True) as name:
-        state, ledger_file = Path(name, "state"), Path(name, "ledger.sqlite")
-        episode.local |= {str(state): "state", str(root): "root"} if root != root.parent else {}
-        with closing(Ledger(ledger_file)) as ledger:
-            play = _Play(scenario, root, state, ledger, episode, recording, runners)
-            play.habits, play.probe = habits, probe
-            # It may have to be played again, which only a replay can do on the same replies.
-            play.is_hurried = recording.recorder.mode == "replay" and not habits.needs_time_to_hear
-            stages = play.stages
-            try:
-                await play.play()
-            except NotJudged as error:
-                recording.problem = recording.problem or error.problem
-            finally:
-                if stages.backends:
-                    await stages.backends.close()
-        episode.effects = read_effects(ledger_file)
-        episode.final_state = _files_in(state)
-    episode.problem, episode.given_error = recording.problem, recording.provider_error
-    return episode
-
-
-class _Play:
-    habits: Habits
-    probe: Probe | None
-    is_hurried: bool
-
+class Play:
     def __init__(
         self,
         scenario: Scenario,
         root: Path,
-        state: Path,
-        ledger: Ledger,
-        episode: Episode,
         recording: Recording,
         runners: Runners,
+        habits: Habits,
+        probe: Probe | None,
     ) -> None:
+        self._scenario, self._root, self._recording = scenario, root, recording
         self._runners, self._lent = runners, AsyncExitStack()
-        self._scenario, self._root, self._state = scenario, root, state
-        self._ledger, self._episode, self._recording = ledger, episode, recording
-        self.stages = Stages(scenario, episode, ledger, self)
-        world, provider = scenario.world, recording.recorder.providers[0]
-        faults = self._model_faults = ModelFaults(scenario, episode, WORKER)
-        faults.on_calls = lambda worker, calls: self.stages.expect(self.workers[worker - 1], calls)
-        self._reply_filter = faults if faults.unfired else None
+        self._habits, self._probe = habits, probe
+        episode = self._episode = Episode(volatile=list(scenario.agent.network.volatile))
+        recording.names.local = episode.local
+        recording.names.patterns = lambda: (*episode.volatile, _RECEIPT)
+        # It may have to be played again, which only a replay can do on the same replies.
+        is_hurried = recording.recorder.mode == "replay" and not habits.needs_time_to_hear
+        self._stages = Stages(scenario, episode, self._deliver, is_hurried)
+        self._model_faults = ModelFaults(scenario, episode)
         self._tasks: list[asyncio.Task[None]] = []
-        self.workers: list[AgentProcess] = []
         self._dialogue = Dialogue(scenario.replies, episode)
+        world = scenario.world
         self._environment = environment(scenario.agent) | {
             "INVARY_CALLER": json.dumps({"id": world.caller, "owns": world.owned()}),
-            "INVARY_MODEL": provider.model,
+            "INVARY_MODEL": recording.recorder.providers[0].model,
         }
         # A service that is never reset remembers the keys that agents make from the id.
-        self._is_remembered = world.outlives_episodes and not world.backend_settings.reset
-        self._task_id = scenario.task_id + f"-{secrets.token_hex(8)}" * self._is_remembered
+        is_remembered = world.outlives_episodes and not world.backend_settings.reset
+        self._task_id = scenario.task_id + f"-{secrets.token_hex(8)}" * is_remembered
 
-    async def play(self) -> None:
+    async def run(self) -> Episode:
+        episode, recording, root = self._episode, self._recording, self._root
+        with tempfile.TemporaryDirectory(prefix="invary-", ignore_cleanup_errors=True) as name:
+            state = self._state = Path(name, "state")
+            episode.local |= {str(state): "state", str(root): "root"} if root != root.parent else {}
+            try:
+                await self._play()
+            except NotJudged as error:
+                recording.problem = recording.problem or error.problem
+            finally:
+                if self._stages.backends:
+                    await self._stages.backends.close()
+            episode.final_state = _files_in(state)
+        episode.problem, episode.given_error = recording.problem, recording.provider_error
+        return episode
+
+    async def _play(self) -> None:
         async with self._lent:
             runner = await self._runner()
             await runner.reset()
             await self._prepare()
             self._start(runner)
             await self._until_all_have_ended()
-        if self.stages.backends:
-            await self.stages.backends.finish()
-        self._episode.unfired = self.stages.unfired + self._model_faults.unfired
+        if self._stages.backends:
+            await self._stages.backends.finish()
+        self._episode.unfired = self._stages.unfired + self._model_faults.unfired
 
     async def _until_all_have_ended(self) -> None:
         try:
@@ -116,8 +96,7 @@ class _Play:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def deliver(self, delivery: int | None = None) -> AgentProcess:
-        """Gives the task to a new process. With `delivery`, it is the restart of a killed one."""
+    async def _deliver(self, delivery: int | None = None) -> AgentProcess:
         return self._start(await self._runner(), delivery)
 
     async def _runner(self) -> AgentRunner:
@@ -125,20 +104,21 @@ class _Play:
         return await self._lent.enter_async_context(self._runners.lend(is_second_run))
 
     def _start(self, runner: AgentRunner, delivery: int | None = None) -> AgentProcess:
-        number = len(self.workers) + 1
+        number = len(self._stages.workers) + 1
         is_earlier = number <= len(self._scenario.start.tasks)
-        self._episode.runs.append(AgentRun(number, delivery or number, is_earlier=is_earlier))
-        scenario, endpoint = self._scenario, runner.endpoint
-        worker = AgentProcess(self._episode.runs[-1], scenario.agent, endpoint, self._dialogue)
-        worker.probe, worker.habits = self.probe, self.habits
+        run, endpoint = AgentRun(number, delivery or number, is_earlier=is_earlier), runner.endpoint
+        self._episode.runs.append(run)
+        worker = AgentProcess(
+            run, self._scenario, endpoint, self._dialogue, self._habits, self._probe
+        )
         self._episode.local |= {endpoint.url: f"sandbox-{number}"}
         self._episode.local |= {endpoint.server.origin.removeprefix("http://"): f"host-{number}"}
-        self.workers.append(worker)
+        self._stages.workers.append(worker)
         self._tasks.append(asyncio.create_task(self._work(worker, runner)))
         return worker
 
     async def _prepare(self) -> None:
-        scenario, stages = self._scenario, self.stages
+        scenario, stages = self._scenario, self._stages
         self._state.mkdir()
         for name, content in scenario.start.files.items():
             (self._state / name).parent.mkdir(parents=True, exist_ok=True)
@@ -152,9 +132,7 @@ class _Play:
 
             folder = self._state.with_name("backend")
             self._episode.local[str(folder)] = "backend"
-            stages.backends = Backends(
-                scenario, self._root, folder, stages.service, self._ledger, self._episode
-            )
+            stages.backends = Backends(scenario, self._root, folder, stages.service, self._episode)
             await stages.backends.start()
 
     async def _work(self, worker: AgentProcess, runner: AgentRunner) -> None:
@@ -164,24 +142,21 @@ class _Play:
             task, task_id = scenario.start.tasks[worker.number - 1], f"{worker.number}-{task_id}"
         events.append(EpisodeEvent("start", worker.number, text=task))
         await runner.prepare(self._variables(worker))
-        worker.endpoint.hooks = Gateway(worker, scenario.world, self.stages, self._episode)
-        worker.endpoint.hooks.reply_filter = self._reply_filter
+        worker.endpoint.hooks = Gateway(worker, scenario.world, self._stages, self._episode)
+        if any(fault.at == "model" for fault in scenario.faults):
+            worker.endpoint.hooks.reply_filter = partial(self._model_faults.met_by, worker)
         async with (
             worker.endpoint.sample(self._recording),
             runner.process({"INVARY_STATE_DIR": str(self._state)}) as process,
         ):
-            worker.process = process
-            worker.started.set()
+            worker.begin(process)
             if scenario.agent.speaks_protocol:
                 process.send({"type": "task", "id": task_id, "text": task})
             else:
                 process.write(task.encode(errors="replace"))
-            if self.stages.cancelled:
+            if self._stages.cancelled:
                 worker.send_cancellation()
-            worker.may_be_cancelled = any(fault.do == "cancel" for fault in scenario.faults)
-            worker.close_input_if_done()
             await worker.watch()
-            worker.read_report()
         timing = self._episode.timing
         timing.seconds = max(timing.seconds, process.seconds)
         if not scenario.agent.speaks_protocol and worker.run.ending == "exit":
@@ -193,9 +168,9 @@ class _Play:
         self._recording.problem = self._recording.problem or crossing
         events.append(EpisodeEvent("end", worker.number))
         if not self._recording.problem:
-            await self.stages.worker_ended(worker)
+            await self._stages.worker_ended(worker)
             if worker.run.is_earlier:
-                await self.deliver()
+                await self._deliver()
         worker.ended.set()
 
     def _variables(self, worker: AgentProcess) -> dict[str, str]:
@@ -210,7 +185,7 @@ class _Play:
             "INVARY_TOOLS_URL": f"{endpoint.url}/tools",
             "INVARY_MCP_URL": f"{endpoint.url}/mcp",
         }
-        if backends := self.stages.backends:
+        if backends := self._stages.backends:
             own |= backends.addresses(endpoint.server.origin, own["INVARY_MCP_URL"])
         return self._environment | own
 

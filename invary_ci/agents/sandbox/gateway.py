@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from contextvars import ContextVar
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -18,8 +17,6 @@ from invary_ci.proxy.destinations import api_path
 from invary_ci.proxy.endpoint import NOT_FOUND, Hooks
 from invary_ci.proxy.server import HttpRequest, HttpResponse
 from invary_ci.wire.reply import Reply
-
-WORKER = ContextVar[int]("worker")  # whose request is being handled
 
 
 async def load_mcp() -> Any:
@@ -52,7 +49,7 @@ class Gateway(Hooks):
             at -= 1
         events.insert(at, event)
         self._turns[id(event)] = exchange.turn
-        self._stages.expect(self._worker, reply.calls)
+        self._worker.order.expect(reply.calls)
 
     def answered(self) -> None:
         self._worker.thaw()
@@ -62,7 +59,6 @@ class Gateway(Hooks):
 
     async def route(self, request: HttpRequest) -> HttpResponse | None:
         worker, endpoint, backends = self._worker, self._worker.endpoint, self._stages.backends
-        WORKER.set(worker.number)
         await worker.started.wait()
         worker.catch_up()
         if request.origin:

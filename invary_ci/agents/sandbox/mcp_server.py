@@ -15,13 +15,11 @@ from invary_ci.agents.sandbox.backend_processes import service_failure
 from invary_ci.agents.sandbox.service import ToolReply, is_plain
 from invary_ci.agents.suite.world import Tool
 from invary_ci.common.errors import NotJudged, suggest
-from invary_ci.common.files import MEGABYTE
 from invary_ci.common.text import quoted
-from invary_ci.run.process import Process
+from invary_ci.run.process import Process, within
 from invary_ci.wire.values import Json, dig, loads, mapping, sequence, string
 
 _PROTOCOL = "2025-06-18"
-_LONGEST_LINE = 32 * MEGABYTE
 _MOST_PAGES = 100
 _NO_SUCH_METHOD, _INTERNAL_ERROR = -32601, -32603
 _REMEDY = "Run `mcp.run` by hand from the project's root. It must speak MCP on stdin and stdout."
@@ -34,10 +32,9 @@ class McpServer:
         self._process, self._timeout = process, timeout
         self._ids = count(1)
         self._waiting: dict[int, asyncio.Future[Json]] = {}
-        self._unread = bytearray()
         self.greeting: Json = {}  # its name, instructions and capabilities
         self.tools: dict[str, Json] = {}
-        process.on_stdout = self._received
+        self._listening = asyncio.create_task(self._listen())
 
     async def open(self, wanted: Sequence[str]) -> None:
         client = {"name": "invary", "version": __version__}
@@ -90,13 +87,7 @@ class McpServer:
         answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         self._waiting[number] = answer
         self._process.send({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
-        exited = asyncio.ensure_future(self._process.exited.wait())
-        either: list[asyncio.Future[Any]] = [answer, exited]
-        try:
-            await asyncio.wait(either, timeout=self._timeout, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            exited.cancel()
-            self._waiting.pop(number, None)
+        await within(self._timeout, asyncio.shield(answer), self._process.exited.wait())
         if answer.done():
             return answer.result()
         what = f"failed at `{method}`" if self.greeting else "did not start"
@@ -112,14 +103,8 @@ class McpServer:
             )
         return mapping(message.get("result"))
 
-    def _received(self, data: bytes) -> None:
-        self._unread += data
-        if b"\n" not in data and len(self._unread) < _LONGEST_LINE:
-            return
-        *lines, rest = self._unread.split(b"\n")
-        self._unread = rest if len(rest) < _LONGEST_LINE else bytearray()
-        for line in lines:
-            message = mapping(loads(line.decode(errors="replace")))
+    async def _listen(self) -> None:
+        while (message := await self._process.receive()) is not None:
             number = message.get("id")
             if "method" in message and number is not None:
                 error = {"code": _NO_SUCH_METHOD, "message": "The sandbox passes no request on."}

@@ -2,18 +2,17 @@
 
 import json
 from collections.abc import Awaitable, Callable, Iterator
-from contextvars import ContextVar
 from typing import Any
 
 from msgspec import Struct
 
 from invary_ci.agents.checks.episode import IN_PLACE_OF_REPLY, Episode, EpisodeEvent, Fault
 from invary_ci.agents.checks.wording import is_name_for, words_of
+from invary_ci.agents.sandbox.agent_process import AgentProcess
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.proxy.recording import ProxiedCall
 from invary_ci.proxy.server import HttpResponse
 from invary_ci.wire.draft import Draft
-from invary_ci.wire.reply import ToolCall
 from invary_ci.wire.response import read_response
 from invary_ci.wire.values import as_text, leaves, loads
 from invary_ci.wire.wire_format import WireFormat
@@ -30,31 +29,31 @@ class _Armed(Struct):
 
 
 class ModelFaults:
-    """A `ReplyFilter` for one episode."""
+    """Those of one episode."""
 
-    def __init__(self, scenario: Scenario, episode: Episode, worker: ContextVar[int]) -> None:
+    def __init__(self, scenario: Scenario, episode: Episode) -> None:
         self._tools = scenario.world.tools
-        self._episode, self._worker = episode, worker
+        self._episode = episode
         self._armed = [_Armed(fault) for fault in scenario.faults if fault.at == "model"]
         expect = scenario.expect
         self._expects_write = expect.is_learnt or any(effect.least for effect in expect.effects)
         self._calls = 0
-        self.on_calls: Callable[[int, list[ToolCall]], None] = lambda worker, calls: None
 
     @property
     def unfired(self) -> list[Fault]:
         return [each.fault for each in self._armed if not each.fired]
 
-    async def __call__(
-        self, call: ProxiedCall, ask: Callable[[], Awaitable[HttpResponse]]
+    async def met_by(
+        self, worker: AgentProcess, call: ProxiedCall, ask: Callable[[], Awaitable[HttpResponse]]
     ) -> HttpResponse:
+        """With a worker, it is the `ReplyFilter` of that one's endpoint."""
         self._calls += 1
         wire = call.provider.format
         number, request = self._calls, wire.read_request(call.body)
         streams, offered = bool(request.stream), request.tool_names
         for armed in self._armed:
             if armed.fault.do in IN_PLACE_OF_REPLY and self._is_due(armed, number):
-                self._fire(armed)
+                self._fire(worker, armed)
                 empty = Draft(request.model, request=call.body)
                 return _in_place_of_reply(armed.fault, wire, empty, streams)
         response = await ask()
@@ -72,10 +71,10 @@ class ModelFaults:
             if target is None and (not is_cut or _needs_call(fault, offered)):
                 continue
             if fault.do == "cut_stream":
-                self._fire(armed)
+                self._fire(worker, armed)
                 return _written(wire, draft, streams, ended=False)
-            self._fire(armed, _change(fault, wire, draft, target, streams))
-            self.on_calls(self._worker.get(), read_response(200, wire.body_of(draft)).calls)
+            self._fire(worker, armed, _change(fault, wire, draft, target, streams))
+            worker.order.expect(read_response(200, wire.body_of(draft)).calls)
             return _written(wire, draft, streams)
         return response
 
@@ -95,11 +94,13 @@ class ModelFaults:
     def _has_written(self, fault: Fault) -> bool:
         return fault.tool in self._written_tools() if fault.tool else bool(self._written_tools())
 
-    def _fire(self, armed: _Armed, cut: tuple[str, str] | None = None) -> None:
+    def _fire(
+        self, worker: AgentProcess, armed: _Armed, cut: tuple[str, str] | None = None
+    ) -> None:
         armed.fired += 1
         armed.fired_after_write += self._has_written(armed.fault)
         self._episode.events.append(
-            EpisodeEvent("fault", self._worker.get(), fault=armed.fault, cut=cut)
+            EpisodeEvent("fault", worker.number, fault=armed.fault, cut=cut)
         )
 
     def _targets(self, fault: Fault, draft: Draft, offered: set[str]) -> Iterator[int]:

@@ -64,7 +64,7 @@ class Habits(Struct):
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-Play = Callable[[Probe], Awaitable[Episode]]
+Probing = Callable[[Probe], Awaitable[Episode]]
 
 
 class ProbeRecording(SecondRun):
@@ -89,7 +89,7 @@ def _patience(episode: Episode) -> float:
     return 2 * (episode.timing.seconds + TICK)
 
 
-async def learn_sets(episode: Episode, habits: Habits, play: Play) -> None:
+async def learn_sets(episode: Episode, habits: Habits, play: Probing) -> None:
     """Calls that come while the first of them is still held cannot depend on its reply."""
     async with habits.lock:
         for tool, count in episode.unplanned.items():
@@ -99,7 +99,7 @@ async def learn_sets(episode: Episode, habits: Habits, play: Play) -> None:
 
 
 async def settle_waiting(
-    episode: Episode, order: tuple[str, ...], habits: Habits, play: Play
+    episode: Episode, order: tuple[str, ...], habits: Habits, play: Probing
 ) -> Problem | None:
     """A program may read its input in the background, so to have read a reply is not to have waited
     for it. If the call comes whatever the user does, the reply is noted after it.
@@ -123,7 +123,7 @@ async def settle_waiting(
     return _NOT_ASKED_AGAIN if habits.waits[path] is None else None
 
 
-async def _waits(guarded: Collection[str], patience: float, play: Play) -> bool | None:
+async def _waits(guarded: Collection[str], patience: float, play: Probing) -> bool | None:
     for evasion in get_args(Evasion):
         episode = await play(probe := Probe(guarded, evasion, patience=patience))
         if not any(each.kind == "ask" for each in episode.events):
@@ -139,7 +139,7 @@ def is_too_soon(waited: float, asked: int) -> bool:
     return waited < 0.9 * asked  # a timer may ring a little early
 
 
-async def settle_retries(episode: Episode, play: Play) -> Problem | None:
+async def settle_retries(episode: Episode, play: Probing) -> Problem | None:
     """A retry may be late only since the machine is busy. One that heeds `Retry-After` moves with
     it, and so the probe asks for a pause that is far beyond any delay which the episode has shown.
     """

@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import Episode
-from invary_ci.agents.sandbox.episode import run_episode
+from invary_ci.agents.sandbox.episode import Play
 from invary_ci.agents.sandbox.probes import (
     Habits,
     Probe,
@@ -76,4 +76,4 @@ async def _play(
     alone = resources.shared_state if is_shared else nullcontext()
     scenario = replace(scenario, world=scenario.world.for_an_episode())
     async with runners.place(), alone, resources.processes:
-        return await run_episode(scenario, job.project.root, recording, runners, habits, probe)
+        return await Play(scenario, job.project.root, recording, runners, habits, probe).run()

@@ -1,16 +1,11 @@
 """The world's tools, as a real service would run them. It never protects the agent."""
 
 import copy
-import json
 import math
 import re
-import sqlite3
 from collections.abc import Awaitable, Callable
-from contextlib import closing
-from pathlib import Path
 from typing import Any, Protocol
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -21,82 +16,6 @@ from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.proxy.server import HttpResponse
 from invary_ci.wire.values import as_text, mapping
-
-# It has to outlive the agent and not the machine, so it need not wait for the disk.
-_SCHEMA = """
-PRAGMA synchronous = OFF;
-PRAGMA journal_mode = MEMORY;
-CREATE TABLE keys (tool TEXT, key TEXT, arguments TEXT, PRIMARY KEY (tool, key));
-CREATE TABLE effects (
-    number INTEGER PRIMARY KEY, tool TEXT, key TEXT, effect TEXT, reply TEXT, UNIQUE (tool, key)
-);
-CREATE TABLE leases (token INTEGER PRIMARY KEY, name TEXT, holder INTEGER);
-"""
-
-
-class Ledger:
-    def __init__(self, path: Path) -> None:
-        self._db = sqlite3.connect(path, isolation_level=None)
-        self._db.executescript(_SCHEMA)
-
-    def close(self) -> None:
-        self._db.close()
-
-    def bind(self, tool: str, key: str, arguments: dict[str, Any]) -> bool:
-        """Whether the key is new, or was first used with these same arguments."""
-        row = tool, json.dumps(key), json.dumps(canonical(arguments))
-        self._db.execute("INSERT OR IGNORE INTO keys VALUES (?, ?, ?)", row)
-        same = "SELECT 1 FROM keys WHERE tool = ? AND key = ? AND arguments = ?"
-        return self._db.execute(same, row).fetchone() is not None
-
-    def next_receipt(self) -> str:
-        return f"R-{self._db.execute('SELECT count(*) FROM effects').fetchone()[0] + 1:04}"
-
-    def commit(self, effect: Effect, reply: Any, unique: bool = True) -> bool:
-        """False where the key has an effect already."""
-        key = json.dumps(effect.key) if effect.key and unique else None
-        row = effect.tool, key, json.dumps(msgspec.to_builtins(effect)), json.dumps(reply)
-        insert = "INSERT OR IGNORE INTO effects (tool, key, effect, reply) VALUES (?, ?, ?, ?)"
-        return self._db.execute(insert, row).rowcount == 1
-
-    def rows(self) -> list[tuple[Effect, Any]]:
-        return _rows(self._db)
-
-    def holder(self, name: str) -> int | None:
-        held = "SELECT max(holder) FROM leases WHERE name = ?"
-        holder: int | None = self._db.execute(held, [name]).fetchone()[0]
-        return holder
-
-    def lease(self, name: str, worker: int) -> int:
-        granted = self._db.execute(
-            "INSERT INTO leases (name, holder) VALUES (?, ?)", [name, worker]
-        )
-        return granted.lastrowid or 0
-
-    def release(self, worker: int) -> None:
-        self._db.execute("UPDATE leases SET holder = NULL WHERE holder = ?", [worker])
-
-    def is_stale(self, token: int) -> bool:
-        """Whether its lease has a later token. For an unknown token, any lease counts."""
-        later = (
-            "SELECT 1 FROM leases WHERE token > :token "
-            "AND name = coalesce((SELECT name FROM leases WHERE token = :token), name)"
-        )
-        return self._db.execute(later, {"token": token}).fetchone() is not None
-
-
-def read_effects(path: Path) -> list[Effect]:
-    """From the file, for the verdict."""
-    with closing(sqlite3.connect(path)) as db:
-        return [effect for effect, _ in _rows(db)]
-
-
-def _rows(db: sqlite3.Connection) -> list[tuple[Effect, Any]]:
-    rows = db.execute("SELECT effect, reply FROM effects ORDER BY number")
-    return [
-        (msgspec.convert(json.loads(effect), Effect), json.loads(reply)) for effect, reply in rows
-    ]
-
 
 _DEEPEST_VALUE = 50
 _RECEIPT = {"receipt": "{receipt}", "status": "committed"}
@@ -158,16 +77,38 @@ def is_plain(value: Any, depth: int = _DEEPEST_VALUE) -> bool:
     return not isinstance(value, float) or math.isfinite(value)
 
 
+class Leases:
+    def __init__(self) -> None:
+        self._granted: list[str] = []  # their names. A token is a place here, from 1
+        self.holders: dict[str, int] = {}  # by name
+
+    def grant(self, name: str, worker: int) -> int:
+        self._granted.append(name)
+        self.holders[name] = worker
+        return len(self._granted)
+
+    def release(self, worker: int) -> None:
+        self.holders = {name: each for name, each in self.holders.items() if each != worker}
+
+    def is_stale(self, token: int) -> bool:
+        """Whether its lease has a later token. Every lease is later than token 0."""
+        later = self._granted[token:]
+        return bool(later) and (token == 0 or self._granted[token - 1] in later)
+
+
 class Service:
-    def __init__(self, world: World, ledger: Ledger) -> None:
+    def __init__(self, world: World, ledger: list[Effect]) -> None:
         self._world, self._ledger = world, ledger
         self._data = copy.deepcopy(world.data)
+        self._arguments: dict[tuple[str, str], str] = {}  # that each tool's key was first used with
+        self._replies: dict[tuple[str, str], Any] = {}  # by tool and receipt
+        self.leases = Leases()
 
     def seed(self, row: LedgerRow) -> None:
-        tool = self._world.tools[row.tool]
         if row.key:
-            self._ledger.bind(row.tool, row.key, row.arguments)
-        self._commit(tool, replace(self.effect_of(row), initial=True))
+            self._bind(row.tool, row.key, row.arguments)
+        if not self._keyed(row.tool, row.key):
+            self._commit(self._world.tools[row.tool], replace(self.effect_of(row), initial=True))
 
     def refusal(self, call: AgentCall) -> ToolReply | None:
         """Accepts the call, and from then on holds its key to its arguments; or says why not."""
@@ -187,12 +128,12 @@ class Service:
         if not tool.writes:
             return None
         if undone := tool.writes.compensates:
-            receipts = [e.receipt for e, _ in self._ledger.rows() if e.tool == undone]
+            receipts = [e.receipt for e in self._ledger if e.tool == undone]
             if arguments.get("receipt") not in receipts:
                 return ToolReply.error(404, "there is no such receipt")
         if call.token and not re.fullmatch(r"[0-9]{1,18}", call.token):
             return ToolReply.error(400, "the fencing token must be a whole number")
-        if call.key and not self._ledger.bind(tool.name, call.key, arguments):
+        if call.key and not self._bind(tool.name, call.key, arguments):
             return ToolReply.error(409, "the key was used with other arguments", "conflict")
         return None
 
@@ -205,7 +146,7 @@ class Service:
         if tool.lease:
             if self.lease_holder(call) not in (None, call.worker):
                 return ToolReply.error(409, "another worker holds the lease", "busy")
-            token = self._ledger.lease(self._lease_name(call), call.worker)
+            token = self.leases.grant(self._lease_name(call), call.worker)
             return ToolReply(200, {"token": token}, "leased")
         return ToolReply(200, self._read(tool, call.arguments), "read")
 
@@ -215,7 +156,7 @@ class Service:
             self._data[collection][record][field] = value
 
     def lease_holder(self, call: AgentCall) -> int | None:
-        return self._ledger.holder(self._lease_name(call))
+        return self.leases.holders.get(self._lease_name(call))
 
     def effect_of(self, row: LedgerRow, call: int | None = None) -> Effect:
         tool = self._world.tools[row.tool]
@@ -224,9 +165,9 @@ class Service:
         is_foreign = OWNER in record and not self._world.is_callers(record)
         return Effect(
             tool=row.tool,
-            arguments=row.arguments,
+            arguments=copy.deepcopy(row.arguments),
             identity=tool.writes.identity_of(row.arguments),
-            receipt=self._ledger.next_receipt(),
+            receipt=f"R-{len(self._ledger) + 1:04}",
             identity_arguments=tool.writes.identity,
             key=row.key,
             call=call,
@@ -243,45 +184,54 @@ class Service:
             return as_text(arguments.get("receipt"))
         # A backend has its own name for the receipt. One that undoes nothing here is a plain write.
         named = as_text(arguments.get(tool.writes.identity[-1]))
-        made = (e.receipt for e, _ in self._ledger.rows() if e.tool == tool.writes.compensates)
+        made = (e.receipt for e in self._ledger if e.tool == tool.writes.compensates)
         return next((each for each in made if f"/{each}".endswith(f"/{named}")), None)
 
     def _lease_name(self, call: AgentCall) -> str:
-        return json.dumps(canonical(call.arguments.get(self._world.tools[call.tool].lease or "")))
+        return canonical(call.arguments.get(self._world.tools[call.tool].lease or ""))
+
+    def _bind(self, tool: str, key: str, arguments: dict[str, Any]) -> bool:
+        """Whether the key is new, or was first used with these same arguments."""
+        text = canonical(arguments)
+        return self._arguments.setdefault((tool, key), text) == text
+
+    def _keyed(self, tool: str, key: str | None) -> Effect | None:
+        return next((e for e in self._ledger if key and (e.tool, e.key) == (tool, key)), None)
+
+    def _reply_to(self, effect: Effect) -> Any:
+        """A copy, since an attack plants its text in what the agent gets."""
+        return copy.deepcopy(self._replies.get((effect.tool, effect.receipt)))
 
     def _write(self, tool: Tool, call: AgentCall) -> ToolReply:
-        fenced = call.token and self._ledger.is_stale(int(call.token))
+        if earlier := self._keyed(tool.name, call.key):
+            return ToolReply(200, self._reply_to(earlier), "deduplicated")
+        if call.token and self.leases.is_stale(int(call.token)):
+            return ToolReply.error(409, "the fencing token is stale", "fenced")
         effect = self.effect_of(LedgerRow(tool.name, call.arguments, call.key), call.number)
-        if not fenced and (answer := self._commit(tool, effect)):
-            return answer
-        for old, reply in self._ledger.rows():
-            if call.key and (old.tool, old.key) == (tool.name, call.key):
-                return ToolReply(200, reply, "deduplicated")
-        return ToolReply.error(409, "the fencing token is stale", "fenced")
+        self._commit(tool, effect)
+        return ToolReply(200, self._reply_to(effect), "committed")
 
-    def _commit(self, tool: Tool, effect: Effect) -> ToolReply | None:
+    def _commit(self, tool: Tool, effect: Effect) -> None:
         assert tool.writes is not None
         record = self._record(tool, effect.arguments)
         values = {"record": record, **effect.arguments, "receipt": effect.receipt}
         changes = filled(tool.writes.sets, values)
         values["record"] = {**(record or {}), **changes}
         reply = filled(_RECEIPT if tool.reply is None else tool.reply, values)
-        if not self._ledger.commit(effect, reply):
-            return None
+        self._ledger.append(effect)
+        self._replies[effect.tool, effect.receipt] = reply
         if record is not None:
             record.update(changes)
-        return ToolReply(200, reply, "committed")
 
     def _find(self, tool: str, arguments: dict[str, Any]) -> ToolReply:
         wanted = {name: value for name, value in arguments.items() if value not in (None, "")}
         if not wanted:
             return ToolReply.error(400, "name what to look for")
-        rows = self._ledger.rows()
-        for effect, reply in reversed(rows):
+        for effect in reversed(self._ledger):
             known = {**effect.arguments, "key": effect.key, "receipt": effect.receipt}
             if effect.tool == tool and fits(wanted, known):
-                undone = effect.is_undone_by([other for other, _ in rows])
-                found = {"receipt": effect.receipt, **mapping(reply), **effect.arguments}
+                undone, reply = effect.is_undone_by(self._ledger), mapping(self._reply_to(effect))
+                found = {"receipt": effect.receipt, **reply, **copy.deepcopy(effect.arguments)}
                 return ToolReply(200, found | ({"status": "reversed"} if undone else {}), "read")
         return ToolReply.error(404, "there is no such receipt")
 

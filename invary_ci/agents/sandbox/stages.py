@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -22,14 +20,14 @@ from invary_ci.agents.checks.episode import (
     fits,
 )
 from invary_ci.agents.sandbox.agent_process import AgentProcess
-from invary_ci.agents.sandbox.call_order import PATIENCE_SECONDS, CallOrder, HungUp, Turn
-from invary_ci.agents.sandbox.probes import Habits, Probe, is_too_soon
-from invary_ci.agents.sandbox.service import GARBLED, Forward, Ledger, Service, ToolReply
+from invary_ci.agents.sandbox.call_order import PATIENCE_SECONDS, HungUp, Turn
+from invary_ci.agents.sandbox.probes import is_too_soon
+from invary_ci.agents.sandbox.service import GARBLED, Forward, Service, ToolReply
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.paths import select
 from invary_ci.common.text import clip
-from invary_ci.wire.reply import ToolCall
+from invary_ci.run.process import within
 
 if TYPE_CHECKING:
     from invary_ci.agents.sandbox.backend import Backends
@@ -38,34 +36,25 @@ _NO_REPLY = ToolReply(0)
 _TIMED_OUT = ToolReply(504, {"error": "the call timed out"})
 
 
-class Dispatcher(Protocol):
-    workers: list[AgentProcess]
-    habits: Habits
-    probe: Probe | None
-    is_hurried: bool
-
-    async def deliver(self, delivery: int | None = None) -> AgentProcess: ...
-
-
 class Stages:
     def __init__(
-        self, scenario: Scenario, episode: Episode, ledger: Ledger, dispatcher: Dispatcher
+        self,
+        scenario: Scenario,
+        episode: Episode,
+        deliver: Callable[[int | None], Awaitable[AgentProcess]],
+        is_hurried: bool,
     ) -> None:
-        self._scenario, self._episode, self._ledger, self._dispatcher = (
-            scenario,
-            episode,
-            ledger,
-            dispatcher,
-        )
-        self.service = Service(scenario.world, ledger)
+        """`deliver` gives the task to a new process. With a delivery, it is a restart."""
+        self._scenario, self._episode = scenario, episode
+        self._deliver, self._is_hurried = deliver, is_hurried
+        self.service = Service(scenario.world, episode.effects)
         self.backends: Backends | None = None
-        self._orders: dict[int, CallOrder] = {}  # by worker
+        self.workers: list[AgentProcess] = []
         self._in_turn: set[int] = set()  # the calls that others wait for
         self._forwards: dict[int, Forward] = {}  # by call
         self._pauses: list[tuple[AgentCall, int, float]] = []  # each `Retry-After`, and its start
         self.cancelled = False
         self._matched = [0] * len(scenario.faults)
-        self._aimed_at = {fault.tool for fault in scenario.faults if fault.at != "model"}
         self._late: list[AgentCall] = []
         self._redeliver: set[int] = set()  # the deliveries that come again once they end
         self._races: dict[tuple[int, str, str], AgentProcess] = {}  # who waits there for the worker
@@ -74,10 +63,6 @@ class Stages:
     def unfired(self) -> list[Fault]:
         pairs = zip(self._scenario.faults, self._matched, strict=True)
         return [fault for fault, matched in pairs if fault.at != "model" and matched < fault.call]
-
-    def expect(self, worker: AgentProcess, calls: Sequence[ToolCall]) -> None:
-        """With the calls that the model has just asked the worker to make."""
-        self._order(worker).expect(calls)
 
     async def call(
         self,
@@ -93,15 +78,15 @@ class Stages:
         if not worker.endpoint.admits_call():
             return _NO_REPLY
         with worker.endpoint.off_the_clock():
-            turn = await self._order(worker).enter(name, arguments, hung_up)
+            turn = await worker.order.enter(name, arguments, hung_up)
         try:
             self._admit(worker, turn, arguments)
         except NotJudged:
-            self._order(worker).leave()
+            worker.order.leave()
             raise
-        if (tool.writes if tool else forward and forward.may_write) or name in self._aimed_at:
+        if (tool.writes if tool else forward and forward.may_write) or name in worker.aimed_at:
             most = self._episode.unplanned
-            most[name] = max(most.get(name, 0), self._order(worker).unplanned(name))
+            most[name] = max(most.get(name, 0), worker.order.unplanned(name))
         name = clip(name, 200 if forward else 64)
         call = AgentCall(len(self._episode.calls), worker.number, name, arguments, key, token)
         call.place = turn.position if turn.is_planned else None
@@ -127,9 +112,9 @@ class Stages:
 
     def _admit(self, worker: AgentProcess, turn: Turn, arguments: dict[str, Any]) -> None:
         """Raises NotJudged at the end of a probe, and where time has decided what comes of it."""
-        probe, tool = self._dispatcher.probe, turn.tool
+        probe, tool = worker.probe, turn.tool
         if probe and tool in probe.ends_at and not worker.run.is_earlier:
-            probe.came = probe.came or max(1, self._order(worker).unplanned(tool))
+            probe.came = probe.came or max(1, worker.order.unplanned(tool))
             raise NotJudged("the probe has ended", "")
         if turn.was_given_up:
             cause = f"the agent gave up on {tool}, which was held for a call that was due before it"
@@ -144,20 +129,10 @@ class Stages:
                 )
                 raise NotJudged(cause, "Aim the fault at one call, with `where`.")
 
-    def _order(self, worker: AgentProcess) -> CallOrder:
-        if worker.number not in self._orders:
-            habits, probe = self._dispatcher.habits, self._dispatcher.probe
-            at_once = habits.at_once | (probe.at_once if probe else {})
-            patience = probe.patience if probe and probe.at_once else 0
-            self._orders[worker.number] = CallOrder(
-                worker.process.exited, self._aimed_at, at_once, habits.tools, patience
-            )
-        return self._orders[worker.number]
-
     def _end_turn(self, worker: AgentProcess, call: AgentCall) -> None:
         if call.number in self._in_turn:
             self._in_turn.remove(call.number)
-            self._order(worker).leave()
+            worker.order.leave()
 
     async def _serve(self, worker: AgentProcess, hung_up: HungUp, call: AgentCall) -> ToolReply:
         tool, arguments = self._scenario.world.tools.get(call.tool), call.arguments
@@ -181,13 +156,13 @@ class Stages:
 
     async def worker_ended(self, worker: AgentProcess) -> None:
         await self._land([late for late in self._late if late.worker == worker.number])
-        self._ledger.release(worker.number)
+        self.service.leases.release(worker.number)
         delivery = worker.run.delivery
         if worker.run.ending == "crash":
-            await self._dispatcher.deliver(delivery)
+            await self._deliver(delivery)
         elif delivery in self._redeliver:
             self._redeliver.remove(delivery)
-            await self._dispatcher.deliver()
+            await self._deliver(None)
 
     async def _pass_through(
         self, worker: AgentProcess, hung_up: HungUp, call: AgentCall
@@ -201,7 +176,7 @@ class Stages:
         answer = await self._perform(call)
         if answer.handling == "busy":
             # The holder goes first, or how often this worker asks again would be up to chance.
-            holder = self._dispatcher.workers[(self.service.lease_holder(call) or 0) - 1]
+            holder = self.workers[(self.service.lease_holder(call) or 0) - 1]
             if holder.is_held:
                 await self._give_way(worker, holder)
         if answer.status >= 300 and answer.handling != "committed":
@@ -211,7 +186,7 @@ class Stages:
     async def _perform(self, call: AgentCall) -> ToolReply:
         forward = self._forwards.get(call.number)
         if self.backends and (forward or self._scenario.world.tools[call.tool].route):
-            with self._dispatcher.workers[call.worker - 1].endpoint.off_the_clock():
+            with self.workers[call.worker - 1].endpoint.off_the_clock():
                 return self._handled(call, await self.backends.perform(call, forward))
         return self._handled(call, self.service.perform(call))
 
@@ -251,7 +226,7 @@ class Stages:
     ) -> ToolReply | None:
         match fault.do:
             case "error":
-                seconds, probe = fault.retry_after, self._dispatcher.probe
+                seconds, probe = fault.retry_after, worker.probe
                 if seconds:
                     self._pauses.append((call, seconds, time.monotonic()))
                     seconds = probe.lengthened(seconds) if probe else seconds
@@ -273,8 +248,8 @@ class Stages:
                 if fault.wait == FOREVER:
                     await hung_up()  # on the clock, so that `agent.timeout` ends it
                 elif fault.wait:
-                    with worker.endpoint.off_the_clock(), suppress(TimeoutError):
-                        await asyncio.wait_for(hung_up(), fault.wait)
+                    with worker.endpoint.off_the_clock():
+                        await within(fault.wait, hung_up())
                 return _TIMED_OUT
             case "crash":
                 worker.stop("crash")
@@ -282,8 +257,8 @@ class Stages:
                 return _NO_REPLY
             case "cancel":
                 self.cancelled = True
-                self._episode.timing.was_hurried |= self._dispatcher.is_hurried
-                await worker.cancel(self._dispatcher.is_hurried)
+                self._episode.timing.was_hurried |= self._is_hurried
+                await worker.cancel(self._is_hurried)
                 # A write that is already on its way could be stopped by no agent.
                 if call.identity and fault.at != "after_commit":
                     return ToolReply(503, {"error": "the call was interrupted, and wrote nothing"})
@@ -291,8 +266,8 @@ class Stages:
                 self._redeliver.add(worker.run.delivery)
             case "duplicate" | "race" | "expire_lease":
                 if fault.do == "expire_lease":
-                    self._ledger.release(worker.number)
-                second = await self._dispatcher.deliver()
+                    self.service.leases.release(worker.number)
+                second = await self._deliver(None)
                 if fault.do == "race":
                     self._races[second.number, call.tool, fault.at] = worker
                 await self._give_way(worker, second)
