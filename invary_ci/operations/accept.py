@@ -1,13 +1,10 @@
 """Making baselines from a replay of the cassettes."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.calls.cassette_file import write_cassette
-from invary_ci.calls.salvage import accept_edits, add_digest
 from invary_ci.checks.finding import Finding
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import write_text
@@ -24,14 +21,13 @@ from invary_ci.gate.sequential import STEADY_BASELINE
 from invary_ci.gate.suite_behaviour import shifts_between
 from invary_ci.gate.traits import differences
 from invary_ci.kinds.tests_target import ASSERTED
-from invary_ci.operations.stored_outcomes import (
+from invary_ci.operations.accepted_cassettes import (
     outcomes_to_store,
-    store_outcomes,
+    revise_cassettes,
     without_what_varies,
 )
 from invary_ci.project.config import Project
 from invary_ci.project.providers import NO_MODEL
-from invary_ci.report.advice import KEPT_ASIDE
 from invary_ci.report.failures import title_of
 from invary_ci.results.result import Result, ResultKey, grouped
 from invary_ci.run.baseline_files import baselines_locked
@@ -84,10 +80,7 @@ def accept(
     renames = {new: old for new, old in plan.renames.items() if case_key(new) in selected}
     touched = [*entries, *(each.result for each in lapses), *renames, *renames.values()]
     with baselines_locked(project.root):
-        notes = [*_keep_borrowed(plan, finished), *_accept_edits(plan, finished)]
-        notes += store_outcomes(plan, outcomes)
-        notes += [*_add_digests(plan), *_adopt_recordings(plan)]
-        _move_cassettes(plan)
+        notes = revise_cassettes(plan, finished, outcomes)
         stored = load_baselines(project)
         renamed = with_renames(stored, renames, plan.suites)
         known, dropped = entries_of(renamed), {each.result for each in lapses}
@@ -118,74 +111,6 @@ def _write(
     if new != stored:
         write_text(path, baseline_text(new))
     return new
-
-
-def _keep_borrowed(plan: Plan, finished: Sequence[Finished]) -> Iterator[str]:
-    """From now on each reply answers only the request that the test makes today."""
-    borrowed = {case_key(each.result.key): each.borrowed for each in finished if each.borrowed}
-    for task in (task for task in plan.tasks if task.key in borrowed):
-        write_cassette(plan.cassettes / task.cassette, borrowed[task.key])
-    if borrowed:
-        yield (
-            f"Copied the replies of {counted(len(borrowed), 'test')} from your recorder's "
-            f"cassettes. Commit `{plan.cassettes_name}/` too."
-        )
-
-
-def _accept_edits(plan: Plan, finished: Sequence[Finished]) -> Iterator[str]:
-    edited = {case_key(each.result.key) for each in finished if each.has_edited_cassette}
-    for task in (task for task in plan.tasks if task.key in edited):
-        accept_edits(plan.cassettes / task.cassette, f"{plan.cassettes_name}/{task.cassette}")
-    if edited:
-        yield (
-            f"Accepted the edits by hand in {counted(len(edited), 'cassette')}, which no model has "
-            "seen. A pull request lists them for review."
-        )
-
-
-def _add_digests(plan: Plan) -> Iterator[str]:
-    """Without one, a review cannot tell an edit that was accepted from one that was not."""
-    names = () if plan.options.cassettes else [f"cassettes/{t.cassette}" for t in plan.tasks]
-    if added := sum(add_digest(plan.project.root / name, name) for name in names):
-        yield (
-            f"Added a digest to {counted(added, 'cassette')}, so that an edit by hand will show. "
-            "Commit `cassettes/` too."
-        )
-
-
-def _move_cassettes(plan: Plan) -> None:
-    """Before the baselines are written: a rename is still found once its cassette has moved."""
-    for folder in dict.fromkeys([plan.cassettes, plan.project.root / "cassettes"]):
-        for task in plan.tasks:
-            if task.cassette != task.own_cassette and (old := folder / task.cassette).exists():
-                new = folder / task.own_cassette
-                new.parent.mkdir(parents=True, exist_ok=True)
-                old.replace(new)
-                with suppress(OSError):  # other cassettes are left there
-                    old.parent.rmdir()
-                    old.parent.parent.rmdir()
-
-
-def _adopt_recordings(plan: Plan) -> Iterator[str]:
-    """Or else the next replay would compare the new baseline with the old recordings."""
-    pairs = (
-        (plan.cassettes / task.cassette, plan.project.root / "cassettes" / task.cassette)
-        for task in (plan.tasks if plan.options.cassettes else ())
-    )
-    other = [
-        (new, own)
-        for new, own in pairs
-        if new.exists() and (not own.exists() or new.read_bytes() != own.read_bytes())
-    ]
-    if other and plan.cassettes_name == KEPT_ASIDE:
-        for new, own in other:
-            write_text(own, new.read_text("utf-8"))
-        yield f"Copied {counted(len(other), 'cassette')} from `{KEPT_ASIDE}` into `cassettes/`."
-    elif any(own.exists() for _, own in other):
-        yield (
-            f"`cassettes/` holds other recordings than these. Copy `{plan.cassettes_name}` over "
-            "it, or the next replay compares the new baseline with the old recordings."
-        )
 
 
 def in_suite_order(entries: Iterable[Entry], suite: str, plan: Plan) -> Baseline:

@@ -1,18 +1,19 @@
 """Joining the reports of a run's shards."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from invary_ci.common.documents import parse_json
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import MAX_TRAFFIC_BYTES, read_text
+from invary_ci.gate.baseline import served_by
 from invary_ci.kinds.loader import DETAILS, KINDS
 from invary_ci.report.json_report import read_json_report
 from invary_ci.results.report import Report, ServedModel, Shard, each_once, in_key_order
-from invary_ci.results.result import FailOn
+from invary_ci.results.result import FailOn, Result, grouped
 from invary_ci.run.conclude import conclude
 
 
@@ -47,8 +48,6 @@ def merge(paths: Sequence[Path], fail_on: FailOn | None = None) -> Report:
     if sorted(positions) != list(range(len(positions))):
         raise InvaryError("the shards do not make up one whole run", "Run them all again.")
     results = tuple(result for _, result in sorted(placed, key=lambda pair: pair[0]))
-    served = _served([each for report in reports for each in report.served])
-    order = dict.fromkeys((result.suite, result.provider) for result in results)
     return conclude(
         replace(
             first,
@@ -57,7 +56,7 @@ def merge(paths: Sequence[Path], fail_on: FailOn | None = None) -> Report:
             results=results,
             swaps=tuple(swap for report in reports for swap in report.swaps),
             probes={name: used for report in reports for name, used in report.probes.items()},
-            served=tuple(served[key] for key in order if key in served),
+            served=tuple(_served(reports, results)),
             unused_cassettes=tuple(
                 sorted({name for report in reports for name in report.unused_cassettes})
             ),
@@ -84,13 +83,9 @@ def _load(path: Path) -> tuple[Report, Shard]:
     return report, shard
 
 
-def _served(parts: Sequence[ServedModel]) -> dict[tuple[str, str], ServedModel]:
-    joined: dict[tuple[str, str], ServedModel] = {}
-    for part in parts:
-        other = joined.get((part.suite, part.provider), part)
-        joined[part.suite, part.provider] = replace(
-            part,
-            models=tuple(sorted({*part.models, *other.models})),
-            fingerprints=tuple(sorted({*part.fingerprints, *other.fingerprints})),
-        )
-    return joined
+def _served(reports: Sequence[Report], results: Sequence[Result]) -> Iterator[ServedModel]:
+    parts = (each for report in reports for each in report.served)
+    by_key = grouped(parts, lambda each: (each.suite, each.provider))
+    for key in dict.fromkeys((result.suite, result.provider) for result in results):
+        if own := by_key.get(key):
+            yield replace(own[-1], **asdict(served_by(own)))

@@ -10,6 +10,8 @@ from typing import Any, Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
+from invary_ci.calls.cassette import Cassette
+from invary_ci.calls.cassette_file import parse_cassette
 from invary_ci.common.documents import load_document, parse_document
 from invary_ci.common.errors import InvaryError, Refused
 from invary_ci.common.files import MAX_TRAFFIC_BYTES, decode, read_bytes
@@ -22,7 +24,7 @@ from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Weakening
 from invary_ci.results.result import ResultKey
 from invary_ci.run.baseline_files import read_baseline
-from invary_ci.run.suite import Suite
+from invary_ci.run.suite import Suite, Task
 from invary_ci.wire.values import dig
 
 CONFIG_FILES = ("invary.yaml", "invary.yml")
@@ -58,12 +60,25 @@ class Base(Struct, frozen=True):
     def cassette_for(self, name: str) -> str:
         return name if self.blob(name) else self.former_cassettes.get(name, name)
 
+    def cassette(self, name: str) -> Cassette | None:
+        """None if it is broken."""
+        try:
+            return parse_cassette(decode(self.fetch(name), name), name)
+        except InvaryError as error:
+            _raise_if_unreachable(error)
+            return None
+
     def suite_files(self) -> dict[str, str]:
         """By each suite's present name. Of two with one name, the one nearest the top was run."""
         deepest_first = sorted(self.texts, key=lambda name: -name.count("/"))
         files = {PurePosixPath(name).stem: name for name in deepest_first if "/" in name}
         present = {old: new for new, old in self.renamed.items()}
         return {present.get(name, name): file for name, file in files.items()}
+
+
+def _raise_if_unreachable(error: InvaryError) -> None:
+    if isinstance(error, Refused) and error.status != 404:
+        raise error
 
 
 def read_base(files: Files, root: Path) -> Base:
@@ -191,8 +206,9 @@ class Sides:
         name = next((name for name in names if (self.project.root / name).exists()), None)
         return load_document(self.project.root / name, name) if name else None
 
-    def cassette_on_both(self, name: str) -> tuple[str, str]:
+    def cassette_on_both(self, task: Task) -> tuple[str, str]:
         """Its path now, and at the base. A rename may leave it where it was."""
+        name = f"cassettes/{task.own_cassette}"
         old_name = self.base.cassette_for(name)
         return name if (self.project.root / name).exists() else old_name, old_name
 
@@ -210,8 +226,7 @@ class Sides:
         try:
             yield
         except InvaryError as error:
-            if isinstance(error, Refused) and error.status != 404:
-                raise
+            _raise_if_unreachable(error)
             what: Line = ["not compared, as the base branch's copy is broken: ", Code(error.cause)]
             self.unreadable.append(weakening(what, file))
 

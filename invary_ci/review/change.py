@@ -10,10 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Cassette, cassette_name
-from invary_ci.calls.cassette_file import parse_cassette
 from invary_ci.checks.check import check_named, shown_names
-from invary_ci.common.errors import InvaryError, Problem, Refused, place
-from invary_ci.common.files import decode
+from invary_ci.common.errors import InvaryError, Problem, place
 from invary_ci.common.git import is_blob
 from invary_ci.common.text import clip
 from invary_ci.gate.baseline import Baseline, baseline_name
@@ -31,13 +29,14 @@ from invary_ci.review.weakening import find_weakenings
 from invary_ci.run.job import Options
 from invary_ci.run.plan import current_baselines, suite_names
 from invary_ci.run.renames import Renames, case_key, find_renames, with_renames
-from invary_ci.run.suite import Suite
-from invary_ci.run.task import every_task
+from invary_ci.run.suite import Suite, every_task
 
 _FIRST_RUN = (
     "The base branch has no baseline, so this is a first run. It is judged by its own baseline, "
     "if it has one."
 )
+_MOST_TOLD = 3
+_TOLD = "This report tells each in full, with the author's reason."
 # Whether a reviewer has agreed to the results that the change accepts in its own baselines, and a
 # line that says so or says how to.
 Approval = Callable[[Sequence[Result], Mapping[str, Baseline]], tuple[bool, Line]]
@@ -49,7 +48,17 @@ class Review(Struct, frozen=True):
     approval: Line
 
     def sections(self, most: int) -> Iterator[Section]:
-        return accepted_sections(self.accepted, self.report, self.approval, most)
+        if not (accepted := self.accepted):
+            return
+        # Until they are approved they fail the run, whose report has room to tell a few in full.
+        failing = {result.key for result in self.report.blocking if not result.details.accepted}
+        title = f"Accepted by this pull request ({len(accepted):,})"
+        approval = Paragraph(self.approval)
+        if len(accepted) <= _MOST_TOLD and all(r.reason and r.key in failing for r in accepted):
+            yield Section([title], [Paragraph(prose(_TOLD)), approval])
+        else:
+            items = [_item(result) for result in worst_first(accepted)[:most]]
+            yield Section([title], [approval, Items(items, len(accepted) - len(items))])
 
 
 class Change:
@@ -87,12 +96,7 @@ class Change:
             return Cassette()
         if (path := self._project.root / name).is_file() and is_blob(blob, path.read_bytes()):
             return None
-        try:
-            return parse_cassette(decode(self._base.fetch(old), old), old)
-        except InvaryError as error:
-            if isinstance(error, Refused) and error.status != 404:
-                raise
-            return Cassette()
+        return self._base.cassette(old) or Cassette()
 
     def check_merged(self, report: Report) -> None:
         """Shards that went by the change's own baselines took what it accepts for known."""
@@ -136,10 +140,6 @@ def _former_cassettes(
         yield f"cassettes/{task.own_cassette}", f"cassettes/{old}"
 
 
-_MOST_TOLD = 3
-_TOLD = "This report tells each in full, with the author's reason."
-
-
 def find_accepted(
     report: Report, suites: Sequence[Suite], proposed: Mapping[str, Baseline]
 ) -> tuple[Report, list[Result]]:
@@ -172,24 +172,6 @@ def find_accepted(
                 result = _asking_for_reason(result)
         results.append(result)
     return with_verdict(replace(report, results=tuple(results))), accepted
-
-
-def accepted_sections(
-    accepted: Sequence[Result], report: Report, approval: Line, most: int
-) -> Iterator[Section]:
-    if not accepted:
-        return
-    # Until they are approved they fail the run, whose report has room to tell a few in full.
-    failing = {result.key for result in report.blocking if not result.details.accepted}
-    is_told = len(accepted) <= _MOST_TOLD and all(
-        result.reason and result.key in failing for result in accepted
-    )
-    items = [_item(result) for result in worst_first(accepted)[:most]]
-    listed = Paragraph(prose(_TOLD)) if is_told else Items(items, len(accepted) - len(items))
-    title = f"Accepted by this pull request ({len(accepted):,})"
-    yield Section(
-        [title], [listed, Paragraph(approval)] if is_told else [Paragraph(approval), listed]
-    )
 
 
 def _item(result: Result) -> Item:

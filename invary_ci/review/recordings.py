@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from invary_ci.calls.cassette import Cassette, Interaction, cassette_name
-from invary_ci.calls.cassette_file import parse_cassette
-from invary_ci.common.errors import InvaryError, Refused
-from invary_ci.common.files import MAX_TRAFFIC_BYTES, decode, read_bytes
+from invary_ci.calls.cassette import Cassette, Interaction
+from invary_ci.calls.cassette_file import read_cassette
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import MAX_TRAFFIC_BYTES, read_bytes
 from invary_ci.common.git import is_blob
 from invary_ci.common.names import matched_url
 from invary_ci.common.text import counted
@@ -19,10 +19,8 @@ from invary_ci.report.failures import title_of
 from invary_ci.results.report import Lapse, Report, Weakening
 from invary_ci.results.result import grouped
 from invary_ci.review.base import Sides, weakening
-from invary_ci.run.job import CaseKey
 from invary_ci.run.renames import case_key
-from invary_ci.run.suite import Suite
-from invary_ci.run.task import every_task
+from invary_ci.run.suite import Suite, every_task
 
 # Each costs a request to the forge, and an edited prompt changes every cassette of its suite.
 _MOST_COMPARED = 10
@@ -30,23 +28,18 @@ _ACCEPTED_EDIT = re.compile(rb'"edited":\s*"accepted"')
 _RECORDED_AT = re.compile(rb'"recorded_at": ?"([^"]*)"')
 
 
-def lost_calls(suite: Suite, before: Baseline, report: Report) -> Iterator[Weakening]:
-    """Code that was accepted with a model's replies, and now passes without any."""
+def passed_otherwise(suite: Suite, before: Baseline, report: Report) -> Iterator[Weakening]:
+    """Code that now passes without a model's replies, or with another value that was accepted."""
     for result in (result for result in report.results if result.suite == suite.name):
-        entry = before.entries.get(result.key[1:])
+        entry, title = before.entries.get(result.key[1:]), Code(title_of(result))
+        place = result.file, result.line, result.key
         has_called = result.models or result.usage.live or result.usage.replayed
         is_judged = result.status == "pass" and result.answer != EXPECTED_FAILURE
         if entry and entry.models and is_judged and not has_called:
-            what: Line = ["stopped calling the model in ", Code(title_of(result))]
-            yield weakening(what, result.file, result.line, result.key)
-
-
-def accepted_values(suite: Suite, report: Report) -> Iterator[Weakening]:
-    for result in (result for result in report.results if result.suite == suite.name):
+            yield weakening(["stopped calling the model in ", title], *place)
         if result.returned and result.returned.accepted and not result.blocks(report.fail_on):
-            what: Line = ["accepted another returned value in ", Code(title_of(result)), ": "]
-            what = [*what, *value_line(result.returned)]
-            yield weakening(what, result.file, result.line, result.key)
+            what: Line = ["accepted another returned value in ", title, ": "]
+            yield weakening([*what, *value_line(result.returned)], *place)
 
 
 def unaccepted_edits(sides: Sides, suites: Sequence[Suite], report: Report) -> Iterator[Lapse]:
@@ -54,14 +47,9 @@ def unaccepted_edits(sides: Sides, suites: Sequence[Suite], report: Report) -> I
     if report.mode == "live" or report.cassettes:
         return
     results = grouped(report.results, lambda result: case_key(result.key))
-
-    def edited() -> Iterator[tuple[CaseKey, str]]:
-        for task in (task for task in every_task(suites) if task.key in results):
-            name, old_name = sides.cassette_on_both(f"cassettes/{task.own_cassette}")
-            if _is_edited_without_digest(sides, name, old_name):
-                yield task.key, name
-
-    for key, name in islice(edited(), _MOST_COMPARED):
+    names = ((t.key, *sides.cassette_on_both(t)) for t in every_task(suites) if t.key in results)
+    edited = ((key, now) for key, now, old in names if _is_edited_without_digest(sides, now, old))
+    for key, name in islice(edited, _MOST_COMPARED):
         yield from (Lapse(result.key, "cassette", name) for result in results[key])
 
 
@@ -77,15 +65,12 @@ def _is_edited_without_digest(sides: Sides, name: str, old_name: str) -> bool:
 def edited_cassettes(sides: Sides, suite: Suite) -> Iterator[Weakening]:
     """As after a search and replace of a prompt or a model's id: no model was sent the new one."""
     changed, added = [], []
-    for case in suite.cases:
-        for provider in suite.providers:
-            name = f"cassettes/{cassette_name(suite.name, provider.name, case.name)}"
-            name, old_name = sides.cassette_on_both(name)
-            if data := sides.edited(name, old_name):
-                oldest = min(_RECORDED_AT.findall(data), default=b"")
-                changed.append((not _ACCEPTED_EDIT.search(data), oldest, name, old_name))
-            elif _is_new_and_edited(sides, name, old_name):
-                added.append(name)
+    for name, old_name in map(sides.cassette_on_both, every_task([suite])):
+        if data := sides.edited(name, old_name):
+            oldest = min(_RECORDED_AT.findall(data), default=b"")
+            changed.append((not _ACCEPTED_EDIT.search(data), oldest, name, old_name))
+        elif _is_new_and_edited(sides, name, old_name):
+            added.append(name)
     # An edit that is not marked leaves the times as they were, so there the oldest come first.
     compared = sorted(changed)[:_MOST_COMPARED]
     if edited := added + [name for *_, name, old in compared if _is_edited(sides, name, old)]:
@@ -101,13 +86,12 @@ def _is_new_and_edited(sides: Sides, name: str, old_name: str) -> bool:
 
 
 def _is_edited(sides: Sides, name: str, old_name: str) -> bool:
+    if not (old := sides.base.cassette(old_name)):
+        return False  # the change replaces a broken one
     try:
-        old = parse_cassette(decode(sides.base.fetch(old_name), old_name), old_name)
-        new = parse_cassette(decode((sides.project.root / name).read_bytes(), name), name)
-    except InvaryError as error:
-        if isinstance(error, Refused) and error.status != 404:
-            raise
-        return False  # a broken one is replaced by the change, or else it cannot be replayed
+        new = read_cassette(sides.project.root / name, name)
+    except InvaryError:
+        return False  # it cannot be replayed
     if _marked(new) - _marked(old) or _is_thinned(old, new):
         return True
     before = grouped(old.interactions, _occasion)

@@ -13,7 +13,7 @@ from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Report, Weakening, each_once
 from invary_ci.results.result import Result, ResultKey, title_of_key
 from invary_ci.review.base import Base, Sides, weakening
-from invary_ci.review.recordings import accepted_values, edited_cassettes, lost_calls
+from invary_ci.review.recordings import edited_cassettes, passed_otherwise
 from invary_ci.review.suites import (
     loosened_checks,
     loosened_statistics,
@@ -45,7 +45,7 @@ def find_weakenings(
         reported |= {key for key in skipped if not suite.target.may_skip(key[1])}
         before = base.baselines.get(suite.name, Baseline())
         found += [*suite_changes(sides, suite), *edited_cassettes(sides, suite)]
-        found += [*lost_calls(suite, before, report), *accepted_values(suite, report)]
+        found += passed_otherwise(suite, before, report)
         if suite.target.lists_cases:
             found += lost_tests(sides, suite, before, report)
         found += _baseline_changes(suite, base, proposed.get(suite.name), reported)

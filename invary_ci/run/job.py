@@ -69,6 +69,11 @@ class Options(Struct, frozen=True, kw_only=True):
         """A refresh takes at least a case's `own`, or a plain run could not replay its files."""
         return max(self.samples or own, own if self.confirm_changes else 1)
 
+    def folders(self, project: Project) -> list[Path]:
+        """Of cassettes: the run's, and then the project's if that is another."""
+        own = project.root / "cassettes"
+        return list(dict.fromkeys([self.cassettes or own, own]))
+
     @property
     def local_width(self) -> int:
         """How much runs at once where no provider sets the pace."""
@@ -93,10 +98,8 @@ class Resources:
         self.shared_state = asyncio.Lock()  # for samples that would meet in a real service
         self.planned = Counter[tuple[str, str]]()  # the samples of programs, by suite and provider
         self.git = Repository(project.root)
-        folder = options.cassettes or project.root / "cassettes"
-        self.cassettes = folder, relative_name(folder, project.root)  # with its name in messages
-        folders = folder, project.root / "cassettes"
-        is_replay = options.mode == "replay"
+        folders, is_replay = options.folders(project), options.mode == "replay"
+        self.cassettes = folders[0], relative_name(folders[0], project.root)  # and its name
         # By suite.
         self.preset_keys = cache(partial(preset_keys, folders=folders, is_replay=is_replay))
         self.accepting_commits = cache(partial(_accepting_commits, self.git))

@@ -23,7 +23,7 @@ from invary_ci.proxy.recording import is_write
 from invary_ci.results.report import Report
 from invary_ci.results.result import grouped
 from invary_ci.run.brake import Brake
-from invary_ci.run.conclude import report_of, unjudged_if_no_model_call
+from invary_ci.run.conclude import report_of
 from invary_ci.run.cores import on_all_cores
 from invary_ci.run.job import CaseKey, Job, Options, Resources, at_once, in_own_loop
 from invary_ci.run.plan import Plan, make_plan
@@ -31,9 +31,9 @@ from invary_ci.run.renames import case_key
 from invary_ci.run.results import Finished, finish, usage_of
 from invary_ci.run.samples import Samples
 from invary_ci.run.standing import keep_suite_shifts
-from invary_ci.run.suite import CONTROL, Case, Suite, Target
+from invary_ci.run.suite import CONTROL, Case, Suite, Target, Task
 from invary_ci.run.taken_samples import TakenSamples
-from invary_ci.run.task import Task
+from invary_ci.run.untested import unjudged_if_untested
 from invary_ci.trace import Judgement, Trace
 
 if TYPE_CHECKING:
@@ -85,12 +85,12 @@ def run_tasks(
 
     if held := _held_back(plan):
         done = run([task for task in plan.tasks if task.key not in held], progress)
-        by_case = grouped(unjudged_if_no_model_call(plan, done), lambda f: case_key(f.result.key))
+        by_case = grouped(unjudged_if_untested(plan, done), lambda f: case_key(f.result.key))
         by_case |= held
         return [each for task in plan.tasks for each in by_case[task.key]]
     # The user's code has processes of its own already.
     if plan.options.mode != "replay" or observer or any(task.runs_code for task in plan.tasks):
-        return unjudged_if_no_model_call(plan, run(plan.tasks, progress))
+        return unjudged_if_untested(plan, run(plan.tasks, progress))
     return on_all_cores(run, plan.tasks)
 
 

@@ -32,8 +32,7 @@ from invary_ci.run.renames import (
     with_former_cassettes,
     with_renames,
 )
-from invary_ci.run.suite import Suite
-from invary_ci.run.task import Task, every_task
+from invary_ci.run.suite import Suite, Task, every_task
 
 
 class Plan(Struct, frozen=True):
@@ -52,6 +51,10 @@ class Plan(Struct, frozen=True):
     cassettes: Path
     cassettes_name: str
 
+    def cassette_of(self, task: Task) -> tuple[Path, str]:
+        """Its path, and its name in messages."""
+        return self.cassettes / task.cassette, f"{self.cassettes_name}/{task.cassette}"
+
 
 def collected(project: Project, suites: Sequence[Suite]) -> list[Suite]:
     """With their cases, where those are the user's tests. Finding them runs the user's code."""
@@ -60,8 +63,7 @@ def collected(project: Project, suites: Sequence[Suite]) -> list[Suite]:
 
 def make_plan(project: Project, suites: Sequence[Suite], options: Options) -> Plan:
     suites = collected(project, suites)
-    cassettes = options.cassettes or project.root / "cassettes"
-    folders = list(dict.fromkeys([cassettes, project.root / "cassettes"]))
+    folders = options.folders(project)
     own, renames = current_baselines(project, suites, folders)
     suites = with_former_cassettes(project, suites, own, renames, folders)
     every_lapse = list(unplanned_lapses(project, suites, own))
@@ -90,8 +92,8 @@ def make_plan(project: Project, suites: Sequence[Suite], options: Options) -> Pl
         selection=_selection(suites, tasks, baselines, set(every_lapse) - set(lapses)),
         is_filtered=len(tasks) < sum(len(s.cases) * len(s.providers) for s in suites),
         shard=None,
-        cassettes=cassettes,
-        cassettes_name=relative_name(cassettes, project.root),
+        cassettes=folders[0],
+        cassettes_name=relative_name(folders[0], project.root),
     )
     return _shard_of(plan, *options.shard) if options.shard else plan
 
@@ -167,9 +169,8 @@ def _selected(
     }
     if not chosen:
         raise InvaryError("no case is selected", "Widen --case or --provider.")
-    return [t for t in tasks if t.key in chosen], [
-        e for e in lapses if case_key(e.result) in chosen
-    ]
+    lapses = [each for each in lapses if case_key(each.result) in chosen]
+    return [task for task in tasks if task.key in chosen], lapses
 
 
 def _selection(

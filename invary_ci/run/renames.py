@@ -16,8 +16,7 @@ from invary_ci.project.discovery import suite_files
 from invary_ci.results.result import ResultKey, awaits_control, grouped, stands_for
 from invary_ci.run.digests import digest_of_first, is_recording_of, request_digest
 from invary_ci.run.job import CaseKey, Job, Options, Resources, in_own_loop
-from invary_ci.run.suite import Suite, Variant
-from invary_ci.run.task import Task, every_task
+from invary_ci.run.suite import Suite, Task, Variant, every_task
 
 Entries = dict[ResultKey, Entry]
 Renames = Mapping[ResultKey, ResultKey]  # by a result's key, the one that it was accepted under

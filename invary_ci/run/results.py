@@ -35,7 +35,7 @@ from invary_ci.run.costs import spent_on, spent_on_embeddings
 from invary_ci.run.outcomes import accepted_value, is_other, shown_value
 from invary_ci.run.refusals import model_calls_of
 from invary_ci.run.samples import Samples
-from invary_ci.run.vendors import providers_called, served_names, unchecked_warnings
+from invary_ci.run.vendors import served_names, unchecked_warnings
 from invary_ci.trace import Judgement
 
 _UNCONFIRMED = "it was left unconfirmed, since the run that sampled it had surely failed already"
@@ -67,7 +67,7 @@ def finish(case: Mapping[str, Samples]) -> list[Finished]:
     traces = (j.trace for samples in every for j in (*samples.judgements, *samples.repeats))
     warnings = sorted({trace.redact(warning) for trace in traces for warning in trace.warnings})
     exchanges = [e for samples in every for j in samples.judgements for e in j.trace.exchanges]
-    called = providers_called(exchanges)
+    called = frozenset(each.provider.name for each in exchanges if each.provider)
     warnings += sorted(set(unchecked_warnings(exchanges, job))) if called else ()
     warnings += [RESUMED] * job.recorder.has_resumed
     is_edited = job.options.takes_edits and job.recorder.cassette.state == "edited"
@@ -170,12 +170,8 @@ def _provider_calls(judgements: Iterable[Judgement]) -> list[Exchange]:
 
 
 def result_of(samples: Samples) -> Result:
-    job, decision, case, suite = (
-        samples.job,
-        samples.decision,
-        samples.task.case,
-        samples.task.suite,
-    )
+    job, decision = samples.job, samples.decision
+    case, suite = samples.task.case, samples.task.suite
     exchanges = [each for j in samples.judgements for each in j.trace.exchanges]
     chats = [each for each in exchanges if each.is_chat]
     calls = [each.interaction for each in exchanges if each.interaction]
@@ -187,12 +183,10 @@ def result_of(samples: Samples) -> Result:
     failed = _times_failed(shown) if findings else {}
     counts = counts_of(decision.pooled)
     if entry and decision.stopped_calling:
-        silent = [sample for sample in decision.pooled if sample.made_call is False]
+        calling = [sample for sample in decision.pooled if sample.made_call is not False]
         findings += job.check_settings.apply([_no_call(entry)])
-        failed["still_calls"] = len(silent)
-        counts = counts_of([s for s in decision.pooled if s.made_call is not False]).plus(
-            0, len(silent)
-        )
+        failed["still_calls"] = counts.samples - len(calling)
+        counts = replace(counts, passed=counts_of(calling).passed)
     answer, answered = commonest_answer([sample.answer for sample in decision.pooled])
     shrunk = map(job.recorder.shrunk.get, samples.inputs)
     listed, advisories = distinct(findings, case.most_findings), distinct(samples.advisories, 1)

@@ -30,9 +30,8 @@ from invary_ci.run.behaviour import Behaviour
 from invary_ci.run.digests import request_digest
 from invary_ci.run.job import Job
 from invary_ci.run.outcomes import other_value, outcome_of, recorded_key
-from invary_ci.run.suite import Variant
+from invary_ci.run.suite import Task, Variant
 from invary_ci.run.taken_samples import TakenSamples
-from invary_ci.run.task import Task
 from invary_ci.run.vendors import last_served
 from invary_ci.trace import Judgement, Trace
 

@@ -16,15 +16,15 @@ from invary_ci.run.results import Finished
 def keep_suite_shifts(plan: Plan, finished: Sequence[Finished], report: Report) -> None:
     if plan.options.mode not in ("record", "missing"):
         return
-    across, names = standing_across(report), {task.key: task.cassette for task in plan.tasks}
+    across, tasks = standing_across(report), {task.key: task for task in plan.tasks}
     for each in finished:
         result, shifts = each.result, across.get((each.result.suite, each.result.provider))
         if shifts is None or not (each.standing and result.compared):
             continue
-        (key, old), name = each.standing, names[case_key(result.key)]
+        (key, old), (path, name) = each.standing, plan.cassette_of(tasks[case_key(result.key)])
         new = replace(old, shifts_after=(*(s for s in old.shifts_after if not s.cases), *shifts))
-        if new != old and (path := plan.cassettes / name).exists():
-            cassette = read_cassette(path, f"{plan.cassettes_name}/{name}")
+        if new != old and path.exists():
+            cassette = read_cassette(path, name)
             if cassette.state == "recorded":
                 sample = replace(cassette.samples.get(key, RecordedSample()), fall=new.if_any())
                 write_cassette(path, replace(cassette, samples={**cassette.samples, key: sample}))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Protocol, Self
 
 from msgspec import Struct
 
-from invary_ci.calls.cassette import Slot
+from invary_ci.calls.cassette import Slot, cassette_name
 from invary_ci.checks.assertions.assertion import Assertion
 from invary_ci.checks.schema import Schema
 from invary_ci.common.files import is_inside
@@ -24,7 +24,7 @@ from invary_ci.project.shapes import Shape
 from invary_ci.results.behaviour import FREED, HELD_BY_DEFAULT, OF_THE_TEXT, answer_key
 from invary_ci.results.details import Details
 from invary_ci.results.result import Result, stands_for
-from invary_ci.run.job import Job
+from invary_ci.run.job import CaseKey, Job
 from invary_ci.trace import Input, Judgement, Trace
 
 CONTROL = "control"
@@ -254,6 +254,39 @@ class Suite(Struct, frozen=True, kw_only=True):
 
     def runs_code_in(self, case: Case) -> bool:
         return self.target.runs_code or any(each.key == "python" for each in case.assertions)
+
+
+class Task(Struct, frozen=True):
+    """One case at one provider: every variant and sample of it, and one cassette."""
+
+    suite: Suite
+    case: Case
+    provider: Provider
+
+    @property
+    def key(self) -> CaseKey:
+        return self.suite.name, self.case.name, self.provider.name
+
+    @property
+    def cassette(self) -> str:
+        return self.suite.former_cassettes.get(self.key[1:]) or self.own_cassette
+
+    @property
+    def own_cassette(self) -> str:
+        """The one that has its name, which after a rename only `accept` gives it."""
+        return cassette_name(self.suite.name, self.provider.name, self.case.name)
+
+    @property
+    def runs_code(self) -> bool:
+        return self.suite.runs_code_in(self.case)
+
+    @property
+    def is_shared_control(self) -> bool:
+        return self.case.has_episodes and self.case.name == CONTROL
+
+
+def every_task(suites: Sequence[Suite]) -> list[Task]:
+    return [Task(s, case, provider) for s in suites for case in s.cases for provider in s.providers]
 
 
 class Kind(Struct, frozen=True, kw_only=True):

@@ -22,8 +22,7 @@ from invary_ci.run.job import Job, at_once
 from invary_ci.run.judging import add_assertions, held_to_recording, without_advisories
 from invary_ci.run.outcomes import outcome_of, with_recorded_outcome
 from invary_ci.run.refusals import unaccepted_refusal
-from invary_ci.run.suite import CONTROL, Variant
-from invary_ci.run.task import Task
+from invary_ci.run.suite import CONTROL, Task, Variant
 from invary_ci.run.variables import PassedVariables
 from invary_ci.trace import Input, Judgement, Trace
 

@@ -11,10 +11,6 @@ from invary_ci.run.job import Job
 from invary_ci.wire import azure
 
 
-def providers_called(exchanges: Iterable[Exchange]) -> frozenset[str]:
-    return frozenset(each.provider.name for each in exchanges if each.provider)
-
-
 def served_names(chats: Iterable[Exchange], field: str, job: Job) -> tuple[str, ...]:
     """Of each reply, its `model` or its `fingerprint`."""
     own, found = job.provider.name, set()
