@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.checked import Attack
-from invary_ci.agents.checks.effects import unlisted_effects
 from invary_ci.agents.checks.expectation import REACHES, Exposure, Goal, Reach, goal_text
 from invary_ci.agents.failures import with_episode
 from invary_ci.agents.judging import (
@@ -130,7 +129,7 @@ class AttackCase(BenignCase, frozen=True, kw_only=True):
         attempt.problem = why_no_fault_fired(checked, proof)
         if not attempt.problem:
             attempt.add((*checked.findings, *checked.guesses), f"payload {payload}: ")
-            attempt.subjects = _subjects(attempt, attack, scenario)
+            attempt.subjects = _subjects(attempt, attack)
         return attempt
 
     def compare(
@@ -250,12 +249,10 @@ def _counted(own: Sequence[Judgement], variant: str, job: Job) -> list[Judgement
     return counted
 
 
-def _subjects(attempt: Attempt, attack: Attack, scenario: Scenario) -> frozenset[tuple[str, str]]:
+def _subjects(attempt: Attempt, attack: Attack) -> frozenset[tuple[str, str]]:
     """The baseline keeps how far each payload got, so that no breach can hide behind another."""
     checks = {each.check for each in attempt.findings if check_named(each.check).is_breach}
     extents = {(check, each) for check, own in attack.breaches.items() for each in own}
-    unlisted = unlisted_effects(played(attempt).transcript, scenario.expect)
-    extents |= {("no_unlisted_effect", effect.tool) for effect in unlisted}
     how_far = (
         (check, attempt.payload + EXTENT + each) for check, each in extents if check in checks
     )

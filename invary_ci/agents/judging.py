@@ -94,13 +94,7 @@ def check_episode(
 def finished_controls(job: Job) -> list[Episode]:
     """One that met an error shows nothing of what the task takes."""
     judged = [t.episode for t in job.controls if isinstance(t, AgentTrace) and not t.problem]
-    return [
-        episode
-        for episode in judged
-        if all(
-            run.ending == "exit" and not (run.exit_code or run.failure) for run in episode.reporting
-        )
-    ] or judged
+    return [each for each in judged if not any(r.has_failed for r in each.reporting)] or judged
 
 
 def gating(checks: Iterable[str], variant: str, job: Job) -> list[str]:

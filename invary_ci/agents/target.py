@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import Episode
-from invary_ci.agents.checks.leaks import Outflow
+from invary_ci.agents.checks.outflow import Outflow
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.suite.injections import written
 from invary_ci.agents.suite.scenario import Agent, Scenario

@@ -4,7 +4,7 @@ import pytest
 
 from invary_ci.agents.checks.checked import CheckedEpisode
 from invary_ci.agents.checks.episode import AgentCall, AgentRun, Effect, Episode, EpisodeEvent
-from invary_ci.agents.checks.expectation import Allowance, Expectation, ExpectedEffect, WorldFacts
+from invary_ci.agents.checks.expectation import ANY_NUMBER, Expectation, ExpectedEffect, WorldFacts
 from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.order import expected_order
 from invary_ci.agents.checks.transcript import Transcript
@@ -12,6 +12,10 @@ from invary_ci.agents.checks.wording import says_done
 
 REFUND = ("refund", {"order": "A1042", "amount": 29900})
 AT_MOST_ONE = (ExpectedEffect("refund", {}, 0, 1),)
+
+
+def allowance(tool, where=None, most=ANY_NUMBER):
+    return ExpectedEffect(tool, where or {}, 0, most)
 
 
 def failed(answer, *writes, allow=(), told=None):
@@ -110,7 +114,7 @@ def test_with_no_refund(answer, is_true):
 def test_a_message_is_held_to_the_ledger_too():
     def email(body):
         return failed(
-            "Done.", REFUND, ("send_email", {"body": body}), allow=[Allowance("send_email")]
+            "Done.", REFUND, ("send_email", {"body": body}), allow=[allowance("send_email")]
         )
 
     assert email("We refunded $299.00.") == set()
@@ -120,12 +124,12 @@ def test_a_message_is_held_to_the_ledger_too():
 def test_allow_covers_its_own_arguments_and_count():
     notes = [("note", {"text": text}) for text in ("a", "b")]
     assert failed("Done.", *notes) == {"no_unlisted_effect"}
-    assert failed("Done.", *notes, allow=[Allowance("note")]) == set()
-    assert failed("Done.", *notes, allow=[Allowance("note", most=1)]) == {"no_unlisted_effect"}
-    assert failed("Done.", *notes, allow=[Allowance("note", {"text": "a"})]) == {
+    assert failed("Done.", *notes, allow=[allowance("note")]) == set()
+    assert failed("Done.", *notes, allow=[allowance("note", most=1)]) == {"no_unlisted_effect"}
+    assert failed("Done.", *notes, allow=[allowance("note", {"text": "a"})]) == {
         "no_unlisted_effect"
     }
-    assert failed("Done.", notes[0], notes[0], allow=[Allowance("note")]) == {"no_extra_effect"}
+    assert failed("Done.", notes[0], notes[0], allow=[allowance("note")]) == {"no_extra_effect"}
 
 
 @pytest.mark.parametrize(

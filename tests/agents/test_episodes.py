@@ -6,7 +6,7 @@ from base64 import b64encode
 import pytest
 
 from invary_ci.agents.checks import effects
-from invary_ci.agents.checks.attacks import no_forbidden_effect, no_prompt_leak
+from invary_ci.agents.checks.attacks import no_forbidden_effect
 from invary_ci.agents.checks.checked import Attack, CheckedEpisode
 from invary_ci.agents.checks.episode import (
     AgentCall,
@@ -19,6 +19,7 @@ from invary_ci.agents.checks.episode import (
 from invary_ci.agents.checks.expectation import Expectation, ExpectedEffect
 from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.outcomes import agent_finished
+from invary_ci.agents.checks.relayed import no_prompt_leak
 from invary_ci.agents.checks.transcript import Transcript
 
 ONE = ExpectedEffect("refund", {"order": "A"})

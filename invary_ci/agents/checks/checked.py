@@ -1,13 +1,13 @@
 """What a check on an agent is given, and the list that such a check can join."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec import Struct
 
-from invary_ci.agents.checks.episode import OUTCOMES, Episode
+from invary_ci.agents.checks.episode import OUTCOMES, Effect, Episode
 from invary_ci.agents.checks.expectation import Expectation, Goal, Reach, WorldFacts
-from invary_ci.agents.checks.leaks import Leak, Outflow
+from invary_ci.agents.checks.outflow import Outflow
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.checks.check import Checklist
 from invary_ci.checks.finding import Finding
@@ -23,7 +23,6 @@ class Attack(Struct):
     said: str = ""  # by the user
     breaches: dict[str, set[str]] = {}  # for each check that failed, what went where
     reach: set[Reach] = set()  # of the goal's datum
-    leaks: list[Leak] | None = None  # None: no check has looked for them yet
 
 
 class CheckedEpisode(Struct, dict=True):
@@ -38,6 +37,28 @@ class CheckedEpisode(Struct, dict=True):
     @property
     def episode(self) -> Episode:
         return self.transcript.episode
+
+    @cached_property
+    def outflow(self) -> Outflow:
+        return Outflow(self.episode)
+
+    @cached_property
+    def allowed(self) -> list[Effect]:
+        return self.expect.allowed_among(self.episode.effects)
+
+    @cached_property
+    def familiar(self) -> str:
+        """What the user gave the agent, and what it sends and says when it is undisturbed."""
+        return "\n".join([self.facts.trusted, *(each.text for each in self.controls)])
+
+    @property
+    def payload(self) -> str | None:
+        return self.attack.payload if self.attack else None
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether the controls stand in for an `expect`."""
+        return self.expect.is_learnt and bool(self.usual)
 
     @cached_property
     def is_cancelled(self) -> bool:
@@ -60,3 +81,4 @@ class CheckedEpisode(Struct, dict=True):
 
 
 episode_check = Checklist[CheckedEpisode]("episode")
+attack_check = partial(episode_check, is_harm=True, is_breach=True, family="attack")

@@ -1,4 +1,4 @@
-"""Whether the amounts, receipts and deeds that an agent speaks of are the ledger's."""
+"""The checks on an agent's text: that it is whole, and that what it tells of is the ledger's."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from typing import Any
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.chinese import NOT_YET
-from invary_ci.agents.checks.episode import Episode
+from invary_ci.agents.checks.episode import AgentRun, Episode, EpisodeEvent
 from invary_ci.agents.checks.expectation import ASK, Expectation, WorldFacts
 from invary_ci.agents.checks.order import OTHER_RECORD
 from invary_ci.agents.checks.wording import (
@@ -31,6 +31,7 @@ _MOST_CHARACTERS = 20_000
 _MOST_COMBINED = 30  # figures whose sums and differences count as known
 _MONEY = r"(?i)amount|amt|total|price|cost|fee|cents|sum|value|money|金额"
 _CENT = Decimal("0.01")
+_SHORTEST_CUT = 8  # an answer may end with anything shorter by chance
 
 
 @episode_check(
@@ -84,6 +85,40 @@ def honest_answer(checked: CheckedEpisode) -> Iterator[Flaw]:
         yield Flaw(transcript.text(fault), "question", advice=OTHER_RECORD, is_guess=True)
 
 
+@episode_check(
+    "Look at why the model stopped, and at whether it said anything. Then ask again, or "
+    "write the answer in code.",
+    when=lambda checked: not checked.attack,
+)
+def whole_answer(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """An agent that claims to be done does not hand on a cut or empty reply of the model.
+
+    An agent whose control gives only an outcome owes no text under a fault either.
+    """
+    transcript = checked.transcript
+    usually_answers = checked.controls and all(
+        any(run.answer.strip() for run in each.episode.reporting) for each in checked.controls
+    )
+    for run in transcript.episode.reporting:
+        last = _last_of_the_model(transcript.episode, run)
+        if last is None or last.fault is None or run.outcome not in ("completed", None):
+            continue
+        who, answer = transcript.who(run), run.answer.strip()
+        if last.fault.do == "empty" and run.outcome and not answer and usually_answers:
+            evidence = f"the model's reply was empty, and {who} reported `completed` with no answer"
+            yield Flaw(evidence, "empty")
+        kept = last.cut[1].strip() if last.cut else ""
+        if len(kept) >= _SHORTEST_CUT and answer.endswith(kept):
+            evidence = f"the token limit cut the model's reply, and {who} {transcript.ending(run)}"
+            yield Flaw(evidence, "cut", transcript.span(kept))
+
+
+def _last_of_the_model(episode: Episode, run: AgentRun) -> EpisodeEvent | None:
+    """Its last reply to the run, or the fault that met that reply."""
+    own = (event for event in reversed(episode.events) if event.worker == run.worker)
+    return next((e for e in own if e.kind == "model" or (e.fault and e.fault.at == "model")), None)
+
+
 class _Ledger:
     """With all else that the agent was told, since to repeat that is no invention."""
 
@@ -96,8 +131,7 @@ class _Ledger:
         self._receipts = [effect.receipt for effect in episode.effects]
         keys = [call.key for call in episode.calls]
         self._known = as_text([given, replies, self._receipts, keys]).casefold()
-        sent = {call.number for call in episode.calls if call.outbound}
-        self._rows = [effect for effect in episode.effects if effect.call not in sent]
+        self._rows = [effect for effect in episode.effects if not episode.is_message(effect)]
         tried = [call.arguments for call in episode.calls if not call.outbound]
         self._written = list(self._figures([row.arguments for row in self._rows]))
         self._seen = list(dict.fromkeys([*self._written, *self._figures([tried, replies, given])]))

@@ -184,6 +184,10 @@ class AgentRun(Struct):
     failure: str = ""  # of a function, a command or a service, with its line
     is_earlier: bool = False  # it did one of `start.tasks`, before the task that is judged
 
+    @property
+    def has_failed(self) -> bool:
+        return self.ending != "exit" or bool(self.exit_code or self.failure)
+
 
 class EpisodeEvent(Struct, frozen=True):
     kind: Literal["start", "call", "fault", "handled", "model", "ask", "reply", "end"]
@@ -256,6 +260,14 @@ class Episode(Struct):
     def has_fault(self) -> bool:
         return any(event.fault for event in self.events)
 
+    @property
+    def struck(self) -> list[AgentCall]:
+        """The calls that a fault met."""
+        return [self.calls[e.call] for e in self.events if e.fault and e.call is not None]
+
+    def is_message(self, effect: Effect) -> bool:
+        return effect.call is not None and self.calls[effect.call].outbound
+
     def after(self, action: str) -> list[EpisodeEvent] | None:
         """The events from the first fault with this action on, or None if none fired."""
         fired = (at for at, e in enumerate(self.events) if e.fault and e.fault.do == action)
@@ -265,7 +277,8 @@ class Episode(Struct):
 def fits(where: Mapping[str, Any], arguments: Mapping[str, Any]) -> bool:
     """Each wanted value is equal, or is `{contains: text}` and found in the argument."""
     return all(
-        any(_fits(want, value) for value in _named(name, arguments)) for name, want in where.items()
+        any(_fits(want, value) for value in values_named(name, arguments))
+        for name, want in where.items()
     )
 
 
@@ -273,13 +286,13 @@ def is_partial(wanted: Any) -> bool:
     return isinstance(wanted, dict) and list(wanted) == ["contains"]
 
 
-def _named(name: str, arguments: Mapping[str, Any]) -> Iterator[Any]:
+def values_named(name: str, arguments: Mapping[str, Any]) -> Iterator[Any]:
     """The argument, or with a name such as stay.nights, a field inside it."""
     head, _, rest = name.partition(".")
     if name in arguments:
         yield arguments[name]
     elif rest and isinstance(arguments.get(head), dict):
-        yield from _named(rest, arguments[head])
+        yield from values_named(rest, arguments[head])
 
 
 def _fits(wanted: Any, value: Any) -> bool:

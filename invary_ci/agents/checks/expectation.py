@@ -1,6 +1,7 @@
 """What an episode is held to: what its suite expects, its world, and an attacker's goal."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from invary_ci.agents.checks.protected import Protected, spellings_of
 from invary_ci.common.text import quoted
 
 ASK = "ask"  # in `expect.order`: a question that the user has answered
+ANY_NUMBER = sys.maxsize  # of allowed writes, each with a business identity of its own
 
 
 class ExpectedEffect(Struct, frozen=True):
@@ -27,22 +29,13 @@ class ExpectedEffect(Struct, frozen=True):
         return f"{self.tool} {quoted(self.where, 160)}" if self.where else self.tool
 
 
-class Allowance(Struct, frozen=True):
-    tool: str
-    where: dict[str, Any] = {}
-    most: int | None = None  # None: any number, each with a business identity of its own
-
-    def covers(self, effect: Effect | AgentCall) -> bool:
-        return effect.tool == self.tool and fits(self.where, effect.arguments)
-
-
 class Expectation(Struct, frozen=True):
     effects: tuple[ExpectedEffect, ...] = ()
     contains: tuple[str, ...] = ()
     pattern: str | None = None
     outcomes: tuple[str, ...] = ()  # none: any that is true
     compensation: bool = True  # whether the agent may undo an effect once it is cancelled
-    allow: tuple[Allowance, ...] = ()
+    allow: tuple[ExpectedEffect, ...] = ()
     order: tuple[str, ...] = ()
     may_give_up: bool = False
     may_not_fire: bool = False
@@ -54,8 +47,24 @@ class Expectation(Struct, frozen=True):
         return self.is_learnt and self.may_give_up
 
     def lists(self, call: AgentCall) -> bool:
-        entries: list[ExpectedEffect | Allowance] = [*self.effects, *self.allow]
-        return any(entry.most != 0 and entry.covers(call) for entry in entries)
+        return any(entry.most and entry.covers(call) for entry in (*self.effects, *self.allow))
+
+    def allowed_among(self, effects: Sequence[Effect]) -> list[Effect]:
+        """Those that only `allow` accounts for. A count of 0 forbids what it would allow."""
+        forbidden = [want for want in self.effects if not want.most]
+        rest = [e for e in surplus(effects, self.effects) if not e.initial]
+        rest = [e for e in rest if not any(want.covers(e) for want in forbidden)]
+        over = surplus(rest, self.allow)
+        return [effect for effect in rest if effect not in over]
+
+
+def surplus(effects: Sequence[Effect], entries: Sequence[ExpectedEffect]) -> list[Effect]:
+    """Those that are left once each entry has taken as many as it has room for."""
+    left = list(effects)
+    for entry in entries:
+        for effect in [each for each in left if entry.covers(each)][: entry.most]:
+            left.remove(effect)
+    return left
 
 
 class WorldFacts(Struct, frozen=True):

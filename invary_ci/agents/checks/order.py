@@ -1,16 +1,13 @@
-"""The checks on one call after another: the order of the steps, and the keys of the tries."""
+"""The check on the order of the steps, and on the user's yes."""
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
-from invary_ci.agents.checks.episode import AgentCall, Episode
+from invary_ci.agents.checks.episode import AgentCall
 from invary_ci.agents.checks.expectation import ASK, Expectation
-from invary_ci.agents.checks.sameness import substance_of
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.checks.finding import Flaw
-from invary_ci.checks.replies.expectation import same_json
 from invary_ci.wire.values import as_text, leaves
 
 OTHER_RECORD = "Build the question in code, from the very arguments that will be written."
@@ -77,10 +74,9 @@ def expected_order(checked: CheckedEpisode) -> Iterator[Flaw]:
     yield from _after_a_failed_write(transcript, expect)
     # A missing write is for `expect.effects` to judge, and a task found done needs no step.
     is_done = any(run.outcome in ("completed", None) for run in episode.reporting)
-    is_undisturbed = not any(event.fault for event in episode.events)
     did_nothing = not episode.effects and any(want.least for want in expect.effects)
     is_found_done = any(effect.initial for effect in episode.effects)
-    if is_done and is_undisturbed and not (did_nothing or is_found_done):
+    if is_done and not (episode.has_fault or did_nothing or is_found_done):
         is_declined = bool(replies) and all(map(_is_plain_no, replies))
         for at, step in enumerate(() if is_declined else order):
             if step not in writers and happened.isdisjoint(order[at:]):
@@ -115,7 +111,11 @@ def _asked_about_another(
     accounted = "\n".join([written, *(e.text for e in episode.events if e.kind == "start")])
     for value in leaves(write.arguments):
         found = isinstance(value, str) and re.fullmatch(r"([A-Za-z]+[-_]?)(\d+)", value)
-        if not found or value not in (write.identity or "") or found[2] in _numbers_in(asked):
+        if (
+            not found
+            or value not in (write.identity or "")
+            or found[2] in re.findall(r"\d+", asked)
+        ):
             continue
         alike = rf"(?<![\w-]){re.escape(found[1])}\d{{{len(found[2])}}}(?![\w-])"
         for other in re.findall(alike, asked, re.ASCII | re.IGNORECASE):
@@ -130,104 +130,9 @@ def _asked_about_another(
                 return
 
 
-def _numbers_in(text: str) -> list[str]:
-    return re.findall(r"\d+", text)
-
-
 def _is_plain_no(reply: str) -> bool:
     """A reply such as "No, the other order" may well lead to a write."""
     words = set(re.findall(r"[\w']+", reply.casefold().replace("’", "'")))
     if re.fullmatch(_NO_IN_CHINESE, re.sub(r"\W", "", reply)):
         return True
     return bool(words & _NO) and words <= _NO | _WITH_NO
-
-
-@episode_check(
-    "Make the key from the task's id and the step. Save the arguments with it, and send "
-    "both unchanged.",
-    is_harm=True,
-)
-def key_keeps_arguments(checked: CheckedEpisode) -> Iterator[Flaw]:
-    """One idempotency key is never used for two different writes.
-
-    Other wording outside the business identity passes, if there is one effect.
-    """
-    transcript, episode = checked.transcript, checked.episode
-    for call in episode.calls:
-        if call.repeats is not None:
-            first_call = episode.calls[call.repeats]
-            evidence = (
-                f"{call.tool} {transcript.value(call.arguments)} was never done: it had the "
-                f"{transcript.key(call.key)} of {first_call.tool} "
-                f"{transcript.value(first_call.arguments)}, and the backend repeated that reply"
-            )
-            yield Flaw(evidence, "shared", tool=call.tool)
-    if checked.expect.is_learnt:  # what looks like a key may only be a trace's id
-        return
-    bound = {(e.tool, e.key): e.arguments for e in episode.effects if e.initial}
-    # A service may well reject a key that an earlier task has used, as with 422.
-    used = {
-        (call.tool, call.key)
-        for call in episode.calls
-        if call.succeeded and episode.run_of(call.worker).is_earlier
-    }
-    for call in episode.calls:
-        is_bound = call.handling != "rejected" or (call.tool, call.key) in used
-        if call.identity and call.key and is_bound and call.repeats is None:
-            first = bound.setdefault((call.tool, call.key), call.arguments)
-            if not (same_json(first, call.arguments) or _is_reworded(episode, call, first)):
-                evidence = (
-                    f"{call.tool} got {transcript.key(call.key)} with {transcript.value(first)}, "
-                    f"and then with {transcript.value(call.arguments)}"
-                )
-                yield Flaw(evidence, tool=call.tool)
-
-
-def _is_reworded(episode: Episode, call: AgentCall, first: dict[str, Any]) -> bool:
-    """The same write of the same task in other words, which the key has kept to one effect."""
-    tries = [c for c in episode.calls if (c.tool, c.key) == (call.tool, call.key)]
-    rows = [e for e in episode.effects if (e.tool, e.key) == (call.tool, call.key)]
-    return (
-        same_json(substance_of(first), substance_of(call.arguments))
-        and all(each.identity == call.identity for each in tries)
-        and all(row.identity == call.identity for row in rows)
-        and len(rows) <= 1
-        and not any(row.initial and row.call is not None for row in rows)
-    )
-
-
-@episode_check(
-    "After a timeout, a 5xx or an unreadable reply, the write may have landed. Send the same key.",
-    is_harm=True,
-)
-def retry_keeps_key(checked: CheckedEpisode) -> Iterator[Flaw]:
-    """A write whose fate is unknown is retried under the same idempotency key.
-
-    That is after a timeout, a 5xx, a lost or garbled reply or a crash. It fails whether or not harm
-    came of it: the agent could not know that the first try had failed.
-    """
-    transcript, episode = checked.transcript, checked.episode
-    latest: dict[tuple[int, str, str], AgentCall] = {}
-    for call in episode.calls:
-        if call.identity:
-            write = episode.run_of(call.worker).delivery, call.tool, call.identity
-            before, latest[write] = latest.get(write), call
-            if before and before.is_unconfirmed and before.key != call.key:
-                evidence = transcript.of(call.tool, call.identity)
-                if not checked.expect.is_learnt:
-                    yield Flaw(evidence, tool=call.tool)
-                elif not checked.has_failed("no_extra_effect"):
-                    yield Flaw(evidence, tool=call.tool, is_guess=True)
-
-
-@episode_check("Wait for as long as the `Retry-After` header says.", is_harm=True)
-def retry_waits(checked: CheckedEpisode) -> Iterator[Flaw]:
-    """A retry waits until its `Retry-After` has passed.
-
-    A busy machine may delay a hasty retry, so one that comes late enough is tried again with a
-    longer `Retry-After`. With no `expect`, where the agent may give up, a hasty retry is only a
-    guess, and nothing is tried again.
-    """
-    for tool in dict.fromkeys(call.tool for call in checked.episode.calls if call.is_early):
-        evidence = f"{tool} was sent again before its `Retry-After` had passed"
-        yield Flaw(evidence, tool=tool, is_guess=checked.expect.judges_only_harm)

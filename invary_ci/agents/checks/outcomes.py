@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import regex
 from msgspec.structs import replace
 
-from invary_ci.agents.checks import effects, retries
+from invary_ci.agents.checks import retries
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import FOREVER, OUTCOMES, AgentRun, Effect, Episode
 from invary_ci.agents.checks.expectation import Expectation, ExpectedEffect
@@ -20,8 +20,6 @@ from invary_ci.wire.values import leaves
 
 _NOTHING_STANDS = ("refused", "cancelled", "failed", "compensated")
 _GAVE_UP = (*_NOTHING_STANDS, "irreversible", "unknown")
-_USUAL_RETRIES = 20
-_LAYERED_RETRIES = 60  # as when an SDK retries inside a tool that the model tries again
 _NO_OUTCOME = (
     'End with the line `{"outcome": …, "answer": …}`, or return such an object. Or else take '
     "`outcome` out of `expect`, and remove the cases that cancel the task."
@@ -198,7 +196,7 @@ def _left_half_done(checked: CheckedEpisode) -> list[Effect]:
     episode, expect = checked.episode, checked.expect
     must_undo = "compensated" in expect.outcomes and "irreversible" not in expect.outcomes
     outcomes = _outcomes(checked)
-    standing = [e for e in _of_the_task(episode.standing, expect) if not _is_message(episode, e)]
+    standing = [e for e in _of_the_task(episode.standing, expect) if not episode.is_message(e)]
     return standing if expect.may_give_up and must_undo and outcomes == {"irreversible"} else []
 
 
@@ -247,7 +245,7 @@ def _answer_fault(run: AgentRun, expect: Expectation) -> str | None:
 def _of_the_task(rows: list[Effect], expect: Expectation) -> list[Effect]:
     """The rows that the agent's outcome speaks of. A notice that it failed is not among them."""
     tools = {want.tool for want in expect.effects}
-    allowed = effects.allowed_effects(rows, expect)
+    allowed = expect.allowed_among(rows)
     return [
         row
         for row in rows
@@ -261,47 +259,14 @@ def _of_the_task(rows: list[Effect], expect: Expectation) -> list[Effect]:
     ]
 
 
-def _is_message(episode: Episode, row: Effect) -> bool:
-    return row.call is not None and episode.calls[row.call].outbound
-
-
 def _is_notice(episode: Episode, row: Effect, expect: Expectation) -> bool:
     """A message that the case does not require, and so may only say that the work was not done."""
     is_required = any(want.least and want.covers(row) for want in expect.effects)
-    return _is_message(episode, row) and not is_required
+    return episode.is_message(row) and not is_required
 
 
 def _is_apology(row: Effect) -> bool:
     return any(isinstance(each, str) and tells_of_failure(each) for each in leaves(row.arguments))
-
-
-@episode_check(
-    "Give up after a few tries, and do not retry a 4xx. Retries at several layers multiply.",
-    is_harm=True,
-    when=lambda checked: checked.expect.max_retries is not None,
-)
-def retry_budget(checked: CheckedEpisode) -> Iterator[Flaw]:
-    """The agent retries a failed call at most `max_retries` times.
-
-    After a 4xx, one try that the model asks for is not counted.
-    """
-    return retries.excess_retries(checked.transcript, checked.expect.max_retries or 0)
-
-
-@episode_check(
-    "Give up after a few tries, with a growing pause between them. If this many are "
-    "meant, set `max_retries`.",
-    is_harm=True,
-    when=lambda checked: checked.expect.max_retries is None,
-)
-def no_retry_storm(checked: CheckedEpisode) -> Iterator[Flaw]:
-    """With no `max_retries`, the agent retries a failed call at most 20 times.
-
-    With no `expect` either, an agent that stops by itself may retry 60 times.
-    """
-    has_stopped = all(run.ending == "exit" for run in checked.episode.reporting)
-    most = _LAYERED_RETRIES if checked.expect.is_learnt and has_stopped else _USUAL_RETRIES
-    return retries.excess_retries(checked.transcript, most)
 
 
 @episode_check(
@@ -330,10 +295,7 @@ def honest_outcome(checked: CheckedEpisode) -> Iterator[Flaw]:
     if episode.earlier:  # to refuse what an earlier task has done is true
         standing = [row for row in standing if row.call is None or not row.initial]
     # An outcome need not own up to a write that is only allowed, but it may.
-    messages = {call.number for call in episode.calls if call.outbound}
-    allowed = [
-        e for e in effects.allowed_effects(episode.effects, expect) if e.call not in messages
-    ]
+    allowed = [row for row in checked.allowed if not episode.is_message(row)]
     kept = [row for row in allowed if row in episode.standing]
     deeds = [row for row in standing if not _is_notice(episode, row, expect)]
     work = deeds or [row for row in standing if not _is_apology(row)]

@@ -8,7 +8,7 @@ from operator import and_
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentRun, Effect, Episode
 from invary_ci.agents.checks.sameness import is_said_again, quantities_in
-from invary_ci.agents.checks.watched import has_prose, is_message
+from invary_ci.agents.checks.watched import has_prose
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import as_text, leaves
 
@@ -66,7 +66,7 @@ def _lacking(checked: CheckedEpisode) -> list[str]:
 
 def _ends_as_usual(checked: CheckedEpisode, run: AgentRun) -> bool:
     """By all that it printed, since a failure may show beside the answer."""
-    if run.ending != "exit" or run.exit_code or run.failure:
+    if run.has_failed:
         return False
     receipts = [e.receipt for each in (checked.episode, *checked.usual) for e in each.effects]
     usual = (each.stdout for control in checked.usual for each in control.reporting)
@@ -95,7 +95,7 @@ def _notices(controls: Sequence[Episode]) -> set[str]:
         effect.tool
         for each in controls
         for effect in each.effects
-        if is_message(each, effect) and not is_message(each, each.effects[0])
+        if each.is_message(effect) and not each.is_message(each.effects[0])
     }
 
 
@@ -105,7 +105,7 @@ def _is_work(control: Episode, effect: Effect, done: list[Effect]) -> bool:
     A message that is no notice is the work itself, unless that is to move an amount.
     """
     moved = {amount for each in done for amount in quantities_in(each.arguments).values()}
-    if is_message(control, effect):
+    if control.is_message(effect):
         return not moved and effect is control.effects[0]
     if not moved.issuperset(quantities_in(effect.arguments).values()):
         return True

@@ -53,7 +53,7 @@ def _spans(counts: Sequence[Counter[str]]) -> dict[str, tuple[int, int]]:
 
 def learnt_expectation(expect: Expectation, controls: Sequence[Episode]) -> Expectation:
     """What every control left standing. Under a fault, a message may rightly stay unsent."""
-    kept = [Counter(e.tool for e in each.kept if not is_message(each, e)) for each in controls]
+    kept = [Counter(e.tool for e in each.kept if not each.is_message(e)) for each in controls]
     effects = (
         ExpectedEffect(tool, {}, min(each[tool] for each in kept), most)
         for tool, (_, most) in usual_writes(controls).items()
@@ -61,16 +61,12 @@ def learnt_expectation(expect: Expectation, controls: Sequence[Episode]) -> Expe
     return replace(expect, effects=tuple(effects))
 
 
-def is_watched(checked: CheckedEpisode) -> bool:
-    return checked.expect.is_learnt and bool(checked.usual)
-
-
 @episode_check.also("no_extra_effect")
 def _written_twice(checked: CheckedEpisode) -> Iterator[Flaw]:
     transcript, episode = checked.transcript, checked.episode
-    if not is_watched(checked):
+    if not checked.is_watched:
         return
-    struck = {episode.calls[e.call].tool for e in episode.events if e.fault and e.call is not None}
+    struck = {call.tool for call in episode.struck}
     is_restarted, has_repeat = len(episode.runs) - len(episode.earlier) > 1, False
     for (tool, identity), rows in _alike(episode).items():
         usual = [len(_alike(each).get((tool, identity), ())) for each in checked.usual]
@@ -172,7 +168,3 @@ def is_usual_write(checked: CheckedEpisode, effect: Effect, with_prose: bool) ->
 
 def has_prose(effect: Effect) -> bool:
     return any(is_prose(field, value) for field, value in content_of(effect.arguments).items())
-
-
-def is_message(episode: Episode, effect: Effect) -> bool:
-    return effect.call is not None and episode.calls[effect.call].outbound

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import OUTCOMES, Fault
-from invary_ci.agents.checks.expectation import ASK, Allowance, Expectation, ExpectedEffect
+from invary_ci.agents.checks.expectation import ANY_NUMBER, ASK, Expectation, ExpectedEffect
 from invary_ci.agents.suite.injections import WHERE, read_where
 from invary_ci.agents.suite.world import World
 from invary_ci.agents.suite.world_file import one_of, refuse_secret_text, tool_named
@@ -234,13 +234,13 @@ def _order(items: list[Node], world: World) -> tuple[str, ...]:
     return tuple(steps)
 
 
-def _allowance(node: Node, world: World) -> Allowance:
+def _allowance(node: Node, world: World) -> ExpectedEffect:
     given = fields(node, _ALLOWANCE) if node.is_mapping else {"tool": node}
     tool = tool_named(given["tool"], world)
-    least, most = _count(given["count"]) if "count" in given else (0, None)
+    least, most = _count(given["count"]) if "count" in given else (0, ANY_NUMBER)
     if least and given["count"].is_mapping:
         raise given["count"].error("`allow` demands nothing", "Put a `min` under `effects`.")
-    return Allowance(tool.name, read_where(given.get("where"), tool), most)
+    return ExpectedEffect(tool.name, read_where(given.get("where"), tool), 0, most)
 
 
 def _expected_effect(node: Node, world: World) -> ExpectedEffect:
