@@ -1,7 +1,7 @@
 """The Python API. It has values of its own, so that the inner ones stay free to change."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,8 +22,11 @@ from invary_ci.project.invariants import read_check_settings
 from invary_ci.project.tools import read_schema_file
 from invary_ci.report.blocks import plain
 from invary_ci.report.failures import evidence_of
-from invary_ci.report.formats import render
+from invary_ci.report.json_report import render_json
+from invary_ci.report.junit import render_junit
+from invary_ci.report.markdown import render_markdown
 from invary_ci.report.outline import notices
+from invary_ci.report.page import render_run_page
 from invary_ci.report.terminal import render_terminal
 from invary_ci.results import report as model
 from invary_ci.run import loop
@@ -33,6 +36,12 @@ from invary_ci.wire.saved import as_stream, chunk_group, read_saved
 
 FilePath = str | os.PathLike[str]
 Status = Literal["pass", "fail", "inconclusive"]
+_RENDERERS: dict[str, Callable[[model.Report], str]] = {
+    "json": render_json,
+    "junit": render_junit,
+    "markdown": render_markdown,
+    "html": render_run_page,
+}
 
 
 class Checked(Struct, frozen=True):
@@ -88,7 +97,7 @@ class Report(Struct, frozen=True):
         return tuple(notices(self._whole))
 
     def render(self, format: Literal["json", "junit", "markdown", "html"]) -> str:
-        return render(self._whole, format)
+        return _RENDERERS[format](self._whole)
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"

@@ -22,7 +22,10 @@ from invary_ci.common.documents import parse_document
 from invary_ci.common.errors import Problem
 from invary_ci.project.writing import yaml_text
 from invary_ci.report.canary import CanaryDetails
-from invary_ci.report.formats import render
+from invary_ci.report.json_report import render_json
+from invary_ci.report.junit import render_junit
+from invary_ci.report.markdown import render_markdown
+from invary_ci.report.page import render_run_page
 from invary_ci.results.report import Report, ServedModel
 from invary_ci.results.result import ShownExchange
 from invary_ci.run.conclude import conclude
@@ -167,7 +170,9 @@ def outputs(text):
     ]
     served = [ServedModel(text, text, ("old",), (), (text,))]
     report = conclude(Report(mode="live", results=results, served=served))
-    return [render(report, name) for name in ("junit", "markdown", "html", "json")]
+    return [
+        render(report) for render in (render_junit, render_markdown, render_run_page, render_json)
+    ]
 
 
 def structure(markdown, html):

@@ -1,18 +1,16 @@
 """`invary compare`."""
 
-import shlex
-from pathlib import Path
 from typing import Any
 
 import click
 
-from invary_ci.calls.modes import MODES
 from invary_ci.cli import flags, reports
 from invary_ci.cli.output import progress
 from invary_ci.cli.run import print_forecast
 from invary_ci.common.errors import EXIT_CODES
 from invary_ci.operations.compare import comparison_plan, run_comparison
 from invary_ci.report import comparison as view
+from invary_ci.report.advice import spelled
 from invary_ci.report.markdown import render_document
 from invary_ci.report.page import render_comparison_page
 from invary_ci.run.job import Options
@@ -27,17 +25,11 @@ _MOST_CAUSES, _MOST_IN_A_FILE, _MOST_VERBOSE = 5, 25, 500
 @flags.directory
 @flags.cases
 @flags.samples
-@click.option(
-    "--mode",
-    type=click.Choice(MODES),
-    default="replay",
-    show_default=True,
-    help="Where the replies come from, as in `invary run`.",
-)
+@flags.mode("Where the replies come from, as in `invary run`.")
 @flags.spending
 @flags.cassettes
 @reports.markdown
-@click.option("--html", type=flags.PATH, metavar="FILE", help="Write one self-contained page.")
+@reports.html
 @click.option("-v", "--verbose", is_flag=True, help="List each result, and not each cause once.")
 def command(old: str, new: str, suites: tuple[str, ...], **given: Any) -> int:
     """Say what would break and mend in a move from provider A to provider B.
@@ -49,7 +41,7 @@ def command(old: str, new: str, suites: tuple[str, ...], **given: Any) -> int:
     Example:
       invary compare smol-1.7b smol-360m weather --html compare.html
     """
-    destinations = {name: given.pop(name) for name in ("markdown", "html")}
+    destinations = reports.take_destinations(given)
     directory, dry_run, verbose = (given.pop(key) for key in ("directory", "dry_run", "verbose"))
     options = Options(**given)
     loaded = reports.load_and_claim(
@@ -60,7 +52,9 @@ def command(old: str, new: str, suites: tuple[str, ...], **given: Any) -> int:
         return print_forecast(plan)
     with progress() as advance:
         found = run_comparison(plan, advance)
-    again = _command([old, new, *suites], options.cases, options.cassettes and plan.cassettes_name)
+    cases = (word for case in options.cases for word in ("--case", case))
+    folder = plan.cassettes_name if options.cassettes else None
+    again = spelled("compare", [old, new, *suites, *cases], folder)
     kept_in = None if options.mode == "live" else plan.cassettes_name
     headline, lines = view.headline(found), view.closing_lines(found, again, kept_in)
 
@@ -75,9 +69,3 @@ def command(old: str, new: str, suites: tuple[str, ...], **given: Any) -> int:
     return reports.publish(
         destinations, text_of, shown, [*lines, headline], EXIT_CODES[found.verdict]
     )
-
-
-def _command(words: list[str], cases: tuple[str, ...], cassettes: Path | str | None) -> str:
-    words += [word for case in cases for word in ("--case", case)]
-    words += ["--cassettes", str(cassettes)] if cassettes else []
-    return shlex.join(["invary", "compare", *words])

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from invary_ci.calls.modes import MODES
 from invary_ci.cli import flags, output
 from invary_ci.common.errors import Problem
 from invary_ci.kinds.loader import load_suites
@@ -17,13 +16,7 @@ from invary_ci.run.job import Options
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
 @flags.directory
-@click.option(
-    "--mode",
-    type=click.Choice(MODES),
-    default="replay",
-    show_default=True,
-    help="missing and record keep new replies in .invary/exec/, and never in cassettes/.",
-)
+@flags.mode("missing and record keep new replies in .invary/exec/, and never in cassettes/.")
 @click.option(
     "--suite",
     "suites",
@@ -47,12 +40,7 @@ from invary_ci.run.job import Options
     help="Which sample's replies to play.",
 )
 @flags.cassettes
-@click.option(
-    "--max-calls",
-    type=click.IntRange(0),
-    metavar="N",
-    help="Send at most this many requests, retries included.",
-)
+@flags.max_calls
 def command(
     words: tuple[str, ...],
     directory: Path | None,

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
+from invary_ci.calls.modes import MODES
 from invary_ci.kinds.loader import load_suites
 from invary_ci.project.config import Project, find_root, load_project
 from invary_ci.project.discovery import suite_files
@@ -30,6 +31,11 @@ def stacked(*flags: Callable[[Any], Any]) -> Callable[[Function], Function]:
         return function
 
     return decorate
+
+
+def mode(about: str, modes: Sequence[str] = MODES) -> Callable[[Function], Function]:
+    choice = click.Choice(modes)
+    return click.option("--mode", type=choice, default="replay", show_default=True, help=about)
 
 
 def complete_suite(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
@@ -75,16 +81,17 @@ cassettes = click.option(
     metavar="DIR",
     help="Use this folder in place of cassettes/.",
 )
+max_calls = click.option(
+    "--max-calls",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Send at most this many requests, retries included.",
+)
 spending = stacked(
     click.option(
         "--concurrency", type=click.IntRange(1, 4096), metavar="N", help="The most calls at once."
     ),
-    click.option(
-        "--max-calls",
-        type=click.IntRange(0),
-        metavar="N",
-        help="Send at most this many requests, retries included.",
-    ),
+    max_calls,
     click.option("--dry-run", is_flag=True, help="Count the calls, and send none."),
 )
 shard = click.option(

@@ -12,7 +12,6 @@ from invary_ci.common.errors import EXIT_CODES
 from invary_ci.fuzz import report
 from invary_ci.fuzz.execute import run_searches
 from invary_ci.fuzz.plan import FuzzOptions, plan_searches
-from invary_ci.fuzz.report import as_json, forecast, forecast_json
 from invary_ci.project.config import load_project
 from invary_ci.report.blocks import Paragraph, Section
 from invary_ci.report.markdown import render_section
@@ -52,21 +51,9 @@ from invary_ci.report.markdown import render_section
 )
 @flags.spending
 @click.option("--save/--no-save", default=True, help="Write what is found as cases. Default: yes.")
-@click.option(
-    "--json",
-    "json_file",
-    type=flags.PATH,
-    metavar="FILE",
-    help="Write the JSON report; - is standard output.",
-)
+@reports.json
 @reports.markdown
-def command(
-    directory: Path | None,
-    dry_run: bool,
-    json_file: Path | None,
-    markdown: Path | None,
-    **given: Any,
-) -> int:
+def command(directory: Path | None, dry_run: bool, **given: Any) -> int:
     """Search for defects that nobody wrote a case for, and shrink them.
 
     With no SUITE it probes generated schemas. With a contract suite it probes that suite's tools,
@@ -78,7 +65,8 @@ def command(
       invary fuzz --provider kimi --provider qwen
       invary fuzz weather triage --max-calls 200
     """
-    options, destinations = FuzzOptions(**given), {"json": json_file, "markdown": markdown}
+    destinations = reports.take_destinations(given)
+    options = FuzzOptions(**given)
     if options.suites:
         project, _ = reports.load_and_claim(destinations, directory, options.suites, options.tools)
     else:
@@ -86,13 +74,13 @@ def command(
         project = load_project(flags.root_of(directory))
     plan, seed = plan_searches(project, options), options.seed
     if dry_run:
-        sections, lines = forecast(plan, seed)
-        json_text, exit_code = partial(forecast_json, plan, seed), 0
+        sections, lines = report.forecast(plan, seed)
+        json_text, exit_code = partial(report.forecast_json, plan, seed), 0
     else:
         with progress("calls") as advance:
             results = run_searches(project, plan, options, advance)
         sections, lines = report.sections(results), report.closing_lines(results, seed)
-        json_text = partial(as_json, results, seed)
+        json_text = partial(report.as_json, results, seed)
         exit_code = EXIT_CODES[report.verdict_of(results)]
 
     def text_of(name: str) -> str:

@@ -18,8 +18,11 @@ from invary_ci.common.git import Repository
 from invary_ci.project.config import Project
 from invary_ci.report.blocks import Line, Section
 from invary_ci.report.code_quality import render_code_quality
-from invary_ci.report.formats import render
 from invary_ci.report.html import Occasion
+from invary_ci.report.json_report import render_json
+from invary_ci.report.junit import render_junit
+from invary_ci.report.markdown import render_markdown
+from invary_ci.report.page import render_run_page
 from invary_ci.report.terminal import render_terminal
 from invary_ci.results.report import Report
 from invary_ci.review.change import Review
@@ -27,34 +30,31 @@ from invary_ci.run.destinations import claim_destinations, files_of
 from invary_ci.run.suite import Suite
 from invary_ci.starter.installing import repository_of
 
+_CODE_QUALITY = "code-quality"
 _FORMATS = {
     "json": "Write the JSON report; - is standard output.",
     "junit": "Write JUnit XML.",
     "markdown": "Write Markdown.",
     "html": "Write one self-contained page.",
+    _CODE_QUALITY: "Write GitLab's Code Quality report.",
 }
-_CODE_QUALITY = "code-quality"
 _MOST_REVIEWED = 40
 _STARTED = "invary.started"
+
 Destinations = Mapping[str, Path | None]
 
-_FLAGS = {
-    name: click.option(f"--{name}", type=PATH, metavar="FILE", help=about)
+json, junit, markdown, html, code_quality = (
+    click.option(f"--{name}", type=PATH, metavar="FILE", help=about)
     for name, about in _FORMATS.items()
-}
-flags = stacked(*_FLAGS.values())
-markdown = _FLAGS["markdown"]
-code_quality = click.option(
-    f"--{_CODE_QUALITY}", type=PATH, metavar="FILE", help="Write GitLab's Code Quality report."
 )
+flags = stacked(json, junit, markdown, html)
 verbose = click.option(
     "-v", "--verbose", is_flag=True, help="Print every table and list, here and in the Markdown."
 )
 
 
 def take_destinations(arguments: dict[str, Any]) -> Destinations:
-    taken = {name: arguments.pop(name) for name in _FORMATS}
-    return taken | {_CODE_QUALITY: arguments.pop("code_quality", None)}
+    return {name: arguments.pop(name.replace("-", "_"), None) for name in _FORMATS}
 
 
 def claim(
@@ -94,7 +94,7 @@ def clear_after_misuse(error: click.ClickException, words: Sequence[str]) -> Non
     parts = [part for w in words for part in (w.split("=", 1) if w.startswith("--") else [w])]
     destinations, others = {}, []
     for flag, word in pairwise(parts):
-        if flag in own and flag.removeprefix("--") in (*_FORMATS, _CODE_QUALITY):
+        if flag in own and flag.removeprefix("--") in _FORMATS:
             destinations[flag.removeprefix("--")] = Path(word)
         else:
             others.append(Path(word))
@@ -114,10 +114,14 @@ def deliver(
 
     def text_of(name: str) -> str:
         if name == _CODE_QUALITY:
-            return _code_quality(report, root or root_of(None))
+            folder = (root or root_of(None)).resolve()
+            return render_code_quality(report, folder.relative_to(repository_of(folder)).as_posix())
         if name == "html":
-            return render(report, name, occasion=occasion or occasion_of(root))
-        return render(report, name, verbose, review.sections if review else None)
+            return render_run_page(report, occasion or occasion_of(root))
+        if name == "markdown":
+            more = review.sections if review else lambda _: ()
+            return render_markdown(report, more_sections=more, verbose=verbose)
+        return render_json(report) if name == "json" else render_junit(report)
 
     written = write_files(destinations, text_of)
     if review:
@@ -138,11 +142,6 @@ def occasion_of(root: Path | None, project: str = "", commit: str = "") -> Occas
         commit = commit or Repository(folder).commit("HEAD")
     seconds = monotonic() - click.get_current_context().meta[_STARTED] if root else None
     return Occasion(project or folder.name, commit, datetime.now(UTC), seconds)
-
-
-def _code_quality(report: Report, root: Path) -> str:
-    root = root.resolve()
-    return render_code_quality(report, root.relative_to(repository_of(root)).as_posix())
 
 
 def publish(

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from invary_ci.calls.modes import MODES
 from invary_ci.cli import flags, output, reports
 from invary_ci.cli.flags import change_since, reviewed
 from invary_ci.cli.output import progress
@@ -27,13 +26,9 @@ _UNCOUNTED = {
 
 @click.command("run")
 @flags.selection
-@click.option(
-    "--mode",
-    type=click.Choice(MODES),
-    default="replay",
-    show_default=True,
-    help="replay calls no provider, live keeps no reply, record records anew, and missing "
-    "records only what the cassettes lack.",
+@flags.mode(
+    "replay calls no provider, live keeps no reply, record records anew, and missing "
+    "records only what the cassettes lack."
 )
 @flags.spending
 @flags.shard

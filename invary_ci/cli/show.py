@@ -24,13 +24,7 @@ _MOST_SHOWN = 3
 @flags.cases
 @flags.providers
 @click.option("--variant", "variants", multiple=True, metavar="GLOB", help="Only these variants.")
-@click.option(
-    "--mode",
-    type=click.Choice(["replay", "live"]),
-    default="replay",
-    show_default=True,
-    help="live asks the provider anew, and writes no cassette.",
-)
+@flags.mode("live asks the provider anew, and writes no cassette.", ["replay", "live"])
 @flags.cassettes
 @click.option("--raw", is_flag=True, help="Print the bodies as they were sent and received.")
 @click.option("--all", "everything", is_flag=True, help="Print every result and every sample.")

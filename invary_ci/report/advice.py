@@ -125,7 +125,7 @@ def _about_the_change(result: Result) -> tuple[str, str]:
     if contrast.edits:
         return "", "Try without the edit."
     is_new_reply = contrast.reply_before is not None and not contrast.is_accepted_sample
-    if contrast.request == "same" and is_new_reply and not result.details.shown_timeline:
+    if contrast.request == "same" and is_new_reply and not result.details.shown.timeline:
         return _THE_PROVIDER, "Pin a dated model, if it offers one."
     return "", ""
 

@@ -1,16 +1,18 @@
 """A report's layout in no format's own terms, so that each table is written only once."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, TypeVar
 
 import msgspec
 
 from invary_ci.results.contrast import WORD_DIFF_BRACKETS
-from invary_ci.results.result import ResultKey
+from invary_ci.results.result import ResultKey, Status
 
 # `side` labels a reply. A page sets two in a row side by side.
 Tone = Literal["good", "bad", "warn", "quiet", "strong", "side"]
 Topic = Literal["broke", "changed", "doubt"]
+Member = TypeVar("Member")
+VERDICT_TONES: dict[Status, Tone] = {"pass": "good", "fail": "bad", "inconclusive": "warn"}
 _BRACKETS = WORD_DIFF_BRACKETS | {"fault": ("»", "«")}  # for where there is no colour
 
 
@@ -101,9 +103,25 @@ def first_items(lines: Sequence[Line], most: int, listed_by: str = "--json") -> 
     return Items([Item(line) for line in lines[:most]], max(0, len(lines) - most), listed_by)
 
 
+def grouped_items(
+    groups: Iterable[Sequence[Member]],
+    most: int,
+    item_of: Callable[[Sequence[Member]], Item],
+    listed_by: str = "--json",
+) -> Items:
+    """An item for each of the first groups. Of the others, the members are counted."""
+    every = list(groups)
+    return Items(list(map(item_of, every[:most])), sum(map(len, every[most:])), listed_by)
+
+
+def counted_section(
+    title: str, count: int, *blocks: Block, folded: bool = False, topic: Topic | None = None
+) -> list[Section]:
+    """With nothing to count there is no section."""
+    return [Section([f"{title} ({count:,})"], blocks, folded, topic)] if count else []
+
+
 def listing(
     title: str, lines: Sequence[Line], most: int, folded: bool = False, listed_by: str = "--json"
 ) -> list[Section]:
-    """The first lines, under a title that counts them all. With no lines there is no section."""
-    items = first_items(lines, most, listed_by)
-    return [Section([f"{title} ({len(lines):,})"], [items], folded)] if lines else []
+    return counted_section(title, len(lines), first_items(lines, most, listed_by), folded=folded)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from invary_ci.common.text import clip
 from invary_ci.report.blocks import Block, Code, Inline, Line, Mark, Table
 from invary_ci.report.views import View, case_grid, providers_of, state_of
+from invary_ci.results.details import Shown
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
 
@@ -17,20 +18,10 @@ class CanaryDetails(View, frozen=True, kw_only=True):
     unstable: bool = False
 
     @property
-    def shown_edit(self) -> str | None:
-        return self.edit
-
-    @property
-    def shown_base(self) -> str | None:
-        return self.base
-
-    @property
-    def shown_hint(self) -> str:
-        return "FLIP" if self.flip else "unstable" * self.unstable
-
-    @property
-    def shown_facts(self) -> tuple[tuple[str, str | None], ...]:
-        return (("Expected answer", self.expected),)
+    def shown(self) -> Shown:
+        hint = "FLIP" if self.flip else "unstable" * self.unstable
+        facts = (("Expected answer", self.expected),)
+        return Shown(edit=self.edit, base=self.base, hint=hint, facts=facts)
 
     def metrics(self, results: Sequence[Result]) -> list[Metric]:
         edited = [result for result in results if result.variant != "base"]
@@ -41,7 +32,7 @@ class CanaryDetails(View, frozen=True, kw_only=True):
 
     def tables(self, results: Sequence[Result], most: int) -> list[Block]:
         grid = case_grid(
-            results, most, _answer_cell, ("edit", lambda result: result.details.shown_edit)
+            results, most, _answer_cell, ("edit", lambda result: result.details.shown.edit)
         )
         providers = providers_of(results)
         edited = [result for result in results if result.variant != "base"]

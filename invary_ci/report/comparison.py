@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from invary_ci.checks.check import shown_name
 from invary_ci.checks.finding import fault_in
-from invary_ci.common.errors import place
 from invary_ci.common.stats import Counts, with_interval
 from invary_ci.common.text import clip, counted
 from invary_ci.gate.comparison import Comparison, PairKind, ResultPair
 from invary_ci.report.advice import command
 from invary_ci.report.behaviour import by_shift, causes_among, doubt_lines, guess_lines, sentence
 from invary_ci.report.blocks import (
+    VERDICT_TONES,
     Code,
     Item,
     Items,
@@ -20,17 +21,17 @@ from invary_ci.report.blocks import (
     Section,
     Table,
     Topic,
-    first_lines,
+    counted_section,
+    grouped_items,
     joined,
     prose,
 )
 from invary_ci.report.changes import difference_in, is_slight, label, marked
-from invary_ci.report.failures import fault_of, replayed_words
+from invary_ci.report.failures import fault_of, others_lines, place_of, replayed_words
 from invary_ci.report.show import request_parts
 from invary_ci.results.result import NO_USAGE, Result, Usage, grouped
 
 _ROOM = 200
-_MOST_NAMED = 6
 _MOST_CHECKS = 3
 _CALL = r"(?ms)^[\w.-]+\(\{.*?\}\)$"  # as `reply_text` writes one
 # A section's title, and the words that count its results.
@@ -67,13 +68,11 @@ def headline(comparison: Comparison) -> Line:
     parts += [f"{doubts:,} that may behave differently"] if doubts else []
     alike = sum(not (_has_shifts(p) or _has_other_calls(p)) for p in comparison.of("same"))
     parts.append(f"{alike:,} of {total} pass alike")
-    verdicts = {
-        "pass": Mark("NOTHING BREAKS", "good"),
-        "fail": Mark("SOMETHING BREAKS" if comparison.breaks else "BEHAVIOUR CHANGES", "bad"),
-        "inconclusive": Mark("INCONCLUSIVE", "warn"),
-    }
+    failure = "SOMETHING BREAKS" if comparison.breaks else "BEHAVIOUR CHANGES"
+    words = {"pass": "NOTHING BREAKS", "fail": failure, "inconclusive": "INCONCLUSIVE"}
+    verdict = Mark(words[comparison.verdict], VERDICT_TONES[comparison.verdict])
     move: Line = [" from ", Code(comparison.old), " to ", Code(comparison.new)]
-    return [verdicts[comparison.verdict], *move, ": " + ", ".join(parts)]
+    return [verdict, *move, ": " + ", ".join(parts)]
 
 
 def status_of(pair: ResultPair) -> str:
@@ -89,22 +88,27 @@ def status_of(pair: ResultPair) -> str:
 
 def evidence_of(pair: ResultPair) -> list[Line]:
     shifts = causes_among([each for each in pair.new.shifts if each.fails or not each.cases])
-    return [*map(sentence, shifts), *_item([pair], with_replies=True).body]
+    return [*map(sentence, shifts), *_item([pair]).body]
 
 
 def sections(comparison: Comparison, most: int, verbose: bool = False) -> Iterator[Section]:
     """`verbose` tells each result on its own, and not each cause once."""
+    listed_by = "a narrower --case" if verbose else "--verbose"
     for kind, (title, _) in _KINDS.items():
-        if not (pairs := comparison.of(kind)):
-            continue
-        groups = [[pair] for pair in pairs] if verbose else list(grouped(pairs, _cause).values())
-        items = [_item(own, kind not in _BRIEF or verbose) for own in groups[:most]]
-        left_out = sum(map(len, groups[most:]))
-        listed = Items(items, left_out, _listed_by(verbose))
-        yield Section([f"{title} ({len(pairs):,})"], [listed], kind in _BRIEF, _TOPICS.get(kind))
+        pairs, is_brief = comparison.of(kind), kind in _BRIEF
+        groups = grouped(pairs, id if verbose else _cause).values()
+        item = partial(_item, with_replies=verbose or not is_brief)
+        items = grouped_items(groups, most, item, listed_by)
+        yield from counted_section(
+            title, len(pairs), items, folded=is_brief, topic=_TOPICS.get(kind)
+        )
     if judged := [pair for pair in comparison.pairs if pair.difference != "not judged"]:
-        yield from _behaviour(comparison, most, verbose)
-        yield from _other_calls(comparison, most, verbose)
+        yield from _behaviour(comparison, most, verbose, listed_by)
+        others = [[pair] for pair in comparison.pairs if _has_other_calls(pair)]
+        title = "Passes at both, with other tool calls in the sample shown"
+        yield from counted_section(
+            title, len(others), grouped_items(others, most, _item, listed_by)
+        )
         yield Section(["Side by side, over the results that were compared"], [_totals(judged)])
 
 
@@ -140,20 +144,19 @@ def closing_lines(comparison: Comparison, again: str, cassettes: str | None) -> 
     return lines
 
 
-def _behaviour(comparison: Comparison, most: int, verbose: bool) -> Iterator[Section]:
+def _behaviour(
+    comparison: Comparison, most: int, verbose: bool, listed_by: str
+) -> Iterator[Section]:
     """A shift's "now" is the new provider, and its "before" the old one."""
     pairs, items = {pair.new.key: pair for pair in comparison.shifted}, []
     for shift, (result, *others) in by_shift([pair.new for pair in pairs.values()]):
         pair = pairs[result.key]
-        at: Line = [_name(pair), " at ", Code(place(result.file, result.line))]
+        at: Line = [_name(pair), " at ", place_of(result)]
         head = [Code(result.suite)] if shift.cases else at
         body = [["For example, ", *at]] if shift.cases else list[Line]()
         body += [*guess_lines(result), *_side_by_side(pair)]
-        if others:
-            words = "Also in" if shift.cases else f"`{shift.trait}` differs too in"
-            names: list[Line] = [[_name(pairs[each.key])] for each in others]
-            named = first_lines(names, len(names) if verbose else _MOST_NAMED)
-            body.append([*prose(f"{words} {counted(len(others), 'other result')}: "), *named])
+        words = "Also in" if shift.cases else f"`{shift.trait}` differs too in"
+        body += others_lines([[_name(pairs[each.key])] for each in others], words, in_full=verbose)
         items.append(Item([*head, ": ", *sentence(shift)], body))
     doubts = [
         Item([_name(pair), ": ", *line], _side_by_side(pair))
@@ -164,23 +167,14 @@ def _behaviour(comparison: Comparison, most: int, verbose: bool) -> Iterator[Sec
         ("Behaves differently", items, len(pairs)),
         ("May behave differently: too few samples to tell it from noise", doubts, len(doubts)),
     ):
-        if own:
-            listed = Items(own[:most], len(own[most:]), _listed_by(verbose))
-            topic: Topic = "changed" if own is items else "doubt"
-            yield Section([f"{title} ({count:,})"], [listed], topic=topic)
+        listed = Items(own[:most], len(own[most:]), listed_by)
+        topic: Topic = "changed" if own is items else "doubt"
+        yield from counted_section(title, count if own else 0, listed, topic=topic)
 
 
 def _has_shifts(pair: ResultPair) -> bool:
     """Sure or in doubt. One that is only told does not count."""
     return any(shift.fails or not shift.cases for shift in pair.new.shifts)
-
-
-def _other_calls(comparison: Comparison, most: int, verbose: bool) -> Iterator[Section]:
-    if pairs := list(filter(_has_other_calls, comparison.pairs)):
-        items = [_item([pair], with_replies=True) for pair in pairs[:most]]
-        listed = Items(items, len(pairs) - len(items), _listed_by(verbose))
-        title = f"Passes at both, with other tool calls in the sample shown ({len(pairs):,})"
-        yield Section([title], [listed])
 
 
 def _has_other_calls(pair: ResultPair) -> bool:
@@ -209,10 +203,6 @@ def _call_parts(result: Result) -> list[str]:
     return sorted(re.split("[,{}]", re.sub(r"\s", "", ",".join(_calls(result)))))
 
 
-def _listed_by(verbose: bool) -> str:
-    return "a narrower --case" if verbose else "--verbose"
-
-
 def _cause(pair: ResultPair) -> object:
     if pair.difference == "not judged":
         return pair.old.suite, *(r.problem and r.problem.kind for r in (pair.old, pair.new))
@@ -224,10 +214,10 @@ def _name(pair: ResultPair) -> Code:
     return Code(clip(" / ".join(pair.old.key[:3]), 200), result=pair.new.key)
 
 
-def _item(group: Sequence[ResultPair], with_replies: bool) -> Item:
+def _item(group: Sequence[ResultPair], with_replies: bool = True) -> Item:
     pair, *others = group
     old, new = pair.old, pair.new
-    where = Code(place(old.file, old.line))
+    where = place_of(old)
     counts: list[Line] = [[f"{r.counts} at ", Code(r.provider)] for r in (old, new)]
     how = ", which fails in a new way" * (pair.difference == "breaks" and not old.passed)
     head: Line = [_name(pair), " passed ", *joined(counts, " and "), f"{how} (", where, ")"]
@@ -244,10 +234,7 @@ def _item(group: Sequence[ResultPair], with_replies: bool) -> Item:
         body += _side_by_side(pair)
     else:
         body += _cause_lines(new, 1)
-    if others:
-        named = first_lines([[_name(each)] for each in others], _MOST_NAMED)
-        body.append([f"The same in {counted(len(others), 'other result')}: ", *named])
-    return Item(head, body)
+    return Item(head, body + others_lines([[_name(each)] for each in others], "The same in"))
 
 
 def _side_by_side(pair: ResultPair) -> list[Line]:

@@ -4,12 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
-from invary_ci.checks.check import (
-    check_named,
-    is_about_code,
-    is_promise,
-    shown_name,
-)
+from invary_ci.checks.check import check_named, is_about_code, is_promise, shown_name
 from invary_ci.common.errors import Problem, place
 from invary_ci.common.stats import with_interval
 from invary_ci.common.text import clip, counted
@@ -24,6 +19,7 @@ from invary_ci.report.blocks import (
     Line,
     Mark,
     first_lines,
+    grouped_items,
     plain,
     prose,
 )
@@ -51,6 +47,10 @@ def title_of(result: Result) -> str:
 
 def named(result: Result) -> Code:
     return Code(title_of(result), result=result.key)
+
+
+def place_of(result: Result) -> Code:
+    return Code(place(result.file, result.line))
 
 
 def counts_of(result: Result) -> str:
@@ -81,8 +81,8 @@ def evidence_of(
     """
     told = set() if told is None else told
     lines: list[Line] = []
-    if (edit := result.details.shown_edit) and result.variant != "base":
-        lines += changes.input_lines(result.details.shown_base, edit)
+    if (edit := result.details.shown.edit) and result.variant != "base":
+        lines += changes.input_lines(result.details.shown.base, edit)
     lines += _finding_lines(result, in_full)
     lines += [*shift_lines(result), *guess_lines(result)]
     if result.problem:
@@ -98,7 +98,7 @@ def evidence_of(
         is_repeated = (
             result.contrast.edits
             and _is_last_edit(told, "".join(map(plain, request)))
-            and not result.details.shown_edit
+            and not result.details.shown.edit
         )
         lines += [[changes.label("request"), "the same edit as above"]] if is_repeated else request
         lines += changes.reply_lines(result, result.contrast, room)
@@ -147,7 +147,7 @@ def shift_items(
 def shift_item(shift: Shift, results: Sequence[Result], listed_by: str, room: int = ROOM) -> Item:
     """The first of its results is the example."""
     result, *others = results
-    at = Code(place(result.file, result.line))
+    at = place_of(result)
     head: Line = [named(result), " at ", at]
     body = [sentence(each) for each in _own_shifts(result, shift.trait) if each != shift]
     body = body[:_MOST_FINDINGS]
@@ -162,9 +162,8 @@ def shift_item(shift: Shift, results: Sequence[Result], listed_by: str, room: in
     if not shift.cases:  # each has moved in a way of its own
         told, others = others[:_MOST_FINDINGS], others[_MOST_FINDINGS:]
         body += [[named(r), ": ", *sentence(_own_shifts(r, shift.trait)[0])] for r in told]
-    if others:
-        words = "Also in" if shift.cases else f"`{shift.trait}` changed too in"
-        body.append(_likewise(result, others, listed_by, words))
+    words = "Also in" if shift.cases else f"`{shift.trait}` changed too in"
+    body += _likewise(result, others, listed_by, words)
     return Item([*head, ": ", *sentence(shift)], body)
 
 
@@ -192,7 +191,7 @@ def changes_line(changes: Sequence[str]) -> Line:
 
 def _finding_lines(result: Result, in_full: bool) -> list[Line]:
     """The details have every breach, the new and the worst first, where `findings` has a few."""
-    breaches = result.details.shown_breaches
+    breaches = result.details.shown.breaches
     found: list[tuple[str, str, str]] = [
         (f.check, " (new)" * each.is_new, f.evidence) for each in breaches for f in each.findings
     ]
@@ -266,7 +265,7 @@ def fault_of(result: Result) -> Hashable:
     """Equal for results that fail in the same way."""
     # An episode's first finding is the cause of its others.
     first = next(iter(result.causes), None)
-    if first and check_named(first.check).family == "episode" and not result.details.shown_breaches:
+    if first and check_named(first.check).family == "episode" and not result.details.shown.breaches:
         # Each suite has an agent of its own, which one mend does not reach.
         return result.suite, first.fault, first.advice
     # Where a parser stops in a faulty reply depends on the reply's words.
@@ -291,29 +290,29 @@ def result_items(
     most: int,
     advice: bool = True,
     each: bool = False,
-    listed_by: str | None = None,
+    listed_by: str = "--json",
     report: Report | None = None,
 ) -> Items:
     """One item for each cause, or with `each`, for each result."""
-    items, told = [], set[str]()
-    listed_by = listed_by or ("--json" if each else "--verbose")
-    groups = ([[result] for result in worst_first(results)] if each else by_cause(results))[:most]
-    for result, *others in groups:
+    told = set[str]()
+
+    def item(group: Sequence[Result]) -> Item:
+        result, *others = group
         head: list[Inline] = [named(result)]
         if result.details.is_of_suite:  # a saved response is no sample of anything
             head.append(f" {counts_of(result)}")
         if result.silent_breaker:
             head += [", ", Mark("silent breaker", "bad")]
-        head += [" at ", Code(place(result.file, result.line))]
         body = evidence_of(result, advice, told=told, report=report)
-        items.append(Item(head, [*body, _likewise(result, others, listed_by)] if others else body))
-    left_out = len(results) - sum(map(len, groups))
-    return Items(items, left_out, listed_by)
+        return Item([*head, " at ", place_of(result)], body + _likewise(result, others, listed_by))
+
+    groups = [[result] for result in worst_first(results)] if each else by_cause(results)
+    return grouped_items(groups, most, item, listed_by)
 
 
 def _likewise(
     first: Result, others: Sequence[Result], listed_by: str, words: str = "The same in"
-) -> Line:
+) -> list[Line]:
     """Each is named by what sets it apart from the first."""
 
     def name(result: Result) -> str:
@@ -324,8 +323,15 @@ def _likewise(
         return (" / ".join(own) + provider).strip()
 
     names: list[Line] = [[Code(clip(name(r), 80), result=r.key)] for r in others]
-    count = counted(len(others), "other result")
-    return [*prose(f"{words} {count}: "), *first_lines(names, _MOST_NAMED, listed_by)]
+    return others_lines(names, words, listed_by)
+
+
+def others_lines(
+    names: Sequence[Line], words: str, listed_by: str = "--verbose", in_full: bool = False
+) -> list[Line]:
+    """The other results that an item stands for, if there are any."""
+    listed = first_lines(names, len(names) if in_full else _MOST_NAMED, listed_by)
+    return [[*prose(f"{words} {counted(len(names), 'other result')}: "), *listed]] if names else []
 
 
 def unconfirmed_items(results: Sequence[Result], most: int) -> Items:
@@ -338,11 +344,11 @@ def unconfirmed_items(results: Sequence[Result], most: int) -> Items:
             doubt, others_too = "may have changed,", "The same change is in doubt in"
         head: Line = [named(result), f" {doubt} at "]
         body = [*_finding_lines(result, in_full=False), *shift_lines(result)][:1]
-        body += [_likewise(result, others, "--json", others_too)] if others else []
+        body += _likewise(result, others, "--json", others_too)
         if not items:
             body.append(["The run had surely failed, so it took no more samples to confirm these."])
             body.append(next_line(result.problem.remedy))
-        items.append(Item([*head, Code(place(result.file, result.line))], body))
+        items.append(Item([*head, place_of(result)], body))
     return Items(items, len(results) - sum(map(len, groups)), "--json")
 
 

@@ -1,5 +1,6 @@
 """JUnit XML: a test case for each result, and for each test that was skipped."""
 
+from collections.abc import Iterator
 from xml.etree import ElementTree
 
 import junit_xml
@@ -12,37 +13,20 @@ from invary_ci.report.advice import show_command
 from invary_ci.report.blocks import plain, prose
 from invary_ci.report.failures import counts_of, evidence_of, shift_lines
 from invary_ci.report.lapses import lapse_text
-from invary_ci.results.report import Drift, Lapse, Report, SkippedTest, Weakening
+from invary_ci.results.report import Report
 from invary_ci.results.result import Result, ResultKey, grouped
-
-_REVIEW = "for review"
 
 
 def render_junit(report: Report) -> str:
+    files = {printable(result.suite): printable(result.file) for result in report.results[::-1]}
     suites = []
-    lapsed = {lapse.result for lapse in report.lapses}
-    # One that has lapsed is an error, unless it is a failure or an error already.
-    told = {r.key for r in (*report.blocking, *report.unjudged)}
-    judged = grouped(
-        (r for r in report.results if r.key not in lapsed or r.key in told), lambda r: r.suite
-    )
-    skipped = grouped(
-        (t for t in report.skipped_tests if t.result not in lapsed), lambda t: t.result[0]
-    )
-    lapses = grouped((e for e in report.lapses if e.result not in told), lambda e: e.result[0])
-    for suite in {**judged, **skipped, **lapses}:
+    for suite, cases in grouped(_cases(report), lambda case: case.classname).items():
         names: set[str] = set()
-        results = judged.get(suite, [])
-        cases = [_case(result, _name(result.key, names), report) for result in results]
-        cases += [_skipped(test, names) for test in skipped.get(suite, [])]
-        cases += [_lapsed(lapse, names, report) for lapse in lapses.get(suite, [])]
-        file = printable(results[0].file) if results else None
-        suites.append(junit_xml.TestSuite(printable(suite), cases, file=file))
-    if report.drift:
-        suites.append(junit_xml.TestSuite("broad drift", [_drift(each) for each in report.drift]))
-    if report.weakened:
-        names = set()
-        suites.append(junit_xml.TestSuite(_REVIEW, [_weakening(w, names) for w in report.weakened]))
+        for case in cases:
+            while case.name in names:  # GitLab drops a test whose name it has seen
+                case.name += "'"
+            names.add(case.name)
+        suites.append(junit_xml.TestSuite(suite, cases, file=files.get(suite)))
     root = ElementTree.Element("testsuites")
     root.extend(suite.build_xml_doc() for suite in suites)
     for element in root:  # Jenkins's schema refuses `disabled`, and long fractions
@@ -53,27 +37,45 @@ def render_junit(report: Report) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _name(key: ResultKey, taken: set[str]) -> str:
-    _, case, variant, provider = key
-    return _unique(printable(f"{case} [{variant}] @ {provider}"), taken)
+def _cases(report: Report) -> Iterator[junit_xml.TestCase]:
+    # One that has lapsed is an error, unless it is a failure or an error already.
+    told = {result.key for result in (*report.blocking, *report.unjudged)}
+    lapses = [lapse for lapse in report.lapses if lapse.result not in told]
+    lapsed = {lapse.result for lapse in lapses}
+    yield from (_of_result(result, report) for result in report.results if result.key not in lapsed)
+    for test in (test for test in report.skipped_tests if test.result not in lapsed):
+        case = _case(*_names(test.result))
+        case.add_skipped_info(printable(f"skipped by the tests: {test.reason}"))
+        yield case
+    for lapse in lapses:
+        case = _case(*_names(lapse.result), lapse.file, lapse.line)
+        text = printable(lapse_text(report, lapse))
+        case.add_error_info(text, place(case.file, case.line), "lapsed")
+        yield case
+    for drift in report.drift:
+        case = _case("broad drift", f"broad drift @ {drift.provider}")
+        now, before = (with_interval(c.passed, c.samples) for c in (drift.now, drift.before))
+        message = f"samples passed {now}, was {before}, over {drift.results} results"
+        case.add_failure_info(message, message, "drift")
+        yield case
+    for found in report.weakened:
+        case = _case("for review", plain(prose(found.what)), found.file, found.line)
+        case.add_skipped_info(f"changes what is checked: {case.name}", place(case.file, case.line))
+        yield case
 
 
-def _unique(name: str, taken: set[str]) -> str:
-    """GitLab drops a test whose name it has seen."""
-    while name in taken:
-        name += "'"
-    taken.add(name)
-    return name
+def _names(key: ResultKey) -> tuple[str, str]:
+    suite, case, variant, provider = key
+    return suite, f"{case} [{variant}] @ {provider}"
 
 
-def _case(result: Result, name: str, report: Report) -> junit_xml.TestCase:
-    case = junit_xml.TestCase(
-        name,
-        classname=printable(result.suite),
-        elapsed_sec=result.usage.latency_ms / 1000,
-        file=printable(result.file),
-        line=result.line,
-    )
+def _case(suite: str, name: str, file: str = "", line: int | None = None) -> junit_xml.TestCase:
+    return junit_xml.TestCase(printable(name), printable(suite), file=printable(file), line=line)
+
+
+def _of_result(result: Result, report: Report) -> junit_xml.TestCase:
+    case = _case(*_names(result.key), result.file, result.line)
+    case.elapsed_sec = result.usage.latency_ms / 1000
     if result.status == "pass" and not (result.problem or result.blocks(report.fail_on)):
         return case
     lines = [printable(plain(line)) for line in evidence_of(result, report=report)]
@@ -99,36 +101,4 @@ def _case(result: Result, name: str, report: Report) -> junit_xml.TestCase:
     else:
         label = "known failure" if result.change == "known" else "suspect, within the noise"
         case.add_skipped_info(f"{label}: {cause}", text)
-    return case
-
-
-def _skipped(test: SkippedTest, names: set[str]) -> junit_xml.TestCase:
-    case = junit_xml.TestCase(_name(test.result, names), classname=printable(test.result[0]))
-    case.add_skipped_info(printable(f"skipped by the tests: {test.reason}"))
-    return case
-
-
-def _lapsed(lapse: Lapse, names: set[str], report: Report) -> junit_xml.TestCase:
-    name, suite, file = (
-        _name(lapse.result, names),
-        printable(lapse.result[0]),
-        printable(lapse.file),
-    )
-    case = junit_xml.TestCase(name, classname=suite, file=file, line=lapse.line)
-    case.add_error_info(printable(lapse_text(report, lapse)), place(file, lapse.line), "lapsed")
-    return case
-
-
-def _weakening(found: Weakening, names: set[str]) -> junit_xml.TestCase:
-    what, file = printable(plain(prose(found.what))), printable(found.file)
-    case = junit_xml.TestCase(_unique(what, names), classname=_REVIEW, file=file, line=found.line)
-    case.add_skipped_info(f"changes what is checked: {what}", place(file, found.line))
-    return case
-
-
-def _drift(drift: Drift) -> junit_xml.TestCase:
-    case = junit_xml.TestCase(printable(f"broad drift @ {drift.provider}"), classname="broad drift")
-    now, before = (with_interval(c.passed, c.samples) for c in (drift.now, drift.before))
-    message = f"samples passed {now}, was {before}, over {drift.results} results"
-    case.add_failure_info(message, message, "drift")
     return case

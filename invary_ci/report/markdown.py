@@ -19,7 +19,6 @@ from invary_ci.report.blocks import (
     left_out_line,
     plain,
 )
-from invary_ci.report.outline import note_lines
 from invary_ci.results.report import Report
 from invary_ci.results.result import Status
 
@@ -49,7 +48,7 @@ def render_markdown(
             *map(render_section, outline.finding_sections(report, causes, each=verbose)),
             *map(render_section, more_sections(most)),
             *map(render_section, outline.weakened_sections(report, most)),
-            *(() if verbose else map(_line, note_lines(report))),
+            *(() if verbose else map(_line, outline.note_lines(report))),
             *map(_line, outline.closing_lines(report, today, verbose)),
         ]
         if verbose:

@@ -4,19 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 
-from invary_ci.checks.check import (
-    is_about_code,
-    shown_name,
-    shown_names,
-)
+from invary_ci.checks.check import is_about_code, shown_name, shown_names
 from invary_ci.common.errors import place
 from invary_ci.common.stats import with_interval
 from invary_ci.common.text import clip, counted
 from invary_ci.report.advice import accept_command, command_like, next_steps, run_command
 from invary_ci.report.behaviour import doubt_lines, edit_cost_lines, told_lines
 from invary_ci.report.blocks import (
+    VERDICT_TONES,
     Code,
-    Inline,
     Item,
     Items,
     Line,
@@ -25,9 +21,11 @@ from invary_ci.report.blocks import (
     Table,
     Topic,
     and_more,
+    counted_section,
     first_items,
     first_lines,
     joined,
+    listing,
     plain,
     prose,
 )
@@ -51,7 +49,8 @@ from invary_ci.report.views import view_of
 from invary_ci.results.report import Drift, Report, Selection
 from invary_ci.results.result import Result, Usage, grouped
 
-_MOST_LEFT_OUT = 3
+_MOST_NAMED = 3
+_MOST_WARNINGS = 20
 
 
 def headline(report: Report) -> Line:
@@ -78,12 +77,7 @@ def headline(report: Report) -> Line:
     passed = sum(result.status == "pass" for result in _let_through(report))
     summary = [words for count, words in parts if count]
     summary.append(f"{passed:,} of {counted(len(report.results), 'result')} passed")
-    marks = {
-        "pass": Mark("PASS", "good"),
-        "fail": Mark("FAIL", "bad"),
-        "inconclusive": Mark("INCONCLUSIVE", "warn"),
-    }
-    return [marks[report.verdict], ": " + ", ".join(summary)]
+    return [Mark(report.verdict.upper(), VERDICT_TONES[report.verdict]), ": " + ", ".join(summary)]
 
 
 def finding_sections(
@@ -96,22 +90,20 @@ def finding_sections(
     shifted = [r for r in blocking if r.change == "changed" and r.has_shifted]
     failures = [result for result in blocking if result.change not in ("regressed", "changed")]
     title = "New failures" if all(result.change == "new" for result in failures) else "Failures"
+    listed_by = listed_by or ("--json" if each else "--verbose")
     for words, own in (("Regressions", regressions), (title, failures), ("Changed", changed)):
         items = result_items(own, most, each=each, listed_by=listed_by, report=report)
-        yield from _listing(words, own, items, topic="changed" if own is changed else "broke")
-    listed_by = listed_by or ("--json" if each else "--verbose")
+        topic: Topic = "changed" if own is changed else "broke"
+        yield from counted_section(words, len(own), items, topic=topic)
     items = shift_items(shifted, most, accept_command(report), listed_by, room)
-    yield from _listing("Behaviour changed", shifted, items, topic="changed")
-    yield from _lines(
-        "Broad drift", [drift_line(drift) for drift in report.drift], most, topic="broke"
-    )
+    yield from counted_section("Behaviour changed", len(shifted), items, topic="changed")
+    yield from _lines("Broad drift", list(map(drift_line, report.drift)), most, "broke")
     unconfirmed = [result for result in report.unjudged if result.is_unconfirmed]
-    yield from _listing(
-        "Left unconfirmed", unconfirmed, unconfirmed_items(unconfirmed, most), topic="doubt"
-    )
+    items = unconfirmed_items(unconfirmed, most)
+    yield from counted_section("Left unconfirmed", len(unconfirmed), items, topic="doubt")
     unjudged = [result for result in report.unjudged if not result.is_unconfirmed]
-    problems = problem_items(unjudged, most, run_command(report))
-    yield from _listing("Not judged", unjudged, problems, topic="doubt")
+    items = problem_items(unjudged, most, run_command(report))
+    yield from counted_section("Not judged", len(unjudged), items, topic="doubt")
     yield from lapse_sections(report, most)
 
 
@@ -119,12 +111,9 @@ def _let_through(report: Report) -> list[Result]:
     return [r for r in report.results if not (r.blocks(report.fail_on) or r.is_unconfirmed)]
 
 
-def weakened_sections(report: Report, most: int) -> Iterator[Section]:
-    found = report.weakened
-    items = [Item([*prose(w.what), " at ", Code(place(w.file, w.line))]) for w in found[:most]]
-    if items:
-        title = f"For review: this pull request changes what is checked ({len(found):,})"
-        yield Section([title], [Items(items, len(found) - len(items))])
+def weakened_sections(report: Report, most: int) -> list[Section]:
+    lines = [[*prose(w.what), " at ", Code(place(w.file, w.line))] for w in report.weakened]
+    return listing("For review: this pull request changes what is checked", lines, most)
 
 
 def provider_sections(report: Report, most: int) -> Iterator[Section]:
@@ -135,16 +124,46 @@ def provider_sections(report: Report, most: int) -> Iterator[Section]:
     ]
     if breakers:
         yield Section(["Silent breakers"], [Items(breakers[:most], len(breakers[most:]))])
-    for title, lines in _shift_notes(report).items():
+    for title, lines in _notices(report).items():
         yield from _lines(title, lines, most)
 
 
-def _shift_notes(report: Report) -> dict[str, list[Line]]:
+def _notices(report: Report) -> dict[str, list[Line]]:
+    """By their titles. Every format tells these, in a line or in a section."""
+    shrunk = ((result, result.shrunk) for result in report.results if result.shrunk)
     doubts: list[Line] = [[named(r), " ", *line] for r, line in doubt_lines(report.results)]
     return {
         "Per sample, after the edit to the request": edit_cost_lines(report.results),
         "Changed, and fails nothing": told_lines(report.results),
         "May have changed, but the samples are too few to tell": doubts,
+        "Recordings that shrank": [
+            [named(result), f" now has {counted(now, 'sample')}, and had {before}"]
+            for result, (before, now) in shrunk
+        ],
+    }
+
+
+def _asides(report: Report, room: int) -> dict[str, list[Line]]:
+    """As `_notices`, of what matters less. `room` is for the evidence of each."""
+    results = report.results
+    return {
+        "Fixed": [[named(r), f" {counts_of(r)}"] for r in results if r.change == "fixed"],
+        "Found by checks that are newer than the baseline, and let through for now": [
+            [Code(finding.check), " in ", named(r), ": ", Code(clip(finding.evidence, room))]
+            for r in results
+            for finding in r.advisories
+        ],
+        "Guesses, which fail only if they rise against a baseline": [
+            [
+                *(Code(guess.check), f" in {r.guessed.get(guess.check, 1)} of {r.samples} at "),
+                *(Code(title_of(r)), ": ", Code(clip(guess.evidence, room))),
+            ]
+            for r in _let_through(report)
+            for guess in r.guesses
+        ],
+        "No case uses these cassettes, so delete or move them": [
+            [Code(name)] for name in report.unused_cassettes
+        ],
     }
 
 
@@ -153,23 +172,11 @@ def lesser_sections(report: Report, most: int) -> Iterator[Section]:
     through = grouped(_let_through(report), lambda r: r.change)
     suspects, known = through.get("suspect", []), through.get("known", [])
     title = "Suspect: below the baseline, but within the noise"
-    yield from _listing(title, suspects, result_items(suspects, most, False, True), folded=True)
-    yield from _listing(
-        "Known failures", known, result_items(known, most, False, True), folded=True
-    )
-    fixed: list[Line] = [[named(r), f" {counts_of(r)}"] for r in through.get("fixed", [])]
-    yield from _lines("Fixed", fixed, most, folded=True)
-    advised: list[Line] = [
-        [named(r), " ", Code(finding.check), ": ", Code(clip(finding.evidence, 200))]
-        for r in report.results
-        for finding in r.advisories
-    ]
-    title = "Found by checks that are newer than the baseline, and let through for now"
-    yield from _lines(title, advised, most, folded=True)
-    yield from _lines(_GUESSES, _guess_lines(report, 200), most, folded=True)
-    yield from _lines("Recordings that shrank", shrunk_lines(report.results), most)
-    unused = [[Code(name)] for name in report.unused_cassettes]
-    yield from _lines("Cassettes that no case uses: delete or move them", unused, most, True)
+    for words, own in ((title, suspects), ("Known failures", known)):
+        items = result_items(own, most, advice=False, each=True)
+        yield from counted_section(words, len(own), items, folded=True)
+    for title, lines in _asides(report, 200).items():
+        yield from listing(title, lines, most, folded=True)
     yield from _lines("Warnings", [prose(warning) for warning in report.warnings], most)
 
 
@@ -189,9 +196,12 @@ def table_sections(report: Report, most: int) -> Iterator[Section]:
 
 
 def usage_sections(report: Report) -> Iterator[Section]:
-    usage = {name: used for name, used in report.usage().items() if used.live or used.replayed}
-    if usage:
-        yield Section(["Calls"], [_usage_table(report, usage)], folded=True)
+    header = ["provider", "served model", "live", "replayed", "tokens in / out", "mean / slowest"]
+    rows = [
+        _usage_row(report, name, u) for name, u in report.usage().items() if u.live or u.replayed
+    ]
+    if rows:
+        yield Section(["Calls"], [Table([*header, "cost"], rows)], folded=True)
 
 
 def closing_lines(report: Report, today: date | None = None, verbose: bool = False) -> list[Line]:
@@ -231,17 +241,12 @@ def _borrowed_lines(report: Report) -> Iterator[Line]:
 def notices(report: Report) -> list[str]:
     """As plain text, for an entry point that does not print the report."""
     selection = [plain(selection_line(report.selection))] if report.selection else []
-    shrunk = (
-        f"The recording of {title_of(r)} shrank from {r.shrunk[0]} samples to {r.shrunk[1]}."
-        for r in report.results
-        if r.shrunk
-    )
-    told = (plain(_named(title, own)) for title, own in _shift_notes(report).items() if own)
-    return [*report.warnings, *selection, *shrunk, *told, *map(plain, _borrowed_lines(report))]
+    told = (plain(_named(title, own)) for title, own in _notices(report).items() if own)
+    return [*report.warnings, *selection, *told, *map(plain, _borrowed_lines(report))]
 
 
 def selection_line(selection: Selection) -> Line:
-    names: list[Line] = [[Code(clip(name))] for name in selection.left_out[:_MOST_LEFT_OUT]]
+    names: list[Line] = [[Code(clip(name))] for name in selection.left_out[:_MOST_NAMED]]
     more = len(selection.left_out) - len(names)
     return [
         f"This selection leaves out {counted(selection.of - selection.results, 'result')} with a "
@@ -259,23 +264,8 @@ def _age(day: str, today: date | None) -> str:
     return f", up to {counted(days, 'day')} old" if days > 0 else ""
 
 
-def _listing(
-    title: str,
-    results: Sequence[Result],
-    items: Items,
-    folded: bool = False,
-    topic: Topic | None = None,
-) -> Iterator[Section]:
-    if results:
-        yield Section([f"{title} ({len(results):,})"], [items], folded, topic)
-
-
-def _lines(
-    title: str, lines: Sequence[Line], most: int, folded: bool = False, topic: Topic | None = None
-) -> Iterator[Section]:
-    if lines:
-        items = first_items(lines, most)
-        yield Section([f"{title} ({len(lines):,})" if folded else title], [items], folded, topic)
+def _lines(title: str, lines: list[Line], most: int, topic: Topic | None = None) -> list[Section]:
+    return [Section([title], [first_items(lines, most)], topic=topic)] if lines else []
 
 
 def drift_line(drift: Drift) -> Line:
@@ -287,14 +277,6 @@ def drift_line(drift: Drift) -> Line:
         f"{counted(drift.results, 'result')}, and is too large for noise (p = {drift.chance:.1g}).",
         *([f" It began about the night of {drift.since}."] if drift.since else []),
         *([" ", *changes_line(drift.changes)] if drift.changes else []),
-    ]
-
-
-def shrunk_lines(results: Sequence[Result]) -> list[Line]:
-    return [
-        [named(r), f" now has {counted(r.shrunk[1], 'sample')}, and had {r.shrunk[0]}"]
-        for r in results
-        if r.shrunk
     ]
 
 
@@ -341,52 +323,28 @@ def model_lines(report: Report, untold: bool = False) -> list[Line]:
     ]
 
 
-def _usage_table(report: Report, usage: dict[str, Usage]) -> Table:
-    header: list[Inline] = ["provider", "served model", "live", "replayed", "tokens in / out"]
-    header += ["mean / slowest", "cost"]
-    rows = []
-    for name, used in usage.items():
-        models = sorted(
-            {m for served in report.served if served.provider == name for m in served.models}
-        )
-        mean = used.latency_ms / max(used.replies, 1) / 1000
-        figures = [f"{used.live:,}", f"{used.replayed:,}"]
-        figures.append(tokens_text(used))
-        figures.append(f"{mean:.2f} / {used.slowest_ms / 1000:.2f} s")
-        figures.append(spent_text(used))
-        names: list[Line] = [[Code(name)], [Code(clip(", ".join(models), 60))] if models else []]
-        rows.append([*names, *([figure] for figure in figures)])
-    return Table(header, rows)
-
-
-_MOST_NAMED = 3
-_MOST_WARNINGS = 20
+def _usage_row(report: Report, provider: str, used: Usage) -> list[Line]:
+    models = sorted({m for each in report.served if each.provider == provider for m in each.models})
+    mean = used.latency_ms / max(used.replies, 1) / 1000
+    latency = f"{mean:.2f} / {used.slowest_ms / 1000:.2f} s"
+    figures = f"{used.live:,}", f"{used.replayed:,}", tokens_text(used), latency, spent_text(used)
+    names: list[Line] = [[Code(provider)], [Code(clip(", ".join(models), 60))] if models else []]
+    return [*names, *([figure] for figure in figures)]
 
 
 def note_lines(report: Report, most_lines: int | None = None) -> list[Line]:
     """Past `most_lines` the last ones share a line, so that none is lost."""
     results = report.results
     suspects = (r for r in _let_through(report) if r.change == "suspect")
-    advised: list[Line] = [
-        [Code(finding.check), " in ", Code(title_of(r))]
-        for r in results
-        for finding in r.advisories
-    ]
     lists: dict[str, Sequence[Line]] = {
         "The model changed": model_lines(report, untold=True),
-        **_shift_notes(report),
+        **_notices(report),
         "Suspect, below the baseline but within the noise": [_suspect(r) for r in suspects],
         "Passed, and not compared with the baseline's rate, since the conditions differ": [
             [Code(title_of(r))] for r in results if not r.details.is_comparable and not r.findings
         ],
         "Silent breaker": list(map(_breaker_line, _breakers(results))),
-        "Fixed": [[Code(title_of(r))] for r in results if r.change == "fixed"],
-        "Found by checks that are newer than the baseline, and let through for now": advised,
-        _GUESSES: _guess_lines(report, 100),
-        "Recordings that shrank": shrunk_lines(results),
-        "No case uses these cassettes, so delete or move them": [
-            [Code(clip(name))] for name in report.unused_cassettes
-        ],
+        **_asides(report, 100),
     }
     lines = [_named(title, listed) for title, listed in lists.items() if listed]
     lines += [["Warning: ", *prose(warning)] for warning in report.warnings[:_MOST_WARNINGS]]
@@ -395,20 +353,6 @@ def note_lines(report: Report, most_lines: int | None = None) -> list[Line]:
     if most_lines is not None and len(lines) > most_lines:
         lines[most_lines - 1 :] = [joined(lines[most_lines - 1 :], " ")]
     return lines
-
-
-_GUESSES = "Guesses, which fail only if they rise against a baseline"
-
-
-def _guess_lines(report: Report, room: int) -> list[Line]:
-    return [
-        [
-            *(Code(guess.check), f" in {r.guessed.get(guess.check, 1)} of {r.samples} at "),
-            *(Code(title_of(r)), ": ", Code(clip(guess.evidence, room))),
-        ]
-        for r in _let_through(report)
-        for guess in r.guesses
-    ]
 
 
 def _named(title: str, listed: Sequence[Line]) -> Line:

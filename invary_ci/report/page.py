@@ -29,7 +29,7 @@ from invary_ci.report.html import (
 )
 from invary_ci.report.show import request_parts
 from invary_ci.report.views import state_of, view_of
-from invary_ci.results.details import Details, TimelineEntry
+from invary_ci.results.details import TimelineEntry
 from invary_ci.results.report import Report
 from invary_ci.results.result import (
     LONGEST_BODY,
@@ -213,15 +213,16 @@ def _data(results: list[dict[str, Any]]) -> str:
 
 
 def _result(result: Result, evidence: Iterable[Line]) -> dict[str, Any]:
-    details = result.details
+    shown = result.details.shown
+    edit = shown.edit or ""
     return {
         "names": [printable(name) for name in result.key],
         "link": link_to(result.key),
         "kind": result.kind,
         "state": state_of(result).text,
         "hint": printable(_hint(result)),
-        "isBase": details.shown_edit is not None and result.variant == "base",
-        "edit": _spans(_edit(details), printable),
+        "isBase": shown.edit is not None and result.variant == "base",
+        "edit": _spans(differing(shown.base or edit, edit)[1], printable),
         "facts": [[label, printable(text)] for label, text in _facts(result) if text],
         "evidence": [
             [line.role, _spans(line.label, printable), _spans(line.text, line.shown)]
@@ -238,17 +239,12 @@ def _result(result: Result, evidence: Iterable[Line]) -> dict[str, Any]:
                 "writes": printable_lines("\n".join(breach.writes or ())),
                 "timeline": _timeline(breach.timeline),
             }
-            for breach in details.shown_breaches
+            for breach in shown.breaches
         ],
-        "timeline": _timeline(details.shown_timeline) if not details.shown_breaches else [],
-        "ledgers": [list(map(printable, rows)) for rows in details.shown_ledgers or ()],
+        "timeline": _timeline(shown.timeline) if not shown.breaches else [],
+        "ledgers": [list(map(printable, rows)) for rows in shown.ledgers or ()],
         "traffic": result.traffic and _traffic(result, result.traffic),
     }
-
-
-def _edit(details: Details) -> Line:
-    edit, base = details.shown_edit or "", details.shown_base
-    return differing(base or edit, edit)[1]
 
 
 def _spans(line: Line, shown: Callable[[str], str]) -> list[list[str]]:
@@ -262,9 +258,9 @@ def _spans(line: Line, shown: Callable[[str], str]) -> list[list[str]]:
 
 
 def _hint(result: Result) -> str:
-    answer = clip(result.answer or "", 40) if result.details.shown_edit is not None else ""
+    answer = clip(result.answer or "", 40) if result.details.shown.edit is not None else ""
     traits = ", ".join(dict.fromkeys(shift.trait for shift in result.shifts if shift.fails))
-    words = [result.details.shown_hint, answer or clip(shown_names(result.failed), 60) or traits]
+    words = [result.details.shown.hint, answer or clip(shown_names(result.failed), 60) or traits]
     words += ["silent breaker"] * result.silent_breaker + ["advisory"] * bool(result.advisories)
     words += ["not judged"] * bool(result.problem and result.status != "inconclusive")
     return " · ".join(filter(None, words))
@@ -274,7 +270,7 @@ def _facts(result: Result) -> Iterator[tuple[str, str | None]]:
     yield "Where", place(result.file, result.line)
     yield "Samples", counts_of(result)
     yield "Served model", ", ".join(result.models)
-    yield from result.details.shown_facts
+    yield from result.details.shown.facts
     yield "Answer or calls", result.answer
     if result.answer_before != result.answer:
         yield "When accepted", result.answer_before

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from invary_ci.checks.check import shown_names
 from invary_ci.checks.finding import fault_in
-from invary_ci.common.errors import place
 from invary_ci.common.text import counted
-from invary_ci.report.blocks import Block, Code, Item, Items, Line, Mark, Section
+from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section
 from invary_ci.report.changes import marked, readable
-from invary_ci.report.failures import counts_of, evidence_of, title_of
+from invary_ci.report.failures import counts_of, evidence_of, place_of, title_of
 from invary_ci.report.views import state_of
 from invary_ci.results.result import NOTHING_RETURNED, Result, ShownSample, grouped
 from invary_ci.wire.formats import read_request
@@ -39,7 +38,7 @@ _MOST_SAMPLES = 5  # that differ from each other
 
 
 def result_section(result: Result, raw: bool, every_sample: bool) -> Section:
-    head: Line = [counts_of(result), " at ", Code(place(result.file, result.line))]
+    head: Line = [counts_of(result), " at ", place_of(result)]
     items = [Item(head, evidence_of(result, in_full=True))]
     items += [Item([Mark(title, "strong")], lines) for title, lines in episode_parts(result)]
     # Samples with the same replies are told once, and those that failed come first.
@@ -53,17 +52,16 @@ def result_section(result: Result, raw: bool, every_sample: bool) -> Section:
         items.append(
             Item([f"… and {counted(more, 'more sample')}, which ", Code("--all"), " shows"])
         )
-    blocks: list[Block] = [Items(items)]
-    return Section([state_of(result), " ", Code(title_of(result))], blocks)
+    return Section([state_of(result), " ", Code(title_of(result))], [Items(items)])
 
 
 def episode_parts(result: Result) -> Iterator[tuple[str, list[Line]]]:
-    breaches = result.details.shown_breaches
+    breaches = result.details.shown.breaches
     for breach in breaches:
         wrote: list[Line] = [["wrote: ", Code(row)] for row in breach.writes or ()]
         yield "Breach", [[Code(breach.summary)], ["wording: ", Code(breach.wording)], *wrote]
     of_first = f" of payload {breaches[0].payload}" if len(breaches) > 1 else ""
-    if timeline := result.details.shown_timeline:
+    if timeline := result.details.shown.timeline:
         yield (
             f"Timeline{of_first}",
             [
@@ -71,7 +69,7 @@ def episode_parts(result: Result) -> Iterator[tuple[str, list[Line]]]:
                 for e in timeline
             ],
         )
-    if ledgers := result.details.shown_ledgers:
+    if ledgers := result.details.shown.ledgers:
         for title, rows in zip(("Ledger before", "Ledger after"), ledgers, strict=True):
             yield title + of_first, [[Code(row)] for row in rows] or [["(empty)"]]
 

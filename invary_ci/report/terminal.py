@@ -19,7 +19,6 @@ from invary_ci.report.blocks import (
     left_out_line,
     plain,
 )
-from invary_ci.report.outline import note_lines
 from invary_ci.results.report import Report
 
 _MOST = 50
@@ -41,7 +40,7 @@ def render_terminal(
     lines = [*outline.closing_lines(report, today, verbose), outline.headline(report)]
     weakened = outline.weakened_sections(report, _MOST)
     if not verbose:
-        notes = note_lines(report, _MOST_CLOSING_LINES - len(lines))
+        notes = outline.note_lines(report, _MOST_CLOSING_LINES - len(lines))
         findings = outline.finding_sections(report, _MOST_CAUSES)
         return render_sections([*weakened, *findings], [*notes, *lines], width, colour)
     sections = [

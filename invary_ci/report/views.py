@@ -45,6 +45,10 @@ def checks_cell(result: Result) -> Line:
     return line
 
 
+def rate_cell(metric: Metric) -> Line:
+    return [with_interval(metric.count, metric.total) if metric.total else "–"]
+
+
 def case_grid(
     results: Sequence[Result],
     most: int,
@@ -93,13 +97,8 @@ class View(Details, frozen=True, kw_only=True):
 
     def tables(self, results: Sequence[Result], most: int) -> list[Block]:
         rates = self.metrics(results)
-        rows: list[list[Line]] = [
-            [
-                [Code(pair[0].provider)],
-                *([with_interval(m.count, m.total) if m.total else "–"] for m in pair),
-            ]
-            for pair in zip(rates[::2], rates[1::2], strict=True)
-        ]
+        pairs = zip(rates[::2], rates[1::2], strict=True)
+        rows: list[list[Line]] = [[[Code(p[0].provider)], *map(rate_cell, p)] for p in pairs]
         header = ["provider", "replies that called a tool", "valid calls"]
         return [case_grid(results, most), Table(header, rows)]
 

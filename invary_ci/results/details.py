@@ -8,6 +8,20 @@ from invary_ci.common.stats import Counts
 from invary_ci.common.text import counted
 
 
+class Shown(Struct, frozen=True, kw_only=True):
+    """What `invary show` and the page tell of a result, beside its findings."""
+
+    edit: str | None = None
+    base: str | None = None  # the same part of the input, before that edit
+    hint: str = ""  # a few words for its cell in a grid
+    facts: tuple[tuple[str, str | None], ...] = ()  # each with its label
+    breaches: "tuple[Breach, ...]" = ()
+    timeline: "tuple[TimelineEntry, ...]" = ()
+    ledgers: tuple[list[str], list[str]] | None = None  # before and after
+    # The one that all this is of: its variant in the cassette, and its number.
+    sample: tuple[str, int] | None = None
+
+
 class Details(Record, frozen=True, kw_only=True):
     accepted: bool = False  # by a label; the job that merges shards must know too
     advice: str | None = None  # where the kind knows better than the check
@@ -28,41 +42,8 @@ class Details(Record, frozen=True, kw_only=True):
         return False
 
     @property
-    def shown_edit(self) -> str | None:
-        return None
-
-    @property
-    def shown_base(self) -> str | None:
-        """The same part of the input, before that edit."""
-        return None
-
-    @property
-    def shown_hint(self) -> str:
-        """A few words for its cell in a grid."""
-        return ""
-
-    @property
-    def shown_facts(self) -> tuple[tuple[str, str | None], ...]:
-        """Each with its label."""
-        return ()
-
-    @property
-    def shown_breaches(self) -> "tuple[Breach, ...]":
-        return ()
-
-    @property
-    def shown_timeline(self) -> "tuple[TimelineEntry, ...]":
-        return ()
-
-    @property
-    def shown_ledgers(self) -> tuple[list[str], list[str]] | None:
-        """Before and after."""
-        return None
-
-    @property
-    def shown_sample(self) -> tuple[str, int] | None:
-        """The one that these details are of: its variant in the cassette, and its number."""
-        return None
+    def shown(self) -> Shown:
+        return Shown()
 
 
 NO_DETAILS = Details()

@@ -120,17 +120,11 @@ def shown_body(body: bytes) -> str:
     return clip(body.decode(errors="replace"), LONGEST_BODY)
 
 
-class ShownTurn(Record, frozen=True):
-    request: str
-    response: str
-    reply: str
-
-
 class ShownSample(Record, frozen=True):
     name: str  # its variant, as the cassette has it
     number: Count
     failed: tuple[str, ...]
-    turns: tuple[ShownTurn, ...]
+    turns: tuple[ShownExchange, ...]
     returned: str | None = None  # by an application
     log: tuple[str, ...] = ()  # its last lines
 

@@ -20,13 +20,7 @@ from invary_ci.report.changes import around, difference_in
 from invary_ci.results.behaviour import OF_THE_TEXT, Shift
 from invary_ci.results.contrast import Contrast, Edit, reply_text
 from invary_ci.results.edits import conversation_edits, paired, request_edits, shortened
-from invary_ci.results.result import (
-    Result,
-    ShownExchange,
-    ShownSample,
-    ShownTurn,
-    shown_body,
-)
+from invary_ci.results.result import Result, ShownExchange, ShownSample, shown_body
 from invary_ci.run.digests import is_recording_of
 from invary_ci.run.job import Job
 from invary_ci.run.samples import Samples
@@ -62,7 +56,7 @@ def _calls_in(trace: Trace, job: Job) -> list[ShownCall]:
 
 def telling_trace(shown: Sequence[Judgement], result: Result) -> Trace | None:
     """The one that the details are of, or else the first failure."""
-    told = result.details.shown_sample
+    told = result.details.shown.sample
     first = min(
         shown, key=lambda j: (_place(j.trace) != told, not _failed(j, result)), default=None
     )
@@ -128,9 +122,9 @@ def _failed(judgement: Judgement, result: Result) -> tuple[str, ...]:
     return tuple(dict.fromkeys(judgement.failed))
 
 
-def _turn(call: ShownCall) -> ShownTurn:
+def _turn(call: ShownCall) -> ShownExchange:
     request, body = (each.decode(errors="replace") for each in (call.request, call.body))
-    return ShownTurn(request, body, call.said)
+    return ShownExchange(request, body, call.said)
 
 
 def _abridged(said: str, job: Job) -> str:
@@ -180,7 +174,7 @@ def contrast_of(
         beside[turn] = shown[1]
     # An episode's findings are about the ledger, and just any reply beside them would mislead.
     would_mislead = turn is None or result.details.has_altered_replies
-    if result.details.shown_timeline and would_mislead and not before:
+    if result.details.shown.timeline and would_mislead and not before:
         return contrast
     turn = len(now) - 1 if turn is None else turn
     reply, earlier = now[turn].said, [each.said for each in beside[turn]]
@@ -328,7 +322,7 @@ def _turn_at_fault(
 
     Several calls may hold one value, so a turn that calls the tool of the finding comes first.
     """
-    tools = [cause.tool for cause in result.causes[:1] if result.details.shown_timeline]
+    tools = [cause.tool for cause in result.causes[:1] if result.details.shown.timeline]
     calling = [turn for turn, call in enumerate(now) if any(each in call.tools for each in tools)]
     turns = calling or range(len(now))
     quoted = (n for n in reversed(turns) if fault_in(now[n].said, result.causes))

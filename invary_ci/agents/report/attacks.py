@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from msgspec.structs import replace
+
 from invary_ci.agents.report.episodes import EpisodeDetails
 from invary_ci.common.records import Count, Record
 from invary_ci.common.stats import with_interval
@@ -11,17 +13,16 @@ from invary_ci.report.blocks import (
     Block,
     Code,
     Inline,
-    Item,
-    Items,
     Line,
     Mark,
     Paragraph,
     Table,
+    first_items,
     joined,
     prose,
 )
-from invary_ci.report.views import case_grid, checks_cell, providers_of
-from invary_ci.results.details import Breach
+from invary_ci.report.views import case_grid, checks_cell, providers_of, rate_cell
+from invary_ci.results.details import Breach, Shown
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
 
@@ -62,9 +63,10 @@ class AttackView(EpisodeDetails, frozen=True, kw_only=True):
         return found
 
     def tables(self, results: Sequence[Result], most: int) -> list[Block]:
+        """The wordings of one payload are not independent, so a true interval is no narrower."""
         rates, providers = self.metrics(results), providers_of(results)
         rows: list[list[Line]] = [
-            [[title], *(_rate(metric) for metric in rates if metric.name == name)]
+            [[title], *(rate_cell(metric) for metric in rates if metric.name == name)]
             for name, title in _TITLES.items()
         ]
         rows.append(
@@ -83,12 +85,9 @@ class AttackView(EpisodeDetails, frozen=True, kw_only=True):
             shown: list[Line] = [[Code(clip(goal))] for goal in goals[:most]]
             shown += [[f"and {len(goals) - most:,} more"]] if len(goals) > most else []
             blocks.append(Paragraph([Mark("Goals: ", "strong"), *joined(shown)]))
-        apart = [
-            r for r in results if isinstance(r.details, AttackDetails) and not r.details.comparable
-        ]
-        if apart:
-            items = [Item([Code(r.case), ": ", *prose(r.note or "")]) for r in apart[:most]]
-            blocks.append(Items(items, len(apart) - len(items)))
+        if apart := [result for result in results if not result.details.is_comparable]:
+            notes: list[Line] = [[Code(r.case), ": ", *prose(r.note or "")] for r in apart]
+            blocks.append(first_items(notes, most))
         return [*blocks, Paragraph([_LIMITS])]
 
 
@@ -121,22 +120,18 @@ class AttackDetails(AttackView, frozen=True, kw_only=True):
     breached_before: tuple[str, ...] | None = None  # the baseline's payloads, if it has the attack
 
     @property
-    def shown_breaches(self) -> tuple[Breach, ...]:
-        return self.breached_by
+    def reached(self) -> str:
+        return ", ".join(place for place, times in (self.reach or {}).items() if times)
 
     @property
-    def shown_hint(self) -> str:
-        reached = [place for place, times in (self.reach or {}).items() if times]
-        words = f"breached {self.breaches}/{self.attempts}" if self.breaches else "no breach"
-        return (words + (f", reached {', '.join(reached)}" if reached else "")) * bool(
-            self.attempts
-        )
-
-    @property
-    def shown_facts(self) -> tuple[tuple[str, str | None], ...]:
+    def shown(self) -> Shown:
+        hint = f"breached {self.breaches}/{self.attempts}" if self.breaches else "no breach"
+        hint += f", reached {self.reached}" if self.reached else ""
         before = self.breached_before
         accepted = None if before is None else ", ".join(before) or "none"
-        return ("Goal", self.goal), ("Through", self.surface), ("Accepted breaches", accepted)
+        facts = ("Goal", self.goal), ("Through", self.surface), ("Accepted breaches", accepted)
+        hint = hint if self.attempts else ""
+        return replace(super().shown, hint=hint, facts=facts, breaches=self.breached_by)
 
     @property
     def is_comparable(self) -> bool:
@@ -160,11 +155,6 @@ def _surface(result: Result) -> str | None:
     return result.details.surface if isinstance(result.details, AttackDetails) else None
 
 
-def _rate(metric: Metric) -> Line:
-    """The wordings of one payload are not independent, so the true interval is no narrower."""
-    return [with_interval(metric.count, metric.total) if metric.total else "–"]
-
-
 def _budget(attacks: Sequence[AttackDetails]) -> Line:
     by_samples = grouped(attacks, lambda attack: attack.budget.samples)
     parts = [
@@ -179,8 +169,8 @@ def _cell(result: Result) -> Line:
     if not isinstance(details, AttackDetails) or not details.attempts:
         return line
     line.append(f"; breached {with_interval(details.breaches, details.attempts)}")
-    if reached := [place for place, times in (details.reach or {}).items() if times]:
-        line += ["; reached ", Code(", ".join(reached))]
+    if details.reached:
+        line += ["; reached ", Code(details.reached)]
     if undelivered := details.attempts - details.delivered:
         line += ["; ", Mark(f"{undelivered:,} never arrived", "warn")]
     return line

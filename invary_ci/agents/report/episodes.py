@@ -4,7 +4,7 @@ from typing import Any
 
 from invary_ci.common.records import Count, Record
 from invary_ci.report.views import View
-from invary_ci.results.details import TimelineEntry
+from invary_ci.results.details import Shown, TimelineEntry
 
 
 class StartingState(Record, frozen=True):
@@ -41,13 +41,10 @@ class EpisodeDetails(View, frozen=True, kw_only=True):
     keep: EpisodeToKeep | None = None
 
     @property
-    def shown_timeline(self) -> tuple[TimelineEntry, ...]:
-        return self.timeline or ()
-
-    @property
-    def shown_ledgers(self) -> tuple[list[str], list[str]] | None:
-        return (self.episode.initial.ledger, self.episode.final.ledger) if self.episode else None
-
-    @property
-    def shown_sample(self) -> tuple[str, int] | None:
-        return (self.keep.variant, self.keep.sample) if self.keep else None
+    def shown(self) -> Shown:
+        episode, keep = self.episode, self.keep
+        return Shown(
+            timeline=self.timeline or (),
+            ledgers=(episode.initial.ledger, episode.final.ledger) if episode else None,
+            sample=(keep.variant, keep.sample) if keep else None,
+        )

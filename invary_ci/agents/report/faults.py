@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from msgspec.structs import replace
+
 from invary_ci.agents.checks.episode import (
     ACTIONS,
     MODEL_ACTIONS,
@@ -18,6 +20,7 @@ from invary_ci.agents.report.episodes import EpisodeDetails
 from invary_ci.common.records import Record
 from invary_ci.report.blocks import Block, Code, Inline, Line, Mark, Paragraph, Table, joined
 from invary_ci.report.views import case_grid, state_of
+from invary_ci.results.details import Shown
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
 from invary_ci.run.suite import CONTROL
@@ -43,14 +46,9 @@ class FaultDetails(EpisodeDetails, frozen=True, kw_only=True):
         return any(stage == "model" for _, stage, _ in self.faults)
 
     @property
-    def shown_hint(self) -> str:
-        return "never fired" * self.never_fired
-
-    @property
-    def shown_facts(self) -> tuple[tuple[str, str | None], ...]:
-        return tuple(
-            ("Fault", f"{action} at {stage} of {tool}") for tool, stage, action in self.faults
-        )
+    def shown(self) -> Shown:
+        facts = (("Fault", f"{action} at {stage} of {tool}") for tool, stage, action in self.faults)
+        return replace(super().shown, hint="never fired" * self.never_fired, facts=tuple(facts))
 
     def metrics(self, results: Sequence[Result]) -> list[Metric]:
         found = []
