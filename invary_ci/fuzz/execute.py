@@ -1,9 +1,8 @@
 """Working through a plan: all providers at once, each within its own budget."""
 
 import asyncio
-from collections.abc import Callable
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from invary_ci.calls.client import Limits
 from invary_ci.common.errors import Problem
@@ -14,8 +13,8 @@ from invary_ci.fuzz.saving import save_cause, save_flips
 from invary_ci.fuzz.search import Cause, Search, Survey
 from invary_ci.project.config import Project
 from invary_ci.run.job import at_once
+from invary_ci.run.loop import Progress
 
-Progress = Callable[[int, int], None]  # calls sent, and allowed
 _SECONDS_BETWEEN_UPDATES = 0.2
 
 
@@ -24,26 +23,20 @@ class ProviderResult(Struct):
 
     work: Work
     calls: int = 0
-    survey: Survey | None = None
+    survey: Survey = field(default_factory=Survey)  # empty where the work has no probes
     flips: list[Flips] = []
     problem: Problem | None = None  # why it was given up
 
     @property
-    def causes(self) -> list[Cause]:
-        return self.survey.causes if self.survey else []
-
-    @property
     def has_findings(self) -> bool:
-        return any(c.kind == "broken" for c in self.causes) or any(f.found for f in self.flips)
+        return bool(self.survey.causes_of("broken")) or any(flips.found for flips in self.flips)
 
     @property
     def has_gaps(self) -> bool:
         """Whether something that was asked for could not be judged."""
-        survey = self.survey or Survey()
-        errors = [cause for cause in survey.causes if cause.kind == "error"]
-        stopped = [flips for flips in self.flips if flips.problem]
-        gaps = (self.work.gaps, survey.unconfirmed, survey.unjudged, errors, stopped)
-        return self.problem is not None or any(gaps)
+        survey = self.survey
+        gaps = (self.work.gaps, survey.unconfirmed, survey.unjudged, survey.causes_of("error"))
+        return self.problem is not None or any(gaps) or any(f.problem for f in self.flips)
 
 
 def run_searches(

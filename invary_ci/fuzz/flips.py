@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Interaction
-from invary_ci.common.errors import Problem
+from invary_ci.common.errors import NotJudged, Problem
 from invary_ci.common.node import Node
 from invary_ci.common.text import clip, first_difference, quoted
 from invary_ci.fuzz.sampling import BudgetedClient, interactions_of
@@ -191,11 +191,6 @@ class _AnswerSample(Struct, frozen=True):
     interaction: Interaction
 
 
-class _Stopped(Exception):
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-
-
 class FlipSearch:
     def __init__(self, canary: Canary, client: BudgetedClient, samples: int, seed: int) -> None:
         self._canary, self._client, self._samples = canary, client, max(2, samples)
@@ -220,7 +215,7 @@ class FlipSearch:
             if not self.flips.tried:
                 remedy = "Raise --max-calls, or choose fewer cases with --case."
                 self.flips.problem = Problem("budget", "no call was left for an edit", remedy)
-        except _Stopped as stop:
+        except NotJudged as stop:
             self.flips.problem = stop.problem
 
     async def _try(self, batch: list[CanaryEdit]) -> None:
@@ -298,7 +293,7 @@ class FlipSearch:
                     "Mend the prompt or `expect` first; `invary run --mode live` shows the answers."
                 )
                 self.flips.found.clear()
-                raise _Stopped(Problem("undecided", cause, remedy))
+                raise NotJudged(cause, remedy, "undecided")
             interactions.append(sample.interaction)
         return interactions
 
@@ -307,7 +302,7 @@ class FlipSearch:
         edited = Variant.of(BASE, case.base.with_text(text))
         judged = await self._client.sample(replace(case, variants=(edited,), assertions=()))
         if judged.problem:
-            raise _Stopped(judged.problem)
+            raise NotJudged.of(judged.problem)
         answer, (interaction,) = judged.answer, interactions_of(judged)
         if answer is None:
             return _AnswerSample(False, None, interaction)

@@ -14,9 +14,21 @@ from invary_ci.fuzz.features import COMMONPLACE, FEATURES, blamed, features_of
 from invary_ci.fuzz.flips import Flips, applied
 from invary_ci.fuzz.plan import Work
 from invary_ci.fuzz.probe import TOOL_NAME, Probe
-from invary_ci.fuzz.search import Cause, Saved, Sighting, Survey
+from invary_ci.fuzz.search import Cause, Sighting, Survey
 from invary_ci.report.advice import command
-from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, Table, Tone, prose
+from invary_ci.report.blocks import (
+    VERDICT_TONES,
+    Code,
+    Item,
+    Items,
+    Line,
+    Mark,
+    Section,
+    Table,
+    Tone,
+    prose,
+)
+from invary_ci.results.result import Status
 
 _KINDS = ("broken", "error", "unsupported")  # the gravest first
 _TONES: dict[str, Tone] = {"ok": "good", "broken": "bad", "error": "bad", "not tried": "quiet"}
@@ -24,7 +36,7 @@ _MOST_SIGHTINGS = 5
 _ERROR_REMEDY = "The provider fails on this request and not on a simple one. Tell the provider."
 
 
-def verdict_of(results: Sequence[ProviderResult]) -> str:
+def verdict_of(results: Sequence[ProviderResult]) -> Status:
     if any(result.has_findings for result in results):
         return "fail"
     return "inconclusive" if any(result.has_gaps for result in results) else "pass"
@@ -51,16 +63,16 @@ def standing(survey: Survey, feature: str) -> tuple[str, list[str]]:
 def sections(results: Sequence[ProviderResult]) -> list[Section]:
     listed = {
         "Unsupported: the provider refuses the request": [
-            _cause(r, c) for r in results for c in r.causes if c.kind == "unsupported"
+            _cause(r, c) for r in results for c in r.survey.causes_of("unsupported")
         ],
         "Guesses about the wording, which fail nothing": [
             item for result in results for item in _guesses(result)
         ],
         "Failed, but not every time": [
-            item for r in results if r.survey for item in _sightings(r, r.survey.unsteady, "")
+            item for r in results for item in _sightings(r, r.survey.unsteady, "")
         ],
         "Not judged": [item for result in results for item in _gaps(result)],
-        "Broken": [_cause(r, c) for r in results for c in r.causes if c.kind == "broken"],
+        "Broken": [_cause(r, c) for r in results for c in r.survey.causes_of("broken")],
         "Flips": [item for r in results for flips in r.flips for item in _flips(r, flips)],
     }
     return [
@@ -73,19 +85,18 @@ def sections(results: Sequence[ProviderResult]) -> list[Section]:
 def closing_lines(results: Sequence[ProviderResult], seed: int) -> list[Line]:
     lines: list[Line] = [prose(n) for n in dict.fromkeys(n for r in results for n in r.work.notes)]
     for result in results:
-        if result.survey and result.survey.unsent and not result.problem:
+        if result.survey.unsent and not result.problem:
             unsent = counted(result.survey.unsent, "probe")
             lines.append([_name(result), f": the budget left {unsent} unsent. Raise --max-calls."])
-    if any(any(c.saved for c in r.causes) or any(f.saved for f in r.flips) for r in results):
+    if any(any(c.saved for c in r.survey.causes) or any(f.saved for f in r.flips) for r in results):
         lines.append(prose("To let the saved cases through as known failures: `invary accept`"))
-    broken = sum(cause.kind == "broken" for result in results for cause in result.causes)
+    broken = sum(len(result.survey.causes_of("broken")) for result in results)
     flipped = sum(len(flips.found) for result in results for flips in result.flips)
     found = [counted(n, noun) for n, noun in ((broken, "defect"), (flipped, "flip")) if n]
     calls = counted(sum(result.calls for result in results), "call")
     verdict = verdict_of(results)
-    tone: Tone = "good" if verdict == "pass" else "bad" if verdict == "fail" else "warn"
     summary = f" {' and '.join(found) or 'no defect'} found in {calls}, with --seed {seed}"
-    return [*lines, [Mark(f"{verdict.upper()}:", tone), summary]]
+    return [*lines, [Mark(f"{verdict.upper()}:", VERDICT_TONES[verdict]), summary]]
 
 
 def _name(result: ProviderResult) -> Code:
@@ -93,7 +104,7 @@ def _name(result: ProviderResult) -> Code:
 
 
 def _feature_table(results: Sequence[ProviderResult]) -> Iterator[Section]:
-    surveys = [(_name(r), r.survey) for r in results if r.survey and r.survey.probes]
+    surveys = [(_name(r), r.survey) for r in results if r.survey.probes]
     rows = [
         [[feature], *(_cell(survey, feature) for _, survey in surveys)]
         for feature in FEATURES
@@ -181,7 +192,7 @@ def _sightings(result: ProviderResult, seen: list[Sighting], note: str) -> Itera
 
 
 def _guesses(result: ProviderResult) -> Iterator[Item]:
-    for check, seen in result.survey.guesses.items() if result.survey else ():
+    for check, seen in result.survey.guesses.items():
         head: Line = [_name(result), ": ", Code(check), f" in {counted(len(seen), 'probe')}"]
         yield Item(head, [[Code(seen[0].evidence)]])
 
@@ -191,15 +202,15 @@ def _gaps(result: ProviderResult) -> Iterator[Item]:
         body = [prose(problem.remedy)] if problem.remedy else []
         return Item([_name(result), f"{where}: ", Code(problem.cause)], body)
 
-    survey = result.survey or Survey()
+    survey = result.survey
     for problem in filter(None, (result.problem, *result.work.gaps)):
         yield item("", problem)
     for flips in result.flips:
         if flips.problem and flips.problem != result.problem:
             yield item(f", {flips.canary.path.stem}/{flips.canary.case.name}", flips.problem)
-    for problem in list(dict.fromkeys(p for _, p in survey.unjudged))[:_MOST_SIGHTINGS]:
-        yield item(f", {counted(sum(p == problem for _, p in survey.unjudged), 'probe')}", problem)
-    yield from (_cause(result, cause) for cause in survey.causes if cause.kind == "error")
+    for problem, probes in islice(survey.unjudged.items(), _MOST_SIGHTINGS):
+        yield item(f", {counted(probes, 'probe')}", problem)
+    yield from (_cause(result, cause) for cause in survey.causes_of("error"))
     yield from _sightings(result, survey.unconfirmed, " failed, and no call was left to confirm it")
 
 
@@ -207,22 +218,21 @@ FORMAT_VERSION = 1
 
 
 def as_json(results: Sequence[ProviderResult], seed: int) -> str:
-    report = {
-        "version": FORMAT_VERSION,
-        "verdict": verdict_of(results),
-        "seed": seed,
-        "providers": [_result_data(result) for result in results],
-    }
-    return json.dumps(report, ensure_ascii=False, indent=1) + "\n"
+    return _json(verdict=verdict_of(results), seed=seed, providers=list(map(_result_data, results)))
+
+
+def _json(**report: Any) -> str:
+    whole = {"version": FORMAT_VERSION, **report}
+    return json.dumps(whole, ensure_ascii=False, indent=1, default=asdict) + "\n"
 
 
 def _result_data(result: ProviderResult) -> dict[str, Any]:
-    provider, survey = result.work.provider, result.survey or Survey()
+    provider, survey = result.work.provider, result.survey
     features = {}
-    for feature in FEATURES if result.survey else ():
+    for feature in FEATURES if result.work.probes else ():
         state, others = standing(survey, feature)
         features[feature] = {"state": state, "with": others, "passed": survey.passed[feature]}
-    problems = (result.problem, *result.work.gaps, *(problem for _, problem in survey.unjudged))
+    problems = (result.problem, *result.work.gaps, *survey.unjudged)
     return {
         "provider": provider.name,
         "model": provider.model,
@@ -239,7 +249,7 @@ def _result_data(result: ProviderResult) -> dict[str, Any]:
             for s in seen
         ],
         "canaries": [_flips_data(flips) for flips in result.flips],
-        "problems": [asdict(problem) for problem in dict.fromkeys(problems) if problem],
+        "problems": list(filter(None, dict.fromkeys(problems))),
     }
 
 
@@ -252,7 +262,7 @@ def _cause_data(cause: Cause) -> dict[str, Any]:
         "probes": cause.probes,
         "smallest": cause.is_smallest,
         "case": cause.probe.case,
-        "saved": _optional(cause.saved),
+        "saved": cause.saved,
     }
 
 
@@ -267,13 +277,9 @@ def _flips_data(flips: Flips) -> dict[str, Any]:
             {"edit": f.edit, "input": f.text, "answer": f.answer, "smallest": f.is_smallest}
             for f in flips.found
         ],
-        "saved": _optional(flips.saved),
-        "problem": _optional(flips.problem),
+        "saved": flips.saved,
+        "problem": flips.problem,
     }
-
-
-def _optional(value: Saved | Problem | None) -> dict[str, Any] | None:
-    return asdict(value) if value else None
 
 
 def forecast(plan: list[Work], seed: int) -> tuple[list[Section], list[Line]]:
@@ -309,5 +315,4 @@ def forecast_json(plan: list[Work], seed: int) -> str:
                 "edits": list(edits),
             }
         )
-    report = {"version": FORMAT_VERSION, "dry_run": True, "seed": seed, "providers": providers}
-    return json.dumps(report, ensure_ascii=False, indent=1) + "\n"
+    return _json(dry_run=True, seed=seed, providers=providers)

@@ -67,11 +67,14 @@ class Survey(Struct):
     causes: list[Cause] = []
     unsteady: list[Sighting] = []
     unconfirmed: list[Sighting] = []
-    unjudged: list[tuple[Probe, Problem]] = []
+    unjudged: Counter[Problem] = field(default_factory=Counter)  # probes, by the reason
     guesses: dict[str, list[Sighting]] = {}  # by check, one for each probe
     # By feature:
     passed: Counter[str] = field(default_factory=Counter)
     tried: set[str] = set()
+
+    def causes_of(self, kind: CauseKind) -> list[Cause]:
+        return [cause for cause in self.causes if cause.kind == kind]
 
 
 _BATCH = 8  # of the further probes: few, so that each batch profits from what the last found
@@ -181,7 +184,7 @@ class Search:
             elif sample.symptoms:
                 failed.append((probe, sample))
             elif sample.problem and sample.problem.kind != "budget" and not self._client.problem:
-                self.survey.unjudged.append((probe, sample.problem))
+                self.survey.unjudged[sample.problem] += 1
         # The simplest first: their causes explain the others for free.
         failed.sort(key=lambda pair: (len(features_of(pair[0])), len(pair[0].key)))
         for at, (probe, sample) in enumerate(failed):
