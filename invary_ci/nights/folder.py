@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,7 +16,7 @@ from invary_ci.results.behaviour import Shift
 from invary_ci.results.report import Report
 from invary_ci.results.result import ResultKey, title_of_key
 from invary_ci.run.job import CaseKey
-from invary_ci.run.plan import Plan
+from invary_ci.run.plan import Plan, chosen_names
 
 _LONGEST_GAP = timedelta(days=8)  # a weekly refresh may start late
 _REMINDED_FOR = timedelta(days=30)  # of a fall whose case is gone
@@ -142,20 +141,15 @@ def read_selected(path: Path, providers: Sequence[str], cases: Sequence[str]) ->
     """To show. `cases` are globs."""
     _require_a_night(path, "`invary refresh --history DIR` starts a history.")
     history = HistoryFolder(path).history
-    known_cases, known = (dict.fromkeys(key[at] for key in history.rows) for at in (1, 3))
+    known = dict.fromkeys(key[3] for key in history.rows)
     for name in providers:
         if name not in known:
             raise InvaryError(f"the history has no provider `{name}`", suggest(name, known))
-    chosen: set[str] = set()
-    for pattern in cases:
-        matching = {name for name in known_cases if name == pattern or fnmatchcase(name, pattern)}
-        if not matching:
-            raise InvaryError(f"no case matches `{pattern}`", suggest(pattern, known_cases))
-        chosen |= matching
+    chosen = chosen_names(cases, (key[1] for key in history.rows), "case")
     if not (providers or cases):
         return history
     names = set(providers or known)
-    keys = {key for key in history.rows if key[3] in names and (not cases or key[1] in chosen)}
+    keys = {key for key in history.rows if key[3] in names and key[1] in chosen}
     keys |= {across(key[0], key[3]) for key in keys}
     return History(
         replace(

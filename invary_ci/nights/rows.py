@@ -125,10 +125,10 @@ def row_of(samples: Samples, result: Result, night: str) -> Row | None:
 _USUAL_NIGHTS = 7
 # A fall is dated by its first failure, which may come some nights after its cause.
 _LEAD_NIGHTS = 2
-_MEASURES = (  # a row's field, in words, and the factor that counts as a change
-    ("latency_ms", "a reply takes {:,.0f} ms, was {:,.0f}", 1.5),
-    ("input_tokens", "a sample has {:,.0f} tokens in, was {:,.0f}", 1.05),
-    ("output_tokens", "a sample has {:,.0f} tokens out, was {:,.0f}", 1.3),
+_MEASURES = (  # a row's field, in words, and the factor and the difference that count as a change
+    ("latency_ms", "a reply takes {:,.0f} ms, was {:,.0f}", 1.5, 100),
+    ("input_tokens", "a sample has {:,.0f} tokens in, was {:,.0f}", 1.05, 1),
+    ("output_tokens", "a sample has {:,.0f} tokens out, was {:,.0f}", 1.3, 1),
 )
 
 
@@ -162,16 +162,12 @@ def _in_rows(before: Sequence[Row], after: Sequence[Row]) -> Iterator[str]:
     lead = [*before[-_LEAD_NIGHTS - 1 :], after[0]]
     if edited := next((r for r in lead if r.series.request != lead[0].series.request), None):
         yield f"the request was edited by {edited.night}"
-    for field, words, factor in _MEASURES:
+    for field, words, factor, least in _MEASURES:
         old, new = ([getattr(row, field) for row in rows] for rows in (before, after))
         was, now = median(old), median(new)
         is_unusual = not min(old) <= now <= max(old)
-        if is_unusual and max(was, now) > factor * min(was, now) and abs(now - was) > _floor(field):
+        if is_unusual and max(was, now) > factor * min(was, now) and abs(now - was) > least:
             yield words.format(now, was)
-
-
-def _floor(field: str) -> int:
-    return 100 if field == "latency_ms" else 1
 
 
 def _quoted(name: str) -> str:
