@@ -12,7 +12,7 @@ from typing import Any
 
 from invary_ci.common.errors import InvaryError
 from invary_ci.project.tools import contract_of
-from invary_ci.wire.draft import Draft
+from invary_ci.wire.draft import Draft, plain_parts
 from invary_ci.wire.reply import Choice, ToolCall
 from invary_ci.wire.request import Request, ToolChoice
 from invary_ci.wire.values import Json, mapping, sequence, string
@@ -35,8 +35,7 @@ _STRINGS = {
 def draft_for(request: Request, wire: WireFormat, may_call: Collection[str] = ()) -> Draft:
     calls = _calls(request, may_call)
     choice = Choice(text="" if calls else _text(request), calls=calls)
-    parts = wire.new_parts(choice)
-    return Draft(request.model, parts, wire.call_type, "end", 1, 1, dict(request.body))
+    return Draft(request.model, plain_parts(choice), "end", 1, 1, dict(request.body))
 
 
 def uncalled_tools(request: Request, may_call: Collection[str]) -> set[str]:

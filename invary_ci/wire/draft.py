@@ -16,12 +16,12 @@ _NEW_ID_CHARACTERS = 6
 class Draft(Struct):
     """Its parts are in the format's own terms, so reasoning and signatures stay as they came.
 
-    A part that is a call has `name`, and `arguments` as text.
+    Two sorts are alike in every format. A call has the `type` "call", an `id`, a `name`, and
+    `arguments` as text. A text that no model wrote is only `text`.
     """
 
     model: str = ""
     parts: list[Json] = []
-    call_type: str = "call"  # the `type` of such a part
     stop: Literal["end", "limit", "filter"] = "end"
     input_tokens: int = 0
     output_tokens: int = 0
@@ -29,7 +29,7 @@ class Draft(Struct):
 
     @property
     def call_parts(self) -> list[Json]:
-        return [part for part in self.parts if part.get("type") == self.call_type]
+        return [part for part in self.parts if part.get("type") == "call"]
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -63,12 +63,9 @@ class Draft(Struct):
 
 
 def plain_parts(choice: Choice) -> list[Json]:
-    """For a format whose turn holds only its text and its calls."""
-    return [{"type": "text", "text": choice.text}, *call_parts(choice, "call")]
-
-
-def call_parts(choice: Choice, call_type: str) -> list[Json]:
-    return [{"type": call_type, **msgspec.structs.asdict(call)} for call in choice.calls]
+    """For a turn that holds only its text and its calls."""
+    calls = [{"type": "call", **msgspec.structs.asdict(call)} for call in choice.calls]
+    return [{"text": choice.text}, *calls] if choice.text or not calls else calls
 
 
 def in_fragments(text: str) -> list[str]:

@@ -4,42 +4,46 @@ A `ClientFault` is what Invary can read in a stream, and an official SDK cannot.
 are held to its SDK's own behaviour in tests/checks/test_official_sdks.py.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.common.text import clip, quoted
-from invary_ci.wire.problems import error_in
+from invary_ci.wire.problems import error_in, problem
 from invary_ci.wire.reply import ClientFault, Reply
-from invary_ci.wire.reply_parts import read_error
+from invary_ci.wire.reply_parts import read_error, with_defects
 from invary_ci.wire.sse import DONE
-from invary_ci.wire.values import Json, dig, loads
+from invary_ci.wire.values import Json, as_text, dig, joined, loads, string
 
+DONE_EVENT: Json = {}  # this very object stands for [DONE]
 _FEWEST_DELTAS = 4
 _FEWEST_CHARACTERS = 6  # distinct ones: laughter and ruled lines have fewer
 
 
-def read_typed_events(
+def read_payloads(
     payloads: Sequence[str],
     preset: str | None,
     read: Callable[[Sequence[Json]], Reply],
-    call_marker: str | None = None,
+    call_marker: str,
 ) -> Reply:
-    """An event that holds `call_marker` may hold arguments as an object, with repeated keys."""
     events: list[Json] = []
     faults: list[ClientFault] = []
     for number, payload in enumerate(payloads, 1):
-        event = loads(payload, repeated_keys=call_marker is not None and call_marker in payload)
+        if payload == DONE:
+            events.append(DONE_EVENT)
+            break
+        event = loads(payload, call_marker != "" and call_marker in payload)
         if not isinstance(event, dict):
-            if payload == DONE or number == len(payloads):  # at the very end it is only a cut
-                break
-            faults.append(not_json(payload))
-            continue
-        if error := error_in_event(event):
-            return replace(read_error(200, error, preset), model=read(events).model)
-        events.append(event)
+            if number < len(payloads):  # at the very end it is only a cut
+                faults.append(ClientFault("frame", f"an event is no JSON object: {clip(payload)}"))
+        elif ("error" in event or not event.get("choices")) and (error := error_in_event(event)):
+            model = string(event.get("model")) or read(events).model
+            return replace(read_error(200, error, preset), model=model)
+        else:
+            events.append(event)
     reply = read(events)
     return replace(reply, client_faults=(*faults, *reply.client_faults)) if faults else reply
 
@@ -48,8 +52,47 @@ def error_in_event(event: Any) -> Json | None:
     return error_in(event) or error_in(dig(event, "response"))
 
 
-def not_json(payload: str) -> ClientFault:
-    return ClientFault("frame", f"an event is no JSON object: {clip(payload)}")
+def concluded(
+    reply: Reply, defects: Iterable[str], faults: Iterable[ClientFault], lacking: str | None
+) -> Reply:
+    """With what only its stream shows. `lacking` should have ended the stream, and never came."""
+    early = problem("ended_early", f"the stream ended with no {lacking}") if lacking else None
+    reply = with_defects(reply, list(dict.fromkeys(defects)))
+    return replace(reply, problem=early or reply.problem, client_faults=tuple(faults))
+
+
+class Block(Struct):
+    start: Json
+    kind: str = ""  # where blocks of several kinds may have one index
+    fragments: dict[str, list[str]] = {}
+
+    def text(self, key: str) -> str:
+        return joined(self.fragments.get(key, []))
+
+
+class Blocks(Struct):
+    """The content blocks of Messages and of Converse, whose deltas name them by an index."""
+
+    listed: list[Block] = []
+    defects: list[str] = []
+    latest: dict[tuple[int, str], Block] = {}
+
+    def begin(self, index: int, start: Json, kind: str = "") -> None:
+        if (index, kind) in self.latest:
+            self.defects.append(f"two blocks share the stream index {index}")
+        self.latest[index, kind] = Block(start, kind)
+        self.listed.append(self.latest[index, kind])
+
+    def add(self, index: int, delta: Json, start: Json | None, kind: str = "") -> None:
+        """`start` begins the block if nothing has. A call's block has none that could."""
+        if (index, kind) not in self.latest:
+            if start is None:
+                self.defects.append(f"a delta is for block {index}, which never began")
+                return
+            self.begin(index, start, kind)
+        for key, fragment in delta.items():
+            if fragment is not None:
+                self.latest[index, kind].fragments.setdefault(key, []).append(as_text(fragment))
 
 
 def repeated_text(deltas: Sequence[str]) -> Iterator[ClientFault]:

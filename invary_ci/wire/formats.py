@@ -1,11 +1,12 @@
 """The wire formats. A new one is a module with a `WireFormat`, and its place in this table."""
 
-from collections.abc import Mapping
+import json
+import re
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
 from invary_ci.wire import bedrock, chat, gemini, messages, ollama, responses
-from invary_ci.wire.framing import json_spans
 from invary_ci.wire.request import Request
 from invary_ci.wire.values import loads, mapping
 from invary_ci.wire.wire_format import WireFormat
@@ -20,6 +21,8 @@ FORMATS = {
 }
 # Suites are written in its terms, and it gets what no format claims.
 DEFAULT_FORMAT = chat.FORMAT
+_DECODER = json.JSONDecoder()
+_BETWEEN_EVENTS = re.compile(r"[\s,\[\]]*")
 
 
 def format_of_request(body: Mapping[str, Any], default: WireFormat = DEFAULT_FORMAT) -> WireFormat:
@@ -46,11 +49,22 @@ def json_events(text: str) -> list[tuple[int, int]]:
     opening = text.lstrip()[:1]
     if not (opening == "[" or (opening == "{" and "\n" in text)):
         return []
-    spans = json_spans(text)
+    spans = _json_spans(text, is_array=opening == "[")
     first = list(islice(spans, 2))
     is_stream = len(first) == 2 or opening == "["
     is_own = first and is_stream and format_of_chunk(loads(text[slice(*first[0])]))
     return [*first, *spans] if is_own else []
+
+
+def _json_spans(text: str, is_array: bool) -> Iterator[tuple[int, int]]:
+    """An event that is no JSON goes to the end of its line, or of the array."""
+    at = 0
+    while (gap := _BETWEEN_EVENTS.match(text, at)) and (start := gap.end()) < len(text):
+        try:
+            at = _DECODER.raw_decode(text, start)[1] if is_array else text.index("\n", start)
+        except (ValueError, RecursionError):
+            at = len(text)
+        yield start, at
 
 
 def format_at(path: str) -> WireFormat | None:

@@ -46,6 +46,13 @@ def read_call(
     return call, [f"{clip(string(name), 60) or 'a call'}: {defect}" for defect in defects]
 
 
+def calls_and_defects(
+    read: Sequence[tuple[ToolCall, list[str]]], bare: bool = False
+) -> tuple[tuple[ToolCall, ...], tuple[str, ...]]:
+    calls = [call for call, _ in read]
+    return tuple(calls), (*id_defects(calls, bare), *(each for _, own in read for each in own))
+
+
 def id_defects(calls: list[ToolCall], bare: bool = False) -> list[str]:
     defects = [
         f"{clip(call.name or 'a call', 60)}: the id is {'absent' if call.id is None else 'empty'}"

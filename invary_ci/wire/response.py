@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from invary_ci.common.text import clip
 from invary_ci.wire import aws_events, sse
 from invary_ci.wire.chat.replies import read_wrapped
-from invary_ci.wire.events import error_in_event
+from invary_ci.wire.events import error_in_event, read_payloads
 from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS, format_of_chunk, json_events
 from invary_ci.wire.problems import error_in, problem
 from invary_ci.wire.reply import ClientFault, Reply
@@ -96,7 +96,8 @@ def _read_stream(text: str, payloads: list[str], preset: str | None, has_bom: bo
     own = next(claiming, DEFAULT_FORMAT)
     # Gemini writes an error into its SSE as JSON alone.
     bare = _BARE_ERROR.search(text) if own.is_last and sse.is_stream(text) else None
-    reply = own.read_stream([*payloads, text[bare.start() :]] if bare else payloads, preset)
+    listed = [*payloads, text[bare.start() :]] if bare else payloads
+    reply = read_payloads(listed, preset, own.read_events, own.call_marker)
     is_hidden = has_bom and payloads and own.needs_first_line(text, mapping(loads(payloads[0])))
     faults = (
         *own.framing_faults(text),

@@ -55,7 +55,7 @@ class WireFormat(Struct, frozen=True, kw_only=True):
     is_body: Callable[[Json], bool]
     read_body: Callable[[Json], Reply]
     is_event: Callable[[Json], bool]
-    read_stream: Callable[[Sequence[str], str | None], Reply]  # from events' data and a preset
+    read_events: Callable[[Sequence[Json]], Reply]
     write_body: Callable[[Draft], Json]
     write_events: Callable[[Draft, bool], Iterable[Any]]  # false: leave out those that end it
 
@@ -88,6 +88,7 @@ class WireFormat(Struct, frozen=True, kw_only=True):
     # Replies.
     replies_as: str = ""  # the name of another format, if its replies are that one's
     arguments_are_objects: bool = False  # and not text, so parsing must keep their repeated keys
+    call_marker: str = ""  # in each event that may hold such an object
     read_part: Callable[[Json], Reply | None] = lambda saved: None  # such as a logged message
     first_events: tuple[str, ...] = ()  # the types of event that begin a stream
     last_events: tuple[str, ...] = ()
@@ -107,8 +108,6 @@ class WireFormat(Struct, frozen=True, kw_only=True):
     echo_without_reasoning: Callable[[Sequence[Json]], list[Json]] = list
     echo_with_reasoning: Callable[[Sequence[Json]], list[Json]] = list
     draft_parts: Callable[[Choice], list[Json]] = plain_parts
-    new_parts: Callable[[Choice], list[Json]] = plain_parts  # of a turn that no model wrote
-    call_type: str = "call"
     write_error: Callable[[int, str], Json] = _usual_error
 
     @property
@@ -187,7 +186,7 @@ class WireFormat(Struct, frozen=True, kw_only=True):
     def draft(self, reply: Reply) -> Draft:
         parts = self.draft_parts(copy.deepcopy(reply.choices[0])) if reply.choices else []
         tokens = reply.input_tokens, reply.output_tokens
-        return Draft(reply.model or "", parts, self.call_type, "end", *tokens)
+        return Draft(reply.model or "", parts, "end", *tokens)
 
     def body_of(self, draft: Draft) -> bytes:
         return json.dumps(self.write_body(draft)).encode()

@@ -3,9 +3,6 @@
 Like Gemini's and Bedrock's, its path names the model and says whether to stream.
 """
 
-from functools import partial
-
-from invary_ci.wire.events import read_typed_events
 from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.problems import problem
 from invary_ci.wire.reply import Choice, Reply, ToolCall
@@ -83,7 +80,7 @@ TOY = WireFormat(
     is_body=lambda body: "said" in body,
     read_body=read_body,
     is_event=lambda event: "word" in event,
-    read_stream=partial(read_typed_events, read=read_events),
+    read_events=read_events,
     write_body=write_body,
     write_events=write_events,
     stream_path="/brains/{model}:trickle?as=events",

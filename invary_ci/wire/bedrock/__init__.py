@@ -1,14 +1,12 @@
 """Amazon Bedrock's two APIs: Converse, and `invoke` with the bodies of Anthropic's Messages."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from invary_ci.wire import aws_events, messages
 from invary_ci.wire.bedrock import replies, requests
-from invary_ci.wire.events import read_typed_events
 from invary_ci.wire.request import Prompt
 from invary_ci.wire.values import string
 from invary_ci.wire.wire_format import WireFormat
@@ -49,7 +47,7 @@ CONVERSE = WireFormat(
     is_body=replies.is_body,
     read_body=replies.read_body,
     is_event=replies.is_event,
-    read_stream=partial(read_typed_events, read=replies.read_events),
+    read_events=replies.read_events,
     write_body=replies.write_body,
     write_events=replies.write_events,
     result_key="toolUseId",
@@ -67,7 +65,6 @@ CONVERSE = WireFormat(
     call_reasons=("tool_use", "guardrail_intervened", "malformed_tool_use"),
     echo_without_reasoning=requests.without_reasoning,
     draft_parts=replies.draft_parts,
-    new_parts=replies.new_parts,
     **_AT_AWS,
 )
 INVOKE = replace(

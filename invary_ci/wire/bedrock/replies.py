@@ -4,28 +4,17 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.common.text import quoted
 from invary_ci.wire.bedrock.blocks import to_messages
-from invary_ci.wire.draft import Draft, call_parts, in_fragments
-from invary_ci.wire.events import repeated_text
+from invary_ci.wire.draft import Draft, in_fragments
+from invary_ci.wire.events import Block, Blocks, concluded, repeated_text
 from invary_ci.wire.messages import replies as messages
 from invary_ci.wire.problems import problem
 from invary_ci.wire.reply import Choice, ClientFault, Reply, is_malformed_call
-from invary_ci.wire.reply_parts import is_assistant, with_defects
-from invary_ci.wire.values import (
-    Json,
-    as_text,
-    count,
-    dig,
-    joined,
-    loads,
-    mapping,
-    sequence,
-    string,
-)
+from invary_ci.wire.reply_parts import is_assistant
+from invary_ci.wire.values import Json, as_text, count, dig, loads, mapping, sequence, string
 
 _EVENTS = ("messageStart", "messageStop", "contentBlock")
 _USAGE = {
@@ -94,36 +83,9 @@ def _usage(usage: Json) -> Json:
     return {key: usage.get(own) for key, own in _USAGE.items()} | {"cache_creation": by_life}
 
 
-class _BlockDraft(Struct):
-    kind: str
-    start: Json = {}
-    fragments: dict[str, list[str]] = {}
-
-    def add(self, delta: Any) -> None:
-        for key, fragment in (delta if isinstance(delta, dict) else {"text": delta}).items():
-            if fragment is not None:
-                self.fragments.setdefault(key, []).append(as_text(fragment))
-
-    @property
-    def input(self) -> str:
-        return joined(self.fragments.get("input", []))
-
-    def finish(self) -> Json:
-        texts = {key: joined(parts) for key, parts in self.fragments.items()}
-        if self.kind == "text":
-            return {"text": texts.get("text", "")}
-        if self.kind == "toolUse":
-            return {"toolUse": self.start | {"input": loads(self.input or "{}")}}
-        if self.kind == "reasoningContent" and "redactedContent" not in texts:
-            return {self.kind: {"reasoningText": {"text": ""} | texts}}
-        return {self.kind: self.start | texts}
-
-
 def read_events(events: Sequence[Json]) -> Reply:
     body: Json = {"stopReason": ""}
-    drafts: list[_BlockDraft] = []
-    latest: dict[tuple[int, str], _BlockDraft] = {}
-    defects: list[str] = []
+    blocks = Blocks()
     faults: list[ClientFault] = []
     for name, fields in ((name, mapping(f)) for event in events for name, f in event.items()):
         index = count(fields.get("contentBlockIndex"))
@@ -133,40 +95,36 @@ def read_events(events: Sequence[Json]) -> Reply:
             evidence = f"{name} has no `contentBlockIndex`: {quoted(fields, 120)}"
             faults.append(ClientFault("index", evidence))
         for kind, start in mapping(fields.get("start")).items():
-            if (index, kind) in latest:
-                defects.append(f"two blocks share the stream index {index}")
-            latest[index, kind] = _BlockDraft(kind, mapping(start))
-            drafts.append(latest[index, kind])
+            blocks.begin(index, mapping(start), kind)
         for kind, delta in mapping(fields.get("delta")).items():
-            if kind == "toolUse" and (index, kind) not in latest:
-                defects.append(f"a delta is for block {index}, which never began")
-            elif kind != "citation":
-                if (index, kind) not in latest:  # text and reasoning have no start
-                    drafts.append(latest.setdefault((index, kind), _BlockDraft(kind)))
-                if kind == "toolUse" and not isinstance(dig(delta, "input"), str):
-                    defects.append("`input` in a delta is not a string")
-                latest[index, kind].add(delta)
-    streamed = {at: draft.input for at, draft in enumerate(drafts) if draft.input}
+            if kind == "toolUse" and not isinstance(dig(delta, "input"), str):
+                blocks.defects.append("`input` in a delta is not a string")
+            if kind != "citation":  # text and reasoning have no start
+                new = delta if isinstance(delta, dict) else {"text": delta}
+                blocks.add(index, new, None if kind == "toolUse" else {}, kind)
+    streamed = {at: raw for at, each in enumerate(blocks.listed) if (raw := each.text("input"))}
     if body["stopReason"] in ("", *messages.CUT_OFF):
-        streamed.setdefault(len(drafts) - 1, "")  # that call may have had arguments to come
-    content = [draft.finish() for draft in drafts]
+        streamed.setdefault(len(blocks.listed) - 1, "")  # that call may have had arguments to come
+    content = list(map(_whole, blocks.listed))
     reply = read_body(body | {"output": {"message": {"content": content}}}, streamed)
-    for draft in (each for each in drafts if each.kind == "text"):
-        faults += repeated_text(draft.fragments.get("text", ()))
-    early = problem("ended_early", "the stream ended with no messageStop")
-    return replace(
-        with_defects(reply, list(dict.fromkeys(defects))),
-        problem=reply.problem if body["stopReason"] else early,
-        client_faults=tuple(faults),
-    )
+    for block in (each for each in blocks.listed if each.kind == "text"):
+        faults += repeated_text(block.fragments.get("text", ()))
+    return concluded(reply, blocks.defects, faults, None if body["stopReason"] else "messageStop")
+
+
+def _whole(block: Block) -> Json:
+    if block.kind == "text":
+        return {"text": block.text("text")}
+    if block.kind == "toolUse":
+        return {"toolUse": block.start | {"input": loads(block.text("input") or "{}")}}
+    texts = {key: block.text(key) for key in block.fragments}
+    if block.kind == "reasoningContent" and "redactedContent" not in texts:
+        return {block.kind: {"reasoningText": {"text": ""} | texts}}
+    return {block.kind: block.start | texts}
 
 
 def draft_parts(choice: Choice) -> list[Json]:
     return [_part(block) for turn in choice.echo for block in turn["content"]]
-
-
-def new_parts(choice: Choice) -> list[Json]:
-    return call_parts(choice, "call") or [{"text": choice.text}]
 
 
 def _part(block: Json) -> Json:

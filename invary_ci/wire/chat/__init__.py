@@ -42,7 +42,7 @@ FORMAT = WireFormat(
     is_body=replies.has_choices,
     read_body=replies.read_completion,
     is_event=replies.has_choices,
-    read_stream=streams.read_stream,
+    read_events=streams.read_events,
     write_body=replies.write_body,
     write_events=replies.write_events,
     # LlamaIndex and LiteLLM read the second.
@@ -60,6 +60,4 @@ FORMAT = WireFormat(
     echo_without_reasoning=_without_reasoning,
     echo_with_reasoning=_with_reasoning,
     draft_parts=replies.draft_parts,
-    new_parts=replies.new_parts,
-    call_type="function",
 )

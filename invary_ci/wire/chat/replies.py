@@ -5,7 +5,7 @@ from typing import Any
 
 from invary_ci.common.errors import Problem
 from invary_ci.common.text import quoted
-from invary_ci.wire.draft import Draft, call_parts, in_fragments
+from invary_ci.wire.draft import Draft, in_fragments
 from invary_ci.wire.problems import classify, error_in, gave_up, problem
 from invary_ci.wire.reply import (
     ARGUMENT_ALIASES,
@@ -173,11 +173,7 @@ def _first_logprobs(choice: Json) -> tuple[tuple[str, float], ...]:
 def draft_parts(choice: Choice) -> list[Json]:
     message = choice.echo[0] if choice.echo else {}
     calls = sequence(message.pop("tool_calls", None))
-    return [message, *({**call, **mapping(call.get("function"))} for call in calls)]
-
-
-def new_parts(choice: Choice) -> list[Json]:
-    return [{"content": choice.text or None}, *call_parts(choice, "function")]
+    return [message, *({**call, **mapping(call.get("function")), "type": "call"} for call in calls)]
 
 
 def write_body(draft: Draft) -> Json:
@@ -203,12 +199,17 @@ def write_events(draft: Draft, ended: bool) -> Iterator[Any]:
 
 
 def _said(draft: Draft) -> Json:
-    return {"role": "assistant", "content": "", **(draft.parts[0] if draft.parts else {})}
+    said = next((dict(part) for part in draft.parts if part.get("type") != "call"), {})
+    content = said.pop("text", None if draft.call_parts else "")
+    return {"role": "assistant", "content": content, **said}
 
 
 def _written_call(call: Json, arguments: Any) -> Json:
     kept = {key: value for key, value in call.items() if key not in ("name", "arguments")}
-    return kept | {"function": {"name": call.get("name"), "arguments": arguments}}
+    return kept | {
+        "type": "function",
+        "function": {"name": call.get("name"), "arguments": arguments},
+    }
 
 
 def _envelope(draft: Draft, kind: str, choice: Json, ended: bool) -> Json:

@@ -1,7 +1,7 @@
 """Chat completions: a stream's chunks put together as one reply, and what its SDK cannot read."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -10,11 +10,10 @@ from msgspec.structs import replace
 from invary_ci.common.errors import Problem
 from invary_ci.common.text import clip, quoted
 from invary_ci.wire.chat.replies import finish_problem, finish_reason_of, read_message
-from invary_ci.wire.events import not_json, repeated_text
-from invary_ci.wire.problems import error_in, problem
+from invary_ci.wire.events import DONE_EVENT, repeated_text
+from invary_ci.wire.problems import problem
 from invary_ci.wire.reply import ARGUMENT_ALIASES, Choice, ClientFault, Reply
-from invary_ci.wire.reply_parts import read_error, text_of
-from invary_ci.wire.sse import DONE
+from invary_ci.wire.reply_parts import text_of
 from invary_ci.wire.usage import token_counts
 from invary_ci.wire.values import (
     Json,
@@ -154,35 +153,21 @@ class _ChoiceDraft(Struct):
         }
 
 
-def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
+def read_events(chunks: Sequence[Json]) -> Reply:
     drafts: dict[int, _ChoiceDraft] = {}
     model = fingerprint = ""
     usage: Json = {}
-    done = has_logprobs = False
+    has_logprobs = False
     failed: Problem | None = None
-    garbled: str | None = None
     faults: list[ClientFault] = []
-    for payload in payloads:
-        if garbled is not None:
-            faults.append(not_json(garbled))
-            garbled = None
-        if payload == DONE:
-            done = True
-            break
-        chunk = loads(payload)
-        if not isinstance(chunk, dict):
-            garbled = payload  # at the very end it is only a cut
-            continue
+    for chunk in chunks:
         model = string(chunk.get("model")) or model
-        choices = sequence(chunk.get("choices"))
-        if ("error" in chunk or not choices) and (error := error_in(chunk)):
-            return replace(read_error(200, error, preset), model=model or None)
         if fault := _chunk_fault(chunk):
             faults.append(fault)
         fingerprint = string(chunk.get("system_fingerprint")) or fingerprint
         if "usage" in chunk:
             usage = mapping(chunk["usage"]) or usage
-        for choice in map(mapping, choices):
+        for choice in map(mapping, sequence(chunk.get("choices"))):
             index = count(choice.get("index"))
             if index not in drafts:
                 drafts[index] = _ChoiceDraft()
@@ -193,7 +178,8 @@ def read_stream(payloads: Iterable[str], preset: str | None = None) -> Reply:
                 usage = mapping(choice["usage"]) or usage
             if choice.get("finish_reason") or "error" in choice:
                 failed = failed or finish_problem(choice)
-    if not done and not (drafts and all(draft.finish_reason for draft in drafts.values())):
+    is_done = chunks and chunks[-1] is DONE_EVENT
+    if not is_done and not (drafts and all(draft.finish_reason for draft in drafts.values())):
         failed = failed or problem(
             "ended_early", "the stream ended with no finish_reason or [DONE]"
         )

@@ -1,12 +1,10 @@
 """Gemini's `generateContent`, at Google AI Studio and at Vertex."""
 
+import json
 import re
-from functools import partial
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from invary_ci.wire.draft import Draft
-from invary_ci.wire.events import read_typed_events
-from invary_ci.wire.framing import as_array
 from invary_ci.wire.gemini import replies, requests
 from invary_ci.wire.request import request_bytes
 from invary_ci.wire.values import Json, loads, mapping, string
@@ -54,7 +52,8 @@ class _Gemini(WireFormat, frozen=True, kw_only=True):
 
     def stream_of(self, draft: Draft, ended: bool = True) -> bytes:
         if "alt" in draft.request:
-            return as_array(self.write_events(draft, ended), ended).encode()
+            items = ",\r\n".join(map(json.dumps, self.write_events(draft, ended)))
+            return f"[{items}{']' if ended else ''}".encode()
         return super().stream_of(draft, ended)
 
 
@@ -67,7 +66,8 @@ FORMAT = _Gemini(
     is_body=replies.is_body,
     read_body=replies.read_body,
     is_event=replies.is_body,
-    read_stream=partial(read_typed_events, read=replies.read_events, call_marker='"functionCall"'),
+    read_events=replies.read_events,
+    call_marker='"functionCall"',
     write_body=replies.write_body,
     write_events=replies.write_events,
     stream_path="/models/{model}:streamGenerateContent",

@@ -14,7 +14,7 @@ from invary_ci.wire.gemini.protobuf import enum_name, fields
 from invary_ci.wire.gemini.requests import SIGNATURE
 from invary_ci.wire.problems import classify, gave_up, problem
 from invary_ci.wire.reply import Choice, Reply
-from invary_ci.wire.reply_parts import id_defects, read_call, top_logprobs
+from invary_ci.wire.reply_parts import calls_and_defects, read_call, top_logprobs
 from invary_ci.wire.values import (
     Json,
     as_text,
@@ -134,16 +134,16 @@ def _choice(candidate: Json) -> Choice:
         )
         for call in given
     ]
-    calls = [call for call, _ in read]
+    calls, defects = calls_and_defects(read, bare=True)
     others = [at for at, part in enumerate(parts) if part.keys() - _USUAL_KEYS]
     # The API sends empty texts, and refuses to take them back.
     kept = [part for part in parts if any(part.values())]
     return Choice(
         text=_text(parts),
         reasoning=_text(parts, thought=True),
-        calls=tuple(calls),
+        calls=calls,
         cut_off=reason in ("MAX_TOKENS", "CONTINUATION"),
-        envelope_defects=(*id_defects(calls, bare=True), *(d for _, own in read for d in own)),
+        envelope_defects=defects,
         finish_reason=reason or None,
         other_output=bool(others),
         last_text=_text(parts[others[-1] :]) if others else None,

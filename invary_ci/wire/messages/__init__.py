@@ -5,7 +5,6 @@ from functools import partial
 
 from invary_ci.wire.chat_form import loses_detail, translated
 from invary_ci.wire.common_keys import read_request
-from invary_ci.wire.events import read_typed_events
 from invary_ci.wire.messages import replies, requests, streams
 from invary_ci.wire.wire_format import WireFormat
 
@@ -30,7 +29,8 @@ FORMAT = WireFormat(
     is_body=replies.is_body,
     read_body=replies.read_body,
     is_event=streams.is_event,
-    read_stream=partial(read_typed_events, read=streams.read_events, call_marker='"tool_use"'),
+    read_events=streams.read_events,
+    call_marker='"tool_use"',
     write_body=replies.write_body,
     write_events=replies.write_events,
     version_path="/v1",  # Anthropic's clients add it themselves, so vendors leave it out
@@ -53,7 +53,5 @@ FORMAT = WireFormat(
     needs_first_line=streams.needs_first_line,
     echo_without_reasoning=requests.without_reasoning,
     draft_parts=replies.draft_parts,
-    new_parts=replies.new_parts,
-    call_type="tool_use",
     write_error=replies.write_error,
 )

@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.wire.draft import Draft, call_parts, in_fragments
+from invary_ci.wire.draft import Draft, in_fragments
 from invary_ci.wire.problems import problem
 from invary_ci.wire.reply import Choice, Reply, ToolCall
-from invary_ci.wire.reply_parts import id_defects, is_assistant, read_call
+from invary_ci.wire.reply_parts import calls_and_defects, is_assistant, read_call
 from invary_ci.wire.values import Json, count, dig, loads, mapping, sequence, string
 
 _OWN_BLOCKS = ("tool_use", "redacted_thinking")
@@ -58,18 +58,17 @@ def read_body(body: Json, streamed: dict[int, str] | None = None) -> Reply:
         for at, block in enumerate(blocks)
         if block.get("type") == "tool_use"
     ]
-    calls = [call for call, _ in read]
-    defects = id_defects(calls) + [defect for _, own in read for defect in own]
+    calls, defects = calls_and_defects(read)
     if reason == "tool_use" and not calls:
-        defects.append("stop_reason is tool_use, but the reply holds no call")
+        defects += ("stop_reason is tool_use, but the reply holds no call",)
     usage = mapping(body.get("usage"))
     others = [at for at, block in enumerate(blocks) if block.get("type") not in _USUAL_BLOCKS]
     choice = Choice(
         text="".join(string(block.get("text")) for block in blocks),
         reasoning="".join(string(block.get("thinking")) for block in blocks),
-        calls=tuple(calls),
+        calls=calls,
         cut_off=reason in CUT_OFF,
-        envelope_defects=tuple(defects),
+        envelope_defects=defects,
         rejection="stop_reason is schema_enforcement_failed"
         if reason == "schema_enforcement_failed" and not calls
         else "",
@@ -110,16 +109,12 @@ def _read_call(block: Json, streamed: str | None) -> tuple[ToolCall, list[str]]:
 
 def draft_parts(choice: Choice) -> list[Json]:
     return [
-        block | {"arguments": json.dumps(block.get("input"), ensure_ascii=False)}
+        block | {"type": "call", "arguments": json.dumps(block.get("input"), ensure_ascii=False)}
         if block.get("type") == "tool_use"
         else block
         for turn in choice.echo
         for block in turn["content"]
     ]
-
-
-def new_parts(choice: Choice) -> list[Json]:
-    return call_parts(choice, "tool_use") or [{"type": "text", "text": choice.text}]
 
 
 def write_body(draft: Draft) -> Json:
@@ -134,7 +129,7 @@ def write_events(draft: Draft, ended: bool) -> Iterator[Any]:
     yield {"type": "message_start", "message": begun}
     for index, part in enumerate(draft.parts):
         block, deltas = _written_block(part), []
-        if "arguments" in part:
+        if part.get("type") == "call":
             block["input"] = {}
             fragments = in_fragments(part["arguments"])
             deltas = [{"type": "input_json_delta", "partial_json": f} for f in fragments]
@@ -157,9 +152,9 @@ def write_error(status: int, message: str) -> Json:
 
 
 def _written_block(part: Json) -> Json:
-    block = dict(part)
-    if "arguments" in block:
-        block["input"] = mapping(loads(block.pop("arguments")))
+    block = {"type": "text", **part} if part.keys() == {"text"} else dict(part)
+    if block.get("type") == "call":
+        block |= {"type": "tool_use", "input": mapping(loads(block.pop("arguments")))}
     return block
 
 

@@ -3,16 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from msgspec import Struct
-from msgspec.structs import replace
-
 from invary_ci.common.text import clip, quoted
-from invary_ci.wire.events import repeated_text
+from invary_ci.wire.events import Block, Blocks, concluded, repeated_text
 from invary_ci.wire.messages.replies import CUT_OFF, read_body
-from invary_ci.wire.problems import problem
 from invary_ci.wire.reply import ClientFault, Reply
-from invary_ci.wire.reply_parts import with_defects
-from invary_ci.wire.values import Json, as_text, count, joined, loads, mapping, sequence, string
+from invary_ci.wire.values import Json, count, loads, mapping, sequence, string
 
 _EVENTS = ("message_start", "message_delta", "message_stop", "content_block_")
 _DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
@@ -28,80 +23,49 @@ def is_event(event: Json) -> bool:
     return string(event.get("type")).startswith(_EVENTS)
 
 
-class _BlockDraft(Struct):
-    start: Json
-    fragments: dict[str, list[str]] = {}
-
-    def add(self, delta: Json) -> None:
-        for key in _DELTA_FIELDS:
-            if delta.get(key) not in (None, ""):
-                self.fragments.setdefault(key, []).append(as_text(delta[key]))
-
-    def finish(self) -> tuple[Json, str | None]:
-        """The whole block, and the raw text of its input if that came in fragments."""
-        texts = {key: joined(parts) for key, parts in self.fragments.items()}
-        raw = texts.pop("partial_json", None)
-        block = self.start | {key: string(self.start.get(key)) + t for key, t in texts.items()}
-        return (block if raw is None else block | {"input": loads(raw)}), raw
-
-
 def read_events(events: Sequence[Json]) -> Reply:
     message: Json = {}
     usage: Json = {}
-    drafts: list[_BlockDraft] = []
-    latest_at: dict[int, _BlockDraft] = {}
-    defects: list[str] = []
-    ended = False
+    blocks, ended = Blocks(), False
     for event in events:
         kind, index = event.get("type"), count(event.get("index"))
+        delta = mapping(event.get("delta"))
         if kind == "message_start":
             message = dict(mapping(event.get("message")))
             usage = mapping(message.get("usage"))
-            drafts += [_BlockDraft(mapping(b)) for b in sequence(message.get("content"))]
+            blocks.listed += [Block(mapping(b)) for b in sequence(message.get("content"))]
         elif kind == "content_block_start":
-            if index in latest_at:
-                defects.append(f"two blocks share the stream index {index}")
-            latest_at[index] = _BlockDraft(mapping(event.get("content_block")))
-            drafts.append(latest_at[index])
-        elif kind == "content_block_delta" and index not in latest_at:
-            delta = mapping(event.get("delta"))
-            if said := next((key for key in ("text", "thinking") if key in delta), None):
-                # No call is at stake, so this is for `client_protocol` to tell of.
-                latest_at[index] = _BlockDraft({"type": said})
-                latest_at[index].add(delta)
-                drafts.append(latest_at[index])
-            else:
-                defects.append(f"a delta is for block {index}, which never began")
+            blocks.begin(index, mapping(event.get("content_block")))
         elif kind == "content_block_delta":
-            if not isinstance(mapping(event.get("delta")).get("partial_json"), str | None):
-                defects.append("`partial_json` in a delta is not a string")
-            latest_at[index].add(mapping(event.get("delta")))
+            if not isinstance(delta.get("partial_json"), str | None):
+                blocks.defects.append("`partial_json` in a delta is not a string")
+            # With words no call is at stake, so a lost start is for `client_protocol` to tell of.
+            said = "text" if "text" in delta else "thinking"
+            new = {key: delta[key] for key in _DELTA_FIELDS if delta.get(key, "") != ""}
+            blocks.add(index, new, {"type": said} if said in delta else None)
         elif kind == "message_delta":
-            reason = mapping(event.get("delta")).get("stop_reason")
-            message["stop_reason"] = reason or message.get("stop_reason")
+            message["stop_reason"] = delta.get("stop_reason") or message.get("stop_reason")
             usage = usage | {key: n for key, n in mapping(event.get("usage")).items() if n}
         elif kind == "message_stop":
             ended = True
             break
-    ended = ended or bool(message.get("stop_reason"))
-    finished = [draft.finish() for draft in drafts]
-    streamed = {at: raw for at, (_, raw) in enumerate(finished) if raw is not None}
+    ended, listed = ended or bool(message.get("stop_reason")), blocks.listed
+    streamed = {at: raw for at, each in enumerate(listed) if (raw := each.text("partial_json"))}
     is_cut = not ended or message.get("stop_reason") in CUT_OFF
-    if is_cut and drafts and not drafts[-1].start.get("input"):
-        streamed.setdefault(len(drafts) - 1, "")  # the `{}` that a call begins with is no input
-    content = [block for block, _ in finished]
-    reply = read_body(
-        {"stop_reason": None, **message, "content": content, "usage": usage}, streamed
-    )
-    early = problem("ended_early", "the stream ended with no stop_reason or message_stop")
-    faults = [] if defects else list(_faults(events))
-    for draft in drafts:
-        faults += repeated_text(draft.fragments.get("text", ()))
-    return replace(
-        with_defects(reply, list(dict.fromkeys(defects))),
-        problem=reply.problem if ended else early,
-        client_faults=tuple(faults),
-    )
+    if is_cut and listed and not listed[-1].start.get("input"):
+        streamed.setdefault(len(listed) - 1, "")  # the `{}` that a call begins with is no input
+    body = {"stop_reason": None, **message, "content": list(map(_whole, listed)), "usage": usage}
+    faults = [] if blocks.defects else list(_faults(events))
+    for block in listed:
+        faults += repeated_text(block.fragments.get("text", ()))
+    lacking = None if ended else "stop_reason or message_stop"
+    return concluded(read_body(body, streamed), blocks.defects, faults, lacking)
+
+
+def _whole(block: Block) -> Json:
+    texts = {key: string(block.start.get(key)) + block.text(key) for key in block.fragments}
+    given = {"input": loads(texts.pop("partial_json"))} if "partial_json" in texts else {}
+    return block.start | texts | given
 
 
 def framing_faults(text: str) -> Iterator[ClientFault]:

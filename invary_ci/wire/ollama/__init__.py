@@ -1,10 +1,8 @@
 """Ollama's /api/chat and /api/generate. A request is for the second if it has a `prompt`."""
 
-from functools import partial
+import json
 from urllib.parse import urlsplit
 
-from invary_ci.wire.events import read_typed_events
-from invary_ci.wire.framing import as_lines
 from invary_ci.wire.ollama import replies, requests
 from invary_ci.wire.values import Json, loads, mapping
 from invary_ci.wire.wire_format import CallPath, WireFormat
@@ -46,7 +44,8 @@ FORMAT = _Ollama(
     is_body=replies.is_body,
     read_body=replies.read_body,
     is_event=replies.is_body,
-    read_stream=partial(read_typed_events, read=replies.read_events, call_marker='"tool_calls"'),
+    read_events=replies.read_events,
+    call_marker='"tool_calls"',
     write_body=replies.write_body,
     write_events=replies.write_events,
     base_url_variables={"OLLAMA_HOST": "", "OLLAMA_API_BASE": ""},  # LiteLLM reads the second
@@ -60,7 +59,7 @@ FORMAT = _Ollama(
     arguments_are_objects=True,
     read_part=replies.read_part,
     is_last=lambda event: event.get("done") is True,
-    frame=as_lines,
+    frame=lambda events: "".join(f"{json.dumps(event)}\n" for event in events),
     framing_faults=replies.framing_faults,
     echo_without_reasoning=requests.without_reasoning,
     draft_parts=replies.draft_parts,

@@ -9,7 +9,7 @@ from invary_ci.wire.draft import Draft, in_fragments
 from invary_ci.wire.events import repeated_text
 from invary_ci.wire.problems import problem
 from invary_ci.wire.reply import Choice, ClientFault, Reply, ToolCall
-from invary_ci.wire.reply_parts import id_defects, read_call, text_of, top_logprobs
+from invary_ci.wire.reply_parts import calls_and_defects, read_call, text_of, top_logprobs
 from invary_ci.wire.translating import present
 from invary_ci.wire.values import Json, count, dig, joined, loads, mapping, sequence, string
 
@@ -36,16 +36,16 @@ def read_events(events: Sequence[Json]) -> Reply:
     text, thinking = joined(deltas), joined([string(turn.get("thinking")) for turn in turns])
     listed = [mapping(call) for turn in turns for call in sequence(turn.get("tool_calls"))]
     read = list(map(_read_call, listed))
-    calls = [call for call, _ in read]
+    calls, defects = calls_and_defects(read, bare=True)
     last = next((event for event in events if event.get("done") is True), None)
     reason = string(dig(last, "done_reason"))
     echo = {"content": text, "thinking": thinking or None, "tool_calls": listed or None}
     choice = Choice(
         text=text,
         reasoning=thinking,
-        calls=tuple(calls),
+        calls=calls,
         cut_off=reason == "length",
-        envelope_defects=(*id_defects(calls, bare=True), *(d for _, own in read for d in own)),
+        envelope_defects=defects,
         finish_reason=reason or None,
         # A request with no prompt only loads the model, or unloads it.
         other_output=reason in ("load", "unload") or any(turn.get("image") for turn in turns),

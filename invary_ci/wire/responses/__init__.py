@@ -5,7 +5,6 @@ from functools import partial
 from invary_ci.wire import chat
 from invary_ci.wire.chat_form import loses_detail, translated
 from invary_ci.wire.common_keys import read_request
-from invary_ci.wire.events import read_typed_events
 from invary_ci.wire.responses import replies, requests, streams
 from invary_ci.wire.wire_format import WireFormat
 
@@ -18,7 +17,7 @@ FORMAT = WireFormat(
     is_body=replies.is_body,
     read_body=replies.read_body,
     is_event=streams.is_event,
-    read_stream=partial(read_typed_events, read=streams.read_events),
+    read_events=streams.read_events,
     write_body=replies.write_body,
     write_events=replies.write_events,
     base_url_variables=chat.FORMAT.base_url_variables,
@@ -33,7 +32,5 @@ FORMAT = WireFormat(
     first_events=("response.created",),
     last_events=streams.LAST_EVENTS,
     echo_without_reasoning=requests.without_reasoning,
-    draft_parts=lambda choice: list(choice.echo),
-    new_parts=replies.new_parts,
-    call_type="function_call",
+    draft_parts=replies.draft_parts,
 )

@@ -6,10 +6,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci.common.errors import Problem
-from invary_ci.wire.draft import Draft, call_parts, in_fragments
+from invary_ci.wire.draft import Draft, in_fragments
 from invary_ci.wire.problems import gave_up, problem
 from invary_ci.wire.reply import Choice, Reply
-from invary_ci.wire.reply_parts import id_defects, read_call
+from invary_ci.wire.reply_parts import calls_and_defects, read_call
 from invary_ci.wire.usage import token_counts
 from invary_ci.wire.values import Json, mapping, sequence, string
 
@@ -51,15 +51,15 @@ def read_items(output: list[Any], cut_off: bool = False) -> Choice:
         for item in items
         if item.get("type") == "function_call"
     ]
-    calls = [call for call, _ in read]
+    calls, defects = calls_and_defects(read)
     messages = [item for item in items if item.get("type") == "message"]
     parts = [mapping(part) for item in messages for part in sequence(item.get("content"))]
     return Choice(
         text="".join(_texts(items, "message")),
         reasoning="".join(_texts(items, "reasoning")),
-        calls=tuple(calls),
+        calls=calls,
         cut_off=cut_off,
-        envelope_defects=(*id_defects(calls), *(f for _, own in read for f in own)),
+        envelope_defects=defects,
         refused=any(part.get("refusal") for part in parts),
         other_output=any(item.get("type") not in (*_ITEM_TYPES, None) for item in items),
         last_text="".join(_texts(messages[-1:], "message")) if len(messages) > 1 else None,
@@ -87,16 +87,22 @@ def _status_problem(status: Any, reason: Any, output: Any) -> Problem | None:
     return None if isinstance(output, list) else problem("unreadable", "the reply holds no output")
 
 
-def new_parts(choice: Choice) -> list[Json]:
-    calls = [call | {"call_id": call["id"]} for call in call_parts(choice, "function_call")]
-    content = [{"type": "output_text", "text": choice.text, "annotations": []}]
+def draft_parts(choice: Choice) -> list[Json]:
+    return [i | {"type": "call"} if i.get("type") == "function_call" else i for i in choice.echo]
+
+
+def _item(part: Json) -> Json:
+    if part.get("type") == "call":
+        new = {} if "call_id" in part else {"call_id": part.get("id"), "status": "completed"}
+        return part | {"type": "function_call", **new}
+    content: list[Json] = [{"type": "output_text", "text": part.get("text"), "annotations": []}]
     message = {"type": "message", "id": "msg_invary", "role": "assistant", "content": content}
-    return [item | {"status": "completed"} for item in calls or [message]]
+    return message | {"status": "completed"} if part.keys() == {"text"} else part
 
 
 def write_body(draft: Draft) -> Json:
     reason = {"limit": "max_output_tokens", "filter": "content_filter"}.get(draft.stop)
-    output = list(draft.parts)
+    output = list(map(_item, draft.parts))
     if reason and output:
         output[-1] = output[-1] | {"status": "incomplete"}
     return {

@@ -4,12 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from invary_ci.common.text import clip, excerpt, first_difference, quoted
-from invary_ci.wire.problems import problem
+from invary_ci.wire.events import concluded
 from invary_ci.wire.reply import ClientFault, Reply
-from invary_ci.wire.reply_parts import with_defects
 from invary_ci.wire.responses.replies import read_body
 from invary_ci.wire.values import Json, as_text, dig, joined, loads, mapping, sequence, string
 
@@ -110,16 +108,11 @@ def read_events(events: Sequence[Json]) -> Reply:
     # Some servers leave the output out of the last event.
     output = (ended and sequence(response.get("output"))) or [d.finish() for d in drafts.listed]
     reply = read_body({**response, "output": output})
-    defects = list(dict.fromkeys([*drafts.defects, *drafts.disagreements(output)]))
-    early = problem("ended_early", "the stream ended with no response.completed")
+    defects = [*drafts.defects, *drafts.disagreements(output)]
     faults = [] if defects else list(_faults(events))
     if ended and not faults and not reply.problem:
         faults += _text_faults(events, reply.choices[0].text)
-    return replace(
-        with_defects(reply, defects),
-        problem=reply.problem if ended else early,
-        client_faults=tuple(faults),
-    )
+    return concluded(reply, defects, faults, None if ended else "response.completed")
 
 
 def _text_faults(events: Sequence[Json], final: str) -> Iterator[ClientFault]:
