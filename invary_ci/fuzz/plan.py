@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from invary_ci.common.documents import load_document
 from invary_ci.common.errors import InvaryError, Problem
+from invary_ci.common.names import chosen_names
 from invary_ci.common.node import Node, node_of
 from invary_ci.fuzz.flips import Canary
 from invary_ci.fuzz.generated import Probes, generated_probes
@@ -21,7 +22,6 @@ from invary_ci.project.discovery import suite_files
 from invary_ci.project.providers import PRESETS, Provider
 from invary_ci.project.reading import SuiteFile
 from invary_ci.project.tools import Tools, read_schema, read_schema_file
-from invary_ci.run.plan import chosen_names
 from invary_ci.run.suite import Case, Suite
 from invary_ci.targets.prompt import Conversation
 from invary_ci.wire.values import dig, mapping

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from invary_ci.common.errors import InvaryError, nearest, suggest
 from invary_ci.common.files import read_text, write_text
+from invary_ci.common.names import chosen_names
 from invary_ci.common.text import clip, first_of
 from invary_ci.nights.format import NIGHTS, SERIES, Row, Watched, across, parse_files, run_files
 from invary_ci.nights.history import History
@@ -16,7 +17,7 @@ from invary_ci.results.behaviour import Shift
 from invary_ci.results.report import Report
 from invary_ci.results.result import ResultKey, title_of_key
 from invary_ci.run.job import CaseKey
-from invary_ci.run.plan import Plan, chosen_names
+from invary_ci.run.plan import Plan
 
 _LONGEST_GAP = timedelta(days=8)  # a weekly refresh may start late
 _REMINDED_FOR = timedelta(days=30)  # of a fall whose case is gone

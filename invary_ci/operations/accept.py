@@ -30,11 +30,11 @@ from invary_ci.project.config import Project
 from invary_ci.project.providers import NO_MODEL
 from invary_ci.report.failures import title_of
 from invary_ci.results.result import Result, ResultKey, grouped
-from invary_ci.run.baseline_files import baselines_locked
+from invary_ci.run.baseline_files import baselines_locked, load_baselines
 from invary_ci.run.job import Options
 from invary_ci.run.lapses import lapses_in
 from invary_ci.run.loop import run_tasks
-from invary_ci.run.plan import Plan, load_baselines, make_plan, suite_names
+from invary_ci.run.plan import Plan, make_plan, suite_names
 from invary_ci.run.renames import Entries, Renames, case_key, entries_of, with_renames
 from invary_ci.run.results import Finished
 from invary_ci.run.suite import Suite

@@ -17,6 +17,7 @@ from invary_ci.gate.baseline import (
     parse_baseline,
     stricter_of,
 )
+from invary_ci.project.config import Project
 from invary_ci.wire.values import loads
 
 _WAIT_SECONDS = 600
@@ -27,6 +28,12 @@ def load_baseline(root: Path, suite: str) -> Baseline | None:
     if not (root / name).exists():
         return None
     return read_baseline(read_text(root / name, name, MAX_TRAFFIC_BYTES), root, suite)
+
+
+def load_baselines(project: Project) -> dict[str, Baseline]:
+    """As they are stored, with those of suites that are gone."""
+    names = suites_with_a_baseline(project.root)
+    return {name: found for name in names if (found := load_baseline(project.root, name))}
 
 
 def read_baseline(text: str, root: Path, suite: str) -> Baseline:

@@ -13,8 +13,7 @@ from invary_ci.calls.cassette import cassette_name
 from invary_ci.calls.recorder import headers_digest
 from invary_ci.common.errors import InvaryError, suggest
 from invary_ci.common.files import relative_name
-from invary_ci.common.names import chosen_names as chosen_names
-from invary_ci.common.names import file_stem, matched_url
+from invary_ci.common.names import chosen_names, file_stem, matched_url
 from invary_ci.common.records import digest
 from invary_ci.gate.baseline import Baseline, baseline_text
 from invary_ci.gate.evidence import Policy
@@ -22,7 +21,7 @@ from invary_ci.project.config import Project
 from invary_ci.project.discovery import suite_files
 from invary_ci.project.providers import PRESETS
 from invary_ci.results.report import Lapse, Selection, Shard
-from invary_ci.run.baseline_files import load_baseline, suites_with_a_baseline
+from invary_ci.run.baseline_files import load_baselines
 from invary_ci.run.job import Options
 from invary_ci.run.lapses import unplanned_lapses
 from invary_ci.run.renames import (
@@ -102,12 +101,6 @@ def suite_names(project: Project, suites: Sequence[Suite]) -> list[str]:
     """Of all the project's suites, selected or not."""
     every = (path.stem for path in suite_files(project.root / "suites"))
     return list(dict.fromkeys([*every, *(suite.name for suite in suites)]))
-
-
-def load_baselines(project: Project) -> dict[str, Baseline]:
-    """As they are stored, with those of suites that are gone."""
-    names = suites_with_a_baseline(project.root)
-    return {name: found for name in names if (found := load_baseline(project.root, name))}
 
 
 def current_baselines(
