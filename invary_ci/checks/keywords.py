@@ -4,17 +4,18 @@ jsonschema's own `unevaluatedProperties` has no time limit, and does not name th
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from fractions import Fraction
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from jsonschema import ValidationError
 
 from invary_ci.checks.effort import spend
 from invary_ci.checks.formats import FORMATS
 from invary_ci.checks.patterns import matches
+from invary_ci.checks.schema_interface import REFERENCES, SAME_VALUE_LISTS, Schema, is_declared
 
 # For each anchor, the part that has it in the outermost resource that was entered.
 _outermost: ContextVar[Mapping[str, Any]] = ContextVar("in_scope")
@@ -50,35 +51,19 @@ class DynamicScope:
 
 Keyword = Callable[[Any, Any, Any, Any], Iterator[ValidationError]]
 
-SAME_VALUE_LISTS = ("allOf", "anyOf", "oneOf")
-DYNAMIC_REFERENCES = ("$dynamicRef", "$recursiveRef")
-REFERENCES = ("$ref", *DYNAMIC_REFERENCES)
 _ERROR_STEPS = 3  # an error is kept, and takes more memory than a step takes time
 
 
-class Resolver(Protocol):
-    """What a schema knows of its own references."""
-
-    @property
-    def is_dynamic(self) -> bool: ...
-
-    def target(self, part: dict[str, Any], keyword: str) -> Any: ...
-
-    def referred_to(self, part: dict[str, Any]) -> list[Any]: ...
-
-    def entering(self, part: Any) -> AbstractContextManager[None]: ...
-
-
-def keywords_for(stock: dict[str, Keyword], references: Resolver) -> dict[str, Keyword]:
+def keywords_for(stock: dict[str, Keyword], schema: Schema) -> dict[str, Keyword]:
     keywords = {**stock, "uniqueItems": _unique_items, "format": _format}
     keywords |= {"multipleOf": _multiple_of, "pattern": _pattern, "required": _required}
     keywords |= {"patternProperties": _pattern_properties, "additionalProperties": _additional}
     for name in stock.keys() & REFERENCES:
-        keywords[name] = partial(_follow, references, name)
+        keywords[name] = partial(_follow, schema, name)
     for name in stock.keys() & {"unevaluatedProperties", "unevaluatedItems"}:
-        keywords[name] = partial(unevaluated, references, name)
-    if references.is_dynamic:
-        keywords = {name: _in_scope(references, keyword) for name, keyword in keywords.items()}
+        keywords[name] = partial(unevaluated, schema, name)
+    if schema.is_dynamic:
+        keywords = {name: _in_scope(schema, keyword) for name, keyword in keywords.items()}
     for name in ("type", "enum", "const", "$ref", *SAME_VALUE_LISTS):
         if name in keywords:
             keywords[name] = _unless_nullable(keywords[name])
@@ -96,12 +81,6 @@ def _counted(keyword: Keyword, has_branches: bool) -> Keyword:
 def _counted_error(error: ValidationError) -> ValidationError:
     spend(_ERROR_STEPS)
     return error
-
-
-def is_declared(name: str, part: dict[str, Any]) -> bool:
-    return name in part.get("properties", ()) or any(
-        matches(pattern, name) for pattern in part.get("patternProperties", ())
-    )
 
 
 def _unless_nullable(keyword: Keyword) -> Keyword:
@@ -168,16 +147,16 @@ def _format(_: Any, name: Any, value: Any, __: Any) -> Iterator[ValidationError]
 
 
 def _follow(
-    references: Resolver, keyword: str, validator: Any, _: Any, value: Any, part: Any
+    schema: Schema, keyword: str, validator: Any, _: Any, value: Any, part: Any
 ) -> Iterator[ValidationError]:
-    yield from validator.descend(value, references.target(part, keyword))
+    yield from validator.descend(value, schema.target(part, keyword))
 
 
-def _in_scope(references: Resolver, keyword: Keyword) -> Keyword:
+def _in_scope(schema: Schema, keyword: Keyword) -> Keyword:
     """The errors are gathered at once, since a generator would run on outside the scope."""
 
     def check(validator: Any, rule: Any, value: Any, part: Any) -> Iterator[ValidationError]:
-        with references.entering(part):
+        with schema.entering(part):
             return iter(list(keyword(validator, rule, value, part) or ()))
 
     return check
@@ -187,7 +166,7 @@ Key = str | int
 
 
 def unevaluated(
-    references: Resolver, keyword: str, validator: Any, rule: Any, value: Any, part: Any
+    schema: Schema, keyword: str, validator: Any, rule: Any, value: Any, part: Any
 ) -> Iterator[ValidationError]:
     if not isinstance(value, dict if keyword == "unevaluatedProperties" else list):
         return
@@ -199,8 +178,8 @@ def unevaluated(
         spend(1 + len(keys))
         if keyword in each and each is not part:
             return set(keys)
-        with references.entering(each):
-            inner = [*references.referred_to(each), *_applied(validator, value, each)]
+        with schema.entering(each):
+            inner = [*schema.referred_to(each), *_applied(validator, value, each)]
             return set(_own_keys(validator, value, each)).union(*map(evaluated, inner))
 
     done = evaluated(part)

@@ -1,20 +1,28 @@
 """Parsed arguments against their schema: each violation is given to one check."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from __future__ import annotations
 
-from jsonschema import ValidationError
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
 from msgspec import Struct
 
 from invary_ci.checks.effort import bounded, spend
 from invary_ci.checks.finding import Flaw
-from invary_ci.checks.keywords import DYNAMIC_REFERENCES
 from invary_ci.checks.patterns import matches
 from invary_ci.checks.replies.strict_json import span_of
-from invary_ci.checks.schema import SAME_VALUE_LISTS, Schema, is_declared
+from invary_ci.checks.schema_interface import (
+    DYNAMIC_REFERENCES,
+    SAME_VALUE_LISTS,
+    Schema,
+    is_declared,
+)
 from invary_ci.common.paths import JsonPath, show_path
 from invary_ci.common.text import clip, quoted
 from invary_ci.wire.values import json_type, loads, mapping, sequence
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
 
 _WANTED = {
     "enum": "one of {}",
