@@ -12,7 +12,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import click
-from msgspec.structs import replace
 
 from invary_ci.agents.drafting.fault_suite import SUITE_FILE, draft_fault_suite
 from invary_ci.agents.drafting.openapi import WORLD, drafted_world
@@ -25,10 +24,10 @@ from invary_ci.project.config import load_project
 from invary_ci.project.discovery import suite_files
 from invary_ci.project.providers import READY_PRESETS, Provider
 from invary_ci.starter.action_source import ACTION, installed_action
-from invary_ci.starter.drafts import Order, ProjectDraft, from_source, from_watching
+from invary_ci.starter.drafts import ProjectDraft, from_source, from_watching
 from invary_ci.starter.project import lacking_attributes, lacking_ignores, starter_files
 from invary_ci.starter.providers import Settings, keys_of, provider_of
-from invary_ci.starter.sources import read_sources
+from invary_ci.starter.sightings import Command
 from invary_ci.starter.workflows import Workflows
 
 _ANY: dict[str, Settings] = {"deepseek": {"model": READY_PRESETS["deepseek"].model}}
@@ -158,7 +157,8 @@ def command(
     asked |= {"local": {"base_url": base_url, "model": model}} if base_url and model else {}
     drafted, gaps = drafted_suite(directory, asked, agent)
     if watched:
-        draft = _watched(root, Order(watched, given or _piped(), timeout, may_call), asked)
+        order = Command(root, watched, given or _piped(), timeout, may_call, output.say)
+        draft = from_watching(order, load_project(root).providers, asked)
     elif drafted or examples:
         draft = ProjectDraft(providers=asked or _keyed() or _ANY, suites=drafted or None)
     else:
@@ -169,9 +169,12 @@ def command(
         ]
     for line in draft.findings:
         output.say(line)
+    again = ["--action", action] if workflows and action else ["--workflows"] * bool(workflows)
+    proposed = shlex.join(["invary", "init", *again, "--", *(draft.to_watch or ["COMMAND"])])
     if not (draft.providers or draft.suites or suite_files(root / "suites")):
-        output.say("\nNothing was written. Name a command that calls a model, such as your tests:")
-        output.say("  invary init -- COMMAND\nOr start from the examples: invary init --examples")
+        output.say("\nNothing was written. Let Invary watch a command that calls a model:")
+        output.say(f"  {proposed}    # runs it with no key, to see which providers it calls")
+        output.say("Or start from the examples: invary init --examples")
         return 0
     _write_project(root, draft, is_named=bool(watched or base_url))
     if workflows is None and sys.stdin.isatty() and sys.stdout.isatty():
@@ -182,8 +185,10 @@ def command(
         output.say(f"\n{note}")
     if watched and not draft.suites:
         return COULD_NOT_JUDGE
-    again = ["--action", action] if workflows and action else ["--workflows"] * bool(workflows)
-    _say_next(directory, draft, bool(watched), again)
+    output.say("\nNext:" + f"\n  cd {shlex.quote(str(directory))}" * (directory != Path()))
+    if draft.to_watch:
+        output.say(f"  # if your code calls other providers, let Invary watch it: {proposed}")
+    _say_how_to_record(draft)
     if drafted:
         output.say(f"\nThe suite is a draft: check `expect` in {next(iter(drafted))} first.")
         for gap in gaps:
@@ -205,26 +210,25 @@ def _listed(root: Path) -> dict[str, Provider]:
     return load_project(root).providers if root.is_dir() else {}
 
 
-def _piped() -> str | None:
+def _piped() -> str:
     with suppress(OSError, ValueError):
         if not sys.stdin.isatty() and select.select([sys.stdin], [], [], 0)[0]:
-            return sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip() or None
-    return None
+            return sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()
+    return ""
 
 
 def _unwatched(root: Path, asked: dict[str, Settings]) -> ProjectDraft:
     """The source does not show a provider, and of several keys any may be the application's."""
-    keyed = _keyed()
-    providers = asked or (keyed if len(keyed) == 1 else {})
-    draft = from_source(root, read_sources(root), providers, bool(asked))
+    listed, keyed = _listed(root), _keyed()
     if suite_files(root / "suites"):
-        keys = [key for each in _listed(root).values() for key in keys_of(each)]
-        draft = replace(draft, providers=asked, suites={}, keys=keys)
-    elif draft.suites is None and (asked or _is_bare(root)):
+        keys = [key for each in listed.values() for key in keys_of(each)]
+        return ProjectDraft(providers=asked, suites={}, keys=keys)
+    draft = from_source(root, asked or (keyed if len(keyed) == 1 else {}), bool(asked))
+    if draft.suites is None and (asked or _is_bare(root)):
         draft.providers = asked or keyed or _ANY
         draft.findings[0] += ", so these suites are examples"
-    elif draft.suites is None:
-        draft.providers = {}
+    elif not (draft.suites and (draft.providers or listed)):
+        draft.providers, draft.suites = {}, {}
     return draft
 
 
@@ -232,27 +236,6 @@ def _is_bare(root: Path) -> bool:
     """Whether it holds no code, in any language."""
     names = (path.name for path in root.glob("[!.]*"))
     return all(name.endswith((".md", ".txt", ".yaml", ".yml", "LICENSE")) for name in names)
-
-
-def _watched(root: Path, order: Order, asked: dict[str, Settings]) -> ProjectDraft:
-    """It takes the place of what a bare `init` wrote, as long as nobody has edited or used that."""
-    if not root.is_dir():
-        raise InvaryError("is no folder", "Check the path.", str(root))
-    sources, own = read_sources(root), list[str]()
-    if suite_files(root / "suites") and not (root / "cassettes").exists():
-        for providers in ({}, *({name: each} for name, each in _keyed().items())):
-            earlier = from_source(root, sources, providers, is_named=False)
-            texts = starter_files(providers, earlier.suites or {})
-            same = [name for name, text in texts.items() if _holds(root / name, text)]
-            own = same if {"invary.yaml", *(earlier.suites or [""])} <= set(same) else own
-    draft = from_watching(root, sources, order, {} if own else _listed(root), asked, output.say)
-    for name in own if draft.suites else ():
-        (root / name).unlink()
-    return draft
-
-
-def _holds(path: Path, text: str) -> bool:
-    return path.suffix == ".yaml" and path.is_file() and path.read_bytes() == text.encode()
 
 
 def _write_project(root: Path, draft: ProjectDraft, is_named: bool) -> None:
@@ -264,20 +247,12 @@ def _write_project(root: Path, draft: ProjectDraft, is_named: bool) -> None:
         if name not in _listed(root) and (name not in READY_PRESETS or set(settings) != {"model"}):
             line = f"{name}: {json.dumps(settings, ensure_ascii=False)}"
             output.say(f"\nAdd this under `providers:` in invary.yaml:\n  {line}")
-    for name, text in (draft.suites or {}).items() if draft.entry else ():
-        if not _holds(root / name, texts[name]):
+    for name, text in (draft.suites or {}).items():
+        if not (root / name).is_file() or (root / name).read_bytes() != texts[name].encode():
             output.say(f"\nTo use this suite, save it under another name than {name}:\n\n{text}")
 
 
-def _say_next(directory: Path, draft: ProjectDraft, is_watched: bool, again: list[str]) -> None:
-    entry = draft.entry
-    output.say("\nNext:" + f"\n  cd {shlex.quote(str(directory))}" * (directory != Path()))
-    if entry and not is_watched:
-        proposed = shlex.join(["invary", "init", *again, "--", *entry.to_watch])
-        if not (draft.providers or _listed(directory)):
-            output.say(f"  {proposed}    # runs it with no key, to see which providers it calls")
-            return
-        output.say(f"  # if your code calls other providers, let Invary watch it: {proposed}")
+def _say_how_to_record(draft: ProjectDraft) -> None:
     if draft.has_cassettes:
         output.say("  invary run       # needs no key: your cassettes serve as the first samples")
         output.say("  invary accept    # stores the baseline; then commit what is new")

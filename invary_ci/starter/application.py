@@ -4,28 +4,38 @@ import json
 import math
 import os
 import re
-import shlex
 import shutil
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
 from invary_ci.project.program import OTHER_HOSTS, HostRule, Network, Program
+from invary_ci.project.writing import yaml_text
 from invary_ci.run.process import environment
-from invary_ci.starter.entry_points import EntryPoint
 from invary_ci.starter.runners import node_keys
 from invary_ci.starter.sightings import Session, Watched
 
+INPUT = "Hello"
 MANY_TESTS = 30  # from which a first recording of ten samples each would cost too much
 _TEST_RUNNER = re.compile(r"vitest|jest|gotestsum|mocha|ava|unittest|rspec|--test|test(?::\w+)?")
 _SECONDS, _CALLS = Program().timeout, Network().max_calls
+_HINTS = """\
+    # expect: {call: TOOL, args: {NAME: VALUE}}  # a call that the model must make
+    # assert: [{contains: TEXT}]  # what your code must return
+"""
 
 
-def suite_name(entry: EntryPoint) -> str:
-    is_tests = entry.pytest is not None or entry.runner or runs_tests(entry.command)
-    return "suites/tests.yaml" if is_tests else "suites/app.yaml"
+class EntryPoint(Struct, frozen=True):
+    """The keys with which a suite starts the code."""
+
+    app: dict[str, Any] = {}
+    runner: dict[str, Any] = {}  # those of a suite of tests
+    input: Any = INPUT
+    is_test_run: bool = False  # of a runner that tells of no single test, and so is one case
 
 
 def runs_tests(command: Sequence[str]) -> bool:
@@ -33,54 +43,20 @@ def runs_tests(command: Sequence[str]) -> bool:
     return any(_TEST_RUNNER.fullmatch(Path(word).stem) for word in command[:3])
 
 
-def suite_text(entry: EntryPoint, app: Mapping[str, Any], more: Mapping[str, Any] = {}) -> str:
-    """`app` and `more` are further keys, of the application and of the suite."""
+def suite_of(
+    entry: EntryPoint, app: Mapping[str, Any], more: Mapping[str, Any] = {}
+) -> dict[str, str]:
+    """Its text by its path. `app` and `more` are further keys, of the application and the suite."""
+    own = {key: value for key, value in {**entry.app, **app}.items() if value}
+    keys = {"kind": "tests" if entry.runner else "contract", **entry.runner, **more}
+    text = yaml_text(keys | {"app": own} if own else keys)
     if entry.runner:
-        return "".join(_lines({"kind": "tests", **entry.runner, **more, "app": dict(app)}))
-    own: dict[str, Any] = {"python": entry.function, "run": entry.command}
-    if runs_tests(entry.command):  # what it prints holds timings, and is no answer to compare
-        own["run"] = ["sh", "-c", f"{shlex.join(entry.command)} >&2"]
-    if entry.http:
-        own = {"serve": entry.command, "http": entry.http}
-    python = [*entry.wrapper, entry.interpreter] if entry.wrapper else entry.interpreter
-    own |= {"interpreter": python, **app}
-    head = {"kind": "contract"} if entry.pytest is None else {"kind": "tests"}
-    text = "".join(_lines({**head, "pytest": entry.pytest, **more, "app": own}))
-    if entry.pytest is not None:
-        return text
-    if runs_tests(entry.command):
-        return f"{text}cases:\n  all:\n    input: {_flow(entry.input)}  # the tests ignore it\n"
-    return (
-        f"{text}cases:\n  first:\n"
-        f"    input: {_flow(entry.input)}  # put an input of your users' here\n"
-        "    # expect: {call: TOOL, args: {NAME: VALUE}}  # a call that the model must make\n"
-        "    # assert: [{contains: TEXT}]  # what your code must return\n"
-    )
-
-
-def _lines(keys: Mapping[str, Any], indent: str = "") -> Iterator[str]:
-    for key, value in keys.items():
-        if key == "kind":
-            yield f"kind: {value}\n"
-        elif isinstance(value, dict) and key in ("app", "env", "hosts", "http", "intercept"):
-            # Only a mapping under `app` may hold nothing on purpose.
-            kept = {k: v for k, v in value.items() if v or key != "app"}
-            inner = _lines(kept, "  ") if key == "app" else _entries(kept, f"{indent}  ")
-            yield from [f"{indent}{key}:\n", *inner] if kept else ()
-        elif key in ("pytest", "vitest", "jest") and value and len(_flow(value)) > 90:
-            yield from [f"{key}:\n", *(f"  - {_flow(word)}\n" for word in value)]
-        elif value is not None:
-            yield f"{indent}{key}: {_flow(value)}\n"
-
-
-def _entries(entries: Mapping[str, Any], indent: str) -> Iterator[str]:
-    for name, value in entries.items():
-        is_plain = re.fullmatch(r"[A-Za-z]\w*[._][\w.-]+|route|body|answer|headers", name)
-        yield f"{indent}{name if is_plain else _flow(name)}: {_flow(value)}\n"
-
-
-def _flow(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+        return {"suites/tests.yaml": text}
+    given = f"input: {json.dumps(entry.input, ensure_ascii=False)}"
+    if entry.is_test_run:
+        return {"suites/tests.yaml": f"{text}cases:\n  all:\n    {given}  # the tests ignore it\n"}
+    case = f"first:\n    {given}  # put an input of your users' here\n{_HINTS}"
+    return {"suites/app.yaml": f"{text}cases:\n  {case}"}
 
 
 def calling_tests(seen: Watched) -> set[str]:
@@ -91,13 +67,13 @@ def tests_entry(root: Path, seen: Watched, session: Session, command: Sequence[s
     """Only the tests that called a model, each by the widest name that takes in no other."""
     calling = calling_tests(seen)
     if session.runner != "pytest":
-        return EntryPoint(command=("npx", session.runner), runner=node_keys(root, session, calling))
+        return EntryPoint(runner=node_keys(root, session, calling))
     others = {scope for test in {*seen.tests} - calling for scope in _scopes(test)}
     for path in session.paths:  # what the user left out may be anything
         file, mark, rest = path.partition("::")
         others |= set(_scopes(f"{os.path.relpath(root / file, root)}::{rest}")[:-1] if mark else ())
     widest = (next(s for s in _scopes(test) if s not in others) for test in calling)
-    arguments = (*session.options, *sorted(set(widest)))
+    runner = {"pytest": [*session.options, *sorted(set(widest))]}
     python = _interpreter(root, session.interpreter)
     # Poetry and its like keep an environment at a path that no other machine has.
     if python and os.path.isabs(python) and tuple(command[1:2]) == ("run",):
@@ -105,8 +81,8 @@ def tests_entry(root: Path, seen: Watched, session: Session, command: Sequence[s
             lambda word: not Path(word).name.startswith(("python", "pytest")), command
         )
         if len(words := tuple(wrapper)) < len(command):
-            return EntryPoint(pytest=arguments, interpreter="python", wrapper=words)
-    return EntryPoint(pytest=arguments, interpreter=python)
+            return EntryPoint({"interpreter": [*words, "python"]}, runner)
+    return EntryPoint({"interpreter": python}, runner)
 
 
 def _scopes(test: str) -> list[str]:

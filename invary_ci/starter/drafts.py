@@ -6,7 +6,7 @@ import re
 import shlex
 import shutil
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +21,8 @@ from invary_ci.project import aws
 from invary_ci.project.program import OTHER_HOSTS
 from invary_ci.project.providers import Provider
 from invary_ci.starter import application, variables
-from invary_ci.starter.application import MANY_TESTS, suite_name, suite_text
-from invary_ci.starter.entry_points import (
-    INPUT,
-    EntryPoint,
-    entry_point,
-    function_in,
-    input_for,
-    interpreter_in,
-)
+from invary_ci.starter.application import INPUT, MANY_TESTS, EntryPoint, suite_of
+from invary_ci.starter.entry_points import entry_point, input_for, interpreter_in
 from invary_ci.starter.providers import (
     Called,
     Settings,
@@ -39,8 +32,8 @@ from invary_ci.starter.providers import (
     providers_called,
 )
 from invary_ci.starter.runners import GOTESTSUM, junit_keys, node_env
-from invary_ci.starter.sightings import Served, Watched
-from invary_ci.starter.sources import Source, reaching_a_model, with_imported
+from invary_ci.starter.sightings import Command, Served, Watched
+from invary_ci.starter.sources import Source, reaching_a_model, read_sources, with_imported
 from invary_ci.targets.app import FUNCTION, START_SCRIPT
 from invary_ci.wire.values import loads
 
@@ -51,66 +44,47 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 class ProjectDraft(Struct, kw_only=True):
     providers: dict[str, Settings]
     suites: dict[str, str] | None = None  # texts by path. None: the examples
-    entry: EntryPoint | None = None
-    keys: list[
-        Sequence[str]
-    ] = []  # that a recording needs, each with the variables that may hold it
+    to_watch: Sequence[str] = ()  # a command that leads to what was found in the source
+    keys: list[Sequence[str]] = []  # that a recording needs, each as the variables that may hold it
     findings: list[str] = []  # told before the files are written
     notes: list[str] = []  # and after
     has_cassettes: bool = False  # of the team's own recorder, for every model call
 
 
-class Order(Struct, frozen=True):
-    """What the user asked to have watched."""
-
-    words: Sequence[str]
-    input: str | None
-    patience: float
-    may_call: Sequence[str] = ()  # tools
-
-
-def from_source(
-    root: Path, sources: Sequence[Source], providers: dict[str, Settings], is_named: bool
-) -> ProjectDraft:
+def from_source(root: Path, providers: dict[str, Settings], is_named: bool) -> ProjectDraft:
     """If the user `is_named` the providers, their models are tested in place of the code's own."""
+    sources = read_sources(root)
     reaching = reaching_a_model(sources)
-    if (entry := entry_point(root, reaching)) is None:
+    if (found := entry_point(root, reaching)) is None:
         files = first_of(sorted(source.name for source in reaching), 3)
-        found = f"a model call in {files}, but no test, function or script that leads to it"
-        said = f"found  {found if reaching else 'no code that calls a model'}"
+        what = f"a model call in {files}, but no way to it that the source alone shows"
+        said = f"found  {what if reaching else 'no code that calls a model'}"
         return ProjectDraft(providers=providers, findings=[said])
+    entry, places, to_watch = found
     given = [key for each in providers.items() for key in provider_of(*each).secret_variables]
-    env = variables.unwatched_env(_variables_of(reaching, sources), given)
-    text = suite_text(entry, {"model": "provider" if is_named else None, "env": env})
-    findings = [f"found  a model call in {first_of(entry.files, 3)}"]
+    read = {name for source in with_imported(reaching, sources) for name in source.variables}
+    env = variables.unwatched_env(read, given)
+    suites = suite_of(entry, {"model": "provider" if is_named else None, "env": env})
+    findings = [f"found  a model call in {first_of(places, 3)}"]
     findings += [f"found  the variables {first_of(list(env), 8)}"] if env else []
-    suites = {suite_name(entry): text}
-    return ProjectDraft(providers=providers, suites=suites, entry=entry, findings=findings)
-
-
-def _variables_of(reaching: Sequence[Source], sources: Sequence[Source]) -> set[str]:
-    return {name for source in with_imported(reaching, sources) for name in source.variables}
+    return ProjectDraft(providers=providers, suites=suites, to_watch=to_watch, findings=findings)
 
 
 def from_watching(
-    root: Path,
-    sources: Sequence[Source],
-    order: Order,
-    listed: Mapping[str, Provider],
-    asked: dict[str, Settings],
-    say: Callable[[str], None],
+    command: Command, listed: Mapping[str, Provider], asked: dict[str, Settings]
 ) -> ProjectDraft:
     """Raises InvaryError. The `asked` providers stand in for the one that is called most."""
-    entry, assigned = _entry(root, sources, order)
-    shown = shlex.join([entry.function] if entry.function else entry.command)
-    say(f"watching `{shown}`, with no key and no call let out")
-    seen, needed = _watched(root, sources, entry, assigned, order, say)
+    root, sources = command.root, read_sources(command.root)
+    words, assigned = _words(command)
+    shown = shlex.join(words)
+    command.say(f"watching `{shown}`, with no key and no call let out")
+    command, function = _to_run(replace(command, words=words), sources)
+    named = variables.documented_variables(root).union(*(each.variables for each in sources))
+    seen, needed = _watched(command, assigned, named)
     if not seen.model_calls:
         raise _no_call(root, seen, shown)
     called = providers_called(seen.model_calls, listed)
-    draft = ProjectDraft(
-        providers={each.provider.name: each.settings for each in called}, suites={}
-    )
+    draft = ProjectDraft(providers={each.provider.name: each.settings for each in called})
     tests = application.calling_tests(seen) if seen.session else None
     suite: dict[str, Any] = {"providers": list(asked) or [called[0].provider.name]}
     app: dict[str, Any] = {"intercept": leads(called, listed, seen.environment)}
@@ -126,7 +100,7 @@ def from_watching(
     is_one_model = is_own and len({call.model for call in seen.model_calls if call.wire}) == 1
     app = {"model": "provider" if asked else None if is_one_model else "own", **app}
     providers = [listed.get(n) or provider_of(n, own) for n, own in draft.providers.items()]
-    named = {*needed, *assigned, *variables.declared_variables(root), *_named(root, sources)}
+    named |= {*needed, *assigned, *variables.declared_variables(root)}
     named |= variables.keys_of_packages(seen, sources) if seen.uncalled_tools else set()
     env = variables.watched_env(seen, named, {k for p in providers for k in p.secret_variables})
     if seen.served and seen.stopped_by:
@@ -143,69 +117,63 @@ def from_watching(
     other_keys = [name for name in passed if name not in to_hosts and OTHER_HOSTS in hosts]
     draft.findings = _findings(seen, called, hosts, tests)
     draft.has_cassettes = all(call.is_in_cassette for call in seen.model_calls)
-    draft.entry = _suites_entry(root, sources, seen, entry, draft.notes)
+    entry = _suites_entry(command, function, seen, draft.notes)
     if tests and len(tests) > MANY_TESTS:
         suite["samples"] = 3
-    if draft.entry and "junit" in (draft.entry.runner or {}):  # a round has wider limits
+    if entry and "junit" in entry.runner:  # a round has wider limits
         app = {key: value for key, value in app.items() if key not in ("timeout", "max_calls")}
-    if draft.entry:
-        draft.suites = {suite_name(draft.entry): suite_text(draft.entry, app, suite)}
+    draft.suites = suite_of(entry, app, suite) if entry else {}
     draft.notes += _notes(root, seen, other_keys)
     return draft
 
 
-def _entry(
-    root: Path, sources: Sequence[Source], order: Order
-) -> tuple[EntryPoint, dict[str, str]]:
+def _words(command: Command) -> tuple[list[str], dict[str, str]]:
     """With the variables that the command sets, as a shell's would."""
-    words, assigned = list(order.words), {}
-    if len(words) == 1 and " " in words[0] and not (root / words[0]).exists():
+    words, assigned = list(command.words), {}
+    if len(words) == 1 and " " in words[0] and not (command.root / words[0]).exists():
         words = (
             ["sh", "-c", *words] if re.search(r"[|&;<>$'\"]", words[0]) else shlex.split(words[0])
         )
     words = words[1:] if words[0] == "env" and any(map(_ASSIGNMENT.match, words[1:2])) else words
     while len(words) > 1 and (found := _ASSIGNMENT.fullmatch(words[0])):
         assigned[found[1]], words = found[2], words[1:]
-    if found_secret := next(tokens_in(" ".join([*words, order.input or ""])), None):
+    if found_secret := next(tokens_in(" ".join([*words, command.input])), None):
         cause = f"the command holds {found_secret[0].what}, which the suite would store"
         raise InvaryError(cause, "Give it in a variable.")
+    return words, assigned
+
+
+def _to_run(command: Command, sources: Sequence[Source]) -> tuple[Command, EntryPoint | None]:
+    """With the function that it calls, if the user named one."""
+    words = command.words
+    command = replace(command, local_ports={p for each in sources for p in each.local_ports})
     if len(words) > 1 or not re.fullmatch(FUNCTION, words[0]):
-        return EntryPoint(command=tuple(words), input=order.input or INPUT), assigned
-    arguments = loads(order.input or "")
-    given = (
-        arguments if isinstance(arguments, dict) else order.input or input_for(sources, words[0])
-    )
-    return EntryPoint(function=words[0], input=given, interpreter=interpreter_in(root)), assigned
+        is_tests = "pytest" in " ".join(words) or application.runs_tests(words)
+        return replace(command, input=command.input or INPUT, may_serve=not is_tests), None
+    given = loads(command.input)
+    given = given if isinstance(given, dict) else command.input or input_for(sources, words[0])
+    python = interpreter_in(command.root)
+    function = EntryPoint({"python": words[0], "interpreter": python}, input=given)
+    call = (python or "python", START_SCRIPT, "call", words[0])
+    return replace(command, words=call, input=json.dumps(given)), function
 
 
 def _watched(
-    root: Path,
-    sources: Sequence[Source],
-    entry: EntryPoint,
-    assigned: Mapping[str, str],
-    order: Order,
-    say: Callable[[str], None],
+    command: Command, assigned: Mapping[str, str], named: set[str]
 ) -> tuple[Watched, set[str]]:
     """With the keys that an error asked for.
 
     Code often chooses a provider by the keys that are set, so a dummy is added only on demand.
     """
-    from invary_ci.starter.watching import Command, watch  # it loads tornado
+    from invary_ci.starter.watching import watch  # it loads tornado
 
-    words, stdin = entry.command, entry.input
-    if entry.function:
-        words = (entry.interpreter or "python", START_SCRIPT, "call", entry.function)
-        stdin = json.dumps(entry.input)
-    ports = {port for source in sources for port in source.local_ports}
-    may_serve = not (entry.function or "pytest" in " ".join(words) or application.runs_tests(words))
-    command = Command(root, words, stdin, order.patience, ports, say, may_serve, order.may_call)
-    seen, needed = watch(command, variables.keyless_environment(root, assigned)), set[str]()
+    seen, needed = watch(command, variables.keyless_environment(command.root, assigned)), set[str]()
     for _ in range(_MOST_RUNS - 1):
         asked_for = variables.keys_asked_for(seen)
-        wanted = asked_for or _other_keys(seen, _named(root, sources))
+        wanted = asked_for or _other_keys(seen, named)
         if seen.stopped_by or not wanted:
             break
-        say(f"again  with a dummy in {first_of(sorted(wanted), 4)}")
+        command.say(f"again  with a dummy in {first_of(sorted(wanted), 4)}")
         given = seen.environment | {name: variables.dummy_for(name) for name in wanted}
         if "NoRegionError" in seen.log or "Region is missing" in seen.log:
             given |= aws.stand_ins("", given, "")
@@ -215,10 +183,6 @@ def _watched(
             break
         seen, needed = again, needed | asked_for
     return seen, needed
-
-
-def _named(root: Path, sources: Sequence[Source]) -> set[str]:
-    return variables.documented_variables(root).union(*(each.variables for each in sources))
 
 
 def _other_keys(seen: Watched, named: set[str]) -> set[str]:
@@ -234,49 +198,47 @@ def _other_keys(seen: Watched, named: set[str]) -> set[str]:
 
 
 def _suites_entry(
-    root: Path, sources: Sequence[Source], seen: Watched, entry: EntryPoint, notes: list[str]
+    command: Command, function: EntryPoint | None, seen: Watched, notes: list[str]
 ) -> EntryPoint | None:
     """What a suite can run. A kind of command that gets a suite of its own is told apart here."""
+    root, words = command.root, application.portable(command.root, command.words)
     if seen.session and application.calling_tests(seen):
-        return application.tests_entry(root, seen, seen.session, entry.command)
+        return application.tests_entry(root, seen, seen.session, command.words)
     if seen.session:
         notes.append("No suite was written: only an import called the model, and no test did.")
         return None
     if seen.served and seen.stopped_by:
-        return _service_entry(root, seen.served, entry, notes)
+        return _service_entry(command, seen.served, notes)
     if seen.stopped_by:
-        function = function_in(root, reaching_a_model(sources))
-        instead = (
-            f"It calls `{function.function}` instead, which was found in the source."
-            if function
-            else "Watch your tests, or a script or a function that takes one input."
+        notes.append(
+            "No suite was written: the command did not end, and was not seen to listen. Watch your "
+            "tests, or a script or a function that takes one input."
         )
-        notes.append(f"The command did not end, and was not seen to listen. {instead}")
+        return None
+    if function:
         return function
-    if entry.function:
-        return entry
-    if keys := junit_keys(root, application.portable(root, entry.command)):
+    if keys := junit_keys(root, words):
         if keys["run"][0] == "gotestsum" and not shutil.which("gotestsum"):
             notes.append(f"The suite needs gotestsum, which writes Go's JUnit: `{GOTESTSUM}`")
-        return replace(entry, runner=keys)
-    if application.runs_tests(entry.command):
+        return EntryPoint(runner=keys)
+    if is_test_run := application.runs_tests(words):
         notes.append(
             "The command wrote no JUnit file, so the whole run is one case, and a test that is "
             "known to fail hides the others. Give it an option that names such a file."
         )
-    return replace(entry, command=application.portable(root, entry.command))
+        words = ("sh", "-c", f"{shlex.join(words)} >&2")  # what it prints holds timings
+    return EntryPoint({"run": words}, input=command.input, is_test_run=is_test_run)
 
 
-def _service_entry(root: Path, served: Served, entry: EntryPoint, notes: list[str]) -> EntryPoint:
+def _service_entry(command: Command, served: Served, notes: list[str]) -> EntryPoint:
     if not served.command:
         notes.append("Before you record, make the service listen on the port in `PORT`.")
     if not served.http:
         notes.append("No request to the service was seen, so correct `app.http` in the suite.")
     http = served.http or {"route": "POST /chat", "body": {"message": "{input}"}}
-    redact = Secrets(root).redact_in
-    http, given = redact(http), redact(served.input or entry.input)
-    command = application.portable(root, served.command or entry.command)
-    return replace(entry, command=command, http=http, input=given)
+    http, given = Secrets(command.root).redact_in((http, served.input or command.input))
+    words = application.portable(command.root, served.command or command.words)
+    return EntryPoint({"serve": words, "http": http}, input=given)
 
 
 def _findings(

@@ -1,20 +1,15 @@
 """The best way into the code that calls a model, as far as its source shows."""
 
 import ast
-import json
 import re
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
-
+from invary_ci.starter.application import INPUT, EntryPoint
 from invary_ci.starter.sources import Source
-from invary_ci.wire.values import Json, dig, loads, mapping
 
-INPUT = "Hello"
 _MOST_PARSED, _MOST_NAMED = 300, 8
 _MOCKS = re.compile(
     r"\b(?:mock|mocker|Mock|MagicMock|AsyncMock|respx|TestModel)\b|\bpatch\(|patch\.setattr"
@@ -24,71 +19,33 @@ _MODEL_CALL = re.compile(
     r"|\.(?:generate_content|converse)(?:_stream)?$|\.invoke_model$"
     r"|\.a?(?:invoke|stream|chat|complete|query)$|(?<!subprocess)(?<!asyncio)\.run(?:_sync|_stream)?$"
 )
-_EXPORTED = re.compile(  # with one parameter that it requires, which may be text
-    r"export\s+(?:async\s+function\s+(\w+)|const\s+(\w+)\s*=\s*async)\s*"
-    r"\(\s*\w+\s*(?::\s*string\s*)?(?:,\s*\w+\s*(?:\?|(?::[^,=)]*)?=)|,?\s*\))"
-)
-_CALL_IN_NODE = (
-    "import({file}).then((m) => (m.{name} ?? m.default.{name})"
-    '(require("fs").readFileSync(0, "utf8")))'
-    ".then((result) => console.log(JSON.stringify(result)))"
-)
 _ASIDE = re.compile(r"(?:^|/)(?:examples?|docs?|scripts?|benchmarks?|notebooks?|evals?)/")
 _STAND_INS: dict[str, Any] = {"str": INPUT, "": INPUT, "int": 1, "float": 1.0, "bool": False}
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class EntryPoint(Struct, frozen=True, kw_only=True):
-    """It has one of `pytest`, `function` and `command`."""
-
-    pytest: tuple[str, ...] | None = None  # its arguments
-    runner: dict[str, Any] | None = None  # the suite's keys, where `command` runs other tests
-    function: str | None = None
-    command: tuple[str, ...] = ()
-    http: dict[str, Any] | None = None  # then `command` starts a service
-    input: Any = INPUT
-    interpreter: str | None = None
-    wrapper: tuple[str, ...] = ()  # the words before it
-    files: tuple[str, ...] = ()  # in which it was found
-
-    @property
-    def to_watch(self) -> tuple[str, ...]:
-        """What follows `invary init --`."""
-        if self.pytest is None:
-            return (self.function,) if self.function else self.command
-        folders = sorted({name.rpartition("/")[0] or "." for name in self.pytest})
-        named = next((each for each in (self.pytest, folders) if len(each) <= _MOST_NAMED), ())
-        return (*([self.interpreter, "-m"] if self.interpreter else []), "pytest", *named)
-
-
-def entry_point(root: Path, sources: Sequence[Source]) -> EntryPoint | None:
-    """`sources` reach a model. A test that mocks something most likely mocks the model."""
-    tests = [source for source in sources if source.is_test]
-    return (
-        _tests(root, [source for source in tests if not _MOCKS.search(source.text)])
-        or function_in(root, sources)
-        or _script(root, _own(sources))
-        or _tests(root, tests)
-    )
-
-
-def _tests(root: Path, tests: Sequence[Source]) -> EntryPoint | None:
-    if files := tuple(sorted(s.name for s in tests if s.is_python)):
-        return EntryPoint(pytest=files, interpreter=interpreter_in(root), files=files)
-    files = tuple(sorted(source.name for source in tests))
-    package = _package(root)
-    runner = next(({name: files} for name in ("vitest", "jest") if _has(package, name)), None)
-    return EntryPoint(command=_node_tests(package), runner=runner, files=files) if files else None
-
-
-def function_in(root: Path, sources: Sequence[Source]) -> EntryPoint | None:
-    for source, function in _callers([s for s in _own(sources) if s.is_python][:_MOST_PARSED]):
+def entry_point(
+    root: Path, sources: Sequence[Source]
+) -> tuple[EntryPoint, list[str], list[str]] | None:
+    """With where it was found, and the command that would watch it. `sources` reach a model."""
+    python = interpreter_in(root)
+    # A test that mocks something most likely mocks the model.
+    if tests := sorted(s.name for s in sources if s.is_test and not _MOCKS.search(s.text)):
+        command = [python, "-m", "pytest"] if python else ["pytest"]
+        command += tests if len(tests) <= _MOST_NAMED else []
+        return EntryPoint({"interpreter": python}, {"pytest": tests}), tests, command
+    own = [source for source in sources if not source.is_for_tests]
+    own.sort(key=lambda source: bool(_ASIDE.search(source.name)))
+    for source, function in _callers([each for each in own if each.is_python][:_MOST_PARSED]):
         if (given := _input_for(function)) is not None:
-            is_module = source.module.isidentifier() and "/" not in source.name
-            name = f"{source.module if is_module else source.name}:{function.name}"
-            python = interpreter_in(root)
-            return EntryPoint(function=name, input=given, interpreter=python, files=(name,))
+            module = source.name.removesuffix(".py")
+            name = f"{module if module.isidentifier() else source.name}:{function.name}"
+            return EntryPoint({"python": name, "interpreter": python}, input=given), [name], [name]
+    for source in own:
+        if re.search(r"stdin|readFileSync\(0", source.text):
+            command = [(python or "python") if source.is_python else "node", source.name]
+            return EntryPoint({"run": command}), [source.name], command
     return None
 
 
@@ -103,50 +60,6 @@ def input_for(sources: Sequence[Source], function: str) -> Any:
 def interpreter_in(root: Path) -> str | None:
     found = (f"{name}/bin/python" for name in (".venv", "venv", "env"))
     return next((name for name in found if (root / name).exists()), None)
-
-
-def _own(sources: Sequence[Source]) -> list[Source]:
-    own = (source for source in sources if not source.is_for_tests)
-    return sorted(own, key=lambda source: bool(_ASIDE.search(source.name)))
-
-
-def _package(root: Path) -> Json:
-    with suppress(OSError):
-        return mapping(loads((root / "package.json").read_text("utf-8-sig", "replace")))
-    return {}
-
-
-def _has(package: Json, name: str) -> bool:
-    return any(name in mapping(package.get(key)) for key in ("dependencies", "devDependencies"))
-
-
-def _node_tests(package: Json) -> tuple[str, ...]:
-    if dig(package, "scripts", "test"):
-        return ("npm", "test")
-    runners = (("npx", "vitest", "run"), ("npx", "jest"))
-    return next((each for each in runners if _has(package, each[1])), ("node", "--test"))
-
-
-def _script(root: Path, sources: Sequence[Source]) -> EntryPoint | None:
-    """One that reads its input, or else a function of Node's, or else what starts the program."""
-    package = _package(root)
-
-    def found(source: Source, *arguments: str) -> EntryPoint:
-        is_typed = source.name.endswith(("ts", "tsx")) and _has(package, "tsx")
-        node = ("npx", "tsx") if is_typed else ("node",)
-        program = (interpreter_in(root) or "python",) if source.is_python else node
-        return EntryPoint(command=(*program, *(arguments or [source.name])), files=(source.name,))
-
-    for source in sources:
-        if re.search(r"stdin|readFileSync\(0", source.text):
-            return found(source)
-    for source in _own(sources[::-1]):  # the outermost first
-        if not source.is_python and (function := _EXPORTED.search(source.text)):
-            file, name = json.dumps(f"./{source.name}"), function[1] or function[2]
-            return found(source, "-e", _CALL_IN_NODE.format(file=file, name=name))
-    if dig(package, "scripts", "start") and (own := [s.name for s in sources if not s.is_python]):
-        return EntryPoint(command=("npm", "start"), files=tuple(own))
-    return next((found(s) for s in sources if "__main__" in s.text or not s.is_python), None)
 
 
 def _functions(source: Source) -> list[Function]:

@@ -1,6 +1,8 @@
-"""What one watched run of a command did."""
+"""A command to watch, and what one run of it did."""
 
 import re
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -25,6 +27,17 @@ _USUAL_RULES: dict[HostRule, re.Pattern[str]] = {
 }
 # An installer names itself, whichever registry or mirror it asks.
 _INSTALLER = re.compile(r"(?:pip|uv|poetry|pdm|npm|pnpm|yarn)/", re.IGNORECASE)
+
+
+class Command(Struct, frozen=True):
+    root: Path
+    words: Sequence[str]
+    input: str
+    patience: float  # seconds with no call and no new test, after which it is stopped
+    may_call: Sequence[str]  # the tools that the user lets a constructed reply call
+    say: Callable[[str], None]
+    local_ports: Collection[str] = ()  # that its source spells out
+    may_serve: bool = False
 
 
 class Sighting(Struct, frozen=True):

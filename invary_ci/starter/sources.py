@@ -15,10 +15,11 @@ from msgspec import Struct
 _LARGEST_BYTES = 500_000
 _NOT_THE_PROJECTS = {"node_modules", "site-packages", "build", "dist", "vendor", "__pycache__"}
 _NODE_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
-_TEST = re.compile(
-    r"(?:^|/)(?:test_[^/]*\.py|[^/]*_test\.py|[^/]*\.(?:test|spec)\.\w+)$|__tests__/"
+_TEST = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test)\.py$")
+_FOR_TESTS = re.compile(
+    r"(?:^|/)(?:(?:\w+_)?tests?|specs?|e2e|__(?:mock|test)s__|conftest)(?:/|\.\w+$)"
+    r"|\.(?:test|spec)\.\w+$"
 )
-_FOR_TESTS = re.compile(r"(?:^|/)(?:(?:\w+_)?tests?|specs?|e2e|__mocks__|conftest)(?:/|\.\w+$)")
 _SDK = re.compile(
     r"(?:openai|anthropic|litellm|instructor|langgraph|langchain\w*|pydantic_ai|llama_index|dspy"
     r"|zhipuai|zai|ollama|groq|mistralai|cohere|vertexai|google\.gen(?:erative)?ai)(?:\.|$)"
@@ -53,7 +54,7 @@ class Source(Struct, frozen=True):
 
     root: Path
     name: str  # from the root
-    imports: tuple[str, ...]  # dotted names, with those of what is taken from a module
+    imports: tuple[str, ...]  # Python's, with the names of what is taken from a module
     calls_a_model: bool
     variables: tuple[str, ...]  # that it reads
     local_ports: tuple[str, ...]  # of the URLs on loopback that it spells out
@@ -68,6 +69,7 @@ class Source(Struct, frozen=True):
 
     @property
     def is_test(self) -> bool:
+        """Of pytest's."""
         return bool(_TEST.search(self.name))
 
     @property
@@ -75,15 +77,10 @@ class Source(Struct, frozen=True):
         return self.is_test or bool(_FOR_TESTS.search(self.name))
 
     @property
-    def module(self) -> str:
-        return _dotted(self.name)
-
-    @property
     def import_names(self) -> list[str]:
         """Any folder above it may be on the import path, as src/ often is."""
-        parts = self.module.split(".")
-        names = (".".join(parts[start:]) for start in range(len(parts)))
-        return [name if self.is_python else f"/{name}" for name in names]
+        parts = self.name.removesuffix(".py").removesuffix("/__init__").split("/")
+        return [".".join(parts[start:]) for start in range(len(parts)) if self.is_python]
 
 
 def read_sources(root: Path) -> list[Source]:
@@ -104,7 +101,7 @@ def read_sources(root: Path) -> list[Source]:
 def reaching_a_model(sources: Sequence[Source]) -> list[Source]:
     """Those that call a model, or import one that does, or are tests below such a conftest.py."""
     importers = _by_name(sources, lambda source: source.imports)
-    tests = [source for source in sources if source.is_test and source.is_python]
+    tests = [source for source in sources if source.is_test]
 
     def users(source: Source) -> Iterator[Source]:
         for name in source.import_names:
@@ -147,9 +144,8 @@ def _source(root: Path, name: str, text: str) -> Source:
         imports = set(_python_imports(name, text))
         has_sdk = any(map(_SDK.match, imports))
     else:
-        written = {each for pattern in _NODE_IMPORTS for each in pattern.findall(text)}
-        imports = {own for each in written if (own := _node_module(name, each))}
-        has_sdk = any(map(_NODE_SDK.match, written))
+        written = (each for pattern in _NODE_IMPORTS for each in pattern.findall(text))
+        imports, has_sdk = set(), any(map(_NODE_SDK.match, written))
     calls = has_sdk or any(each in text for each in _PLAIN_HTTP)
     variables, ports = tuple(_variables(text)), tuple(_LOCAL_URL.findall(text))
     return Source(root, name, tuple(map(sys.intern, imports)), calls, variables, ports)
@@ -169,20 +165,6 @@ def _python_imports(name: str, text: str) -> Iterator[str]:
 @lru_cache(maxsize=4096)  # the same imports stand in many files
 def _first_words(listed: str) -> tuple[str, ...]:
     return tuple(re.findall(r"(?:^|[,(\n])\s*([\w.]+)", listed))
-
-
-def _node_module(importer: str, written: str) -> str | None:
-    """One of the project's own, by a relative path or by one of the usual aliases of its root."""
-    if written.startswith(("@/", "~/")):
-        return "/" + _dotted(written[2:])
-    path = posixpath.normpath(posixpath.join(posixpath.dirname(importer), written))
-    return "/" + _dotted(path) if written.startswith(".") else None
-
-
-def _dotted(path: str) -> str:
-    stem = path.rpartition(".")[0] if path.endswith((".py", *_NODE_SUFFIXES)) else path
-    package = "/__init__" if path.endswith(".py") else "/index"
-    return stem.removesuffix(package).replace("/", ".")
 
 
 def _variables(text: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ import signal
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
@@ -17,7 +17,6 @@ from typing import TextIO
 from urllib.parse import unquote
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.common.errors import InvaryError
@@ -37,7 +36,7 @@ from invary_ci.run.process import Process
 from invary_ci.run.threads import is_asleep
 from invary_ci.starter.constructed import draft_for, other_reply, uncalled_tools
 from invary_ci.starter.serving import Serving
-from invary_ci.starter.sightings import Session, Sighting, Watched, preset_at
+from invary_ci.starter.sightings import Command, Session, Sighting, Watched, preset_at
 from invary_ci.starter.variables import SDK_URL_VARIABLES, dummy_for, key_variables_in
 from invary_ci.targets.app import START_SCRIPT
 from invary_ci.targets.rounds.with_node import PLUG_IN
@@ -48,17 +47,6 @@ from invary_ci.wire.values import as_text, mapping, string
 _MOST_CALLS = 1000  # of one test or command: a loop may wait for words that no reply of ours has
 _MORE_IF_BUSY = 10  # times as long, since importing an SDK or collecting tests may take minutes
 _URL = re.compile(r"https?://[^\s,;]+")
-
-
-class Command(Struct, frozen=True):
-    root: Path
-    words: Sequence[str]
-    stdin: str
-    patience: float  # seconds with no call and no new test, after which it is stopped
-    local_ports: Iterable[str]  # that its source spells out
-    say: Callable[[str], None]
-    may_serve: bool
-    may_call: Sequence[str]  # the tools that the user lets a constructed reply call
 
 
 class _EveryHost(Network, frozen=True):
@@ -95,7 +83,7 @@ async def _watch(command: Command, seen: Watched, folder: Path, notes: TextIO) -
 
         async def observe() -> None:
             if command.may_serve:
-                await serving.observe(process.pid, command.stdin)
+                await serving.observe(process.pid, command.input)
                 process.stop()
 
         def interrupt() -> None:
@@ -123,7 +111,7 @@ async def _watch(command: Command, seen: Watched, folder: Path, notes: TextIO) -
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupt)
         observer = asyncio.create_task(observe())
         try:
-            process.write(command.stdin.encode(errors="replace"))
+            process.write(command.input.encode(errors="replace"))
             process.close_input()
             await process.supervise(process.exited.wait(), float("inf"), on_tick=on_tick)
         finally:

@@ -41,7 +41,7 @@ def shop(project):
 
 
 def draft(project):
-    return from_source(project.root, read_sources(project.root), {}, is_named=False)
+    return from_source(project.root, {}, is_named=False)
 
 
 def test_it_finds_the_outermost_function_and_guesses_no_provider(shop):
@@ -49,7 +49,9 @@ def test_it_finds_the_outermost_function_and_guesses_no_provider(shop):
     assert (
         "invary init -- src/shop/routes.py:classify" in ran.out and "--mode record" not in ran.out
     )
-    assert yaml.safe_load(shop.read("invary.yaml")) == {"providers": None}
+    assert not (shop.root / "invary.yaml").exists() and not (shop.root / "suites").exists()
+    shop.write("invary.yaml", {"providers": {"glm": {}}})
+    assert "--mode record" in shop.invary("init").out
     text = shop.read("suites/app.yaml")
     assert yaml.safe_load(text) == {
         "kind": "contract",
@@ -70,8 +72,8 @@ def test_it_prefers_tests_that_reach_the_model(shop):
     shop.write("tests/test_routes.py", "from shop import routes")
     shop.write("tests/live/conftest.py", "from shop.llm import client")
     shop.write("tests/live/test_fixture.py", "def test(client): ...")
-    found = draft(shop)
-    assert found.entry.pytest == ("tests/live/test_fixture.py", "tests/test_routes.py")
+    suite = yaml.safe_load(draft(shop).suites["suites/tests.yaml"])
+    assert suite["pytest"] == ["tests/live/test_fixture.py", "tests/test_routes.py"]
 
 
 def test_it_finds_a_script_for_node_and_nothing_in_other_code(project):
@@ -80,7 +82,10 @@ def test_it_finds_a_script_for_node_and_nothing_in_other_code(project):
     assert "found  no code that calls a model" in ran.out and "invary init -- COMMAND" in ran.out
     assert [path.name for path in project.root.iterdir()] == ["tool.py"]
     project.write("bot.mjs", 'import OpenAI from "openai";\nawait text(process.stdin);')
-    assert draft(project).entry.command == ("node", "bot.mjs")
+    assert yaml.safe_load(draft(project).suites["suites/app.yaml"])["app"]["run"] == [
+        "node",
+        "bot.mjs",
+    ]
 
 
 def test_three_commands_make_a_gate_that_runs_in_the_jobs_own_environment(project, endpoint):
@@ -102,25 +107,16 @@ def test_three_commands_make_a_gate_that_runs_in_the_jobs_own_environment(projec
 )
 def test_what_serves_the_tests_is_not_the_application(project, name):
     project.write(name, KIMI)
-    assert (draft(project).entry is None) == (name != "app/testers.py")
+    assert (draft(project).suites is None) == (name != "app/testers.py")
 
 
-def test_it_finds_functions_tests_and_variables_in_typescript(project):
-    project.write("package.json", {"devDependencies": {"tsx": "4", "vitest": "3"}})
+def test_typescript_gives_its_variables_and_is_left_to_watching(project):
     project.write("src/config/index.ts", "const { TIER, PAY_TOKEN } = process.env;")
     project.write("src/llm.ts", 'import { generateText } from "ai";\nimport "./config";')
-    project.write("src/unrelated.ts", "export async function no(text: string) { process.env.NO }")
-    project.write(
-        "src/triage.ts",
-        'import { ask } from "@/llm.js";\nexport async function both(a: string, b: Db) {}\n'
-        "export async function triage(text: string, limit = 3) {}",
-    )
-    found = draft(project)
-    assert found.entry.command[:3] == ("npx", "tsx", "-e") and "m.triage" in found.entry.command[3]
-    env = yaml.safe_load(found.suites["suites/app.yaml"])["app"]["env"]
-    assert env == {"PAY_TOKEN": "not-a-real-key", "TIER": {"env": "TIER"}}
-    project.write("test/triage.test.ts", 'import { triage } from "../src/triage";')
-    assert draft(project).entry.to_watch == ("npx", "vitest", "run")
+    project.write("src/llm.test.ts", 'import "ai";\nprocess.stdin;')
+    assert read_sources(project.root)[-1].variables == ("TIER", "PAY_TOKEN")
+    ran = project.invary("init", "--workflows")
+    assert "src/llm.ts" in ran.out and "invary init --workflows -- COMMAND" in ran.out
 
 
 def test_the_fields_of_pydantics_settings_are_variables(project):

@@ -247,24 +247,26 @@ def test_with_no_model_call_it_shows_the_log_and_writes_nothing(project):
     assert "`no-such-program` cannot be started" in project.invary("init", "no-such-program").err
 
 
-def test_a_command_that_never_ends_gets_its_provider_and_a_suite_of_its_function(shop):
+def test_a_command_that_never_ends_gets_its_provider_and_no_suite(shop):
     stops = "import os, shop, signal, time\nshop.ask('x')\nos.kill(os.getppid(), signal.SIGINT)"
     shop.write("server.py", f"{stops}\ntime.sleep(600)")
     ran = shop.invary("init", "--", "python", "server.py")
-    assert "was not seen to listen" in ran.out
+    assert ran.code == 2 and "was not seen to listen" in ran.out
+    assert list(read(shop, "invary.yaml")["providers"]) == ["local"]
+    assert shop.invary("init", "--", "shop:handle").code == 0
     assert read(shop, "suites/app.yaml")["app"]["python"] == "shop:handle"
     idle = shop.invary("init", "--timeout", "0.1", "--", "sleep", "600")
     assert idle.code == 2 and "A server calls the model only when it is asked" in idle.err
 
 
 @pytest.mark.parametrize("is_edited", [False, True])
-def test_it_takes_the_place_of_a_bare_inits_files_only_until_they_are_edited(shop, is_edited):
+def test_it_follows_a_bare_init_and_overwrites_nothing(shop, is_edited):
     assert "invary init -- shop:handle" in shop.invary("init").out
     for name in ("invary.yaml", "suites/app.yaml") if is_edited else ():
-        shop.write(name, shop.read(name) + "# mine\n")
+        shop.write(name, "# mine\n")
     before = shop.snapshot(".")
     ran = shop.invary("init", "--", "shop:handle")
-    assert (before.items() <= shop.snapshot(".").items()) == is_edited
+    assert before.items() <= shop.snapshot(".").items()
     assert (
         ("Add this under `providers:`" in ran.out) == ("To use this suite" in ran.out) == is_edited
     )
