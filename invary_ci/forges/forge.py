@@ -16,6 +16,18 @@ class Commit(Struct, frozen=True):
     parents: tuple[str, ...]
 
 
+class NewCommit(Struct, frozen=True):
+    files: Mapping[str, str]
+    message: str
+    parent: str | None
+    merge: Commit | None = None  # a test merge of `parent` into its base, which it takes in
+
+    @property
+    def start(self) -> str | None:
+        """The commit that has all its other files."""
+        return self.merge.sha if self.merge else self.parent
+
+
 class BranchMoved(InvaryError):
     def __init__(self, branch: str) -> None:
         cause = f"`{branch}` got a newer push while the job ran, so nothing was pushed"
@@ -52,19 +64,8 @@ class Forge(Protocol):
     def labelled_commit(self, pull: PullRequest, label: str) -> str | None:
         """Its head when the label, which is in lower case, was last added. None if unknown."""
 
-    def push(
-        self,
-        branch: str,
-        files: Mapping[str, str],
-        message: str,
-        parent: str | None,
-        tip: str | None,
-        merge: Commit | None = None,
-    ) -> str:
-        """Makes a commit on `parent`, and moves the branch to it if that is still at `tip`.
-
-        `merge` is a test merge of `parent` into its base, which the commit then takes in.
-        """
+    def push(self, branch: str, commit: NewCommit, tip: str | None) -> str:
+        """Makes the commit, and moves the branch to it if that is still at `tip`."""
 
     def check_name(self, job: str) -> str:
         """The name by which a branch's protection requires the job of this name."""

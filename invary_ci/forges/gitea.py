@@ -14,7 +14,7 @@ from invary_ci.common.errors import InvaryError
 from invary_ci.common.text import clip
 from invary_ci.forges.api import Api
 from invary_ci.forges.event import PullRequest
-from invary_ci.forges.forge import BranchMoved, Commit
+from invary_ci.forges.forge import BranchMoved, Commit, NewCommit
 from invary_ci.wire.values import dig, loads
 
 _BRIEFLY = {"stat": "false", "verification": "false", "files": "false"}
@@ -80,20 +80,11 @@ class Gitea:
                 labelled = head
         return labelled
 
-    def push(
-        self,
-        branch: str,
-        files: Mapping[str, str],
-        message: str,
-        parent: str | None,
-        tip: str | None,
-        merge: Commit | None = None,
-    ) -> str:
+    def push(self, branch: str, commit: NewCommit, tip: str | None) -> str:
         # The runner may know the server by another address than its users do.
         url = f"{self._event.api_url.removesuffix('/api/v1')}/{self._event.repository}.git"
-        start = merge.sha if merge else parent
         try:
-            return push_with_git(url, self._token, branch, files, message, start, tip)
+            return push_with_git(url, self._token, branch, commit, tip)
         except InvaryError:
             if self.tip(branch) != tip:
                 raise BranchMoved(branch) from None
@@ -121,15 +112,7 @@ _SECONDS = 600
 _COMMITTER = "Invary <invary@noreply.invalid>"
 
 
-def push_with_git(
-    url: str,
-    token: str,
-    branch: str,
-    files: Mapping[str, str],
-    message: str,
-    parent: str | None,
-    tip: str | None,
-) -> str:
+def push_with_git(url: str, token: str, branch: str, commit: NewCommit, tip: str | None) -> str:
     """The server takes the commit only while the branch is at `tip`."""
     credentials = base64.b64encode(f"invary:{token}".encode()).decode()
     environment = {
@@ -146,18 +129,18 @@ def push_with_git(
             return _run(words, {**environment, "GIT_DIR": folder}, given)
 
         git("init", "--bare", "--quiet")
-        if parent:
-            git("fetch", "--quiet", "--depth=1", url, parent)
-        git("fast-import", "--quiet", given=_commit_stream(files, message, parent))
+        if commit.start:
+            git("fetch", "--quiet", "--depth=1", url, commit.start)
+        git("fast-import", "--quiet", given=_commit_stream(commit))
         ref = f"refs/heads/{branch}"
         git("push", "--quiet", f"--force-with-lease={ref}:{tip or ''}", url, f"refs/made:{ref}")
         return git("rev-parse", "refs/made")
 
 
-def _commit_stream(files: Mapping[str, str], message: str, parent: str | None) -> bytes:
+def _commit_stream(commit: NewCommit) -> bytes:
     parts = [f"commit refs/made\ncommitter {_COMMITTER} {int(time.time())} +0000\n".encode()]
-    parts += [_data(message), f"from {parent}\n".encode() if parent else b""]
-    for path, text in sorted(files.items()):
+    parts += [_data(commit.message), f"from {commit.start}\n".encode() if commit.start else b""]
+    for path, text in sorted(commit.files.items()):
         quoted = b"".join(b"\\%03o" % byte for byte in os.fsencode(path))
         parts += [b'M 100644 inline "%s"\n' % quoted, _data(text)]
     return b"".join(parts)

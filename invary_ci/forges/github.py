@@ -9,7 +9,7 @@ from invary_ci.common.errors import Refused
 from invary_ci.common.files import MEGABYTE
 from invary_ci.forges.api import Api
 from invary_ci.forges.event import PullRequest
-from invary_ci.forges.forge import BranchMoved, Commit
+from invary_ci.forges.forge import BranchMoved, Commit, NewCommit
 from invary_ci.wire.values import dig
 
 _ENTRIES_A_REQUEST = 100
@@ -78,26 +78,16 @@ class GitHub:
                 return str(push["after"])
         return None
 
-    def push(
-        self,
-        branch: str,
-        files: Mapping[str, str],
-        message: str,
-        parent: str | None,
-        tip: str | None,
-        merge: Commit | None = None,
-    ) -> str:
-        api = self.api
-        start = merge.sha if merge else parent
-        tree = self.tree(start) if start else None
-        for entries in _batches(files):
+    def push(self, branch: str, commit: NewCommit, tip: str | None) -> str:
+        api, parent, merge = self.api, commit.parent, commit.merge
+        tree = self.tree(commit.start) if commit.start else None
+        for entries in _batches(commit.files):
             on = {"base_tree": tree} if tree else {}
             tree = api.send("POST", "git/trees", tree=entries, **on)["sha"]
         parents = [parent, merge.parents[0]] if merge else [parent] if parent else []
         # With no author given, GitHub signs the commit.
-        sha = str(
-            api.send("POST", "git/commits", message=message, tree=tree, parents=parents)["sha"]
-        )
+        made = api.send("POST", "git/commits", message=commit.message, tree=tree, parents=parents)
+        sha = str(made["sha"])
         # The API takes no expected tip, and a branch that was moved back could be fast-forwarded.
         if self.tip(branch) != tip:
             raise BranchMoved(branch)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from invary_ci.common.errors import InvaryError
-from invary_ci.forges.forge import BranchMoved
+from invary_ci.forges.forge import BranchMoved, NewCommit
 from invary_ci.forges.step import Step
 
 _MARK = "INVARY-HISTORY.md"
@@ -42,8 +42,9 @@ class HistoryBranch:
         placed = {f"{self._prefix}/{name}": text for name, text in files.items()}
         for tries_left in reversed(range(_TRIES if files else 0)):
             added = placed if self._tip else {**placed, _MARK: _ABOUT}
+            commit = NewCommit(added, f"Add {night}", self._tip)
             try:
-                self._forge.push(self._branch, added, f"Add {night}", self._tip, self._tip)
+                self._forge.push(self._branch, commit, self._tip)
                 return
             except BranchMoved:
                 if not tries_left:

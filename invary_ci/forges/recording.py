@@ -12,7 +12,7 @@ from invary_ci.common.errors import InvaryError
 from invary_ci.common.text import counted, first_of
 from invary_ci.forges.base import blobs_at
 from invary_ci.forges.event import PullRequest
-from invary_ci.forges.forge import Commit
+from invary_ci.forges.forge import Commit, NewCommit
 from invary_ci.forges.step import Step, StepResult
 from invary_ci.project.providers import NO_MODEL
 from invary_ci.report.blocks import Code, Line, Paragraph, Section, listing, prose
@@ -147,8 +147,8 @@ class PullRecorder:
             raise InvaryError(cause, _MERGE_FIRST.format(base))
         self._merge = self._base_branch.merge_needed_for(self._changed)
         title = f"Merge {base}, and {_TITLE[0].lower()}{_TITLE[1:]}" if self._merge else _TITLE
-        message = f"{title}\n\n{self._trailer}"
-        return self._forge.push(self._pull.branch, files, message, head, head, self._merge)
+        commit = NewCommit(files, f"{title}\n\n{self._trailer}", head, self._merge)
+        return self._forge.push(self._pull.branch, commit, head)
 
     def _account(self, head: str | None) -> list[Section]:
         recorded = f"This job recorded {counted(len(self._changed), 'cassette')}"

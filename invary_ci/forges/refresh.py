@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from invary_ci.common.errors import InvaryError, Refused
 from invary_ci.forges.annotations import Annotation
+from invary_ci.forges.forge import NewCommit
 from invary_ci.forges.history_branch import HistoryBranch
 from invary_ci.forges.posts import MAX_POST_BYTES, Posts
 from invary_ci.forges.step import Step, StepResult
@@ -145,7 +146,7 @@ class RefreshPull:
             if pull and _TRAILER + digest in message:
                 return int(pull["number"])
         message = f"{_TITLE}\n\n{_TRAILER}{digest}"
-        self._forge.push(self._branch, files, message, self._event.sha, tip)
+        self._forge.push(self._branch, NewCommit(files, message, self._event.sha), tip)
         if pull and self._posts.is_own(pull):
             self._api.send("PATCH", f"pulls/{pull['number']}", body=body)
         elif pull:  # a person opened it from our branch, and the description is theirs

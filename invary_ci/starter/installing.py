@@ -1,7 +1,6 @@
 """The steps with which a job installs a project, as the project's own files say it."""
 
 import json
-import os
 import re
 import shlex
 import sys
@@ -10,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from invary_ci.common.errors import InvaryError
-from invary_ci.common.files import read_text
+from invary_ci.common.files import read_text, relative_name
 from invary_ci.starter.runners import GOTESTSUM
 from invary_ci.wire.values import dig, loads, mapping
 
@@ -66,11 +65,7 @@ def _nearest(project: Path, *names: str) -> Path | None:
 
 
 def _from_top(project: Path, path: Path) -> str:
-    return _relative(path, repository_of(project))
-
-
-def _relative(path: Path, start: Path) -> str:
-    return Path(os.path.relpath(path, start)).as_posix()
+    return relative_name(path, repository_of(project))
 
 
 def _node_commands(project: Path, programs: str) -> Iterator[str]:
@@ -85,7 +80,7 @@ def _node_commands(project: Path, programs: str) -> Iterator[str]:
         elif manager != "npm":
             yield _COREPACK
         install = "npm ci" if manager == "npm" else f"{manager} install"
-        above = _relative(lock.parent, project)
+        above = relative_name(lock.parent, project)
         yield install if above == "." else f"(cd {above} && {install})"
     scripts = mapping(dig(loads(_text(project / "package.json")), "scripts"))
     if "build" in scripts and re.search(r'\b(?:dist|build)/|"serve": .*\bstart\b', programs):
@@ -101,7 +96,7 @@ def _pnpm_for(lock: Path) -> int:
 def _python_commands(project: Path, venv: str | None, programs: str) -> Iterator[str]:
     lock = _nearest(project, "uv.lock", "poetry.lock")
     # `uv run` and `poetry run` look for it beside the lock.
-    folder = venv or _relative((lock.parent if lock else project) / ".venv", project)
+    folder = venv or relative_name((lock.parent if lock else project) / ".venv", project)
     tools = {name for name in ("uv", "poetry") if re.search(rf"\b{name}\W+run\b", programs)}
     yield from (f"pipx install {name}" for name in sorted(tools | {lock.stem} if lock else tools))
     wanted = [*_requirements(project), *["pytest"] * ("pytest" in programs)]

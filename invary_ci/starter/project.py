@@ -2,9 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from importlib.resources import files
-from importlib.resources.abc import Traversable
+from collections.abc import Mapping
+from pathlib import Path
 
 from invary_ci.kinds.editor_schemas import editor_line, schema_files
 from invary_ci.project.providers import READY_PRESETS
@@ -36,7 +35,7 @@ def starter_files(
         if name not in providers
     ]
     config = _CONFIG.format(listed="\n".join(lines))
-    suites = dict(_texts(files(__package__) / "files", "")) if suites is None else suites
+    suites = shipped_files("files") if suites is None else suites
     texts = {"invary.yaml": config, **suites}
     for name in [name for name in texts if name.endswith(".yaml")]:
         schema = {"invary.yaml": "config", "invariants.yaml": "invariants"}.get(name, "suite")
@@ -44,12 +43,11 @@ def starter_files(
     return texts | schema_files()
 
 
-def _texts(folder: Traversable, prefix: str) -> Iterator[tuple[str, str]]:
-    for child in sorted(folder.iterdir(), key=lambda child: child.name):
-        if child.is_dir():
-            yield from _texts(child, f"{prefix}{child.name}/")
-        else:
-            yield prefix + child.name, child.read_text("utf-8")
+def shipped_files(name: str) -> dict[str, str]:
+    """The texts in a folder of this package, by their paths in it."""
+    folder = Path(__file__).with_name(name)
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_text("utf-8") for path in paths}
 
 
 _COMMENT = "# Invary: reviews fold cassettes away, and git keeps the line ends that Invary writes."

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from invary_ci.project.config import load_project
 from invary_ci.project.discovery import suite_files
 from invary_ci.project.providers import READY_PRESETS
 from invary_ci.starter.installing import repository_of, setup_steps
+from invary_ci.starter.project import shipped_files
 from invary_ci.starter.providers import keys_of, provider_of
 from invary_ci.starter.variables import NOT_THE_PROJECTS
 from invary_ci.wire.values import dig, mapping, sequence, string
@@ -81,7 +81,7 @@ def _composite(action: str) -> str:
 
 
 def _from_template(name: str, step: str, variables: Sequence[str]) -> str:
-    text = (files(__package__) / "templates" / name).read_text("utf-8").partition(_KEYS)[0]
+    text = shipped_files("templates")[name].partition(_KEYS)[0]
     lines = [f"          {each}: ${{{{ {_source(each)} }}}}\n" for each in variables]
     return text.replace(_STEP, step) + _KEYS * bool(lines) + "".join(lines)
 

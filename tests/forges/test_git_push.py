@@ -2,6 +2,7 @@ import pytest
 from forges.git import Git
 
 from invary_ci.common.errors import InvaryError
+from invary_ci.forges.forge import NewCommit
 from invary_ci.forges.gitea import push_with_git
 
 
@@ -10,7 +11,8 @@ def test_a_commit_is_taken_only_while_the_branch_is_where_it_was(tmp_path):
     git("init", "--quiet", "--bare")
 
     def push(files, parent, tip):
-        return push_with_git(f"file://{tmp_path}", "token", "topic", files, "Add", parent, tip)
+        commit = NewCommit(files, "Add", parent)
+        return push_with_git(f"file://{tmp_path}", "token", "topic", commit, tip)
 
     first = push({name: "晴\r\n"}, None, None)
     second = push({"other": ""}, first, first)
