@@ -3,7 +3,6 @@
 import os
 import tempfile
 from contextlib import nullcontext
-from importlib.resources import as_file, files
 from pathlib import Path
 
 import click
@@ -16,7 +15,7 @@ from invary_ci.operations.accept import accept
 from invary_ci.report.blocks import Mark
 from invary_ci.run.job import Options
 from invary_ci.run.loop import run_suites
-from invary_ci.starter.project import starter_files
+from invary_ci.starter.project import shipped_files, starter_files
 from invary_ci.starter.simulated import MODELS, UPDATED_MODEL, simulated_endpoint
 
 
@@ -67,9 +66,8 @@ def _play(root: Path) -> None:
 
 
 def _replay(root: Path) -> None:
-    with as_file(files("invary_ci.starter") / "orders") as shipped:
-        for path in (each for each in shipped.rglob("*") if each.is_file()):
-            write_text(root / path.relative_to(shipped), path.read_text("utf-8"))
+    for name, text in shipped_files("orders").items():
+        write_text(root / name, text)
     project, suites = flags.load(root, ())
     _step("4. A suite of inputs alone, with real recordings of SmolLM2-360M: invary accept")
     output.say((root / suites[0].file).read_text("utf-8"))
