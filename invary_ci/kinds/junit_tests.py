@@ -24,7 +24,7 @@ from invary_ci.proxy.recording import Recording, is_write
 from invary_ci.run.digests import replies_digest
 from invary_ci.run.job import Job, Options, Resources
 from invary_ci.run.suite import Case, Suite
-from invary_ci.targets.ending import Ending, Raised, failure_code, failure_of
+from invary_ci.targets.ending import Ending, Raised, failure_of
 from invary_ci.targets.rounds.with_junit import ROUND, JUnit
 from invary_ci.trace import Input, Trace
 from invary_ci.wire.reply import Reply
@@ -88,7 +88,8 @@ class JUnitTarget(TestsTarget):
             return self._part(whole, tests, given, source, job)
         unlisted = [name for name, each in tests.items() if each.error and name not in self._names]
         if unlisted and not (whole.error or whole.problem):
-            said = failure_of(tests[unlisted[0]], self.program, job.project.root)
+            failure = failure_of(tests[unlisted[0]], self.program, job.project.root)
+            said = failure and failure.evidence
             flaw = Flaw(f"`{unlisted[0]}`, which only some rounds have, fails: {said}", unlisted[0])
             return replace(whole, source=source, error=flaw, may_vary=True)
         return replace(whole, source=source)
@@ -140,7 +141,7 @@ class JUnitTarget(TestsTarget):
         cut_short = Ending(error=Raised("it did not run", f"another failed, and {_ABSENT}"))
         ending = tests.get(given.node_id, cut_short if has_failed else Ending(skipped=_ABSENT))
         if failure := failure_of(ending, self.program, job.project.root):
-            trace.error = Flaw(whole.stable(failure), failure_code(ending, job.project.root))
+            trace.error = Flaw(whole.stable(failure.evidence), failure.code)
         trace.log, trace.may_vary = ending.stderr, bool(failure)
         return self._with_ending(trace, ending, given)
 

@@ -220,8 +220,8 @@ class TestsTarget(Target):
         self._lister = Lister(self._runner, project, suite)
         found = in_own_loop(self._lister.listing(), leaves_open=True)
         if isinstance(found, Ending):
-            problem = setup_problem(found, app)
-            why = problem.cause if problem else failure_of(found, app, project.root)
+            problem, failure = setup_problem(found, app), failure_of(found, app, project.root)
+            why = problem.cause if problem else failure and failure.evidence
             cause = f"no test was collected: {why}"
             mend = f"Mend it, until `{self._runner.listing_command}` passes."
             remedy = problem.remedy if problem else mend

@@ -53,6 +53,8 @@ class Process(asyncio.SubprocessProtocol):
     """It leads a group of its own, which ends with it."""
 
     _transport: asyncio.SubprocessTransport
+    _input: asyncio.WriteTransport
+    _stdin = _stdout = PIPE
 
     def __init__(
         self,
@@ -74,6 +76,7 @@ class Process(asyncio.SubprocessProtocol):
         self.pid = self.exit_code = 0
         self.exited = asyncio.Event()
         self.stdout = bytearray()  # that is still unread
+        self.last_news: Message | None = None  # from the worker that started it
         self.seconds = 0.0  # that count against its time limit
         self.limit: Limit | None = None  # that it was stopped at
 
@@ -92,17 +95,26 @@ class Process(asyncio.SubprocessProtocol):
                 *command,
                 cwd=root,
                 env=env,
-                stdout=log if self._only_logs else PIPE,
+                stdin=self._stdin,
+                stdout=log if self._only_logs else self._stdout,
                 stderr=log,
                 start_new_session=True,
                 preexec_fn=first,
             )
         return self
 
-    def adopt(self, pid: int) -> Self:
-        """For one that a worker has forked. Only that worker can tell of its end."""
-        self.pid = pid
-        return self
+    def adopt(self, pid: int, worker: "Process") -> None:
+        """For one that a worker has started. Only that worker can tell of its end."""
+        self.pid, self._listening = pid, asyncio.create_task(self._hear_of_end(worker))
+
+    async def _hear_of_end(self, worker: "Process") -> None:
+        try:
+            self.last_news = await worker.receive()
+        finally:
+            if self.last_news is None:  # it has ended its worker, or we are cancelled
+                self.stop()
+            self.exit_code = (self.last_news or {}).get("exit_code", 1)
+            self.exited.set()
 
     @property
     def log_tail(self) -> str:
@@ -113,13 +125,11 @@ class Process(asyncio.SubprocessProtocol):
         self.write(json.dumps(message).encode() + b"\n")
 
     def write(self, data: bytes) -> None:
-        pipe = self._transport.get_pipe_transport(0)
-        if isinstance(pipe, asyncio.WriteTransport) and not pipe.is_closing():
-            pipe.write(data)
+        if not self._input.is_closing():
+            self._input.write(data)
 
     def close_input(self) -> None:
-        if pipe := self._transport.get_pipe_transport(0):
-            pipe.close()
+        self._input.close()
 
     async def receive(self) -> Message | None:
         """The next JSON object that it prints on a line, or None if it has ended."""
@@ -172,7 +182,7 @@ class Process(asyncio.SubprocessProtocol):
         self.limit = self.limit or limit
         if hasattr(os, "killpg"):
             self.signal(signal.SIGKILL)
-        elif not self.exited.is_set():
+        elif self.pid and not self.exited.is_set():
             with suppress(OSError):
                 os.kill(self.pid, signal.SIGTERM)
 
@@ -203,6 +213,7 @@ class Process(asyncio.SubprocessProtocol):
 
     def connection_made(self, transport: Any) -> None:
         self._transport, self.pid = transport, transport.get_pid()
+        self._input = transport.get_pipe_transport(0) or self._input
         note_group(self.pid, is_running=True)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
@@ -227,7 +238,7 @@ class Process(asyncio.SubprocessProtocol):
         self._has_news.set()
 
 
-async def within(seconds: float, *awaited: Awaitable[object]) -> bool:
+async def within(seconds: float | None, *awaited: Awaitable[object]) -> bool:
     """Whether any of them has ended by then."""
     waits = list(map(asyncio.ensure_future, awaited))
     try:

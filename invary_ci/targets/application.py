@@ -29,7 +29,7 @@ from invary_ci.run.preset_keys import with_keys
 from invary_ci.run.refusals import refusal_in, unanswered_warning
 from invary_ci.run.suite import files_named
 from invary_ci.targets.app import APP, App, read_app
-from invary_ci.targets.ending import Ending, advice_on, failure_code, failure_of, setup_problem
+from invary_ci.targets.ending import Ending, failure_of, setup_problem
 from invary_ci.targets.service.state import Services, independent_sample
 from invary_ci.targets.target import InputTarget, Turn, Turns
 from invary_ci.trace import Input, Trace
@@ -161,7 +161,7 @@ def note_ending(
             f"because {launch.fork_obstacle}."
         )
     failure = failure_of(ending, app, job.project.root)
-    recording.printed = f"{ending.output} {failure} {ending.stderr}"
+    recording.printed = f"{ending.output} {failure and failure.evidence} {ending.stderr}"
     problem = recording.problem or setup_problem(ending, app)
     refusal = refusal_in(trace.exchanges, recording.turned_down, trace.slot.variant, job)
     if refusal and not problem:
@@ -176,9 +176,7 @@ def note_ending(
     if trace.problem:
         return ending
     if failure:
-        code = failure_code(ending, job.project.root)
-        flaw = Flaw(failure, code, advice=advice_on(ending, app))
-        trace.error = _with_silent_service(flaw, recording)
+        trace.error = _with_silent_service(failure, recording)
         # A limit or an import would cost too much to meet again, or be met the same way.
         trace.may_vary = not ending.limit and not (ending.error and ending.error.at_import)
     elif not ended_early:

@@ -27,11 +27,6 @@ _IN_CONTAINER = (
     "The container action has none of your project's programs or packages. Install them in an "
     "earlier step, and add `/composite` before the `@` in `uses:`, to run in the job's environment."
 )
-_AT_A_LIMIT = {
-    "time": "Look for a loop or a wait that does not end. If it is only slow, raise `app.timeout`.",
-    "output": "Look for a loop that prints, or make the code print less.",
-    "calls": "Give the code's loop an end. If it needs so many calls, raise `app.max_calls`.",
-}
 
 
 class Raised(Struct, frozen=True):
@@ -89,23 +84,43 @@ def not_installed(cause: str, remedy: str) -> Problem:
     return Problem("unjudgeable", cause, _IN_CONTAINER if in_container else remedy)
 
 
-def failure_of(ending: Ending, app: App, root: Path) -> str | None:
+def failure_of(ending: Ending, app: App, root: Path) -> Flaw | None:
+    """Its code is the same for each sample that ends in the same way, at the same place.
+
+    It has advice where its check's own, which is about a line of code, does not fit.
+    """
     if ending.flaw:
-        return ending.flaw.evidence
-    if ending.limit == "time":
-        return f"it was stopped at its `timeout` of {app.timeout:g} s"
-    if ending.limit == "output":
-        return f"it was stopped for more than {MOST_OUTPUT_BYTES // MEGABYTE} MB of output"
-    if ending.limit == "calls":
-        return f"it was stopped at its `max_calls` of {app.network.max_calls:,}"
+        return ending.flaw
+    if ending.limit:
+        return stopped_at(ending.limit, app)
     if ending.error:
         return _raised(ending.error)
     if ending.exit_code is None:
         return None
     how = how_it_ended(ending.exit_code) + ("" if app.command else " before it returned")
-    where = place_in(ending.stderr, root)
-    said = last_words(ending.stderr)
-    return f"it {how}" + (f" at {where}" if where else "") + (f": {said}" if said else "")
+    where, said = place_in(ending.stderr, root), last_words(ending.stderr)
+    advice = "Make the code return or raise, where it now ends its process."
+    if ending.exit_code < 0:
+        advice = "Look for a crash in native code, or for a lack of memory."
+    elif app.command:
+        advice = "Mend the command, or make it handle this reply. It must end with exit code 0."
+    evidence = f"it {how}" + (f" at {where}" if where else "") + (f": {said}" if said else "")
+    return Flaw(evidence, f"exit:{where or re.sub(_PARTICULARS, '', said)}", advice=advice)
+
+
+def stopped_at(limit: Limit, app: App) -> Flaw:
+    if limit == "time":
+        why = f"at its `timeout` of {app.timeout:g} s"
+        advice = (
+            "Look for a loop or a wait that does not end. If it is only slow, raise `app.timeout`."
+        )
+    elif limit == "output":
+        why = f"for more than {MOST_OUTPUT_BYTES // MEGABYTE} MB of output"
+        advice = "Look for a loop that prints, or make the code print less."
+    else:
+        why = f"at its `max_calls` of {app.network.max_calls:,}"
+        advice = "Give the code's loop an end. If it needs so many calls, raise `app.max_calls`."
+    return Flaw(f"it was stopped {why}", limit, advice=advice)
 
 
 def how_it_ended(exit_code: int) -> str:
@@ -114,51 +129,25 @@ def how_it_ended(exit_code: int) -> str:
     return f"ended with exit code {exit_code}"
 
 
-def failure_code(ending: Ending, root: Path) -> str:
-    """The same for each sample that ends in the same way, at the same place."""
-    if ending.limit:
-        return ending.limit
-    if ending.flaw:
-        return ending.flaw.code
-    if error := ending.error:
-        return f"{error.type}:{place(*error.places[-1])}" if error.places else error.type
-    stderr = ending.stderr
-    return "exit:" + (place_in(stderr, root) or re.sub(_PARTICULARS, "", last_words(stderr)))
-
-
-def advice_on(ending: Ending, app: App) -> str | None:
-    """For a failure that its check's own advice, which is about a line of code, does not fit."""
-    error = ending.error
-    if ending.limit:
-        return _AT_A_LIMIT[ending.limit]
-    if ending.flaw:
-        return ending.flaw.advice
-    if error and error.at_import:
-        return "Mend the import. If it needs a variable, list that in `app.env`."
-    if error and error.phase:
-        return "Mend the fixture. The tests get only the variables of `app.env`."
-    if error:
-        return None if error.places else "Run the code by hand to see where this is raised."
-    if ending.exit_code and ending.exit_code < 0:
-        return "Look for a crash in native code, or for a lack of memory."
-    if app.command:
-        return "Mend the command, or make it handle this reply. It must end with exit code 0."
-    return "Make the code return or raise, where it now ends its process."
-
-
 def last_words(stderr: str) -> str:
     errors = re.findall(_ERROR_LINE, stderr, re.MULTILINE | re.IGNORECASE)
     return clip((errors or stderr.strip().splitlines() or [""])[-1].strip(), 300)
 
 
-def _raised(error: Raised) -> str:
-    when = f"in turn {error.turn}, " if error.turn else f"in {error.phase}, " if error.phase else ""
-    when = "on import, " if error.at_import else when
-    where = f" at {place(*error.places[-1])}" if error.places else ""
-    message = re.sub(
-        r" at 0x[0-9a-f]{6,}", "", " ".join(_explained(_without_diff(error.message)).split())
-    )
-    return f"{when}{error.type}{where}" + (f": {clip(message, 400)}" if message else "")
+def _raised(error: Raised) -> Flaw:
+    when = f"in turn {error.turn}, " if error.turn else ""
+    advice = None if error.places else "Run the code by hand to see where this is raised."
+    if error.at_import:
+        when = "on import, "
+        advice = "Mend the import. If it needs a variable, list that in `app.env`."
+    elif error.phase:
+        when = f"in {error.phase}, "
+        advice = "Mend the fixture. The tests get only the variables of `app.env`."
+    named = [error.type, *(place(*each) for each in error.places[-1:])]
+    words = " ".join(_explained(_without_diff(error.message)).split())
+    message = clip(re.sub(r" at 0x[0-9a-f]{6,}", "", words), 400)
+    evidence = when + " at ".join(named) + (f": {message}" if message else "")
+    return Flaw(evidence, ":".join(named), advice=advice)
 
 
 def _explained(message: str) -> str:

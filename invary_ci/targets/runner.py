@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -143,13 +143,20 @@ class Runner:
         self._imports_each_time = not command
         await process.receive()
 
-    async def _start(self, command: list[str], settings: Message) -> Process:
+    @property
+    def _worker(self) -> Process:
+        assert self._process is not None
+        return self._process
+
+    async def _start(
+        self, command: list[str], settings: Message, variables: dict[str, str] | None = None
+    ) -> Process:
         log = self._folder / "log"
         self._write_settings(settings)
         for former in (log, self._folder / _ASKED_TO_END):
             former.unlink(missing_ok=True)
         worker = Process(log, most_piped=_LONGEST_MESSAGE)
-        variables = self._variables | self._endpoint.variables(self._variables)
+        variables = variables or self._variables | self._endpoint.variables(self._variables)
         self._process = await self._spawn(worker, command, variables, self._endpoint.before_start())
         return worker
 
@@ -171,13 +178,19 @@ class Runner:
         except OSError as error:
             raise _unstartable(command[0], error.strerror) from None
 
+    async def _start_sample(self, sample: Process) -> Message:
+        """Has the worker start it. The answer has its `pid`, or else says why not."""
+        self._worker.write(b"\n")
+        if "pid" in (started := await self._worker.receive() or {}):
+            sample.adopt(started["pid"], self._worker)
+        return started
+
     async def _sample(self) -> Ending:
-        process, folder = self._process, self._folder
-        assert process is not None
+        folder = self._folder
         for name in (*_OF_A_SAMPLE, "loaded"):
             (folder / name).unlink(missing_ok=True)
-        process.write(b"\n")
-        started = await process.receive() or {}
+        sample = Process(*(folder / name for name in _OF_A_SAMPLE))
+        started = await self._start_sample(sample)
         if "start_error" in started:
             program = (self._app.command or self._app.python)[0]
             return Ending(problem=_unstartable(program, started["start_error"]).problem)
@@ -186,9 +199,13 @@ class Runner:
             await self._end_process()
             await self._start_spawner()
             return await self._sample()
-        sample = Process(*(folder / name for name in _OF_A_SAMPLE))
-        ended = await self._supervise(sample.adopt(started["pid"])) if "pid" in started else None
-        ended = ended or {"exit_code": await self._end_process() or 1}
+        try:
+            if sample.pid:
+                sample.seconds = -IMPORT_SECONDS if self._imports_each_time else 0
+                await self._supervise(sample, sample.exited.wait())
+        finally:
+            sample.stop()
+        ended = sample.last_news or {"exit_code": await self._end_process() or 1}
         limit = "calls" if self._endpoint.is_over_limit else sample.limit
         return replace(
             Ending() if limit else self._result(ended["exit_code"]),
@@ -198,29 +215,14 @@ class Runner:
             left_running=tuple(ended.get("left_running", ())),
         )
 
-    async def _supervise(self, sample: Process) -> Message | None:
-        """The worker's news of the sample's end."""
-        assert self._process is not None
-        sample.seconds = -IMPORT_SECONDS if self._imports_each_time else 0
-
+    async def _supervise(self, sample: Process, until: Awaitable[object]) -> None:
         def on_tick() -> None:
             if sample.seconds < 0 and (self._folder / "loaded").exists():
                 sample.seconds = 0
             if self._endpoint.is_stopped:
                 sample.stop()
 
-        ended = None
-        try:
-            ended = await sample.supervise(
-                self._process.receive(),
-                self._app.timeout,
-                lambda: self._endpoint.is_waiting,
-                on_tick,
-            )
-        finally:
-            if ended is None:  # it has ended its worker, or we are cancelled
-                sample.stop()
-        return ended
+        await sample.supervise(until, self._app.timeout, lambda: self._endpoint.is_waiting, on_tick)
 
     def _result(self, exit_code: int) -> Ending:
         if self._app.command and not exit_code:

@@ -9,7 +9,7 @@ from support.application import SHOP, edit, shop_model, write_application
 from support.endpoint import says
 
 from invary_ci.targets.app import App
-from invary_ci.targets.ending import Ending, Raised, advice_on, failure_of
+from invary_ci.targets.ending import Ending, Raised, failure_of
 
 SUITE = """
 kind: contract
@@ -147,8 +147,8 @@ def test_a_change_of_the_codes_model_does_not_pass_on_the_old_ones_replies(proje
         (Ending(exit_code=3), "return or raise"),
     ],
 )
-def test_each_ending_has_its_own_advice(ending, words):
-    assert words in advice_on(ending, App())
+def test_each_ending_has_its_own_advice(ending, words, tmp_path):
+    assert words in failure_of(ending, App(), tmp_path).advice
 
 
 @pytest.mark.parametrize(
@@ -167,4 +167,4 @@ def test_each_ending_has_its_own_advice(ending, words):
 )
 def test_pytests_diff_stays_only_where_it_adds_something(message, shown, tmp_path):
     ending = Ending(error=Raised("AssertionError", message, HERE))
-    assert failure_of(ending, App(), tmp_path) == f"AssertionError at shop.py:3: {shown}"
+    assert failure_of(ending, App(), tmp_path).evidence == f"AssertionError at shop.py:3: {shown}"

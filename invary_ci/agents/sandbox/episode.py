@@ -161,7 +161,8 @@ class Play:
         timing.seconds = max(timing.seconds, process.seconds)
         if not scenario.agent.speaks_protocol and worker.run.ending == "exit":
             ending = runner.ending_of(process)
-            worker.run.failure = failure_of(ending, scenario.agent, self._root) or ""
+            if failure := failure_of(ending, scenario.agent, self._root):
+                worker.run.failure = failure.evidence
             problem = setup_problem(ending, scenario.agent)
             self._recording.problem = self._recording.problem or problem
         crossing = worker.endpoint.fence.crossing_in(worker.run.stderr)

@@ -10,7 +10,9 @@ import termios
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from io import FileIO
 from pathlib import Path
+from typing import Self
 
 import msgspec
 from msgspec import Struct
@@ -27,6 +29,7 @@ from invary_ci.targets.runner import IMPORT_SECONDS, Launch, Pool, Runner
 _PLAIN_FLAGS = ("-u", "-B", "-P", "-O", "-OO")  # with any other, the command is run as it is
 _EPISODES_FOR_AN_IMPORT = 16  # of an SDK, which costs about as much
 _PIECE_BYTES = 1 << 16
+_WORKER_ENDED = "its worker has ended"
 Libraries = dict[str, dict[str, str]]  # modules, each with the variables that were set for it
 
 
@@ -35,55 +38,29 @@ class PipedProcess(Process):
 
     on_output: Callable[[], None] = staticmethod(lambda: None)
 
-    def __init__(self, log: Path, named: Sequence[Path] = ()) -> None:
-        """A fork opens its two pipes by name."""
-        super().__init__(log)
-        pipes = map(_named_pipe, named) if named else (os.pipe(), os.pipe())
-        (self._their_input, self._input), (self._output, self._their_output) = pipes
-        os.set_blocking(self._input, False)
-        os.set_blocking(self._output, False)
-        self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(self._output, self._on_readable)
-        self._unsent, self._is_closing = bytearray(), False
-        self.written = 0  # bytes
+    written = 0  # bytes
 
-    async def spawn(
-        self,
-        command: Sequence[str],
-        root: Path,
-        env: Mapping[str, str],
-        first: Callable[[], None] | None,
-    ) -> None:
-        """Raises OSError."""
-        with self._files[0].open("ab") as log:
-            await self._loop.subprocess_exec(
-                lambda: self,
-                *command,
-                cwd=root,
-                env=env,
-                stdin=self._their_input,
-                stdout=self._their_output,
-                stderr=log,
-                start_new_session=True,
-                preexec_fn=first,
-            )
+    async def open(self, named: Sequence[Path]) -> Self:
+        """A fork opens its two pipes by name."""
+        pipes = map(_named_pipe, named) if named else (os.pipe(), os.pipe())
+        (self._stdin, to_input), (self._output, self._stdout) = pipes
+        self._loop = asyncio.get_running_loop()
+        self._input, _ = await self._loop.connect_write_pipe(
+            asyncio.Protocol, FileIO(to_input, "w")
+        )
+        os.set_blocking(self._output, False)
+        self._loop.add_reader(self._output, self._on_readable)
+        return self
 
     @property
     def has_read(self) -> int:
         """Bytes of its input."""
-        piped = fcntl.ioctl(self._their_input, termios.FIONREAD, bytes(4))
-        return self.written - len(self._unsent) - int.from_bytes(piped, sys.byteorder)
+        piped = int.from_bytes(fcntl.ioctl(self._stdin, termios.FIONREAD, bytes(4)), sys.byteorder)
+        return self.written - self._input.get_write_buffer_size() - piped
 
     def write(self, data: bytes) -> None:
-        if not self._is_closing:
-            self.written += len(data)
-            self._unsent += data
-            self._flush()
-
-    def close_input(self) -> None:
-        if not self._is_closing:
-            self._is_closing = True
-            self._flush()
+        self.written += 0 if self._input.is_closing() else len(data)
+        super().write(data)
 
     def catch_up(self) -> None:
         """With all that it has printed so far."""
@@ -92,13 +69,11 @@ class PipedProcess(Process):
                 self.pipe_data_received(1, piece)
 
     def release(self) -> None:
-        self.stop()
-        self._unsent.clear()
-        if self._input >= 0:
-            self._is_closing = True
-            self._flush()
+        if self._input.get_write_buffer_size():
+            self._input.abort()
+        self.close_input()
         self._loop.remove_reader(self._output)
-        for each in (self._their_input, self._output, self._their_output):
+        for each in (self._stdin, self._output, self._stdout):
             os.close(each)
         if hasattr(self, "_transport"):
             self._transport.close()
@@ -108,17 +83,6 @@ class PipedProcess(Process):
         if self.limit:
             self._loop.remove_reader(self._output)
         self.on_output()
-
-    def _flush(self) -> None:
-        with suppress(BlockingIOError):
-            del self._unsent[: os.write(self._input, self._unsent)]
-        if self._unsent:
-            self._loop.add_writer(self._input, self._flush)
-            return
-        self._loop.remove_writer(self._input)
-        if self._is_closing:
-            os.close(self._input)
-            self._input = -1
 
 
 def _named_pipe(path: Path) -> tuple[int, int]:
@@ -185,11 +149,10 @@ class AgentRunner(Runner):
             (folder / name).unlink(missing_ok=True)
         own = {**variables, **({"INVARY_RESULT": str(self._outcome)} if self._app.function else {})}
         named = (folder / "input", folder / "stdout") if self._process else ()
-        process = PipedProcess(folder / "stderr", named)
-        ended = None
+        process = await PipedProcess(folder / "stderr").open(named)
         try:
             if self._process:
-                ended = await self._fork(process, own)
+                await self._fork(process, own)
             else:
                 await self._spawn_command(process, own)
             yield process
@@ -201,8 +164,8 @@ class AgentRunner(Runner):
             finally:
                 process.release()
                 self._endpoint.problem = None
-                if ended:
-                    ended.cancel()
+        if named and process.last_news is None:
+            self.launch.fork_obstacle = _WORKER_ENDED
         with suppress(OSError, ValueError):
             self._libraries |= json.loads((folder / "libraries.json").read_bytes())
 
@@ -220,46 +183,29 @@ class AgentRunner(Runner):
         """Why it cannot be forked."""
         if self._process is None:
             command = [*script.interpreter, START_SCRIPT, "script", str(self._folder)]
-            (self._folder / "asked-to-end").unlink(missing_ok=True)
-            first = self._endpoint.before_start()
-            worker = Process(self._folder / "log")
-            self._process = await self._spawn(worker, command, self._given, first)
-        self._imported, worker = len(self._libraries), self._process
+            await self._start(command, {}, self._given)
+        self._imported, worker = len(self._libraries), self._worker
         ours: Libraries = {"invary_worker.main": {}} if self._app.function else {}  # it calls that
-        self._ask(b"i", libraries=ours | self._libraries, path=script.path)
+        self._write_settings({"libraries": ours | self._libraries, "path": script.path})
+        worker.write(b"i")
         worker.seconds = 0
         said = await worker.supervise(worker.receive(), self._app.timeout + IMPORT_SECONDS)
         if self._endpoint.problem:
             return "a library makes a call when it is imported"
-        return said.get("obstacle") if said else "its worker has ended"
+        return said.get("obstacle") if said else _WORKER_ENDED
 
-    async def _fork(self, process: Process, variables: Mapping[str, str]) -> asyncio.Task[None]:
-        script, worker = self._script, self._process
-        assert script and worker
-        self._ask(b"f", arguments=script.arguments, path=script.path, variables=variables)
-        if not (pid := (await worker.receive() or {}).get("pid")):
-            self.launch.fork_obstacle = "its worker has ended"
+    async def _fork(self, process: Process, variables: Mapping[str, str]) -> None:
+        assert self._script
+        path, arguments = self._script.path, self._script.arguments
+        self._write_settings({"arguments": arguments, "path": path, "variables": variables})
+        if "pid" not in await self._start_sample(process):
+            self.launch.fork_obstacle = _WORKER_ENDED
             raise NotJudged("the agent's process could not be forked", "Run it again.")
-        process.adopt(pid)
-
-        async def until_ended() -> None:
-            if (ended := await worker.receive()) is None:
-                self.launch.fork_obstacle = "its worker has ended"
-                process.stop()
-            process.exit_code = (ended or {}).get("exit_code", 1)
-            process.exited.set()
-
-        return asyncio.create_task(until_ended())
-
-    def _ask(self, what: bytes, **settings: object) -> None:
-        assert self._process
-        (self._folder / "settings.json").write_text(json.dumps(settings))
-        self._process.write(what)
 
     async def _spawn_command(self, process: PipedProcess, variables: Mapping[str, str]) -> None:
         command, first = self._app.command, self._endpoint.before_start()
         try:
-            await process.spawn(command, self._root, self._given | dict(variables), first)
+            await process.start(command, self._root, self._given | dict(variables), first)
         except OSError as error:
             cause = f"the agent `{command[0]}` cannot be started: {error.strerror}"
             raise NotJudged(cause, "Check `agent.run`. It runs from the project's root.") from None

@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from typing import Literal
 
@@ -171,9 +171,8 @@ class Session(Runner):
             self._write_settings({"command": self._resolved(tuple(command), "run")})
         return ending
 
-    async def _supervise(self, sample: Process) -> Message | None:
+    async def _supervise(self, sample: Process, until: Awaitable[object]) -> None:
         """Each test has its own clock and its own limits. Between tests, the session has them."""
-        assert self._process is not None
         self._last_news = before = time.monotonic()
 
         def on_tick() -> None:
@@ -189,13 +188,7 @@ class Session(Runner):
             elif not left and now - self._last_news > self._app.timeout + IMPORT_SECONDS:
                 sample.stop("time")
 
-        ended = None
-        try:
-            ended = await sample.supervise(self._process.receive(), float("inf"), on_tick=on_tick)
-        finally:
-            if ended is None:  # it has ended its worker, or we are cancelled
-                sample.stop()
-        return ended
+        await sample.supervise(until, float("inf"), on_tick=on_tick)
 
     def _may_go_on(self, test: _Running, passed: float) -> bool:
         test.seconds += 0 if test.endpoint.is_waiting else passed

@@ -19,9 +19,9 @@ from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.second_run import SecondRun
 from invary_ci.run.orphans import note_group
 from invary_ci.run.ports import Port, expanded, ports_of
-from invary_ci.run.process import TICK, Message, Process
+from invary_ci.run.process import TICK, Process, within
 from invary_ci.run.threads import is_asleep
-from invary_ci.targets.ending import Ending, how_it_ended, last_words, place_in
+from invary_ci.targets.ending import Ending, how_it_ended, last_words, place_in, stopped_at
 from invary_ci.targets.runner import IMPORT_SECONDS, Launch, Runner
 from invary_ci.targets.service.answers import BadReply
 from invary_ci.targets.service.conversation import Connection, Conversation, NoReply, Refusal
@@ -40,7 +40,6 @@ _MEND = "Mend the service, or make it handle this reply. Its log may say where."
 
 class ServiceRunner(Runner):
     _service: Process
-    _ended: asyncio.Future[Message | None]  # the worker's news of the service's end
 
     def __init__(self, launch: Launch, habits: Habits) -> None:
         super().__init__(launch)
@@ -103,7 +102,7 @@ class ServiceRunner(Runner):
                 return failure
             if recording.exchanges:  # which then belong to each sample, as those of an import do
                 self._habits.why_restarted = "it makes a call as it starts"
-        elif self._ended.done():
+        elif self._service.exited.is_set():
             return await self._gone("between two samples")
         else:
             await self.reset()
@@ -115,10 +114,10 @@ class ServiceRunner(Runner):
         except BadReply as error:
             bad = error
         if isinstance(bad, NoReply):
-            await asyncio.wait([self._ended], timeout=_ENDING_SECONDS)
-        elif not self._ended.done():
+            await within(_ENDING_SECONDS, self._service.exited.wait())
+        elif not self._service.exited.is_set():
             await self._settle(given, recording, has_failed=bool(bad))
-        if self._ended.done() or self._endpoint.is_stopped:
+        if self._service.exited.is_set() or self._endpoint.is_stopped:
             has_answered = output and not bad
             return await self._gone("after its answer" if has_answered else f"during {talk.step}")
         log = self._service.log_tail
@@ -139,14 +138,16 @@ class ServiceRunner(Runner):
 
     async def _gone(self, when: str, advice: str = _MEND) -> Ending:
         """It has ended, or is to be stopped."""
-        service, has_ended = self._service, self._ended.done()
-        code = (self._ended.result() or {}).get("exit_code", 1) if has_ended else None
+        service = self._service
+        code = service.exit_code if service.exited.is_set() else None
         limit, log = "calls" if self._endpoint.is_over_limit else service.limit, service.log_tail
         service.stop()
         await self._end_process()
         if limit == "time":
             evidence = f"{self._name} hung {when}, and was stopped at its `timeout`"
-            flaw = Flaw(f"{evidence} of {self._app.timeout:g} s", "time")
+            flaw = replace(
+                stopped_at(limit, self._app), evidence=f"{evidence} of {self._app.timeout:g} s"
+            )
             return Ending(limit=limit, flaw=flaw, stderr=log)
         if limit or code is None:
             return Ending(limit=limit, stderr=log)
@@ -163,34 +164,30 @@ class ServiceRunner(Runner):
             is_reset = True
         self._log.write_bytes(b"")
         await self._start_spawner()
-        assert self._process
         self._port.hand_over()
-        self._process.write(b"\n")
-        started = await self._process.receive() or {}
-        if "pid" not in started:
+        self._service = Process(self._log)
+        if "pid" not in (started := await self._start_sample(self._service)):
             cause = f"{self._name} cannot be started: {started.get('start_error', 'it is gone')}"
             raise NotJudged(cause, "Name a program that runs in `app.serve`.")
-        self._service = Process(self._log).adopt(started["pid"])
         self._service.seconds = -IMPORT_SECONDS
         note_group(self._service.pid, is_running=True)
-        self._ended = asyncio.ensure_future(self._process.receive())
         self._connection = connection = Connection(self._port.number)
         elsewhere = await self._supervised(self._until_ready(connection, talk))
         log = self._service.log_tail
         if elsewhere == set():
             await (asyncio.sleep(0) if is_reset else self.reset())
             return None
-        if elsewhere or (self._ended.done() and _PORT_TAKEN.search(log)):
+        if elsewhere or (self._service.exited.is_set() and _PORT_TAKEN.search(log)):
             ports = " and ".join(map(str, sorted(elsewhere or ())))
             why = f"it listens on {ports}" if ports else "it asks for a port that is taken"
             return self._unready(f"ignores $PORT: {why}", _USE_PORT, recording)
         if self._service.limit == "time":
-            within = f"within {self._app.timeout + IMPORT_SECONDS:g} s"
+            in_time = f"within {self._app.timeout + IMPORT_SECONDS:g} s"
             if not connection.listens:
                 remedy = f"{_USE_PORT} If it is only slow, raise `app.timeout`."
-                return self._unready(f"did not listen on $PORT {within}", remedy, recording)
+                return self._unready(f"did not listen on $PORT {in_time}", remedy, recording)
             said = f"answered {connection.last_status}" if connection.last_status else "is silent"
-            why = f"was not ready {within}: GET {self._http.ready} {said}"
+            why = f"was not ready {in_time}: GET {self._http.ready} {said}"
             return self._unready(why, "Mend it, or correct `ready` in `app.http`.", recording)
         advice = "Mend its start. It must stay in the foreground, and gets only `app.env`."
         return await self._gone("before it was ready", advice)
@@ -218,18 +215,9 @@ class ServiceRunner(Runner):
 
     async def _supervised(self, work: Coroutine[Any, Any, Value]) -> Value | None:
         """None if the service ends first, which it is made to at its limits."""
-        task, service, endpoint = asyncio.ensure_future(work), self._service, self._endpoint
-        either: list[asyncio.Future[Any]] = [task, self._ended]
-        try:
-            await service.supervise(
-                asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED),
-                self._app.timeout,
-                lambda: endpoint.is_waiting,
-                lambda: service.stop() if endpoint.is_stopped else None,
-            )
-            return task.result() if task.done() else None
-        finally:
-            task.cancel()
+        task = asyncio.ensure_future(work)
+        await self._supervise(self._service, within(None, task, self._service.exited.wait()))
+        return task.result() if task.done() and not task.cancelled() else None
 
     async def _settle(self, given: str, recording: Recording, has_failed: bool) -> None:
         """Until it has made the calls that follow its answer, and has logged what it will."""
@@ -245,7 +233,7 @@ class ServiceRunner(Runner):
         else:
             linger = 0 if habits.delay is None or not is_new else 2 * habits.delay + 2 * TICK
         since, calls, at_rest = time.monotonic(), endpoint.calls, 0
-        while not (self._ended.done() or endpoint.is_stopped):
+        while not (self._service.exited.is_set() or endpoint.is_stopped):
             now = time.monotonic()
             if endpoint.calls != calls:
                 habits.delay = max(habits.delay or 0, now - since)
@@ -272,14 +260,10 @@ class ServiceRunner(Runner):
         if connection is None:
             return await super()._end_process()
         try:
-            if not self._ended.done():
-                self._service.signal(signal.SIGTERM)
-                await asyncio.wait([self._ended], timeout=_ENDING_SECONDS)
+            self._service.signal(signal.SIGTERM)
+            await within(_ENDING_SECONDS, self._service.exited.wait())
         finally:
-            if not self._ended.done():
-                self._service.stop()
-            self._ended.cancel()
-            self._service.exited.set()
+            self._service.stop()
             note_group(self._service.pid, is_running=False)
             code = await super()._end_process()
             await connection.client.aclose()

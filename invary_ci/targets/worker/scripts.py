@@ -3,7 +3,7 @@
 The user's own code is never loaded here. It runs from its first line in each fork, so what it reads
 or makes on import, such as a variable, a client or a random key, is that process's own.
 
-Invary writes `settings.json` and then one byte: `i` to import, and `f` to fork.
+Invary writes `settings.json` and then one byte: `i` to import, and any other to fork.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .forking import Snapshot
-from .supervisor import Supervisor, _sweep
+from .supervisor import Supervisor
 
 _PATCH_OTHERS = {"gevent", "eventlet"}  # so they must be imported first, and by the user's code
 
@@ -108,9 +108,7 @@ class Scripts(Supervisor):
                 libraries.load(settings["libraries"])
                 self.say({"obstacle": snapshot.obstacle() or libraries.obstacle(settings["path"])})
             elif pid := snapshot.fork():
-                code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-                _sweep(pid)
-                self.say({"exit_code": code})
+                self._await_sample(pid)
             else:
                 self._run(settings, libraries)
         self._end()
@@ -118,14 +116,7 @@ class Scripts(Supervisor):
     def _run(self, settings: dict[str, Any], libraries: _Libraries) -> NoReturn:
         code, pid = 1, os.getpid()
         try:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            os.setsid()
-            for number, stream in enumerate(self._open_streams()):
-                os.dup2(stream, number)
-                os.close(stream)
-            self.say({"pid": pid})
-            os.close(self._asked)
-            os.close(self._told)
+            self._become_sample(signal.SIG_DFL)
             os.environ.update(settings["variables"])
             sys.path[:0] = filter(None, [settings["path"]])
             libraries.watch()

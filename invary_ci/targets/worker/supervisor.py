@@ -97,14 +97,7 @@ class Supervisor:
         learned = self._folder / "imports.json"
 
         def sample() -> dict[str, Any]:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL if theirs == self._end else theirs)
-            os.setsid()
-            for number, stream in enumerate(self._open_streams()):
-                os.dup2(stream, number)
-                os.close(stream)
-            self.say({"pid": os.getpid()})
-            os.close(self._asked)
-            os.close(self._told)
+            self._become_sample(signal.SIG_DFL if theirs == self._end else theirs)
             result = run()
             if late := snapshot.late_imports():
                 learned.write_text(json.dumps(late))
@@ -119,11 +112,25 @@ class Supervisor:
             if obstacle:
                 self.say({"obstacle": obstacle})
             elif pid := snapshot.fork():
-                code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-                self.say({"exit_code": code, "left_running": _sweep(pid)})
+                self._await_sample(pid)
             else:
                 leave(self._folder, sample)
         self._end()
+
+    def _become_sample(self, on_sigterm: Any) -> None:
+        """In a fork."""
+        signal.signal(signal.SIGTERM, on_sigterm)
+        os.setsid()
+        for number, stream in enumerate(self._open_streams()):
+            os.dup2(stream, number)
+            os.close(stream)
+        self.say({"pid": os.getpid()})
+        os.close(self._asked)
+        os.close(self._told)
+
+    def _await_sample(self, pid: int) -> None:
+        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        self.say({"exit_code": code, "left_running": _sweep(pid)})
 
     def _open_streams(self) -> list[int]:
         """Files and not pipes, so that no reader can hold a sample up."""
