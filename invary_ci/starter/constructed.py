@@ -15,7 +15,7 @@ from invary_ci.project.tools import contract_of
 from invary_ci.wire.draft import Draft, plain_parts
 from invary_ci.wire.reply import Choice, ToolCall
 from invary_ci.wire.request import Request, ToolChoice
-from invary_ci.wire.values import Json, mapping, sequence, string
+from invary_ci.wire.values import Json, dig, mapping, sequence, string
 from invary_ci.wire.wire_format import WireFormat
 
 TEXT = "This is a constructed reply."
@@ -98,10 +98,7 @@ def instance_of(schema: Any, root: Any = None, depth: int = 0) -> Any:
     if depth > 4 * _DEEPEST:
         return None
     if reference := string(own.get("$ref")):
-        target = root
-        for step in reference.split("/")[1:]:
-            target = mapping(target).get(step)
-        return instance_of(target, root, depth + 1)
+        return instance_of(dig(root, *reference.split("/")[1:]), root, depth + 1)
     if "const" in own:
         return own["const"]
     if given := sequence(own.get("enum")) or sequence(own.get("examples")):
