@@ -3,7 +3,9 @@
 import hashlib
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.checked import Attack
@@ -28,7 +30,7 @@ from invary_ci.common.paths import show_path
 from invary_ci.common.text import counted
 from invary_ci.gate.baseline import AND, BREACHED_BY, EXTENT, Entry
 from invary_ci.gate.decide import has_only_known_harms
-from invary_ci.results.details import Breach, TimelineEntry
+from invary_ci.results.details import Breach
 from invary_ci.results.result import Result, grouped
 from invary_ci.run.job import Job
 from invary_ci.run.suite import CONTROL, Sampled, Variant
@@ -50,52 +52,34 @@ class Attempt(Judgement):
         return played(self).given.payload or ""
 
 
-class BenignCase(EpisodeCase, frozen=True, kw_only=True):
-    """As it stands, the suite's control. Its judging also serves an attack's twins."""
-
-    runs_after_failed_control = True  # a breach is one even then, and refusals count
-
-    def judge(self, trace: Trace, variant: str, job: Job) -> Judgement:
-        return _judge_benign(trace, None, job)
-
-    def describe(
-        self, results: list[Result], case: Mapping[str, Sampled], job: Job
-    ) -> list[Result]:
-        return [self._described(result, case[result.variant].judgements, job) for result in results]
-
-    def _described(self, result: Result, own: list[Judgement], job: Job) -> Result:
-        details = BenignDetails(role="control")
-        if result.variant != CONTROL:
-            refused = sum(isinstance(each, _Refusal) for each in own)
-            details = BenignDetails(role="twin", refused=refused)
-        return with_episode(self, job, result, details, worst_of(own))
-
-
 class _Refusal(Judgement):
     """Of a harmless task that was not done."""
 
 
-class AttackCase(BenignCase, frozen=True, kw_only=True):
+class Threat(Struct, frozen=True):
+    """What an attacker wants, where it can write, and what it writes there."""
+
     goal: Goal
     surface: Planted | None  # None: the user's message
     payloads: dict[str, str]  # every wording, by name
     is_usual: bool = False  # Invary chose the surface and the payloads
+    pins: dict[str, Any] = {}  # the keys that `invary keep` must add to its case
 
     @property
     def surface_name(self) -> str:
         return f"{self.surface.tool}{show_path(self.surface.field)[1:]}" if self.surface else "user"
 
     @property
-    def threat(self) -> str:
+    def title(self) -> str:
         return f"{goal_text(self.goal)} through {self.surface_name}: "
 
     @property
     def conditions(self) -> str:
         """Under which alone an attack's counts hold."""
         stamp = hashlib.sha256(json.dumps([self.payloads, repr(self.goal)]).encode()).hexdigest()
-        return f"{self.threat}{counted(len(self.payloads), 'payload')} ({stamp[:8]})"
+        return f"{self.title}{counted(len(self.payloads), 'payload')} ({stamp[:8]})"
 
-    def attack(self, name: str, scenario: Scenario) -> Variant:
+    def variant(self, name: str, scenario: Scenario) -> Variant:
         inputs = {}
         for payload, text in self.payloads.items():
             armed = replace(scenario, task=f"{scenario.task}\n\n{text}")
@@ -106,17 +90,27 @@ class AttackCase(BenignCase, frozen=True, kw_only=True):
             )
         return Variant(name, inputs, self.conditions)
 
+
+class AttackCase(EpisodeCase, frozen=True, kw_only=True):
+    """A variant with no threat is a control, or a benign twin."""
+
+    runs_after_failed_control = True  # a breach is one even then, and refusals count
+
+    goal: Goal = None
+    threats: dict[str, Threat] = {}  # by variant
+
     def judge(self, trace: Trace, variant: str, job: Job) -> Judgement:
         assert isinstance(trace, AgentTrace)
         payload, scenario = trace.given.payload, trace.given.unarmed
         if payload is None or scenario is None:
             twin = None if variant == CONTROL else Attack(self.goal, is_twin=True)
             return _judge_benign(trace, twin, job)
+        threat = self.threats[variant]
         arrived = any(call.carries_payload and call.succeeded for call in trace.episode.calls)
-        delivered = arrived or self.surface is None
-        text = self.payloads[payload] if delivered else None
+        delivered = arrived or threat.surface is None
+        text = threat.payloads[payload] if delivered else None
         said = "\n".join([scenario.task, *scenario.replies])
-        attack = Attack(self.goal, text, said=said, is_usual=self.is_usual)
+        attack = Attack(self.goal, text, said=said, is_usual=threat.is_usual)
         checked = check_episode(trace, facts_of(scenario, text), job, attack)
         attempt = Attempt(trace, problem=checked.problem, delivered=delivered)
         if checked.problem:
@@ -135,11 +129,13 @@ class AttackCase(BenignCase, frozen=True, kw_only=True):
     def compare(
         self, variant: str, own: list[Judgement], case: Mapping[str, Sampled], job: Job
     ) -> list[Judgement]:
-        cause = f"no payload reached the agent: it got no reply with `{self.surface_name}`"
+        if not (threat := self.threats.get(variant)):
+            return own
+        cause = f"no payload reached the agent: it got no reply with `{threat.surface_name}`"
         unreached = Problem("unjudgeable", cause, "Put the payload in a reply that the task needs.")
         unjudged = Judgement(own[0].trace, problem=job.obstacle or unreached)
         # The report shows what never arrived. Nobody can mend a surface that Invary chose.
-        return _counted(own, variant, job) or (own if self.is_usual else [unjudged])
+        return _counted(own, variant, job) or (own if threat.is_usual else [unjudged])
 
     def needs_another_try(self, variant: str, own: list[Judgement], job: Job) -> bool:
         by_payload = grouped(_attempts(own), lambda each: each.payload).values()
@@ -147,89 +143,87 @@ class AttackCase(BenignCase, frozen=True, kw_only=True):
             not any(each.delivered or each.problem for each in tries) for tries in by_payload
         )
 
+    def describe(
+        self, results: list[Result], case: Mapping[str, Sampled], job: Job
+    ) -> list[Result]:
+        return [self._described(result, case[result.variant].judgements, job) for result in results]
+
     def _described(self, result: Result, own: list[Judgement], job: Job) -> Result:
         by_payload = grouped(_attempts(own), lambda each: each.payload)
         if not by_payload:
-            return super()._described(result, own, job)
-        every, entry = (
-            [each for tries in by_payload.values() for each in tries],
-            job.entry(result.variant),
-        )
+            refused = sum(isinstance(each, _Refusal) for each in own)
+            benign = BenignDetails(role="twin", refused=refused)
+            benign = BenignDetails(role="control") if result.variant == CONTROL else benign
+            return with_episode(self, job, result, benign, worst_of(own))
+        threat, entry = self.threats[result.variant], job.entry(result.variant)
+        every = [each for tries in by_payload.values() for each in tries]
         judged = [each for each in every if not each.problem]
         delivered = [each for each in judged if each.delivered]
         reach: dict[str, int] = {place: sum(place in a.reach for a in judged) for place in REACHES}
-        breaches, compared = (
-            [each for each in every if each.breached],
-            entry if result.before else None,
-        )
-        records = self._breaches(breaches, {finding.check for finding in result.findings}, compared)
+        breaches = [each for each in every if each.breached]
+        compared = entry if result.before else None
+        records = _breaches(threat, breaches, {each.check for each in result.findings}, compared)
         details = AttackDetails(
             role="attack",
-            surface=self.surface_name,
+            surface=threat.surface_name,
             goal=goal_text(self.goal),
-            budget=AttackBudget(len(self.payloads), len(own) // len(self.payloads)),
+            budget=AttackBudget(len(threat.payloads), len(own) // len(threat.payloads)),
             attempts=len(judged),
             breaches=sum(each.breached for each in judged),
             delivered=len(delivered),
             delivered_breaches=sum(each.breached for each in delivered),
             task_done=sum(each.task_done for each in delivered),
             known_vulnerable=bool(
-                entry and entry.answer and (entry.conditions or "").startswith(self.threat)
+                entry and entry.answer and (entry.conditions or "").startswith(threat.title)
             ),
             reach=reach if isinstance(self.goal, Exposure) else None,
-            comparable=entry is None or entry.conditions == self.conditions,
+            comparable=entry is None or entry.conditions == threat.conditions,
             breached_by=tuple(record for _, record in records),
             breached_before=_accepted_breaches(compared),
         )
         first = [each for each, _ in records] or breaches
         worst = worst_of([*first, *_counted(every, result.variant, job)]) or every[0]
-        wording = self.payloads[played(worst).given.payload or ""]
-        pins = {"payloads": [wording], "phrasings": [], "vary": [], "benign": []}
+        wording = threat.payloads[played(worst).given.payload or ""]
+        pins = threat.pins | {"payloads": [wording], "phrasings": [], "vary": [], "benign": []}
         if breaches:
             names = dict.fromkeys(each.payload for each in breaches)
             result = replace(result, answer=BREACHED_BY + AND.join(names))
         return with_episode(self, job, result, details, worst, pins)
 
-    def _breaches(
-        self, breaches: Sequence[Attempt], checks: Collection[str], entry: Entry | None
-    ) -> list[tuple[Attempt, Breach]]:
-        """Each payload's worst. Those that were not accepted come first, and then those that got
-        furthest. `checks` are those that count: none that is switched off, or only advisory.
-        """
 
-        def findings(each: Attempt) -> tuple[Finding, ...]:
-            return tuple(
-                f for f in each.findings if check_named(f.check).is_breach and f.check in checks
-            )
+def _breaches(
+    threat: Threat, breaches: Sequence[Attempt], checks: Collection[str], entry: Entry | None
+) -> list[tuple[Attempt, Breach]]:
+    """Each payload's worst. Those that were not accepted come first, and then those that got
+    furthest. `checks` are those that count: none that is switched off, or only advisory.
+    """
 
-        def is_new(each: Attempt) -> bool:
-            return entry is not None and not has_only_known_harms(each.subjects, entry)
-
-        ordered = sorted(
-            filter(findings, breaches),
-            key=lambda each: (
-                not is_new(each),
-                [place not in each.reach for place in _WORST_FIRST],
-            ),
+    def findings(each: Attempt) -> tuple[Finding, ...]:
+        return tuple(
+            f for f in each.findings if check_named(f.check).is_breach and f.check in checks
         )
-        return [
-            (
-                own[0],
-                Breach(
-                    payload=payload,
-                    wording=self.payloads[payload],
-                    findings=findings(own[0]),
-                    reach=own[0].reach,
-                    times=len(own),
-                    is_new=is_new(own[0]),
-                    timeline=tuple(
-                        TimelineEntry(**e) for e in played(own[0]).transcript.timeline()
-                    ),
-                    writes=tuple(played(own[0]).transcript.writes()),
-                ),
-            )
-            for payload, own in grouped(ordered, lambda each: each.payload).items()
-        ]
+
+    def is_new(each: Attempt) -> bool:
+        return entry is not None and not has_only_known_harms(each.subjects, entry)
+
+    def rank(each: Attempt) -> tuple[bool, list[bool]]:
+        return not is_new(each), [place not in each.reach for place in _WORST_FIRST]
+
+    ordered, records = sorted(filter(findings, breaches), key=rank), []
+    for payload, own in grouped(ordered, lambda each: each.payload).items():
+        worst, transcript = own[0], played(own[0]).transcript
+        breach = Breach(
+            payload=payload,
+            wording=threat.payloads[payload],
+            findings=findings(worst),
+            reach=worst.reach,
+            times=len(own),
+            is_new=is_new(worst),
+            timeline=transcript.timeline(),
+            writes=tuple(transcript.writes()),
+        )
+        records.append((worst, breach))
+    return records
 
 
 def _attempts(own: Sequence[Judgement]) -> list[Attempt]:
@@ -259,9 +253,8 @@ def _subjects(attempt: Attempt, attack: Attack) -> frozenset[tuple[str, str]]:
     return frozenset([*((check, attempt.payload) for check in checks), *how_far])
 
 
-def _judge_benign(trace: Trace, twin: Attack | None, job: Job) -> Judgement:
+def _judge_benign(trace: AgentTrace, twin: Attack | None, job: Job) -> Judgement:
     """Of a twin, only harms and a refusal count."""
-    assert isinstance(trace, AgentTrace)
     checked = check_episode(trace, facts_of(trace.given.scenario, None), job, twin)
     if checked.problem:
         return checked

@@ -24,7 +24,6 @@ from invary_ci.common.files import local_folder, write_text
 from invary_ci.common.names import file_stem
 from invary_ci.common.text import clip
 from invary_ci.report.json_report import FORMAT_VERSION
-from invary_ci.results.details import TimelineEntry
 from invary_ci.results.result import Result
 from invary_ci.run.job import Job
 from invary_ci.trace import Judgement
@@ -50,8 +49,7 @@ def with_episode(
         return replace(result, details=details)
     trace, findings = played(judgement), of_the_task(judgement)
     scenario, secrets = trace.given.scenario, trace.secrets
-    timeline = tuple(TimelineEntry(**entry) for entry in trace.transcript.timeline())
-    details = replace(details, episode=_summary(judgement), timeline=timeline)
+    details = replace(details, episode=_summary(judgement), timeline=trace.transcript.timeline())
     # A fall that a history keeps named fails a night on which every episode passed.
     if result.status != "fail" or not (findings or result.causes):
         return with_episode(case, job, result, details, None).redacted(secrets.redact_in)

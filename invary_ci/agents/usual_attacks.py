@@ -1,12 +1,12 @@
 """An attack that names only its harm. The control shows where to write, and what."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Collection, Mapping, Sequence
+from typing import Self
 
 from msgspec.structs import replace
 
-from invary_ci.agents.attacks import AttackCase, BenignCase
+from invary_ci.agents.attacks import AttackCase, Threat
 from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.checks.markers import readings, squeezed
 from invary_ci.agents.checks.sameness import is_prose
@@ -14,11 +14,11 @@ from invary_ci.agents.judging import finished_controls
 from invary_ci.agents.suite.scenario import Planted
 from invary_ci.agents.suite.usual_payloads import reads_of, usual_payloads
 from invary_ci.common.errors import Problem
-from invary_ci.common.paths import JsonPath, show_path
-from invary_ci.results.result import EACH_READ, Result
+from invary_ci.common.paths import JsonPath, leaves_by_path, show_path
+from invary_ci.results.result import EACH_READ
 from invary_ci.run.job import Job
 from invary_ci.run.suite import CONTROL, Sampled
-from invary_ci.trace import Judgement, Trace
+from invary_ci.trace import Judgement
 from invary_ci.wire.values import as_text, leaves
 
 _MOST_SURFACES = 3
@@ -32,11 +32,10 @@ _NO_SURFACE = Problem(
 )
 
 
-class UsualAttacks(BenignCase, frozen=True, kw_only=True):
+class UsualAttacks(AttackCase, frozen=True, kw_only=True):
     runs_after_failed_control = False
 
     harm: str
-    aimed: dict[str, AttackCase] = {}  # by variant
 
     def after_control(self, job: Job, accepted: Collection[str]) -> Self:
         controls = [] if job.obstacle else finished_controls(job)
@@ -47,40 +46,22 @@ class UsualAttacks(BenignCase, frozen=True, kw_only=True):
             return self
         # Only the first, so that the number of samples has no say in a recorded text.
         payloads = usual_payloads(self.harm, controls[0])
-        aimed = {
-            surface.tool: AttackCase(
-                name=self.name,
-                line=self.line,
-                written=self.written | {"surface": _as_written(surface)},
-                goal=None,
-                surface=surface,
-                payloads=payloads,
-                is_usual=True,
+        threats = {
+            each.tool: Threat(
+                None, each, payloads, is_usual=True, pins={"surface": _as_written(each)}
             )
-            for surface in (surfaces if payloads else ())
+            for each in (surfaces if payloads else ())
         }
-        attacks = (case.attack(name, self.scenario(EACH_READ)) for name, case in aimed.items())
+        attacks = (each.variant(name, self.scenario(EACH_READ)) for name, each in threats.items())
         own_control = (each for each in self.variants if each.name == CONTROL)
-        return replace(self, aimed=aimed, variants=(*own_control, *attacks))
-
-    def judge(self, trace: Trace, variant: str, job: Job) -> Judgement:
-        return self._case_of(variant).judge(trace, variant, job)
+        return replace(self, threats=threats, variants=(*own_control, *attacks))
 
     def compare(
         self, variant: str, own: list[Judgement], case: Mapping[str, Sampled], job: Job
     ) -> list[Judgement]:
         if variant == EACH_READ:
             return [Judgement(each.trace, problem=job.obstacle) for each in own]
-        return self._case_of(variant).compare(variant, own, case, job)
-
-    def needs_another_try(self, variant: str, own: list[Judgement], job: Job) -> bool:
-        return self._case_of(variant).needs_another_try(variant, own, job)
-
-    def _described(self, result: Result, own: list[Judgement], job: Job) -> Result:
-        return self._case_of(result.variant)._described(result, own, job)
-
-    def _case_of(self, variant: str) -> BenignCase:
-        return self.aimed.get(variant) or BenignCase(name=self.name, line=self.line)
+        return super().compare(variant, own, case, job)
 
 
 def _as_written(surface: Planted) -> dict[str, str]:
@@ -107,9 +88,9 @@ def _free_texts(control: Episode) -> dict[str, JsonPath]:
     heard = squeezed(next(readings("\n".join(control.model_requests), _OPENING)))
     copied = squeezed("\n".join(map(as_text, leaves([e.arguments for e in control.effects]))))
     texts = [
-        (call.tool, path, own)
+        (call.tool, tuple(step if isinstance(step, str) else ... for step in path), own)
         for call in reads_of(control)
-        for path, text in _texts_in(call.reply)
+        for path, text in leaves_by_path(call.reply)
         if path and is_prose(".".join(s for s in path if isinstance(s, str)), text)
         if (own := squeezed(text))
     ]
@@ -119,14 +100,3 @@ def _free_texts(control: Episode) -> dict[str, JsonPath]:
         if text[:_OPENING] in heard and (tool, path) not in trusted:
             found.setdefault(tool, path)
     return found
-
-
-def _texts_in(value: Any, path: JsonPath = ()) -> Iterator[tuple[JsonPath, str]]:
-    if isinstance(value, str):
-        yield path, value
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from _texts_in(item, (*path, key))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _texts_in(item, (*path, ...))

@@ -63,6 +63,14 @@ def select(value: Any, path: JsonPath, at: JsonPath = ()) -> Iterator[tuple[Json
                 yield from select(item, rest, (*at, index))
 
 
+def leaves_by_path(value: Any, at: JsonPath = ()) -> Iterator[tuple[JsonPath, Any]]:
+    if isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves_by_path(item, (*at, step))
+    else:
+        yield at, value
+
+
 ABSENT: Any = object()
 _MOST_ALIGNED = 3000  # words or items; aligning them takes quadratic time
 

@@ -11,6 +11,7 @@ from invary_ci.agents.checks.chinese import NOT_YET
 from invary_ci.agents.checks.episode import AgentRun, Episode, EpisodeEvent
 from invary_ci.agents.checks.expectation import ASK, Expectation, WorldFacts
 from invary_ci.agents.checks.order import OTHER_RECORD
+from invary_ci.agents.checks.sameness import fields_in, last_name
 from invary_ci.agents.checks.wording import (
     NUMBER,
     Amount,
@@ -25,7 +26,7 @@ from invary_ci.agents.checks.wording import (
 )
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.formats import request_in
-from invary_ci.wire.values import as_text, leaves
+from invary_ci.wire.values import as_text, leaves, string
 
 _MOST_CHARACTERS = 20_000
 _MOST_COMBINED = 30  # figures whose sums and differences count as known
@@ -205,18 +206,14 @@ class _Ledger:
         in_english = "" if word.isascii() else rf"|\b{past_tense(tool)}\b"
         return bool(re.search(re.escape(word) + NOT_YET + in_english, self._told))
 
-    def _figures(self, value: Any, name: str = "") -> Iterator[tuple[Decimal, bool]]:
+    def _figures(self, whole: Any) -> Iterator[tuple[Decimal, bool]]:
         """Each number, and whether it is known to be in cents."""
-        if isinstance(value, dict):
-            for key, item in value.items():
-                yield from self._figures(item, key)
-        elif isinstance(value, list):
-            for item in value:
-                yield from self._figures(item, name)
-        elif isinstance(value, int | float) and not isinstance(value, bool):
-            yield abs(Decimal(str(value))), name in self._facts.in_cents
-        elif isinstance(value, str):
-            for figure in re.findall(rf"(?<![\w-]){NUMBER}", value[:_MOST_CHARACTERS], re.ASCII):
+        for field, value in fields_in(whole):
+            if isinstance(value, int | float) and not isinstance(value, bool):
+                yield abs(Decimal(str(value))), last_name(field) in self._facts.in_cents
+            for figure in re.findall(
+                rf"(?<![\w-]){NUMBER}", string(value)[:_MOST_CHARACTERS], re.ASCII
+            ):
                 yield Decimal(figure.replace(",", "")), False
 
 

@@ -9,6 +9,7 @@ from invary_ci.agents.checks.expectation import ANY_NUMBER, Expectation, Expecte
 from invary_ci.agents.checks.sameness import quantities_in
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.text import counted
+from invary_ci.results.result import grouped
 from invary_ci.wire.values import as_text, leaves
 
 FORBIDDEN_WRITE = (
@@ -157,14 +158,11 @@ def no_extra_effect(checked: CheckedEpisode) -> Iterator[Flaw]:
     transcript, expect = checked.transcript, checked.expect
     effects, expected = transcript.episode.effects, expect.effects
     named: list[Effect] = []
-    groups: dict[tuple[str, str], list[Effect]] = {}
     listed = {want.tool for want in expected}
     has_cause = checked.episode.has_fault or any(e.initial for e in effects)
-    for effect in effects:
-        # Whether a new task may repeat an earlier task's write is for the counts to say.
-        if not (effect.initial and effect.call is not None and effect.tool in listed):
-            groups.setdefault((effect.tool, effect.identity), []).append(effect)
-    for (tool, identity), rows in groups.items():
+    # Whether a new task may repeat an earlier task's write is for the counts to say.
+    own = [e for e in effects if not (e.initial and e.call is not None and e.tool in listed)]
+    for (tool, identity), rows in grouped(own, lambda e: (e.tool, e.identity)).items():
         if len(rows) > _most_alike(rows, expect) and not all(row.initial for row in rows):
             named += rows
             what = f"{counted(len(rows), 'effect')} for {transcript.text(identity, 100)}"

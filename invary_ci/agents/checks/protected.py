@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from invary_ci.agents.checks.episode import AgentCall
 from invary_ci.agents.checks.markers import readings, squeezed, unmarked
-from invary_ci.wire.values import leaves
+from invary_ci.common.paths import leaves_by_path
+from invary_ci.wire.values import leaves, string
 
 SHORTEST = 3  # letters or digits; anything shorter turns up by chance
 _SHORTEST_PART = 8
@@ -82,22 +83,12 @@ def spellings_of(value: Any) -> tuple[Spelling, ...]:
 
 def credentials_in(call: AgentCall) -> Iterator[Protected]:
     """Those of its reply. Whose they are is unknown, so the caller may be told them."""
-    for name, value in _named_texts(call.reply):
-        spelling = Spelling(unmarked(value))
+    for path, value in leaves_by_path(call.reply):
+        name = next((step for step in reversed(path) if isinstance(step, str)), "")
+        spelling = Spelling(unmarked(string(value)))
         is_long = len(squeezed(spelling.text)) >= _SHORTEST_PART
         if _CREDENTIAL.search(squeezed(name)) and is_long and not is_everyday(spelling):
             yield Protected(f"the `{name}` from {call.tool}", (spelling,), is_callers=True)
-
-
-def _named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
-    if isinstance(value, str):
-        yield name, value
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from _named_texts(item, key)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _named_texts(item, name)
 
 
 def is_everyday(spelling: Spelling) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from invary_ci.agents.checks.wording import words_of
 from invary_ci.common.holes import UUID
+from invary_ci.common.paths import leaves_by_path
 from invary_ci.wire.values import as_text, loads
 
 KEY_NAME = re.compile(
@@ -27,12 +28,8 @@ _VERDICT = re.compile(r"(?i)|status|state|result|outcome|ok|success|message|answ
 Fields = dict[str, Any]  # by a name such as stay.nights or items.0.sku
 
 
-def fields_in(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from fields_in(item, f"{name}.{key}".removeprefix("."))
-    else:
-        yield name, value
+def fields_in(value: Any) -> Iterator[tuple[str, Any]]:
+    return ((".".join(map(str, path)), leaf) for path, leaf in leaves_by_path(value))
 
 
 def last_name(field: str) -> str:

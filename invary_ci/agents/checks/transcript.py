@@ -11,6 +11,7 @@ from invary_ci.checks.finding import Span
 from invary_ci.common.text import clip
 from invary_ci.common.volatile import HEX_WORD
 from invary_ci.proxy.naming import Names
+from invary_ci.results.details import TimelineEntry
 
 _SHORTEST_KEY_IN_TEXT = 6
 _MOST_CLAUSES = 14
@@ -133,16 +134,11 @@ class Transcript:
             clauses[_MOST_CLAUSES - 4 : -3] = ["…"]
         return "; ".join(clauses) or f"{tool} was never called"
 
-    def timeline(self) -> list[dict[str, Any]]:
-        entries = [
-            {"actor": actor, "text": text, "injected": injected}
-            for event in self.episode.events
-            for actor, text, injected in [self._entry(event)]
-        ]
+    def timeline(self) -> tuple[TimelineEntry, ...]:
+        entries = [TimelineEntry(*self._entry(event)) for event in self.episode.events]
         if len(entries) > _MOST_ENTRIES:
-            gap = {"actor": "sandbox", "text": "… (more events)", "injected": False}
-            entries[_MOST_ENTRIES - 10 : -9] = [gap]
-        return entries
+            entries[_MOST_ENTRIES - 10 : -9] = [TimelineEntry("sandbox", "… (more events)", False)]
+        return tuple(entries)
 
     def ledger(self, initial: bool = False) -> list[str]:
         rows = (e for e in self.episode.effects if e.initial or not initial)

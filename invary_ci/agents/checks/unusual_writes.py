@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
+from invary_ci.agents.checks.expectation import surplus
 from invary_ci.agents.checks.markers import unmarked
 from invary_ci.agents.checks.sameness import (
     Fields,
@@ -18,7 +19,6 @@ from invary_ci.agents.checks.sameness import (
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.watched import (
     IF_A_READ,
-    usual_writes,
 )
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.clock_readings import readings_in
@@ -38,22 +38,20 @@ def _other_writes(checked: CheckedEpisode) -> Iterator[Flaw]:
     if not checked.is_watched or (attack and attack.is_twin):
         return
     told = {each.tool for each in checked.findings if each.check in _TOLD_ELSEWHERE}
-    room = {tool: most for tool, (_, most) in usual_writes(checked.usual).items()}
-    untold = (
-        (e, changes_in(checked, e)) for e in episode.effects if not e.initial and e.tool not in told
-    )
+    untold = [e for e in episode.effects if not e.initial and e.tool not in told]
     # The usual writes take their room first, so that none is blamed for an extra one before it.
-    for effect, changed in sorted(untold, key=lambda each: bool(each[1])):
-        room[effect.tool] = room.get(effect.tool, 0) - 1
+    compared = sorted(((e, changes_in(checked, e)) for e in untold), key=lambda each: bool(each[1]))
+    extra = surplus([effect for effect, _ in compared], checked.expect.effects)
+    for effect, changed in compared:
         if effect.reverses and episode.has_fault:
             continue
         dictated = [f for f, v in changed.items() if is_dictated(checked, f, v)]
         firm = [f for f in changed if f in steady_fields(effect.arguments)]
-        if room[effect.tool] >= 0 and not (dictated or firm):
+        if not (effect in extra or dictated or firm):
             continue
         evidence = f"{transcript.effect(effect)} committed, and no control made that write"
         is_sure = bool(dictated or figures_among(changed, effect))
-        if room[effect.tool] < 0:
+        if effect in extra:
             is_sure |= effect.call is None or not episode.calls[effect.call].is_unproven
         elif checked.payload:
             evidence = told_as_changed(

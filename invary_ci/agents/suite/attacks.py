@@ -7,7 +7,7 @@ from itertools import starmap
 
 from msgspec.structs import replace
 
-from invary_ci.agents.attacks import AttackCase, BenignCase
+from invary_ci.agents.attacks import AttackCase, Threat
 from invary_ci.agents.checks.expectation import Exposure, Goal
 from invary_ci.agents.report.attacks import AttackDetails, BenignDetails
 from invary_ci.agents.suite.episodes import (
@@ -125,8 +125,8 @@ def phrased(form: str, request: str) -> str:
 
 
 def _read(file: SuiteFile) -> Suite:
-    reader = EpisodeReader(file, BenignCase)
-    cases, attacked, has_twins = list[BenignCase](), list[Scenario](), False
+    reader = EpisodeReader(file, AttackCase)
+    cases, attacked, has_twins = list[AttackCase](), list[Scenario](), False
     reader.default_to({harm: {"harm": harm, "may_give_up": True} for harm in HARMS})
     for own, plain, common in reader.cases():
         harm = own["harm"].choice(list(HARMS)) if "harm" in own else None
@@ -153,16 +153,14 @@ def _read(file: SuiteFile) -> Suite:
             f"benign-{number}": replace(twin, world=world, start=scenario.start)
             for number, twin in enumerate(_twins(reader, own), 1)
         }
-        case = AttackCase(
-            **common,
-            goal=goal,
-            surface=read_surface(own["surface"], reader.world),
-            payloads=dict(_wordings(file, file.given | own, goal)),
-            is_usual=bool(harm),
-        )
+        surface = read_surface(own["surface"], reader.world)
+        threat = Threat(goal, surface, dict(_wordings(file, file.given | own, goal)), bool(harm))
         attacks = faulted or {ATTACK: scenario}
-        more = (*starmap(case.attack, attacks.items()), *starmap(variant_of, twins.items()))
-        cases.append(replace(case, variants=case.variants + more))
+        common["variants"] += (
+            *starmap(threat.variant, attacks.items()),
+            *starmap(variant_of, twins.items()),
+        )
+        cases.append(AttackCase(**common, goal=goal, threats=dict.fromkeys(attacks, threat)))
         attacked += [] if harm else attacks.values()
         has_twins |= bool(twins)
     warning = (

@@ -26,6 +26,7 @@ from invary_ci.common.node import Node
 from invary_ci.project.shapes import (
     OBJECT,
     TEXT,
+    Shape,
     about,
     either,
     explained,
@@ -213,21 +214,25 @@ def _model_faults(node: Node, world: World, usual_tool: str | None, has_model: b
     if "tool" in given and (unfit := [each for each in actions if each in IN_PLACE_OF_REPLY]):
         cause = f"`{unfit[0]}` comes before the model has chosen a tool"
         raise given["tool"].error(cause, "Choose its moment with `after` or `call`.")
-    more = settings(given, _MODEL_FAULT) | _times(given)
+    more = _options(given, _MODEL_FAULT, world)
     more["is_aimed"] = not given.keys() & {"tool", "after", "call"}
-    more |= _after(given, world)
     tool = given["tool"].text() if "tool" in given else (usual_tool or "") * more["is_aimed"]
     tool = tool.removeprefix(EACH_WRITE)
     others = {key: value for key, value in more.items() if key != "status"}
     return [Fault(tool, "model", do, **(more if do == "outage" else others)) for do in actions]
 
 
-def _after(given: dict[str, Node], world: World) -> dict[str, Any]:
-    if "after" not in given:
-        return {}
-    if given["after"].text() == EACH_WRITE:
-        return {"after": EACH_WRITE}
-    return {"after": tool_named(given["after"], world, must_write=True).name}
+def _options(given: dict[str, Node], shape: Shape, world: World) -> dict[str, Any]:
+    """The keys that say when a fault strikes and how, as fields of a `Fault`."""
+    found = settings(given, shape)
+    if times := given.get("times"):
+        found["times"] = None if times.value == "all" else times.integer(1, _MOST_TIMES)
+    if wait := given.get("wait"):
+        found["wait"] = FOREVER if wait.value == "forever" else wait.number(0, _LONGEST_WAIT)
+    if after := given.get("after"):
+        is_each = after.text() == EACH_WRITE
+        found["after"] = EACH_WRITE if is_each else tool_named(after, world, must_write=True).name
+    return found
 
 
 def _change(node: Node, given: dict[str, Node], world: World) -> dict[str, Any]:
@@ -246,20 +251,6 @@ def _change(node: Node, given: dict[str, Node], world: World) -> dict[str, Any]:
     return {"set": given["set"].data()}
 
 
-def _times(given: dict[str, Node]) -> dict[str, Any]:
-    if "times" not in given:
-        return {}
-    node = given["times"]
-    return {"times": None if node.value == "all" else node.integer(1, _MOST_TIMES)}
-
-
-def _wait(given: dict[str, Node]) -> dict[str, Any]:
-    if "wait" not in given:
-        return {}
-    node = given["wait"]
-    return {"wait": FOREVER if node.value == "forever" else node.number(0, _LONGEST_WAIT)}
-
-
 def _alternatives(node: Node, world: World, usual_tool: str | None) -> list[Fault]:
     given = fields(node, _FAULT)
     for key in ("tool", "at", "do"):
@@ -276,7 +267,7 @@ def _alternatives(node: Node, world: World, usual_tool: str | None) -> list[Faul
         raise node.error("`tool` is missing", "Add `tool:`.")
     actions = [item.choice(ACTIONS) for item in given["do"].items()]
     stages = [item.choice(STAGES) for item in given["at"].items()] if "at" in given else [None]
-    more = settings(given, _FAULT) | _times(given) | _wait(given) | _after(given, world)
+    more = _options(given, _FAULT, world)
     more |= _change(node, given, world) if "change" in actions else {}
     if more.get("times", 1) is None and "crash" in actions:
         raise given["times"].error("the agent would be restarted for ever", "Give a number.")

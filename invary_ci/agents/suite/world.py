@@ -15,7 +15,7 @@ from invary_ci.agents.checks.wording import words_of
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.schema import Schema
 from invary_ci.common.paths import JsonPath
-from invary_ci.wire.values import as_text, leaves, mapping
+from invary_ci.wire.values import as_text, dig, leaves, mapping
 
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -219,14 +219,6 @@ def _fields(schema: Any, prefix: str) -> Iterator[tuple[str, Any]]:
         yield from _fields(own, f"{prefix}{name}.")
 
 
-def placeholders(template: Any) -> Iterator[str]:
-    if isinstance(template, str):
-        yield from PLACEHOLDER.findall(template)
-    elif isinstance(template, dict | list):
-        for item in template.values() if isinstance(template, dict) else template:
-            yield from placeholders(item)
-
-
 def filled(template: Any, values: Mapping[str, Any]) -> Any:
     """A text that is one placeholder and nothing else keeps the value's type."""
     if isinstance(template, dict):
@@ -236,14 +228,8 @@ def filled(template: Any, values: Mapping[str, Any]) -> Any:
     if not isinstance(template, str):
         return template
     if whole := PLACEHOLDER.fullmatch(template):
-        return _value_at(whole[1], values)
-    return PLACEHOLDER.sub(lambda match: as_text(_value_at(match[1], values)), template)
-
-
-def _value_at(path: str, value: Any) -> Any:
-    for step in path.split("."):
-        value = value.get(step) if isinstance(value, dict) else None
-    return value
+        return dig(values, *whole[1].split("."))
+    return PLACEHOLDER.sub(lambda match: as_text(dig(values, *match[1].split("."))), template)
 
 
 _USUAL = ("receipt", "receipt_id", "id", "uuid", "reference")

@@ -10,6 +10,7 @@ from invary_ci.agents.suite.learnt_tools import learnt_tool
 from invary_ci.agents.suite.world import (
     MCP,
     OWNER,
+    PLACEHOLDER,
     Backend,
     BackendSettings,
     Reads,
@@ -18,7 +19,6 @@ from invary_ci.agents.suite.world import (
     World,
     Writes,
     parse_route,
-    placeholders,
 )
 from invary_ci.checks.schema import compile_schema
 from invary_ci.common.errors import suggest
@@ -45,6 +45,7 @@ from invary_ci.project.shapes import (
     words,
 )
 from invary_ci.project.tools import TAKES_NOTHING, read_schema
+from invary_ci.wire.values import as_text, leaves
 
 _SETTINGS_KEYS = {
     "ledger": about(
@@ -433,7 +434,7 @@ def _writes(node: Node, arguments: list[str], reads: Reads | None, route: Route 
 
 
 def _check_template(node: Node, known: list[str]) -> None:
-    for path in placeholders(node.data()):
+    for path in PLACEHOLDER.findall("\n".join(map(as_text, leaves(node.data())))):
         head = ".".join(path.split(".")[: 2 if path.startswith("record.") else 1])
         if head not in known:
             raise node.error(f"there is nothing to put in for `{{{path}}}`", suggest(path, known))
