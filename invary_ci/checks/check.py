@@ -1,7 +1,7 @@
 """What a check is: one function, with its name, advice and severity beside it."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, Generic, Literal, TypeVar
 
@@ -26,6 +26,7 @@ class Check(Struct, frozen=True):
     name: str
     family: Family
     advice: str
+    advice_by_code: Mapping[str, str] = {}  # for the causes that need other advice
     severity: Severity = "error"
     # A harm, such as a second refund, needs one witness. Any other failure is a rate.
     is_harm: bool = False
@@ -63,7 +64,9 @@ class Rule(Struct, Generic[Subject], frozen=True):
         return self.when is None or bool(self.when(subject))
 
     def findings(self, flaws: Iterable[Flaw], earlier: Sequence[Finding]) -> list[Finding]:
-        found = [flaw.finding(self.check) for flaw in flaws]
+        advice = CHECKS[self.check].advice_by_code
+        advised = (replace(flaw, advice=flaw.advice or advice.get(flaw.code)) for flaw in flaws)
+        found = [flaw.finding(self.check) for flaw in advised]
         for cause in (each for each in earlier if not each.is_guess) if found else ():
             if cause.check in self.echoes or f"{cause.check}:{cause.code}" in self.echoes:
                 return [replace(finding, caused_by=cause.check) for finding in found]
@@ -109,10 +112,19 @@ class Checklist(Generic[Subject]):
 
     def findings(self, subject: Subject) -> list[Finding]:
         found: list[Finding] = []
-        for rule in self.rules:
-            if rule.applies_to(subject):
-                found += rule.findings(rule.function(subject), found)
+        self.run(subject, found, (), set())
         return found
+
+    def run(
+        self, subject: Subject, found: list[Finding], skipped: Container[str], applied: set[str]
+    ) -> None:
+        """Adds to `found`, and to `applied` each check that had something to look at."""
+        for rule in self.rules:
+            # `applies_to`, without the cost of a call
+            if rule.check not in skipped and (rule.when is None or rule.when(subject)):
+                applied.add(rule.check)
+                if flaws := list(rule.function(subject)):
+                    found += rule.findings(flaws, found)
 
     def order_by(self, *modules: ModuleType) -> None:
         """So that the order of imports does not decide. Other modules' checks come last."""

@@ -14,6 +14,7 @@ from invary_ci.checks.finding import Finding, Severity
 from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.checks.replies.expectation import same_json
 from invary_ci.checks.schema import Schema
+from invary_ci.common.caching import cached_property
 from invary_ci.common.paths import JsonPath, select, show_path
 from invary_ci.common.text import quoted
 
@@ -79,7 +80,7 @@ def _holds(left: Any, sign: str, right: Any) -> bool:
         return False
 
 
-class CheckSettings(Struct, frozen=True):
+class CheckSettings(Struct, frozen=True, dict=True):
     off: frozenset[str] = frozenset()
     severities: Mapping[str, Severity] = {}
     invariants: tuple[Invariant, ...] = ()
@@ -90,14 +91,15 @@ class CheckSettings(Struct, frozen=True):
 
     def uses_built_in(self, check: str) -> bool:
         """Whether this built-in check is on, and no invariant has taken its name."""
-        return check not in self.off and not self.has_invariant(check)
+        return check not in self.off and check not in self.taken
 
-    def has_invariant(self, name: str) -> bool:
-        return any(each.name == name for each in self.invariants)
+    @cached_property
+    def taken(self) -> frozenset[str]:
+        """Where an invariant has the name of a newer check, that check is not made."""
+        return frozenset(each.name for each in self.invariants)
 
     def apply_built_in(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
-        """Where an invariant has the name of a newer check, that check is not made."""
-        return self.apply(each for each in findings if not self.has_invariant(each.check))
+        return self.apply(each for each in findings if each.check not in self.taken)
 
     def apply(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
         """A finding whose cause is switched off stands on its own."""

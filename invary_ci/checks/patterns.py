@@ -103,8 +103,6 @@ def schema_pattern(pattern: str) -> regex.Pattern[str]:
 
 def _from_ecmascript(pattern: str) -> regex.Pattern[str]:
     """JSON Schema patterns are ECMAScript: \\d and \\w are ASCII, and $ is the very end."""
-    if len(pattern) > MAX_SIZE:
-        raise _too_large()
     try:
         return compile_pattern(_translated(pattern, {}))
     except BrokenPattern:
@@ -116,8 +114,6 @@ def _from_ecmascript(pattern: str) -> regex.Pattern[str]:
 def is_ecmascript(pattern: str) -> bool:
     """It is only parsed, which is cheap. Raises TimeoutError for a text that is too long."""
     try:
-        if len(pattern) > MAX_SIZE:
-            raise _too_large()
         translated = _translated(pattern, _EMPTY_SETS)
         tokens = regex.findall(_TOKEN, pattern, timeout=TIME_LIMIT)
         if any(regex.fullmatch(_NOT_ECMASCRIPT, token) for token in tokens):
@@ -131,6 +127,8 @@ def is_ecmascript(pattern: str) -> bool:
 
 
 def _translated(pattern: str, special: dict[str, str]) -> str:
+    if len(pattern) > MAX_SIZE:
+        raise _too_large()
     try:
         return regex.sub(
             _TOKEN, lambda m: special.get(m[0]) or _translate(m[0]), pattern, timeout=TIME_LIMIT

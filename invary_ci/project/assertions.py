@@ -4,12 +4,11 @@ import ast
 import json
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 
-from invary_ci.checks.assertions import rules as limits
-from invary_ci.checks.assertions import rules as text
+from invary_ci.checks.assertions import rules
 from invary_ci.checks.assertions.advice import ADVICE
 from invary_ci.checks.assertions.assertion import Assertion, Checker, Test, assertion_name
-from invary_ci.checks.assertions.rules import json_at
 from invary_ci.checks.patterns import BrokenPattern
 from invary_ci.checks.schema import Schema
 from invary_ci.common.errors import InvaryError, suggest
@@ -107,7 +106,7 @@ class AssertionReader:
 
     def _test(self, key: str, node: Node, given: dict[str, Node]) -> Read:
         if key in _COMPARING:
-            return _comparison(key, node, text.Folding(**settings(given, ASSERTION)))
+            return _comparison(key, node, rules.Folding(**settings(given, ASSERTION)))
         match key:
             case "script":
                 return _script(node)
@@ -115,18 +114,21 @@ class AssertionReader:
                 return self._checker(node)
             case "json_schema":
                 schema, rule = self._schema(node)
-                return json_at((), schema), "", rule
+                return partial(rules.json_at, (), schema), "", rule
             case "json":
                 path = read_path(node)
                 part, rule = self._schema(given["schema"]) if "schema" in given else (None, "")
-                return json_at(path, part), show_path(path)[2:], (show_path(path), rule)
+                return (
+                    partial(rules.json_at, path, part),
+                    show_path(path)[2:],
+                    (show_path(path), rule),
+                )
             case "complete":
                 if not node.boolean():
                     raise node.error("`complete: false` checks nothing", "Remove the entry.")
-                return limits.complete, "", ""
+                return rules.complete, "", ""
         most = settings(given, ASSERTION)[key]
-        make = text.max_chars if key == "max_chars" else getattr(limits, key)
-        return make(most), str(most), str(most)
+        return partial(getattr(rules, key), most), str(most), str(most)
 
     def _schema(self, node: Node) -> tuple[Schema, str]:
         if "file" in node.entries():
@@ -162,25 +164,24 @@ def refuse_unpriced(assertions: Iterable[Assertion], providers: Sequence[Provide
             f"`max_cost` cannot be evaluated: the provider `{unpriced.name}` has no prices, and "
             f"none is known for `{unpriced.model}` there"
         )
-        raise InvaryError(cause, limits.PRICES_REMEDY, cost.file, cost.line)
+        raise InvaryError(cause, rules.PRICES_REMEDY, cost.file, cost.line)
 
 
-def _comparison(key: str, node: Node, fold: text.Folding) -> Read:
+def _comparison(key: str, node: Node, fold: rules.Folding) -> Read:
     items = [node] if key == "equals" else _some(node)
     texts = [item.text() for item in items]
     test: Test
     if key in ("equals", "one_of"):
-        test = text.one_of(texts, fold)
+        test = partial(rules.one_of, texts, fold)
     elif "" in texts:
         raise items[texts.index("")].error("every text holds the empty text", "Write some text.")
     elif key in ("contains", "not_contains"):
-        test = (text.contains if key == "contains" else text.not_contains)(texts, fold)
+        test = partial(getattr(rules, key), texts, fold)
     else:
-        test = (text.matching if key == "regex" else text.not_regex)(
-            [_search(i, fold) for i in items]
-        )
-    ordered = sorted(set(map(text.composed, texts)))
-    is_bare = len(ordered) == 1 and fold == text.Folding()
+        rule = rules.matching if key == "regex" else rules.not_regex
+        test = partial(rule, [_search(item, fold) for item in items])
+    ordered = sorted(set(map(rules.composed, texts)))
+    is_bare = len(ordered) == 1 and fold == rules.Folding()
     return (
         test,
         ordered[0],
@@ -194,9 +195,9 @@ def _some(node: Node) -> list[Node]:
     return node.items()
 
 
-def _search(node: Node, fold: text.Folding) -> text.TimedPattern:
+def _search(node: Node, fold: rules.Folding) -> rules.TimedPattern:
     try:
-        return text.TimedPattern(node.text(), fold)
+        return rules.TimedPattern(node.text(), fold)
     except BrokenPattern as error:
         raise node.error(f"`{clip(node.text())}` {error.cause}", error.remedy) from None
 
@@ -205,7 +206,8 @@ def _script(node: Node) -> Read:
     names = sorted({item.text().lower() for item in _some(node)})
     try:
         if all(re.fullmatch("[a-z_]+", name) for name in names):
-            return text.script(names), "-".join(names), "-".join(names)
+            test = partial(rules.script, names, rules.letters_of(names))
+            return test, "-".join(names), "-".join(names)
     except BrokenPattern:
         pass
     remedy = (

@@ -280,7 +280,7 @@ class TakenSamples:
 
     def _is_users(self, check: str) -> bool:
         """Invariants judge replies, and so in an episode the name is the built-in check's."""
-        return not self.task.case.has_episodes and self.job.check_settings.has_invariant(check)
+        return not self.task.case.has_episodes and check in self.job.check_settings.taken
 
     def _origin(self, own: Sequence[Judgement]) -> Origin:
         """Of one sample."""

@@ -12,7 +12,6 @@ import regex
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.checks.assertions.assertion import Test
 from invary_ci.checks.assertions.sample import Sample
 from invary_ci.checks.effort import bounded
 from invary_ci.checks.finding import TOKEN_LIMIT, Flaw, Span
@@ -69,42 +68,32 @@ def with_text(sample: Sample, lead: str, hint: str = "") -> Flaw:
     return Flaw(evidence, TOKEN_LIMIT if cut else "", Span.of(sample.text))
 
 
-def contains(parts: Sequence[str], fold: Folding) -> Test:
-    def test(sample: Sample) -> Flaw | None:
-        text = fold(sample.text)
-        if not (absent := [part for part in parts if fold(part) not in text]):
-            return None
-        near = (k for k, f in _LOOSER.items() if all(f(p) in f(sample.text) for p in absent))
-        return with_text(
-            sample, f"expected {_listed(absent, 'and')} in the text, got", _hint([*near])
-        )
-
-    return test
+def contains(parts: Sequence[str], fold: Folding, sample: Sample) -> Flaw | None:
+    text = fold(sample.text)
+    if not (absent := [part for part in parts if fold(part) not in text]):
+        return None
+    near = (k for k, f in _LOOSER.items() if all(f(p) in f(sample.text) for p in absent))
+    return with_text(sample, f"expected {_listed(absent, 'and')} in the text, got", _hint([*near]))
 
 
-def not_contains(parts: Sequence[str], fold: Folding) -> Test:
-    def test(sample: Sample) -> Flaw | None:
-        text = fold(sample.text)
-        if not (found := [part for part in parts if fold(part) in text]):
-            return None
-        at = text.index(part := fold(found[0]))
-        around, span = quoted(excerpt(text, at), 160), Span.between(text, at, at + len(part))
-        return Flaw(f"the text must not hold {_listed(found, 'or')}, but does: {around}", span=span)
-
-    return test
+def not_contains(parts: Sequence[str], fold: Folding, sample: Sample) -> Flaw | None:
+    text = fold(sample.text)
+    if not (found := [part for part in parts if fold(part) in text]):
+        return None
+    at = text.index(part := fold(found[0]))
+    around, span = quoted(excerpt(text, at), 160), Span.between(text, at, at + len(part))
+    return Flaw(f"the text must not hold {_listed(found, 'or')}, but does: {around}", span=span)
 
 
-def one_of(options: Sequence[str], fold: Folding) -> Test:
-    def is_met(sample: Sample, fold: Folding) -> bool:
-        return fold(sample.text).strip() in (fold(option).strip() for option in options)
+def _is_one_of(options: Sequence[str], fold: Folding, text: str) -> bool:
+    return fold(text).strip() in (fold(option).strip() for option in options)
 
-    def test(sample: Sample) -> Flaw | None:
-        if is_met(sample, fold):
-            return None
-        near = [keys for keys, looser in _LOOSER.items() if is_met(sample, looser)]
-        return with_text(sample, f"expected {_listed(options, 'or')}, got", _hint(near))
 
-    return test
+def one_of(options: Sequence[str], fold: Folding, sample: Sample) -> Flaw | None:
+    if _is_one_of(options, fold, sample.text):
+        return None
+    near = [keys for keys, looser in _LOOSER.items() if _is_one_of(options, looser, sample.text)]
+    return with_text(sample, f"expected {_listed(options, 'or')}, got", _hint(near))
 
 
 class TimedPattern:
@@ -132,61 +121,47 @@ class TimedPattern:
         raise NotJudged(cause, "Simplify it: a repeat inside a repeat is the usual cause.")
 
 
-def matching(searches: Sequence[TimedPattern]) -> Test:
-    def test(sample: Sample) -> Flaw | None:
-        absent = [each.pattern for each in searches if each.match_in(sample.text) is None]
-        return (
-            with_text(sample, f"expected a match of {_listed(absent, 'and')}, got")
-            if absent
-            else None
-        )
-
-    return test
+def matching(searches: Sequence[TimedPattern], sample: Sample) -> Flaw | None:
+    absent = [each.pattern for each in searches if each.match_in(sample.text) is None]
+    return (
+        with_text(sample, f"expected a match of {_listed(absent, 'and')}, got") if absent else None
+    )
 
 
-def not_regex(searches: Sequence[TimedPattern]) -> Test:
-    def test(sample: Sample) -> Flaw | None:
-        for each in searches:
-            if match := each.match_in(sample.text):
-                pattern, around = quoted(each.pattern), quoted(match[0], 160)
-                return Flaw(f"the text must not match {pattern}, but does: {around}", span=match[1])
+def not_regex(searches: Sequence[TimedPattern], sample: Sample) -> Flaw | None:
+    for each in searches:
+        if match := each.match_in(sample.text):
+            pattern, around = quoted(each.pattern), quoted(match[0], 160)
+            return Flaw(f"the text must not match {pattern}, but does: {around}", span=match[1])
+    return None
+
+
+def max_chars(most: int, sample: Sample) -> Flaw | None:
+    if (length := len(composed(sample.text))) <= most:
         return None
-
-    return test
-
-
-def max_chars(most: int) -> Test:
-    def test(sample: Sample) -> Flaw | None:
-        if (length := len(composed(sample.text))) <= most:
-            return None
-        return with_text(sample, f"expected at most {counted(most, 'character')}, got {length:,}:")
-
-    return test
+    return with_text(sample, f"expected at most {counted(most, 'character')}, got {length:,}:")
 
 
-def script(names: Sequence[str]) -> Test:
+def letters_of(scripts: Sequence[str]) -> regex.Pattern[str]:
     """Raises BrokenPattern for a name that Unicode does not have."""
-    wanted = compile_pattern("[" + "".join(rf"\p{{scx={name}}}" for name in names) + "]+")
+    return compile_pattern("[" + "".join(rf"\p{{scx={name}}}" for name in scripts) + "]+")
 
-    def test(sample: Sample) -> Flaw | None:
-        text = composed(sample.text)
-        letters = "".join(filter(str.isalpha, text))
-        others = wanted.sub("", letters)
-        if len(others) * 2 < len(letters):
-            return None
-        # One long name in Latin letters outweighs a whole Chinese sentence, so words count too.
-        words = _WORD.findall(text)
-        if sum(bool(wanted.match(word)) for word in words) * 2 > len(words):
-            return None
-        expected = f"expected mostly {' or '.join(names)} letters"
-        if not letters:
-            return with_text(sample, f"{expected}, got no letters:")
-        got = f"{len(letters) - len(others):,} of {len(letters):,}"
-        return with_text(
-            sample, f"{expected}, got {got}, the rest mostly {_commonest_script(others)}:"
-        )
 
-    return test
+def script(names: Sequence[str], wanted: regex.Pattern[str], sample: Sample) -> Flaw | None:
+    text = composed(sample.text)
+    letters = "".join(filter(str.isalpha, text))
+    others = wanted.sub("", letters)
+    if len(others) * 2 < len(letters):
+        return None
+    # One long name in Latin letters outweighs a whole Chinese sentence, so words count too.
+    words = _WORD.findall(text)
+    if sum(bool(wanted.match(word)) for word in words) * 2 > len(words):
+        return None
+    expected = f"expected mostly {' or '.join(names)} letters"
+    if not letters:
+        return with_text(sample, f"{expected}, got no letters:")
+    got = f"{len(letters) - len(others):,} of {len(letters):,}"
+    return with_text(sample, f"{expected}, got {got}, the rest mostly {_commonest_script(others)}:")
 
 
 def _commonest_script(letters: str) -> str:
@@ -207,25 +182,21 @@ def _hint(keys: Sequence[str]) -> str:
 _MOST_SHOWN = 3
 
 
-def json_at(path: JsonPath, schema: Schema | None) -> Test:
+def json_at(path: JsonPath, schema: Schema | None, sample: Sample) -> Flaw | None:
     """The text is strict JSON, has a value at the path, and each such value meets the schema."""
-
-    def test(sample: Sample) -> Flaw | None:
-        if not sample.text.strip():
-            return with_text(sample, "expected JSON, got")
-        if isinstance(value := parse_json(sample.text, sample.cut_off), Flaw):
-            return replace(value, evidence=f"the text is not JSON: {value.evidence}")
-        try:
-            with bounded(value):
-                breaches = _breaches(value, path, (), schema)
-        except (TimeoutError, RecursionError):
-            cause = "the schema takes too long on this reply, or the reply is nested too deeply"
-            raise NotJudged(cause, "Simplify the schema or its patterns.") from None
-        more = [f"and {len(breaches) - _MOST_SHOWN:,} more"] * (len(breaches) > _MOST_SHOWN)
-        evidence = "; ".join([*map(str, breaches[:_MOST_SHOWN]), *more])
-        return Flaw(evidence, span=span_of(sample.text, breaches[0].path)) if breaches else None
-
-    return test
+    if not sample.text.strip():
+        return with_text(sample, "expected JSON, got")
+    if isinstance(value := parse_json(sample.text, sample.cut_off), Flaw):
+        return replace(value, evidence=f"the text is not JSON: {value.evidence}")
+    try:
+        with bounded(value):
+            breaches = _breaches(value, path, (), schema)
+    except (TimeoutError, RecursionError):
+        cause = "the schema takes too long on this reply, or the reply is nested too deeply"
+        raise NotJudged(cause, "Simplify the schema or its patterns.") from None
+    more = [f"and {len(breaches) - _MOST_SHOWN:,} more"] * (len(breaches) > _MOST_SHOWN)
+    evidence = "; ".join([*map(str, breaches[:_MOST_SHOWN]), *more])
+    return Flaw(evidence, span=span_of(sample.text, breaches[0].path)) if breaches else None
 
 
 def _breaches(
@@ -244,36 +215,28 @@ def _breaches(
 PRICES_REMEDY = "Give the provider `prices` in invary.yaml, or use `max_output_tokens`."
 
 
-def max_output_tokens(most: int) -> Test:
-    def test(sample: Sample) -> Flaw | None:
-        if sample.output_tokens is None:
-            raise _no_usage()
-        if sample.output_tokens <= most:
-            return None
-        return Flaw(
-            f"expected at most {counted(most, 'output token')}, got {sample.output_tokens:,}"
+def max_output_tokens(most: int, sample: Sample) -> Flaw | None:
+    if sample.output_tokens is None:
+        raise _no_usage()
+    if sample.output_tokens <= most:
+        return None
+    return Flaw(f"expected at most {counted(most, 'output token')}, got {sample.output_tokens:,}")
+
+
+def max_cost(most: float, sample: Sample) -> Flaw | None:
+    if sample.input_tokens is None or sample.output_tokens is None:
+        raise _no_usage()
+    if sample.cost is None:
+        raise NotJudged(
+            "the provider has no prices, and none is known for a model that replied",
+            PRICES_REMEDY,
         )
-
-    return test
-
-
-def max_cost(most: float) -> Test:
-    def test(sample: Sample) -> Flaw | None:
-        if sample.input_tokens is None or sample.output_tokens is None:
-            raise _no_usage()
-        if sample.cost is None:
-            raise NotJudged(
-                "the provider has no prices, and none is known for a model that replied",
-                PRICES_REMEDY,
-            )
-        if sample.cost <= most:
-            return None
-        tokens = f"{sample.input_tokens:,} input and {sample.output_tokens:,} output tokens"
-        return Flaw(
-            f"expected a cost of at most {_amount(most)}, got {_amount(sample.cost)} for {tokens}"
-        )
-
-    return test
+    if sample.cost <= most:
+        return None
+    tokens = f"{sample.input_tokens:,} input and {sample.output_tokens:,} output tokens"
+    return Flaw(
+        f"expected a cost of at most {_amount(most)}, got {_amount(sample.cost)} for {tokens}"
+    )
 
 
 def complete(sample: Sample) -> Flaw | None:

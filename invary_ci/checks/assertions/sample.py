@@ -1,9 +1,10 @@
 """What an assertion looks at, whether a model, an agent or an application produced it."""
 
-import json
 from typing import Any
 
 from msgspec import Struct
+
+from invary_ci.wire.values import loads, mapping
 
 
 class SampleCall(Struct, frozen=True):
@@ -15,11 +16,7 @@ class SampleCall(Struct, frozen=True):
     @property
     def arguments(self) -> dict[str, Any]:
         """A new copy each time. It is empty where the arguments are no JSON object."""
-        try:
-            value = json.loads(self.raw_arguments)
-        except (ValueError, RecursionError):
-            return {}
-        return value if isinstance(value, dict) else {}
+        return mapping(loads(self.raw_arguments))
 
 
 class Sample(Struct, frozen=True, kw_only=True):

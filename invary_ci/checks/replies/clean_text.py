@@ -4,8 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from invary_ci.checks.finding import Flaw, Span
 from invary_ci.checks.replies.contract import (
     CheckedReply,
@@ -108,34 +106,20 @@ def _stray_word(text: str, request: Request | None) -> re.Match[str] | None:
 _SHORTEST_COPY = 80  # characters: a short answer may well be all that a model thought
 _MOST_EQUAL_CALLS = 15  # a few may be meant, as in rolling dice
 ADVICE_BY_CODE = {
-    "token": (
-        "The server lets a token of its chat template through. Check its template, its stop "
-        "tokens and `skip_special_tokens`, or tell the provider."
-    ),
-    "wrapper": (
-        "The server's reasoning or tool parser took away only the opening tag. Update the server, "
-        "check that its parsers are those for this model, or tell the provider."
-    ),
-    "citation": (
-        "The model cites in a notation that only its maker's own app draws. Ask for Markdown "
-        "links in the prompt, and strip these markers in your code."
-    ),
-    "think": (
-        "The model's reasoning reaches the user. Switch on the server's reasoning parser for this "
-        "model, or switch thinking off in `params`."
-    ),
-    "decoding": (
-        "A character was split or decoded wrongly on its way, most often between two chunks of a "
-        "stream. Tell the provider, or fix the gateway."
-    ),
-    "stray": (
-        "The model sampled a stray token. Lower `temperature` or `top_p`, or try a host that "
-        "quantises the model less."
-    ),
-    "nul": (
-        "The model or the server wrote a NUL, often for an accented letter, and many databases "
-        "refuse it. Tell the provider, and check for it in your code."
-    ),
+    "token": "The server lets a token of its chat template through. Check its template, its stop "
+    "tokens and `skip_special_tokens`, or tell the provider.",
+    "wrapper": "The server's reasoning or tool parser took away only the opening tag. Update the "
+    "server, check that its parsers are those for this model, or tell the provider.",
+    "citation": "The model cites in a notation that only its maker's own app draws. Ask for "
+    "Markdown links in the prompt, and strip these markers in your code.",
+    "think": "The model's reasoning reaches the user. Switch on the server's reasoning parser for "
+    "this model, or switch thinking off in `params`.",
+    "decoding": "A character was split or decoded wrongly on its way, most often between two "
+    "chunks of a stream. Tell the provider, or fix the gateway.",
+    "stray": "The model sampled a stray token. Lower `temperature` or `top_p`, or try a host that "
+    "quantises the model less.",
+    "nul": "The model or the server wrote a NUL, often for an accented letter, and many databases "
+    "refuse it. Tell the provider, and check for it in your code.",
     "loop": LOOP_ADVICE,
 }
 
@@ -143,6 +127,7 @@ ADVICE_BY_CODE = {
 @reply_check(
     "Check the server's chat template and tokenizer, or tell the provider.",
     when=lambda reply: not reply.response.invalid_bytes,
+    advice_by_code=ADVICE_BY_CODE,
 )
 def clean_text(reply: CheckedReply) -> Iterator[Flaw]:
     """Text and arguments hold no control token, stray tag, damaged characters or runaway loop.
@@ -179,10 +164,10 @@ def clean_text(reply: CheckedReply) -> Iterator[Flaw]:
             # Half of a surrogate pair is for `valid_json` to tell of.
             places += [(where, text.encode(errors="replace").decode()) for text in texts]
     if choice.text and (leak := _reasoning_in_text(choice, request)):
-        yield _flaw(leak, "think", Span.of(choice.text.lstrip()))
+        yield Flaw(leak, "think", Span.of(choice.text.lstrip()))
         del places[0]
     if len(choice.calls) > _MOST_EQUAL_CALLS and (loop := _loop_of_calls(choice, request)):
-        yield _flaw(loop, "loop")
+        yield Flaw(loop, "loop")
     for where, text in places:
         if not _may_be_unclean(text):
             continue
@@ -204,16 +189,12 @@ def clean_text(reply: CheckedReply) -> Iterator[Flaw]:
 @response_check.also("clean_text")
 def _invalid_bytes(whole: CheckedResponse) -> Iterator[Flaw]:
     if whole.response.invalid_bytes and not whole.response.problem:
-        yield _flaw(f"the body is not valid UTF-8: {whole.response.invalid_bytes}", "decoding")
-
-
-def _flaw(evidence: str, code: str, span: Span | None = None) -> Flaw:
-    return Flaw(evidence, code, span, advice=ADVICE_BY_CODE[code])
+        yield Flaw(f"the body is not valid UTF-8: {whole.response.invalid_bytes}", "decoding")
 
 
 def _flaw_at(found: Found, where: str, text: str) -> Flaw:
     evidence = f"{found.what} in {where} (character {found.at + 1}): {excerpt(text, found.at)}"
-    return replace(_flaw(evidence, found.code, Span.at(text, found.at)), is_guess=found.is_guess)
+    return Flaw(evidence, found.code, Span.at(text, found.at), is_guess=found.is_guess)
 
 
 def _reasoning_in_text(choice: Choice, request: Request | None) -> str | None:

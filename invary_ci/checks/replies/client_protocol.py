@@ -14,12 +14,12 @@ from invary_ci.checks.replies.contract import (
 )
 from invary_ci.common.text import clip, excerpt, first_difference, quoted
 from invary_ci.wire.formats import FORMATS
-from invary_ci.wire.reply import Reply
+from invary_ci.wire.reply import Reply, ToolCall
 from invary_ci.wire.request import Request
 from invary_ci.wire.values import loads, strings_in
 
 _OR_PLAIN = "Tell the provider or fix the gateway, and until then do not stream."
-_ADVICE = {
+_ADVICE_BY_CODE = {
     "frame": "The official SDKs cannot read this event. A keep-alive must be an SSE comment, and "
     f"each event one whole JSON object. {_OR_PLAIN}",
     "index": f"The official SDKs find a delta's place by its index, from 0. {_OR_PLAIN}",
@@ -37,19 +37,13 @@ _ADVICE = {
     "lines": f"The ollama SDK parses each line as JSON, and raises an error here. {_OR_PLAIN}",
     "late": f"Many clients stop at the first finish reason, and lose what follows. {_OR_PLAIN}",
     "identity": f"The openai SDK raises an error when an id changes within a stream. {_OR_PLAIN}",
+    "finish": "A loop that branches on the finish reason never runs this call. Go by whether the "
+    "reply holds calls, or tell the provider.",
+    "id": "A client that keeps results by id takes this call for one that it has run. Give calls "
+    "ids of your own, or tell the provider.",
+    "stream": "The server ignores `stream`, and an SDK reads nothing from this body. Ask for the "
+    "form that it sends, or fix the gateway.",
 }
-_FINISH_ADVICE = (
-    "A loop that branches on the finish reason never runs this call. Go by whether the reply "
-    "holds calls, or tell the provider."
-)
-_ID_ADVICE = (
-    "A client that keeps results by id takes this call for one that it has run. Give calls ids "
-    "of your own, or tell the provider."
-)
-_STREAM_ADVICE = (
-    "The server ignores `stream`, and an SDK reads nothing from this body. Ask for the form that "
-    "it sends, or fix the gateway."
-)
 
 
 @response_check.also("client_protocol")
@@ -59,15 +53,18 @@ def unreadable_by_clients(whole: CheckedResponse) -> Iterator[Flaw]:
         # A log may have lost blank lines, or gained a byte order mark.
         if fault.cause == "bytes" and (request is None or request.stream is None):
             continue
-        yield Flaw(fault.evidence, fault.cause, advice=_ADVICE[fault.cause])
+        yield Flaw(fault.evidence, fault.cause)
     is_one_event = not reply.streamed and FORMATS[reply.wire].is_last
     if request and request.stream not in (None, reply.streamed) and not is_one_event:
         wanted, came = ("a stream", "one JSON body") if request.stream else ("JSON", "a stream")
         evidence = f"the request asks for {wanted}, and {came} came"
-        yield Flaw(evidence, "stream", advice=_STREAM_ADVICE)
+        yield Flaw(evidence, "stream")
 
 
-@reply_check("The official SDKs cannot read this reply. Tell the provider, or fix the gateway.")
+@reply_check(
+    "The official SDKs cannot read this reply. Tell the provider, or fix the gateway.",
+    advice_by_code=_ADVICE_BY_CODE,
+)
 def client_protocol(checked: CheckedReply) -> Iterator[Flaw]:
     """An official SDK, and a loop that goes by the finish reason, can read the whole reply.
 
@@ -89,11 +86,9 @@ def client_protocol(checked: CheckedReply) -> Iterator[Flaw]:
     if not choice.calls:
         return
     is_forced = checked.contract.tool_choice and checked.contract.tool_choice.required
-    for call in choice.calls if request else ():
+    for call in choice.calls:
         if request and call.id in request.earlier_ids:
-            name = clip(call.name or "a call", 60)
-            evidence = f"{name}: the id {quoted(call.id)} was an earlier turn's"
-            yield Flaw(evidence, "id", advice=_ID_ADVICE)
+            yield Flaw(reused_id(call), "id")
     wire = FORMATS[reply.wire]
     reason, due = choice.finish_reason, wire.call_reasons
     if not due or reason is None or reason in due or choice.cut_off or reply.problem:
@@ -103,7 +98,11 @@ def client_protocol(checked: CheckedReply) -> Iterator[Flaw]:
         return
     name, came = clip(choice.calls[0].name or "a tool", 60), quoted(reason) if reason else "absent"
     evidence = f'the reply calls {name}, but its {wire.finish_key} is {came}, not "{due[0]}"'
-    yield Flaw(evidence, "finish", advice=_FINISH_ADVICE)
+    yield Flaw(evidence, "finish")
+
+
+def reused_id(call: ToolCall) -> str:
+    return f"{clip(call.name or 'a call', 60)}: the id {quoted(call.id)} was an earlier turn's"
 
 
 _MOST_COMPARED = 50
@@ -146,11 +145,8 @@ def damaged_in_stream(
                 at = first_difference(text, came)
                 left, right = (quoted(excerpt(each, at, 30)) for each in (text, came))
                 evidence = f"the stream {how} of the {part}: plain gives {left}, streamed {right}"
-                return [
-                    Finding(
-                        "client_protocol", evidence, advice=_DELTA_ADVICE, code="stream_differs"
-                    )
-                ]
+                flaw = Flaw(evidence, "stream_differs", advice=_DELTA_ADVICE)
+                return [flaw.finding("client_protocol")]
     return []
 
 

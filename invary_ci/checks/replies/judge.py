@@ -1,11 +1,9 @@
 """The verdict on one response: every check, on each call and each choice of it."""
 
-from typing import TypeVar
-
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.checks.check import Rule, is_promise
+from invary_ci.checks.check import is_promise
 from invary_ci.checks.finding import Finding, facts_and_guesses
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.checks.replies import (
@@ -25,8 +23,6 @@ from invary_ci.checks.replies.contract import (
     response_check,
 )
 from invary_ci.wire.reply import Reply
-
-Subject = TypeVar("Subject")
 
 _WITHHELD = " (the provider withheld this call: tool_use_failed)"
 
@@ -52,14 +48,12 @@ def judge_reply(reply: Reply, contract: Contract, settings: CheckSettings) -> Re
     for number, choice in enumerate(reply.choices):
         checked = CheckedReply(reply, choice, contract, settings)
         _judge_calls(checked, judgement)
-        _check(reply_check.rules, checked, checked.findings, settings, judgement.applied)
+        reply_check.run(checked, checked.findings, settings.taken, judgement.applied)
         for finding in checked.findings:
             if len(reply.choices) > 1:
                 finding = replace(finding, evidence=f"choice {number}: {finding.evidence}")
             findings.append(finding)
-    _check(
-        response_check.rules, CheckedResponse(reply, contract.request), findings, settings, set()
-    )
+    response_check.run(CheckedResponse(reply, contract.request), findings, settings.taken, set())
     if findings:
         judgement.findings, judgement.guesses = facts_and_guesses(settings.apply(findings))
     return judgement
@@ -70,35 +64,18 @@ def broken_promises(
 ) -> tuple[Finding, ...]:
     """Of the first choice, and with no check on its calls."""
     checked = CheckedReply(reply, reply.choices[0], contract, settings)
-    promises = [rule for rule in reply_check.rules if is_promise(rule.check)]
-    _check(promises, checked, checked.findings, settings, set())
+    on_calls = {rule.check for rule in reply_check.rules if not is_promise(rule.check)}
+    reply_check.run(checked, checked.findings, settings.taken | on_calls, set())
     whole = CheckedResponse(reply, contract.request)
-    _check(response_check.rules, whole, checked.findings, settings, set())
+    response_check.run(whole, checked.findings, settings.taken, set())
     return settings.apply(checked.findings)
-
-
-def _check(
-    rules: list[Rule[Subject]],
-    subject: Subject,
-    findings: list[Finding],
-    settings: CheckSettings,
-    applied: set[str],
-) -> None:
-    """Where an invariant has the name of a newer check, that check is not made."""
-    if settings.invariants:
-        rules = [rule for rule in rules if not settings.has_invariant(rule.check)]
-    for rule in rules:
-        if rule.when is None or rule.when(subject):  # `applies_to`, without the cost of a call
-            applied.add(rule.check)
-            if flaws := list(rule.function(subject)):
-                findings += rule.findings(flaws, findings)
 
 
 def _judge_calls(reply: CheckedReply, judgement: ReplyFindings) -> None:
     choice, settings = reply.choice, reply.settings
     is_readable = not choice.envelope_defects or "call_envelope" in settings.off
     for call in reply.calls:
-        _check(call_check.rules, call, call.findings, settings, judgement.applied)
+        call_check.run(call, call.findings, settings.taken, judgement.applied)
         for invariant in settings.invariants:
             if calls.may_hold_for(invariant, call):
                 judgement.applied.add(invariant.name)

@@ -23,45 +23,30 @@ from invary_ci.wire.request import Request
 # Servers count a few tokens differently, and some leave reasoning out of their count.
 _TOKENS_OVER, _TOKENS_SHORT = 2, 200
 
-_CONTEXT_ADVICE = (
-    "The prompt and the reply together filled the model's context. Shorten the conversation, or "
-    "give the server a larger context."
-)
-_CAP_ADVICE = (
-    "The server has a lower limit of its own, or its context is full. Raise that limit, or ask "
-    "for less."
-)
-_BROKE_OFF_ADVICE = (
-    "A gateway probably closed a stream that had broken. Check its timeouts, and retry in your "
-    "code where a stream gives no finish reason."
-)
-_CHOICES_ADVICE = "The server ignores `n`. Send one request for each choice."
-_PARALLEL_ADVICE = (
-    "The server ignores `parallel_tool_calls: false`. Answer every call in your code, or run "
-    "only the first and drop the others from the history."
-)
-_LOGPROBS_ADVICE = (
-    "The server ignores `logprobs`, so code that scores a reply by them finds none. Use a model "
-    "and a host that give them."
-)
-_THINKING_ADVICE = (
-    "The reasoning still costs time and tokens. Servers differ in the switch that they read, such "
-    "as `thinking`, `enable_thinking` or `reasoning_effort`, and some models always reason. Put "
-    "this provider's own switch in its `params`."
-)
-_STOP_ADVICE = "The server does not apply `stop`. Cut the text there in your code."
-_USAGE_ADVICE = (
-    "The server ignores `include_usage`, so a count of its cost reads zero. Count tokens "
-    "yourself, or do not stream."
-)
-_MALFORMED_ADVICE = (
-    "The model wrote a call that the server could not parse, and the server dropped it. Simplify "
-    "the tool's schema, and retry on this finish reason in your code."
-)
-_REASONING_ADVICE = (
-    "The answer stayed in the reasoning. Check the server's reasoning parser, or switch thinking "
-    "off in `params`."
-)
+_ADVICE_BY_CODE = {
+    "parallel": "The server ignores `parallel_tool_calls: false`. Answer every call in your code, "
+    "or run only the first and drop the others from the history.",
+    "thinking": "The reasoning still costs time and tokens. Servers differ in the switch that "
+    "they read, such as `thinking`, `enable_thinking` or `reasoning_effort`, and some models "
+    "always reason. Put this provider's own switch in its `params`.",
+    "stop": "The server does not apply `stop`. Cut the text there in your code.",
+    "usage": "The server ignores `include_usage`, so a count of its cost reads zero. Count tokens "
+    "yourself, or do not stream.",
+    "choices": "The server ignores `n`. Send one request for each choice.",
+    "logprobs": "The server ignores `logprobs`, so code that scores a reply by them finds none. "
+    "Use a model and a host that give them.",
+    "context": "The prompt and the reply together filled the model's context. Shorten the "
+    "conversation, or give the server a larger context.",
+    "lower_limit": "The server has a lower limit of its own, or its context is full. Raise that "
+    "limit, or ask for less.",
+    "broke_off": "A gateway probably closed a stream that had broken. Check its timeouts, and "
+    "retry in your code where a stream gives no finish reason.",
+    "loop": LOOP_ADVICE,
+    "dropped_call": "The model wrote a call that the server could not parse, and the server "
+    "dropped it. Simplify the tool's schema, and retry on this finish reason in your code.",
+    "only_reasoning": "The answer stayed in the reasoning. Check the server's reasoning parser, "
+    "or switch thinking off in `params`.",
+}
 _MISREAD_ADVICE = (
     "Thinking is off, and the server's reasoning parser took the answer for reasoning. Update the "
     "server, or run it without that parser."
@@ -81,7 +66,9 @@ def _sets_a_limit(reply: CheckedReply) -> bool:
 
 
 @reply_check(
-    "The server ignores a setting of the request. Enforce it in your code.", when=_sets_a_limit
+    "The server ignores a setting of the request. Enforce it in your code.",
+    when=_sets_a_limit,
+    advice_by_code=_ADVICE_BY_CODE,
 )
 def request_honoured(reply: CheckedReply) -> Iterator[Flaw]:
     """The provider obeys the request's settings, such as its token limit and `stop`.
@@ -103,21 +90,19 @@ def request_honoured(reply: CheckedReply) -> Iterator[Flaw]:
     if request.one_call and len(choice.calls) > 1:
         names = clip(", ".join(call.name or "a call" for call in choice.calls))
         evidence = f"the request allows one call at a time, and {len(choice.calls)} came: {names}"
-        yield Flaw(evidence, "parallel", advice=_PARALLEL_ADVICE)
+        yield Flaw(evidence, "parallel")
     # With no answer beside it, the reasoning is the answer in the wrong place.
     if request.thinking_off and choice.reasoning.strip() and (choice.text.strip() or choice.calls):
         thought = quoted(choice.reasoning.strip(), 80)
         evidence = f"`{request.thinking_off}` switches reasoning off, and some came: {thought}"
-        yield Flaw(evidence, "thinking", advice=_THINKING_ADVICE)
+        yield Flaw(evidence, "thinking")
     text = without_thoughts(choice.text) if request.stop else ""
     for stop in request.stop:
         at = text.find(stop)
         is_kept = request.keeps_stop and at + len(stop) == len(text)
         if at >= 0 and not is_kept:
             evidence = f"the text holds the stop sequence {quoted(stop)}: {excerpt(text, at)}"
-            yield Flaw(
-                evidence, "stop", Span.between(text, at, at + len(stop)), advice=_STOP_ADVICE
-            )
+            yield Flaw(evidence, "stop", Span.between(text, at, at + len(stop)))
             break
 
 
@@ -132,17 +117,17 @@ def _ignored_by_the_response(whole: CheckedResponse) -> Iterator[Flaw]:
     )
     if is_due and not (reply.input_tokens or reply.output_tokens):
         evidence = "`include_usage` is true, and no chunk of the stream counts any token"
-        yield Flaw(evidence, "usage", advice=_USAGE_ADVICE)
+        yield Flaw(evidence, "usage")
     # A choice that was saved apart from its response names no model.
     is_whole = reply.model and not reply.problem
     if is_whole and "n" in wire.options and len(reply.choices) < request.choices:
         evidence = f"`n` is {request.choices}, and {counted(len(reply.choices), 'choice')} came"
-        yield Flaw(evidence, "choices", advice=_CHOICES_ADVICE)
+        yield Flaw(evidence, "choices")
     # OpenAI itself gives none for a call.
     is_text = request.logprobs and all(choice.text and not choice.calls for choice in reply.choices)
     if is_whole and is_text and "logprobs" in wire.options and not reply.has_logprobs:
         evidence = "`logprobs` is true, and the reply holds none"
-        yield Flaw(evidence, "logprobs", advice=_LOGPROBS_ADVICE)
+        yield Flaw(evidence, "logprobs")
     limit, key = request.token_limit, request.token_limit_key
     # A server that runs tools itself applies the limit to each of its turns.
     if limit is None or any(choice.other_output for choice in reply.choices):
@@ -176,6 +161,7 @@ def _fewest_tokens(reply: Reply, key: str) -> int:
     "A default limit cut the reply off. Set `max_tokens` in the request, high enough for "
     "the reasoning and the answer.",
     when=lambda reply: reply.request or _cut(reply),
+    advice_by_code=_ADVICE_BY_CODE,
     echoes=("clean_text:loop",),
 )
 def complete_reply(reply: CheckedReply) -> list[Flaw]:
@@ -201,36 +187,31 @@ def _cut(checked: CheckedReply) -> Flaw | None:
             return None
         end = quoted(excerpt(choice.text, len(choice.text), 60))
         evidence = f"the stream ends mid-sentence, with no finish reason and no usage, at {end}"
-        return Flaw(
-            evidence, "broke_off", Span.at(choice.text, len(choice.text)), advice=_BROKE_OFF_ADVICE
-        )
-    spent = reply.output_tokens + reply.uncounted_tokens
+        return Flaw(evidence, "broke_off", Span.at(choice.text, len(choice.text)))
+    spent = reply.billed_output_tokens
     reason = (choice.finish_reason or "").lower()
     if reason in CONTEXT_FULL:
-        code = "context"
-        why, advice = "the model's context is full", _CONTEXT_ADVICE
+        code, why = "context", "the model's context is full"
     elif reason in CUT_FOR_A_LOOP:
-        code = "loop"
-        why, advice = "the server saw the model repeat itself", LOOP_ADVICE
+        code, why = "loop", "the server saw the model repeat itself"
     elif request is None or request.is_partial:
         return None
     elif request.token_limit is None:
-        code = "default_limit"
-        why, advice = "the request set no limit", None
+        code, why = "default_limit", "the request set no limit"
     elif 0 < spent < min(request.token_limit / 2, request.token_limit - _TOKENS_SHORT):
-        code = "lower_limit"
-        why, advice = f"`{request.token_limit_key}` allows {request.token_limit:,}", _CAP_ADVICE
+        code, why = "lower_limit", f"`{request.token_limit_key}` allows {request.token_limit:,}"
     else:
         return None
     last = (choice.calls[-1].arguments if choice.calls else choice.text or choice.reasoning) or ""
     after = f" after {spent:,} tokens" if spent else ""
     end = f", at {quoted(excerpt(last, len(last), 60))}" if last else ""
     evidence = f"cut off with {quoted(choice.finish_reason)}{after}{end}: {why}"
-    return Flaw(evidence, code, Span.at(last, len(last)), advice=advice)
+    return Flaw(evidence, code, Span.at(last, len(last)))
 
 
 @reply_check(
     "Retry an empty reply in your code. If it keeps coming, check the server's chat template.",
+    advice_by_code=_ADVICE_BY_CODE,
     echoes=("complete_reply",),
 )
 def not_empty(reply: CheckedReply) -> list[Flaw]:
@@ -250,7 +231,7 @@ def not_empty(reply: CheckedReply) -> list[Flaw]:
     reason = quoted(choice.finish_reason)
     if is_malformed_call(choice.finish_reason):
         evidence = f"the provider dropped the call, with the finish reason {reason}"
-        return [Flaw(evidence, "dropped_call", advice=_MALFORMED_ADVICE)]
+        return [Flaw(evidence, "dropped_call")]
     if choice.other_output or _is_visible(without_thoughts(choice.text)):
         return []
     thoughts, advice = choice.reasoning.strip(), None
@@ -258,7 +239,7 @@ def not_empty(reply: CheckedReply) -> list[Flaw]:
     evidence = "the reply holds no text and no call"
     if thoughts:
         evidence += f", only reasoning that ends {quoted(thoughts[-80:], 120)}"
-        advice = _MISREAD_ADVICE if request and request.thinking_off else _REASONING_ADVICE
+        advice = _MISREAD_ADVICE if request and request.thinking_off else None
     elif choice.text.strip():
         codes = " ".join(f"U+{ord(each):04X}" for each in choice.text.strip()[:5])
         evidence += f", only invisible characters: {codes}"
@@ -266,10 +247,8 @@ def not_empty(reply: CheckedReply) -> list[Flaw]:
         evidence += f", only white space: {quoted(choice.text, 40)}"
     if choice.finish_reason:
         evidence += f" (it ended with {reason})"
-    advice, code = (
-        _SPENT_ADVICE if choice.cut_off else advice,
-        "only_reasoning" if thoughts else "empty",
-    )
+    advice = _SPENT_ADVICE if choice.cut_off else advice
+    code = "only_reasoning" if thoughts else "empty"
     is_guess = choice.text.isspace() and not thoughts and _may_ask_for_blanks(request)
     span = Span.at(thoughts, len(thoughts))
     return [Flaw(evidence, code, span, advice=advice, is_guess=is_guess)]

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from invary_ci.checks.check import Check, declare
 from invary_ci.checks.finding import Finding, Flaw, Span
+from invary_ci.checks.replies.client_protocol import reused_id
 from invary_ci.checks.replies.expectation import ExpectedCall, MadeCall, satisfies
 from invary_ci.common.errors import Problem
 from invary_ci.common.text import clip, quoted
@@ -58,55 +59,28 @@ def follow_up_findings(
 ) -> Iterator[Finding]:
     for call in choice.calls:
         if call.id and call.id in used_ids:
-            name = clip(call.name or "a call", 60)
-            yield Finding(
-                "call_envelope",
-                f"{name}: the id {quoted(call.id)} was an earlier turn's",
-                code="reused_id",
-                tool=call.name,
-            )
-    text = choice.text.strip()
+            yield Finding("call_envelope", reused_id(call), code="reused_id", tool=call.name)
+    text, flaws = choice.text.strip(), []
     if not (text or choice.calls or choice.rejection or choice.envelope_defects or step.expect):
-        check, flaws = (
-            "has_answer",
-            [Flaw("the reply to the results holds no text and no call", "empty")],
-        )
+        check = "has_answer"
+        flaws.append(Flaw("the reply to the results holds no text and no call", "empty"))
     else:
-        check, flaws = (
-            "expected_answer",
-            [
-                Flaw(
-                    f"expected text that holds {quoted(wanted)}, got {quoted(text, 130)}",
-                    span=Span.of(text),
-                )
-                for wanted in step.contains
-                if wanted not in text
-            ],
-        )
-    yield from (
-        (each.at_token_limit() if choice.cut_off else each).finding(check) for each in flaws
-    )
+        check = "expected_answer"
+        for wanted in (each for each in step.contains if each not in text):
+            evidence = f"expected text that holds {quoted(wanted)}, got {quoted(text, 130)}"
+            flaws.append(Flaw(evidence, span=Span.of(text)))
+    for flaw in flaws:
+        yield (flaw.at_token_limit() if choice.cut_off else flaw).finding(check)
 
 
 def unanswerable(choice: Choice, step: FollowUp) -> Sequence[Finding]:
     """Why the step's results cannot be sent after this turn."""
+    text, found = choice.text.strip(), []
     if not choice.calls:
-        came = f"the text {quoted(choice.text.strip())}" if choice.text.strip() else "no text"
-        return [
-            Finding(
-                "expected_call",
-                f"expected a call to answer, got no call and {came}",
-                code="no_call",
-                span=Span.of(choice.text.strip()),
-            )
-        ]
-    return [
-        Finding(
-            "expected_call",
-            f"no result is scripted for {c.name}({clip(c.arguments or '')})",
-            code="unscripted",
-            tool=c.name,
-        )
-        for c in choice.calls
-        if step.result_for(c) is None
-    ]
+        came = f"the text {quoted(text)}" if text else "no text"
+        evidence = f"expected a call to answer, got no call and {came}"
+        found.append(Finding("expected_call", evidence, code="no_call", span=Span.of(text)))
+    for call in (each for each in choice.calls if step.result_for(each) is None):
+        evidence = f"no result is scripted for {call.name}({clip(call.arguments or '')})"
+        found.append(Finding("expected_call", evidence, code="unscripted", tool=call.name))
+    return found

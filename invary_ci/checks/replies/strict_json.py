@@ -50,17 +50,13 @@ def parse_json(text: str, cut_off: bool = False) -> Any:
     except json.JSONDecodeError as error:
         return _diagnose(text, error, cut_off)
     except _NotStrict as error:
-        return Flaw(f"{error}: {clip(text, 80)}", "not_strict", Span.of(text))
+        return whole_text(str(error), "not_strict", text)
     except UnicodeEncodeError:
-        return Flaw(
-            f"half of a surrogate pair, which UTF-8 cannot hold: {clip(text, 80)}",
-            "surrogate",
-            Span.of(text),
-        )
+        return whole_text("half of a surrogate pair, which UTF-8 cannot hold", "surrogate", text)
     except RecursionError:
-        return Flaw(f"nested too deeply to parse: {clip(text, 40)}", "too_deep", Span.of(text))
+        return whole_text("nested too deeply to parse", "too_deep", text, 40)
     except ValueError:
-        return Flaw(f"a number too long to parse: {clip(text, 40)}", "long_number", Span.of(text))
+        return whole_text("a number too long to parse", "long_number", text, 40)
     return value
 
 
@@ -73,10 +69,12 @@ def parse_arguments(text: str, cut_off: bool = False) -> dict[str, Any] | Flaw:
     if isinstance(value, dict | Flaw):
         return value
     if isinstance(value, str) and isinstance(loads(value), dict | str):
-        evidence = f"encoded twice, a string that holds JSON: {clip(text, 80)}"
-        return Flaw(evidence, "encoded_twice", Span.of(text))
-    evidence = f"expected object, got {json_type(value)}: {clip(text, 80)}"
-    return Flaw(evidence, "no_object", Span.of(text))
+        return whole_text("encoded twice, a string that holds JSON", "encoded_twice", text)
+    return whole_text(f"expected object, got {json_type(value)}", "no_object", text)
+
+
+def whole_text(fault: str, code: str, text: str, shown: int = 80) -> Flaw:
+    return Flaw(f"{fault}: {clip(text, shown)}", code, Span.of(text))
 
 
 def span_of(text: str, path: JsonPath) -> Span | None:

@@ -9,21 +9,19 @@ from invary_ci.checks.finding import TOKEN_LIMIT, Flaw, Span
 from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.checks.replies.clean_text import ADVICE_BY_CODE
 from invary_ci.checks.replies.contract import CheckedReply, reply_check
-from invary_ci.checks.replies.strict_json import parse_json
+from invary_ci.checks.replies.strict_json import parse_json, whole_text
 from invary_ci.checks.schema import BrokenSchema, Schema, compile_schema
-from invary_ci.common.text import clip, excerpt, quoted
+from invary_ci.common.text import excerpt, quoted
 from invary_ci.wire.request import Request
 from invary_ci.wire.values import json_type
 
 _MOST_VIOLATIONS = 20
-_REFUSAL_ADVICE = (
-    "The model declined, and a refusal follows no schema. Reword the case, and handle `refusal` "
-    "in your code before you parse."
-)
 _ADVICE_BY_CODE = {
     TOKEN_LIMIT: "The JSON did not fit. Raise the token limit, or ask for less.",
     "invisible": "A JSON parser rejects this invisible character. Strip it in your code, and tell "
     "the provider.",
+    "refusal": "The model declined, and a refusal follows no schema. Reword the case, and handle "
+    "`refusal` in your code before you parse.",
     "think": ADVICE_BY_CODE["think"],
 }
 _GUIDED_ADVICE = "The server does not enforce `guided_json`. Give the schema in `response_format`."
@@ -41,6 +39,7 @@ _SCHEMA_ADVICE = (
     "The server takes `response_format` and does not enforce it. Use a model or a server "
     "that does, or ask for bare JSON in the prompt and guard the parse.",
     when=lambda reply: reply.request and reply.request.json_output,
+    advice_by_code=_ADVICE_BY_CODE,
     echoes=("complete_reply", "not_empty"),
 )
 def structured_output(reply: CheckedReply) -> Iterator[Flaw]:
@@ -56,7 +55,7 @@ def structured_output(reply: CheckedReply) -> Iterator[Flaw]:
         return
     if choice.refused:
         evidence = f"a refusal came in place of the JSON: {quoted(choice.text, 160)}"
-        yield Flaw(evidence, "refusal", Span.of(choice.text), advice=_REFUSAL_ADVICE)
+        yield Flaw(evidence, "refusal", Span.of(choice.text))
         return
     source = text = choice.text if choice.last_text is None else choice.last_text
     value = parse_json(text, choice.cut_off)
@@ -65,18 +64,13 @@ def structured_output(reply: CheckedReply) -> Iterator[Flaw]:
         value = parse_json(source, choice.cut_off)
     if isinstance(value, Flaw):
         if value.code == "prose":
-            value = Flaw(
-                f"it begins with prose: {excerpt(text, 0, 100)}",
-                "prose",
-                Span.between(text, 0, min(100, len(text))),
-            )
-        advice = _ADVICE_BY_CODE.get(value.code, _GUIDED_ADVICE if request.is_guided else None)
-        yield replace(
-            value, evidence=f"the text is not strict JSON: {value.evidence}", advice=advice
-        )
+            span = Span.between(text, 0, min(100, len(text)))
+            value = Flaw(f"it begins with prose: {excerpt(text, 0, 100)}", "prose", span)
+        advice = _GUIDED_ADVICE if request.is_guided and value.code not in _ADVICE_BY_CODE else None
+        evidence = f"the text is not strict JSON: {value.evidence}"
+        yield replace(value, evidence=evidence, advice=advice)
     elif request.output_schema is None and not isinstance(value, dict):
-        evidence = f"expected object, got {json_type(value)}: {clip(text, 80)}"
-        yield Flaw(evidence, "no_object", Span.of(text))
+        yield whole_text(f"expected object, got {json_type(value)}", "no_object", text)
     else:
         yield from _against_schema(value, source, request, reply.contract.any_tool)
 
