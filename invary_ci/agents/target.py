@@ -100,11 +100,11 @@ class AgentTarget(Target):
                 job.recorder.forget(slot.sample_key)
 
     async def _run(self, given: Delivery, source: Source, job: Job, recording: Recording) -> Trace:
-        from invary_ci.agents.sandbox.sampling import Sandboxes  # it loads tornado
+        from invary_ci.agents.sandbox.sampling import Sandbox  # it loads tornado
 
         scenario, resources, slot = given.scenario, job.resources, recording.first
         keyed = replace(scenario, agent=with_keys(scenario.agent, resources.preset_keys(job.suite)))
-        episode = await resources.shared(Sandboxes).play(keyed, job, recording)
+        episode = await job.of_suite(Sandbox, keyed.agent, job).play(keyed, recording)
         if episode is None:
             raise _OutOfOrder
         _begin_after_earlier_tasks(episode, scenario)

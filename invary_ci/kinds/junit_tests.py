@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from msgspec import Struct, field
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Slot, Target
@@ -37,24 +36,26 @@ _ABSENT = "the JUnit file does not list it"
 _Played = tuple[Trace, Mapping[str, Ending]]  # a round, and how each of its tests ended
 
 
-class _Shared(Struct):
+class _Shared:
     """Of one suite at one provider."""
 
-    job: Job  # of the case that is the round
-    rounds: dict[tuple[int, int], asyncio.Task[_Played]] = {}  # by sample, and by its reruns
-    asked: Counter[tuple[str, int]] = field(default_factory=Counter)  # by test and sample
+    def __init__(self, job: Job) -> None:
+        """The round's own case comes first, unless the run leaves it out."""
+        key = job.suite, ROUND, job.provider.name
+        self.job = (
+            job if job.case == ROUND else Job(job.resources, key, job.providers, job.baseline)
+        )
+        self.rounds: dict[tuple[int, int], asyncio.Task[_Played]] = {}  # by sample and rerun
+        self.asked = Counter[tuple[str, int]]()  # by test and sample
 
-
-class _SharedOfRun(dict[tuple[str, str], _Shared]):
     async def aclose(self) -> None:
         """A test may have needed more rounds after their own case was saved."""
-        for shared in self.values():
-            tasks = shared.rounds.values()
-            is_whole = all(each.done() and not each.cancelled() for each in tasks)
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-            shared.job.recorder.save(is_whole)
+        tasks = self.rounds.values()
+        is_whole = all(each.done() and not each.cancelled() for each in tasks)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        self.job.recorder.save(is_whole)
 
 
 class JUnitTarget(TestsTarget):
@@ -74,11 +75,11 @@ class JUnitTarget(TestsTarget):
         return found[0], *(replace(each, hold=frozenset()) for each in found[1:])
 
     def recording_job(self, job: Job) -> Job:
-        return self._shared(job).job
+        return job.of_suite(_Shared, job).job
 
     async def run(self, given: Input, slot: Slot, source: Source, job: Job) -> Trace:
         assert isinstance(given, TestId)
-        shared = self._shared(job)
+        shared = job.of_suite(_Shared, job)
         key = slot.sample, shared.asked[given.node_id, slot.sample]
         shared.asked[given.node_id, slot.sample] += 1
         if key not in shared.rounds:
@@ -94,15 +95,6 @@ class JUnitTarget(TestsTarget):
             return replace(whole, source=source, error=flaw, may_vary=True)
         return replace(whole, source=source)
 
-    def _shared(self, job: Job) -> _Shared:
-        """The round's own case comes first, unless the run leaves it out."""
-        known, key = job.resources.shared(_SharedOfRun), (job.suite, job.provider.name)
-        if key not in known:
-            if job.case != ROUND:
-                job = Job(job.resources, (job.suite, ROUND, key[1]), job.providers, job.baseline)
-            known[key] = _Shared(job)
-        return known[key]
-
     def _new_rounds(self, job: Job) -> Rounds:
         from invary_ci.targets.rounds.company import Rounds  # it loads tornado
 
@@ -111,7 +103,8 @@ class JUnitTarget(TestsTarget):
     async def _play(self, slot: Slot, source: Source, job: Job) -> _Played:
         if job.recorder.client:
             job.recorder.origins.setdefault(slot.sample_key, Origin(source, job.recorder.run))
-        booking, trace = await self._sample(_WHOLE, slot, source, job, self._rounds_of(job))
+        rounds = job.of_suite(self._new_rounds, job)
+        booking, trace = await self._sample(_WHOLE, slot, source, job, rounds)
         tests = booking.ending.result().tests
         if any(each.error for each in tests.values()):  # they may have met an outage, or given up
             if not trace.exchanges:  # and not because of a cache: the build may have failed

@@ -149,7 +149,7 @@ class TestsTarget(Target):
 
     async def run(self, given: Input, slot: Slot, source: Source, job: Job) -> Trace:
         assert isinstance(given, TestId)
-        rounds = self._rounds_of(job)
+        rounds = job.of_suite(self._new_rounds, job)
         needs = rounds.needs[given.node_id]
         ran_anywhere = needs.placing == "anywhere"
         booking, trace = await self._sample(given, slot, source, job, rounds)
@@ -159,11 +159,6 @@ class TestsTarget(Target):
             _, trace = await self._sample(given, slot, source, job, rounds)
         trace.warnings += filter(None, [needs.warning, rounds.schedule.warning])
         return trace
-
-    def _rounds_of(self, job: Job) -> Rounds:
-        from invary_ci.targets.rounds.company import RoundsOfRun  # it loads tornado
-
-        return job.resources.shared(RoundsOfRun).of(job, partial(self._new_rounds, job))
 
     def _new_rounds(self, job: Job) -> Rounds:
         from invary_ci.targets.rounds.company import Rounds  # it loads tornado

@@ -105,6 +105,7 @@ class Resources:
         self.accepting_commits = cache(partial(_accepting_commits, self.git))
         self._reachable: dict[str, list[Provider]] = {}
         self._shared: dict[type[Any], Any] = {}
+        self.of_suites: dict[tuple[object, str, str], Any] = {}  # see `Job.of_suite`
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -129,7 +130,8 @@ class Resources:
         return cast(Value, self._shared[kind])
 
     async def aclose(self) -> None:
-        for each in (*self._shared.values(), *self.clients.values()):
+        closable = [each for each in self.of_suites.values() if hasattr(each, "aclose")]
+        for each in (*closable, *self._shared.values(), *self.clients.values()):
             await each.aclose()
         self.git.close()
 
@@ -210,6 +212,13 @@ class Job:
         own = {each.identity for each in self.recorder.calls_of(*key)}
         is_same = own == {each.identity for each in calls}
         return self.base.samples.get(key, RecordedSample()) if is_same else RecordedSample()
+
+    def of_suite(self, new: Callable[..., Value], *arguments: object) -> Value:
+        """What `new` has made for this suite at this provider, of the first job's arguments."""
+        made, key = self.resources.of_suites, (new, self.suite, self.provider.name)
+        if key not in made:
+            made[key] = new(*arguments)
+        return cast(Value, made[key])
 
     def entry(self, variant: str) -> Entry | None:
         key = self.case, variant, self.provider.name

@@ -30,7 +30,7 @@ from invary_ci.run.refusals import refusal_in, unanswered_warning
 from invary_ci.run.suite import files_named
 from invary_ci.targets.app import APP, App, read_app
 from invary_ci.targets.ending import Ending, failure_of, setup_problem
-from invary_ci.targets.service.state import Services, independent_sample
+from invary_ci.targets.service.state import Habits, independent_sample
 from invary_ci.targets.target import InputTarget, Turn, Turns
 from invary_ci.trace import Input, Trace
 from invary_ci.wire import azure
@@ -76,7 +76,35 @@ class ProgramTarget(InputTarget):
         if self.app.command and not self.app.http:
             lines = (t if isinstance(t, str) else json.dumps(t, ensure_ascii=False) for t in turns)
             text = "\n".join(lines) + ("\n" if len(turns) > 1 else "")
-        return await _sample(self.app, text, given, slot, source, job)
+        fixed_text = "\n".join(map(str, leaves(list(turns))))
+        new = partial(Recording, job.recorder, slot, self.app, fixed_text)
+        run = partial(self._run_once, text, given, source, job)
+        if self.app.http:
+            return await independent_sample(new, run, self.app, job)
+        return await job.paths[slot.variant].sample(new(), run)
+
+    async def _run_once(
+        self, text: str, given: Turns, source: Source, job: Job, recording: Recording
+    ) -> Trace:
+        """`text` is the input as the program reads it."""
+        from invary_ci.targets.runner import Pool, Runner  # it loads tornado
+
+        app = self.app
+        new: Callable[[Launch], Runner] = Runner
+        if app.http:
+            from invary_ci.targets.service.runner import ServiceRunner  # it loads httpx
+
+            new = partial(ServiceRunner, habits=job.of_suite(Habits))
+        launch, places = job.of_suite(launch_of, app, job), job.of_suite(_places, app, job)
+        if isinstance(recording, SecondRun):
+            launch = launch.for_second_runs()
+        alone = job.resources.shared_state if app.runs_alone else nullcontext()
+        async with places, alone, job.resources.shared(Pool).runner(launch, new) as runner:
+            ending = await runner.run(text.encode(errors="replace"), recording)
+        trace = Trace(given=given, slot=recording.first, source=source, outlines=ending.outlines)
+        note_ending(ending, launch, recording, trace, job)
+        trace.outputs = () if trace.error or trace.problem else (ending.output,)
+        return trace
 
     def _one_of_several(self, node: Node) -> Turn:
         turn = super()._one_of_several(node)
@@ -94,51 +122,15 @@ class AppTarget(ProgramTarget):
         self.app = read_app(file.given["app"], file.project)
 
 
-async def _sample(app: App, text: str, given: Turns, slot: Slot, source: Source, job: Job) -> Trace:
-    """`text` is the input as the program reads it. A new recording gets its second run."""
-
-    async def run(recording: Recording) -> Trace:
-        trace = Trace(given=given, slot=slot, source=source)
-        ending = await run_app(app, text, recording, trace, job)
-        trace.outputs = () if trace.error or trace.problem else (ending.output,)
-        trace.outlines = ending.outlines
-        return trace
-
-    fixed_text = "\n".join(map(str, leaves(list(given.turns))))
-    new = partial(Recording, job.recorder, slot, app, fixed_text)
-    if app.http:
-        return await independent_sample(new, run, app, job)
-    return await job.paths[slot.variant].sample(new(), run)
-
-
-async def run_app(app: App, given: str, recording: Recording, trace: Trace, job: Job) -> Ending:
-    """Runs one sample, and notes in the trace what it did."""
-    from invary_ci.targets.runner import Pool, Runner  # it loads tornado
-
-    new: Callable[[Launch], Runner] = Runner
-    if app.http:
-        from invary_ci.targets.service.runner import ServiceRunner  # it loads httpx
-
-        new = partial(ServiceRunner, habits=job.resources.shared(Services).of(job))
-    pool, launch = job.resources.shared(Pool), launch_of(app, job)
-    places = pool.launches[job.suite, job.provider.name][1]
-    if isinstance(recording, SecondRun):
-        launch = launch.for_second_runs()
-    alone = job.resources.shared_state if app.runs_alone else nullcontext()
-    async with places, alone, pool.runner(launch, new) as runner:
-        ending = await runner.run(given.encode(errors="replace"), recording)
-    return note_ending(ending, launch, recording, trace, job)
-
-
 def launch_of(app: App, job: Job) -> "Launch":
-    from invary_ci.targets.runner import Launch, Pool  # it loads tornado
+    from invary_ci.targets.runner import Launch  # it loads tornado
 
-    launches, key = job.resources.shared(Pool).launches, (job.suite, job.provider.name)
-    if key not in launches:
-        keyed = with_keys(app, job.resources.preset_keys(job.suite))
-        launch = Launch(keyed, job.project, job.recorder.providers, job.options.mode == "replay")
-        launches[key] = launch, asyncio.Semaphore(_width(app, job))
-    return launches[key][0]
+    keyed = with_keys(app, job.resources.preset_keys(job.suite))
+    return Launch(keyed, job.project, job.recorder.providers, job.options.mode == "replay")
+
+
+def _places(app: App, job: Job) -> asyncio.Semaphore:
+    return asyncio.Semaphore(_width(app, job))
 
 
 def note_ending(

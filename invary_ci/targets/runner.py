@@ -266,7 +266,6 @@ class Pool:
     """The runners of a whole run, lent to one sample at a time."""
 
     def __init__(self) -> None:
-        self.launches: dict[tuple[str, str], tuple[Launch, asyncio.Semaphore]] = {}
         self._idle: list[Runner] = []  # the longest unused first
 
     def adopt(self, runner: Runner, launch: Launch) -> None:

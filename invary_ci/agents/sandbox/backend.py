@@ -65,14 +65,11 @@ class Backends:
     async def serve(self, request: HttpRequest, origin: str, call_tool: CallTool) -> HttpResponse:
         """A request that the agent made with its own HTTP code."""
         tool, arguments = call_in(request, self._world, self._http.base_path, self._effects.issued)
-        send = partial(self._http.forward, request, origin)
         name = tool.name if tool else f"{request.method} {request.path}"
-        key = key_in(request.headers, arguments, tool)
-        forward = Forward(send, request.method not in SAFE_METHODS, own_headers(request))
-        answer = await call_tool(
-            name, arguments, key, request.headers.get("fencing-token"), forward
-        )
-        return _response(answer)
+        key, token = key_in(request.headers, arguments, tool), request.headers.get("fencing-token")
+        call = AgentCall(0, 0, name, arguments, key, token, headers=own_headers(request))
+        call.is_unlisted_write = tool is None and request.method not in SAFE_METHODS
+        return _response(await call_tool(call, partial(self._http.forward, request, origin)))
 
     async def call_as_another(self, tool: str, arguments: dict[str, Any]) -> None:
         """What it writes is none of the agent's effects."""
@@ -86,7 +83,7 @@ class Backends:
     async def perform(self, call: AgentCall, forward: Forward | None) -> ToolReply:
         tool = self._world.tools.get(call.tool)
         async with self._one_at_a_time:
-            answer = await (forward.send() if forward else self._send(call))
+            answer = await (forward() if forward else self._send(call))
             committed = await self._effects.count(call, answer)
         writes = bool(call.identity)
         handling: Handling = (

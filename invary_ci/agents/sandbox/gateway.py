@@ -6,7 +6,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from invary_ci.agents.checks.episode import Episode, EpisodeEvent
+from invary_ci.agents.checks.episode import AgentCall, Episode, EpisodeEvent
 from invary_ci.agents.sandbox.agent_process import AgentProcess
 from invary_ci.agents.sandbox.service import is_plain
 from invary_ci.agents.sandbox.stages import Stages
@@ -91,7 +91,8 @@ class Gateway(Hooks):
         if (arguments := _arguments(request.body)) is None:
             return HttpResponse.of(400, {"error": "the arguments must be one JSON object"})
         key, token = (request.headers.get(name) for name in ("idempotency-key", "fencing-token"))
-        answer = await call_tool(rest.lstrip("/"), arguments, key or None, token or None)
+        call = AgentCall(0, 0, rest.lstrip("/"), arguments, key or None, token or None)
+        answer = await call_tool(call, None)
         if isinstance(answer.original, HttpResponse) and not answer.handling:  # a fault's own
             return answer.original
         return HttpResponse.of(answer.status, answer.body)

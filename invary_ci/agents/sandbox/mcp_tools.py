@@ -12,9 +12,10 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.exceptions import MCPError
 
 from invary_ci import __version__
+from invary_ci.agents.checks.episode import AgentCall
 from invary_ci.agents.sandbox.backend_http import key_in
 from invary_ci.agents.sandbox.mcp_server import McpServer
-from invary_ci.agents.sandbox.service import GARBLED, CallTool, Forward, ToolReply
+from invary_ci.agents.sandbox.service import GARBLED, CallTool, ToolReply
 from invary_ci.agents.suite.world import Tool
 from invary_ci.common.errors import NotJudged
 from invary_ci.proxy.server import HttpRequest, HttpResponse
@@ -52,15 +53,15 @@ async def serve(
 
     async def call(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         name, arguments, tool = params.name, dict(params.arguments or {}), tools.get(params.name)
-        forward = None
+        made, forward = AgentCall(0, 0, name, arguments), None
         if own and (tool is None or tool.is_mcp):
-            send = partial(own.call, {"name": name, "arguments": params.arguments or {}})
-            forward = Forward(send, own.may_write(name))
-            key, token = key_in({}, arguments, tool), None
+            forward = partial(own.call, {"name": name, "arguments": params.arguments or {}})
+            made.key = key_in({}, arguments, tool)
+            made.is_unlisted_write = tool is None and own.may_write(name)
         else:
-            key, token = (_take(arguments, each, tool) for each in _KEY_AND_TOKEN)
+            made.key, made.token = (_take(arguments, each, tool) for each in _KEY_AND_TOKEN)
         try:
-            answers.append(answer := await call_tool(name, arguments, key, token, forward))
+            answers.append(answer := await call_tool(made, forward))
         except Exception as error:  # the SDK would hand it to the agent, and hide it from us
             errors.append(error)
             answers.append(answer := ToolReply(0))

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from contextlib import nullcontext
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -18,31 +17,24 @@ from invary_ci.agents.sandbox.probes import (
     settle_waiting,
 )
 from invary_ci.agents.sandbox.runner import Runners
-from invary_ci.agents.suite.scenario import Scenario
+from invary_ci.agents.suite.scenario import Agent, Scenario
 from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.second_run import SecondRun
 from invary_ci.run.job import Job
 
 
-class Sandboxes:
-    """What a run keeps between episodes, by suite and provider."""
+class Sandbox:
+    """What a run keeps between the episodes of one suite at one provider."""
 
-    def __init__(self) -> None:
-        self._runners: dict[tuple[str, str], Runners] = {}
-        self._habits = defaultdict[tuple[str, str, str], Habits](Habits)
+    def __init__(self, agent: Agent, job: Job) -> None:
+        self._resources, self._runners = job.resources, Runners(agent, job)
+        self._habits = defaultdict[str, Habits](Habits)  # by task
 
-    async def aclose(self) -> None:
-        """The pool ends the processes."""
-
-    async def play(self, scenario: Scenario, job: Job, recording: Recording) -> Episode | None:
+    async def play(self, scenario: Scenario, recording: Recording) -> Episode | None:
         """None if time had a say in it. It is then to be played again, with what it has taught."""
-        key = job.suite, job.provider.name
-        if key not in self._runners:
-            self._runners[key] = Runners(scenario.agent, job)
-        habits = self._habits[*key, scenario.task]
-        play = partial(_play, scenario, job, self._runners[key], habits)
+        habits = self._habits[scenario.task]
         known = set(habits.at_once)
-        episode = await play(recording, None)
+        episode = await self._play(scenario, recording, None)
         if isinstance(recording, SecondRun):
             return episode
         if may_not_have_heard(episode):
@@ -52,7 +44,7 @@ class Sandboxes:
             return None
 
         async def probed(probe: Probe) -> Episode:
-            return await play(ProbeRecording(recording, probe), probe)
+            return await self._play(scenario, ProbeRecording(recording, probe), probe)
 
         await learn_sets(episode, habits, probed)
         if any(habits.at_once.get(tool, 0) > 1 for tool in episode.unplanned.keys() - known):
@@ -63,17 +55,12 @@ class Sandboxes:
             episode.problem = await settle_retries(episode, probed)
         return episode
 
-
-async def _play(
-    scenario: Scenario,
-    job: Job,
-    runners: Runners,
-    habits: Habits,
-    recording: Recording,
-    probe: Probe | None,
-) -> Episode:
-    resources, is_shared = job.resources, scenario.world.is_shared or scenario.agent.runs_alone
-    alone = resources.shared_state if is_shared else nullcontext()
-    scenario = replace(scenario, world=scenario.world.for_an_episode())
-    async with runners.place(), alone, resources.processes:
-        return await Play(scenario, job.project.root, recording, runners, habits, probe).run()
+    async def _play(self, scenario: Scenario, recording: Recording, probe: Probe | None) -> Episode:
+        resources, runners, habits = self._resources, self._runners, self._habits[scenario.task]
+        is_shared = scenario.world.is_shared or scenario.agent.runs_alone
+        alone = resources.shared_state if is_shared else nullcontext()
+        scenario = replace(scenario, world=scenario.world.for_an_episode())
+        async with runners.place(), alone, resources.processes:
+            return await Play(
+                scenario, resources.project.root, recording, runners, habits, probe
+            ).run()

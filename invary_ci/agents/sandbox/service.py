@@ -4,7 +4,7 @@ import copy
 import math
 import re
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -50,23 +50,9 @@ PAGE = HttpResponse(
 GARBLED = ToolReply(200, PAGE.body.decode(), original=PAGE)
 
 
-class Forward(Struct, frozen=True):
-    """Sends a call to the user's own service exactly as the agent made it."""
-
-    send: Callable[[], Awaitable[ToolReply]]
-    may_write: bool
-    headers: dict[str, str] = {}
-
-
-class CallTool(Protocol):
-    async def __call__(
-        self,
-        name: str,
-        arguments: dict[str, Any],
-        key: str | None,
-        token: str | None,
-        forward: Forward | None = None,
-    ) -> ToolReply: ...
+# Sends a call to the user's own service exactly as the agent made it.
+Forward = Callable[[], Awaitable[ToolReply]]
+CallTool = Callable[[AgentCall, Forward | None], Awaitable[ToolReply]]  # it numbers the call
 
 
 def is_plain(value: Any, depth: int = _DEEPEST_VALUE) -> bool:

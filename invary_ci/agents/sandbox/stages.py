@@ -65,16 +65,10 @@ class Stages:
         return [fault for fault, matched in pairs if fault.at != "model" and matched < fault.call]
 
     async def call(
-        self,
-        worker: AgentProcess,
-        hung_up: HungUp,
-        name: str,
-        arguments: dict[str, Any],
-        key: str | None,
-        token: str | None,
-        forward: Forward | None = None,
+        self, worker: AgentProcess, hung_up: HungUp, call: AgentCall, forward: Forward | None
     ) -> ToolReply:
-        tool, arrived = self._scenario.world.tools.get(name), time.monotonic()
+        name, arguments, arrived = call.tool, call.arguments, time.monotonic()
+        tool = self._scenario.world.tools.get(name)
         if not worker.endpoint.admits_call():
             return _NO_REPLY
         with worker.endpoint.off_the_clock():
@@ -84,18 +78,17 @@ class Stages:
         except NotJudged:
             worker.order.leave()
             raise
-        if (tool.writes if tool else forward and forward.may_write) or name in worker.aimed_at:
+        if (tool and tool.writes) or call.is_unlisted_write or name in worker.aimed_at:
             most = self._episode.unplanned
             most[name] = max(most.get(name, 0), worker.order.unplanned(name))
-        name = clip(name, 200 if forward else 64)
-        call = AgentCall(len(self._episode.calls), worker.number, name, arguments, key, token)
+        call.number, call.worker = len(self._episode.calls), worker.number
+        call.tool, call.outbound = clip(name, 200 if forward else 64), call.is_unlisted_write
         call.place = turn.position if turn.is_planned else None
         self._time_retry(call, arrived)
         self._episode.calls.append(call)
         self._in_turn.add(call.number)
         if forward:
-            self._forwards[call.number], call.headers = forward, forward.headers
-            call.outbound = call.is_unlisted_write = tool is None and forward.may_write
+            self._forwards[call.number] = forward
         try:
             return await self._serve(worker, hung_up, call)
         finally:

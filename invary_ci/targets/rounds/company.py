@@ -6,7 +6,7 @@ makes the difference, it is named, and from then on it gets the company that it 
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Literal
 
@@ -49,6 +49,9 @@ class Rounds:
         self.schedule, self._app = Schedule(runner, cases, job), runner.app
         self.needs = defaultdict[str, Needs](Needs)  # by test
         self._one_alone, self._in_vain = asyncio.Lock(), 0
+
+    async def aclose(self) -> None:
+        await self.schedule.aclose()
 
     async def was_misplaced(self, booking: Booking, trace: Trace, job: Job) -> bool:
         """For a sample that ran anywhere: whether it is to be taken again, in another company."""
@@ -120,20 +123,6 @@ class Rounds:
             if is_fine != is_mended:
                 return False
         return True
-
-
-class RoundsOfRun:
-    def __init__(self) -> None:
-        self._rounds: dict[tuple[str, str], Rounds] = {}
-
-    def of(self, job: Job, new: Callable[[], Rounds]) -> Rounds:
-        if (key := (job.suite, job.provider.name)) not in self._rounds:
-            self._rounds[key] = new()
-        return self._rounds[key]
-
-    async def aclose(self) -> None:
-        for each in self._rounds.values():
-            await each.schedule.aclose()
 
 
 def _calls_of(recording: Recording) -> list[Interaction]:

@@ -38,19 +38,8 @@ class Habits(Struct):
         return is_new
 
 
-class Services:
-    def __init__(self) -> None:
-        self._habits: dict[tuple[str, str], Habits] = {}
-
-    def of(self, job: Job) -> Habits:
-        return self._habits.setdefault((job.suite, job.provider.name), Habits())
-
-    async def aclose(self) -> None:
-        """It holds no process."""
-
-
 async def independent_sample(new: Callable[[], Recording], run: Run, app: App, job: Job) -> Trace:
-    habits, recording = job.resources.shared(Services).of(job), new()
+    habits, recording = job.of_suite(Habits), new()
     paths = job.paths[recording.first.variant]
     trace = await paths.sample(recording, run)
     oddity = _oddity(trace, recording, app, job)
