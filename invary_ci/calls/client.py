@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci import __version__
-from invary_ci.calls.forwarded import Forwarded, Relay, stored_headers
+from invary_ci.calls.forwarded import Forwarded, Received, Relay, stored_headers
 from invary_ci.calls.signing import SET_CREDENTIALS, Signer
 from invary_ci.calls.transport import WholeReplyTransport, proxy_for
 from invary_ci.common.errors import Problem
@@ -105,16 +105,6 @@ _REPEATS_THE_KEY = Problem(
     "the reply repeats the key in a form that cannot be redacted, so it was dropped",
     "Find out what shows the key to the model, and replace the key.",
 )
-
-
-class Received(Struct, frozen=True):
-    reply: Reply
-    status: int = 0
-    content_type: str = ""
-    body: bytes = b""
-    latency_ms: int = 0
-    attempts: int = 0
-    headers: dict[str, str] = {}  # to be stored, of any call but a model's
 
 
 class Limits:
@@ -286,8 +276,8 @@ class Client:
         # A program's client decodes the reply by its charset.
         content_type = content_type if forwarded else content_type.partition(";")[0]
         reply = self._explained(reply, called)
-        kept = stored_headers(response.headers) if forwarded and not forwarded.is_chat else {}
-        kept = {name: secrets.redact(value) for name, value in kept.items()}
+        keeps_headers = forwarded and not forwarded.is_chat
+        kept = stored_headers(response.headers, secrets.redact) if keeps_headers else {}
         received = Received(reply, response.status_code, content_type, body, latency_ms, 0, kept)
         return received, _retry_after(response.headers)
 

@@ -1,4 +1,4 @@
-"""How a call that a user's program wrote is sent, and its stream relayed as it arrives."""
+"""How a program's call is sent, what any call receives, and a stream relayed as it arrives."""
 
 from collections.abc import Callable, Mapping
 
@@ -7,6 +7,7 @@ from msgspec import Struct
 from invary_ci.common.errors import ProblemKind
 from invary_ci.common.redaction import Redactor
 from invary_ci.project.providers import Provider
+from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import has_begun
 
 _LOOK_BACK = 4096  # bytes, in which a secret's first characters may lie in many events
@@ -26,9 +27,19 @@ class Forwarded(Struct, frozen=True):
     relay: Callable[[bytes, str], None] | None = None  # events, and their content type
 
 
-def stored_headers(headers: Mapping[str, str]) -> dict[str, str]:
+class Received(Struct, frozen=True):
+    reply: Reply
+    status: int = 0
+    content_type: str = ""
+    body: bytes = b""
+    latency_ms: int = 0
+    attempts: int = 0
+    headers: dict[str, str] = {}  # to be stored, of any call but a model's
+
+
+def stored_headers(headers: Mapping[str, str], redact: Callable[[str], str]) -> dict[str, str]:
     """The few of a reply that a program acts on. The others may name the account."""
-    return {name: headers[name] for name in _STORED_HEADERS if name in headers}
+    return {name: redact(headers[name]) for name in _STORED_HEADERS if name in headers}
 
 
 class Relay:

@@ -21,6 +21,7 @@ from invary_ci.calls.cassette import (
     time_stamp,
 )
 from invary_ci.calls.cassette_file import MOST_WRITTEN_BYTES, read_cassette, write_cassette
+from invary_ci.calls.forwarded import Received
 from invary_ci.calls.journal import FOLDER, Journal
 from invary_ci.calls.mismatch import Mismatch, explain_miss
 from invary_ci.calls.modes import Mode
@@ -39,7 +40,7 @@ from invary_ci.wire.request import Request
 from invary_ci.wire.response import read_response
 
 if TYPE_CHECKING:
-    from invary_ci.calls.client import Client, Received
+    from invary_ci.calls.client import Client
 
 _ROOM = MOST_WRITTEN_BYTES - 5 * MEGABYTE  # the rest is for the replies on their way, and layout
 

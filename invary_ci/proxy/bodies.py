@@ -13,6 +13,7 @@ from invary_ci.common.errors import NotJudged
 from invary_ci.common.files import MEGABYTE
 from invary_ci.common.text import clip
 from invary_ci.proxy.naming import mapped
+from invary_ci.wire.request import request_bytes
 from invary_ci.wire.values import loads
 
 MOST_REQUEST_BYTES = 512 * MEGABYTE  # OpenAI takes no larger file
@@ -48,6 +49,21 @@ def document_in(body: bytes, content_type: str) -> Any:
         if value is not None:
             return value
     return _content(body)
+
+
+def document_of(body: bytes) -> Any:
+    """Where no header tells its type."""
+    if form := form_in(body):
+        return form
+    text = body.decode(errors="surrogateescape")
+    value = loads(text) if text.lstrip()[:1] in ("{", "[") else None
+    return text if value is None else value
+
+
+def bytes_of(document: Any) -> bytes:
+    if isinstance(document, str):
+        return document.encode(errors="surrogateescape")
+    return request_bytes(document)
 
 
 def form_in(body: bytes) -> dict[str, Any] | None:

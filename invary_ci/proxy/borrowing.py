@@ -1,33 +1,25 @@
 """A test's first sample, whose replies are those in the cassettes of the user's own recorder."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Interaction
-from invary_ci.calls.forwarded import stored_headers
+from invary_ci.calls.forwarded import Received, stored_headers
 from invary_ci.calls.mismatch import explain_miss
-from invary_ci.common.errors import NotJudged, Problem
-from invary_ci.common.redaction import REDACTED
+from invary_ci.common.errors import NotJudged
 from invary_ci.common.text import clip
-from invary_ci.proxy.bodies import document_in
+from invary_ci.proxy.bodies import bytes_of, document_in, document_of
 from invary_ci.proxy.destinations import Address, api_path
 from invary_ci.proxy.host_calls import OF_THE_MOMENT
 from invary_ci.proxy.lender import Loan, is_same_body
 from invary_ci.proxy.matching import compared
-from invary_ci.proxy.recording import Answered, ProxiedCall, Recording, bytes_of, document_of
+from invary_ci.proxy.recording import Answered, ProxiedCall, Recording, Send
 from invary_ci.wire import aws_events, azure
 from invary_ci.wire.comparing import MODEL_KEY
 from invary_ci.wire.formats import format_at
-
-if TYPE_CHECKING:
-    from invary_ci.calls.client import Received
-
-_SHORTEST_KEY = 20  # a shorter value may be a recorder's placeholder, and an ordinary word
 
 
 class Borrowing(Recording):
@@ -39,12 +31,7 @@ class Borrowing(Recording):
         super().__init__(*given)
         self._loans: dict[int, tuple[ProxiedCall, Loan]] = {}  # by turn
 
-    async def answer(
-        self,
-        call: ProxiedCall,
-        send: Callable[[], Awaitable[Received]],
-        is_evidence: Callable[[Problem], bool] = lambda problem: False,
-    ) -> Answered:
+    async def answer(self, call: ProxiedCall, send: Send) -> Answered:
         loan = loan_for(call, self, self.is_sole_provider)
         if loan is None:
             raise NotJudged(self._why_none(call), "")
@@ -59,7 +46,7 @@ class Borrowing(Recording):
         async def lend() -> Received:
             return received(loan, call, self)
 
-        answered = await super().answer(call, lend, is_evidence)
+        answered = await super().answer(call, lend)
         self._loans[answered[1].slot.turn] = call, loan
         return answered
 
@@ -71,9 +58,8 @@ class Borrowing(Recording):
             own, theirs = self.sent[turn].interaction, _request_in(loan, call)
             probe = Recording(self.recorder, self.first, self.program, self.names.fixed_text)
             edit = ""
-            if not (
-                is_same_request(loan, call) or probe._compare(own, compared(call.url, theirs))[0]
-            ):
+            is_same = is_same_request(loan, call)
+            if not (is_same or probe._compare(own, compared(call.url, theirs)).is_same):
                 then = replace(own, sent=self.secrets.redact_body(bytes_of(theirs)))
                 edit = explain_miss([then], own).edit or "in its spelling alone"
             name = self._name_of(loan.cassette.path)
@@ -118,12 +104,9 @@ def loan_for(call: ProxiedCall, recording: Recording, is_sole_provider: bool) ->
 
 def received(loan: Loan, call: ProxiedCall, recording: Recording) -> Received:
     """Raises NotJudged."""
-    from invary_ci.calls.client import Received  # it loads httpx
-
     response, is_host = loan.call.response, call.target == "host"
     body, headers = loan.body_of(response, call.target == "chat"), dict(response.headers)
-    for key in (each for each in loan.call.keys() if len(each) >= _SHORTEST_KEY):  # noqa: SIM118
-        body = body.replace(key.encode(errors="replace"), REDACTED.encode())
+    body = loan.call.without_keys(body)
     body = recording.secrets.without_secrets(body) if is_host else body
     body = aws_events.with_error_type(body, headers.get(aws_events.ERROR_HEADER, ""))
     got = replace(
@@ -134,14 +117,9 @@ def received(loan: Loan, call: ProxiedCall, recording: Recording) -> Received:
     )
     # A recorder may have taken every header out.
     usual = "text/event-stream" if body.startswith((b"data:", b"event:")) else "application/json"
-    kept = stored_headers(headers) if call.target != "chat" else {}
-    return Received(
-        recording.recorder.replay(got, call.provider).reply,
-        got.status,
-        headers.get("content-type", usual),
-        body,
-        headers={name: recording.secrets.without_fields(own) for name, own in kept.items()},
-    )
+    kept = stored_headers(headers, recording.secrets.in_header) if call.target != "chat" else {}
+    reply = recording.recorder.replay(got, call.provider).reply
+    return Received(reply, got.status, headers.get("content-type", usual), body, headers=kept)
 
 
 def _is_passing(loan: Loan) -> bool:

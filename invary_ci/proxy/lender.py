@@ -22,11 +22,11 @@ from invary_ci.common.files import MAX_TRAFFIC_BYTES
 from invary_ci.common.redaction import MARK
 from invary_ci.common.secret_rules import is_secret_name
 from invary_ci.common.text import clip
+from invary_ci.proxy.bodies import document_of
 from invary_ci.proxy.destinations import Address
 from invary_ci.proxy.matching import pairs
 from invary_ci.proxy.server import HttpRequest, HttpResponse, end_to_end
 from invary_ci.wire.formats import format_at
-from invary_ci.wire.values import loads
 
 NOTES = "/invary/"  # the paths at which the files in preload/ tell us something
 _FILTERED = "[FILTERED]"  # by cassetter
@@ -48,6 +48,7 @@ class Loan(Struct, eq=False):
 
     cassette: Opened
     call: HttpCall
+    address: Address | None  # None: its URL names no host
     stated_time: str = ""
     is_played: bool = False
 
@@ -74,9 +75,7 @@ class Loan(Struct, eq=False):
             raise NotJudged(cause, INSTALL_CODECS if is_codec else "Restore the file.") from None
 
     def is_at(self, address: Address) -> bool:
-        with suppress(KeyError, ValueError):
-            return Address.of(self.call.url).is_at(address)
-        return False
+        return bool(self.address and self.address.is_at(address))
 
     def is_for(self, url: str) -> bool:
         """At another host. A recorder takes secrets out of a query, or replaces them."""
@@ -103,7 +102,9 @@ class Lender:
                 loans = self._open[opened.id] = list(_loans_in(opened))
                 self._sent[opened.id] = []
                 self.files |= {opened.path: opened} if loans or opened.error else {}
-                answer = sorted({port for each in loans if (port := _local_port(each))})
+                # A client calls loopback directly, unless it is told otherwise.
+                addresses = filter(None, (each.address for each in loans))
+                answer = sorted({each.port for each in addresses if each.is_loopback})
             case "close":
                 self._open.pop(note["id"], None)
                 self._sent.pop(note["id"], None)
@@ -138,7 +139,7 @@ class Lender:
         """Raises NotJudged. What the recorder itself would have answered."""
 
         def is_same(loan: Loan) -> bool:
-            return is_same_body(_parsed(loan.call.request.body), _parsed(request.body))
+            return is_same_body(document_of(loan.call.request.body), document_of(request.body))
 
         def fits(loan: Loan) -> bool:
             return loan.is_for(url) and (not loan.cassette.matches_body or is_same(loan))
@@ -152,7 +153,7 @@ class Lender:
 
     def answer_host(self, request: HttpRequest, address: Address) -> HttpResponse:
         """Raises NotJudged. A host that the suite does not list stays with these cassettes."""
-        url = address.origin + request.path + f"?{request.query}" * bool(request.query)
+        url = address.origin + request.target
         called = f"{request.method} {clip(address.origin + request.path, 200)}"
         if format_at(request.path):  # its replies would get no check
             cause = f"{called} asks a model, and no provider is at that host"
@@ -181,22 +182,12 @@ def _loans_in(opened: Opened) -> Iterator[Loan]:
     except InvaryError as error:
         opened.error, calls = error.cause, []
     for call, told in zip(calls, opened.calls, strict=False):
-        yield Loan(opened, call, str(told.get("recorded_at", "")))
-
-
-def _local_port(loan: Loan) -> int | None:
-    """A client calls loopback directly, unless it is told otherwise."""
-    with suppress(KeyError, ValueError):
-        address = Address.of(loan.call.url)
-        return address.port if address.is_loopback else None
-    return None
+        address = None
+        with suppress(KeyError, ValueError):
+            address = Address.of(call.url)
+        yield Loan(opened, call, address, str(told.get("recorded_at", "")))
 
 
 def _is_secret(name: str, value: str) -> bool:
     is_hidden = value == _FILTERED or bool(MARK.fullmatch(value))
     return is_hidden or is_secret_name(name) or name.lower() in ("key", "appid", "sig", "apikey")
-
-
-def _parsed(body: bytes) -> Any:
-    value = loads(body.decode(errors="replace"))
-    return body if value is None else value

@@ -6,6 +6,7 @@ from typing import Any
 from zlib import crc32
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Interaction, Target
 from invary_ci.common.clock_readings import Period, has_day
@@ -16,6 +17,8 @@ from invary_ci.common.paths import show_path
 from invary_ci.common.redaction import MARK
 from invary_ci.common.volatile import with_local_names
 from invary_ci.proxy.naming import Learned, Names, is_scalar
+from invary_ci.proxy.program_secrets import ProgramSecrets
+from invary_ci.proxy.secret_holes import Filling
 from invary_ci.wire.comparing import MODEL_KEY, in_call_order, is_fresh, is_in_schema
 
 Path = tuple[str | int, ...]
@@ -78,11 +81,20 @@ def pairs(old: Any, new: Any, target: Target, path: Path = (), key: str = "") ->
 class Fitting:
     """Of one request with one recording. It changes nothing until the caller adopts its `fit`."""
 
-    def __init__(self, recorded: Interaction, names: Names) -> None:
-        self._recorded, self._names = recorded, names
+    def __init__(self, recorded: Interaction, names: Names, secrets: ProgramSecrets) -> None:
+        self.recorded, self._names, self.is_same = recorded, names, False
+        self.filling = Filling(secrets, names.local)
         self.fit = Fit(recorded.holes, names.values, names.clock(), self._has_moved)
         self.filled: Learned = {}  # the places of the new request, with their holes
         self.declared_since: dict[str, str] = {}  # recorded as constants, by their holes' names
+
+    def compare(self, stored: Any, now: Any) -> None:
+        self.is_same = all(map(self._same_with_secrets, pairs(stored, now, self.recorded.target)))
+
+    def _same_with_secrets(self, pair: Pair) -> bool:
+        if isinstance(pair.old, str) and isinstance(pair.new, str):
+            pair = replace(pair, old=self.filling.filled(pair.old, pair.new))
+        return self.same(pair)
 
     def same(self, pair: Pair) -> bool:
         if not pair.is_of_texts:
@@ -100,7 +112,7 @@ class Fitting:
         if new in self._names.fixed_text or not has_day(old):
             return False
         try:
-            end = int(datetime.fromisoformat(self._recorded.recorded_at).timestamp())
+            end = int(datetime.fromisoformat(self.recorded.recorded_at).timestamp())
         except ValueError:
             return False
         now = self._names.clock().period

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,7 +15,7 @@ from invary_ci.common.text import clip
 from invary_ci.proxy.matching import Discrepancy, Pair, pairs
 from invary_ci.proxy.naming import Names, Scalar, mapped
 from invary_ci.wire.formats import format_at
-from invary_ci.wire.values import mapping, sequence
+from invary_ci.wire.values import leaves, mapping, string
 
 _CONTEXT = 24  # characters
 _MOST_PATTERNS, _LONGEST_ERROR = 5, 300
@@ -64,16 +64,9 @@ def error_told(url: str, body: Any) -> str:
     """Code that cannot parse a reply, or run its tool, often tells the model and asks again."""
     wire = format_at(urlsplit(url).path)
     messages = wire.read_request(mapping(body)).messages if wire else ()
-    texts = (text for message in messages[1:][-1:] for text in _texts(list(message.parts)))
-    told = next(filter(_ERROR.search, texts), "")
+    values = (each for message in messages[1:][-1:] for each in leaves(list(message.parts)))
+    told = next(filter(_ERROR.search, map(string, values)), "")
     return clip(" ".join(told.split()), _LONGEST_ERROR)
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    for each in mapping(value).values() or sequence(value):
-        yield from _texts(each)
 
 
 def is_one_word(found: Sequence[Discrepancy]) -> bool:

@@ -1,18 +1,16 @@
 """A program's calls to a provider: what is sent on, and what comes back."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.calls.forwarded import Forwarded
+from invary_ci.calls.forwarded import Forwarded, Received
 from invary_ci.calls.recorder import Exchange
-from invary_ci.common.errors import NotJudged, Problem, ProblemKind
+from invary_ci.common.errors import NotJudged, ProblemKind
 from invary_ci.common.text import clip
 from invary_ci.project.program import Program
 from invary_ci.project.providers import Provider
@@ -26,11 +24,6 @@ from invary_ci.wire.comparing import MODEL_KEY
 from invary_ci.wire.formats import key_headers
 from invary_ci.wire.request import request_bytes
 
-if TYPE_CHECKING:
-    from invary_ci.calls.client import Received
-
-
-_OF_THE_ACCOUNT = (401, 402, 408, 429)  # or of the moment, whatever the error's words say
 _SET_BY_INVARY = ("cookie", "x-stainless-retry-count")  # the retries are Invary's now
 _SIGNED_BY_THE_PROGRAM = ("x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
 _FEATURE = re.compile(r".*-beta|x-amzn-bedrock-(?:guardrail|trace|performance|service-tier).*")
@@ -88,6 +81,9 @@ def outgoing(
         if is_rewritten:
             sent = request_bytes(body)
             headers.pop("content-encoding", None)
+    handled: tuple[ProblemKind, ...] = ("refused", "filtered")
+    if not (is_chat and is_tested) or body.get(MODEL_KEY) != provider.model:
+        handled += ("model",)  # only the provider's own model is the suite's mistake
     call = ProxiedCall(
         "chat" if is_chat else "provider",
         request.method,
@@ -97,6 +93,7 @@ def outgoing(
         _features_in(request.headers),
         named,
         is_tested,
+        handled,
     )
     return Outgoing(call, url if "?" in url or not to.query else f"{url}?{to.query}", headers, sent)
 
@@ -110,12 +107,8 @@ async def answer_provider_call(
 ) -> HttpResponse:
     """Raises NotJudged. If it `streams`, the program gets each event as it arrives."""
     relayed: list[bytes] = []
-    statuses: list[int] = []
     call, given_up, recorder = out.call, recording.given_up, recording.recorder
-    handled: tuple[ProblemKind, ...] = ("refused", "filtered")
     is_chat = call.target == "chat"
-    if not (is_chat and call.is_tested) or call.body.get(MODEL_KEY) != call.provider.model:
-        handled += ("model",)  # only the provider's own model is the suite's mistake
 
     def relay(events: bytes, content_type: str) -> None:
         if not any(work is each for _, each in given_up):
@@ -124,24 +117,18 @@ async def answer_provider_call(
 
     async def send() -> Received:
         where = call.provider, call.method, out.url, out.headers
-        how = Forwarded(*where, is_chat, handled, relay if streams else None)
+        how = Forwarded(*where, is_chat, call.handled, relay if streams else None)
         client = recorder.client_of(call.provider.name)
         got = await client.send(out.body, recorder.name, forwarded=how)
-        statuses.append(got.status)
-        if call.is_tested or not (failed := got.reply.problem) or is_evidence(failed):
+        if call.is_tested or not (failed := got.reply.problem) or call.is_evidence(got):
             return got
         failed = failed.after(f"the {recording.program.key} also calls `{call.provider.name}`: ")
         if failed.kind == "key" and not got.status:
             failed = replace(failed, remedy="Set it where you record. A replay needs no key.")
         return replace(got, reply=replace(got.reply, problem=failed))
 
-    def is_evidence(problem: Problem) -> bool:
-        return problem.kind in handled and not any(
-            s in _OF_THE_ACCOUNT or s >= 500 for s in statuses
-        )
-
     async def ask() -> Answered:
-        answered = await recording.answer(call, send, is_evidence)
+        answered = await recording.answer(call, send)
         if is_chat:
             replied(answered[0])
         return answered

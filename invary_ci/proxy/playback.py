@@ -2,12 +2,9 @@
 none answers ends nothing.
 """
 
-from __future__ import annotations
-
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from msgspec import Struct
@@ -22,12 +19,16 @@ from invary_ci.proxy.borrowing import is_same_request, loan_for, received
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.lender import NOTES
 from invary_ci.proxy.matching import compared
-from invary_ci.proxy.recording import Answered, ProxiedCall, Recording, Sent, is_write
+from invary_ci.proxy.recording import (
+    CHECK_WRITE,
+    Answered,
+    ProxiedCall,
+    Recording,
+    Send,
+    is_write,
+)
 from invary_ci.proxy.server import HttpRequest, HttpResponse
 from invary_ci.proxy.shared_endpoint import BESIDE, TAG_HEADER
-
-if TYPE_CHECKING:
-    from invary_ci.calls.client import Received
 
 _NO_SLOT = Slot("exec", 0, -1)
 
@@ -73,12 +74,7 @@ class Playback(Recording):
 
     _unused = unmade
 
-    async def answer(
-        self,
-        call: ProxiedCall,
-        send: Callable[[], Awaitable[Received]],
-        is_evidence: Callable[[Problem], bool] = lambda problem: False,
-    ) -> Answered:
+    async def answer(self, call: ProxiedCall, send: Send) -> Answered:
         with self._within_limits():
             if found := self._recorded(call):
                 return found
@@ -87,7 +83,7 @@ class Playback(Recording):
         live = Recording(self.recorder, _NO_SLOT, self.program, self._test)
         live.secrets, live.names.redact = self.secrets, self.secrets.redact
         live.names.local = self.names.local
-        answered = await live.answer(call, send, is_evidence)
+        answered = await live.answer(call, send)
         self.shelf.keep(self._test, answered[1])
         return answered
 
@@ -131,13 +127,12 @@ class Playback(Recording):
 
     def _missed(self, call: ProxiedCall) -> NotJudged:
         self.names.values = {}
-        now = self.names.prepared(compared(call.url, call.body))
-        sent = Sent(self._unanswered(call), now, self.names.patterns())
+        sent = self._new(call, compared(call.url, call.body))
         asked = replace(self._as_stored(sent), slot=_NO_SLOT)
         cause = f"no recording answers this {call.method} {clip(asked.url, 200)}"
         remedy = self.shelf.remedy(self._test)
         if is_write(asked):
-            remedy = f"Check that this call is meant, since recording sends it. {remedy}"
+            remedy = f"{CHECK_WRITE} {remedy}"
         if alike := [each for each in self._candidates if each.target == call.target]:
             self._candidates = [self._nearest(alike, asked)[0]]
             why = self._why_missed(asked, None)

@@ -39,6 +39,10 @@ class ProgramSecrets(Secrets):
         text = self.redact_body(reply).decode("latin-1")
         return self.redact_body(self._emptied(text, keeps_names=True).encode("latin-1"))
 
+    def in_header(self, value: str) -> str:
+        """Of a reply, as it is stored."""
+        return self.without_secrets(value.encode(errors="replace")).decode(errors="replace")
+
     def possible_at(self, text: str, start: int) -> Iterator[str]:
         """What may be a secret there, or have been one on the machine that recorded."""
         yield REDACTED

@@ -1,7 +1,5 @@
 """All that one sample sends through its endpoints: each call is replayed, or sent and recorded."""
 
-from __future__ import annotations
-
 import asyncio
 import platform
 import re
@@ -10,38 +8,36 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Interaction, Slot, Target
+from invary_ci.calls.forwarded import Received
 from invary_ci.calls.mismatch import Mismatch, explain_miss
 from invary_ci.calls.recorder import Exchange, Recorder, headers_digest
-from invary_ci.common.errors import NotJudged, Problem
+from invary_ci.common.errors import NotJudged, Problem, ProblemKind
 from invary_ci.common.holes import Place
 from invary_ci.common.names import matched_url
 from invary_ci.common.records import UNKNOWN
 from invary_ci.common.secret_rules import is_placeholder
 from invary_ci.common.text import clip, quoted
-from invary_ci.common.volatile import HEX_WORD, SHORTEST_ID, whole_word, with_local_names
+from invary_ci.common.volatile import HEX_WORD, SHORTEST_ID, whole_word
 from invary_ci.project.program import Program
 from invary_ci.project.providers import Provider
-from invary_ci.proxy.bodies import form_in
+from invary_ci.proxy.bodies import bytes_of, document_of
+from invary_ci.proxy.lender import Lender
 from invary_ci.proxy.matching import Fitting, compared, has_shape_of, pairs
 from invary_ci.proxy.misses import Beside, beside, error_told, is_one_word, volatile_line
 from invary_ci.proxy.naming import Leaf, Names
 from invary_ci.proxy.program_secrets import ProgramSecrets
-from invary_ci.proxy.secret_holes import Filling
 from invary_ci.wire.fragments import substituted, whole_texts
 from invary_ci.wire.reply import Reply
-from invary_ci.wire.request import request_bytes
 from invary_ci.wire.response import read_response
-from invary_ci.wire.values import loads
 
-if TYPE_CHECKING:
-    from invary_ci.calls.client import Received
-    from invary_ci.proxy.lender import Lender
+CHECK_WRITE = "Check that this call is meant, since recording sends it."
+_OF_THE_ACCOUNT = (401, 402, 408, 429)  # or of the moment, whatever the error's words say
 
 
 class ProxiedCall(Struct, frozen=True):
@@ -55,6 +51,12 @@ class ProxiedCall(Struct, frozen=True):
     features: str = ""
     named_model: str = ""  # where the body has the provider's model in its place
     is_tested: bool = True  # its provider is the suite's
+    handled: tuple[ProblemKind, ...] = ()  # errors that go to the program, and end no run
+
+    def is_evidence(self, got: Received) -> bool:
+        """Whether it is an error that is recorded like any reply."""
+        failed, is_passing = got.reply.problem, got.status in _OF_THE_ACCOUNT or got.status >= 500
+        return bool(failed and failed.kind in self.handled and not is_passing)
 
     def is_like(self, recorded: Interaction) -> bool:
         """In all but the URL and the body. Providers on loopback differ only in their ports, which
@@ -81,6 +83,7 @@ class Sent(Struct):
 
 # The body has this run's ids and times, and also secrets, so only the program may get it.
 Answered = tuple[Exchange, Interaction, bytes]
+Send = Callable[[], Awaitable[Received]]
 
 
 class Recording:
@@ -170,13 +173,8 @@ class Recording:
         own = self.recorder.calls_of(*self.first.sample_key)
         return [each for each in own if id(each) not in self._used]
 
-    async def answer(
-        self,
-        call: ProxiedCall,
-        send: Callable[[], Awaitable[Received]],
-        is_evidence: Callable[[Problem], bool] = lambda problem: False,
-    ) -> Answered:
-        """Raises NotJudged. An error that `is_evidence` is recorded like any reply."""
+    async def answer(self, call: ProxiedCall, send: Send) -> Answered:
+        """Raises NotJudged."""
         if found := self._verbatim(call):
             return self._collect(call, *found)
         with self._within_limits():
@@ -184,18 +182,14 @@ class Recording:
             found, edit = self._replayed(call, now)
             if found:
                 return self._collect(call, *found)
-            document, patterns = self.names.prepared(now), tuple(self.names.patterns())
-            sent = Sent(self._unanswered(call), document, patterns)
+            sent = self._new(call, now)
             asked = self._as_stored(sent)
-            if found := self._resumed(call, sent, asked):
+            if found := self._resumed(call, now, sent, asked):
                 return self._collect(call, *found)
         self._turns.add(asked.slot.turn)
         if problem := self.recorder.why_not_live(asked, partial(self._why_missed, asked, edit)):
             if is_write(asked) and problem.kind == "unrecorded":
-                remedy = (
-                    f"Check that this call is meant, since recording sends it. {problem.remedy}"
-                )
-                problem = replace(problem, remedy=remedy, flags="")
+                problem = replace(problem, remedy=f"{CHECK_WRITE} {problem.remedy}", flags="")
             exchange = Exchange(Reply(problem=problem))
         else:
             got = await send()
@@ -204,8 +198,7 @@ class Recording:
                 asked, body=kept, reply_headers=got.headers, named_model=call.named_model
             )
             asked = self._as_stored(sent)
-            is_kept = bool(got.reply.problem and is_evidence(got.reply.problem))
-            exchange = self.recorder.keep(asked, replace(got, body=kept), is_kept)
+            exchange = self.recorder.keep(asked, replace(got, body=kept), call.is_evidence(got))
         if exchange.interaction is None:
             self.exchanges.append(exchange)
             problem = exchange.reply.problem
@@ -237,7 +230,7 @@ class Recording:
             self.store_again(turn)
         return True
 
-    def takes_holes_of(self, other: Recording) -> bool:
+    def takes_holes_of(self, other: Self) -> bool:
         """If its new calls are the other's, but for their holes and the provider's own ids."""
         left, names = list(other.sent.values()), self.names.copy()
         filled: list[tuple[Leaf, dict[Place, str]]] = []
@@ -246,7 +239,7 @@ class Recording:
         for _, sent in sorted(self.sent.items()):
             own = sent.interaction
             for number, theirs in enumerate(each.interaction for each in left):
-                comparison = Fitting(theirs, names)
+                comparison = Fitting(theirs, names, self.secrets)
                 found = pairs(other._document(theirs), sent.document, own.target)
                 is_like = (theirs.method, theirs.features) == (own.method, own.features)
                 if is_like and all(each.is_fresh or comparison.same(each) for each in found):
@@ -293,8 +286,7 @@ class Recording:
                 return None
             if each.request != bytes_of(call.body):
                 return None
-            body = self._adopt(each, Fitting(each, self.names), Filling(self.secrets, str))
-        return self.recorder.reuse(each, call.provider), each, body
+            return self._take(call, Fitting(each, self.names, self.secrets))
 
     def _replayed(
         self, call: ProxiedCall, now: Any
@@ -304,14 +296,14 @@ class Recording:
         for each in filter(call.is_like, self._unused()):
             if self.recorder.is_journaled(each):
                 continue
-            is_same, comparison, filling = self._compare(each, now)
-            if is_same:
-                body = self._adopt(each, comparison, filling)
-                return (self.recorder.reuse(each, call.provider), each, body), None
-            edit = edit or comparison.fit.edit
+            if (fitting := self._compare(each, now)).is_same:
+                return self._take(call, fitting), None
+            edit = edit or fitting.fit.edit
         return None, edit
 
-    def _resumed(self, call: ProxiedCall, sent: Sent, asked: Interaction) -> Answered | None:
+    def _resumed(
+        self, call: ProxiedCall, now: Any, sent: Sent, asked: Interaction
+    ) -> Answered | None:
         """What an interrupted run paid for may still lack its holes, so any word may differ. The
         second run then shows whether each of those was a hole.
         """
@@ -319,15 +311,13 @@ class Recording:
         left = [each for each in paid if each.slot.turn not in self._turns]
         if not left or self.guesses is None:
             return None
-        now = compared(call.url, call.body)
-        found = next((each for each in left if self._compare(each, now)[0]), None)
+        found = next((each for each in left if self._compare(each, now).is_same), None)
         if found is None:
             found, near = self._nearest(left, asked)
             if not all(each.is_hole and "<id-" not in each.old for each in near.others):
                 return None
             self.guesses |= {each.old: each.new for each in near.others}
-        body = self._adopt(found, *self._compare(found, now)[1:], self.guesses)
-        exchange = self.recorder.reuse(found, call.provider)
+        exchange, _, body = self._take(call, self._compare(found, now), self.guesses)
         assert exchange.interaction is not None
         kept = replace(exchange.interaction, body=self.secrets.redact_body(body))
         sent.interaction = self._as_stored(replace(sent, interaction=kept))
@@ -347,15 +337,10 @@ class Recording:
         )
         return min(besides, key=lambda found: found[1].distance)
 
-    def _compare(self, recorded: Interaction, now: Any) -> tuple[bool, Fitting, Filling]:
-        comparison = Fitting(recorded, self.names)
-        filling = Filling(self.secrets, partial(with_local_names, local=self.names.local))
-        for each in pairs(self._document(recorded), now, recorded.target):
-            has_secrets = isinstance(each.old, str) and isinstance(each.new, str)
-            filled = replace(each, old=filling.filled(each.old, each.new)) if has_secrets else each
-            if not comparison.same(filled):
-                return False, comparison, filling
-        return True, comparison, filling
+    def _compare(self, recorded: Interaction, now: Any) -> Fitting:
+        fitting = Fitting(recorded, self.names, self.secrets)
+        fitting.compare(self._document(recorded), now)
+        return fitting
 
     def _document(self, recorded: Interaction) -> Any:
         if id(recorded) not in self._documents:
@@ -373,28 +358,29 @@ class Recording:
             and (each.slot.variant == variant or each.slot.turn not in self._turns)
         ]
 
-    def _adopt(
-        self,
-        found: Interaction,
-        comparison: Fitting,
-        filling: Filling,
-        words: Mapping[str, str] = {},
-    ) -> bytes:
+    def _take(self, call: ProxiedCall, fitting: Fitting, words: Mapping[str, str] = {}) -> Answered:
         """The recorded reply, with what fills its holes in this run."""
-        self.secrets.adopt(filling.fillers)
-        self.names.values = comparison.fit.values
+        found, fit = fitting.recorded, fitting.fit
+        self.secrets.adopt(fitting.filling.fillers)
+        self.names.values = fit.values
         self._used.add(id(found))
         self._turns.add(found.slot.turn)
         self._documents.pop(id(found), None)
-        times = {f"time-{n}": value for n, value in enumerate(comparison.fit.times, 1)}
-        now, then = self._values(times), found.renamed | comparison.declared_since
+        times = {f"time-{n}": value for n, value in enumerate(fit.times, 1)}
+        now, then = self._values(times), found.renamed | fitting.declared_since
         changes = {old: now[name] for name, old in then.items() if now.get(name, old) != old}
-        dates = {f"time-{old}": old for old in comparison.fit.moved}
+        dates = {f"time-{old}": old for old in fit.moved}
         for old in _repeated(dates, found.body).values():
-            changes[old] = comparison.fit.moved[old]
+            changes[old] = fit.moved[old]
             self.names.recorded_dates[changes[old]] = old
         body = substituted(found.body.decode(errors="surrogateescape"), {**changes, **words})
-        return self.secrets.put_back(bytes_of(body))
+        return self._exchange(call, found), found, self.secrets.put_back(bytes_of(body))
+
+    def _exchange(self, call: ProxiedCall, found: Interaction) -> Exchange:
+        return self.recorder.reuse(found, call.provider)
+
+    def _new(self, call: ProxiedCall, now: Any) -> Sent:
+        return Sent(self._unanswered(call), self.names.prepared(now), tuple(self.names.patterns()))
 
     def _unanswered(self, call: ProxiedCall) -> Interaction:
         turn = next(n for n in count() if n not in self._turns)
@@ -468,20 +454,6 @@ def named_call(call: Interaction) -> str:
 def is_write(call: Interaction) -> bool:
     """Whether it may change something at a recorded host."""
     return call.target == "host" and call.method not in ("GET", "HEAD", "OPTIONS")
-
-
-def document_of(body: bytes) -> Any:
-    if form := form_in(body):
-        return form
-    text = body.decode(errors="surrogateescape")
-    value = loads(text) if text.lstrip()[:1] in ("{", "[") else None
-    return text if value is None else value
-
-
-def bytes_of(document: Any) -> bytes:
-    if isinstance(document, str):
-        return document.encode(errors="surrogateescape")
-    return request_bytes(document)
 
 
 def _repeated(values: Mapping[str, str], body: bytes) -> dict[str, str]:

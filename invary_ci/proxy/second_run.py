@@ -1,20 +1,24 @@
 """A new sample is run again on its own replies, which shows what varies by itself."""
 
-from __future__ import annotations
-
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from invary_ci.calls.cassette import Interaction
+from invary_ci.calls.recorder import Exchange
 from invary_ci.common.errors import NotJudged, Problem
 from invary_ci.common.text import clip, quoted
 from invary_ci.proxy.matching import Discrepancy, compared, discrepancies_in, has_shape_of, pairs
 from invary_ci.proxy.misses import volatile_line
 from invary_ci.proxy.naming import Learned, Names
-from invary_ci.proxy.recording import Answered, ProxiedCall, Recording, Sent, is_write, named_call
-
-if TYPE_CHECKING:
-    from invary_ci.calls.client import Received
+from invary_ci.proxy.recording import (
+    Answered,
+    ProxiedCall,
+    Recording,
+    Send,
+    Sent,
+    is_write,
+    named_call,
+)
 
 
 class SecondRun(Recording):
@@ -62,19 +66,14 @@ class SecondRun(Recording):
             remedy += f" If that value does not matter, add this under `{program}`: `{line}`"
         return Problem("unjudgeable", cause, remedy)
 
-    async def answer(
-        self,
-        call: ProxiedCall,
-        send: Callable[[], Awaitable[Received]],
-        is_evidence: Callable[[Problem], bool] = lambda problem: False,
-    ) -> Answered:
+    async def answer(self, call: ProxiedCall, send: Send) -> Answered:
         with self._within_limits():
             return self._collect(call, *self._answer(call))
 
     def _answer(self, call: ProxiedCall) -> Answered:
         first, now = self.original, compared(call.url, call.body)
         left = [each for each in self.unmade() if call.is_like(each)]
-        found = next((each for each in left if self._compare(each, now)[0]), None)
+        found = next((each for each in left if self._compare(each, now).is_same), None)
         discrepancies: list[Discrepancy] = []
         if found is None:
             prepared = self.names.prepared(now)
@@ -86,14 +85,16 @@ class SecondRun(Recording):
             learn(first.names.learned, discrepancies)
         # Its reply may repeat a word that was learned from an earlier call.
         found = first.store_again(found.slot.turn) if self._sent(found) else found
-        self._made.add(self._place(found))
-        is_same, comparison, filling = self._compare(found, now)
-        if not is_same:  # it goes on, so that the holes of the later calls are found
+        fitting = self._compare(found, now)
+        if not fitting.is_same:  # it goes on, so that the holes of the later calls are found
             unexplained = [each for each in discrepancies if not each.is_hole]
             self._unexplained += unexplained
             self._departure = self._departure or _in_words(found, unexplained or discrepancies)
-        body = self._adopt(found, comparison, filling)
-        return self.recorder.replay(found, call.provider), found, body
+        return self._take(call, fitting)
+
+    def _exchange(self, call: ProxiedCall, found: Interaction) -> Exchange:
+        self._made.add(self._place(found))
+        return self.recorder.replay(found, call.provider)
 
     def _departed(self, call: ProxiedCall, left: Sequence[Interaction], now: Any) -> NotJudged:
         if left:

@@ -1,9 +1,10 @@
 """A redacted value is a hole in a recording. A replay fills it with what this run has there."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from invary_ci.common.redaction import MARK, escaped_spellings
+from invary_ci.common.volatile import with_local_names
 from invary_ci.proxy.program_secrets import ProgramSecrets
 
 # What else may differ between a recording and a request, and so cannot show where a hole is.
@@ -15,9 +16,9 @@ _CONTEXT = 100  # characters on each side of a hole
 class Filling:
     """Of one recorded request. It only proposes: the result must still equal this run's."""
 
-    def __init__(self, secrets: ProgramSecrets, as_stored: Callable[[str], str]) -> None:
-        """`as_stored` gives a value the names of the paths in it."""
-        self._secrets, self._as_stored = secrets, as_stored
+    def __init__(self, secrets: ProgramSecrets, local: Mapping[str, str]) -> None:
+        """`local` has the names of this machine's paths."""
+        self._secrets, self._local = secrets, local
         self.fillers: dict[str, str] = {}  # by the hole's name
 
     def filled(self, old: str, new: str) -> str:
@@ -37,7 +38,7 @@ class Filling:
             if (found := next(fitting, None)) is None:
                 return old
             start, filler = found
-            pieces[n], at = self._as_stored(filler), start + len(filler)
+            pieces[n], at = with_local_names(filler, self._local), start + len(filler)
             if name:
                 self.fillers[name] = filler
         return "".join(pieces)

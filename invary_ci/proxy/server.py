@@ -41,13 +41,17 @@ class HttpRequest(Struct, frozen=True):
     path: str
     headers: dict[str, str]
     body: bytes
-    hung_up: Callable[[], Awaitable[None]]  # ends when the caller gives up
+    hung_up: Callable[[], Awaitable[Any]]  # ends when the caller gives up
     query: str = ""
     origin: str = ""  # whom it is for, if it was sent to us as a proxy; of CONNECT, host and port
     is_in_tunnel: bool = False
     caller_port: int = 0
     # Sends the first events of a stream, of that content type. The response's body is the rest.
     send_events: Callable[[bytes, str], None] = lambda events, content_type: None
+
+    @property
+    def target(self) -> str:
+        return f"{self.path}?{self.query}" if self.query else self.path
 
 
 class HttpResponse(Struct, frozen=True):
@@ -194,9 +198,6 @@ class _Message(httputil.HTTPMessageDelegate):
         if self.connection.stream.closed():
             hung_up.set()
 
-        async def until_hung_up() -> None:
-            await hung_up.wait()
-
         origin, (path, _, query) = tunnel_to, self._target.partition("?")
         if self._method == "CONNECT":
             origin, path = path, ""
@@ -204,7 +205,7 @@ class _Message(httputil.HTTPMessageDelegate):
             scheme, _, host, *rest = path.split("/", 3)
             origin, path = f"{scheme}//{host}", "/" + "".join(rest)
         origin = "" if origin == server.origin else origin
-        sent = self._method, path, self._headers, bytes(self._body), until_hung_up, query
+        sent = self._method, path, self._headers, bytes(self._body), hung_up.wait, query
         request = HttpRequest(*sent, origin, bool(tunnel_to), self.caller.port, self._send_events)
         server._start(server._answer(request, self))
 

@@ -84,8 +84,7 @@ def _written(request: HttpRequest, address: Address, proxy: str | None) -> bytes
         headers["connection"] = "close"
     if request.body or "transfer-encoding" in request.headers:
         headers["content-length"] = str(len(request.body))
-    target = (address.origin if proxy else "") + request.path
-    target += f"?{request.query}" if request.query else ""
+    target = (address.origin if proxy else "") + request.target
     login = _login(proxy) if proxy else {}
     return _head(f"{request.method} {target}", headers | login) + request.body
 

@@ -270,9 +270,9 @@ def code_may_swallow_a_refusal(real, exchanges, turned_down, variant, job):
     return None
 
 
-@fault("proxy.recording:Recording.answer", in_code=True)
-def an_outage_is_recorded(real, recording, call, send, is_evidence=None):
-    return real(recording, call, send, lambda problem: True)
+@fault("proxy.recording:ProxiedCall.is_evidence", in_code=True)
+def an_outage_is_recorded(real, call, got):
+    return True
 
 
 @fault("run.lapses:unplanned_lapses", in_code=True)

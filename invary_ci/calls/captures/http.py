@@ -9,6 +9,7 @@ import msgspec
 
 from invary_ci.calls.compression import Damaged, Decompressor, Undecodable
 from invary_ci.common.errors import InvaryError
+from invary_ci.common.redaction import REDACTED
 from invary_ci.wire import aws_events
 from invary_ci.wire.values import mapping
 
@@ -16,6 +17,7 @@ Headers = list[tuple[str, str]]  # with names in lower case
 
 _SECRET_NAME = re.compile(r"authorization|(?:key|token|secret|password|signature|^sig)$")
 _NOT_SECRET = ("idempotency-key", "x-idempotency-key")
+_SHORTEST_KEY = 20  # a shorter value may be a recorder's placeholder, and an ordinary word
 _PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#]*)")
 _PASSWORD = re.compile(r"\w+://[^/@:]*:([^/@]*)@")
 
@@ -48,6 +50,11 @@ class HttpCall(msgspec.Struct, frozen=True):
                 yield value.strip().rpartition(" ")[2]
         if password := _PASSWORD.match(self.url):
             yield unquote(password[1])
+
+    def without_keys(self, body: bytes) -> bytes:
+        for key in filter(lambda each: len(each) >= _SHORTEST_KEY, self.keys()):
+            body = body.replace(key.encode(errors="replace"), REDACTED.encode())
+        return body
 
     def cookies(self) -> Iterator[str]:
         for name, value in (*self.request.headers, *self.response.headers):
@@ -117,7 +124,10 @@ def decompressed(message: HttpMessage, limit: int) -> bytes:
         # Brotli and raw deflate have no mark.
         encoding = marked or ("deflate" if "deflate" in declared else "br")
         try:
-            body = b"".join(Decompressor(encoding, limit).feed(body)) or _no_output()
+            inflated = b"".join(Decompressor(encoding, limit).feed(body))
+            if not inflated:
+                raise Damaged("it holds no data")
+            body = inflated
         except Damaged:
             if marked or declared not in ("", "identity"):
                 raise
@@ -125,10 +135,6 @@ def decompressed(message: HttpMessage, limit: int) -> bytes:
     if not _is_text(body):
         raise Undecodable(f"more than {_MOST_LAYERS} layers")
     return body
-
-
-def _no_output() -> bytes:
-    raise Damaged("it holds no data")
 
 
 def _is_text(body: bytes) -> bool:

@@ -10,16 +10,13 @@ from typing import Any, AnyStr
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.calls.captures import recorders as cassettes
-from invary_ci.calls.captures import recorders as har
-from invary_ci.calls.captures import recorders as nock
+from invary_ci.calls.captures import recorders
 from invary_ci.calls.captures.http import HttpCall, HttpMessage, decompressed, read_each
 from invary_ci.calls.cassette_file import unpack_requests
 from invary_ci.calls.compression import INSTALL_CODECS, Damaged, MissingCodec, TooLarge, Undecodable
 from invary_ci.common.documents import check_json_limits, parse_json, too_many
 from invary_ci.common.errors import InvaryError, Problem
 from invary_ci.common.files import MAX_TRAFFIC_BYTES, MEGABYTE, read_text
-from invary_ci.common.redaction import REDACTED
 from invary_ci.common.text import clip, counted
 from invary_ci.wire import aws_events, sse
 from invary_ci.wire.formats import format_at, json_events
@@ -45,7 +42,6 @@ _FORMS = (
     "a stream, JSON Lines of those, "
     "or a recording: HAR, vcrpy, go-vcr, Ruby VCR or nock."
 )
-_SHORTEST_KEY = 20  # a shorter value may be a recorder's placeholder, and an ordinary word
 _OTHER_MODEL = Problem(
     "unjudgeable",
     "the reply was not checked, since of Bedrock's `invoke` Invary reads only Claude's Messages",
@@ -120,7 +116,7 @@ class _Reader:
         if text.lstrip()[:1] in '{["':
             check_json_limits(text, self._name)
             return self._from_values(_json_values(text, self._name))
-        return self._from_values([(cassettes.load_yaml(text, self._name), 1)])
+        return self._from_values([(recorders.load_yaml(text, self._name), 1)])
 
     def _streams(self, text: str, line: int = 1) -> Iterator[CapturedReply]:
         for stream in split_streams(self._counted(text)):
@@ -175,13 +171,13 @@ class _Reader:
 
     def _calls_in(self, record: dict[str, Any]) -> Iterator[HttpCall] | None:
         """None for what no recorder wrote."""
-        if key := next((key for key in cassettes.LIST_KEYS if key in record), None):
+        if key := next((key for key in recorders.LIST_KEYS if key in record), None):
             unpack_requests(record, self._name)
-            return read_each(record[key], cassettes.read_interaction, self._name)
+            return read_each(record[key], recorders.read_interaction, self._name)
         if "entries" in mapping(record.get("log")):
-            return read_each(record["log"]["entries"], har.read_entry, self._name)
-        if nock.is_definition(record):
-            return read_each([record], nock.read_definition, self._name, self._calls + 1)
+            return read_each(record["log"]["entries"], recorders.read_entry, self._name)
+        if recorders.is_definition(record):
+            return read_each([record], recorders.read_definition, self._name, self._calls + 1)
         return None
 
     def _from_call(self, call: HttpCall, line: int) -> CapturedReply | None:
@@ -190,16 +186,15 @@ class _Reader:
         line = self._lines[self._calls] if self._calls < len(self._lines) else line
         self._calls += 1
         self._count(_RECORD_WEIGHT)
-        keys = set(call.keys())
-        secrets = frozenset((*keys, *call.cookies()))
+        secrets = frozenset((*call.keys(), *call.cookies()))
         self.secrets |= secrets
         wire = format_at(call.path)
         needed = bool(wire) or asks_for_reply({}, call.method, call.path)
-        sent = self._body(call.request, keys, needed)
+        sent = self._body(call, call.request, needed)
         request = mapping(loads(sent.decode(errors="replace")))
         request = wire.incoming(call.path, request, call.url.partition("?")[2]) if wire else request
         asks = asks_for_reply(request, call.method, call.path)
-        body = self._body(call.response, keys, asks)
+        body = self._body(call, call.response, asks)
         if wire and wire.is_signed:
             error_type = dict(call.response.headers).get(aws_events.ERROR_HEADER, "")
             body = aws_events.with_error_type(body, error_type)
@@ -215,7 +210,7 @@ class _Reader:
         streamed = reply.streamed or sse.is_stream(body[:40].decode(errors="replace"))
         return CapturedReply(reply, line, request or None, streamed, body, secrets)
 
-    def _body(self, message: HttpMessage, keys: set[str], needed: bool) -> bytes:
+    def _body(self, call: HttpCall, message: HttpMessage, needed: bool) -> bytes:
         """One that is not `needed` may be an image or an archive, and need not be readable."""
         try:
             body = decompressed(message, self._bytes_left)
@@ -231,10 +226,7 @@ class _Reader:
             cause = f"a body in interaction {self._calls} {cause}: {clip(str(error))}"
             raise InvaryError(cause, remedy, self._name) from None
         self._bytes_left = max(0, self._bytes_left - len(body))
-        for key in keys:
-            if len(key) >= _SHORTEST_KEY:
-                body = body.replace(key.encode(errors="replace"), REDACTED.encode())
-        return self._counted(body)
+        return self._counted(call.without_keys(body))
 
     def _counted(self, body: AnyStr) -> AnyStr:
         """Roughly, by its brackets and lines; four items cost as much as one of those."""

@@ -1,6 +1,5 @@
 """Other recorders' files: the cassettes of vcrpy, go-vcr and Ruby VCR, HAR, and nock's."""
 
-import base64
 import json
 import re
 from base64 import b64decode
@@ -69,7 +68,7 @@ def _body(message: dict[str, Any]) -> bytes:
     if encoded := mapping(body).get("base64_string") or mapping(message.get("invary")).get(
         "base64"
     ):
-        return base64.b64decode(encoded)
+        return b64decode(encoded)
     body = body.get("string") if isinstance(body, dict) else body
     if isinstance(body, BytesIO):
         return body.getvalue()
