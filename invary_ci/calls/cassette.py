@@ -36,19 +36,11 @@ class Slot(Struct, frozen=True):
         return self.variant, self.sample
 
 
-class Interaction(Struct, frozen=True):
-    slot: Slot
-    url: str
-    sent: bytes | Pieces  # the request, perhaps in pieces that it shares with others
-    status: int
-    content_type: str
-    body: bytes
-    recorded_at: str
-    latency_ms: int
-    origin: Origin = _NO_ORIGIN
+class CallFacts(Record, frozen=True, kw_only=True):
+    """What a file holds of a call just as a run has it."""
+
     # The values that the reply repeats, by the names of their holes.
     renamed: dict[str, str] = {}
-    method: str = "POST"
     headers: str = ""  # a digest of those that the user set
     target: Target = "chat"
     features: str = ""  # the program's headers that change what the provider does
@@ -58,10 +50,23 @@ class Interaction(Struct, frozen=True):
     reply_headers: dict[str, str] = {}
     named_model: str = ""  # by an application, whose request has the provider's model in its place
     provider: str = ""  # by name, where it is another than the cassette's own
-    edited: Literal["", "unaccepted", "accepted"] = ""  # by hand, since it was recorded
     advisory: tuple[str, ...] = ()  # checks that only advise on it, until its entry lists them
     borrowed: str = ""  # from this cassette of the user's own recorder
     is_stale: bool = False  # there, the reply answers another request
+
+
+class Interaction(CallFacts, frozen=True):
+    slot: Slot
+    url: str
+    sent: bytes | Pieces  # the request, perhaps in pieces that it shares with others
+    status: int
+    content_type: str
+    body: bytes
+    recorded_at: str
+    latency_ms: int
+    origin: Origin = _NO_ORIGIN
+    method: str = "POST"
+    edited: Literal["", "unaccepted", "accepted"] = ""  # by hand, since it was recorded
 
     @property
     def request(self) -> bytes:

@@ -1,5 +1,6 @@
 """What a cassette holds after a run: the new calls, and the old ones that are still of use."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -70,7 +71,5 @@ def _own(interactions: Iterable[Interaction]) -> list[Interaction]:
 
 
 def _samples_by_variant(interactions: Iterable[Interaction]) -> dict[str, int]:
-    counts: dict[str, int] = {}
-    for variant, _ in {(each.slot.variant, each.slot.sample) for each in _own(interactions)}:
-        counts[variant] = counts.get(variant, 0) + 1
-    return counts
+    samples = {each.slot.sample_key for each in _own(interactions)}
+    return Counter(variant for variant, _ in samples)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from invary_ci.calls.cassette import Interaction, RecordedSample, Slot, Target
+from invary_ci.calls.cassette import CallFacts, Interaction, RecordedSample, Slot
 from invary_ci.calls.packing import Packed, Packer, Unpacker
 from invary_ci.common.records import Count, Record
 from invary_ci.gate.evidence import Origin, Source
@@ -18,27 +18,16 @@ _LONGEST_WHOLE = 2000  # bytes of a request
 _SORTED = msgspec.json.Encoder(order="sorted")
 
 
-class _Facts(Record, frozen=True, kw_only=True):
+class _Facts(CallFacts, frozen=True, kw_only=True):
     variant: str
     sample: Count
     turn: Count = 0
     run: Count
     source: Source = "screen"
     share: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
-    headers: str = ""
-    renamed: dict[str, str] = {}
-    target: Target = "chat"
-    features: str = ""
-    holes: dict[str, str] = {}
-    reply_headers: dict[str, str] = {}
-    named_model: str = ""
-    provider: str = ""
     recorded_at: str
     latency_ms: Count
     edited: Literal["", "accepted"] = ""
-    advisory: tuple[str, ...] = ()
-    borrowed: str = ""
-    is_stale: bool = False
     of_sample: RecordedSample | None = None  # beside its first call
     base64: bytes | None = None  # the reply's exact bytes, where they are not UTF-8
     events: tuple[str, ...] = ()  # what a replay reads, where the body is AWS's binary stream

@@ -58,10 +58,6 @@ class Period(Record, frozen=True):
     end: int
     zone: int  # of its machine, in seconds east of UTC
 
-    @classmethod
-    def of_this_run(cls) -> "Period":
-        return cls(int(_STARTED), int(time.time()), time.localtime().tm_gmtoff)
-
     def days(self, zone: int) -> set[date]:
         return {(_1970 + timedelta(seconds=at + zone)).date() for at in (self.start, self.end)}
 

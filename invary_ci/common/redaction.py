@@ -16,6 +16,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from invary_ci.common.text import replaced
+
 # A shorter value is a placeholder such as "EMPTY", and replacing it would damage replies.
 SHORTEST_SECRET = 8
 REDACTED = "[redacted]"
@@ -91,7 +93,7 @@ class Redactor:
         return [(start, end) for start, end, _ in self._spans(text)]
 
     def redact(self, text: str) -> str:
-        return _replaced(text, self._marks(text))
+        return replaced(text, self._marks(text))
 
     def redact_body(self, body: bytes) -> bytes:
         """Also where a stream has cut a secret into fragments. All else stays as it came."""
@@ -100,7 +102,7 @@ class Redactor:
         text = original = body.decode("latin-1")
         is_joined = text.startswith("data:") or any(sign in text for sign in _STREAM_SIGNS)
         for by_index in (True, False) if 'index"' in text else (False,):
-            text = _replaced(text, sorted(self._across_fragments(text, by_index, is_joined)))
+            text = replaced(text, sorted(self._across_fragments(text, by_index, is_joined)))
             is_joined = False
         text = self.redact(text)
         if text != original and '"logprob"' in text:  # these spell the text out once more
@@ -121,7 +123,7 @@ class Redactor:
             return text
         text = self.redact(text)
         cut = _merged(list(_beside_ellipses(text, self._names)))
-        return _replaced(text, [(start, end, mark(name)) for start, end, name in cut])
+        return replaced(text, [(start, end, mark(name)) for start, end, name in cut])
 
     def _across_fragments(
         self, text: str, by_index: bool, is_joined: bool
@@ -302,11 +304,3 @@ def _merged(spans: list[_Found]) -> list[_Found]:
         else:
             merged.append((start, end, name))
     return merged
-
-
-def _replaced(text: str, edits: Sequence[tuple[int, int, str]]) -> str:
-    kept, at = [], 0
-    for start, end, new in edits:
-        kept += [text[at:start], new]
-        at = end
-    return "".join([*kept, text[at:]])

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 # Controls, invisible and direction-changing characters, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile(
@@ -35,6 +35,15 @@ def quoted(value: object, limit: int = 80) -> str:
 def first_difference(left: str, right: str) -> int:
     pairs = enumerate(zip(left, right, strict=False))
     return next((at for at, (a, b) in pairs if a != b), min(len(left), len(right)))
+
+
+def replaced(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
+    """Each edit is a start, an end and what goes there. They come in order."""
+    kept, at = [], 0
+    for start, end, new in edits:
+        kept += [text[at:start], new]
+        at = end
+    return "".join([*kept, text[at:]])
 
 
 def counted(number: int, noun: str) -> str:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from invary_ci.calls.cassette import Target
 from invary_ci.common.clock_readings import readings_in
 from invary_ci.common.holes import HOLE, Fit, Place, variations
-from invary_ci.common.text import clip
+from invary_ci.common.text import clip, replaced
 from invary_ci.proxy.matching import Discrepancy, Pair, pairs
 from invary_ci.proxy.naming import Names, Scalar, mapped
 from invary_ci.wire.formats import format_at
@@ -53,9 +53,8 @@ def beside(stored: Any, asked: Any, target: Target, names: Names) -> Beside:
                 holes.setdefault(new, {})[each.variation.second] = f"<{names.name_of(each.new)}>"
 
     def as_recorded(_: str, value: Scalar) -> Scalar:
-        for (start, end), hole in sorted(holes.get(str(value), {}).items(), reverse=True):
-            value = str(value)[:start] + hole + str(value)[end:]
-        return value
+        edits = sorted((*place, hole) for place, hole in holes.get(str(value), {}).items())
+        return replaced(str(value), edits) if edits else value
 
     return Beside(mapped(asked, as_recorded), others)
 

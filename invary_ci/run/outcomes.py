@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from invary_ci.calls.cassette import SampleKey
 from invary_ci.checks.check import CHECKS, check_named, is_about_code
-from invary_ci.common.clock_readings import Clock, Period
+from invary_ci.common.clock_readings import Clock
 from invary_ci.common.moving_dates import went_with_clock
 from invary_ci.common.returned import (
     ANY,
@@ -45,7 +45,7 @@ def outcome_of(judgement: Judgement) -> SampleOutcome:
         input=_input_of(trace),
         failed=tuple(sorted({finding.check for finding in judgement.findings})),
         returned=returned,
-        returned_at=Period.of_this_run() if dates - fixed else None,
+        returned_at=Clock().period if dates - fixed else None,
         fixed_dates=tuple(sorted(fixed)) if dates - fixed else (),
     )
 
@@ -96,7 +96,7 @@ def other_value(judgement: Judgement, reruns: Iterable[Judgement]) -> ValueChang
 
 
 def _lasting_change(before: SampleOutcome, values: Sequence[Any]) -> ValueChange | None:
-    common, period = reduce(merged, values), Period.of_this_run()
+    common, period = reduce(merged, values), Clock().period
 
     def changes_in(value: Any) -> Iterator[ValueChange]:
         return _changes(before, SampleOutcome(returned=(shortened(value),), returned_at=period))

@@ -8,6 +8,7 @@ from typing import Any
 import regex
 
 from invary_ci.common.holes import UNIQUE_LENGTH
+from invary_ci.common.text import replaced
 from invary_ci.common.volatile import SHORTEST_ID, id_pattern, whole_word
 from invary_ci.wire.formats import json_events
 from invary_ci.wire.values import loads
@@ -38,12 +39,8 @@ def substituted(body: str, changes: Mapping[str, str]) -> str:
         return pattern.sub(lambda match: changes[match[0]], body)
     for fragments in _channels(values):
         _substitute(fragments, pattern, changes)
-    pieces, at = [], 0
-    for (start, end), value in zip(spans, values, strict=True):
-        if value is not None:
-            pieces += [body[at:start], json.dumps(value)]
-            at = end
-    return "".join(pieces) + body[at:]
+    events = zip(spans, values, strict=True)
+    return replaced(body, ((*span, json.dumps(own)) for span, own in events if own is not None))
 
 
 def _events(body: str) -> list[tuple[int, int]]:

@@ -41,8 +41,7 @@ class Companion(Recording):
         found, edit = super()._replayed(call, now)
         if found or not (each := next(filter(call.is_like, self._unused()), None)):
             return found, edit
-        body = self._adopt(each, *self._compare(each, now)[1:])
-        return (self.recorder.reuse(each, call.provider), each, body), None
+        return self._take(call, self._compare(each, now)), None
 
 
 class Schedule:
