@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Interaction, Slot
-from invary_ci.calls.client import FINAL_ERRORS, Client, Limits, Received
-from invary_ci.calls.forwarded import Forwarded
+from invary_ci.calls.client import FINAL_ERRORS, Client, Limits
+from invary_ci.calls.forwarded import Forwarded, Received
 from invary_ci.checks.check import ASSERTION_PREFIX, check_named
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.arguments import violations_in

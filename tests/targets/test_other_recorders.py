@@ -142,6 +142,22 @@ def test_one():
 """
 
 
+def test_a_borrowed_header_is_stored_without_the_projects_secrets(project):
+    url = "https://files.example.test/new"
+    tests = ONE.replace("import ask", "import ask, call") + f"    assert call({url!r}) == 'made'\n"
+    write_team(project, tests)
+    app = NO_PLUGINS | {"hosts": {"files.example.test": "record"}}
+    project.write("suites/shop.yaml", {"kind": "tests", "pytest": "tests", "app": app})
+    project.write(".env", f"FILES_TOKEN={KEY}\n")
+    made = interaction(url, None, "made", method="GET")
+    made["response"]["headers"]["Location"] = [f"/files/{KEY}/7"]
+    write_cassette(project, "theirs.yaml", chat("first", "fine"), made)
+    assert project.invary("accept").code == 0
+    stored = b"".join(project.snapshot().values())
+    assert b"/files/[redacted:FILES_TOKEN]/7" in stored
+    assert KEY.encode() not in stored
+
+
 def test_once_accepted_a_reply_answers_only_its_own_request(project):
     write_team(project, ONE)
     write_cassette(project, "theirs.yaml", chat("first", "fine"))
