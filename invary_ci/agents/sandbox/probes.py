@@ -76,11 +76,9 @@ class ProbeRecording(SecondRun):
 
     def _answer(self, call: ProxiedCall) -> Answered:
         now, left = compared(call.url, call.body), list(filter(call.is_like, self.unmade()))
-        same = [each for each in left if self._compare(each, now)[0]]
+        same = [each for each in left if self._compare(each, now).is_same]
         for found in same if self._probe.has_evaded else same + left:
-            self._made.add(self._place(found))
-            body = self._adopt(found, *self._compare(found, now)[1:])
-            return self.recorder.replay(found, call.provider), found, body
+            return self._take(call, self._compare(found, now))
         raise NotJudged("the probe has left the episode's path", "")
 
 
