@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from invary_ci.common.text import clip, quoted
 from invary_ci.wire.problems import classify
 from invary_ci.wire.reply import ARGUMENT_ALIASES, Choice, Reply, ToolCall
-from invary_ci.wire.values import Json, as_text, json_type, loads, mapping, sequence, string
+from invary_ci.wire.values import Json, as_text, dig, json_type, loads, mapping, sequence, string
 
 _WITHHELD = ("invalid sequence as part of ToolUse", "error parsing tool call")
 
@@ -44,6 +44,16 @@ def read_call(
         arguments=None if arguments is None else as_text(arguments),
     )
     return call, [f"{clip(string(name), 60) or 'a call'}: {defect}" for defect in defects]
+
+
+def read_listed_call(
+    call_id: Any, raw: Any, bare: bool = False, as_object: bool = False
+) -> tuple[ToolCall, list[str]]:
+    """An item of `tool_calls`, which holds its name and its arguments under `function`."""
+    if isinstance(function := dig(raw, "function"), dict):
+        return read_call(call_id, function, bare, as_object=as_object)
+    call, defects = read_call(call_id, mapping(raw), bare, as_object=as_object)
+    return call, defects if bare else [f"a call has no `function` object: {quoted(raw)}", *defects]
 
 
 def calls_and_defects(

@@ -65,28 +65,22 @@ def asks_for_reply(request: Json, method: str = "", path: str = "") -> bool:
 def split_streams(text: str) -> Iterator[str]:
     """Of a log that holds several, end to end."""
     for part in _STREAM_END.split(text):
-        for stream in _split_typed(part):
-            yield from _split_by_id(stream)
+        start = 0
+        for end in sorted(_last_line_ends(part)):
+            yield part[start:end]
+            start = end + 1
+        yield part[start:]
 
 
-def _split_by_id(text: str) -> Iterator[str]:
-    start = 0
+def _last_line_ends(text: str) -> Iterator[int]:
+    """Of each stream that another follows."""
     for before, after in pairwise(_RESPONSE_ID.finditer(text)):
         if before[1] != after[1] and (end := text.rfind("\ndata:", before.end(), after.end())) > 0:
-            yield text[start:end]
-            start = end + 1
-    yield text[start:]
-
-
-def _split_typed(text: str) -> Iterator[str]:
-    start = 0
-    for first in list(_FIRST_EVENT.finditer(text))[1:]:
-        if (end := text.rfind("\n", start, first.start())) >= 0:
-            above = text.rfind("\n", start, end)
-            end = above if above >= 0 and text.startswith("event:", above + 1) else end
-            yield text[start:end]
-            start = end + 1
-    yield text[start:]
+            yield end
+    for before, after in pairwise(_FIRST_EVENT.finditer(text)):
+        if (end := text.rfind("\n", before.start(), after.start())) >= 0:
+            above = text.rfind("\n", before.start(), end)
+            yield above if above >= 0 and text.startswith("event:", above + 1) else end
 
 
 def chunk_group(value: Any) -> str | None:
@@ -95,13 +89,9 @@ def chunk_group(value: Any) -> str | None:
     if any(each.is_event(chunk) for each in _other_formats()) or chunk.get("type") == "ping":
         return "typed events"
     is_chunk = chunk.get("object") == "chat.completion.chunk" and chunk.get("choices") == []
-    if is_chunk or any("delta" in mapping(choice) for choice in sequence(chunk.get("choices"))):
-        return (
-            None
-            if "message" in mapping(next(iter(chunk["choices"]), None))
-            else string(chunk.get("id"))
-        )
-    return None
+    choices = list(map(mapping, sequence(chunk.get("choices"))))
+    has_delta = any("delta" in each for each in choices) and "message" not in choices[0]
+    return string(chunk.get("id")) if is_chunk or has_delta else None
 
 
 class StreamKey:

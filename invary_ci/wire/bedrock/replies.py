@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci.common.text import quoted
-from invary_ci.wire.bedrock.blocks import to_messages
+from invary_ci.wire.bedrock.blocks import from_messages, to_messages
 from invary_ci.wire.draft import Draft, in_fragments
 from invary_ci.wire.events import Block, Blocks, concluded, repeated_text
 from invary_ci.wire.messages import replies as messages
@@ -137,10 +137,7 @@ def _part(block: Json) -> Json:
 
 
 def _block(part: Json) -> Json:
-    if part.get("type") != "call":
-        return part
-    given = mapping(loads(part["arguments"]))
-    return {"toolUse": {"toolUseId": part["id"], "name": part["name"], "input": given}}
+    return from_messages([messages.written_block(part)])[0] if part.get("type") == "call" else part
 
 
 def write_body(draft: Draft) -> Json:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from invary_ci.wire import common_keys
 from invary_ci.wire.bedrock.blocks import from_messages, to_messages
-from invary_ci.wire.chat_form import BUILT_IN, STORED, NoChatForm, loses_detail, translated
+from invary_ci.wire.chat_form import STORED, NoChatForm, loses_detail
 from invary_ci.wire.messages import requests as messages
 from invary_ci.wire.request import Prompt, Request, encoded, request_bytes
 from invary_ci.wire.values import Json, dig, loads, mapping, sequence, string
@@ -122,11 +122,7 @@ def chat_params(params: Mapping[str, Any]) -> Json:
 def in_chat_form(body: Json) -> Json:
     if "promptVariables" in body:
         raise NoChatForm(STORED)
-    if any("systemTool" in mapping(tool) for tool in sequence(dig(body, "toolConfig", "tools"))):
-        raise NoChatForm(BUILT_IN)
-    request = _as_messages(body)
-    request.pop("requestMetadata", None)
-    return translated(request, messages.in_chat_form)
+    return messages.in_chat_form(_as_messages(body) | {"requestMetadata": None})
 
 
 def loses_in_chat_form(body: Json) -> bool:

@@ -6,12 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.wire import common_keys, translating
-from invary_ci.wire.chat_form import STORED, NoChatForm, chat_call
+from invary_ci.wire import chat_form, common_keys
+from invary_ci.wire.chat_form import STORED, NoChatForm, chat_call, present
 from invary_ci.wire.gemini.protobuf import enum_name, fields, repeated, schema_in
 from invary_ci.wire.reply_parts import text_of
 from invary_ci.wire.request import SYSTEM_ROLES, Prompt, Request, encoded
-from invary_ci.wire.translating import present
 from invary_ci.wire.values import Json, as_text, dig, loads, mapping, sequence, string
 
 CONFIG = "generationConfig"
@@ -39,7 +38,7 @@ _TALK = ("contents", "systemInstruction", "system_instruction", "tools")
 def write_request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
     system: list[Json] = []
     contents: list[Json] = []
-    for message in translating.with_result_names(prompt.messages):
+    for message in chat_form.with_result_names(prompt.messages):
         if message["role"] in SYSTEM_ROLES:
             system += _parts(message)
         elif message["role"] == "tool":
@@ -64,7 +63,7 @@ def write_request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> byte
 
 
 def _params(params: Mapping[str, Any]) -> Json:
-    asked, own = common_keys.read_request(params), translating.nested(params, CONFIG, NAMES)
+    asked, own = common_keys.read_request(params), chat_form.nested(params, CONFIG, NAMES)
     config: Json = {}
     if asked.json_output:
         config = {"responseMimeType": "application/json", "responseJsonSchema": asked.output_schema}
@@ -86,8 +85,8 @@ def _declaration(function: Json) -> Json:
 
 
 def _parts(message: Json) -> list[Json]:
-    parts = list(map(_part, translating.parts_of(message)))
-    for number, (call, name, arguments) in enumerate(translating.calls_of(message)):
+    parts = list(map(_part, chat_form.parts_of(message)))
+    for number, (call, name, arguments) in enumerate(chat_form.calls_of(message)):
         signature = dig(call, "extra_content", "google", "thought_signature")
         signed = {SIGNATURE: signature or (None if number else _UNSIGNED)}
         parts.append({"functionCall": {"name": name, "args": arguments}} | present(signed))
@@ -98,7 +97,7 @@ def _part(part: Json) -> Json:
     if part.get("type") != "image_url":
         return {"text": part.get("text")} if part.get("type") == "text" else part
     url = string(dig(part, "image_url", "url"))
-    if inline := translating.DATA_URL.fullmatch(url):
+    if inline := chat_form.DATA_URL.fullmatch(url):
         return {"inlineData": {"mimeType": inline[1], "data": inline[2]}}
     return {"fileData": present({"mimeType": mimetypes.guess_type(url)[0], "fileUri": url})}
 
@@ -121,7 +120,7 @@ def without_reasoning(echo: Sequence[Json]) -> list[Json]:
 def read_request(body: Mapping[str, Any]) -> Request:
     view = _view(body)
     is_off = fields(view[CONFIG].get("thinkingConfig")).get("thinkingBudget") == 0
-    request = translating.read_view(
+    request = chat_form.read_view(
         view,
         body,
         _TALK,
@@ -134,11 +133,11 @@ def read_request(body: Mapping[str, Any]) -> Request:
     return replace(request, tools=None) if has_more else request
 
 
-def chat_form(body: Json) -> Json:
+def in_chat_form(body: Json) -> Json:
     view = _view(body)
     if "cachedContent" in view:
         raise NoChatForm(STORED)
-    return translating.as_case(view | {"alt": None})
+    return chat_form.as_case(view | {"alt": None})
 
 
 def has_reasoning(body: Json) -> bool:
@@ -155,12 +154,12 @@ def chat_params(params: Mapping[str, Any]) -> Json:
     own: Json = {}
     if string(config.get("responseMimeType") or shape.get("mimeType")).lower().endswith("json"):
         schema = schema_in(config, "responseSchema", "responseJsonSchema") or shape.get("schema")
-        own["response_format"] = translating.json_format(schema)
+        own["response_format"] = chat_form.json_format(schema)
         config |= dict.fromkeys(("responseMimeType", "responseSchema", "responseJsonSchema"))
     calling = fields(fields(params.get("toolConfig")).get("functionCallingConfig"))
     if choice := _tool_choice(calling):
         own |= {"tool_choice": choice, "toolConfig": None}
-    return translating.flattened({**params, **own, CONFIG: config}, CONFIG, NAMES)
+    return chat_form.flattened({**params, **own, CONFIG: config}, CONFIG, NAMES)
 
 
 def _tool_choice(calling: Json) -> Any:
@@ -184,7 +183,7 @@ def _view(body: Mapping[str, Any]) -> Json:
     messages = [*system, *(m for turn in repeated(own.pop("contents", None)) for m in _turn(turn))]
     tools = [each for tool in repeated(own.get("tools")) for each in chat_tools(tool)]
     params = chat_params({CONFIG: config} | own)
-    return params | {"messages": translating.with_ids(messages), "tools": tools}
+    return params | {"messages": chat_form.with_ids(messages), "tools": tools}
 
 
 def chat_tools(tool: Any) -> Iterator[Json]:
@@ -225,5 +224,5 @@ def _chat_part(part: Json) -> Json:
     if string(inline.get("mimeType")).startswith("image/"):
         # google-genai writes the alphabet that is safe in URLs, which a data URL does not take.
         data = string(inline.get("data")).replace("-", "+").replace("_", "/")
-        return translating.image_part(inline["mimeType"], data)
+        return chat_form.image_part(inline["mimeType"], data)
     return {"type": "text", "text": part["text"]} if "text" in part else part

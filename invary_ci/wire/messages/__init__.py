@@ -1,9 +1,8 @@
 """Anthropic Messages."""
 
 import re
-from functools import partial
 
-from invary_ci.wire.chat_form import loses_detail, translated
+from invary_ci.wire.chat_form import loses_detail
 from invary_ci.wire.common_keys import read_request
 from invary_ci.wire.messages import replies, requests, streams
 from invary_ci.wire.wire_format import WireFormat
@@ -41,7 +40,7 @@ FORMAT = WireFormat(
     key_variable="ANTHROPIC_API_KEY",
     result_key="tool_use_id",
     signature_key="signature",
-    chat_form=partial(translated, translate=requests.in_chat_form),
+    chat_form=requests.in_chat_form,
     loses_in_chat_form=loses_detail,
     arguments_are_objects=True,
     read_part=replies.read_part,

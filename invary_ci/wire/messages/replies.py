@@ -120,7 +120,7 @@ def draft_parts(choice: Choice) -> list[Json]:
 def write_body(draft: Draft) -> Json:
     head = {"id": "msg_invary", "type": "message", "role": "assistant", "model": draft.model}
     usage = {"input_tokens": draft.input_tokens, "output_tokens": draft.output_tokens}
-    content = list(map(_written_block, draft.parts))
+    content = list(map(written_block, draft.parts))
     return {**head, "content": content, **_stopped(draft), "usage": usage}
 
 
@@ -128,7 +128,7 @@ def write_events(draft: Draft, ended: bool) -> Iterator[Any]:
     begun: Json = write_body(draft) | {"content": [], "stop_reason": None}
     yield {"type": "message_start", "message": begun}
     for index, part in enumerate(draft.parts):
-        block, deltas = _written_block(part), []
+        block, deltas = written_block(part), []
         if part.get("type") == "call":
             block["input"] = {}
             fragments = in_fragments(part["arguments"])
@@ -151,7 +151,7 @@ def write_error(status: int, message: str) -> Json:
     return {"type": "error", "error": {"type": kind, "message": message}}
 
 
-def _written_block(part: Json) -> Json:
+def written_block(part: Json) -> Json:
     block = {"type": "text", **part} if part.keys() == {"text"} else dict(part)
     if block.get("type") == "call":
         block |= {"type": "tool_use", "input": mapping(loads(block.pop("arguments")))}

@@ -3,17 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from invary_ci.wire.chat_form import (
-    REASONING,
-    chat_call,
-    chat_content,
-    chat_response_format,
-    chat_result,
-    chat_tool,
-)
+from invary_ci.wire import chat_form
+from invary_ci.wire.chat_form import REASONING, chat_call, chat_content, chat_result, chat_tool
 from invary_ci.wire.common_keys import read_request
 from invary_ci.wire.request import Prompt, encoded, renamed
-from invary_ci.wire.translating import DATA_URL, calls_of
 from invary_ci.wire.values import Json, dig, mapping, sequence, string
 
 # The format demands a limit. This one leaves a thinking model room, and most models take it.
@@ -37,14 +30,14 @@ def write_request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> byte
     messages: list[Json] = []
     for message in prompt.messages:
         if message["role"] == "tool":
-            _add_result(messages, message.get("tool_call_id"), _content(message.get("content")))
+            _add_result(messages, message.get("tool_call_id"), _content(message))
         elif message not in system:
             messages.append(_message(message))
     for turn in prompt.turns:
         messages += turn.echo
         for call_id, result in turn.results:
             _add_result(messages, call_id, result)
-    texts = (block.get("text") for m in system for block in _blocks(m.get("content")))
+    texts = (block.get("text") for m in system for block in _blocks(m))
     body = {
         "model": model,
         "max_tokens": DEFAULT_MAX_TOKENS,
@@ -92,10 +85,10 @@ def _tool(function: Json) -> Json:
 def _message(message: Json) -> Json:
     thinking, calls = message.get("reasoning_content"), sequence(message.get("tool_calls"))
     if not thinking and not calls:
-        return {"role": message["role"], "content": _content(message.get("content"))}
+        return {"role": message["role"], "content": _content(message)}
     blocks = [{"type": "thinking", "thinking": thinking, "signature": ""}] if thinking else []
-    blocks += _blocks(message.get("content"))
-    for call, name, arguments in calls_of(message):
+    blocks += _blocks(message)
+    for call, name, arguments in chat_form.calls_of(message):
         blocks.append({"type": "tool_use", "id": call.get("id"), "name": name, "input": arguments})
     return {"role": message["role"], "content": blocks}
 
@@ -110,21 +103,20 @@ def _add_result(messages: list[Json], call_id: Any, content: Any) -> None:
         messages.append({"role": "user", "content": [block]})
 
 
-def _content(content: Any) -> Any:
-    return _blocks(content) if isinstance(content, list) else content or ""
+def _content(message: Json) -> Any:
+    content = message.get("content")
+    return _blocks(message) if isinstance(content, list) else content or ""
 
 
-def _blocks(content: Any) -> list[Json]:
-    if not isinstance(content, list):
-        return [{"type": "text", "text": content}] if content else []
-    return [_block(mapping(part)) for part in content]
+def _blocks(message: Json) -> list[Json]:
+    return list(map(_block, chat_form.parts_of(message)))
 
 
 def _block(part: Json) -> Json:
     if part.get("type") != "image_url":
         return part
     url = string(mapping(part.get("image_url")).get("url"))
-    if inline := DATA_URL.fullmatch(url):
+    if inline := chat_form.DATA_URL.fullmatch(url):
         source = {"type": "base64", "media_type": inline[1], "data": inline[2]}
         return {"type": "image", "source": source}
     return {"type": "image", "source": {"type": "url", "url": url}}
@@ -137,7 +129,8 @@ def without_reasoning(echo: Sequence[Json]) -> list[Json]:
     return [item | {"content": spoken(item["content"])} for item in echo]
 
 
-def in_chat_form(request: Json) -> Json:
+def in_chat_form(body: Json) -> Json:
+    request = dict(body)
     request.pop("anthropic_version", None)
     system = request.pop("system", None)
     messages = [{"role": "system", "content": chat_content(system)}] if system else []
@@ -149,7 +142,7 @@ def in_chat_form(request: Json) -> Json:
     output = dict(mapping(request.pop("output_config", None)))
     shape = mapping(output.pop("format", None) or request.pop("output_format", None))
     stop = request.pop("stop_sequences", None)
-    return request | {
+    request |= {
         "messages": messages,
         "tools": [
             chat_tool(mapping(tool), (None, "custom")) for tool in sequence(request.get("tools"))
@@ -158,8 +151,11 @@ def in_chat_form(request: Json) -> Json:
         "parallel_tool_calls": False if choice.get("disable_parallel_tool_use") else None,
         "stop": stop,
         "output_config": output,
-        "response_format": chat_response_format({"name": "reply", **shape} if shape else {}),
+        "response_format": chat_form.chat_response_format(
+            {"name": "reply", **shape} if shape else {}
+        ),
     }
+    return chat_form.as_case(request)
 
 
 def _turn(message: Json) -> Iterator[Json]:

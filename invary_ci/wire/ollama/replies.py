@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from invary_ci.common.text import excerpt, quoted
 from invary_ci.wire import sse
-from invary_ci.wire.draft import Draft, in_fragments
+from invary_ci.wire.chat_form import present
+from invary_ci.wire.draft import Draft, in_fragments, plain_parts
 from invary_ci.wire.events import repeated_text
 from invary_ci.wire.problems import problem
-from invary_ci.wire.reply import Choice, ClientFault, Reply, ToolCall
-from invary_ci.wire.reply_parts import calls_and_defects, read_call, text_of, top_logprobs
-from invary_ci.wire.translating import present
+from invary_ci.wire.reply import Choice, ClientFault, Reply
+from invary_ci.wire.reply_parts import calls_and_defects, read_listed_call, text_of, top_logprobs
 from invary_ci.wire.values import Json, count, dig, joined, loads, mapping, sequence, string
 
 
@@ -35,7 +35,8 @@ def read_events(events: Sequence[Json]) -> Reply:
     deltas = [text_of(turn.get("content") or turn.get("response")) for turn in turns]
     text, thinking = joined(deltas), joined([string(turn.get("thinking")) for turn in turns])
     listed = [mapping(call) for turn in turns for call in sequence(turn.get("tool_calls"))]
-    read = list(map(_read_call, listed))
+    # Older servers give no ids.
+    read = [read_listed_call(raw.get("id") or None, raw, as_object=True) for raw in listed]
     calls, defects = calls_and_defects(read, bare=True)
     last = next((event for event in events if event.get("done") is True), None)
     reason = string(dig(last, "done_reason"))
@@ -66,14 +67,6 @@ def read_events(events: Sequence[Json]) -> Reply:
     )
 
 
-def _read_call(raw: Json) -> tuple[ToolCall, list[str]]:
-    """Older servers give no ids."""
-    function = raw.get("function")
-    call, defects = read_call(raw.get("id") or None, mapping(function) or raw, as_object=True)
-    unwrapped = [] if mapping(function) else [f"a call has no `function` object: {quoted(raw)}"]
-    return call, unwrapped + defects
-
-
 def framing_faults(text: str) -> Iterator[ClientFault]:
     """The SDK parses each line as JSON."""
     if sse.is_stream(text) or text.startswith("["):
@@ -84,9 +77,7 @@ def framing_faults(text: str) -> Iterator[ClientFault]:
 
 
 def draft_parts(choice: Choice) -> list[Json]:
-    said = {"text": choice.text, "thinking": choice.reasoning}
-    calls = ({"id": c.id, "name": c.name, "arguments": c.arguments} for c in choice.calls)
-    return [said, *({"type": "call", **present(call)} for call in calls)]
+    return [{"thinking": choice.reasoning}, *plain_parts(choice)]
 
 
 def write_body(draft: Draft) -> Json:

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from invary_ci.wire import common_keys, translating
-from invary_ci.wire.chat_form import STORED, NoChatForm, chat_call
+from invary_ci.wire import chat_form, common_keys
+from invary_ci.wire.chat_form import STORED, NoChatForm, chat_call, present
 from invary_ci.wire.reply_parts import text_of
 from invary_ci.wire.request import SYSTEM_ROLES, Prompt, Request, encoded, name_in, unwrapped
-from invary_ci.wire.translating import present
 from invary_ci.wire.values import Json, dig, mapping, sequence, string
 
 _SAME = ("temperature", "top_p", "top_k", "stop", "seed", "presence_penalty", "frequency_penalty")
@@ -26,14 +25,14 @@ def is_request(body: Mapping[str, Any]) -> bool:
 
 
 def write_request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
-    messages = list(map(_message, translating.with_result_names(prompt.messages)))
+    messages = list(map(_message, chat_form.with_result_names(prompt.messages)))
     for turn in prompt.turns:
         messages += turn.echo
         calls = (call for each in turn.echo for call in sequence(each.get("tool_calls")))
         for call, (call_id, result) in zip(calls, turn.results, strict=False):
             named = {"name": name_in(call), "tool_call_id": call_id or None}
             messages.append(_message({"role": "tool", "content": result, **named}))
-    asked, own = common_keys.read_request(params), translating.nested(params, "options", NAMES)
+    asked, own = common_keys.read_request(params), chat_form.nested(params, "options", NAMES)
     effort = own.get("reasoning_effort")
     body = {
         "model": model,
@@ -48,17 +47,17 @@ def write_request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> byte
 
 
 def _message(message: Json) -> Json:
-    parts = translating.parts_of(message)
+    parts = chat_form.parts_of(message)
     urls = (string(dig(part, "image_url", "url")) for part in parts if "image_url" in part)
     calls = [
         present({"id": call.get("id"), "function": {"name": name, "arguments": arguments}})
-        for call, name, arguments in translating.calls_of(message)
+        for call, name, arguments in chat_form.calls_of(message)
     ]
     own = {
         "role": "system" if message["role"] in SYSTEM_ROLES else message["role"],
         "content": text_of(parts),
         "thinking": message.get("reasoning_content"),
-        "images": [translating.DATA_URL.sub(r"\2", url) for url in urls] or None,
+        "images": [chat_form.DATA_URL.sub(r"\2", url) for url in urls] or None,
         "tool_calls": calls or None,
         "tool_name": message.get("name") if message["role"] == "tool" else None,
         "tool_call_id": message.get("tool_call_id"),
@@ -71,7 +70,7 @@ def without_reasoning(echo: Sequence[Json]) -> list[Json]:
 
 
 def read_request(body: Mapping[str, Any]) -> Request:
-    return translating.read_view(
+    return chat_form.read_view(
         _view(body),
         body,
         _TALK,
@@ -81,12 +80,12 @@ def read_request(body: Mapping[str, Any]) -> Request:
     )
 
 
-def chat_form(body: Json) -> Json:
+def in_chat_form(body: Json) -> Json:
     if body.get("context"):
         raise NoChatForm(STORED)
     if any(map(body.get, ("raw", "template", "suffix"))):
         raise NoChatForm("it goes around the model's chat template")
-    return translating.as_case(_view(body) | {"keep_alive": None})
+    return chat_form.as_case(_view(body) | {"keep_alive": None})
 
 
 def loses_detail(body: Json) -> bool:
@@ -96,13 +95,13 @@ def loses_detail(body: Json) -> bool:
 
 def chat_params(params: Mapping[str, Any]) -> Json:
     """With Ollama's own settings under the names of chat completions."""
-    own = translating.flattened(params, "options", NAMES)
+    own = chat_form.flattened(params, "options", NAMES)
     shape = own.pop("format", None)
-    return own | ({"response_format": translating.json_format(shape)} if shape else {})
+    return own | ({"response_format": chat_form.json_format(shape)} if shape else {})
 
 
 def _view(body: Mapping[str, Any]) -> Json:
-    messages = translating.with_ids(list(map(_chat_message, _conversation(body))))
+    messages = chat_form.with_ids(list(map(_chat_message, _conversation(body))))
     tools = [{"type": "function", **mapping(tool)} for tool in sequence(body.get("tools"))]
     params = chat_params({key: value for key, value in body.items() if key not in _TALK})
     return params | {"messages": messages, "tools": tools}
@@ -119,8 +118,8 @@ def _conversation(body: Mapping[str, Any]) -> Iterator[Json]:
 def _chat_message(message: Json) -> Json:
     own: Json = {"role": string(message.get("role")), "content": text_of(message.get("content"))}
     if images := list(map(string, sequence(message.get("images")))):
-        shown = (translating.image_part(_IMAGE_TYPES.get(i[:4], "image/png"), i) for i in images)
-        own["content"] = [*translating.parts_of(own), *shown]
+        shown = (chat_form.image_part(_IMAGE_TYPES.get(i[:4], "image/png"), i) for i in images)
+        own["content"] = [*chat_form.parts_of(own), *shown]
     if calls := sequence(message.get("tool_calls")):
         own["tool_calls"] = [
             chat_call(dig(call, "id"), name_in(call), dig(unwrapped(call), "arguments"))

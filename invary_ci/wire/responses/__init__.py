@@ -1,9 +1,7 @@
 """OpenAI Responses. Its SDK is that of chat completions, and has the same variables."""
 
-from functools import partial
-
 from invary_ci.wire import chat
-from invary_ci.wire.chat_form import loses_detail, translated
+from invary_ci.wire.chat_form import loses_detail
 from invary_ci.wire.common_keys import read_request
 from invary_ci.wire.responses import replies, requests, streams
 from invary_ci.wire.wire_format import WireFormat
@@ -26,7 +24,7 @@ FORMAT = WireFormat(
     result_key="call_id",
     signature_key="encrypted_content",
     least_token_limit=16,
-    chat_form=partial(translated, translate=requests.in_chat_form),
+    chat_form=requests.in_chat_form,
     loses_in_chat_form=loses_detail,
     read_part=replies.read_part,
     first_events=("response.created",),

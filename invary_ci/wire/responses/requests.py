@@ -3,16 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from invary_ci.wire.chat_form import (
-    BUILT_IN,
-    STORED,
-    NoChatForm,
-    chat_call,
-    chat_content,
-    chat_response_format,
-    chat_result,
-    chat_tool,
-)
+from invary_ci.wire import chat_form
+from invary_ci.wire.chat_form import BUILT_IN, STORED, NoChatForm, chat_content
 from invary_ci.wire.reply_parts import text_of
 from invary_ci.wire.request import Prompt, encoded, renamed
 from invary_ci.wire.values import Json, as_text, mapping, sequence
@@ -96,7 +88,8 @@ def without_reasoning(echo: Sequence[Json]) -> list[Json]:
     return [{key: value for key, value in item.items() if key != "id"} for item in kept]
 
 
-def in_chat_form(request: Json) -> Json:
+def in_chat_form(body: Json) -> Json:
+    request = dict(body)
     instructions, given = request.pop("instructions", None), request.pop("input", None)
     messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
     tools = list(sequence(request.get("tools")))
@@ -108,24 +101,25 @@ def in_chat_form(request: Json) -> Json:
         elif kind == "function_call":
             if not messages or messages[-1]["role"] != "assistant":
                 messages.append({"role": "assistant", "content": None})
-            call = chat_call(item.get("call_id"), item.get("name"), item.get("arguments"))
+            call = chat_form.chat_call(item.get("call_id"), item.get("name"), item.get("arguments"))
             messages[-1].setdefault("tool_calls", []).append(call)
         elif kind == "function_call_output":
-            messages.append(chat_result(item.get("call_id"), item.get("output")))
+            messages.append(chat_form.chat_result(item.get("call_id"), item.get("output")))
         elif kind == "additional_tools":
             tools += sequence(item.get("tools"))
         elif kind != "reasoning":
             raise NoChatForm(STORED if kind in ("item_reference", "message") else BUILT_IN)
     text = dict(mapping(request.pop("text", None)))
     shape, limit = mapping(text.pop("format", None)), request.pop("max_output_tokens", None)
-    return request | {
+    request |= {
         "messages": messages,
-        "tools": [chat_tool(mapping(tool), ("function",)) for tool in tools],
+        "tools": [chat_form.chat_tool(mapping(tool), ("function",)) for tool in tools],
         "tool_choice": _wrapped(request.get("tool_choice")),
         "max_completion_tokens": limit,
         "text": text,
-        "response_format": chat_response_format(shape),
+        "response_format": chat_form.chat_response_format(shape),
     }
+    return chat_form.as_case(request)
 
 
 def _wrapped(choice: Any) -> Any:
