@@ -63,7 +63,7 @@ class Outcome(Struct, frozen=True):
 
     @property
     def did_harm(self) -> bool:
-        return bool(self.harms)
+        return bool(self.failed and self.harms)
 
 
 class Reference(Struct, frozen=True):
@@ -168,8 +168,11 @@ def counts_of(samples: Sequence[Outcome]) -> Counts:
 
 
 def commonest_answer(answers: Sequence[str | None]) -> tuple[str | None, int]:
-    counted = Counter(answer for answer in answers if answer is not None)
-    return counted.most_common(1)[0] if counted else (None, 0)
+    times: dict[str | None, int] = {None: 0}  # a `Counter` would take a fiftieth of a replay
+    for answer in answers:
+        times[answer] = times.get(answer, 0) + (answer is not None)
+    commonest = max(times, key=times.__getitem__)
+    return commonest, times[commonest]
 
 
 def batch_of(samples: Sequence[Outcome], status: Status, replies: str, taken: int) -> Batch:

@@ -233,8 +233,10 @@ class Provider(Struct, frozen=True):
         preset = PRESETS.get(self.preset or "")
         is_gateway = not (preset and preset.serves(self.url))
         vendor = "aws" if self.wire == "bedrock" else self.preset or ""
-        known = (list_prices(model, self.url, vendor, is_gateway) for model in models if model)
-        return rates_in(next(filter(None, known), ()), day, input_tokens)
+        for model in filter(None, models):
+            if periods := list_prices(model, self.url, vendor, is_gateway):
+                return rates_in(periods, day, input_tokens)
+        return None
 
     def request(self, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
         return self.format.write_request(self.model, prompt, self.merged(params))

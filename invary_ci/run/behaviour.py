@@ -2,7 +2,6 @@
 
 from invary_ci.checks.check import CHECKS
 from invary_ci.checks.replies.answers import NO_CALL
-from invary_ci.common.caching import cached_property
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.traits import Reading
 from invary_ci.results.behaviour import GUESS, Held
@@ -15,33 +14,26 @@ from invary_ci.trace import Judgement
 class Behaviour:
     def __init__(self, case: Case, variant: Variant, job: Job, proposed: Entry | None) -> None:
         self._case, self._variant, self._job = case, variant, job
-        self._entry, self._proposed = job.entry(variant.name), proposed
+        entry = job.entry(variant.name)
+        own = proposed if proposed and self._is_alike(proposed) else None
+        base = entry if entry and self._is_alike(entry) else None
+        # The one whose traits hold, and the base's if a change has accepted others. A change may
+        # accept what it likes, since its review lists that.
+        self.entries: tuple[Entry | None, Entry | None] = base, None
+        if own and own.traits:
+            is_other = base and base.recorded.traits != own.recorded.traits
+            self.entries = own, base if is_other else None
+        self.held = self._held_by(self.entries[0]) if self.entries[0] else Held()
+        is_on = case.held_to == "called" and job.check_settings.uses_built_in("still_calls")
+        self._holds_a_call = is_on and entry is base
         self._readings: dict[int, Reading] = {}  # by the identity of a trace
 
-    @cached_property
-    def entries(self) -> tuple[Entry | None, Entry | None]:
-        """The one whose traits hold, and the base's if a change has accepted others.
-
-        A change may accept what it likes, since its review lists that.
-        """
-        own = self._proposed if self._is_alike(self._proposed) else None
-        base = self._entry if self._is_alike(self._entry) else None
-        if not (own and own.traits):
-            return base, None
-        return own, base if base and base.recorded.traits != own.recorded.traits else None
-
-    def _is_alike(self, entry: Entry | None) -> bool:
+    def _is_alike(self, entry: Entry) -> bool:
         """Another input may rightly get anything."""
-        return (
-            entry is not None
-            and entry.input in ("", self._variant.given.digest)
-            and entry.conditions == self._variant.conditions
-        )
+        variant = self._variant
+        return entry.input in ("", variant.given.digest) and entry.conditions == variant.conditions
 
-    @cached_property
-    def held(self) -> Held:
-        if not (entry := self.entries[0]):
-            return Held()
+    def _held_by(self, entry: Entry) -> Held:
         case, left = self._case, list(self._case.judged_by_rules())
         left += [f"{GUESS} {check}" for check in CHECKS if check not in entry.checks]
         if not entry.traits:
@@ -60,11 +52,3 @@ class Behaviour:
         """For `still_calls`. None where the case is not held to that."""
         is_held = self._holds_a_call and not judgement.trace.error
         return judgement.answer != NO_CALL if is_held else None
-
-    @cached_property
-    def _holds_a_call(self) -> bool:
-        return (
-            self._case.held_to == "called"
-            and self._job.check_settings.uses_built_in("still_calls")
-            and (self._entry is None or self._is_alike(self._entry))
-        )

@@ -1,5 +1,6 @@
 """Spreading work that only computes over the machine's cores."""
 
+import gc
 import os
 import signal
 import sys
@@ -38,6 +39,7 @@ def on_all_cores(
 
 def _adopt(*work_and_items: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    gc.freeze()  # or a fork's first collection would copy every page
     _inherited[:] = work_and_items
 
 

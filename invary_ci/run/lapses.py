@@ -64,9 +64,10 @@ def _writes_no_longer_made(
     baselines: Mapping[str, Baseline],
 ) -> Iterator[Lapse]:
     """A result that keeps `each-write` in its name had no control to go by, and says so itself."""
+    results = [r for r in results if r.suite in baselines and cases[r.key[:2]][1].has_episodes]
     for (suite, name, provider), own in grouped(results, lambda r: case_key(r.key)).items():
         case, variants = cases[suite, name][1], {result.variant for result in own}
-        if suite not in baselines or variants == {*case.variant_names}:
+        if variants == {*case.variant_names}:
             continue
         for key in baselines[suite].entries:
             is_gone = (key[0], key[2]) == (name, provider) and key[1] not in variants

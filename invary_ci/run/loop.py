@@ -210,9 +210,10 @@ class CaseSampler:
         case = self.task.case
         if self.task.suite.target.lists_cases and await self._is_borrowed(samples):
             return
-        least, recorded = self.job.options.samples_for(case.samples), samples.recorded_sources()
+        whole, recorded = samples.wanted, samples.recorded_sources()
         # Only running the user's code shows whether it writes to a host.
-        wanted = least if self.task.suite.target.runs_code else samples.wanted
+        runs_code = self.task.suite.target.runs_code
+        wanted = self.job.options.samples_for(case.samples) if runs_code else whole
         screened = next((n for n, source in enumerate(recorded) if source != "screen"), None)
         first = max(wanted, len(recorded)) if screened is None else screened
         await samples.take(first - len(samples.taken), "screen")
@@ -220,7 +221,7 @@ class CaseSampler:
         if screened is not None and samples.is_replayed:
             await samples.take(len(recorded) - screened, "confirm")
         await samples.take(wanted - len(samples.taken), "screen")
-        more = samples.wanted - len(samples.taken)
+        more = whole - len(samples.taken)
         if more > 0 and not any(j.problem or _writes(j.trace) for j in samples.judgements):
             await samples.take(more, "screen")
         for _ in range(_MORE_TRIES if samples.has_live_screening else 0):

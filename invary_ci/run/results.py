@@ -142,21 +142,26 @@ def usage_of(samples: Samples) -> Usage:
     """A former request is paid for, but tells nothing of today's request or model."""
     own = _provider_calls(samples.judgements)
     every = own + _provider_calls(samples.former) if samples.former else own
-    chats = [each for each in own if each.is_chat]
-    latencies = [each.interaction.latency_ms for each in chats if each.interaction]
-    calls = [sum(len(c.calls) + bool(c.rejection) for c in each.reply.choices) for each in chats]
+    latencies, calls, live, replayed, uncounted = [], [], 0, 0, 0
+    for each in every:
+        live, replayed = live + each.live_calls, replayed + each.replayed
+    for each in own:
+        if each.interaction and each.is_chat:
+            latencies.append(each.interaction.latency_ms)
+            calls.append(sum([len(c.calls) + bool(c.rejection) for c in each.reply.choices]))
+            uncounted += not (each.reply.input_tokens or each.reply.output_tokens)
     spent = spent_on(every, samples.job.provider, samples.job.project)
     return replace(
-        spent + spent_on_embeddings(own) if len(chats) < len(own) else spent,
-        live=sum(each.live_calls for each in every),
-        replayed=sum(each.replayed for each in every),
-        replies=len(chats),
+        spent + spent_on_embeddings(own) if len(calls) < len(own) else spent,
+        live=live,
+        replayed=replayed,
+        replies=len(calls),
         latency_ms=sum(latencies),
         slowest_ms=max(latencies, default=0),
-        replies_with_call=sum(map(bool, calls)),
+        replies_with_call=len(calls) - calls.count(0),
         tool_calls=sum(calls),
         valid_calls=sum(each.valid_calls for each in samples.judgements),
-        uncounted=sum(not (each.reply.input_tokens or each.reply.output_tokens) for each in chats),
+        uncounted=uncounted,
     )
 
 
@@ -178,8 +183,11 @@ def result_of(samples: Samples) -> Result:
     days = {e.interaction.recorded_at[:10] for e in chats if e.replayed and e.interaction}
     entry = samples.entry if decision.is_compared else None
     shown = _shown(samples)
-    findings = [finding for judged in shown for finding in judged.findings]
-    guesses = [guess for judged in shown for guess in judged.guesses]
+    findings: list[Finding] = []
+    guesses: list[Finding] = []
+    for judged in shown:
+        findings += judged.findings
+        guesses += judged.guesses
     failed = _times_failed(shown) if findings else {}
     counts = counts_of(decision.pooled)
     if entry and decision.stopped_calling:

@@ -103,7 +103,9 @@ class TakenSamples:
     async def together(self, work: Iterable[Awaitable[Value]]) -> list[Value]:
         """At once where there is something to wait for; a plain replay is quicker in turn."""
         listed = list(work)
-        if len(listed) > 1 and (self.job.recorder.client or self.task.runs_code):
+        if len(listed) == 1:
+            return [await listed[0]]
+        if listed and (self.job.recorder.client or self.task.runs_code):
             return await at_once(listed)
         return [await each for each in listed]
 
@@ -219,14 +221,13 @@ class TakenSamples:
         return None
 
     async def _run(self, numbers: Sequence[int], source: Source) -> list[list[Judgement]]:
-        return await self.together([self._sample(number, source) for number in numbers])
-
-    async def _sample(self, number: int, source: Source) -> list[Judgement]:
-        inputs, recorder = self.inputs.items(), self.job.recorder
+        inputs, recorder = self.inputs, self.job.recorder
+        slots = [Slot(name, number) for number in numbers for name in inputs]
         if recorder.client:  # for its journal
             origin = Origin(source, recorder.run, self.share)
-            recorder.origins |= {(name, number): origin for name in self.inputs}
-        return await self.together([self._judged(g, Slot(n, number), source) for n, g in inputs])
+            recorder.origins |= {slot.sample_key: origin for slot in slots}
+        judged = await self.together([self._judged(inputs[s.variant], s, source) for s in slots])
+        return [judged[at : at + len(inputs)] for at in range(0, len(judged), len(inputs))]
 
     async def _judged(self, given: Input, slot: Slot, source: Source) -> Judgement:
         job, case = self.job, self.task.case
@@ -284,11 +285,14 @@ class TakenSamples:
 
     def _origin(self, own: Sequence[Judgement]) -> Origin:
         """Of one sample."""
-        source, calls = own[0].trace.source, [e for j in own for e in j.trace.exchanges]
-        if any(each.interaction and not each.replayed for each in calls):
-            return Origin(source, self.job.recorder.run, self.share)
-        if stored := [each.interaction.origin for each in calls if each.interaction]:
-            return max(stored, key=lambda origin: origin.run)
+        source, newest = own[0].trace.source, None
+        for each in [exchange for judgement in own for exchange in judgement.trace.exchanges]:
+            if each.interaction and not each.replayed:
+                return Origin(source, self.job.recorder.run, self.share)
+            if each.interaction and (newest is None or each.interaction.origin.run > newest.run):
+                newest = each.interaction.origin
+        if newest:
+            return newest
         # It called no model, and so belongs to whichever run the others do.
         others = (e.interaction for j in self.judgements for e in j.trace.exchanges)
         return Origin(source, max((e.origin.run for e in others if e), default=1), self.share)
