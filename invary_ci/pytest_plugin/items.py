@@ -7,11 +7,11 @@ from typing import Any
 import pytest
 
 from invary_ci.checks.check import shown_names
-from invary_ci.common.errors import InvaryError, place
+from invary_ci.common.errors import InvaryError
 from invary_ci.common.text import printable
 from invary_ci.report.behaviour import causes_among
 from invary_ci.report.blocks import plain
-from invary_ci.report.failures import counts_of, evidence_of
+from invary_ci.report.failures import account_of
 from invary_ci.report.lapses import lapse_text
 from invary_ci.report.outline import drift_line
 from invary_ci.results.report import Report
@@ -87,14 +87,15 @@ class ResultItem(pytest.Item):
         if key in outcomes.lapses and not (
             found and found.blocks(outcomes.fail_on) and outcomes.fail_on != "never"
         ):
-            pytest.fail(printable(outcomes.lapses[key]).replace("##[", "##\\["), pytrace=False)
+            pytest.fail(inert(outcomes.lapses[key]), pytrace=False)
         if found is None and awaits_control(key[2]):
             pytest.skip("the control makes no call for this fault to meet")
         if found is None:
             pytest.skip("the test that this stands for was skipped")
         self._outcomes, result = outcomes, found
         if result.problem and (outcomes.fail_on == "never" or not result.blocks(outcomes.fail_on)):
-            pytest.fail(_account(f"not judged: {result.problem.cause}", result), pytrace=False)
+            heading = f"not judged: {result.problem.cause}"
+            pytest.fail(inert(heading, *account_of(result)), pytrace=False)
 
     def runtest(self) -> None:
         outcomes = self._outcomes
@@ -109,20 +110,13 @@ class ResultItem(pytest.Item):
         traits = [each.trait for each in causes_among([s for s in result.shifts if s.fails])]
         heading = f"{label}: {shown_names([*result.failed, *traits])}".removesuffix(": ")
         if fails and outcomes.fail_on != "never":
-            pytest.fail(_account(heading, result, *([drift] if drift else [])), pytrace=False)
+            pytest.fail(inert(heading, *account_of(result), *filter(None, [drift])), pytrace=False)
         pytest.xfail(printable(heading))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, self._line - 1, f"{self.key[0]} / {self.name}"
 
 
-def _account(heading: str, result: Result, *more: str) -> str:
-    counts = counts_of(result) + (", silent breaker" if result.silent_breaker else "")
-    lines = [
-        heading,
-        *map(plain, evidence_of(result)),
-        *more,
-        *([] if result.has_only_shifted else [counts]),
-        place(result.file, result.line),
-    ]
+def inert(*lines: str) -> str:
+    """A CI runner would obey `##[` in a model's text."""
     return "\n".join(printable(line).replace("##[", "##\\[") for line in lines)

@@ -8,11 +8,10 @@ import pytest
 
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import is_inside, relative_name
-from invary_ci.common.text import printable
 from invary_ci.kinds.loader import load_suites
 from invary_ci.project.config import find_root, load_project
 from invary_ci.project.discovery import suite_files
-from invary_ci.pytest_plugin.items import ResultItem, SuiteCollector, result_item
+from invary_ci.pytest_plugin.items import ResultItem, SuiteCollector, inert, result_item
 from invary_ci.pytest_plugin.shared_run import SharedRun
 from invary_ci.report.outline import notices
 from invary_ci.run.plan import collected
@@ -95,8 +94,7 @@ class Session:
         report = self._run.report()
         if lines := notices(report) if report else ():
             terminalreporter.section("invary")
-        for line in lines:
-            terminalreporter.write_line(printable(line).replace("##[", "##\\["))
+            terminalreporter.write_line(inert(*lines))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:

@@ -121,6 +121,13 @@ def evidence_of(
     return lines
 
 
+def account_of(result: Result, report: Report | None = None) -> list[str]:
+    """As plain text, for a test runner's report."""
+    evidence = map(plain, evidence_of(result, report=report))
+    counts = counts_of(result) + ", silent breaker" * result.silent_breaker
+    return [*evidence, *([] if result.has_only_shifted else [counts]), place_of(result).text]
+
+
 def shift_lines(result: Result) -> list[Line]:
     """What fails it or was accepted, or else what is in doubt."""
     sure = [each for each in result.shifts if each.fails or each.accepted]
@@ -364,7 +371,7 @@ def problem_items(results: Sequence[Result], most: int, run: str) -> Items:
     items, shown = [], list(groups.values())[:most]
     for (first, problem), *others in shown:
         more = f" and {counted(len(others), 'more result')}" if others else ""
-        head: Line = [named(first), more, " at ", Code(place(first.file, first.line))]
+        head: Line = [named(first), more, " at ", place_of(first)]
         is_shared = all(other.remedy == problem.remedy for _, other in others)
         remedy = problem.remedy + ("" if is_shared else " (and likewise the others)")
         if not is_shared and problem.flags:

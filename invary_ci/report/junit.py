@@ -11,7 +11,7 @@ from invary_ci.common.stats import with_interval
 from invary_ci.common.text import clip, printable
 from invary_ci.report.advice import show_command
 from invary_ci.report.blocks import plain, prose
-from invary_ci.report.failures import counts_of, evidence_of, shift_lines
+from invary_ci.report.failures import account_of, counts_of, shift_lines
 from invary_ci.report.lapses import lapse_text
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result, ResultKey, grouped
@@ -78,21 +78,17 @@ def _of_result(result: Result, report: Report) -> junit_xml.TestCase:
     case.elapsed_sec = result.usage.latency_ms / 1000
     if result.status == "pass" and not (result.problem or result.blocks(report.fail_on)):
         return case
-    lines = [printable(plain(line)) for line in evidence_of(result, report=report)]
-    lines += [] if result.has_only_shifted else [counts_of(result)]
-    lines.append(printable(place(result.file, result.line)))
+    lines = account_of(result, report)
     if (result.findings or result.has_shifted) and report.mode != "check":
-        lines.append(printable(f"To see it in full: {show_command(report, result, True)}"))
-    text = "\n".join(lines)
+        lines.append(f"To see it in full: {show_command(report, result, True)}")
+    text = "\n".join(map(printable, lines))
     first = next(iter(result.causes), None)
-    cause = (
-        printable(clip(f"{shown_name(first.check)}: {first.evidence}", 500))
-        if first
-        else counts_of(result)
-    )
-    kind = printable(first.check) if first else "failure"
+    cause, kind = counts_of(result), "failure"
     if result.has_shifted:
-        cause, kind = printable(clip(plain(shift_lines(result)[0]), 500)), "behaviour"
+        cause, kind = plain(shift_lines(result)[0]), "behaviour"
+    elif first:
+        cause, kind = f"{shown_name(first.check)}: {first.evidence}", printable(first.check)
+    cause = printable(clip(cause, 500))
     if result.blocks(report.fail_on):
         label = f"{result.change}: " if result.change in ("regressed", "changed") else ""
         case.add_failure_info(label + cause, text, kind)

@@ -66,45 +66,41 @@ class FaultDetails(EpisodeDetails, frozen=True, kw_only=True):
         writes = {tool: facts for r in results for tool, facts in _coverage(r).writes.items()}
         by_risk = sorted(writes, key=lambda tool: RISKS.index(writes[tool].risk))
         tried = {_coverage(result).faults[0][0] for result in faulted if _is_in_matrix(result)}
-        blocks: list[Block] = []
-        if controls:
-            blocks += [Paragraph([Mark("With no fault", "strong")]), case_grid(controls, most)]
+        blocks = _grid("With no fault", controls, most)
         covered = {tool: writes[tool] for tool in by_risk if tool in tried}
-        for provider, own in (
-            grouped(faulted, lambda result: result.provider).items() if covered else ()
-        ):
+        for provider, own in grouped(faulted if covered else (), lambda r: r.provider).items():
             rows = [row for tool, facts in covered.items() for row in _rows(tool, facts, own)]
-            blocks += [
-                Paragraph([Mark("Recovery under faults", "strong"), " at ", Code(provider)]),
-                Table(["risk", "tool", "fault", *STAGES], rows[:most], max(0, len(rows) - most)),
-            ]
+            blocks += _matrix("faults", provider, ["risk", "tool", "fault", *STAGES], rows, most)
         of_model = [result for result in faulted if _is_of_model(result)]
         for provider, own in grouped(of_model, lambda result: result.provider).items():
             rows = [
                 [[action], _worst([r for r in own if _coverage(r).faults[0][2] == action])]
                 for action in MODEL_ACTIONS
             ]
-            blocks += [
-                Paragraph(
-                    [Mark("Recovery under faults of the model", "strong"), " at ", Code(provider)]
-                ),
-                Table(["fault", "result"], rows[:most], max(0, len(rows) - most)),
-            ]
+            blocks += _matrix("faults of the model", provider, ["fault", "result"], rows, most)
         unfired = [result for result in faulted if _coverage(result).never_fired]
-        if others := [
-            r for r in faulted if not (_is_in_matrix(r) or _is_of_model(r) or r in unfired)
-        ]:
-            title = "Saved states, faults in reads, and several faults at once"
-            blocks += [Paragraph([Mark(title, "strong")]), case_grid(others, most)]
-        if unfired:
-            title = "Faults that never fired, since the agent makes no such call"
-            blocks += [Paragraph([Mark(title, "strong")]), case_grid(unfired, most)]
+        others = [r for r in faulted if not (_is_in_matrix(r) or _is_of_model(r) or r in unfired)]
+        blocks += _grid("Saved states, faults in reads, and several faults at once", others, most)
+        blocks += _grid(
+            "Faults that never fired, since the agent makes no such call", unfired, most
+        )
         untried: list[Line] = [[Code(t), f" ({writes[t].risk})"] for t in by_risk if t not in tried]
         if untried:
             blocks.append(
                 Paragraph([Mark("Not covered by any single fault: ", "warn"), *joined(untried)])
             )
         return [*blocks, Paragraph([_LIMITS])]
+
+
+def _grid(title: str, results: Sequence[Result], most: int) -> list[Block]:
+    return [Paragraph([Mark(title, "strong")]), case_grid(results, most)] if results else []
+
+
+def _matrix(
+    of: str, provider: str, header: list[str], rows: list[list[Line]], most: int
+) -> list[Block]:
+    title = Paragraph([Mark(f"Recovery under {of}", "strong"), " at ", Code(provider)])
+    return [title, Table(header, rows[:most], len(rows[most:]))]
 
 
 def _coverage(result: Result) -> FaultDetails:
