@@ -56,19 +56,19 @@ class Runner:
 
     def __init__(self, launch: Launch) -> None:
         self.launch, self._app, self._root = launch, launch.app, launch.project.root
-        self._folder = Path(tempfile.mkdtemp(prefix="invary-app-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="invary-app-"))
         # A fixed hash seed keeps the order of a set in a prompt the same.
         self._variables = {"PYTHONHASHSEED": "0"} | environment(launch.app)
-        self._endpoint = self._endpoint_class(launch.providers, launch.app, launch.is_replay)
+        self.endpoint = self._endpoint_class(launch.providers, launch.app, launch.is_replay)
         self._process: Process | None = None
         self._imports_each_time = self._can_fork = False
 
     async def close(self) -> None:
         try:
             await self._end_process()
-            await self._endpoint.close()
+            await self.endpoint.close()
         finally:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            shutil.rmtree(self.folder, ignore_errors=True)
 
     async def run(self, given: bytes, recording: Recording) -> Ending:
         launch, ending = self.launch, self.launch.import_failure
@@ -78,11 +78,11 @@ class Runner:
                 ending = await self._prepare()
         except NotJudged as error:
             ending = Ending(problem=error.problem)
-        recording.names.local |= {str(self._root): "root", str(self._folder): "temporary"}
-        async with self._endpoint.sample(recording):
-            (self._folder / "input").write_bytes(given)
+        recording.names.local |= {str(self._root): "root", str(self.folder): "temporary"}
+        async with self.endpoint.sample(recording):
+            (self.folder / "input").write_bytes(given)
             ending = ending or await self._sample()
-        recording.problem = recording.problem or self._endpoint.fence.crossing_in(ending.stderr)
+        recording.problem = recording.problem or self.endpoint.fence.crossing_in(ending.stderr)
         if ending.error and ending.error.at_import and not (recording.chats or recording.problem):
             launch.import_failure = ending
         return replace(recording.secrets.redact_in(ending), output=ending.output)
@@ -91,7 +91,7 @@ class Runner:
         """Raises NotJudged. What the command leaves running stays, as it may be a database."""
         if not self._app.reset:
             return
-        command, log = self._resolved(self._app.reset, "reset"), self._folder / "reset"
+        command, log = self._resolved(self._app.reset, "reset"), self.folder / "reset"
         log.unlink(missing_ok=True)
         process = await self._spawn(
             Process(log, only_logs=True, ends_group=False), command, self._variables
@@ -110,7 +110,7 @@ class Runner:
         launch = self.launch
         if self._process is None and not self._app.command and not launch.fork_obstacle:
             loaded = await self.load()
-            if self._endpoint.problem:  # in a process of its own, that call is part of the sample
+            if self.endpoint.problem:  # in a process of its own, that call is part of the sample
                 launch.fork_obstacle = "it makes a call when it is imported"
             elif isinstance(loaded, Ending):
                 launch.import_failure = loaded
@@ -125,18 +125,18 @@ class Runner:
         return None
 
     async def load(self) -> Message | Ending:
-        process = await self._start([*self._python(), "fork", str(self._folder)], {})
+        process = await self._start([*self._python(), "fork", str(self.folder)], {})
         message = await process.supervise(process.receive(), self._app.timeout + IMPORT_SECONDS)
         if message is not None and "error" not in message:
             self._can_fork = not message.get("obstacle")
             return message
         code = await self._end_process()
         ending = msgspec.convert(message, Ending) if message else Ending(exit_code=code)
-        problem = self._endpoint.problem if message else None
+        problem = self.endpoint.problem if message else None
         return replace(ending, limit=process.limit, stderr=process.log_tail, problem=problem)
 
     async def _start_spawner(self) -> None:
-        folder, command = str(self._folder), self._app.command
+        folder, command = str(self.folder), self._app.command
         each = self._resolved(command, "run") if command else [*self._python(), "once", folder]
         spawner = [sys.executable, "-I", "-S", START_SCRIPT, "spawn", folder]
         process = await self._start(spawner, {"command": each})
@@ -151,20 +151,20 @@ class Runner:
     async def _start(
         self, command: list[str], settings: Message, variables: dict[str, str] | None = None
     ) -> Process:
-        log = self._folder / "log"
+        log = self.folder / "log"
         self._write_settings(settings)
-        for former in (log, self._folder / _ASKED_TO_END):
+        for former in (log, self.folder / _ASKED_TO_END):
             former.unlink(missing_ok=True)
         worker = Process(log, most_piped=_LONGEST_MESSAGE)
-        variables = variables or self._variables | self._endpoint.variables(self._variables)
-        self._process = await self._spawn(worker, command, variables, self._endpoint.before_start())
+        variables = variables or self._variables | self.endpoint.variables(self._variables)
+        self._process = await self._spawn(worker, command, variables, self.endpoint.before_start())
         return worker
 
     def _settings(self) -> Message:
         return {"function": self._app.function}
 
     def _write_settings(self, more: Message) -> None:
-        (self._folder / "settings.json").write_text(json.dumps(self._settings() | more))
+        (self.folder / "settings.json").write_text(json.dumps(self._settings() | more))
 
     async def _spawn(
         self,
@@ -186,7 +186,7 @@ class Runner:
         return started
 
     async def _sample(self) -> Ending:
-        folder = self._folder
+        folder = self.folder
         for name in (*_OF_A_SAMPLE, "loaded"):
             (folder / name).unlink(missing_ok=True)
         sample = Process(*(folder / name for name in _OF_A_SAMPLE))
@@ -206,7 +206,7 @@ class Runner:
         finally:
             sample.stop()
         ended = sample.last_news or {"exit_code": await self._end_process() or 1}
-        limit = "calls" if self._endpoint.is_over_limit else sample.limit
+        limit = "calls" if self.endpoint.is_over_limit else sample.limit
         return replace(
             Ending() if limit else self._result(ended["exit_code"]),
             limit=limit,
@@ -217,20 +217,20 @@ class Runner:
 
     async def _supervise(self, sample: Process, until: Awaitable[object]) -> None:
         def on_tick() -> None:
-            if sample.seconds < 0 and (self._folder / "loaded").exists():
+            if sample.seconds < 0 and (self.folder / "loaded").exists():
                 sample.seconds = 0
-            if self._endpoint.is_stopped:
+            if self.endpoint.is_stopped:
                 sample.stop()
 
-        await sample.supervise(until, self._app.timeout, lambda: self._endpoint.is_waiting, on_tick)
+        await sample.supervise(until, self._app.timeout, lambda: self.endpoint.is_waiting, on_tick)
 
     def _result(self, exit_code: int) -> Ending:
         if self._app.command and not exit_code:
-            printed = (self._folder / "stdout").read_bytes().decode("utf-8-sig", "replace")
+            printed = (self.folder / "stdout").read_bytes().decode("utf-8-sig", "replace")
             return Ending(output=printed.strip())
         with suppress(OSError, ValueError):
             if not exit_code:
-                result = json.loads((self._folder / "result.json").read_bytes())
+                result = json.loads((self.folder / "result.json").read_bytes())
                 return msgspec.convert(result, Ending)
         return Ending(exit_code=exit_code)
 
@@ -252,7 +252,7 @@ class Runner:
         if process is None:
             return 0
         with suppress(OSError):
-            (self._folder / _ASKED_TO_END).touch()
+            (self.folder / _ASKED_TO_END).touch()
         await process.end(_GRACE_SECONDS)
         return process.exit_code
 

@@ -77,3 +77,11 @@ def test_an_application_is_reset_and_fails_with_its_line(shop):
         found = {f["check"]: f["evidence"] for f in ran.result(suite=name, case="down")["findings"]}
         assert "at desk.py:7" in found["agent_finished"] and "503" in found["agent_finished"]
     assert "has no `handel`" in ran.result(suite="misspelt", case="control")["problem"]["cause"]
+
+
+def test_a_forked_agent_can_open_its_input_by_name(shop):
+    shop.write("reads.py", 'import time; time.sleep(0.2); print(open("/dev/stdin").read())')
+    agent = {"run": [sys.executable, "reads.py"], "timeout": 5}
+    shop.faults("reads", agent, {"plain": {}}, expect={"answer": {"contains": "A1042"}})
+    ran = shop.run("--case", "control")
+    assert ran.result(case="control")["status"] == "pass", ran.text

@@ -19,7 +19,7 @@ from msgspec import Struct
 
 from invary_ci.agents.suite.scenario import Agent
 from invary_ci.common.errors import NotJudged
-from invary_ci.proxy.endpoint import Endpoint, Hooks
+from invary_ci.proxy.endpoint import Hooks
 from invary_ci.run.job import Job
 from invary_ci.run.process import Process, environment
 from invary_ci.targets.app import START_SCRIPT
@@ -37,13 +37,10 @@ class PipedProcess(Process):
     """We hold both ends of its input, and so can tell how much of that it has read."""
 
     on_output: Callable[[], None] = staticmethod(lambda: None)
-
     written = 0  # bytes
 
-    async def open(self, named: Sequence[Path]) -> Self:
-        """A fork opens its two pipes by name."""
-        pipes = map(_named_pipe, named) if named else (os.pipe(), os.pipe())
-        (self._stdin, to_input), (self._output, self._stdout) = pipes
+    async def open(self) -> Self:
+        (self._stdin, to_input), (self._output, self._stdout) = os.pipe(), os.pipe()
         self._loop = asyncio.get_running_loop()
         self._input, _ = await self._loop.connect_write_pipe(
             asyncio.Protocol, FileIO(to_input, "w")
@@ -51,6 +48,12 @@ class PipedProcess(Process):
         os.set_blocking(self._output, False)
         self._loop.add_reader(self._output, self._on_readable)
         return self
+
+    def link_pipes(self, folder: Path) -> None:
+        """For a fork. Were they named pipes, to open /dev/stdin would hang once the input ends."""
+        for name, number in (("input", self._stdin), ("stdout", self._stdout)):
+            (folder / name).unlink(missing_ok=True)
+            (folder / name).symlink_to(f"/proc/{os.getpid()}/fd/{number}")
 
     @property
     def has_read(self) -> int:
@@ -85,12 +88,6 @@ class PipedProcess(Process):
         self.on_output()
 
 
-def _named_pipe(path: Path) -> tuple[int, int]:
-    path.unlink(missing_ok=True)
-    os.mkfifo(path)
-    return os.open(path, os.O_RDONLY | os.O_NONBLOCK), os.open(path, os.O_WRONLY)
-
-
 class PythonCommand(Struct, frozen=True):
     interpreter: Sequence[str]  # with its flags
     arguments: Sequence[str]
@@ -120,10 +117,6 @@ class AgentRunner(Runner):
         self._script = PythonCommand.of(launch.app.command, self._root)
         self._libraries, self._imported = libraries, -1
 
-    @property
-    def endpoint(self) -> Endpoint:
-        return self._endpoint
-
     async def prepare(self, variables: Mapping[str, str]) -> None:
         """Outside any sample. `variables` are the same for each process. Raises NotJudged."""
         script, launch, app = self._script, self.launch, self._app
@@ -139,17 +132,16 @@ class AgentRunner(Runner):
             launch.fork_obstacle = launch.fork_obstacle or obstacle
         if launch.fork_obstacle:
             await self._end_process()
-            self._endpoint.problem = None
+            self.endpoint.problem = None
 
     @asynccontextmanager
     async def process(self, variables: Mapping[str, str]) -> AsyncIterator[PipedProcess]:
         """`variables` are this process's own. Raises NotJudged."""
-        folder = self._folder
+        folder = self.folder
         for name in ("stderr", "result.json", "libraries.json"):
             (folder / name).unlink(missing_ok=True)
         own = {**variables, **({"INVARY_RESULT": str(self._outcome)} if self._app.function else {})}
-        named = (folder / "input", folder / "stdout") if self._process else ()
-        process = await PipedProcess(folder / "stderr").open(named)
+        process = await PipedProcess(folder / "stderr").open()
         try:
             if self._process:
                 await self._fork(process, own)
@@ -163,8 +155,8 @@ class AgentRunner(Runner):
                     await process.exited.wait()
             finally:
                 process.release()
-                self._endpoint.problem = None
-        if named and process.last_news is None:
+                self.endpoint.problem = None
+        if self._process and process.last_news is None:
             self.launch.fork_obstacle = _WORKER_ENDED
         with suppress(OSError, ValueError):
             self._libraries |= json.loads((folder / "libraries.json").read_bytes())
@@ -177,12 +169,12 @@ class AgentRunner(Runner):
 
     @property
     def _outcome(self) -> Path:
-        return self._folder / "result.json"
+        return self.folder / "result.json"
 
     async def _import(self, script: PythonCommand) -> str | None:
         """Why it cannot be forked."""
         if self._process is None:
-            command = [*script.interpreter, START_SCRIPT, "script", str(self._folder)]
+            command = [*script.interpreter, START_SCRIPT, "script", str(self.folder)]
             await self._start(command, {}, self._given)
         self._imported, worker = len(self._libraries), self._worker
         ours: Libraries = {"invary_worker.main": {}} if self._app.function else {}  # it calls that
@@ -190,12 +182,13 @@ class AgentRunner(Runner):
         worker.write(b"i")
         worker.seconds = 0
         said = await worker.supervise(worker.receive(), self._app.timeout + IMPORT_SECONDS)
-        if self._endpoint.problem:
+        if self.endpoint.problem:
             return "a library makes a call when it is imported"
         return said.get("obstacle") if said else _WORKER_ENDED
 
-    async def _fork(self, process: Process, variables: Mapping[str, str]) -> None:
+    async def _fork(self, process: PipedProcess, variables: Mapping[str, str]) -> None:
         assert self._script
+        process.link_pipes(self.folder)
         path, arguments = self._script.path, self._script.arguments
         self._write_settings({"arguments": arguments, "path": path, "variables": variables})
         if "pid" not in await self._start_sample(process):
@@ -203,7 +196,7 @@ class AgentRunner(Runner):
             raise NotJudged("the agent's process could not be forked", "Run it again.")
 
     async def _spawn_command(self, process: PipedProcess, variables: Mapping[str, str]) -> None:
-        command, first = self._app.command, self._endpoint.before_start()
+        command, first = self._app.command, self.endpoint.before_start()
         try:
             await process.start(command, self._root, self._given | dict(variables), first)
         except OSError as error:

@@ -53,12 +53,12 @@ class _Running(Struct):
 
 
 class Session(Runner):
-    _endpoint: SharedEndpoint
+    endpoint: SharedEndpoint
     _endpoint_class = SharedEndpoint
 
     def __init__(self, launch: Launch, runner: RoundCommand) -> None:
         super().__init__(launch)
-        self.folder, self._runner = self._folder, runner
+        self._runner = runner
         self._variables |= {"INVARY_ROUND": str(self.folder / "input")}
         self._variables |= runner.variables(self.folder)
         self._outputs = str(self.folder / "stderr"), str(self.folder / "stdout")
@@ -80,13 +80,13 @@ class Session(Runner):
     @property
     def is_loaded(self) -> bool:
         """Whether its worker is ready to fork a round."""
-        return bool(self._process and self._can_fork and not self._endpoint.problem)
+        return bool(self._process and self._can_fork and not self.endpoint.problem)
 
     async def run_command(self, command: Sequence[str]) -> Ending:
         """For a listing. Its `output` is what the command printed. Raises NotJudged."""
         (self.folder / "input").write_text(json.dumps({"tests": []}))
         await self._ready(command)
-        async with self._endpoint.session():
+        async with self.endpoint.session():
             return await self._sample()
 
     async def play(self, bookings: Sequence[Booking]) -> None:
@@ -105,7 +105,7 @@ class Session(Runner):
         except NotJudged as error:
             ending = Ending(problem=error.problem)
         try:
-            async with self._endpoint.session():
+            async with self.endpoint.session():
                 if self._is_alone:  # then every call is its own, also one that comes before it
                     self._open(bookings[0].test).seconds = -IMPORT_SECONDS
                 ending = ending or await self._sample()
@@ -117,7 +117,7 @@ class Session(Runner):
         if self._has_outside_call:
             launch.calls_outside_tests = True
         for each in bookings:
-            each.needs_own_session = each.test.startswith(tuple(self._endpoint.beside))
+            each.needs_own_session = each.test.startswith(tuple(self.endpoint.beside))
         self._conclude(ending, bookings)
         self._release_held(ending)
 
@@ -199,7 +199,7 @@ class Session(Runner):
 
     @property
     def _has_outside_call(self) -> bool:
-        return bool(self._endpoint.problem and (self._waiting or self._held))
+        return bool(self.endpoint.problem and (self._waiting or self._held))
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.current_task()
@@ -253,7 +253,7 @@ class Session(Runner):
     def _open(self, test: str) -> _Running:
         booking = self._waiting.pop(test)
         booking.recording.names.local |= {str(self._root): "root", str(self.folder): "temporary"}
-        self._running[test] = _Running(booking, self._endpoint.open_part(booking.recording))
+        self._running[test] = _Running(booking, self.endpoint.open_part(booking.recording))
         for each in self._running.values() if len(self._running) > 1 else ():
             each.is_beside_others = True
         return self._running[test]
@@ -269,7 +269,7 @@ class Session(Runner):
         if sum(map(size_of, self._outputs)) > MOST_OUTPUT_BYTES:
             running.limit = "output"
         running.ending = ending
-        if self._endpoint.problem and running.is_beside_others:  # a call that named no test
+        if self.endpoint.problem and running.is_beside_others:  # a call that named no test
             running.booking.was_cut_short = True
         # The last one waits for the session's end, and so learns what that has left running.
         is_last = not self._waiting and len(self._running) == 1
@@ -277,7 +277,7 @@ class Session(Runner):
             self._is_ending |= bool(running.limit)
             return
         ending = self._with_log(ending)
-        await self._endpoint.close_part(running.endpoint)
+        await self.endpoint.close_part(running.endpoint)
         del self._running[test]
         self._end(running.booking, ending, running.endpoint)
         if self._one_at_a_time.locked():
@@ -292,7 +292,7 @@ class Session(Runner):
         if part and part.is_over_limit:
             ending = Ending(limit="calls", stderr=ending.stderr, printed=ending.printed)
         if ending.stderr:
-            recording.problem = recording.problem or self._endpoint.fence.crossing_in(ending.stderr)
+            recording.problem = recording.problem or self.endpoint.fence.crossing_in(ending.stderr)
         ending = ending if ending == Ending() else recording.secrets.redact_in(ending)
         if self._runner.tells_late:
             self._held[booking.test] = booking, ending

@@ -49,9 +49,9 @@ class ServiceRunner(Runner):
         self._variables["PORT"] = str(self._port.number)
         self._connection: Connection | None = None  # while the service runs
         self._name = f"the service `{clip(' '.join(self._app.command), 60)}`"
-        self._log = self._folder / "stderr"
-        (self._folder / "input").touch()
-        (self._folder / "stdout").symlink_to(self._log)
+        self._log = self.folder / "stderr"
+        (self.folder / "input").touch()
+        (self.folder / "stdout").symlink_to(self._log)
 
     async def close(self) -> None:
         try:
@@ -67,8 +67,8 @@ class ServiceRunner(Runner):
             f"localhost:{self._port.number}": "service-by-name",
             conversation.id: "conversation",
         }
-        if self._endpoint.problem:
-            self._endpoint.problem, habits.delay = None, _LINGER_SECONDS
+        if self.endpoint.problem:
+            self.endpoint.problem, habits.delay = None, _LINGER_SECONDS
             habits.why_restarted = habits.why_restarted or (
                 "it made a call after its sample had ended. To have that call checked, set "
                 "`linger` in `app.http` to the seconds that it may take"
@@ -79,7 +79,7 @@ class ServiceRunner(Runner):
             await self._end_process()
         if self._connection:
             habits.in_used_process.add(first)
-        async with self._endpoint.sample(recording, keeps_connections=True):
+        async with self.endpoint.sample(recording, keeps_connections=True):
             try:
                 ending = self.launch.import_failure or await self._converse(
                     conversation, given.decode(), recording
@@ -90,7 +90,7 @@ class ServiceRunner(Runner):
             # Or else the second runs would have the same samples behind them as the first had.
             if habits.why_restarted or (is_new_path and len(habits.paths) == 1):
                 await self._end_process()
-        recording.problem = recording.problem or self._endpoint.fence.crossing_in(ending.stderr)
+        recording.problem = recording.problem or self.endpoint.fence.crossing_in(ending.stderr)
         return replace(recording.secrets.redact_in(ending), output=ending.output)
 
     async def _converse(self, talk: Conversation, given: str, recording: Recording) -> Ending:
@@ -117,7 +117,7 @@ class ServiceRunner(Runner):
             await within(_ENDING_SECONDS, self._service.exited.wait())
         elif not self._service.exited.is_set():
             await self._settle(given, recording, has_failed=bool(bad))
-        if self._service.exited.is_set() or self._endpoint.is_stopped:
+        if self._service.exited.is_set() or self.endpoint.is_stopped:
             has_answered = output and not bad
             return await self._gone("after its answer" if has_answered else f"during {talk.step}")
         log = self._service.log_tail
@@ -140,7 +140,7 @@ class ServiceRunner(Runner):
         """It has ended, or is to be stopped."""
         service = self._service
         code = service.exit_code if service.exited.is_set() else None
-        limit, log = "calls" if self._endpoint.is_over_limit else service.limit, service.log_tail
+        limit, log = "calls" if self.endpoint.is_over_limit else service.limit, service.log_tail
         service.stop()
         await self._end_process()
         if limit == "time":
@@ -204,7 +204,7 @@ class ServiceRunner(Runner):
         """Or else the other ports, on which it has come to rest."""
         idle_since = time.monotonic()
         while not await connection.is_ready(self._http.ready, talk.ready_headers):
-            if connection.listens or self._endpoint.is_waiting or not is_asleep(self._service.pid):
+            if connection.listens or self.endpoint.is_waiting or not is_asleep(self._service.pid):
                 idle_since += 2 * TICK  # a server at rest still wakes now and then
                 idle_since = min(idle_since, time.monotonic())
             elif time.monotonic() - idle_since > _ELSEWHERE_SECONDS:
@@ -221,7 +221,7 @@ class ServiceRunner(Runner):
 
     async def _settle(self, given: str, recording: Recording, has_failed: bool) -> None:
         """Until it has made the calls that follow its answer, and has logged what it will."""
-        habits, endpoint, stated = self._habits, self._endpoint, self._http.linger
+        habits, endpoint, stated = self._habits, self.endpoint, self._http.linger
         longest = max(_LINGER_SECONDS, stated or 0, 2 * (habits.delay or 0))
         is_live = any(not each.replayed for each in recording.exchanges)
         is_new = is_live or not (recording.is_replay or recording.exchanges)
@@ -267,5 +267,5 @@ class ServiceRunner(Runner):
             note_group(self._service.pid, is_running=False)
             code = await super()._end_process()
             await connection.client.aclose()
-        self._endpoint.problem = None  # a call that it makes as it ends is no sample's
+        self.endpoint.problem = None  # a call that it makes as it ends is no sample's
         return code

@@ -57,6 +57,8 @@ class _Libraries:
 
     def obstacle(self, folder: str) -> str | None:
         """`folder` is where the command would look first for a module."""
+        if not os.access(f"/proc/{os.getppid()}/fd", os.R_OK):
+            return "a fork could not open Invary's pipes"
         for name in sys.modules.keys() - self._ours:
             if _file_of(name) and not (self._is_library(name) or name.startswith("invary_worker.")):
                 return f"a library imports `{name}`"
