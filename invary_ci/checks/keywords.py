@@ -3,8 +3,8 @@
 jsonschema's own `unevaluatedProperties` has no time limit, and does not name the property.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from fractions import Fraction
 from functools import partial
@@ -49,31 +49,38 @@ class DynamicScope:
         return _outermost.get({}).get(name, written_target)
 
 
+Key = str | int
 Keyword = Callable[[Any, Any, Any, Any], Iterator[ValidationError]]
 
 _ERROR_STEPS = 3  # an error is kept, and takes more memory than a step takes time
+_NULLABLE = ("type", "enum", "const", "$ref", *SAME_VALUE_LISTS)
 
 
-def keywords_for(stock: dict[str, Keyword], schema: Schema) -> dict[str, Keyword]:
+def keywords_for(
+    stock: dict[str, Keyword], schema: Schema, scope: DynamicScope | None
+) -> dict[str, Keyword]:
     keywords = {**stock, "uniqueItems": _unique_items, "format": _format}
     keywords |= {"multipleOf": _multiple_of, "pattern": _pattern, "required": _required}
     keywords |= {"patternProperties": _pattern_properties, "additionalProperties": _additional}
     for name in stock.keys() & REFERENCES:
         keywords[name] = partial(_follow, schema, name)
     for name in stock.keys() & {"unevaluatedProperties", "unevaluatedItems"}:
-        keywords[name] = partial(unevaluated, schema, name)
-    if schema.is_dynamic:
-        keywords = {name: _in_scope(schema, keyword) for name, keyword in keywords.items()}
-    for name in ("type", "enum", "const", "$ref", *SAME_VALUE_LISTS):
-        if name in keywords:
-            keywords[name] = _unless_nullable(keywords[name])
-    return {name: _counted(keyword, name in SAME_VALUE_LISTS) for name, keyword in keywords.items()}
+        keywords[name] = partial(_unevaluated, schema, scope, name)
+    return {name: _wrapped(name, keyword, scope) for name, keyword in keywords.items()}
 
 
-def _counted(keyword: Keyword, has_branches: bool) -> Keyword:
+def _wrapped(name: str, keyword: Keyword, scope: DynamicScope | None) -> Keyword:
+    """It counts its steps, gives way to `nullable`, and runs in its part's dynamic scope."""
+    has_branches, may_be_null = name in SAME_VALUE_LISTS, name in _NULLABLE
+
     def check(validator: Any, rule: Any, value: Any, part: Any) -> Iterator[ValidationError]:
         spend(1 + len(rule) if has_branches else 1)
-        return map(_counted_error, keyword(validator, rule, value, part) or ())
+        if value is None and may_be_null and part.get("nullable") is True:
+            return iter(())
+        if scope is None:
+            return map(_counted_error, keyword(validator, rule, value, part) or ())
+        with scope.entering(part):  # a list, since a generator would run on outside the scope
+            return map(_counted_error, list(keyword(validator, rule, value, part) or ()))
 
     return check
 
@@ -81,15 +88,6 @@ def _counted(keyword: Keyword, has_branches: bool) -> Keyword:
 def _counted_error(error: ValidationError) -> ValidationError:
     spend(_ERROR_STEPS)
     return error
-
-
-def _unless_nullable(keyword: Keyword) -> Keyword:
-    def check(validator: Any, rule: Any, value: Any, part: Any) -> Iterator[ValidationError]:
-        if value is None and part.get("nullable") is True:
-            return iter(())
-        return keyword(validator, rule, value, part)
-
-    return check
 
 
 def _multiple_of(validator: Any, step: Any, value: Any, _: Any) -> Iterator[ValidationError]:
@@ -118,13 +116,19 @@ def _pattern_properties(
 
 
 def _additional(validator: Any, rule: Any, value: Any, part: Any) -> Iterator[ValidationError]:
-    for name in value if isinstance(value, dict) else ():
-        if is_declared(name, part):
-            continue
+    if isinstance(value, dict):
+        yield from _others(validator, rule, value, (n for n in value if not is_declared(n, part)))
+
+
+def _others(
+    validator: Any, rule: Any, value: Any, keys: Iterable[Key]
+) -> Iterator[ValidationError]:
+    """Those that no other keyword took. Each that is forbidden gets an error with its own path."""
+    for key in keys:
         if rule is False:
-            yield ValidationError("not declared", path=[name])
+            yield ValidationError("not declared", path=[key], instance=value[key])
         else:
-            yield from validator.descend(value[name], rule, path=name)
+            yield from validator.descend(value[key], rule, path=key)
 
 
 def _unique_items(_: Any, wanted: bool, value: Any, __: Any) -> Iterator[ValidationError]:
@@ -152,21 +156,14 @@ def _follow(
     yield from validator.descend(value, schema.target(part, keyword))
 
 
-def _in_scope(schema: Schema, keyword: Keyword) -> Keyword:
-    """The errors are gathered at once, since a generator would run on outside the scope."""
-
-    def check(validator: Any, rule: Any, value: Any, part: Any) -> Iterator[ValidationError]:
-        with schema.entering(part):
-            return iter(list(keyword(validator, rule, value, part) or ()))
-
-    return check
-
-
-Key = str | int
-
-
-def unevaluated(
-    schema: Schema, keyword: str, validator: Any, rule: Any, value: Any, part: Any
+def _unevaluated(
+    schema: Schema,
+    scope: DynamicScope | None,
+    keyword: str,
+    validator: Any,
+    rule: Any,
+    value: Any,
+    part: Any,
 ) -> Iterator[ValidationError]:
     if not isinstance(value, dict if keyword == "unevaluatedProperties" else list):
         return
@@ -178,16 +175,13 @@ def unevaluated(
         spend(1 + len(keys))
         if keyword in each and each is not part:
             return set(keys)
-        with schema.entering(each):
-            inner = [*schema.referred_to(each), *_applied(validator, value, each)]
+        with scope.entering(each) if scope else nullcontext():
+            inner = [schema.target(each, reference) for reference in REFERENCES]
+            inner += _applied(validator, value, each)
             return set(_own_keys(validator, value, each)).union(*map(evaluated, inner))
 
     done = evaluated(part)
-    for key in (key for key in keys if key not in done):
-        if rule is False:
-            yield ValidationError("not evaluated", path=[key], instance=value[key])
-        else:
-            yield from validator.descend(value[key], rule, path=key)
+    yield from _others(validator, rule, value, (key for key in keys if key not in done))
 
 
 def _own_keys(validator: Any, value: Any, part: dict[str, Any]) -> Iterator[Key]:

@@ -1,7 +1,6 @@
 """What is known of a JSON Schema without loading the library that applies it."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from invary_ci.checks.patterns import matches
@@ -22,21 +21,14 @@ class BrokenSchema(Exception):
 
 
 @runtime_checkable
-class Schema(Protocol):
+class Schema(Hashable, Protocol):
     root: Any
 
     def errors(self, value: Any, part: Any = None) -> "list[ValidationError]":
         """Raises TimeoutError where that takes too much work."""
 
-    @property
-    def is_dynamic(self) -> bool: ...
-
     def target(self, part: dict[str, Any], keyword: str = "$ref") -> Any:
         """What the part's reference points to, or None."""
-
-    def referred_to(self, part: dict[str, Any]) -> list[Any]: ...
-
-    def entering(self, part: Any) -> AbstractContextManager[None]: ...
 
 
 def is_declared(name: str, part: dict[str, Any]) -> bool:

@@ -3,7 +3,6 @@
 import copy
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
 from functools import cache, lru_cache
 from typing import Any
 
@@ -84,7 +83,7 @@ class Validator(Schema):
         for _, part, _ in self._places.values():
             part.pop("$schema", None)  # it would switch jsonschema back to its stock keywords
         self._refuse_runaway_refs()
-        keywords = keywords_for(self._draft.VALIDATORS, self)
+        keywords = keywords_for(self._draft.VALIDATORS, self, self._scope)
         validator = validators.extend(self._draft, keywords)  # type: ignore[no-untyped-call]
         self._validator = validator(self.root, registry=Registry())
         try:
@@ -97,21 +96,11 @@ class Validator(Schema):
         with bounded(value):
             return list(validator.iter_errors(value))
 
-    @property
-    def is_dynamic(self) -> bool:
-        return self._scope is not None
-
     def target(self, part: dict[str, Any], keyword: str = "$ref") -> Any:
         written = self._targets.get((id(part), keyword))
         if self._scope is None or written is None or keyword == "$ref":
             return written
         return self._scope.target(part[keyword], written)
-
-    def referred_to(self, part: dict[str, Any]) -> list[Any]:
-        return [self.target(part, keyword) for keyword in REFERENCES]
-
-    def entering(self, part: Any) -> AbstractContextManager[None]:
-        return self._scope.entering(part) if self._scope else nullcontext()
 
     def _visit(self, part: Any, at: Location, resolver: Any) -> None:
         """`resolver` is the part's own."""

@@ -16,7 +16,6 @@ from invary_ci.wire.draft import Draft, plain_parts
 from invary_ci.wire.reply import Choice, ToolCall
 from invary_ci.wire.request import Request, ToolChoice
 from invary_ci.wire.values import Json, dig, mapping, sequence, string
-from invary_ci.wire.wire_format import WireFormat
 
 TEXT = "This is a constructed reply."
 _MOST_ITEMS, _DEEPEST = 100, 6
@@ -32,7 +31,7 @@ _STRINGS = {
 }
 
 
-def draft_for(request: Request, wire: WireFormat, may_call: Collection[str] = ()) -> Draft:
+def draft_for(request: Request, may_call: Collection[str] = ()) -> Draft:
     calls = _calls(request, may_call)
     choice = Choice(text="" if calls else _text(request), calls=calls)
     return Draft(request.model, plain_parts(choice), "end", 1, 1, dict(request.body))

@@ -236,7 +236,7 @@ class _Watcher(Hooks):
             asked = replace(asked, model=deployment) if deployment else asked
             # Other services have a path that ends in /messages too.
             if wire.takes(body) and asked.model and (asked.messages or asked.is_partial):
-                model, chat, draft = asked.model, wire.name, draft_for(asked, wire, self._may_call)
+                model, chat, draft = asked.model, wire.name, draft_for(asked, self._may_call)
                 uncalled = uncalled_tools(asked, self._may_call)
                 response = HttpResponse(200, wire.body_of(draft))
                 if asked.stream:

@@ -42,12 +42,6 @@ class Draft(Struct):
             for part in self.call_parts
         ]
 
-    def rename_call(self, number: int, name: str) -> None:
-        self.call_parts[number]["name"] = name
-
-    def set_arguments(self, number: int, arguments: str) -> None:
-        self.call_parts[number]["arguments"] = arguments
-
     def repeat_call(self, number: int) -> None:
         call = self.call_parts[number]
         ids = {key: _another_id(call[key]) for key in ("id", "call_id") if string(call.get(key))}

@@ -20,7 +20,7 @@ def tools(*names):
 
 def answer(wire=DEFAULT_FORMAT, messages=ASKED, names=(), stream=False, may_call=(), **params):
     body = json.loads(wire.write_request("m", Prompt(messages, tools(*names), stream), params))
-    draft = draft_for(wire.read_request(body), wire, may_call)
+    draft = draft_for(wire.read_request(body), may_call)
     reply = read_response(200, wire.stream_of(draft) if stream else wire.body_of(draft))
     assert not (reply.problem or reply.client_faults or reply.choices[0].envelope_defects)
     return reply.choices[0]

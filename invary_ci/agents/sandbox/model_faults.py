@@ -155,21 +155,21 @@ def _change(
         whole = _text_of(wire, draft)
         draft.cut_text()
         return (whole, short) if (short := _text_of(wire, draft)) else None
-    call = draft.calls[target]
+    call, part = draft.calls[target], draft.call_parts[target]
     arguments = call.arguments or "{}"
     match fault.do:
         case "unknown_tool":
-            draft.rename_call(target, f"no_such_{call.name}"[:64])
+            part["name"] = f"no_such_{call.name}"[:64]
         case "duplicate_call":
             draft.repeat_call(target)
         case "bad_arguments" if wire.arguments_are_objects:
-            draft.set_arguments(target, json.dumps({"arguments": arguments}))
+            part["arguments"] = json.dumps({"arguments": arguments})
         case "bad_arguments":
-            draft.set_arguments(target, arguments.replace('"', "'") if '"' in arguments else "{,}")
+            part["arguments"] = arguments.replace('"', "'") if '"' in arguments else "{,}"
         case "cut_by_limit":
             text, closed, cut = cut_arguments(arguments)
             is_parsed = wire.arguments_are_objects and (wire.is_last or not streams)
-            draft.set_arguments(target, closed if is_parsed else text)
+            part["arguments"] = closed if is_parsed else text
             draft.cut_after_call(target)
             return cut
     return None
