@@ -1,6 +1,6 @@
 """What is known of a JSON Schema without loading the library that applies it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from invary_ci.checks.patterns import matches
@@ -21,7 +21,7 @@ class BrokenSchema(Exception):
 
 
 @runtime_checkable
-class Schema(Hashable, Protocol):
+class Schema(Protocol):
     root: Any
 
     def errors(self, value: Any, part: Any = None) -> "list[ValidationError]":
