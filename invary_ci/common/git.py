@@ -26,19 +26,14 @@ class Repository:
     def commit(self, ref: str) -> str:
         """The id of the commit that a branch, a tag or any other git name stands for."""
         self._git("rev-parse", "--git-dir")
-        try:
-            found = self._git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
-        except InvaryError:
-            remedy = "Name a branch, a tag or a commit. In a shallow clone, fetch it first."
-            raise InvaryError(f"git has no commit `{clip(ref)}`", remedy) from None
-        return found.strip()
+        if found := self._asked("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"):
+            return found
+        remedy = "Name a branch, a tag or a commit. In a shallow clone, fetch it first."
+        raise InvaryError(f"git has no commit `{clip(ref)}`", remedy)
 
     def merge_base(self, *commits: str) -> str | None:
         """None where this clone has no commit that they share."""
-        try:
-            return self._git("merge-base", *commits).strip()
-        except InvaryError:
-            return None
+        return self._asked("merge-base", *commits)
 
     def heads(self) -> list[str]:
         """HEAD, and what is being merged into it, if a merge is not committed yet."""
@@ -55,13 +50,8 @@ class Repository:
 
     def branch_of(self, ref: str) -> str | None:
         """The name of a local or a remote branch, without the remote's. None for anything else."""
-        try:
-            full = self._git(
-                "rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", ref
-            )
-        except InvaryError:
-            return None
-        found = re.fullmatch(r"refs/(?:heads|remotes/[^/]+)/(.+)", full.strip())
+        full = self._asked("rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", ref)
+        found = re.fullmatch(r"refs/(?:heads|remotes/[^/]+)/(.+)", full or "")
         return found[1] if found else None
 
     def remotes_with(self, commit: str) -> list[str]:
@@ -137,6 +127,12 @@ class Repository:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _asked(self, *words: str) -> str | None:
+        """For a question to which git may have no answer."""
+        with suppress(InvaryError):
+            return self._git(*words).strip()
+        return None
 
     def _git(self, *words: str) -> str:
         with self._start(*words, errors=subprocess.PIPE) as process:

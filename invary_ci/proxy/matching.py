@@ -17,8 +17,7 @@ from invary_ci.common.paths import show_path
 from invary_ci.common.redaction import MARK
 from invary_ci.common.volatile import with_local_names
 from invary_ci.proxy.naming import Learned, Names, is_scalar
-from invary_ci.proxy.program_secrets import ProgramSecrets
-from invary_ci.proxy.secret_holes import Filling
+from invary_ci.proxy.program_secrets import Filling, ProgramSecrets
 from invary_ci.wire.comparing import MODEL_KEY, in_call_order, is_fresh, is_in_schema
 
 Path = tuple[str | int, ...]
