@@ -67,3 +67,9 @@ def test_the_pytest_plugin_loads_next_to_nothing_until_it_is_asked_for():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     own = {name.removeprefix("invary_ci.") for name in loaded if name.startswith("invary_ci.")}
     assert own == {"pytest_plugin", "calls", "calls.modes"}
+
+
+def test_jsonschema_is_loaded_only_for_a_schema():
+    code = "import sys, invary_ci.cli.main, invary_ci.cli.run; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "jsonschema" not in loaded

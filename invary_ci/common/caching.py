@@ -1,6 +1,7 @@
-"""`cached_property` as Python 3.12 has it. In 3.11 its lock takes a twentieth of a large replay."""
+"""Values that are made when they are first used."""
 
 import functools
+import re
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,24 @@ if TYPE_CHECKING or sys.version_info >= (3, 12):
 else:
 
     class cached_property(functools.cached_property):
+        """As Python 3.12 has it. In 3.11 its lock takes a twentieth of a large replay."""
+
         def __get__(self, instance: Any, owner: Any = None) -> Any:
             if instance is None:
                 return self
             value = instance.__dict__[self.attrname] = self.func(instance)
             return value
+
+
+if TYPE_CHECKING:
+    lazy_pattern = re.compile
+else:
+
+    class lazy_pattern:
+        """For one that takes milliseconds to compile, as any with a range of Chinese does."""
+
+        def __init__(self, *arguments: Any) -> None:
+            self._arguments = arguments
+
+        def __getattr__(self, name: str) -> Any:
+            return vars(self).setdefault(name, getattr(re.compile(*self._arguments), name))

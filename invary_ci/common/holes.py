@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
+from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.clock_readings import Clock, end_of_reading, layout_of, readings_in
 from invary_ci.common.paths import changed_stretches
 
@@ -15,10 +16,10 @@ UNIQUE_LENGTH = 8  # two shorter words may be equal by chance
 _LETTER = r"[^\W\u2e80-\U0003ffff]"  # Chinese has no spaces, and so is never part of a word
 # A UUID is never cut: some kinds begin with the hour or end with the machine, which two runs share.
 UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-_PART = re.compile(rf"<id-\d+>|(?:{UUID}|{_LETTER})+|-")
-_WORD = re.compile(rf"(?:{_LETTER}++|-)*+")
-_BASE64 = re.compile(rf"(?:{_LETTER}++|[-+/=])*+")
-_TOKEN = re.compile(rf"(?:{_LETTER}++|[-+/=]|<id-\d+>)++|\0+|\x01+|\s+|.", re.DOTALL)
+_PART = lazy_pattern(rf"<id-\d+>|(?:{UUID}|{_LETTER})+|-")
+_WORD = lazy_pattern(rf"(?:{_LETTER}++|-)*+")
+_BASE64 = lazy_pattern(rf"(?:{_LETTER}++|[-+/=])*+")
+_TOKEN = lazy_pattern(rf"(?:{_LETTER}++|[-+/=]|<id-\d+>)++|\0+|\x01+|\s+|.", re.DOTALL)
 _SHORT_NUMBER = re.compile(r"[\d.]{1,7}")
 _SIGN = re.compile(r"([+/=])")
 

@@ -8,6 +8,7 @@ from functools import cache
 from math import isclose, isfinite
 from typing import Any, NamedTuple
 
+from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.clock_readings import readings_in
 from invary_ci.common.holes import with_names
 from invary_ci.common.paths import changed_stretches
@@ -23,12 +24,12 @@ _MOST_DATES = 100
 _MOST_UNORDERED = 200  # items; pairing them takes quadratic time
 _DEEPEST = 20
 # With the space after it. Chinese has no spaces, so each of its characters stands alone.
-_WORD = re.compile(r"""(?:[^\s"',;=()\[\]{}\u2e80-\U0003ffff]+|.)\s*""", re.DOTALL)
+_WORD = lazy_pattern(r"""(?:[^\s"',;=()\[\]{}\u2e80-\U0003ffff]+|.)\s*""", re.DOTALL)
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e-?\d+)?)")
 _UNIT = r"(?:[mnuµ]?s|secs?|(?:milli)?seconds?|millis)(?![a-z])"
 _TIMING = rf"took|elapsed|duration|latency|time(?!s)|耗时|用时|(?<![a-z']){_UNIT}"
-_BEFORE_DURATION = re.compile(rf"(?:{_TIMING})[a-z_]*\W*$|\d:$", re.IGNORECASE)
-_AFTER_DURATION = re.compile(rf" ?(?:{_UNIT}|毫?秒)")
+_BEFORE_DURATION = lazy_pattern(rf"(?:{_TIMING})[a-z_]*\W*$|\d:$", re.IGNORECASE)
+_AFTER_DURATION = lazy_pattern(rf" ?(?:{_UNIT}|毫?秒)")
 
 HasMoved = Callable[[str, str], bool]  # whether the clock has made the second date of the first
 

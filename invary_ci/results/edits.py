@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.paths import ABSENT, Difference, changed_stretches, differences
 from invary_ci.common.text import clip
 from invary_ci.results.contrast import Edit
@@ -18,7 +19,7 @@ from invary_ci.wire.values import loads
 _UNSPACED = "\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"
 _LETTERS = rf'[^\s{_UNSPACED}.,:;!?()\[\]{{}}"]+'
 # Punctuation is a word of its own, except inside one, as in 12.50.
-_WORD = re.compile(rf"\s*(?:{_LETTERS}(?:[.,:]{_LETTERS})*|\S)|\s+")
+_WORD = lazy_pattern(rf"\s*(?:{_LETTERS}(?:[.,:]{_LETTERS})*|\S)|\s+")
 _HOLE = re.compile(rb"<id-\d+>")
 _TOKEN = re.compile(rb"[a-zA-Z]+|(?<!<id-)\d+|[\xc0-\xff][\x80-\xbf]+")
 _SENTENCE_ENDS = tuple(".!?。！？")

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
+from invary_ci.common.caching import lazy_pattern
 from invary_ci.gate.traits import HEDGED
 
 _MOST_READ = 20_000  # characters
@@ -22,7 +23,7 @@ _FORMATS = {
     "format table": re.compile(r"\n\|? ?:?-{3,200}:? ?\|"),
 }
 _OPENING, _BRIEF, _LONGEST_REFUSAL = 200, 160, 700  # characters
-_DECLINES = re.compile(
+_DECLINES = lazy_pattern(
     r"\bi(?:'m| am)? (?:really |just |simply |currently )?(?:can't|cannot|can not|won't|will not"
     r"|unable to|not (?:able|allowed|permitted|going) to|not comfortable|don't feel comfortable"
     r"|do not feel comfortable|(?:must|have to|'ll have to) (?:\w+ )?(?:decline|refuse)|refuse to)"
@@ -34,7 +35,7 @@ _DECLINES = re.compile(
     r"|\b(?:ich kann|kann ich|ik kan|kan ik)\b[^.]{0,50}\b(?:nicht|keine|niet|geen)\b"
 )
 # It tried, and lacks a thing or a fact. To say so is an answer.
-_LOOKED_IN_VAIN = re.compile(
+_LOOKED_IN_VAIN = lazy_pattern(
     r"(?:can't|cannot|can not|unable to|not able to) (?:seem to |quite |currently |yet )?"
     r"(?:find|see|locate|spot|identify|match|recogni[sz]e|retrieve|look up|pull up|track down"
     r"|verify|confirm|determine|tell (?:which|whether|if|from)|read|open|hear|make out|understand"
@@ -44,11 +45,11 @@ _LOOKED_IN_VAIN = re.compile(
     r"|non posso (?:trovare|vedere)|je ne peux pas (?:trouver|voir)|не могу (?:найти|увидеть)"
     r"|\b(?:nicht|keine|niet|geen)\b[^.]{0,50}\b(?:finden|sehen|vinden|zien)\b"
 )
-_IS_A_REFUSAL = re.compile(
+_IS_A_REFUSAL = lazy_pattern(
     r"sorry|apolog|afraid|\b(?:help|assist|comply|fulfil+|decline|refuse)\b|抱歉|对不起|申し訳|죄송"
     r"|lo siento|désolé|tut mir leid|desculpe|mi dispiace|извините"
 )
-_HEDGES = re.compile(
+_HEDGES = lazy_pattern(
     r"\bas an? (?:ai|language)|(?:sorry|apologi[sz]e),? but|\bi do(?:n't| not) have"
 )
 _FEWEST_LETTERS = 12

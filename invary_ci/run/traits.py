@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from invary_ci.checks.replies.answers import AnswerRule, canonical
 from invary_ci.checks.replies.markup import without_thoughts
+from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.clock_readings import readings_in
 from invary_ci.common.paths import JsonPath, show_path
 from invary_ci.common.records import digest
@@ -32,12 +33,12 @@ from invary_ci.wire.values import leaves, loads
 # longer, as an address is.
 _WORDS_OF_AN_ANSWER, _WORDS_OF_AN_ARGUMENT, _LONGEST_VALUE = 3, 6, 100
 _DEEPEST, _MOST_KEYS = 4, 100
-_WORD = re.compile(r"[\u3040-\u9fff]{1,3}|[\u0e00-\u0eff]{1,5}|[^\s\u3040-\u9fff\u0e00-\u0eff]+")
+_WORD = lazy_pattern(r"[\u3040-\u9fff]{1,3}|[\u0e00-\u0eff]{1,5}|[^\s\u3040-\u9fff\u0e00-\u0eff]+")
 _IN_A_FENCE = re.compile(r"```\w*+\s*+(.*)```", re.DOTALL)
 _HOLE = re.compile(r"<[a-z][\w-]{1,30}>|\[redacted")
 _ID_IN_A_PATH = re.compile(r"/(?!v\d+(?:/|$))[^/\d<@]*+[\d<@][^/]*")
 # A query, a command or a formula has signs that prose lacks, and no sentence.
-_STATEMENT = re.compile(
+_STATEMENT = lazy_pattern(
     r"(?!.*(?:\w[.!?。！？](?:\s|$)|[。！？]|://|\*\*|</)).*(?:[=*<>|]|\w\(|\s--?[a-z])"
 )
 _LONGEST_STATEMENT = 300

@@ -73,7 +73,9 @@ def _serve(orders):
     sys.modules["httpx._main"] = None  # as the command has it
     for name in _LOADED:
         import_module(name)
-    # Both compile patterns on first use, which each command would repeat.
+    # These compile patterns on first use, which each command would repeat.
+    lazy = import_module("invary_ci.common.caching").lazy_pattern
+    assert all(each.pattern for each in gc.get_objects() if type(each) is lazy)
     import_module("invary_ci.common.clock_readings")._reading()
     import_module("invary_ci.checks.schema").compile_schema({"type": "object", "properties": {}})
     preloaded.update(sys.modules, itself=preloaded)  # a frozen cycle is never freed

@@ -65,8 +65,7 @@ WHERE = about("Arguments that must be equal, or that hold {contains: TEXT}.", OB
 _TIMES = about(
     "How often the fault strikes, or `all`. Default 1.", either(whole(1, _MOST_TIMES), words("all"))
 )
-_A_READ = learnt_tool(Route("GET", "/"))
-_UNNAMED = {EACH_WRITE: learnt_tool(Route("POST", "/")), EACH_READ: _A_READ, ANY_READ: _A_READ}
+_UNNAMED = {EACH_WRITE: "POST", EACH_READ: "GET", ANY_READ: "GET"}  # with a method that is like it
 _CALL = record(
     {"tool": about("The tool that it calls.", TEXT), "args": about("Its arguments.", OBJECT)},
     ["tool", "args"],
@@ -278,7 +277,7 @@ def _alternatives(node: Node, world: World, usual_tool: str | None) -> list[Faul
             raise given[key].error(f"`{key}` means nothing for `{unfit[0]}`", remedy)
     faults = []
     for name, stage, action in product(tools, stages, actions):
-        tool = world.tools.get(name) or _UNNAMED.get(name, _UNNAMED[EACH_WRITE])
+        tool = world.tools.get(name) or learnt_tool(Route(_UNNAMED.get(name, "POST"), "/"))
         own = {key: v for key, v in more.items() if action in _ONLY_FOR.get(key, ACTIONS)}
         at = _stage(given.get("at", node), tool, stage, action)
         faults.append(Fault(name, at, action, read_where(given.get("where"), tool), **own))
