@@ -165,12 +165,12 @@ class Job:
         self.controls: Sequence[Trace] = ()
         self.obstacle: Problem | None = None  # why nothing beside the control can be judged
         self.may_borrow = False  # the loop allows it for a replay's first sample
-        self.paths = defaultdict[str, Paths](Paths)  # of a program's new samples, by variant
+        self.paths: dict[str, Paths] = defaultdict(Paths)  # of new samples, by variant
         folder, name = resources.cassettes
         # No method: that cycle would keep the cassette's bodies until the next collection.
         self.command = partial(_command, resources, key)
         self.recorder = Recorder(
-            os.path.join(folder, self.cassette),  # pathlib would take a fortieth of a replay
+            f"{folder}/{self.cassette}",  # pathlib would take a fortieth of a replay
             f"{name}/{self.cassette}",
             provider,
             self.options.mode,

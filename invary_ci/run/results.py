@@ -272,7 +272,7 @@ def _shown(samples: Samples) -> list[Judgement]:
 def _with_account(samples: Samples, result: Result) -> Result:
     """While the cassette is in memory."""
     options = samples.job.options
-    result = _with_example(samples, result)
+    result = _with_example(samples, result) if result.compared or result.shifts else result
     is_news = result.change in ("regressed", "suspect") or result.blocks("regression")
     if not (is_news or options.keep_traffic or options.shard or options.keep_samples):
         return result

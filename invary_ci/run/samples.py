@@ -109,10 +109,9 @@ class Samples(TakenSamples):
 
     @cached_property
     def evidence(self) -> Evidence:
-        origins = [self._origin(own) for own in self.taken]
-        samples = [
-            self._outcome(j, origins[j.trace.slot.sample]) for j in self.judged if not j.problem
-        ]
+        origins, judged = list(map(self._origin, self.taken)), self.judged
+        samples = [self._outcome(j, origins[j.trace.slot.sample]) for j in judged if not j.problem]
+        unjudged = len(judged) - len(samples)
         if self.former:
             samples += self._single_outcomes(self._compared(self.former))
         repeats = []
@@ -131,7 +130,7 @@ class Samples(TakenSamples):
         return Evidence(
             samples=samples,
             repeats=repeats,
-            unjudged=sum(each.problem is not None for each in self.judged),
+            unjudged=unjudged,
             entry=self.entry,
             has_baseline=self.job.baseline is not None,
             pass_rate=self.task.case.pass_rate,
@@ -259,7 +258,9 @@ class Samples(TakenSamples):
 
     def _needs_traits(self, trace: Trace) -> bool:
         """A prompt's accepted replies have the accepted traits, so a usual replay reads none."""
-        known = filter(None, self._references)
-        is_news = (each.recorded or trace.slot.sample >= each.accepted for each in known)
-        is_comparable = trace.source != "former" and not trace.is_partial
-        return is_comparable and (self.job.options.keep_entries or any(is_news))
+        if trace.source == "former" or trace.is_partial:
+            return False
+        for each in self._references:
+            if each and (each.recorded or trace.slot.sample >= each.accepted):
+                return True
+        return self.job.options.keep_entries

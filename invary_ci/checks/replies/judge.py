@@ -85,4 +85,6 @@ def _judge_calls(reply: CheckedReply, judgement: ReplyFindings) -> None:
             reply.findings += [replace(f, evidence=f.evidence + _WITHHELD) for f in call.findings]
         else:
             reply.findings += call.findings
-            judgement.valid_calls += is_readable and not settings.apply(call.findings)
+            judgement.valid_calls += is_readable and not (
+                call.findings and settings.apply(call.findings)
+            )
