@@ -14,6 +14,11 @@ from invary_ci.common.files import MAX_TRAFFIC_BYTES, MEGABYTE, decode
 from invary_ci.common.text import clip
 
 
+def repository_of(project: Path) -> Path:
+    """Its top folder, or the project itself where there is none."""
+    return next((f for f in (project, *project.parents) if (f / ".git").exists()), project)
+
+
 class Repository:
     """Close it when done: one git process serves all its reads."""
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,7 +27,6 @@ from invary_ci.common.volatile import HEX_WORD, SHORTEST_ID, whole_word
 from invary_ci.project.program import Program
 from invary_ci.project.providers import Provider
 from invary_ci.proxy.bodies import bytes_of, document_of
-from invary_ci.proxy.lender import Lender
 from invary_ci.proxy.matching import Fitting, compared, has_shape_of, pairs
 from invary_ci.proxy.misses import Beside, beside, error_told, is_one_word, volatile_line
 from invary_ci.proxy.naming import Leaf, Names
@@ -35,6 +34,9 @@ from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.wire.fragments import substituted, whole_texts
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_response
+
+if TYPE_CHECKING:
+    from invary_ci.proxy.lender import Lender  # it loads tornado
 
 CHECK_WRITE = "Check that this call is meant, since recording sends it."
 _OF_THE_ACCOUNT = (401, 402, 408, 429)  # or of the moment, whatever the error's words say
@@ -87,7 +89,7 @@ Send = Callable[[], Awaitable[Received]]
 
 
 class Recording:
-    lender: Lender  # its endpoint's, once it is attached to one
+    lender: "Lender"  # its endpoint's, once it is attached to one
 
     def __init__(
         self,

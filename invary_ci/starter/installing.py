@@ -10,6 +10,7 @@ from pathlib import Path
 
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import read_text, relative_name
+from invary_ci.common.git import repository_of
 from invary_ci.starter.runners import GOTESTSUM
 from invary_ci.wire.values import dig, loads, mapping
 
@@ -19,11 +20,6 @@ _PYTHON = r"\b(?:python[\d.]*|pytest|uv|poetry|[gu]\w+corn|fastapi|flask)\b|\.py
 _NODE = r"\b(?:node|np[mx]|pnpm|yarn|tsx|vitest|jest)\b|node_modules|\.[cm]js\b"
 _GO = r"\bgo(?:testsum)?\b"
 _IN_A_VENV = r'[" ]([\w.][\w./-]*)/bin/(?:python|pytest|[gu]\w+corn|fastapi|flask)'
-
-
-def repository_of(project: Path) -> Path:
-    """GitHub reads workflows at the top of the repository alone."""
-    return next((f for f in (project, *project.parents) if (f / ".git").exists()), project)
 
 
 def setup_steps(project: Path, programs: str) -> list[str]:

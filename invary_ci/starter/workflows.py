@@ -7,11 +7,12 @@ from typing import Any
 
 from invary_ci.common.documents import load_document
 from invary_ci.common.files import relative_name
+from invary_ci.common.git import repository_of
 from invary_ci.common.secret_rules import is_secret_name
 from invary_ci.project.config import load_project
 from invary_ci.project.discovery import suite_files
 from invary_ci.project.providers import READY_PRESETS
-from invary_ci.starter.installing import repository_of, setup_steps
+from invary_ci.starter.installing import setup_steps
 from invary_ci.starter.project import shipped_files
 from invary_ci.starter.providers import keys_of, provider_of
 from invary_ci.starter.variables import NOT_THE_PROJECTS
