@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from _common import INVARY, REPLY, TRIES, in_turns, measure, write_project
+from _common import INVARY, REPLY, in_turns, measure, write_project
 
 URL = "http://127.0.0.1:9/v1"
 PROVIDERS = 4
@@ -46,11 +46,11 @@ def write_cassettes(root, padding):
         write_cassette(plan.cassettes / task.cassette, Cassette([interaction]))
 
 
-def replay(calls, with_script=False, padding=0, tries=TRIES):
+def replay(calls, with_script=False, padding=0):
     with tempfile.TemporaryDirectory() as folder:
         write_project(Path(folder), URL, PROVIDERS, calls // PROVIDERS)
         measure([sys.executable, str(Path(__file__).resolve()), folder, str(padding)], folder)
-        (ours,) = in_turns(([INVARY, "run", "--junit", "junit.xml"], folder), tries=tries)
+        (ours,) = in_turns(([INVARY, "run", "--junit", "junit.xml"], folder))
         print(
             f"{calls:>7,} calls: {ours.wall:.2f} s ({ours.cpu:.2f} s CPU), {ours.megabytes:.0f} MB"
         )
@@ -65,7 +65,7 @@ def main():
     speed_up = script.wall / ours.wall
     print(f"the obvious script takes {script.wall:.1f} s for those: {speed_up:.1f} × as long,")
     print(f"and {script.cpu / ours.cpu:.1f} × the CPU time")
-    growth = replay(100_000, tries=1)[0].cpu / ours.cpu
+    growth = replay(100_000)[0].cpu / ours.cpu
     print(f"ten times the calls take {growth:.1f} × the CPU time")
     met = speed_up >= 8 and ours.megabytes < 200 and growth <= 11 and bodies_dropped
     sys.exit(0 if met else "A target was missed.")
