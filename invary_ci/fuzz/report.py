@@ -14,7 +14,7 @@ from invary_ci.fuzz.features import COMMONPLACE, FEATURES, blamed, features_of
 from invary_ci.fuzz.flips import Flips, applied
 from invary_ci.fuzz.plan import Work
 from invary_ci.fuzz.probe import TOOL_NAME, Probe
-from invary_ci.fuzz.search import Cause, Sighting, Survey
+from invary_ci.fuzz.search import Cause, StrayFailure, Survey
 from invary_ci.report.advice import command
 from invary_ci.report.blocks import (
     VERDICT_TONES,
@@ -183,7 +183,7 @@ def _flips(result: ProviderResult, flips: Flips) -> Iterator[Item]:
         yield Item([_name(result), ", ", case, ": ", Code(flip.edit)], body + _saved(flips))
 
 
-def _sightings(result: ProviderResult, seen: list[Sighting], note: str) -> Iterator[Item]:
+def _sightings(result: ProviderResult, seen: list[StrayFailure], note: str) -> Iterator[Item]:
     for sighting in seen[:_MOST_SIGHTINGS]:
         features = ", ".join(blamed(features_of(sighting.probe)))
         yield Item([_name(result), f": {features}{note}"], [[Code(sighting.evidence)]])

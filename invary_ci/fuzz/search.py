@@ -54,7 +54,7 @@ class Cause(Struct):
         return blamed(features_of(self.probe))
 
 
-class Sighting(Struct, frozen=True):
+class StrayFailure(Struct, frozen=True):
     """A failure that is no cause: it did not come back, or no call was left to see."""
 
     probe: Probe
@@ -65,10 +65,10 @@ class Survey(Struct):
     probes: int = 0  # that were judged, those of shrinking aside
     unsent: int = 0  # of the opening
     causes: list[Cause] = []
-    unsteady: list[Sighting] = []
-    unconfirmed: list[Sighting] = []
+    unsteady: list[StrayFailure] = []
+    unconfirmed: list[StrayFailure] = []
     unjudged: Counter[Problem] = field(default_factory=Counter)  # probes, by the reason
-    guesses: dict[str, list[Sighting]] = {}  # by check, one for each probe
+    guesses: dict[str, list[StrayFailure]] = {}  # by check, one for each probe
     # By feature:
     passed: Counter[str] = field(default_factory=Counter)
     tried: set[str] = set()
@@ -178,7 +178,9 @@ class Search:
             self.survey.tried |= {BASIC, *features_of(probe)}
             self.survey.probes += sample.passed or bool(sample.symptoms)
             for check, own in grouped(sample.guesses, lambda guess: guess.check).items():
-                self.survey.guesses.setdefault(check, []).append(Sighting(probe, own[0].evidence))
+                self.survey.guesses.setdefault(check, []).append(
+                    StrayFailure(probe, own[0].evidence)
+                )
             if sample.passed:
                 self._passing.append(features_of(probe))
             elif sample.symptoms:
@@ -202,7 +204,7 @@ class Search:
     async def _investigate(
         self, probe: Probe, sample: ProbeSample, symptom: str, waiting: int
     ) -> None:
-        sighting = Sighting(probe, sample.evidence(symptom))
+        sighting = StrayFailure(probe, sample.evidence(symptom))
         if symptom == ERROR and not await self._is_up():
             return None
         # A refusal is the server's verdict on the request, and not a sample of the model's.
@@ -247,7 +249,9 @@ class Search:
                 return []
         return samples
 
-    def _let_go(self, sighting: Sighting, symptom: str, repeated: list[ProbeSample] | None) -> None:
+    def _let_go(
+        self, sighting: StrayFailure, symptom: str, repeated: list[ProbeSample] | None
+    ) -> None:
         if repeated is None and (alike := next(self._matching(sighting.probe, symptom), None)):
             alike[0].probes += 1
         elif repeated is None:

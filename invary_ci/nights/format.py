@@ -84,7 +84,7 @@ class Served(Record, frozen=True):
     prices: tuple[float, float] | None = None  # of a million tokens in and out, where no `cost` is
 
 
-class Reading(Record, frozen=True, array_like=True):
+class ProbeReading(Record, frozen=True, array_like=True):
     """What the reply to one probe showed."""
 
     prompt_tokens: Count = 0
@@ -92,7 +92,7 @@ class Reading(Record, frozen=True, array_like=True):
     logprobs: dict[str, float] = {}  # of the likeliest first tokens, by their digests
 
 
-Round = tuple[Reading, ...]  # one for each probe
+Round = tuple[ProbeReading, ...]  # one for each probe
 
 
 class Watched(Record, frozen=True):

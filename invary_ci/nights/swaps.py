@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import comb
 from statistics import fmean, median
 
-from invary_ci.nights.format import Reading, Round, Watched
+from invary_ci.nights.format import ProbeReading, Round, Watched
 from invary_ci.results.details import Swap
 
 LEARNING_NIGHTS = 3
@@ -23,7 +23,7 @@ _MOSTLY_NEW = 0.5  # answers that are new as often as this follow no pattern
 _Measure = Callable[[Round, Sequence[Round]], float]
 
 
-class Reference:
+class ReferenceRounds:
     """The rounds of one endpoint's present model."""
 
     def __init__(self, watched: Mapping[str, Watched], probes: str) -> None:
@@ -117,7 +117,9 @@ class Reference:
             yield from (measure(each, rest) for each in own if counts(each))
 
 
-def _by_probe(now: Round, earlier: Sequence[Round]) -> Iterator[tuple[Reading, list[Reading]]]:
+def _by_probe(
+    now: Round, earlier: Sequence[Round]
+) -> Iterator[tuple[ProbeReading, list[ProbeReading]]]:
     for at, reading in enumerate(now):
         yield reading, [each[at] for each in earlier if at < len(each)]
 
@@ -154,7 +156,7 @@ def _shift(now: Round, earlier: Sequence[Round]) -> float:
     return median(nearest) if nearest else 0.0
 
 
-def _distance(one: Reading, other: Reading) -> float:
+def _distance(one: ProbeReading, other: ProbeReading) -> float:
     common = one.logprobs.keys() & other.logprobs.keys()
     gaps = [abs(one.logprobs[token] - other.logprobs[token]) for token in common]
     return fmean(gaps) if gaps else _NO_TOKEN_IN_COMMON

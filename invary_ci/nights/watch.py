@@ -13,9 +13,9 @@ from invary_ci.common.errors import Problem
 from invary_ci.common.records import digest
 from invary_ci.common.text import clip
 from invary_ci.kinds.contract import ContractCase
-from invary_ci.nights.format import Reading, Round, Watched
+from invary_ci.nights.format import ProbeReading, Round, Watched
 from invary_ci.nights.history import History
-from invary_ci.nights.swaps import LEARNING_NIGHTS, Reference
+from invary_ci.nights.swaps import LEARNING_NIGHTS, ReferenceRounds
 from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
 from invary_ci.results.result import NO_USAGE, Usage
@@ -102,7 +102,7 @@ async def _watch(
     earlier = {night: each for night, each in nights.items() if night != tonight}
     if (kept := nights.get(tonight)) and kept.rounds:
         return WatchResult(
-            kept, _warning(provider.name, Reference(earlier, kept.probes), kept.rounds[0])
+            kept, _warning(provider.name, ReferenceRounds(earlier, kept.probes), kept.rounds[0])
         )
     prober = _Prober(project, Client(provider, limits))
     try:
@@ -115,7 +115,7 @@ async def _probe(prober: "_Prober", earlier: Mapping[str, Watched]) -> WatchResu
     name = prober.client.provider.name
     if not await prober.find_params():
         return WatchResult(None, prober.why_not())
-    reference, rounds = Reference(earlier, prober.digest), list[Round]()
+    reference, rounds = ReferenceRounds(earlier, prober.digest), list[Round]()
     while reference.needs_more(rounds) and prober.tokens < MOST_TOKENS:
         if (taken := await prober.round()) is None:
             # A part of a night could put a swap among the rounds that it is measured by.
@@ -128,8 +128,8 @@ async def _probe(prober: "_Prober", earlier: Mapping[str, Watched]) -> WatchResu
     return WatchResult(watched, _warning(name, reference, rounds[0]))
 
 
-def _warning(provider: str, reference: Reference, now: Round) -> str | None:
-    if reference.is_learning and any(reading != Reading() for reading in now):
+def _warning(provider: str, reference: ReferenceRounds, now: Round) -> str | None:
+    if reference.is_learning and any(reading != ProbeReading() for reading in now):
         return (
             f"The watch is learning how `{provider}` varies, on night {reference.nights + 1} of "
             f"{LEARNING_NIGHTS}, and cannot see a swap until that is done."
@@ -225,11 +225,11 @@ def _is_refusal(received: Exchange) -> bool:
     return received.status in (400, 422)
 
 
-def _reading(received: Exchange) -> Reading:
+def _reading(received: Exchange) -> ProbeReading:
     reply = received.reply
     said = [(c.reasoning, c.text, [call.name for call in c.calls]) for c in reply.choices[:1]]
     answer = digest(said)[:6] if said and any(said[0]) else ""
-    return Reading(reply.input_tokens, answer, {} if reply.problem else _logprobs(reply))
+    return ProbeReading(reply.input_tokens, answer, {} if reply.problem else _logprobs(reply))
 
 
 def _logprobs(reply: Reply) -> dict[str, float]:

@@ -37,6 +37,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("invary"):
-        from invary_ci.pytest_plugin.session import Session
+        from invary_ci.pytest_plugin.session import Plugin
 
-        config.pluginmanager.register(Session(config), "invary-session")
+        config.pluginmanager.register(Plugin(config), "invary-session")

@@ -17,7 +17,7 @@ from invary_ci.report.outline import notices
 from invary_ci.run.plan import collected
 
 
-class Session:
+class Plugin:
     """It has no property, since pytest up to 8.2 reads every attribute of a plug-in."""
 
     def __init__(self, config: pytest.Config) -> None:

@@ -17,7 +17,7 @@ from invary_ci.project.program import OTHER_HOSTS, HostRule, Network, Program
 from invary_ci.project.writing import yaml_text
 from invary_ci.run.process import environment
 from invary_ci.starter.runners import node_keys
-from invary_ci.starter.sightings import Session, Watched
+from invary_ci.starter.sightings import SeenRunner, WatchedCommand
 
 INPUT = "Hello"
 MANY_TESTS = 30  # from which a first recording of ten samples each would cost too much
@@ -59,11 +59,13 @@ def suite_of(
     return {"suites/app.yaml": f"{text}cases:\n  {case}"}
 
 
-def calling_tests(seen: Watched) -> set[str]:
+def calling_tests(seen: WatchedCommand) -> set[str]:
     return {call.test for call in seen.model_calls} - {""}
 
 
-def tests_entry(root: Path, seen: Watched, session: Session, command: Sequence[str]) -> EntryPoint:
+def tests_entry(
+    root: Path, seen: WatchedCommand, session: SeenRunner, command: Sequence[str]
+) -> EntryPoint:
     """Only the tests that called a model, each by the widest name that takes in no other."""
     calling = calling_tests(seen)
     if session.runner != "pytest":
@@ -108,7 +110,7 @@ def portable(root: Path, command: Sequence[str]) -> tuple[str, ...]:
     return tuple(f"./{w[len(f'{root}/') :]}" if w.startswith(f"{root}/") else w for w in command)
 
 
-def hosts_of(seen: Watched, tests: Collection[str] | None) -> dict[str, HostRule]:
+def hosts_of(seen: WatchedCommand, tests: Collection[str] | None) -> dict[str, HostRule]:
     """Those that the suite's `tests` called. One that a team's cassettes hold stays with them."""
     providers = {call.address for call in seen.model_calls}
     found: dict[str, HostRule] = {}
@@ -127,7 +129,7 @@ def hosts_of(seen: Watched, tests: Collection[str] | None) -> dict[str, HostRule
     return dict(sorted(found.items()))
 
 
-def has_unseen_calls(seen: Watched) -> bool:
+def has_unseen_calls(seen: WatchedCommand) -> bool:
     """Whether a model's replies may lead the code further than the constructed ones did."""
     constructed = {call.test for call in seen.model_calls if not call.is_in_cassette}
     if seen.session:
@@ -136,7 +138,7 @@ def has_unseen_calls(seen: Watched) -> bool:
     return bool(seen.uncalled_tools or has_failed)
 
 
-def limits_of(seen: Watched) -> dict[str, int]:
+def limits_of(seen: WatchedCommand) -> dict[str, int]:
     """Where a default would leave too little room."""
     calls = max(Counter(each.test for each in seen.requests).values(), default=0)
     seconds = 0 if seen.stopped_by else seen.longest_seconds

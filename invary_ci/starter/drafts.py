@@ -24,7 +24,7 @@ from invary_ci.starter import application, variables
 from invary_ci.starter.application import INPUT, MANY_TESTS, EntryPoint, suite_of
 from invary_ci.starter.entry_points import entry_point, input_for, interpreter_in
 from invary_ci.starter.providers import (
-    Called,
+    CalledProvider,
     Settings,
     keys_of,
     leads,
@@ -32,7 +32,7 @@ from invary_ci.starter.providers import (
     providers_called,
 )
 from invary_ci.starter.runners import GOTESTSUM, junit_keys, node_env
-from invary_ci.starter.sightings import Command, Served, Watched
+from invary_ci.starter.sightings import Command, SeenService, WatchedCommand
 from invary_ci.starter.sources import Source, reaching_a_model, read_sources, with_imported
 from invary_ci.targets.app import FUNCTION, START_SCRIPT
 from invary_ci.wire.values import loads
@@ -160,7 +160,7 @@ def _to_run(command: Command, sources: Sequence[Source]) -> tuple[Command, Entry
 
 def _watched(
     command: Command, assigned: Mapping[str, str], named: set[str]
-) -> tuple[Watched, set[str]]:
+) -> tuple[WatchedCommand, set[str]]:
     """With the keys that an error asked for.
 
     Code often chooses a provider by the keys that are set, so a dummy is added only on demand.
@@ -185,7 +185,7 @@ def _watched(
     return seen, needed
 
 
-def _other_keys(seen: Watched, named: set[str]) -> set[str]:
+def _other_keys(seen: WatchedCommand, named: set[str]) -> set[str]:
     """Those that might bring about a call, mend a tool, or show where a key is meant to be."""
     called = providers_called(seen.model_calls, {})
     names = set(filter(variables.is_key, named))
@@ -198,7 +198,7 @@ def _other_keys(seen: Watched, named: set[str]) -> set[str]:
 
 
 def _suites_entry(
-    command: Command, function: EntryPoint | None, seen: Watched, notes: list[str]
+    command: Command, function: EntryPoint | None, seen: WatchedCommand, notes: list[str]
 ) -> EntryPoint | None:
     """What a suite can run. A kind of command that gets a suite of its own is told apart here."""
     root, words = command.root, application.portable(command.root, command.words)
@@ -230,7 +230,7 @@ def _suites_entry(
     return EntryPoint({"run": words}, input=command.input, is_test_run=is_test_run)
 
 
-def _service_entry(command: Command, served: Served, notes: list[str]) -> EntryPoint:
+def _service_entry(command: Command, served: SeenService, notes: list[str]) -> EntryPoint:
     if not served.command:
         notes.append("Before you record, make the service listen on the port in `PORT`.")
     if not served.http:
@@ -242,7 +242,10 @@ def _service_entry(command: Command, served: Served, notes: list[str]) -> EntryP
 
 
 def _findings(
-    seen: Watched, called: Sequence[Called], hosts: Mapping[str, str], tests: set[str] | None
+    seen: WatchedCommand,
+    called: Sequence[CalledProvider],
+    hosts: Mapping[str, str],
+    tests: set[str] | None,
 ) -> list[str]:
     lines = []
     for each in called:
@@ -269,7 +272,7 @@ def _findings(
     return [f"saw    {line}" for line in lines]
 
 
-def _notes(root: Path, seen: Watched, other_keys: Sequence[str]) -> list[str]:
+def _notes(root: Path, seen: WatchedCommand, other_keys: Sequence[str]) -> list[str]:
     notes = _obstacles(root, seen)
     if seen.session and seen.stopped_by:
         notes.append("The tests were stopped before their end, so the suite lacks the later ones.")
@@ -296,7 +299,7 @@ def _notes(root: Path, seen: Watched, other_keys: Sequence[str]) -> list[str]:
     return notes
 
 
-def _obstacles(root: Path, seen: Watched) -> list[str]:
+def _obstacles(root: Path, seen: WatchedCommand) -> list[str]:
     found = [f"Also, {seen.problem.cause}. {seen.problem.remedy}"] if seen.problem else []
     if seen.unopened:
         found.append(
@@ -321,7 +324,7 @@ def _obstacles(root: Path, seen: Watched) -> list[str]:
     return found
 
 
-def _no_call(root: Path, seen: Watched, command: str) -> InvaryError:
+def _no_call(root: Path, seen: WatchedCommand, command: str) -> InvaryError:
     end = {
         "time": "was stopped after a while with no call",
         "user": "was interrupted",
@@ -345,12 +348,12 @@ def _no_call(root: Path, seen: Watched, command: str) -> InvaryError:
     )
 
 
-def _redacted(root: Path, seen: Watched, text: str) -> str:
+def _redacted(root: Path, seen: WatchedCommand, text: str) -> str:
     passed = {name: name for name in os.environ if name in seen.environment}
     return Secrets(root, passed).redact(text)
 
 
-def _tail(root: Path, seen: Watched, most: int) -> str:
+def _tail(root: Path, seen: WatchedCommand, most: int) -> str:
     lines = _redacted(root, seen, seen.log[-20_000:]).rstrip().splitlines()[-most:]
     shown = "".join(f"\n  | {clip(line, 200)}" for line in lines)
     return f"\nThe end of its log:{shown}" if lines else "\nIt printed nothing."

@@ -21,7 +21,7 @@ from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS
 Settings = dict[str, str]
 
 
-class Called(Struct, frozen=True):
+class CalledProvider(Struct, frozen=True):
     """A provider, and the calls that went to it."""
 
     provider: Provider
@@ -45,9 +45,11 @@ class Called(Struct, frozen=True):
         return key is None or key in SDK_KEY_VARIABLES
 
 
-def providers_called(calls: Iterable[Sighting], listed: Mapping[str, Provider]) -> list[Called]:
+def providers_called(
+    calls: Iterable[Sighting], listed: Mapping[str, Provider]
+) -> list[CalledProvider]:
     """The one with most chats comes first. One that invary.yaml has `listed` keeps its name."""
-    found: dict[str, Called] = {}
+    found: dict[str, CalledProvider] = {}
     for own in sorted(_by_provider(calls), key=lambda own: -sum(bool(c.wire) for c in own)):
         name = _name_for(own)
         settings = _settings(name, own)
@@ -59,7 +61,7 @@ def providers_called(calls: Iterable[Sighting], listed: Mapping[str, Provider]) 
             settings = {"preset": name, **settings} if name in PRESETS else settings
             names = (f"{name}-{number}" for number in range(2, 1000))
             provider = provider_of(next(n for n in names if n not in {*found, *listed}), settings)
-        found.setdefault(provider.name, Called(provider, settings, own))
+        found.setdefault(provider.name, CalledProvider(provider, settings, own))
     return list(found.values())
 
 
@@ -164,7 +166,7 @@ def _place(provider: Provider) -> tuple[object, ...]:
 
 
 def leads(
-    called: Sequence[Called], listed: Mapping[str, Provider], environment: Mapping[str, str]
+    called: Sequence[CalledProvider], listed: Mapping[str, Provider], environment: Mapping[str, str]
 ) -> dict[str, str | None]:
     """Where several speak one SDK's format, its variable must lead where it did when watched."""
     every = {**listed, **{each.provider.name: each.provider for each in called}}

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from invary_ci.starter.sightings import Session
+from invary_ci.starter.sightings import SeenRunner
 from invary_ci.targets.rounds.source_blocks import lines_at
 from invary_ci.targets.rounds.with_junit import REPORT
 from invary_ci.targets.rounds.with_node import options_in
@@ -23,7 +23,7 @@ _USUAL_REPORTS = {
 }
 
 
-def node_keys(root: Path, session: Session, calling: Collection[str]) -> dict[str, Any]:
+def node_keys(root: Path, session: SeenRunner, calling: Collection[str]) -> dict[str, Any]:
     """Its own options, and the files whose tests called a model."""
     folder = root / session.folder
     files = {os.path.relpath(root / test.partition("::")[0], folder) for test in calling}
@@ -41,7 +41,7 @@ def _is_test_path(folder: Path, word: str, words: Sequence[str]) -> bool:
     return os.path.exists(folder / word) and not any(each.startswith("-") for each in before)
 
 
-def node_env(session: Session) -> dict[str, str]:
+def node_env(session: SeenRunner) -> dict[str, str]:
     """jest runs ES modules only under a flag of Node's."""
     flags = [*session.flags, *session.environment.get("NODE_OPTIONS", "").split()]
     return {"NODE_OPTIONS": _ES_MODULES} if _ES_MODULES in flags else {}

@@ -15,7 +15,7 @@ from invary_ci.proxy.server import HttpRequest, HttpResponse, Server, end_to_end
 from invary_ci.run.ports import Port, expanded, ports_of
 from invary_ci.run.threads import is_asleep
 from invary_ci.starter.routes import Example, examples_in, http_of
-from invary_ci.starter.sightings import Served, Watched
+from invary_ci.starter.sightings import SeenService, WatchedCommand
 from invary_ci.starter.variables import MAY_LACK_KEY, dummy_for
 from invary_ci.targets.service.answers import ServiceReply
 from invary_ci.targets.service.conversation import Connection
@@ -28,7 +28,9 @@ _POLLS_AT_REST = 15  # on another port than $PORT, which may be that of a script
 
 
 class Serving:
-    def __init__(self, words: Sequence[str], seen: Watched, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, words: Sequence[str], seen: WatchedCommand, say: Callable[[str], None]
+    ) -> None:
         self._words, self._seen, self._say = words, seen, say
         self._port = Port()
         self._port.release()
@@ -40,7 +42,7 @@ class Serving:
     async def observe(self, pid: int, text: str) -> None:
         """Returns once the command need not run any longer. `text` is the first case's input."""
         service = await self._listener(pid)
-        self._seen.served = Served(self._on_any_port(service.port))
+        self._seen.served = SeenService(self._on_any_port(service.port))
         async with service.client:
             has_failed = False
             for example in examples_in(await _document(service), text):

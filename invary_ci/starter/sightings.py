@@ -68,7 +68,7 @@ class Sighting(Struct, frozen=True):
         return next((rule for rule, known in _USUAL_RULES.items() if known.match(target)), "record")
 
 
-class Session(Struct, frozen=True):
+class SeenRunner(Struct, frozen=True):
     """Of a test runner."""
 
     options: list[str]
@@ -80,7 +80,7 @@ class Session(Struct, frozen=True):
     folder: str = "."  # that it was started in
 
 
-class Served(Struct):
+class SeenService(Struct):
     """Of a command that listens."""
 
     command: tuple[str, ...] | None  # that listens on $PORT. None: its code chooses the port
@@ -89,13 +89,13 @@ class Served(Struct):
     has_failed: bool = False  # that request
 
 
-class Watched(Struct):
+class WatchedCommand(Struct):
     environment: dict[str, str]  # as the command got it, but for what leads it to the proxy
     requests: list[Sighting] = []
     own_services: set[str] = set()  # on loopback, to which its calls went on
     unopened: set[str] = set()  # hosts that it connected to, and sent nothing that we could read
-    session: Session | None = None
-    served: Served | None = None
+    session: SeenRunner | None = None
+    served: SeenService | None = None
     tests: list[str] = []  # that ran, from the project's root
     unfinished: dict[str, str] = {}  # tests and modules that failed or were skipped, and why
     cassettes: dict[str, str] = {}  # the name of the team's recorder, by each file that it opened

@@ -18,7 +18,7 @@ from invary_ci.project.config import Project
 from invary_ci.project.program import Program, read_values
 from invary_ci.project.providers import PRESETS
 from invary_ci.run.process import environment
-from invary_ci.starter.sightings import Watched
+from invary_ci.starter.sightings import WatchedCommand
 from invary_ci.starter.sources import Source
 from invary_ci.wire.formats import FORMATS, key_headers
 
@@ -102,7 +102,7 @@ def key_variables_in(
     return tuple(dict.fromkeys([*_DUMMY.findall(sent), *filed]))
 
 
-def keys_asked_for(seen: Watched) -> set[str]:
+def keys_asked_for(seen: WatchedCommand) -> set[str]:
     """Those that an error names. A traceback's own lines of code are indented."""
     log = seen.log if seen.exit_code or not seen.model_calls else ""
     lines = [line for line in log.splitlines() if not line.startswith(("    ", ">"))]
@@ -115,7 +115,7 @@ def keys_asked_for(seen: Watched) -> set[str]:
     return {name for name in unset if name.endswith("API_KEY")} or unset
 
 
-def keys_of_packages(seen: Watched, sources: Iterable[Source]) -> set[str]:
+def keys_of_packages(seen: WatchedCommand, sources: Iterable[Source]) -> set[str]:
     """Those that are set, and named after an import, as TAVILY_API_KEY is after langchain_tavily.
 
     The package reads such a key itself, and no request shows it unless the tool is called.
@@ -127,7 +127,7 @@ def keys_of_packages(seen: Watched, sources: Iterable[Source]) -> set[str]:
 
 
 def watched_env(
-    seen: Watched, named: Collection[str], given_by_a_run: Collection[str]
+    seen: WatchedCommand, named: Collection[str], given_by_a_run: Collection[str]
 ) -> dict[str, Any]:
     """`app.env`. `named` are the variables that the code is known to read.
 

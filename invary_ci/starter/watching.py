@@ -36,7 +36,7 @@ from invary_ci.run.process import Process
 from invary_ci.run.threads import is_asleep
 from invary_ci.starter.constructed import draft_for, other_reply, uncalled_tools
 from invary_ci.starter.serving import Serving
-from invary_ci.starter.sightings import Command, Session, Sighting, Watched, preset_at
+from invary_ci.starter.sightings import Command, SeenRunner, Sighting, WatchedCommand, preset_at
 from invary_ci.starter.variables import SDK_URL_VARIABLES, dummy_for, key_variables_in
 from invary_ci.targets.app import START_SCRIPT
 from invary_ci.targets.rounds.with_node import PLUG_IN
@@ -54,15 +54,17 @@ class _EveryHost(Network, frozen=True):
         return "record"  # and so the endpoint opens each tunnel
 
 
-def watch(command: Command, environment: dict[str, str]) -> Watched:
+def watch(command: Command, environment: dict[str, str]) -> WatchedCommand:
     with tempfile.TemporaryDirectory(prefix="invary-init-") as name:
         folder = Path(name)
         shutil.copytree(Path(START_SCRIPT).parent, folder / "invary_watching")
         with (folder / "notes").open("w+", encoding="utf-8") as notes:
-            return asyncio.run(_watch(command, Watched(environment), folder, notes))
+            return asyncio.run(_watch(command, WatchedCommand(environment), folder, notes))
 
 
-async def _watch(command: Command, seen: Watched, folder: Path, notes: TextIO) -> Watched:
+async def _watch(
+    command: Command, seen: WatchedCommand, folder: Path, notes: TextIO
+) -> WatchedCommand:
     named = _addresses(seen.environment.values(), command.local_ports)
     hosts = ["localhost", *(each.host_and_port for each in named)]
     network = _EveryHost(hosts=dict.fromkeys(hosts, "record"))
@@ -161,7 +163,7 @@ class _Watcher(Hooks):
     def __init__(
         self,
         command: Command,
-        seen: Watched,
+        seen: WatchedCommand,
         notes: TextIO,
         endpoint: Endpoint,
     ) -> None:
@@ -182,7 +184,7 @@ class _Watcher(Hooks):
         for note in map(json.loads, lines):
             self.last_progress = now = time.monotonic()
             if "session" in note and not seen.model_calls:  # a script may run several
-                seen.session = msgspec.convert(note["session"], Session)
+                seen.session = msgspec.convert(note["session"], SeenRunner)
             elif "unfinished" in note:
                 seen.unfinished.setdefault(note["unfinished"] or self._test, note["why"])
             elif note.get("test"):

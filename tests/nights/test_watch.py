@@ -7,9 +7,9 @@ from support.endpoint import Raw, calls, completion, error, says
 from support.nightly import Nightly, night
 
 from invary_ci.nights.folder import HistoryFolder
-from invary_ci.nights.format import Reading, Watched
+from invary_ci.nights.format import ProbeReading, Watched
 from invary_ci.nights.report import by_provider
-from invary_ci.nights.swaps import Reference
+from invary_ci.nights.swaps import ReferenceRounds
 from invary_ci.nights.watch import PROBES
 
 
@@ -112,7 +112,7 @@ def swaps(reading, nights, changes_on=None):
     """The nights with a swap, where `reading(chance, probe, has_changed)` answers each probe."""
     chance, watched = random.Random(1), {}
     for number in range(nights):
-        reference, rounds = Reference(watched, "probes"), []
+        reference, rounds = ReferenceRounds(watched, "probes"), []
         has_changed = changes_on is not None and number >= changes_on
         while reference.needs_more(rounds):
             rounds.append(tuple(reading(chance, probe, has_changed) for probe in range(16)))
@@ -121,17 +121,17 @@ def swaps(reading, nights, changes_on=None):
 
 
 def jittery_logprobs(chance, probe, has_changed):
-    return Reading(0, "", {t: chance.gauss(-2 - 0.6 * has_changed, 0.1) for t in "ab"})
+    return ProbeReading(0, "", {t: chance.gauss(-2 - 0.6 * has_changed, 0.1) for t in "ab"})
 
 
 def wavering_answers(chance, probe, has_changed):
     if chance.random() < 0.05:
-        return Reading(0, str(chance.random()))
-    return Reading(0, "new" if has_changed and probe < 10 else chance.choice("ab"))
+        return ProbeReading(0, str(chance.random()))
+    return ProbeReading(0, "new" if has_changed and probe < 10 else chance.choice("ab"))
 
 
 def two_templates(chance, probe, has_changed):
-    return Reading(chance.choice([30, 34]) + has_changed)
+    return ProbeReading(chance.choice([30, 34]) + has_changed)
 
 
 @pytest.mark.parametrize("reading", [jittery_logprobs, wavering_answers, two_templates])

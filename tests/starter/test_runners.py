@@ -3,7 +3,7 @@
 import pytest
 
 from invary_ci.starter.runners import junit_keys, node_keys
-from invary_ci.starter.sightings import Session
+from invary_ci.starter.sightings import SeenRunner
 from invary_ci.starter.workflows import Workflows
 
 
@@ -25,7 +25,7 @@ def test_only_a_junit_file_that_the_command_names_is_taken(project):
 
 
 def test_a_runners_options_stay_and_its_filters_go(project):
-    session = Session(["run", "src", "--config", "llm.ts", "-t", "x"], {}, "vitest")
+    session = SeenRunner(["run", "src", "--config", "llm.ts", "-t", "x"], {}, "vitest")
     keys = node_keys(project.root, session, ["src/a.test.ts::x"])
     assert keys == {"vitest": ["src/a.test.ts", "--config", "llm.ts"]}
 
