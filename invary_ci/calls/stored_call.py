@@ -126,7 +126,7 @@ def read_call(call: StoredCall, parsed: Json | None, unpacker: Unpacker) -> Inte
     shared = dict(zip(_SHARED, _shared_of(facts), strict=True))
     if parsed and (facts.digest != _call_digest(parsed) or (unpacked and unpacked.is_edited)):
         shared["edited"] = "unaccepted"
-    body = "".join(f"{event}\n\n" for event in facts.events) or response.body.string
+    body = "\n\n".join((*facts.events, "")) or response.body.string
     return Interaction(
         Slot(facts.variant, facts.sample, facts.turn),
         url=request.uri,

@@ -69,7 +69,7 @@ class Usage(Record, frozen=True):
         return None if self.unpriced else self.cost
 
     def __add__(self, other: "Usage") -> "Usage":
-        costs = [cost for cost in (self.cost, other.cost) if cost is not None]
+        has_cost = self.cost is not None or other.cost is not None
         return Usage(
             self.live + other.live,
             self.replayed + other.replayed,
@@ -81,7 +81,7 @@ class Usage(Record, frozen=True):
             self.replies_with_call + other.replies_with_call,
             self.tool_calls + other.tool_calls,
             self.valid_calls + other.valid_calls,
-            round(sum(costs), 10) if costs else None,
+            round((self.cost or 0.0) + (other.cost or 0.0), 10) if has_cost else None,
             self.uncounted + other.uncounted,
             self.unpriced + other.unpriced,
             self.cache_read_tokens + other.cache_read_tokens,

@@ -41,6 +41,6 @@ def token_counts(
 def _part(usage: Json, details: object, names: tuple[str, ...]) -> int:
     most = 0
     for place in (usage, details) if isinstance(details, dict) else (usage,):
-        for name in place.keys() & names:
-            most = max(most, count(place[name]))
+        for name in names:
+            most = max(most, count(place[name])) if name in place else most
     return most
