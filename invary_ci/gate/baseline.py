@@ -104,6 +104,15 @@ class Entry(Batch, frozen=True, kw_only=True):
         return self.accepted or self.recorded.replies
 
     @property
+    def own_expect(self) -> str:
+        """Without the digest of the case's assertions, which follows a +."""
+        return self.expect.partition("+")[0]
+
+    def may_be_of(self, input_digest: str) -> bool:
+        """One that names no input may be of any."""
+        return self.input in ("", input_digest)
+
+    @property
     def batch(self) -> Batch:
         return Batch(**{name: getattr(self, name) for name in Batch.__struct_fields__})
 

@@ -96,8 +96,7 @@ def comparable_entry(evidence: Evidence) -> Entry | None:
     entry = evidence.entry
     if entry is None or entry.conditions != evidence.conditions:
         return None
-    is_other_input = entry.input not in ("", evidence.input)
-    return None if is_other_input and entry.status == "fail" else entry
+    return entry if entry.status == "pass" or entry.may_be_of(evidence.input) else None
 
 
 def is_doubtful(evidence: Evidence) -> bool:

@@ -176,7 +176,7 @@ def _judged_anew(plan: Plan, entries: Mapping[ResultKey, Entry]) -> list[Result]
         if suite in stored
         and not (
             (old := stored[suite].entries.get(entry.key))
-            and old.input in ("", entry.input)
+            and old.may_be_of(entry.input)
             and _statement(replace(old, reason=None)) == _statement(entry)
             and not _may_have_shifted(old, entry)
         )

@@ -31,7 +31,7 @@ class Behaviour:
     def _is_alike(self, entry: Entry) -> bool:
         """Another input may rightly get anything."""
         variant = self._variant
-        return entry.input in ("", variant.given.digest) and entry.conditions == variant.conditions
+        return entry.may_be_of(variant.given.digest) and entry.conditions == variant.conditions
 
     def _held_by(self, entry: Entry) -> Held:
         case, left = self._case, list(self._case.judged_by_rules())
@@ -39,7 +39,7 @@ class Behaviour:
         if not entry.traits:
             return Held(frozenset({GUESS}), tuple(left))
         # A new `expect` says itself which calls are right now.
-        is_edited = entry.expect.partition("+")[0] != case.expect_digest
+        is_edited = entry.own_expect != case.expect_digest
         is_free = case.held_to == "called" and "still_calls" in self._job.check_settings.off
         return Held(case.hold | {GUESS}, (*left, *["calls"] * (is_edited or is_free)))
 

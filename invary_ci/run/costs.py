@@ -9,8 +9,8 @@ from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
 from invary_ci.results.result import NO_USAGE, Usage
 from invary_ci.wire.formats import request_in
+from invary_ci.wire.other_apis import embedded_tokens
 from invary_ci.wire.reply import Reply
-from invary_ci.wire.usage import embedded_tokens
 
 
 def spent_on(exchanges: Iterable[Exchange], provider: Provider, project: Project) -> Usage:

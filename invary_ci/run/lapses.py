@@ -80,7 +80,7 @@ def _what_lifts_the_hold(case: Case, entry: Entry) -> Literal["input", "answer"]
     base = case.variants[0]
     if case.held_to != "answer" or entry.variant != base.name:
         return None
-    if entry.input not in ("", base.given.digest):
+    if not entry.may_be_of(base.given.digest):
         return "input"
-    is_read_alike = entry.expect.partition("+")[0] in ("", case.expect_digest)
+    is_read_alike = entry.own_expect in ("", case.expect_digest)
     return "answer" if case.lacks_expect and not is_read_alike else None

@@ -187,12 +187,12 @@ class _Search:
     async def _try_cassettes(self, new: Task, folder: Path, resources: Resources) -> None:
         variant = new.case.variants[0]
         (name, given), *_ = variant.inputs.items()
-        is_test, inputs = new.suite.target.lists_cases, ("", given.digest)
+        is_test = new.suite.target.lists_cases
         candidates = [
             old
             for old, entries in self._gone.items()
             if (entry := entries.get(variant.name))
-            and (is_test or entry.input in inputs or old[1] == new.case.name)
+            and (is_test or entry.may_be_of(given.digest) or old[1] == new.case.name)
             and (old[2] == new.key[2] or old[:2] == new.key[:2])
             and _stored(old, [folder])
         ]
@@ -223,7 +223,7 @@ class _Search:
         is_test, entries = new.suite.target.lists_cases, self._gone[old]
         names = {new.case.planned_as(name): entry for name, entry in entries.items()}
         pairs = [(v, names[v.name]) for v in new.case.variants if v.name in names]
-        has_its_input = all(e.input in ("", asked[v.name][0]) for v, e in pairs)
+        has_its_input = all(e.may_be_of(asked[v.name][0]) for v, e in pairs)
         if not pairs or not (is_test or has_its_input):
             return ()
         first = pairs[0][1]
@@ -242,7 +242,7 @@ class _Search:
         is_same = (
             has_its_request or has_its_code or (is_in_place and not first.request and not is_test)
         )
-        expects_alike = first.expect.partition("+")[0] == new.case.expect_digest
+        expects_alike = first.own_expect == new.case.expect_digest
         return (
             has_its_cassette,
             is_same and has_its_name,

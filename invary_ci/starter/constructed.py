@@ -1,12 +1,10 @@
 """Replies that no model wrote, which let watched code go on to its next call. None is stored."""
 
-import base64
 import json
 import math
 import re
 import secrets
-import struct
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -149,30 +147,3 @@ def _within(schema: Json, value: float, least: str, most: str, margin: float = 0
     bounds = {k: v for k, v in schema.items() if type(v) in (int, float) and abs(v) < 1e300}
     value = max(value, bounds.get(least, -math.inf) + margin)
     return float(min(value, bounds.get(most, math.inf) - margin))
-
-
-def other_reply(body: Mapping[str, Any]) -> Json:
-    """For any other API: what clients look for in embeddings, counts, transcripts and lists."""
-    given = body.get("input") or body.get("texts") or body.get("requests")
-    inputs = len([each for each in sequence(given) if not isinstance(each, int)]) or 1
-    wanted = body.get("dimensions") or body.get("outputDimensionality")
-    size = wanted if isinstance(wanted, int) and 0 < wanted <= 10_000 else 1536
-    vector = [size**-0.5] * size
-    packed = base64.b64encode(struct.pack(f"<{size}f", *vector)).decode()
-    sent = packed if body.get("encoding_format") == "base64" else vector
-    listed = [{"object": "embedding", "index": at, "embedding": sent} for at in range(inputs)]
-    is_googles = "content" in body or "requests" in body
-    one = {"values": vector} if is_googles else vector
-    return {
-        "id": "constructed",
-        "object": "list",
-        "model": string(body.get("model")),
-        "data": listed,
-        "embedding": one,
-        "embeddings": [one] * inputs,
-        "results": [{"index": 0, "relevance_score": 1, "flagged": False}],
-        "models": [],
-        "text": TEXT,
-        "input_tokens": 1,
-        "usage": {"prompt_tokens": 1, "total_tokens": 1},
-    }

@@ -8,6 +8,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from typing import Any
 
+from invary_ci.wire import chat
+from invary_ci.wire.draft import Draft, plain_parts
+from invary_ci.wire.formats import request_in
+from invary_ci.wire.reply import Choice, ToolCall
+from invary_ci.wire.request import Request
+
 MODELS = ("simulated-a", "simulated-b", "simulated-c")
 UPDATED_MODEL = MODELS[-1]
 
@@ -23,41 +29,35 @@ class SimulatedEndpoint(ThreadingHTTPServer):
         self.base_url = f"http://127.0.0.1:{self.server_address[1]}/v1"
         self._calls = count(1)
 
-    def complete(self, request: dict[str, Any]) -> dict[str, Any]:
-        model, text = request["model"], request["messages"][-1]["content"]
-        version = self.version if model == UPDATED_MODEL else 1
-        number = next(self._calls)
-        message: dict[str, Any] = {"role": "assistant", "content": "You are welcome."}
-        if "tools" not in request:
-            message["content"] = "APPROVE" if "approve if urgent" in text else "REVIEW"
+    def complete(self, request: Request) -> Draft:
+        text, choice = request.messages[-1].text, Choice(text="You are welcome.")
+        version = self.version if request.model == UPDATED_MODEL else 1
+        if not request.tools:
+            choice = Choice(text="APPROVE" if "approve if urgent" in text else "REVIEW")
         elif "weather in " in text:
             place = {"location": text.partition("weather in ")[2].strip("?")}
-            function = {"name": "get_weather", "arguments": (json.dumps, repr)[version > 1](place)}
-            call = {"index": 0, "id": f"call_{number}", "type": "function", "function": function}
-            message |= {"content": None, "tool_calls": [call]}
-        finish = "tool_calls" if "tool_calls" in message else "stop"
-        part = "delta" if request.get("stream") else "message"
-        return {
-            "id": f"simulated-{number}",
-            "model": f"{model}-v{version}",
-            "choices": [{"index": 0, part: message, "finish_reason": finish}],
-        }
+            arguments = repr(place) if version > 1 else json.dumps(place)
+            choice = Choice(
+                calls=(ToolCall(f"call_{next(self._calls)}", "get_weather", arguments),)
+            )
+        return Draft(f"{request.model}-v{version}", plain_parts(choice), request=dict(request.body))
 
 
 class _Handler(BaseHTTPRequestHandler):
     server: SimulatedEndpoint
 
     def do_POST(self) -> None:
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        body, content_type = json.dumps(self.server.complete(request)), "application/json"
-        if request.get("stream"):
-            body, content_type = f"data: {body}\n\ndata: [DONE]\n\n", "text/event-stream"
+        request = request_in(self.rfile.read(int(self.headers["content-length"])))
+        draft = self.server.complete(request)
+        body, content_type = chat.FORMAT.body_of(draft), "application/json"
+        if request.stream:
+            body, content_type = chat.FORMAT.stream_of(draft), chat.FORMAT.stream_type
         self.send_response(200)
         self.send_header("content-type", content_type)
         self.send_header("content-length", str(len(body)))
         self.send_header("connection", "close")
         self.end_headers()
-        self.wfile.write(body.encode())
+        self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
         """The demo's own output is all that a reader needs."""

@@ -34,7 +34,7 @@ from invary_ci.proxy.tunnel import carried
 from invary_ci.run.ports import listening_ports
 from invary_ci.run.process import Process
 from invary_ci.run.threads import is_asleep
-from invary_ci.starter.constructed import draft_for, other_reply, uncalled_tools
+from invary_ci.starter.constructed import TEXT, draft_for, uncalled_tools
 from invary_ci.starter.serving import Serving
 from invary_ci.starter.sightings import Command, SeenRunner, Sighting, WatchedCommand, preset_at
 from invary_ci.starter.variables import SDK_URL_VARIABLES, dummy_for, key_variables_in
@@ -42,6 +42,7 @@ from invary_ci.targets.app import START_SCRIPT
 from invary_ci.targets.rounds.with_node import PLUG_IN
 from invary_ci.wire import azure
 from invary_ci.wire.formats import format_at
+from invary_ci.wire.other_apis import other_reply
 from invary_ci.wire.values import as_text, mapping, string
 
 _MOST_CALLS = 1000  # of one test or command: a loop may wait for words that no reply of ours has
@@ -265,7 +266,7 @@ class _Watcher(Hooks):
             return HttpResponse.of(200, {}) if is_used else _refusal(403, "no call is let out")
         if request.method == "GET" and path.endswith("/models"):
             return listing_of("constructed")
-        return response or HttpResponse.of(200, other_reply(body))
+        return response or HttpResponse.of(200, other_reply(body, TEXT))
 
 
 async def _carried(request: HttpRequest, address: Address) -> HttpResponse:

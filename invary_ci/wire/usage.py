@@ -1,19 +1,10 @@
 """The counts of tokens in OpenAI's two formats, as each vendor that speaks them spells them."""
 
-import re
-
 from invary_ci.wire.values import Json, count
 
 # OpenAI's and Kimi's, DeepSeek's, and those of gateways in front of Claude.
 _CACHE_READS = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
 _CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
-_EMBEDDED = re.compile(rb'"(?:prompt|total)_tokens"\s*:\s*(\d{1,12})')
-
-
-def embedded_tokens(body: bytes) -> int:
-    """Of a reply with embeddings, whose vectors are too long to be parsed for this."""
-    found = _EMBEDDED.search(body, max(0, body.rfind(b'"usage"')))
-    return int(found[1]) if found else 0
 
 
 def token_counts(

@@ -5,8 +5,9 @@ import json
 import pytest
 
 from invary_ci.checks.schema import compile_schema
-from invary_ci.starter.constructed import TEXT, draft_for, instance_of, other_reply
+from invary_ci.starter.constructed import TEXT, draft_for, instance_of
 from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS
+from invary_ci.wire.other_apis import other_reply
 from invary_ci.wire.request import Prompt
 from invary_ci.wire.response import read_response
 
@@ -83,6 +84,7 @@ def test_an_instance_fits_its_schema(schema):
 
 def test_each_input_gets_an_embedding():
     assert [
-        len(e["embedding"]) for e in other_reply({"input": ["a", "b"], "dimensions": 3})["data"]
+        len(e["embedding"])
+        for e in other_reply({"input": ["a", "b"], "dimensions": 3}, TEXT)["data"]
     ] == [3, 3]
-    assert len(other_reply({"input": [5, 6, 7]})["data"]) == 1  # the tokens of one text
+    assert len(other_reply({"input": [5, 6, 7]}, TEXT)["data"]) == 1  # the tokens of one text

@@ -6,7 +6,8 @@ Patterns stay text, so that `re` compiles each on its first use: most replies ne
 import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from invary_ci.wire.request import Request
 
@@ -63,7 +64,7 @@ def without_thoughts(text: str) -> str:
     return text if not closed and is_mentioned(text, at, at + len("<think>")) else answer
 
 
-class Found(NamedTuple):
+class Found(Struct, frozen=True):
     what: str
     at: int
     code: str
