@@ -17,7 +17,7 @@ from invary_ci.results.result import grouped
 _NO_ORIGIN = Origin()
 
 # Who was called: the model, another API of its provider such as embeddings, or another host.
-Target = Literal["chat", "provider", "host"]
+Callee = Literal["chat", "provider", "host"]
 # Whether a file's content is what Invary wrote, which is `unknown` without a digest.
 # What is `salvaged` is the sound part of a file that is not. What is `borrowed` has no file yet.
 State = Literal["recorded", "edited", "unknown", "salvaged", "borrowed"]
@@ -42,7 +42,7 @@ class CallFacts(Record, frozen=True, kw_only=True):
     # The values that the reply repeats, by the names of their holes.
     renamed: dict[str, str] = {}
     headers: str = ""  # a digest of those that the user set
-    target: Target = "chat"
+    target: Callee = "chat"
     features: str = ""  # the program's headers that change what the provider does
     # Those of the stored request, by name: a time as it was, or the form of a word if it is known.
     holes: dict[str, str] = {}

@@ -15,6 +15,7 @@ from invary_ci.cli.flags import PATH, load, root_of, stacked
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import write_text
 from invary_ci.common.git import Repository, repository_of
+from invary_ci.operations.destinations import claim_destinations, files_of
 from invary_ci.project.config import Project
 from invary_ci.report.blocks import Line, Section
 from invary_ci.report.code_quality import render_code_quality
@@ -26,7 +27,6 @@ from invary_ci.report.page import render_run_page
 from invary_ci.report.terminal import render_terminal
 from invary_ci.results.report import Report
 from invary_ci.review.change import Review
-from invary_ci.run.destinations import claim_destinations, files_of
 from invary_ci.run.suite import Suite
 
 _CODE_QUALITY = "code-quality"

@@ -17,11 +17,11 @@ from invary_ci.forges.inputs import Inputs
 from invary_ci.forges.posts import Posts
 from invary_ci.forges.workspace import Workspace
 from invary_ci.kinds.loader import load_suites
+from invary_ci.operations.destinations import files_of
 from invary_ci.project.config import Project, load_project
 from invary_ci.report.blocks import Section
 from invary_ci.report.markdown import render_markdown
 from invary_ci.results.report import Report
-from invary_ci.run.destinations import files_of
 from invary_ci.run.job import Options
 from invary_ci.run.loop import Progress
 from invary_ci.run.plan import collected

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import is_inside, relative_name
-from invary_ci.run.destinations import claim_destinations
+from invary_ci.operations.destinations import claim_destinations
 
 _CLOCK_SLACK = 2  # seconds; file systems keep coarser time than the clock does
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from invary_ci.calls.cassette import Slot, Target
+from invary_ci.calls.cassette import Callee, Slot
 from invary_ci.calls.recorder import Exchange
 from invary_ci.checks.finding import Flaw
 from invary_ci.gate.evidence import Origin, Source
@@ -148,6 +148,6 @@ def _marks_of(whole: Trace) -> list[Exchange]:
         return []
     newest = max(calls, key=lambda each: each.origin.run)
     body = replies_digest((0, each) for each in calls).encode()
-    target: Target = "host" if any(map(is_write, calls)) else "provider"
+    target: Callee = "host" if any(map(is_write, calls)) else "provider"
     mark = replace(newest, slot=whole.slot, target=target, method="POST", sent=b"", body=body)
     return [Exchange(Reply(), mark, replayed=whole.is_replayed)]

@@ -19,11 +19,11 @@ from invary_ci.nights.swaps import LEARNING_NIGHTS, ReferenceRounds
 from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
 from invary_ci.results.result import NO_USAGE, Usage
-from invary_ci.run.costs import spent_on
 from invary_ci.run.digests import request_digest
 from invary_ci.run.job import Options, Resources, at_once
 from invary_ci.run.loop import sample_once
 from invary_ci.run.suite import Variant
+from invary_ci.run.usage import spent_on
 from invary_ci.targets.prompt import Conversation, Sender
 from invary_ci.wire.common_keys import TOKEN_LIMITS
 from invary_ci.wire.reply import Reply

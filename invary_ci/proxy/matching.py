@@ -8,7 +8,7 @@ from zlib import crc32
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.calls.cassette import Interaction, Target
+from invary_ci.calls.cassette import Callee, Interaction
 from invary_ci.common.clock_readings import Period, has_day
 from invary_ci.common.holes import HOLE, Fit, Place, Variation, variations, with_names
 from invary_ci.common.moving_dates import went_with_clock
@@ -55,7 +55,7 @@ def compared(url: str, body: Any) -> dict[str, Any]:
     return {"url": matched_url(url), "body": in_call_order(body)}
 
 
-def pairs(old: Any, new: Any, target: Target, path: Path = (), key: str = "") -> Iterator[Pair]:
+def pairs(old: Any, new: Any, target: Callee, path: Path = (), key: str = "") -> Iterator[Pair]:
     """A difference of shape comes before those within, so that most requests part at once."""
     if isinstance(old, dict) and isinstance(new, dict):
         is_ordered = target != "host" and is_in_schema(path[1:])
@@ -174,5 +174,5 @@ def discrepancies_in(pair: Pair, names: Names) -> list[Discrepancy]:
     ]
 
 
-def has_shape_of(old: Any, new: Any, target: Target) -> bool:
+def has_shape_of(old: Any, new: Any, target: Callee) -> bool:
     return all(each.is_of_texts for each in pairs(old, new, target))

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from invary_ci.calls.cassette import Target
+from invary_ci.calls.cassette import Callee
 from invary_ci.common.clock_readings import readings_in
 from invary_ci.common.holes import HOLE, Fit, Place, variations
 from invary_ci.common.text import clip, replaced
@@ -35,7 +35,7 @@ class Beside(Struct, frozen=True):
         return sum(not each.pair.is_of_texts for each in self.others), len(self.others)
 
 
-def beside(stored: Any, asked: Any, target: Target, names: Names) -> Beside:
+def beside(stored: Any, asked: Any, target: Callee, names: Names) -> Beside:
     holes: dict[str, dict[Place, str]] = {}
     fit, others = Fit(values=names.values), []
     for pair in pairs(stored, asked, target):

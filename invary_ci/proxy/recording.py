@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.calls.cassette import Interaction, Slot, Target
+from invary_ci.calls.cassette import Callee, Interaction, Slot
 from invary_ci.calls.forwarded import Received
 from invary_ci.calls.mismatch import Mismatch, explain_miss
 from invary_ci.calls.recorder import Exchange, Recorder, headers_digest
@@ -45,7 +45,7 @@ _OF_THE_ACCOUNT = (401, 402, 408, 429)  # or of the moment, whatever the error's
 class ProxiedCall(Struct, frozen=True):
     """As it goes on from the endpoint."""
 
-    target: Target
+    target: Callee
     method: str
     url: str
     body: Any  # a JSON object, or else text

@@ -15,9 +15,9 @@ from invary_ci.common.errors import Problem
 from invary_ci.common.text import quoted
 from invary_ci.gate.baseline import Entry
 from invary_ci.run.checkers import Checkers
-from invary_ci.run.costs import spent_on
 from invary_ci.run.job import Job
 from invary_ci.run.suite import Case
+from invary_ci.run.usage import spent_on
 from invary_ci.trace import Judgement, Trace
 from invary_ci.wire.reply import Reply
 

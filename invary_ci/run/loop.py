@@ -32,8 +32,8 @@ from invary_ci.run.results import Finished, finish, usage_of
 from invary_ci.run.samples import Samples
 from invary_ci.run.standing import keep_suite_shifts
 from invary_ci.run.suite import CONTROL, Case, Suite, Target, Task
-from invary_ci.run.taken_samples import TakenSamples
 from invary_ci.run.untested import unjudged_if_untested
+from invary_ci.run.variant_sampler import VariantSampler
 from invary_ci.trace import Judgement, Trace
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ async def sample_once(
     """For a search, which chooses each case by what the last one gave, and has no baseline."""
     suite = Suite(name="", kind="", file="", providers=(provider,), target=target, cases=(case,))
     task, variant = Task(suite, case, provider), case.variants[0]
-    samples = TakenSamples(task, variant, Job(resources, task.key, [provider], None), {})
+    samples = VariantSampler(task, variant, Job(resources, task.key, [provider], None), {})
     await samples.take(1, "screen")
     return samples.judgements[0]
 

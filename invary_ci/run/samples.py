@@ -31,13 +31,13 @@ from invary_ci.run.digests import request_digest
 from invary_ci.run.job import Job
 from invary_ci.run.outcomes import other_value, outcome_of, recorded_key
 from invary_ci.run.suite import Task, Variant
-from invary_ci.run.taken_samples import TakenSamples
-from invary_ci.run.vendors import last_served
+from invary_ci.run.usage import last_served
+from invary_ci.run.variant_sampler import VariantSampler
 from invary_ci.trace import Judgement, Trace
 
 
-class Samples(TakenSamples):
-    _derived = (*TakenSamples._derived, "other_values", "_references", "evidence", "decision")
+class Samples(VariantSampler):
+    _derived = (*VariantSampler._derived, "other_values", "_references", "evidence", "decision")
 
     def __init__(
         self,

@@ -22,9 +22,9 @@ from invary_ci.common.text import clip
 from invary_ci.gate.traits import PROSE, UNKNOWN, WRITES, Reading, type_of
 from invary_ci.proxy.recording import is_write
 from invary_ci.results.behaviour import COST_UNIT, GUESS, answer_key, trait_of
-from invary_ci.run.costs import spent_on
 from invary_ci.run.job import Job
 from invary_ci.run.text_traits import marks_of, refusal_of
+from invary_ci.run.usage import spent_on
 from invary_ci.trace import Judgement, Trace
 from invary_ci.wire.formats import request_in
 from invary_ci.wire.values import leaves, loads

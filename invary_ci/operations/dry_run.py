@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from invary_ci.run.costs import spent_on
 from invary_ci.run.job import Resources
 from invary_ci.run.loop import CaseSampler
 from invary_ci.run.plan import Plan
 from invary_ci.run.samples import Samples
+from invary_ci.run.usage import spent_on
 
 
 class Forecast(Struct):

@@ -4,7 +4,7 @@ import pytest
 from support.endpoint import calls, completion
 
 from invary_ci.common.errors import InvaryError
-from invary_ci.run.destinations import claim_destinations
+from invary_ci.operations.destinations import claim_destinations
 
 REPORTS = {"--json": "r.json", "--junit": "r.xml", "--markdown": "r.md", "--html": "r.html"}
 FLAGS = [word for pair in REPORTS.items() for word in pair]

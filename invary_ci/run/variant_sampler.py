@@ -29,7 +29,7 @@ from invary_ci.trace import Input, Judgement, Trace
 Value = TypeVar("Value")
 
 
-class TakenSamples:
+class VariantSampler:
     _derived: tuple[str, ...] = ("accepted", "_split")  # cached until the case has other samples
 
     def __init__(
@@ -37,7 +37,7 @@ class TakenSamples:
         task: Task,
         variant: Variant,
         job: Job,
-        case: Mapping[str, TakenSamples],
+        case: Mapping[str, VariantSampler],
         proposed: Entry | None = None,
     ) -> None:
         """`case` has all the case's variants, since one may be judged by another. `proposed` is the

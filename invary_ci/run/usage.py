@@ -1,13 +1,19 @@
-"""The tokens and the cost of model calls."""
+"""What the calls of a sample used: which models and APIs, how many tokens, and at what cost."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from invary_ci.calls.recorder import Exchange
+from invary_ci.common.text import clip
 from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
+from invary_ci.results.report import served_name
 from invary_ci.results.result import NO_USAGE, Usage
+from invary_ci.run.job import Job
+from invary_ci.wire import azure
 from invary_ci.wire.formats import request_in
 from invary_ci.wire.other_apis import embedded_tokens
 from invary_ci.wire.reply import Reply
@@ -67,3 +73,33 @@ def _cost(exchange: Exchange, provider: Provider, project: Project) -> float | N
     models = reply.model or "", asked or provider.model
     rates = provider.rates(models, call.recorded_at[:10], reply.input_tokens)
     return rates.cost(reply) if rates else None
+
+
+def served_names(chats: Iterable[Exchange], field: str, job: Job) -> tuple[str, ...]:
+    """Of each reply, its `model` or its `fingerprint`."""
+    own, found = job.provider.name, set()
+    for each in chats:
+        if name := getattr(each.reply, field):
+            found.add(served_name(each.provider.name if each.provider else own, own, clip(name)))
+    return tuple(sorted(found))
+
+
+def last_served(exchanges: Iterable[Exchange]) -> str | None:
+    """The model of each provider's last reply, so that a swap at any of them shows."""
+    last = {e.provider and e.provider.name: e.reply.model for e in exchanges if e.reply.model}
+    return ", ".join(sorted(last.values())) or None
+
+
+def unchecked_warnings(exchanges: Iterable[Exchange], job: Job) -> Iterator[str]:
+    for each in exchanges:
+        if (call := each.interaction) and call.target == "provider" and each.provider:
+            yield (
+                f"`{job.suite}` calls `{call.method} {_api_in(call.url)}` at "
+                f"`{each.provider.name}`. That is recorded and replayed, and not checked."
+            )
+
+
+def _api_in(url: str) -> str:
+    """Without the ids of files and the like, which would make a warning for each."""
+    path = azure.DEPLOYMENT.sub("", urlsplit(url).path)
+    return clip(re.sub(r"(?<=/)(?!v\d\w*/)[^/:]*[\d<A-Z][^/:]*", "…", path), 100)
