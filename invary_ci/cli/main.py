@@ -50,6 +50,7 @@ def invary() -> None:
     Example:
       invary demo
     """
+    gc.freeze()  # the command's modules are loaded, and no collection need go through them
     start_clock()
 
 

@@ -32,13 +32,11 @@ class CheckedCall:
     """One tool call, parsed and validated once for all the checks."""
 
     def __init__(self, call: ToolCall, number: int, choice: Choice, contract: Contract) -> None:
-        self.call, self.choice, self.contract = call, choice, contract
+        self.call, self.number, self.choice, self.contract = call, number, choice, contract
         self.name, tools = call.name, contract.tools
         if call.name is None and tools and len(tools) == 1:
             (self.name,) = tools
         self.schema = contract.any_tool if tools is None else tools.get(self.name or "")
-        which = f" (call {number})" if len(choice.calls) > 1 else ""
-        self.prefix = f"{clip(self.name or '', 60)}{which} ".lstrip()  # of each evidence
         self.text = call.arguments or ""
         # None: the call has no arguments at all.
         self.arguments = (
@@ -51,6 +49,12 @@ class CheckedCall:
             except (TimeoutError, RecursionError):
                 self.violations = None
         self.findings: list[Finding] = []  # of the checks that have been made so far
+
+    @property
+    def prefix(self) -> str:
+        """Of each evidence."""
+        which = f" (call {self.number})" if len(self.choice.calls) > 1 else ""
+        return f"{clip(self.name or '', 60)}{which} ".lstrip()
 
     @property
     def made(self) -> MadeCall:
