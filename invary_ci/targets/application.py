@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -20,6 +21,7 @@ from invary_ci.common.node import Node
 from invary_ci.common.text import clip, counted, first_of
 from invary_ci.gate.evidence import Source
 from invary_ci.project.reading import SuiteFile
+from invary_ci.proxy.paths import Run
 from invary_ci.proxy.recording import Recording, is_write, named_call
 from invary_ci.proxy.second_run import SecondRun
 from invary_ci.report.advice import command
@@ -30,17 +32,15 @@ from invary_ci.run.refusals import refusal_in, unanswered_warning
 from invary_ci.run.suite import files_named
 from invary_ci.targets.app import APP, App, read_app
 from invary_ci.targets.ending import Ending, failure_of, setup_problem
-from invary_ci.targets.service.state import Habits, independent_sample
 from invary_ci.targets.target import InputTarget, Turn, Turns
 from invary_ci.trace import Input, Trace
 from invary_ci.wire import azure
 from invary_ci.wire.values import leaves
 
 if TYPE_CHECKING:
-    from invary_ci.targets.runner import Launch
+    from invary_ci.targets.runner import Launch, Runner
 
 _SAMPLES_FOR_A_WORKER = 16  # about what one more import costs, in forks
-_SAMPLES_FOR_A_SERVICE = 100  # and one more start, in requests
 
 
 @code_check(
@@ -72,43 +72,65 @@ class ProgramTarget(InputTarget):
 
     async def run(self, given: Input, slot: Slot, source: Source, job: Job) -> Trace:
         assert isinstance(given, Turns)
-        text, turns = json.dumps(given.turns), given.turns
-        if self.app.command and not self.app.http:
-            lines = (t if isinstance(t, str) else json.dumps(t, ensure_ascii=False) for t in turns)
-            text = "\n".join(lines) + ("\n" if len(turns) > 1 else "")
-        fixed_text = "\n".join(map(str, leaves(list(turns))))
+        fixed_text = "\n".join(map(str, leaves(list(given.turns))))
         new = partial(Recording, job.recorder, slot, self.app, fixed_text)
-        run = partial(self._run_once, text, given, source, job)
-        if self.app.http:
-            return await independent_sample(new, run, self.app, job)
-        return await job.paths[slot.variant].sample(new(), run)
+        return await self._sample(new, partial(self._run_once, given, source, job), job)
+
+    @property
+    def _reads_lines(self) -> bool:
+        """One for each turn, and not all its turns as JSON."""
+        return bool(self.app.command)
+
+    async def _sample(self, new: Callable[[], Recording], run: Run, job: Job) -> Trace:
+        recording = new()
+        return await job.paths[recording.first.variant].sample(recording, run)
+
+    def _new_runner(self, job: Job) -> "Callable[[Launch], Runner]":
+        from invary_ci.targets.runner import Runner  # it loads tornado
+
+        return Runner
+
+    def _runners_worth_starting(self, samples: int) -> int:
+        return sys.maxsize if self.app.command else 1 + samples // _SAMPLES_FOR_A_WORKER
 
     async def _run_once(
-        self, text: str, given: Turns, source: Source, job: Job, recording: Recording
+        self, given: Turns, source: Source, job: Job, recording: Recording
     ) -> Trace:
-        """`text` is the input as the program reads it."""
-        from invary_ci.targets.runner import Pool, Runner  # it loads tornado
+        from invary_ci.targets.runner import Pool  # it loads tornado
 
-        app = self.app
-        new: Callable[[Launch], Runner] = Runner
-        if app.http:
-            from invary_ci.targets.service.runner import ServiceRunner  # it loads httpx
-
-            new = partial(ServiceRunner, habits=job.of_suite(Habits))
-        launch, places = job.of_suite(launch_of, app, job), job.of_suite(_places, app, job)
+        app, new = self.app, self._new_runner(job)
+        launch, places = job.of_suite(launch_of, app, job), job.of_suite(self._places, job)
         if isinstance(recording, SecondRun):
             launch = launch.for_second_runs()
         alone = job.resources.shared_state if app.runs_alone else nullcontext()
         async with places, alone, job.resources.shared(Pool).runner(launch, new) as runner:
-            ending = await runner.run(text.encode(errors="replace"), recording)
+            ending = await runner.run(self._text_of(given).encode(errors="replace"), recording)
         trace = Trace(given=given, slot=recording.first, source=source, outlines=ending.outlines)
         note_ending(ending, launch, recording, trace, job)
         trace.outputs = () if trace.error or trace.problem else (ending.output,)
         return trace
 
+    def _text_of(self, given: Turns) -> str:
+        """As the program reads it."""
+        if not self._reads_lines:
+            return json.dumps(given.turns)
+        lines = [
+            t if isinstance(t, str) else json.dumps(t, ensure_ascii=False) for t in given.turns
+        ]
+        return "\n".join(lines) + ("\n" if len(lines) > 1 else "")
+
+    def _places(self, job: Job) -> asyncio.Semaphore:
+        if self.app.runs_alone or self.app.workers:
+            return asyncio.Semaphore(self.app.workers or 1)
+        if job.recorder.client:
+            return asyncio.Semaphore(min(job.recorder.client.width, job.options.concurrency or 8))
+        cores = job.options.concurrency or os.cpu_count() or 1
+        samples = job.resources.planned[job.suite, job.provider.name]
+        return asyncio.Semaphore(min(cores, self._runners_worth_starting(samples)))
+
     def _one_of_several(self, node: Node) -> Turn:
         turn = super()._one_of_several(node)
-        if self.app.command and not self.app.http and isinstance(turn, str) and "\n" in turn:
+        if self._reads_lines and isinstance(turn, str) and "\n" in turn:
             remedy = "Remove the line break, or give a mapping, which is sent as JSON."
             raise node.error("a command gets each turn as one line", remedy)
         return turn
@@ -127,10 +149,6 @@ def launch_of(app: App, job: Job) -> "Launch":
 
     keyed = with_keys(app, job.resources.preset_keys(job.suite))
     return Launch(keyed, job.project, job.recorder.providers, job.options.mode == "replay")
-
-
-def _places(app: App, job: Job) -> asyncio.Semaphore:
-    return asyncio.Semaphore(_width(app, job))
 
 
 def note_ending(
@@ -174,18 +192,6 @@ def note_ending(
     elif not ended_early:
         _compare_with_recording(trace, recording, job)
     return ending
-
-
-def _width(app: App, job: Job) -> int:
-    if app.runs_alone or app.workers:
-        return app.workers or 1
-    if job.recorder.client:
-        return min(job.recorder.client.width, job.options.concurrency or 8)
-    cores = job.options.concurrency or os.cpu_count() or 1
-    samples = job.resources.planned[job.suite, job.provider.name]
-    if app.http:
-        return min(cores, 1 + samples // _SAMPLES_FOR_A_SERVICE)
-    return cores if app.command else min(cores, 1 + samples // _SAMPLES_FOR_A_WORKER)
 
 
 def _with_silent_service(flaw: Flaw, recording: Recording) -> Flaw:

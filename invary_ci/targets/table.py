@@ -4,13 +4,14 @@ from invary_ci.project.reading import SuiteFile
 from invary_ci.project.shapes import Shape
 from invary_ci.targets.application import AppTarget, ProgramTarget
 from invary_ci.targets.prompt import PromptTarget
+from invary_ci.targets.service.target import ServiceTarget
 from invary_ci.targets.target import InputTarget
 
-TARGETS: list[type[InputTarget]] = [AppTarget, PromptTarget]
+TARGETS: list[type[InputTarget]] = [ServiceTarget, AppTarget, PromptTarget]
 
 
 def target_of(file: SuiteFile) -> InputTarget:
-    return next((each for each in TARGETS if each.key in file.given), PromptTarget)(file)
+    return next((each for each in TARGETS if each.is_chosen_by(file)), PromptTarget)(file)
 
 
 def program_targets() -> list[type[ProgramTarget]]:

@@ -121,6 +121,10 @@ class InputTarget(Target):
         self._file = file
 
     @classmethod
+    def is_chosen_by(cls, file: SuiteFile) -> bool:
+        return cls.key in file.given
+
+    @classmethod
     def suite_shape(
         cls, kind: str, of_prompts: Shape, keys: dict[str, Shape], expect: Shape
     ) -> Shape:

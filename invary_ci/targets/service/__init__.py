@@ -1,1 +1,1 @@
-"""The target that is a service: `app.serve` starts it, and `app.http` says how to ask it."""
+"""The target that is a service."""
