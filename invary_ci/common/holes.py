@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.clock_readings import Clock, end_of_reading, layout_of, readings_in
@@ -26,7 +28,7 @@ _SIGN = re.compile(r"([+/=])")
 Place = tuple[int, int]  # a start and an end
 
 
-class Variation(NamedTuple):
+class Variation(Struct, frozen=True):
     """One place in which two texts differ."""
 
     kind: Literal["word", "time", "number", "more"]

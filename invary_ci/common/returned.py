@@ -6,7 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from math import isclose, isfinite
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.clock_readings import readings_in
@@ -34,7 +36,7 @@ _AFTER_DURATION = lazy_pattern(rf" ?(?:{_UNIT}|毫?秒)")
 HasMoved = Callable[[str, str], bool]  # whether the clock has made the second date of the first
 
 
-class ValueChange(NamedTuple):
+class ValueChange(Struct, frozen=True):
     where: str
     before: Any
     now: Any

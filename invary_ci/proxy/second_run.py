@@ -143,7 +143,8 @@ def _in_words(call: Interaction, found: Sequence[Discrepancy]) -> str:
     if not found:
         return f"a {named_call(call)} repeats a value in one of them only"
     first = found[0]
-    pair, (start, end), (new_start, new_end) = first.pair, *first.variation[1:]
+    pair, variation = first.pair, first.variation
+    (start, end), (new_start, new_end) = variation.first, variation.second
     was, now = pair.old, pair.new
     if isinstance(was, str) and isinstance(now, str):
         was, now = was[max(start - 20, 0) : end + 20], now[max(new_start - 20, 0) : new_end + 20]

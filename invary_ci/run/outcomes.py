@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from invary_ci.calls.cassette import SampleKey
 from invary_ci.checks.check import CHECKS, check_named, is_about_code
@@ -92,7 +92,7 @@ def other_value(judgement: Judgement, reruns: Iterable[Judgement]) -> ValueChang
     again = (each.trace for each in reruns if each.trace.slot == trace.slot and each.trace.outputs)
     parts = zip(before.returned, *map(_parts, (trace, *again)), strict=False)
     found = (_lasting_change(replace(before, returned=(old,)), now) for old, *now in parts)
-    return next((own._replace(is_outline=at > 0) for at, own in enumerate(found) if own), None)
+    return next((replace(own, is_outline=at > 0) for at, own in enumerate(found) if own), None)
 
 
 def _lasting_change(before: SampleOutcome, values: Sequence[Any]) -> ValueChange | None:
@@ -134,7 +134,7 @@ def accepted_value(judgement: Judgement, job: Job) -> ValueChange | None:
 
 
 def shown_value(found: Sequence[ValueChange], is_accepted: bool) -> OtherValue:
-    where, old, new, is_outline = found[0]
+    where, old, new, is_outline = astuple(found[0])
     before, now = (json.dumps(each, ensure_ascii=False) for each in (old, new))
     has_fields = is_outline and isinstance(old, dict) and isinstance(new, dict)
     return OtherValue(
@@ -180,7 +180,7 @@ def _changes(before: SampleOutcome, now: SampleOutcome) -> Iterator[ValueChange]
         return went_with_clock(old, new, before.returned_at, now.returned_at)
 
     for at, (old, new) in enumerate(zip(before.returned, now.returned, strict=False)):
-        yield from (each._replace(is_outline=at > 0) for each in changes(old, new, has_moved))
+        yield from (replace(each, is_outline=at > 0) for each in changes(old, new, has_moved))
 
 
 def _returned(runs: Sequence[Trace]) -> tuple[Any, ...]:

@@ -27,7 +27,7 @@ class BadReply(Exception):
         self.what, self.shown, self.advice = what, shown, advice
 
 
-class Event(Struct, frozen=True):
+class StreamEvent(Struct, frozen=True):
     name: str
     data: str
     value: Any  # None if the data is no JSON
@@ -64,7 +64,7 @@ class ServiceReply:
         )
         return _outline([each for each in events if each.keys().isdisjoint(_HEARTBEATS)])
 
-    def _of_stream(self, events: list[Event], path: str | None) -> str:
+    def _of_stream(self, events: list[StreamEvent], path: str | None) -> str:
         for each in filter(_is_error, events):
             raise BadReply("sent an error in its stream", each.data)
         values = [each.value for each in events if isinstance(each.value, dict | list)]
@@ -108,12 +108,12 @@ def _whole(pieces: list[Any]) -> str:
     return as_text(pieces[0] if len(pieces) == 1 else pieces)
 
 
-def _is_error(event: Event) -> bool:
+def _is_error(event: StreamEvent) -> bool:
     is_named = "error" in (event.name, dig(event.value, "type"), dig(event.value, "finishReason"))
     return is_named or (bool(dig(event.value, "error")) and len(event.value) == 1)
 
 
-def _events(headers: Mapping[str, str], text: str) -> list[Event] | None:
+def _events(headers: Mapping[str, str], text: str) -> list[StreamEvent] | None:
     kind = headers.get("content-type", "").lower()
     lines = _LINE_END.split(text)
     filled = list(filter(None, lines))
@@ -122,24 +122,27 @@ def _events(headers: Mapping[str, str], text: str) -> list[Event] | None:
         all(each and loads(each[2]) is not None for each in parts)
         and any(line.startswith('0:"') for line in filled)
     ):
-        return [Event("", "", {"type": "text-delta"}), *(_of_part(each) for each in parts if each)]
+        return [
+            StreamEvent("", "", {"type": "text-delta"}),
+            *(_of_part(each) for each in parts if each),
+        ]
     if "event-stream" in kind or ("json" not in kind and re.match(r"(event:.*\s)?data:", text)):
         found = list(_server_sent(lines))
         return found if found or not re.match(r"(?!:|\w+:)\s*\S", text) else None
     if re.search(r"ndjson|jsonl|json-lines", kind):
-        return [Event("", line, loads(line)) for line in filled]
+        return [StreamEvent("", line, loads(line)) for line in filled]
     return None
 
 
-def _of_part(part: re.Match[str]) -> Event:
+def _of_part(part: re.Match[str]) -> StreamEvent:
     """As the later versions have it."""
     value = loads(part[2])
     if part[1] == "0":
         value = {"type": "text-delta", "delta": value}
-    return Event("error" if part[1] == "3" else "", part[2], value)
+    return StreamEvent("error" if part[1] == "3" else "", part[2], value)
 
 
-def _server_sent(lines: list[str]) -> Iterator[Event]:
+def _server_sent(lines: list[str]) -> Iterator[StreamEvent]:
     """To the letter, unlike a provider's stream, since a piece of text may begin with a space."""
     name, data = "", []
     for line in (*lines, ""):
@@ -150,5 +153,5 @@ def _server_sent(lines: list[str]) -> Iterator[Event]:
             data.append(value.removeprefix(" "))
         elif not line:
             if data and (text := "\n".join(data)).strip() != DONE:
-                yield Event(name, text, loads(text))
+                yield StreamEvent(name, text, loads(text))
             name, data = "", []
