@@ -13,13 +13,13 @@ from invary_ci.wire.reply import (
     CUT_FOR_A_LOOP,
     Choice,
     Reply,
-    ToolCall,
     is_malformed_call,
 )
 from invary_ci.wire.reply_parts import (
     id_defects,
     is_assistant,
     read_call,
+    read_listed_call,
     text_of,
     top_logprobs,
     with_defects,
@@ -117,14 +117,14 @@ def read_message(message: Json, finish_reason: Any = None, bare: bool = False) -
         listed = [listed] if isinstance(listed, dict) else []
     # A custom tool takes free text, which no check on arguments applies to.
     read = [
-        _read_call(raw, bare)
+        read_listed_call(dig(raw, "id"), raw, bare)
         for raw in listed
         if "custom" not in mapping(raw) or raw.get("function")
     ]
     other_output = len(read) < len(listed) or any(map(message.get, _OTHER_OUTPUT))
     defects += id_defects([call for call, _ in read], bare)
-    if not listed and mapping(message.get("function_call")).get("name"):
-        read = [_read_call(message["function_call"], bare, legacy=True)]
+    if not listed and (legacy := mapping(message.get("function_call"))).get("name"):
+        read = [read_call(legacy.get("id"), legacy, bare)]
     defects += [defect for _, call_defects in read for defect in call_defects]
     if finish_reason in ("tool_calls", "function_call") and not (read or listed or defects):
         defects.append(f"finish_reason is {finish_reason}, but the reply holds no call")
@@ -154,15 +154,6 @@ def _echo(message: Json, calls: list[Any]) -> Json:
 
 def reasoning_of(message: Json) -> str:
     return string(message.get("reasoning_content")) or string(message.get("reasoning"))
-
-
-def _read_call(raw: Any, bare: bool, legacy: bool = False) -> tuple[ToolCall, list[str]]:
-    function = dig(raw, "function")
-    if isinstance(function, dict):
-        return read_call(raw.get("id"), function, bare)
-    call, defects = read_call(dig(raw, "id"), mapping(raw), bare)
-    unwrapped = [] if bare or legacy else [f"a call has no `function` object: {quoted(raw)}"]
-    return call, unwrapped + defects
 
 
 def _first_logprobs(choice: Json) -> tuple[tuple[str, float], ...]:
