@@ -48,7 +48,7 @@ def _read(file: SuiteFile) -> Suite:
 def _shapes() -> dict[str, Shape]:
     """A suite that names no runner is told that it lacks `pytest`."""
     return {
-        "" if key == "pytest" else key: record({**_KEYS, **each.shapes}, ["kind", *each.shapes])
+        "" if key == "pytest" else key: record({**_KEYS, **each.shapes()}, ["kind", *each.shapes()])
         for key, each in RUNNERS.items()
     }
 

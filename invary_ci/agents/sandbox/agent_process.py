@@ -5,7 +5,7 @@ import signal
 from collections.abc import Sequence
 from typing import Any
 
-from invary_ci.agents.checks.episode import OUTCOMES, AgentRun, Episode, EpisodeEvent, RunEnding
+from invary_ci.agents.checks.episode import OUTCOMES, AgentRun, EpisodeEvent, RunEnding
 from invary_ci.agents.sandbox.call_order import CallOrder
 from invary_ci.agents.sandbox.probes import Habits, Probe
 from invary_ci.agents.sandbox.runner import PipedProcess
@@ -26,15 +26,12 @@ _STATED = (None, *OUTCOMES)
 class Dialogue:
     """The user's side of an episode: the reply to each question that an agent prints."""
 
-    def __init__(self, replies: Sequence[str], episode: Episode) -> None:
-        self._replies, self._episode = replies, episode
+    def __init__(self, replies: Sequence[str], events: list[EpisodeEvent]) -> None:
+        self._replies, self.note = replies, events.append
         self._given: list[tuple[AgentRun, str, int]] = []  # who asked what, and which reply it got
 
     def has_more_for(self, run: AgentRun) -> bool:
         return sum(asker is run for asker, _, _ in self._given) < len(self._replies)
-
-    def note(self, event: EpisodeEvent) -> None:
-        self._episode.events.append(event)
 
     def reply(self, run: AgentRun, question: str) -> str | None:
         """A restarted process gets the same reply to the same question, and the next to another."""

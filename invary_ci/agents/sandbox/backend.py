@@ -27,14 +27,14 @@ class Backends:
         self, scenario: Scenario, root: Path, folder: Path, service: Service, episode: Episode
     ) -> None:
         world = self._world = scenario.world
-        self._processes = Processes(root, folder, scenario.agent, world.backend_settings.timeout)
-        self._effects = BackendEffects(scenario, self._processes, service, episode)
+        self.processes = Processes(root, folder, scenario.agent, world.backend_settings.timeout)
+        self.effects = BackendEffects(scenario, self.processes, service, episode)
         self._http = HttpBackend(world)
         self.mcp: McpServer | None = None
         self._one_at_a_time = asyncio.Lock()  # so that each new row is known to be one call's
 
     async def start(self) -> None:
-        world, processes = self._world, self._processes
+        world, processes = self._world, self.processes
         if backend := world.backend:
             self._http.url = backend.url or processes.choose_port()
             processes.variables |= dict.fromkeys(backend.url_variables, self._http.url)
@@ -47,13 +47,7 @@ class Backends:
             process = await processes.start(world.mcp, "MCP server", speaks=True)
             self.mcp = McpServer(process, world.backend_settings.timeout)
             await self.mcp.open([name for name, tool in world.tools.items() if tool.is_mcp])
-        await self._effects.begin()
-
-    async def finish(self) -> None:
-        await self._effects.copy_rows()
-
-    async def close(self) -> None:
-        await self._processes.end()
+        await self.effects.begin()
 
     def addresses(self, origin: str, mcp_url: str) -> dict[str, str]:
         """A bare origin where the service has one, since much code joins URLs by their root."""
@@ -64,7 +58,7 @@ class Backends:
 
     async def serve(self, request: HttpRequest, origin: str, call_tool: CallTool) -> HttpResponse:
         """A request that the agent made with its own HTTP code."""
-        tool, arguments = call_in(request, self._world, self._http.base_path, self._effects.issued)
+        tool, arguments = call_in(request, self._world, self._http.base_path, self.effects.issued)
         name = tool.name if tool else f"{request.method} {request.path}"
         key, token = key_in(request.headers, arguments, tool), request.headers.get("fencing-token")
         call = AgentCall(0, 0, name, arguments, key, token, headers=own_headers(request))
@@ -75,7 +69,7 @@ class Backends:
         """What it writes is none of the agent's effects."""
         async with self._one_at_a_time:
             answer = await self._send(AgentCall(0, 0, tool, arguments))
-            await self._effects.pass_over_rows()
+            await self.effects.pass_over_rows()
         if answer.status >= 300:
             cause = f"the backend answered the `change` by {tool} with {answer.status}"
             raise NotJudged(cause, "Correct `by`, so that the backend takes the call.")
@@ -84,7 +78,7 @@ class Backends:
         tool = self._world.tools.get(call.tool)
         async with self._one_at_a_time:
             answer = await (forward() if forward else self._send(call))
-            committed = await self._effects.count(call, answer)
+            committed = await self.effects.count(call, answer)
         writes = bool(call.identity)
         handling: Handling = (
             "leased" if tool and tool.lease else "deduplicated" if writes else "read"

@@ -49,7 +49,7 @@ class Play:
         self._stages = Stages(scenario, episode, self._deliver, is_hurried)
         self._model_faults = ModelFaults(scenario, episode)
         self._tasks: list[asyncio.Task[None]] = []
-        self._dialogue = Dialogue(scenario.replies, episode)
+        self._dialogue = Dialogue(scenario.replies, episode.events)
         world = scenario.world
         self._environment = environment(scenario.agent) | {
             "INVARY_CALLER": json.dumps({"id": world.caller, "owns": world.owned()}),
@@ -68,9 +68,6 @@ class Play:
                 await self._play()
             except NotJudged as error:
                 recording.problem = recording.problem or error.problem
-            finally:
-                if self._stages.backends:
-                    await self._stages.backends.close()
             episode.final_state = _files_in(state)
         episode.problem, episode.given_error = recording.problem, recording.provider_error
         return episode
@@ -82,8 +79,8 @@ class Play:
             await self._prepare()
             self._start(runner)
             await self._until_all_have_ended()
-        if self._stages.backends:
-            await self._stages.backends.finish()
+            if self._stages.backends:
+                await self._stages.backends.effects.copy_rows()
         self._episode.unfired = self._stages.unfired + self._model_faults.unfired
 
     async def _until_all_have_ended(self) -> None:
@@ -133,6 +130,7 @@ class Play:
             folder = self._state.with_name("backend")
             self._episode.local[str(folder)] = "backend"
             stages.backends = Backends(scenario, self._root, folder, stages.service, self._episode)
+            self._lent.push_async_callback(stages.backends.processes.end)
             await stages.backends.start()
 
     async def _work(self, worker: AgentProcess, runner: AgentRunner) -> None:

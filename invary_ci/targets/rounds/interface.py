@@ -20,8 +20,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec import Struct
 
+from invary_ci.common.names import readable_id
 from invary_ci.common.node import Node
-from invary_ci.project.shapes import Shape
+from invary_ci.project.program import read_command
+from invary_ci.project.shapes import TEXT, Shape, about, one_or_more
+from invary_ci.targets.app import App
 from invary_ci.targets.ending import Ending
 from invary_ci.targets.rounds.command import RoundCommand
 
@@ -42,13 +45,20 @@ class Listing(Struct, frozen=True):
 
 class TestRunner(RoundCommand):
     key: ClassVar[str]  # of a suite, which chooses this runner
-    shapes: ClassVar[Mapping[str, Shape]]  # of that key, and of any other that it needs
     assertions: ClassVar[tuple[str, ...]] = ("AssertionError",)  # the types of their errors
     arguments: Sequence[str] = ()  # that choose the tests
     listing_command: str  # by which a user sees why there are no tests
 
     def __init__(self, given: Mapping[str, Node], settings: Mapping[str, Any]) -> None:
         """`given` are the suite's keys, and `settings` the fields of `App` that `app` states."""
+        self.app, node = App(test_runner=self.key, **settings), given[self.key]
+        self.arguments = () if node.value == [] else read_command(node)
+
+    @classmethod
+    def shapes(cls) -> Mapping[str, Shape]:
+        """Of its key, and of any other that it needs."""
+        description = f"{cls.key}'s arguments, which choose the tests."
+        return {cls.key: about(description, one_or_more(TEXT))}
 
     async def listing(self, session: Session) -> Listing | Ending:
         """Or else how the attempt ended. Raises NotJudged."""
@@ -56,7 +66,7 @@ class TestRunner(RoundCommand):
 
     def name_of(self, test: ListedTest) -> str:
         """As a case."""
-        return test.id
+        return readable_id(test.id)
 
     def code_digest(self, test: ListedTest, root: Path) -> str:
         """Of its code without its name, by which a rename is known."""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
 from msgspec.structs import replace
@@ -18,9 +17,10 @@ from invary_ci.common.errors import NotJudged
 from invary_ci.common.files import is_inside, relative_name
 from invary_ci.common.node import Node
 from invary_ci.common.text import clip
-from invary_ci.project.program import COMMAND, Program, read_command
+from invary_ci.project.program import COMMAND, read_command
 from invary_ci.project.shapes import TEXT, Shape, about
 from invary_ci.proxy.recording import Recording
+from invary_ci.run.process import environment
 from invary_ci.targets.app import App
 from invary_ci.targets.ending import Ending, Raised, how_it_ended, last_words
 from invary_ci.targets.rounds.interface import ListedTest, Listing, TestRunner
@@ -39,10 +39,13 @@ _Stamps = dict[Path, tuple[int, ...]]
 
 class JUnit(TestRunner):
     key = "run"
-    shapes: ClassVar[Mapping[str, Shape]] = {
-        "run": about("A command that runs the tests, and writes JUnit.", COMMAND),
-        "junit": about("The file that `run` writes, or a glob of several.", TEXT),
-    }
+
+    @classmethod
+    def shapes(cls) -> Mapping[str, Shape]:
+        return {
+            "run": about("A command that runs the tests, and writes JUnit.", COMMAND),
+            "junit": about("The file that `run` writes, or a glob of several.", TEXT),
+        }
 
     def __init__(self, given: Mapping[str, Node], settings: Mapping[str, Any]) -> None:
         self._pattern = given["junit"].text()
@@ -79,7 +82,7 @@ class JUnit(TestRunner):
 
     def variables(self, folder: Path) -> dict[str, str]:
         """Go would answer from its cache of results, and make no call."""
-        return {"GOFLAGS": f"{_value(self.app, 'GOFLAGS')} -count=1".strip()}
+        return {"GOFLAGS": f"{environment(self.app).get('GOFLAGS', '')} -count=1".strip()}
 
     def command(self, tests: Sequence[str], folder: Path) -> Sequence[str]:
         self._before = stamps(self._root, self._pattern)
@@ -100,6 +103,9 @@ class JUnit(TestRunner):
         has_failed = any(each.error for each in tests.values())
         # With no failed test to explain it, the exit code is the round's own failure.
         return {ROUND: Ending(tests=tests, exit_code=None if has_failed else session.exit_code)}
+
+    def name_of(self, test: ListedTest) -> str:
+        return test.id
 
     def code_digest(self, test: ListedTest, root: Path) -> str:
         if not (test.file and test.line > 1):
@@ -164,10 +170,6 @@ def stamps(root: Path, pattern: str) -> _Stamps:
     """Any writing changes a file's."""
     found = ((path, path.stat()) for path in root.glob(pattern) if path.is_file())
     return {path: (own.st_ino, own.st_mtime_ns, own.st_ctime_ns) for path, own in found}
-
-
-def _value(program: Program, name: str) -> str:
-    return os.environ.get(program.passed.get(name, ""), program.values.get(name, ""))
 
 
 def _row_of(test: str) -> str:

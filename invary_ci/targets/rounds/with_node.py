@@ -16,11 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from invary_ci.common.errors import NotJudged
-from invary_ci.common.names import readable_id
 from invary_ci.common.node import Node
-from invary_ci.project.program import read_command
-from invary_ci.project.shapes import TEXT, Shape, about, one_or_more
-from invary_ci.targets.app import App
 from invary_ci.targets.ending import Ending, Raised, not_installed
 from invary_ci.targets.rounds.interface import ListedTest, Listing, TestRunner
 from invary_ci.targets.rounds.source_blocks import block_digest, lines_at
@@ -39,10 +35,9 @@ class _NodeRunner(TestRunner):
     once: ClassVar[tuple[str, ...]] = ()  # the arguments that keep it from watching
 
     def __init__(self, given: Mapping[str, Node], settings: Mapping[str, Any]) -> None:
-        node = given[self.key]
-        words = () if node.value == [] else read_command(node)
-        self.arguments = words[len(self.once) :] if words[:1] == self.once else words
-        self.app = App(test_runner=self.key, **{**settings, "command": ("node",)})
+        super().__init__(given, {**settings, "command": ("node",)})
+        if self.arguments[:1] == self.once:
+            self.arguments = self.arguments[len(self.once) :]
         self.listing_command = " ".join(("npx", self.key, *self.once))
         self._program: tuple[str, ...] = ()
         self._options: list[str] = []  # the arguments that choose no test
@@ -77,9 +72,6 @@ class _NodeRunner(TestRunner):
         """The plug-in leaves out the other tests."""
         return *self._program, *self.once, *self.arguments
 
-    def name_of(self, test: ListedTest) -> str:
-        return readable_id(test.id)
-
     def code_digest(self, test: ListedTest, root: Path) -> str:
         return block_digest(self._lines(root / (test.file or "")), test.line, self._rows[test.id])
 
@@ -104,16 +96,10 @@ class _NodeRunner(TestRunner):
 
 class Vitest(_NodeRunner):
     key, once = "vitest", ("run",)
-    shapes: ClassVar[Mapping[str, Shape]] = {
-        "vitest": about("vitest's arguments, which choose the tests.", one_or_more(TEXT))
-    }
 
 
 class Jest(_NodeRunner):
     key = "jest"
-    shapes: ClassVar[Mapping[str, Shape]] = {
-        "jest": about("jest's arguments, which choose the tests.", one_or_more(TEXT))
-    }
 
 
 def options_in(arguments: Sequence[str], files: Collection[str]) -> list[str]:

@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from invary_ci.common.names import readable_id
 from invary_ci.common.node import Node
-from invary_ci.project.program import read_command
-from invary_ci.project.shapes import TEXT, Shape, about, one_or_more
-from invary_ci.targets.app import App
 from invary_ci.targets.ending import Ending
 from invary_ci.targets.function_source import code_digest, functions_at
 from invary_ci.targets.rounds.interface import ListedTest, Listing, TestRunner
@@ -24,15 +20,11 @@ if TYPE_CHECKING:
 
 class Pytest(TestRunner):
     key = "pytest"
-    shapes: ClassVar[Mapping[str, Shape]] = {
-        "pytest": about("pytest's arguments, which choose the tests.", one_or_more(TEXT))
-    }
     assertions = ("AssertionError", "Failed")
     listing_command = "pytest --collect-only"
 
     def __init__(self, given: Mapping[str, Node], settings: Mapping[str, Any]) -> None:
-        self.app = App(test_runner=self.key, **settings)
-        self.arguments = () if given["pytest"].value == [] else read_command(given["pytest"])
+        super().__init__(given, settings)
         self._paths: Sequence[str] = ()  # among the arguments
         self._ids_from = "."  # the folder that the tests' ids start at
         self._functions = cache(functions_at)
@@ -47,9 +39,6 @@ class Pytest(TestRunner):
 
     def worker_settings(self) -> dict[str, Any]:
         return {"pytest": self.arguments}
-
-    def name_of(self, test: ListedTest) -> str:
-        return readable_id(test.id)
 
     def code_digest(self, test: ListedTest, root: Path) -> str:
         return code_digest(self._functions(root / test.file) if test.file else {}, test.id)
