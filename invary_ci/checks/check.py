@@ -65,8 +65,7 @@ class Rule(Struct, Generic[Subject], frozen=True):
 
     def findings(self, flaws: Iterable[Flaw], earlier: Sequence[Finding]) -> list[Finding]:
         advice = CHECKS[self.check].advice_by_code
-        advised = (replace(flaw, advice=flaw.advice or advice.get(flaw.code)) for flaw in flaws)
-        found = [flaw.finding(self.check) for flaw in advised]
+        found = [flaw.finding(self.check, advice.get(flaw.code)) for flaw in flaws]
         for cause in (each for each in earlier if not each.is_guess) if found else ():
             if cause.check in self.echoes or f"{cause.check}:{cause.code}" in self.echoes:
                 return [replace(finding, caused_by=cause.check) for finding in found]

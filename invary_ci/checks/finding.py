@@ -118,8 +118,9 @@ class Flaw(Struct, frozen=True):
             self, evidence=f"{self.evidence} (the token limit was hit)", code=TOKEN_LIMIT
         )
 
-    def finding(self, check: str) -> Finding:
-        told = self.caused_by, self.state, self.advice, self.code, self.span, self.tool, self.field
+    def finding(self, check: str, usual_advice: str | None = None) -> Finding:
+        advice = self.advice or usual_advice
+        told = self.caused_by, self.state, advice, self.code, self.span, self.tool, self.field
         return Finding(check, self.evidence, "error", *told, self.is_guess)
 
 

@@ -1,7 +1,8 @@
 """What is known of a JSON Schema without loading the library that applies it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any
 
 from invary_ci.checks.patterns import matches
 
@@ -20,13 +21,14 @@ class BrokenSchema(Exception):
         self.at, self.cause, self.remedy = tuple(at), cause, remedy
 
 
-@runtime_checkable
-class Schema(Protocol):
+class Schema(ABC):
     root: Any
 
+    @abstractmethod
     def errors(self, value: Any, part: Any = None) -> "list[ValidationError]":
         """Raises TimeoutError where that takes too much work."""
 
+    @abstractmethod
     def target(self, part: dict[str, Any], keyword: str = "$ref") -> Any:
         """What the part's reference points to, or None."""
 

@@ -77,22 +77,23 @@ class Blocks(Struct):
     defects: list[str] = []
     latest: dict[tuple[int, str], Block] = {}
 
-    def begin(self, index: int, start: Json, kind: str = "") -> None:
+    def begin(self, index: int, start: Json, kind: str = "") -> Block:
         if (index, kind) in self.latest:
             self.defects.append(f"two blocks share the stream index {index}")
-        self.latest[index, kind] = Block(start, kind)
-        self.listed.append(self.latest[index, kind])
+        self.latest[index, kind] = block = Block(start, kind)
+        self.listed.append(block)
+        return block
 
     def add(self, index: int, delta: Json, start: Json | None, kind: str = "") -> None:
         """`start` begins the block if nothing has. A call's block has none that could."""
-        if (index, kind) not in self.latest:
+        if (block := self.latest.get((index, kind))) is None:
             if start is None:
                 self.defects.append(f"a delta is for block {index}, which never began")
                 return
-            self.begin(index, start, kind)
+            block = self.begin(index, start, kind)
         for key, fragment in delta.items():
             if fragment is not None:
-                self.latest[index, kind].fragments.setdefault(key, []).append(as_text(fragment))
+                block.fragments.setdefault(key, []).append(as_text(fragment))
 
 
 def repeated_text(deltas: Sequence[str]) -> Iterator[ClientFault]:

@@ -29,7 +29,6 @@ def read_events(events: Sequence[Json]) -> Reply:
     blocks, ended = Blocks(), False
     for event in events:
         kind, index = event.get("type"), count(event.get("index"))
-        delta = mapping(event.get("delta"))
         if kind == "message_start":
             message = dict(mapping(event.get("message")))
             usage = mapping(message.get("usage"))
@@ -37,14 +36,16 @@ def read_events(events: Sequence[Json]) -> Reply:
         elif kind == "content_block_start":
             blocks.begin(index, mapping(event.get("content_block")))
         elif kind == "content_block_delta":
-            if not isinstance(delta.get("partial_json"), str | None):
+            delta = mapping(event.get("delta"))
+            if "partial_json" in delta and not isinstance(delta["partial_json"], str | None):
                 blocks.defects.append("`partial_json` in a delta is not a string")
             # With words no call is at stake, so a lost start is for `client_protocol` to tell of.
             said = "text" if "text" in delta else "thinking"
-            new = {key: delta[key] for key in _DELTA_FIELDS if delta.get(key, "") != ""}
+            new = {key: delta[key] for key in _DELTA_FIELDS if key in delta and delta[key] != ""}
             blocks.add(index, new, {"type": said} if said in delta else None)
         elif kind == "message_delta":
-            message["stop_reason"] = delta.get("stop_reason") or message.get("stop_reason")
+            reason = mapping(event.get("delta")).get("stop_reason")
+            message["stop_reason"] = reason or message.get("stop_reason")
             usage = usage | {key: n for key, n in mapping(event.get("usage")).items() if n}
         elif kind == "message_stop":
             ended = True
