@@ -1,7 +1,7 @@
 """What one sample is given, all that it did, and what the checks made of that."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,6 +25,7 @@ from invary_ci.wire.reply import Choice, Reply
 class Input(Struct, frozen=True, kw_only=True):
     """What a target is given for one sample."""
 
+    check_on_failure: ClassVar[str] = "app_finished"  # of the user's code
     request: bytes | None = None  # the first, where Invary writes it; `at` fills it in
     tools: Tools | None = None  # None: they are known only once the user's code runs
     expected_calls: ExpectedCalls | None = None  # of the whole sample
@@ -33,6 +34,11 @@ class Input(Struct, frozen=True, kw_only=True):
     def digest(self) -> str:
         """Of the case's own input, without any prompt that cases share. A baseline stores it."""
         raise NotImplementedError
+
+    @property
+    def digest_for_outcome(self) -> str:
+        """Code may return a part of its input that no request has."""
+        return "" if self.request else self.digest
 
     @property
     def expect_digest(self) -> str:
@@ -105,7 +111,6 @@ class Trace(Struct, kw_only=True):
     # It no longer makes a recorded write, or its new recording does not replay.
     departure: Problem | None = None
     skipped: str | None = None  # why the user's own code says that it is not to be judged
-    is_test: bool = False
     is_partial: bool = False  # a round without the calls of a test that has dropped out
     fixed_text: str | None = None  # what the user wrote for an application, as its input
     is_expected_to_fail: bool = False

@@ -125,7 +125,7 @@ class JUnitTarget(TestsTarget):
     def _part(
         self, whole: Trace, tests: Mapping[str, Ending], given: TestId, source: Source, job: Job
     ) -> Trace:
-        trace = Trace(given=given, slot=whole.slot, source=source, is_test=True)
+        trace = Trace(given=given, slot=whole.slot, source=source)
         trace.exchanges, trace.problem = _marks_of(whole), whole.problem
         trace.redact, trace.stable = whole.redact, whole.stable
         if trace.problem or not tests:  # as at a limit

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec.structs import replace
 
@@ -45,7 +45,7 @@ ASSERTED = "asserted"  # begins the code of a finding on a test that ran as far 
 @code_check(
     "Mend the code or the prompt, or correct the test. If it may fail now and then, set a "
     "`pass_rate`.",
-    when=lambda trace: trace.is_test,
+    when=lambda trace: trace.given.check_on_failure == "test_passes",
 )
 def test_passes(trace: Trace) -> Iterator[Flaw]:
     """Your own test passes."""
@@ -54,12 +54,18 @@ def test_passes(trace: Trace) -> Iterator[Flaw]:
 
 
 class TestId(Input, frozen=True, kw_only=True):
+    check_on_failure: ClassVar[str] = "test_passes"
     node_id: str
     file: str | None
 
     @property
     def digest(self) -> str:
         return digest(self.node_id)
+
+    @property
+    def digest_for_outcome(self) -> str:
+        """Its input is only its name."""
+        return ""
 
 
 class TestCase(Case, frozen=True, kw_only=True):
@@ -112,6 +118,9 @@ class TestsTarget(Target):
     def why_unlisted(self, case: str) -> str | None:
         skipped = self._skipped_files.items()
         return next((why for module, why in skipped if _is_within(case, module)), None)
+
+    def is_run_by(self, runners: Collection[str]) -> bool:
+        return self._runner.key in runners
 
     def names_tests_in(self, path: Path, root: Path) -> bool:
         own = (root / word.partition("::")[0] for word in self._runner.arguments)
@@ -177,9 +186,10 @@ class TestsTarget(Target):
             placing, schedule = rounds.needs[given.node_id].placing, rounds.schedule
             booking = await schedule.run(given.node_id, recording, placing, job)
             bookings.extend([booking] * (type(recording) is Recording))
-            trace = Trace(given=given, slot=slot, source=source, is_test=True)
+            trace = Trace(given=given, slot=slot, source=source)
             trace.is_partial = self._is_partial(booking.ending.result(), recording, slot, job)
-            ending = note_ending(booking.ending.result(), schedule.launch, recording, trace, job)
+            ending, who = booking.ending.result(), f"A test of `{job.suite}`"
+            ending = note_ending(ending, schedule.launch, recording, trace, job, who)
             return self._with_ending(trace, ending, given)
 
         begin = partial(Recording, job.recorder, slot, self.program, given.node_id)

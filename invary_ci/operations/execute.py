@@ -190,7 +190,7 @@ def _meant_by(command: Sequence[str], suites: Sequence[Suite], root: Path) -> Se
                 yield (start / word.partition("::")[0]).resolve(strict=True)
 
     runners = {_RUNNERS.get(name := Path(word).name, name) for word in command}
-    tests = [each for each in suites if getattr(each.target.program, "test_runner", "") in runners]
+    tests = [each for each in suites if each.target.is_run_by(runners)]
     named = list(paths_in(command[1:], Path.cwd()))
     holding = [s for s in tests if any(s.target.names_tests_in(path, root) for path in named)]
     every = sorted(suites, key=lambda each: (not each.target.program, each.target.lists_cases))

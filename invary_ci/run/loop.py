@@ -30,10 +30,9 @@ from invary_ci.run.plan import Plan, make_plan
 from invary_ci.run.renames import case_key
 from invary_ci.run.results import Finished, finish, usage_of
 from invary_ci.run.samples import Samples
-from invary_ci.run.standing import keep_suite_shifts
 from invary_ci.run.suite import CONTROL, Case, Suite, Target, Task
-from invary_ci.run.untested import unjudged_if_untested
 from invary_ci.run.variant_sampler import VariantSampler
+from invary_ci.run.whole_suite import keep_suite_shifts, unjudged_if_untested
 from invary_ci.trace import Judgement, Trace
 
 if TYPE_CHECKING:

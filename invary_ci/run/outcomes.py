@@ -42,7 +42,7 @@ def outcome_of(judgement: Judgement) -> SampleOutcome:
     said = (each for each in dates if any(each.encode() in reply for reply in replies))
     fixed = {each for each in said if not Clock().shows(each)}
     return SampleOutcome(
-        input=_input_of(trace),
+        input=trace.given.digest_for_outcome,
         failed=tuple(sorted({finding.check for finding in judgement.findings})),
         returned=returned,
         returned_at=Clock().period if dates - fixed else None,
@@ -67,9 +67,9 @@ def with_recorded_outcome(judgement: Judgement, job: Job, entry: Entry | None) -
     sample = job.recorder.recorded(*key)
     # A change must not excuse a failure by accepting it, so that is held to what its base had.
     held = job.at_base(key) if sample.outcome and sample.outcome.accepted else sample
-    if sample.outcome and sample.outcome.input != _input_of(trace):
+    if sample.outcome and sample.outcome.input != trace.given.digest_for_outcome:
         return judgement
-    if held.outcome is None or held.outcome.input != _input_of(trace):
+    if held.outcome is None or held.outcome.input != trace.given.digest_for_outcome:
         return replace(judgement, recorded=sample.outcome)
     failed = held.outcome.failed
 
@@ -166,11 +166,6 @@ def of_both(first: SampleOutcome, second: SampleOutcome) -> SampleOutcome:
     return replace(
         own[0], failed=failed, returned=tuple(map(merged, own[0].returned, own[-1].returned))
     )
-
-
-def _input_of(trace: Trace) -> str:
-    """Code may return a part of its input that no request has. A test's input is only its name."""
-    return "" if trace.is_test or trace.given.request else trace.given.digest
 
 
 def _changes(before: SampleOutcome, now: SampleOutcome) -> Iterator[ValueChange]:

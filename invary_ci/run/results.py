@@ -15,7 +15,7 @@ from invary_ci.common.errors import Problem
 from invary_ci.common.text import counted
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.behaviour import traits_of
-from invary_ci.gate.compared_behaviour import Observed, plainness_of
+from invary_ci.gate.comparison import Observed, plainness_of
 from invary_ci.gate.decide import has_only_known_harms
 from invary_ci.gate.evidence import SampleOutcome, batch_of, commonest_answer, counts_of
 from invary_ci.gate.sequential import STEADY_BASELINE

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from invary_ci.common.errors import Problem
 from invary_ci.common.node import Node
 from invary_ci.project.config import Project
 from invary_ci.project.program import (
@@ -56,11 +57,9 @@ APP = about(
 
 
 class App(Program, frozen=True, kw_only=True):
-    """It has a `function` or a `command`, unless its `test_runner` is pytest."""
+    """It has a `function` or a `command`."""
 
     function: str | None = None
-    test_runner: str | None = None  # its key in a suite
-    http: Http | None = None  # then `command` starts a service
     interpreter: str = "python"
     wrapper: tuple[str, ...] = ()  # the words before it, such as `poetry run`
     reset: tuple[str, ...] | None = None
@@ -73,15 +72,42 @@ class App(Program, frozen=True, kw_only=True):
     @property
     def as_command(self) -> tuple[str, ...]:
         """It reads one input on stdin, and prints the answer."""
-        if self.http:
-            module, http = "invary_ci.targets.service.once", msgspec.json.encode(self.http).decode()
-            return (sys.executable, "-P", "-m", module, http, *self.command)
         return self.command or (*self.python, START_SCRIPT, "answer", self.function or "")
 
     @property
     def runs_alone(self) -> bool:
-        """Tests are seldom written to run beside each other, and `reset` puts one state back."""
-        return bool(self.reset) or (self.workers or int(bool(self.test_runner))) == 1
+        """`reset` puts one state back."""
+        return bool(self.reset) or self.workers == 1
+
+    def not_found(self, cause: str, said: str) -> Problem:
+        """What its suite names is not there. `said` are its last words, if it ended on import."""
+        return Problem("unjudgeable", cause, "Correct `app.python`.")
+
+
+class TestsApp(App, frozen=True, kw_only=True):
+    """With no `command`, it is pytest in the Python worker."""
+
+    runner: str  # its key in a suite
+
+    @property
+    def runs_alone(self) -> bool:
+        """Tests are seldom written to run beside each other."""
+        return super().runs_alone or not self.workers
+
+    def not_found(self, cause: str, said: str) -> Problem:
+        remedy = f"Correct `{self.runner}`, or the test's ids."
+        return Problem("unjudgeable", f"{cause}: {said}" if said else cause, remedy)
+
+
+class Service(App, frozen=True, kw_only=True):
+    """Its `command` starts it."""
+
+    http: Http
+
+    @property
+    def as_command(self) -> tuple[str, ...]:
+        module, http = "invary_ci.targets.service.once", msgspec.json.encode(self.http).decode()
+        return (sys.executable, "-P", "-m", module, http, *self.command)
 
 
 def read_app(node: Node, project: Project) -> App:
@@ -100,7 +126,7 @@ def read_app(node: Node, project: Project) -> App:
         found = process_settings(given | {"run": given["serve"]}, APP, project)
         if "PORT" in (variables := {*found["values"], *found["passed"]}):
             raise given["env"].at(["PORT"]).error("`PORT` is set by Invary", "Remove it.")
-        return App(http=read_http(given["http"], variables), **found)
+        return Service(http=read_http(given["http"], variables), **found)
     if "run" in given:
         return App(**process_settings(given, APP, project))
     if not re.fullmatch(FUNCTION, function := given["python"].text()):

@@ -45,7 +45,7 @@ _SAMPLES_FOR_A_WORKER = 16  # about what one more import costs, in forks
 
 @code_check(
     "Mend the code at that line, or make it handle this reply.",
-    when=lambda trace: not trace.is_test,
+    when=lambda trace: trace.given.check_on_failure == "app_finished",
 )
 def app_finished(trace: Trace) -> Iterator[Flaw]:
     """Your code answers with no exception or error code, and within its limits.
@@ -106,7 +106,7 @@ class ProgramTarget(InputTarget):
         async with places, alone, job.resources.shared(Pool).runner(launch, new) as runner:
             ending = await runner.run(self._text_of(given).encode(errors="replace"), recording)
         trace = Trace(given=given, slot=recording.first, source=source, outlines=ending.outlines)
-        note_ending(ending, launch, recording, trace, job)
+        note_ending(ending, launch, recording, trace, job, job.title)
         trace.outputs = () if trace.error or trace.problem else (ending.output,)
         return trace
 
@@ -152,9 +152,9 @@ def launch_of(app: App, job: Job) -> "Launch":
 
 
 def note_ending(
-    ending: Ending, launch: "Launch", recording: Recording, trace: Trace, job: Job
+    ending: Ending, launch: "Launch", recording: Recording, trace: Trace, job: Job, who: str
 ) -> Ending:
-    """Puts into the trace what a sample did."""
+    """Puts into the trace what a sample did. `who` is what a warning calls its code."""
     app = launch.app
     trace.exchanges, trace.log, trace.stable = (
         recording.exchanges,
@@ -164,7 +164,7 @@ def note_ending(
     trace.redact, trace.portable = recording.secrets.redact_in, recording.portable
     trace.with_secret_holes = recording.secrets.with_holes
     trace.fixed_text = recording.names.fixed_text
-    trace.warnings = [*_of_processes(ending, app, job), *_own_model(app, trace, job)]
+    trace.warnings = [*_left_running(ending, who), *_own_model(app, trace, job)]
     if launch.fork_obstacle and not launch.is_replay:
         trace.warnings.append(
             f"The code of `{job.suite}` is imported anew for each sample, which is slower, "
@@ -203,10 +203,9 @@ def _with_silent_service(flaw: Flaw, recording: Recording) -> Flaw:
     return Flaw(evidence, f"unanswered:{address}", advice=advice)
 
 
-def _of_processes(ending: Ending, app: App, job: Job) -> Iterator[str]:
+def _left_running(ending: Ending, who: str) -> Iterator[str]:
     if ending.left_running and not ending.limit:
         names = first_of([f"`{name}`" for name in ending.left_running], 5)
-        who = f"A test of `{job.suite}`" if app.test_runner else job.title
         yield f"{who} left {names} running, which was stopped."
 
 

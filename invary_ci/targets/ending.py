@@ -64,11 +64,7 @@ def setup_problem(ending: Ending, app: App) -> Problem | None:
     if ending.problem:
         return ending.problem
     if error and error.is_not_found:
-        if not app.test_runner:
-            return Problem("unjudgeable", error.message, "Correct `app.python`.")
-        said = f": {last_words(ending.stderr)}" if error.at_import else ""
-        remedy = f"Correct `{app.test_runner}`, or the test's ids."
-        return Problem("unjudgeable", error.message + said, remedy)
+        return app.not_found(error.message, last_words(ending.stderr) if error.at_import else "")
     if error and error.missing_package:
         where = f", which {place(*error.places[-1])} imports" if error.places else ""
         cause = f"`{app.interpreter}` has no package `{error.missing_package}`{where}"

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import ClassVar
 
 import msgspec
 from msgspec import Struct
@@ -52,6 +53,7 @@ class Launch(Struct):
 
 
 class Runner:
+    stays_up: ClassVar[bool] = False  # between samples, and so holds its files while it is idle
     _endpoint_class = Endpoint
 
     def __init__(self, launch: Launch) -> None:
@@ -277,9 +279,9 @@ class Pool:
     async def runner(
         self, launch: Launch, new: Callable[[Launch], Runner] = Runner
     ) -> AsyncIterator[Runner]:
-        if launch.app.http and launch.app.runs_alone:  # an idle service still holds its files
+        if launch.app.runs_alone:
             own = (each for each in self._idle if each.launch.app.command == launch.app.command)
-            for other in [each for each in own if each.launch is not launch]:
+            for other in [each for each in own if each.stays_up and each.launch is not launch]:
                 self._idle.remove(other)
                 await other.close()
         runner = next((each for each in reversed(self._idle) if each.launch is launch), None)

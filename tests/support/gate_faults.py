@@ -200,7 +200,7 @@ def a_lucky_screening_ends_a_change(real, decision, before, samples, evidence, p
     return decision
 
 
-@fault("run.standing:keep_suite_shifts")
+@fault("run.whole_suite:keep_suite_shifts")
 def a_cassette_forgets_a_change_across_its_suite(real, plan, finished, report):
     return None
 

@@ -24,7 +24,7 @@ from invary_ci.common.names import readable_id
 from invary_ci.common.node import Node
 from invary_ci.project.program import read_command
 from invary_ci.project.shapes import TEXT, Shape, about, one_or_more
-from invary_ci.targets.app import App
+from invary_ci.targets.app import TestsApp
 from invary_ci.targets.ending import Ending
 from invary_ci.targets.rounds.command import RoundCommand
 
@@ -51,7 +51,7 @@ class TestRunner(RoundCommand):
 
     def __init__(self, given: Mapping[str, Node], settings: Mapping[str, Any]) -> None:
         """`given` are the suite's keys, and `settings` the fields of `App` that `app` states."""
-        self.app, node = App(test_runner=self.key, **settings), given[self.key]
+        self.app, node = TestsApp(runner=self.key, **settings), given[self.key]
         self.arguments = () if node.value == [] else read_command(node)
 
     @classmethod

@@ -21,7 +21,7 @@ from invary_ci.project.program import COMMAND, read_command
 from invary_ci.project.shapes import TEXT, Shape, about
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.process import environment
-from invary_ci.targets.app import App
+from invary_ci.targets.app import TestsApp
 from invary_ci.targets.ending import Ending, Raised, how_it_ended, last_words
 from invary_ci.targets.rounds.interface import ListedTest, Listing, TestRunner
 from invary_ci.targets.rounds.source_blocks import block_digest, lines_at
@@ -56,7 +56,7 @@ class JUnit(TestRunner):
         own = given["app"].entries() if "app" in given else {}
         if (settings["workers"] or 1) > 1:
             raise own["workers"].error("rounds would share the JUnit file", "Remove `workers`.")
-        app = App(test_runner=self.key, **{**settings, "command": read_command(given["run"])})
+        app = TestsApp(runner=self.key, **{**settings, "command": read_command(given["run"])})
         network = app.network if "max_calls" in own else replace(app.network, max_calls=_CALLS)
         self.app = replace(app, network=network, timeout=settings.get("timeout", _SECONDS))
         self.listing_command = " ".join(app.command)

@@ -21,11 +21,12 @@ from invary_ci.run.orphans import note_group
 from invary_ci.run.ports import Port, expanded, ports_of
 from invary_ci.run.process import TICK, Process, within
 from invary_ci.run.threads import is_asleep
+from invary_ci.targets.app import Service
 from invary_ci.targets.ending import Ending, how_it_ended, last_words, place_in, stopped_at
 from invary_ci.targets.runner import IMPORT_SECONDS, Launch, Runner
 from invary_ci.targets.service.answers import BadReply
 from invary_ci.targets.service.conversation import Connection, Conversation, NoReply, Refusal
-from invary_ci.targets.service.state import Habits
+from invary_ci.targets.service.state import ServiceState
 
 Value = TypeVar("Value")
 
@@ -39,12 +40,13 @@ _MEND = "Mend the service, or make it handle this reply. Its log may say where."
 
 
 class ServiceRunner(Runner):
+    stays_up = True
     _service: Process
 
-    def __init__(self, launch: Launch, habits: Habits) -> None:
+    def __init__(self, launch: Launch, state: ServiceState) -> None:
         super().__init__(launch)
-        assert launch.app.http
-        self._http, self._habits = launch.app.http, habits
+        assert isinstance(launch.app, Service)
+        self._http, self._state = launch.app.http, state
         self._port = Port()
         self._variables["PORT"] = str(self._port.number)
         self._connection: Connection | None = None  # while the service runs
@@ -60,7 +62,7 @@ class ServiceRunner(Runner):
             self._port.release()
 
     async def run(self, given: bytes, recording: Recording) -> Ending:
-        habits, conversation = self._habits, Conversation(self._http, self._variables)
+        state, conversation = self._state, Conversation(self._http, self._variables)
         recording.names.local |= {
             str(self._root): "root",
             f"127.0.0.1:{self._port.number}": "service",
@@ -68,17 +70,17 @@ class ServiceRunner(Runner):
             conversation.id: "conversation",
         }
         if self.endpoint.problem:
-            self.endpoint.problem, habits.delay = None, _LINGER_SECONDS
-            habits.why_restarted = habits.why_restarted or (
+            self.endpoint.problem, state.delay = None, _LINGER_SECONDS
+            state.why_restarted = state.why_restarted or (
                 "it made a call after its sample had ended. To have that call checked, set "
                 "`linger` in `app.http` to the seconds that it may take"
             )
         first = recording.original if isinstance(recording, SecondRun) else recording
-        is_new_path = first is not recording and habits.is_new_path(given, first)
-        if is_new_path or habits.why_restarted or first in habits.for_new_process:
+        is_new_path = first is not recording and state.is_new_path(given, first)
+        if is_new_path or state.why_restarted or first in state.for_new_process:
             await self._end_process()
         if self._connection:
-            habits.in_used_process.add(first)
+            state.in_used_process.add(first)
         async with self.endpoint.sample(recording, keeps_connections=True):
             try:
                 ending = self.launch.import_failure or await self._converse(
@@ -88,7 +90,7 @@ class ServiceRunner(Runner):
                 ending = Ending(problem=error.problem)
                 await self._end_process()
             # Or else the second runs would have the same samples behind them as the first had.
-            if habits.why_restarted or (is_new_path and len(habits.paths) == 1):
+            if state.why_restarted or (is_new_path and len(state.paths) == 1):
                 await self._end_process()
         recording.problem = recording.problem or self.endpoint.fence.crossing_in(ending.stderr)
         return replace(recording.secrets.redact_in(ending), output=ending.output)
@@ -101,7 +103,7 @@ class ServiceRunner(Runner):
                     self.launch.import_failure = failure
                 return failure
             if recording.exchanges:  # which then belong to each sample, as those of an import do
-                self._habits.why_restarted = "it makes a call as it starts"
+                self._state.why_restarted = "it makes a call as it starts"
         elif self._service.exited.is_set():
             return await self._gone("between two samples")
         else:
@@ -221,22 +223,22 @@ class ServiceRunner(Runner):
 
     async def _settle(self, given: str, recording: Recording, has_failed: bool) -> None:
         """Until it has made the calls that follow its answer, and has logged what it will."""
-        habits, endpoint, stated = self._habits, self.endpoint, self._http.linger
-        longest = max(_LINGER_SECONDS, stated or 0, 2 * (habits.delay or 0))
+        state, endpoint, stated = self._state, self.endpoint, self._http.linger
+        longest = max(_LINGER_SECONDS, stated or 0, 2 * (state.delay or 0))
         is_live = any(not each.replayed for each in recording.exchanges)
         is_new = is_live or not (recording.is_replay or recording.exchanges)
         key = given if is_new or stated else ""
         if is_new and stated is not None:
             linger = stated
-        elif key not in habits.watched or recording in habits.for_new_process:
+        elif key not in state.watched or recording in state.for_new_process:
             linger = longest if stated is None else stated
         else:
-            linger = 0 if habits.delay is None or not is_new else 2 * habits.delay + 2 * TICK
+            linger = 0 if state.delay is None or not is_new else 2 * state.delay + 2 * TICK
         since, calls, at_rest = time.monotonic(), endpoint.calls, 0
         while not (self._service.exited.is_set() or endpoint.is_stopped):
             now = time.monotonic()
             if endpoint.calls != calls:
-                habits.delay = max(habits.delay or 0, now - since)
+                state.delay = max(state.delay or 0, now - since)
             if endpoint.calls != calls or endpoint.server.in_flight:
                 since, calls, at_rest = now, endpoint.calls, 0
             is_live = any(not each.replayed for each in recording.exchanges)
@@ -249,7 +251,7 @@ class ServiceRunner(Runner):
             if at_rest >= 2 or now - since > linger + _BUSY_SECONDS:
                 break
             await asyncio.sleep(0.001)
-        habits.watched.add(key)
+        state.watched.add(key)
 
     def _resolved(self, command: tuple[str, ...], key: str) -> list[str]:
         words = tuple(expanded(word, {"PORT": self._variables["PORT"]}) for word in command)

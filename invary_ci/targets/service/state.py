@@ -17,7 +17,7 @@ from invary_ci.targets.app import App
 from invary_ci.trace import Judgement, Trace
 
 
-class Habits(Struct):
+class ServiceState(Struct):
     """What a run has learnt of one service."""
 
     why_restarted: str | None = None  # for each sample
@@ -39,30 +39,30 @@ class Habits(Struct):
 
 
 async def independent_sample(new: Callable[[], Recording], run: Run, app: App, job: Job) -> Trace:
-    habits, recording = job.of_suite(Habits), new()
+    state, recording = job.of_suite(ServiceState), new()
     paths = job.paths[recording.first.variant]
     trace = await paths.sample(recording, run)
     oddity = _oddity(trace, recording, app, job)
-    if oddity and oddity not in habits.confirmed and recording in habits.in_used_process:
-        habits.in_used_process.discard(recording)
+    if oddity and oddity not in state.confirmed and recording in state.in_used_process:
+        state.in_used_process.discard(recording)
         job.recorder.forget(recording.first.sample_key)
         recording.sent.clear()  # or its path would store them again
-        habits.for_new_process.add(recording := new())
+        state.for_new_process.add(recording := new())
         trace, before = await paths.sample(recording, run), oddity
         oddity = _oddity(trace, recording, app, job)
         if oddity != before and before[0] != "value" and not (trace.problem or trace.departure):
-            habits.why_restarted = habits.why_restarted or (
+            state.why_restarted = state.why_restarted or (
                 "it keeps something between samples, such as a cache or a history. If a command "
                 "can clear that, name it as `app.reset`"
             )
-    if oddity and recording not in habits.in_used_process:
-        habits.confirmed.add(oddity)
-    habits.in_used_process.discard(recording)
-    habits.for_new_process.discard(recording)
-    if habits.why_restarted:
+    if oddity and recording not in state.in_used_process:
+        state.confirmed.add(oddity)
+    state.in_used_process.discard(recording)
+    state.for_new_process.discard(recording)
+    if state.why_restarted:
         trace.warnings.append(
             f"The service of `{job.suite}` is started anew for each sample, which is slower, "
-            f"because {habits.why_restarted}."
+            f"because {state.why_restarted}."
         )
     return trace
 

@@ -9,7 +9,7 @@ from invary_ci.proxy.paths import Run
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.job import Job
 from invary_ci.targets.application import AppTarget
-from invary_ci.targets.service.state import Habits, independent_sample
+from invary_ci.targets.service.state import ServiceState, independent_sample
 from invary_ci.trace import Trace
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class ServiceTarget(AppTarget):
     def _new_runner(self, job: Job) -> "Callable[[Launch], Runner]":
         from invary_ci.targets.service.runner import ServiceRunner  # it loads httpx
 
-        return partial(ServiceRunner, habits=job.of_suite(Habits))
+        return partial(ServiceRunner, state=job.of_suite(ServiceState))
 
     def _runners_worth_starting(self, samples: int) -> int:
         return 1 + samples // _SAMPLES_FOR_A_START

@@ -1,4 +1,8 @@
-"""A suite whose code never calls the provider under test would pass whatever its model does."""
+"""What only all the results of a suite can show.
+
+That is a provider under test which no case calls, so that the suite would pass whatever its model
+does. And it is a shift across the suite, which is added to cassettes that are already written.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -6,12 +10,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from invary_ci.calls.cassette_file import read_cassette
+from invary_ci.calls.cassette import RecordedSample
+from invary_ci.calls.cassette_file import read_cassette, write_cassette
 from invary_ci.common.errors import InvaryError, Problem
 from invary_ci.common.text import clip, first_of
+from invary_ci.gate.suite_behaviour import standing_across
+from invary_ci.results.report import Report
 from invary_ci.results.result import grouped
 from invary_ci.run.plan import Plan
 from invary_ci.run.refusals import REFUSED
+from invary_ci.run.renames import case_key
 from invary_ci.run.results import Finished
 from invary_ci.run.suite import Suite, every_task
 
@@ -88,3 +96,20 @@ def _cassettes(plan: Plan, suite: Suite, provider: str, but: Collection[str] = (
     tasks = (task for task in every_task([suite]) if task.provider.name == provider)
     names = [task.cassette for task in tasks if task.case.name not in but]
     return [folder / name for folder in plan.options.folders(plan.project) for name in names]
+
+
+def keep_suite_shifts(plan: Plan, finished: Sequence[Finished], report: Report) -> None:
+    if plan.options.mode not in ("record", "missing"):
+        return
+    across, tasks = standing_across(report), {task.key: task for task in plan.tasks}
+    for each in finished:
+        result, shifts = each.result, across.get((each.result.suite, each.result.provider))
+        if shifts is None or not (each.standing and result.compared):
+            continue
+        (key, old), (path, name) = each.standing, plan.cassette_of(tasks[case_key(result.key)])
+        new = replace(old, shifts_after=(*(s for s in old.shifts_after if not s.cases), *shifts))
+        if new != old and path.exists():
+            cassette = read_cassette(path, name)
+            if cassette.state == "recorded":
+                sample = replace(cassette.samples.get(key, RecordedSample()), fall=new.if_any())
+                write_cassette(path, replace(cassette, samples={**cassette.samples, key: sample}))
