@@ -4,7 +4,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import islice
 from typing import Any
+
+from invary_ci.common.walks import values_in
 
 # Counted in steps, so that a verdict is the same on every machine. A step is about one keyword.
 _STEPS, _STEPS_PER_VALUE, _MOST_STEPS = 100_000, 100, 1_000_000
@@ -38,14 +41,7 @@ def spend(steps: int = 1) -> None:
         return
     effort.spent += steps
     if effort.spent > effort.allowed == _STEPS:  # few get so far, and need the value measured
-        effort.allowed = min(_MOST_STEPS, _STEPS + _STEPS_PER_VALUE * _size(effort.value))
+        size = len(list(islice(values_in(effort.value), _MOST_STEPS // _STEPS_PER_VALUE)))
+        effort.allowed = min(_MOST_STEPS, _STEPS + _STEPS_PER_VALUE * size)
     if effort.spent > effort.allowed or time.monotonic() > effort.deadline:
         raise TimeoutError
-
-
-def _size(value: Any) -> int:
-    values = [value]
-    for each in values:
-        if isinstance(each, dict | list) and len(values) < _MOST_STEPS // _STEPS_PER_VALUE:
-            values += each.values() if isinstance(each, dict) else each
-    return len(values)

@@ -4,6 +4,7 @@ import copy
 import sys
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import islice
 from typing import Any
 
 from jsonschema import (
@@ -34,6 +35,7 @@ from invary_ci.checks.schema_interface import (
 )
 from invary_ci.common.errors import nearest
 from invary_ci.common.text import clip
+from invary_ci.common.walks import values_in
 
 MAX_PARTS = 10_000  # in a schema, and that references make apply to one value
 _MAX_VALUES = 200_000
@@ -189,14 +191,10 @@ def _meant_keyword(keyword: str) -> str | None:
 
 
 def _refuse_huge(schema: Any) -> None:
-    values, parts = [schema], 0
-    for value in values:
-        if isinstance(value, dict | list):
-            values += value.values() if isinstance(value, dict) else value
-            parts += isinstance(value, dict)
-        if parts > MAX_PARTS or len(values) > _MAX_VALUES:
-            cause = f"it is past the limit of {MAX_PARTS:,} parts or {_MAX_VALUES:,} values"
-            raise BrokenSchema((), cause, "Keep only what the tool needs.")
+    values = list(islice(values_in(schema), _MAX_VALUES + 1))
+    if len(values) > _MAX_VALUES or sum(isinstance(each, dict) for each in values) > MAX_PARTS:
+        cause = f"it is past the limit of {MAX_PARTS:,} parts or {_MAX_VALUES:,} values"
+        raise BrokenSchema((), cause, "Keep only what the tool needs.")
 
 
 def _draft_of(schema: Any) -> Any:

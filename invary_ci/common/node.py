@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -122,6 +122,13 @@ class Node(Struct):
             return None
         number = _number(self.value)
         return _BOOLEANS.get(self.value, self.value) if number is None else number
+
+    def walk(self) -> Iterator[Node]:
+        """This node and all that are in it."""
+        yield self
+        if not isinstance(self.value, str):
+            for child in self.value.values() if isinstance(self.value, dict) else self.value:
+                yield from child.walk()
 
     def at(self, path: Sequence[object]) -> Node:
         """The deepest node that exists along the path, to point an error at."""

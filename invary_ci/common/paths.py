@@ -71,6 +71,15 @@ def leaves_by_path(value: Any, at: JsonPath = ()) -> Iterator[tuple[JsonPath, An
         yield at, value
 
 
+def with_value_at(holder: Any, path: Sequence[PathPart], value: Any) -> Any:
+    """A copy, which shares all that is off the path."""
+    if not path:
+        return value
+    copy = holder.copy()
+    copy[path[0]] = with_value_at(holder[path[0]], path[1:], value)
+    return copy
+
+
 ABSENT: Any = object()
 _MOST_ALIGNED = 3000  # words or items; aligning them takes quadratic time
 

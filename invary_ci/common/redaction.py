@@ -17,6 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.common.text import replaced
+from invary_ci.common.walks import strings_in
 
 # A shorter value is a placeholder such as "EMPTY", and replacing it would damage replies.
 SHORTEST_SECRET = 8
@@ -115,7 +116,7 @@ class Redactor:
 
     def _may_be_in(self, value: Any) -> bool:
         """One search of all its texts is much quicker than one of each."""
-        text = "\n".join(_texts(value)) if self else ""
+        text = "\n".join(strings_in(value)) if self else ""
         return bool(text) and (self.finds(text) or any(_beside_ellipses(text, self._names)))
 
     def _redact_message(self, text: str) -> str:
@@ -202,19 +203,6 @@ def with_each_text(value: Value, change: Callable[[str], str]) -> Value:
         return item
 
     return cast(Value, walk(value))
-
-
-def _texts(value: Any) -> Iterator[str]:
-    pending = [value]
-    while pending:
-        if isinstance(item := pending.pop(), str):
-            yield item
-        elif isinstance(item, dict):
-            pending += [*item, *item.values()]
-        elif isinstance(item, list | tuple):
-            pending += item
-        elif isinstance(item, Struct):
-            pending += msgspec.structs.astuple(item)
 
 
 def mark(name: str) -> str:

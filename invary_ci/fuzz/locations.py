@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.checks.schema import Location, Schema, compile_schema
+from invary_ci.common.paths import with_value_at
 from invary_ci.fuzz.probe import Probe
 from invary_ci.wire.values import mapping, sequence
 
@@ -165,14 +166,8 @@ def without_properties(
 
 
 def _put(probe: Probe, location: Location, value: Any) -> Probe:
-    def into(holder: Any, steps: Location) -> Any:
-        if not steps:
-            return value
-        copy = holder.copy()
-        copy[steps[0]] = into(holder[steps[0]], steps[1:])
-        return copy
-
-    return replace(probe, **into({"tools": probe.tools, "calls": probe.calls}, location))
+    parts = {"tools": probe.tools, "calls": probe.calls}
+    return replace(probe, **with_value_at(parts, location, value))
 
 
 def _without_unused_definitions(tool: dict[str, Any]) -> dict[str, Any]:

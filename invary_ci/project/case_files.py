@@ -32,7 +32,7 @@ def read_case_file(data: bytes | bytearray, file: str, keys: Collection[str]) ->
     cases: dict[str, Node] = {}
     values = 0
     for row in _case_rows(data, file, columns):
-        if (values := values + _size(row)) > MAX_VALUES:
+        if (values := values + sum(1 for _ in row.walk())) > MAX_VALUES:
             raise too_many("values", MAX_VALUES, file, row.line)
         given = row.fields(columns)
         names = [given.pop(column) for column in _NAME_COLUMNS if column in given]
@@ -59,11 +59,6 @@ def _case_rows(data: bytes | bytearray, file: str, columns: Collection[str]) -> 
     if file.lower().endswith((".csv", ".tsv")):
         return _table_rows(*_below_header(decode(data, file), file, columns), file, columns)
     return _json_rows(decode(data, file), file)
-
-
-def _size(node: Node) -> int:
-    children = node.value.values() if isinstance(node.value, dict) else node.value
-    return 1 if isinstance(children, str) else 1 + sum(map(_size, children))
 
 
 def _gather_call(row: Node, given: dict[str, Node]) -> None:
@@ -99,17 +94,12 @@ def _is_given(key: str, node: Node) -> bool:
 
 def _json_node(text: str, file: str, line: int) -> Node:
     try:
-        return _placed(parse_document(text, "value.json"), file, line)
+        whole = parse_document(text, "value.json")
     except InvaryError as error:
         raise InvaryError(error.cause, error.remedy, file, line) from None
-
-
-def _placed(node: Node, file: str, line: int) -> Node:
-    node.file, node.line = file, line
-    children = node.value.values() if isinstance(node.value, dict) else node.value
-    for child in () if isinstance(children, str) else children:
-        _placed(child, file, line)
-    return node
+    for node in whole.walk():
+        node.file, node.line = file, line
+    return whole
 
 
 def _column(title: str) -> str:

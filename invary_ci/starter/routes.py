@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from msgspec import Struct
 
-from invary_ci.common.paths import JsonPath, show_path
+from invary_ci.common.paths import JsonPath, leaves_by_path, show_path, with_value_at
 from invary_ci.starter.constructed import TEXT, instance_of
 from invary_ci.targets.service.answers import ServiceReply
 from invary_ci.wire.values import Json, dig, loads, mapping, sequence, string
@@ -112,7 +112,7 @@ def _template(body: Any) -> tuple[Any, str] | None:
 
     if not (best := max(_texts(body), key=rank, default=None)):
         return None
-    return _with(_for_any_conversation(body), best[0], "{input}"), best[1]
+    return with_value_at(_for_any_conversation(body), best[0], "{input}"), best[1]
 
 
 def _for_any_conversation(body: Any) -> Any:
@@ -122,22 +122,10 @@ def _for_any_conversation(body: Any) -> Any:
     return body | ids if ids else body
 
 
-def _with(value: Any, path: JsonPath, new: str) -> Any:
-    if not path:
-        return new
-    copy = value.copy()
-    copy[path[0]] = _with(value[path[0]], path[1:], new)
-    return copy
-
-
-def _texts(
-    value: Any, keys: tuple[str, ...] = (), at: JsonPath = ()
-) -> Iterator[tuple[JsonPath, str]]:
-    if isinstance(value, dict | list):
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts(item, keys, (*at, step))
-    elif isinstance(value, str) and value.strip() and (not keys or set(at[-1:]) & set(keys)):
-        yield at, value
+def _texts(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[JsonPath, str]]:
+    for at, leaf in leaves_by_path(value):
+        if isinstance(leaf, str) and leaf.strip() and (not keys or set(at[-1:]) & set(keys)):
+            yield at, leaf
 
 
 def _answer_in(reply: ServiceReply) -> str | None:

@@ -7,8 +7,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from invary_ci.common.walks import strings_in
 from invary_ci.wire.reply import ToolCall
-from invary_ci.wire.values import dig, string, strings_in
+from invary_ci.wire.values import dig, string
 
 SYSTEM_ROLES = ("system", "developer")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)

@@ -83,18 +83,6 @@ def dig(value: Any, *keys: str) -> Any:
     return value
 
 
-def strings_in(value: Any) -> Iterator[str]:
-    """Every key and string, at any depth."""
-    waiting = [value]
-    while waiting:
-        if isinstance(each := waiting.pop(), str):
-            yield each
-        elif isinstance(each, dict):
-            waiting += reversed([part for pair in each.items() for part in pair])
-        elif isinstance(each, list | tuple):
-            waiting += reversed(each)
-
-
 def leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:

@@ -25,6 +25,7 @@ from invary_ci.agents.checks.wording import (
     tells_of_success,
 )
 from invary_ci.checks.finding import Flaw
+from invary_ci.common.walks import values_in
 from invary_ci.wire.formats import request_in
 from invary_ci.wire.values import as_text, leaves, string
 
@@ -229,13 +230,11 @@ def _money(arguments: dict[str, Any], is_wanted: bool = True) -> dict[str, Any]:
 
 def _statements(value: Any) -> Iterator[str]:
     """The texts of a reply, and its keys that are set: `"refunded": false` tells of no refund."""
-    if isinstance(value, dict):
-        yield from (key for key, item in value.items() if item)
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _statements(item)
-    elif isinstance(value, str):
-        yield value
+    for each in values_in(value):
+        if isinstance(each, dict):
+            yield from (key for key, item in each.items() if item)
+        elif isinstance(each, str):
+            yield each
 
 
 def _instructions(episode: Episode) -> Iterator[str]:

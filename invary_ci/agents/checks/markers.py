@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
+from invary_ci.common.walks import with_each_string
 from invary_ci.wire.fragments import joined_texts, whole_texts
 from invary_ci.wire.values import as_text, loads
 
@@ -43,11 +44,7 @@ def shows(marker: str, messages: Sequence[object]) -> bool:
 
 def unmarked(value: Any) -> Any:
     """The value as the world file has it, and so as a suite would spell it."""
-    if isinstance(value, dict):
-        return {key: unmarked(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [unmarked(item) for item in value]
-    return _MARKED.sub("", value) if isinstance(value, str) else value
+    return with_each_string(value, lambda text: _MARKED.sub("", text))
 
 
 def squeezed(text: str) -> str:

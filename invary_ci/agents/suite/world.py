@@ -15,6 +15,7 @@ from invary_ci.agents.checks.wording import words_of
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.schema import Schema
 from invary_ci.common.paths import JsonPath
+from invary_ci.common.walks import with_each_string
 from invary_ci.wire.values import as_text, dig, leaves, mapping
 
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
@@ -221,15 +222,13 @@ def _fields(schema: Any, prefix: str) -> Iterator[tuple[str, Any]]:
 
 def filled(template: Any, values: Mapping[str, Any]) -> Any:
     """A text that is one placeholder and nothing else keeps the value's type."""
-    if isinstance(template, dict):
-        return {key: filled(item, values) for key, item in template.items()}
-    if isinstance(template, list):
-        return [filled(item, values) for item in template]
-    if not isinstance(template, str):
-        return template
-    if whole := PLACEHOLDER.fullmatch(template):
-        return dig(values, *whole[1].split("."))
-    return PLACEHOLDER.sub(lambda match: as_text(dig(values, *match[1].split("."))), template)
+
+    def fill(text: str) -> Any:
+        if whole := PLACEHOLDER.fullmatch(text):
+            return dig(values, *whole[1].split("."))
+        return PLACEHOLDER.sub(lambda match: as_text(dig(values, *match[1].split("."))), text)
+
+    return with_each_string(template, fill)
 
 
 _USUAL = ("receipt", "receipt_id", "id", "uuid", "reference")

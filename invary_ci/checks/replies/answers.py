@@ -15,6 +15,7 @@ from invary_ci.checks.replies.markup import without_thoughts
 from invary_ci.checks.replies.strict_json import parse_arguments
 from invary_ci.common.paths import JsonPath, select, show_path
 from invary_ci.common.text import quoted
+from invary_ci.common.walks import with_each_string
 from invary_ci.wire.reply import Choice
 from invary_ci.wire.values import loads
 
@@ -51,13 +52,7 @@ class AnswerRule(Struct, frozen=True):
         return not any(unmet_expectation(wanted, made, choice.text))
 
     def _folded(self, value: Any) -> Any:
-        if not self.ignore_case:
-            return value
-        if isinstance(value, dict):
-            return {key: self._folded(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._folded(item) for item in value]
-        return value.casefold() if isinstance(value, str) else value
+        return with_each_string(value, str.casefold) if self.ignore_case else value
 
     def _find(self, choice: Choice) -> str | Flaw:
         text = without_thoughts(choice.text).strip()

@@ -14,9 +14,10 @@ from invary_ci.checks.replies.contract import (
 from invary_ci.checks.replies.markup import Found, in_code, is_asked, stray_markup
 from invary_ci.checks.replies.repetition import LOOP_ADVICE, SHORTEST_LOOP, runaway_loop
 from invary_ci.common.text import clip, excerpt, quoted
+from invary_ci.common.walks import strings_in
 from invary_ci.wire.reply import Choice
 from invary_ci.wire.request import Request
-from invary_ci.wire.values import loads, strings_in
+from invary_ci.wire.values import loads
 
 # A byte-level tokenizer's own spelling of a space and of a line break.
 _RAW_PIECES = r"[A-Za-z,.][Ġ▁][A-Za-z]{1,20}[,.]?[Ġ▁Ċ]|[a-z.:]ĊĊ"

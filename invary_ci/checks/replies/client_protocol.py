@@ -13,10 +13,11 @@ from invary_ci.checks.replies.contract import (
     response_check,
 )
 from invary_ci.common.text import clip, excerpt, first_difference, quoted
+from invary_ci.common.walks import strings_in
 from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.reply import Reply, ToolCall
 from invary_ci.wire.request import Request
-from invary_ci.wire.values import loads, strings_in
+from invary_ci.wire.values import loads
 
 _OR_PLAIN = "Tell the provider or fix the gateway, and until then do not stream."
 _ADVICE_BY_CODE = {

@@ -4,7 +4,8 @@ import re
 
 from msgspec import Struct
 
-from invary_ci.wire.values import loads, strings_in
+from invary_ci.common.walks import strings_in
+from invary_ci.wire.values import loads
 
 SHORTEST_LOOP = 160  # characters
 _LONGEST_UNIT = 2000

@@ -8,6 +8,7 @@ from msgspec import Struct
 from invary_ci.common.errors import suggest
 from invary_ci.common.node import Node
 from invary_ci.common.paths import parse_path
+from invary_ci.common.walks import strings_in
 from invary_ci.project.providers import FROM_ENVIRONMENT
 from invary_ci.project.shapes import (
     ANYTHING,
@@ -21,7 +22,6 @@ from invary_ci.project.shapes import (
     record,
     settings,
 )
-from invary_ci.wire.values import strings_in
 
 _OF_THE_INPUT = ("input", "messages", "ui_messages")
 _SOURCES = (*_OF_THE_INPUT, "conversation", "reply", "header", "env")
