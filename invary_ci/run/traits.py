@@ -15,10 +15,11 @@ from invary_ci.checks.replies.answers import AnswerRule, canonical
 from invary_ci.checks.replies.markup import without_thoughts
 from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.clock_readings import readings_in
-from invary_ci.common.paths import JsonPath, show_path
+from invary_ci.common.paths import JsonPath, leaves_by_path, show_path
 from invary_ci.common.records import digest
 from invary_ci.common.returned import ANY, ValueChange, storable
 from invary_ci.common.text import clip
+from invary_ci.common.walks import values_in
 from invary_ci.gate.traits import PROSE, UNKNOWN, WRITES, Reading, type_of
 from invary_ci.proxy.recording import is_write
 from invary_ci.results.behaviour import COST_UNIT, GUESS, answer_key, trait_of
@@ -27,7 +28,7 @@ from invary_ci.run.text_traits import marks_of, refusal_of
 from invary_ci.run.usage import spent_on
 from invary_ci.trace import Judgement, Trace
 from invary_ci.wire.formats import request_in
-from invary_ci.wire.values import leaves, loads
+from invary_ci.wire.values import leaves, loads, mapping, sequence
 
 # Anything longer is prose, whose wording is free. A tool acts on what it is given, so that may be
 # longer, as an address is.
@@ -74,13 +75,8 @@ def _is_redacted(key: str, value: Any) -> bool:
 
 
 def _enums_in(schema: Any) -> Iterator[str]:
-    if isinstance(schema, dict):
-        if isinstance(listed := schema.get("enum"), list):
-            yield from (each for each in listed if isinstance(each, str))
-        yield from _enums_in(list(schema.values()))
-    elif isinstance(schema, list | tuple):
-        for each in schema:
-            yield from _enums_in(each)
+    for part in values_in(schema):
+        yield from (each for each in sequence(mapping(part).get("enum")) if isinstance(each, str))
 
 
 def read_traits(judgement: Judgement, job: Job) -> Reading:
@@ -117,7 +113,7 @@ def read_traits(judgement: Judgement, job: Job) -> Reading:
         refusals.add("refusal")
     reading.counts.update({min(filter(None, refusals)): 1} if refusals else {})
     for value in judgement.recorded.returned if judgement.recorded else ():
-        for key in holes_in(value, ()):
+        for key in holes_in(value):
             reading.values[key] = (UNKNOWN,)
     reading.counts.update({f"{GUESS} {check}": 1 for check in judgement.guessed})
     reading.sizes.update(_sizes(trace, job))
@@ -224,16 +220,11 @@ def _varying_in(trace: Trace) -> MayVary:
     return may_vary
 
 
-def holes_in(value: Any, path: JsonPath) -> Iterator[str]:
+def holes_in(value: Any) -> Iterator[str]:
     """Where the cassette knows that two runs on the same replies differ."""
-    if isinstance(value, dict):
-        for field, item in value.items():
-            yield from holes_in(item, (*path, field))
-    elif isinstance(value, list):
-        for item in value:
-            yield from holes_in(item, (*path, ...))
-    elif isinstance(value, str) and ANY in value:
-        yield answer_key(path)
+    for path, leaf in leaves_by_path(value):
+        if isinstance(leaf, str) and ANY in leaf:
+            yield answer_key(tuple(... if isinstance(step, int) else step for step in path))
 
 
 def _requests(trace: Trace) -> Iterator[str]:

@@ -2,13 +2,13 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from invary_ci.starter.application import INPUT, EntryPoint
 from invary_ci.starter.sources import Source
+from invary_ci.targets.function_source import functions_in
 
 _MOST_PARSED, _MOST_NAMED = 300, 8
 _MOCKS = re.compile(
@@ -63,11 +63,8 @@ def interpreter_in(root: Path) -> str | None:
 
 
 def _functions(source: Source) -> list[Function]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return [node for node in ast.parse(source.text).body if isinstance(node, Function)]
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
+    """Those at the top of the file."""
+    return [each for each in functions_in(source.text).values() if not each.col_offset]
 
 
 def _callers(sources: Sequence[Source]) -> list[tuple[Source, Function]]:

@@ -19,7 +19,7 @@ def functions_at(path: Path) -> Functions:
     return {}
 
 
-def functions_in(source: bytes) -> Functions:
+def functions_in(source: bytes | str) -> Functions:
     """None are found in code for a newer Python than the one that runs Invary."""
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -148,12 +148,10 @@ WORLD_FILE = record(
 
 def refuse_secrets(node: Node) -> None:
     """Fixtures end up in cassettes, reports and prompts, so they may hold nothing real."""
-    if isinstance(node.value, str):
-        refuse_secret_text(node.value, node)
-        return
-    for child in node.value.values() if isinstance(node.value, dict) else node.value:
-        refuse_secret_text(child.key, child)
-        refuse_secrets(child)
+    for each in node.walk():
+        refuse_secret_text(each.key, each)
+        if isinstance(each.value, str):
+            refuse_secret_text(each.value, each)
 
 
 def refuse_secret_text(text: str, node: Node) -> None:
