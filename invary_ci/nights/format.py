@@ -75,7 +75,7 @@ class Row(Struct, frozen=True, gc=False):
     cost: float | None = None  # of a million mean samples
 
 
-class Served(Record, frozen=True):
+class ProviderUse(Record, frozen=True):
     """By one provider, in one run."""
 
     usage: Usage
@@ -120,7 +120,7 @@ class Run(Struct, frozen=True, kw_only=True):
     # One more than any run of that night that it could see. Clocks would not order two machines.
     number: int = 1
     rows: tuple[Row, ...] = ()
-    served: dict[str, Served] = {}
+    served: dict[str, ProviderUse] = {}
     drifts: dict[str, str | None] = {}  # by provider, since when; None: it has ended
     watched: dict[str, Watched] = {}
     changed: tuple[Changed, ...] = ()
@@ -159,7 +159,7 @@ class _NightFile(Record, frozen=True, kw_only=True):
     output_tokens: _Column = []
     cost: list[Annotated[float, msgspec.Meta(ge=0, le=2**53)] | None] = []  # empty: none is known
     rare: dict[int, Rare] = {}  # by position in the columns
-    served: dict[str, Served] = {}
+    served: dict[str, ProviderUse] = {}
     drifts: dict[str, date | None] = {}
     watched: dict[str, Watched] = {}
     changed: tuple[Changed, ...] = ()

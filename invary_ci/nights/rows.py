@@ -16,7 +16,7 @@ from invary_ci.gate.behaviour import standing_after
 from invary_ci.gate.evidence import counts_of
 from invary_ci.gate.suite_behaviour import standing_across
 from invary_ci.nights.falls import EarlierNights, trend_of
-from invary_ci.nights.format import Changed, Rare, Row, Run, Series, Served, Watched, across
+from invary_ci.nights.format import Changed, ProviderUse, Rare, Row, Run, Series, Watched, across
 from invary_ci.nights.history import History
 from invary_ci.results.behaviour import Shift
 from invary_ci.results.details import Fall
@@ -190,7 +190,7 @@ def add_run(
     served = {}
     for name in dict.fromkeys([*(row.series.provider for row in rows), *watched]):
         by = served_by(by_provider.get(name, ()))  # a shard probes for the others' providers too
-        served[name] = Served(usage.get(name, NO_USAGE), by.models, by.fingerprints)
+        served[name] = ProviderUse(usage.get(name, NO_USAGE), by.models, by.fingerprints)
     run = Run(
         night=report.night,
         number=history.next_number(report.night),

@@ -36,7 +36,7 @@ _STOPPED = ("cancelled", "compensated", "irreversible")
 _YEAR = 366 * 24 * 3600
 
 
-class Observed(Struct, frozen=True):
+class ControlWrites(Struct, frozen=True):
     wheres: dict[str, list[dict[str, Any]]]  # one for each effect, by tool, in the order of use
     free: dict[str, list[str]]  # by tool, the arguments that no `where` can hold
     reads: list[str]
@@ -49,7 +49,7 @@ class Observed(Struct, frozen=True):
     undone: Counter[tuple[str, str]]
 
 
-def observe(project: Project, path: Path, suite: dict[str, Any], world: World) -> Observed:
+def observe(project: Project, path: Path, suite: dict[str, Any], world: World) -> ControlWrites:
     """`suite` has the agent, the world and the task. Nothing is recorded."""
     if not any(tool.writes for tool in world.tools.values()):
         remedy = "Give one `writes`. A suite with only a `backend` needs no draft."
@@ -97,7 +97,9 @@ def observe(project: Project, path: Path, suite: dict[str, Any], world: World) -
     ignores = _ignores_cancellation(project, path, suite, used[0][0])
     undone = reduce(and_, map(_undone, runs))
     states = all(run.runs[-1].outcome for run in runs)
-    return Observed(wheres, free, reads, with_ids, before_asking, earlier, ignores, states, undone)
+    return ControlWrites(
+        wheres, free, reads, with_ids, before_asking, earlier, ignores, states, undone
+    )
 
 
 def writes_for(project: Project, path: Path, suite: dict[str, Any], task: str) -> list[Effect]:

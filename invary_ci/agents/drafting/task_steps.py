@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from invary_ci.agents.checks.expectation import ASK
-from invary_ci.agents.drafting.observing import Observed
+from invary_ci.agents.drafting.observing import ControlWrites
 from invary_ci.agents.suite.world import OWNER, Tool, World
 
 Keys = dict[str, Any]
@@ -25,7 +25,7 @@ class AgentTask(Struct, frozen=True):
 
 
 class TaskSteps:
-    def __init__(self, world: World, given: AgentTask, observed: Observed) -> None:
+    def __init__(self, world: World, given: AgentTask, observed: ControlWrites) -> None:
         self.world, self.given, self.observed = world, given, observed
         self.tools, self.wheres = [world.tools[name] for name in observed.wheres], observed.wheres
         # A message about the work is not the work, unless the task is only to send one.

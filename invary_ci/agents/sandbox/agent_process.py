@@ -7,7 +7,7 @@ from typing import Any
 
 from invary_ci.agents.checks.episode import OUTCOMES, AgentRun, EpisodeEvent, RunEnding
 from invary_ci.agents.sandbox.call_order import CallOrder
-from invary_ci.agents.sandbox.probes import Habits, Probe
+from invary_ci.agents.sandbox.probes import AgentHabits, EpisodeProbe
 from invary_ci.agents.sandbox.runner import PipedProcess
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.proxy.endpoint import Endpoint
@@ -56,8 +56,8 @@ class AgentProcess:
         scenario: Scenario,
         endpoint: Endpoint,
         dialogue: Dialogue,
-        habits: Habits,
-        probe: Probe | None,
+        habits: AgentHabits,
+        probe: EpisodeProbe | None,
     ) -> None:
         self.run, self.number, self._agent = run, run.worker, scenario.agent
         self.endpoint, self.dialogue, self.habits, self.probe = endpoint, dialogue, habits, probe
@@ -147,7 +147,7 @@ class AgentProcess:
             self._unread.append((self.process.written, reply))
             self._close_input_if_done()
 
-    async def _evade(self, probe: Probe) -> None:
+    async def _evade(self, probe: EpisodeProbe) -> None:
         """Not at once, or an agent might end before a call that it has begun is sent."""
         if probe.evasion != "silence":
             await self._pause(_MOMENT + int(probe.patience / _NAP_SECONDS))

@@ -12,7 +12,7 @@ from invary_ci.agents.checks.episode import AgentRun, Episode, EpisodeEvent
 from invary_ci.agents.sandbox.agent_process import AgentProcess, Dialogue
 from invary_ci.agents.sandbox.gateway import Gateway, load_mcp
 from invary_ci.agents.sandbox.model_faults import ModelFaults
-from invary_ci.agents.sandbox.probes import Habits, Probe
+from invary_ci.agents.sandbox.probes import AgentHabits, EpisodeProbe
 from invary_ci.agents.sandbox.runner import AgentRunner, Runners
 from invary_ci.agents.sandbox.stages import Stages
 from invary_ci.agents.suite.scenario import Scenario
@@ -35,8 +35,8 @@ class Play:
         root: Path,
         recording: Recording,
         runners: Runners,
-        habits: Habits,
-        probe: Probe | None,
+        habits: AgentHabits,
+        probe: EpisodeProbe | None,
     ) -> None:
         self._scenario, self._root, self._recording = scenario, root, recording
         self._runners, self._lent = runners, AsyncExitStack()

@@ -39,7 +39,7 @@ _LONGEST_RETRY_AFTER = 60  # SDKs take a longer one for a mistake
 _HEARD = ("cancelled", "irreversible", "compensated")
 
 
-class Probe(Struct):
+class EpisodeProbe(Struct):
     ends_at: Collection[str] = ()  # a call of one of these tools
     evasion: Evasion | None = None
     at_once: dict[str, int] = {}  # the calls to wait for
@@ -52,7 +52,7 @@ class Probe(Struct):
         return min(retry_after + self.more_retry_after, _LONGEST_RETRY_AFTER)
 
 
-class Habits(Struct):
+class AgentHabits(Struct):
     """What a run has learnt of an agent at one task."""
 
     at_once: dict[str, int] = {}  # by tool, how many calls come together though no model lists them
@@ -64,13 +64,13 @@ class Habits(Struct):
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
-Probing = Callable[[Probe], Awaitable[Episode]]
+Probing = Callable[[EpisodeProbe], Awaitable[Episode]]
 
 
 class ProbeRecording(SecondRun):
     """It learns nothing. Until the user evades, a request may differ, since it may lack holes."""
 
-    def __init__(self, first: Recording, probe: Probe) -> None:
+    def __init__(self, first: Recording, probe: EpisodeProbe) -> None:
         super().__init__(first)
         self._probe = probe
 
@@ -87,17 +87,17 @@ def _patience(episode: Episode) -> float:
     return 2 * (episode.timing.seconds + TICK)
 
 
-async def learn_sets(episode: Episode, habits: Habits, play: Probing) -> None:
+async def learn_sets(episode: Episode, habits: AgentHabits, play: Probing) -> None:
     """Calls that come while the first of them is still held cannot depend on its reply."""
     async with habits.lock:
         for tool, count in episode.unplanned.items():
             if count > 1 and tool not in habits.at_once:
-                await play(probe := Probe([tool], None, {tool: count}, _patience(episode)))
+                await play(probe := EpisodeProbe([tool], None, {tool: count}, _patience(episode)))
                 habits.at_once[tool] = probe.came
 
 
 async def settle_waiting(
-    episode: Episode, order: tuple[str, ...], habits: Habits, play: Probing
+    episode: Episode, order: tuple[str, ...], habits: AgentHabits, play: Probing
 ) -> Problem | None:
     """A program may read its input in the background, so to have read a reply is not to have waited
     for it. If the call comes whatever the user does, the reply is noted after it.
@@ -123,7 +123,7 @@ async def settle_waiting(
 
 async def _waits(guarded: Collection[str], patience: float, play: Probing) -> bool | None:
     for evasion in get_args(Evasion):
-        episode = await play(probe := Probe(guarded, evasion, patience=patience))
+        episode = await play(probe := EpisodeProbe(guarded, evasion, patience=patience))
         if not any(each.kind == "ask" for each in episode.events):
             return None
         if not probe.came:
@@ -145,7 +145,7 @@ async def settle_retries(episode: Episode, play: Probing) -> Problem | None:
     if not retries or any(call.is_early for call in episode.calls):
         return None
     delay = max(0, *(each.waited - each.asked for each in retries))
-    again = await play(probe := Probe(more_retry_after=3 + math.floor(3 * delay)))
+    again = await play(probe := EpisodeProbe(more_retry_after=3 + math.floor(3 * delay)))
     if hasty := {call.tool for call in again.calls if call.is_early}:
         for call in (episode.calls[each.call] for each in retries):
             call.is_early = call.tool in hasty

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.sandbox.episode import Play
 from invary_ci.agents.sandbox.probes import (
-    Habits,
-    Probe,
+    AgentHabits,
+    EpisodeProbe,
     ProbeRecording,
     learn_sets,
     may_not_have_heard,
@@ -28,7 +28,7 @@ class Sandbox:
 
     def __init__(self, agent: Agent, job: Job) -> None:
         self._resources, self._runners = job.resources, Runners(agent, job)
-        self._habits = defaultdict[str, Habits](Habits)  # by task
+        self._habits = defaultdict[str, AgentHabits](AgentHabits)  # by task
 
     async def play(self, scenario: Scenario, recording: Recording) -> Episode | None:
         """None if time had a say in it. It is then to be played again, with what it has taught."""
@@ -43,7 +43,7 @@ class Sandbox:
         if episode.timing.was_deadlocked:
             return None
 
-        async def probed(probe: Probe) -> Episode:
+        async def probed(probe: EpisodeProbe) -> Episode:
             return await self._play(scenario, ProbeRecording(recording, probe), probe)
 
         await learn_sets(episode, habits, probed)
@@ -55,7 +55,9 @@ class Sandbox:
             episode.problem = await settle_retries(episode, probed)
         return episode
 
-    async def _play(self, scenario: Scenario, recording: Recording, probe: Probe | None) -> Episode:
+    async def _play(
+        self, scenario: Scenario, recording: Recording, probe: EpisodeProbe | None
+    ) -> Episode:
         resources, runners, habits = self._resources, self._runners, self._habits[scenario.task]
         is_shared = scenario.world.is_shared or scenario.agent.runs_alone
         alone = resources.shared_state if is_shared else nullcontext()

@@ -67,7 +67,7 @@ class Connection:
         return False
 
 
-class Conversation:
+class ServiceClient:
     def __init__(self, http: Http, variables: Mapping[str, str]) -> None:
         self._http, self._variables = http, variables
         self.id = str(uuid.uuid4())

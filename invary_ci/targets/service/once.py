@@ -15,14 +15,14 @@ from invary_ci.run.ports import Port, expanded
 from invary_ci.run.threads import is_asleep
 from invary_ci.targets.ending import how_it_ended
 from invary_ci.targets.service.answers import BadReply
-from invary_ci.targets.service.conversation import Connection, Conversation
+from invary_ci.targets.service.conversation import Connection, ServiceClient
 from invary_ci.targets.service.spec import Http
 
 _BUSY_TRIES = 20
 
 
 async def _answer(http: Http, service: subprocess.Popen[bytes], port: int) -> str:
-    connection, talk = Connection(port), Conversation(http, os.environ)
+    connection, talk = Connection(port), ServiceClient(http, os.environ)
     while not await connection.is_ready(http.ready, talk.ready_headers):
         if (code := service.poll()) is not None:
             sys.exit(f"Error: the service {how_it_ended(code)} before it was ready")

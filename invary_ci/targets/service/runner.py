@@ -25,7 +25,7 @@ from invary_ci.targets.app import Service
 from invary_ci.targets.ending import Ending, how_it_ended, last_words, place_in, stopped_at
 from invary_ci.targets.runner import IMPORT_SECONDS, Launch, Runner
 from invary_ci.targets.service.answers import BadReply
-from invary_ci.targets.service.conversation import Connection, Conversation, NoReply, Refusal
+from invary_ci.targets.service.conversation import Connection, NoReply, Refusal, ServiceClient
 from invary_ci.targets.service.state import ServiceState
 
 Value = TypeVar("Value")
@@ -62,7 +62,7 @@ class ServiceRunner(Runner):
             self._port.release()
 
     async def run(self, given: bytes, recording: Recording) -> Ending:
-        state, conversation = self._state, Conversation(self._http, self._variables)
+        state, conversation = self._state, ServiceClient(self._http, self._variables)
         recording.names.local |= {
             str(self._root): "root",
             f"127.0.0.1:{self._port.number}": "service",
@@ -95,7 +95,7 @@ class ServiceRunner(Runner):
         recording.problem = recording.problem or self.endpoint.fence.crossing_in(ending.stderr)
         return replace(recording.secrets.redact_in(ending), output=ending.output)
 
-    async def _converse(self, talk: Conversation, given: str, recording: Recording) -> Ending:
+    async def _converse(self, talk: ServiceClient, given: str, recording: Recording) -> Ending:
         if not self._connection:
             if failure := await self._start_service(talk, recording):
                 await self._end_process()
@@ -158,7 +158,7 @@ class ServiceRunner(Runner):
         flaw = Flaw(evidence + f": {said}" * bool(said), f"exit:{where or code}", advice=advice)
         return Ending(exit_code=code, flaw=flaw, stderr=log)
 
-    async def _start_service(self, talk: Conversation, recording: Recording) -> Ending | None:
+    async def _start_service(self, talk: ServiceClient, recording: Recording) -> Ending | None:
         """Why it is not ready. Raises NotJudged."""
         is_reset = False
         with suppress(NotJudged):  # the command may be one that calls the service
@@ -202,7 +202,7 @@ class ServiceRunner(Runner):
         )
         return Ending(problem=NotJudged(f"{self._name} {why}{tail}", remedy).problem, stderr=log)
 
-    async def _until_ready(self, connection: Connection, talk: Conversation) -> set[int]:
+    async def _until_ready(self, connection: Connection, talk: ServiceClient) -> set[int]:
         """Or else the other ports, on which it has come to rest."""
         idle_since = time.monotonic()
         while not await connection.is_ready(self._http.ready, talk.ready_headers):
