@@ -99,7 +99,7 @@ class TestsApp(App, frozen=True, kw_only=True):
         return Problem("unjudgeable", f"{cause}: {said}" if said else cause, remedy)
 
 
-class Service(App, frozen=True, kw_only=True):
+class ServiceApp(App, frozen=True, kw_only=True):
     """Its `command` starts it."""
 
     http: Http
@@ -126,7 +126,7 @@ def read_app(node: Node, project: Project) -> App:
         found = process_settings(given | {"run": given["serve"]}, APP, project)
         if "PORT" in (variables := {*found["values"], *found["passed"]}):
             raise given["env"].at(["PORT"]).error("`PORT` is set by Invary", "Remove it.")
-        return Service(http=read_http(given["http"], variables), **found)
+        return ServiceApp(http=read_http(given["http"], variables), **found)
     if "run" in given:
         return App(**process_settings(given, APP, project))
     if not re.fullmatch(FUNCTION, function := given["python"].text()):

@@ -16,7 +16,7 @@ from invary_ci.common.files import MEGABYTE
 from invary_ci.common.paths import ABSENT, parse_path, select
 from invary_ci.run.process import MOST_OUTPUT_BYTES
 from invary_ci.targets.service.answers import BadReply, ServiceReply
-from invary_ci.targets.service.spec import PLACEHOLDER, Http, Route
+from invary_ci.targets.service.spec import PLACEHOLDER, Http, ServiceRoute
 from invary_ci.wire.request import request_bytes
 from invary_ci.wire.values import as_text
 
@@ -103,7 +103,7 @@ class ServiceClient:
             self._messages.append({"role": "assistant", "content": answer})
         return answer
 
-    async def _ask(self, service: Connection, route: Route) -> ServiceReply:
+    async def _ask(self, service: Connection, route: ServiceRoute) -> ServiceReply:
         path = self._text(route.path, lambda text: quote(text, safe="", errors="replace"))
         headers, body = self._headers(), self._filled(route.body)
         content = b"" if body is None or body is ABSENT else _encoded(body, headers)

@@ -21,7 +21,7 @@ from invary_ci.run.orphans import note_group
 from invary_ci.run.ports import Port, expanded, ports_of
 from invary_ci.run.process import TICK, Process, within
 from invary_ci.run.threads import is_asleep
-from invary_ci.targets.app import Service
+from invary_ci.targets.app import ServiceApp
 from invary_ci.targets.ending import Ending, how_it_ended, last_words, place_in, stopped_at
 from invary_ci.targets.runner import IMPORT_SECONDS, Launch, Runner
 from invary_ci.targets.service.answers import BadReply
@@ -45,7 +45,7 @@ class ServiceRunner(Runner):
 
     def __init__(self, launch: Launch, state: ServiceState) -> None:
         super().__init__(launch)
-        assert isinstance(launch.app, Service)
+        assert isinstance(launch.app, ServiceApp)
         self._http, self._state = launch.app.http, state
         self._port = Port()
         self._variables["PORT"] = str(self._port.number)

@@ -60,7 +60,7 @@ HTTP = about(
 )
 
 
-class Route(Struct, frozen=True):
+class ServiceRoute(Struct, frozen=True):
     method: str
     path: str
     body: object = None
@@ -70,11 +70,11 @@ class Route(Struct, frozen=True):
 
 
 class Http(Struct, frozen=True, kw_only=True):
-    route: Route
+    route: ServiceRoute
     answer: str | None = None
     headers: dict[str, str] = {}
     ready: str | None = None
-    before: tuple[Route, ...] = ()
+    before: tuple[ServiceRoute, ...] = ()
     linger: float | None = None
 
     @property
@@ -117,14 +117,14 @@ def read_http(node: Node, variables: Collection[str]) -> Http:
     return http
 
 
-def _route(given: dict[str, Node], is_for_input: bool = False) -> Route:
+def _route(given: dict[str, Node], is_for_input: bool = False) -> ServiceRoute:
     if not (found := _ROUTE.fullmatch(given["route"].text().strip())):
         raise given["route"].mismatch("a method and a path", "Write it as `POST /chat`.")
     method, path = (found[1] or "POST").upper(), found[2]
     if "body" in given:
-        return Route(method, path, given["body"].data())
+        return ServiceRoute(method, path, given["body"].data())
     has_body = is_for_input and method != "GET" and "{input" not in path
-    return Route(method, path, "{input}" if has_body else None)
+    return ServiceRoute(method, path, "{input}" if has_body else None)
 
 
 def _answer(node: Node) -> str:
