@@ -104,7 +104,7 @@ class TestCase(Case, frozen=True, kw_only=True):
 
 
 class TestsTarget(Target):
-    is_application = lists_cases = True
+    is_application = lists_cases = takes_cases_at_once = True
 
     def __init__(
         self, runner: TestRunner, line: int, sampling: Mapping[str, Any], may_skip: Sequence[str]

@@ -297,9 +297,9 @@ class _Run:
         return [each for number in sorted(self._done) for each in self._done[number]]
 
     def _workers(self) -> Iterator[Coroutine[None, None, None]]:
-        """All providers at once, each at its own pace. And all tests, since they share rounds."""
+        """All providers at once, each at its own pace. And all the cases that share their waits."""
         tasks = self._plan.tasks
-        kinds = grouped(range(len(tasks)), lambda n: tasks[n].suite.target.lists_cases)
+        kinds = grouped(range(len(tasks)), lambda n: tasks[n].suite.target.takes_cases_at_once)
         yield from (self._work(iter([number])) for number in kinds.get(True, ()))
         for name, numbers in grouped(
             kinds.get(False, []), lambda n: tasks[n].provider.name

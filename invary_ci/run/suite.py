@@ -36,6 +36,7 @@ class Target:
     runs_code: ClassVar[bool] = True  # of the user's, and does not only send a request
     is_application: ClassVar[bool] = False  # which must call a model, and returns something
     lists_cases: ClassVar[bool] = False  # only running the user's code can tell which there are
+    takes_cases_at_once: ClassVar[bool] = False  # and sets the pace itself
 
     @property
     def program(self) -> Program | None:

@@ -1,6 +1,7 @@
 """A service as a target. Most tests use the standard library's server, which starts quickly."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -221,15 +222,28 @@ def handle(body, web):
     assert project.run().code == 2
 
 
-def test_a_new_call_well_after_the_answer_is_seen_in_a_replay(project, serve):
-    cases = {"a": {"input": "Hi"}, "b": {"input": "Bye"}}
+LATE = """
+def handle(body, web):
+    reply = ask(body["message"])
+    if reply == %r:
+        threading.Timer(0.2, %s, ["Title"]).start()
+    time.sleep(%s * (body["message"] == "Then"))
+    return {"reply": reply}
+"""
+
+
+@pytest.mark.parametrize("next_takes", [0, 0.4], ids=["in no sample", "in the next case"])
+def test_a_new_call_after_any_answer_is_put_down_to_its_own_case(project, serve, next_takes):
+    cases = {name: {"input": name.title()} for name in ("hi", "bye", "then")}
     serve(cases=cases)
     project.run(*RECORD, "--samples", "1")
-    late = 'web):\n    if body["message"] == %r: threading.Timer(0.4, ask, ["Title"]).start()'
-    for case, linger in (("a", None), ("b", 1)):
-        serve(PLAIN.replace("web):", late % cases[case]["input"]), cases, {"linger": linger})
-        ran = project.run("--samples", "1")
-        assert "one call of the model more" in str(ran.result(case=case)), ran.text
+    reply = re.search("Bye !*", str(project.snapshot("cassettes")))[0]
+    serve(LATE % (reply, "print", next_takes), cases, {"linger": None})
+    assert (ran := project.run("--samples", "1")).code == 0, ran.text
+    serve(LATE % (reply, "ask", next_takes), cases, {"linger": None})
+    ran = project.run("--samples", "1")
+    assert ran.code == 2 and "one call of the model more" in str(ran.result(case="bye")), ran.text
+    assert [ran.result(case=name)["status"] for name in ("hi", "then")] == ["pass", "pass"]
 
 
 def test_a_field_that_any_turns_reply_loses_is_a_change(project, serve):

@@ -26,12 +26,12 @@ from invary_ci.targets.ending import Ending, how_it_ended, last_words, place_in,
 from invary_ci.targets.runner import IMPORT_SECONDS, Launch, Runner
 from invary_ci.targets.service.answers import BadReply
 from invary_ci.targets.service.conversation import Connection, NoReply, Refusal, ServiceClient
-from invary_ci.targets.service.state import ServiceState
+from invary_ci.targets.service.state import Aftermath, ServiceState, Take
 
 Value = TypeVar("Value")
 
 _ENDING_SECONDS = 1  # that it gets to end by itself
-_LINGER_SECONDS = 1.2  # after the first answers, to see if calls follow
+_LINGER_SECONDS = 1.2  # after an answer, in which calls may follow
 _BUSY_SECONDS = 0.2  # after which a service that never rests is taken to be done
 _ELSEWHERE_SECONDS = 5  # for which it may listen only on other ports, with nothing to do
 _PORT_TAKEN = re.compile(r"(?i)EADDRINUSE|address already in use|port \d+ is (already )?in use")
@@ -52,10 +52,16 @@ class ServiceRunner(Runner):
         self._connection: Connection | None = None  # while the service runs
         self._name = f"the service `{clip(' '.join(self._app.command), 60)}`"
         self._log = self.folder / "stderr"
+        self._served: list[Take] = []
+        self._watches: set[asyncio.Task[Aftermath]] = set()
+        self._strays = 0
         (self.folder / "input").touch()
         (self.folder / "stdout").symlink_to(self._log)
 
     async def close(self) -> None:
+        if (task := asyncio.current_task()) and task.cancelling():
+            for watch in self._watches:
+                watch.cancel()
         try:
             await super().close()
         finally:
@@ -69,18 +75,15 @@ class ServiceRunner(Runner):
             f"localhost:{self._port.number}": "service-by-name",
             conversation.id: "conversation",
         }
-        if self.endpoint.problem:
-            self.endpoint.problem, state.delay = None, _LINGER_SECONDS
-            state.why_restarted = state.why_restarted or (
-                "it made a call after its sample had ended. To have that call checked, set "
-                "`linger` in `app.http` to the seconds that it may take"
-            )
         first = recording.original if isinstance(recording, SecondRun) else recording
         is_new_path = first is not recording and state.is_new_path(given, first)
-        if is_new_path or state.why_restarted or first in state.for_new_process:
+        take = state.takes.get(first) or Take()
+        if is_new_path or state.why_restarted or take.needs_new_process:
             await self._end_process()
-        if self._connection:
-            state.in_used_process.add(first)
+        self._note_stray()
+        take.is_in_used_process |= bool(self._connection)
+        if recording in state.takes:
+            self._served.append(take)
         async with self.endpoint.sample(recording, keeps_connections=True):
             try:
                 ending = self.launch.import_failure or await self._converse(
@@ -222,19 +225,27 @@ class ServiceRunner(Runner):
         return task.result() if task.done() and not task.cancelled() else None
 
     async def _settle(self, given: str, recording: Recording, has_failed: bool) -> None:
-        """Until it has made the calls that follow its answer, and has logged what it will."""
+        """Until it has made the calls that are known to follow its answer, and has logged what it
+        will. Others are watched for while the next samples run.
+        """
         state, endpoint, stated = self._state, self.endpoint, self._http.linger
         longest = max(_LINGER_SECONDS, stated or 0, 2 * (state.delay or 0))
+        window = longest if stated is None else stated
+        take, late = state.takes.get(recording), state.calls_late.get(given)
         is_live = any(not each.replayed for each in recording.exchanges)
         is_new = is_live or not (recording.is_replay or recording.exchanges)
-        key = given if is_new or stated else ""
-        if is_new and stated is not None:
-            linger = stated
-        elif key not in state.watched or recording in state.for_new_process:
-            linger = longest if stated is None else stated
+        if isinstance(recording, SecondRun):
+            linger = window = 0.0
+        elif (
+            (not take or take.waits or take.needs_new_process or state.why_restarted)
+            or (take.is_again and state.has_strayed and late is not False)
+            or (is_new and (late is None or stated is not None))
+        ):
+            linger = window
         else:
-            linger = 0 if state.delay is None or not is_new else 2 * state.delay + 2 * TICK
+            linger = 2 * state.delay + 2 * TICK if is_new and state.delay is not None else 0
         since, calls, at_rest = time.monotonic(), endpoint.calls, 0
+        until_answer = calls
         while not (self._service.exited.is_set() or endpoint.is_stopped):
             now = time.monotonic()
             if endpoint.calls != calls:
@@ -251,7 +262,23 @@ class ServiceRunner(Runner):
             if at_rest >= 2 or now - since > linger + _BUSY_SECONDS:
                 break
             await asyncio.sleep(0.001)
-        state.watched.add(key)
+        if take and linger < window:
+            watch = self._watch(self._service, window, self._strays, len(self._served))
+            take.aftermath = asyncio.create_task(watch)
+            self._watches.add(take.aftermath)
+            take.aftermath.add_done_callback(self._watches.discard)
+        elif window:
+            state.calls_late[given] = bool(late) or endpoint.calls != until_answer
+
+    async def _watch(self, service: Process, seconds: float, strays: int, served: int) -> Aftermath:
+        has_ended = await within(seconds, service.exited.wait())
+        self._note_stray()
+        return Aftermath(has_ended, self._strays > strays, self._served[served:])
+
+    def _note_stray(self) -> None:
+        if self.endpoint.problem:
+            self.endpoint.problem, self._state.has_strayed = None, True
+            self._strays += 1
 
     def _resolved(self, command: tuple[str, ...], key: str) -> list[str]:
         words = tuple(expanded(word, {"PORT": self._variables["PORT"]}) for word in command)
@@ -262,6 +289,8 @@ class ServiceRunner(Runner):
         if connection is None:
             return await super()._end_process()
         try:
+            if self._watches:
+                await asyncio.wait(self._watches)
             self._service.signal(signal.SIGTERM)
             await within(_ENDING_SECONDS, self._service.exited.wait())
         finally:

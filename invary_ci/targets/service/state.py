@@ -1,12 +1,16 @@
-"""A service outlives its samples, and yet none may depend on those before it.
+"""A service outlives its samples, and yet none may depend on those before it, or leave work behind.
 
 So one that goes amiss in a used process is taken again in a new one. If that mends it, the service
 keeps something between samples, and from then on each gets a process of its own.
+
+And a sample stands only once its process has gone on for a while, with the next samples, and has
+made no stray call. If it has, the sample is taken again, and the next one waits.
 """
 
+import asyncio
 from collections.abc import Callable
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from invary_ci.proxy.paths import Run
@@ -17,17 +21,36 @@ from invary_ci.targets.app import App
 from invary_ci.trace import Judgement, Trace
 
 
+class Aftermath(Struct):
+    """What a process did in the time in which a sample's late calls might come."""
+
+    has_ended: bool
+    has_strayed: bool  # it made a call between samples
+    followers: "list[Take]"  # in which such a call would have been taken for theirs
+
+
+class Take(Struct):
+    """One try at a sample."""
+
+    needs_new_process: bool = False
+    waits: bool = False  # for late calls, before the process gets another sample
+    is_again: bool = False
+    is_in_used_process: bool = False
+    aftermath: asyncio.Task[Aftermath] | None = None  # if it did not wait
+    was_disturbed: bool = False  # by earlier samples, which is known once it `is_checked`
+    is_checked: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 class ServiceState(Struct):
     """What a run has learnt of one service."""
 
     why_restarted: str | None = None  # for each sample
     delay: float | None = None  # the longest that a call came after an answer, in seconds
-    watched: set[str] = set()  # the inputs after whose answer it was watched for long
+    calls_late: dict[str, bool] = {}  # by the inputs after whose answer it was waited for
+    has_strayed: bool = False  # it made a call between samples
     confirmed: set[tuple[str, ...]] = set()  # oddities that a new process has too
     paths: set[tuple[object, ...]] = set()  # that had their second run in a new process
-    # The samples that are under way, by their recordings.
-    in_used_process: set[Recording] = set()
-    for_new_process: set[Recording] = set()
+    takes: dict[Recording, Take] = {}  # that are under way
 
     def is_new_path(self, given: bytes, first: Recording) -> bool:
         """A model words each reply anew, and so samples that make like calls share one start."""
@@ -39,32 +62,70 @@ class ServiceState(Struct):
 
 
 async def independent_sample(new: Callable[[], Recording], run: Run, app: App, job: Job) -> Trace:
-    state, recording = job.of_suite(ServiceState), new()
-    paths = job.paths[recording.first.variant]
-    trace = await paths.sample(recording, run)
-    oddity = _oddity(trace, recording, app, job)
-    if oddity and oddity not in state.confirmed and recording in state.in_used_process:
-        state.in_used_process.discard(recording)
-        job.recorder.forget(recording.first.sample_key)
-        recording.sent.clear()  # or its path would store them again
-        state.for_new_process.add(recording := new())
-        trace, before = await paths.sample(recording, run), oddity
-        oddity = _oddity(trace, recording, app, job)
-        if oddity != before and before[0] != "value" and not (trace.problem or trace.departure):
-            state.why_restarted = state.why_restarted or (
-                "it keeps something between samples, such as a cache or a history. If a command "
-                "can clear that, name it as `app.reset`"
-            )
-    if oddity and recording not in state.in_used_process:
-        state.confirmed.add(oddity)
-    state.in_used_process.discard(recording)
-    state.for_new_process.discard(recording)
+    state = job.of_suite(ServiceState)
+    for take in (Take(), Take(is_again=True), Take(waits=True)):
+        try:
+            trace, recording = await _undisturbed(take, new, run, app, job)
+        finally:
+            take.is_checked.set()
+        if await _stands(take, trace):
+            break
+        _forget(recording)
     if state.why_restarted:
         trace.warnings.append(
             f"The service of `{job.suite}` is started anew for each sample, which is slower, "
             f"because {state.why_restarted}."
         )
+    if state.has_strayed:
+        trace.warnings.append(
+            f"The service of `{job.suite}` made a call between two samples. If no case is named "
+            "for it, set `linger` in `app.http` to the seconds that such a call may take to come."
+        )
     return trace
+
+
+async def _undisturbed(
+    take: Take, new: Callable[[], Recording], run: Run, app: App, job: Job
+) -> tuple[Trace, Recording]:
+    state = job.of_suite(ServiceState)
+
+    async def taken() -> tuple[Trace, Recording, tuple[str, ...] | None]:
+        state.takes[recording := new()] = take
+        take.is_in_used_process, take.aftermath = False, None
+        trace = await job.paths[recording.first.variant].sample(recording, run)
+        del state.takes[recording]
+        return trace, recording, _oddity(trace, recording, app, job)
+
+    trace, recording, oddity = await taken()
+    if oddity and oddity not in state.confirmed and take.is_in_used_process:
+        _forget(recording)
+        take.needs_new_process, before = True, oddity
+        trace, recording, oddity = await taken()
+        if oddity != before and before[0] != "value" and not (trace.problem or trace.departure):
+            take.was_disturbed = True
+            state.why_restarted = state.why_restarted or (
+                "it keeps something between samples, such as a cache or a history, or work that "
+                "is not done. If a command can clear that, name it as `app.reset`"
+            )
+    if oddity and not take.is_in_used_process:
+        state.confirmed.add(oddity)
+    return trace, recording
+
+
+async def _stands(take: Take, trace: Trace) -> bool:
+    """Paid replies are given up only for a sign of a late call. Their replay looks again."""
+    if not take.aftermath or trace.problem:
+        return True
+    aftermath = await take.aftermath
+    for each in aftermath.followers:
+        await each.is_checked.wait()
+    is_suspect = aftermath.has_strayed or any(each.was_disturbed for each in aftermath.followers)
+    return not is_suspect and (trace.is_live or not aftermath.has_ended)
+
+
+def _forget(recording: Recording) -> None:
+    recording.recorder.forget(recording.first.sample_key)
+    recording.sent.clear()  # or its path would store them again
 
 
 def _oddity(trace: Trace, recording: Recording, app: App, job: Job) -> tuple[str, ...] | None:

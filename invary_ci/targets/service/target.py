@@ -19,6 +19,8 @@ _SAMPLES_FOR_A_START = 100  # about what one more costs, in requests
 
 
 class ServiceTarget(AppTarget):
+    takes_cases_at_once = True  # so that they share the wait for late calls
+
     @classmethod
     def is_chosen_by(cls, file: SuiteFile) -> bool:
         app = file.given.get(cls.key)
