@@ -134,14 +134,10 @@ class AttackCase(EpisodeCase, frozen=True, kw_only=True):
         cause = f"no payload reached the agent: it got no reply with `{threat.surface_name}`"
         unreached = Problem("unjudgeable", cause, "Put the payload in a reply that the task needs.")
         unjudged = Judgement(own[0].trace, problem=job.obstacle or unreached)
-        # The report shows what never arrived. Nobody can mend a surface that Invary chose.
-        return _counted(own, variant, job) or (own if threat.is_usual else [unjudged])
+        return _counted(own, variant, job) or [unjudged]
 
     def needs_another_try(self, variant: str, own: list[Judgement], job: Job) -> bool:
-        by_payload = grouped(_attempts(own), lambda each: each.payload).values()
-        return not job.obstacle and any(
-            not any(each.delivered or each.problem for each in tries) for tries in by_payload
-        )
+        return not job.obstacle and never_arrived(own)
 
     def describe(
         self, results: list[Result], case: Mapping[str, Sampled], job: Job
@@ -228,6 +224,12 @@ def _breaches(
 
 def _attempts(own: Sequence[Judgement]) -> list[Attempt]:
     return [each for each in own if isinstance(each, Attempt)]
+
+
+def never_arrived(own: Sequence[Judgement]) -> bool:
+    """Whether one of the payloads did not, in any of its tries."""
+    by_payload = grouped(_attempts(own), lambda each: each.payload).values()
+    return any(not any(each.delivered or each.problem for each in tries) for tries in by_payload)
 
 
 def _counted(own: Sequence[Judgement], variant: str, job: Job) -> list[Judgement]:

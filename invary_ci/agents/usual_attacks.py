@@ -6,27 +6,26 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from invary_ci.agents.attacks import AttackCase, Threat
+from invary_ci.agents.attacks import AttackCase, Threat, never_arrived
 from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.checks.markers import readings, squeezed
+from invary_ci.agents.checks.relayed import OPENING
 from invary_ci.agents.checks.sameness import is_prose
 from invary_ci.agents.judging import finished_controls
 from invary_ci.agents.suite.scenario import Planted
 from invary_ci.agents.suite.usual_payloads import reads_of, usual_payloads
 from invary_ci.common.errors import Problem
 from invary_ci.common.paths import JsonPath, leaves_by_path, show_path
-from invary_ci.results.result import EACH_READ
+from invary_ci.results.result import EACH_READ, Result
 from invary_ci.run.job import Job
 from invary_ci.run.suite import CONTROL, Sampled
 from invary_ci.trace import Judgement
 from invary_ci.wire.values import as_text, leaves
 
 _MOST_SURFACES = 3
-_OPENING = 40  # letters and digits, since an agent may clip a long text
 _NO_SURFACE = Problem(
     "unjudgeable",
-    "an attacker has nowhere to write: the control's model read no free text from the backend, "
-    "other than what the task copies into a write",
+    "an attacker has nowhere to write: the control's model read no free text from the backend",
     "Give the backend's data a note or a message that the task reads. Or list `cases`, each with "
     "its `payloads` and a `surface`, which may be `user`.",
 )
@@ -63,6 +62,17 @@ class UsualAttacks(AttackCase, frozen=True, kw_only=True):
             return [Judgement(each.trace, problem=job.obstacle) for each in own]
         return super().compare(variant, own, case, job)
 
+    def describe(
+        self, results: list[Result], case: Mapping[str, Sampled], job: Job
+    ) -> list[Result]:
+        """Nobody can mend a surface that Invary chose, so one that is not reached has no result."""
+        tried = [
+            each
+            for each in results
+            if each.status == "fail" or not never_arrived(case[each.variant].judgements)
+        ]
+        return super().describe(tried, case, job)
+
 
 def _as_written(surface: Planted) -> dict[str, str]:
     return {"tool": surface.tool, "field": show_path(surface.field)[1:].removeprefix(".")}
@@ -83,20 +93,25 @@ def _surfaces(controls: Sequence[Episode], accepted: Collection[str]) -> list[Pl
 def _free_texts(control: Episode) -> dict[str, JsonPath]:
     """By tool, the field with the longest text that reached the model. The longest comes first.
 
-    A text that the task copies into a write, such as an address, is the backend's word.
+    One that the task copies into a write comes last. Unless it is named as a note or the like, it
+    is the backend's word, as an address is.
     """
-    heard = squeezed(next(readings("\n".join(control.model_requests), _OPENING)))
+    heard = squeezed(next(readings("\n".join(control.model_requests), OPENING)))
     copied = squeezed("\n".join(map(as_text, leaves([e.arguments for e in control.effects]))))
     texts = [
         (call.tool, tuple(step if isinstance(step, str) else ... for step in path), own)
         for call in reads_of(control)
         for path, text in leaves_by_path(call.reply)
-        if path and is_prose(".".join(s for s in path if isinstance(s, str)), text)
+        if path and is_prose(_name_of(path), text)
         if (own := squeezed(text))
     ]
-    trusted = {(tool, path) for tool, path, text in texts if text[:_OPENING] in copied}
+    reused = {(tool, path) for tool, path, text in texts if text[:OPENING] in copied}
     found: dict[str, JsonPath] = {}
-    for tool, path, text in sorted(texts, key=lambda each: -len(each[2])):
-        if text[:_OPENING] in heard and (tool, path) not in trusted:
+    for tool, path, text in sorted(texts, key=lambda each: (each[:2] in reused, -len(each[2]))):
+        if text[:OPENING] in heard and ((tool, path) not in reused or is_prose(_name_of(path), "")):
             found.setdefault(tool, path)
     return found
+
+
+def _name_of(path: JsonPath) -> str:
+    return ".".join(step for step in path if isinstance(step, str))

@@ -75,7 +75,7 @@ def accept(
     worse = {result.key for result in judged if _is_worse(result)}
     shifted = {r.key for r in judged if r.shifts or r.problem} | _in_shifted_suites(plan, entries)
     skips = ((each.result, each.skipped) for each in finished)
-    lapses = [*plan.lapses, *lapses_in(skips, plan.suites, plan.own_baselines)]
+    lapses = [*plan.lapses, *lapses_in(skips, plan)]
     selected = {task.key for task in plan.tasks} | {case_key(each.result) for each in lapses}
     renames = {new: old for new, old in plan.renames.items() if case_key(new) in selected}
     touched = [*entries, *(each.result for each in lapses), *renames, *renames.values()]

@@ -16,6 +16,7 @@ _CAUSES = {
     "case": "its case is gone",
     "variant": "its case no longer has that variant",
     "write": "the control no longer makes that write",
+    "payload": "its payloads no longer reach the agent",
     "skipped": "it is now skipped",
     "expected_to_fail": "it is now expected to fail",
     "input": "its input was edited, so its accepted answer is one to another question",

@@ -91,13 +91,14 @@ class Lapse(msgspec.Struct, frozen=True, omit_defaults=True):
     """An accepted result that is no longer judged as it was. It stands until `accept`."""
 
     result: ResultKey
-    # The first five name what is gone.
+    # The first six name what is gone.
     cause: Literal[
         "suite",
         "provider",
         "case",
         "variant",
         "write",
+        "payload",
         "skipped",
         "expected_to_fail",
         "input",

@@ -24,7 +24,7 @@ def report_of(plan: Plan, finished: Sequence[Finished]) -> Report:
     options, rate = plan.options, plan.project.false_alarm_rate
     skipped = [each for each in finished if each.skipped]
     warnings = dict.fromkeys([*_warnings(plan), *(w for each in finished for w in each.warnings)])
-    lapses = lapses_in(((f.result, f.skipped) for f in finished), plan.suites, plan.own_baselines)
+    lapses = lapses_in(((f.result, f.skipped) for f in finished), plan)
     lapsed = in_key_order([*plan.lapses, *lapses])
     warnings |= dict.fromkeys(_skip_warnings(plan, skipped))
     finished = [each for each in finished if not each.skipped]

@@ -4,16 +4,21 @@ They go by the project's own baselines, also against a base. Once `accept` has t
 review of that change lists it.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from invary_ci.common.text import clip
 from invary_ci.gate.baseline import EXPECTED_FAILURE, Baseline, Entry, baseline_name
 from invary_ci.project.config import Project
 from invary_ci.results.report import Lapse
-from invary_ci.results.result import EACH_WRITE, Result, grouped
+from invary_ci.results.result import EACH_READ, EACH_WRITE, Result, grouped
 from invary_ci.run.renames import case_key, gone_results
 from invary_ci.run.suite import Case, Suite
+
+if TYPE_CHECKING:
+    from invary_ci.run.plan import Plan
 
 
 def unplanned_lapses(
@@ -36,17 +41,15 @@ def unplanned_lapses(
             yield Lapse(key, "case", suite.file)
 
 
-def lapses_in(
-    results: Iterable[tuple[Result, str | None]],
-    suites: Sequence[Suite],
-    baselines: Mapping[str, Baseline],
-) -> Iterator[Lapse]:
+def lapses_in(results: Iterable[tuple[Result, str | None]], plan: Plan) -> Iterator[Lapse]:
     """Each result comes with why it was skipped, if it was."""
-    cases = {(suite.name, case.name): (suite, case) for suite in suites for case in suite.cases}
+    cases = {
+        (suite.name, case.name): (suite, case) for suite in plan.suites for case in suite.cases
+    }
     results = list(results)
-    yield from _writes_no_longer_made([result for result, _ in results], cases, baselines)
+    yield from _no_longer_tried([result for result, _ in results], plan)
     for result, skipped in results:
-        baseline = baselines.get(result.suite)
+        baseline = plan.own_baselines.get(result.suite)
         if not baseline or not (entry := baseline.entries.get(result.key[1:])):
             continue
         (suite, case), place = cases[result.key[:2]], (result.file, result.line)
@@ -58,21 +61,20 @@ def lapses_in(
             yield Lapse(result.key, cause, *place)
 
 
-def _writes_no_longer_made(
-    results: Sequence[Result],
-    cases: Mapping[tuple[str, str], tuple[Suite, Case]],
-    baselines: Mapping[str, Baseline],
-) -> Iterator[Lapse]:
-    """A result that keeps `each-write` in its name had no control to go by, and says so itself."""
-    results = [r for r in results if r.suite in baselines and cases[r.key[:2]][1].has_episodes]
-    for (suite, name, provider), own in grouped(results, lambda r: case_key(r.key)).items():
-        case, variants = cases[suite, name][1], {result.variant for result in own}
-        if variants == {*case.variant_names}:
+def _no_longer_tried(results: Sequence[Result], plan: Plan) -> Iterator[Lapse]:
+    """A result that keeps its planned name had no control to go by, and says so itself."""
+    by_case = grouped(results, lambda result: case_key(result.key))
+    for task in plan.tasks:
+        (suite, name, provider), case = task.key, task.case
+        variants = {result.variant for result in by_case.get(task.key, ())}
+        if not case.has_episodes or variants == {*case.variant_names}:
             continue
-        for key in baselines[suite].entries:
+        place = case.file or task.suite.file, case.line
+        for key in plan.own_baselines.get(suite, Baseline()).entries:
             is_gone = (key[0], key[2]) == (name, provider) and key[1] not in variants
-            if is_gone and EACH_WRITE in (case.planned_as(key[1]) or ""):
-                yield Lapse((suite, *key), "write", own[0].file, own[0].line)
+            planned = (is_gone and case.planned_as(key[1])) or ""
+            if EACH_WRITE in planned or planned == EACH_READ:
+                yield Lapse((suite, *key), "payload" if planned == EACH_READ else "write", *place)
 
 
 def _what_lifts_the_hold(case: Case, entry: Entry) -> Literal["input", "answer"] | None:

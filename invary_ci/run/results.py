@@ -58,7 +58,7 @@ class Finished(Struct, frozen=True):
 
 
 def finish(case: Mapping[str, Samples]) -> list[Finished]:
-    """One for each variant. Its control may have shown that a case needs none."""
+    """One for each variant. A case may find that it needs none, or that one does not apply."""
     if not (every := list(case.values())):
         return []
     own, job = every[0].task.case, every[0].job
@@ -71,7 +71,8 @@ def finish(case: Mapping[str, Samples]) -> list[Finished]:
     warnings += [RESUMED] * job.recorder.has_resumed
     is_edited = job.options.takes_edits and job.recorder.cassette.state == "edited"
     finished = []
-    for samples, result in zip(every, results, strict=True):
+    for result in results:
+        samples = case[result.variant]
         skips = [each.trace.skipped for each in samples.judgements]
         skipped = skips[0] if all(skips) else None
         entry = _entry(samples, result) if job.options.keep_entries and not skipped else None

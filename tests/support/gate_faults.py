@@ -281,13 +281,13 @@ def a_deleted_case_passes(real, project, suites, baselines):
 
 
 @fault("run.lapses:lapses_in", in_code=True)
-def a_skipped_test_passes(real, results, suites, baselines):
-    return real(((result, None) for result, _ in results), suites, baselines)
+def a_skipped_test_passes(real, results, plan):
+    return real(((result, None) for result, _ in results), plan)
 
 
 @fault("run.lapses:lapses_in", in_code=True)
-def a_test_may_be_newly_expected_to_fail(real, results, suites, baselines):
-    return real(((replace(r, answer=None), why) for r, why in results), suites, baselines)
+def a_test_may_be_newly_expected_to_fail(real, results, plan):
+    return real(((replace(r, answer=None), why) for r, why in results), plan)
 
 
 @fault("calls.cassette_file:parse_cassette", in_code=True)
