@@ -21,6 +21,8 @@ Callee = Literal["chat", "provider", "host"]
 # Whether a file's content is what Invary wrote, which is `unknown` without a digest.
 # What is `salvaged` is the sound part of a file that is not. What is `borrowed` has no file yet.
 State = Literal["recorded", "edited", "unknown", "salvaged", "borrowed"]
+# What another order of the replies to identical requests changes, if anything.
+OrderShown = Literal["", "request", "outcome"]
 SampleKey = tuple[str, int]  # a variant, and the sample's number
 
 
@@ -53,6 +55,7 @@ class CallFacts(Record, frozen=True, kw_only=True):
     advisory: tuple[str, ...] = ()  # checks that only advise on it, until its entry lists them
     borrowed: str = ""  # from this cassette of the user's own recorder
     is_stale: bool = False  # there, the reply answers another request
+    at_once: bool = False  # a program's call of the model, which was under way beside another
 
 
 class Interaction(CallFacts, frozen=True):
@@ -112,6 +115,7 @@ class RecordedSample(Record, frozen=True):
 
     outcome: SampleOutcome | None = None
     variables: tuple[str, ...] = ()  # the names of those that `env` passed on with no default
+    order: OrderShown = ""
     # These are of its variant, and the first sample of a run has them.
     fall: StandingFall | None = None
     unconfirmed: bool = False

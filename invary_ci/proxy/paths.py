@@ -13,6 +13,7 @@ from invary_ci.common.holes import variations
 from invary_ci.proxy.naming import Learned
 from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.second_run import SecondRun, learn, nearest
+from invary_ci.proxy.twins import Twins
 from invary_ci.results.contrast import reply_text
 from invary_ci.trace import Trace
 
@@ -59,9 +60,8 @@ class Paths:
         """Runs one sample. If it makes new calls, they get their holes, and it gets `again`."""
         trace = await run(recording)
         if recording.sent and not await self._check(recording, trace, run):
-            recorder, first = recording.recorder, recording.first
-            recorder.forget(first.sample_key)
-            anew = Recording(recorder, first, recording.program, recording.names.fixed_text)
+            recording.recorder.forget(recording.first.sample_key)
+            anew = recording.anew()
             anew.guesses = None
             return await self.sample(anew, run)
         if error := trace.error:  # only now are its holes known
@@ -102,9 +102,9 @@ class Paths:
 
 async def _second_run(recording: Recording, trace: Trace, run: Run) -> _Path:
     for _ in range(_TRIES):
-        second = SecondRun(recording)
-        again = await run(second)
-        if trace.error or not (again.error and again.may_vary) or second.has_differed:
+        second, again = await _in_like_order(recording, trace, run)
+        is_by_chance = again.error and again.may_vary and not Twins.among(recording.exchanges)
+        if trace.error or not is_by_chance or second.has_differed:
             break
     problem = second.problem or second.departure() or again.problem
     if bool(trace.error) != bool(again.error) and not second.has_differed:
@@ -112,6 +112,20 @@ async def _second_run(recording: Recording, trace: Trace, run: Run) -> _Path:
         said = again.stable(again.error.evidence) if again.error else ""
         problem = second.unreplayable(f"only the first passes: {said}") if again.error else None
     return _Path(recording, trace, again, problem)
+
+
+async def _in_like_order(recording: Recording, trace: Trace, run: Run) -> tuple[SecondRun, Trace]:
+    """A second run that makes the same use of the replies to identical requests, if any does."""
+    best = (second := SecondRun(recording)), (again := await run(second))
+    if not (twins := Twins.among(recording.exchanges)):
+        return best
+    for order in range(1, twins.tries + 1):
+        if not second.departure() and bool(again.error) == bool(trace.error):
+            best = second, again
+            if twins.words_in(" ".join(again.outputs)) == twins.words_in(" ".join(trace.outputs)):
+                break
+        again = await run(second := SecondRun(recording, order))
+    return best
 
 
 def _learn_from_samples(path: _Path, recording: Recording, trace: Trace) -> None:

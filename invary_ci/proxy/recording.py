@@ -4,7 +4,7 @@ import asyncio
 import platform
 import re
 from bisect import insort
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -31,6 +31,7 @@ from invary_ci.proxy.matching import Fitting, compared, has_shape_of, pairs
 from invary_ci.proxy.misses import Beside, beside, error_told, is_one_word, volatile_line
 from invary_ci.proxy.naming import Leaf, Names
 from invary_ci.proxy.program_secrets import ProgramSecrets
+from invary_ci.proxy.twins import Twins, in_other_order
 from invary_ci.wire.fragments import substituted, whole_texts
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_response
@@ -104,6 +105,10 @@ class Recording:
         self.secrets = ProgramSecrets(recorder.root, program.passed)
         self.names = Names(fixed_text, program.network.volatile, _machine_patterns())
         self.names.redact = self.secrets.redact
+        self.order = 0  # in which identical requests get their replies
+        self.is_rearranged = False  # a request had those in another order than was recorded
+        self._under_way: set[int] = set()  # the turns of new calls of the model
+        self._at_once: set[int] = set()
         self._turns: set[int] = set()
         self._used: set[int] = set()  # by identity
         self._documents: dict[int, tuple[Interaction, Any]] = {}  # each recording is parsed once
@@ -135,6 +140,11 @@ class Recording:
         """An error from outside that the program was given. If it then fails, this is why."""
         errors = (each.reply.problem for each in reversed(self.exchanges))
         return next(filter(None, errors), self.network_error)
+
+    def anew(self, order: int = 0) -> "Recording":
+        other = Recording(self.recorder, self.first, self.program, self.names.fixed_text)
+        other.order = order
+        return other
 
     def stable(self, text: str) -> str:
         """For a report: the text without the ids and times that differ from run to run."""
@@ -194,8 +204,9 @@ class Recording:
                 problem = replace(problem, remedy=f"{CHECK_WRITE} {problem.remedy}", flags="")
             exchange = Exchange(Reply(problem=problem))
         else:
-            got = await send()
+            got = await (self._among_others(asked, send) if call.target == "chat" else send())
             kept = self.secrets.redact_body(got.body)
+            asked = replace(asked, at_once=asked.slot.turn in self._at_once)
             sent.interaction = replace(
                 asked, body=kept, reply_headers=got.headers, named_model=call.named_model
             )
@@ -255,6 +266,15 @@ class Recording:
             self.names.learned[leaf] = places | self.names.learned.get(leaf, {})
         return True
 
+    async def _among_others(self, asked: Interaction, send: Send) -> Received:
+        self._under_way.add(asked.slot.turn)
+        if len(self._under_way) > 1:
+            self._at_once |= self._under_way
+        try:
+            return await send()
+        finally:
+            self._under_way.remove(asked.slot.turn)
+
     @contextmanager
     def _within_limits(self) -> Iterator[None]:
         try:
@@ -301,7 +321,23 @@ class Recording:
             if (fitting := self._compare(each, now)).is_same:
                 return self._take(call, fitting), None
             edit = edit or fitting.fit.edit
+        twins = Twins.among(self.exchanges)
+        if twins and self.recorder.recorded(*twins.sample).order:
+            left = (each for each in self._unused() if not self.recorder.is_journaled(each))
+            for each, other in self._rearranged(twins, filter(call.is_like, left), now):
+                if (fitting := self._compare(each, other)).is_same:
+                    self.is_rearranged = True
+                    return self._take(call, fitting), None
         return None, edit
+
+    def _rearranged(
+        self, twins: Twins, left: Iterable[Interaction], now: Any
+    ) -> Iterator[tuple[Interaction, Any]]:
+        """Those that have the same of their replies as this request, and it in their order."""
+        prepared = self.names.prepared(now)
+        for each in left:
+            if other := twins.rearranged(self._document(each), prepared):
+                yield each, other
 
     def _resumed(
         self, call: ProxiedCall, now: Any, sent: Sent, asked: Interaction
@@ -353,9 +389,10 @@ class Recording:
     def _unused(self) -> list[Interaction]:
         """Its own recordings at any turn, since calls that are made at once arrive in any order."""
         variant = self.first.variant
+        calls = self.recorder.calls_for(variant, self.first.sample)
         return [
             each
-            for each in self.recorder.calls_for(variant, self.first.sample)
+            for each in in_other_order(calls, self.order, variant)
             if id(each) not in self._used
             and (each.slot.variant == variant or each.slot.turn not in self._turns)
         ]

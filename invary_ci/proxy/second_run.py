@@ -19,14 +19,15 @@ from invary_ci.proxy.recording import (
     is_write,
     named_call,
 )
+from invary_ci.proxy.twins import Twins, in_other_order
 
 
 class SecondRun(Recording):
     """It sends nothing. What it learns goes into the first run's calls."""
 
-    def __init__(self, first: Recording) -> None:
+    def __init__(self, first: Recording, order: int = 0) -> None:
         super().__init__(first.recorder, first.first, first.program, first.names.fixed_text)
-        self.is_replay = True
+        self.is_replay, self.order = True, order
         self.original = first
         self._made: set[tuple[int, bool]] = set()
         self._seen: set[tuple[str, str]] = set()  # the two runs' words for one hole
@@ -72,8 +73,13 @@ class SecondRun(Recording):
 
     def _answer(self, call: ProxiedCall) -> Answered:
         first, now = self.original, compared(call.url, call.body)
-        left = [each for each in self.unmade() if call.is_like(each)]
+        left = list(filter(call.is_like, self.unmade()))
+        left = in_other_order(left, self.order, self.first.variant)
         found = next((each for each in left if self._compare(each, now).is_same), None)
+        twins = None if found else Twins.among(first.exchanges)
+        if twins and (other := next(self._rearranged(twins, left, now), None)):
+            now, self.is_rearranged = other[1], True
+            found = next((each for each in left if self._compare(each, now).is_same), None)
         discrepancies: list[Discrepancy] = []
         if found is None:
             prepared = self.names.prepared(now)
@@ -82,7 +88,8 @@ class SecondRun(Recording):
                 raise self._departed(call, left, prepared)
             found, discrepancies = near[0].interaction, near[1]
             self._seen |= {(each.old, each.new) for each in discrepancies}
-            learn(first.names.learned, discrepancies)
+            own = (e for e in discrepancies if not (twins and twins.said(f"{e.old} {e.new}")))
+            learn(first.names.learned, own)
         # Its reply may repeat a word that was learned from an earlier call.
         found = first.store_again(found.slot.turn) if self._sent(found) else found
         fitting = self._compare(found, now)

@@ -28,9 +28,9 @@ from invary_ci.common.git import Repository
 from invary_ci.gate.baseline import Baseline, Entry, baseline_name
 from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
-from invary_ci.proxy.paths import Paths
 from invary_ci.report.advice import KEPT_ASIDE, command
 from invary_ci.results.result import FailOn
+from invary_ci.run.orders import PathsInAnyOrder
 from invary_ci.run.preset_keys import preset_keys
 from invary_ci.trace import Trace
 
@@ -165,7 +165,7 @@ class Job:
         self.controls: Sequence[Trace] = ()
         self.obstacle: Problem | None = None  # why nothing beside the control can be judged
         self.may_borrow = False  # the loop allows it for a replay's first sample
-        self.paths: dict[str, Paths] = defaultdict(Paths)  # of new samples, by variant
+        self.paths = defaultdict[str, PathsInAnyOrder](PathsInAnyOrder)  # by variant
         folder, name = resources.cassettes
         # No method: that cycle would keep the cassette's bodies until the next collection.
         self.command = partial(_command, resources, key)
