@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
 import os
 import random
 import stat
@@ -16,23 +15,21 @@ import sys
 import threading
 from typing import Any
 
-from .errors import project_file
-
 
 def children() -> list[int]:
     """Those of this process. Only Linux tells."""
     if sys.platform != "linux":
         return []
+    listed = os.listdir("/proc") if _has_child(os.P_ALL, 0) else ()
+    return [pid for pid in map(int, filter(str.isdigit, listed)) if _has_child(os.P_PID, pid)]
+
+
+def _has_child(kind: int, pid: int) -> bool:
     try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        os.waitid(kind, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
-        return []
-    found = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as status:
-            if int(status.read().rpartition(b") ")[2].split()[1]) == os.getpid():
-                found.append(int(name))
-    return found
+        return False
+    return True
 
 
 class Snapshot:
@@ -40,9 +37,10 @@ class Snapshot:
 
     def __init__(self) -> None:
         self._open = {(status.st_dev, status.st_ino) for _, status in _open_files()}
+        self._inherited: set[tuple[int, int]] = set()  # numbers and inodes
         self._offsets: dict[int, int] = {}
         self._is_seeded = False
-        self._modules: set[str] = set()
+        self._modules = 0
         seed = random.seed
 
         def noting_seed(a: Any = None, version: int = 2) -> None:
@@ -62,6 +60,7 @@ class Snapshot:
         import fcntl
 
         for number, status in _open_files():
+            self._inherited.add((number, status.st_ino))
             if (status.st_dev, status.st_ino) in self._open or stat.S_ISCHR(status.st_mode):
                 continue
             access = fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE
@@ -72,8 +71,8 @@ class Snapshot:
         return None
 
     def fork(self) -> int:
-        if len(self._modules) != len(sys.modules):
-            self._modules = set(sys.modules)
+        if self._modules != len(sys.modules):
+            self._modules = len(sys.modules)
             if platform := sys.modules.get("platform"):
                 with contextlib.suppress(Exception):
                     platform.processor()  # an SDK asks for it, and it starts a process each time
@@ -84,18 +83,28 @@ class Snapshot:
         if self._is_seeded:  # Python seeds each fork anew
             random.setstate(state)
         _seed_numpy_anew()
-        for number, offset in self._offsets.items():
-            os.lseek(number, offset, os.SEEK_SET)
-        self._setup = dict(os.environ), list(sys.path)
         return 0
 
-    def late_imports(self) -> list[str]:
-        """In a fork: the libraries' modules that its sample had to import."""
-        if self._setup != (dict(os.environ), list(sys.path)):  # an import may depend on these
-            return []
-        late = [name for name in list(sys.modules) if name not in self._modules]
-        files = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in late}
-        return [name for name, file in files.items() if file and _is_library(file)]
+    def rewind(self) -> None:
+        """All forks share the position in a file that the import has left open."""
+        for number, offset in self._offsets.items():
+            os.lseek(number, offset, os.SEEK_SET)
+
+    def let_go(self) -> bool:
+        """Closes a fork's files, unless it holds something that only its end would release.
+
+        That is a thread, a process, or a file whose lock a mapping may keep.
+        """
+        if len(os.listdir("/proc/self/task")) > 1 or _has_child(os.P_ALL, 0):
+            return False
+        files = _open_files()
+        for number, status in files:
+            is_inherited = number <= 2 or (number, status.st_ino) in self._inherited
+            if stat.S_ISREG(status.st_mode) and not is_inherited:
+                return False
+        for number, _ in files:
+            os.close(number)
+        return True
 
 
 def _seed_numpy_anew() -> None:
@@ -104,18 +113,6 @@ def _seed_numpy_anew() -> None:
         module = sys.modules["numpy.random"]
         if module.get_bit_generator().seed_seq is not None:
             module.seed()
-
-
-def preload(modules: list[str]) -> None:
-    """An SDK puts off much of its import until its first call, which each fork would repeat."""
-    for name in modules:
-        with contextlib.suppress(Exception):
-            importlib.import_module(name)
-
-
-def _is_library(file: str) -> bool:
-    is_installed = "site-packages" in file or file.startswith(os.path.dirname(os.__file__))
-    return is_installed and not project_file(file)
 
 
 def _open_files() -> list[tuple[int, os.stat_result]]:

@@ -112,13 +112,15 @@ class Scripts(Supervisor):
             elif pid := snapshot.fork():
                 self._await_sample(pid)
             else:
+                snapshot.rewind()
                 self._run(settings, libraries)
         self._end()
 
     def _run(self, settings: dict[str, Any], libraries: _Libraries) -> NoReturn:
         code, pid = 1, os.getpid()
         try:
-            self._become_sample(signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            self._become_sample()
             os.environ.update(settings["variables"])
             sys.path[:0] = filter(None, [settings["path"]])
             libraries.watch()

@@ -13,18 +13,21 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NoReturn
 
 from .errors import described
-from .forking import Snapshot, children, preload
+from .forking import Snapshot, children
+from .warming import Warmer
 
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 _DYING_SECONDS = 3  # less than Invary waits for a worker to end
 
 
-def leave(folder: Path, work: Callable[[], dict[str, Any]]) -> NoReturn:
+def leave(
+    folder: Path, work: Callable[[], dict[str, Any]], last: Callable[[], None] = lambda: None
+) -> NoReturn:
     """Ends the process with the result, and waits for no thread that the work has left."""
     pid = os.getpid()
     try:
@@ -35,6 +38,8 @@ def leave(folder: Path, work: Callable[[], dict[str, Any]]) -> NoReturn:
         if os.getpid() == pid:  # the application may have forked
             (folder / "result.json").write_bytes(json.dumps(result).encode())
         sys.stdout.flush()
+        if os.getpid() == pid:
+            last()
     finally:
         os._exit(0)
 
@@ -43,6 +48,7 @@ class Supervisor:
     def __init__(self, folder: Path) -> None:
         """It moves its own pipes out of the way of the user's code."""
         self._folder = folder
+        self._dying = 0  # a fork that was killed, and whose memory is being freed
         self._asked, self._told = os.dup(0), os.dup(1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
@@ -89,37 +95,56 @@ class Supervisor:
     def fork_samples(
         self, run: Callable[[], dict[str, Any]], snapshot: Snapshot, found: dict[str, Any]
     ) -> NoReturn:
-        """`found` goes to Invary with the news that the code is loaded."""
+        """`found` goes to Invary with the news that the code is loaded.
+
+        Making a fork and freeing its memory take longer than a short sample. So the next fork is
+        made while a sample runs, and the last one is freed meanwhile.
+        """
         theirs = signal.signal(signal.SIGTERM, self._end)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         obstacle = snapshot.obstacle()
         self.say({**found, "obstacle": obstacle})
-        learned = self._folder / "imports.json"
+        warmer, worker = Warmer(self._folder), os.getpid()
 
         def sample() -> dict[str, Any]:
-            self._become_sample(signal.SIG_DFL if theirs == self._end else theirs)
+            snapshot.rewind()
+            self._become_sample()
             result = run()
-            if late := snapshot.late_imports():
-                learned.write_text(json.dumps(late))
+            warmer.teach()
             return result
 
+        def stop() -> None:
+            if os.getppid() == worker and snapshot.let_go():
+                os.kill(os.getpid(), signal.SIGSTOP)
+
+        def wait_for_turn(gate: int) -> NoReturn:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL if theirs == self._end else theirs)
+            warmer.copy_pages(until_readable=gate)
+            if not os.read(gate, 1):
+                os._exit(0)
+            os.close(gate)
+            leave(self._folder, sample, stop)
+
+        def fork() -> _Fork:
+            warmer.count_fork()
+            return _Fork(snapshot, wait_for_turn)
+
+        spare = None
         while os.read(self._asked, 1):
-            if learned.exists():
-                with contextlib.suppress(ValueError):
-                    preload(json.loads(learned.read_bytes()))
-                learned.unlink()
-                obstacle = snapshot.obstacle()
+            if spare and (warmer.learn() or spare.has_ended):
+                spare.discard()
+                self._reap()
+                spare, obstacle = None, snapshot.obstacle()
             if obstacle:
                 self.say({"obstacle": obstacle})
-            elif pid := snapshot.fork():
-                self._await_sample(pid)
-            else:
-                leave(self._folder, sample)
+                continue
+            pid = (spare or fork()).start()
+            spare = fork()
+            self._await_sample(pid, spare.pid)
         self._end()
 
-    def _become_sample(self, on_sigterm: Any) -> None:
+    def _become_sample(self) -> None:
         """In a fork."""
-        signal.signal(signal.SIGTERM, on_sigterm)
         os.setsid()
         for number, stream in enumerate(self._open_streams()):
             os.dup2(stream, number)
@@ -128,9 +153,22 @@ class Supervisor:
         os.close(self._asked)
         os.close(self._told)
 
-    def _await_sample(self, pid: int) -> None:
-        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        self.say({"exit_code": code, "left_running": _sweep(pid)})
+    def _await_sample(self, pid: int, *spared: int) -> None:
+        """One that stops itself after its result can do no more, and need not be waited for."""
+        self._reap()
+        while os.WIFSTOPPED(status := os.waitpid(pid, os.WUNTRACED)[1]):
+            if (self._folder / "result.json").exists():
+                self._dying = pid
+                self.say({"exit_code": 0, "left_running": _sweep(None, but=(pid, *spared))})
+                os.kill(pid, signal.SIGKILL)
+                return
+        code = os.waitstatus_to_exitcode(status)
+        self.say({"exit_code": code, "left_running": _sweep(pid, but=spared)})
+
+    def _reap(self) -> None:
+        if self._dying:
+            os.waitpid(self._dying, 0)
+            self._dying = 0
 
     def _open_streams(self) -> list[int]:
         """Files and not pipes, so that no reader can hold a sample up."""
@@ -159,10 +197,42 @@ class Supervisor:
         return False
 
 
-def _sweep(group: int | None) -> list[str]:
+class _Fork:
+    """One that waits for its sample."""
+
+    def __init__(self, snapshot: Snapshot, wait: Callable[[int], NoReturn]) -> None:
+        self._theirs, self._ours = os.pipe()
+        self.pid = snapshot.fork()
+        if not self.pid:
+            try:
+                os.close(self._ours)
+                wait(self._theirs)
+            finally:
+                os._exit(1)
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
+
+    def start(self) -> int:
+        os.write(self._ours, b".")
+        self._close()
+        return self.pid
+
+    def discard(self) -> None:
+        os.kill(self.pid, signal.SIGKILL)
+        os.waitpid(self.pid, 0)
+        self._close()
+
+    def _close(self) -> None:
+        os.close(self._ours)
+        os.close(self._theirs)
+
+
+def _sweep(group: int | None, but: Collection[int] = ()) -> list[str]:
     """Ends all that descends from us, and gives the names of what was still running."""
     names = []
-    while found := children():
+    while found := [pid for pid in children() if pid not in but]:
         for pid in found:
             with contextlib.suppress(OSError):
                 command = Path(f"/proc/{pid}/cmdline").read_bytes()

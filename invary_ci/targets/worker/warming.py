@@ -1,0 +1,192 @@
+"""Doing once, before a fork, what libraries would otherwise do again in each.
+
+An SDK puts off imports, type hints and validators until its first call. A sample says which of
+those it needed, and the worker makes them itself. No value of a sample's comes back: it can only
+name a library's modules, and types that the worker has already.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import importlib
+import json
+import mmap
+import os
+import re
+import select
+import sys
+import types
+import typing
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .errors import project_file
+
+_CACHE = type(functools.cache(len))
+_HINTS = (type(typing.IO[str]), types.GenericAlias, getattr(types, "UnionType", types.GenericAlias))
+_TYPES = (type, *_HINTS)
+_COPY_NOW = 23  # MADV_POPULATE_WRITE, which Linux before 5.14 refuses
+_OWN_PAGES = re.compile(rb"\x81{1,16}")  # in the page map: present, and no other process's
+_LARGEST_MAPPING = 2**30
+
+
+class Warmer:
+    def __init__(self, folder: Path) -> None:
+        self._file = folder / "lesson.json"
+        self._known: dict[int, Any] = {}  # types and caches, whose ids are the same in a fork
+        self._done: set[str] = set()
+        self._pages: list[list[int]] = []  # addresses and sizes, of what a sample has written to
+        self._forks = 0  # since the last lesson that changed this process
+        self._survey()
+
+    def count_fork(self) -> None:
+        self._forks += 1
+
+    def copy_pages(self, until_readable: int) -> None:
+        """In a fork that waits. Its first write to a page copies that page, which is the larger
+        part of a short sample's time. Copying ahead changes no byte.
+        """
+        with contextlib.suppress(Exception):
+            import ctypes
+
+            advise = ctypes.CDLL(None).madvise
+            advise.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
+            for at in range(0, 0 if self._looks_closely else len(self._pages), 64):
+                if select.select([until_readable], [], [], 0)[0]:
+                    break
+                for address, size in self._pages[at : at + 64]:
+                    advise(address, size, _COPY_NOW)
+
+    def teach(self) -> None:
+        """In a fork, after its sample."""
+        lesson: dict[str, Any] = {}
+        with contextlib.suppress(Exception):
+            if self._looks_closely:
+                lesson["pages"] = list(self._written_pages())
+            has_news = self._looks_closely or len(sys.modules) != len(self._modules)
+            if has_news and self._setup == _setup():  # a library may depend on it
+                late = [name for name in list(sys.modules) if name not in self._modules]
+                lesson["modules"] = [name for name in late if _is_library(name)]
+                lesson["calls"] = list(self._calls()) if self._looks_closely else []
+        if any(lesson.values()):
+            self._file.write_text(json.dumps(lesson))
+
+    def learn(self) -> bool:
+        """From the last sample. Whether that has changed this process."""
+        if not self._file.exists():
+            return False
+        lesson = {}
+        with contextlib.suppress(ValueError):
+            lesson = json.loads(self._file.read_bytes())
+        self._file.unlink()
+        self._pages = lesson.get("pages", self._pages)
+        steps = [*lesson.get("modules", ()), *lesson.get("calls", ())]
+        steps = [each for each in steps if repr(each) not in self._done]
+        for step in steps:
+            self._done.add(repr(step))
+            with contextlib.suppress(Exception):
+                importlib.import_module(step) if isinstance(step, str) else self._call(*step)
+        if steps:
+            self._forks = 0
+            self._survey()
+        return bool(steps)
+
+    @property
+    def _looks_closely(self) -> bool:
+        """That costs as much as a sample. Later cases may take other ways through a library."""
+        return self._forks in (1, 16, 256)
+
+    def _survey(self) -> None:
+        kinds = (_CACHE, *_TYPES)
+        # By `type`, since `isinstance` would wake a lazy proxy.
+        self._known.update((id(o), o) for o in gc.get_objects() if issubclass(type(o), kinds))
+        self._deferred = list(filter(_is_deferred, self._known.values()))
+        self._modules, self._setup = set(sys.modules), _setup()
+        gc.freeze()  # so the next survey sees only what is new
+
+    def _call(self, number: int, arguments: list[int], flags: dict[str, bool]) -> None:
+        known = self._known[number]
+        if type(known) is _CACHE:
+            known(*(self._known[each] for each in arguments), **flags)
+        else:
+            known.model_rebuild()
+
+    def _calls(self) -> Iterator[list[Any]]:
+        """Of cached functions from types to types. Any other may have read a file or the clock."""
+        for model in self._deferred:
+            if not _is_deferred(model) and _is_library_type(model):
+                yield [id(model), [], {}]
+        for cache in self._known.values():
+            for arguments, flags in _cached_calls(cache) if type(cache) is _CACHE else ():
+                if (
+                    arguments
+                    and all(id(each) in self._known for each in arguments)
+                    and all(isinstance(each, bool) for each in flags.values())
+                    and _is_library(cache.__module__)
+                    and all(map(_is_library_type, arguments))
+                    and _is_of_types(cache(*arguments, **flags))
+                ):
+                    yield [id(cache), list(map(id, arguments)), flags]
+
+    def _written_pages(self) -> Iterator[tuple[int, int]]:
+        """Of the mappings that the worker has too, and shares with no file or process."""
+        with open(f"/proc/{os.getppid()}/maps", "rb") as maps:
+            private = re.findall(rb"(?m)^(\w+)-(\w+) rw-p", maps.read())
+        with open("/proc/self/pagemap", "rb", buffering=0) as states:
+            for first, last in private:
+                start, size = int(first, 16), min(int(last, 16) - int(first, 16), _LARGEST_MAPPING)
+                count, at = size // mmap.PAGESIZE, start // mmap.PAGESIZE
+                for run in _OWN_PAGES.finditer(os.pread(states.fileno(), 8 * count, 8 * at)[7::8]):
+                    yield start + run.start() * mmap.PAGESIZE, len(run[0]) * mmap.PAGESIZE
+
+
+def _setup() -> object:
+    return dict(os.environ), list(sys.path)
+
+
+def _cached_calls(cache: Any) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:
+    """CPython's key is the arguments, and then after a mark each keyword and its value."""
+    if cache.cache_info().currsize and not cache.cache_parameters()["typed"]:
+        tables = [o for o in gc.get_referents(cache) if type(o) is dict and o is not vars(cache)]
+        for key in [each for each in tables[-1] if type(each) is tuple]:
+            mark = next((at for at, each in enumerate(key) if type(each) is object), len(key))
+            yield key[:mark], dict(zip(key[mark + 1 :: 2], key[mark + 2 :: 2]))
+
+
+def _is_deferred(value: Any) -> bool:
+    """Whether it is a pydantic model that has put off building its validator."""
+    own = vars(value) if issubclass(type(value), type) else {}
+    is_built = own.get("__pydantic_complete__", True)
+    return not is_built and bool(own.get("model_config", {}).get("defer_build"))
+
+
+def _is_of_types(value: Any) -> bool:
+    if type(value) in (dict, tuple, list, frozenset):
+        return bool(value) and all(
+            map(_is_of_types, value.values() if type(value) is dict else value)
+        )
+    kind = type(value)
+    return issubclass(kind, _TYPES) or kind.__module__ in ("typing", "pydantic.type_adapter")
+
+
+def _is_library_type(value: Any) -> bool:
+    """Whether it has no part of the user's, nor one that was made at run time."""
+    if issubclass(type(value), _HINTS):
+        return all(map(_is_library_type, (typing.get_origin(value), *typing.get_args(value))))
+    kind = value if issubclass(type(value), type) else type(value)
+    if kind.__module__ == "builtins":
+        return True
+    return (
+        _is_library(kind.__module__)
+        and vars(sys.modules[kind.__module__]).get(kind.__name__) is kind
+    )
+
+
+@functools.cache
+def _is_library(module: str) -> bool:
+    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or ""
+    is_installed = "site-packages" in file or file.startswith(os.path.dirname(os.__file__))
+    return is_installed and not project_file(file)
