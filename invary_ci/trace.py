@@ -100,6 +100,7 @@ class Trace(Struct, kw_only=True):
     # be there to find one, so `redact` what is shown or stored.
     outputs: tuple[str, ...] = ()
     outlines: dict[str, Any] = {}  # of a service's replies, of which the output is only a part
+    beside: dict[str, Any] = {}  # their statuses and other values
     redact: Callable[[Any], Any] = lambda value: value  # in a text or a record
     with_secret_holes: Callable[[str], str] = str  # the same whatever this machine's secrets are
     portable: Callable[[str], str] = str  # also for its paths, and the matches of `volatile`

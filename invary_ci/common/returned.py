@@ -32,6 +32,10 @@ _UNIT = r"(?:[mnuµ]?s|secs?|(?:milli)?seconds?|millis)(?![a-z])"
 _TIMING = rf"took|elapsed|duration|latency|time(?!s)|耗时|用时|(?<![a-z']){_UNIT}"
 _BEFORE_DURATION = lazy_pattern(rf"(?:{_TIMING})[a-z_]*\W*$|\d:$", re.IGNORECASE)
 _AFTER_DURATION = lazy_pattern(rf" ?(?:{_UNIT}|毫?秒)")
+_OF_THE_MOMENT = lazy_pattern(
+    rf"(?<![a-z])(?:(?:up)?(?:{_TIMING}|timestamp|timing)|(?:(?:uu|gu|p)?ids?|at|ts|created|updated)$)",
+    re.IGNORECASE,
+)
 
 HasMoved = Callable[[str, str], bool]  # whether the clock has made the second date of the first
 
@@ -53,13 +57,23 @@ class ValueChange(Struct, frozen=True):
 
     def is_duration(self, at: int) -> bool:
         pieces = self._pieces(self.before)
-        name = re.sub(r"(?<=[a-z])(?=[A-Z])|\[\d+\]", "_", self.where)
-        before = name + " " + "".join(pieces[:at])[-40:]
+        before = _in_words(self.where) + " " + "".join(pieces[:at])[-40:]
         return bool(_BEFORE_DURATION.search(before) or _AFTER_DURATION.match(pieces[at + 1]))
 
     @staticmethod
     def _pieces(value: Any) -> list[str]:
         return _NUMBER.split(json.dumps(value, ensure_ascii=False))
+
+
+def is_of_the_moment(name: str) -> bool:
+    """Whether a field is called an id, a time or a duration. Two runs may agree on one that another
+    machine would not, such as the id of a row that both find.
+    """
+    return bool(_OF_THE_MOMENT.search(_in_words(name)))
+
+
+def _in_words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|\[\d+\]", "_", name)
 
 
 def storable(value: Any, depth: int = _DEEPEST) -> Any:

@@ -105,7 +105,8 @@ class ProgramTarget(InputTarget):
         alone = job.resources.shared_state if app.runs_alone else nullcontext()
         async with places, alone, job.resources.shared(Pool).runner(launch, new) as runner:
             ending = await runner.run(self._text_of(given).encode(errors="replace"), recording)
-        trace = Trace(given=given, slot=recording.first, source=source, outlines=ending.outlines)
+        trace = Trace(given=given, slot=recording.first, source=source)
+        trace.outlines, trace.beside = ending.outlines, ending.beside
         note_ending(ending, launch, recording, trace, job, job.title)
         trace.outputs = () if trace.error or trace.problem else (ending.output,)
         return trace

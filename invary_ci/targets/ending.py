@@ -45,6 +45,7 @@ class Raised(Struct, frozen=True):
 class Ending(Struct, frozen=True, kw_only=True):
     output: str = ""  # what the function returned, or the command printed
     outlines: dict[str, Any] = {}  # of a service's replies
+    beside: dict[str, Any] = {}  # their statuses and other values
     error: Raised | None = None
     skipped: str | None = None  # a test's reason
     is_expected_to_fail: bool = False

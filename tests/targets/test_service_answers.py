@@ -1,5 +1,7 @@
 """Reading the answer out of a service's reply. All these replies are constructed."""
 
+import json
+
 import pytest
 
 from invary_ci.targets.service.answers import BadReply, ServiceReply
@@ -65,3 +67,30 @@ def test_a_streams_outline_has_each_kind_of_event_and_no_heartbeat():
     reply = ServiceReply({"content-type": EVENTS}, f"event: ping\ndata: 1\n\n{source}{SDK}")
     assert reply.outline["source-url"] == {"type": "text", "url": "text"}
     assert "text-delta" in reply.outline and "ping" not in reply.outline
+
+
+def beside(kind, text, path=None, chunks=1, **headers):
+    reply = ServiceReply({"content-type": kind, **headers}, text, chunks=chunks)
+    return reply.beside(reply.answer(path))
+
+
+def test_a_stream_may_be_cut_elsewhere_but_not_be_buffered():
+    def stream(*pieces, end="stop"):
+        texts = "".join(f'0:"{each}"\n' for each in pieces)
+        return f'f:{{"messageId":"{len(pieces)}"}}\n{texts}d:{{"finishReason":"{end}"}}\n'
+
+    usual = beside(TEXT, stream("a", " b", " c"))
+    assert usual["sent"] == "in pieces" and usual == beside(TEXT, stream("a b", " c"))
+    assert beside(TEXT, stream("a b c", "")) == usual | {"sent": "in one piece"}
+    whole = beside(TEXT, stream("a", " b", " c"), **{"content-length": "70"})
+    assert whole == usual | {"sent": "in one piece"}
+    assert beside(TEXT, stream("a", " b", " c", end="length"))["body"] != usual["body"]
+    assert beside(TEXT, "a b", chunks=2) != beside(TEXT, "a b")
+    assert beside(JSON, '{"a": "b"}', "a", chunks=2) == beside(JSON, '{"a": "b"}', "a")
+
+
+def test_ids_times_durations_and_secrets_are_not_held():
+    names = ["id", "threadId", "doc_ids", "createdAt", "timestamp", "latency", "jwt_token"]
+    held = {"paid": 0, "format": "a", "sentiment": "calm", "items": "2", "total_tokens": 7}
+    text = json.dumps({"reply": "Hi", **dict.fromkeys(names, "x"), **held})
+    assert beside(JSON, text, "reply")["body"] == held

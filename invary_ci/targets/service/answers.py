@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from invary_ci.common.paths import parse_path, select
+from invary_ci.common.returned import is_of_the_moment
+from invary_ci.common.secret_rules import is_secret_name
 from invary_ci.wire.sse import DONE
 from invary_ci.wire.values import as_text, dig, joined, loads, mapping, string
 
@@ -16,7 +18,9 @@ _PART = re.compile(r"([0-9a-z]):(.+)")  # a line of the data stream of the AI SD
 _HEARTBEATS = ("ping", "heartbeat", "keepalive", "keep-alive")
 _WITHOUT_TEXT = (*_HEARTBEATS, "done", "end", "close")
 _TYPES = {str: "text", int: "number", float: "number", bool: "boolean"}
+_EMPTY: tuple[Any, ...] = (None, "", [], {})
 _DEEPEST = 8
+_OfLeaf = Callable[[str, list[Any]], Any]  # of a field's name and its values
 _MEND_ANSWER = "Mend the service, or correct `answer` in `app.http`."
 
 
@@ -32,10 +36,17 @@ class StreamEvent(Struct, frozen=True):
     data: str
     value: Any  # None if the data is no JSON
 
+    @property
+    def content(self) -> Any:
+        return self.value if isinstance(self.value, dict | list | str) else self.data
+
 
 class ServiceReply:
-    def __init__(self, headers: Mapping[str, str], text: str) -> None:
-        self.headers, self.text = headers, text
+    def __init__(
+        self, headers: Mapping[str, str], text: str, status: int = 200, chunks: int = 1
+    ) -> None:
+        self.headers, self.text, self.status = headers, text, status
+        self._pieces = chunks  # of its answer
         self.events = _events(headers, text)  # None: it is no stream
         self.values = [loads(text)] if self.events is None else [e.value for e in self.events]
 
@@ -55,14 +66,36 @@ class ServiceReply:
 
     @property
     def outline(self) -> Any:
-        """What a client can count on beside the answer. A stream's is by its kinds of event."""
+        """The fields that a client can count on, with their types."""
+        return _fields(self._contents, _types)
+
+    def beside(self, answer: str) -> dict[str, Any]:
+        """All else that a client gets, if it is the same at any time and on any machine."""
+
+        def held(name: str, values: list[Any]) -> Any:
+            texts = [each for each in values if isinstance(each, str)]
+            is_secret = texts and is_secret_name(name)
+            if is_secret or is_of_the_moment(name) or _whole(values) == answer:
+                return ""
+            distinct = list({as_text(each): each for each in values}.values())
+            return distinct[0] if len(distinct) == 1 else distinct
+
+        is_json = self.events is None and self.values[0] is not None
+        is_in_pieces = self._pieces > 1 and not (is_json or "content-length" in self.headers)
+        sent = "in pieces" if is_in_pieces else "in one piece"
+        body = _fields(self._contents, held)
+        return {"status": self.status, "sent": sent} | ({"body": body} if body else {})
+
+    @property
+    def _contents(self) -> list[Any]:
+        """A stream's are by its kinds of event."""
         if self.events is None:
-            return _outline([self.text.strip() if self.values[0] is None else self.values[0]])
+            return [self.text.strip() if self.values[0] is None else self.values[0]]
         events = (
-            {string(dig(each.value, "type")) or each.name or "data": each.value or each.data}
+            {string(dig(each.value, "type")) or each.name or "data": each.content}
             for each in self.events
         )
-        return _outline([each for each in events if each.keys().isdisjoint(_HEARTBEATS)])
+        return [each for each in events if each.keys().isdisjoint(_HEARTBEATS)]
 
     def _of_stream(self, events: list[StreamEvent], path: str | None) -> str:
         for each in filter(_is_error, events):
@@ -74,32 +107,41 @@ class ServiceReply:
             texts = (
                 mapping(v) for v, kind in zip(values, types, strict=True) if kind == "text-delta"
             )
-            return joined([string(each.get("delta", each.get("textDelta"))) for each in texts])
+            return self._whole([string(each.get("delta", each.get("textDelta"))) for each in texts])
         if path is not None:
             steps = parse_path(path)
             found = [v for each in values for _, v in select(each, steps) if v is not None]
             if not found:
                 raise BadReply(f"sent no event with `{path}`", self.text, _MEND_ANSWER)
-            return _whole(found)
+            return self._whole(found)
         events = [each for each in events if each.name not in _WITHOUT_TEXT]
         texts_alone = [each for each in events if not isinstance(each.value, dict)]
         if all(isinstance(each.value, str) for each in texts_alone):
-            return _whole([each.value for each in texts_alone or events])
-        return "".join(each.data for each in texts_alone)
+            return self._whole([each.value for each in texts_alone or events])
+        return self._whole([each.data for each in texts_alone])
+
+    def _whole(self, pieces: list[Any]) -> str:
+        self._pieces = sum(each != "" for each in pieces)
+        return _whole(pieces)
 
 
-def _outline(values: Sequence[Any], depth: int = _DEEPEST) -> Any:
-    """The fields that any of them fills, with their types. The values may be ids or tokens."""
-    filled = [each for each in values if each not in (None, "", [], {})]
+def _fields(values: Sequence[Any], of_leaf: _OfLeaf, name: str = "", depth: int = _DEEPEST) -> Any:
+    """Those that any of the values fills, each with what `of_leaf` makes of all that it holds."""
+    filled = [each for each in values if each not in _EMPTY]
     fields = defaultdict(list)
     for each in filled if depth else ():
         for key, value in each.items() if isinstance(each, dict) else ():
             fields["*" if re.search(r"\d", key) else key].append(value)  # an id or a date
     if fields:
-        return {key: own for key, each in fields.items() if (own := _outline(each, depth - 1))}
+        found = {key: _fields(each, of_leaf, key, depth - 1) for key, each in fields.items()}
+        return {key: own for key, own in found.items() if own not in _EMPTY}
     if depth and (items := [item for each in filled if isinstance(each, list) for item in each]):
-        return [_outline(items, depth - 1)]
-    return " or ".join(sorted({_TYPES.get(type(each), "more") for each in filled}))
+        return [] if (own := _fields(items, of_leaf, name, depth - 1)) in _EMPTY else [own]
+    return of_leaf(name, filled) if filled else ""
+
+
+def _types(_name: str, values: list[Any]) -> str:
+    return " or ".join(sorted({_TYPES.get(type(each), "more") for each in values}))
 
 
 def _whole(pieces: list[Any]) -> str:
@@ -139,7 +181,7 @@ def _of_part(part: re.Match[str]) -> StreamEvent:
     value = loads(part[2])
     if part[1] == "0":
         value = {"type": "text-delta", "delta": value}
-    return StreamEvent("error" if part[1] == "3" else "", part[2], value)
+    return StreamEvent("error" if part[1] == "3" else f"part {part[1]}", part[2], value)
 
 
 def _server_sent(lines: list[str]) -> Iterator[StreamEvent]:

@@ -73,6 +73,7 @@ class ServiceClient:
         self.id = str(uuid.uuid4())
         self.step = str(http.route)  # that is under way, for a failure to name
         self.outlines: dict[str, Any] = {}  # of each turn's reply
+        self.beside: dict[str, Any] = {}  # the last answer, by turn
         self._input: Any = ABSENT
         self._messages: list[dict[str, str]] = []
         self._replies: list[ServiceReply] = []
@@ -100,6 +101,8 @@ class ServiceClient:
             reply = await self._ask(service, http.route)
             answer = reply.answer(http.answer)
             self.outlines[f"reply {number}"] = reply.outline
+            earlier = {"answer": answer} if number < len(turns) else {}
+            self.beside[f"reply {number}"] = earlier | reply.beside(answer)
             self._messages.append({"role": "assistant", "content": answer})
         return answer
 
@@ -115,7 +118,7 @@ class ServiceClient:
             else:
                 sent = headers
             request = httpx.Request(method, url, headers=_pairs(sent), content=content)
-            response, text = await _fetched(service.client, request)
+            response, text, chunks = await _fetched(service.client, request)
             self._keep_cookies(response)
             onward = response.next_request
             if not onward or onward.url.netloc != url.netloc or onward.url.scheme != "http":
@@ -123,7 +126,7 @@ class ServiceClient:
             url, method, content = onward.url, onward.method, content * (onward.method == method)
         if not response.is_success:
             raise Refusal(response.status_code, response.headers.get("location") or text)
-        self._replies.append(ServiceReply(response.headers, text))
+        self._replies.append(ServiceReply(response.headers, text, response.status_code, chunks))
         return self._replies[-1]
 
     def _headers(self) -> dict[str, bytes]:
@@ -217,14 +220,18 @@ def _encoded(body: Any, headers: dict[str, bytes]) -> bytes:
     return body.encode(errors="replace") if is_text else request_bytes(body)
 
 
-async def _fetched(client: httpx.AsyncClient, request: httpx.Request) -> tuple[httpx.Response, str]:
-    body = bytearray()
+async def _fetched(
+    client: httpx.AsyncClient, request: httpx.Request
+) -> tuple[httpx.Response, str, int]:
+    """With its text, and the number of chunks that it came in."""
+    body, chunks = bytearray(), 0
     try:
         async with aclosing(await client.send(request, stream=True)) as response:
             with suppress(TimeoutError):
                 async with asyncio.timeout(None) as deadline:
                     async for piece in response.aiter_bytes():
                         body += piece
+                        chunks += 1
                         if len(body) > MOST_OUTPUT_BYTES:
                             what = f"sent more than {MOST_OUTPUT_BYTES // MEGABYTE} MB"
                             raise NoReply(what, advice="Give the reply an end.")
@@ -236,4 +243,5 @@ async def _fetched(client: httpx.AsyncClient, request: httpx.Request) -> tuple[h
     except httpx.HTTPError:
         what = "broke off in the middle of its reply" if body else "gave no reply"
         raise NoReply(what, body.decode(errors="replace")) from None
-    return response, body.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
+    text = body.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
+    return response, text, chunks

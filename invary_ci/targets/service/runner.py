@@ -129,7 +129,9 @@ class ServiceRunner(Runner):
         if isinstance(bad, NoReply):
             await self._end_process()
         flaw = self._flaw_of(bad, talk.step, log, recording) if bad else None
-        return Ending(output=output, outlines=talk.outlines, flaw=flaw, stderr=log)
+        return Ending(
+            output=output, outlines=talk.outlines, beside=talk.beside, flaw=flaw, stderr=log
+        )
 
     def _flaw_of(self, bad: BadReply, step: str, log: str, recording: Recording) -> Flaw:
         shown = clip(" ".join(recording.secrets.redact(bad.shown[:20_000]).split()), 400)
