@@ -5,6 +5,9 @@ invary:
   variables:
     GIT_DEPTH: "0"
   rules:
+    # With the label, this job shows what was accepted, and `invary-accept` decides.
+    - if: &labelled $CI_MERGE_REQUEST_LABELS =~ /(^|,)accept-regression(,|$)/
+      allow_failure: true
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
     # GitLab lists as new what the default branch's own Code Quality report lacks.
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
@@ -13,11 +16,22 @@ invary:
     # its packages here too.
     - pip install "git+${INVARY_URL:?is not set}"
     - base=${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}
-    - case ",$CI_MERGE_REQUEST_LABELS," in *,accept-regression,*) accepted=--accepted ;; esac
     # Only a merge request has a base. The default branch goes by its own baselines.
-    - invary run ${CI_MERGE_REQUEST_IID:+--base=$base} $accepted --junit invary-junit.xml --code-quality invary-quality.json
+    - invary run ${CI_MERGE_REQUEST_IID:+--base=$base} $INVARY_CONSENT --junit invary-junit.xml --code-quality invary-quality.json
   artifacts:
     when: always
     reports:
       junit: invary-junit.xml
       codequality: invary-quality.json
+
+# A label outlasts later pushes, and with no token a job cannot see when it was added. So each
+# pipeline waits until a reviewer starts this job, which agrees to that commit alone.
+invary-accept:
+  extends: invary
+  needs: [invary]
+  variables:
+    INVARY_CONSENT: --accepted
+  rules:
+    - if: *labelled
+      when: manual
+      allow_failure: false

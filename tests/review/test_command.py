@@ -137,18 +137,32 @@ def test_no_base_is_never_taken_for_consent(hidden, flag, words):
     assert ran.code == 2 and words in ran.err
 
 
+GITLAB = yaml.safe_load((REPOSITORY / "examples/workflows/gitlab-ci.yml").read_text())
+
+
 @pytest.mark.parametrize(
-    ("labels", "code"), [("accept-regression-2", 1), ("a,accept-regression", 0), (None, 0)]
+    ("name", "is_request", "code"),
+    [("invary", True, 1), ("invary-accept", True, 0), ("invary", False, 0)],
 )
-def test_the_gitlab_examples_script(hidden, labels, code):
+def test_the_gitlab_examples_label_alone_is_no_consent(hidden, name, is_request, code):
     project, git = hidden
-    job = yaml.safe_load((REPOSITORY / "examples/workflows/gitlab-ci.yml").read_text())["invary"]
+    job = GITLAB["invary"] | GITLAB[name]
     base = git("merge-base", "main", "topic")
-    request = {"IID": "7", "DIFF_BASE_SHA": base, "LABELS": labels} if labels else {}
-    env = clean_environment(**{f"CI_MERGE_REQUEST_{k}": v for k, v in request.items()})
+    request = {"IID": "7", "DIFF_BASE_SHA": base, "LABELS": "accept-regression"}
+    given = {f"CI_MERGE_REQUEST_{k}": v for k, v in request.items() if is_request}
+    env = clean_environment(**given, **job["variables"])
     script = "\n".join(job["script"][1:])
     assert subprocess.run(["bash", "-ec", script], cwd=project.root, env=env).returncode == code
     assert all(project.read(name) for name in job["artifacts"]["reports"].values())
+
+
+def test_on_gitlab_a_job_may_fail_only_where_a_reviewer_must_start_the_other():
+    (excuse,) = (rule for rule in GITLAB["invary"]["rules"] if rule.get("allow_failure"))
+    gate = {"if": excuse["if"], "when": "manual", "allow_failure": False}
+    assert GITLAB["invary-accept"]["rules"] == [gate]
+    pattern = excuse["if"].split("/")[1]
+    assert re.search(pattern, "a,accept-regression")
+    assert not re.search(pattern, "accept-regression-2")
 
 
 @pytest.mark.parametrize("check", ["stable_answer", "still_calls"])
