@@ -147,9 +147,13 @@ def shifts_across(cases: Cases, level: float, level_alone: float = 0) -> Iterato
 
 
 def shifts_between(pairs: Iterable[tuple[Entry, Entry]], level: float) -> list[Shift]:
-    """Of one suite and provider, from each result's entry in one baseline to that in the next."""
+    """Of one suite and provider, from each result's entry in one baseline to that in the next.
+    As in a run, one that has regressed is told by itself, and not counted.
+    """
     cases: dict[str, list[Compared]] = {}
     for old, new in pairs:
+        if new.status == "fail" and new.counts.is_below(old.counts):
+            continue
         if old.traits and new.traits and old.traits != new.traits and old.input == new.input:
             own = Compared(before=old.traits, now=new.traits, held=(*TRAITS, GUESS))
             cases.setdefault(new.case, []).append(own)

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from invary_ci.calls.cassette import Callee, Slot
 from invary_ci.calls.recorder import Exchange
 from invary_ci.checks.finding import Flaw
+from invary_ci.common.errors import Problem
 from invary_ci.gate.evidence import Origin, Source
 from invary_ci.kinds.tests_target import TestId, TestsTarget
 from invary_ci.project.config import Project
@@ -72,6 +73,7 @@ class JUnitTarget(TestsTarget):
         rehearsal = Companion(job.recorder, first, self.program, "")
         self._runner.rehearsal = rehearsal if is_recorded else None
         found = sorted(super().cases(suite, project), key=lambda each: each.name != ROUND)
+        self.has_listed_all = len(found) > 1
         return found[0], *(replace(each, hold=frozenset()) for each in found[1:])
 
     def recording_job(self, job: Job) -> Job:
@@ -87,6 +89,10 @@ class JUnitTarget(TestsTarget):
         whole, tests = await asyncio.shield(shared.rounds[key])
         if given.node_id != ROUND:
             return self._part(whole, tests, given, source, job)
+        if not (self.has_listed_all or whole.problem) and _passes_over_tests(whole, job):
+            cause = "the accepted tests could not be listed, since their first run wrote no JUnit"
+            problem = Problem("unjudgeable", cause, "Make `run` write it each time, and run again.")
+            return replace(whole, source=source, problem=problem)
         unlisted = [name for name, each in tests.items() if each.error and name not in self._names]
         if unlisted and not (whole.error or whole.problem):
             failure = failure_of(tests[unlisted[0]], self.program, job.project.root)
@@ -114,9 +120,12 @@ class JUnitTarget(TestsTarget):
         return trace, tests
 
     def _is_partial(self, ending: Ending, recording: Recording, slot: Slot, job: Job) -> bool:
-        """An accepted test that did not run explains why calls are missing, and is told itself."""
+        """An accepted test that did not run explains why calls are missing, and is told itself.
+        So does one that may skip.
+        """
         keys = job.baseline.entries if job.baseline and ending.tests else ()
         accepted = {case for case, _, provider in keys if provider == job.provider.name}
+        accepted.update(filter(self.may_skip, self._names.values()) if ending.tests else ())
         ran = {self._names.get(test) for test, own in ending.tests.items() if not own.skipped}
         recorded = Counter(call.slot.sample for call in job.earlier.interactions)
         has_fewer = len(recording.exchanges) < (recorded[slot.sample] or recorded[0])
@@ -126,7 +135,7 @@ class JUnitTarget(TestsTarget):
         self, whole: Trace, tests: Mapping[str, Ending], given: TestId, source: Source, job: Job
     ) -> Trace:
         trace = Trace(given=given, slot=whole.slot, source=source)
-        trace.exchanges, trace.problem = _marks_of(whole), whole.problem
+        trace.exchanges, trace.problem = _marks_of(whole, self.recording_job(job)), whole.problem
         trace.redact, trace.stable = whole.redact, whole.stable
         if trace.problem or not tests:  # as at a limit
             return replace(trace, error=None if trace.problem else whole.error)
@@ -139,11 +148,20 @@ class JUnitTarget(TestsTarget):
         return self._with_ending(trace, ending, given)
 
 
-def _marks_of(whole: Trace) -> list[Exchange]:
+def _passes_over_tests(whole: Trace, job: Job) -> bool:
+    """Whether the run could pass with only the round's own case."""
+    own, keys = job.entry("plain"), job.baseline.entries if job.baseline else ()
+    has_fallen = whole.error and own and own.status == "pass"
+    return not has_fallen and any(case != ROUND for case, _, _ in keys)
+
+
+def _marks_of(whole: Trace, job: Job) -> list[Exchange]:
     """What the gate must know of a test's round: which replies it had, of which run, and whether it
     wrote to a host. The calls themselves are judged and counted once, with the round.
     """
     calls = [each.interaction for each in whole.exchanges if each.interaction]
+    if whole.is_partial and whole.is_replayed:  # the same on a machine that skips no test
+        calls = list(job.recorder.calls_of(*whole.slot.sample_key))
     if not calls:
         return []
     newest = max(calls, key=lambda each: each.origin.run)

@@ -70,7 +70,7 @@ def headline(history: History, events: Sequence[HistoryEvent]) -> Line:
     nights = sorted({run.night for run in history.runs})
     named = Counter("change" if event.shifts else "fall" for event in events if event.is_open)
     listed = " and ".join(counted(times, what) for what, times in named.items())
-    state = f"{listed} still named" if named else "No fall is named"
+    state = f"{listed} still named" if named else "No open fall or change"
     span = f"{counted(len(nights), 'night')}, {nights[0]} to {nights[-1]}"
     return [
         Mark(state, "bad" if named else "good"),

@@ -29,7 +29,7 @@ from invary_ci.operations.accepted_cassettes import (
 from invary_ci.project.config import Project
 from invary_ci.project.providers import NO_MODEL
 from invary_ci.report.failures import title_of
-from invary_ci.results.result import Result, ResultKey, grouped
+from invary_ci.results.result import Result, ResultKey, grouped, title_of_key
 from invary_ci.run.baseline_files import baselines_locked, load_baselines
 from invary_ci.run.job import Options
 from invary_ci.run.lapses import lapses_in
@@ -40,6 +40,7 @@ from invary_ci.run.results import Finished
 from invary_ci.run.suite import Suite
 
 NO_REASON = "no reason given"
+_PARTIAL = "stays as it was accepted, since this machine skips a test that calls the model."
 _ON_FINISHING = ("app_finished", "agent_finished", "test_passes")
 
 
@@ -68,7 +69,8 @@ def accept(
     _refuse_unjudged([each.result for each in finished])
     if not reason:
         _refuse_unfinished(finished, entries_of(plan.baselines))
-    entries = {each.result.key: each.entry for each in finished if each.entry}
+    partial = {f.result.key for f in finished if f.is_partial} & entries_of(plan.baselines).keys()
+    entries = {f.result.key: f.entry for f in finished if f.entry and f.result.key not in partial}
     outcomes = outcomes_to_store(anew, finished)
     entries = {key: without_what_varies(each, key[0], outcomes) for key, each in entries.items()}
     judged = _judged_anew(plan, entries)
@@ -81,6 +83,7 @@ def accept(
     touched = [*entries, *(each.result for each in lapses), *renames, *renames.values()]
     with baselines_locked(project.root):
         notes = revise_cassettes(plan, finished, outcomes)
+        notes += [f"`{title_of_key(key)}` {_PARTIAL}" for key in sorted(partial)]
         stored = load_baselines(project)
         renamed = with_renames(stored, renames, plan.suites)
         known, dropped = entries_of(renamed), {each.result for each in lapses}
@@ -151,8 +154,8 @@ def _refuse_unfinished(finished: Sequence[Finished], known: Entries) -> None:
     if crashed:
         first, finding = crashed[0]
         cause = (
-            f"nothing was accepted, because the code of {counted(len(crashed), 'result')} finished "
-            f"in no sample. {title_of(first)}: {finding.evidence}"
+            f"nothing was accepted, because {counted(len(crashed), 'result')} failed in every "
+            f"sample, and may never reach a check. {title_of(first)}: {finding.evidence}"
         )
         remedy = 'Mend the code, or accept that it fails with `--reason "…"`.'
         raise InvaryError(cause, remedy, first.file, first.line)

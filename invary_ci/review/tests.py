@@ -21,7 +21,7 @@ _Assertions = dict[str, list[str]]
 def lost_tests(sides: Sides, suite: Suite, before: Baseline, report: Report) -> Iterator[Weakening]:
     """Those that are gone, skipped or newly expected to fail, or that have lost an assertion."""
     cases = {case.name: case for case in suite.cases}
-    if not cases:  # they were not collected
+    if not (cases and suite.target.has_listed_all):  # they were not collected
         return
 
     @cache

@@ -37,7 +37,7 @@ def gone_results(
     loaded = {suite.name: suite for suite in suites}
     unknown = {path.stem for path in suite_files(project.root / "suites")} - loaded.keys()
     # Tests that were not collected may all be there.
-    unknown |= {suite.name for suite in suites if not suite.cases}
+    unknown |= {suite.name for suite in suites if not (suite.cases and suite.target.has_listed_all)}
     gone = {}
     for name, baseline in baselines.items():
         planned = set(loaded[name].result_keys() if name in loaded else ())

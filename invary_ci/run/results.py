@@ -48,6 +48,7 @@ class Finished(Struct, frozen=True):
     skipped: str | None = None  # why; the report then has no such result
     warnings: Sequence[str] = ()
     has_edited_cassette: bool = False  # that was replayed all the same
+    is_partial: bool = False  # a round without the calls of a test that this machine skips
     is_codes_doing: bool = False  # on the recorded replies, it now fails or returns another value
     outcomes: Mapping[SampleKey, SampleOutcome] = {}  # of the user's code, for `accept`
     has_other_outcome: bool = False  # than its cassette stores
@@ -82,6 +83,8 @@ def finish(case: Mapping[str, Samples]) -> list[Finished]:
         verdict = shown, entry, improved, own.compares_providers, skipped
         standing = samples.standing if job.recorder.client else None
         done = Finished(*verdict, warnings, is_edited, called=called, standing=standing)
+        if any(each.trace.is_partial for each in samples.judgements):
+            done = replace(done, is_partial=True)
         if entry and entry.traits and not job.options.is_for_baselines:
             done = replace(done, observed=_observed(samples, result, entry.traits))
         finished.append(_with_outcomes(done, samples))

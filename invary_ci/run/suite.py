@@ -38,6 +38,8 @@ class Target:
     lists_cases: ClassVar[bool] = False  # only running the user's code can tell which there are
     takes_cases_at_once: ClassVar[bool] = False  # and sets the pace itself
 
+    has_listed_all = True  # or else a case that it lacks may yet be there
+
     @property
     def program(self) -> Program | None:
         """The user's process, if it has one."""

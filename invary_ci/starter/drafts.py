@@ -33,7 +33,13 @@ from invary_ci.starter.providers import (
 )
 from invary_ci.starter.runners import GOTESTSUM, junit_keys, node_env
 from invary_ci.starter.sightings import Command, SeenService, WatchedCommand
-from invary_ci.starter.sources import Source, reaching_a_model, read_sources, with_imported
+from invary_ci.starter.sources import (
+    Source,
+    keys_of_node_sdks,
+    reaching_a_model,
+    read_sources,
+    with_imported,
+)
 from invary_ci.targets.app import FUNCTION, START_SCRIPT
 from invary_ci.wire.values import loads
 
@@ -163,11 +169,15 @@ def _watched(
 ) -> tuple[WatchedCommand, set[str]]:
     """With the keys that an error asked for.
 
-    Code often chooses a provider by the keys that are set, so a dummy is added only on demand.
+    Code often chooses a provider by the keys that are set, so a dummy is added only on demand,
+    or where nothing but an SDK reads it: a server may hide that SDK's error.
     """
     from invary_ci.starter.watching import watch  # it loads tornado
 
-    seen, needed = watch(command, variables.keyless_environment(command.root, assigned)), set[str]()
+    unnamed = keys_of_node_sdks(command.root) - named - variables.VENDORS_KEYS
+    given = {name: variables.dummy_for(name) for name in unnamed}
+    given |= variables.keyless_environment(command.root, assigned)
+    seen, needed = watch(command, given), set[str]()
     for _ in range(_MOST_RUNS - 1):
         asked_for = variables.keys_asked_for(seen)
         wanted = asked_for or _other_keys(seen, named)

@@ -15,9 +15,19 @@ from invary_ci.starter.runners import GOTESTSUM
 from invary_ci.wire.values import dig, loads, mapping
 
 _COREPACK = "npm install --global --force corepack && corepack enable"
+_BUN = "npm install --global bun"
+# By their files, the first of which counts. Each installs into the active environment.
+_PYTHON_INSTALLERS = {
+    "uv.lock": "uv sync --active --locked --all-extras",
+    "poetry.lock": "poetry install --all-extras",
+    "pdm.lock": "pdm sync",  # the groups that are locked
+    "Pipfile.lock": "pipenv sync --dev",
+    "Pipfile": "pipenv install --dev",
+}
+_NODE_LOCKS = ("pnpm-lock.yaml", "yarn.lock", "package-lock.json", "bun.lock", "bun.lockb")
 _FOR_TESTS = ("test", "tests", "testing", "dev")
-_PYTHON = r"\b(?:python[\d.]*|pytest|uv|poetry|[gu]\w+corn|fastapi|flask)\b|\.py\b"
-_NODE = r"\b(?:node|np[mx]|pnpm|yarn|tsx|vitest|jest)\b|node_modules|\.[cm]js\b"
+_PYTHON = r"\b(?:python[\d.]*|pytest|uv|poetry|pdm|pipenv|[gu]\w+corn|fastapi|flask)\b|\.py\b"
+_NODE = r"\b(?:node|np[mx]|pnpm|yarn|bunx?|tsx|vitest|jest)\b|node_modules|\.[cm]js\b"
 _GO = r"\bgo(?:testsum)?\b"
 _IN_A_VENV = r'[" ]([\w.][\w./-]*)/bin/(?:python|pytest|[gu]\w+corn|fastapi|flask)'
 
@@ -65,15 +75,17 @@ def _from_top(project: Path, path: Path) -> str:
 
 
 def _node_commands(project: Path, programs: str) -> Iterator[str]:
-    lock = _nearest(project, "pnpm-lock.yaml", "yarn.lock", "package-lock.json")
+    lock = _nearest(project, *_NODE_LOCKS)
     manager = re.split("[-.]", lock.name)[0].replace("package", "npm") if lock else "npm"
+    if manager == "bun" or re.search(r"\bbunx?\b", programs):
+        yield _BUN
     if not lock:
         yield from ["npm install"] * bool(_nearest(project, "package.json"))
     else:
         is_named = dig(loads(_text(lock.with_name("package.json"))), "packageManager")
         if manager == "pnpm" and not is_named:
             yield f"npm install --global pnpm@{_pnpm_for(lock)}"
-        elif manager != "npm":
+        elif manager in ("pnpm", "yarn"):
             yield _COREPACK
         install = "npm ci" if manager == "npm" else f"{manager} install"
         above = relative_name(lock.parent, project)
@@ -90,19 +102,19 @@ def _pnpm_for(lock: Path) -> int:
 
 
 def _python_commands(project: Path, venv: str | None, programs: str) -> Iterator[str]:
-    lock = _nearest(project, "uv.lock", "poetry.lock")
-    # `uv run` and `poetry run` look for it beside the lock.
+    lock = _nearest(project, *_PYTHON_INSTALLERS)
+    # `uv run` and its like look for it beside the lock.
     folder = venv or relative_name((lock.parent if lock else project) / ".venv", project)
-    tools = {name for name in ("uv", "poetry") if re.search(rf"\b{name}\W+run\b", programs)}
-    yield from (f"pipx install {name}" for name in sorted(tools | {lock.stem} if lock else tools))
+    tool_of = {file: command.split()[0] for file, command in _PYTHON_INSTALLERS.items()}
+    tools = {name for name in tool_of.values() if re.search(rf"\b{name}\W+run\b", programs)}
+    tools |= {tool_of[lock.name]} if lock else set()
+    yield from (f"pipx install {name}" for name in sorted(tools))
     wanted = [*_requirements(project), *["pytest"] * ("pytest" in programs)]
     if not (lock or wanted or venv):
         return
     yield f"python -m venv {folder} && source {folder}/bin/activate"
-    if lock and lock.stem == "uv":
-        yield "uv sync --active --locked --all-extras"
-    elif lock:
-        yield "poetry install --all-extras"
+    if lock:
+        yield _PYTHON_INSTALLERS[lock.name]
     elif wanted:
         yield shlex.join(["pip", "install", *wanted])
     yield f'echo "$PWD/{folder}/bin" >> "$GITHUB_PATH"'

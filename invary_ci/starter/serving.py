@@ -13,10 +13,11 @@ import httpx
 from invary_ci.common.text import clip
 from invary_ci.proxy.server import HttpRequest, HttpResponse, Server, end_to_end
 from invary_ci.run.ports import Port, expanded, ports_of
+from invary_ci.run.process import tail_of, within
 from invary_ci.run.threads import is_asleep
 from invary_ci.starter.routes import Example, examples_in, http_of
 from invary_ci.starter.sightings import SeenService, WatchedCommand
-from invary_ci.starter.variables import MAY_LACK_KEY, dummy_for
+from invary_ci.starter.variables import MAY_LACK_KEY, dummy_for, keys_asked_for
 from invary_ci.targets.service.answers import ServiceReply
 from invary_ci.targets.service.conversation import Connection
 from invary_ci.wire.values import loads, mapping
@@ -29,15 +30,15 @@ _POLLS_AT_REST = 15  # on another port than $PORT, which may be that of a script
 
 class Serving:
     def __init__(
-        self, words: Sequence[str], seen: WatchedCommand, say: Callable[[str], None]
+        self, words: Sequence[str], seen: WatchedCommand, say: Callable[[str], None], log: Path
     ) -> None:
-        self._words, self._seen, self._say = words, seen, say
+        self._words, self._seen, self._say, self._log = words, seen, say, log
         self._port = Port()
         self._port.release()
         self.variables = {"PORT": str(self._port.number)}
         self.command = [expanded(word, self.variables) for word in words]
         self.awaits_user = False
-        self._is_known = asyncio.Event()
+        self._is_known, self._asks_for_key = asyncio.Event(), asyncio.Event()
 
     async def observe(self, pid: int, text: str) -> None:
         """Returns once the command need not run any longer. `text` is the first case's input."""
@@ -51,9 +52,10 @@ class Serving:
                 if self._is_known.is_set():
                     break
             if not self._is_known.is_set():
-                if has_failed:  # its log may ask for a key, with which it is watched again
+                if not has_failed:
+                    await self._await_user(service)
+                if not self._is_known.is_set():  # its log may ask for a key, to be watched with
                     return
-                await self._await_user(service)
         self._seen.stopped_by = "served"
         await asyncio.sleep(_AFTER_SECONDS)
 
@@ -82,7 +84,10 @@ class Serving:
             headers = end_to_end(request.headers)
             path = request.path + f"?{request.query}" * bool(request.query)
             reply = await self._send(service, Example(request.method, path, request.body, headers))
-            if request.body and not self._seen.model_calls:  # a page's own files have none
+            self._seen.log = tail_of(self._log)
+            if reply.status >= 500 and keys_asked_for(self._seen):
+                self._asks_for_key.set()
+            elif request.body and not self._seen.model_calls:  # a page's own files have none
                 self._say(
                     f"{request.method} {clip(request.path, 100)} got HTTP {reply.status}, and "
                     f"called no model. If it should have, stop with Ctrl-C. {MAY_LACK_KEY}"
@@ -96,7 +101,7 @@ class Serving:
         self._say(f"It is a server. Send it a request that calls the model, at {front.origin}")
         self.awaits_user = True
         try:
-            await self._is_known.wait()
+            await within(None, self._is_known.wait(), self._asks_for_key.wait())
             await asyncio.sleep(_POLL_SECONDS)
         finally:
             await front.close()

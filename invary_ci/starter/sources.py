@@ -12,6 +12,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from invary_ci.wire.values import dig, loads, mapping, string
+
 _LARGEST_BYTES = 500_000
 _NOT_THE_PROJECTS = {"node_modules", "site-packages", "build", "dist", "vendor", "__pycache__"}
 _NODE_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
@@ -44,6 +46,8 @@ _VARIABLES = [
     re.compile(r"""getenv\(\s*["'](\w+)["']"""),
     re.compile(r"""process\.env(?:\??\.|\[["'])(\w+)"""),
 ]
+_DEPENDENCIES = ("dependencies", "devDependencies")
+_QUOTED_KEY = re.compile(r"""["']([A-Z][A-Z\d_]*_API_KEY)["']""")
 _UNPACKED = re.compile(r"\{([^{}]{1,500})\}\s*=\s*process\.env\b")
 _SETTINGS = re.compile(r"\(BaseSettings\):\n((?:[ \t].*\n|\n)+)")  # pydantic's
 _LOCAL_URL = re.compile(r"://(?:localhost|127\.0\.0\.1):(\d{2,5})\b")
@@ -95,6 +99,19 @@ def read_sources(root: Path) -> list[Source]:
             name = f"{folder}/{file}".removeprefix("./")
             if file.endswith((".py", *_NODE_SUFFIXES)) and name.isprintable():
                 found.append(_source(root, name, _text(os.path.join(parent, file))))
+    return found
+
+
+def keys_of_node_sdks(root: Path) -> set[str]:
+    """The variables that the project's model SDKs read by themselves, as their own code says."""
+    manifest = loads(_text(str(root / "package.json")))
+    listed = [name for key in _DEPENDENCIES for name in mapping(dig(manifest, key))]
+    found = set()
+    for name in filter(_NODE_SDK.match, listed):
+        for folder in (each / "node_modules" / name for each in (root, *root.parents)):
+            package = loads(_text(str(folder / "package.json")))
+            main = string(dig(package, "main")) or "dist/index.js"
+            found.update(_QUOTED_KEY.findall(_text(str(folder / main))))
     return found
 
 

@@ -80,7 +80,7 @@ async def _watch(
             elif not value.startswith(endpoint.server.origin):  # an SDK goes where it would alone
                 given[name] = value
 
-        serving = Serving(command.words, seen, command.say)
+        serving = Serving(command.words, seen, command.say, folder / "log")
         words = serving.command if command.may_serve else command.words
         given |= serving.variables if command.may_serve else {}
 

@@ -49,11 +49,11 @@ def test_a_changed_answer_stays_named_and_is_shown_until_it_recovers(team):
     shown = team.shown("--html", "page.html")
     assert "1 change still named" in shown and "behaviour changed" in team.read("page.html")
     assert 'The answer is now "no", was "yes"' in team.shown()
-    assert "No fall is named" in team.shown("--case", "oslo")
+    assert "No open fall or change" in team.shown("--case", "oslo")
     team.patterns.clear()
     ran = team.refresh()
     assert ran.code == 0 and "Recovered" in ran.out
-    assert "No fall is named" in team.shown() and "was no longer named" in team.shown()
+    assert "No open fall or change" in team.shown() and "was no longer named" in team.shown()
 
 
 def test_a_change_goes_on_under_a_new_name(team):
@@ -66,7 +66,7 @@ def test_a_change_goes_on_under_a_new_name(team):
         assert since(team.refresh()) == (1, {night(3)})
     team.patterns.clear()
     quiet(team, 2)
-    assert "No fall is named" in team.shown()
+    assert "No open fall or change" in team.shown()
 
 
 def test_merged_shards_keep_a_shift_across_a_suite_until_it_is_accepted(team):
@@ -85,7 +85,7 @@ def test_merged_shards_keep_a_shift_across_a_suite_until_it_is_accepted(team):
     assert since(team.refresh()) == (1, {night(1)})
     assert team.invary("accept", "--cassettes", ".invary/refresh").code == 0
     ran = team.refresh("--samples", 10)
-    assert ran.code == 0 and "Recovered" not in ran.out and "No fall is named" in team.shown()
+    assert ran.code == 0 and "Recovered" not in ran.out and "No open fall or change" in team.shown()
 
 
 @pytest.mark.parametrize(("then", "named"), [("f", (1, {night(9)})), (".", (0, set()))])

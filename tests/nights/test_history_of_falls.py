@@ -58,7 +58,7 @@ def test_a_branch_that_saw_the_recovery_ends_it(team):
     team.patterns.clear()
     assert team.refresh(history="other").code == 0
     copy(team, "other", "history")
-    assert "No fall is named" in shown(team)
+    assert "No open fall or change" in shown(team)
     assert f"last named on {night(5)}" in shown(team)
     team.patterns["tokyo"] = LUCKY
     quiet(team, 1)
@@ -159,7 +159,7 @@ def test_a_fall_goes_on_under_a_new_name(team, rename):
     assert "1 fall still named" in shown(team)
     team.patterns.clear()
     quiet(team, 1)
-    assert "No fall is named" in shown(team)
+    assert "No open fall or change" in shown(team)
 
 
 def test_a_renamed_provider_keeps_its_nights_and_its_drift(team):

@@ -3,6 +3,7 @@
 import json
 import urllib.error
 import urllib.request
+from contextlib import suppress
 
 import pytest
 import yaml
@@ -95,6 +96,23 @@ def test_the_route_comes_from_the_users_request(shop):
     }
     ran = shop.run("--mode", "live", "--samples", "1")
     assert ran.code == 0, ran.text
+
+
+@pytest.mark.parametrize("is_in_sdk", [False, True], ids=["named by an error", "read by an SDK"])
+def test_a_key_that_only_a_library_reads_is_found(shop, is_in_sdk):
+    check = 'assert self.headers["authorization"] == "Bearer " + os.environ["SHOP_API_KEY"]'
+    shop.write("server.py", BARE.replace(check, 'os.environ["GROQ_" "API_KEY"]'))
+    if is_in_sdk:
+        shop.write("package.json", {"dependencies": {"@ai-sdk/groq": "1"}})
+        shop.write("node_modules/@ai-sdk/groq/dist/index.js", 'load("GROQ_API_KEY")')
+    asked = 0
+    with shop.start("init", "--", "python", "server.py") as init:
+        for line in (line for line in init.stdout if "It is a server" in line):
+            asked += 1
+            with suppress(urllib.error.HTTPError):
+                urllib.request.urlopen(line.split()[-1], b'{"text": "Refund it"}').close()
+        said = init.communicate()
+    assert (init.returncode, asked) == (0, 1 if is_in_sdk else 2), said
 
 
 def test_a_chats_history_and_a_query_become_placeholders():

@@ -1,6 +1,7 @@
 """What `init` puts into a workflow. `make test-installers` runs the steps that install."""
 
 import json
+import re
 import sysconfig
 import venv
 
@@ -98,6 +99,20 @@ def test_a_member_of_a_workspace_takes_its_versions_and_locks_from_above(project
     assert "source ../../.venv/bin/activate\nuv sync" in install["run"]
     assert install["run"].endswith("(cd .. && yarn install)\n")
     assert install["working-directory"] == invary["with"]["working-directory"] == "web/bot"
+
+
+@pytest.mark.parametrize(
+    ("lock", "command", "script"),
+    [
+        ("pdm.lock", "pdm run bot", "pipx install pdm .* pdm sync"),
+        ("Pipfile.lock", "python a.py", "pipx install pipenv .* pipenv sync --dev"),
+        ("bun.lock", "bun a.ts", "npm install --global bun bun install $"),
+    ],
+)
+def test_each_lock_brings_its_installer(project, lock, command, script):
+    project.write(lock, "")
+    project.write("suites/app.yaml", {"app": {"run": command}})
+    assert re.match(script, steps(project.root)[0][-2]["run"].replace("\n", " "))
 
 
 def test_an_environment_outside_the_project_is_reached_through_its_tool(project, endpoint):

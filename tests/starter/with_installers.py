@@ -53,6 +53,17 @@ PROJECTS = {
     ),
     "uv": (IN_PYTHON, "pipx install uv && uv sync", "uv run pytest"),
     "poetry": (IN_PYTHON, "pipx install poetry && poetry install", "poetry run pytest"),
+    "pdm": (
+        IN_PYTHON | {"pyproject.toml": f"{PYPROJECT}[tool.pdm]\ndistribution = false\n"},
+        "pipx install pdm && pdm install",
+        "pdm run pytest",
+    ),
+    "pipenv": (
+        {"test_shop.py": PYTHON},
+        "pipx install pipenv && pipenv install six && pipenv install --dev pytest",
+        "pipenv run pytest",
+    ),
+    "bun": (IN_NODE, "npm install --global bun && bun install", "bun bot.mjs"),
     "npm": (IN_NODE, "npm install", "node bot.mjs"),
     "pnpm": (IN_NODE, "npx --yes pnpm@9 install", "node bot.mjs"),
     "yarn": (IN_NODE, "npx --yes yarn@1 install", "node bot.mjs"),
@@ -93,7 +104,9 @@ def test_the_job_installs_the_project_and_replays_it(name, tmp_path, runner_tool
     url = endpoint(lambda _: says("Hello")).url
     for path, text in files.items():
         own.write(path, text.replace("BASE_URL", url) if isinstance(text, str) else text)
-    own.write(".gitignore", "env/\n.venv/\nnode_modules/\n.yarn/\n.pnp.*\n__pycache__/\n")
+    own.write(
+        ".gitignore", "env/\n.venv/\nnode_modules/\n.yarn/\n.pnp.*\n__pycache__/\n.pdm-python\n"
+    )
     shell(f"git init --quiet && {install}", own)
     ran = own.invary("init", "--action=acme/invary@v1", "--", *command.split())
     assert ran.code == 0, ran.text

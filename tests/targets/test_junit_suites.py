@@ -29,8 +29,12 @@ import { describe, it } from "node:test";
 const body = JSON.stringify({ model: "m", messages: [{ role: "user", content: "Hi" }] });
 const url = `${process.env.OPENAI_BASE_URL}/chat/completions`;
 const ask = () => fetch(url, { method: "POST", body });
-describe("cards", () => { it("works", ask); });
-describe("parcels", () => { it("works", () => {}); });
+describe("cards", () => {
+  it("works", ask);
+});
+describe("parcels", () => {
+  it("works", () => {});
+});
 """
 GO = """
 package shop
@@ -94,6 +98,8 @@ def test_a_known_failure_hides_no_other(team):
     edit(team, "runner.py", '== "sound"', '== "other"')
     ran = team.run("--case", "shop::sound")
     assert (ran.code, ran.result()["change"]) == (1, "regressed"), ran.text
+    ran = team.invary("accept")
+    assert ran.code == 2 and "1 result failed in every sample" in ran.text, ran.text
 
 
 @pytest.mark.parametrize(
@@ -108,7 +114,16 @@ def test_a_known_failure_hides_no_other(team):
 def test_a_stale_or_broken_file_is_no_pass(team, old, new, said):
     edit(team, "runner.py", old, new)
     ran = team.run()
-    assert ran.code == 2 and said in ran.text, ran.text
+    assert ran.code == 2 and said in ran.text and "is gone" not in ran.text, ran.text
+
+
+def test_tests_that_could_not_be_listed_are_not_passed_over(team):
+    team.write("broken", "")
+    wait = 'import os\nif os.path.getsize("broken") < 2:\n'
+    wait += '    sys.exit(open("broken", "a").write("x"))\n'
+    edit(team, "runner.py", "from client", f"{wait}from client")
+    ran = team.run()
+    assert ran.code == 2 and "could not be listed" in ran.text, ran.text
 
 
 def test_a_skipped_test_is_told_once_and_excuses_only_itself(team, endpoint):
@@ -119,6 +134,8 @@ def test_a_skipped_test_is_told_once_and_excuses_only_itself(team, endpoint):
     assert "model calls" not in ran.text, ran.text
     edit(team, "suites/shop.yaml", "junit", "may_skip: [shop::sound]\njunit")
     assert (ran := team.run()).code == 0, ran.text
+    baseline = team.read("baselines/shop.json")
+    assert team.invary("accept").code == 0 and team.read("baselines/shop.json") == baseline
     team.providers(p=endpoint(lambda seen: says(seen.text)))
     assert (ran := team.invary("refresh")).code == 0, ran.text
     edit(team, "runner.py", skipped, 'case("sound", True)')
@@ -143,7 +160,7 @@ def test_a_test_with_only_a_file_is_found_by_its_title_and_may_be_renamed(team):
     assert (ran.code, ran.result(case="shop::fine")["line"]) == (0, 2), ran.text
 
 
-def test_nodes_tests_are_named_by_their_describe(project, endpoint):
+def test_nodes_tests_are_named_by_their_describe_and_may_be_renamed(project, endpoint):
     on_path(project, node_of(20))
     project.providers(p=endpoint(lambda seen: says(seen.text)))
     project.write("a.test.mjs", NODE)
@@ -152,6 +169,13 @@ def test_nodes_tests_are_named_by_their_describe(project, endpoint):
     ran = project.run("--mode", "record")
     cases = {result["case"] for result in ran.results}
     assert (ran.code, cases) == (0, {"model calls", "cards::works", "parcels::works"}), ran.text
+    assert project.invary("accept").code == 0
+    edit(project, "a.test.mjs", '"works", () => {}', '"arrive", () => {}')
+    ran = project.run()
+    assert (ran.code, ran.result(case="parcels::arrive")["line"]) == (0, 10), ran.text
+    edit(project, "a.test.mjs", '"works", ask', '"others", () => ask()')
+    ran = project.run()
+    assert ran.code == 2 and "is gone" in ran.text, ran.text
 
 
 def test_go_tests_are_cases_at_their_lines(project, endpoint):

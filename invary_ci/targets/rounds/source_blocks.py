@@ -1,5 +1,6 @@
 """The source of a test in JavaScript or Go, told by its indentation, since no parser is at hand."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,6 +10,10 @@ from pathlib import Path
 from invary_ci.common.records import digest
 
 _NAME = re.compile(r"""^func \w+|\(\s*(["'`])(?:\\.|(?!\1).)*\1\s*,""")
+_TITLE = re.compile(
+    r"""\b(?:it|test|specify|describe|suite)(?:\.\w+)?\(\s*(["'`])((?:\\.|(?!\1).)*)\1\s*,"""
+)
+_SCRIPT_WITH_TESTS = re.compile(r"(?:test|spec).*\.[cm]?[jt]s$")
 _TOKEN = re.compile(
     r"""(?P<comment>//.*|/\*[\s\S]*?\*/)|(["'])(?:\\.|(?!\2)[^\\\n])*\2|`[^`]*`|[\w$]+|\\?\S"""
 )
@@ -21,6 +26,25 @@ def lines_at(path: Path) -> list[str]:
     with suppress(OSError):
         return path.read_text("utf-8", "replace").split("\n")
     return []
+
+
+def scripts_with_tests(root: Path) -> list[Path]:
+    found = []
+    for folder, folders, files in os.walk(root):
+        own = (name for name in folders if name != "node_modules" and name[0] != ".")
+        folders[:] = () if "pyvenv.cfg" in files else own
+        below = os.path.relpath(folder, root)
+        found += [Path(folder, f) for f in files if _SCRIPT_WITH_TESTS.search(f"{below}/{f}")]
+    return found
+
+
+def titles_in(lines: Sequence[str]) -> dict[str, list[int]]:
+    """Of JavaScript's tests and their groups, with the lines at which they begin."""
+    found: dict[str, list[int]] = {}
+    for number, text in enumerate(lines, 1):
+        for each in _TITLE.finditer(text):
+            found.setdefault(re.sub(r"\\(.)", r"\1", each[2]), []).append(number)
+    return found
 
 
 def block_at(lines: Sequence[str], line: int) -> str:

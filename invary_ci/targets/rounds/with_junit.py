@@ -24,7 +24,13 @@ from invary_ci.run.process import environment
 from invary_ci.targets.app import TestsApp
 from invary_ci.targets.ending import Ending, Raised, how_it_ended, last_words
 from invary_ci.targets.rounds.interface import ListedTest, Listing, TestRunner
-from invary_ci.targets.rounds.source_blocks import block_digest, lines_at
+from invary_ci.targets.rounds.source_blocks import (
+    block_at,
+    block_digest,
+    lines_at,
+    scripts_with_tests,
+    titles_in,
+)
 
 if TYPE_CHECKING:
     from invary_ci.targets.rounds.session import Session
@@ -62,14 +68,18 @@ class JUnit(TestRunner):
         self.listing_command = " ".join(app.command)
         self.rehearsal: Recording | None = None  # of a recorded round, if there is one
         self._root, self._before = Path(), _Stamps()
-        self._lines = cache(lines_at)
+        self._forget_sources()
+
+    def _forget_sources(self) -> None:
+        self._lines, self._scripts = cache(lines_at), cache(scripts_with_tests)
+        self._titles_in = cache(lambda path: titles_in(self._lines(path)))
 
     async def listing(self, session: Session) -> Listing | Ending:
         """Only a run shows the tests. It gets recorded replies, or else its calls are refused."""
         from invary_ci.targets.rounds.session import Booking  # it loads tornado
 
         self._root, ending = session.launch.project.root, Ending()
-        self._lines.cache_clear()
+        self._forget_sources()
         if self.rehearsal:
             await session.play([booking := Booking(ROUND, self.rehearsal)])
             ending = booking.ending.result()
@@ -138,24 +148,32 @@ class JUnit(TestRunner):
         return found
 
     def _place(self, case: ElementTree.Element) -> tuple[str | None, int]:
-        file, line = case.get("file", ""), case.get("line", "")
+        file, line, name = case.get("file", ""), case.get("line", ""), case.get("name", "")
         if file and is_inside(self._root / file, self._root):
             is_told = re.fullmatch(r"[1-9][0-9]{0,8}", line)
-            number = int(line) if is_told else self._line_named(file, case.get("name", ""))
-            return relative_name(self._root / file, self._root), number
-        begins = f"func {case.get('name', '').partition('/')[0]}("
+            named = [int(line)] if is_told else self._titles_in(self._root / file).get(name, [])
+            return relative_name(self._root / file, self._root), named[0] if len(named) == 1 else 1
+        begins = f"func {name.partition('/')[0]}("
         for path in self._go_files(case.get("classname", "")):
             for number, text in enumerate(self._lines(path), 1):
                 if text.startswith(begins):
                     return relative_name(path, self._root), number
-        return None, 1
+        return self._place_of_title(name, case.get("classname", "").split("::"))
 
-    def _line_named(self, file: str, name: str) -> int:
-        """mocha's reports name only the file."""
-        titles = [f"({quote}{name}{quote}," for quote in "\"'`"]
-        lines = enumerate(self._lines(self._root / file), 1)
-        found = [number for number, text in lines if any(each in text for each in titles)]
-        return found[0] if len(found) == 1 else 1
+    def _place_of_title(self, name: str, groups: Sequence[str]) -> tuple[str | None, int]:
+        """Node 20's reports name no file. `groups` are the titles of the blocks around a test."""
+        paths = self._scripts(self._root)
+        found = [(path, line) for path in paths for line in self._titles_in(path).get(name, ())]
+
+        def is_within(group: str, path: Path, line: int) -> bool:
+            starts, lines = self._titles_in(path).get(group, ()), self._lines(path)
+            return any(0 < line - at <= block_at(lines, at).count("\n") for at in starts)
+
+        for group in groups if len(found) > 1 else ():
+            found = [each for each in found if is_within(group, *each)] or found
+        if len(found) != 1:
+            return None, 1
+        return relative_name(found[0][0], self._root), found[0][1]
 
     def _go_files(self, package: str) -> list[Path]:
         """Go's reports name only the package."""
