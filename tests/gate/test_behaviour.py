@@ -280,3 +280,12 @@ def test_a_write_too_many_is_certain_and_needs_a_reason_and_consent(project, end
     assert project.run().code == 0
     ran = project.run("--base", "main")
     assert (ran.code, "Accepted by this pull request" in ran.out) == (1, True), ran.out
+
+
+def test_accept_counts_the_cases_that_the_run_counted(shop):
+    shop.adopt(CODE, 2).suite(2, {"assert": [{"contains": "add"}]})
+    shop.invary("accept")
+    ran = shop.after(lambda text: FENCED.replace("add", "sub" if "0" in text else "add"), "refresh")
+    accepted = shop.invary("accept", "--cassettes", ".invary/refresh", "--reason", "meant")
+    told = "Replies now come in a code fence: 1 of 1 case, and none before."
+    assert told in ran.out and told in accepted.out, ran.out + accepted.out
