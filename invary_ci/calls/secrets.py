@@ -11,6 +11,7 @@ from invary_ci.common.env_files import variables_in_env_files
 from invary_ci.common.redaction import MARK, Redactor, mark
 from invary_ci.common.secret_rules import (
     SHORTEST_WORD,
+    is_named_secret,
     is_secret_name,
     secrets_in,
     stand_in_for,
@@ -33,13 +34,13 @@ class Secrets(Redactor):
         }
         self._fillers: dict[str, str] = {}  # what a replay's requests had in the holes, by name
         for name, value in self._passed.items():
-            self._learn_variable(name, value, is_secret_name(name) or is_secret_name(passed[name]))
+            self._learn_variable(name, value, passed[name])
         for name, value in variables_in_env_files(root):
-            self._learn_variable(name, value, is_secret_name(name))
+            self._learn_variable(name, value)
         # No program gets these, and a shorter one would be redacted on some machines by chance.
         for name in sorted(filter(is_secret_name, os.environ)):
             if len(value := os.environ[name]) >= SHORTEST_WORD:
-                self._learn_variable(name, value, is_named_so=True)
+                self._learn_variable(name, value)
 
     def passed_as(self, name: str) -> list[str]:
         """The values of the variables that a hole is named after."""
@@ -79,7 +80,8 @@ class Secrets(Redactor):
         otherwise = stand_in_for(_NUMBER.sub("", name)) or self.value_of(name) or mark(name)
         return next(iter(self.passed_as(name)), otherwise)
 
-    def _learn_variable(self, name: str, value: str, is_named_so: bool) -> None:
+    def _learn_variable(self, name: str, value: str, *other_names: str) -> None:
+        is_named_so = any(is_named_secret(each, value) for each in (name, *other_names))
         for own_name, secret in secrets_in(name, value, is_named_so):
             if secret not in _configuration(self.root):
                 self._learn(own_name, secret)

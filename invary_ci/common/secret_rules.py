@@ -32,6 +32,18 @@ _FACTS = {
     *("length", "limit", "count", "budget", "rate", "threshold", "ttl", "timeout", "expiry"),
     *("version", "algorithm", "region", "policy", "enabled", "issuer", "audience", "scope"),
 }
+# These also name a setting, as in PROMPT_KEY, unless one of the others says what it opens.
+_DOUBTFUL_WORDS = {"key", "keys", "signature"}
+_OPENED = {
+    *("api", "access", "private", "master", "admin", "app", "client", "service", "license", "ssh"),
+    *("signing", "encryption", "crypto", "hmac", "aes", "jwt", "session"),
+}
+_PLAIN = r"(?:[A-Z]?[a-z]{2,14}+|[A-Z]{2,14}+)"
+# Up to three words and a version, or else a phrase with its punctuation.
+_WORDY = re.compile(
+    rf"{_PLAIN}(?:[-_./: ]?{_PLAIN}){{0,2}}(?:[-_./:@]?[vV]?\d\d?)?"
+    r"|(?=.*[,.!]\s)[^\W\d]++(?:[,.!]?\s++[^\W\d]++)+[.!]?"
+)
 _SECRET_FACTS = ("webhook url", "webhook uri", "access key id", "session id")
 _SCHEME = re.compile(r"(?:Bearer|Basic|Token) +(\S+)", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
@@ -104,6 +116,15 @@ def is_secret_name(name: str) -> bool:
         and _FACTS.isdisjoint(words[at + 1 :])
         for at, word in enumerate(words)
     )
+
+
+def is_named_secret(name: str, value: str) -> bool:
+    """Whether the name says that this value is one. Plain words under a doubtful name are not."""
+    words = {*_words(name)}
+    if words & _DOUBTFUL_WORDS and not words & _OPENED and _WORDY.fullmatch(value.strip()):
+        others = [*words - _DOUBTFUL_WORDS, *_words(value)]
+        return is_secret_name(name) and any(map(_is_secret_word, others))
+    return is_secret_name(name)
 
 
 def secrets_in(name: str, value: str, is_named_so: bool) -> Iterator[tuple[str, str]]:

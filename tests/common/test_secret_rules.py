@@ -1,6 +1,12 @@
 import pytest
 
-from invary_ci.common.secret_rules import SHAPES, is_secret_name, secrets_in, tokens_in
+from invary_ci.common.secret_rules import (
+    SHAPES,
+    is_named_secret,
+    is_secret_name,
+    secrets_in,
+    tokens_in,
+)
 
 SECRET = """DB_PASSWORD_PROD API_KEY_2 SECRET_KEY_BASE DB_PASS DB_PWD MYSQL_PWD PGPASSWORD APIKEY
 AWS_SECRET_ACCESS_KEY AWS_ACCESS_KEY_ID STRIPE_KEY S3_SECRET_KEY SLACK_WEBHOOK_URL GH_PAT
@@ -36,10 +42,15 @@ RANDOM = "Xk3mPq9ZtR7vLw2NbY8cHd5F"  # made up, like every token here
         ("AUTHORIZATION", "Bearer made-up-7", "made-up-7"),
         ("STRIPE", f"sk_live_{RANDOM}", f"sk_live_{RANDOM}"),
         ("VENDOR", RANDOM, RANDOM),
+        ("PROMPT_KEY", "9f2c41ab", "9f2c41ab"),
+        ("MAIL_KEY", "abcd efgh ijkl mnop", "abcd efgh ijkl mnop"),
+        ("MAIL_KEY", "our-secret-1", "our-secret-1"),
+        ("SIGNING_KEY", "open-sesame", "open-sesame"),
+        ("SESSION_ID", "open-sesame", "open-sesame"),
     ],
 )
 def test_a_name_or_a_value_says_that_it_is_secret(name, value, secret):
-    assert secret in [own for _, own in secrets_in(name, value, is_secret_name(name))]
+    assert secret in [own for _, own in secrets_in(name, value, is_named_secret(name, value))]
 
 
 @pytest.mark.parametrize(
@@ -54,11 +65,14 @@ def test_a_name_or_a_value_says_that_it_is_secret(name, value, secret):
         ("ASSISTANT_ID", f"asst_{RANDOM}"),
         ("PUBLIC_KEY", RANDOM),
         ("MODEL", "meta-llama/Meta-Llama-3.1-70B-Instruct"),
+        ("PROMPT_KEY", "billing-v2"),
+        ("TEMPLATE_KEY", "support/refundPolicy"),
+        ("EMAIL_SIGNATURE", "Kind regards, the support team"),
         ("COMMIT", "0a" * 20),
     ],
 )
 def test_a_placeholder_or_a_setting_is_none(name, value):
-    assert not list(secrets_in(name, value, is_secret_name(name)))
+    assert not list(secrets_in(name, value, is_named_secret(name, value)))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from support.application import NO_PLUGINS, write_application
-from support.endpoint import calls, says
+from support.endpoint import Raw, calls, says
 from support.project import REPOSITORY
 
 PASSWORD, TOKEN, IN_URL = "correct-horse-battery-9", "made-up-7", "tr0ub4dor-and-3"
@@ -183,6 +183,31 @@ def test_a_replay_needs_no_variable_but_misses_where_the_code_sends_another_word
     project.write("shop.py", ECHO.replace('"Say " + SECRET', '"Say nothing"'))
     ran = project.run()
     assert ran.code == 2 and "[redacted:DB_PASSWORD]" in ran.text, ran.text
+
+
+@pytest.mark.parametrize("is_credential", [False, True])
+def test_plain_words_under_a_keys_name_are_held_unless_sent_as_a_credential(
+    project, endpoint, is_credential
+):
+    host = endpoint(lambda _: Raw({}))
+    source = f"""
+        from urllib.request import Request, urlopen
+        from client import ask
+
+        def answer(text):
+            key = open(".env").read().partition("=")[2]
+            header = "X-Api-Key" if {is_credential} else "X-Team"
+            urlopen(Request("{host.origin}/", headers={{header: key}}))
+            return ask("Use " + key)
+    """
+    app = {"python": "shop:answer", "hosts": {host.origin.removeprefix("http://"): "record"}}
+    suite = {"kind": "contract", "samples": 1, "app": app, "cases": {"one": {"input": "Hi"}}}
+    write_application(project, endpoint(echo), source, suite)
+    project.write(".env", b"PROMPT_KEY=billing-v2")
+    assert project.run("--mode", "record").code == 0
+    assert ("billing" not in project.read("cassettes/shop/p/one.json")) == is_credential
+    project.write(".env", b"PROMPT_KEY=refunds-v2")
+    assert project.run().code == (0 if is_credential else 2)
 
 
 def test_an_accepted_answer_holds_with_another_value(project, endpoint):
