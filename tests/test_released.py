@@ -129,6 +129,24 @@ def test_accepting_again_needs_no_recording_and_changes_no_verdict(project, rele
     assert changed == (dict.fromkeys(settled, "known") if release == "b073438" else {})
 
 
+def test_an_edit_by_hand_shows_beside_the_base_and_a_later_recording_does_not(project):
+    restore(project, "b073438")
+    commit_and_worsen(project)
+    restore(project, "b073438")
+    edits = {
+        "atlantis": lambda calls: calls[0]["body"].update(string=calls[0]["body"]["string"] + " "),
+        "flaky": lambda calls: calls[0]["invary"].update(latency_ms=12345),
+        "open": lambda calls: [each["invary"].update(run=9) for each in calls],
+    }
+    for case, change in edits.items():
+        data = json.loads(project.read(name := f"cassettes/weather/constructed/{case}.json"))
+        change([each["response"] for each in data["interactions"]])
+        project.write(name, json.dumps(data).encode())
+    ran = project.run("weather", "--base", "HEAD")
+    edited = {each["file"].rpartition("/")[2] for each in ran.report["lapses"]}
+    assert (ran.code, edited) == (2, {"atlantis.json", "flaky.json"}), ran.text
+
+
 def test_the_history_opens_whole(project):
     restore(project, "b073438")
     ran = project.invary("history", "--history", "nights", "--html", "history.html")

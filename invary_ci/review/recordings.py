@@ -95,10 +95,13 @@ def _is_edited(sides: Sides, name: str, old_name: str) -> bool:
     if _marked(new) - _marked(old) or _is_thinned(old, new):
         return True
     before = grouped(old.interactions, _occasion)
+    # With no digest, a call that the base lacks can only be from a later run than all of its own.
+    last = max((each.origin.run for each in old.interactions), default=0) * (new.state == "unknown")
     return any(
         _content(each) not in map(_content, before[_occasion(each)])
-        for each in new.interactions
         if _occasion(each) in before
+        else 0 < each.origin.run <= last
+        for each in new.interactions
     )
 
 
