@@ -242,9 +242,7 @@ def untested_model(trace: Trace, job: Job) -> Problem | None:
         return None
     now, was = (clip(", ".join(sorted(each))) for each in (new, before - new))
     remedy = "To test it, give a provider that model in invary.yaml."
-    # A provider that was a stand-in all along says as much about the new model as the old.
-    was_tested = moved or job.provider.model in before - named
-    if not was_tested or job.options.mode in ("live", "record"):
+    if job.options.mode in ("live", "record"):
         trace.warnings.append(
             f"The code of `{job.suite}` now names the model `{now}`, was `{was}`. Under "
             f"`model: provider` that model is never asked. {remedy}"

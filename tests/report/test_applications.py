@@ -125,10 +125,10 @@ def test_a_change_of_the_codes_model_does_not_pass_on_the_old_ones_replies(proje
     assert "which is not asked: [-m-]{+cheap+}" in project.invary("diff").out
     assert project.run().report["warnings"] == []
 
-    # The provider is now a stand-in, so it says no less of a third model.
+    # A provider that is a stand-in has not tried a third model either.
     edit(project, "client.py", '"cheap"', '"cheaper"')
     ran = project.invary("run")
-    assert ran.code == 0 and "now names the model cheaper, was cheap" in ran.out
+    assert ran.code == 2 and "your code now names the model cheaper" in ran.out
     edit(project, "invary.yaml", "model: m", "model: cheaper")
     ran = project.run("--mode", "missing")
     assert ran.code == 0 and ran.report["warnings"] == []
