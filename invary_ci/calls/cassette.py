@@ -116,6 +116,7 @@ class RecordedSample(Record, frozen=True):
     outcome: SampleOutcome | None = None
     variables: tuple[str, ...] = ()  # the names of those that `env` passed on with no default
     order: OrderShown = ""
+    steady_reads: tuple[str, ...] = ()  # the traits of those that its second run made too
     # These are of its variant, and the first sample of a run has them.
     fall: StandingFall | None = None
     unconfirmed: bool = False

@@ -57,6 +57,7 @@ class Period(Record, frozen=True):
     start: int
     end: int
     zone: int  # of its machine, in seconds east of UTC
+    has_no_own_day: bool = False  # its code goes by that zone or by UTC
 
     def days(self, zone: int) -> set[date]:
         return {(_1970 + timedelta(seconds=at + zone)).date() for at in (self.start, self.end)}

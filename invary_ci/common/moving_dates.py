@@ -55,8 +55,9 @@ def _is_as_far(old: datetime, new: datetime, then: Period, now: Period, by_calen
 
 
 def _todays(then: Period, now: Period) -> set[tuple[date, date]]:
-    """Code goes by its machine's time zone, or by any one that it names."""
-    zones = [(then.zone, now.zone), *zip(_ZONES, _ZONES, strict=True)]
+    """Code goes by its machine's time zone, by UTC, or by any one that it names."""
+    named = [0] if then.has_no_own_day or now.has_no_own_day else _ZONES
+    zones = [(then.zone, now.zone), *zip(named, named, strict=True)]
     return {pair for old, new in zones for pair in product(then.days(old), now.days(new))}
 
 

@@ -275,6 +275,11 @@ def _on_same_replies(
     return tuple(sorted(shifts, key=lambda each: in_order_of_cause(each.key))), repeat
 
 
+def _is_steady(read: str, samples: int, readings: Sequence[Reading]) -> bool:
+    """Whether each of the samples that made it did so in its second run too."""
+    return 0 < samples <= sum(read in each.steady_reads for each in readings)
+
+
 def _differences(before: Traits, readings: Sequence[Reading]) -> Iterator[Shift]:
     now, every = summary(readings), Counts(before.samples, before.samples)
     for key in before.counts.keys() | now.counts.keys():
@@ -284,9 +289,9 @@ def _differences(before: Traits, readings: Sequence[Reading]) -> Iterator[Shift]
         elif trait_of(key) == GUESS:  # of a reply that is the same, only a release guesses anew
             is_agents = check_named(key.partition(" ")[2]).family == "episode"
             moved = [pair for pair in zip(old, new, strict=True) if is_agents and pair[0] < pair[1]]
-        elif key == "requests model":
+        elif key == "requests model" or _is_steady(key, sum(map(bool, old)), readings):
             moved = [pair for pair in zip(old, new, strict=True) if pair[1] < pair[0]]
-        else:  # a read that only some samples made may be one that a cache has since kept
+        else:  # a read that only some samples made may be one that a cache spares now and then
             moved = [(old[0], n) for n in new if n < old[0] and trait_of(key) == "requests"]
         if moved:
             was, usual = median_low(moved)

@@ -47,6 +47,7 @@ class Reading(Struct, frozen=True):
     # A little too long to be a value, so perhaps one reworded. Empty where each word counts.
     texts: dict[str, str] = {}
     prose: str = ""  # a digest of the model's reply, where that is no short answer
+    steady_reads: tuple[str, ...] = ()  # as its cassette has them
 
 
 def summary(readings: Sequence[Reading], failed: frozenset[str] = frozenset()) -> Traits:

@@ -7,6 +7,7 @@ from msgspec.structs import astuple, replace
 
 from invary_ci.calls.cassette import SampleKey
 from invary_ci.checks.check import CHECKS, check_named, is_about_code
+from invary_ci.common.code_zones import may_have_own_day
 from invary_ci.common.returned import (
     ANY,
     ANY_ORDER,
@@ -24,9 +25,12 @@ from invary_ci.trace import Judgement, Trace
 _ROOM = 200  # characters of a value, in a report
 
 
-def outcome_of(judgement: Judgement) -> SampleOutcome:
+def outcome_of(judgement: Judgement, job: Job) -> SampleOutcome:
     failed = tuple(sorted({finding.check for finding in judgement.findings}))
-    return replace(returned_outcome(judgement.trace), failed=failed)
+    outcome = returned_outcome(judgement.trace)
+    if (at := outcome.returned_at) and not may_have_own_day(job.project.root):
+        at = replace(at, has_no_own_day=True)
+    return replace(outcome, failed=failed, returned_at=at)
 
 
 def recorded_key(trace: Trace) -> SampleKey:

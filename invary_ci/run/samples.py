@@ -31,6 +31,7 @@ from invary_ci.run.digests import request_digest
 from invary_ci.run.job import Job
 from invary_ci.run.outcomes import other_value, outcome_of, recorded_key
 from invary_ci.run.suite import Task, Variant
+from invary_ci.run.traits import reads_in
 from invary_ci.run.usage import last_served
 from invary_ci.run.variant_sampler import VariantSampler
 from invary_ci.trace import Judgement, Trace
@@ -78,7 +79,10 @@ class Samples(VariantSampler):
             # What is known of a replayed sample stays, or a recording would take in a break.
             if not (each.problem or each.trace.skipped or each.recorded or each.newly_failed):
                 key = each.trace.slot.sample_key if each.trace.is_live else recorded_key(each.trace)
-                recorder.note(*key, outcome=outcome_of(each))
+                recorder.note(*key, outcome=outcome_of(each, self.job))
+            if again := each.trace.again:
+                steady = tuple(sorted(reads_in(each.trace) & reads_in(again)))
+                recorder.note(*each.trace.slot.sample_key, steady_reads=steady)
         if noted := self.standing:
             (key, standing), evidence = noted, self.evidence
             is_compared = self.decision.compared or self.decision.shifts

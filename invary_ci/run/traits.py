@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from invary_ci.calls.cassette import Interaction
 from invary_ci.checks.replies.answers import AnswerRule, canonical
 from invary_ci.checks.replies.markup import without_thoughts
 from invary_ci.common.caching import lazy_pattern
@@ -24,6 +25,7 @@ from invary_ci.gate.traits import PROSE, UNKNOWN, WRITES, Reading, type_of
 from invary_ci.proxy.recording import is_write
 from invary_ci.results.behaviour import COST_UNIT, GUESS, answer_key, trait_of
 from invary_ci.run.job import Job
+from invary_ci.run.outcomes import recorded_key
 from invary_ci.run.text_traits import marks_of, refusal_of
 from invary_ci.run.usage import spent_on
 from invary_ci.trace import Judgement, Trace
@@ -94,6 +96,8 @@ def read_traits(judgement: Judgement, job: Job) -> Reading:
         reading.values.update(_fields(reading, key, arguments, _WORDS_OF_AN_ARGUMENT, known))
     if is_code:
         reading.counts.update(Counter(_requests(trace)))
+        steady = job.recorder.recorded(*recorded_key(trace)).steady_reads
+        reading = replace(reading, steady_reads=steady)
     last = trace.replies[-1].choices[0] if trace.chats else None
     said = without_thoughts(last.last_text or last.text).strip() if last else ""
     # A test and a control return nothing, so there the model speaks.
@@ -232,16 +236,21 @@ def _requests(trace: Trace) -> Iterator[str]:
     replies = trace.replies
     for _ in range(bool(replies) + sum(not before.calls for before, _ in pairwise(replies))):
         yield "requests model"
-    reads = set()
-    for call in (each.interaction for each in trace.exchanges if not each.is_chat):
-        if call:
-            url = urlsplit(call.url)
-            path = clip(_ID_IN_A_PATH.sub("/*", url.path), 100)
-            if is_write(call):
-                yield from (WRITES, f"requests {call.method} {url.netloc}{path}")
-            else:
-                reads.add(f"{call.method} {url.netloc}{path}" if call.target == "host" else path)
-    yield from (f"requests {each}" for each in reads)
+    for each in trace.exchanges:
+        if each.interaction and is_write(each.interaction):
+            yield from (WRITES, _request_key(each.interaction))
+    yield from reads_in(trace)
+
+
+def reads_in(trace: Trace) -> set[str]:
+    calls = (each.interaction for each in trace.exchanges if not each.is_chat)
+    return {_request_key(call) for call in calls if call and not is_write(call)}
+
+
+def _request_key(call: Interaction) -> str:
+    url = urlsplit(call.url)
+    path = clip(_ID_IN_A_PATH.sub("/*", url.path), 100)
+    return "requests " + (f"{call.method} {url.netloc}{path}" if call.target == "host" else path)
 
 
 def _sizes(trace: Trace, job: Job) -> dict[str, float]:

@@ -211,7 +211,8 @@ class VariantSampler:
         """Of the samples that have calls in the cassette."""
         own = (j for j in self.judgements if not (j.problem or j.trace.skipped))
         keyed = ((each.trace.slot.sample_key, each) for each in own)
-        return {key: outcome_of(each) for key, each in keyed if self.job.recorder.calls_of(*key)}
+        job = self.job
+        return {key: outcome_of(each, job) for key, each in keyed if job.recorder.calls_of(*key)}
 
     @cached_property
     def _former_input(self) -> Input | None:

@@ -4,8 +4,10 @@ from itertools import product
 from zoneinfo import ZoneInfo
 
 import pytest
+from msgspec.structs import replace
 
 from invary_ci.common.clock_readings import Period, readings_in
+from invary_ci.common.code_zones import may_have_own_day
 from invary_ci.common.moving_dates import went_with_clock
 
 THEN = datetime(2027, 1, 29, 9, 21, 40, tzinfo=timezone(timedelta(hours=8)))
@@ -77,3 +79,34 @@ def test_a_date_that_goes_by_the_clock_may_be_read_on_any_day_and_anywhere(writt
 )
 def test_a_date_that_moves_otherwise_has_changed(old, new, days):
     assert not went_with_clock(old, new, run_at(THEN), run_at(THEN + timedelta(days, 60)))
+
+
+@pytest.mark.parametrize("hours", [1, 7, 14, 24 * 3 + 3])
+@pytest.mark.parametrize("zone", [8, 0])
+def test_a_day_late_has_changed_unless_the_code_may_have_its_own_day(hours, zone):
+    first = THEN - timedelta(4)
+    now = (first + timedelta(hours=hours)).astimezone(timezone(timedelta(hours=zone)))
+    old, due, late = (f"{day + timedelta(n):%F}" for day, n in ((first, 30), (now, 30), (now, 31)))
+    then = replace(run_at(first), has_no_own_day=True)
+    assert old == due or went_with_clock(old, due, then, run_at(now))
+    assert not went_with_clock(old, late, then, run_at(now))
+    assert went_with_clock(old, late, run_at(first), run_at(now))
+
+
+@pytest.mark.parametrize(
+    ("code", "may"),
+    [
+        ("from datetime import timezone\ndatetime.now(timezone.utc) + timedelta(days=3)", False),
+        ("ask('We answer within 24 hours.')", False),
+        ("datetime.now(ZoneInfo(user.zone))", True),
+        ("toLocaleDateString('en', {timeZone: zone})", True),
+        ("SHOP = 'Asia/Shanghai'", True),
+        ("timezone(timedelta(hours=8))", True),
+        ("days = 2 if now.hour >= 14 else 1", True),
+    ],
+)
+def test_code_has_its_own_day_if_it_names_a_zone_or_counts_hours(tmp_path, code, may):
+    for folder, text in (("src", code), ("node_modules", "Europe/Paris")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "due").write_text(text)
+    assert may_have_own_day(tmp_path) == may

@@ -235,7 +235,7 @@ def code_may_return_another_value(real, judgement, reruns):
     return None
 
 
-@fault("run.outcomes:_changes", in_code=True)
+@fault("run.returned_values:changes_between", in_code=True)
 def an_added_key_is_another_value(real, before, now):
     return iter([*real(before, now), *real(now, before)])
 

@@ -112,6 +112,32 @@ def test_a_model_call_that_only_one_sample_needed_is_held_too(project, endpoint)
     assert (ran.code, "asks the model once, was twice, in 1 of 3" in ran.out) == (1, True)
 
 
+@pytest.mark.parametrize(("is_cached", "code"), [(False, 1), (True, 0)])
+def test_a_read_that_only_one_sample_made_is_held_unless_it_varied(
+    project, endpoint, is_cached, code
+):
+    replies, host = iter(["Fine.", "Unclear."]), endpoint(lambda _: Raw({}))
+    source = f"""
+        import os, urllib.request
+        from client import ask
+
+        def handle(text):
+            if ask(text) == "Unclear." and not os.path.exists("cache"):
+                urllib.request.urlopen("{host.origin}/terms").read()
+                {is_cached} and open("cache", "w")
+            return "refunded"
+    """
+    app = APP | {"hosts": {host.origin.removeprefix("http://"): "record"}}
+    model = endpoint(lambda _: says(next(replies, "Fine.")))
+    write_application(project, model, source, WAYS["contract"] | {"app": app})
+    assert project.run("--mode", "record").code == 0
+    (project.root / "cache").unlink(missing_ok=True)
+    assert project.invary("accept").code == 0
+    project.write("cache", b"")
+    ran = project.run()
+    assert (ran.code, "/terms, in 1 of 3" in ran.out) == (code, not is_cached), ran.text
+
+
 @pytest.mark.parametrize(("given", "code"), [("Orders?", 0), ("2030-01-01 or 2030-01-02?", 1)])
 def test_a_date_is_held_only_if_the_case_gave_it(project, endpoint, given, code):
     source = """
