@@ -153,8 +153,9 @@ def script(names: Sequence[str], wanted: regex.Pattern[str], sample: Sample) -> 
     others = wanted.sub("", letters)
     if len(others) * 2 < len(letters):
         return None
-    # One long name in Latin letters outweighs a whole Chinese sentence, so words count too.
-    words = _WORD.findall(text)
+    # One long name in Latin letters outweighs a whole Chinese sentence, so the other words count.
+    found = enumerate(_WORD.findall(text))
+    words = [word for at, word in found if wanted.match(word) or not (at and word[0].isupper())]
     if sum(bool(wanted.match(word)) for word in words) * 2 > len(words):
         return None
     expected = f"expected mostly {' or '.join(names)} letters"

@@ -139,7 +139,8 @@ def _oddity(trace: Trace, recording: Recording, app: App, job: Job) -> tuple[str
         # `reset` may have replaced a file that the service holds open.
         is_odd = trace.error.code.startswith("status:" if app.reset else "status:4")
         return ("refused", *case) if is_odd else None
-    if not trace.exchanges or (not trace.is_live and recording.unmade()):
+    recorded = () if trace.is_live else recording.recorder.calls_of(*trace.slot.sample_key)
+    if len(trace.exchanges) < max(len(recorded), 1):
         return "fewer calls", *case
     if trace.again and not trace.again.error and len(trace.again.exchanges) != len(trace.exchanges):
         return "other calls", *case
