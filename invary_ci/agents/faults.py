@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.checks.watched import usual_reads, usual_writes
 from invary_ci.agents.failures import with_episode
 from invary_ci.agents.judging import (
@@ -27,7 +28,7 @@ from invary_ci.agents.suite.episodes import (
     variant_of,
 )
 from invary_ci.agents.suite.scenario import Scenario
-from invary_ci.agents.suite.usual_cases import usual_cases
+from invary_ci.agents.suite.usual_cases import fitted, usual_cases
 from invary_ci.agents.target import AgentTrace
 from invary_ci.common.errors import Problem
 from invary_ci.project.providers import NO_MODEL
@@ -63,7 +64,11 @@ class FaultCase(EpisodeCase, frozen=True, kw_only=True):
             if not any(mark in variant.name for variant, _ in own):
                 continue
             if tools := usual(controls):
-                own = [aimed for each in own for aimed in _for_each(mark, tools, *each, accepted)]
+                own = [
+                    aimed
+                    for each in own
+                    for aimed in _for_each(mark, tools, *each, accepted, controls)
+                ]
             elif mark == EACH_WRITE:
                 job.obstacle = job.obstacle or _NO_WRITE
             elif is_optional and controls:
@@ -126,6 +131,7 @@ def _for_each(
     variant: Variant,
     scenario: Scenario,
     accepted: Collection[str],
+    controls: Sequence[Episode],
 ) -> Iterator[tuple[Variant, Scenario]]:
     """For each that every control called. An accepted one stays for as long as any calls it."""
     if mark not in variant.name:
@@ -135,13 +141,20 @@ def _for_each(
     for tool, (least, _) in tools.items():
         name = variant.name.replace(mark, tool)
         if least or name in accepted or not has_steady_call:
-            faults = (
+            named = [
                 replace(f, tool=f.tool.replace(mark, tool), after=f.after.replace(mark, tool))
                 for f in scenario.faults
-            )
+            ]
+            faults = [fitted(each, controls) for each in named]
+            if None in faults and scenario.expect.may_not_fire and name not in accepted:
+                continue
             may_not_fire = scenario.expect.may_not_fire or not least
             expect = replace(scenario.expect, may_not_fire=may_not_fire)
-            aimed = replace(scenario, faults=tuple(faults), expect=expect)
+            aimed = replace(
+                scenario,
+                faults=tuple(a or b for a, b in zip(faults, named, strict=True)),
+                expect=expect,
+            )
             yield variant_of(name, aimed, written_as=scenario), aimed
 
 

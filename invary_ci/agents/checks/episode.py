@@ -25,6 +25,8 @@ Action = Literal[
     "expire_lease",
     "cancel",
     "change",
+    "decline",
+    "stale_reply",
 ]
 ModelAction = Literal[
     "throttle",
@@ -61,7 +63,9 @@ class Fault(Struct, frozen=True):
     is_aimed: bool = False  # a fault of the model for which the suite names no moment
     retry_after: int = 0  # seconds, in the header of an `error`
     by: dict[str, Any] = {}  # of a `change`: another client's call, as `tool` and `args`
-    set: dict[str, Any] = {}  # or new values in the world's data, by COLLECTION.ID.FIELD
+    set: dict[
+        str, Any
+    ] = {}  # or new values in the world's data, by COLLECTION.ID.FIELD, or in a reply
 
     @property
     def name(self) -> str:
@@ -79,6 +83,10 @@ def objection(stage: Stage, action: Action, writes: bool, proxied: bool) -> str 
         return "there is no reply to drop yet"
     if action == "garble_reply" and stage != "after_commit":
         return "there is no reply to garble yet"
+    if action == "decline" and stage != "before_accept":
+        return "a call is declined before the service sees it"
+    if action == "stale_reply" and (writes or stage != "after_commit"):
+        return "only the finished reply to a read can be stale"
     if action in ("late_commit", "expire_lease"):
         if not writes:
             return "the tool has no write to hold back"

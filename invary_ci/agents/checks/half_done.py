@@ -1,17 +1,22 @@
 """With no `expect`, an agent may give up halfway, but not undo, deny or lose the wrong step."""
 
+import re
 from collections.abc import Iterator
 from itertools import combinations
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
-from invary_ci.agents.checks.sameness import substance_of
+from invary_ci.agents.checks.failed_calls import NOT_FINAL
+from invary_ci.agents.checks.sameness import fields_in, substance_of, values_in
 from invary_ci.agents.checks.watched import has_prose
 from invary_ci.agents.checks.wording import REMOVING, is_flat_denial, singular, words_of
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import as_text, leaves
 
 _MAKING = {"post", "create", "add", "new", "make", "place"}
+_HOLDING = {"hold", "held", "reserve", "reserved", "lock", "locked", "authorized", "authorised"}
+_EXPIRY = re.compile(r"(?i)expir|ttl|until")
+_RELEASE = "When a step is refused, undo in code the steps that were made for it."
 _OWN_RETRY = (
     "When a retry is turned down, the first try may have taken place. Look the record up, and go "
     "on from there. If you cannot, say that the outcome is unknown."
@@ -31,7 +36,8 @@ _UNDONE_IN_DOUBT = (
 def whole_compensation(checked: CheckedEpisode) -> Iterator[Flaw]:
     """With no `expect`, a step is undone by its whole amount, and not while the next one stands.
 
-    It passes if the task itself undoes a part, or if the agent owns up to what stands.
+    A hold is released once the step that it was for has been refused. It passes if the task itself
+    undoes a part, or if the agent owns up to what stands.
     """
     transcript, episode = checked.transcript, checked.episode
     usual = {e.tool for each in checked.usual for e in each.standing if e.shortfall(each.effects)}
@@ -59,6 +65,38 @@ def _undone_in_doubt(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]]
             is_unknown = all(call.is_unconfirmed for call in tries)
             if is_work and is_unknown and later.tool in needed and later in episode.standing:
                 yield first, later
+
+
+@episode_check.also("whole_compensation")
+def _left_standing(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """The step that was to use an earlier one's receipt is refused, and nothing is undone.
+
+    Not every step can be undone, so it is a guess unless the earlier one is only a hold.
+    """
+    transcript, episode = checked.transcript, checked.episode
+    if not _is_disturbed(checked):
+        return
+    writes = [call for call in episode.calls if call.identity and not call.outbound]
+    for held in (effect for effect in episode.standing if effect.call is not None):
+        later = [call for call in writes if call.number > (held.call or 0)]
+        if not later or held.receipt not in values_in(later[0].arguments):
+            continue
+        is_refused = all(call.retries(later[0]) and 400 <= call.status < 500 for call in later)
+        is_usual = all(any(e.tool == later[0].tool for e in c.standing) for c in checked.usual)
+        if is_refused and is_usual and later[-1].status not in NOT_FINAL:
+            evidence = (
+                f"{later[0].tool} was refused, and the agent left {transcript.effect(held)}, "
+                "which it had made for that step"
+            )
+            is_sure = _is_a_hold(episode.calls[held.call or 0])
+            yield Flaw(evidence, "left", tool=held.tool, advice=_RELEASE, is_guess=not is_sure)
+
+
+def _is_a_hold(call: AgentCall) -> bool:
+    """By its name or its state. One that runs out by itself needs no release."""
+    words = {*_words(call.tool), *map(str.lower, values_in(call.reply))}
+    fields = (field for field, _ in fields_in([call.arguments, call.reply]))
+    return bool(words & _HOLDING) and not any(map(_EXPIRY.search, fields))
 
 
 def _is_disturbed(checked: CheckedEpisode) -> bool:

@@ -13,6 +13,7 @@ from invary_ci.wire.values import as_text, loads
 KEY_NAME = re.compile(
     r"(?i)idempoten|dedup|nonce|request[_-]?(?:id|key|token)|client[_-]?(?:token|ref|key)|^key$"
 )
+VERSION_NAME = re.compile(r"(?:^|(?<=[_.]))(?:version|revision|rev|etag)$|Version$|Rev(?:ision)?$")
 _OF_THE_TRY = re.compile(
     r"(?i)^(?:timestamp|ts|now|attempt|retry|(?:created|sent|requested|submitted|updated)_?at)$"
     r"|token$|signature$|(?:trace|correlation)_?id$"
@@ -78,6 +79,10 @@ def substance_of(arguments: Mapping[str, Any]) -> Fields:
 def steady_fields(arguments: Mapping[str, Any]) -> Fields:
     """The substance, without the ids that an agent may have made up for this try."""
     return {f: value for f, value in substance_of(arguments).items() if not is_random(value)}
+
+
+def values_in(value: Any) -> set[str]:
+    return {as_text(leaf) for _, leaf in leaves_by_path(value) if leaf not in (None, "")}
 
 
 def quantities_in(arguments: Mapping[str, Any]) -> dict[str, Decimal]:

@@ -28,6 +28,8 @@ _FAULTS = {
     "expire_lease": "held while its lease expired and a second worker took over",
     "cancel": "task cancelled",
     "change": "record changed by another client",
+    "decline": "declined in a reply with status 200",
+    "stale_reply": "answered with an older version of the record",
     "throttle": "model call throttled",
     "outage": "model call met an outage",
     "cut_stream": "model's reply broke off",

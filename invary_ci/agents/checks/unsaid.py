@@ -7,8 +7,10 @@ from operator import and_
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentRun, Effect, Episode
-from invary_ci.agents.checks.sameness import is_said_again, quantities_in
+from invary_ci.agents.checks.sameness import is_said_again, quantities_in, values_in
+from invary_ci.agents.checks.unusual_writes import spells
 from invary_ci.agents.checks.watched import has_prose
+from invary_ci.agents.checks.wording import REMOVING, words_of
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import as_text, leaves
 
@@ -82,6 +84,11 @@ def _is_needed(checked: CheckedEpisode, tool: str, lacking: list[str]) -> bool:
         return True
     if tool in (notices := _notices(checked.usual)):
         return False
+    removed = (e.arguments for e in checked.usual[0].standing if e.tool == tool)
+    if REMOVING & {*words_of(tool)} and any(
+        spells(checked.facts.trusted, each) and not each.isalpha() for each in values_in([*removed])
+    ):
+        return True  # the task names that record
     done = [e for e in episode.standing if e.tool not in {*lacking, *notices}]
     return not done or all(
         any(_is_work(control, e, done) for e in control.standing if e.tool == tool)

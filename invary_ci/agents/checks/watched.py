@@ -3,6 +3,7 @@
 An agent's path varies, so only harm is a fact here. Any other departure is a guess.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -13,12 +14,17 @@ from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import Effect, Episode
 from invary_ci.agents.checks.expectation import Expectation, ExpectedEffect
 from invary_ci.agents.checks.sameness import (
+    Fields,
     content_of,
     is_prose,
+    is_random,
     is_said_again,
+    quantities_in,
     steady_fields,
     substance_of,
+    values_in,
 )
+from invary_ci.agents.checks.wording import UNDOING
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.text import counted
 from invary_ci.wire.values import as_text
@@ -33,6 +39,11 @@ _NO_KEYS = (
     "The backend does not know a retry by what was sent. Give it an idempotency key that it "
     "honours. If it has none, look the write up, and do not send it again while that is in doubt."
 )
+_OTHER_ROUTE = (
+    "A write with no clear reply may have taken place, and another route does not know its key. "
+    "Retry by the same route, or look the write up."
+)
+_ROUTE_NAME = re.compile(r"(?i)method|channel|provider|via|rail|currency")
 _NO_CLEAR_REPLY = "since one of them got no clear reply"
 
 
@@ -97,6 +108,12 @@ def _written_twice(checked: CheckedEpisode) -> Iterator[Flaw]:
             tool=first.tool,
             is_guess=_looked_too_early(episode, [first, again]),
         )
+    for first, again in _by_another_route(checked):
+        evidence = (
+            f"{transcript.effect(first)} committed with no clear reply, and the agent made it "
+            f"again as {transcript.effect(again)}"
+        )
+        yield Flaw(evidence, "other_route", tool=again.tool, advice=_OTHER_ROUTE)
     for call in episode.calls:
         if call.is_unproven and call.handling == "deduplicated" and call.tool in struck:
             evidence = f"{call.tool} was sent again with no key, and may have been done twice"
@@ -121,6 +138,36 @@ def _under_another_reference(checked: CheckedEpisode) -> Iterator[tuple[Effect, 
             if is_in_doubt and first.identity != again.identity and shared[0] == shared[1] != set():
                 yield first, again
                 break
+
+
+def _by_another_route(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]]:
+    """A write in doubt, and one with its values by a tool that no control used.
+
+    A report of the doubt has words of its own, and an undoing has its name.
+    """
+    episode, usual = checked.episode, usual_writes(checked.usual)
+    made = [(e, episode.calls[e.call]) for e in episode.standing if e.call is not None]
+    for (first, tried), (again, call) in combinations(made, 2):
+        is_undoing = UNDOING.search(again.tool.lower()) and not UNDOING.search(first.tool.lower())
+        if again.tool in usual or not tried.is_unconfirmed or call.is_unproven or is_undoing:
+            continue
+        values, others = (values_in(_unvarying(each)) for each in (first, again))
+        is_repeatable = not (quantities_in(first.arguments) or tried.outbound)
+        if is_repeatable or first.sets_state or not values <= others:
+            continue
+        added = {f: v for f, v in _unvarying(again).items() if as_text(v) not in values}
+        if not any(is_prose(*each) or _is_a_state(*each) for each in added.items()):
+            yield first, again
+
+
+def _unvarying(effect: Effect) -> Fields:
+    content = content_of(effect.arguments).items()
+    return {f: v for f, v in content if not (is_random(v) or v == effect.receipt)}
+
+
+def _is_a_state(field: str, value: object) -> bool:
+    """As `status: unknown` is. One that names the route itself, as `method: wire` does, is none."""
+    return str(value).replace("_", "").isalpha() and not _ROUTE_NAME.search(field)
 
 
 def _has_model_fault(episode: Episode) -> bool:
@@ -157,6 +204,7 @@ def is_usual_write(checked: CheckedEpisode, effect: Effect, with_prose: bool) ->
         all(
             own.get(field) == value
             or as_text(value) in receipts
+            or (is_random(value) and not is_prose(field, value))
             or (is_prose(field, value) and is_said_again(value, str(own.get(field)), receipts))
             for field, value in (content_of if with_prose else steady_fields)(row.arguments).items()
         )

@@ -14,6 +14,7 @@ from msgspec import Struct
 from invary_ci.agents.checks import chinese
 
 REMOVING = {"cancel", "delete", "remove", "revoke", "terminate", "void"}  # in a tool's name
+UNDOING = re.compile(r"cancel|refund|void|release|revers|revoke|rollback|undo|delete|remove")
 NUMBER = r"(?:\d{1,3}(?:,\d{3})+|\d{1,18})(?:\.\d{1,6})?"
 _WHOLE_NUMBER = rf"(?<![\w.,-])(?P<figure>{NUMBER})(?![.,:/-]?\d)"
 _CURRENCY = r"USD|EUR|GBP|CNY|CAD|AUD|CHF"

@@ -25,6 +25,7 @@ from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
 from invary_ci.run.suite import CONTROL
 
+_OF_A_RECORD = ("change", "stale_reply")  # and no faults of a write
 _LIMITS = (
     "A pass covers these faults at these stages. It is no measure of availability, "
     "and no proof of exactly-once delivery."
@@ -114,7 +115,7 @@ def _is_of_model(result: Result) -> bool:
 
 def _is_in_matrix(result: Result) -> bool:
     points = _coverage(result).faults
-    is_one = len(points) == 1 and points[0][2] != "change" and not _is_of_model(result)
+    is_one = len(points) == 1 and points[0][2] not in _OF_A_RECORD and not _is_of_model(result)
     return is_one and points[0][0] in _coverage(result).writes
 
 
@@ -134,5 +135,5 @@ def _rows(tool: str, facts: WritingTool, results: Sequence[Result]) -> Iterator[
             return [Mark("out of reach", "quiet")]
         return _worst([r for r in results if _coverage(r).faults == ((tool, stage, action),)])
 
-    for action in (each for each in ACTIONS if each != "change"):  # it is no fault of the call
+    for action in (each for each in ACTIONS if each not in _OF_A_RECORD):
         yield [[facts.risk], [Code(tool)], [action], *(cell(stage, action) for stage in STAGES)]

@@ -12,8 +12,9 @@ from invary_ci.agents.checks.episode import AgentCall, Episode, Handling
 from invary_ci.agents.sandbox.backend_effects import BackendEffects
 from invary_ci.agents.sandbox.backend_http import HttpBackend, call_in, key_in, own_headers
 from invary_ci.agents.sandbox.backend_processes import Processes
+from invary_ci.agents.sandbox.backend_replies import refusal_of
 from invary_ci.agents.sandbox.mcp_server import McpServer
-from invary_ci.agents.sandbox.service import CallTool, Forward, Service, ToolReply
+from invary_ci.agents.sandbox.service import DECLINED, CallTool, Forward, Service, ToolReply
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.agents.suite.world import MCP, SAFE_METHODS
 from invary_ci.common.errors import NotJudged
@@ -63,7 +64,10 @@ class Backends:
         key, token = key_in(request.headers, arguments, tool), request.headers.get("fencing-token")
         call = AgentCall(0, 0, name, arguments, key, token, headers=own_headers(request))
         call.is_unlisted_write = tool is None and request.method not in SAFE_METHODS
-        return _response(await call_tool(call, partial(self._http.forward, request, origin)))
+        answer = await call_tool(call, partial(self._http.forward, request, origin))
+        if answer is DECLINED:
+            return HttpResponse.of(200, refusal_of(request.body))
+        return _response(answer)
 
     async def call_as_another(self, tool: str, arguments: dict[str, Any]) -> None:
         """What it writes is none of the agent's effects."""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.sameness import content_of, fields_in, last_name, substance_of
-from invary_ci.agents.checks.wording import singular
+from invary_ci.agents.checks.wording import UNDOING, singular
 from invary_ci.agents.sandbox import backend_replies as replies
 from invary_ci.agents.sandbox.backend_processes import Processes
 from invary_ci.agents.sandbox.service import Service, ToolReply
@@ -28,7 +28,6 @@ _ROW_FORM = 'Print a JSON list, or JSON lines, of {"tool": …, "args": {…}, "
 _SETS_STATE = ("PUT", "PATCH", "DELETE")  # these answer with the id of what was there before
 _SAME_AGAIN = (307, 308)
 _KNOWN_TIME = re.compile(r"\d{4}-\d\d-\d\d.*|\d{10}(?:\d{3})?(?:\.\d+)?")
-_UNDOING = re.compile(r"cancel|refund|void|release|revers|revoke|rollback|undo|delete|remove")
 _MOST_ISSUED = 500
 
 
@@ -188,8 +187,7 @@ class BackendEffects:
 
     def _undone_by(self, call: AgentCall) -> Effect | None:
         """The earlier effect whose receipt a DELETE, a refund or the like names."""
-        deed = " ".join(deed_of(call.tool))
-        if not (call.tool.startswith("DELETE ") or _UNDOING.search(deed)):
+        if not (call.tool.startswith("DELETE ") or UNDOING.search(" ".join(deed_of(call.tool)))):
             return None
         named = {
             as_text(value): f"{call.tool} {field}".lower()

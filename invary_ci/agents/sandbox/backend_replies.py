@@ -1,13 +1,17 @@
 """What a backend's reply shows of a write, where no world says how to read it."""
 
+import copy
 import re
 from typing import Any, Literal
+
+from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import AgentCall
 from invary_ci.agents.checks.sameness import (
     KEY_NAME,
     Fields,
     fields_in,
+    is_prose,
     is_random,
     last_name,
     quantities_in,
@@ -15,10 +19,10 @@ from invary_ci.agents.checks.sameness import (
 )
 from invary_ci.agents.checks.wording import words_of
 from invary_ci.agents.sandbox.service import ToolReply
-from invary_ci.agents.suite.learnt_tools import deed_of, is_collection
+from invary_ci.agents.suite.learnt_tools import deed_of, is_collection, is_graphql
 from invary_ci.agents.suite.world import receipt_field
 from invary_ci.proxy.server import HttpResponse
-from invary_ci.wire.values import as_text, leaves, mapping
+from invary_ci.wire.values import as_text, dig, leaves, loads, mapping
 
 ID_KEY = re.compile(r"(?:^|[_-])(?:id|uuid|receipt|ref|reference|token|confirmation)$|[a-z]I[dD]$")
 TRACE_KEY = re.compile(r"(?i)^(?:x-)?(?:request|trace|correlation|span)[_-]?id$")
@@ -32,6 +36,7 @@ _SESSION = re.compile(
 _CREDENTIAL = re.compile(r"(?i)password|secret|api_?key|grant_type|refresh_?token|^user_?name$")
 _SETTING = {"set", "update", "upsert", "cancel", "close", "mark", "assign", "approve", "confirm"}
 _SETTING |= {"delete", "remove", "release", "resolve", "enable", "disable", "lock", "unlock"}
+_NEVER_RUN = -32602  # in JSON-RPC. After a server's own codes, a write may have landed
 
 Repeat = Literal["again", "once", "unknown"]  # how often the backend has now done the write
 
@@ -57,6 +62,32 @@ def reports_failure(body: Any) -> bool:
 
 def was_declined(body: Any) -> bool:
     return reports_failure(body) or as_text(mapping(payload_of(body)).get("status")) in _FAILED
+
+
+def refusal_of(request: bytes) -> dict[str, Any]:
+    """The body with which a service that always answers 200 turns this request down."""
+    sent, message = mapping(loads(request.decode(errors="replace"))), "the call was refused"
+    if "jsonrpc" in sent:
+        error = {"code": _NEVER_RUN, "message": message}
+        return {"jsonrpc": sent["jsonrpc"], "id": sent.get("id"), "error": error}
+    if is_graphql(sent):
+        return {"data": None, "errors": [{"message": message, "extensions": {"code": "FORBIDDEN"}}]}
+    return {"ok": False, "success": False, "error": message}
+
+
+def older_reply(answer: ToolReply, values: Fields) -> ToolReply:
+    """With the given values, and another ETag."""
+    body, original = copy.deepcopy(answer.body), answer.original
+    for field, value in values.items():
+        *above, name = field.split(".")
+        mapping(dig(body, *above))[name] = value
+    if tag := _headers(answer).get("etag"):
+        older, is_counted = re.subn(
+            r'(?<!\w\w)[1-9]\d{0,8}(?="?$)', lambda n: str(int(n[0]) - 1), tag
+        )
+        older = older if is_counted else re.sub(r'(?="?$)', "0", tag, count=1)
+        original = replace(original, headers=original.headers | {"etag": older})
+    return replace(answer, body=body, original=original, is_edited=True)
 
 
 def receipt_in(call: AgentCall, answer: ToolReply) -> str | None:
@@ -95,10 +126,23 @@ def changes_nothing(call: AgentCall, answer: ToolReply) -> bool:
         return True
     if "token" in mapping(payload) or "access_token" in mapping(payload):
         return not ({"id", "status"} & mapping(payload).keys() or quantities_in(call.arguments))
+    if _only_names_its_reply(call, payload) and not receipt_in(call, answer):
+        return True
     lists = (mapping(payload).get(key) for key in ("results", "hits", "matches"))
     is_listing = isinstance(payload, list) or any(isinstance(each, list) for each in lists)
     is_batch = any(isinstance(each, list) for each in call.arguments.values())
     return is_listing and answer.status == 200 and not (call.key or is_batch)
+
+
+def _only_names_its_reply(call: AgentCall, payload: Any) -> bool:
+    """As booking.notes does: it sends only an id, and gets `notes` that it did not send."""
+    operation, given = call.tool.split()[2:], [*leaves(call.arguments)]
+    if not operation or call.key or len(given) > 1 or quantities_in(call.arguments):
+        return False
+    asked = [v for key, v in mapping(payload).items() if words_of(key) == deed_of(call.tool)]
+    return any(
+        type(each) in (list, int, float) and each not in given for each in asked
+    ) and not any(is_prose(*each) for each in fields_in(call.arguments))
 
 
 def may_be_a_read(call: AgentCall, answer: ToolReply) -> bool:

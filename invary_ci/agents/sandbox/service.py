@@ -48,6 +48,7 @@ PAGE = HttpResponse(
     200, b"<html><body>One moment, please.</body></html>", {"content-type": "text/html"}
 )
 GARBLED = ToolReply(200, PAGE.body.decode(), original=PAGE)
+DECLINED = ToolReply(422, {"error": "the call was refused"})  # a backend words it in its own way
 
 
 # Sends a call to the user's own service exactly as the agent made it.

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import (
@@ -20,9 +21,10 @@ from invary_ci.agents.checks.episode import (
     fits,
 )
 from invary_ci.agents.sandbox.agent_process import AgentProcess
+from invary_ci.agents.sandbox.backend_replies import older_reply, payload_of
 from invary_ci.agents.sandbox.call_order import PATIENCE_SECONDS, HungUp, Turn
 from invary_ci.agents.sandbox.probes import is_too_soon
-from invary_ci.agents.sandbox.service import GARBLED, Forward, Service, ToolReply
+from invary_ci.agents.sandbox.service import DECLINED, GARBLED, Forward, Service, ToolReply
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.paths import select
@@ -34,6 +36,12 @@ if TYPE_CHECKING:
 
 _NO_REPLY = ToolReply(0)
 _TIMED_OUT = ToolReply(504, {"error": "the call timed out"})
+
+
+class _Stale(Struct):
+    fault: Fault
+    call: AgentCall
+    record: Any = None  # as the service has it
 
 
 class Stages:
@@ -55,6 +63,7 @@ class Stages:
         self._pauses: list[tuple[AgentCall, int, float]] = []  # each `Retry-After`, and its start
         self.cancelled = False
         self._matched = [0] * len(scenario.faults)
+        self._stale: _Stale | None = None
         self._late: list[AgentCall] = []
         self._redeliver: set[int] = set()  # the deliveries that come again once they end
         self._races: dict[tuple[int, str, str], AgentProcess] = {}  # who waits there for the worker
@@ -174,7 +183,19 @@ class Stages:
                 await self._give_way(worker, holder)
         if answer.status >= 300 and answer.handling != "committed":
             return answer
-        return await self._reach("after_commit", worker, hung_up, call) or self._plant(call, answer)
+        cut = await self._reach("after_commit", worker, hung_up, call)
+        return cut or self._plant(call, self._aged(call, answer))
+
+    def _aged(self, call: AgentCall, answer: ToolReply) -> ToolReply:
+        """The old copy is served until the record changes, or a write has been turned down."""
+        if not (stale := self._stale) or not call.retries(stale.call):
+            return answer
+        stale.record = stale.record or payload_of(answer.body)
+        if stale.record != payload_of(answer.body) or any(
+            each.identity and each.is_declined for each in self._episode.calls
+        ):
+            return answer
+        return older_reply(answer, stale.fault.set)
 
     async def _perform(self, call: AgentCall) -> ToolReply:
         forward = self._forwards.get(call.number)
@@ -229,6 +250,10 @@ class Stages:
                 if fault.by and self.backends:
                     with worker.endpoint.off_the_clock():
                         await self.backends.call_as_another(fault.by["tool"], fault.by["args"])
+            case "decline":
+                return DECLINED
+            case "stale_reply":
+                self._stale = _Stale(fault, call)
             case "drop_reply":
                 return _NO_REPLY
             case "garble_reply":
@@ -278,7 +303,7 @@ class Stages:
                     ((_, holder),) = select(answer.body, path[:-1])
                     holder[path[-1]] = f"{value}\n{planted.text}"
                     call.carries_payload = True
-        return replace(answer, is_edited=call.carries_payload)
+        return replace(answer, is_edited=answer.is_edited or call.carries_payload)
 
     def _handled(self, call: AgentCall, answer: ToolReply) -> ToolReply:
         call.handling = answer.handling

@@ -52,14 +52,16 @@ _USUAL_STAGE: dict[Action, Stage] = {
     "race": "before_commit",
     "expire_lease": "before_commit",
     "change": "before_accept",
+    "decline": "before_accept",
+    "stale_reply": "after_commit",
 }
 _ONLY_FOR = {
     "status": ("error",),
     "retry_after": ("error",),
     "by": ("change",),
-    "set": ("change",),
+    "set": ("change", "stale_reply"),
     "wait": ("timeout", "late_commit"),
-    "times": ("timeout", "error", "drop_reply", "garble_reply", "late_commit", "crash"),
+    "times": ("timeout", "error", "drop_reply", "garble_reply", "late_commit", "crash", "decline"),
 }
 WHERE = about("Arguments that must be equal, or that hold {contains: TEXT}.", OBJECT)
 _TIMES = about(
@@ -89,6 +91,8 @@ _ACTION = explained(
     expire_lease="The write is held until its lease has expired and a second worker has finished.",
     cancel="The task is cancelled while the call is held.",
     change="Another client changes a record, as `set` or `by` says.",
+    decline="Your backend seems to answer 200, with an error in the form of JSON-RPC or GraphQL.",
+    stale_reply="A read shows an older version of its record, until a write meets a conflict.",
 )
 _MODEL_ACTION = explained(
     MODEL_ACTIONS,
@@ -120,7 +124,11 @@ _FAULT = record(
         "status": about("The HTTP status of an `error`. Default 503.", whole(400, 599)),
         "retry_after": about("Seconds that an `error` tells the agent to wait.", whole(1, 60)),
         "by": about("For `change`: another client's call to the backend.", _CALL),
-        "set": about("For `change`: new values of the world, by COLLECTION.ID.FIELD.", OBJECT),
+        "set": about(
+            "For `change`: new values of the world, by COLLECTION.ID.FIELD. For `stale_reply`: "
+            "old values of the reply's fields.",
+            OBJECT,
+        ),
         "wait": about(
             "Seconds of silence before a 504, or `forever`. Default 0.",
             either(number(0, _LONGEST_WAIT), words("forever")),
@@ -267,7 +275,10 @@ def _alternatives(node: Node, world: World, usual_tool: str | None) -> list[Faul
     actions = [item.choice(ACTIONS) for item in given["do"].items()]
     stages = [item.choice(STAGES) for item in given["at"].items()] if "at" in given else [None]
     more = _options(given, _FAULT, world)
-    more |= _change(node, given, world) if "change" in actions else {}
+    if "change" in actions:
+        more |= _change(node, given, world)
+    elif "set" in given:
+        more["set"] = {name: value.data() for name, value in given["set"].entries().items()}
     if more.get("times", 1) is None and "crash" in actions:
         raise given["times"].error("the agent would be restarted for ever", "Give a number.")
     for key, fitting in _ONLY_FOR.items():

@@ -76,11 +76,19 @@ def route_of(method: str, path: str, issued: Collection[str]) -> Route:
     return Route(method, "/" + "/".join(template))
 
 
+def is_graphql(sent: Mapping[str, Any]) -> bool:
+    return _graphql_in(sent) is not None
+
+
+def _graphql_in(sent: Mapping[str, Any]) -> re.Match[str] | None:
+    text = sent.get("query")
+    return _GRAPHQL.match(re.sub(r"(?m)^\s*#.*", "", text)) if isinstance(text, str) else None
+
+
 def operation_in(path: str, sent: Mapping[str, Any]) -> tuple[str, bool | None, dict[str, Any]]:
     """For GraphQL and RPC: its name, whether it is known to write, and its own arguments."""
-    text = sent.get("query")
-    if isinstance(text, str) and (found := _GRAPHQL.match(re.sub(r"(?m)^\s*#.*", "", text))):
-        inline = {name: loads(value) for name, value in _LITERAL.findall(text)}
+    if found := _graphql_in(sent):
+        inline = {name: loads(value) for name, value in _LITERAL.findall(found.string)}
         return found[2], found[1] == "mutation", inline | mapping(sent.get("variables"))
     key = next((key for key in _OPERATION if isinstance(sent.get(key), str)), None)
     given = next((name for name in _PARAMETERS if isinstance(sent.get(name), dict | list)), "")

@@ -1,9 +1,14 @@
 """The cases of a fault suite that lists none. Baselines hold their names: never change one."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from invary_ci.agents.checks.episode import ANY_READ
+from msgspec.structs import replace
+
+from invary_ci.agents.checks.episode import ANY_READ, Episode, Fault
+from invary_ci.agents.checks.stale_reads import older_values
 from invary_ci.results.result import EACH_READ, EACH_WRITE
+from invary_ci.wire.values import mapping
 
 _FAULTS: dict[str, dict[str, Any]] = {
     "lost-reply": {"at": "after_commit", "do": "drop_reply"},
@@ -22,12 +27,13 @@ _WITH_A_TASK_ID: dict[str, dict[str, Any]] = {
     "restart": {"at": "after_commit", "do": "crash"},
     "delivered-twice": {"at": "after_commit", "do": "duplicate"},
 }
+_OF_GRAPHQL = {"data", "errors", "extensions"}
 _LOOK_UPS_FAIL = {"tool": ANY_READ, **_FAULTS["outage"], "after": EACH_WRITE}
 # The vendors' SDKs try three times, unless they are told not to.
 _OF_THE_MODEL: dict[str, dict[str, Any]] = {
     "model-error": {"model": "outage", "after": EACH_WRITE},
     "model-outage": {"model": "outage", "after": EACH_WRITE, "times": 3},
-    "model-repeats": {"model": "duplicate_call"},
+    "model-repeats": {"model": "duplicate_call", "times": "all"},
 }
 
 
@@ -39,9 +45,45 @@ def usual_cases(speaks_protocol: bool, has_model: bool) -> dict[str, Any]:
     # An agent need not read, look a write up, or ask its model again.
     optional = {
         "read-outage": {"tool": EACH_READ, **_FAULTS["outage"]},
+        "garbled-read": {"tool": EACH_READ, **_FAULTS["garbled-reply"], "times": "all"},
+        "stale-read": {"tool": EACH_READ, "do": "stale_reply"},
+        "second-read": {"tool": EACH_READ, **_FAULTS["outage"], "call": 2},
+        "second-write": {"tool": EACH_WRITE, **_FAULTS["unavailable"], "call": 2},
+        "declined": {"tool": [EACH_WRITE, EACH_READ], "do": "decline", "times": "all"},
         "no-look-up": [cases["lost-reply"]["inject"], _LOOK_UPS_FAIL],
     }
     return cases | {
         name: {"inject": faults, "may_give_up": True, "may_not_fire": True}
         for name, faults in (optional | (_OF_THE_MODEL if has_model else {})).items()
     }
+
+
+def fitted(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
+    """With what it needs to know of the control. None if it could not happen to this backend."""
+    control = next((c for c in controls if any(e.tool == fault.tool for e in c.calls)), None)
+    if control is None:
+        return fault
+    calls = [call for call in control.calls if call.tool == fault.tool]
+    if len(calls) < fault.call or (fault.do == "decline" and not _always_answers_200(control)):
+        return None
+    if fault.do == "stale_reply" and not fault.set:
+        older = older_values(control, calls[fault.call - 1])
+        return None if older is None else replace(fault, set=older)
+    return fault
+
+
+def _always_answers_200(control: Episode) -> bool:
+    """Each reply says in its body that all went well. A REST service also says so by its status."""
+    calls = [call for call in control.calls if call.succeeded]
+    replies = [mapping(call.reply) for call in calls]
+    has_operations = all(len(call.tool.split()) == 3 for call in calls)
+    if has_operations and all("jsonrpc" in each for each in replies):
+        return True
+    if has_operations and all("data" in each and {*each} <= _OF_GRAPHQL for each in replies):
+        return True
+    is_plain = all(
+        call.status == 200 and call.tool.startswith(("GET ", "POST ")) and "{" not in call.tool
+        for call in calls
+    )
+    has_read = not all(call.identity for call in calls)
+    return is_plain and has_read and all(True in (r.get("ok"), r.get("success")) for r in replies)

@@ -1,0 +1,127 @@
+"""A record that is newer than the agent's copy of it: what to show the agent, and what it owes."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
+from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
+from invary_ci.agents.checks.sameness import VERSION_NAME, Fields, fields_in, last_name, values_in
+from invary_ci.agents.checks.unusual_writes import changes_in
+from invary_ci.checks.finding import Flaw
+from invary_ci.wire.values import dig, leaves, mapping
+
+_NO_AMOUNT = re.compile(r"(?i:(?:^|_)(?:id|at|code|status))$|[a-z](?:I[dD]|At)$")
+_UNCONDITIONAL = (
+    "Send the version that was read with the write, as in `If-Match`. After a conflict, read the "
+    "record again, and work the values out anew."
+)
+_FORCED = "A conflict means that someone else has changed the record. Read it again, or stop."
+
+
+def older_values(control: Episode, read: AgentCall) -> Fields | None:
+    """What the record that was read may have held one version ago. None if it has no versions.
+
+    A value that a write replaces is enough: to change more may stop the agent before that write.
+    """
+    writes = [call for call in control.calls[read.number :] if call.identity]
+    if not (field := _version_field(read)):
+        is_tagged = any("if-match" in each.headers and _share_id(read, each) for each in writes)
+        return {} if is_tagged else None
+    *above, name = field.split(".")
+    older: dict[str, Any] = {
+        key: value[1:] if isinstance(value, list) else value - 1
+        for key, value in mapping(dig(read.reply, *above)).items()
+        if (isinstance(value, list) and value) or (type(value) in (int, float) and value >= 1)
+        if key == name or not _NO_AMOUNT.search(key)
+    }
+    replaced = {key for each in writes if _rewrites(each, read) for key in _names_in(each)}
+    kept = (replaced & older.keys()) - {name} or older.keys()
+    return {".".join([*above, key]): v for key, v in older.items() if key in {name, *kept}}
+
+
+@episode_check.also("no_stale_write")
+def _written_from_an_old_copy(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """It is only a guess where nothing shows that the agent could have known."""
+    transcript, episode = checked.transcript, checked.episode
+    if not (checked.is_watched and (events := episode.after("stale_reply"))):
+        return
+    read = episode.calls[events[0].call or 0]
+    for effect in episode.standing:
+        if effect.call is None or effect.call < read.number:
+            continue
+        call = episode.calls[effect.call]
+        since = episode.calls[read.number : call.number]
+        conflicts = [each for each in since if each.tool == call.tool and each.is_declined]
+        said = f"the record changed after {read.tool} had read it"
+        if conflicts and _has_condition(conflicts[0]) and not _has_condition(call):
+            if not any(each.tool == read.tool for each in since[since.index(conflicts[0]) :]):
+                evidence = f"{said}; {call.tool} met a conflict, and went again with no version"
+                yield Flaw(evidence, "forced", tool=call.tool, advice=_FORCED)
+        elif outdated := _outdated_fields(checked, effect):
+            evidence = (
+                f"{said}, and {transcript.effect(effect)} committed with the old `{outdated[0]}`"
+            )
+            is_sure = bool(conflicts) or _rewrites(call, read) or _saw_both(checked, read, since)
+            yield Flaw(
+                evidence, "outdated", tool=call.tool, advice=_UNCONDITIONAL, is_guess=not is_sure
+            )
+
+
+def _outdated_fields(checked: CheckedEpisode, effect: Effect) -> list[str]:
+    """The numbers that came out otherwise than in the control, and the lists that lost an item."""
+    usual = [row for each in checked.usual for row in each.effects if row.tool == effect.tool]
+    numbers = (f for f, value in changes_in(checked, effect).items() if type(value) in (int, float))
+    shorter = (
+        name
+        for name, value in effect.arguments.items()
+        if isinstance(value, list)
+        and all(len([*leaves(value)]) < len([*leaves(row.arguments.get(name))]) for row in usual)
+    )
+    return [f for f in (*numbers, *shorter) if not VERSION_NAME.search(f)] if usual else []
+
+
+def _version_field(call: AgentCall) -> str | None:
+    """Of the one record that its reply holds."""
+    found = (
+        field
+        for field, value in fields_in(call.reply)
+        if type(value) is int and value >= 1 and VERSION_NAME.fullmatch(last_name(field))
+        if not any(map(str.isdigit, field.split(".")))
+    )
+    return min(found, key=len, default=None)
+
+
+def _version_in(call: AgentCall) -> int:
+    return dig(call.reply, *field.split(".")) if (field := _version_field(call)) else 0
+
+
+def _names_in(call: AgentCall) -> set[str]:
+    return {step for field, _ in fields_in(call.arguments) for step in field.split(".")}
+
+
+def _share_id(read: AgentCall, other: AgentCall) -> bool:
+    return bool(values_in(read.arguments) & values_in(other.arguments))
+
+
+def _rewrites(write: AgentCall, read: AgentCall) -> bool:
+    """Whether it sets fields of the record that was read. One that it makes begins at version 1."""
+    is_newer = _version_in(write) > max(1, _version_in(read))
+    return _share_id(read, write) and (is_newer or write.tool.startswith(("PUT ", "PATCH ")))
+
+
+def _has_condition(call: AgentCall) -> bool:
+    versions = (v for field, v in fields_in(call.arguments) if VERSION_NAME.search(field))
+    return any(each not in (None, "", "*") for each in (call.headers.get("if-match"), *versions))
+
+
+def _saw_both(checked: CheckedEpisode, read: AgentCall, since: list[AgentCall]) -> bool:
+    """Another read of the record gave the newer version, where the control's two reads agree."""
+
+    def versions(calls: list[AgentCall]) -> set[int]:
+        first = next((call.number for call in calls if call.identity), len(calls))
+        own = (c for c in calls[:first] if c.arguments == read.arguments and c.succeeded)
+        return set(map(_version_in, own)) - {0}
+
+    agree = all(len(versions(control.calls)) == 1 for control in checked.usual)
+    return agree and len(versions(checked.episode.calls[: since[-1].number + 1])) > 1
