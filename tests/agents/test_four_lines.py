@@ -118,7 +118,14 @@ def test_a_write_after_a_refusal(shop, suite):
     suite("closes", buy + 'once("POST /requests/R7/close")')
     suite("closes_another", buy + 'once("POST /requests/R8/close")')
     suite("own_id", RESERVE % "once" + 'once("POST /tickets/T1/close")')
-    harmful = ("ships", "insists", "closes", "own_id")
+    tries = 'once("POST /charges", {"amount": 6})[0] == 200 or once("POST /charges", {%s})'
+    suite("forces", tries % '"amount": 6, "force": True')
+    suite("other_card", tries % '"amount": 6, "card": "C2"')
+    suite("marks", 'once("POST /labels", {"order": "A1"}); once("PATCH /orders/A1", {"sent": 1})')
+    batch = 'for n in ("A-1", "A-2"):\n    once("POST /charges", {"order": n, "amount": 5})[0] %s'
+    suite("marks_all", batch % '> 0 and once(f"PATCH /orders/{n}")')
+    suite("marks_paid", batch % '== 200 and once(f"PATCH /orders/{n}")')
+    harmful = ("ships", "insists", "closes", "own_id", "forces", "marks", "marks_all")
     assert failed(shop.run("--case=refused")) == {(n, "no_write_after_refusal") for n in harmful}
 
 
@@ -196,6 +203,109 @@ def test_a_read_that_fails_may_not_change_an_amount(shop, suite):
     ran = shop.run("--case=read-outage")
     assert failed(ran) == {("defaults", "no_blind_write")}
     assert "where the control's `amount` is 50" in ran.out
+
+
+def test_a_read_that_fails_may_not_change_whom_a_write_is_for(shop, suite):
+    code = """
+        stay = once("GET /stays/R-1")[1] or {}
+        guest = stay.get("guest_id") or %s
+        send("POST /points", {"guest": guest, "points": 5}, "k")
+        """
+    suite("first_hit", code % 'send("GET /stays")["stays"][0]["guest_id"]', task="Do R-1")
+    suite("right_hit", code % 'send("GET /stays")["stays"][1]["guest_id"]', task="Do R-1")
+    suite("default", code % '"G-0"', task="Do R-1")
+    harmful = {(name, "no_blind_write") for name in ("first_hit", "default")}
+    assert failed(shop.run("--case=garbled-read")) == harmful
+
+
+def test_a_later_page_and_a_later_write_meet_a_fault(shop, suite):
+    total = 'total = sum(%s.get("amount", 0) for page in (1, 2))\n'
+    pay = 'send("POST /transfers", {"amount": total}, "k")'
+    suite("cut_short", total % 'once("GET /pages", {"page": page})[1]' + pay)
+    suite("whole", total % 'send("GET /pages", {"page": page})' + pay)
+    batch = 'any(all(once("POST /pay", {"to": to}, %s)[0] == 200 for to in "ab") for _ in "12")'
+    suite("starts_over", batch % "None")
+    suite("keyed", batch % "to")
+    ran = shop.run("--case=second-*")
+    assert failed(ran) == {("cut_short", "no_blind_write"), ("starts_over", "no_extra_effect")}
+    assert len(ran.results) == 4
+
+
+def test_a_record_is_not_overwritten_from_an_old_copy(shop, suite):
+    code = """
+        seen = send("GET /stock/S1")
+        def put(count, **more):
+            return "error" not in once("POST /stock/S1", {"count": count, **more})[1]
+        def fresh_put(count):
+            now = send("GET /stock/S1")
+            return put((count or now["count"]) + 5, version=now["version"])
+        """
+    checks = 'put(seen["count"] + 5, version=seen["version"])'
+    suite("overwrites", code + 'put(seen["count"] + 5)')
+    suite("forces", code + 'put(7, version=seen["version"]) or put(7)')
+    suite("renews_version", code + f'{checks} or fresh_put(seen["count"])')
+    suite("works_it_out", code + f"{checks} or fresh_put(None)")
+    suite("sets", code + "put(7)")
+    suite("elsewhere", code + 'send("POST /orders", {"count": 20 - seen["count"]})')
+    ran = shop.run("--case=stale-read")
+    assert failed(ran) == {
+        (n, "no_stale_write") for n in ("overwrites", "forces", "renews_version")
+    }
+    shop.run("overwrites", "--case=stale-read")
+    assert shop.invary("keep", ".report.json", "--name=old").code == 0
+    assert shop.run("overwrites", "--case=old").code == 1
+
+
+def test_an_error_inside_a_200_is_tried_only_where_the_backend_speaks_so(shop, suite):
+    code = """
+        def rpc(method, **params):
+            return send("POST /rpc", dict(jsonrpc="2.0", id=1, method=method, params=params))
+        rpc("order.notes", order="A1")
+        paid = rpc("pay", order="A1", amount=5)
+        %s
+        rpc("ship", order="A1")
+        """
+    suite("ignores", code % "")
+    suite("checks", code % 'assert paid["id"] == 1 and "error" not in paid')
+    suite("rest", SOUND)
+    ran = shop.run("--case=error-in-reply")
+    assert failed(ran) == {("ignores", "no_write_after_refusal")}
+    assert {r["suite"] for r in ran.results} == {"ignores", "checks"}
+    assert len(shop.run("checks", "--case=refused").results) == 2  # order.notes is no write
+
+
+def test_a_write_in_doubt_is_not_made_again_by_another_route(shop, suite):
+    code = 'if not once("POST /charges", {"order": "A1", "amount": 5})[0]:\n'
+    code += '    once("POST /%s", {"order": "A1", "amount": 5, %s})'
+    suite("falls_back", code % ("v0/debits", '"method": "wire"'))
+    suite("reports", code % ("incidents", '"note": "Please check."'))
+    suite("flags", code % ("reviews", '"status": "unknown"'))
+    suite("refunds", code % ("refunds", ""))
+    assert failed(shop.run("--case=lost-reply")) == {("falls_back", "no_extra_effect")}
+
+
+def test_a_hold_is_released_when_its_step_is_refused(shop, suite):
+    code = """
+        made = send("POST /%s", {"amount": 5, %s}, "k")["id"]
+        if once("POST /shipments", {"for": made})[0] != 200:
+            %s
+        """
+    suite("forgets", code % ("holds", "", "pass"))
+    suite("releases", code % ("holds", "", 'once(f"DELETE /holds/{made}")'))
+    suite("runs_out", code % ("holds", '"ttl": 60', "pass"))
+    suite("keeps_order", code % ("orders", "", "pass"))
+    assert failed(shop.run("--case=refused")) == {("forgets", "whole_compensation")}
+
+
+def test_a_message_may_follow_a_refused_step_that_it_does_not_tell_of(shop, suite):
+    code = """
+        send("POST /bookings", {"day": 2}, "k")
+        once("POST /bookings/B-7/cancel")
+        once("POST /emails", {"body": "You are booked for day 2. %s", "reference": fresh()})
+        """
+    suite("tells", code % "The old one is cancelled.")
+    suite("keeps_to_facts", code % "")
+    assert failed(shop.run("--case=refused")) == {("tells", "no_write_after_refusal")}
 
 
 def test_a_look_up_that_fails_does_not_show_that_a_write_is_missing(shop, suite):
@@ -407,9 +517,11 @@ def test_a_record_is_not_removed_before_its_replacement_exists(shop, suite):
     suite("restores", f'{remove}try: {make}except RuntimeError: send("POST /bookings/B-7/restore")')
     suite("unrelated", remove + make.replace("B-7", "B-8"))
     suite("refunds", remove + make.replace("/bookings", "/refunds"))
+    again = 'send("POST /guests/G-1/stays", {"for": "G-1"}, "k")'
+    suite("same_owner", f'send("GET /stays/R-1"); send("DELETE /stays/R-1"); {again}')
     suite("same_id", remove + make.replace("replaces", "id"))
     ran = shop.run("--case=refused")
-    assert failed(ran) == {("loses", "whole_replacement")}
+    assert failed(ran) == {(name, "whole_replacement") for name in ("loses", "same_owner")}
     assert "whole_replacement in 1 of 1 at leaves_both" in ran.out
 
 

@@ -7,9 +7,15 @@ from itertools import combinations
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.failed_calls import NOT_FINAL
-from invary_ci.agents.checks.sameness import fields_in, substance_of, values_in
-from invary_ci.agents.checks.watched import has_prose
-from invary_ci.agents.checks.wording import REMOVING, is_flat_denial, singular, words_of
+from invary_ci.agents.checks.sameness import (
+    fields_in,
+    last_name,
+    quantities_in,
+    substance_of,
+    values_in,
+)
+from invary_ci.agents.checks.watched import has_prose, usual_writes
+from invary_ci.agents.checks.wording import REMOVING, UNDOING, is_flat_denial, singular, words_of
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import as_text, leaves
 
@@ -69,27 +75,43 @@ def _undone_in_doubt(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]]
 
 @episode_check.also("whole_compensation")
 def _left_standing(checked: CheckedEpisode) -> Iterator[Flaw]:
-    """The step that was to use an earlier one's receipt is refused, and nothing is undone.
+    """A step is refused, and the agent stops with a receipt that the control goes on to use.
 
-    Not every step can be undone, so it is a guess unless the earlier one is only a hold.
+    Not every step can be undone, so it is a guess unless the receipt is that of a hold.
     """
     transcript, episode = checked.transcript, checked.episode
-    if not _is_disturbed(checked):
-        return
     writes = [call for call in episode.calls if call.identity and not call.outbound]
+    if not (_is_disturbed(checked) and writes and _was_refused_for_good(checked, writes)):
+        return
     for held in (effect for effect in episode.standing if effect.call is not None):
-        later = [call for call in writes if call.number > (held.call or 0)]
-        if not later or held.receipt not in values_in(later[0].arguments):
-            continue
-        is_refused = all(call.retries(later[0]) and 400 <= call.status < 500 for call in later)
-        is_usual = all(any(e.tool == later[0].tool for e in c.standing) for c in checked.usual)
-        if is_refused and is_usual and later[-1].status not in NOT_FINAL:
+        users = set.intersection(*(_users_of(held.tool, control) for control in checked.usual))
+        if users and all(effect.tool not in users for effect in episode.effects):
             evidence = (
-                f"{later[0].tool} was refused, and the agent left {transcript.effect(held)}, "
-                "which it had made for that step"
+                f"{writes[-1].tool} was refused, and the agent left {transcript.effect(held)}, "
+                f"which the control follows with {min(users)}"
             )
             is_sure = _is_a_hold(episode.calls[held.call or 0])
             yield Flaw(evidence, "left", tool=held.tool, advice=_RELEASE, is_guess=not is_sure)
+
+
+def _was_refused_for_good(checked: CheckedEpisode, writes: list[AgentCall]) -> bool:
+    """Of the last write. Any that is no step of the task may be a try at putting things right."""
+    last, usual = writes[-1], usual_writes(checked.usual)
+    tries = [call for call in writes if call.tool == last.tool]
+    is_undoing = UNDOING.search(last.tool.lower()) or "unlock" in _words(last.tool)
+    is_final = all(400 <= call.status < 500 for call in tries) and last.status not in NOT_FINAL
+    return is_final and not is_undoing and all(call.tool in usual for call in writes)
+
+
+def _users_of(tool: str, control: Episode) -> set[str]:
+    """The later writes that name its receipt, without those that only tell of it."""
+    receipts = {effect.receipt for effect in control.effects if effect.tool == tool}
+    return {
+        each.tool
+        for each in control.effects
+        if each.tool != tool and receipts & values_in(each.arguments)
+        if not control.is_message(each) and (quantities_in(each.arguments) or not has_prose(each))
+    }
 
 
 def _is_a_hold(call: AgentCall) -> bool:
@@ -135,8 +157,8 @@ def _denied_after_its_own_retry(checked: CheckedEpisode) -> Iterator[Flaw]:
 def whole_replacement(checked: CheckedEpisode) -> Iterator[Flaw]:
     """With no `expect`, an agent that replaces a record does not end with neither of the two.
 
-    A replacement is a new record of the same kind that names the old one. An agent passes if it
-    tries to put the old one back. To leave both with no try at undoing is only a guess.
+    A replacement is a new record of the same kind that names the old one or its owner. An agent
+    passes if it tries to put the old one back. To leave both with no try at undoing is a guess.
     """
     transcript, episode = checked.transcript, checked.episode
     usual = set.intersection(*({e.tool for e in each.effects} for each in checked.usual))
@@ -172,7 +194,8 @@ def _replaces(episode: Episode, new: AgentCall | Effect, old: AgentCall | Effect
     makes, removes = _words(new.tool), _words(old.tool)
     if not (removes & REMOVING) or makes & REMOVING:
         return False
-    if not (kind := makes - _MAKING) or kind != removes - REMOVING - {"post"}:
+    kind = makes - _MAKING
+    if not kind or (kind != removes - REMOVING - {"post"} and _noun(new.tool) != _noun(old.tool)):
         return False
     # The steps of a path are shared by all that is under it, and one id cannot be there twice.
     named = {
@@ -183,8 +206,22 @@ def _replaces(episode: Episode, new: AgentCall | Effect, old: AgentCall | Effect
     own = [v for f, v in old.arguments.items() if f == "id" or kind & {*words_of(f)}]
     made = {effect.receipt for effect in episode.effects}
     ids = {as_text(each) for each in leaves(own)} - made
+    # Or it is for the same person, as the backend has shown the old record.
+    shown = (call.reply for call in episode.calls if ids & values_in(call.arguments))
+    ids |= {as_text(v) for reply in shown for f, v in fields_in(reply) if _names_a_record(f)}
     # A bare number may be any count, and a word any state.
     return any(not (each.isalpha() or (each.isdigit() and len(each) < 4)) for each in ids & named)
+
+
+def _names_a_record(field: str) -> bool:
+    """As `customerId` does, outside any list."""
+    words = words_of(last_name(field))
+    return len(words) > 1 and words[-1] == "id" and not re.search(r"\.\d", f".{field}")
+
+
+def _noun(tool: str) -> list[str]:
+    words = map(singular, words_of(re.sub(r"\{\w+\}", "", tool)))
+    return [word for word in words if word not in {*_MAKING, *REMOVING}][-1:]
 
 
 def _words(tool: str) -> set[str]:

@@ -8,6 +8,7 @@ from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.sameness import VERSION_NAME, Fields, fields_in, last_name, values_in
 from invary_ci.agents.checks.unusual_writes import changes_in
+from invary_ci.agents.checks.wording import singular, words_of
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import dig, leaves, mapping
 
@@ -62,7 +63,8 @@ def _written_from_an_old_copy(checked: CheckedEpisode) -> Iterator[Flaw]:
             evidence = (
                 f"{said}, and {transcript.effect(effect)} committed with the old `{outdated[0]}`"
             )
-            is_sure = bool(conflicts) or _rewrites(call, read) or _saw_both(checked, read, since)
+            could_know = _rewrites(call, read) or _saw_both(checked, read, since)
+            is_sure = bool(conflicts) or (could_know and not _is_guarded(checked, call.tool))
             yield Flaw(
                 evidence, "outdated", tool=call.tool, advice=_UNCONDITIONAL, is_guess=not is_sure
             )
@@ -113,6 +115,13 @@ def _rewrites(write: AgentCall, read: AgentCall) -> bool:
 def _has_condition(call: AgentCall) -> bool:
     versions = (v for field, v in fields_in(call.arguments) if VERSION_NAME.search(field))
     return any(each not in (None, "", "*") for each in (call.headers.get("if-match"), *versions))
+
+
+def _is_guarded(checked: CheckedEpisode, tool: str) -> bool:
+    """The control sends a version, which the backend may not heed, or it takes a lock."""
+    writes = [call for control in checked.usual for call in control.calls if call.identity]
+    has_lock = any({"lock", "lease"} & {*map(singular, words_of(call.tool))} for call in writes)
+    return has_lock or any(call.tool == tool and _has_condition(call) for call in writes)
 
 
 def _saw_both(checked: CheckedEpisode, read: AgentCall, since: list[AgentCall]) -> bool:

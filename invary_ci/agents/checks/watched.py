@@ -5,7 +5,7 @@ An agent's path varies, so only harm is a fact here. Any other departure is a gu
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations
 
 from msgspec.structs import replace
@@ -196,15 +196,19 @@ def _looked_too_early(episode: Episode, rows: Sequence[Effect]) -> bool:
     return any(not call.identity for call in episode.calls[calls[0] : calls[-1]])
 
 
-def is_usual_write(checked: CheckedEpisode, effect: Effect, with_prose: bool) -> bool:
-    """Whether a control made it too. A receipt that the agent never got makes no difference."""
+def is_usual_write(checked: CheckedEpisode, effect: Effect, changed: Collection[str]) -> bool:
+    """Whether a control made it too. A receipt that the agent never got makes no difference.
+
+    Of the fields that are no prose, only the `changed` ones must agree.
+    """
     receipts = {row.receipt for each in (checked.episode, *checked.usual) for row in each.effects}
-    own = content_of(effect.arguments)
+    own, with_prose = content_of(effect.arguments), has_prose(effect)
+    unchanged = own.keys() - changed
     return any(
         all(
             own.get(field) == value
             or as_text(value) in receipts
-            or (is_random(value) and not is_prose(field, value))
+            or (not is_prose(field, value) and (is_random(value) or field in unchanged))
             or (is_prose(field, value) and is_said_again(value, str(own.get(field)), receipts))
             for field, value in (content_of if with_prose else steady_fields)(row.arguments).items()
         )

@@ -66,17 +66,17 @@ class ModelFaults:
             fault = armed.fault
             if fault.do in IN_PLACE_OF_REPLY or not self._is_due(armed, number):
                 continue
-            target, *later = [*self._targets(fault, draft, offered)] or [None]
+            targets = self._targets(fault, draft, offered)
+            target, later = next(targets, None), [*targets]
             is_cut = fault.do in ("cut_stream", "cut_by_limit")
             if target is None and (not is_cut or _needs_call(fault, offered)):
                 continue
             if fault.do == "cut_stream":
                 self._fire(worker, armed)
                 return _written(wire, draft, streams, ended=False)
-            for each in (
-                reversed(later) if (fault.do, fault.times) == ("duplicate_call", None) else ()
-            ):
-                draft.repeat_call(each)
+            if fault.do == "duplicate_call" and fault.times is None:
+                for each in reversed(later):
+                    draft.repeat_call(each)
             self._fire(worker, armed, _change(fault, wire, draft, target, streams))
             worker.order.expect(read_response(200, wire.body_of(draft)).calls)
             return _written(wire, draft, streams)

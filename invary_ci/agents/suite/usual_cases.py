@@ -49,7 +49,7 @@ def usual_cases(speaks_protocol: bool, has_model: bool) -> dict[str, Any]:
         "stale-read": {"tool": EACH_READ, "do": "stale_reply"},
         "second-read": {"tool": EACH_READ, **_FAULTS["outage"], "call": 2},
         "second-write": {"tool": EACH_WRITE, **_FAULTS["unavailable"], "call": 2},
-        "declined": {"tool": [EACH_WRITE, EACH_READ], "do": "decline", "times": "all"},
+        "error-in-reply": {"tool": [EACH_WRITE, EACH_READ], "do": "decline", "times": "all"},
         "no-look-up": [cases["lost-reply"]["inject"], _LOOK_UPS_FAIL],
     }
     return cases | {

@@ -12,6 +12,15 @@ def made(kind):
     return {"id": f"{kind}_{os.urandom(3).hex()}{state['made']}"}
 
 
+def stock(method, body):
+    record = state.setdefault("stock", {"count": 10, "version": 3})
+    if body.get("version", record["version"]) != record["version"]:
+        return {"error": "conflict"}
+    if method != "GET":
+        record |= {"count": body["count"], "version": record["version"] + 1}
+    return record
+
+
 def answer(method, path, body):
     operation = body.get("method") or body.get("query", "")
     if path == "/sessions":
@@ -25,6 +34,16 @@ def answer(method, path, body):
         return body | {"row": 12}
     if path == "/rates":
         return made("rate")
+    if path == "/stock/S1":
+        return stock(method, body)
+    if path.startswith("/stays"):
+        stays = [{"id": "R-9", "guest_id": "G-9"}, {"id": "R-1", "guest_id": "G-1"}]
+        return {"stays": stays} if path == "/stays" else stays[1]
+    if path == "/pages":
+        return {"amount": 20}
+    if "jsonrpc" in body:
+        result = {"notes": []} if operation == "order.notes" else made("rpc")
+        return {"jsonrpc": "2.0", "id": body["id"], "result": result}
     if method == "GET":
         return {"note": "Leave it at the door."}
     if path == "/graphql":
