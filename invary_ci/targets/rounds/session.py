@@ -247,7 +247,7 @@ class Session(Runner):
                 return None
         for path in self._outputs if not (is_first or self._running) else ():
             if size_of(path):
-                os.truncate(path, 0)
+                open(path, "wb").close()  # after `truncate`, ext4 would send the next log to disk
         return {"tag": self._open(test).endpoint.tag}
 
     def _open(self, test: str) -> _Running:

@@ -37,16 +37,22 @@ class _Line:
         self._socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
         self._socket.settimeout(None)
         self._encode, self._decode = json.JSONEncoder().encode, json.JSONDecoder().decode
-        self._pid = os.getpid()
+        self._pid, self._unsent = os.getpid(), b""
         self.tell(token=token)
 
     def tell(self, **note: Any) -> None:
+        """It goes with the next question, which Invary then answers before it judges a test."""
+        self._unsent += self._encode(note).encode() + b"\n"
+
+    def send(self) -> None:
         if os.getpid() != self._pid:  # a fork of the test's must not run the rest of the round
             os._exit(0)
-        self._socket.sendall(self._encode(note).encode() + b"\n")
+        notes, self._unsent = self._unsent, b""
+        self._socket.sendall(notes)
 
     def ask(self, **note: Any) -> Any:
         self.tell(**note)
+        self.send()
         return self._decode(self._socket.recv(4096).decode())
 
 
@@ -109,6 +115,11 @@ class _Plugin:
         if call.excinfo:
             self._raised[call.when] = call.excinfo.value
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self) -> tuple[str, str, str]:
+        """Or else each test's log would have pytest's dot."""
+        return "", "", ""
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
 
@@ -135,6 +146,7 @@ class _Plugin:
             self._item = item
             self._line.ask(begin=item.nodeid)
             self._line.tell(end=item.nodeid, ending=self._run(item, following))
+        self._line.send()
         return {}
 
     def _run(self, item: pytest.Item, following: pytest.Item | None) -> dict[str, Any]:
