@@ -4,7 +4,7 @@ import re
 import time
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from invary_ci.common.records import Record
 
@@ -69,11 +69,14 @@ class Clock:
     def __init__(self, now: float | None = None) -> None:
         self._now = time.time() if now is None else now
         self._started = _STARTED if now is None else now
+        self._shown: dict[str, bool] = {}
+
+    @cached_property
+    def _days(self) -> list[date]:
         first = datetime.fromtimestamp(self._started, UTC) - timedelta(hours=12)
         last = datetime.fromtimestamp(self._now, UTC) + timedelta(hours=14)
         days = range((last.date() - first.date()).days + 1)
-        self._days = [first.date() + timedelta(n) for n in days]
-        self._shown: dict[str, bool] = {}
+        return [first.date() + timedelta(n) for n in days]
 
     @property
     def period(self) -> Period:

@@ -11,7 +11,7 @@ import asyncio
 import base64
 import secrets
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any, Self
@@ -30,7 +30,13 @@ from invary_ci.proxy.destinations import Address, api_path, is_azure, takes_v1
 from invary_ci.proxy.fence import Fence
 from invary_ci.proxy.host_calls import answer_host_call
 from invary_ci.proxy.lender import NOTES, Lender
-from invary_ci.proxy.model_calls import ReplyFilter, answer_provider_call, listing_of, outgoing
+from invary_ci.proxy.model_calls import (
+    Outgoing,
+    ReplyFilter,
+    answer_provider_call,
+    listing_of,
+    outgoing,
+)
 from invary_ci.proxy.onward import Called, Onward, onward
 from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.routes import DUMMY_KEY, Claim, Routes, is_below
@@ -43,6 +49,9 @@ from invary_ci.proxy.server import (
 from invary_ci.wire.comparing import MODEL_KEY
 from invary_ci.wire.values import dig, string
 
+_Choose = Callable[[str], tuple[Provider, Called]]
+
+_MOST_PREPARED, _MOST_PREPARED_BYTES = 1000, 8000  # requests that are kept, and the size of each
 _TLS_HANDSHAKE = b"\x16"
 _LOG_IN = HttpResponse(407, headers={"proxy-authenticate": 'Basic realm="invary"'})
 _IF_A_MODELS = "If it is a model's host, add it to invary.yaml as a provider, or to `intercept`."
@@ -89,6 +98,7 @@ class Endpoint:
         opened = [each.address for each in self._routes.claims if each.provider is not NO_MODEL]
         self.fence = Fence(program, opened, is_replay, self._fail)
         self._recording: Recording | None = None
+        self._prepared: dict[Hashable, Outgoing] = {}  # since a case's samples ask the same
         self._waits = 0
         self.calls = 0  # of this sample
         self.is_stopped = False  # it takes no more calls, and the process is to be ended
@@ -280,15 +290,38 @@ class Endpoint:
         return claim.provider, Called(request.path, claim.base, is_direct, claim.is_written)
 
     async def _call_provider(
-        self,
-        request: HttpRequest,
-        choose: Callable[[str], tuple[Provider, Called]],
-        address: Address | None = None,
+        self, request: HttpRequest, choose: _Choose, address: Address | None = None
     ) -> HttpResponse:
         """`choose` is given the request's model. With no `address`, it came to a URL of ours."""
         recording = self._attached("the model", "Move that call into the function or the test.")
         if not self.admits_call():
             return HANG_UP
+        key = request.method, request.origin, request.target, request.body, *request.headers.items()
+        out, hooks = self._prepared.get(key) or self._prepare(request, choose, address), self.hooks
+        if isinstance(out, Problem):
+            recording.turned_down.append((len(recording.exchanges), out))
+            return response_to(out)
+        if isinstance(out, HttpResponse):
+            return out
+        is_small = (
+            len(request.body) <= _MOST_PREPARED_BYTES and "content-encoding" not in request.headers
+        )
+        if is_small and len(self._prepared) < _MOST_PREPARED:
+            self._prepared[key] = out
+        self.lender.saw(request, out.url)
+        is_chat = out.call.target == "chat"
+        reply_filter = hooks.reply_filter if is_chat else None
+        streams = is_chat and not reply_filter
+        ask = partial(answer_provider_call, out, request, recording, streams, hooks.replied)
+        if is_chat:
+            hooks.requested(out.call.body)
+        with self.off_the_clock():
+            return await (reply_filter(out.call, ask) if reply_filter else ask())
+
+    def _prepare(
+        self, request: HttpRequest, choose: _Choose, address: Address | None
+    ) -> Outgoing | Problem | HttpResponse:
+        """What goes on, why the provider would turn it down, or else our own answer."""
         is_listing = request.method == "GET" and api_path(request.path) == "/models"
         if not self._has_model:
             if is_listing:
@@ -299,26 +332,16 @@ class Endpoint:
         body = unzipped(request.body, request.headers)
         document = document_in(body, request.headers.get("content-type", ""))
         provider, called = choose(string(dig(document, MODEL_KEY)))
-        is_tested, hooks = provider is self._routes.tested, self.hooks
+        is_tested = provider is self._routes.tested
         if _is_websocket(request):
             remedy = "Leave the code that opens it out of the suite, or give it a fake in a test."
             raise NotJudged(self._no_websocket(f"`{provider.name}`"), remedy)
         to = onward(request, called, provider, is_tested and self._network.model == "provider")
         if refusal := self._refusal(request, called, to, provider, address):
-            recording.turned_down.append((len(recording.exchanges), refusal))
-            return response_to(refusal)
+            return refusal
         if is_listing and is_tested and to.api:
             return listing_of(provider.model)
-        out = outgoing(request, document, len(body), to, is_tested, self._program)
-        self.lender.saw(request, out.url)
-        is_chat = out.call.target == "chat"
-        reply_filter = hooks.reply_filter if is_chat else None
-        streams = is_chat and not reply_filter
-        ask = partial(answer_provider_call, out, request, recording, streams, hooks.replied)
-        if is_chat:
-            hooks.requested(out.call.body)
-        with self.off_the_clock():
-            return await (reply_filter(out.call, ask) if reply_filter else ask())
+        return outgoing(request, document, len(body), to, is_tested, self._program)
 
     def _refusal(
         self,

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from invary_ci.calls.cassette import Interaction
 from invary_ci.calls.forwarded import Forwarded, Received
 from invary_ci.calls.recorder import Exchange
 from invary_ci.common.errors import NotJudged, ProblemKind
@@ -127,16 +128,23 @@ async def answer_provider_call(
             failed = replace(failed, remedy="Set it where you record. A replay needs no key.")
         return replace(got, reply=replace(got.reply, problem=failed))
 
-    async def ask() -> Answered:
+    async def ask(call: ProxiedCall) -> Answered:
         answered = await recording.answer(call, send)
         if is_chat:
             replied(answered[0])
         return answered
 
+    def response(got: Interaction, body: bytes) -> HttpResponse:
+        return HttpResponse(got.status, body, recording.headers_of(got))
+
+    if recording.is_replay:  # there is nothing to wait for
+        if streams:
+            call = replace(call, pass_on=lambda *reply: request.send_early(response(*reply)))
+        return response(*(await ask(call))[1:])
     # An SDK that has timed out asks again. A replay, which is quick, will ask only once.
     if earlier := next((each for each in given_up if each[0] == call), None):
         given_up.remove(earlier)
-    work = earlier[1] if earlier else asyncio.ensure_future(ask())
+    work = earlier[1] if earlier else asyncio.ensure_future(ask(call))
     hung_up = asyncio.ensure_future(request.hung_up())
     try:
         either: list[asyncio.Future[Any]] = [work, hung_up]
@@ -149,7 +157,7 @@ async def answer_provider_call(
         work.cancel()
     # By lines, since redaction may since have changed the length of those that were sent.
     rest = body.split(b"\n", sum(each.count(b"\n") for each in relayed))[-1]
-    return HttpResponse(got.status, rest, recording.headers_of(got))
+    return response(got, rest)
 
 
 def listing_of(model: str) -> HttpResponse:

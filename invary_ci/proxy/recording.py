@@ -55,6 +55,8 @@ class ProxiedCall(Struct, frozen=True):
     named_model: str = ""  # where the body has the provider's model in its place
     is_tested: bool = True  # its provider is the suite's
     handled: tuple[ProblemKind, ...] = ()  # errors that go to the program, and end no run
+    # Is given a recorded reply before we read it, so that the program need not wait for that.
+    pass_on: Callable[[Interaction, bytes], None] = lambda found, body: None
 
     def is_evidence(self, got: Received) -> bool:
         """Whether it is an error that is recorded like any reply."""
@@ -413,7 +415,8 @@ class Recording:
             changes[old] = fit.moved[old]
             self.names.recorded_dates[changes[old]] = old
         body = substituted(found.body.decode(errors="surrogateescape"), {**changes, **words})
-        return self._exchange(call, found), found, self.secrets.put_back(bytes_of(body))
+        call.pass_on(found, filled := self.secrets.put_back(bytes_of(body)))
+        return self._exchange(call, found), found, filled
 
     def _exchange(self, call: ProxiedCall, found: Interaction) -> Exchange:
         return self.recorder.reuse(found, call.provider)

@@ -48,6 +48,8 @@ class HttpRequest(Struct, frozen=True):
     caller_port: int = 0
     # Sends the first events of a stream, of that content type. The response's body is the rest.
     send_events: Callable[[bytes, str], None] = lambda events, content_type: None
+    # Sends the response at once, which the handler then returns too.
+    send_early: Callable[["HttpResponse"], None] = lambda response: None
 
     @property
     def target(self) -> str:
@@ -183,6 +185,7 @@ class _Message(httputil.HTTPMessageDelegate):
         self.caller, self.connection = caller, connection
         self._body = bytearray()
         self._has_begun = False
+        self._written: Awaitable[None] | None = None  # the response
 
     def headers_received(self, start_line: Any, headers: httputil.HTTPHeaders) -> None:
         self._method, self._target = start_line.method, start_line.path
@@ -206,24 +209,32 @@ class _Message(httputil.HTTPMessageDelegate):
             origin, path = f"{scheme}//{host}", "/" + "".join(rest)
         origin = "" if origin == server.origin else origin
         sent = self._method, path, self._headers, bytes(self._body), hung_up.wait, query
-        request = HttpRequest(*sent, origin, bool(tunnel_to), self.caller.port, self._send_events)
+        caller = origin, bool(tunnel_to), self.caller.port
+        request = HttpRequest(*sent, *caller, self._send_events, self._send)
         server._start(server._answer(request, self))
 
     async def respond(self, response: HttpResponse) -> bool:
         """Whether it was sent whole, so that the connection can take another request."""
         if not response.status or response.take_over:
             return False
+        self._send(response)
+        assert self._written
+        await self._written
+        if not response.is_cut:
+            self.connection.finish()
+        return not response.is_cut
+
+    def _send(self, response: HttpResponse) -> None:
+        if self._written:
+            return
         has_body = self._method != "HEAD" and response.status not in (204, 304)
         content_type = response.headers.get("content-type", "")
         body = aws_events.as_sent(content_type, response.body) if has_body else b""
         if self._has_begun:
-            await self.connection.write(body)
+            self._written = self.connection.write(body)
         else:
             length = {} if response.is_cut else {"content-length": str(len(body))}
-            await self._begin(response.status, response.headers | length, body)
-        if not response.is_cut:
-            self.connection.finish()
-        return not response.is_cut
+            self._written = self._begin(response.status, response.headers | length, body)
 
     def _send_events(self, events: bytes, content_type: str) -> None:
         """It waits for no slow reader, since a reply's size is limited anyway."""
