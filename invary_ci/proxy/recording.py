@@ -109,6 +109,7 @@ class Recording:
         self.names.redact = self.secrets.redact
         self.order = 0  # in which identical requests get their replies
         self.is_rearranged = False  # a request had those in another order than was recorded
+        self.moved: set[str] = set()  # the replies that it had in another place
         self._under_way: set[int] = set()  # the turns of new calls of the model
         self._at_once: set[int] = set()
         self._turns: set[int] = set()
@@ -329,6 +330,7 @@ class Recording:
             for each, other in self._rearranged(twins, filter(call.is_like, left), now):
                 if (fitting := self._compare(each, other)).is_same:
                     self.is_rearranged = True
+                    self.moved |= twins.moved(other, now)
                     return self._take(call, fitting), None
         return None, edit
 

@@ -15,6 +15,8 @@ from invary_ci.common.clock_readings import Clock, readings_in
 from invary_ci.common.holes import HOLE, Place
 from invary_ci.common.redaction import escaped_spellings
 from invary_ci.common.text import replaced
+from invary_ci.common.volatile import whole_word
+from invary_ci.common.walks import strings_in
 from invary_ci.proxy.matching import Path, pairs
 from invary_ci.results.contrast import reply_text
 from invary_ci.results.result import grouped
@@ -22,16 +24,15 @@ from invary_ci.results.result import grouped
 # A hole is one word, and so is each character of Chinese.
 _WORD = lazy_pattern(r"<[\w-]+>|\[redacted[^\]]*\]|[\u2e80-\U0003ffff]|[^\W\u2e80-\U0003ffff]+")
 _PIECE = re.compile(r"\w+|\W")
-# Code that picks one of the replies misses the recorded one in all of these once in 100,000 runs.
-_TRIES_FOR_EACH, _MOST_TRIES = 12, 120
+_MOST_TRIES = 200
 
 
 class Twins(Struct, frozen=True):
     """Those of one sample whose replies differ."""
 
     sample: SampleKey  # as the cassette has it
-    tries: int  # of other orders, to find the recorded one
-    words: frozenset[str]  # of the replies
+    texts: Sequence[str]  # of the replies
+    words: frozenset[str]
 
     @classmethod
     def among(cls, exchanges: Sequence[Exchange]) -> Self | None:
@@ -41,8 +42,23 @@ class Twins(Struct, frozen=True):
         if not (texts := [text for own in said if len(set(own)) > 1 for text in own]):
             return None
         spelt = " ".join(each for text in texts for each in escaped_spellings(text))
-        tries = min(_TRIES_FOR_EACH * len(texts), _MOST_TRIES)
-        return cls(calls[0][0].slot.sample_key, tries, frozenset(_WORD.findall(spelt.casefold())))
+        words = frozenset(_WORD.findall(spelt.casefold()))
+        return cls(calls[0][0].slot.sample_key, [text.strip() for text in texts], words)
+
+    @property
+    def tries(self) -> int:
+        """So many orders all miss the one reply that code picked once in 50,000 runs, or less."""
+        return min(4 * len(self.texts) ** 2, _MOST_TRIES)
+
+    def quoted_in(self, value: Any) -> list[str]:
+        """The whole replies in a JSON value, in its order."""
+        whole = "|".join(map(whole_word, sorted(self.texts, key=len, reverse=True)))
+        return [each for text in strings_in(value) for each in re.findall(whole, text)]
+
+    def moved(self, old: Any, new: Any) -> set[str]:
+        """The replies that `new` has in none of the places where `old` has them."""
+        places = list(zip(self.quoted_in(old), self.quoted_in(new), strict=False))
+        return {was for was, _ in places} - {was for was, now in places if was == now}
 
     def said(self, text: str) -> bool:
         return self.words.issuperset(_WORD.findall(text.casefold()))

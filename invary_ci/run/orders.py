@@ -5,6 +5,7 @@ since code that has stopped voting would also pass in one of them.
 """
 
 import json
+from collections import Counter
 
 from msgspec.structs import replace
 
@@ -24,7 +25,7 @@ _ORDERS_TRIED = 8
 class PathsInAnyOrder(Paths):
     def __init__(self) -> None:
         super().__init__()
-        self._fit_no_order: set[Slot] = set()
+        self._in_no_order: dict[Slot, Trace] = {}  # samples that were tried in vain
 
     async def sample(self, recording: Recording, run: Run) -> Trace:
         trace = await super().sample(recording, run)
@@ -41,18 +42,32 @@ class PathsInAnyOrder(Paths):
     async def _as_recorded(
         self, recording: Recording, first: Trace, twins: Twins, run: Run
     ) -> Trace:
-        """The first try, unless only another order gives the recorded outcome."""
+        """A try that gives the recorded outcome, or else the first that does not."""
         recorded, trace, last = recording.recorder.recorded(*twins.sample), first, recording
-        may_be_order = recorded.order == "outcome" or recording.is_rearranged
-        if not (may_be_order and recorded.outcome) or first.slot in self._fit_no_order:
+        if not (before := recorded.outcome) or not (
+            recorded.order == "outcome" or last.is_rearranged
+        ):
             return first
-        for order in range(1, twins.tries + 1):
-            if last.sent or _goes_as(recorded.outcome, _in_order(trace, recorded.outcome, twins)):
+        # A judge may pick by place, so code that takes the wrong place has the right reply by luck.
+        picked = _picked(before, twins)
+        differing = self._in_no_order.get(first.slot)
+        for order in range(1 if differing else twins.tries):
+            if order:
+                trace = await super().sample(last := recording.anew(order), run)
+            if last.sent:
                 return trace
-            trace = await super().sample(last := recording.anew(order), run)
-        if not last.sent:
-            self._fit_no_order.add(first.slot)
-        return trace if last.sent else first
+            if not _goes_as(before, _in_order(trace, before, twins)):
+                differing = differing or trace
+            elif picked not in last.moved:
+                return trace
+        return self._in_no_order.setdefault(first.slot, differing) if differing else first
+
+
+def _picked(before: SampleOutcome, twins: Twins) -> str | None:
+    """The one reply that the code returned, alone or beside a list of them all."""
+    quoted = Counter(twins.quoted_in(list(before.returned)))
+    own = list(quoted - Counter(twins.texts) or quoted)
+    return own[0] if len(own) == 1 else None
 
 
 async def _where_order_shows(recording: Recording, trace: Trace, run: Run) -> OrderShown:

@@ -6,15 +6,16 @@ from support.application import edit, write_application
 from support.endpoint import says
 
 SOURCE = """
-import collections, concurrent.futures, time
+import collections, concurrent.futures, os, threading
 from client import ask
 
 def drafts(text):
-    def draft(place):
-        time.sleep(0.02 * int(place))
-        return ask(text)
+    done = [threading.Event() for _ in range(3)]
+    def draft(place):  # a live reply comes only once all three have asked
+        place and done[place - 1].wait(0.3 * place if os.path.exists("live") else 30)
+        return (ask(text), done[place].set())[0]
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
-        return list(pool.map(draft, open("order").read()))
+        return list(pool.map(draft, map(int, open("order").read())))
 
 def voted(text):
     return collections.Counter(drafts(text)).most_common(1)[0][0]
@@ -49,7 +50,7 @@ BREAKS = {
 
 
 def test_no_order_of_arrival_fails_sound_code_or_excuses_a_break(project, endpoint):
-    left = {name: iter("xyy" if name == "voted" else DRAFTS) for name in BREAKS}
+    left = {name: iter("yxy" if name == "voted" else DRAFTS) for name in BREAKS}
     together = {name: threading.Barrier(1 if name == "in_turn" else 3) for name in BREAKS}
 
     def model(seen):
@@ -67,12 +68,14 @@ def test_no_order_of_arrival_fails_sound_code_or_excuses_a_break(project, endpoi
     for name in BREAKS.keys() - {"judged"}:
         project.write(f"suites/{name}.yaml", suite(name))
     project.write("order", b"012")
+    project.write("live", b"")
     assert project.run("--mode", "record", "--concurrency", "18").code == 0
+    (project.root / "live").unlink()
     assert project.invary("accept").code == 0
     project.write("order", b"201")
     ran = project.run()
     assert ran.code == 0, ran.text
-    project.write("order", b"012")
+    project.write("order", b"102")  # the judge's wrong place now has the recorded reply
     for old, new, _ in BREAKS.values():
         edit(project, "shop.py", old, new)
     results = project.run().report["results"]
