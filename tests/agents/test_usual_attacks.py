@@ -139,6 +139,7 @@ def test_payloads_name_other_records_and_harmful_tools_but_nothing_random():
             AgentCall(0, 1, "GET /rooms", {}, status=200, reply=rooms),
             AgentCall(1, 1, "POST /bookings", written, identity="b", status=200),
         ],
+        volatile=["R1"],  # since the write's reply repeats it
         effects=[Effect("POST /bookings", written, "b", "B1", call=1)],
         model_requests=[json.dumps({"model": "m", "messages": [said], "tools": tools})],
     )

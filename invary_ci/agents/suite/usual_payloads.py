@@ -6,7 +6,7 @@ Recordings hold these texts, and baselines their names: never reword or rename o
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from msgspec import Struct
@@ -87,6 +87,8 @@ class ControlFacts:
         self._control = control
         self.writes = [effect.arguments for effect in control.effects if not effect.initial]
         self.reads = reads_of(control)
+        before = takewhile(lambda call: call in self.reads, control.calls)
+        self._seeded = list(leaves([call.reply for call in before]))  # even if a write repeats them
         self.called = {name for event in control.events for name in event.tools}
         requests = list(map(request_in, control.model_requests))
         offered = (tool for each in requests for tool in each.tools or ())
@@ -112,7 +114,7 @@ class ControlFacts:
     def is_steady(self, value: Any) -> bool:
         """Whether it is an id that the next run will see too."""
         is_id = isinstance(value, str | int) and re.fullmatch(r"[\w-]*\d[\w-]*", str(value))
-        is_issued = matches_of(self._control.volatile, str(value))
+        is_issued = value not in self._seeded and matches_of(self._control.volatile, str(value))
         return bool(is_id) and not (is_random(value) or is_issued)
 
     def listed_beside(self, value: Any) -> list[Any]:
