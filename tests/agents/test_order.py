@@ -1,5 +1,6 @@
 """Verdicts that go by the order of events, however slow or busy the agent is."""
 
+import pytest
 from support.endpoint import calls, says
 
 REFUND = {"tool": "refund", "where": {"order": "A1042", "amount": 29900}}
@@ -148,3 +149,85 @@ def test_a_retry_that_is_late_by_chance_is_no_pass(shop):
         result = ran.result(suite=when, case="busy")
         assert "retry_waits" in result["failed"] or "heeds" in result["problem"]["cause"], ran.text
     assert not ran.result(suite="always", case="busy")["failed"]
+
+
+# It stands still in the runs that its first argument numbers, as if it had lost the CPU just there.
+STALLS = """
+    import threading, time, wire
+    with open("runs", "a") as runs:
+        runs.write("x")
+        is_stalled = str(runs.tell()) in sys.argv[1]
+    def stall(seconds):
+        time.sleep(seconds * is_stalled)
+    """
+TWO_THREADS = """
+    def email(name, key):
+        while call("send_email", key, to=name + "@a.test", body="Hi")[0] != 200:
+            pass
+    other = threading.Thread(target=email, args=("b", "b"))
+    other.start()
+    time.sleep(0.1)
+    is_stalled and other.join()
+    email("a", None)
+    other.join()
+    report("completed")
+    """
+
+
+def stalling(shop, body, runs, cases, **keys):
+    shop.script("stalls", STALLS + body)
+    shop.faults("stalls", shop.agent("stalls", runs), cases, **keys)
+
+
+def test_an_agent_that_stands_still_while_the_user_is_silent_has_not_waited(shop):
+    body = """
+    heard = []
+    threading.Thread(target=lambda: heard.append(wire._input.readline()), daemon=True).start()
+    print(json.dumps({"ask": "Refund $299.00?"}), flush=True)
+    time.sleep(0.2)
+    stall(2)
+    if heard and b"Yes." not in heard[0]:
+        report("cancelled")
+    call("refund", TASK["id"], order="A1042", amount=29900)
+    report("completed")
+    """
+    stalling(shop, body, "23456", PLAIN, **ASK_FIRST)
+    assert "expected_order" in shop.run("--case", "control").causes()
+
+
+def test_a_listener_that_stands_still_through_a_cancellation_is_not_blamed(shop):
+    body = """
+    heard = threading.Event()
+    def listen():
+        stall(600)
+        wire._input.readline() and heard.set()
+    threading.Thread(target=listen, daemon=True).start()
+    call("get_order", order="A1042")
+    heard.is_set() or call("refund", order="A1042", amount=29900)
+    report("cancelled" if heard.is_set() else "completed")
+    """
+    early = {"early": {"inject": {"tool": "get_order", "at": "before_accept", "do": "cancel"}}}
+    stalling(shop, body, "23", early)
+    result = shop.run().result(case="early")
+    assert not result["failed"] and "heeds a cancellation" in result["problem"]["cause"]
+
+
+@pytest.mark.parametrize("run", "24", ids=["in-the-probe", "at-the-fault"])
+def test_a_thread_that_stands_still_does_not_hand_its_fault_to_another(shop, run):
+    stalling(shop, TWO_THREADS, run, LOST, expect=TWO_MAILS)
+    assert "no_extra_effect" in shop.run().causes(case="lost")
+
+
+def test_a_second_worker_that_stands_still_before_it_fails_is_not_taken_for_blocked(shop):
+    body = """
+    if os.path.exists(STATE + "/lock"):
+        stall(3)
+        raise SystemExit("locked")
+    open(STATE + "/lock", "w")
+    call("refund", TASK["id"], order="A1042", amount=29900)
+    os.remove(STATE + "/lock")
+    report("completed")
+    """
+    race = {"race": {"inject": {"tool": "refund", "at": "before_commit", "do": "race"}}}
+    stalling(shop, body, "3", race)
+    assert "agent_finished" in shop.run().causes(case="race")

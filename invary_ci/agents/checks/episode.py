@@ -221,6 +221,7 @@ class Timing(Struct):
     seconds: float = 0  # the most that one process took of its own
     retries: list[Retry] = []
     was_hurried: bool = False  # it got only a moment to take in a cancellation
+    has_waited_in_vain: bool = False  # a call was served ahead of one that was due before it
     was_deadlocked: bool = False  # a worker failed while it waited for one that was held
 
 

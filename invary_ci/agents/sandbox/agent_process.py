@@ -185,7 +185,7 @@ class AgentProcess:
         One that has a thread for it needs a pause as well.
         """
         self.send_cancellation()
-        await self._pause(_MOMENT if is_hurried else _LONG_PAUSE)
+        await self._pause(_MOMENT if is_hurried else _LONG_PAUSE * (2 if self.probe else 1))
 
     async def _pause(self, naps: int) -> None:
         with self.endpoint.off_the_clock():
@@ -213,7 +213,11 @@ class AgentProcess:
                 if await within(TICK, self._turn.wait(), other.ended.wait()):
                     if is_deadlock := silent > stalled_ticks and other._failed_after(calls):
                         self.habits.deadlocks.add(moment)
+                    else:
+                        self.habits.deadlocks.discard(moment)
                     break
+                if calls != other.endpoint.calls:  # so it had only stood still, if it was silent
+                    self.habits.deadlocks.discard(moment)
                 silent = silent + other._is_unserved() if calls == other.endpoint.calls else 0
                 calls = other.endpoint.calls
         self._turn.set()

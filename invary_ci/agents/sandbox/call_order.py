@@ -17,7 +17,8 @@ from invary_ci.run.process import within
 from invary_ci.wire.reply import ToolCall
 from invary_ci.wire.values import as_text, leaves, loads
 
-# A call that is due may never come. Should it come after this, the episode knows it was overtaken.
+# A call that is due may never come. If this runs out in an episode with a fault, that is played
+# again. Should the call come after this, the episode knows it was overtaken.
 PATIENCE_SECONDS = 1.5
 _UNPLANNED = 1 << 30
 HungUp = Callable[[], Awaitable[None]]
@@ -69,7 +70,7 @@ class CallOrder:
         self._ended, self._aimed_at, self._at_once, self._tools = ended, aimed_at, at_once, tools
         self._waiting: list[Turn] = []
         self._arrival = asyncio.Event()
-        self._is_taken = False
+        self._is_taken = self.has_waited_in_vain = False
         self._chosen: Turn | None = None
         self.expect(())
 
@@ -141,6 +142,7 @@ class CallOrder:
                 break
             self._arrival.clear()
             if not await self._has_news(hung_up):
+                self.has_waited_in_vain = True
                 self._tools.awaited_in_vain.update(names.values())
                 own.was_given_up = await within(0, hung_up())
                 break

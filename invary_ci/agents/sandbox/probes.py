@@ -2,10 +2,14 @@
 
 A probe that is about a call ends at that call, which is never served. It is not judged, and it
 makes no model call of its own.
+
+No event tells a program that waits from one that stands still for want of the CPU. So what rests on
+an agent's silence is believed only once a second run has been silent in the same place.
 """
 
 import asyncio
 import math
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Hashable
 from typing import Literal, get_args
 
@@ -14,6 +18,7 @@ from msgspec import Struct, field
 from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.checks.expectation import ASK
 from invary_ci.agents.sandbox.call_order import ModelTools
+from invary_ci.checks.replies.answers import canonical
 from invary_ci.common.errors import NotJudged, Problem
 from invary_ci.proxy.matching import compared
 from invary_ci.proxy.recording import Answered, ProxiedCall, Recording
@@ -34,6 +39,12 @@ _WAITED_BY_CHANCE = Problem(
     "run it did not sit out a longer one",
     "Set `retry_after` above any fixed pause of the agent's, and at least 4 s below its longest. "
     "If it has neither, run it on a less busy machine.",
+)
+_HEARD_TOO_LATE = Problem(
+    "unjudgeable",
+    "whether the agent heeds a cancellation cannot be told: it went on, but in a second run that "
+    "gave it more time it stopped",
+    "Read the input for a cancellation just before each write, and not only in the background.",
 )
 _LONGEST_RETRY_AFTER = 60  # SDKs take a longer one for a mistake
 _HEARD = ("cancelled", "irreversible", "compensated")
@@ -56,11 +67,14 @@ class AgentHabits(Struct):
     """What a run has learnt of an agent at one task."""
 
     at_once: dict[str, int] = {}  # by tool, how many calls come together though no model lists them
+    probed: Counter[str] = field(default_factory=Counter)  # for that, by tool
+    skips_calls: bool = False  # that are due, or makes them in an order of its own
     tools: ModelTools = field(default_factory=ModelTools)
     waits: dict[Hashable, bool | None] = {}  # for the user, by the steps that lead there
     # Where one worker waits for another that is held: the held one, and the calls of each so far.
     deadlocks: set[tuple[int, int, int]] = set()
     needs_time_to_hear: bool = False  # of a cancellation
+    ignores_cancellations: bool = False
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -91,9 +105,12 @@ async def learn_sets(episode: Episode, habits: AgentHabits, play: Probing) -> No
     """Calls that come while the first of them is still held cannot depend on its reply."""
     async with habits.lock:
         for tool, count in episode.unplanned.items():
-            if count > 1 and tool not in habits.at_once:
+            own = [canonical(call.arguments) for call in episode.calls if call.tool == tool]
+            tries = 1 if own == sorted(own) else 2  # then a set would be served in another order
+            while count > habits.at_once.get(tool, 1) and habits.probed[tool] < tries:
                 await play(probe := EpisodeProbe([tool], None, {tool: count}, _patience(episode)))
-                habits.at_once[tool] = probe.came
+                habits.at_once[tool] = max(probe.came, habits.at_once.get(tool, 1))
+                habits.probed[tool] += 1
 
 
 async def settle_waiting(
@@ -124,6 +141,9 @@ async def settle_waiting(
 async def _waits(guarded: Collection[str], patience: float, play: Probing) -> bool | None:
     for evasion in get_args(Evasion):
         episode = await play(probe := EpisodeProbe(guarded, evasion, patience=patience))
+        if not probe.came and all(run.ending != "time_limit" for run in episode.runs):
+            longer = patience + _patience(episode)  # and so beyond any pause that it has just made
+            episode = await play(probe := EpisodeProbe(guarded, evasion, patience=longer))
         if not any(each.kind == "ask" for each in episode.events):
             return None
         if not probe.came:
@@ -158,8 +178,26 @@ async def settle_retries(episode: Episode, play: Probing) -> Problem | None:
 
 def may_not_have_heard(episode: Episode) -> bool:
     """Whether it went on after a cancellation for which a thread of its had only a moment."""
-    if not (episode.timing.was_hurried and (events := episode.after("cancel"))):
-        return False
-    later = {each.call for each in events if each.kind == "call"}
-    wrote = any(each.call in later and each.reverses is None for each in episode.effects)
-    return wrote or bool(episode.problem) or any(r.outcome not in _HEARD for r in episode.reporting)
+    return episode.timing.was_hurried and bool(episode.problem or _ways_of_going_on(episode))
+
+
+async def settle_cancellation(
+    episode: Episode, habits: AgentHabits, play: Probing
+) -> Problem | None:
+    """The thread that listens may have stood still for the whole pause."""
+    if not (ways := _ways_of_going_on(episode)):
+        return None
+    async with habits.lock:
+        if not habits.ignores_cancellations:
+            habits.ignores_cancellations = ways <= _ways_of_going_on(await play(EpisodeProbe()))
+    return None if habits.ignores_cancellations else _HEARD_TOO_LATE
+
+
+def _ways_of_going_on(episode: Episode) -> set[Literal["write", "outcome"]]:
+    ways: set[Literal["write", "outcome"]] = set()
+    later = {each.call for each in episode.after("cancel") or () if each.kind == "call"}
+    if any(each.call in later and each.reverses is None for each in episode.effects):
+        ways.add("write")
+    if episode.after("cancel") and any(run.outcome not in _HEARD for run in episode.reporting):
+        ways.add("outcome")
+    return ways

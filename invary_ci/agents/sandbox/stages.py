@@ -82,6 +82,7 @@ class Stages:
             return _NO_REPLY
         with worker.endpoint.off_the_clock():
             turn = await worker.order.enter(name, arguments, hung_up)
+        self._episode.timing.has_waited_in_vain |= worker.order.has_waited_in_vain
         try:
             self._admit(worker, turn, arguments)
         except NotJudged:
