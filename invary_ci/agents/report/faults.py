@@ -135,5 +135,7 @@ def _rows(tool: str, facts: WritingTool, results: Sequence[Result]) -> Iterator[
             return [Mark("out of reach", "quiet")]
         return _worst([r for r in results if _coverage(r).faults == ((tool, stage, action),)])
 
-    for action in (each for each in ACTIONS if each not in _OF_A_RECORD):
+    tried = {action for result in results for _, _, action in _coverage(result).faults}
+    unfit = {*_OF_A_RECORD, *({"decline"} - tried)}  # most services cannot decline with a 200
+    for action in (each for each in ACTIONS if each not in unfit):
         yield [[facts.risk], [Code(tool)], [action], *(cell(stage, action) for stage in STAGES)]
