@@ -17,9 +17,12 @@ from invary_ci.common.returned import (
     storable,
     with_free_order,
 )
+from invary_ci.common.walks import with_each_string
 from invary_ci.gate.evidence import SampleOutcome
 from invary_ci.trace import Trace
 from invary_ci.wire.values import loads
+
+_OUTLINE, _BESIDE = 1, 2  # the places of what a service returns after its answer
 
 
 def returned_outcome(trace: Trace) -> SampleOutcome:
@@ -42,8 +45,12 @@ def returned_change(before: SampleOutcome, runs: Sequence[Trace]) -> ValueChange
     if not (before.returned and runs[0].outputs):
         return None
     parts = zip(before.returned, *map(_parts, runs), strict=False)
-    found = (_lasting_change(replace(before, returned=(old,)), now) for old, *now in parts)
-    return next((replace(own, is_outline=at > 0) for at, own in enumerate(found) if own), None)
+    for at, (old, *now) in enumerate(parts):
+        # Beside an answer, what varies at all is a counter or a measure.
+        values = [reduce(merged, now)] if at == _BESIDE else now
+        if found := _lasting_change(replace(before, returned=(old,)), values):
+            return replace(found, is_outline=at == _OUTLINE)
+    return None
 
 
 def _lasting_change(before: SampleOutcome, values: Sequence[Any]) -> ValueChange | None:
@@ -85,7 +92,8 @@ def changes_between(before: SampleOutcome, now: SampleOutcome) -> Iterator[Value
         return went_with_clock(old, new, before.returned_at, now.returned_at)
 
     for at, (old, new) in enumerate(zip(before.returned, now.returned, strict=False)):
-        yield from (replace(each, is_outline=at > 0) for each in changes(old, new, has_moved))
+        found = changes(old, new, has_moved)
+        yield from (replace(each, is_outline=at == _OUTLINE) for each in found)
 
 
 def _returned(runs: Sequence[Trace]) -> tuple[Any, ...]:
@@ -93,7 +101,9 @@ def _returned(runs: Sequence[Trace]) -> tuple[Any, ...]:
 
 
 def _parts(trace: Trace) -> tuple[Any, ...]:
-    return (value_of(trace), trace.outlines) if trace.outlines else (value_of(trace),)
+    if not trace.outlines:
+        return (value_of(trace),)
+    return value_of(trace), trace.outlines, storable(with_each_string(trace.beside, trace.portable))
 
 
 def value_of(trace: Trace) -> Any:

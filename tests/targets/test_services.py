@@ -246,20 +246,30 @@ def test_a_new_call_after_any_answer_is_put_down_to_its_own_case(project, serve,
     assert [ran.result(case=name)["status"] for name in ("hi", "then")] == ["pass", "pass"]
 
 
-def test_a_field_that_any_turns_reply_loses_is_a_change(project, serve):
+def test_what_any_turns_reply_has_beside_its_answer_is_held(project, serve):
     code = """
 import itertools, uuid
 numbers = itertools.count()
 def handle(body, web):
     sources = [{"url": "a.html"}] if body["message"] == "Hi" else []
     fresh = {"number": next(numbers), "by_id": {str(uuid.uuid4()): 1}, "token": "sesame"}
+    fresh |= {"userId": 7, "took_ms": 3, "asked": time.time(), "route": "faq", "sure": False}
     return {"reply": ask(body["message"]), "sources": sources, "note": None, **fresh}
 """
     serve(code, {"one": {"turns": ["Hi", "Bye"]}})
     project.record_and_accept()
     assert "sesame" not in str(project.snapshot("cassettes"))
     edit(project, "server.py", '"note": None', '"note": "new", "more": 1')
+    edit(project, "server.py", '7, "took_ms": 3', '1, "took_ms": 9')
+    edit(project, "server.py", "count()", "count(100)")
     assert (ran := project.run()).code == 0, ran.text
+    for old, new, told in [
+        ('"sure": False', '"sure": True', "reply 1.body.sure is true, was false"),
+        ("more = 200", "more = 202", "reply 1.status is 202, was 200"),
+    ]:
+        edit(project, "server.py", old, new)
+        assert (ran := project.run()).code == 1 and told in ran.text, ran.text
+        edit(project, "server.py", new, old)
     edit(project, "server.py", '"a.html"', "None")
     ran = project.run()
     assert ran.code == 1 and "reply 1.sources[0] no longer fills url" in ran.text, ran.text

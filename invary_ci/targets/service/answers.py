@@ -136,7 +136,7 @@ def _fields(values: Sequence[Any], of_leaf: _OfLeaf, name: str = "", depth: int 
         found = {key: _fields(each, of_leaf, key, depth - 1) for key, each in fields.items()}
         return {key: own for key, own in found.items() if own not in _EMPTY}
     if depth and (items := [item for each in filled if isinstance(each, list) for item in each]):
-        return [] if (own := _fields(items, of_leaf, name, depth - 1)) in _EMPTY else [own]
+        return [_fields(items, of_leaf, name, depth - 1)]
     return of_leaf(name, filled) if filled else ""
 
 
