@@ -3,7 +3,7 @@
 import asyncio
 import os
 import ssl
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from functools import cache
 from urllib.request import getproxies, proxy_bypass
 
@@ -110,6 +110,24 @@ class WholeReplyTransport(httpx.AsyncBaseTransport):
 
     async def aclose(self) -> None:
         await self._inner.aclose()
+
+
+async def inflated(response: httpx.Response, limit: int) -> AsyncIterator[bytes]:
+    """As `aiter_bytes`, which inflates a piece of any size. This raises TooLarge at the limit."""
+    try:
+        decompressor = Decompressor(response.headers.get("content-encoding", ""), limit)
+        async for received in response.aiter_raw():
+            if piece := b"".join(decompressor.feed(received)):
+                yield piece
+    except MissingCodec as error:
+        raise httpx.DecodingError(f"it is compressed as `{error}`. {INSTALL_CODECS}") from None
+    except (Undecodable, Damaged) as error:
+        raise httpx.DecodingError(str(error)) from None
+
+
+def load_libraries() -> None:
+    """httpx imports those that do its work with its first transport, which takes 0.1 s."""
+    httpx.AsyncHTTPTransport(verify=ssl_context(False))
 
 
 def proxy_for(url: str) -> str | None:

@@ -128,6 +128,10 @@ class Runner:
 
     async def load(self) -> Message | Ending:
         process = await self._start([*self._python(), "fork", str(self.folder)], {})
+        if not self.launch.is_replay:  # while the worker loads, and not in its first call
+            from invary_ci.calls.transport import load_libraries
+
+            load_libraries()
         message = await process.supervise(process.receive(), self._app.timeout + IMPORT_SECONDS)
         if message is not None and "error" not in message:
             self._can_fork = not message.get("obstacle")

@@ -12,6 +12,8 @@ from urllib.parse import quote, urlencode
 
 import httpx
 
+from invary_ci.calls.compression import TooLarge
+from invary_ci.calls.transport import inflated
 from invary_ci.common.files import MEGABYTE
 from invary_ci.common.paths import ABSENT, parse_path, select
 from invary_ci.run.process import MOST_OUTPUT_BYTES
@@ -58,8 +60,12 @@ class Connection:
                 break
         if self.listens and path:
             with suppress(httpx.HTTPError):
-                url = self.origin + path
-                got = await self.client.get(url, headers=_pairs(headers), timeout=_READY_SECONDS)
+                url, sent = self.origin + path, _pairs(headers)
+                async with self.client.stream(
+                    "GET", url, headers=sent, timeout=_READY_SECONDS
+                ) as got:
+                    async for _ in got.aiter_raw():  # read, or the service would log an error
+                        pass
                 self.last_status = got.status_code
         if self.listens and (not path or 0 < (self.last_status or 0) < 400):
             return True
@@ -229,15 +235,15 @@ async def _fetched(
         async with aclosing(await client.send(request, stream=True)) as response:
             with suppress(TimeoutError):
                 async with asyncio.timeout(None) as deadline:
-                    async for piece in response.aiter_bytes():
+                    async for piece in inflated(response, MOST_OUTPUT_BYTES):
                         body += piece
                         chunks += 1
-                        if len(body) > MOST_OUTPUT_BYTES:
-                            what = f"sent more than {MOST_OUTPUT_BYTES // MEGABYTE} MB"
-                            raise NoReply(what, advice="Give the reply an end.")
                         if _DONE.search(body[-20:]):
                             now = asyncio.get_running_loop().time()
                             deadline.reschedule(now + _AFTER_DONE_SECONDS)
+    except TooLarge:
+        what = f"sent more than {MOST_OUTPUT_BYTES // MEGABYTE} MB"
+        raise NoReply(what, advice="Give the reply an end.") from None
     except httpx.DecodingError as error:
         raise BadReply("gave a reply that cannot be unpacked", str(error)) from None
     except httpx.HTTPError:
