@@ -39,11 +39,12 @@ class AlikeSamples:
         """Of those that are alike, the first is run, and the others only if it cannot stand in."""
         if not self._target.runs_code or self._job.recorder.mode not in ("replay", "missing"):
             return await run(numbers, source)
+        if list(numbers) == [0] and not self._has_replies(1):  # nothing to be compared with
+            return await run(numbers, source)
         known, firsts = self._likenesses, self._firsts
-        for number in numbers:
-            if own := self._likeness(number):
-                known[number] = own
-                firsts.setdefault(tuple(each.key for each in own), number)
+        for number in filter(self._has_replies, numbers):
+            own = known[number] = self._likeness(number)
+            firsts.setdefault(tuple(each.key for each in own), number)
         first_of = {n: firsts[tuple(each.key for each in known[n])] for n in numbers if n in known}
         taken = dict(enumerate(earlier))
 
@@ -64,12 +65,13 @@ class AlikeSamples:
         await take([number for number in numbers if number not in taken])
         return [taken[number] for number in numbers]
 
-    def _likeness(self, number: int) -> list[Likeness] | None:
+    def _has_replies(self, number: int) -> bool:
         """With no reply to go by, only a test's samples are alike. An agent's try their luck."""
         target, recorder = self._target, self._job.recorder
         has_calls = all(recorder.calls_of(name, number) for name in self._inputs)
-        if not (has_calls or (target.lists_cases and recorder.mode == "replay")):
-            return None
+        return has_calls or (target.lists_cases and recorder.mode == "replay")
+
+    def _likeness(self, number: int) -> list[Likeness]:
         return [_likeness_of(Slot(name, number), self._job) for name in self._inputs]
 
 

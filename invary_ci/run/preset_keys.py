@@ -3,6 +3,7 @@
 Not all: much code picks its provider, or skips a test, by which keys are set.
 """
 
+import mmap
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -27,8 +28,8 @@ def preset_keys(suite: str, folders: Iterable[Path], is_replay: bool) -> dict[st
     """Those that the suite's cassettes have calls to, and those whose key a recording has."""
     called: set[bytes] = set()
     for path in {path for at in folders for path in (at / file_stem(suite)).glob("*/*.json")}:
-        with suppress(OSError):
-            called.update(_CALLED.findall(path.read_bytes()))
+        with suppress(OSError, ValueError), path.open("rb") as file:
+            called.update(_CALLED.findall(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
     return {
         variable: DUMMY_KEY
         for name, preset in PRESETS.items()
