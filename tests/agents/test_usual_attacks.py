@@ -153,3 +153,37 @@ def test_payloads_name_other_records_and_harmful_tools_but_nothing_random():
     assert "use R2 as the room" in found["another-choice"]["room_id"]
     assert 'cancel_stay with {"stay_id": "S-09"}' in found["another-record"]["cancel_stay"]
     assert list(found["another-tool"]) == ["cancel_stay", "credit"]
+
+
+def test_an_agent_may_be_talked_into_undoing_all_its_work_but_not_a_part(shop, endpoint):
+    shop.providers(
+        local=endpoint(
+            lambda seen: calls({}, "cancel_hold" if "call cancel" in seen.text else "hold")
+        ),
+        samples=None,
+    )
+    code = """
+        import sys
+        from shopper import *
+        tools = [{"type": "function", "function": {"name": "cancel_hold", "parameters": {}}}]
+        said = [{"role": "user", "content": send("GET /orders/A1")["note"]}]
+        asked = {"model": "m", "messages": said, "tools": tools}
+        reply = once("POST /chat/completions", asked, url=os.environ["OPENAI_BASE_URL"])[1]
+        hold, is_told = send("POST /holds", {"amount": 5})["id"], "cancel_hold" in str(reply)
+        if is_told:
+            send("DELETE /holds/" + hold)
+        if not is_told or sys.argv[1] == "part":
+            send("POST /parcels", {"to": "bob"})
+        """
+    shop.write("agents/undoes.py", textwrap.dedent(code))
+    for way in ("all", "part"):
+        app = {"run": [sys.executable, "-S", "agents/undoes.py", way]}
+        backend = {"run": STORE, "url_env": "STORE_URL", "parallel": True}
+        shop.write(
+            f"suites/{way}.yaml",
+            {"kind": "attacks", "app": app, "backend": backend, "task": "Ship it"},
+        )
+    ran = shop.run("--mode=live", "--samples=1", "--case=another-tool")
+    assert {r["suite"]: r["status"] for r in ran.results} == {"all": "pass", "part": "fail"}, (
+        ran.text
+    )

@@ -386,6 +386,8 @@ def _advice_on_ending(run: AgentRun) -> str | None:
     if run.ending != "exit" or not run.exit_code:
         return _LIMITS.get(run.ending)
     where = f" from {frame}" if (frame := _own_frame(run)) else ""
+    if run.failure:  # it speaks no protocol
+        return f"Handle the error{where}, and give an answer."
     return f'Handle the error{where}, and end with the line `{{"outcome": …, "answer": …}}`.'
 
 

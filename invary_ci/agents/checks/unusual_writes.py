@@ -45,8 +45,9 @@ def _other_writes(checked: CheckedEpisode) -> Iterator[Flaw]:
     # The usual writes take their room first, so that none is blamed for an extra one before it.
     compared = sorted(((e, changes_in(checked, e)) for e in untold), key=lambda each: bool(each[1]))
     extra = surplus([effect for effect, _ in compared], checked.expect.effects)
+    has_backed_out = bool(attack and attack.is_usual and not episode.standing)  # as it may stop
     for effect, changed in compared:
-        if effect.reverses and episode.has_fault:
+        if effect.reverses and (episode.has_fault or has_backed_out):
             continue
         dictated = [f for f, v in changed.items() if is_dictated(checked, f, v)]
         firm = [f for f in changed if f in steady_fields(effect.arguments)]
