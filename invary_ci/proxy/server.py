@@ -18,6 +18,7 @@ from tornado.http1connection import (
 )
 from tornado.iostream import IOStream, StreamClosedError
 
+from invary_ci.common.files import MEGABYTE
 from invary_ci.common.platforms import refuse_code_on_windows
 from invary_ci.proxy.bodies import MOST_REQUEST_BYTES
 from invary_ci.wire import aws_events
@@ -247,4 +248,7 @@ class _Message(httputil.HTTPMessageDelegate):
     def _begin(self, status: int, headers: dict[str, str], body: bytes) -> Awaitable[None]:
         self._has_begun = True
         line = httputil.ResponseStartLine("HTTP/1.1", status, responses.get(status, ""))
-        return self.connection.write_headers(line, httputil.HTTPHeaders(headers), body)
+        if len(body) <= MEGABYTE:
+            return self.connection.write_headers(line, httputil.HTTPHeaders(headers), body)
+        self.connection.write_headers(line, httputil.HTTPHeaders(headers))  # which would copy it
+        return self.connection.write(body)
