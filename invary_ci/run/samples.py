@@ -21,6 +21,7 @@ from invary_ci.gate.evidence import (
     Past,
     Policy,
     Reference,
+    Source,
 )
 from invary_ci.gate.shares import share_with_nights, suite_share, trait_share
 from invary_ci.project.providers import NO_MODEL
@@ -34,7 +35,7 @@ from invary_ci.run.suite import Task, Variant
 from invary_ci.run.traits import reads_in
 from invary_ci.run.usage import last_served
 from invary_ci.run.variant_sampler import VariantSampler
-from invary_ci.trace import Judgement, Trace
+from invary_ci.trace import Input, Judgement, Trace
 
 
 class Samples(VariantSampler):
@@ -236,6 +237,16 @@ class Samples(VariantSampler):
         """Code that returns another value may do so only now and then."""
         is_code = judgement.newly_failed and not judgement.did_harm
         return bool(is_code and other_value(judgement, ()))
+
+    async def _judged(self, given: Input, slot: Slot, source: Source) -> Judgement:
+        """A replayed test's traits are read while the next test runs, or else the last round would
+        wait for those of all. A new sample's must wait, since later ones may show more holes.
+        """
+        judgement = await super()._judged(given, slot, source)
+        is_replayed_test = self.task.suite.target.lists_cases and not self.job.recorder.client
+        if is_replayed_test and self.entry and not (judgement.problem or judgement.trace.skipped):
+            self.behaviour.reading(judgement)
+        return judgement
 
     def _single_outcomes(self, own: Iterable[Judgement]) -> list[Outcome]:
         return [self._outcome(each, self._origin([each])) for each in own if not each.problem]
