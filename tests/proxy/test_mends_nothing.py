@@ -197,3 +197,21 @@ def test_which_paths_a_provider_has(preset, wire, path, is_right):
     provider = Provider("p", PRESETS[preset].base_url("intl", wire) + end, "m", preset, wire=wire)
     assert (wrong_path(path, Address.of(provider.url), provider, ()) is None) == is_right
     assert (wrong_own_path(path, provider) is None) == is_right
+
+
+def test_a_body_that_was_let_through_once_is_still_turned_down_when_sent_wrongly(bench, endpoint):
+    server = endpoint(picky)
+    bench.use(server.url)
+
+    def program(variables):
+        url, body = variables["OPENAI_BASE_URL"], {"model": "m", "messages": []}
+        key = {"authorization": "Bearer any"}
+        ways = [("", key), ("", {}), ("/v1", key), ("", key)]
+        with httpx.Client(trust_env=False) as client:
+            posts = (
+                client.post(f"{url}{to}/chat/completions", json=body, headers=h) for to, h in ways
+            )
+            return [each.status_code for each in posts]
+
+    for mode in ("record", "replay"):
+        assert bench.run(mode, program).value == [200, 401, 404, 200]

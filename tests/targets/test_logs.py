@@ -84,3 +84,11 @@ def test_a_secret_that_the_tail_would_cut_is_left_out(project, invary):
     project.write("suites/s.yaml", SUITES["function"] | {"samples": 1})
     out = invary("run", "--mode", "live").out
     assert ("last" in out, SECRET[-6:] in out) == (True, False)
+
+
+def test_the_log_of_a_test_has_only_what_that_test_printed(project, invary):
+    tests = 'def test_a():\n    print("alpha")\n\ndef test_b():\n    print("beta")\n    assert 0\n'
+    project.write("shop.py", tests)
+    project.write("suites/s.yaml", SUITES["tests"] | {"pytest": ["-q", "shop.py"], "samples": 1})
+    words = invary("run", "--mode", "live").out.split()
+    assert [each for each in words if each in ("alpha", "beta", ".", "F")] == ["beta"]

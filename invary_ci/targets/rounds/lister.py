@@ -3,6 +3,7 @@
 import asyncio
 
 from invary_ci.calls.secrets import Secrets
+from invary_ci.checks.schema import compile_schema
 from invary_ci.common.errors import NotJudged
 from invary_ci.project.config import Project
 from invary_ci.run.job import Job
@@ -26,6 +27,8 @@ class Lister:
         session, found = Session(self._launch, self._runner), None
         try:
             await session.reset()
+            # It loads while the tests are collected, and not while the first one waits.
+            asyncio.get_running_loop().call_soon(compile_schema, {})
             found = await self._runner.listing(session)
         except NotJudged as error:
             found = Ending(problem=error.problem)

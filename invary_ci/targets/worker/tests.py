@@ -185,7 +185,7 @@ def _reason(skipped: pytest.TestReport | pytest.CollectReport) -> str:
 
 
 def _place_of(item: pytest.Item) -> tuple[str | None, int]:
-    path, line, _ = item.reportinfo()
-    if own := project_file(str(path)):
+    path, line, _ = item.location  # pytest keeps this, and so no round works it out again
+    if own := project_file(str(item.config.rootpath / path)):
         return own, (line or 0) + 1
     return project_file(str(item.path)), 1
