@@ -1,7 +1,7 @@
 """Writes the README's pictures, from runs of the real recordings that this repository holds."""
 
 import io
-import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +17,7 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(REPOSITORY / "tests"))
 
 from support.browser import chromium, resize  # noqa: E402
+from support.project import clean_environment  # noqa: E402
 
 IMAGES = REPOSITORY / "docs/images"
 INVARY = Path(sys.executable).with_name("invary")
@@ -39,7 +40,7 @@ FRAME = """<svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/svg
 
 
 def invary(words, folder, exit_code):
-    environment = {**os.environ, "FORCE_COLOR": "1", "NO_COLOR": "", "TERM": "xterm"}
+    environment = clean_environment(FORCE_COLOR="1", NO_COLOR="", TERM="xterm")
     ran = subprocess.run(
         [INVARY, *words.split()], cwd=folder, env=environment, capture_output=True, encoding="utf-8"
     )
@@ -48,12 +49,13 @@ def invary(words, folder, exit_code):
     return ran.stdout
 
 
-def draw_run():
+def picture_of_run():
+    """As on the day of the recording, so that the picture does not change with the date."""
+    printed = re.sub(r", up to [\d,]+ days? old", "", invary(RUN, REPOSITORY, 1))
     screen = Console(record=True, width=COLUMNS, file=io.StringIO())
     screen.print(Text.assemble(("$ ", "green"), (f"invary {RUN}", "bold")))
-    screen.print(Text.from_ansi(invary(RUN, REPOSITORY, 1).rstrip()))
-    picture = screen.export_svg(title="", theme=THEME, code_format=FRAME, unique_id="t")
-    (IMAGES / "run.svg").write_text(picture, "utf-8")
+    screen.print(Text.from_ansi(printed.rstrip()))
+    return screen.export_svg(title="", theme=THEME, code_format=FRAME, unique_id="t")
 
 
 def write_bookshop(root):
@@ -85,5 +87,5 @@ def draw_page():
 
 if __name__ == "__main__":
     IMAGES.mkdir(exist_ok=True)
-    draw_run()
+    (IMAGES / "run.svg").write_text(picture_of_run(), "utf-8")
     draw_page()
