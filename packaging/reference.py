@@ -10,7 +10,6 @@ from itertools import chain
 from pathlib import Path
 from string import Template
 from types import SimpleNamespace
-from typing import Any
 
 import click
 import yaml
@@ -41,7 +40,10 @@ SECTIONS = {
     "inject": "faults",
     "phrasings": "payloads",
     "outcome": "outcomes",
+    "backend": "the-backend-key",
 }
+# Inside another key, these mean the same everywhere, so only the first of each is described.
+PLAIN = ("tool", "call", "args")
 EVERYWHERE = ("description", "providers", "samples", "pass_rate", "hold", "assert", "cases")
 FAMILIES = {
     "Tool calls": ("call", "loop"),
@@ -156,14 +158,16 @@ class KeyTables:
         suite, case = suite_keys(*shapes.values())
         plain = [key for side in suite_keys(shapes[""]) for key in side]
         keys = [key for key in (*plain, *suite, *case) if key[0] != "kind" and wanted(key[0])]
-        shared, rows = self._shared(keys), []
-        for key in keys:
-            place = "case" if key not in suite else "either" if key in case else "suite"
-            place += ", with `app`" if key in case and key not in plain else ""
+        rows, shared = [], []
+        for key in (key for number, key in enumerate(keys) if key not in keys[:number]):
+            places = [] if key in suite and key in case else ["suite" if key in suite else "case"]
+            places += ["with `app`"] if key in case and key not in plain else []
+            shared += self._shared([key])
             for number, (name, text) in enumerate(self._rows(key, "", "cases")):
-                if (name, text) not in [(row[0], row[2]) for row in rows]:
-                    rows.append((name, "" if number else place, text))
-        return with_shared(("key", "on", "meaning"), rows, shared)
+                where = f" ({', '.join(places)})" if places and not number else ""
+                if (name + where, text) not in rows:
+                    rows.append((name + where, text))
+        return with_shared(("key", "meaning"), rows, shared)
 
     def _shared(self, keys: Iterable[Key]) -> list[str]:
         general = keys_of(FILE, FROM_ENVIRONMENT)
@@ -175,6 +179,8 @@ class KeyTables:
         self._described.append(key)
         name, shape = key
         inner = [] if name in (*SECTIONS, closed) else keys_of(shape)
+        known = {each for each, _ in self._described}.intersection(PLAIN)
+        self._described += [each for each in inner if each[0] in known and name != "invariants"]
         also = also_takes(self._shared(inner), any(each not in self._described for each in inner))
         yield f"`{prefix}{name}`", f"{meaning(name, shape)} {also}".strip()
         is_by_name = any(isinstance(f.get("additionalProperties"), dict) for f in forms(shape))
@@ -202,6 +208,7 @@ def key_sections() -> dict[str, str]:
         "provider_keys": KeyTables().of(PROVIDER),
         "app": tables.of(find("app", faults["app"])),
         "agent": tables.of(find("agent", faults[""])),
+        "backend": tables.of(find("backend", faults[""])),
         "world": tables.of(schemas["world"]),
         "assertions": KeyTables().of(find("assert", attacks)),
         "invariants": tables.of(schemas["invariants"], closed="checks"),
@@ -285,14 +292,11 @@ def python_names() -> Iterator[tuple[str, str]]:
         yield f"`{name}`", first_paragraph(value.__doc__), listed(parts)
 
 
-def pytest_options() -> list[tuple[str, str]]:
-    rows = []
-
-    def add(flag: str, **settings: Any) -> None:
-        rows.append((f"`{flag}`", settings["help"]))
-
-    pytest_addoption(SimpleNamespace(getgroup=lambda _: SimpleNamespace(addoption=add)))
-    return rows
+def pytest_options() -> list[str]:
+    flags: list[str] = []
+    group = SimpleNamespace(addoption=lambda flag, **_: flags.append(flag))
+    pytest_addoption(SimpleNamespace(getgroup=lambda _: group))
+    return [flag for flag in flags if flag != "--invary"]
 
 
 def page() -> str:
@@ -307,7 +311,7 @@ def page() -> str:
         usual_cases=default_faults(),
         sdk_variables=listed(name for wire in FORMATS.values() for name in wire.base_url_variables),
         python=table(("name", "meaning", "parameters or fields"), python_names()),
-        pytest=table(("pytest option", "meaning"), pytest_options()),
+        pytest=listed(pytest_options()),
     )
 
 
