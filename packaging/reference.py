@@ -88,7 +88,7 @@ def commands() -> Iterator[str]:
                 continue
             assert flag.help, f"{flag.opts} of `invary {name}` has no help"
             if (flag.opts[-1], flag.help) in described:
-                shared.append(flag.opts[-1])
+                shared += [flag.opts[-1]] if flag.opts[-1] != "--directory" else []  # said once
                 continue
             described.add((flag.opts[-1], flag.help))
             spelling, _ = flag.get_help_record(context) or ()
