@@ -115,10 +115,12 @@ class _Plugin:
         if call.excinfo:
             self._raised[call.when] = call.excinfo.value
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_report_teststatus(self) -> tuple[str, str, str]:
-        """Or else each test's log would have pytest's dot."""
-        return "", "", ""
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_report_teststatus(self) -> Generator[None, Any, None]:
+        """With no letter and no word, a test's log has no dot. Other plug-ins still see it all."""
+        outcome = yield
+        if not outcome.excinfo and (status := outcome.get_result()):
+            outcome.force_result((status[0], "", ""))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
