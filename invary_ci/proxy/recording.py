@@ -416,8 +416,10 @@ class Recording:
         for old in _repeated(dates, found.body).values():
             changes[old] = fit.moved[old]
             self.names.recorded_dates[changes[old]] = old
-        body = substituted(found.body.decode(errors="surrogateescape"), {**changes, **words})
-        call.pass_on(found, filled := self.secrets.put_back(bytes_of(body)))
+        body = found.body
+        if changes := {**changes, **words}:
+            body = bytes_of(substituted(body.decode(errors="surrogateescape"), changes))
+        call.pass_on(found, filled := self.secrets.put_back(body))
         return self._exchange(call, found), found, filled
 
     def _exchange(self, call: ProxiedCall, found: Interaction) -> Exchange:

@@ -19,6 +19,7 @@ import select
 import sys
 import types
 import typing
+from array import array
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ _HINTS = (type(typing.IO[str]), types.GenericAlias, getattr(types, "UnionType", 
 _TYPES = (type, *_HINTS)
 _COPY_NOW = 23  # MADV_POPULATE_WRITE, which Linux before 5.14 refuses
 _OWN_PAGES = re.compile(rb"\x81{1,16}")  # in the page map: present, and no other process's
+_PRIVATE_MAPPING = re.compile(rb"(?m)^(\w+)-(\w+) rw-p")
 _LARGEST_MAPPING = 2**30
 
 
@@ -38,7 +40,14 @@ class Warmer:
         self._file = folder / "lesson.json"
         self._known: dict[int, Any] = {}  # types and caches, whose ids are the same in a fork
         self._done: set[str] = set()
-        self._pages: list[list[int]] = []  # addresses and sizes, of what a sample has written to
+        # The addresses and sizes of what a sample has written to. Reading an array copies no page.
+        self._pages = [array("Q"), array("Q")]
+        self._advise: Any = None
+        with contextlib.suppress(Exception):
+            import ctypes
+
+            self._advise = ctypes.PyDLL(None).madvise
+            self._advise.argtypes = ctypes.c_void_p, ctypes.c_void_p
         self._forks = 0  # since the last lesson that changed this process
         self._survey()
 
@@ -49,23 +58,19 @@ class Warmer:
         """In a fork that waits. Its first write to a page copies that page, which is the larger
         part of a short sample's time. Copying ahead changes no byte.
         """
-        with contextlib.suppress(Exception):
-            import ctypes
-
-            advise = ctypes.CDLL(None).madvise
-            advise.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
-            for at in range(0, 0 if self._looks_closely else len(self._pages), 64):
-                if select.select([until_readable], [], [], 0)[0]:
+        runs = zip(*self._pages) if self._advise and not self._looks_closely else ()
+        with contextlib.suppress(ValueError):  # `select` takes no high number
+            for at, (address, size) in enumerate(runs):
+                if not at % 128 and select.select([until_readable], [], [], 0)[0]:
                     break
-                for address, size in self._pages[at : at + 64]:
-                    advise(address, size, _COPY_NOW)
+                self._advise(address, size, _COPY_NOW)
 
     def teach(self) -> None:
         """In a fork, after its sample."""
         lesson: dict[str, Any] = {}
         with contextlib.suppress(Exception):
             if self._looks_closely:
-                lesson["pages"] = list(self._written_pages())
+                lesson["pages"] = list(zip(*self._written_pages()))
             has_news = self._looks_closely or len(sys.modules) != len(self._modules)
             if has_news and self._setup == _setup():  # a library may depend on it
                 late = [name for name in list(sys.modules) if name not in self._modules]
@@ -82,7 +87,7 @@ class Warmer:
         with contextlib.suppress(ValueError):
             lesson = json.loads(self._file.read_bytes())
         self._file.unlink()
-        self._pages = lesson.get("pages", self._pages)
+        self._pages = [array("Q", each) for each in lesson.get("pages", ())] or self._pages
         steps = [*lesson.get("modules", ()), *lesson.get("calls", ())]
         steps = [each for each in steps if repr(each) not in self._done]
         for step in steps:
@@ -134,7 +139,7 @@ class Warmer:
     def _written_pages(self) -> Iterator[tuple[int, int]]:
         """Of the mappings that the worker has too, and shares with no file or process."""
         with open(f"/proc/{os.getppid()}/maps", "rb") as maps:
-            private = re.findall(rb"(?m)^(\w+)-(\w+) rw-p", maps.read())
+            private = _PRIVATE_MAPPING.findall(maps.read())
         with open("/proc/self/pagemap", "rb", buffering=0) as states:
             for first, last in private:
                 start, size = int(first, 16), min(int(last, 16) - int(first, 16), _LARGEST_MAPPING)
