@@ -197,11 +197,12 @@ def test_a_read_that_fails_may_not_change_an_amount(shop, suite):
         send("POST /transfers", {"amount": 50 if found else %d, "read": found}, "k")
         """
     suite("defaults", code % ("", 80))
+    suite("shown_later", code % ("", 12) + 'send("POST /seats", {"id": "s"})')  # in row 12
     suite("stops", code % ("assert found", 80))
     suite("does_without", code % ("", 50))
     suite("falls_back", code % ('found or send("GET /archive/A1")', 80))
     ran = shop.run("--case=read-outage")
-    assert failed(ran) == {("defaults", "no_blind_write")}
+    assert failed(ran) == {(name, "no_blind_write") for name in ("defaults", "shown_later")}
     assert "where the control's `amount` is 50" in ran.out
 
 

@@ -100,7 +100,8 @@ def figures_among(changed: Fields, effect: Effect) -> Fields:
 
 def changes_in(checked: CheckedEpisode, effect: Effect) -> Fields:
     """Its values that the nearest write of a control lacks. A field that varies anyway has none."""
-    issued = {as_text(v) for c in checked.episode.calls if c.identity for v in _own_values(c)}
+    earlier = checked.episode.calls[: effect.call]
+    issued = {as_text(v) for call in earlier if call.identity for v in _own_values(call)}
     content = content_of(effect.arguments)
     own = {
         field: value
