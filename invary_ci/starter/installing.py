@@ -16,6 +16,7 @@ from invary_ci.wire.values import dig, loads, mapping
 
 _COREPACK = "npm install --global --force corepack && corepack enable"
 _BUN = "npm install --global bun"
+_SHARED_LOCK = "pylock.toml"  # any tool may write it, and a new Pipenv writes no other
 # By their files, the first of which counts. Each installs into the active environment.
 _PYTHON_INSTALLERS = {
     "uv.lock": "uv sync --active --locked --all-extras",
@@ -23,7 +24,9 @@ _PYTHON_INSTALLERS = {
     "pdm.lock": "pdm sync",  # the groups that are locked
     "Pipfile.lock": "pipenv sync --dev",
     "Pipfile": "pipenv install --dev",
+    _SHARED_LOCK: "pipenv sync --dev",
 }
+_PACKAGES = {"pdm": "pdm[locked]"}  # the newest of its dependencies may break it
 _NODE_LOCKS = ("pnpm-lock.yaml", "yarn.lock", "package-lock.json", "bun.lock", "bun.lockb")
 _FOR_TESTS = ("test", "tests", "testing", "dev")
 _PYTHON = r"\b(?:python[\d.]*|pytest|uv|poetry|pdm|pipenv|[gu]\w+corn|fastapi|flask)\b|\.py\b"
@@ -103,12 +106,14 @@ def _pnpm_for(lock: Path) -> int:
 
 def _python_commands(project: Path, venv: str | None, programs: str) -> Iterator[str]:
     lock = _nearest(project, *_PYTHON_INSTALLERS)
+    if lock and lock.name == _SHARED_LOCK and "[tool.pipenv" not in _text(lock):
+        lock = None
     # `uv run` and its like look for it beside the lock.
     folder = venv or relative_name((lock.parent if lock else project) / ".venv", project)
     tool_of = {file: command.split()[0] for file, command in _PYTHON_INSTALLERS.items()}
     tools = {name for name in tool_of.values() if re.search(rf"\b{name}\W+run\b", programs)}
     tools |= {tool_of[lock.name]} if lock else set()
-    yield from (f"pipx install {name}" for name in sorted(tools))
+    yield from (shlex.join(["pipx", "install", _PACKAGES.get(n, n)]) for n in sorted(tools))
     wanted = [*_requirements(project), *["pytest"] * ("pytest" in programs)]
     if not (lock or wanted or venv):
         return

@@ -104,13 +104,14 @@ def test_a_member_of_a_workspace_takes_its_versions_and_locks_from_above(project
 @pytest.mark.parametrize(
     ("lock", "command", "script"),
     [
-        ("pdm.lock", "pdm run bot", "pipx install pdm .* pdm sync"),
+        ("pdm.lock", "pdm run bot", "pipx install 'pdm.* pdm sync"),
         ("Pipfile.lock", "python a.py", "pipx install pipenv .* pipenv sync --dev"),
+        ("pylock.toml", "python a.py", "pipx install pipenv .* pipenv sync --dev"),
         ("bun.lock", "bun a.ts", "npm install --global bun bun install $"),
     ],
 )
 def test_each_lock_brings_its_installer(project, lock, command, script):
-    project.write(lock, "")
+    project.write(lock, "[tool.pipenv]")
     project.write("suites/app.yaml", {"app": {"run": command}})
     assert re.match(script, steps(project.root)[0][-2]["run"].replace("\n", " "))
 

@@ -55,7 +55,7 @@ PROJECTS = {
     "poetry": (IN_PYTHON, "pipx install poetry && poetry install", "poetry run pytest"),
     "pdm": (
         IN_PYTHON | {"pyproject.toml": f"{PYPROJECT}[tool.pdm]\ndistribution = false\n"},
-        "pipx install pdm && pdm install",
+        "pipx install 'pdm[locked]' && pdm install",
         "pdm run pytest",
     ),
     "pipenv": (
@@ -105,7 +105,7 @@ def test_the_job_installs_the_project_and_replays_it(name, tmp_path, runner_tool
     for path, text in files.items():
         own.write(path, text.replace("BASE_URL", url) if isinstance(text, str) else text)
     own.write(
-        ".gitignore", "env/\n.venv/\nnode_modules/\n.yarn/\n.pnp.*\n__pycache__/\n.pdm-python\n"
+        ".gitignore", "env/\n.venv\nnode_modules/\n.yarn/\n.pnp.*\n__pycache__/\n.pdm-python\n"
     )
     shell(f"git init --quiet && {install}", own)
     ran = own.invary("init", "--action=acme/invary@v1", "--", *command.split())

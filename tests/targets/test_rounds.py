@@ -179,6 +179,26 @@ def test_passes():
     assert found["test_passes"]["passed"] == 1
 
 
+def test_tests_that_fail_in_other_samples_share_their_reruns(team):
+    project = team("""
+@pytest.fixture(scope="session", autouse=True)
+def each_round():
+    note(" ")
+
+@pytest.mark.parametrize("letter", "ab")
+def test_it(letter):
+    said = ask(letter)
+    assert len(said)
+""")
+    numbers = {letter: itertools.count() for letter in "ab"}
+    project.model.respond = lambda seen: says(f"{seen.text}{next(numbers[seen.text])}")
+    edit(accepted(project), "shop.py", "len(said)", 'note(letter) or said not in ("a0", "b1")')
+    ran = project.run()
+    assert [each["change"] for each in ran.results] == ["regressed"] * 2, ran.text
+    rounds = project.read("notes").split()
+    assert rounds.count("ab") >= 20 and len(rounds) - rounds.count("ab") <= 4, rounds
+
+
 def test_reset_runs_before_each_test(team):
     tests = "def test_a(): note(ask('a')[0])\ndef test_b(): note(ask('b')[0])\n"
     project = accepted(team(tests, samples=1, reset=["sh", "-c", "printf r >> notes"]))

@@ -23,6 +23,7 @@ from invary_ci.targets.runner import Pool
 
 Placing = Literal["anywhere", "with all", "alone"]
 
+_ANY_NUMBER = -1  # for a replay's reruns, or each test's failing sample would need its own rounds
 _QUIET_TURNS = 20  # of the event loop, in which all that is ready gets as far as its next sample
 
 
@@ -30,6 +31,7 @@ class _Wish(Struct):
     booking: Booking
     placing: Placing
     is_trial: bool  # of a sample that was taken already
+    number: int  # of the samples in its round
 
 
 class Companion(Recording):
@@ -45,7 +47,7 @@ class Companion(Recording):
 
 
 class Schedule:
-    """Of one suite at one provider. A round has the samples of one number."""
+    """Of one suite at one provider. A round has the samples of one number, or reruns."""
 
     def __init__(self, runner: TestRunner, cases: Mapping[str, str], job: Job) -> None:
         """`cases` are the names of all the suite's tests, by id. `job` is that of any of them."""
@@ -56,6 +58,7 @@ class Schedule:
         self._left_out: set[str] = set()  # no companions, since they are skipped or end a session
         self._apart: set[str] = set()  # which share a hook that makes a call
         self._recorded: dict[tuple[str, int], Sequence[Exchange]] = {}  # by this run
+        self._played: set[tuple[str, int]] = set()
         self._wishes: list[_Wish] = []
         self._work: asyncio.Task[None] | None = None
 
@@ -90,7 +93,11 @@ class Schedule:
         self._selected[test] = job.cassette
         if job.recorder.client and not (is_trial or is_second):
             self._recorded[test, recording.first.sample] = recording.exchanges
-        self._wishes.append(_Wish(booking, placing, is_trial or is_second))
+        number = recording.first.sample
+        if placing == "anywhere" and not (job.recorder.client or is_trial or is_second):
+            number = _ANY_NUMBER if (test, number) in self._played else number
+            self._played.add((test, number))
+        self._wishes.append(_Wish(booking, placing, is_trial or is_second, number))
         if self._work is None or self._work.done():
             self._work = asyncio.create_task(self._serve())
         await booking.ending
@@ -137,7 +144,7 @@ class Schedule:
         times = Counter[tuple[int, str]]()
         for wish in wishes:
             test, recording = wish.booking.test, wish.booking.recording
-            number, is_second = recording.first.sample, isinstance(recording, SecondRun)
+            number, is_second = wish.number, isinstance(recording, SecondRun)
             times[number, test] += 1
             key = number, is_second, test * (wish.placing == "alone"), times[number, test]
             rounds.setdefault(key, []).append(wish)
