@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -71,14 +72,16 @@ def _substitute(fragments: list[_Fragment], pattern: Any, changes: Mapping[str, 
 
 
 def _channels(values: Iterable[Any]) -> list[list[_Fragment]]:
-    channels: dict[tuple[Any, ...], list[_Fragment]] = {}
+    channels = defaultdict[tuple[Any, ...], list[_Fragment]](list)
 
     def gather(value: Any, at: tuple[Any, ...]) -> None:
         if is_object := isinstance(value, dict):
-            at += tuple([str(value[key]) for key in _POSITIONS if key in value])
+            for key in _POSITIONS:
+                if key in value:
+                    at += (str(value[key]),)
         for key, item in value.items() if is_object else enumerate(value):
             if isinstance(item, str):
-                channels.setdefault((*at, key), []).append((value, key))
+                channels[(*at, key)].append((value, key))
             elif isinstance(item, dict):
                 # An item that states its own position may stand anywhere in its event's list.
                 gather(item, at if "index" in item else (*at, key))

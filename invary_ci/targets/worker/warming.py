@@ -15,13 +15,13 @@ import json
 import mmap
 import os
 import re
-import select
 import sys
 import types
 import typing
 from array import array
 from collections.abc import Iterator
 from pathlib import Path
+from select import select  # before a test can mock it
 from typing import Any
 
 from .errors import project_file
@@ -61,7 +61,7 @@ class Warmer:
         runs = zip(*self._pages) if self._advise and not self._looks_closely else ()
         with contextlib.suppress(ValueError):  # `select` takes no high number
             for at, (address, size) in enumerate(runs):
-                if not at % 128 and select.select([until_readable], [], [], 0)[0]:
+                if not at % 128 and select([until_readable], [], [], 0)[0]:
                     break
                 self._advise(address, size, _COPY_NOW)
 
