@@ -76,9 +76,9 @@ def _channels(values: Iterable[Any]) -> list[list[_Fragment]]:
 
     def gather(value: Any, at: tuple[Any, ...]) -> None:
         if is_object := isinstance(value, dict):
-            for key in _POSITIONS:
-                if key in value:
-                    at += (str(value[key]),)
+            for name in _POSITIONS:
+                if name in value:
+                    at += (str(value[name]),)
         for key, item in value.items() if is_object else enumerate(value):
             if isinstance(item, str):
                 channels[(*at, key)].append((value, key))
