@@ -4,41 +4,16 @@ They go by the project's own baselines, also against a base. Once `accept` has t
 review of that change lists it.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 from invary_ci.common.text import clip
-from invary_ci.gate.baseline import EXPECTED_FAILURE, Baseline, Entry, baseline_name
-from invary_ci.project.config import Project
+from invary_ci.gate.baseline import EXPECTED_FAILURE, Baseline, Entry
 from invary_ci.results.report import Lapse
 from invary_ci.results.result import EACH_READ, EACH_WRITE, Result, grouped
-from invary_ci.run.renames import case_key, gone_results
-from invary_ci.run.suite import Case, Suite
-
-if TYPE_CHECKING:
-    from invary_ci.run.plan import Plan
-
-
-def unplanned_lapses(
-    project: Project, suites: Sequence[Suite], baselines: Mapping[str, Baseline]
-) -> Iterator[Lapse]:
-    """Those that no task stands for."""
-    by_name = {suite.name: suite for suite in suites}
-    for key in gone_results(project, suites, baselines):
-        name, case, _, provider = key
-        if (suite := by_name.get(name)) is None:
-            yield Lapse(key, "suite", baseline_name(name))
-        elif provider not in (each.name for each in suite.providers):
-            yield Lapse(key, "provider", suite.file)
-        elif reason := suite.target.why_unlisted(case):
-            if not suite.target.may_skip(case):
-                yield Lapse(key, "skipped", suite.file, reason=clip(reason, 200))
-        elif own := next((each for each in suite.cases if each.name == case), None):
-            yield Lapse(key, "variant", own.file or suite.file, own.line)
-        else:
-            yield Lapse(key, "case", suite.file)
+from invary_ci.run.plan import Plan
+from invary_ci.run.renames import case_key
+from invary_ci.run.suite import Case
 
 
 def lapses_in(results: Iterable[tuple[Result, str | None]], plan: Plan) -> Iterator[Lapse]:

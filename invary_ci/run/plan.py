@@ -3,7 +3,7 @@
 import hashlib
 import os
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -15,7 +15,8 @@ from invary_ci.common.errors import InvaryError, suggest
 from invary_ci.common.files import relative_name
 from invary_ci.common.names import chosen_names, file_stem, matched_url
 from invary_ci.common.records import digest
-from invary_ci.gate.baseline import Baseline, baseline_text
+from invary_ci.common.text import clip
+from invary_ci.gate.baseline import Baseline, baseline_name, baseline_text
 from invary_ci.gate.evidence import Policy
 from invary_ci.project.config import Project
 from invary_ci.project.discovery import suite_files
@@ -23,11 +24,11 @@ from invary_ci.project.providers import PRESETS
 from invary_ci.results.report import Lapse, Selection, Shard
 from invary_ci.run.baseline_files import load_baselines
 from invary_ci.run.job import Options
-from invary_ci.run.lapses import unplanned_lapses
 from invary_ci.run.renames import (
     Renames,
     case_key,
     find_renames,
+    gone_results,
     with_former_cassettes,
     with_renames,
 )
@@ -65,7 +66,7 @@ def make_plan(project: Project, suites: Sequence[Suite], options: Options) -> Pl
     folders = options.folders(project)
     own, renames = current_baselines(project, suites, folders)
     suites = with_former_cassettes(project, suites, own, renames, folders)
-    every_lapse = list(unplanned_lapses(project, suites, own))
+    every_lapse = list(_unplanned_lapses(project, suites, own))
     tasks, lapses = _selected(project, suites, every_lapse, options)
     baselines = options.baselines
     if baselines is None:
@@ -109,6 +110,26 @@ def current_baselines(
     stored = load_baselines(project)
     renames = find_renames(project, suites, stored, folders, may_run_code)
     return with_renames(stored, renames, suites), renames
+
+
+def _unplanned_lapses(
+    project: Project, suites: Sequence[Suite], baselines: Mapping[str, Baseline]
+) -> Iterator[Lapse]:
+    """What was accepted, and has no task."""
+    by_name = {suite.name: suite for suite in suites}
+    for key in gone_results(project, suites, baselines):
+        name, case, _, provider = key
+        if (suite := by_name.get(name)) is None:
+            yield Lapse(key, "suite", baseline_name(name))
+        elif provider not in (each.name for each in suite.providers):
+            yield Lapse(key, "provider", suite.file)
+        elif reason := suite.target.why_unlisted(case):
+            if not suite.target.may_skip(case):
+                yield Lapse(key, "skipped", suite.file, reason=clip(reason, 200))
+        elif own := next((each for each in suite.cases if each.name == case), None):
+            yield Lapse(key, "variant", own.file or suite.file, own.line)
+        else:
+            yield Lapse(key, "case", suite.file)
 
 
 def unused_cassettes(plan: Plan) -> list[str]:
