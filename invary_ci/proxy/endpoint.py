@@ -89,14 +89,14 @@ class Endpoint:
         self._program, self._network = program, program.network
         self._is_replay, self._has_model = is_replay, providers[0] is not NO_MODEL
         self.hooks, self.lender = Hooks(), Lender()
-        self.server = Server(self._handle, lambda: self.hooks.answered())
         self._routes = Routes(providers, program)
         self._prefixes = {self._routes.prefix, *(each.prefix for each in self._routes.doors)}
         self._login = f"invary:{secrets.token_hex(12)}"
-        self.url = self.server.origin + self._routes.prefix
         self._is_left_alone = not self._has_model and not self._network.hosts  # nothing is recorded
         opened = [each.address for each in self._routes.claims if each.provider is not NO_MODEL]
         self.fence = Fence(program, opened, is_replay, self._fail)
+        self.server = Server(self._handle, lambda: self.hooks.answered(), avoided=self.fence.ports)
+        self.url = self.server.origin + self._routes.prefix
         self._recording: Recording | None = None
         self._prepared: dict[Hashable, Outgoing] = {}  # since a case's samples ask the same
         self._waits = 0

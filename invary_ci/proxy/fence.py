@@ -34,6 +34,7 @@ class Fence:
         listed = [at for host in named for at in _addresses(host)]
         # The providers, and the hosts that are recorded or refused.
         self.guarded = list(dict.fromkeys([*providers, *listed]))
+        self.ports = frozenset((*_WEB_PORTS, *(each.port for each in self.guarded)))
         passed = (at for host, rule in hosts.items() if rule == "pass" for at in _addresses(host))
         self._passed_ports = {each.port for each in passed if not each.is_loopback}
         self._watches: list[Watch] = []
@@ -43,9 +44,8 @@ class Fence:
         """What a new process must run first, where the system can do this."""
         if not can_watch():
             return None
-        ports = frozenset((*_WEB_PORTS, *(each.port for each in self.guarded)))
         self._watches = [each for each in self._watches if not each.is_over]
-        self._watches.append(Watch(ports, self._allows, self._stand_ins))
+        self._watches.append(Watch(self.ports, self._allows, self._stand_ins))
         return self._watches[-1].install
 
     def close(self) -> None:

@@ -74,17 +74,27 @@ def end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in headers.items() if name not in _OF_ONE_HOP}
 
 
+def listener(avoided: Collection[int] = (), port: int = 0) -> socket.socket:
+    """A provider on loopback may be down in a replay, and then the system may hand out its port."""
+    found = socket.create_server(("127.0.0.1", port), backlog=1024)
+    if found.getsockname()[1] not in avoided:
+        return found
+    with found:
+        return listener(avoided)
+
+
 class Server:
     def __init__(
         self,
         handle: Callable[[HttpRequest], Awaitable[HttpResponse]],
         answered: Callable[[], None],
         port: int = 0,
+        avoided: Collection[int] = (),
     ) -> None:
         """`answered` is called once a reply is on its way."""
         refuse_code_on_windows()
         self._handle, self._answered = handle, answered
-        self._listener = socket.create_server(("127.0.0.1", port), backlog=1024)
+        self._listener = listener(avoided, port)
         self._listener.setblocking(False)
         self._tasks: set[asyncio.Task[None]] = set()
         self._defect: BaseException | None = None

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.files import MEGABYTE
 from invary_ci.proxy.recording import Recording
+from invary_ci.proxy.server import listener
 from invary_ci.proxy.shared_endpoint import SharedEndpoint
 from invary_ci.run.process import MOST_OUTPUT_BYTES, TICK, Limit, Message, Process, size_of, tail_of
 from invary_ci.targets.ending import Ending, Raised
@@ -159,7 +160,8 @@ class Session(Runner):
 
     async def _announce(self, tests: list[str]) -> None:
         if self._listener is None:
-            self._listener = await asyncio.start_server(self._serve, "127.0.0.1", limit=MEGABYTE)
+            own = listener(self._endpoint.fence.ports)
+            self._listener = await asyncio.start_server(self._serve, sock=own, limit=MEGABYTE)
         port = self._listener.sockets[0].getsockname()[1]
         told = {"tests": tests, "port": port, "token": self._token}
         (self.folder / "input").write_text(json.dumps(told))
