@@ -160,7 +160,7 @@ class Session(Runner):
 
     async def _announce(self, tests: list[str]) -> None:
         if self._listener is None:
-            own = listener(self._endpoint.fence.ports)
+            own = listener(self.endpoint.fence.ports)
             self._listener = await asyncio.start_server(self._serve, sock=own, limit=MEGABYTE)
         port = self._listener.sockets[0].getsockname()[1]
         told = {"tests": tests, "port": port, "token": self._token}
