@@ -7,7 +7,7 @@ import pytest
 
 PYTHON = {"run": [sys.executable, "agents/own.py", "word"], "env": {"PYTHONPATH": "site-packages"}}
 LIBRARY = """
-    import os
+    import multiprocessing, os
     print("imported", file=open("imports", "a"))
     MODE = os.environ.get("MODE")
     """
@@ -15,6 +15,7 @@ OWN = """
     import atexit, threading, time
     os.environ["MODE"] = "from the code"
     import library
+    assert sys.modules["__mp_main__"] is sys.modules["__main__"]
     KEY = os.urandom(8).hex()
     seen = open("seen", "a")
     print(json.dumps([__name__, sys.argv, library.MODE, KEY, STATE]), file=seen, flush=True)

@@ -28,6 +28,7 @@ from .forking import Snapshot
 from .supervisor import Supervisor
 
 _PATCH_OTHERS = {"gevent", "eventlet"}  # so they must be imported first, and by the user's code
+_MAIN_ALIAS = "__mp_main__"  # importing multiprocessing gives `__main__` this second name
 
 
 class _Libraries:
@@ -38,7 +39,7 @@ class _Libraries:
         installed = [each for each in sys.path if each.endswith("-packages")]
         self._folders = tuple(os.path.join(each, "") for each in (standard, *installed))
         self._own = {name for folder in installed for name in _installed_by_path(folder)}
-        self._ours = set(sys.modules)
+        self._ours = {*sys.modules, _MAIN_ALIAS}
         self._noted: dict[str, dict[str, str]] = {}
         self._variables: dict[str, str] = {}
 
@@ -135,14 +136,15 @@ class Scripts(Supervisor):
 def _as_main(arguments: list[str]) -> int:
     """All that the interpreter would do with these, to its end. Gives the exit code."""
     code: Any = 0
+    main = sys.modules["__main__"] = type(sys)("__main__")
+    if _MAIN_ALIAS in sys.modules:
+        sys.modules[_MAIN_ALIAS] = main
     try:
         if arguments[0] == "-m":
             sys.argv = ["-m", *arguments[2:]]
-            sys.modules["__main__"] = type(sys)("__main__")
             runpy._run_module_as_main(arguments[1])  # type: ignore[attr-defined]
         else:
             sys.argv, file = arguments, os.path.abspath(arguments[0])
-            main = sys.modules["__main__"] = type(sys)("__main__")
             main.__file__ = file
             exec(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True), vars(main))
     except SystemExit as leaving:
