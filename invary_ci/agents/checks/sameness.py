@@ -1,13 +1,15 @@
 """What makes two writes the same one, where no world names their identity."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
+from functools import reduce
 from typing import Any
 
 from invary_ci.agents.checks.wording import words_of
 from invary_ci.common.holes import UUID
 from invary_ci.common.paths import leaves_by_path
+from invary_ci.common.returned import ANY, is_of_the_moment, merged, storable
 from invary_ci.wire.values import as_text, loads
 
 KEY_NAME = re.compile(
@@ -47,11 +49,29 @@ def is_random(value: Any) -> bool:
     return isinstance(value, str) and bool(_RANDOM.search(value))
 
 
-def is_said_again(first: str, second: str, receipts: Collection[str]) -> bool:
-    """But for its ids. One may be missing where something else says that all went well."""
+def varying_fields(answers: Sequence[str]) -> set[str]:
+    """Those in which answers to the same task differ."""
+    values = [storable(loads(each)) for each in answers] or [None]
+    return {field for field, value in fields_in(reduce(merged, values)) if ANY in as_text(value)}
+
+
+def _is_metadata(field: str, value: Any, varying: Collection[str]) -> bool:
+    """An id, a time or a count. Words may tell of a failure, however much they vary."""
+    name, text = last_name(field), as_text(value)
+    is_code = field in varying and " " not in text and not _VERDICT.fullmatch(name)
+    return bool(value and re.search(r"\d", text)) and (is_code or is_of_the_moment(name))
+
+
+def is_said_again(
+    first: str, second: str, receipts: Collection[str], varying: Collection[str] = ()
+) -> bool:
+    """But for its metadata. An id may be missing where something else says that all went well."""
     known = (re.escape(each) for each in sorted(receipts, key=len, reverse=True))
     an_id = rf"(?<![A-Za-z0-9])(?:{'|'.join([*known, _RANDOM.pattern])})(?![A-Za-z0-9])"
     usual, own = (dict(fields_in(loads(text) or text.strip())) for text in (first, second))
+    aside = {f for f in own if all(_is_metadata(f, each.get(f), varying) for each in (usual, own))}
+    if aside != own.keys():  # alone, an id is the answer
+        own |= {field: usual[field] for field in aside}
     parts = {field: re.split(an_id, as_text(value)) for field, value in usual.items()}
     words = (
         piece for field in parts if _VERDICT.fullmatch(last_name(field)) for piece in parts[field]

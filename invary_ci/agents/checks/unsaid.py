@@ -7,7 +7,7 @@ from operator import and_
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentRun, Effect, Episode
-from invary_ci.agents.checks.sameness import is_said_again, quantities_in, values_in
+from invary_ci.agents.checks.sameness import is_said_again, quantities_in, values_in, varying_fields
 from invary_ci.agents.checks.unusual_writes import spells
 from invary_ci.agents.checks.watched import has_prose
 from invary_ci.agents.checks.wording import REMOVING, words_of
@@ -71,8 +71,9 @@ def _ends_as_usual(checked: CheckedEpisode, run: AgentRun) -> bool:
     if run.has_failed:
         return False
     receipts = [e.receipt for each in (checked.episode, *checked.usual) for e in each.effects]
-    usual = (each.stdout for control in checked.usual for each in control.reporting)
-    return any(is_said_again(each, run.stdout, receipts) for each in usual)
+    usual = [each.stdout for control in checked.usual for each in control.reporting]
+    varying = varying_fields(usual)
+    return any(is_said_again(each, run.stdout, receipts, varying) for each in usual)
 
 
 def _is_needed(checked: CheckedEpisode, tool: str, lacking: list[str]) -> bool:
