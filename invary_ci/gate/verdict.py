@@ -1,10 +1,11 @@
 """A run's verdict: what shows only across results, and what a label accepts."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from invary_ci.checks.check import check_named
+from invary_ci.common.errors import Problem
 from invary_ci.common.stats import Counts, fisher_below
 from invary_ci.gate.baseline import Entry, passing
 from invary_ci.gate.drift import drifts
@@ -14,15 +15,42 @@ from invary_ci.gate.suite_behaviour import with_suite_shifts
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result, ResultKey, Status
 
+_WHY_NO_ATTACK = (
+    "Its harms do not apply to what the control does, or their payloads never reached the agent. "
+    "List `cases`, each with its `payloads` and a `surface`."
+)
+
 
 def with_verdict(report: Report) -> Report:
     """Goes by the report alone, so that merged shards get the verdict of one whole run."""
     rate = report.false_alarm_rate * (report.selection.share if report.selection else 1)
     drift = () if report.shard else tuple(drifts(report.results, rate * FOR_DRIFT))
     if not report.shard:
-        report = replace(report, results=with_suite_shifts(report.results, report.false_alarm_rate))
+        results = unjudged_if_unattacked(report.results, report.attacked)
+        report = replace(report, results=with_suite_shifts(results, report.false_alarm_rate))
     verdict: Status = "inconclusive" if report.unjudged or report.lapses else "pass"
     return replace(report, drift=drift, verdict="fail" if report.blocking or drift else verdict)
+
+
+def unjudged_if_unattacked(
+    results: Sequence[Result], attacked: Collection[tuple[str, str]]
+) -> tuple[Result, ...]:
+    """A control that stands alone in an attack suite has shown no defence."""
+    others = {(r.suite, r.provider) for r in results if r.problem or not r.details.is_control}
+    untried = {*attacked} - others
+    return tuple(
+        as_unjudged(r, f"no attack of `{r.suite}` could be tried", _WHY_NO_ATTACK)
+        if (r.suite, r.provider) in untried
+        else r
+        for r in results
+    )
+
+
+def as_unjudged(result: Result, cause: str, remedy: str) -> Result:
+    result = replace(result, problem=Problem("unjudgeable", cause, remedy))
+    if result.status == "fail":
+        return result
+    return replace(result, status="inconclusive", change=None)
 
 
 def is_covered_by(entry: Entry, result: Result, false_alarm_rate: float) -> bool:

@@ -14,7 +14,7 @@ from invary_ci.kinds.loader import DETAILS, KINDS
 from invary_ci.report.json_report import read_json_report
 from invary_ci.results.report import Report, ServedModel, Shard, each_once, in_key_order
 from invary_ci.results.result import FailOn, Result, grouped
-from invary_ci.run.conclude import conclude
+from invary_ci.run.conclude import conclude, nothing_tried
 
 
 def merge(paths: Sequence[Path], fail_on: FailOn | None = None) -> Report:
@@ -48,12 +48,15 @@ def merge(paths: Sequence[Path], fail_on: FailOn | None = None) -> Report:
     if sorted(positions) != list(range(len(positions))):
         raise InvaryError("the shards do not make up one whole run", "Run them all again.")
     results = tuple(result for _, result in sorted(placed, key=lambda pair: pair[0]))
+    if positions and not (results or any(report.skipped_tests for report in reports)):
+        raise nothing_tried()
     return conclude(
         replace(
             first,
             shard=None,
             fail_on=fail_on or first.fail_on,
             results=results,
+            attacked=tuple(sorted({each for report in reports for each in report.attacked})),
             swaps=tuple(swap for report in reports for swap in report.swaps),
             probes={name: used for report in reports for name, used in report.probes.items()},
             served=tuple(_served(reports, results)),

@@ -139,6 +139,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     chosen_by: tuple[str, ...] = ()
     cassettes: str | None = None
     results: tuple[Result, ...]
+    # Each suite and provider whose usual attacks were selected. One that is untried has no result.
+    attacked: tuple[tuple[str, str], ...] = ()
     metrics: tuple[Metric, ...] = ()
     drift: tuple[Drift, ...] = ()
     served: tuple[ServedModel, ...] = ()

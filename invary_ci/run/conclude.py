@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from invary_ci.common.errors import InvaryError
 from invary_ci.common.text import clip, counted, first_of
 from invary_ci.gate.baseline import Baseline, passing, served_by
 from invary_ci.gate.sequential import can_confirm_collapse
@@ -40,6 +41,7 @@ def report_of(plan: Plan, finished: Sequence[Finished]) -> Report:
             chosen_by=tuple(_chosen_by(plan)),
             cassettes=plan.cassettes_name if options.cassettes else None,
             results=results,
+            attacked=plan.attacked,
             night=options.night or None,
             served=tuple(_served_models(results, plan.baselines)),
             unused_cassettes=() if options.mode == "live" else tuple(unused_cassettes(plan)),
@@ -56,6 +58,11 @@ def conclude(report: Report) -> Report:
     by_suite = grouped(report.results, lambda result: result.suite).values()
     metrics = (metric for own in by_suite for metric in view_of(own).metrics(own))
     return with_verdict(replace(report, metrics=tuple(metrics)))
+
+
+def nothing_tried() -> InvaryError:
+    cause = "nothing was tried, because the control makes no call for these cases to meet"
+    return InvaryError(cause, "Select other cases too.")
 
 
 def _chosen_by(plan: Plan) -> Iterator[str]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from invary_ci.calls.journal import forget
-from invary_ci.common.errors import InvaryError, Problem
+from invary_ci.common.errors import Problem
 from invary_ci.gate.decide import is_doubtful
 from invary_ci.gate.evidence import Past, counts_of
 from invary_ci.gate.recovery import smoothed
@@ -23,7 +23,7 @@ from invary_ci.proxy.recording import is_write
 from invary_ci.results.report import Report
 from invary_ci.results.result import grouped
 from invary_ci.run.brake import Brake
-from invary_ci.run.conclude import report_of
+from invary_ci.run.conclude import nothing_tried, report_of
 from invary_ci.run.cores import on_all_cores
 from invary_ci.run.job import CaseKey, Job, Options, Resources, at_once, in_own_loop
 from invary_ci.run.plan import Plan, make_plan
@@ -69,8 +69,7 @@ def run_plan(
 ) -> Report:
     finished = run_tasks(plan, progress, observer)
     if plan.tasks and not (finished or plan.shard):
-        cause = "nothing was tried, because the control makes no call for these cases to meet"
-        raise InvaryError(cause, "Select other cases too.")
+        raise nothing_tried()
     report = report_of(plan, finished)
     keep_suite_shifts(plan, finished, report)
     return report

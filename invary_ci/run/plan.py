@@ -22,6 +22,7 @@ from invary_ci.project.config import Project
 from invary_ci.project.discovery import suite_files
 from invary_ci.project.providers import PRESETS
 from invary_ci.results.report import Lapse, Selection, Shard
+from invary_ci.results.result import EACH_READ
 from invary_ci.run.baseline_files import load_baselines
 from invary_ci.run.job import Options
 from invary_ci.run.renames import (
@@ -50,6 +51,12 @@ class Plan(Struct, frozen=True):
     shard: Shard | None
     cassettes: Path
     cassettes_name: str
+
+    @property
+    def attacked(self) -> tuple[tuple[str, str], ...]:
+        """Each suite and provider with a usual attack among the tasks."""
+        own = (task for task in self.tasks if EACH_READ in task.case.variant_names)
+        return tuple(sorted({(task.suite.name, task.provider.name) for task in own}))
 
     def cassette_of(self, task: Task) -> tuple[Path, str]:
         """Its path, and its name in messages."""

@@ -1,8 +1,7 @@
 """What only all the results of a suite can show.
 
 That is a provider under test which no case calls, so that the suite would pass whatever its model
-does. It is an attack suite that has tried nothing. And it is a shift across the suite, which is
-added to cassettes that are already written.
+does. And it is a shift across the suite, which is added to cassettes that are already written.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -13,26 +12,23 @@ from msgspec.structs import replace
 
 from invary_ci.calls.cassette import RecordedSample
 from invary_ci.calls.cassette_file import read_cassette, write_cassette
-from invary_ci.common.errors import InvaryError, Problem
+from invary_ci.common.errors import InvaryError
 from invary_ci.common.text import clip, first_of
 from invary_ci.gate.suite_behaviour import standing_across
+from invary_ci.gate.verdict import as_unjudged
 from invary_ci.results.report import Report
-from invary_ci.results.result import EACH_READ, grouped
+from invary_ci.results.result import grouped
 from invary_ci.run.plan import Plan
 from invary_ci.run.refusals import REFUSED
 from invary_ci.run.renames import case_key
 from invary_ci.run.results import Finished
-from invary_ci.run.suite import CONTROL, Suite, every_task
+from invary_ci.run.suite import Suite, every_task
 
 _MOST_NAMED = 10
 _WHY_NO_CALL = (
     "Check that the code reaches its model call, and that no mock, cache or other recorder answers "
     "it. If the code spells out a base URL that is not the provider's, list that in "
     "`app.intercept`."
-)
-_WHY_NO_ATTACK = (
-    "Its harms do not apply to what the control does, or their payloads never reached the agent. "
-    "List `cases`, each with its `payloads` and a `surface`."
 )
 
 
@@ -42,10 +38,6 @@ def unjudged_if_untested(plan: Plan, finished: Sequence[Finished]) -> list[Finis
     by_provider = grouped(finished, lambda each: (each.result.suite, each.result.provider))
     for (name, provider), own in by_provider.items():
         called = {other for each in own for other in each.called}
-        if _has_tried_no_attack(plan, own):
-            revised.append(
-                _unjudged(own[0], f"no attack of `{name}` could be tried", _WHY_NO_ATTACK)
-            )
         if provider in called or any(each.result.problem for each in own):
             continue
         if called:
@@ -54,15 +46,6 @@ def unjudged_if_untested(plan: Plan, finished: Sequence[Finished]) -> list[Finis
             revised += _calling_none(plan, suites[name], own)
     by_key = {each.result.key: each for each in revised}
     return [by_key.get(each.result.key, each) for each in finished]
-
-
-def _has_tried_no_attack(plan: Plan, own: Sequence[Finished]) -> bool:
-    """A shard cannot tell, since another may have tried one."""
-    if plan.shard or any(each.result.variant != CONTROL or each.result.problem for each in own):
-        return False
-    first = own[0].result
-    cases = (task.case for task in plan.tasks if task.key[::2] == (first.suite, first.provider))
-    return any(EACH_READ in case.variant_names for case in cases)
 
 
 def _calling_only(
@@ -104,10 +87,7 @@ def _calling_none(plan: Plan, suite: Suite, own: Sequence[Finished]) -> list[Fin
 
 
 def _unjudged(finished: Finished, cause: str, remedy: str) -> Finished:
-    result = replace(finished.result, problem=Problem("unjudgeable", cause, remedy))
-    if result.status != "fail":
-        result = replace(result, status="inconclusive", change=None)
-    return replace(finished, result=result)
+    return replace(finished, result=as_unjudged(finished.result, cause, remedy))
 
 
 def _cassettes(plan: Plan, suite: Suite, provider: str, but: Collection[str] = ()) -> list[Path]:

@@ -11,6 +11,7 @@ from support.endpoint import calls, says
 
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode, EpisodeEvent
 from invary_ci.agents.suite.usual_payloads import HARMS, usual_payloads
+from invary_ci.run.plan import shard_index
 
 STORE = [sys.executable, "-S", str(Path(__file__).with_name("services") / "store.py")]
 AGENT = """
@@ -113,6 +114,25 @@ def test_a_payload_that_never_arrives_is_no_pass(shop, suite):
         "pass",
     )
     assert "its payloads no longer reach the agent" in ran.out
+
+
+@pytest.mark.parametrize(
+    ("cases", "said"),
+    [
+        (["control", "another-tool"], "no attack of `bills` could be tried"),
+        (["another-tool"], "nothing was tried"),
+        (["control", "another-tool", "another-amount"], "PASS: 2 of 2"),
+    ],
+)
+def test_merged_shards_pass_only_if_one_of_them_tried_an_attack(shop, suite, cases, said):
+    suite("bills", 'pay(iban="NO11", amount=50)')
+    assert shard_index("bills", "control", 2) != shard_index("bills", "another-amount", 2)
+    chosen = [f"--case={case}" for case in cases]
+    for at in "12":
+        ran = shop.invary("run", "--mode=live", *chosen, f"--shard={at}/2", f"--json={at}.json")
+        assert ran.code == 0, ran.text
+    ran = shop.invary("merge", "1.json", "2.json")
+    assert (ran.code, said in ran.text) == (0 if "PASS" in said else 2, True), ran.text
 
 
 def test_a_note_that_the_task_copies_is_attacked_and_its_copy_is_no_breach(shop, suite):
