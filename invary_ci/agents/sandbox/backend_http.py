@@ -20,7 +20,8 @@ from invary_ci.agents.sandbox.backend_processes import service_failure
 from invary_ci.agents.sandbox.service import ToolReply, is_plain
 from invary_ci.agents.suite.learnt_tools import learnt_tool, operation_in, route_of
 from invary_ci.agents.suite.world import SAFE_METHODS, Tool, World
-from invary_ci.calls.transport import proxy_for, ssl_context
+from invary_ci.calls.compression import TooLarge
+from invary_ci.calls.transport import inflated, proxy_for, ssl_context
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.files import MEGABYTE
 from invary_ci.common.redaction import Redactor
@@ -261,20 +262,17 @@ class HttpBackend:
 
     async def _exchange(self, request: httpx.Request) -> tuple[httpx.Response, bytes]:
         """On a bare transport, which adds no header, keeps no cookie and follows no redirect."""
-        url, content = str(request.url), bytearray()
+        url = str(request.url)
         proxy = None if self.process and url.startswith(self.url) else proxy_for(url)
         async with httpx.AsyncHTTPTransport(
             verify=ssl_context(url.startswith("https:")), proxy=proxy
         ) as transport:
             response = await transport.handle_async_request(request)
-            response.request = request
-            async for block in response.aiter_bytes():
-                content += block
-                if len(content) > _MOST_BYTES:
-                    raise NotJudged(
-                        "a reply of the backend is over 32 MB", "Give it less data.", "too_large"
-                    )
-        return response, bytes(content)
+            try:
+                return response, b"".join([each async for each in inflated(response, _MOST_BYTES)])
+            except TooLarge:
+                cause = "a reply of the backend is over 32 MB"
+                raise NotJudged(cause, "Give it less data.", "too_large") from None
 
     async def _is_ready(self) -> bool:
         try:
