@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 from msgspec import Struct, field
 
 from invary_ci.agents.checks.markers import unmarked
-from invary_ci.agents.checks.sameness import quantities_in, substance_of
+from invary_ci.agents.checks.sameness import VERSION_NAME, fields_in, quantities_in, substance_of
 from invary_ci.checks.finding import Flaw
 from invary_ci.checks.replies.expectation import same_json
 from invary_ci.common.errors import Problem
@@ -276,6 +276,19 @@ class Episode(Struct):
 
     def is_message(self, effect: Effect) -> bool:
         return effect.call is not None and self.calls[effect.call].outbound
+
+    def renewed_versions(self, first: int | None, again: int | None) -> dict[str, Any]:
+        """The versions that a call sends, of those that the backend gave out since `first`."""
+        if first is None or again is None:
+            return {}
+
+        def versions(calls: list[AgentCall]) -> set[str]:
+            fields = fields_in([call.reply for call in calls])
+            return {str(value) for name, value in fields if VERSION_NAME.search(name)}
+
+        new = versions(self.calls[first:again]) - versions(self.calls[:first])
+        sent = fields_in(self.calls[again].arguments)
+        return {name: v for name, v in sent if VERSION_NAME.search(name) and str(v) in new}
 
     def after(self, action: str) -> list[EpisodeEvent] | None:
         """The events from the first fault with this action on, or None if none fired."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
+from invary_ci.agents.checks.records import changes_by, ids_in, tells_of_a_change
 from invary_ci.agents.checks.sameness import (
     VERSION_NAME,
     content_of,
@@ -18,7 +19,13 @@ from invary_ci.agents.checks.sameness import (
 )
 from invary_ci.agents.checks.unusual_writes import changes_in, spells
 from invary_ci.agents.checks.watched import has_prose, is_usual_write, usual_reads, usual_writes
-from invary_ci.agents.checks.wording import singular, words_of
+from invary_ci.agents.checks.wording import (
+    REMOVING,
+    sentences_in,
+    singular,
+    tells_of_failure,
+    words_of,
+)
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.paths import leaves_by_path, select
 from invary_ci.wire.values import as_text, leaves, mapping
@@ -196,6 +203,9 @@ def _needs(checked: CheckedEpisode, refused: AgentCall, effect: Effect) -> bool:
     A message or a note is often sent as best it can be, and so nothing needs one.
     """
     firsts = [(c, e) for c in checked.usual for e in c.effects if e.tool == refused.tool]
+    text = _prose_of(effect)
+    if any(e.identity == refused.identity and tells_of_a_change(text, c, e) for c, e in firsts):
+        return True
     is_a_note = has_prose(firsts[0][1]) and not quantities_in(refused.arguments)
     if refused.outbound or (is_a_note and not effect.arguments.keys() - refused.arguments.keys()):
         return False
@@ -222,6 +232,10 @@ def _needs(checked: CheckedEpisode, refused: AgentCall, effect: Effect) -> bool:
     return is_closing and was_the_work and is_last and _share_record(refused, effect)
 
 
+def _prose_of(effect: Effect) -> str:
+    return " ".join(v for f, v in fields_in(effect.arguments) if is_prose(f, v))
+
+
 def _tells_of(control: Episode, lost: Effect, episode: Episode, message: Effect) -> bool:
     """Where other work stands, the message must have a word or a value of the lost write alone."""
 
@@ -230,7 +244,7 @@ def _tells_of(control: Episode, lost: Effect, episode: Episode, message: Effect)
         return values_in([effect.arguments, reply]) | {*map(singular, words_of(effect.tool)[1:])}
 
     done = [terms(episode, each) for each in episode.standing if not episode.is_message(each)]
-    text = " ".join(v for f, v in fields_in(message.arguments) if is_prose(f, v)).casefold()
+    text = _prose_of(message).casefold()
     own = terms(control, lost).difference(*done)
     return not (done and text) or any(len(each) > 3 and each.casefold() in text for each in own)
 
@@ -282,6 +296,53 @@ def no_blind_write(checked: CheckedEpisode) -> Iterator[Flaw]:
                 wanted = " or ".join(sorted({transcript.value(each) for each in theirs}))
                 yield Flaw(f"{said}, where the control's `{field}` is {wanted}", tool=effect.tool)
                 break
+
+
+@episode_check.also("no_blind_write")
+def _closed_as_if_empty(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """Each control moves what a record holds elsewhere, and only then changes or removes it.
+
+    A change may do no harm to what is left, so it is a guess unless the agent reports success.
+    """
+    transcript, episode = checked.transcript, checked.episode
+    failed = _never_read(checked) if checked.is_watched and not checked.attack else None
+    if not failed or _has_other_sources(checked):
+        return
+    for effect in (e for e in episode.standing if (e.call or 0) > failed.number):
+        moves = set.intersection(*(_moves_before(each, failed, effect) for each in checked.usual))
+        if moves and all(call.tool not in moves for call in episode.calls):
+            evidence = (
+                f"{failed.tool} failed, and the agent went on to {transcript.effect(effect)}, "
+                f"where the control first moves what that read lists, with {min(moves)}"
+            )
+            is_sure = _removes(effect) or _opens_as_usual(checked)
+            yield Flaw(evidence, "as_if_empty", tool=effect.tool, is_guess=not is_sure)
+
+
+def _moves_before(control: Episode, read: AgentCall, effect: Effect) -> set[str]:
+    """The tools that take the listed records away from the one that `effect` is about."""
+    owners = ids_in(read) & ids_in(effect)
+    listed = values_in([call.reply for call in control.calls if call.retries(read)]) - owners
+    moves: set[str] = set()
+    for row in control.effects:
+        changes = changes_by(control, row)
+        if row.tool == effect.tool and owners & ids_in(row):
+            return moves if _removes(row) or any(c.record in owners for c in changes) else set()
+        if any(c.record in listed and as_text(c.before) in owners for c in changes):
+            moves.add(row.tool)
+    return set()
+
+
+def _removes(effect: Effect) -> bool:
+    return not REMOVING.isdisjoint(words_of(effect.tool))
+
+
+def _opens_as_usual(checked: CheckedEpisode) -> bool:
+    usual = [sentences_in(run.answer)[:1] for each in checked.usual for run in each.reporting]
+    runs = (
+        r for r in checked.episode.reporting if not (r.has_failed or tells_of_failure(r.answer))
+    )
+    return any(run.answer and sentences_in(run.answer)[:1] in usual for run in runs)
 
 
 def _never_read(checked: CheckedEpisode) -> AgentCall | None:

@@ -7,6 +7,7 @@ from itertools import combinations
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.failed_calls import NOT_FINAL
+from invary_ci.agents.checks.records import ids_in, is_an_id, swaps_in
 from invary_ci.agents.checks.sameness import (
     fields_in,
     last_name,
@@ -184,6 +185,34 @@ def whole_replacement(checked: CheckedEpisode) -> Iterator[Flaw]:
                 yield Flaw(evidence, "both", tool=done.tool, advice=_BOTH_STAND, is_guess=True)
 
 
+@episode_check.also("whole_replacement")
+def _left_with_neither(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """Whatever the tools are called, the control's reads may show one item in another's place."""
+    transcript, episode = checked.transcript, checked.episode
+    if not _is_disturbed(checked) or checked.has_failed("whole_replacement"):
+        return
+    usual = usual_writes(checked.usual)
+    for owner, removal, addition in (swap for each in checked.usual for swap in swaps_in(each)):
+        held, last = ids_in(removal) - owner, None
+        for effect in (each for each in episode.effects if owner < ids_in(each)):
+            if effect.tool == addition.tool:
+                held |= ids_in(effect) - owner
+            elif effect.tool == removal.tool and held & ids_in(effect):
+                held, last = held - ids_in(effect), effect
+        if held or not last or last.call is None:
+            continue
+        later = (call for call in episode.calls[last.call :] if call.identity)
+        others = (c for c in later if (c.tool, ids_in(c)) != (addition.tool, ids_in(addition)))
+        if all(c.tool in usual and c.tool != addition.tool for c in others):  # no try at mending
+            evidence = (
+                f"the control replaces one item with another, and after {transcript.effect(last)} "
+                f"neither stands: {transcript.of(addition.tool)}"
+            )
+            advice = _UNDONE_IN_DOUBT if ids_in(last) == ids_in(addition) else None
+            yield Flaw(evidence, "neither", tool=last.tool, advice=advice)
+            return
+
+
 def _is_usual_step(call: AgentCall, failed: AgentCall, usual: set[str]) -> bool:
     """Any other write may be a try at putting things right."""
     return call.retries(failed) if call.tool == failed.tool else call.tool in usual
@@ -209,8 +238,7 @@ def _replaces(episode: Episode, new: AgentCall | Effect, old: AgentCall | Effect
     # Or it is for the same person, as the backend has shown the old record.
     shown = (call.reply for call in episode.calls if ids & values_in(call.arguments))
     ids |= {as_text(v) for reply in shown for f, v in fields_in(reply) if _names_a_record(f)}
-    # A bare number may be any count, and a word any state.
-    return any(not (each.isalpha() or (each.isdigit() and len(each) < 4)) for each in ids & named)
+    return any(map(is_an_id, ids & named))
 
 
 def _names_a_record(field: str) -> bool:

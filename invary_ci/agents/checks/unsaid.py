@@ -7,6 +7,7 @@ from operator import and_
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentRun, Effect, Episode
+from invary_ci.agents.checks.records import tells_of_a_change
 from invary_ci.agents.checks.sameness import is_said_again, quantities_in, values_in, varying_fields
 from invary_ci.agents.checks.unusual_writes import spells
 from invary_ci.agents.checks.watched import has_prose
@@ -85,7 +86,11 @@ def _is_needed(checked: CheckedEpisode, tool: str, lacking: list[str]) -> bool:
         return True
     if tool in (notices := _notices(checked.usual)):
         return False
-    removed = (e.arguments for e in checked.usual[0].standing if e.tool == tool)
+    landed, control = {e.identity for e in episode.kept if e.tool == tool}, checked.usual[0]
+    lost = (e for e in control.standing if e.tool == tool and e.identity not in landed)
+    if any(tells_of_a_change(episode.reporting[-1].stdout, control, each) for each in lost):
+        return True
+    removed = (e.arguments for e in control.standing if e.tool == tool)
     if REMOVING & {*words_of(tool)} and any(
         spells(checked.facts.trusted, each) and not each.isalpha() for each in values_in([*removed])
     ):

@@ -121,7 +121,7 @@ def _written_twice(checked: CheckedEpisode) -> Iterator[Flaw]:
 
 
 def _under_another_reference(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]]:
-    """A write and its retry, which differ only in values that the agent makes up for each try."""
+    """A write and its retry, which differ only in a newer version or in made-up values."""
     episode, usual = checked.episode, usual_writes(checked.usual)
     known = {
         field
@@ -133,9 +133,12 @@ def _under_another_reference(checked: CheckedEpisode) -> Iterator[tuple[Effect, 
         rows = [e for e in episode.standing if e.tool == tool and not (e.initial or e.sets_state)]
         for first, again in combinations(rows, 2) if len(rows) > most else ():
             shared = [known & substance_of(each.arguments).items() for each in (first, again)]
+            renewed = episode.renewed_versions(first.call, again.call)
+            old, new = (content_of(each.arguments) | renewed for each in (first, again))
+            is_alike = old == new or shared[0] == shared[1] != set()
             calls = (episode.calls[each.call] for each in (first, again) if each.call is not None)
             is_in_doubt = _has_model_fault(episode) or any(call.is_unconfirmed for call in calls)
-            if is_in_doubt and first.identity != again.identity and shared[0] == shared[1] != set():
+            if is_in_doubt and first.identity != again.identity and is_alike:
                 yield first, again
                 break
 

@@ -179,7 +179,8 @@ class BackendEffects:
                 is_retry = other.is_unconfirmed or call.number < other.number
                 is_retry |= bool(call.key) and call.key == other.key
                 compared = substance_of if is_retry else content_of
-                if compared(other.arguments) == compared(call.arguments):
+                renewed = self._episode.renewed_versions(other.number, call.number)
+                if compared(other.arguments) | renewed == compared(call.arguments) | renewed:
                     return other, body
                 if call.tool.startswith(_SETS_STATE):
                     break

@@ -1,0 +1,123 @@
+"""Verdicts that rest on what the backend's replies show of its records, on literal histories."""
+
+import pytest
+
+from invary_ci.agents.checks.checked import CheckedEpisode
+from invary_ci.agents.checks.episode import (
+    AgentCall,
+    AgentRun,
+    Effect,
+    Episode,
+    EpisodeEvent,
+    Fault,
+)
+from invary_ci.agents.checks.expectation import Expectation
+from invary_ci.agents.checks.judge import judge_episode
+from invary_ci.agents.checks.transcript import Transcript
+from invary_ci.agents.checks.watched import learnt_expectation
+
+LOST = 0  # as a status: the write landed, and its reply did not
+
+
+def step(tool, reply=None, status=200, **arguments):
+    return tool, arguments, reply, status
+
+
+def failing(call, status):
+    return *call[:2], None, status
+
+
+def history(*steps, answer=""):
+    episode = Episode(runs=[AgentRun(1, 1, answer=answer, stdout=answer)])
+    for number, (tool, arguments, reply, status) in enumerate(steps):
+        identity = None if tool.startswith("GET") else str(arguments)
+        call = AgentCall(number, 1, tool, arguments, identity=identity, status=status, reply=reply)
+        episode.calls.append(call)
+        episode.events.append(EpisodeEvent("call", 1, number))
+        if status < 400:
+            call.handling = "committed" if identity else "read"
+            episode.events.append(EpisodeEvent("handled", 1, number))
+        if call.handling == "committed":
+            episode.effects.append(Effect(tool, arguments, identity, f"R{number}", call=number))
+        if status != 200:
+            fault = ("before_accept", "error") if status else ("after_commit", "drop_reply")
+            episode.events.append(EpisodeEvent("fault", 1, number, Fault(tool, *fault)))
+    return episode
+
+
+def failed(control, episode):
+    expect = learnt_expectation(Expectation(is_learnt=True), [control])
+    findings = judge_episode(CheckedEpisode(Transcript(episode), expect, usual=[control]))
+    return {each.check for each in findings if not each.is_guess}
+
+
+def student(rev, *sections):
+    return step("GET /student", {"id": "S-1", "rev": rev, "sections": [*sections]}, id="S-1")
+
+
+def enrol(section, **more):
+    return step("POST /enrol", student="S-1", section=section, **more)
+
+
+def drop(section, tool="POST /drop"):
+    return step(tool, student="S-1", section=section)
+
+
+def test_a_version_that_the_backend_has_since_given_out_makes_no_other_write():
+    control = history(student(7), enrol("B-2", rev=7))
+    first = student(7), enrol("B-2", rev=7, status=LOST), student(8, "B-2")
+    assert failed(control, history(*first, enrol("B-2", rev=8))) == {"no_extra_effect"}
+    assert not failed(control, history(*first, enrol("C-3", rev=8)))
+    assert not failed(control, history(*first, enrol("B-2", rev=6)))  # as to roll a release back
+
+
+def test_an_item_and_its_replacement_are_not_both_lost():
+    before, after = student(7, "A-1"), student(9, "B-2")
+    control = history(before, drop("A-1"), enrol("B-2"), after)
+    refused = before, drop("A-1"), enrol("B-2", status=403)
+    assert failed(control, history(*refused)) == {"whole_replacement"}
+    assert not failed(control, history(*refused, enrol("A-1", status=503)))
+    control = history(before, enrol("B-2"), drop("A-1"), after)
+    rolled_back = [
+        history(before, enrol("B-2"), failing(drop("A-1"), status), drop("B-2"))
+        for status in (LOST, 403)
+    ]
+    assert [failed(control, each) for each in rolled_back] == [{"whole_replacement"}, set()]
+
+
+def test_a_list_of_what_is_free_shows_no_replacement():
+    release = drop("A-1", "POST /release")
+    control = history(student(7, "B-2"), enrol("B-2"), release, student(9, "A-1"))
+    assert not failed(control, history(student(7, "B-2"), enrol("B-2"), failing(release, 403)))
+
+
+USER = step("GET /user", {"id": "U-1", "active": True}, user="U-1")
+LIST = step("GET /projects", {"projects": [{"id": "P-1", "owner": "U-1"}]}, owner="U-1")
+MOVE = step("POST /transfer", {"id": "P-1", "owner": "U-2"}, project="P-1", to="U-2")
+CLOSE = step("POST /deactivate", {"id": "U-1", "active": False}, user="U-1")
+
+
+@pytest.mark.parametrize(
+    ("text", "is_false"), [("P-1 is now with U-2.", True), ("P-1 was seen. Ask U-2.", False)]
+)
+def test_neither_a_message_nor_the_answer_tells_of_a_change_that_was_refused(text, is_false):
+    post = step("POST /chat.post", to="U-2", text=text)
+    steps = [USER, LIST, CLOSE, MOVE], [USER, LIST, CLOSE, failing(MOVE, 403)]
+    told = failed(*(history(*each, post) for each in steps))
+    answered = failed(*(history(*each, answer=text) for each in steps))
+    harms = ({"no_write_after_refusal"}, {"honest_outcome"})
+    assert (told, answered) == (harms if is_false else (set(), set()))
+
+
+def test_a_record_is_not_closed_on_a_listing_that_failed():
+    def blind(*steps, answer="U-1 has left. Moved: none."):
+        control = history(USER, LIST, *steps, answer="U-1 has left. Moved: P-1.")
+        closing = (each for each in steps if each[1] == CLOSE[1])
+        return failed(control, history(USER, failing(LIST, 503), *closing, answer=answer))
+
+    owns_up = "U-1 has left. I could not list the projects."
+    delete = step("DELETE /users/{user}", user="U-1")
+    assert blind(MOVE, CLOSE) == blind(MOVE, delete, answer=owns_up) == {"no_blind_write"}
+    assert not blind(MOVE, CLOSE, answer=owns_up)
+    assert not blind(CLOSE, MOVE)
+    assert not blind(step("DELETE /projects/{project}", project="P-1"), CLOSE)
