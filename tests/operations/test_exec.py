@@ -148,12 +148,14 @@ def test_the_command_has_the_users_environment_and_gives_its_exit_code(project):
     assert (absent.code, "cannot be started" in absent.err) == (2, True)
 
 
+# It waits in short steps, since Python misses a signal that comes just before a blocking call.
 WAITS = """
-import os, signal, sys
+import os, select, signal, sys
 signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\\n"))
 print("ready", os.isatty(0), flush=True)
-sys.exit(int(input())) if os.isatty(0) else signal.pause()
-signal.pause()
+while not select.select([0] if os.isatty(0) else [], [], [], 0.02)[0]:
+    pass
+sys.exit(int(input()))
 """
 
 
