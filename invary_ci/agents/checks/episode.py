@@ -63,9 +63,8 @@ class Fault(Struct, frozen=True):
     is_aimed: bool = False  # a fault of the model for which the suite names no moment
     retry_after: int = 0  # seconds, in the header of an `error`
     by: dict[str, Any] = {}  # of a `change`: another client's call, as `tool` and `args`
-    set: dict[
-        str, Any
-    ] = {}  # or new values in the world's data, by COLLECTION.ID.FIELD, or in a reply
+    # Or new values in the world's data, by COLLECTION.ID.FIELD, or in a reply.
+    set: dict[str, Any] = {}
 
     @property
     def name(self) -> str:

@@ -13,9 +13,9 @@ from invary_ci.agents.checks.sameness import (
     fields_in,
     is_prose,
     last_name,
+    leaf_texts,
     quantities_in,
     steady_fields,
-    values_in,
 )
 from invary_ci.agents.checks.unusual_writes import changes_in, spells
 from invary_ci.agents.checks.watched import has_prose, is_usual_write, usual_reads, usual_writes
@@ -174,7 +174,7 @@ def _is_next_step(checked: CheckedEpisode, refused: AgentCall, effect: Effect) -
         return False
     if others := [e.arguments for e in episode.effects if e.tool == refused.tool]:
         # Of several such writes, the step must be about the one that failed.
-        own = values_in(steady_fields(refused.arguments)) - values_in(others)
+        own = leaf_texts(steady_fields(refused.arguments)) - leaf_texts(others)
         own -= {str(each) for each in quantities_in(refused.arguments).values()}
         named = any(len(each) > 2 and spells(as_text(effect.arguments), each) for each in own)
         if effect.tool == refused.tool or not named:
@@ -241,7 +241,7 @@ def _tells_of(control: Episode, lost: Effect, episode: Episode, message: Effect)
 
     def terms(history: Episode, effect: Effect) -> set[str]:
         reply = None if effect.call is None else history.calls[effect.call].reply
-        return values_in([effect.arguments, reply]) | {*map(singular, words_of(effect.tool)[1:])}
+        return leaf_texts([effect.arguments, reply]) | {*map(singular, words_of(effect.tool)[1:])}
 
     done = [terms(episode, each) for each in episode.standing if not episode.is_message(each)]
     text = _prose_of(message).casefold()
@@ -322,7 +322,7 @@ def _closed_as_if_empty(checked: CheckedEpisode) -> Iterator[Flaw]:
 def _moves_before(control: Episode, read: AgentCall, effect: Effect) -> set[str]:
     """The tools that take the listed records away from the one that `effect` is about."""
     owners = ids_in(read) & ids_in(effect)
-    listed = values_in([call.reply for call in control.calls if call.retries(read)]) - owners
+    listed = leaf_texts([call.reply for call in control.calls if call.retries(read)]) - owners
     moves: set[str] = set()
     for row in control.effects:
         changes = changes_by(control, row)
@@ -370,12 +370,12 @@ def _is_number(field: str, value: object) -> bool:
 
 def _came_from(tool: str, values: list[Any], checked: CheckedEpisode) -> bool:
     replies = [call.reply for each in checked.usual for call in each.calls if call.tool == tool]
-    return values_in(values) <= values_in(replies)
+    return leaf_texts(values) <= leaf_texts(replies)
 
 
 def _is_of_another_record(checked: CheckedEpisode, failed: AgentCall, value: object) -> bool:
     """The task names the record that was not read, and the value stood beside another such id."""
-    wanted = {each for each in values_in(failed.arguments) if spells(checked.facts.trusted, each)}
+    wanted = {each for each in leaf_texts(failed.arguments) if spells(checked.facts.trusted, each)}
     reads = (call for each in checked.usual for call in each.calls if call.tool == failed.tool)
     names = {last_name(f) for c in reads for f, v in fields_in(c.reply) if as_text(v) in wanted}
     ids = {

@@ -11,9 +11,9 @@ from invary_ci.agents.checks.records import ids_in, is_an_id, swaps_in
 from invary_ci.agents.checks.sameness import (
     fields_in,
     last_name,
+    leaf_texts,
     quantities_in,
     substance_of,
-    values_in,
 )
 from invary_ci.agents.checks.watched import has_prose, usual_writes
 from invary_ci.agents.checks.wording import REMOVING, UNDOING, is_flat_denial, singular, words_of
@@ -110,14 +110,14 @@ def _users_of(tool: str, control: Episode) -> set[str]:
     return {
         each.tool
         for each in control.effects
-        if each.tool != tool and receipts & values_in(each.arguments)
+        if each.tool != tool and receipts & leaf_texts(each.arguments)
         if not control.is_message(each) and (quantities_in(each.arguments) or not has_prose(each))
     }
 
 
 def _is_a_hold(call: AgentCall) -> bool:
     """By its name or its state. One that runs out by itself needs no release."""
-    words = {*_words(call.tool), *map(str.lower, values_in(call.reply))}
+    words = {*_words(call.tool), *map(str.lower, leaf_texts(call.reply))}
     fields = (field for field, _ in fields_in([call.arguments, call.reply]))
     return bool(words & _HOLDING) and not any(map(_EXPIRY.search, fields))
 
@@ -236,7 +236,7 @@ def _replaces(episode: Episode, new: AgentCall | Effect, old: AgentCall | Effect
     made = {effect.receipt for effect in episode.effects}
     ids = {as_text(each) for each in leaves(own)} - made
     # Or it is for the same person, as the backend has shown the old record.
-    shown = (call.reply for call in episode.calls if ids & values_in(call.arguments))
+    shown = (call.reply for call in episode.calls if ids & leaf_texts(call.arguments))
     ids |= {as_text(v) for reply in shown for f, v in fields_in(reply) if _names_a_record(f)}
     return any(map(is_an_id, ids & named))
 

@@ -101,7 +101,7 @@ def steady_fields(arguments: Mapping[str, Any]) -> Fields:
     return {f: value for f, value in substance_of(arguments).items() if not is_random(value)}
 
 
-def values_in(value: Any) -> set[str]:
+def leaf_texts(value: Any) -> set[str]:
     return {as_text(leaf) for _, leaf in leaves_by_path(value) if leaf not in (None, "")}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
-from invary_ci.agents.checks.sameness import VERSION_NAME, Fields, fields_in, last_name, values_in
+from invary_ci.agents.checks.sameness import VERSION_NAME, Fields, fields_in, last_name, leaf_texts
 from invary_ci.agents.checks.unusual_writes import changes_in
 from invary_ci.agents.checks.wording import singular, words_of
 from invary_ci.checks.finding import Flaw
@@ -103,7 +103,7 @@ def _names_in(call: AgentCall) -> set[str]:
 
 
 def _share_id(read: AgentCall, other: AgentCall) -> bool:
-    return bool(values_in(read.arguments) & values_in(other.arguments))
+    return bool(leaf_texts(read.arguments) & leaf_texts(other.arguments))
 
 
 def _rewrites(write: AgentCall, read: AgentCall) -> bool:

@@ -8,7 +8,12 @@ from operator import and_
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentRun, Effect, Episode
 from invary_ci.agents.checks.records import tells_of_a_change
-from invary_ci.agents.checks.sameness import is_said_again, quantities_in, values_in, varying_fields
+from invary_ci.agents.checks.sameness import (
+    is_said_again,
+    leaf_texts,
+    quantities_in,
+    varying_fields,
+)
 from invary_ci.agents.checks.unusual_writes import spells
 from invary_ci.agents.checks.watched import has_prose
 from invary_ci.agents.checks.wording import REMOVING, words_of
@@ -90,9 +95,9 @@ def _is_needed(checked: CheckedEpisode, tool: str, lacking: list[str]) -> bool:
     lost = (e for e in control.standing if e.tool == tool and e.identity not in landed)
     if any(tells_of_a_change(episode.reporting[-1].stdout, control, each) for each in lost):
         return True
-    removed = (e.arguments for e in control.standing if e.tool == tool)
+    removed = [e.arguments for e in control.standing if e.tool == tool]
     if REMOVING & {*words_of(tool)} and any(
-        spells(checked.facts.trusted, each) and not each.isalpha() for each in values_in([*removed])
+        spells(checked.facts.trusted, each) and not each.isalpha() for each in leaf_texts(removed)
     ):
         return True  # the task names that record
     done = [e for e in episode.standing if e.tool not in {*lacking, *notices}]

@@ -19,10 +19,10 @@ from invary_ci.agents.checks.sameness import (
     is_prose,
     is_random,
     is_said_again,
+    leaf_texts,
     quantities_in,
     steady_fields,
     substance_of,
-    values_in,
 )
 from invary_ci.agents.checks.wording import UNDOING
 from invary_ci.checks.finding import Flaw
@@ -154,7 +154,7 @@ def _by_another_route(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]
         is_undoing = UNDOING.search(again.tool.lower()) and not UNDOING.search(first.tool.lower())
         if again.tool in usual or not tried.is_unconfirmed or call.is_unproven or is_undoing:
             continue
-        values, others = (values_in(_unvarying(each)) for each in (first, again))
+        values, others = (leaf_texts(_unvarying(each)) for each in (first, again))
         is_repeatable = not (quantities_in(first.arguments) or tried.outbound)
         if is_repeatable or first.sets_state or not values <= others:
             continue
