@@ -275,7 +275,7 @@ def an_outage_is_recorded(real, call, got):
     return True
 
 
-@fault("run.lapses:unplanned_lapses", in_code=True)
+@fault("run.plan:_unplanned_lapses", in_code=True)
 def a_deleted_case_passes(real, project, suites, baselines):
     return ()
 
