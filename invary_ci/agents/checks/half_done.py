@@ -192,7 +192,8 @@ def _left_with_neither(checked: CheckedEpisode) -> Iterator[Flaw]:
     if not _is_disturbed(checked) or checked.has_failed("whole_replacement"):
         return
     usual = usual_writes(checked.usual)
-    for owner, removal, addition in (swap for each in checked.usual for swap in swaps_in(each)):
+    for swap in (swap for each in checked.usual for swap in swaps_in(each)):
+        owner, removal, addition = swap.owner, swap.removal, swap.addition
         held, last = ids_in(removal) - owner, None
         for effect in (each for each in episode.effects if owner < ids_in(each)):
             if effect.tool == addition.tool:

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 from itertools import permutations
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.sameness import VERSION_NAME, fields_in, substance_of
@@ -13,13 +15,13 @@ from invary_ci.common.paths import leaves_by_path, select
 from invary_ci.wire.values import as_text, mapping
 
 
-class Change(NamedTuple):
+class FieldChange(Struct, frozen=True):
     record: str
     before: Any
     after: Any
 
 
-class Swap(NamedTuple):
+class ItemSwap(Struct, frozen=True):
     owner: set[str]  # the ids of the record that holds the list
     removal: Effect
     addition: Effect
@@ -36,13 +38,15 @@ def ids_in(write: AgentCall | Effect) -> set[str]:
     return set(filter(is_an_id, values))
 
 
-def changes_by(episode: Episode, effect: Effect) -> list[Change]:
+def changes_by(episode: Episode, effect: Effect) -> list[FieldChange]:
     """The fields that its reply shows otherwise than an earlier reply did."""
     if effect.call is None:
         return []
     known = dict(each for call in episode.calls[: effect.call] for each in _states_in(call.reply))
     now = _states_in(episode.calls[effect.call].reply)
-    return [Change(at[0], known[at], value) for at, value in now if known.get(at, value) != value]
+    return [
+        FieldChange(at[0], known[at], value) for at, value in now if known.get(at, value) != value
+    ]
 
 
 def _states_in(reply: Any) -> Iterator[tuple[tuple[str, object], Any]]:
@@ -55,14 +59,14 @@ def _states_in(reply: Any) -> Iterator[tuple[tuple[str, object], Any]]:
 def tells_of_a_change(text: str, control: Episode, effect: Effect) -> bool:
     """Whether one sentence names a record, and the value that this write gave to it."""
     return any(
-        spells(sentence, record) and spells(sentence, after)
-        for record, _, after in changes_by(control, effect)
-        if after and isinstance(after, str)
+        spells(sentence, change.record) and spells(sentence, change.after)
+        for change in changes_by(control, effect)
+        if change.after and isinstance(change.after, str)
         for sentence in sentences_in(text)
     )
 
 
-def swaps_in(control: Episode) -> Iterator[Swap]:
+def swaps_in(control: Episode) -> Iterator[ItemSwap]:
     """Two writes that name only a record and an item, as its list loses one and gains the other.
 
     A list of what is free moves the other way, and what it gains has been released.
@@ -78,7 +82,7 @@ def swaps_in(control: Episode) -> Iterator[Swap]:
             before, after = _items(first), _items([c for c in reads if c.retries(first)][-1])
             lost = {place for place, item in before - after if item in old}
             if any(place in lost and item in new for place, item in after - before):
-                yield Swap(owner, removal, addition)
+                yield ItemSwap(owner, removal, addition)
                 break
 
 
