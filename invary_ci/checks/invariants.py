@@ -12,10 +12,9 @@ from msgspec.structs import replace
 from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding, Severity
 from invary_ci.checks.replies.arguments import violations_in
-from invary_ci.checks.replies.expectation import same_json
 from invary_ci.checks.schema import Schema
 from invary_ci.common.caching import cached_property
-from invary_ci.common.paths import JsonPath, select, show_path
+from invary_ci.common.paths import JsonPath, same_json, select, show_path
 from invary_ci.common.text import quoted
 
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {

@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import zip_longest
+from itertools import count, zip_longest
 from types import EllipsisType
 from typing import Any
 
@@ -81,6 +81,7 @@ def with_value_at(holder: Any, path: Sequence[PathPart], value: Any) -> Any:
 
 
 ABSENT: Any = object()
+Pairs = Iterable[tuple[str | int, Any, Any]]  # a key or an index, and what each side has there
 _MOST_ALIGNED = 3000  # words or items; aligning them takes quadratic time
 
 
@@ -98,25 +99,82 @@ class Difference(Struct, frozen=True):
         return isinstance(self.old, dict) and isinstance(self.new, dict)
 
 
-def differences(
-    old: Any, new: Any, path: tuple[str | int, ...] = (), parents: tuple[Any, ...] = ()
-) -> Iterator[Difference]:
-    """Lists are aligned, so an item that was put in does not make all those after it differ."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        if old.keys() == new.keys() and list(old) != list(new):
+class Differ:
+    """The one walk over two values. A subclass says what it compares with what, and how."""
+
+    minds_order = False  # of an object's keys
+
+    def pairs(self, old: Any, new: Any) -> Pairs | None:
+        """None for two leaves, which are compared whole."""
+        if isinstance(old, dict) and isinstance(new, dict):
+            return ((key, old.get(key, ABSENT), new.get(key, ABSENT)) for key in old | new)
+        if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+            return zip(count(), old, new)
+        return None
+
+    def is_same_leaf(self, old: Any, new: Any) -> bool:
+        return isinstance(old, bool) == isinstance(new, bool) and bool(old == new)
+
+    def differences(
+        self, old: Any, new: Any, path: tuple[str | int, ...] = (), parents: tuple[Any, ...] = ()
+    ) -> Iterator[Difference]:
+        if (pairs := self.pairs(old, new)) is None:
+            if not self.is_same_leaf(old, new):
+                yield Difference(path, parents, old, new)
+            return
+        is_ordered = self.minds_order and isinstance(old, dict) and old.keys() == new.keys()
+        if is_ordered and list(old) != list(new):
             yield Difference(path, parents, old, new)
-        for key in {**old, **new}:
-            was, now = old.get(key, ABSENT), new.get(key, ABSENT)
-            yield from differences(was, now, (*path, key), (*parents, new if key in new else old))
-    elif isinstance(old, list) and isinstance(new, list):
+        for step, was, now in pairs:
+            if not (was is now or (isinstance(was, str) and was == now)):  # as most leaves are
+                parent = old if now is ABSENT else new
+                yield from self.differences(was, now, (*path, step), (*parents, parent))
+
+
+class _AsWritten(Differ):
+    """Lists are aligned, so an item that was put in does not make all those after it differ."""
+
+    minds_order = True
+
+    def pairs(self, old: Any, new: Any) -> Pairs | None:
+        if not (isinstance(old, list) and isinstance(new, list)):
+            return super().pairs(old, new)
         spelt = ([json.dumps(item) for item in side] for side in (old, new))
-        for start, end, new_start, new_end in changed_stretches(*spelt):
-            pairs = zip_longest(old[start:end], new[new_start:new_end], fillvalue=ABSENT)
-            for offset, (was, now) in enumerate(pairs):
-                parent, first = (old, start) if now is ABSENT else (new, new_start)
-                yield from differences(was, now, (*path, first + offset), (*parents, parent))
-    elif type(old) is not type(new) or old != new:
-        yield Difference(path, parents, old, new)
+        return (
+            ((a if now is ABSENT else c) + at, was, now)
+            for a, b, c, d in changed_stretches(*spelt)
+            for at, (was, now) in enumerate(zip_longest(old[a:b], new[c:d], fillvalue=ABSENT))
+        )
+
+    def is_same_leaf(self, old: Any, new: Any) -> bool:
+        return type(old) is type(new) and bool(old == new)
+
+
+differences = _AsWritten().differences
+
+
+def same_json(left: Any, right: Any) -> bool:
+    """Equality in JSON's terms: 1 equals 1.0, and true does not."""
+    return bool(left == right) and not any(Differ().differences(left, right))
+
+
+def unpaired(
+    wanted: int, offered: int, fits: Callable[[int, int], bool], partners: dict[int, int]
+) -> Iterator[int]:
+    """The wanted items that find no offered one of their own. `partners` gets the others, by the
+    offered item. One that fits several gives way to one that fits no other.
+    """
+
+    def pair(ours: int, tried: set[int]) -> bool:
+        for theirs in sorted(range(offered), key=partners.__contains__):
+            if theirs not in tried and fits(ours, theirs):
+                tried.add(theirs)
+                if theirs not in partners or pair(partners[theirs], tried):
+                    partners[theirs] = ours
+                    return True
+        return False
+
+    return (ours for ours in range(wanted) if not pair(ours, set()))
 
 
 def changed_stretches(

@@ -13,7 +13,15 @@ from msgspec import Struct
 from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.clock_readings import readings_in
 from invary_ci.common.holes import with_names
-from invary_ci.common.paths import changed_stretches
+from invary_ci.common.paths import (
+    ABSENT,
+    Differ,
+    JsonPath,
+    Pairs,
+    changed_stretches,
+    select,
+    unpaired,
+)
 from invary_ci.common.records import digest
 from invary_ci.common.redaction import MARK
 
@@ -142,28 +150,43 @@ def shortened(value: Any) -> Any:
     return "; ".join([f"<long:{digest(undated)}>", *dates_in(value)[:_MOST_DATES]])
 
 
-def changes(before: Any, now: Any, has_moved: HasMoved, where: str = "") -> Iterator[ValueChange]:
+def changes(before: Any, now: Any, has_moved: HasMoved) -> Iterator[ValueChange]:
     """Those that are in no hole of either, and are no key that was only added."""
+    for each in _WithHoles(has_moved).differences(before, now):
+        path: JsonPath = each.path
+        old, new = each.old, each.new
+        if new is ABSENT:  # a lost key is a change of its object
+            old, (path, new) = each.parents[-1], next(select(now, path[:-1]))
+        steps = (f".{step}" if isinstance(step, str) else f"[{step}]" for step in path)
+        yield ValueChange("".join(steps).lstrip("."), old, new)
 
-    def is_same(old: Any, new: Any) -> bool:
-        return not any(changes(old, new, has_moved))
 
-    if isinstance(before, dict) and isinstance(now, dict):
-        for key, item in before.items():
-            if readings_in(key) and any(is_same([key, item], list(each)) for each in now.items()):
-                continue
-            if key in now:
-                yield from changes(item, now[key], has_moved, f"{where}.{key}".lstrip("."))
-            else:
-                yield ValueChange(where, before, now)
-    elif not _are_as_long(before, now):
-        if not (_is_same(before, now) or _may_be_same(before, _set_back(before, now, has_moved))):
-            yield ValueChange(where, before, now)
-    elif ANY_ORDER not in before[:1] + now[:1]:
-        for at, (old, new) in enumerate(zip(before, now, strict=True)):
-            yield from changes(old, new, has_moved, f"{where}[{at}]")
-    elif not _can_be_paired(_items(before), _items(now), is_same):
-        yield ValueChange(where, before, now)
+class _WithHoles(Differ):
+    def __init__(self, has_moved: HasMoved) -> None:
+        self._has_moved = has_moved
+
+    def pairs(self, old: Any, new: Any) -> Pairs | None:
+        if isinstance(old, dict) and isinstance(new, dict):
+            held = (key for key in old if not self._is_moved_date(key, old[key], new))
+            return ((key, old[key], new.get(key, ABSENT)) for key in held)
+        is_in_order = _are_as_long(old, new) and ANY_ORDER not in old[:1] + new[:1]
+        return super().pairs(old, new) if is_in_order else None
+
+    def is_same_leaf(self, old: Any, new: Any) -> bool:
+        if _are_as_long(old, new):
+            old, new = _items(old), _items(new)
+            fits = cache(lambda ours, theirs: self._is_same(old[ours], new[theirs]))
+            return next(unpaired(len(old), len(new), fits, {}), None) is None
+        return new is not ABSENT and (
+            _is_same(old, new) or _may_be_same(old, _set_back(old, new, self._has_moved))
+        )
+
+    def _is_moved_date(self, key: str, item: Any, new: dict[str, Any]) -> bool:
+        pairs = map(list, new.items()) if readings_in(key) else ()
+        return any(self._is_same([key, item], each) for each in pairs)
+
+    def _is_same(self, old: Any, new: Any) -> bool:
+        return not any(self.differences(old, new))
 
 
 def _items(value: list[Any]) -> list[Any]:
@@ -196,23 +219,6 @@ def _sole_owners(texts: Sequence[str]) -> dict[str, int]:
         for word in re.findall(r"[\w.\\-]+", text):
             owners[word].add(at)
     return {word: min(own) for word, own in owners.items() if len(own) == 1}
-
-
-def _can_be_paired(old: list[Any], new: list[Any], is_same: Callable[[Any, Any], bool]) -> bool:
-    """An item with a hole may fit several, and then gives way to one that fits no other."""
-    fits = cache(lambda ours, theirs: is_same(old[ours], new[theirs]))
-    partners: dict[int, int] = {}
-
-    def pair(ours: int, tried: set[int]) -> bool:
-        for theirs in sorted(range(len(new)), key=partners.__contains__):
-            if theirs not in tried and fits(ours, theirs):
-                tried.add(theirs)
-                if theirs not in partners or pair(partners[theirs], tried):
-                    partners[theirs] = ours
-                    return True
-        return False
-
-    return all(pair(ours, set()) for ours in range(len(old)))
 
 
 def _without_dates(value: Any) -> Any:

@@ -13,11 +13,10 @@ from invary_ci.calls.forwarded import Forwarded, Received
 from invary_ci.checks.check import ASSERTION_PREFIX, check_named
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.arguments import violations_in
-from invary_ci.checks.replies.expectation import same_json
 from invary_ci.checks.schema import BrokenSchema, Location
 from invary_ci.common.errors import InvaryError, Problem
 from invary_ci.common.node import node_of
-from invary_ci.common.paths import differences
+from invary_ci.common.paths import differences, same_json
 from invary_ci.fuzz.locations import schema_of
 from invary_ci.fuzz.probe import Probe
 from invary_ci.kinds.loader import read_suite

@@ -9,8 +9,8 @@ from msgspec import Struct, field
 from invary_ci.agents.checks.markers import unmarked
 from invary_ci.agents.checks.sameness import VERSION_NAME, fields_in, quantities_in, substance_of
 from invary_ci.checks.finding import Flaw
-from invary_ci.checks.replies.expectation import same_json
 from invary_ci.common.errors import Problem
+from invary_ci.common.paths import same_json
 
 Stage = Literal["before_accept", "before_commit", "after_commit"]
 Action = Literal[

@@ -10,7 +10,7 @@ from invary_ci.agents.checks.expectation import WorldFacts
 from invary_ci.agents.checks.sameness import substance_of
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.checks.finding import Flaw
-from invary_ci.checks.replies.expectation import same_json
+from invary_ci.common.paths import same_json
 from invary_ci.common.text import counted
 from invary_ci.wire.values import as_text, leaves
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from invary_ci.checks.finding import Flaw, Span
 from invary_ci.checks.replies.strict_json import parse_arguments, span_of
-from invary_ci.common.paths import JsonPath, show_path
+from invary_ci.common.paths import ABSENT, Differ, Difference, JsonPath, show_path, unpaired
 from invary_ci.common.text import clip, counted, excerpt, first_difference, quoted
 from invary_ci.wire.reply import Choice
 from invary_ci.wire.request import ToolChoice
@@ -41,15 +41,6 @@ def calls_in(choice: Choice) -> list[MadeCall]:
         MadeCall(call.name, value if isinstance(value, dict) else None, call.arguments or "")
         for call, value in parsed
     ]
-
-
-def same_json(left: Any, right: Any) -> bool:
-    """Equality in JSON's terms: 1 equals 1.0, and true does not."""
-    if isinstance(left, dict) and isinstance(right, dict):
-        return left.keys() == right.keys() and all(same_json(left[k], right[k]) for k in left)
-    if isinstance(left, list) and isinstance(right, list):
-        return len(left) == len(right) and all(map(same_json, left, right))
-    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
 
 
 def unmet_choice(demand: ToolChoice, calls: Sequence[MadeCall], text: str) -> Iterator[Miss]:
@@ -88,16 +79,10 @@ def unmet_expectation(
         )
     owners: dict[int, int] = {}
 
-    def assign(wanted: int, tried: set[int]) -> bool:
-        for index, call in enumerate(calls):
-            if index not in tried and satisfies(call, expected[wanted]):
-                tried.add(index)
-                if index not in owners or assign(owners[index], tried):
-                    owners[index] = wanted
-                    return True
-        return False
+    def fits(wanted: int, made: int) -> bool:
+        return satisfies(calls[made], expected[wanted])
 
-    unmet = [want for at, want in enumerate(expected) if not assign(at, set())]
+    unmet = [expected[at] for at in unpaired(len(expected), len(calls), fits, owners)]
     if len(calls) > len(expected) and any(want.exact for want in expected):
         more = f"got {len(calls)}: {_came(calls, text)}"
         yield Miss(
@@ -123,11 +108,10 @@ def unmet_expectation(
                 call=spare[0],
             )
         else:
-            for path, detail in _differences(want.arguments, calls[spare[0]].arguments, want.exact):
-                evidence, span = (
-                    f"{want.name} {show_path(path)}: {detail}",
-                    span_of(calls[spare[0]].text, path),
-                )
+            for each in _unmet_arguments(calls[spare[0]], want):
+                path = each.path
+                evidence = f"{want.name} {show_path(path)}: {_contrast(each.old, each.new)}"
+                span = span_of(calls[spare[0]].text, path)
                 yield Miss(
                     evidence, "argument", span, want.name, show_path(path), call=spare[0], path=path
                 )
@@ -138,30 +122,20 @@ def satisfies(call: MadeCall, want: ExpectedCall) -> bool:
         return False
     if not want.arguments and not want.exact:
         return True
-    return not any(_differences(want.arguments, call.arguments, want.exact))
+    return not any(_unmet_arguments(call, want))
 
 
-def _differences(
-    wanted: Any, came: Any, exact: bool, at: JsonPath = ()
-) -> Iterator[tuple[JsonPath, str]]:
-    if isinstance(wanted, dict) and isinstance(came, dict):
-        for key, value in wanted.items():
-            if key in came:
-                yield from _differences(value, came[key], exact, (*at, key))
-            else:
-                yield (*at, key), f"expected {quoted(value)}, but it is absent"
-        for key in came if exact else ():
-            if key not in wanted:
-                yield (*at, key), f"expected it to be absent, got {quoted(came[key])}"
-    elif isinstance(wanted, list) and isinstance(came, list) and len(wanted) == len(came):
-        for index, (left, right) in enumerate(zip(wanted, came, strict=True)):
-            yield from _differences(left, right, exact, (*at, index))
-    elif not same_json(wanted, came):
-        yield at, _contrast(wanted, came)
+def _unmet_arguments(call: MadeCall, want: ExpectedCall) -> Iterator[Difference]:
+    found = Differ().differences(want.arguments, call.arguments)
+    return (each for each in found if want.exact or each.old is not ABSENT)
 
 
 def _contrast(wanted: Any, came: Any) -> str:
     """Long values are shown where they part, since both may begin alike."""
+    if came is ABSENT:
+        return f"expected {quoted(wanted)}, but it is absent"
+    if wanted is ABSENT:
+        return f"expected it to be absent, got {quoted(came)}"
     if quoted(wanted) != quoted(came):
         return f"expected {quoted(wanted)}, got {quoted(came)}"
     left, right = as_text(wanted), as_text(came)
