@@ -61,6 +61,7 @@ def warms():
     hints = sdk.hints(sdk.Request, extras=True)
     assert hints == {"text": str}
     hints["more"] = int
+    import installed
     sdk.hints(OWNS), sdk.single(sdk.Request), sdk.named("request"), sdk.Reply(text="x")
 
 def listens(name="plain"):
@@ -99,6 +100,10 @@ def ran(tmp_path_factory):
     suite = {"kind": "contract", "app": app, "samples": SAMPLES, "cases": cases}
     write_application(project, server, SOURCE, suite)
     project.write("site-packages/sdk.py", LIBRARY)
+    # As `pip install .` leaves the user's own package.
+    project.write("site-packages/installed.py", "import sdk; sdk.note('installed')")
+    project.write("site-packages/installed-1.dist-info/direct_url.json", "{}")
+    project.write("site-packages/installed-1.dist-info/RECORD", "installed.py,,")
     done = project.run("--mode", "live", "--concurrency", "1")
     done.counts = Counter(project.read("done").split())
     server.stop()
@@ -112,7 +117,8 @@ def test_no_sample_meets_a_value_an_address_or_a_lock_of_another(ran):
 
 def test_only_what_follows_from_a_librarys_types_is_done_once_for_all(ran):
     once = {"hints:Request": 2, "validator": 2}  # in the first fork, and in the worker
-    assert ran.counts == once | dict.fromkeys(("hints:Own", "instance", "name"), SAMPLES)
+    each_time = "hints:Own", "instance", "name", "installed"
+    assert ran.counts == once | dict.fromkeys(each_time, SAMPLES)
 
 
 def test_an_orphan_is_named_and_a_waiting_fork_is_not(ran):

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import glob
 import os
 import random
 import stat
 import sys
 import threading
+from pathlib import Path
 from typing import Any
 
 
@@ -30,6 +32,34 @@ def _has_child(kind: int, pid: int) -> bool:
     except ChildProcessError:
         return False
     return True
+
+
+class Libraries:
+    """The modules that are none of the user's, and so may be imported before a fork."""
+
+    def __init__(self) -> None:
+        standard = os.path.dirname(os.__file__)
+        installed = [os.path.abspath(each) for each in sys.path if each.endswith("-packages")]
+        self._folders = tuple(os.path.join(each, "") for each in (standard, *installed))
+        self._own = {name for folder in installed for name in _installed_by_path(folder)}
+
+    def __contains__(self, module: str) -> bool:
+        is_installed = file_of(module).startswith(self._folders)
+        return is_installed and module.partition(".")[0] not in self._own
+
+
+def file_of(module: str) -> str:
+    return getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or ""
+
+
+def _installed_by_path(folder: str) -> set[str]:
+    """A package that came from a folder or a URL, and not from an index, may be the user's own."""
+    names = set()
+    for mark in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "direct_url.json")):
+        with contextlib.suppress(OSError, ValueError):
+            rows = Path(mark).with_name("RECORD").read_text("utf-8").splitlines()
+            names |= {row.partition("/")[0].partition(".")[0] for row in rows}
+    return names
 
 
 class Snapshot:

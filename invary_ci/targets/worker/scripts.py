@@ -11,7 +11,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import gc
-import glob
 import importlib
 import io
 import json
@@ -24,21 +23,18 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .forking import Snapshot
+from .forking import Libraries, Snapshot, file_of
 from .supervisor import Supervisor
 
 _PATCH_OTHERS = {"gevent", "eventlet"}  # so they must be imported first, and by the user's code
 _MAIN_ALIAS = "__mp_main__"  # importing multiprocessing gives `__main__` this second name
 
 
-class _Libraries:
+class _Imports:
     """As a finder, it notes each import of a fork, with the variables that it was made under."""
 
     def __init__(self) -> None:
-        standard = os.path.dirname(os.__file__)
-        installed = [each for each in sys.path if each.endswith("-packages")]
-        self._folders = tuple(os.path.join(each, "") for each in (standard, *installed))
-        self._own = {name for folder in installed for name in _installed_by_path(folder)}
+        self._libraries = Libraries()
         self._ours = {*sys.modules, _MAIN_ALIAS}
         self._noted: dict[str, dict[str, str]] = {}
         self._variables: dict[str, str] = {}
@@ -61,7 +57,7 @@ class _Libraries:
         if not os.access(f"/proc/{os.getppid()}/fd", os.R_OK):
             return "a fork could not open Invary's pipes"
         for name in sys.modules.keys() - self._ours:
-            if _file_of(name) and not (self._is_library(name) or name.startswith("invary_worker.")):
+            if file_of(name) and not (name in self._libraries or name.startswith("invary_worker.")):
                 return f"a library imports `{name}`"
         files = os.listdir(folder) if os.path.isdir(folder) else []
         hidden = {each[:-3] for each in files if each.endswith(".py")} - {"__main__"}
@@ -74,60 +70,43 @@ class _Libraries:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         self._noted.setdefault(name, dict(os.environ.items() - self._variables.items()))
 
-    def imported(self, own_values: list[str]) -> dict[str, dict[str, str]]:
+    def of_libraries(self, own_values: list[str]) -> dict[str, dict[str, str]]:
         """Without those that may have read one of this process's `own_values`."""
         return {
             name: variables
             for name, variables in list(self._noted.items())
-            if self._is_library(name)
+            if name in self._libraries
             and not any(own in value for value in variables.values() for own in own_values)
             and _PATCH_OTHERS.isdisjoint(sys.modules)
         }
 
-    def _is_library(self, name: str) -> bool:
-        return _file_of(name).startswith(self._folders) and name.partition(".")[0] not in self._own
-
-
-def _file_of(module: str) -> str:
-    return getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or ""
-
-
-def _installed_by_path(folder: str) -> set[str]:
-    """A package that came from a folder or a URL, and not from an index, may be the user's own."""
-    names = set()
-    for mark in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "direct_url.json")):
-        with contextlib.suppress(OSError, ValueError):
-            rows = Path(mark).with_name("RECORD").read_text("utf-8").splitlines()
-            names |= {row.partition("/")[0].partition(".")[0] for row in rows}
-    return names
-
 
 class Scripts(Supervisor):
     def serve(self) -> NoReturn:
-        snapshot, libraries = Snapshot(), _Libraries()
+        snapshot, imports = Snapshot(), _Imports()
         while asked := os.read(self._asked, 1):
             settings = json.loads((self._folder / "settings.json").read_bytes())
             if asked == b"i":
-                libraries.load(settings["libraries"])
-                self.say({"obstacle": snapshot.obstacle() or libraries.obstacle(settings["path"])})
+                imports.load(settings["libraries"])
+                self.say({"obstacle": snapshot.obstacle() or imports.obstacle(settings["path"])})
             elif pid := snapshot.fork():
                 self._await_sample(pid)
             else:
                 snapshot.rewind()
-                self._run(settings, libraries)
+                self._run(settings, imports)
         self._end()
 
-    def _run(self, settings: dict[str, Any], libraries: _Libraries) -> NoReturn:
+    def _run(self, settings: dict[str, Any], imports: _Imports) -> NoReturn:
         code, pid = 1, os.getpid()
         try:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             self._become_sample()
             os.environ.update(settings["variables"])
             sys.path[:0] = filter(None, [settings["path"]])
-            libraries.watch()
+            imports.watch()
             code = _as_main(settings["arguments"])
             if os.getpid() == pid:  # the code may have forked
-                found = libraries.imported(list(settings["variables"].values()))
+                found = imports.of_libraries(list(settings["variables"].values()))
                 (self._folder / "libraries.json").write_text(json.dumps(found))
         finally:
             os._exit(code)

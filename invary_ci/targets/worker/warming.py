@@ -24,7 +24,7 @@ from pathlib import Path
 from select import select  # before a test can mock it
 from typing import Any
 
-from .errors import project_file
+from .forking import Libraries
 
 _CACHE = type(functools.cache(len))
 _HINTS = (type(typing.IO[str]), types.GenericAlias, getattr(types, "UnionType", types.GenericAlias))
@@ -38,6 +38,7 @@ _LARGEST_MAPPING = 2**30
 class Warmer:
     def __init__(self, folder: Path) -> None:
         self._file = folder / "lesson.json"
+        self._libraries = Libraries()
         self._known: dict[int, Any] = {}  # types and caches, whose ids are the same in a fork
         self._done: set[str] = set()
         # The addresses and sizes of what a sample has written to. Reading an array copies no page.
@@ -74,7 +75,7 @@ class Warmer:
             has_news = self._looks_closely or len(sys.modules) != len(self._modules)
             if has_news and self._setup == _setup():  # a library may depend on it
                 late = [name for name in list(sys.modules) if name not in self._modules]
-                lesson["modules"] = [name for name in late if _is_library(name)]
+                lesson["modules"] = [name for name in late if name in self._libraries]
                 lesson["calls"] = list(self._calls()) if self._looks_closely else []
         if any(lesson.values()):
             self._file.write_text(json.dumps(lesson))
@@ -122,7 +123,7 @@ class Warmer:
     def _calls(self) -> Iterator[list[Any]]:
         """Of cached functions from types to types. Any other may have read a file or the clock."""
         for model in self._deferred:
-            if not _is_deferred(model) and _is_library_type(model):
+            if not _is_deferred(model) and self._is_library_type(model):
                 yield [id(model), [], {}]
         for cache in self._known.values():
             for arguments, flags in _cached_calls(cache) if type(cache) is _CACHE else ():
@@ -130,11 +131,24 @@ class Warmer:
                     arguments
                     and all(id(each) in self._known for each in arguments)
                     and all(isinstance(each, bool) for each in flags.values())
-                    and _is_library(cache.__module__)
-                    and all(map(_is_library_type, arguments))
+                    and cache.__module__ in self._libraries
+                    and all(map(self._is_library_type, arguments))
                     and _is_of_types(cache(*arguments, **flags))
                 ):
                     yield [id(cache), list(map(id, arguments)), flags]
+
+    def _is_library_type(self, value: Any) -> bool:
+        """Whether it has no part of the user's, nor one that was made at run time."""
+        if issubclass(type(value), _HINTS):
+            parts = typing.get_origin(value), *typing.get_args(value)
+            return all(map(self._is_library_type, parts))
+        kind = value if issubclass(type(value), type) else type(value)
+        if kind.__module__ == "builtins":
+            return True
+        return (
+            kind.__module__ in self._libraries
+            and vars(sys.modules[kind.__module__]).get(kind.__name__) is kind
+        )
 
     def _written_pages(self) -> Iterator[tuple[int, int]]:
         """Of the mappings that the worker has too, and shares with no file or process."""
@@ -175,23 +189,3 @@ def _is_of_types(value: Any) -> bool:
         )
     kind = type(value)
     return issubclass(kind, _TYPES) or kind.__module__ in ("typing", "pydantic.type_adapter")
-
-
-def _is_library_type(value: Any) -> bool:
-    """Whether it has no part of the user's, nor one that was made at run time."""
-    if issubclass(type(value), _HINTS):
-        return all(map(_is_library_type, (typing.get_origin(value), *typing.get_args(value))))
-    kind = value if issubclass(type(value), type) else type(value)
-    if kind.__module__ == "builtins":
-        return True
-    return (
-        _is_library(kind.__module__)
-        and vars(sys.modules[kind.__module__]).get(kind.__name__) is kind
-    )
-
-
-@functools.cache
-def _is_library(module: str) -> bool:
-    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or ""
-    is_installed = "site-packages" in file or file.startswith(os.path.dirname(os.__file__))
-    return is_installed and not project_file(file)
