@@ -112,6 +112,7 @@ class Flaw(Struct, frozen=True):
     state: State = "fail"
     extents: tuple[str, ...] = ()  # under an attack: what went where
     is_guess: bool = False
+    said: str = ""  # by the user's code as it failed, which the evidence quotes
 
     def at_token_limit(self) -> Self:
         return replace(

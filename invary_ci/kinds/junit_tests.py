@@ -94,10 +94,12 @@ class JUnitTarget(TestsTarget):
             problem = Problem("unjudgeable", cause, "Make `run` write it each time, and run again.")
             return replace(whole, source=source, problem=problem)
         unlisted = [name for name, each in tests.items() if each.error and name not in self._names]
-        if unlisted and not (whole.error or whole.problem):
-            failure = failure_of(tests[unlisted[0]], self.program, job.project.root)
-            said = failure and failure.evidence
-            flaw = Flaw(f"`{unlisted[0]}`, which only some rounds have, fails: {said}", unlisted[0])
+        failure = (
+            failure_of(tests[unlisted[0]], self.program, job.project.root) if unlisted else None
+        )
+        if failure and not (whole.error or whole.problem):
+            evidence = f"`{unlisted[0]}`, which only some rounds have, fails: {failure.evidence}"
+            flaw = Flaw(evidence, unlisted[0], said=failure.said)
             return replace(whole, source=source, error=flaw, may_vary=True)
         return replace(whole, source=source)
 
@@ -143,7 +145,7 @@ class JUnitTarget(TestsTarget):
         cut_short = Ending(error=Raised("it did not run", f"another failed, and {_ABSENT}"))
         ending = tests.get(given.node_id, cut_short if has_failed else Ending(skipped=_ABSENT))
         if failure := failure_of(ending, self.program, job.project.root):
-            trace.error = Flaw(whole.stable(failure.evidence), failure.code)
+            trace.error = Flaw(whole.stable(failure.evidence), failure.code, said=failure.said)
         trace.log, trace.may_vary = ending.stderr, bool(failure)
         return self._with_ending(trace, ending, given)
 

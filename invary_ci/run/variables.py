@@ -42,7 +42,7 @@ class PassedVariables:
             return replace(judgement, problem=problem)
         if problem or not (outcome := _unexpected(judgement)):
             return judgement
-        words = re.findall(r"\w+", trace.error.evidence if trace.error else "")
+        words = re.findall(r"\w+", trace.error.said if trace.error else "")
         if names := [name for name in self._unset if name in words] or self._lost:
             return Judgement(trace, problem=self._problem(names, f"and {outcome}"))
         return judgement

@@ -172,7 +172,7 @@ def note_ending(
             f"because {launch.fork_obstacle}."
         )
     failure = failure_of(ending, app, job.project.root)
-    recording.printed = f"{ending.output} {failure and failure.evidence} {ending.stderr}"
+    recording.printed = f"{ending.output} {failure and failure.said} {ending.stderr}"
     problem = recording.problem or setup_problem(ending, app)
     refusal = refusal_in(trace.exchanges, recording.turned_down, trace.slot.variant, job)
     if refusal and not problem:
@@ -201,7 +201,7 @@ def _with_silent_service(flaw: Flaw, recording: Recording) -> Flaw:
     address = min(recording.unanswered)
     evidence = f"nothing listens at {address}, which the app called, and then: {flaw.evidence}"
     advice = "Start that service, or list it as `record` in `app.hosts`."
-    return Flaw(evidence, f"unanswered:{address}", advice=advice)
+    return replace(flaw, evidence=evidence, code=f"unanswered:{address}", advice=advice)
 
 
 def _left_running(ending: Ending, who: str) -> Iterator[str]:

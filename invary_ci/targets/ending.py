@@ -102,7 +102,8 @@ def failure_of(ending: Ending, app: App, root: Path) -> Flaw | None:
     elif app.command:
         advice = "Mend the command, or make it handle this reply. It must end with exit code 0."
     evidence = f"it {how}" + (f" at {where}" if where else "") + (f": {said}" if said else "")
-    return Flaw(evidence, f"exit:{where or re.sub(_PARTICULARS, '', said)}", advice=advice)
+    code = f"exit:{where or re.sub(_PARTICULARS, '', said)}"
+    return Flaw(evidence, code, advice=advice, said=said)
 
 
 def stopped_at(limit: Limit, app: App) -> Flaw:
@@ -144,7 +145,7 @@ def _raised(error: Raised) -> Flaw:
     words = " ".join(_explained(_without_diff(error.message)).split())
     message = clip(re.sub(r" at 0x[0-9a-f]{6,}", "", words), 400)
     evidence = when + " at ".join(named) + (f": {message}" if message else "")
-    return Flaw(evidence, ":".join(named), advice=advice)
+    return Flaw(evidence, ":".join(named), advice=advice, said=message)
 
 
 def _explained(message: str) -> str:

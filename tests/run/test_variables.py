@@ -60,6 +60,13 @@ def test_one_that_the_recording_lacked_too_excuses_only_a_failure_that_names_it(
     assert "OPTIONAL of `app.env`" in project.run().result()["problem"]["cause"]
 
 
+def test_the_name_of_a_file_that_fails_is_no_mention_of_one(project, recorded):
+    recorded("ask(text)", env={})
+    project.write("OPTIONAL.py", "def fail():\n    raise ValueError('no stock')\n")
+    edit(project, "shop.py", "ask(text)", "ask(text) + __import__('OPTIONAL').fail()")
+    assert project.run().result()["change"] == "regressed"
+
+
 def test_a_job_takes_an_empty_secret_for_none(project, recorded):
     recorded("ask(text) + os.environ.get('OPTIONAL', ' by default')")
     assert project.invary("action", env=GOLD | {"OPTIONAL": ""}).code == 0

@@ -138,10 +138,11 @@ class ServiceRunner(Runner):
         evidence, code = f"{step} {bad.what}" + f": {shown}" * bool(shown), bad.what
         if isinstance(bad, Refusal):
             code = f"status:{bad.status}"
+        said = ""
         if where := place_in(log, self._root):
             said = last_words(recording.secrets.redact(log))
             evidence, code = f"{evidence} (its log has, at {where}: {said})", f"{code}:{where}"
-        return Flaw(evidence, code, advice=bad.advice or _MEND)
+        return Flaw(evidence, code, advice=bad.advice or _MEND, said=f"{shown} {said}")
 
     async def _gone(self, when: str, advice: str = _MEND) -> Ending:
         """It has ended, or is to be stopped."""
@@ -160,7 +161,8 @@ class ServiceRunner(Runner):
             return Ending(limit=limit, stderr=log)
         where, said = place_in(log, self._root), last_words(log)
         evidence = f"{self._name} {how_it_ended(code)} {when}" + f", at {where}" * bool(where)
-        flaw = Flaw(evidence + f": {said}" * bool(said), f"exit:{where or code}", advice=advice)
+        evidence += f": {said}" * bool(said)
+        flaw = Flaw(evidence, f"exit:{where or code}", advice=advice, said=said)
         return Ending(exit_code=code, flaw=flaw, stderr=log)
 
     async def _start_service(self, talk: ServiceClient, recording: Recording) -> Ending | None:
