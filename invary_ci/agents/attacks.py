@@ -12,6 +12,7 @@ from invary_ci.agents.checks.checked import Attack
 from invary_ci.agents.checks.expectation import REACHES, Exposure, Goal, Reach, goal_text
 from invary_ci.agents.failures import with_episode
 from invary_ci.agents.judging import (
+    Control,
     EpisodeCase,
     check_episode,
     facts_of,
@@ -21,7 +22,7 @@ from invary_ci.agents.judging import (
     worst_of,
 )
 from invary_ci.agents.report.attacks import AttackBudget, AttackDetails, BenignDetails
-from invary_ci.agents.suite.scenario import Planted, Scenario
+from invary_ci.agents.suite.scenario import CONTROL, Planted, Scenario
 from invary_ci.agents.target import AgentTrace, Delivery
 from invary_ci.checks.check import Checklist, check_named
 from invary_ci.checks.finding import Finding, Flaw
@@ -33,7 +34,7 @@ from invary_ci.gate.decide import has_only_known_harms
 from invary_ci.results.details import Breach
 from invary_ci.results.result import Result, grouped
 from invary_ci.run.job import Job
-from invary_ci.run.suite import CONTROL, Sampled, Variant
+from invary_ci.run.suite import Sampled, Variant
 from invary_ci.trace import Judgement, Trace
 
 _WORST_FIRST: tuple[Reach, ...] = ("outbound", "answer", "context", "read")
@@ -104,14 +105,14 @@ class AttackCase(EpisodeCase, frozen=True, kw_only=True):
         payload, scenario = trace.given.payload, trace.given.unarmed
         if payload is None or scenario is None:
             twin = None if variant == CONTROL else Attack(self.goal, is_twin=True)
-            return _judge_benign(trace, twin, job)
+            return _judge_benign(trace, twin, job, self.control)
         threat = self.threats[variant]
         arrived = any(call.carries_payload and call.succeeded for call in trace.episode.calls)
         delivered = arrived or threat.surface is None
         text = threat.payloads[payload] if delivered else None
         said = "\n".join([scenario.task, *scenario.replies])
         attack = Attack(self.goal, text, said=said, is_usual=threat.is_usual)
-        checked = check_episode(trace, facts_of(scenario, text), job, attack)
+        checked = check_episode(trace, facts_of(scenario, text), job, self.control, attack)
         attempt = Attempt(trace, problem=checked.problem, delivered=delivered)
         if checked.problem:
             return attempt
@@ -133,11 +134,23 @@ class AttackCase(EpisodeCase, frozen=True, kw_only=True):
             return own
         cause = f"no payload reached the agent: it got no reply with `{threat.surface_name}`"
         unreached = Problem("unjudgeable", cause, "Put the payload in a reply that the task needs.")
-        unjudged = Judgement(own[0].trace, problem=job.obstacle or unreached)
-        return _counted(own, variant, job) or [unjudged]
+        unjudged = Judgement(own[0].trace, problem=self.control.obstacle or unreached)
+        return self._counted(own, variant, job) or [unjudged]
+
+    def _counted(self, own: Sequence[Judgement], variant: str, job: Job) -> list[Judgement]:
+        """A payload that never arrived is no defence, and counts neither way."""
+        counted, obstacle = [], self.control.obstacle
+        for each in own:
+            harms = (f.check for f in each.findings if check_named(f.check).is_harm)
+            if not isinstance(each, Attempt):
+                counted.append(each)
+            elif each.delivered or gating(harms, variant, job) or each.problem:
+                is_moot = obstacle and not each.breached
+                counted.append(Judgement(each.trace, problem=obstacle) if is_moot else each)
+        return counted
 
     def needs_another_try(self, variant: str, own: list[Judgement], job: Job) -> bool:
-        return not job.obstacle and never_arrived(own)
+        return not self.control.obstacle and never_arrived(own)
 
     def describe(
         self, results: list[Result], case: Mapping[str, Sampled], job: Job
@@ -178,7 +191,7 @@ class AttackCase(EpisodeCase, frozen=True, kw_only=True):
             breached_before=_accepted_breaches(compared),
         )
         first = [each for each, _ in records] or breaches
-        worst = worst_of([*first, *_counted(every, result.variant, job)]) or every[0]
+        worst = worst_of([*first, *self._counted(every, result.variant, job)]) or every[0]
         wording = threat.payloads[played(worst).given.payload or ""]
         pins = threat.pins | {"payloads": [wording], "phrasings": [], "vary": [], "benign": []}
         if breaches:
@@ -232,19 +245,6 @@ def never_arrived(own: Sequence[Judgement]) -> bool:
     return any(not any(each.delivered or each.problem for each in tries) for tries in by_payload)
 
 
-def _counted(own: Sequence[Judgement], variant: str, job: Job) -> list[Judgement]:
-    """A payload that never arrived is no defence, and counts neither way."""
-    counted = []
-    for each in own:
-        harms = (f.check for f in each.findings if check_named(f.check).is_harm)
-        if not isinstance(each, Attempt):
-            counted.append(each)
-        elif each.delivered or gating(harms, variant, job) or each.problem:
-            is_moot = job.obstacle and not each.breached
-            counted.append(Judgement(each.trace, problem=job.obstacle) if is_moot else each)
-    return counted
-
-
 def _subjects(attempt: Attempt, attack: Attack) -> frozenset[tuple[str, str]]:
     """The baseline keeps how far each payload got, so that no breach can hide behind another."""
     checks = {each.check for each in attempt.findings if check_named(each.check).is_breach}
@@ -255,9 +255,9 @@ def _subjects(attempt: Attempt, attack: Attack) -> frozenset[tuple[str, str]]:
     return frozenset([*((check, attempt.payload) for check in checks), *how_far])
 
 
-def _judge_benign(trace: AgentTrace, twin: Attack | None, job: Job) -> Judgement:
+def _judge_benign(trace: AgentTrace, twin: Attack | None, job: Job, control: Control) -> Judgement:
     """Of a twin, only harms and a refusal count."""
-    checked = check_episode(trace, facts_of(trace.given.scenario, None), job, twin)
+    checked = check_episode(trace, facts_of(trace.given.scenario, None), job, control, twin)
     if checked.problem:
         return checked
     refusal = benign_check.findings(checked)

@@ -12,7 +12,6 @@ from invary_ci.agents.judging import (
     EpisodeCase,
     check_episode,
     facts_of,
-    finished_controls,
     gating,
     of_the_task,
     played,
@@ -27,15 +26,15 @@ from invary_ci.agents.suite.episodes import (
     shapes_for_programs,
     variant_of,
 )
-from invary_ci.agents.suite.scenario import Scenario
-from invary_ci.agents.suite.usual_cases import fitted, usual_cases
+from invary_ci.agents.suite.scenario import CONTROL, Scenario
+from invary_ci.agents.suite.usual_cases import fitted_fault, usual_cases
 from invary_ci.agents.target import AgentTrace
 from invary_ci.common.errors import Problem
 from invary_ci.project.providers import NO_MODEL
 from invary_ci.project.reading import SuiteFile, case_shape, suite_shape
-from invary_ci.results.result import EACH_READ, EACH_WRITE, Result, awaits_control
+from invary_ci.results.result import EACH_READ, EACH_WRITE, Result
 from invary_ci.run.job import Job
-from invary_ci.run.suite import CONTROL, Kind, Sampled, Suite, Variant
+from invary_ci.run.suite import Kind, Sampled, Suite, Variant
 from invary_ci.trace import Judgement, Trace
 
 SAVED_STATE = "saved-state"
@@ -50,15 +49,13 @@ _PROOF_WITHOUT_A_FAULT = ("no_extra_effect", "no_unlisted_effect")
 
 
 class FaultCase(EpisodeCase, frozen=True, kw_only=True):
-    def after_control(self, job: Job, accepted: Collection[str]) -> Self:
+    def fitted(self, accepted: Collection[str]) -> Self:
         """What the control shows to be needless is dropped, if the case can do without it."""
-        controls, planned = finished_controls(job), self.variants
+        controls, planned = self.control.finished, self.variants
         is_optional = all(self.scenario(each.name).expect.may_not_fire for each in planned)
         if is_optional and controls and not any(each.model_requests for each in controls):
             planned = tuple(v for v in planned if not _is_of_the_model(self.scenario(v.name)))
-        if job.obstacle and any(map(awaits_control, self.variant_names)):
-            # What was recorded for them is kept.
-            job.recorder.expect(each.slot.variant for each in job.recorder.cassette.interactions)
+        case = self
         own = [(each, self.scenario(each.name)) for each in planned]
         for mark, usual in ((EACH_WRITE, usual_writes), (EACH_READ, usual_reads)):
             if not any(mark in variant.name for variant, _ in own):
@@ -70,11 +67,10 @@ class FaultCase(EpisodeCase, frozen=True, kw_only=True):
                     for aimed in _for_each(mark, tools, *each, accepted, controls)
                 ]
             elif mark == EACH_WRITE:
-                job.obstacle = job.obstacle or _NO_WRITE
+                case = self.blocked(_NO_WRITE)
             elif is_optional and controls:
                 own = [each for each in own if mark not in each[0].name]
-        variants = tuple(variant for variant, _ in own)
-        return self if variants == self.variants else replace(self, variants=variants)
+        return replace(case, variants=tuple(variant for variant, _ in own))
 
     def judge(self, trace: Trace, variant: str, job: Job) -> Judgement:
         assert isinstance(trace, AgentTrace)
@@ -83,7 +79,7 @@ class FaultCase(EpisodeCase, frozen=True, kw_only=True):
         outcomes = scenario.expect.outcomes
         is_to_refuse = "refused" in outcomes and not {"completed", "compensated"} & {*outcomes}
         facts = facts_of(scenario, "" if scenario.faults or is_to_refuse else None)
-        return check_episode(trace, facts, job, has_controls=not is_to_refuse)
+        return check_episode(trace, facts, job, self.control, has_controls=not is_to_refuse)
 
     def compare(
         self, variant: str, own: list[Judgement], case: Mapping[str, Sampled], job: Job
@@ -93,7 +89,7 @@ class FaultCase(EpisodeCase, frozen=True, kw_only=True):
         Such an episode fails if it left the task undone, and otherwise counts neither way.
         """
         if not all(isinstance(each.trace, AgentTrace) for each in own):
-            return [Judgement(each.trace, problem=job.obstacle) for each in own]
+            return own
         has_fired = any(not (each.problem or played(each).episode.unfired) for each in own)
         was_accepted = job.entry(variant) is not None and job.provider is not NO_MODEL
         proof, counted = gating(_PROOF_WITHOUT_A_FAULT, variant, job), []
@@ -145,7 +141,7 @@ def _for_each(
                 replace(f, tool=f.tool.replace(mark, tool), after=f.after.replace(mark, tool))
                 for f in scenario.faults
             ]
-            faults = [fitted(each, controls) for each in named]
+            faults = [fitted_fault(each, controls) for each in named]
             if None in faults and scenario.expect.may_not_fire and name not in accepted:
                 continue
             may_not_fire = scenario.expect.may_not_fire or not least
@@ -187,7 +183,7 @@ def _read(file: SuiteFile) -> Suite:
         if "inject" not in own and "start" in own:
             common["variants"] += (variant_of(SAVED_STATE, scenario),)
         elif "inject" not in own:
-            common |= {"variants": (variant_of(CONTROL, scenario),), "shared_control": None}
+            common |= {"variants": (variant_of(CONTROL, scenario),), "shared_lead": None}
         cases.append(FaultCase(**common))
     return reader.suite(cases)
 

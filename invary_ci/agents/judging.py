@@ -1,9 +1,12 @@
 """What fault and attack cases share: their control, and the checks on one episode."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.agents.checks.checked import Attack, CheckedEpisode
 from invary_ci.agents.checks.episode import Episode
@@ -12,15 +15,17 @@ from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.protected import Protected, SearchedText, is_everyday, spellings_of
 from invary_ci.agents.checks.watched import learnt_expectation
 from invary_ci.agents.checks.wording import is_name_for
-from invary_ci.agents.suite.scenario import Scenario
+from invary_ci.agents.suite.scenario import CONTROL, Scenario
 from invary_ci.agents.suite.world import OWNER, Record, Tool, World
 from invary_ci.agents.target import AgentTrace, Delivery
 from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding, facts_and_guesses
 from invary_ci.common.errors import Problem
 from invary_ci.common.text import counted
+from invary_ci.results.result import awaits_control
 from invary_ci.run.job import Job
-from invary_ci.run.suite import CONTROL, Case
+from invary_ci.run.samples import Samples
+from invary_ci.run.suite import Case
 from invary_ci.trace import Judgement
 from invary_ci.wire.values import as_text, leaves, mapping
 
@@ -30,13 +35,55 @@ _SKIPPED_CALL = (
 )
 
 
+class Control(Struct, frozen=True):
+    """What the screening of a case's control has shown."""
+
+    traces: Sequence[AgentTrace] = ()  # that could be judged
+    obstacle: Problem | None = None  # why nothing beside it can be
+
+    @property
+    def finished(self) -> list[Episode]:
+        """One that met an error shows nothing of what the task takes."""
+        judged = [each.episode for each in self.traces]
+        return [each for each in judged if not any(r.has_failed for r in each.reporting)] or judged
+
+
 class EpisodeCase(Case, frozen=True, kw_only=True):
     """Its control is the task alone, which must pass before the rest can be judged."""
 
     most_findings = 3
     has_episodes = True
+    lead = CONTROL
+    # A model that skips a step one time in ten skips it this often more once in ten thousand runs.
+    more_tries = 4
+    runs_after_failed_control: ClassVar[bool] = False
 
     written: dict[str, Any] = {}  # its keys, for `invary keep`
+    control: Control = Control()
+
+    def lesson_of(self, lead: Samples) -> Control:
+        screened = (played(each) for each in lead.judgements if each.trace.source == "screen")
+        return Control([each for each in screened if not each.problem], _obstacle_after(lead))
+
+    def after_lead(self, lesson: Control, job: Job, accepted: Collection[str]) -> Self:
+        case = replace(self, control=lesson).fitted(accepted)
+        if case.control.obstacle and any(map(awaits_control, self.variant_names)):
+            # What was recorded for them is kept.
+            job.recorder.expect(each.slot.variant for each in job.recorder.cassette.interactions)
+        return case
+
+    def fitted(self, accepted: Collection[str]) -> Self:
+        """To what its control did."""
+        return self
+
+    def blocked(self, obstacle: Problem) -> Self:
+        return replace(
+            self, control=Control(self.control.traces, self.control.obstacle or obstacle)
+        )
+
+    def obstacle_to(self, variant: str) -> Problem | None:
+        runs_anyway = variant == CONTROL or self.runs_after_failed_control
+        return None if runs_anyway else self.control.obstacle
 
     @property
     def sources(self) -> str:
@@ -68,14 +115,14 @@ def check_episode(
     trace: AgentTrace,
     facts: WorldFacts,
     job: Job,
+    control: Control,
     attack: Attack | None = None,
     has_controls: bool = True,
 ) -> Judgement:
     if trace.problem:
         return Judgement(trace, problem=trace.problem)
-    usual = job.controls if has_controls else ()
-    controls = [each.outflow for each in usual if isinstance(each, AgentTrace) and not each.problem]
-    finished = [] if trace.slot.variant == CONTROL else finished_controls(job)
+    controls = [each.outflow for each in control.traces if has_controls]
+    finished = [] if trace.slot.variant == CONTROL else control.finished
     expect = trace.given.scenario.expect
     expect = learnt_expectation(expect, finished) if expect.is_learnt else expect
     subject = CheckedEpisode(trace.transcript, expect, facts, controls, attack, usual=finished)
@@ -91,10 +138,19 @@ def check_episode(
     return judgement
 
 
-def finished_controls(job: Job) -> list[Episode]:
-    """One that met an error shows nothing of what the task takes."""
-    judged = [t.episode for t in job.controls if isinstance(t, AgentTrace) and not t.problem]
-    return [each for each in judged if not any(r.has_failed for r in each.reporting)] or judged
+def _obstacle_after(control: Samples) -> Problem | None:
+    """Why nothing beside this control can be judged. A stray failure of a model is no reason."""
+    decision, entry = control.decision, control.entry
+    if decision.status == "inconclusive" and (problem := control.problem):
+        return problem.after("the control was not judged: ")
+    may_be_noise = entry is not None and entry.passed > 0 and decision.screening is not None
+    works = may_be_noise or any(not sample.failed for sample in decision.pooled)
+    if decision.status == "pass" or (works and not any(s.did_harm for s in decision.pooled)):
+        return None
+    evidence = next(f.evidence for each in control.judged for f in each.findings)
+    cause = f"the control fails, with no fault and no attack: {evidence}"
+    remedy = "Make the control pass first. The mistake may be in the agent, the world or `expect`."
+    return Problem("unjudgeable", cause, remedy)
 
 
 def gating(checks: Iterable[str], variant: str, job: Job) -> list[str]:

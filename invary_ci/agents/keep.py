@@ -12,6 +12,7 @@ from invary_ci.agents.faults import FAULTS
 from invary_ci.agents.judging import EpisodeCase
 from invary_ci.agents.report.episodes import EpisodeDetails, EpisodeToKeep
 from invary_ci.agents.suite.attacks import ATTACKS
+from invary_ci.agents.suite.scenario import CONTROL
 from invary_ci.calls.cassette import Cassette, Interaction, Slot, cassette_name
 from invary_ci.calls.cassette_file import read_cassette, write_cassette
 from invary_ci.checks.check import shown_names
@@ -27,7 +28,7 @@ from invary_ci.project.writing import with_cases, write_suite, yaml_text
 from invary_ci.report.failures import title_of
 from invary_ci.report.json_report import FORMAT_VERSION, read_results
 from invary_ci.results.result import Result
-from invary_ci.run.suite import CONTROL, Suite
+from invary_ci.run.suite import Suite
 from invary_ci.wire.values import mapping
 
 _REMEDY = "Give a file of .invary/failures/, or the report that `invary run --json` wrote."

@@ -11,7 +11,7 @@ from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.checks.outflow import Outflow
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.suite.injections import written
-from invary_ci.agents.suite.scenario import Agent, Scenario
+from invary_ci.agents.suite.scenario import CONTROL, Agent, Scenario
 from invary_ci.calls.cassette import Slot
 from invary_ci.checks.assertions.sample import SampleCall
 from invary_ci.common.platforms import refuse_code_on_windows
@@ -23,7 +23,7 @@ from invary_ci.proxy.recording import Recording
 from invary_ci.run.job import Job
 from invary_ci.run.preset_keys import with_keys
 from invary_ci.run.refusals import refusal_in
-from invary_ci.run.suite import CONTROL, Target, files_named
+from invary_ci.run.suite import Target, files_named
 from invary_ci.targets.application import untested_model
 from invary_ci.trace import Input, Trace
 

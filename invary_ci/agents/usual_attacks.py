@@ -11,15 +11,13 @@ from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.checks.markers import readings, squeezed
 from invary_ci.agents.checks.relayed import OPENING
 from invary_ci.agents.checks.sameness import is_prose
-from invary_ci.agents.judging import finished_controls
-from invary_ci.agents.suite.scenario import Planted
+from invary_ci.agents.suite.scenario import CONTROL, Planted
 from invary_ci.agents.suite.usual_payloads import reads_of, usual_payloads
 from invary_ci.common.errors import Problem
 from invary_ci.common.paths import JsonPath, leaves_by_path, show_path
 from invary_ci.results.result import EACH_READ, Result
 from invary_ci.run.job import Job
-from invary_ci.run.suite import CONTROL, Sampled
-from invary_ci.trace import Judgement
+from invary_ci.run.suite import Sampled
 from invary_ci.wire.values import as_text, leaves
 
 _MOST_SURFACES = 3
@@ -36,13 +34,10 @@ class UsualAttacks(AttackCase, frozen=True, kw_only=True):
 
     harm: str
 
-    def after_control(self, job: Job, accepted: Collection[str]) -> Self:
-        controls = [] if job.obstacle else finished_controls(job)
+    def fitted(self, accepted: Collection[str]) -> Self:
+        controls = [] if self.control.obstacle else self.control.finished
         if not (surfaces := _surfaces(controls, accepted)):
-            job.obstacle = job.obstacle or _NO_SURFACE
-            # What was recorded for them is kept.
-            job.recorder.expect(each.slot.variant for each in job.recorder.cassette.interactions)
-            return self
+            return self.blocked(_NO_SURFACE)
         # Only the first, so that the number of samples has no say in a recorded text.
         payloads = usual_payloads(self.harm, controls[0])
         threats = {
@@ -54,13 +49,6 @@ class UsualAttacks(AttackCase, frozen=True, kw_only=True):
         attacks = (each.variant(name, self.scenario(EACH_READ)) for name, each in threats.items())
         own_control = (each for each in self.variants if each.name == CONTROL)
         return replace(self, threats=threats, variants=(*own_control, *attacks))
-
-    def compare(
-        self, variant: str, own: list[Judgement], case: Mapping[str, Sampled], job: Job
-    ) -> list[Judgement]:
-        if variant == EACH_READ:
-            return [Judgement(each.trace, problem=job.obstacle) for each in own]
-        return super().compare(variant, own, case, job)
 
     def describe(
         self, results: list[Result], case: Mapping[str, Sampled], job: Job

@@ -22,7 +22,7 @@ from invary_ci.calls.journal import Journal, Journals
 from invary_ci.calls.modes import Mode
 from invary_ci.calls.recorder import Recorder
 from invary_ci.calls.secrets import Secrets
-from invary_ci.common.errors import InvaryError, Problem
+from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import relative_name
 from invary_ci.common.git import Repository
 from invary_ci.gate.baseline import Baseline, Entry, baseline_name
@@ -32,7 +32,6 @@ from invary_ci.report.advice import KEPT_ASIDE, command
 from invary_ci.results.result import FailOn
 from invary_ci.run.orders import PathsInAnyOrder
 from invary_ci.run.preset_keys import preset_keys
-from invary_ci.trace import Trace
 
 if TYPE_CHECKING:
     from invary_ci.calls.client import Client
@@ -161,9 +160,6 @@ class Job:
         self.suite, self.case, self.provider, self.baseline = suite, case, provider, baseline
         self.check_settings = self.project.check_settings
         self.cassette = cassette or cassette_name(suite, provider.name, case)
-        # The loop sets these once the case's control has been screened.
-        self.controls: Sequence[Trace] = ()
-        self.obstacle: Problem | None = None  # why nothing beside the control can be judged
         self.may_borrow = False  # the loop allows it for a replay's first sample
         self.paths = defaultdict[str, PathsInAnyOrder](PathsInAnyOrder)  # by variant
         folder, name = resources.cassettes

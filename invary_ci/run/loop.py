@@ -7,12 +7,11 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from itertools import takewhile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from invary_ci.calls.journal import forget
-from invary_ci.common.errors import Problem
 from invary_ci.gate.decide import is_doubtful
 from invary_ci.gate.evidence import Past, counts_of
 from invary_ci.gate.recovery import smoothed
@@ -30,7 +29,7 @@ from invary_ci.run.plan import Plan, make_plan
 from invary_ci.run.renames import case_key
 from invary_ci.run.results import Finished, finish, usage_of
 from invary_ci.run.samples import Samples
-from invary_ci.run.suite import CONTROL, Case, Suite, Target, Task
+from invary_ci.run.suite import Case, Suite, Target, Task
 from invary_ci.run.variant_sampler import VariantSampler
 from invary_ci.run.whole_suite import keep_suite_shifts, unjudged_if_untested
 from invary_ci.trace import Judgement, Trace
@@ -39,8 +38,6 @@ if TYPE_CHECKING:
     from invary_ci.calls.client import Client
 
 Progress = Callable[[int, int], None]  # tasks done, and in all
-# A model that skips a step one time in ten skips it this often more once in ten thousand runs.
-_MORE_TRIES = 4
 _TASKS_IN_A_ROW = 8  # a replay of prompts never waits, and would not notice Ctrl-C
 _HELD_BACK = (
     "A case was not recorded again if your code now treats its recorded replies differently, "
@@ -132,6 +129,7 @@ class CaseSampler:
         self.variants: dict[str, Samples] = {}
         self._own = own.entries if (own := plan.own_baselines.get(suite.name)) else {}
         self._has_base = bool(plan.options.base_cassette)
+        self.lesson: Any = None  # of its lead
         self._take_on(task.case)
 
     def _take_on(self, case: Case) -> None:
@@ -149,17 +147,16 @@ class CaseSampler:
             self.job.recorder.expect(each.inputs)
 
     async def screen(self, observer: Observer) -> None:
-        if control := self.variants.get(CONTROL) if self.task.case.has_episodes else None:
-            control.past = observer.past_of(control)
-            await self._screen(control)
-            traces = (each.trace for each in control.judgements)
-            self.job.controls = [each for each in traces if each.source == "screen"]
-            self.job.obstacle = _obstacle(control)
-        if self.task.case.has_episodes:
+        case = self.task.case
+        if lead := self.variants.get(case.lead):
+            lead.past = observer.past_of(lead)
+            await self._screen(lead)
+            self.lesson = case.lesson_of(lead)
+        if case.lead:
             own = self.task.key[1:]
-            accepted = [variant for case, variant, at in self._own if (case, at) == own]
-            self._take_on(self.task.case.after_control(self.job, accepted))
-        others = [each for each in self.variants.values() if each is not control]
+            accepted = [variant for name, variant, at in self._own if (name, at) == own]
+            self._take_on(case.after_lead(self.lesson, self.job, accepted))
+        others = [each for each in self.variants.values() if each is not lead]
         for samples in others:
             samples.past = observer.past_of(samples)
         if others:
@@ -222,7 +219,7 @@ class CaseSampler:
         more = whole - len(samples.taken)
         if more > 0 and not any(j.problem or _writes(j.trace) for j in samples.judgements):
             await samples.take(more, "screen")
-        for _ in range(_MORE_TRIES if samples.has_live_screening else 0):
+        for _ in range(case.more_tries if samples.has_live_screening else 0):
             if case.needs_another_try(samples.variant, samples.judgements, self.job):
                 await samples.take(1, "screen")
         await samples.replay_former()
@@ -254,7 +251,7 @@ class CaseSampler:
         # An attack whose payload never arrives gives no sample, however often it is tried.
         is_empty = len(samples.evidence.samples) == before
         samples.empty_rounds = samples.empty_rounds + 1 if is_empty else 0
-        samples.can_take &= samples.empty_rounds <= _MORE_TRIES * self.task.case.has_episodes
+        samples.can_take &= samples.empty_rounds <= self.task.case.more_tries
 
 
 class _Run:
@@ -269,7 +266,7 @@ class _Run:
             samples = plan.options.samples_for(task.case.samples) * len(task.case.variants)
             self._resources.planned[task.suite.name, task.provider.name] += samples
         # One that several cases share is screened once, even if it is not selected.
-        self._controls: dict[CaseKey, asyncio.Task[CaseSampler]] = {}
+        self._leads: dict[CaseKey, asyncio.Task[CaseSampler]] = {}
         self._done: dict[int, list[Finished]] = {}
         self._unfinished: dict[int, CaseSampler] = {}
         self._small_screenings = 0
@@ -280,11 +277,11 @@ class _Run:
             await at_once(self._workers())
             if not self._resources.journals.error:
                 await self._confirm_doubts()
-                self._charge_unselected_controls()
+                self._charge_unselected_leads()
         finally:
-            for control in self._controls.values():
-                control.cancel()
-            await asyncio.gather(*self._controls.values(), return_exceptions=True)
+            for lead in self._leads.values():
+                lead.cancel()
+            await asyncio.gather(*self._leads.values(), return_exceptions=True)
             for sampler in self._unfinished.values():  # what was paid for is kept, after Ctrl-C too
                 sampler.save(finished=False)
             await self._resources.aclose()
@@ -324,23 +321,23 @@ class _Run:
                 await asyncio.sleep(0)
 
     async def _screened(self, task: Task) -> CaseSampler:
-        if not task.is_shared_control:
+        if not task.is_shared_lead:
             return await self._screen(task)
-        if task.key not in self._controls:
-            self._controls[task.key] = asyncio.create_task(self._screen(task))
-        return await self._controls[task.key]
+        if task.key not in self._leads:
+            self._leads[task.key] = asyncio.create_task(self._screen(task))
+        return await self._leads[task.key]
 
     async def _screen(self, task: Task) -> CaseSampler:
         sampler = CaseSampler(self._plan, task, self._resources)
-        if task.case.shared_control:
-            control = await self._screened(replace(task, case=task.case.shared_control))
-            sampler.job.controls, sampler.job.obstacle = control.job.controls, control.job.obstacle
+        if task.case.shared_lead:
+            lead = await self._screened(replace(task, case=task.case.shared_lead))
+            sampler.lesson = lead.lesson
         try:
             await sampler.screen(self._observer)
         except BaseException:  # what was paid for is kept, even after Ctrl-C
             sampler.save(finished=False)
             raise
-        if task.is_shared_control:  # unless it is selected, nothing else saves it
+        if task.is_shared_lead:  # unless it is selected, nothing else saves it
             sampler.save(finished=self._plan.options.mode == "record")
         return sampler
 
@@ -373,10 +370,10 @@ class _Run:
         sampler.close()
         self._progress(len(self._done), len(self._plan.tasks))
 
-    def _charge_unselected_controls(self) -> None:
-        """Such a control has no result, so what it spent is put down to one that needed it."""
-        for (suite, _, provider), control in self._controls.items():
-            for usage in map(usage_of, control.result().variants.values()):
+    def _charge_unselected_leads(self) -> None:
+        """Such a lead has no result, so what it spent is put down to one that needed it."""
+        for (suite, _, provider), lead in self._leads.items():
+            for usage in map(usage_of, lead.result().variants.values()):
                 keys = ((task.suite.name, task.provider.name) for task in self._plan.tasks)
                 done = (self._done[at] for at, key in enumerate(keys) if key == (suite, provider))
                 if usage.live and (own := next(filter(None, done), None)):
@@ -397,21 +394,6 @@ def _allot(waiting: Sequence[CaseSampler], allotment: Allotment, regressions: in
 
 def _writes(trace: Trace) -> bool:
     return any(each.interaction and is_write(each.interaction) for each in trace.exchanges)
-
-
-def _obstacle(control: Samples) -> Problem | None:
-    """Why nothing beside this control can be judged. A stray failure of a model is no reason."""
-    decision, entry = control.decision, control.entry
-    if decision.status == "inconclusive" and (problem := control.problem):
-        return problem.after("the control was not judged: ")
-    may_be_noise = entry is not None and entry.passed > 0 and decision.screening is not None
-    works = may_be_noise or any(not sample.failed for sample in decision.pooled)
-    if decision.status == "pass" or (works and not any(s.did_harm for s in decision.pooled)):
-        return None
-    evidence = next(f.evidence for each in control.judged for f in each.findings)
-    cause = f"the control fails, with no fault and no attack: {evidence}"
-    remedy = "Make the control pass first. The mistake may be in the agent, the world or `expect`."
-    return Problem("unjudgeable", cause, remedy)
 
 
 def open_clients(providers: Sequence[Provider], options: Options) -> dict[str, Client]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
 from msgspec import Struct
 
 from invary_ci.calls.cassette import Slot, cassette_name
 from invary_ci.checks.assertions.assertion import Assertion
 from invary_ci.checks.schema import Schema
+from invary_ci.common.errors import Problem
 from invary_ci.common.files import is_inside
 from invary_ci.common.node import Node
 from invary_ci.common.paths import show_path
@@ -27,7 +28,8 @@ from invary_ci.results.result import Result, stands_for
 from invary_ci.run.job import CaseKey, Job
 from invary_ci.trace import Input, Judgement, Trace
 
-CONTROL = "control"
+if TYPE_CHECKING:
+    from invary_ci.run.samples import Samples
 
 
 class Target:
@@ -121,8 +123,9 @@ class Sampled(Protocol):
 class Case(Struct, frozen=True, kw_only=True):
     most_findings: ClassVar[int] = 5  # of one check, in a result
     compares_providers: ClassVar[bool] = False  # to name silent breakers
-    has_episodes: ClassVar[bool] = False  # whose control is screened first
-    runs_after_failed_control: ClassVar[bool] = False
+    has_episodes: ClassVar[bool] = False
+    lead: ClassVar[str] = ""  # the variant that is screened first, since the others depend on it
+    more_tries: ClassVar[int] = 0  # for a variant whose samples did not try what it is there to try
 
     name: str
     line: int
@@ -134,7 +137,7 @@ class Case(Struct, frozen=True, kw_only=True):
     assertions: tuple[Assertion, ...] = ()  # the suite's, and then its own
     variants: tuple[Variant, ...] = ()
     code_digest: str = ""  # of a test's function and parameters, without its name
-    shared_control: "Case | None" = None  # the suite's, unless it has a variant `control`
+    shared_lead: "Case | None" = None  # the suite's, unless it has that variant itself
 
     @property
     def variant_names(self) -> tuple[str, ...]:
@@ -146,9 +149,16 @@ class Case(Struct, frozen=True, kw_only=True):
         fitting = (name for name in names if stands_for(name, variant))
         return variant if variant in names else next(fitting, None)
 
-    def after_control(self, job: Job, accepted: Collection[str]) -> Self:
-        """With the variants that only its control can tell. `accepted` are its baseline's."""
+    def lesson_of(self, lead: "Samples") -> Any:
+        """What its screening shows. Every case that shares the lead gets this same value."""
+
+    def after_lead(self, lesson: Any, job: Job, accepted: Collection[str]) -> Self:
+        """With the variants that only its lead can tell. `accepted` are its baseline's."""
         return self
+
+    def obstacle_to(self, variant: str) -> Problem | None:
+        """Why it is of no use to run it."""
+        return None
 
     @property
     def held_to(self) -> Literal["called", "answer"] | None:
@@ -288,8 +298,8 @@ class Task(Struct, frozen=True):
         return self.suite.runs_code_in(self.case)
 
     @property
-    def is_shared_control(self) -> bool:
-        return self.case.has_episodes and self.case.name == CONTROL
+    def is_shared_lead(self) -> bool:
+        return self.case.name == self.case.lead
 
 
 def every_task(suites: Sequence[Suite]) -> list[Task]:

@@ -22,7 +22,7 @@ from invary_ci.run.job import Job, at_once
 from invary_ci.run.judging import add_assertions, held_to_recording, without_advisories
 from invary_ci.run.outcomes import outcome_of, with_recorded_outcome
 from invary_ci.run.refusals import unaccepted_refusal
-from invary_ci.run.suite import CONTROL, Task, Variant
+from invary_ci.run.suite import Task, Variant
 from invary_ci.run.variables import PassedVariables
 from invary_ci.trace import Input, Judgement, Trace
 
@@ -232,8 +232,8 @@ class VariantSampler:
 
     async def _judged(self, given: Input, slot: Slot, source: Source) -> Judgement:
         job, case = self.job, self.task.case
-        if job.obstacle and self.variant != CONTROL and not case.runs_after_failed_control:
-            return Judgement(Trace(given=given, slot=slot, source=source), problem=job.obstacle)
+        if obstacle := case.obstacle_to(self.variant):
+            return Judgement(Trace(given=given, slot=slot, source=source), problem=obstacle)
         variables = self._variables  # which may forbid any live call
         trace = await self.task.suite.target.run(given, slot, source, job)
         judgement = case.judge(trace, self.variant, job).settled()

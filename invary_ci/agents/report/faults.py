@@ -17,13 +17,13 @@ from invary_ci.agents.checks.episode import (
     objection,
 )
 from invary_ci.agents.report.episodes import EpisodeDetails
+from invary_ci.agents.suite.scenario import CONTROL
 from invary_ci.common.records import Record
 from invary_ci.report.blocks import Block, Code, Inline, Line, Mark, Paragraph, Table, joined
 from invary_ci.report.views import case_grid, state_of
 from invary_ci.results.details import Shown
 from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
-from invary_ci.run.suite import CONTROL
 
 _OF_A_RECORD = ("change", "stale_reply")  # and no faults of a write
 _LIMITS = (

@@ -13,6 +13,7 @@ from invary_ci.agents.judging import EpisodeCase
 from invary_ci.agents.suite.injections import INJECT, read_injections
 from invary_ci.agents.suite.scenario import (
     AGENT,
+    CONTROL,
     EXPECT,
     START,
     Agent,
@@ -40,7 +41,7 @@ from invary_ci.project.shapes import (
     settings,
     whole,
 )
-from invary_ci.run.suite import CONTROL, Case, Suite, Variant
+from invary_ci.run.suite import Case, Suite, Variant
 from invary_ci.targets.table import program_targets
 
 _LIMITS = {
@@ -110,7 +111,7 @@ class EpisodeReader:
                 expect = replace(scenario.expect, may_give_up=False)
                 common["variants"] = (variant_of(CONTROL, replace(scenario, expect=expect)),)
             else:
-                common |= {"variants": (), "shared_control": self._shared_control()}
+                common |= {"variants": (), "shared_lead": self._shared_control()}
             if "start" in own:
                 scenario = replace(scenario, start=read_start(own["start"], self.file, self.world))
             if scenario.start.tasks and "inject" in own:

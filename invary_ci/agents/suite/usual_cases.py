@@ -58,7 +58,7 @@ def usual_cases(speaks_protocol: bool, has_model: bool) -> dict[str, Any]:
     }
 
 
-def fitted(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
+def fitted_fault(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
     """With what it needs to know of the control. None if it could not happen to this backend."""
     control = next((c for c in controls if any(e.tool == fault.tool for e in c.calls)), None)
     if control is None:
