@@ -12,7 +12,7 @@ from invary_ci.fuzz.sampling import BudgetedClient, Prober
 from invary_ci.fuzz.saving import save_cause, save_flips
 from invary_ci.fuzz.search import Cause, Search, Survey
 from invary_ci.project.config import Project
-from invary_ci.run.job import at_once
+from invary_ci.run.concurrency import at_once
 from invary_ci.run.loop import Progress
 
 _SECONDS_BETWEEN_UPDATES = 0.2

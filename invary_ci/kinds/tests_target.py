@@ -25,7 +25,8 @@ from invary_ci.project.config import Project
 from invary_ci.proxy.recording import Recording
 from invary_ci.report.advice import KEPT_ASIDE, spelled
 from invary_ci.results.result import Result
-from invary_ci.run.job import Job, in_own_loop
+from invary_ci.run.concurrency import in_own_loop
+from invary_ci.run.job import Job
 from invary_ci.run.judging import code_check, judge_trace
 from invary_ci.run.suite import Case, Sampled, Suite, Target, Variant
 from invary_ci.targets.app import App

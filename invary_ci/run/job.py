@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import atexit
 import os
-import threading
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -228,56 +225,8 @@ class Job:
         return Journal(self.resources.journals, self.cassette, baseline)
 
 
-async def at_once(work: Iterable[Awaitable[Value]]) -> list[Value]:
-    """If one fails, the others end first, and their processes with them."""
-    tasks = [asyncio.ensure_future(each) for each in work]
-    try:
-        return await asyncio.gather(*tasks)
-    except BaseException:
-        for task in tasks:
-            if not task.cancelling():
-                task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        raise
-
-
 def _command(resources: Resources, key: CaseKey, flags: str, is_for_baseline: bool = False) -> str:
     folder = resources.cassettes[1] if resources.options.cassettes else None
     if resources.options.confirm_changes:  # a refresh's own folder is gone when its report is read
         folder = None if is_for_baseline else KEPT_ASIDE
     return f"{command('run', *key, folder)} {flags}"
-
-
-_left_open: list[asyncio.Runner] = []
-
-
-def in_own_loop(work: Coroutine[None, None, Value], leaves_open: bool = False) -> Value:
-    """A notebook or an async test has an event loop running, and a run needs one of its own.
-
-    The next call goes on in a loop that this one `leaves_open`, with the tasks that are in it.
-    """
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, work).result()
-    if threading.current_thread() is not threading.main_thread():
-        return asyncio.run(work)
-    runner = _left_open.pop() if _left_open else asyncio.Runner(loop_factory=asyncio.new_event_loop)
-    if not leaves_open:
-        with runner:
-            return runner.run(work)
-    _left_open.append(runner)
-    return runner.run(work)
-
-
-@atexit.register
-def _close_loop() -> None:
-    while _left_open:
-        _left_open.pop().close()
-
-
-if hasattr(os, "fork"):
-    os.register_at_fork(after_in_child=_left_open.clear)

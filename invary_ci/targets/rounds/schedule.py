@@ -15,7 +15,8 @@ from invary_ci.calls.recorder import Exchange
 from invary_ci.common.text import first_of
 from invary_ci.proxy.recording import Answered, ProxiedCall, Recording
 from invary_ci.proxy.second_run import SecondRun
-from invary_ci.run.job import Job, Resources, at_once
+from invary_ci.run.concurrency import at_once
+from invary_ci.run.job import Job, Resources
 from invary_ci.targets.application import launch_of
 from invary_ci.targets.rounds.interface import TestRunner
 from invary_ci.targets.rounds.session import Booking, Session
