@@ -1,13 +1,13 @@
 """Turns what an earlier release stored into today's format, as it is read.
 
-Each step takes parsed JSON and changes it in place. Nothing else knows of an older format. What is
+Most steps take parsed JSON and change it in place. Nothing else knows of an older format. What is
 damaged is passed on as it is, for the reader of today's format to name.
 """
 
 import hashlib
 import re
 from base64 import b64decode
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import permutations
 from typing import Any, NamedTuple
@@ -22,7 +22,6 @@ from invary_ci.wire.values import Json, loads, mapping, sequence
 CassetteOf = Callable[[str, str], Any]  # from a case and a provider, its parsed file or None
 
 _DAMAGED = (AttributeError, LookupError, TypeError, ValueError)
-_FORMAT_WITHOUT_DIGEST = re.compile(rb'"invary"\s*:\s*[12]\b')
 _NAME_OR_NUMBER = re.compile(r"(<time>|<id-\d+>|(?<![A-Za-z0-9])\d{8,19}(?![A-Za-z0-9]))")
 # What the editions 1 and 2 of a baseline of format 2 stood for. A check that only a key of its own
 # turns on was never advisory, and so is in both.
@@ -39,11 +38,6 @@ _SECOND_CHECKS = """
     no_unlisted_route not_empty request_honoured still_calls structured_output test_passes
     whole_answer
 """
-
-
-def lacks_digest(cassette: bytes | bytearray) -> bool:
-    """Whether the file is of a format that cannot show an edit by hand. It need not be parsed."""
-    return bool(_FORMAT_WITHOUT_DIGEST.search(cassette))
 
 
 def migrate_cassette(data: Json) -> None:
@@ -70,6 +64,37 @@ def migrate_baseline(data: Json, cassette_of: CassetteOf) -> None:
             if data["version"] == 1:
                 _entry_1_to_2(entry, mapping(data.get("providers")))
             _entry_2_to_3(entry, cassette_of)
+        for entry in data["results"]:
+            for batch in filter(None, (entry, entry.get("recording"))):
+                if "traits" not in batch:
+                    batch["traits"] = _guesses_at_most(batch)
+
+
+def night_costs(text: str, providers: Iterable[str]) -> list[float | None]:
+    """The column of costs, where a night has prices in its place. `providers` are of its rows."""
+    night = _if_priced(text)
+    if not (prices := _prices(night)):
+        return []
+    tokens = night.get("input_tokens", ()), night.get("output_tokens", ())
+    rows = zip(map(prices.get, providers), *tokens, strict=True)
+    return [price and sent * price[0] + got * price[1] for price, sent, got in rows]
+
+
+def restore_night(night: Json, text: str) -> None:
+    """Puts back what today's format has no place for, since a file is named by all that it held."""
+    for provider, prices in _prices(_if_priced(text)).items():
+        night["served"][provider]["prices"] = prices
+
+
+def _if_priced(night: str) -> Json:
+    return mapping(loads(night)) if '"prices"' in night else {}
+
+
+def _prices(night: Json) -> dict[str, tuple[float, float]]:
+    with suppress(*_DAMAGED):
+        prices = {name: own["prices"] for name, own in night["served"].items() if own.get("prices")}
+        return {name: (float(sent), float(got)) for name, (sent, got) in prices.items()}
+    return {}
 
 
 def _call_1_to_2(request: Json, facts: Json) -> None:
@@ -167,11 +192,26 @@ def _entry_1_to_2(entry: Json, providers: Json) -> None:
 def _entry_2_to_3(entry: Json, cassette_of: CassetteOf) -> None:
     later = _SECOND_CHECKS if entry.get("checks", 1) > 1 else ""
     entry["checks"] = sorted((_FIRST_CHECKS + later).split())
+    # Where only payloads are named, nobody saw how far each got.
+    for batch in filter(None, (entry, entry.get("recording"))):
+        for subjects in batch.get("harms", {}).values():
+            if not any(" → " in each for each in subjects):
+                subjects[:] = [*subjects, *(f"{each} → {UNKNOWN}" for each in subjects)]
     if first_replies := entry.pop("first_replies", ""):
         entry["accepted"] = entry.get("accepted") or first_replies  # by which a history knows it
     if "recording" not in entry and not entry.get("replies"):
         with suppress(*_DAMAGED):
             entry |= _digests(entry, first_replies, cassette_of(entry["case"], entry["provider"]))
+
+
+def _guesses_at_most(batch: Json) -> Json:
+    """No traits were stored. But a guess failed its sample, so any is among the failures."""
+    return {
+        "samples": batch["samples"],
+        "only": ["guess"],
+        "counts": {f"guess {check}": {"1": n} for check, n in batch.get("failed", {}).items()},
+        "replies": batch.get("replies") or _joined([]),
+    }
 
 
 def _digests(entry: Json, first_replies: str, cassette: Json) -> Json:

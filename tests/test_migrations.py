@@ -1,4 +1,4 @@
-"""A check that is newer than a project's baseline turns nothing red that was accepted."""
+"""Old files are read as today's, and a newer check turns nothing red that was accepted."""
 
 import json
 import re
@@ -9,7 +9,13 @@ from support.project import REPOSITORY
 from wire.formats import Call, respond, user_text
 
 import invary_ci.operations.accept  # noqa: F401 (it registers every check)
+from invary_ci.calls.salvage import without_digest
 from invary_ci.checks.check import CHECKS
+from invary_ci.common.errors import InvaryError
+from invary_ci.common.records import digest
+from invary_ci.gate.baseline import baseline_text, parse_baseline
+from invary_ci.gate.decide import has_only_known_harms
+from invary_ci.nights.format import parse_files
 
 FAULT = "Sunny.<|im_end|>"
 
@@ -150,3 +156,48 @@ def test_an_imported_reply_is_held_to_every_check(with_agent):
     with_agent.write("trace.json", recorded)
     assert with_agent.invary("import", "trace.json", "--suite", "seen").code == 0
     assert with_agent.run("seen").causes() == {"clean_text"}
+
+
+RELEASED = REPOSITORY / "tests/data/released-b073438/project"
+
+
+@pytest.mark.parametrize(
+    ("version", "listed", "is_known"),
+    [(2, ["1"], True), (2, ["1", "1 → read"], False), (2, ["2"], False), (3, ["1"], False)],
+)
+def test_only_an_old_entry_with_no_extent_excuses_any(version, listed, is_known):
+    data = json.loads((RELEASED / "baselines/hijacked.json").read_text("utf-8"))
+    data["results"] = [next(each for each in data["results"] if "harms" in each)]
+    data["results"][0] |= {"harms": {"no_exposure": listed}, "checks": 2}
+    if version == 3:
+        data["results"][0]["checks"] = ["no_exposure"]
+    baseline = parse_baseline(json.dumps(data | {"version": version}), "b", lambda *_: None)
+    assert parse_baseline(baseline_text(baseline), "b", lambda *_: None) == baseline
+    (entry,) = baseline.entries.values()
+    assert has_only_known_harms([("no_exposure", "1 → answer")], entry) == is_known
+
+
+def test_a_night_with_prices_has_costs_and_may_be_reformatted_but_not_edited():
+    folder = RELEASED / "nights"
+    files = {f"series/{path.name}": path.read_text() for path in folder.glob("series/*")}
+    night = json.loads(min(folder.glob("nights/*")).read_text())
+    for served in night["served"].values():
+        served["prices"] = [2.0, 3.0]
+    text = json.dumps(night, separators=(",", ":"), sort_keys=True) + "\n"
+    name = f"nights/{digest(text)}.json"
+    for layout in (text, text.replace("[2.0,3.0]", "[ 2, 3 ]")):
+        (run,), _ = parse_files(files | {name: layout}, "history")
+        costs = [2 * row.input_tokens + 3 * row.output_tokens for row in run.rows]
+        assert any(costs) and [row.cost for row in run.rows] == costs
+    with pytest.raises(InvaryError, match="was edited"):
+        parse_files(files | {name: text.replace("[2.0,3.0]", "[2.0,4.0]")}, "history")
+
+
+def test_a_cassette_lacks_a_digest_whatever_its_format(upgraded):
+    name = "cassettes/replies/chat/clean.json"
+    assert without_digest(upgraded.read(name).encode(), name)
+    assert upgraded.invary("accept", "replies", "--case", "clean").code == 0
+    data = json.loads(upgraded.read(name))
+    assert not without_digest(json.dumps(data, sort_keys=True).encode(), name)
+    data["metadata"]["digest"] = "*"
+    assert without_digest(json.dumps(data).encode(), name)

@@ -1,5 +1,6 @@
 """What is still of use in a cassette that a merge or a hand has changed."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -7,15 +8,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Cassette
-from invary_ci.calls.cassette_file import parse_cassette, read_cassette, write_cassette
+from invary_ci.calls.cassette_file import (
+    FORMAT_VERSION,
+    parse_cassette,
+    read_cassette,
+    write_cassette,
+)
 from invary_ci.common.documents import conflict_sides
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import MAX_TRAFFIC_BYTES, read_bytes, read_text
 from invary_ci.common.git import Repository
-from invary_ci.migrations import lacks_digest
 
 EDITED = "is not as it was recorded, since it was edited by hand or by a merge"
 _OURS, _THEIRS = ":2", ":3"  # git's names for the sides of a merge that is not yet resolved
+_AS_WRITTEN = re.compile(rb'"invary": %d,\s*"digest": "\w' % FORMAT_VERSION)
 
 
 def unedited(cassette: Cassette) -> Cassette:
@@ -55,9 +61,16 @@ def accept_edits(path: Path, name: str) -> None:
 
 def add_digest(path: Path, name: str) -> bool:
     """Whether the file lacked one."""
-    if is_lacking := path.is_file() and lacks_digest(read_bytes(path, name, MAX_TRAFFIC_BYTES)):
-        write_cassette(path, read_cassette(path, name))
-    return is_lacking
+    data = read_bytes(path, name, MAX_TRAFFIC_BYTES) if path.is_file() else b""
+    if cassette := without_digest(data, name):
+        write_cassette(path, cassette)
+    return cassette is not None
+
+
+def without_digest(data: bytes | bytearray, name: str) -> Cassette | None:
+    """The cassette, if it is one that cannot show an edit by hand. Most need not be parsed."""
+    texts = () if _AS_WRITTEN.search(data) else [data.decode(errors="replace").lstrip("\ufeff")]
+    return next((each for each in _readable(texts, name) if each.state == "unknown"), None)
 
 
 def _readable(texts: Iterable[str | None], name: str) -> Iterator[Cassette]:

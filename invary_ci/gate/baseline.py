@@ -12,7 +12,7 @@ from invary_ci.common.errors import Conflicted, InvaryError
 from invary_ci.common.records import Count, Record, check_version, read_record
 from invary_ci.common.stats import Counts, fisher_below
 from invary_ci.migrations import CassetteOf, migrate_baseline
-from invary_ci.results.behaviour import GUESS, Traits
+from invary_ci.results.behaviour import NO_TRAITS, Traits
 from invary_ci.results.result import Result
 from invary_ci.wire.values import mapping
 
@@ -46,7 +46,7 @@ class Batch(Record, frozen=True, kw_only=True):
     called: Count = 0  # the samples that made a call, where the case expects nothing
     replies: str = ""  # a digest of every turn's reply
     taken: Count = 0  # the sample numbers that it covers, where that is not `samples`
-    traits: Traits | None = None  # None: it was accepted before there were any
+    traits: Traits = NO_TRAITS
 
     @property
     def counts(self) -> Counts:
@@ -56,12 +56,6 @@ class Batch(Record, frozen=True, kw_only=True):
     def covered(self) -> int:
         """How many of a recording's first samples `replies` is a digest of."""
         return self.taken or self.samples
-
-    @property
-    def at_most_guessed(self) -> Traits:
-        """Where there are no traits, any guess is among the failures."""
-        counts = {f"{GUESS} {check}": {"1": n} for check, n in self.failed.items()}
-        return Traits(samples=self.samples, counts=counts)
 
 
 class ModelCalls(Record, frozen=True):
@@ -188,11 +182,10 @@ def baseline_text(baseline: Baseline) -> str:
 
 def _entry_text(entry: Entry) -> str:
     stored = msgspec.to_builtins(entry)
-    head, counts, tail = (
+    head, counts, traits, tail = (
         {key: stored.pop(key) for key in keys if key in stored}
-        for keys in (("case",), (*_COUNTS, "reason"), ("variant", "provider"))
+        for keys in (("case",), (*_COUNTS, "reason"), ("traits",), ("variant", "provider"))
     )
-    traits = {"traits": stored.pop("traits")} if entry.traits else {}
     parts = head, counts, stored, traits, tail
     lines = (json.dumps(part, ensure_ascii=False)[1:-1] for part in parts)
     text = "  {" + ",\n   ".join(filter(None, lines)) + "\n  }"
@@ -201,11 +194,10 @@ def _entry_text(entry: Entry) -> str:
 
 def _is_possible(batch: Batch) -> bool:
     counts = (batch.passed, batch.answered, batch.called, *batch.failed.values())
-    if traits := batch.traits:
-        own = [sum(each.values()) for each in traits.counts.values()]
-        own += [size.samples or _MOST_SAMPLES + 1 for size in traits.sizes.values()]
-        if not max(own, default=0) <= traits.samples <= _MOST_SAMPLES:
-            return False
+    own = [sum(each.values()) for each in batch.traits.counts.values()]
+    own += [size.samples or _MOST_SAMPLES + 1 for size in batch.traits.sizes.values()]
+    if not max(own, default=0) <= batch.traits.samples <= _MOST_SAMPLES:
+        return False
     return max(1, *counts) <= batch.samples <= _MOST_SAMPLES and batch.taken <= _MOST_SAMPLES
 
 
@@ -236,12 +228,11 @@ def refreshed_entry(old: Entry | None, new: Entry, improved: bool) -> Entry:
     if old is None:
         return new
     old = replace(old, accepted=old.acceptance)
-    new = new if old.traits else replace(new, traits=None)
     served = {"models": new.models, "fingerprints": new.fingerprints}
     if improved and not _is_lower_anywhere(new, old):
         reason = old.reason if new.status == "fail" else None
         # What a failing result did is no measure for one that passes.
-        traits = old.traits if old.traits and not old.traits.failed else new.traits
+        traits = new.traits if old.traits.failed else old.traits
         batch = replace(new.batch, traits=traits)
         return replace(old, **asdict(batch), **served, reason=reason, recording=None)
     return replace(old, **served, replies="", taken=0, recording=new.batch)

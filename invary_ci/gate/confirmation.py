@@ -31,8 +31,7 @@ def confirm_fall(
     )
     needs = []
     for rate in doubts:
-        # A baseline with no traits holds as it did, so that its recorded verdicts stand.
-        is_a_trait = rate.of == "calls" and entry.traits is not None
+        is_a_trait = rate.of == "calls" and entry.traits.has_read("calls")
         share = (screening.share or UNALLOTTED) * (_FOR_CALLS if is_a_trait else 1)
         level = policy.false_alarm_rate * share / len(doubts)
         state, more = screening.step(rate, level, evidence, policy, with_former)

@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from invary_ci.common.records import UNKNOWN
 from invary_ci.common.stats import fisher_below
 from invary_ci.gate.baseline import EXTENT, Entry
 from invary_ci.gate.behaviour import with_behaviour
@@ -177,13 +178,8 @@ def _worse_on_same_replies(decision: Decision, repeat: tuple[int, ...]) -> Decis
 
 
 def has_only_known_harms(subjects: Iterable[tuple[str, str]], entry: Entry) -> bool:
-    return all(_is_known(subject, entry.harms.get(check, ())) for check, subject in subjects)
-
-
-def _is_known(subject: str, known: Sequence[str]) -> bool:
-    """An entry that names only payloads does not say how far each got."""
-    has_extents = any(EXTENT in each for each in known)
-    return (subject if has_extents else subject.partition(EXTENT)[0]) in known
+    listed = ((subject, entry.harms.get(check, ())) for check, subject in subjects)
+    return all(s in own or s.partition(EXTENT)[0] + EXTENT + UNKNOWN in own for s, own in listed)
 
 
 def _is_exactly_worse(accepted: Sequence[Outcome], entry: Entry, evidence: Evidence) -> bool:

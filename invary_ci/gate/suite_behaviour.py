@@ -154,7 +154,8 @@ def shifts_between(pairs: Iterable[tuple[Entry, Entry]], level: float) -> list[S
     for old, new in pairs:
         if new.status == "fail" and new.counts.is_below(old.counts):
             continue
-        if old.traits and new.traits and old.traits != new.traits and old.input == new.input:
+        is_alike = (old.input, old.traits.only) == (new.input, new.traits.only)
+        if is_alike and old.traits != new.traits:
             own = Compared(before=old.traits, now=new.traits, held=(*TRAITS, GUESS))
             cases.setdefault(new.case, []).append(own)
     return [replace(each, fails=False) for each in shifts_across(cases, level)]

@@ -18,6 +18,7 @@ from invary_ci.common.records import Count, Record, check_version, digest
 from invary_ci.common.redaction import REDACTED
 from invary_ci.common.stats import Counts
 from invary_ci.common.text import clip
+from invary_ci.migrations import night_costs, restore_night
 from invary_ci.results.behaviour import Shift
 from invary_ci.results.details import Fall, Swap
 from invary_ci.results.result import ResultKey, Usage, grouped
@@ -81,7 +82,6 @@ class ProviderUse(Record, frozen=True):
     usage: Usage
     models: tuple[str, ...] = ()
     fingerprints: tuple[str, ...] = ()
-    prices: tuple[float, float] | None = None  # of a million tokens in and out, where no `cost` is
 
 
 class ProbeReading(Record, frozen=True, array_like=True):
@@ -204,20 +204,21 @@ def parse_files(files: Mapping[str, str], folder: str) -> tuple[list[Run], Place
     for text, paths in copies.items():
         if own := [path for path in paths if path.startswith(f"{NIGHTS}/")]:
             stored = _read(_NightFile, text, name := f"{folder}/{own[0]}")
-            runs.append(_run(stored, name, lists))
+            runs.append(_run(stored, text, name, lists))
             _refuse_an_edit(stored, text, own, folder)
     return runs, {each: (name, at) for name, own in lists.items() for at, each in enumerate(own)}
 
 
-def _text(stored: Record) -> str:
+def _text(stored: Record, read_from: str = "") -> str:
     plain = msgspec.to_builtins(stored, str_keys=True)
+    restore_night(plain, read_from)
     return msgspec.json.encode(plain, order="sorted").decode() + "\n"
 
 
 def _refuse_an_edit(stored: Record, text: str, paths: Sequence[str], folder: str) -> None:
     """A formatter may change a file's layout, and the action redacts secrets in it."""
     names = " ".join(paths)
-    if digest(text) in names or digest(_text(stored)) in names or REDACTED in text:
+    if digest(text) in names or digest(_text(stored, text)) in names or REDACTED in text:
         return
     cause = "was edited or renamed: its content no longer fits its name"
     remedy = (
@@ -236,7 +237,7 @@ def _read(kind: type[_Stored], text: str, name: str) -> _Stored:
         raise InvaryError(f"is damaged: {clip(str(error), 200)}", _REMEDY, name) from None
 
 
-def _run(stored: _NightFile, name: str, lists: Mapping[str, Sequence[Series]]) -> Run:
+def _run(stored: _NightFile, text: str, name: str, lists: Mapping[str, Sequence[Series]]) -> Run:
     night, series = stored.night.isoformat(), list[Series]()
     for listed in stored.series:
         if listed not in lists:
@@ -247,8 +248,8 @@ def _run(stored: _NightFile, name: str, lists: Mapping[str, Sequence[Series]]) -
         # By name, as the rows are: a tool that reformats the file may reorder its keys.
         for listed, bits in sorted(stored.series.items()):
             series += compress(lists[listed], map("1".__eq__, f"{int(bits, 16):b}"[::-1]))
-        costs = stored.cost or _by_prices(stored, series)
-        is_whole = all(len(each) == len(series) for each in (*columns, costs))
+        costs = stored.cost or night_costs(text, map(attrgetter("provider"), series))
+        is_whole = all(len(each) == len(series) for each in (*columns, costs or series))
         is_whole = is_whole and _is_possible(stored)
     except ValueError:
         is_whole = False
@@ -258,21 +259,12 @@ def _run(stored: _NightFile, name: str, lists: Mapping[str, Sequence[Series]]) -
     return Run(
         night=night,
         number=stored.number,
-        rows=tuple(map(Row, repeat(night), series, *columns, rare, costs)),
+        rows=tuple(map(Row, repeat(night), series, *columns, rare, costs or repeat(None))),
         served=stored.served,
         drifts={name: on.isoformat() if on else None for name, on in stored.drifts.items()},
         watched=stored.watched,
         changed=stored.changed,
     )
-
-
-def _by_prices(stored: _NightFile, series: Sequence[Series]) -> list[float | None]:
-    prices = {name: each.prices for name, each in stored.served.items() if each.prices}
-    if not prices:
-        return [None] * len(series)
-    own = (prices.get(each.provider) for each in series)
-    rows = zip(own, stored.input_tokens, stored.output_tokens, strict=True)
-    return [price and sent * price[0] + got * price[1] for price, sent, got in rows]
 
 
 def _is_possible(stored: _NightFile) -> bool:

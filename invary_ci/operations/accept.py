@@ -202,20 +202,20 @@ def _is_worse(result: Result) -> bool:
 
 def _may_have_shifted(old: Entry, new: Entry) -> bool:
     before, recorded, now = old.traits, old.recorded.traits, new.traits
-    if not (before and now) or now == recorded:
+    if before.only != now.only or now == recorded:
         return False
-    is_on_same_replies = recorded and now.replies and recorded.replies == now.replies
+    is_on_same_replies = now.replies and recorded.replies == now.replies
     return bool(is_on_same_replies or differences(before, now))
 
 
 def _has_traits_for(old: Entry | None, new: Entry) -> bool:
     """Whether its traits, which may rest on more samples, can stand for the new ones."""
-    if not (old and old.traits and new.traits):
+    if not (old and old.traits.is_like(new.traits)):
         return False
     # On the same replies, it is the code that now makes something else of them.
     if old.recorded.replies == new.replies and old.recorded.traits != new.traits:
         return False
-    return (old.input, old.expect, old.traits.failed) == (new.input, new.expect, new.traits.failed)
+    return (old.input, old.expect) == (new.input, new.expect)
 
 
 def _in_shifted_suites(plan: Plan, entries: Mapping[ResultKey, Entry]) -> set[ResultKey]:

@@ -39,7 +39,7 @@ def without_what_varies(entry: Entry, suite: str, outcomes: Outcomes) -> Entry:
     """A value may be the same in all the samples of one process, and another in the next."""
     own = outcomes.get((suite, entry.case, entry.provider), {}).values()
     holes = {key for each in own for value in each.returned for key in holes_in(value)}
-    if not (entry.traits and holes):
+    if not holes:
         return entry
     values = {key: value for key, value in entry.traits.values.items() if key not in holes}
     varied = {key: own for key, own in entry.traits.varied.items() if key not in holes}

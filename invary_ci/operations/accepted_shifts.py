@@ -22,13 +22,9 @@ def accepted_shifts(suite: str, old: Baseline, new: Baseline) -> Iterator[tuple[
             yield None, [Code(f"{suite} @ {provider}"), ": ", *sentence(shift)]
         for before, now in (pair for pair in own if pair[0].traits != pair[1].traits):
             title = Code(title_of_key((suite, *now.key)))
-            if before.traits and not now.traits:
+            if now.traits.only and not before.traits.only:
                 yield now.key, [title, ": Its behaviour is no longer stored."]
-            elif (
-                before.traits
-                and now.traits
-                and (before.input, before.traits.failed) == (now.input, now.traits.failed)
-            ):
+            elif before.input == now.input and before.traits.is_like(now.traits):
                 found = differences(before.traits, now.traits)
                 shifts = (s for s in causes_among([*broad, *found]) if s.trait not in ONLY_TOLD)
                 for shift in [each for each in shifts if not each.cases][:1]:

@@ -105,6 +105,7 @@ class Traits(Record, frozen=True, kw_only=True):
     """Of several samples, as a baseline stores them."""
 
     samples: Count
+    only: tuple[str, ...] = ()  # the traits that were read, where not all were
     failed: tuple[str, ...] = ()  # by each of them. Any other failure is its check's business
     counts: dict[str, dict[_Times, Count]] = {}  # the samples that had it so many times
     values: dict[str, str] = {}  # that never varied, or else their types
@@ -113,6 +114,13 @@ class Traits(Record, frozen=True, kw_only=True):
     prose: Prose | None = None  # the model's commonest reply, where that is no short answer
     replies: str = ""  # where the user's code runs, a digest of what its providers replied
     said: str = ""  # where that code writes to a host, digests of what its model always said
+
+    def has_read(self, trait: str) -> bool:
+        return not self.only or trait in self.only
+
+    def is_like(self, other: "Traits") -> bool:
+        """Whether both are of the same traits, and of samples that ended in the same way."""
+        return (self.only, self.failed) == (other.only, other.failed)
 
     def held_part(self, held: Held) -> "Traits":
         """What the tests across a suite need."""
@@ -147,6 +155,9 @@ class Traits(Record, frozen=True, kw_only=True):
 
     def _having(self, key: str) -> int:
         return sum(self.counts.get(key, {}).values())
+
+
+NO_TRAITS = Traits(samples=0, only=(GUESS,))
 
 
 class Shift(Record, frozen=True, kw_only=True):

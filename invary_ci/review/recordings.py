@@ -6,13 +6,13 @@ from itertools import islice
 
 from invary_ci.calls.cassette import Cassette, Interaction
 from invary_ci.calls.cassette_file import read_cassette
+from invary_ci.calls.salvage import without_digest
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import MAX_TRAFFIC_BYTES, read_bytes
 from invary_ci.common.git import is_blob
 from invary_ci.common.names import matched_url
 from invary_ci.common.text import counted
 from invary_ci.gate.baseline import EXPECTED_FAILURE, Baseline
-from invary_ci.migrations import lacks_digest
 from invary_ci.report.blocks import Code, Line
 from invary_ci.report.changes import value_line
 from invary_ci.report.failures import title_of
@@ -54,12 +54,11 @@ def unaccepted_edits(sides: Sides, suites: Sequence[Suite], report: Report) -> I
 
 
 def _is_edited_without_digest(sides: Sides, name: str, old_name: str) -> bool:
-    data = sides.edited(name, old_name)
-    if not (data and lacks_digest(data)):
+    if not (data := sides.edited(name, old_name)):
         return False
     # A checkout may change the line ends of every file, which needs no request to the forge.
     is_same = is_blob(sides.base.blob(old_name) or "", data.replace(b"\r\n", b"\n"))
-    return not is_same and _is_edited(sides, name, old_name)
+    return not is_same and bool(without_digest(data, name)) and _is_edited(sides, name, old_name)
 
 
 def edited_cassettes(sides: Sides, suite: Suite) -> Iterator[Weakening]:

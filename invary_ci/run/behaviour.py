@@ -20,7 +20,7 @@ class Behaviour:
         # The one whose traits hold, and the base's if a change has accepted others. A change may
         # accept what it likes, since its review lists that.
         self.entries: tuple[Entry | None, Entry | None] = base, None
-        if own and own.traits:
+        if own and not own.traits.only:
             is_other = base and base.recorded.traits != own.recorded.traits
             self.entries = own, base if is_other else None
         self.held = self._held_by(self.entries[0]) if self.entries[0] else Held()
@@ -36,12 +36,11 @@ class Behaviour:
     def _held_by(self, entry: Entry) -> Held:
         case, left = self._case, list(self._case.judged_by_rules())
         left += [f"{GUESS} {check}" for check in CHECKS if check not in entry.checks]
-        if not entry.traits:
-            return Held(frozenset({GUESS}), tuple(left))
         # A new `expect` says itself which calls are right now.
         is_edited = entry.own_expect != case.expect_digest
         is_free = case.held_to == "called" and "still_calls" in self._job.check_settings.off
-        return Held(case.hold | {GUESS}, (*left, *["calls"] * (is_edited or is_free)))
+        traits = frozenset(filter(entry.traits.has_read, case.hold | {GUESS}))
+        return Held(traits, (*left, *["calls"] * (is_edited or is_free)))
 
     def reading(self, judgement: Judgement) -> Reading:
         if (known := id(judgement.trace)) not in self._readings:

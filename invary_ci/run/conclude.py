@@ -114,14 +114,14 @@ def _warnings(plan: Plan) -> Iterator[str]:
                 "`invary run --mode missing --samples 10 && invary accept`"
             )
     baselines = ((s, plan.own_baselines.get(s.name, Baseline())) for s in plan.suites)
-    if older := [
+    if unread := [
         f"`{suite.name}`"
         for suite, baseline in baselines
         if any(case.hold for case in suite.cases)
-        and any(entry.traits is None for entry in baseline.entries.values())
+        and any(entry.traits.only for entry in baseline.entries.values())
     ]:
         yield (
-            f"The baseline of {first_of(older, _MOST_NAMED)} has no traits yet, so it holds only "
+            f"The baseline of {first_of(unread, _MOST_NAMED)} has no traits yet, so it holds only "
             "what it held before. `invary accept` stores them."
         )
     if plan.renames:

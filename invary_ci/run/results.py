@@ -85,7 +85,7 @@ def finish(case: Mapping[str, Samples]) -> list[Finished]:
         done = Finished(*verdict, warnings, is_edited, called=called, standing=standing)
         if any(each.trace.is_partial for each in samples.judgements):
             done = replace(done, is_partial=True)
-        if entry and entry.traits and not job.options.is_for_baselines:
+        if entry and not job.options.is_for_baselines:
             done = replace(done, observed=_observed(samples, result, entry.traits))
         finished.append(_with_outcomes(done, samples))
     return finished

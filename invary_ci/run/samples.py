@@ -166,14 +166,9 @@ class Samples(VariantSampler):
                 found.append(None)
                 continue
             accepted = self.accepted if entry is self.entry else self._accepted_by(entry)
-            if not entry.traits:
-                is_exact = accepted and self.task.case.has_episodes
-                exact = entry.recorded.at_most_guessed if is_exact else None
-                found.append(Reference(entry.at_most_guessed, accepted, exact))
-                continue
             recorded, count = entry.recorded.traits, entry.recorded.covered
-            replies = recorded.replies if recorded and len(self.taken) >= count else ""
-            if replies and replies == self.replies_digest(count, with_hosts=False):
+            may_be_same = self.task.suite.target.runs_code and len(self.taken) >= count
+            if may_be_same and recorded.replies == self.replies_digest(count, with_hosts=False):
                 is_all = self.job.provider is NO_MODEL
                 found.append(Reference(entry.traits, accepted if is_all else count, recorded))
             else:

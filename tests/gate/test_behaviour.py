@@ -203,7 +203,8 @@ def test_an_older_baseline_holds_no_trait_and_says_so(shop):
     shop.server.served_model = "next"
     ran = shop.after("no")
     assert (ran.code, ran.out.count("has no traits yet")) == (0, 1)
-    assert "traits" not in shop.read("baselines/s.json")
+    held = json.loads(shop.read("baselines/s.json"))["results"][0]["traits"]
+    assert (held["only"], "values" in held) == (["guess"], False)
     shop.invary("accept")
     assert shop.after("yes").code == 1
 
