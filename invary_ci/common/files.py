@@ -1,10 +1,12 @@
-"""Reading UTF-8 text, and writing files whole or not at all."""
+"""Finding a project's files, reading UTF-8 text, and writing files whole or not at all."""
 
+import codecs
 import errno
+import math
 import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from invary_ci.common.errors import InvaryError
@@ -13,6 +15,7 @@ MEGABYTE = 1024 * 1024
 MAX_DOCUMENT_BYTES = 16 * MEGABYTE
 MAX_TRAFFIC_BYTES = 256 * MEGABYTE
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NOT_SEARCHED = {"cassettes", "node_modules", "site-packages", "__pycache__"}
 _MAKE_ROOM = (
     "The disk is full. Make room, and run the same command again. A recording goes on from where "
     "it stopped."
@@ -21,6 +24,38 @@ _SAVE_AS_UTF8 = (
     "Save it as UTF-8 (in Excel, as CSV UTF-8), with no NUL in it. To convert the UTF-16 that "
     "PowerShell's > writes: `iconv -f UTF-16 -t UTF-8`. From GBK: `iconv -f GB18030 -t UTF-8`."
 )
+
+
+def folders_of(
+    root: Path, deepest: float = math.inf, but: Collection[str] = ()
+) -> Iterator[tuple[str, list[str]]]:
+    """A project's own folders in order, each with the names of its files. Those that are hidden or
+    recorded are left out, and so is what is installed in an environment.
+    """
+    for folder, folders, files in os.walk(root):
+        is_environment = "pyvenv.cfg" in files or "conda-meta" in folders
+        is_last = is_environment or len(Path(folder).parts) - len(root.parts) >= deepest
+        others = {*_NOT_SEARCHED, *but, *["baselines"] * ("suites" in folders)}
+        folders[:] = sorted(n for n in folders if not (is_last or n in others or n[0] == "."))
+        yield folder, sorted(files)
+
+
+def skimmed(path: str | Path, limit: int = MEGABYTE) -> bytes:
+    """For a file that is only searched. Nothing if it is missing, unreadable or large, or a pipe,
+    which some password managers put in place of a file, and which would wait for a person.
+    """
+    with suppress(OSError):
+        if os.path.isfile(path) and os.path.getsize(path) <= limit:
+            with open(path, "rb") as stream:
+                return stream.read()
+    return b""
+
+
+def skimmed_text(path: str | Path, limit: int = MEGABYTE) -> str:
+    """With LF line ends."""
+    data = skimmed(path, limit)
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return _with_lf(data.decode("utf-16" if is_wide else "utf-8-sig", "replace"))
 
 
 def read_text(path: str | Path, name: str, limit: int = MAX_DOCUMENT_BYTES) -> str:
@@ -53,6 +88,10 @@ def decode(data: bytes | bytearray, name: str) -> str:
         line = len(data[: fault + 1].splitlines())
         cause = f"is not UTF-8 text: it has the byte 0x{data[fault]:02X}"
         raise InvaryError(cause, _SAVE_AS_UTF8, name, line)
+    return _with_lf(text)
+
+
+def _with_lf(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

@@ -16,7 +16,7 @@ from invary_ci.common.text import clip
 
 def repository_of(project: Path) -> Path:
     """Its top folder, or the project itself where there is none."""
-    return next((f for f in (project, *project.parents) if (f / ".git").exists()), project)
+    return next((f for f in (project, *project.parents) if os.path.exists(f / ".git")), project)
 
 
 class Repository:

@@ -1,14 +1,38 @@
 """Whether a date that has changed between two runs has only gone with the clock."""
 
+import os
+import re
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
+from functools import cache
 from itertools import product
+from pathlib import Path
 
 from invary_ci.common.clock_readings import Period, has_time_of_day, layout_of, moments_in
+from invary_ci.common.files import folders_of, skimmed
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
 _ZONE_STEP = 15 * _MINUTE  # every time zone is a multiple of it
 _ZONES = range(-12 * _HOUR, 14 * _HOUR + 1, _ZONE_STEP)
+_MOST_FILES = 2000
+# A zone by its name, its API or its offset, or else sums with hours, as in a cut-off at noon.
+_OWN_DAY = re.compile(
+    rb"(?:Africa|America|Asia|Atlantic|Australia|Etc|Europe|Indian|Pacific|US)/[A-Z]|\bTZ\b"
+    rb"|(?i:zone_?(?:info|id|offset)|time_?zone\W{0,2}[(=:]|pytz|gettz|\.tz\b|location\("
+    rb"|\.\w*hours?\b|hours?(?:['\"]| ?[=:])|3600|36e5|60 ?\* ?60)|[+-]\d\d:[03]0"
+)
+
+
+@cache
+def may_have_own_day(root: Path) -> bool:
+    """Whether a project's code may begin its day at another hour than its machine or UTC does. In
+    doubt it may, since that only leaves more dates open.
+    """
+    paths = (Path(folder, name) for folder, files in folders_of(root) for name in files)
+    return any(
+        number >= _MOST_FILES or not os.access(path, os.R_OK) or _OWN_DAY.search(skimmed(path))
+        for number, path in enumerate(p for p in paths if p.suffix != ".md" and os.path.exists(p))
+    )
 
 
 def went_with_clock(

@@ -7,7 +7,7 @@ from msgspec.structs import astuple, replace
 
 from invary_ci.calls.cassette import SampleKey
 from invary_ci.checks.check import CHECKS, check_named, is_about_code
-from invary_ci.common.code_zones import may_have_own_day
+from invary_ci.common.moving_dates import may_have_own_day
 from invary_ci.common.returned import (
     ANY,
     ANY_ORDER,

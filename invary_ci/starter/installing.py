@@ -8,11 +8,11 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
-from invary_ci.common.errors import InvaryError
-from invary_ci.common.files import read_text, relative_name
+from invary_ci.common.files import MAX_DOCUMENT_BYTES, relative_name, skimmed_text
 from invary_ci.common.git import repository_of
 from invary_ci.starter.runners import GOTESTSUM
-from invary_ci.wire.values import dig, loads, mapping
+from invary_ci.starter.sources import manifest_in
+from invary_ci.wire.values import dig, mapping
 
 _COREPACK = "npm install --global --force corepack && corepack enable"
 _BUN = "npm install --global bun"
@@ -85,7 +85,7 @@ def _node_commands(project: Path, programs: str) -> Iterator[str]:
     if not lock:
         yield from ["npm install"] * bool(_nearest(project, "package.json"))
     else:
-        is_named = dig(loads(_text(lock.with_name("package.json"))), "packageManager")
+        is_named = manifest_in(lock.parent).get("packageManager")
         if manager == "pnpm" and not is_named:
             yield f"npm install --global pnpm@{_pnpm_for(lock)}"
         elif manager in ("pnpm", "yarn"):
@@ -93,20 +93,24 @@ def _node_commands(project: Path, programs: str) -> Iterator[str]:
         install = "npm ci" if manager == "npm" else f"{manager} install"
         above = relative_name(lock.parent, project)
         yield install if above == "." else f"(cd {above} && {install})"
-    scripts = mapping(dig(loads(_text(project / "package.json")), "scripts"))
+    scripts = mapping(manifest_in(project).get("scripts"))
     if "build" in scripts and re.search(r'\b(?:dist|build)/|"serve": .*\bstart\b', programs):
         yield f"{manager} run build"
 
 
 def _pnpm_for(lock: Path) -> int:
     """The newest pnpm reads no older lock, and runs on no older Node."""
-    found = re.match(r"lockfileVersion: '?(\d+)", _text(lock))
+    found = re.match(r"lockfileVersion: '?(\d+)", skimmed_text(lock, MAX_DOCUMENT_BYTES))
     return {"5": 7, "6": 8}.get(found[1] if found else "", 10)
 
 
 def _python_commands(project: Path, venv: str | None, programs: str) -> Iterator[str]:
     lock = _nearest(project, *_PYTHON_INSTALLERS)
-    if lock and lock.name == _SHARED_LOCK and "[tool.pipenv" not in _text(lock):
+    if (
+        lock
+        and lock.name == _SHARED_LOCK
+        and "[tool.pipenv" not in skimmed_text(lock, MAX_DOCUMENT_BYTES)
+    ):
         lock = None
     # `uv run` and its like look for it beside the lock.
     folder = venv or relative_name((lock.parent if lock else project) / ".venv", project)
@@ -130,7 +134,7 @@ def _requirements(project: Path) -> list[str]:
     if listed := [word for name in files if (project / name).exists() for word in ("-r", name)]:
         return listed
     try:
-        data = tomllib.loads(_text(project / "pyproject.toml"))
+        data = tomllib.loads(skimmed_text(project / "pyproject.toml"))
     except tomllib.TOMLDecodeError:
         data = {}
     if "project" not in data and not (project / "setup.py").exists():
@@ -148,13 +152,6 @@ def _python_version(project: Path, venv: str | None) -> str:
     files = (
         _nearest(project, name) for name in (".python-version", f"{venv or '.venv'}/pyvenv.cfg")
     )
-    text = "\n".join(_text(path) for path in files if path)
+    text = "\n".join(skimmed_text(path) for path in files if path)
     found = re.search(r"(?m)^(?:version\w* = |cpython[-@]?)?(3\.\d+)", text)
     return found[1] if found else f"3.{sys.version_info.minor}"
-
-
-def _text(path: Path) -> str:
-    try:
-        return read_text(path, path.name)
-    except InvaryError:
-        return ""

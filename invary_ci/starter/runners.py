@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from invary_ci.starter.sightings import SeenRunner
-from invary_ci.targets.rounds.source_blocks import lines_at
+from invary_ci.starter.sources import manifest_in
 from invary_ci.targets.rounds.with_junit import REPORT
 from invary_ci.targets.rounds.with_node import options_in
-from invary_ci.wire.values import dig, loads, string
+from invary_ci.wire.values import dig, string
 
 GOTESTSUM = "go install gotest.tools/gotestsum@v1.13.0"
 _ONCE_OR_NOT = ("run", "watch", "dev", "--run", "--watch", "--watchAll", "--ui", "-u")
@@ -69,8 +69,7 @@ def _node_with_reporter(root: Path, command: Sequence[str]) -> list[str] | None:
     """`node --test` or mocha, also as an npm script that is one command and names no reporter."""
     line, script = " ".join(command), ""
     if named := re.fullmatch(r"npm (?:run )?([\w:-]+)", line):
-        package = loads("\n".join(lines_at(root / "package.json")))
-        line = script = string(dig(package, "scripts", named[1]))
+        line = script = string(dig(manifest_in(root), "scripts", named[1]))
     if re.search(r"[;&|]|-reporter| -R", line):
         return None
     if re.search(r"(?:^|[ /])mocha(?: |$)", line):

@@ -6,16 +6,16 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct
 
-from invary_ci.wire.values import dig, loads, mapping, string
+from invary_ci.common.files import folders_of, skimmed_text
+from invary_ci.wire.values import Json, loads, mapping, string
 
 _LARGEST_BYTES = 500_000
-_NOT_THE_PROJECTS = {"node_modules", "site-packages", "build", "dist", "vendor", "__pycache__"}
+_BUILT = ("build", "dist", "vendor")  # no suite should start a copy
 _NODE_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 _TEST = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test)\.py$")
 _FOR_TESTS = re.compile(
@@ -65,7 +65,7 @@ class Source(Struct, frozen=True):
 
     @property
     def text(self) -> str:
-        return _text(os.path.join(self.root, self.name))
+        return skimmed_text(self.root / self.name, _LARGEST_BYTES)
 
     @property
     def is_python(self) -> bool:
@@ -89,29 +89,28 @@ class Source(Struct, frozen=True):
 
 def read_sources(root: Path) -> list[Source]:
     found = []
-    for parent, folders, files in os.walk(root):
-        if "pyvenv.cfg" in files or "conda-meta" in folders:
-            folders.clear()
-            continue
-        folders[:] = sorted(f for f in folders if f[0] != "." and f not in _NOT_THE_PROJECTS)
+    for parent, files in folders_of(root, but=_BUILT):
         folder = Path(parent).relative_to(root).as_posix()
-        for file in sorted(files):
+        for file in files:
             name = f"{folder}/{file}".removeprefix("./")
             if file.endswith((".py", *_NODE_SUFFIXES)) and name.isprintable():
-                found.append(_source(root, name, _text(os.path.join(parent, file))))
+                text = skimmed_text(os.path.join(parent, file), _LARGEST_BYTES)
+                found.append(_source(root, name, text))
     return found
+
+
+def manifest_in(folder: Path) -> Json:
+    return mapping(loads(skimmed_text(folder / "package.json")))
 
 
 def keys_of_node_sdks(root: Path) -> set[str]:
     """The variables that the project's model SDKs read by themselves, as their own code says."""
-    manifest = loads(_text(str(root / "package.json")))
-    listed = [name for key in _DEPENDENCIES for name in mapping(dig(manifest, key))]
+    listed = [name for key in _DEPENDENCIES for name in mapping(manifest_in(root).get(key))]
     found = set()
     for name in filter(_NODE_SDK.match, listed):
         for folder in (each / "node_modules" / name for each in (root, *root.parents)):
-            package = loads(_text(str(folder / "package.json")))
-            main = string(dig(package, "main")) or "dist/index.js"
-            found.update(_QUOTED_KEY.findall(_text(str(folder / main))))
+            main = string(manifest_in(folder).get("main")) or "dist/index.js"
+            found.update(_QUOTED_KEY.findall(skimmed_text(folder / main, _LARGEST_BYTES)))
     return found
 
 
@@ -193,11 +192,3 @@ def _variables(text: str) -> Iterator[str]:
         prefix = "".join(re.findall(r"""env_prefix["']?\s*[=:]\s*["'](\w+)""", body)[:1])
         yield from ((prefix + field).upper() for field in re.findall(r"(?m)^\s+(\w+):", body))
         yield from re.findall(r"""(?:alias|env)=["'](\w+)""", body)
-
-
-def _text(path: str) -> str:
-    with suppress(OSError):
-        if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_BYTES:
-            with open(path, encoding="utf-8-sig", errors="replace") as stream:
-                return stream.read()
-    return ""

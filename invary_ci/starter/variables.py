@@ -11,6 +11,7 @@ from typing import Any
 
 from invary_ci.common.env_files import is_template, variables_in, variables_in_env_files
 from invary_ci.common.errors import InvaryError
+from invary_ci.common.files import skimmed_text
 from invary_ci.common.node import node_of
 from invary_ci.common.secret_rules import SHORTEST_WORD, is_secret_name, secrets_in, tokens_in
 from invary_ci.project import aws
@@ -64,9 +65,7 @@ def declared_variables(root: Path) -> dict[str, str]:
 
 def documented_variables(root: Path) -> set[str]:
     """Those that a template such as `.env.example` lists, also with no value."""
-    texts = (
-        path.read_text("utf-8-sig", "replace") for path in root.glob(".env.*") if is_template(path)
-    )
+    texts = map(skimmed_text, filter(is_template, root.glob(".env.*")))
     return {name for text in texts for name in re.findall(r"(?m)^(?:export )?(\w+) *=", text)}
 
 

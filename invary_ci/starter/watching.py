@@ -41,9 +41,11 @@ from invary_ci.starter.variables import SDK_URL_VARIABLES, dummy_for, key_variab
 from invary_ci.targets.app import START_SCRIPT
 from invary_ci.targets.rounds.with_node import PLUG_IN
 from invary_ci.wire import azure
-from invary_ci.wire.formats import format_at
+from invary_ci.wire.formats import DEFAULT_FORMAT, format_at
 from invary_ci.wire.other_apis import other_reply
-from invary_ci.wire.values import as_text, mapping, string
+from invary_ci.wire.request import Request
+from invary_ci.wire.values import as_text, mapping
+from invary_ci.wire.wire_format import WireFormat
 
 _MOST_CALLS = 1000  # of one test or command: a loop may wait for words that no reply of ours has
 _MORE_IF_BUSY = 10  # times as long, since importing an SDK or collecting tests may take minutes
@@ -162,11 +164,7 @@ def _addresses(values: Iterable[str], local_ports: Iterable[str] = ()) -> set[Ad
 
 class _Watcher(Hooks):
     def __init__(
-        self,
-        command: Command,
-        seen: WatchedCommand,
-        notes: TextIO,
-        endpoint: Endpoint,
+        self, command: Command, seen: WatchedCommand, notes: TextIO, endpoint: Endpoint
     ) -> None:
         self._root, self._may_call = command.root, command.may_call
         self._seen, self._notes, self._endpoint = seen, notes, endpoint
@@ -229,25 +227,15 @@ class _Watcher(Hooks):
                 unzipped(request.body, request.headers), request.headers.get("content-type", "")
             )
         )
-        url = address.origin + request.path + f"?{request.query}" * bool(request.query)
+        url = address.origin + request.target
         keys = key_variables_in(request.headers, url, body, self._root)
-        model, chat, response = azure.deployment_in(path) or string(body.get("model")), "", None
-        uncalled = set[str]()
-        if wire := format_at(path):
-            asked = wire.read_request(body := wire.incoming(path, body, request.query))
-            deployment = azure.deployment_in(path)
-            asked = replace(asked, model=deployment) if deployment else asked
-            # Other services have a path that ends in /messages too.
-            if wire.takes(body) and asked.model and (asked.messages or asked.is_partial):
-                model, chat, draft = asked.model, wire.name, draft_for(asked, self._may_call)
-                uncalled = uncalled_tools(asked, self._may_call)
-                response = HttpResponse(200, wire.body_of(draft))
-                if asked.stream:
-                    headers = {"content-type": wire.stream_type}
-                    response = HttpResponse(200, wire.stream_of(draft), headers)
-                for message in takewhile(lambda each: not each.calls, asked.messages[::-1]):
-                    if asked.earlier_calls and "error" in (text := as_text(message.parts)).lower():
-                        self._seen.tool_errors.append(text)
+        wire = format_at(path)
+        body = wire.incoming(path, body, request.query) if wire else body
+        asked = (wire or DEFAULT_FORMAT).read_request(body)
+        model, chat, response = azure.deployment_in(path) or asked.model, "", None
+        # Other services have a path that ends in /messages too.
+        if wire and wire.takes(body) and model and (asked.messages or asked.is_partial):
+            chat, response = wire.name, self._constructed(wire, replace(asked, model=model))
         if chat or (model and api_path(path)) or preset_at(url):
             self._providers += [address] * (address not in self._providers)
         is_for_model = any(map(address.is_at, self._providers))
@@ -260,13 +248,22 @@ class _Watcher(Hooks):
         self._seen.requests.append(seen)
         if lent:
             return lent
-        self._seen.uncalled_tools |= uncalled
+        self._seen.uncalled_tools |= uncalled_tools(asked, self._may_call) if chat else set()
         if not is_for_model:
             is_used = seen.host_rule == "record"
             return HttpResponse.of(200, {}) if is_used else _refusal(403, "no call is let out")
         if request.method == "GET" and path.endswith("/models"):
             return listing_of("constructed")
         return response or HttpResponse.of(200, other_reply(body, TEXT))
+
+    def _constructed(self, wire: WireFormat, asked: Request) -> HttpResponse:
+        for message in takewhile(lambda each: not each.calls, asked.messages[::-1]):
+            if asked.earlier_calls and "error" in (text := as_text(message.parts)).lower():
+                self._seen.tool_errors.append(text)
+        draft = draft_for(asked, self._may_call)
+        if asked.stream:
+            return HttpResponse(200, wire.stream_of(draft), {"content-type": wire.stream_type})
+        return HttpResponse(200, wire.body_of(draft))
 
 
 async def _carried(request: HttpRequest, address: Address) -> HttpResponse:

@@ -7,8 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from invary_ci.common.clock_readings import Period, readings_in
-from invary_ci.common.code_zones import may_have_own_day
-from invary_ci.common.moving_dates import went_with_clock
+from invary_ci.common.moving_dates import may_have_own_day, went_with_clock
 
 THEN = datetime(2027, 1, 29, 9, 21, 40, tzinfo=timezone(timedelta(hours=8)))
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
+from invary_ci.common.files import folders_of
 from invary_ci.common.records import digest
 
 _NAME = re.compile(r"""^func \w+|\(\s*(["'`])(?:\\.|(?!\1).)*\1\s*,""")
@@ -30,9 +31,7 @@ def lines_at(path: Path) -> list[str]:
 
 def scripts_with_tests(root: Path) -> list[Path]:
     found = []
-    for folder, folders, files in os.walk(root):
-        own = (name for name in folders if name != "node_modules" and name[0] != ".")
-        folders[:] = () if "pyvenv.cfg" in files else own
+    for folder, files in folders_of(root):
         below = os.path.relpath(folder, root)
         found += [Path(folder, f) for f in files if _SCRIPT_WITH_TESTS.search(f"{below}/{f}")]
     return found
