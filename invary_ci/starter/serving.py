@@ -18,7 +18,7 @@ from invary_ci.run.threads import is_asleep
 from invary_ci.starter.routes import Example, examples_in, http_of
 from invary_ci.starter.sightings import SeenService, WatchedCommand
 from invary_ci.starter.variables import MAY_LACK_KEY, dummy_for, keys_asked_for
-from invary_ci.targets.service.answers import ServiceReply
+from invary_ci.targets.service.answers import BadReply
 from invary_ci.targets.service.conversation import Connection
 from invary_ci.wire.values import loads, mapping
 
@@ -81,9 +81,10 @@ class Serving:
 
     async def _await_user(self, service: Connection) -> None:
         async def handle(request: HttpRequest) -> HttpResponse:
-            headers = end_to_end(request.headers)
-            path = request.path + f"?{request.query}" * bool(request.query)
-            reply = await self._send(service, Example(request.method, path, request.body, headers))
+            sent = Example(
+                request.method, request.target, request.body, end_to_end(request.headers)
+            )
+            reply = await self._send(service, sent)
             self._seen.log = tail_of(self._log)
             if reply.status >= 500 and keys_asked_for(self._seen):
                 self._asks_for_key.set()
@@ -117,20 +118,22 @@ class Serving:
         headers = _with_keys(example.headers, {k: dummy_for(name) for k, name in keys.items()})
         try:
             url, body = service.origin + example.path, example.body
-            got = await service.client.request(example.method, url, headers=headers, content=body)
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError):
-            return HttpResponse.of(502, {"error": "the service gave no reply"})
+            sent = service.client.build_request(example.method, url, headers=headers, content=body)
+            got, content, reply = await service.fetch(sent)
+        except (BadReply, httpx.InvalidURL, ValueError) as error:
+            what = error.what if isinstance(error, BadReply) else "gave no reply"
+            return HttpResponse.of(502, {"error": f"the service {what}"})
         if seen.served and len(seen.model_calls) > calls and not self._is_known.is_set():
             named = _with_keys(example.headers, {k: f"{{env.{name}}}" for k, name in keys.items()})
             asked = Example(example.method, example.path, example.body, named)
-            if found := http_of(asked, ServiceReply(got.headers, got.text)):
+            if found := http_of(asked, reply):
                 seen.served.http, seen.served.input = found
                 seen.served.has_failed = got.is_error
                 self._is_known.set()
             else:
                 self._say(f"{example.method} {unquote_plus(example.path)} holds no text to vary")
         kept = {k: v for k, v in end_to_end(got.headers).items() if k != "content-encoding"}
-        return HttpResponse(got.status_code, got.content, kept)
+        return HttpResponse(got.status_code, content, kept)
 
 
 def _with_keys(headers: Mapping[str, str], stand_ins: Mapping[str, str]) -> dict[str, str]:
@@ -142,8 +145,9 @@ def _with_keys(headers: Mapping[str, str], stand_ins: Mapping[str, str]) -> dict
 
 async def _document(service: Connection) -> Mapping[str, object]:
     for path in _DOCUMENTS:
-        with suppress(httpx.HTTPError):
-            got = await service.client.get(service.origin + path, timeout=10)
-            if "paths" in (document := mapping(loads(got.text))):
+        with suppress(BadReply):
+            request = service.client.build_request("GET", service.origin + path, timeout=10)
+            *_, reply = await service.fetch(request)
+            if "paths" in (document := mapping(loads(reply.text))):
                 return document
     return {}

@@ -115,6 +115,25 @@ def test_a_key_that_only_a_library_reads_is_found(shop, is_in_sdk):
     assert (init.returncode, asked) == (0, 1 if is_in_sdk else 2), said
 
 
+def test_a_reply_without_an_end_is_cut_off(shop):
+    endless = """class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(b"HTTP/1.0 200 OK\\r\\n\\r\\n")
+        while True:
+            self.wfile.write(bytes(65536))
+"""
+    shop.write("server.py", BARE.replace(endless.partition("\n")[0], endless))
+    with shop.start("init", "--", "python", "server.py", env={"SHOP_API_KEY": "k" * 20}) as init:
+        origin = next(line for line in init.stdout if "It is a server" in line).split()[-1]
+        with pytest.raises(urllib.error.HTTPError) as refusal:
+            urllib.request.urlopen(f"{origin}/feed")
+        assert b"the service sent more than 8 MB" in refusal.value.read()
+        headers = {"Authorization": f"Bearer {'k' * 20}"}
+        urllib.request.urlopen(urllib.request.Request(origin, b'{"text": "Hi"}', headers)).close()
+        said = init.communicate()
+    assert init.returncode == 0, said
+
+
 def test_a_chats_history_and_a_query_become_placeholders():
     reply = ServiceReply({}, "".join(f'data: {{"t": "{w} "}}\n\n' for w in TEXT.split()))
     message = {"role": "user", "parts": [{"type": "text", "text": "Hi"}]}

@@ -72,6 +72,31 @@ class Connection:
         await asyncio.sleep(_POLL_SECONDS * (5 if self.listens else 1))
         return False
 
+    async def fetch(self, request: httpx.Request) -> tuple[httpx.Response, bytes, ServiceReply]:
+        """With its unpacked body, which has a limit. Raises BadReply."""
+        body, chunks = bytearray(), 0
+        try:
+            async with aclosing(await self.client.send(request, stream=True)) as response:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as deadline:
+                        async for piece in inflated(response, MOST_OUTPUT_BYTES):
+                            body += piece
+                            chunks += 1
+                            if _DONE.search(body[-20:]):
+                                now = asyncio.get_running_loop().time()
+                                deadline.reschedule(now + _AFTER_DONE_SECONDS)
+        except TooLarge:
+            what = f"sent more than {MOST_OUTPUT_BYTES // MEGABYTE} MB"
+            raise NoReply(what, advice="Give the reply an end.") from None
+        except httpx.DecodingError as error:
+            raise BadReply("gave a reply that cannot be unpacked", str(error)) from None
+        except httpx.HTTPError:
+            what = "broke off in the middle of its reply" if body else "gave no reply"
+            raise NoReply(what, body.decode(errors="replace")) from None
+        text = body.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
+        reply = ServiceReply(response.headers, text, response.status_code, chunks)
+        return response, bytes(body), reply
+
 
 class ServiceClient:
     def __init__(self, http: Http, variables: Mapping[str, str]) -> None:
@@ -124,16 +149,16 @@ class ServiceClient:
             else:
                 sent = headers
             request = httpx.Request(method, url, headers=_pairs(sent), content=content)
-            response, text, chunks = await _fetched(service.client, request)
+            response, _, reply = await service.fetch(request)
             self._keep_cookies(response)
             onward = response.next_request
             if not onward or onward.url.netloc != url.netloc or onward.url.scheme != "http":
                 break
             url, method, content = onward.url, onward.method, content * (onward.method == method)
         if not response.is_success:
-            raise Refusal(response.status_code, response.headers.get("location") or text)
-        self._replies.append(ServiceReply(response.headers, text, response.status_code, chunks))
-        return self._replies[-1]
+            raise Refusal(response.status_code, response.headers.get("location") or reply.text)
+        self._replies.append(reply)
+        return reply
 
     def _headers(self) -> dict[str, bytes]:
         given = {name: self._filled(value) for name, value in self._http.headers.items()}
@@ -224,30 +249,3 @@ def _encoded(body: Any, headers: dict[str, bytes]) -> bytes:
         return urlencode({k: as_text(v) for k, v in body.items()}, errors="replace").encode()
     is_text = isinstance(body, str) and b"json" not in kind
     return body.encode(errors="replace") if is_text else request_bytes(body)
-
-
-async def _fetched(
-    client: httpx.AsyncClient, request: httpx.Request
-) -> tuple[httpx.Response, str, int]:
-    """With its text, and the number of chunks that it came in."""
-    body, chunks = bytearray(), 0
-    try:
-        async with aclosing(await client.send(request, stream=True)) as response:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None) as deadline:
-                    async for piece in inflated(response, MOST_OUTPUT_BYTES):
-                        body += piece
-                        chunks += 1
-                        if _DONE.search(body[-20:]):
-                            now = asyncio.get_running_loop().time()
-                            deadline.reschedule(now + _AFTER_DONE_SECONDS)
-    except TooLarge:
-        what = f"sent more than {MOST_OUTPUT_BYTES // MEGABYTE} MB"
-        raise NoReply(what, advice="Give the reply an end.") from None
-    except httpx.DecodingError as error:
-        raise BadReply("gave a reply that cannot be unpacked", str(error)) from None
-    except httpx.HTTPError:
-        what = "broke off in the middle of its reply" if body else "gave no reply"
-        raise NoReply(what, body.decode(errors="replace")) from None
-    text = body.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
-    return response, text, chunks
