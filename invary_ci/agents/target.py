@@ -13,12 +13,12 @@ from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.suite.injections import written
 from invary_ci.agents.suite.scenario import CONTROL, Agent, Scenario
 from invary_ci.calls.cassette import Slot
+from invary_ci.calls.secrets import Secrets
 from invary_ci.checks.assertions.sample import SampleCall
 from invary_ci.common.platforms import refuse_code_on_windows
 from invary_ci.common.records import digest
 from invary_ci.gate.evidence import Source
 from invary_ci.proxy.naming import Names
-from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.job import Job
 from invary_ci.run.preset_keys import with_keys
@@ -51,7 +51,7 @@ class AgentTrace(Trace, kw_only=True, dict=True):
     given: Delivery
     # The checks get the episode whole, since a secret that leaks is what some look for.
     episode: Episode
-    secrets: ProgramSecrets
+    secrets: Secrets
     names: Names
 
     @cached_property

@@ -76,15 +76,14 @@ class Interaction(CallFacts, frozen=True):
         return self.sent if isinstance(self.sent, bytes) else b"".join(self.sent)
 
     @property
+    def is_former(self) -> bool:
+        """Whether it asks what was accepted, where the case now asks something else."""
+        return self.origin.source == "former"
+
+    @property
     def identity(self) -> tuple[object, ...]:
         """What two copies of one call share, and a call that was made again does not."""
-        return (
-            self.slot,
-            self.origin.source == "former",
-            self.recorded_at,
-            self.latency_ms,
-            self.body,
-        )
+        return self.slot, self.is_former, self.recorded_at, self.latency_ms, self.body
 
     @classmethod
     def unanswered(cls, slot: Slot, url: str, request: bytes) -> "Interaction":
@@ -134,7 +133,7 @@ class Cassette(Struct, frozen=True):
     @property
     def own_calls(self) -> list[Interaction]:
         """By sample and turn, without those of a former request."""
-        own = (each for each in self.interactions if each.origin.source != "former")
+        own = (each for each in self.interactions if not each.is_former)
         return sorted(own, key=lambda each: (each.slot.sample, each.slot.turn))
 
     def samples_of(self, variant: str) -> list[list[Interaction]]:

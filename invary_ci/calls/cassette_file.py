@@ -80,8 +80,7 @@ def write_cassette(path: Path, cassette: Cassette) -> None:
     packer, samples = Packer(), dict(cassette.samples)
     calls = []
     for call in cassette.interactions:
-        is_own = call.origin.source != "former"
-        of_sample = samples.pop(call.slot.sample_key, None) if is_own else None
+        of_sample = None if call.is_former else samples.pop(call.slot.sample_key, None)
         calls.append(stored_call(call, packer, of_sample))
     former_requests = {
         variant: _Former(old.accepted_as, stored_request(old.body.encode(errors="replace"), packer))

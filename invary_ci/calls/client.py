@@ -1,69 +1,23 @@
 """Live calls to one provider: its key, pacing, retries, and knowing when to stop."""
 
 import asyncio
-import os
 import random
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import nullcontext, suppress
 from email.utils import parsedate_to_datetime
 
 import httpx
-from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci import __version__
+from invary_ci.calls.credentials import SET_CREDENTIALS, Credentials, credentials_for
 from invary_ci.calls.forwarded import Forwarded, Received, Relay, stored_headers
-from invary_ci.calls.signing import SET_CREDENTIALS, Signer
-from invary_ci.calls.transport import WholeReplyTransport, proxy_for
+from invary_ci.calls.transport import Connection, proxy_for
 from invary_ci.common.errors import Problem
 from invary_ci.common.redaction import Redactor
-from invary_ci.project import aws
 from invary_ci.project.providers import Provider
-from invary_ci.wire import azure
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_response
-
-
-class Credentials(Struct, frozen=True):
-    headers: dict[str, str]
-    secrets: Redactor
-    signer: Signer | None = None
-
-
-def credentials_for(provider: Provider) -> Credentials | Problem:
-    headers = {"content-type": "application/json", "user-agent": f"invary/{__version__}"}
-    wanted = {name.lower(): (variable,) for name, variable in provider.header_variables.items()}
-    values: dict[str, str] = {}
-    key_variables, is_signed = provider.key_variables, provider.format.is_signed
-    if is_signed and aws.region_of(provider.url) and os.environ.get(aws.BEARER_VARIABLE):
-        key_variables = key_variables or (aws.BEARER_VARIABLE,)
-    for header, variables in {"": key_variables, **wanted}.items():
-        value = next(filter(None, (os.environ.get(name, "").strip() for name in variables)), "")
-        if variables and not value:
-            remedy = f"Set {' or '.join(variables)}, or leave the provider out with --provider."
-            return Problem("key", f"{variables[0]} is not set", remedy)
-        if not (value.isascii() and value.isprintable()):
-            cause = f"{variables[0]} holds a line break or a character that no header can"
-            return Problem("key", cause, "Set it again, to the key alone.")
-        values[header] = value
-    key = values.pop("")
-    variable = next((name for name in key_variables if os.environ.get(name, "").strip()), "")
-    if key and azure.is_versioned(provider.url) and not azure.is_token(key, variable):
-        headers[azure.KEY_HEADER] = key
-    else:
-        headers |= provider.format.headers(key, provider.url)
-    headers |= {name.lower(): value for name, value in provider.headers.items()} | values
-    own = [value for name, value in provider.headers.items() if _is_secret_header(name)]
-    secrets = Redactor([key, *values.values(), *own])
-    if is_signed and "authorization" not in headers and Signer.is_needed(provider.url):
-        return Credentials(headers, secrets, Signer(secrets))
-    return Credentials(headers, secrets)
-
-
-def _is_secret_header(name: str) -> bool:
-    return any(word in name.lower() for word in ("auth", "key", "token", "secret", "cookie"))
-
 
 # Seconds between single calls. They span a minute, and end quietly enough for a provider that
 # counts refused calls against the limit.
@@ -132,6 +86,7 @@ class Client:
         self.limits = limits
         limits.clients[provider.name] = self
         self._others: list[Client] = []
+        self._own = Forwarded(provider, "POST", provider.url, {})  # how Invary's own requests go
         found = credentials_for(provider)
         self._credentials = (
             found if isinstance(found, Credentials) else Credentials({}, Redactor(()))
@@ -142,7 +97,7 @@ class Client:
         except (httpx.InvalidURL, ValueError) as error:
             self._stopped = Problem("model", f"`base_url` is no URL: {error}", "Mend invary.yaml.")
         self._free = asyncio.Semaphore(self.width)
-        self._idle: list[WholeReplyTransport] = []
+        self._idle: list[Connection] = []
         self._opening = asyncio.Lock()
         self._next_start = 0.0
         self._throttle = Throttle()
@@ -164,26 +119,24 @@ class Client:
         forwarded: Forwarded | None = None,
     ) -> Received:
         """Not `patient`: only a throttle is retried, for a caller who is after the error itself."""
-        received = await self._send(request, patient, forwarded)
+        received = await self._send(request, patient, how := forwarded or self._own)
         failed = received.reply.problem
-        if not (forwarded and failed and failed.kind in forwarded.handled):
+        if not (failed and failed.kind in how.handled):
             self._note(received, case)
         return received
 
     async def send_optional(self, request: bytes) -> Received:
         """Its failure says nothing of the provider: it may name a model that has been retired."""
-        return await self._send(request, patient=False)
+        return await self._send(request, patient=False, how=self._own)
 
-    async def _send(
-        self, request: bytes, patient: bool, forwarded: Forwarded | None = None
-    ) -> Received:
+    async def _send(self, request: bytes, patient: bool, how: Forwarded) -> Received:
         if (signer := self._credentials.signer) and not self._stopped:
             self._stopped = signer.renew()
         if self._credentials.secrets.finds(request.decode("latin-1")):
             remedy = "A cassette would store it. Take the key out of the suite and its files."
             return Received(Reply(problem=Problem("refused", "the request holds the key", remedy)))
         async with self._free:
-            return await self._send_with_retries(request, patient, forwarded)
+            return await self._send_with_retries(request, patient, how)
 
     async def aclose(self) -> None:
         while self._idle:
@@ -191,12 +144,9 @@ class Client:
         for other in self._others:
             await other.aclose()
 
-    async def _send_with_retries(
-        self, request: bytes, patient: bool, forwarded: Forwarded | None
-    ) -> Received:
+    async def _send_with_retries(self, request: bytes, patient: bool, how: Forwarded) -> Received:
         attempts = tries = 0
-        send_on = forwarded.relay if forwarded else None
-        relay = Relay(send_on, self._credentials.secrets) if send_on else None
+        relay = Relay(how.relay, self._credentials.secrets) if how.relay else None
         retried = _FIRST_PAUSE.keys() if patient else {"throttled"}
         while True:
             await self._pace()
@@ -204,7 +154,7 @@ class Client:
                 if barred := self._stopped or self.limits.exhausted():
                     return Received(Reply(problem=barred), attempts=attempts)
                 self.limits.sent += 1
-                received, asked_pause = await self._attempt(request, forwarded, relay)
+                received, asked_pause = await self._attempt(request, how, relay)
             attempts += 1
             if relay and relay.sent:  # the program has had a part of this very reply
                 retried = set()
@@ -239,69 +189,52 @@ class Client:
                 return
             await asyncio.sleep(min(wait, 1))
 
-    async def _new_transport(self) -> WholeReplyTransport:
+    async def _new_connection(self) -> Connection:
         """A little apart: calls that start together stay in step, and each waits for the rest."""
         async with self._opening:
             await asyncio.sleep(min(_SECONDS_APART, _SECONDS_TO_OPEN_ALL / self.width))
-            return WholeReplyTransport(self.provider, self._proxy)
+            return Connection(self.provider, self._proxy)
 
     async def _attempt(
-        self, request: bytes, forwarded: Forwarded | None, relay: Relay | None
+        self, request: bytes, how: Forwarded, relay: Relay | None
     ) -> tuple[Received, float | None]:
-        transport = self._idle.pop() if self._idle else await self._new_transport()
-        started = time.monotonic()
+        connection = self._idle.pop() if self._idle else await self._new_connection()
         try:
-            sent = self._request(request, forwarded, relay)
-            if self._credentials.signer:
-                self._credentials.signer.sign(sent)
-            response = await transport.handle_async_request(sent)
+            got = await connection.send(self._request(request, how), relay)
         finally:
-            self._idle.append(transport)
-        latency_ms = round((time.monotonic() - started) * 1000)
-        secrets, called = (
-            self._credentials.secrets,
-            forwarded.provider if forwarded else self.provider,
-        )
-        body = secrets.redact_body(response.content)
-        cut: Problem | None = response.extensions["problem"]
-        reply = read_response(response.status_code, body, self.provider.preset)
-        if forwarded and not forwarded.is_chat and response.status_code < 300:
-            reply = Reply(problem=cut, wire=called.wire)
+            self._idle.append(connection)
+        secrets, cut = self._credentials.secrets, got.reply.problem
+        body = secrets.redact_body(got.body)
+        if how.is_chat or got.status >= 300:
+            reply = read_response(got.status, body, self.provider.preset)
+        else:
+            reply = Reply(problem=cut, wire=how.provider.wire)
         # A reply that was whole before its connection broke is judged like any other.
         if cut and (reply.problem or cut.kind == "too_large"):
             reply = Reply(problem=replace(cut, cause=secrets.redact(cut.cause)))
         elif secrets and secrets.finds(repr(reply)):  # in fragments that only the parser could join
             reply, body = Reply(problem=_REPEATS_THE_KEY), b""
-        content_type = secrets.redact(response.headers.get("content-type", "application/json"))
+        content_type = secrets.redact(got.content_type or "application/json")
         # A program's client decodes the reply by its charset.
-        content_type = content_type if forwarded else content_type.partition(";")[0]
-        reply = self._explained(reply, called)
-        keeps_headers = forwarded and not forwarded.is_chat
-        kept = stored_headers(response.headers, secrets.redact) if keeps_headers else {}
-        received = Received(reply, response.status_code, content_type, body, latency_ms, 0, kept)
-        return received, _retry_after(response.headers)
+        content_type = content_type.partition(";")[0] if how is self._own else content_type
+        reply = self._explained(reply, how.provider)
+        kept = {} if how.is_chat else stored_headers(got.headers, secrets.redact)
+        received = replace(got, reply=reply, content_type=content_type, body=body, headers=kept)
+        return received, _retry_after(got.headers)
 
-    def _request(
-        self, body: bytes, forwarded: Forwarded | None, relay: Relay | None
-    ) -> httpx.Request:
-        headers = self._credentials.headers
-        if forwarded is None:
-            url, body = self.provider.format.outgoing(self.provider.url, body)
-            parsed = self._url if url == self.provider.url else url  # parsing one is slow
-            return httpx.Request("POST", parsed, headers=headers, content=body)
-        called, url = forwarded.provider, forwarded.url
-        if forwarded.is_chat:
+    def _request(self, body: bytes, how: Forwarded) -> httpx.Request:
+        headers, called, url = self._credentials.headers, how.provider, how.url
+        if how.is_chat:
             url, body = called.format.outgoing(url, body)
         if called != self.provider and isinstance(found := credentials_for(called), Credentials):
             headers = found.headers  # another format has the key in another header
-        content_type = forwarded.headers.get("content-type", headers["content-type"])
-        return httpx.Request(
-            forwarded.method,
-            url,
-            headers={**forwarded.headers, **headers, "content-type": content_type},
-            content=body,
-            extensions={"arrived": relay.arrived if relay else None},
-        )
+        content_type = how.headers.get("content-type", headers["content-type"])
+        headers = {**how.headers, **headers, "content-type": content_type}
+        parsed = self._url if url == self.provider.url else url  # parsing one is slow
+        request = httpx.Request(how.method, parsed, headers=headers, content=body)
+        if self._credentials.signer:
+            self._credentials.signer.sign(request)
+        return request
 
     def _explained(self, reply: Reply, called: Provider) -> Reply:
         failed, wire = reply.problem, called.wire
@@ -334,7 +267,7 @@ class Client:
                 self._stopped = self._stopped or failed
 
 
-def _retry_after(headers: httpx.Headers) -> float | None:
+def _retry_after(headers: Mapping[str, str]) -> float | None:
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):

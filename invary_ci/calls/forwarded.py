@@ -1,4 +1,4 @@
-"""How a program's call is sent, what any call receives, and a stream relayed as it arrives."""
+"""How a call is sent, what it receives, and a stream relayed as it arrives."""
 
 from collections.abc import Callable, Mapping
 
@@ -34,7 +34,7 @@ class Received(Struct, frozen=True):
     body: bytes = b""
     latency_ms: int = 0
     attempts: int = 0
-    headers: dict[str, str] = {}  # to be stored, of any call but a model's
+    headers: dict[str, str] = {}  # all that came, and once it is read, those to be stored
 
 
 def stored_headers(headers: Mapping[str, str], redact: Callable[[str], str]) -> dict[str, str]:

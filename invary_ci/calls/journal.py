@@ -95,7 +95,7 @@ class Journal:
 
     def read(self) -> list[Interaction]:
         """Of two lines for one call, the later counts."""
-        calls = list({(c.slot, c.origin.source == "former"): c for c in self._calls()}.values())
+        calls = list({(c.slot, c.is_former): c for c in self._calls()}.values())
         times = [call.recorded_at for call in calls]
         self._is_stale = not calls or self._is_overtaken(max(times)) or self._is_too_old(min(times))
         return [] if self._is_stale else calls

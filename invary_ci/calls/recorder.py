@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from invary_ci.calls.call_index import CallIndex, answering
 from invary_ci.calls.cassette import (
     Cassette,
     FormerRequest,
@@ -32,9 +31,10 @@ from invary_ci.common.caching import cached_property
 from invary_ci.common.errors import Conflicted, InvaryError, Problem, place
 from invary_ci.common.files import MEGABYTE
 from invary_ci.common.names import matched_url
-from invary_ci.common.records import digest
+from invary_ci.common.records import UNKNOWN, digest
 from invary_ci.gate.evidence import Origin
 from invary_ci.project.providers import Provider
+from invary_ci.results.result import grouped
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.request import Request
 from invary_ci.wire.response import read_response
@@ -224,7 +224,7 @@ class Recorder:
         if not (os.path.exists(self._path) or self.cassette.interactions):
             cause = f"there is no cassette {self.name}"
             return Problem("unrecorded", cause, remedy, detail="no cassette", flags=flags)
-        own = [each for each in self.cassette.interactions if each.origin.source != "former"]
+        own = [each for each in self.cassette.interactions if not each.is_former]
         why, edit, aside = astuple(explain() or explain_miss(own, asked))
         cause = f"no recording in {self.name}: {why}"
         code: Literal["", "edited"] = "edited" if edit else ""
@@ -253,8 +253,8 @@ class Recorder:
         """A new sample is live, since an older reply could not show how the model does today."""
         if recorded := self.former_calls(slot.variant, request)[slot.sample :]:
             return self.reuse(recorded[0]) if self._is_salvaged else self.replay(recorded[0])
-        for call in self._journal_index.former(slot.variant, request):
-            if call.slot == slot:
+        for call in self._index.get(None, ()):
+            if self.is_journaled(call) and (call.slot, call.request) == (slot, request):
                 return self.reuse(call)
         if self._halt or self.client is None:
             return Exchange(Reply(problem=self._halt or Problem("unrecorded", "a replay", "")))
@@ -272,19 +272,17 @@ class Recorder:
 
     def find(self, request: bytes, slot: Slot) -> Interaction | None:
         """Variants with one and the same request each get their own recording, if they have one."""
-        own = self._candidates(slot.variant, slot.sample)
-        return answering(own, request, slot) or answering(
-            self._index.of_others(slot.variant, slot.sample), request, slot
-        )
+        calls = self._candidates(slot.variant, slot.sample)
+        return next((c for c in calls if c.slot.turn == slot.turn and c.request == request), None)
 
     def calls_for(self, variant: str, sample: int) -> list[Interaction]:
-        """All that a program's sample may replay: its own calls, and then other variants'."""
+        """All that a program's sample may replay."""
         self._variants.setdefault(variant)
-        return [*self._candidates(variant, sample), *self._index.of_others(variant, sample)]
+        return list(self._candidates(variant, sample))
 
     def calls_of(self, variant: str, sample: int) -> Sequence[Interaction]:
         """What was salvaged is a sample's only once it has asked for it."""
-        own = self._index.of_sample(variant, sample)
+        own = self._saved(variant, sample)
         return [each for each in own if id(each) in self._used] if self._is_salvaged else own
 
     def first_calls(self, variant: str, request: bytes | None) -> list[Interaction]:
@@ -292,16 +290,16 @@ class Recorder:
         calls: list[Interaction] = []
         while self._replays:
             if request is None:
-                found = next(iter(self._candidates(variant, len(calls))), None)
+                found = next(self._candidates(variant, len(calls)), None)
             else:
                 found = self.find(request, Slot(variant, len(calls)))
-            if found is None:
+            if found is None or (request is None and found.slot.variant != variant):
                 break
             calls.append(found)
         return calls
 
     def former_calls(self, variant: str, request: bytes) -> list[Interaction]:
-        return self._index.former(variant, request)
+        return [each for each in self._saved(variant, None) if each.request == request]
 
     def save(self, finished: bool) -> None:
         """Only a whole run can tell which of the salvaged calls belong together."""
@@ -334,7 +332,7 @@ class Recorder:
             keys = {each.slot.sample_key for each in self._used.values()}
             old = replace(old, samples={key: self.recorded(*key) for key in keys})
         kept = retained(old, fresh, self._used, current)
-        self.shrunk = shrunk_variants(old.interactions, kept.interactions)
+        self.shrunk = shrunk_variants(old, kept)
         return Cassette(
             in_order([*kept.interactions, *self._also_fresh], self._variants),
             {**kept.former_requests, **self.former_requests},
@@ -375,7 +373,7 @@ class Recorder:
             )
             self._problem = Problem("too_large", cause, remedy)
             return False
-        if call.origin.source == "former" or call.slot in self._fresh:
+        if call.is_former or call.slot in self._fresh:
             self._also_fresh.append(call)
         else:
             self._fresh[call.slot] = call
@@ -421,13 +419,15 @@ class Recorder:
         self._problem = Problem("unrecorded", f"{self.name} {cause}", remedy, "", cause, flags)
         return [Cassette()]
 
-    def _candidates(self, variant: str, sample: int) -> Sequence[Interaction]:
-        """The journal's come first, since they are the newer."""
-        own = self._index.of_sample(variant, sample)
-        if not self._journaled:
-            return own
-        journaled = self._journal_index.of_sample(variant, sample)
-        return [*(each for each in journaled if id(each) not in self._resumed), *own]
+    def _candidates(self, variant: str, sample: int) -> Iterator[Interaction]:
+        """Its own calls, and then those that other variants have saved."""
+        calls = self._index.get(sample, ())
+        yield from (c for c in calls if c.slot.variant == variant and id(c) not in self._resumed)
+        yield from (c for c in calls if c.slot.variant != variant and not self.is_journaled(c))
+
+    def _saved(self, variant: str, sample: int | None) -> list[Interaction]:
+        calls = self._index.get(sample, ())
+        return [c for c in calls if c.slot.variant == variant and not self.is_journaled(c)]
 
     @cached_property
     def _journaled(self) -> dict[int, Interaction]:
@@ -440,14 +440,18 @@ class Recorder:
         return {id(each): each for each in calls if each.identity not in known}
 
     @cached_property
-    def _journal_index(self) -> CallIndex:
-        return self._indexed(list(self._journaled.values()))
+    def _index(self) -> dict[int | None, list[Interaction]]:
+        """The calls that today's providers could have answered, by their sample's number, which is
+        None for a former request. The journal's come first, since they are the newer.
+        """
+        url, headers = matched_url(self._provider.url), headers_digest(self._provider)
 
-    @cached_property
-    def _index(self) -> CallIndex:
-        calls = self.cassette.interactions if self._replays else ()
+        def is_of_use(call: Interaction) -> bool:
+            """A call that went to another provider is held to that one as it is matched."""
+            is_there = call.target != "chat" or matched_url(call.url) == url
+            return bool(call.provider) or (is_there and call.headers in (headers, UNKNOWN))
+
+        saved = self.cassette.interactions if self._replays else ()
         # A reply to another request will do only where none can be had to this one.
-        return self._indexed([each for each in calls if not (each.is_stale and self.client)])
-
-    def _indexed(self, calls: Sequence[Interaction]) -> CallIndex:
-        return CallIndex(calls, matched_url(self._provider.url), headers_digest(self._provider))
+        calls = [*self._journaled.values(), *(c for c in saved if not (c.is_stale and self.client))]
+        return grouped(filter(is_of_use, calls), lambda c: None if c.is_former else c.slot.sample)

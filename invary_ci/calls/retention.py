@@ -1,7 +1,7 @@
 """What a cassette holds after a run: the new calls, and the old ones that are still of use."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,14 +19,14 @@ def retained(
     still of use; None after a run that was cut short, which cannot tell and so drops nothing.
     """
     kept, requests = list(old.interactions), dict(old.former_requests)
+    refilled = [each for each in old.own_calls if each.slot in fresh]
     if current is not None:
         # A variant recorded again in a place that it had filled has a new request.
-        changed = {each.slot.variant for each in _own(kept) if each.slot in fresh}
-        unchanged = set(current) - changed
+        unchanged = set(current) - {each.slot.variant for each in refilled}
         kept = [each for each in kept if id(each) in used or each.slot.variant in unchanged]
         requests = {name: each for name, each in requests.items() if name in unchanged}
     # A renamed variant, or a parallel call, may still replay what stands in a refilled slot.
-    replaced = {id(each) for each in _own(kept) if each.slot in fresh} - used.keys()
+    replaced = set(map(id, refilled)) - used.keys()
     calls = [*(each for each in kept if id(each) not in replaced), *fresh.values()]
     return Cassette(calls, requests, old.samples)
 
@@ -39,7 +39,7 @@ def retained_samples(
     """
     renewed, blank = {slot.sample_key for slot in fresh}, RecordedSample()
     samples = {}
-    for key in dict.fromkeys(each.slot.sample_key for each in _own(kept.interactions)):
+    for key in _sample_keys(kept):
         old = blank if key in renewed else kept.samples.get(key, blank)
         noted = notes.get(key, {}).items()
         samples[key] = replace(
@@ -53,23 +53,16 @@ def in_order(interactions: Iterable[Interaction], variants: Iterable[str]) -> li
 
     def place(each: Interaction) -> tuple[int, bool, int, int]:
         slot = each.slot
-        return order.get(slot.variant, -1), each.origin.source == "former", slot.sample, slot.turn
+        return order.get(slot.variant, -1), each.is_former, slot.sample, slot.turn
 
     return sorted(interactions, key=place)
 
 
-def shrunk_variants(
-    old: Sequence[Interaction], new: Sequence[Interaction]
-) -> dict[str, tuple[int, int]]:
+def shrunk_variants(old: Cassette, new: Cassette) -> dict[str, tuple[int, int]]:
     """Each with its samples before and now."""
-    before, now = _samples_by_variant(old), _samples_by_variant(new)
-    return {name: (before[name], n) for name, n in now.items() if before.get(name, 0) > n}
+    before, now = (Counter(variant for variant, _ in _sample_keys(each)) for each in (old, new))
+    return {name: (before[name], n) for name, n in now.items() if before[name] > n}
 
 
-def _own(interactions: Iterable[Interaction]) -> list[Interaction]:
-    return [each for each in interactions if each.origin.source != "former"]
-
-
-def _samples_by_variant(interactions: Iterable[Interaction]) -> dict[str, int]:
-    samples = {each.slot.sample_key for each in _own(interactions)}
-    return Counter(variant for variant, _ in samples)
+def _sample_keys(cassette: Cassette) -> set[SampleKey]:
+    return {each.slot.sample_key for each in cassette.own_calls}

@@ -1,14 +1,17 @@
 """The one redactor of cassettes and reports, which knows the secrets of a project."""
 
+import base64
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from urllib.parse import unquote
 
 from invary_ci.common.env_files import variables_in_env_files
-from invary_ci.common.redaction import MARK, Redactor, mark
+from invary_ci.common.redaction import MARK, REDACTED, Redactor, escaped_spellings, mark
 from invary_ci.common.secret_rules import (
     SHORTEST_WORD,
     is_named_secret,
@@ -20,10 +23,23 @@ from invary_ci.common.secret_rules import (
 from invary_ci.wire.fragments import substituted
 
 _NUMBER = re.compile(r"(?:\.\d+)+$")  # of a hole whose name another had
+_SECRET_WORDS = (
+    "api[_-]?key|access[_-]?key(?:[_-]?id)?|private[_-]?key|secret[_-]?key|secret|passw(?:or)?d"
+    "|token|authorization|credentials?|signature|cookie|session[_-]?id|assertion"
+)
+_NAME = rf"[\w.-]{{0,60}}?(?:{_SECRET_WORDS})"
+_SECRET_HEADER = re.compile(rf"{_NAME}|.*(?<!idempotency)[_-]key|.*auth|.*_pat", re.IGNORECASE)
+_MEMBER = re.compile(rf'("{_NAME}"\s*:\s*")((?:[^"\\]|\\.)+)(?=")', re.IGNORECASE)
+_PARAMETER = re.compile(rf"((?:^|[?&])(?:{_NAME}|key|sig|sign|appid)=)([^&\s\"<>]+)", re.IGNORECASE)
+_WORD = re.compile(r'[^\s"]{0,4096}')
 
 
 class Secrets(Redactor):
-    """What it takes out leaves a named hole, which a replay fills with this run's value."""
+    """What it takes out leaves a named hole, which a replay fills with this run's value.
+
+    In a program's own calls, one that is known by its field's name is redacted whatever its value,
+    so a replay matches where the program has another. From then on it is known by its value too.
+    """
 
     def __init__(self, root: Path, passed: Mapping[str, str] = {}) -> None:
         """`passed` are the variables that a program gets, by its names for them."""
@@ -42,14 +58,10 @@ class Secrets(Redactor):
             if len(value := os.environ[name]) >= SHORTEST_WORD:
                 self._learn_variable(name, value)
 
-    def passed_as(self, name: str) -> list[str]:
-        """The values of the variables that a hole is named after."""
-        return [self._passed[each] for each in name.split(",") if each in self._passed]
-
     def adopt(self, fillers: Mapping[str, str]) -> None:
         self._fillers |= fillers
         for name, filler in fillers.items():
-            if not self.passed_as(name) and not self.finds(filler):
+            if not self._passed_as(name) and not self.finds(filler):
                 self.add(filler, name)  # for the calls that are recorded after this one
 
     def redact_reply(self, body: bytes, request: bytes) -> bytes:
@@ -74,11 +86,62 @@ class Secrets(Redactor):
                 text = re.sub(rf"(?<![\w:]){re.escape(filler)}(?!\w)", mark(name), text)
         return MARK.sub(lambda hole: mark(_NUMBER.sub("", hole[1] or "")), text)
 
+    def learn(self, headers: Mapping[str, str]) -> None:
+        for name, value in headers.items():
+            if _SECRET_HEADER.fullmatch(name.removeprefix("set-")):
+                self._learn_words(name, *_secrets_in_header(value))
+
+    def without_fields(self, text: str) -> str:
+        return self._emptied(text, keeps_names=False)
+
+    def without_secrets(self, reply: bytes) -> bytes:
+        """A field that holds a known secret names it, so that a replay can put that back."""
+        text = self.redact_body(reply).decode("latin-1")
+        return self.redact_body(self._emptied(text, keeps_names=True).encode("latin-1"))
+
+    def in_header(self, value: str) -> str:
+        """Of a reply, as it is stored."""
+        return self.without_secrets(value.encode(errors="replace")).decode(errors="replace")
+
+    def possible_at(self, name: str, text: str, start: int) -> Iterator[str]:
+        """For the hole of that name: what may be a secret there, or was one where it was recorded.
+
+        A variable that the program gets has one value. Any word may stand for another secret.
+        """
+        if values := self._passed_as(name):
+            yield from (each for value in values for each in escaped_spellings(value))
+            return
+        yield REDACTED
+        yield from (text[start:end] for first, end in self.places(text) if first == start)
+        yield from filter(None, self._passed.values())
+        yield from (value for value in os.environ.values() if len(value) >= SHORTEST_WORD)
+        # A bare mark may be the program's own text, which nothing else may replace.
+        if name and (word := _WORD.match(text, start)):
+            yield from (word[0][:length] for length in range(len(word[0]) + 1))
+
+    def _emptied(self, text: str, keeps_names: bool) -> str:
+        def emptied(field: re.Match[str]) -> str:
+            if keeps_names and MARK.fullmatch(field[2]):
+                return field[0]
+            self._learn_words(field[1].strip('?&=": \t\r\n'), field[2], unquote(field[2]))
+            return field[1] + REDACTED
+
+        return _PARAMETER.sub(emptied, _MEMBER.sub(emptied, text))
+
+    def _learn_words(self, name: str, *values: str) -> None:
+        for value in values:
+            if " " not in value:
+                self._learn(name, value)
+
+    def _passed_as(self, name: str) -> list[str]:
+        """The values of the variables that a hole is named after."""
+        return [self._passed[each] for each in name.split(",") if each in self._passed]
+
     def _filler(self, name: str) -> str:
         if name in self._fillers:
             return self._fillers[name]
         otherwise = stand_in_for(_NUMBER.sub("", name)) or self.value_of(name) or mark(name)
-        return next(iter(self.passed_as(name)), otherwise)
+        return next(iter(self._passed_as(name)), otherwise)
 
     def _learn_variable(self, name: str, value: str, *other_names: str) -> None:
         is_named_so = any(is_named_secret(each, value) for each in (name, *other_names))
@@ -111,3 +174,14 @@ def _filled(body: bytes, values: Mapping[str, str]) -> bytes:
         text = substituted(text, values)  # which escapes them, if the text is JSON or a stream
     text = MARK.sub(lambda hole: values.get(hole[0], hole[0]), text)
     return text.encode(errors="surrogateescape")
+
+
+def _secrets_in_header(header: str) -> Iterator[str]:
+    scheme, _, value = header.rpartition(" ")
+    if "; " not in header:
+        yield value
+    yield from re.findall(rf"=([^;,\s]{{{SHORTEST_WORD},}})", header)
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            user, _, password = base64.b64decode(value).decode().partition(":")
+            yield password or user

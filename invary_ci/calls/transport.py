@@ -3,7 +3,8 @@
 import asyncio
 import os
 import ssl
-from collections.abc import AsyncIterator, Callable
+import time
+from collections.abc import AsyncIterator
 from functools import cache
 from urllib.request import getproxies, proxy_bypass
 
@@ -17,12 +18,14 @@ from invary_ci.calls.compression import (
     TooLarge,
     Undecodable,
 )
+from invary_ci.calls.forwarded import Received, Relay
 from invary_ci.common.errors import InvaryError, Problem
 from invary_ci.common.names import is_loopback
 from invary_ci.common.text import clip
 from invary_ci.project.providers import Provider
 from invary_ci.wire import aws_events
 from invary_ci.wire.problems import REMEDIES, problem
+from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import has_ended
 
 _CONNECT_SECONDS = 20
@@ -30,11 +33,9 @@ _GRACE_SECONDS = 1  # for a server that keeps the connection open after its last
 _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
-class WholeReplyTransport(httpx.AsyncBaseTransport):
-    """Gives what arrived, decompressed. `extensions["problem"]` says why that is not all.
-
-    It follows no redirect. A transport per caller is far cheaper than one shared pool, which
-    walks all its connections on every request.
+class Connection:
+    """It follows no redirect. One for each caller is far cheaper than a shared pool, which walks
+    all its connections on every request.
     """
 
     def __init__(self, provider: Provider, proxy: str | None) -> None:
@@ -50,16 +51,16 @@ class WholeReplyTransport(httpx.AsyncBaseTransport):
             remedy = "Set HTTPS_PROXY to an http:// URL. A SOCKS proxy needs `pip install socksio`."
             raise InvaryError("the proxy in the environment cannot be used", remedy) from None
 
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+    async def send(self, request: httpx.Request, relay: Relay | None = None) -> Received:
+        """What arrived, decompressed and not yet read. Its problem says why that is not all."""
+        started = time.monotonic()
         request.extensions["timeout"] = {"connect": _CONNECT_SECONDS}
         response, body, cut = httpx.Response(200), bytearray(), None
         try:
             async with asyncio.timeout(self._provider.timeout) as deadline:
                 response = await self._inner.handle_async_request(request)
                 try:
-                    cut = await self._read(
-                        response, body, deadline, request.extensions.get("arrived")
-                    )
+                    cut = await self._read(response, body, deadline, relay)
                 finally:
                     await response.aclose()
         except TimeoutError:
@@ -71,23 +72,21 @@ class WholeReplyTransport(httpx.AsyncBaseTransport):
             cut = Problem("unreadable", f"the reply is compressed as `{clip(str(error))}`", remedy)
         except (httpx.RequestError, OSError, Damaged) as error:
             cut = _connection_problem(error, request.url, has_begun=bool(body))
-        headers = [(k, v) for k, v in response.headers.raw if k.lower() != b"content-encoding"]
-        extensions = {"problem": cut}
+        latency_ms, headers = round((time.monotonic() - started) * 1000), _headers_of(response)
+        whole = bytes(body)
         if self._provider.format.is_signed:
-            error_type = response.headers.get(aws_events.ERROR_HEADER, "")
-            body = bytearray(aws_events.with_error_type(bytes(body), error_type))
-        return httpx.Response(
-            response.status_code, headers=headers, content=bytes(body), extensions=extensions
-        )
+            whole = aws_events.with_error_type(whole, headers.get(aws_events.ERROR_HEADER, ""))
+        status, content_type = response.status_code, headers.get("content-type", "")
+        return Received(Reply(problem=cut), status, content_type, whole, latency_ms, 0, headers)
 
     async def _read(
         self,
         response: httpx.Response,
         body: bytearray,
         deadline: asyncio.Timeout,
-        arrived: Callable[[bytearray, int, str], None] | None,
+        relay: Relay | None,
     ) -> Problem | None:
-        """`arrived` never sees a stream's end, on which a program would go on before we have."""
+        """The relay never sees a stream's end, on which a program would go on before we have."""
         limit = self._provider.max_reply_bytes
         decompressor = Decompressor(response.headers.get("content-encoding", ""), limit)
         content_type = response.headers.get("content-type", "").partition(";")[0]
@@ -104,12 +103,20 @@ class WholeReplyTransport(httpx.AsyncBaseTransport):
             if has_ended(body) and not deadline.expired():
                 soon = asyncio.get_running_loop().time() + _GRACE_SECONDS
                 deadline.reschedule(min(soon, deadline.when() or soon))
-            elif arrived and response.status_code == 200:
-                arrived(body, new, response.headers.get("content-type", "text/event-stream"))
+            elif relay and response.status_code == 200:
+                relay.arrived(body, new, response.headers.get("content-type", "text/event-stream"))
         return None
 
     async def aclose(self) -> None:
         await self._inner.aclose()
+
+
+def _headers_of(response: httpx.Response) -> dict[str, str]:
+    """Of its decompressed body. Cookies cannot be joined as other headers are."""
+    headers = httpx.Headers(response.headers.raw, "latin-1")
+    if cookies := headers.get_list("set-cookie"):
+        headers["set-cookie"] = cookies[-1]
+    return {name: value for name, value in headers.items() if name != "content-encoding"}
 
 
 async def inflated(response: httpx.Response, limit: int) -> AsyncIterator[bytes]:

@@ -1,16 +1,18 @@
 """A program's calls to a host that the suite lists as `record`."""
 
 import re
-import time
+from contextlib import aclosing
 from typing import Any
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from invary_ci.calls.forwarded import Received, stored_headers
-from invary_ci.common.errors import NotJudged
+from invary_ci.calls.secrets import Secrets
+from invary_ci.common.errors import Problem
 from invary_ci.project.providers import Provider
 from invary_ci.proxy.bodies import bytes_of, document_of, form_in
 from invary_ci.proxy.destinations import Address
-from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.recording import ProxiedCall, Recording
 from invary_ci.proxy.server import HttpRequest, HttpResponse, end_to_end
 from invary_ci.wire.reply import Reply
@@ -32,32 +34,31 @@ async def answer_host_call(
     secrets.learn(request.headers)
     stored_url = unquote(secrets.without_fields(url))
     body = _document(request.body, secrets)
-    live: list[HttpResponse] = []  # with its secrets, which the program may need for its next call
+    live: list[Received] = []  # with its secrets, which the program may need for its next call
 
     async def send() -> Received:
-        started = time.monotonic()
-        try:
-            live.append(response := await _send(request, address, url))
-        except NotJudged as error:
-            return Received(Reply(problem=secrets.redact_in(error.problem)))
-        secrets.learn(response.headers)
-        return Received(
-            Reply(),
-            response.status,
-            response.headers.get("content-type", "application/octet-stream"),
-            secrets.without_secrets(response.body),
-            round((time.monotonic() - started) * 1000),
-            headers=stored_headers(response.headers, secrets.in_header),
+        got = await _send(request, address, url)
+        if failed := _problem_with(got, request, address.host):
+            return Received(Reply(problem=secrets.redact_in(failed)))
+        live.append(got := replace(got, headers=end_to_end(got.headers)))
+        secrets.learn(got.headers)
+        return replace(
+            got,
+            content_type=got.content_type or "application/octet-stream",
+            body=secrets.without_secrets(got.body),
+            headers=stored_headers(got.headers, secrets.in_header),
         )
 
     provider = recording.recorder.providers[0]
     names = _header_names(request, _CREDENTIAL, _IDEMPOTENCY)
     call = ProxiedCall("host", request.method, stored_url, body, provider, names)
     _, got, replayed = await recording.answer(call, send)
-    return live[0] if live else HttpResponse(got.status, replayed, recording.headers_of(got))
+    if live:
+        return HttpResponse(got.status, live[0].body, live[0].headers)
+    return HttpResponse(got.status, replayed, recording.headers_of(got))
 
 
-def _document(body: bytes, secrets: ProgramSecrets) -> Any:
+def _document(body: bytes, secrets: Secrets) -> Any:
     def redacted(data: bytes) -> bytes:
         return secrets.without_fields(data.decode("latin-1")).encode("latin-1")
 
@@ -71,34 +72,33 @@ def _header_names(request: HttpRequest, *kinds: re.Pattern[str]) -> str:
     return ", ".join(name for name in names if any(kind.fullmatch(name) for kind in kinds))
 
 
-async def _send(request: HttpRequest, address: Address, url: str) -> HttpResponse:
-    """Raises NotJudged. Any other error is the host's own answer, as a declined card is."""
+async def _send(request: HttpRequest, address: Address, url: str) -> Received:
     import httpx
 
-    from invary_ci.calls.transport import WholeReplyTransport, proxy_for
+    from invary_ci.calls.transport import Connection, proxy_for
 
+    headers = [(k.encode(), v.encode("latin-1")) for k, v in end_to_end(request.headers).items()]
+    try:
+        sent = httpx.Request(request.method, url, headers=headers, content=request.body)
+    except httpx.InvalidURL:
+        cause = f"a URL at {address.host} is not valid"
+        return Received(Reply(problem=Problem("unjudgeable", cause, "Mend it.")))
     proxy = None if address.is_loopback else proxy_for(address.origin)
-    async with WholeReplyTransport(Provider(address.host, url, ""), proxy) as transport:
-        try:
-            sent = httpx.Request(
-                request.method, url, headers=_encoded(request.headers), content=request.body
-            )
-        except httpx.InvalidURL:
-            raise NotJudged(f"a URL at {address.host} is not valid", "Mend it.") from None
-        reply = await transport.handle_async_request(sent)
-    if cut := reply.extensions["problem"]:
+    async with aclosing(Connection(Provider(address.host, url, ""), proxy)) as connection:
+        return await connection.send(sent)
+
+
+def _problem_with(got: Received, request: HttpRequest, host: str) -> Problem | None:
+    """Any other error is the host's own answer, as a declined card is."""
+    if not got.status:  # it was not sent
+        return got.reply.problem
+    if cut := got.reply.problem:
         remedy = "Check that it answers, or list it as `pass` in `hosts`."
-        raise NotJudged(f"{address.host} could not be recorded: {cut.cause}", remedy, cut.kind)
-    status = reply.status_code
-    cause = f"{address.host} answered with HTTP {status}, which is not recorded"
-    if status == 401 and _header_names(request, _CREDENTIAL):
-        raise NotJudged(cause, "Check the credential, and that `env` passes it on.", "key")
-    if status in OF_THE_MOMENT:
+        return Problem(cut.kind, f"{host} could not be recorded: {cut.cause}", remedy)
+    cause = f"{host} answered with HTTP {got.status}, which is not recorded"
+    if got.status == 401 and _header_names(request, _CREDENTIAL):
+        return Problem("key", cause, "Check the credential, and that `env` passes it on.")
+    if got.status in OF_THE_MOMENT:
         remedy = "Run again. To test how the code meets such an error, use a fault suite."
-        raise NotJudged(cause, remedy, "throttled" if status == 429 else "outage")
-    headers = {k.decode().lower(): v.decode("latin-1") for k, v in reply.headers.raw}
-    return HttpResponse(status, reply.content, end_to_end(headers))
-
-
-def _encoded(headers: dict[str, str]) -> list[tuple[bytes, bytes]]:
-    return [(k.encode(), v.encode("latin-1")) for k, v in end_to_end(headers).items()]
+        return Problem("throttled" if got.status == 429 else "outage", cause, remedy)
+    return None

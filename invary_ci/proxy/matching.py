@@ -1,6 +1,7 @@
 """Whether a request is the one that was recorded, but for what fills its holes."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 from zlib import crc32
@@ -9,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Callee, Interaction
+from invary_ci.calls.secrets import Secrets
 from invary_ci.common.clock_readings import Period, has_day
 from invary_ci.common.holes import HOLE, Fit, Place, Variation, variations, with_names
 from invary_ci.common.moving_dates import went_with_clock
@@ -17,12 +19,14 @@ from invary_ci.common.paths import show_path
 from invary_ci.common.redaction import MARK
 from invary_ci.common.volatile import with_local_names
 from invary_ci.proxy.naming import Learned, Names, is_scalar
-from invary_ci.proxy.program_secrets import Filling, ProgramSecrets
 from invary_ci.wire.comparing import MODEL_KEY, in_call_order, is_fresh, is_in_schema
 
 Path = tuple[str | int, ...]
 
 _SECONDS_OF_A_SAMPLE = 600  # by which a program may have read the clock before its call
+# What else may differ between a recording and a request, and so cannot show where a hole is.
+_OTHER_HOLE = re.compile(r"<[\w-]+>")
+_CONTEXT = 100  # characters on each side of a hole
 
 
 class Pair(Struct, frozen=True):
@@ -80,9 +84,10 @@ def pairs(old: Any, new: Any, target: Callee, path: Path = (), key: str = "") ->
 class Fitting:
     """Of one request with one recording. It changes nothing until the caller adopts its `fit`."""
 
-    def __init__(self, recorded: Interaction, names: Names, secrets: ProgramSecrets) -> None:
+    def __init__(self, recorded: Interaction, names: Names, secrets: Secrets) -> None:
         self.recorded, self._names, self.is_same = recorded, names, False
-        self.filling = Filling(secrets, names.local)
+        self._secrets = secrets
+        self.fillers: dict[str, str] = {}  # of the secrets' holes, by name
         self.fit = Fit(recorded.holes, names.values, names.clock(), self._has_moved)
         self.filled: Learned = {}  # the places of the new request, with their holes
         self.declared_since: dict[str, str] = {}  # recorded as constants, by their holes' names
@@ -92,7 +97,7 @@ class Fitting:
 
     def _same_with_secrets(self, pair: Pair) -> bool:
         if isinstance(pair.old, str) and isinstance(pair.new, str):
-            pair = replace(pair, old=self.filling.filled(pair.old, pair.new))
+            pair = replace(pair, old=self._with_secrets(pair.old, pair.new))
         return self.same(pair)
 
     def same(self, pair: Pair) -> bool:
@@ -105,6 +110,29 @@ class Fitting:
         is_same = self.fit.text(self._with_declared(key, pair.old), str(new), declared, users)
         self.filled.setdefault((key, str(new)), {}).update(self.fit.places)
         return is_same
+
+    def _with_secrets(self, old: str, new: str) -> str:
+        """It only proposes what fills their holes: the result must still equal `new`."""
+        pieces, at = MARK.split(old), 0
+        for n in range(1, len(pieces), 2):
+            name = pieces[n] or ""
+            before, after = _OTHER_HOLE.split(pieces[n - 1]), _OTHER_HOLE.split(pieces[n + 1])
+            is_last = n + 2 == len(pieces) and len(after) == 1
+            is_end = is_last and len(after[0]) <= _CONTEXT
+            ending = re.compile(re.escape(after[0][:_CONTEXT]) + r"\Z" * is_end)
+            fitting = (
+                (start, filler)
+                for start in _places_after(before, new, at)
+                for filler in self._secrets.possible_at(name, new, start)
+                if new.startswith(filler, start) and ending.match(new, start + len(filler))
+            )
+            if (found := next(fitting, None)) is None:
+                return old
+            start, filler = found
+            pieces[n], at = with_local_names(filler, self._names.local), start + len(filler)
+            if name:
+                self.fillers[name] = filler
+        return "".join(pieces)
 
     def _has_moved(self, old: str, new: str) -> bool:
         """Only by whole days or seconds, since an edit of a fixed date often keeps its day."""
@@ -130,6 +158,13 @@ class Fitting:
 
         free = [(a, b) for a, b in found if not any(a < d and c < b for c, d in holes)]
         return with_names(text, free, name)
+
+
+def _places_after(constants: list[str], text: str, at: int) -> Iterable[int]:
+    if len(constants) == 1:
+        return [at + len(constants[0])] if text.startswith(constants[0], at) else []
+    behind = re.compile(f"(?<={re.escape(constants[-1][-_CONTEXT:])})")
+    return (match.start() for match in behind.finditer(text, at + len(constants[-1])))
 
 
 class Discrepancy(Struct, frozen=True):

@@ -17,6 +17,7 @@ from invary_ci.calls.cassette import Callee, Interaction, Slot
 from invary_ci.calls.forwarded import Received
 from invary_ci.calls.mismatch import Mismatch, explain_miss
 from invary_ci.calls.recorder import Exchange, Recorder, headers_digest
+from invary_ci.calls.secrets import Secrets
 from invary_ci.common.errors import NotJudged, Problem, ProblemKind
 from invary_ci.common.holes import Place
 from invary_ci.common.names import matched_url
@@ -30,7 +31,6 @@ from invary_ci.proxy.bodies import bytes_of, document_of
 from invary_ci.proxy.matching import Fitting, compared, has_shape_of, pairs
 from invary_ci.proxy.misses import Beside, beside, error_told, is_one_word, volatile_line
 from invary_ci.proxy.naming import Leaf, Names
-from invary_ci.proxy.program_secrets import ProgramSecrets
 from invary_ci.proxy.twins import Twins, in_other_order
 from invary_ci.wire.fragments import substituted, whole_texts
 from invary_ci.wire.reply import Reply
@@ -104,7 +104,7 @@ class Recording:
         """`fixed_text` is what the user wrote for the program, in which nothing is volatile."""
         self.recorder, self.first, self.program = recorder, first, program
         self.is_replay = recorder.mode == "replay"
-        self.secrets = ProgramSecrets(recorder.root, program.passed)
+        self.secrets = Secrets(recorder.root, program.passed)
         self.names = Names(fixed_text, program.network.volatile, _machine_patterns())
         self.names.redact = self.secrets.redact
         self.order = 0  # in which identical requests get their replies
@@ -404,7 +404,7 @@ class Recording:
     def _take(self, call: ProxiedCall, fitting: Fitting, words: Mapping[str, str] = {}) -> Answered:
         """The recorded reply, with what fills its holes in this run."""
         found, fit = fitting.recorded, fitting.fit
-        self.secrets.adopt(fitting.filling.fillers)
+        self.secrets.adopt(fitting.fillers)
         self.names.values = fit.values
         self._used.add(id(found))
         self._turns.add(found.slot.turn)
