@@ -241,7 +241,7 @@ class CaseSampler:
             if samples.was_left_unconfirmed if is_replay else brake and not brake.allows(samples):
                 samples.stop()
                 return
-        if numbers := decision.repeat or samples.repeatable(decision.need):
+        if numbers := decision.repeat or samples.stand_ins(decision.need):
             await samples.repeat(numbers)
             return
         count = -(-decision.need // len(samples.inputs))

@@ -121,10 +121,10 @@ class Samples(VariantSampler):
             samples += self._single_outcomes(self._compared(self.former))
         repeats = []
         if self.repeats:
-            unknown = {j.trace.slot.sample for j in self.judged if self._is_unknown(j)}
+            stand_ins = {j.trace.slot.sample for j in self.judged if self._has_no_outcome(j)}
             again = map(self._without_advisories, self._compared(self.repeats))
             for each in self._single_outcomes(again):
-                if each.number in unknown:
+                if each.number in stand_ins:
                     last = max((s.origin for s in samples), key=lambda origin: origin.run)
                     samples.append(replace(each, origin=replace(last, source="confirm")))
                 else:

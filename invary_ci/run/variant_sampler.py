@@ -80,14 +80,14 @@ class VariantSampler:
         # Or else the gate would ask for the same again, without end.
         self.can_take = sum(not each.problem for each in self._compared(again)) >= len(numbers)
 
-    def repeatable(self, count: int) -> list[int]:
-        """Where the user's code has failed in a replay, and the cassette does not say whether it
-        did when it was recorded, the samples that stand in for new ones.
+    def stand_ins(self, count: int) -> list[int]:
+        """The samples to run again in place of new ones, where the user's code has failed in a
+        replay and no outcome tells whether it did so before.
         """
-        later = [each.trace for each in self.judged if self._is_unknown(each)]
+        later = [each.trace for each in self.judged if self._has_no_outcome(each)]
         if self.job.recorder.client or not any(trace.may_vary for trace in later):
             return []
-        done = sum(map(self._is_unknown, self.repeats))
+        done = sum(map(self._has_no_outcome, self.repeats))
         return [later[(done + at) % len(later)].slot.sample for at in range(count)]
 
     async def take_former(self, count: int) -> None:
@@ -254,7 +254,10 @@ class VariantSampler:
             return None
         return PassedVariables(target.program, target.recording_job(self.job))
 
-    def _is_unknown(self, judgement: Judgement) -> bool:
+    def _has_no_outcome(self, judgement: Judgement) -> bool:
+        """To be held to, as when its input was edited and its requests stayed the same, or its
+        replies are borrowed from another recorder.
+        """
         is_recorded = judgement.recorded is not None or judgement.newly_failed is not None
         return not is_recorded and judgement.trace.slot.sample >= self.accepted
 
