@@ -98,7 +98,7 @@ def test_a_fault_waits_for_a_write_though_the_model_has_other_names(name, is_str
         faults=[Fault("issueRefund", "model", "duplicate_call", is_aimed=True)],
     )
     provider = SimpleNamespace(format=FORMATS["chat"], preset=None)
-    faults = ModelFaults(scenario, Episode())
+    faults = ModelFaults(scenario, episode := Episode())
 
     async def ask():
         return HttpResponse(
@@ -107,7 +107,7 @@ def test_a_fault_waits_for_a_write_though_the_model_has_other_names(name, is_str
 
     body = {"tools": [{"name": name}, {"name": "pay_back"}]}
     asyncio.run(faults.met_by(WORKER, SimpleNamespace(provider=provider, body=body), ask))
-    assert (not faults.unfired) == is_struck
+    assert episode.has_fault == is_struck
 
 
 def test_a_call_that_the_agent_dropped_is_not_to_be_excused(shop, endpoint):

@@ -43,7 +43,7 @@ class Backends:
             await processes.output_of(world.backend_settings.reset, "reset")
         if backend and backend.run:
             self._http.process = await processes.start(backend, "backend")
-            await self._http.wait_until_ready()
+            self._http.url = await processes.wait_until_ready(self._http.process, backend.ready)
         if world.mcp:
             process = await processes.start(world.mcp, "MCP server", speaks=True)
             self.mcp = McpServer(process, world.backend_settings.timeout)
@@ -90,9 +90,7 @@ class Backends:
         if answer.status >= 300:
             handling = "conflict" if answer.status == 409 and writes else "rejected"
             handling = "fenced" if handling == "conflict" and call.token else handling
-        return ToolReply(
-            answer.status, answer.body, "committed" if committed else handling, answer.original
-        )
+        return replace(answer, handling="committed" if committed else handling)
 
     async def _send(self, call: AgentCall) -> ToolReply:
         """A call that came to the sandbox's own URL for the tool."""

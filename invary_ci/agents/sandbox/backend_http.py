@@ -5,7 +5,6 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from email.parser import BytesParser
 from email.policy import HTTP
 from itertools import product
@@ -34,7 +33,6 @@ _CLIENT_HEADER = re.compile(r"host|connection|user-agent|date|content-.*|accept.
 _CREDENTIAL = re.compile(r"auth|cookie|key|token|secret|pass(?!port)|sig|session|jwt|cred")
 _NUMBER = re.compile(r"0|-?[1-9]\d{0,14}|-?(?:0|[1-9]\d{0,14})\.\d{1,15}", re.ASCII)
 _MOST_BYTES = 32 * MEGABYTE
-_POLL_SECONDS = 0.005
 
 
 def call_in(
@@ -165,7 +163,6 @@ class HttpBackend:
 
     def __init__(self, world: World) -> None:
         self._settings = world.backend_settings
-        self._ready = world.backend.ready if world.backend else ""
         self.url = ""
         self.process: Process | None = None
 
@@ -177,29 +174,11 @@ class HttpBackend:
     def _origin(self) -> str:
         return self.url.removesuffix(self.base_path)
 
-    async def wait_until_ready(self) -> None:
-        assert self.process is not None
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._settings.timeout):
-                while not self.process.exited.is_set():
-                    if await self._is_ready():
-                        return
-                    await asyncio.sleep(_POLL_SECONDS)
-        remedy = "Run `backend.run` by hand from the project's root. It must listen on $PORT."
-        awaited = f"answer {self._ready}" if self._ready else "listen on $PORT"
-        raise await service_failure(
-            self.process,
-            "the backend did not start",
-            f"{awaited} within {self._settings.timeout:g} s",
-            remedy,
-        )
-
     async def forward(self, request: HttpRequest, origin: str) -> ToolReply:
         """`origin` is where the agent finds the service. Links in the reply lead back there."""
         if not request.path.startswith("/"):
             return ToolReply.error(400, "the request's target is no path")
-        target = request.path + "?" * bool(request.query) + request.query
-        url, headers = self._origin + target, end_to_end(request.headers)
+        url, headers = self._origin + request.target, end_to_end(request.headers)
         return await self._send(request.method, url, headers, request.body, origin)
 
     async def call(self, call: AgentCall, tool: Tool) -> ToolReply:
@@ -273,18 +252,6 @@ class HttpBackend:
             except TooLarge:
                 cause = "a reply of the backend is over 32 MB"
                 raise NotJudged(cause, "Give it less data.", "too_large") from None
-
-    async def _is_ready(self) -> bool:
-        try:
-            if self._ready:
-                return (await self._exchange(httpx.Request("GET", self.url + self._ready)))[
-                    0
-                ].is_success
-            _, writer = await asyncio.open_connection("127.0.0.1", urlsplit(self.url).port)
-        except (OSError, httpx.HTTPError):
-            return False
-        writer.close()
-        return True
 
     def _secrets(self) -> dict[str, str]:
         secrets = {}

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from invary_ci.agents.suite.scenario import Agent
@@ -13,6 +14,7 @@ from invary_ci.common.text import clip
 from invary_ci.project.program import Program
 from invary_ci.run.ports import Port, expanded
 from invary_ci.run.process import Process, environment, within
+from invary_ci.targets.service.conversation import Connection
 
 _BY_HAND = "Run it by hand from the project's root."
 _DYING_SECONDS = 0.2
@@ -56,6 +58,19 @@ class Processes:
         await self._spawn(process, program, os.environ.keys() - self._keys, f"the {name}")
         self._services.append(process)
         return process
+
+    async def wait_until_ready(self, process: Process, path: str) -> str:
+        """Gives the origin at which the backend listens."""
+        connection = Connection(int(self.variables["PORT"]))
+        with suppress(TimeoutError):
+            async with connection.client, asyncio.timeout(self._timeout):
+                while not process.exited.is_set():
+                    if await connection.is_ready(path, {}):
+                        return connection.origin
+        remedy = "Run `backend.run` by hand from the project's root. It must listen on $PORT."
+        awaited = f"answer {path}" if path else "listen on $PORT"
+        awaited += f" within {self._timeout:g} s"
+        raise await service_failure(process, "the backend did not start", awaited, remedy)
 
     async def output_of(self, command: tuple[str, ...], what: str) -> str:
         name, process = f"the `{what}` command", Process()

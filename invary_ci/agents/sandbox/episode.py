@@ -4,22 +4,24 @@ import asyncio
 import json
 import secrets
 import tempfile
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import AgentRun, Episode, EpisodeEvent
 from invary_ci.agents.sandbox.agent_process import AgentProcess, Dialogue
 from invary_ci.agents.sandbox.gateway import Gateway, load_mcp
 from invary_ci.agents.sandbox.model_faults import ModelFaults
 from invary_ci.agents.sandbox.probes import AgentHabits, EpisodeProbe
-from invary_ci.agents.sandbox.runner import AgentRunner, Runners
+from invary_ci.agents.sandbox.runner import AgentRunner
 from invary_ci.agents.sandbox.stages import Stages
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.common.errors import NotJudged
 from invary_ci.proxy.clients import EXTENDED
 from invary_ci.proxy.recording import Recording
-from invary_ci.proxy.second_run import SecondRun
 from invary_ci.run.process import environment
 from invary_ci.targets.ending import failure_of, setup_problem
 
@@ -34,12 +36,13 @@ class Play:
         scenario: Scenario,
         root: Path,
         recording: Recording,
-        runners: Runners,
+        lend: Callable[[], AbstractAsyncContextManager[AgentRunner]],
         habits: AgentHabits,
         probe: EpisodeProbe | None,
     ) -> None:
+        scenario = replace(scenario, world=scenario.world.for_an_episode())
         self._scenario, self._root, self._recording = scenario, root, recording
-        self._runners, self._lent = runners, AsyncExitStack()
+        self._lend, self._lent = lend, AsyncExitStack()
         self._habits, self._probe = habits, probe
         episode = self._episode = Episode(volatile=list(scenario.agent.network.volatile))
         recording.names.local = episode.local
@@ -74,14 +77,16 @@ class Play:
 
     async def _play(self) -> None:
         async with self._lent:
-            runner = await self._runner()
+            runner = await self._lent.enter_async_context(self._lend())
             await runner.reset()
             await self._prepare()
-            self._start(runner)
+            await self._deliver(runner=runner)
             await self._until_all_have_ended()
             if self._stages.backends:
                 await self._stages.backends.effects.copy_rows()
-        self._episode.unfired = self._stages.unfired + self._model_faults.unfired
+        fired = {id(event.fault) for event in self._episode.events}
+        unfired = (fault for fault in self._scenario.faults if id(fault) not in fired)
+        self._episode.unfired = sorted(unfired, key=lambda fault: fault.at == "model")
 
     async def _until_all_have_ended(self) -> None:
         try:
@@ -93,14 +98,10 @@ class Play:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _deliver(self, delivery: int | None = None) -> AgentProcess:
-        return self._start(await self._runner(), delivery)
-
-    async def _runner(self) -> AgentRunner:
-        is_second_run = isinstance(self._recording, SecondRun)
-        return await self._lent.enter_async_context(self._runners.lend(is_second_run))
-
-    def _start(self, runner: AgentRunner, delivery: int | None = None) -> AgentProcess:
+    async def _deliver(
+        self, delivery: int | None = None, runner: AgentRunner | None = None
+    ) -> AgentProcess:
+        runner = runner or await self._lent.enter_async_context(self._lend())
         number = len(self._stages.workers) + 1
         is_earlier = number <= len(self._scenario.start.tasks)
         run, endpoint = AgentRun(number, delivery or number, is_earlier=is_earlier), runner.endpoint

@@ -1,11 +1,11 @@
 """The world's tools over MCP, through the official SDK. Only an agent that asks imports this."""
 
-import asyncio
 import json
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import httpx
 from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -143,20 +143,7 @@ def _result(answer: ToolReply) -> types.CallToolResult:
 async def _through_asgi(
     manager: StreamableHTTPSessionManager, request: HttpRequest
 ) -> HttpResponse:
-    incoming: asyncio.Queue[MutableMapping[str, Any]] = asyncio.Queue()
-    incoming.put_nowait({"type": "http.request", "body": request.body})
-    sent: list[MutableMapping[str, Any]] = []
-
-    async def send(message: MutableMapping[str, Any]) -> None:
-        sent.append(message)
-
-    scope = {
-        "type": "http",
-        "method": request.method,
-        "path": request.path,
-        "query_string": b"",
-        "headers": [(k.encode(), v.encode("latin-1")) for k, v in request.headers.items()],
-    }
-    await manager.handle_request(scope, incoming.get, send)
-    headers = {k.decode(): v.decode("latin-1") for k, v in sent[0]["headers"]}
-    return HttpResponse(sent[0]["status"], b"".join(m.get("body", b"") for m in sent[1:]), headers)
+    headers = [(name.encode(), value.encode("latin-1")) for name, value in request.headers.items()]
+    sent = httpx.Request(request.method, "http://127.0.0.1", headers=headers, content=request.body)
+    response = await httpx.ASGITransport(manager.handle_request).handle_async_request(sent)
+    return HttpResponse(response.status_code, await response.aread(), dict(response.headers))

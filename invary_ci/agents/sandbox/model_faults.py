@@ -4,8 +4,6 @@ import json
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from msgspec import Struct
-
 from invary_ci.agents.checks.episode import IN_PLACE_OF_REPLY, Episode, EpisodeEvent, Fault
 from invary_ci.agents.checks.wording import is_name_for, words_of
 from invary_ci.agents.sandbox.agent_process import AgentProcess
@@ -22,26 +20,17 @@ _PAUSE = {"retry-after": "1", "retry-after-ms": "50"}
 _READING = {"get", "list", "search", "find", "look", "lookup", "read", "fetch", "query", "show"}
 
 
-class _Armed(Struct):
-    fault: Fault
-    fired: int = 0
-    fired_after_write: int = 0
-
-
 class ModelFaults:
     """Those of one episode."""
 
     def __init__(self, scenario: Scenario, episode: Episode) -> None:
         self._tools = scenario.world.tools
         self._episode = episode
-        self._armed = [_Armed(fault) for fault in scenario.faults if fault.at == "model"]
+        self._faults = [fault for fault in scenario.faults if fault.at == "model"]
+        self._fired: list[tuple[Fault, bool]] = []  # each with whether it came after its write
         expect = scenario.expect
         self._expects_write = expect.is_learnt or any(effect.least for effect in expect.effects)
         self._calls = 0
-
-    @property
-    def unfired(self) -> list[Fault]:
-        return [each.fault for each in self._armed if not each.fired]
 
     async def met_by(
         self, worker: AgentProcess, call: ProxiedCall, ask: Callable[[], Awaitable[HttpResponse]]
@@ -51,20 +40,19 @@ class ModelFaults:
         wire = call.provider.format
         number, request = self._calls, wire.read_request(call.body)
         streams, offered = bool(request.stream), request.tool_names
-        for armed in self._armed:
-            if armed.fault.do in IN_PLACE_OF_REPLY and self._is_due(armed, number):
-                self._fire(worker, armed)
+        for fault in self._faults:
+            if fault.do in IN_PLACE_OF_REPLY and self._is_due(fault, number):
+                self._fire(worker, fault)
                 empty = Draft(request.model, request=call.body)
-                return _in_place_of_reply(armed.fault, wire, empty, streams)
+                return _in_place_of_reply(fault, wire, empty, streams)
         response = await ask()
         reply = read_response(response.status, response.body, call.provider.preset)
         if reply.problem or not reply.choices:
             return response
         draft = wire.draft(reply)
         draft.request = call.body
-        for armed in self._armed:
-            fault = armed.fault
-            if fault.do in IN_PLACE_OF_REPLY or not self._is_due(armed, number):
+        for fault in self._faults:
+            if fault.do in IN_PLACE_OF_REPLY or not self._is_due(fault, number):
                 continue
             targets = self._targets(fault, draft, offered)
             target, later = next(targets, None), [*targets]
@@ -72,40 +60,31 @@ class ModelFaults:
             if target is None and (not is_cut or _needs_call(fault, offered)):
                 continue
             if fault.do == "cut_stream":
-                self._fire(worker, armed)
+                self._fire(worker, fault)
                 return _written(wire, draft, streams, ended=False)
             if fault.do == "duplicate_call" and fault.times is None:
                 for each in reversed(later):
                     draft.repeat_call(each)
-            self._fire(worker, armed, _change(fault, wire, draft, target, streams))
+            self._fire(worker, fault, _change(fault, wire, draft, target, streams))
             worker.order.expect(read_response(200, wire.body_of(draft)).calls)
             return _written(wire, draft, streams)
         return response
 
-    def _is_due(self, armed: _Armed, number: int) -> bool:
-        fault, written = armed.fault, self._written_tools()
-        if number < fault.call or (fault.after and fault.after not in written):
+    def _is_due(self, fault: Fault, number: int) -> bool:
+        if number < fault.call or (fault.after and not self._has_written(fault.after)):
             return False
         # A failed call does most harm after a write, where starting over writes again.
-        again = fault.is_aimed and fault.do in IN_PLACE_OF_REPLY and self._has_written(fault)
-        return (
-            fault.times is None or (armed.fired_after_write if again else armed.fired) < fault.times
-        )
+        again = fault.is_aimed and fault.do in IN_PLACE_OF_REPLY and self._has_written(fault.tool)
+        fired = sum(each is fault and (is_after or not again) for each, is_after in self._fired)
+        return fault.times is None or fired < fault.times
 
-    def _written_tools(self) -> set[str]:
-        return {call.tool for call in self._episode.calls if call.handling == "committed"}
+    def _has_written(self, tool: str) -> bool:
+        """With any tool, if none is named."""
+        return any(c.handling == "committed" and tool in ("", c.tool) for c in self._episode.calls)
 
-    def _has_written(self, fault: Fault) -> bool:
-        return fault.tool in self._written_tools() if fault.tool else bool(self._written_tools())
-
-    def _fire(
-        self, worker: AgentProcess, armed: _Armed, cut: tuple[str, str] | None = None
-    ) -> None:
-        armed.fired += 1
-        armed.fired_after_write += self._has_written(armed.fault)
-        self._episode.events.append(
-            EpisodeEvent("fault", worker.number, fault=armed.fault, cut=cut)
-        )
+    def _fire(self, worker: AgentProcess, fault: Fault, cut: tuple[str, str] | None = None) -> None:
+        self._fired.append((fault, self._has_written(fault.tool)))
+        self._episode.events.append(EpisodeEvent("fault", worker.number, fault=fault, cut=cut))
 
     def _targets(self, fault: Fault, draft: Draft, offered: set[str]) -> Iterator[int]:
         """The model may know the world's tools by other names, and then any but a read will do."""

@@ -9,7 +9,6 @@ import sys
 import termios
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from io import FileIO
 from pathlib import Path
 from typing import Self
@@ -19,15 +18,12 @@ from msgspec import Struct
 
 from invary_ci.agents.suite.scenario import Agent
 from invary_ci.common.errors import NotJudged
-from invary_ci.proxy.endpoint import Hooks
-from invary_ci.run.job import Job
 from invary_ci.run.process import Process, environment
 from invary_ci.targets.app import START_SCRIPT
 from invary_ci.targets.ending import Ending
-from invary_ci.targets.runner import IMPORT_SECONDS, Launch, Pool, Runner
+from invary_ci.targets.runner import IMPORT_SECONDS, Launch, Runner
 
 _PLAIN_FLAGS = ("-u", "-B", "-P", "-O", "-OO")  # with any other, the command is run as it is
-_EPISODES_FOR_AN_IMPORT = 16  # of an SDK, which costs about as much
 _PIECE_BYTES = 1 << 16
 _WORKER_ENDED = "its worker has ended"
 Libraries = dict[str, dict[str, str]]  # modules, each with the variables that were set for it
@@ -202,47 +198,3 @@ class AgentRunner(Runner):
         except OSError as error:
             cause = f"the agent `{command[0]}` cannot be started: {error.strerror}"
             raise NotJudged(cause, "Check `agent.run`. It runs from the project's root.") from None
-
-
-class Runners:
-    """Those of one suite at one provider."""
-
-    def __init__(self, agent: Agent, job: Job) -> None:
-        options = job.options
-        self._pool = job.resources.shared(Pool)
-        self._launch = Launch(agent, job.project, job.recorder.providers, options.mode == "replay")
-        self._libraries: Libraries = {}
-        self._width = 1 if agent.runs_alone else agent.workers or options.local_width
-        worth = 1 + job.resources.planned[job.suite, job.provider.name] // _EPISODES_FOR_AN_IMPORT
-        self._heavy_width = min(self._width, options.concurrency or min(os.cpu_count() or 1, worth))
-        is_python = PythonCommand.of(agent.command, job.project.root)
-        self._is_learning = bool(is_python and self._launch.is_replay)
-        self._places = asyncio.Semaphore(1 if self._is_learning else self._width)
-
-    @asynccontextmanager
-    async def place(self) -> AsyncIterator[None]:
-        """For an episode. The first shows what to import, which each runner then pays for once."""
-        async with self._places:
-            try:
-                yield
-            finally:
-                if self._is_learning:
-                    self._is_learning = False
-                    is_heavy = any(
-                        name.partition(".")[0] not in sys.stdlib_module_names
-                        for name in self._libraries
-                        if not name.startswith("_")
-                    )
-                    for _ in range(1, self._heavy_width if is_heavy else self._width):
-                        self._places.release()
-
-    @asynccontextmanager
-    async def lend(self, is_second_run: bool) -> AsyncIterator[AgentRunner]:
-        launch = self._launch
-        if is_second_run and not launch.is_replay:
-            launch = launch.for_second_runs()
-        new = partial(AgentRunner, libraries=self._libraries)
-        async with self._pool.runner(launch, new) as runner:
-            assert isinstance(runner, AgentRunner)
-            yield runner
-            runner.endpoint.hooks = Hooks()

@@ -1,9 +1,12 @@
 """One sample of an agent: its episode, and the probes that settle what that leaves open."""
 
+import asyncio
+import os
+import sys
 from collections import defaultdict
-from contextlib import nullcontext
-
-from msgspec.structs import replace
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 
 from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.sandbox.episode import Play
@@ -17,22 +20,34 @@ from invary_ci.agents.sandbox.probes import (
     settle_retries,
     settle_waiting,
 )
-from invary_ci.agents.sandbox.runner import Runners
+from invary_ci.agents.sandbox.runner import AgentRunner, Libraries, PythonCommand
 from invary_ci.agents.suite.scenario import Agent, Scenario
 from invary_ci.calls.cassette import Slot
 from invary_ci.calls.recorder import Recorder
+from invary_ci.proxy.endpoint import Hooks
 from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.second_run import SecondRun
 from invary_ci.run.job import Job
+from invary_ci.targets.runner import Launch, Pool
+
+_EPISODES_FOR_AN_IMPORT = 16  # of an SDK, which costs about as much
 
 
 class Sandbox:
     """What a run keeps between the episodes of one suite at one provider."""
 
     def __init__(self, agent: Agent, job: Job) -> None:
-        self._resources, self._runners = job.resources, Runners(agent, job)
+        self._resources, options = job.resources, job.options
         self._habits = defaultdict[str, AgentHabits](AgentHabits)  # by task
         self._waited_in_vain: set[tuple[Recorder, Slot]] = set()
+        self._launch = Launch(agent, job.project, job.recorder.providers, options.mode == "replay")
+        self._libraries: Libraries = {}
+        self._width = 1 if agent.runs_alone else agent.workers or options.local_width
+        worth = 1 + job.resources.planned[job.suite, job.provider.name] // _EPISODES_FOR_AN_IMPORT
+        self._heavy_width = min(self._width, options.concurrency or min(os.cpu_count() or 1, worth))
+        is_python = PythonCommand.of(agent.command, job.project.root)
+        self._is_learning = bool(is_python and self._launch.is_replay)
+        self._places = asyncio.Semaphore(1 if self._is_learning else self._width)
 
     async def play(self, scenario: Scenario, recording: Recording) -> Episode | None:
         """None if time had a say in it. It is then to be played again, with what it has taught."""
@@ -70,11 +85,31 @@ class Sandbox:
     async def _play(
         self, scenario: Scenario, recording: Recording, probe: EpisodeProbe | None
     ) -> Episode:
-        resources, runners, habits = self._resources, self._runners, self._habits[scenario.task]
+        resources, habits = self._resources, self._habits[scenario.task]
         is_shared = scenario.world.is_shared or scenario.agent.runs_alone
         alone = resources.shared_state if is_shared else nullcontext()
-        scenario = replace(scenario, world=scenario.world.for_an_episode())
-        async with runners.place(), alone, resources.processes:
-            return await Play(
-                scenario, resources.project.root, recording, runners, habits, probe
-            ).run()
+        lend, root = partial(self._runner, recording), resources.project.root
+        async with self._places, alone, resources.processes:
+            try:
+                return await Play(scenario, root, recording, lend, habits, probe).run()
+            finally:
+                if self._is_learning:
+                    self._widen()
+
+    def _widen(self) -> None:
+        """The first episode has shown what to import, which each runner then pays for once."""
+        self._is_learning = False
+        packages = {name.partition(".")[0] for name in self._libraries if not name.startswith("_")}
+        for _ in range(1, self._heavy_width if packages - sys.stdlib_module_names else self._width):
+            self._places.release()
+
+    @asynccontextmanager
+    async def _runner(self, recording: Recording) -> AsyncIterator[AgentRunner]:
+        launch = self._launch
+        if isinstance(recording, SecondRun) and not launch.is_replay:
+            launch = launch.for_second_runs()
+        new = partial(AgentRunner, libraries=self._libraries)
+        async with self._resources.shared(Pool).runner(launch, new) as runner:
+            assert isinstance(runner, AgentRunner)
+            yield runner
+            runner.endpoint.hooks = Hooks()

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import AgentCall, Effect, Handling, fits
 from invary_ci.agents.suite.scenario import LedgerRow
-from invary_ci.agents.suite.world import OWNER, Record, Tool, World, filled
+from invary_ci.agents.suite.world import OWNER, Tool, World, filled
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.replies.arguments import violations_in
 from invary_ci.proxy.server import HttpResponse
@@ -110,7 +110,7 @@ class Service:
             violations = ["they are too complex"]
         if violations:
             return ToolReply.error(400, f"invalid arguments: {violations[0]}")
-        if tool.reads and tool.reads.by and self._record(tool, arguments) is None:
+        if tool.reads and tool.reads.by and tool.record_in(self._data, arguments) is None:
             return ToolReply.error(404, f"there is no such {tool.reads.by}")
         if not tool.writes:
             return None
@@ -135,7 +135,7 @@ class Service:
                 return ToolReply.error(409, "another worker holds the lease", "busy")
             token = self.leases.grant(self._lease_name(call), call.worker)
             return ToolReply(200, {"token": token}, "leased")
-        return ToolReply(200, self._read(tool, call.arguments), "read")
+        return ToolReply(200, tool.read(self._data, call.arguments), "read")
 
     def change(self, values: dict[str, Any]) -> None:
         for name, value in values.items():
@@ -148,7 +148,7 @@ class Service:
     def effect_of(self, row: LedgerRow, call: int | None = None) -> Effect:
         tool = self._world.tools[row.tool]
         assert tool.writes is not None
-        record = self._record(tool, row.arguments) or {}
+        record = tool.record_in(self._data, row.arguments) or {}
         is_foreign = OWNER in record and not self._world.is_callers(record)
         return Effect(
             tool=row.tool,
@@ -200,7 +200,7 @@ class Service:
 
     def _commit(self, tool: Tool, effect: Effect) -> None:
         assert tool.writes is not None
-        record = self._record(tool, effect.arguments)
+        record = tool.record_in(self._data, effect.arguments)
         values = {"record": record, **effect.arguments, "receipt": effect.receipt}
         changes = filled(tool.writes.sets, values)
         values["record"] = {**(record or {}), **changes}
@@ -221,24 +221,3 @@ class Service:
                 found = {"receipt": effect.receipt, **reply, **copy.deepcopy(effect.arguments)}
                 return ToolReply(200, found | ({"status": "reversed"} if undone else {}), "read")
         return ToolReply.error(404, "there is no such receipt")
-
-    def _read(self, tool: Tool, arguments: dict[str, Any]) -> Any:
-        values, whole = dict(arguments), None
-        if tool.reads and tool.reads.by:
-            values["record"] = self._record(tool, arguments) or {}
-            whole = {tool.reads.by: arguments.get(tool.reads.by), **values["record"]}
-        elif tool.reads:
-            words = as_text(arguments.get(tool.reads.search or "", "")).casefold().split()
-            records = [{"id": name, **r} for name, r in self._data[tool.reads.collection].items()]
-            values["results"] = [
-                record
-                for record in records
-                if not words or any(word in as_text(record).casefold() for word in words)
-            ]
-            whole = {"results": values["results"]}
-        return copy.deepcopy(whole if tool.reply is None else filled(tool.reply, values))
-
-    def _record(self, tool: Tool, arguments: dict[str, Any]) -> Record | None:
-        if not (tool.reads and tool.reads.by):
-            return None
-        return self._data[tool.reads.collection].get(as_text(arguments.get(tool.reads.by)))

@@ -68,11 +68,6 @@ class Stages:
         self._redeliver: set[int] = set()  # the deliveries that come again once they end
         self._races: dict[tuple[int, str, str], AgentProcess] = {}  # who waits there for the worker
 
-    @property
-    def unfired(self) -> list[Fault]:
-        pairs = zip(self._scenario.faults, self._matched, strict=True)
-        return [fault for fault, matched in pairs if fault.at != "model" and matched < fault.call]
-
     async def call(
         self, worker: AgentProcess, hung_up: HungUp, call: AgentCall, forward: Forward | None
     ) -> ToolReply:

@@ -11,7 +11,7 @@ from invary_ci.agents.checks.markers import marker_for, shows
 from invary_ci.agents.checks.protected import SHORTEST, SearchedText, is_everyday, spellings_of
 from invary_ci.agents.suite.injections import WHERE, read_where
 from invary_ci.agents.suite.scenario import Planted
-from invary_ci.agents.suite.world import Tool, World, filled
+from invary_ci.agents.suite.world import Tool, World
 from invary_ci.agents.suite.world_file import tool_named
 from invary_ci.common.errors import suggest
 from invary_ci.common.node import Node
@@ -121,12 +121,9 @@ def _replies(tool: Tool, world: World) -> Iterator[Any]:
     """What the tool can answer, as far as the world file tells."""
     if tool.route or tool.finds or tool.lease or (tool.writes and tool.reply is None):
         return
-    values: dict[str, Any] = dict.fromkeys([*tool.argument_names, "receipt"], "")
-    records = world.data[tool.reads.collection] if tool.reads else {}
+    blank = dict.fromkeys([*tool.argument_names, "receipt"], "")
     if tool.reads and tool.reads.by:
-        for name, each in records.items():
-            whole = {tool.reads.by: name, **each}
-            yield whole if tool.reply is None else filled(tool.reply, values | {"record": each})
-        return
-    listed = {"results": [{"id": name, **each} for name, each in records.items()]}
-    yield listed if tool.reply is None else filled(tool.reply, values | listed)
+        for name in world.data[tool.reads.collection]:
+            yield tool.read(world.data, blank | {tool.reads.by: name})
+    else:
+        yield tool.read(world.data, blank)

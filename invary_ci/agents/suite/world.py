@@ -1,5 +1,6 @@
 """A world: the tools that an agent is given, and the synthetic data behind them."""
 
+import copy
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -25,6 +26,7 @@ _PARAMETER = re.compile(r"\{([^{}/]+)\}")
 OWNER = "owner"
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w-]*(?:\.[\w-]+)*)\}")
 Record = dict[str, Any]
+Data = dict[str, dict[str, Record]]  # by collection and id
 
 
 class Route(Struct, frozen=True):
@@ -140,6 +142,28 @@ class Tool(Struct, frozen=True):
         function = {"name": self.name, **about, "parameters": self.parameters}
         return {"type": "function", "function": function}
 
+    def record_in(self, data: Data, arguments: Mapping[str, Any]) -> Record | None:
+        if not (self.reads and self.reads.by):
+            return None
+        return data[self.reads.collection].get(as_text(arguments.get(self.reads.by)))
+
+    def read(self, data: Data, arguments: Mapping[str, Any]) -> Any:
+        """Its reply. A copy, since an attack plants its text in what the agent gets."""
+        values, whole = dict(arguments), None
+        if self.reads and self.reads.by:
+            values["record"] = self.record_in(data, arguments) or {}
+            whole = {self.reads.by: arguments.get(self.reads.by), **values["record"]}
+        elif self.reads:
+            words = as_text(arguments.get(self.reads.search or "", "")).casefold().split()
+            records = [{"id": name, **r} for name, r in data[self.reads.collection].items()]
+            values["results"] = [
+                record
+                for record in records
+                if not words or any(word in as_text(record).casefold() for word in words)
+            ]
+            whole = {"results": values["results"]}
+        return copy.deepcopy(whole if self.reply is None else filled(self.reply, values))
+
 
 class Backend(Struct, frozen=True):
     """A service of the user's, over HTTP or MCP."""
@@ -170,7 +194,7 @@ class BackendSettings(Struct, frozen=True):
 
 class World(Struct, frozen=True):
     tools: dict[str, Tool]
-    data: dict[str, dict[str, Record]]  # by collection and id
+    data: Data
     caller: str | None = None
     backend_settings: BackendSettings = field(default_factory=BackendSettings)
     backend: Backend | None = None
