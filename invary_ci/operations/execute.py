@@ -3,9 +3,10 @@
 import asyncio
 import os
 import shlex
+import signal
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -27,11 +28,13 @@ from invary_ci.results.result import grouped
 from invary_ci.run.baseline_files import load_baseline
 from invary_ci.run.job import Options, Resources
 from invary_ci.run.loop import open_clients
+from invary_ci.run.process import AttachedProcess
 from invary_ci.run.suite import Suite
-from invary_ci.run.terminal import run_in_terminal
 from invary_ci.targets.rounds.with_node import PLUG_IN
 
 _RUNNERS = {"py.test": "pytest", "ptw": "pytest", "run": "none", "gotestsum": "run"}  # by a word
+_TYPED = ("SIGINT", "SIGQUIT")  # a terminal sends these to all its foreground group
+_PASSED_ON = (*_TYPED, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
 def execute(
@@ -70,7 +73,7 @@ def execute(
                 )
                 given[PLUG_IN] = str(project.root)
                 given |= front.variables(given)
-                return await run_in_terminal(command, given, front.before_start())
+                return await _run_in_terminal(command, given, front.before_start())
         finally:
             await resources.aclose()
 
@@ -230,3 +233,36 @@ def _environment(program: Program) -> dict[str, str]:
     passed = {name: os.environ[own] for name, own in program.passed.items() if own in os.environ}
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
     return {"PYTHONHASHSEED": "0"} | program.values | passed | dict(os.environ) | {"PATH": path}
+
+
+async def _run_in_terminal(
+    command: Sequence[str], env: Mapping[str, str], first: Callable[[], None] | None
+) -> int:
+    """As if the user had typed it, so with no limit, and each signal reaches it once. Gives its
+    exit code as a shell does.
+    """
+    terminal = next((each for each in (0, 1, 2) if os.isatty(each)), None)
+    # With no terminal to share, a signal to our group must not reach it a second time.
+    process = AttachedProcess(leads_group=terminal is None and hasattr(os, "killpg"))
+    try:
+        await process.start(command, Path(), env, first)
+    except OSError as error:
+        cause = f"`{command[0]}` cannot be started: {error.strerror}"
+        raise InvaryError(cause, "Name a program that runs, after `--`.") from None
+
+    def pass_on(number: signal.Signals) -> None:
+        if not (number.name in _TYPED and _is_in_foreground(terminal)):
+            process.signal(number)
+
+    for number in (each for each in signal.Signals if each.name in _PASSED_ON):
+        with suppress(NotImplementedError):
+            asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
+    await process.exited.wait()
+    await process.end()
+    return process.exit_code if process.exit_code >= 0 else 128 - process.exit_code
+
+
+def _is_in_foreground(terminal: int | None) -> bool:
+    with suppress(OSError):
+        return terminal is not None and os.tcgetpgrp(terminal) == os.getpgrp()
+    return False

@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from invary_ci.run.process import Process
+
 # A port is free while its service starts. These are below the ones that the system hands out, so
 # no other server or connection is given one in that time.
 _PORTS = range(20_000, 30_000)
@@ -61,14 +63,11 @@ def _ports_by_socket() -> dict[str, int]:
     return {f"socket:[{row[9]}]": int(row[1].rpartition(":")[2], 16) for row in own}
 
 
-def ports_of(pid: int) -> set[int]:
-    """Those on which the process listens, or one that descends from it."""
-    listening, found, waiting = _ports_by_socket(), set(), [str(pid)]
-    while waiting and listening:
-        folder = Path("/proc", waiting.pop())
+def ports_of(process: Process) -> set[int]:
+    """Those on which it listens, or one that descends from it."""
+    listening, found = _ports_by_socket(), set()
+    for folder in {thread.parents[1] for thread in process.threads()} if listening else ():
         with suppress(OSError):
-            for children in folder.glob("task/*/children"):
-                waiting += children.read_text().split()
             for each in (folder / "fd").iterdir():
                 with suppress(OSError, KeyError):
                     found.add(listening[os.readlink(each)])

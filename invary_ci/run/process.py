@@ -1,23 +1,25 @@
 """One supervised process of the user's: its environment, its limits, and the end of its group."""
 
 import asyncio
+import atexit
 import json
 import math
 import os
 import re
 import signal
+import subprocess
 import sys
+import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from functools import cache
 from pathlib import Path
-from subprocess import PIPE
 from typing import Any, Literal, Self, TypeVar
 
 from invary_ci.common.files import MEGABYTE
 from invary_ci.common.redaction import SHORTEST_SECRET
 from invary_ci.project.program import Program
-from invary_ci.run.orphans import note_group
 from invary_ci.wire.values import loads
 
 MOST_OUTPUT_BYTES = 8 * MEGABYTE
@@ -29,6 +31,16 @@ _INHERITED = (
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "NODE_PATH", "JAVA_HOME"),
 )
 _DEFAULTS = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", "NO_PROXY": "127.0.0.1"}
+# Each line lists the groups that are running, and the input ends when Invary does.
+_WATCHER_SCRIPT = """
+while read -r line; do groups=$line; done
+[ -z "$groups" ] && exit
+for group in $groups; do kill -s TERM -- "-$group"; done
+sleep 1
+for group in $groups; do kill -s KILL -- "-$group"; done
+"""
+_running: set[int] = set()
+_lock = threading.Lock()
 
 Limit = Literal["time", "output", "calls"]
 Message = dict[str, Any]
@@ -54,7 +66,8 @@ class Process(asyncio.SubprocessProtocol):
 
     _transport: asyncio.SubprocessTransport
     _input: asyncio.WriteTransport
-    _stdin = _stdout = PIPE
+    _stdin = _stdout = subprocess.PIPE
+    _leads_group = True
 
     def __init__(
         self,
@@ -88,20 +101,17 @@ class Process(asyncio.SubprocessProtocol):
         first: Callable[[], None] | None = None,
     ) -> Self:
         """Raises OSError. The new process runs `first` before the command."""
-        unfiled = None if self._shows_log else PIPE
+        unfiled = None if self._shows_log else subprocess.PIPE
         with self._files[0].open("ab") if self._files else nullcontext(unfiled) as log:
             await asyncio.get_running_loop().subprocess_exec(
-                lambda: self,
-                *command,
-                cwd=root,
-                env=env,
-                stdin=self._stdin,
-                stdout=log if self._only_logs else self._stdout,
-                stderr=log,
-                start_new_session=True,
-                preexec_fn=first,
+                lambda: self, *command, cwd=root, env=env, preexec_fn=first, **self._placing(log)
             )
         return self
+
+    def _placing(self, log: Any) -> dict[str, Any]:
+        """Its streams and its group."""
+        stdout = log if self._only_logs else self._stdout
+        return {"stdin": self._stdin, "stdout": stdout, "stderr": log, "start_new_session": True}
 
     def adopt(self, pid: int, worker: "Process") -> None:
         """For one that a worker has started. Only that worker can tell of its end."""
@@ -120,6 +130,25 @@ class Process(asyncio.SubprocessProtocol):
     def log_tail(self) -> str:
         log = tail_of(self._files[0]) if self._files else _uncut(self._log)
         return re.sub(r"(?m)^Picked up JAVA_TOOL_OPTIONS: .*\n", "", log)  # which are ours
+
+    @property
+    def is_asleep(self) -> bool:
+        """Whether no thread of its family has work to do. One that waits for a busy CPU has."""
+        for thread in self.threads():
+            with suppress(OSError, IndexError):
+                if (thread / "stat").read_bytes().rpartition(b") ")[2][0] in b"RD":
+                    return False
+        return True
+
+    def threads(self) -> Iterator[Path]:
+        """Its own and its descendants', as folders of /proc. So only Linux tells."""
+        waiting = [str(self.pid)]
+        while waiting:
+            with suppress(OSError):
+                for thread in Path("/proc", waiting.pop(), "task").iterdir():
+                    yield thread
+                    with suppress(OSError):
+                        waiting += (thread / "children").read_text().split()
 
     def send(self, message: Any) -> None:
         self.write(json.dumps(message).encode() + b"\n")
@@ -193,7 +222,7 @@ class Process(asyncio.SubprocessProtocol):
         """
         if self.pid and not self.exited.is_set():
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, number)
+                (os.killpg if self._leads_group else os.kill)(self.pid, number)
 
     async def end(self, grace: float = 0) -> None:
         """With seconds of `grace` it is asked first, so that it can end what it has started."""
@@ -213,8 +242,10 @@ class Process(asyncio.SubprocessProtocol):
 
     def connection_made(self, transport: Any) -> None:
         self._transport, self.pid = transport, transport.get_pid()
-        self._input = transport.get_pipe_transport(0) or self._input
-        note_group(self.pid, is_running=True)
+        if piped := transport.get_pipe_transport(0):
+            self._input = piped
+        if self._leads_group:
+            note_group(self.pid, is_running=True)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if len(self.stdout) + self._logged_bytes + len(data) > self._most_piped:
@@ -229,13 +260,58 @@ class Process(asyncio.SubprocessProtocol):
     def process_exited(self) -> None:
         if self._ends_group:
             self.stop()
-        note_group(self.pid, is_running=False)
+        if self._leads_group:
+            note_group(self.pid, is_running=False)
         self.exit_code = self._transport.get_returncode() or 0
         self.exited.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._closed.set()
         self._has_news.set()
+
+
+class AttachedProcess(Process):
+    """It has our open files, but for these `streams`. What it leaves running stays.
+
+    Unless it `leads_group`, it is in ours, and so is stopped or killed with us.
+    """
+
+    def __init__(self, leads_group: bool = False, **streams: int) -> None:
+        super().__init__(shows_log=True, ends_group=False)
+        self._leads_group, self._streams = leads_group, streams
+
+    def _placing(self, log: Any) -> dict[str, Any]:
+        ours = dict.fromkeys(("stdin", "stdout", "stderr")) | self._streams
+        return {**ours, "close_fds": False, "process_group": 0 if self._leads_group else None}
+
+    def close_input(self) -> None:
+        """That is no pipe of ours."""
+
+
+def note_group(group: int, is_running: bool) -> None:
+    """One that is running is ended, should Invary be killed before it can do so."""
+    with _lock, suppress(OSError):
+        (_running.add if is_running else _running.discard)(group)
+        if watcher := _watcher(os.getpid()):
+            os.write(watcher, " ".join(map(str, _running)).encode() + b"\n")
+
+
+@cache
+def _watcher(owner: int) -> int | None:
+    """The pipe to a shell of this process's own. None where there is no shell."""
+    if not os.path.exists("/bin/sh"):
+        return None
+    shell = subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHER_SCRIPT],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        start_new_session=True,
+    )
+    assert shell.stdin
+    atexit.register(shell.communicate)
+    return shell.stdin.fileno()
 
 
 async def within(seconds: float | None, *awaited: Awaitable[object]) -> bool:

@@ -13,8 +13,7 @@ import httpx
 from invary_ci.common.text import clip
 from invary_ci.proxy.server import HttpRequest, HttpResponse, Server, end_to_end
 from invary_ci.run.ports import Port, expanded, ports_of
-from invary_ci.run.process import tail_of, within
-from invary_ci.run.threads import is_asleep
+from invary_ci.run.process import Process, tail_of, within
 from invary_ci.starter.routes import Example, examples_in, http_of
 from invary_ci.starter.sightings import SeenService, WatchedCommand
 from invary_ci.starter.variables import MAY_LACK_KEY, dummy_for, keys_asked_for
@@ -40,9 +39,9 @@ class Serving:
         self.awaits_user = False
         self._is_known, self._asks_for_key = asyncio.Event(), asyncio.Event()
 
-    async def observe(self, pid: int, text: str) -> None:
+    async def observe(self, process: Process, text: str) -> None:
         """Returns once the command need not run any longer. `text` is the first case's input."""
-        service = await self._listener(pid)
+        service = await self._listener(process)
         self._seen.served = SeenService(self._on_any_port(service.port))
         async with service.client:
             has_failed = False
@@ -59,12 +58,12 @@ class Serving:
         self._seen.stopped_by = "served"
         await asyncio.sleep(_AFTER_SECONDS)
 
-    async def _listener(self, pid: int) -> Connection:
+    async def _listener(self, process: Process) -> Connection:
         own, at_rest = Connection(self._port.number), 0
         while self._seen.session or not await own.is_ready(None, {}):
             await asyncio.sleep(_POLL_SECONDS)
-            ports = set() if self._seen.session else ports_of(pid)
-            at_rest = at_rest + is_asleep(pid) if ports else 0
+            ports = set() if self._seen.session else ports_of(process)
+            at_rest = at_rest + process.is_asleep if ports else 0
             if at_rest > _POLLS_AT_REST:
                 own.port = min(ports)
         return own

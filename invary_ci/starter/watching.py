@@ -33,7 +33,6 @@ from invary_ci.proxy.shared_endpoint import BESIDE, TAG_HEADER
 from invary_ci.proxy.tunnel import carried
 from invary_ci.run.ports import listening_ports
 from invary_ci.run.process import Process
-from invary_ci.run.threads import is_asleep
 from invary_ci.starter.constructed import TEXT, draft_for, uncalled_tools
 from invary_ci.starter.serving import Serving
 from invary_ci.starter.sightings import Command, SeenRunner, Sighting, WatchedCommand, preset_at
@@ -88,7 +87,7 @@ async def _watch(
 
         async def observe() -> None:
             if command.may_serve:
-                await serving.observe(process.pid, command.input)
+                await serving.observe(process, command.input)
                 process.stop()
 
         def interrupt() -> None:
@@ -101,7 +100,7 @@ async def _watch(
             nonlocal last_busy
             watcher.read_notes()
             now, since = time.monotonic(), watcher.last_progress
-            if notes.tell() or serving.awaits_user or not is_asleep(process.pid):
+            if notes.tell() or serving.awaits_user or not process.is_asleep:
                 last_busy = now
             if max(now - max(since, last_busy), (now - since) / _MORE_IF_BUSY) > command.patience:
                 seen.stopped_by = "time"

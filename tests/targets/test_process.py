@@ -1,9 +1,11 @@
 """The supervised process, with real children."""
 
 import asyncio
+import re
 import sys
 
 import pytest
+from support.project import REPOSITORY
 
 from invary_ci.project.program import Program
 from invary_ci.run.process import MOST_OUTPUT_BYTES, Process, environment
@@ -38,3 +40,15 @@ def test_a_withheld_key_is_left_out_under_any_name(monkeypatch):
     passed = {"AUTH": "COPY", "PLACE": "REGION"}
     found = environment(Program(passed=passed, withheld=frozenset({"MY_KEY"})))
     assert found.keys() & {"MY_KEY", "COPY", "AUTH", "REGION", "PLACE"} == {"PLACE"}
+
+
+def test_nothing_else_starts_a_program_of_the_users():
+    starts = re.compile(
+        r"subprocess_(?:exec|shell)|subprocess\.(?:Popen|run|call|check_)|os\.fork\("
+    )
+    source = REPOSITORY / "invary_ci"
+    # A worker is such a process itself, and has no Invary.
+    paths = (path for path in source.rglob("*.py") if "worker" not in path.parts)
+    found = {p.relative_to(source).as_posix() for p in paths if starts.search(p.read_text("utf-8"))}
+    of_git_and_netstat = {"common/git.py", "forges/gitea.py", "run/ports.py"}
+    assert found - of_git_and_netstat == {"run/process.py"}

@@ -6,13 +6,14 @@ group, so whatever ends, stops or kills the one does the same to the other.
 
 import asyncio
 import os
-import subprocess
 import sys
+from pathlib import Path
+from subprocess import DEVNULL
 
 import msgspec
 
 from invary_ci.run.ports import Port, expanded
-from invary_ci.run.threads import is_asleep
+from invary_ci.run.process import AttachedProcess
 from invary_ci.targets.ending import how_it_ended
 from invary_ci.targets.service.answers import BadReply
 from invary_ci.targets.service.conversation import Connection, ServiceClient
@@ -21,11 +22,11 @@ from invary_ci.targets.service.spec import Http
 _BUSY_TRIES = 20
 
 
-async def _answer(http: Http, service: subprocess.Popen[bytes], port: int) -> str:
+async def _answer(http: Http, service: AttachedProcess, port: int) -> str:
     connection, talk = Connection(port), ServiceClient(http, os.environ)
     while not await connection.is_ready(http.ready, talk.ready_headers):
-        if (code := service.poll()) is not None:
-            sys.exit(f"Error: the service {how_it_ended(code)} before it was ready")
+        if service.exited.is_set():
+            sys.exit(f"Error: the service {how_it_ended(service.exit_code)} before it was ready")
     try:
         return await talk.answer(connection, [sys.stdin.read().strip()])
     except BadReply as bad:
@@ -34,25 +35,26 @@ async def _answer(http: Http, service: subprocess.Popen[bytes], port: int) -> st
         await asyncio.sleep(http.linger or 0)
         for _ in range(_BUSY_TRIES):
             await asyncio.sleep(0.01)
-            if is_asleep(service.pid):
+            if service.is_asleep:
                 break
 
 
-def main(http: str, *command: str) -> None:
+async def main(http: str, *command: str) -> None:
     port = Port()
     own = {"PORT": str(port.number)}
     port.hand_over()
     words = [expanded(word, own) for word in command]
     try:
-        service = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=2, env=os.environ | own)
+        service = await AttachedProcess(stdin=DEVNULL, stdout=2).start(
+            words, Path(), os.environ | own
+        )
     except OSError as error:
         sys.exit(f"Error: `{words[0]}` cannot be started: {error.strerror}")
     try:
-        print(asyncio.run(_answer(msgspec.json.decode(http, type=Http), service, port.number)))
+        print(await _answer(msgspec.json.decode(http, type=Http), service, port.number))
     finally:
-        service.kill()
-        service.wait()
+        await service.end()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    asyncio.run(main(*sys.argv[1:]))

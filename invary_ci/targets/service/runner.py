@@ -17,10 +17,8 @@ from invary_ci.common.errors import NotJudged
 from invary_ci.common.text import clip
 from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.second_run import SecondRun
-from invary_ci.run.orphans import note_group
 from invary_ci.run.ports import Port, expanded, ports_of
-from invary_ci.run.process import TICK, Process, within
-from invary_ci.run.threads import is_asleep
+from invary_ci.run.process import TICK, Process, note_group, within
 from invary_ci.targets.app import ServiceApp
 from invary_ci.targets.ending import Ending, how_it_ended, last_words, place_in, stopped_at
 from invary_ci.targets.runner import IMPORT_SECONDS, Launch, Runner
@@ -213,11 +211,11 @@ class ServiceRunner(Runner):
         """Or else the other ports, on which it has come to rest."""
         idle_since = time.monotonic()
         while not await connection.is_ready(self._http.ready, talk.ready_headers):
-            if connection.listens or self.endpoint.is_waiting or not is_asleep(self._service.pid):
+            if connection.listens or self.endpoint.is_waiting or not self._service.is_asleep:
                 idle_since += 2 * TICK  # a server at rest still wakes now and then
                 idle_since = min(idle_since, time.monotonic())
             elif time.monotonic() - idle_since > _ELSEWHERE_SECONDS:
-                ports, idle_since = ports_of(self._service.pid), time.monotonic()
+                ports, idle_since = ports_of(self._service), time.monotonic()
                 if ports and self._port.number not in ports:
                     return ports
         return set()
@@ -262,7 +260,7 @@ class ServiceRunner(Runner):
                 await asyncio.sleep(min(0.002 + (now - since) / 10, TICK))
                 continue
             # Twice, since it may be asleep over a call that we have yet to read.
-            at_rest = at_rest + 1 if is_asleep(self._service.pid) else 0
+            at_rest = at_rest + 1 if self._service.is_asleep else 0
             if at_rest >= 2 or now - since > linger + _BUSY_SECONDS:
                 break
             await asyncio.sleep(0.001)
