@@ -55,9 +55,9 @@ class Conflicted(InvaryError):
 class Refused(InvaryError):
     """A forge gave no answer, or not the one that was asked for."""
 
-    def __init__(self, cause: str, remedy: str, status: int = 0) -> None:
+    def __init__(self, cause: str, remedy: str, status: int = 0, said: str = "") -> None:
         super().__init__(cause, remedy)
-        self.status = status
+        self.status, self.said = status, said  # the forge's own
 
 
 ProblemKind = Literal[

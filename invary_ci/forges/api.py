@@ -147,7 +147,7 @@ def _refusal(forge: str, what: str, response: httpx.Response, limited: float | N
     elif response.is_server_error:
         remedy = _OUTAGE
     cause = f"{forge} answered {what} with {status}: {message}"
-    return Refused(cause, remedy, status if limited is None else 429)
+    return Refused(cause, remedy, status if limited is None else 429, message)
 
 
 def _json(response: httpx.Response) -> Any:

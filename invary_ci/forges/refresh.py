@@ -193,6 +193,6 @@ class RefreshPull:
             link = f"{self._event.repository_url}/compare/{quote(self._base)}...{self._branch}"
             by_hand = f"The branch is pushed, so you can open the pull request: {link}?expand=1"
             words, remedy = self._forge.may_not_open_pulls
-            if words in refusal.cause:
+            if words in refusal.said:
                 raise InvaryError(refusal.cause, f"{remedy} {by_hand}") from None
             raise Refused(refusal.cause, f"{refusal.remedy} {by_hand}", refusal.status) from None
