@@ -179,7 +179,7 @@ class Process(asyncio.SubprocessProtocol):
         until: Awaitable[_Result],
         timeout: float,
         is_waiting: Callable[[], bool] = lambda: False,
-        on_tick: Callable[[], None] = lambda: None,
+        on_tick: Callable[[float], None] = lambda seconds: None,
     ) -> _Result:
         """Holds it to its limits meanwhile. Time in which it `is_waiting` is not its own."""
         awaited = asyncio.ensure_future(until)
@@ -192,10 +192,11 @@ class Process(asyncio.SubprocessProtocol):
                 if awaited.done():
                     return awaited.result()
                 # In a long tick we were kept from running, perhaps with a call unread.
-                self.seconds += 0 if is_waiting() else min(time.monotonic() - before, 4 * TICK)
+                passed = min(time.monotonic() - before, 4 * TICK)
+                self.seconds += 0 if is_waiting() else passed
                 if self.seconds > timeout:
                     self.stop("time")
-                on_tick()
+                on_tick(passed)
         finally:
             awaited.cancel()
 

@@ -96,7 +96,7 @@ async def _watch(
 
         last_busy = 0.0
 
-        def on_tick() -> None:
+        def on_tick(_: float) -> None:
             nonlocal last_busy
             watcher.read_notes()
             now, since = time.monotonic(), watcher.last_progress

@@ -222,7 +222,7 @@ class Runner:
         )
 
     async def _supervise(self, sample: Process, until: Awaitable[object]) -> None:
-        def on_tick() -> None:
+        def on_tick(_: float) -> None:
             if sample.seconds < 0 and (self.folder / "loaded").exists():
                 sample.seconds = 0
             if self.endpoint.is_stopped:

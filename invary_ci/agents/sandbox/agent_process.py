@@ -109,7 +109,7 @@ class AgentProcess:
             self._is_over = True  # and its pipes are about to be closed
         self._read_report()
 
-    def _on_tick(self) -> None:
+    def _on_tick(self, _: float) -> None:
         process = self.process
         if process.limit == "time":
             self.stop("time_limit")

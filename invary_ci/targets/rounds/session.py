@@ -17,7 +17,7 @@ from invary_ci.common.files import MEGABYTE
 from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.server import listener
 from invary_ci.proxy.shared_endpoint import SharedEndpoint
-from invary_ci.run.process import MOST_OUTPUT_BYTES, TICK, Limit, Message, Process, size_of, tail_of
+from invary_ci.run.process import MOST_OUTPUT_BYTES, Limit, Message, Process, size_of, tail_of
 from invary_ci.targets.ending import Ending, Raised
 from invary_ci.targets.rounds.command import RoundCommand
 from invary_ci.targets.runner import IMPORT_SECONDS, Launch, Runner
@@ -174,19 +174,17 @@ class Session(Runner):
 
     async def _supervise(self, sample: Process, until: Awaitable[object]) -> None:
         """Each test has its own clock and its own limits. Between tests, the session has them."""
-        self._last_news = before = time.monotonic()
+        self._last_news = time.monotonic()
 
-        def on_tick() -> None:
-            nonlocal before
-            now = time.monotonic()
-            # In a long tick we were kept from running, perhaps with a call unread.
-            passed, before = min(now - before, 4 * TICK), now
+        def on_tick(passed: float) -> None:
             under_way = [each for each in self._running.values() if not each.ending]
             left = [each for each in under_way if self._may_go_on(each, passed)]
             self._is_ending |= len(left) < len(under_way) or self._has_outside_call
             if self._is_ending and not left:
                 sample.stop()
-            elif not left and now - self._last_news > self._app.timeout + IMPORT_SECONDS:
+            elif (
+                not left and time.monotonic() - self._last_news > self._app.timeout + IMPORT_SECONDS
+            ):
                 sample.stop("time")
 
         await sample.supervise(until, float("inf"), on_tick=on_tick)
