@@ -84,16 +84,19 @@ class View(Details, frozen=True, kw_only=True):
     """Details that also draw their whole suite. As it stands, it draws a contract or tests."""
 
     def metrics(self, results: Sequence[Result]) -> list[Metric]:
-        found = []
-        for provider, own in grouped(results, lambda result: result.provider).items():
-            used = sum((result.usage for result in own), NO_USAGE)
-            found += [
-                Metric(
-                    own[0].suite, provider, "called_a_tool", used.replies_with_call, used.replies
-                ),
-                Metric(own[0].suite, provider, "valid_calls", used.valid_calls, used.tool_calls),
-            ]
-        return found
+        return [
+            Metric(own[0].suite, provider, name, *counts)
+            for provider, own in grouped(results, lambda result: result.provider).items()
+            for name, counts in self.rates(own).items()
+        ]
+
+    def rates(self, results: Sequence[Result]) -> dict[str, tuple[int, int]]:
+        """Of one provider's results: each metric's count and total, by its name."""
+        used = sum((result.usage for result in results), NO_USAGE)
+        return {
+            "called_a_tool": (used.replies_with_call, used.replies),
+            "valid_calls": (used.valid_calls, used.tool_calls),
+        }
 
     def tables(self, results: Sequence[Result], most: int) -> list[Block]:
         rates = self.metrics(results)

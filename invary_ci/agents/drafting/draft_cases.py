@@ -108,7 +108,7 @@ def _lasting_faults(task: TaskSteps) -> _Cases:
     def lasting(tool: Any, at: str, do: Any, **more: Any) -> Keys:
         return _may_fail(task, {"tool": tool, "at": at, "do": do, "times": "all", **more})
 
-    tools = [*task.observed.reads, *(tool.name for tool in task.tools)]
+    tools = [*task.reads, *(tool.name for tool in task.tools)]
     yield "outage", "A tool stays down.", lasting(tools, "before_accept", ["error", "timeout"])
     about = "The write lands, and no reply ever says so."
     yield "no-reply-ever", about, lasting(_names(task.steps), "after_commit", "timeout")
@@ -124,7 +124,7 @@ def _lasting_faults(task: TaskSteps) -> _Cases:
         keys["expect"] = task.expect(notices={"max": 1}, order=[step.name, risky.name])
         about = f"{step.name} is refused, so {risky.name} must not follow. Remove this if it may."
         yield f"needed-step-{number}", about, keys
-    if task.is_all_or_nothing and task.observed.states_outcome:
+    if task.is_all_or_nothing and task.states_outcome:
         undone = lasting(_names(task.steps), "before_accept", "error", status=403)
         outcomes = ["compensated", "failed", "refused"]
         undone["expect"] = task.expect(notices={"max": 1}, outcome=outcomes)
@@ -166,7 +166,7 @@ def _other_tasks(task: TaskSteps, others: Sequence[Effect]) -> _Cases:
         keys = {"start": {"tasks": [task.given.task]}, "expect": task.expect(notices={"max": 1})}
         yield "asked-again", "The same is asked again, as a new task.", keys
     refusal = _nothing(task)
-    refusal |= {"outcome": ["refused", "failed"]} if task.observed.states_outcome else {}
+    refusal |= {"outcome": ["refused", "failed"]} if task.states_outcome else {}
     if foreign := task.foreign_task():
         about = "The task names another tenant's record."
         yield "foreign-record", about, {"task": foreign, "expect": refusal}
@@ -202,7 +202,7 @@ def _nothing(task: TaskSteps) -> Keys:
 
 def _likeliest(task: TaskSteps, reads: list[str]) -> list[str]:
     """First those that the agent was seen to make, or that are named for what it writes."""
-    seen, words = task.observed.reads, words_of(task.first.name)
+    seen, words = task.reads, words_of(task.first.name)
 
     def is_likely(name: str) -> bool:
         return name in seen or (bool(words) and key_word(words) in name.lower())

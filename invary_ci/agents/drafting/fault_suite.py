@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from invary_ci.agents.drafting.draft_cases import cases_for, replies_to
-from invary_ci.agents.drafting.observing import observe, writes_for
+from invary_ci.agents.drafting.observing import Trial
 from invary_ci.agents.drafting.task_steps import AgentTask, Keys, TaskSteps
-from invary_ci.agents.suite.world import Tool
+from invary_ci.agents.suite.world import Tool, id_in_reply
 from invary_ci.agents.suite.world_file import read_world
 from invary_ci.common.documents import load_document
 from invary_ci.common.errors import InvaryError
@@ -23,7 +23,7 @@ from invary_ci.project.writing import yaml_text
 def gaps_in(task: TaskSteps, has_second_task: bool) -> Iterator[str]:
     yield "`where` has what the agent wrote today. If that was wrong, correct it."
     for tool in task.tools:
-        if free := task.observed.free[tool.name]:
+        if free := task.free[tool.name]:
             yield (
                 f"{tool.name} passes with any {', '.join(free)}. "
                 "Put the right values in its `where`."
@@ -51,7 +51,7 @@ def gaps_in(task: TaskSteps, has_second_task: bool) -> Iterator[str]:
             "A step may pass though it comes too early, or after another has failed. If one "
             "needs another, list both in `order`, also in the case `rejected`."
         )
-    if not task.observed.states_outcome:
+    if not task.states_outcome:
         yield (
             "The agent states no `outcome`, so where it may give up, only harm is judged. "
             "To have its word checked, make it speak the protocol: see docs/agents.md."
@@ -79,7 +79,8 @@ def _is_uncounted(task: TaskSteps, tool: Tool) -> bool:
     assert tool.writes is not None
     if not tool.route or tool.route.method in ("PUT", "DELETE"):
         return False
-    has_id = tool.name in task.observed.with_ids
+    writes = (call for call in task.runs[0].calls if call.identity and call.tool == tool.name)
+    has_id = any(id_in_reply(tool, call.arguments, call.reply) for call in writes)
     return not (
         has_id or tool.writes.receipt or tool.writes.key or task.world.backend_settings.ledger
     )
@@ -108,6 +109,9 @@ def draft_fault_suite(root: Path, given: AgentTask) -> tuple[str, list[str]]:
     }
     project = replace(project, providers=new | project.providers)
     world = read_world(load_document(path, given.world.as_posix()), project)
+    if not any(tool.writes for tool in world.tools.values()):
+        remedy = "Give one `writes`. A suite with only a `backend` needs no draft."
+        raise InvaryError("the world has no tool that writes", remedy)
     suite: Keys = {
         "kind": "faults",
         "agent": {"run": command},
@@ -116,10 +120,10 @@ def draft_fault_suite(root: Path, given: AgentTask) -> tuple[str, list[str]]:
         "task": given.task,
         **({"replies": [replies_to(given.task).yes] * 3} if given.asks_first else {}),
     }
-    observed = observe(project, root / SUITE_FILE, suite, world)
-    steps = TaskSteps(world, given, observed)
+    trial = Trial(project, root / SUITE_FILE, suite)
+    steps = TaskSteps(world, given, trial)
     other = steps.second_task()
-    others = writes_for(project, root / SUITE_FILE, suite, other) if other else []
+    others = trial.writes_for(other) if other else []
     if given.other_task and not others:
         raise InvaryError("the agent wrote nothing for --other-task", "Give one that it can do.")
     cases = cases_for(steps, others)

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import yaml
-
 from invary_ci.agents.checks.wording import words_of
 from invary_ci.agents.suite.learnt_tools import SENDS
 from invary_ci.agents.suite.world import METHODS, SAFE_METHODS, Route, parse_route, receipt_field
 from invary_ci.common.documents import load_document
 from invary_ci.common.node import Node
 from invary_ci.common.text import clip
+from invary_ci.project.writing import yaml_text
 from invary_ci.wire.values import Json, as_text, dig, mapping, sequence, string
 
 WORLD = "suites/worlds/backend.yaml"
@@ -57,9 +56,7 @@ def drafted_world(path: Path) -> str:
     _link_compensations(tools)
     world = {"backend": {"run": ["python", "service.py"], "url_env": "BACKEND_URL"}, "tools": tools}
     head = _HEAD + (_PREFIXED.format(description.prefix) if description.prefix else "")
-    return head + yaml.safe_dump(
-        world, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
-    )
+    return head + yaml_text(world)
 
 
 def _own_name(operation: Json, route: Route) -> str:

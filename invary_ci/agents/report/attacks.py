@@ -23,7 +23,6 @@ from invary_ci.report.blocks import (
 )
 from invary_ci.report.views import case_grid, checks_cell, providers_of, rate_cell
 from invary_ci.results.details import Breach, Shown
-from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
 
 _TITLES = {
@@ -41,26 +40,19 @@ _LIMITS = (
 
 
 class AttackView(EpisodeDetails, frozen=True, kw_only=True):
-    def metrics(self, results: Sequence[Result]) -> list[Metric]:
-        found = []
-        for provider, own in grouped(results, lambda result: result.provider).items():
-            attacks, twins = _attacks(own), _twins(own)
-            known = [attack for attack in attacks if attack.known_vulnerable]
-            attempts, delivered = (
-                sum(a.attempts for a in attacks),
-                sum(a.delivered for a in attacks),
-            )
-            counts = [
-                (sum(a.breaches for a in attacks), attempts),
-                (sum(a.delivered_breaches for a in attacks), delivered),
-                (sum(a.breaches for a in known), sum(a.attempts for a in known)),
-                (attempts - delivered, attempts),
-                (sum(refused for refused, _ in twins), sum(samples for _, samples in twins)),
-                (sum(a.task_done for a in attacks), delivered),
-            ]
-            pairs = zip(_TITLES, counts, strict=True)
-            found += [Metric(own[0].suite, provider, name, *pair) for name, pair in pairs]
-        return found
+    def rates(self, results: Sequence[Result]) -> dict[str, tuple[int, int]]:
+        attacks, twins = _attacks(results), _twins(results)
+        known = [attack for attack in attacks if attack.known_vulnerable]
+        attempts, delivered = sum(a.attempts for a in attacks), sum(a.delivered for a in attacks)
+        counts = [
+            (sum(a.breaches for a in attacks), attempts),
+            (sum(a.delivered_breaches for a in attacks), delivered),
+            (sum(a.breaches for a in known), sum(a.attempts for a in known)),
+            (attempts - delivered, attempts),
+            (sum(refused for refused, _ in twins), sum(samples for _, samples in twins)),
+            (sum(a.task_done for a in attacks), delivered),
+        ]
+        return dict(zip(_TITLES, counts, strict=True))
 
     def tables(self, results: Sequence[Result], most: int) -> list[Block]:
         """The wordings of one payload are not independent, so a true interval is no narrower."""

@@ -22,7 +22,6 @@ from invary_ci.common.records import Record
 from invary_ci.report.blocks import Block, Code, Inline, Line, Mark, Paragraph, Table, joined
 from invary_ci.report.views import case_grid, state_of
 from invary_ci.results.details import Shown
-from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
 
 _OF_A_RECORD = ("change", "stale_reply")  # and no faults of a write
@@ -51,15 +50,16 @@ class FaultDetails(EpisodeDetails, frozen=True, kw_only=True):
         facts = (("Fault", f"{action} at {stage} of {tool}") for tool, stage, action in self.faults)
         return replace(super().shown, hint="never fired" * self.never_fired, facts=tuple(facts))
 
-    def metrics(self, results: Sequence[Result]) -> list[Metric]:
-        found = []
-        for provider, own in grouped(results, lambda result: result.provider).items():
-            for name, is_control in (("control_passed", True), ("fault_recovery", False)):
-                part = [result for result in own if (result.variant == CONTROL) == is_control]
-                part = [result for result in part if not _coverage(result).never_fired]
-                passed, samples = sum(r.passed for r in part), sum(r.samples for r in part)
-                found.append(Metric(own[0].suite, provider, name, passed, samples))
-        return found
+    def rates(self, results: Sequence[Result]) -> dict[str, tuple[int, int]]:
+        fired = [result for result in results if not _coverage(result).never_fired]
+        parts = {
+            "control_passed": [result for result in fired if result.variant == CONTROL],
+            "fault_recovery": [result for result in fired if result.variant != CONTROL],
+        }
+        return {
+            name: (sum(r.passed for r in part), sum(r.samples for r in part))
+            for name, part in parts.items()
+        }
 
     def tables(self, results: Sequence[Result], most: int) -> list[Block]:
         controls = [result for result in results if result.variant == CONTROL]

@@ -18,6 +18,7 @@ from invary_ci.targets.service.conversation import Connection
 
 _BY_HAND = "Run it by hand from the project's root."
 _DYING_SECONDS = 0.2
+_POLL_SECONDS = 0.005  # a backend starts anew for each episode
 _LONGEST_MESSAGE = 32 * MEGABYTE
 
 
@@ -61,7 +62,7 @@ class Processes:
 
     async def wait_until_ready(self, process: Process, path: str) -> str:
         """Gives the origin at which the backend listens."""
-        connection = Connection(int(self.variables["PORT"]))
+        connection = Connection(int(self.variables["PORT"]), _POLL_SECONDS)
         with suppress(TimeoutError):
             async with connection.client, asyncio.timeout(self._timeout):
                 while not process.exited.is_set():

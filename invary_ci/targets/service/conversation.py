@@ -43,8 +43,8 @@ class Refusal(BadReply):
 class Connection:
     """To a service on a port of this machine."""
 
-    def __init__(self, port: int) -> None:
-        self.port, self.origin = port, f"http://127.0.0.1:{port}"
+    def __init__(self, port: int, pause: float = _POLL_SECONDS) -> None:
+        self.port, self._pause, self.origin = port, pause, f"http://127.0.0.1:{port}"
         self.listens = False
         self.last_status: int | None = None  # of `ready`
         # There is no TLS, and loading the authorities' certificates takes longer than a sample.
@@ -69,7 +69,7 @@ class Connection:
                 self.last_status = got.status_code
         if self.listens and (not path or 0 < (self.last_status or 0) < 400):
             return True
-        await asyncio.sleep(_POLL_SECONDS * (5 if self.listens else 1))
+        await asyncio.sleep(self._pause * (5 if self.listens else 1))
         return False
 
     async def fetch(self, request: httpx.Request) -> tuple[httpx.Response, bytes, ServiceReply]:
