@@ -10,6 +10,7 @@ from msgspec import Struct
 from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.clock_readings import Clock, end_of_reading, layout_of, readings_in
 from invary_ci.common.paths import changed_stretches
+from invary_ci.common.text import common_ends
 
 HOLE = re.compile(r"<(time|id-\d+)>")
 LONGEST_WORD = 128
@@ -231,9 +232,7 @@ def _in_words(old: str, new: str, old_at: int, new_at: int) -> Variation:
 
 def _without_common_ends(old: list[str], new: list[str]) -> tuple[int, list[str], list[str]]:
     """With the length of the common beginning. Something is left of each."""
-    most = max(min(len(old), len(new)) - 1, 0)
-    head = next((n for n in range(most) if old[n] != new[n]), most)
-    tail = next((n for n in range(most - head) if old[-1 - n] != new[-1 - n]), most - head)
+    head, tail = common_ends(old, new, spared=1)
     return len("".join(old[:head])), old[head : len(old) - tail], new[head : len(new) - tail]
 
 

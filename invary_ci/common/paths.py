@@ -10,6 +10,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from invary_ci.common.text import common_ends
+
 PathPart = str | int | EllipsisType
 JsonPath = tuple[PathPart, ...]
 
@@ -181,9 +183,7 @@ def changed_stretches(
     old: Sequence[str], new: Sequence[str]
 ) -> Iterator[tuple[int, int, int, int]]:
     """The start and the end of each, in the old sequence and then in the new."""
-    shorter = min(len(old), len(new))
-    head = next((n for n in range(shorter) if old[n] != new[n]), shorter)
-    tail = next((n for n in range(shorter - head) if old[-1 - n] != new[-1 - n]), shorter - head)
+    head, tail = common_ends(old, new)
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
     if max(len(old), len(new)) > _MOST_ALIGNED:
         yield head, head + len(old), head, head + len(new)

@@ -37,6 +37,13 @@ def first_difference(left: str, right: str) -> int:
     return next((at for at, (a, b) in pairs if a != b), min(len(left), len(right)))
 
 
+def common_ends(old: Sequence[object], new: Sequence[object], spared: int = 0) -> tuple[int, int]:
+    """How much two share at their start, and then at their end. So much of each is `spared`."""
+    most = max(min(len(old), len(new)) - spared, 0)
+    head = next((n for n in range(most) if old[n] != new[n]), most)
+    return head, next((n for n in range(most - head) if old[-1 - n] != new[-1 - n]), most - head)
+
+
 def replaced(text: str, edits: Iterable[tuple[int, int, str]]) -> str:
     """Each edit is a start, an end and what goes there. They come in order."""
     kept, at = [], 0

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from invary_ci.calls.cassette import Interaction
 from invary_ci.common.errors import NotJudged, Problem
 from invary_ci.common.node import Node
-from invary_ci.common.text import clip, first_difference, quoted
+from invary_ci.common.text import clip, common_ends, quoted
 from invary_ci.fuzz.sampling import BudgetedClient, interactions_of
 from invary_ci.fuzz.search import Saved, reserve
 from invary_ci.kinds.canary_answers import BASE, CanaryCase
@@ -127,8 +127,7 @@ def _changes(base: str, edited: str) -> Iterator[Replacement]:
         elif old.isspace():
             yield Replacement(at, old, new)
         else:
-            start = first_difference(old, new)
-            same_end = first_difference(old[start:][::-1], new[start:][::-1])
+            start, same_end = common_ends(old, new)
             was, now = (side[start : len(side) - same_end] for side in (old, new))
             yield Replacement(at + start, was, now)
         at += len(old)

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from invary_ci.checks.patterns import MAX_SIZE, TIME_LIMIT, BrokenPattern, compile_pattern
 from invary_ci.common.node import Node
-from invary_ci.common.text import clip, first_difference, printable
+from invary_ci.common.text import clip, common_ends, printable, replaced
 from invary_ci.project.shapes import TEXT, about, either, explained, fields, one_or_more, record
 
 _HAN = regex.compile(r"\p{Han}")
@@ -43,11 +43,7 @@ class EditableText(Struct, frozen=True):
         ]
 
     def edit(self, matches: list[regex.Match[str]], change: Callable[[str], str]) -> str:
-        fragments, at = [], 0
-        for match in matches:
-            fragments += [self.value[at : match.start()], change(match[0])]
-            at = match.end()
-        return "".join(fragments) + self.value[at:]
+        return replaced(self.value, ((*each.span(), change(each[0])) for each in matches))
 
     def sub(self, pattern: str, change: Callable[[str], str]) -> str:
         return self.edit(self.free(pattern), change)
@@ -152,8 +148,7 @@ def show_edit(base: str, edited: str) -> tuple[str, str]:
     """The same part of both, around the first change, with whitespace that can be seen."""
     if max(len(base), len(edited)) <= _SHOWN:
         return visible(base), visible(edited)
-    head = first_difference(base, edited) if base != edited else 0
-    tail = first_difference(base[head:][::-1], edited[head:][::-1])
+    head, tail = common_ends(base, edited) if base != edited else (0, len(base))
     start = max(0, head - _SHOWN // 3)
     # Both end in the same place where that is near, so that the cut does not look like a change.
     changed = max(len(base), len(edited)) - tail

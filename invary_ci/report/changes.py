@@ -7,7 +7,7 @@ from itertools import groupby
 
 from invary_ci.checks.finding import Bounds, fault_in
 from invary_ci.common.paths import changed_stretches
-from invary_ci.common.text import clip, counted
+from invary_ci.common.text import clip, common_ends, counted
 from invary_ci.report.advice import has_accepted_reply
 from invary_ci.report.blocks import Code, Inline, Line, Mark
 from invary_ci.results.contrast import Contrast, Edit, OtherValue
@@ -21,9 +21,7 @@ _ESCAPE = re.compile(r"\\\\|(?:\\u[dD][89abAB][0-9a-fA-F]{2})?\\u[0-9a-fA-F]{4}"
 def difference_in(reply: str, other: str) -> Bounds | None:
     """The words between the start and the end that the two share."""
     own, others = (re.findall(r"\w+|\W", text, re.ASCII) for text in (reply, other))
-    shorter = min(len(own), len(others))
-    head = next((n for n in range(shorter) if own[n] != others[n]), shorter)
-    tail = next((n for n in range(shorter - head) if own[-1 - n] != others[-1 - n]), shorter - head)
+    head, tail = common_ends(own, others)
     start, end = len("".join(own[:head])), len("".join(own[: len(own) - tail]))
     return (start, end) if start < end else None
 
