@@ -11,7 +11,6 @@ from invary_ci.common.text import counted
 from invary_ci.gate.baseline import Entry, baseline_name, served_by
 from invary_ci.operations.accept import Revision, accept
 from invary_ci.operations.accepted_shifts import accepted_shifts
-from invary_ci.project.config import load_project
 from invary_ci.report.blocks import Code, Inline, Line, Mark, Section, first_items, prose
 from invary_ci.results.result import grouped, title_of_key
 from invary_ci.run.baseline_files import suites_with_a_baseline
@@ -39,7 +38,7 @@ def command(
       invary accept
       invary accept triage --reason "the new model is cheaper, and we now trim the input"
     """
-    project = load_project(flags.root_of(directory))
+    project = flags.project_at(directory)
     present = suite_names(project, ())
     gone = [name for name in suites_with_a_baseline(project.root) if name not in present]
     options = Options(**given, gone_suites=tuple(word for word in suites if word in gone))

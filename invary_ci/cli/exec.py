@@ -8,7 +8,6 @@ import click
 from invary_ci.cli import flags, output
 from invary_ci.common.errors import Problem
 from invary_ci.kinds.loader import load_suites
-from invary_ci.project.config import load_project
 from invary_ci.project.discovery import suite_files
 from invary_ci.run.job import Options
 
@@ -58,7 +57,7 @@ def command(
     """
     from invary_ci.operations.execute import execute  # it loads tornado
 
-    project = load_project(flags.root_of(directory))
+    project = flags.project_at(directory)
     has_suites = suites or suite_files(project.root / "suites")
     loaded = load_suites(project, suites) if has_suites else []
     options = Options(**given, providers=(provider,) if provider else ())

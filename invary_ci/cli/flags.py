@@ -38,6 +38,10 @@ def mode(about: str, modes: Sequence[str] = MODES) -> Callable[[Function], Funct
     return click.option("--mode", type=choice, default="replay", show_default=True, help=about)
 
 
+def provider_names(about: str) -> Callable[[Function], Function]:
+    return click.option("--provider", "providers", multiple=True, metavar="NAME", help=about)
+
+
 def complete_suite(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
     files = suite_files(root_of(context.params.get("directory")) / "suites")
     return sorted(path.stem for path in files if path.stem.startswith(typed))
@@ -58,13 +62,7 @@ directory = click.option(
     help="The project's root. Default: the nearest folder with invary.yaml or suites/.",
 )
 suites = click.argument("suites", nargs=-1, metavar="[SUITE]...", shell_complete=complete_suite)
-providers = click.option(
-    "--provider",
-    "providers",
-    multiple=True,
-    metavar="NAME",
-    help="Only this provider. It can be repeated.",
-)
+providers = provider_names("Only this provider. It can be repeated.")
 cases = click.option(
     "--case", "cases", multiple=True, metavar="GLOB", help="Only these cases. It can be repeated."
 )
@@ -130,8 +128,12 @@ def root_of(directory: Path | None) -> Path:
     return directory.absolute() if directory else find_root(Path.cwd())
 
 
+def project_at(directory: Path | None) -> Project:
+    return load_project(root_of(directory))
+
+
 def load(directory: Path | None, names: Sequence[str]) -> tuple[Project, list[Suite]]:
-    project = load_project(root_of(directory))
+    project = project_at(directory)
     return project, collected(project, load_suites(project, names))
 
 

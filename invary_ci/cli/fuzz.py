@@ -12,7 +12,6 @@ from invary_ci.common.errors import EXIT_CODES
 from invary_ci.fuzz import report
 from invary_ci.fuzz.execute import run_searches
 from invary_ci.fuzz.plan import FuzzOptions, plan_searches
-from invary_ci.project.config import load_project
 from invary_ci.report.blocks import Paragraph, Section
 from invary_ci.report.markdown import render_section
 
@@ -27,13 +26,7 @@ from invary_ci.report.markdown import render_section
     metavar="FILE",
     help="Probe these tools: a tools array, a request body or a JSON Schema.",
 )
-@click.option(
-    "--provider",
-    "providers",
-    multiple=True,
-    metavar="NAME",
-    help="The provider to ask. Default: the suites', or those of invary.yaml.",
-)
+@flags.provider_names("The provider to ask. Default: the suites', or those of invary.yaml.")
 @flags.cases
 @click.option(
     "--seed",
@@ -71,7 +64,7 @@ def command(directory: Path | None, dry_run: bool, **given: Any) -> int:
         project, _ = reports.load_and_claim(destinations, directory, options.suites, options.tools)
     else:
         reports.claim(destinations, options.tools, directory)
-        project = load_project(flags.root_of(directory))
+        project = flags.project_at(directory)
     plan, seed = plan_searches(project, options), options.seed
     if dry_run:
         sections, lines = report.forecast(plan, seed)

@@ -11,7 +11,6 @@ from invary_ci.cli import flags, output
 from invary_ci.common.documents import load_document
 from invary_ci.common.text import counted
 from invary_ci.operations.importing import import_captured
-from invary_ci.project.config import load_project
 
 _MOST_LISTED = 20
 
@@ -27,13 +26,7 @@ _MOST_LISTED = 20
     help="The suite to make or add to.",
 )
 @click.option("--case", metavar="NAME", help="The case's name. Default: from the user's words.")
-@click.option(
-    "--provider",
-    "providers",
-    multiple=True,
-    metavar="NAME",
-    help="The provider of a new suite. Default: the one with the request's model.",
-)
+@flags.provider_names("The provider of a new suite. Default: the one with the request's model.")
 @click.option("--pin-args", is_flag=True, help="Expect the same arguments, not just the same tool.")
 @flags.directory
 def command(
@@ -54,7 +47,7 @@ def command(
       invary import tests/cassettes/test_refund.yaml
       invary import reply.json --request request.json --suite refunds --case lost-quote
     """
-    project, name = load_project(flags.root_of(directory)), trace.as_posix()
+    project, name = flags.project_at(directory), trace.as_posix()
     recording = read_capture(trace, name)
     traces = list(recording)
     if request:

@@ -23,12 +23,11 @@ from invary_ci.common.names import is_loopback
 from invary_ci.project.config import load_project
 from invary_ci.project.discovery import suite_files
 from invary_ci.project.providers import READY_PRESETS, Provider
-from invary_ci.starter.action_source import ACTION, installed_action
 from invary_ci.starter.drafts import ProjectDraft, from_source, from_watching
 from invary_ci.starter.project import lacking_attributes, lacking_ignores, starter_files
 from invary_ci.starter.providers import Settings, keys_of, provider_of
 from invary_ci.starter.sightings import Command
-from invary_ci.starter.workflows import Workflows
+from invary_ci.starter.workflows import ACTION, Workflows, installed_action
 
 _ANY: dict[str, Settings] = {"deepseek": {"model": READY_PRESETS["deepseek"].model}}
 

@@ -6,7 +6,6 @@ import click
 
 from invary_ci.agents.keep import keep
 from invary_ci.cli import flags, output
-from invary_ci.project.config import load_project
 from invary_ci.report.advice import command as spelt
 
 
@@ -29,7 +28,7 @@ def command(saved: Path, directory: Path | None, name: str | None, **only: str |
     Example:
       invary keep report.json --variant refund:after_commit:timeout --name lost-refund
     """
-    project = load_project(flags.root_of(directory))
+    project = flags.project_at(directory)
     # Reports name a saved failure from the project's root.
     saved = saved if saved.exists() or not (project.root / saved).exists() else project.root / saved
     kept = keep(project, saved, only, name)

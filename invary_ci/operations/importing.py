@@ -5,7 +5,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct
@@ -37,7 +36,7 @@ from invary_ci.run.plan import make_plan
 from invary_ci.run.suite import Suite
 from invary_ci.wire.chat_form import NoChatForm
 from invary_ci.wire.formats import FORMATS, format_of_request, read_request
-from invary_ci.wire.response import read_response
+from invary_ci.wire.response import created_at, read_response
 from invary_ci.wire.values import loads, mapping, sequence, string
 from invary_ci.wire.wire_format import WireFormat
 
@@ -256,7 +255,7 @@ def _write_cassettes(
             if request and _essence(importable.wire.chat_form(json.loads(request))) == wanted:
                 streamed_as = task.provider.format.stream_type
                 content_type = streamed_as if captured.streamed else "application/json"
-                facts = (200, content_type, captured.body, _time_of(captured), 0)
+                facts = (200, content_type, captured.body, time_stamp(created_at(captured.body)), 0)
                 interaction = Interaction(
                     Slot(variant.name, 0), task.provider.url, request, *facts, headers=UNKNOWN
                 )
@@ -279,8 +278,3 @@ def _can_replay(importable: _Importable, wire: WireFormat) -> bool:
 def _essence(request: dict[str, Any]) -> Any:
     kept = [request.get(key) or None for key in ("model", "messages", "tools")]
     return kept, bool(request.get("stream")), _params(request)
-
-
-def _time_of(captured: CapturedReply) -> str:
-    created = re.search(rb'"created(?:_at)?": ?(1\d{9})\b', captured.body)
-    return time_stamp(datetime.fromtimestamp(int(created[1]), UTC) if created else None)

@@ -59,15 +59,11 @@ def suite_of(
     return {"suites/app.yaml": f"{text}cases:\n  {case}"}
 
 
-def calling_tests(seen: WatchedCommand) -> set[str]:
-    return {call.test for call in seen.model_calls} - {""}
-
-
 def tests_entry(
     root: Path, seen: WatchedCommand, session: SeenRunner, command: Sequence[str]
 ) -> EntryPoint:
     """Only the tests that called a model, each by the widest name that takes in no other."""
-    calling = calling_tests(seen)
+    calling = seen.calling_tests
     if session.runner != "pytest":
         return EntryPoint(runner=node_keys(root, session, calling))
     others = {scope for test in {*seen.tests} - calling for scope in _scopes(test)}

@@ -91,7 +91,7 @@ def from_watching(
         raise _no_call(root, seen, shown)
     called = providers_called(seen.model_calls, listed)
     draft = ProjectDraft(providers={each.provider.name: each.settings for each in called})
-    tests = application.calling_tests(seen) if seen.session else None
+    tests = seen.calling_tests if seen.session else None
     suite: dict[str, Any] = {"providers": list(asked) or [called[0].provider.name]}
     app: dict[str, Any] = {"intercept": leads(called, listed, seen.environment)}
     if asked:
@@ -116,7 +116,7 @@ def from_watching(
     env |= node_env(seen.session) if seen.session else {}
     hosts = application.hosts_of(seen, tests)
     app |= {"env": env, "hosts": hosts, **application.limits_of(seen)}
-    to_hosts = {n for each in seen.requests if not each.is_for_model for n in each.key_variables}
+    to_hosts = seen.keys_to_hosts
     draft.keys = [names for each in providers for names in keys_of(each)]
     draft.keys += [[name] for name in sorted(to_hosts) if isinstance(env.get(name), dict)]
     passed = (name for name, own in env.items() if isinstance(own, dict) and "default" in own)
@@ -212,7 +212,7 @@ def _suites_entry(
 ) -> EntryPoint | None:
     """What a suite can run. A kind of command that gets a suite of its own is told apart here."""
     root, words = command.root, application.portable(command.root, command.words)
-    if seen.session and application.calling_tests(seen):
+    if seen.session and seen.calling_tests:
         return application.tests_entry(root, seen, seen.session, command.words)
     if seen.session:
         notes.append("No suite was written: only an import called the model, and no test did.")
@@ -286,7 +286,7 @@ def _notes(root: Path, seen: WatchedCommand, other_keys: Sequence[str]) -> list[
     notes = _obstacles(root, seen)
     if seen.session and seen.stopped_by:
         notes.append("The tests were stopped before their end, so the suite lacks the later ones.")
-    elif seen.unfinished.keys() & application.calling_tests(seen):
+    elif seen.unfinished.keys() & seen.calling_tests:
         notes.append(
             "Some tests failed, as they may on constructed replies. What a test calls after the "
             "point where it failed was not seen."
@@ -321,7 +321,7 @@ def _obstacles(root: Path, seen: WatchedCommand) -> list[str]:
             f"A download from {first_of(downloads, 3)} was not let out. If the code cannot go on "
             "without it, fill its cache first."
         )
-    if left_out := sorted(seen.unfinished.keys() - application.calling_tests(seen) - {""}):
+    if left_out := sorted(seen.unfinished.keys() - seen.calling_tests - {""}):
         names = first_of([clip(name, 80) for name in left_out], 3)
         usual = Counter(seen.unfinished[name] for name in left_out).most_common(3)
         whys = (_redacted(root, seen, why).partition("\n")[0] for why, _ in usual)

@@ -111,6 +111,15 @@ class WatchedCommand(Struct):
     def model_calls(self) -> list[Sighting]:
         return [each for each in self.requests if each.is_for_model]
 
+    @property
+    def calling_tests(self) -> set[str]:
+        return {call.test for call in self.model_calls} - {""}
+
+    @property
+    def keys_to_hosts(self) -> set[str]:
+        """The variables whose values went to others than a model's provider."""
+        return {n for each in self.requests if not each.is_for_model for n in each.key_variables}
+
 
 def preset_at(url: str) -> str | None:
     if Address.of(url).is_loopback:  # all its names are one host

@@ -133,9 +133,7 @@ def watched_env(
     A setting is written out, so that CI replays what was recorded here.
     """
     read = {*named, *_READ_BY_LIBRARIES, *(n for each in seen.requests for n in each.key_variables)}
-    to_hosts = {
-        name for each in seen.requests if not each.is_for_model for name in each.key_variables
-    }
+    to_hosts = seen.keys_to_hosts
     shown = {word for each in seen.requests for word in re.split(r"[/.?&=:]", each.url)}
     shown |= {each.model for each in seen.model_calls}
     hosts = {each.address.host for each in seen.requests if not each.address.is_loopback}

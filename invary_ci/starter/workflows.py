@@ -1,13 +1,19 @@
-"""The GitHub workflows that `invary init` offers, fitted to a project."""
+"""The GitHub workflows that `invary init` offers, fitted to a project and to the action's source."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from invary_ci.common.documents import load_document
+from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import relative_name
-from invary_ci.common.git import repository_of
+from invary_ci.common.git import Repository, is_blob, repository_of
 from invary_ci.common.secret_rules import is_secret_name
 from invary_ci.project.config import load_project
 from invary_ci.project.discovery import suite_files
@@ -16,8 +22,14 @@ from invary_ci.starter.installing import setup_steps
 from invary_ci.starter.project import shipped_files
 from invary_ci.starter.providers import keys_of, provider_of
 from invary_ci.starter.variables import NOT_THE_PROJECTS
-from invary_ci.wire.values import dig, mapping, sequence, string
+from invary_ci.wire.values import dig, loads, mapping, sequence, string
 
+ACTION = re.compile(r"(?:https?://[\w.:/-]+/)?\w[\w.-]*/[\w.-]+@[\w./+-]+", re.ASCII)
+# On another forge, the same owner and name may be a stranger's.
+_ON_GITHUB = re.compile(
+    r"(?:(?:https|ssh|git)://)?(?:[^@/]+@)?github\.com[:/]([\w-]+/[\w.-]+?)(?:\.git)?/?", re.ASCII
+)
+_PACKAGE = Path(__file__).parents[1]
 _FILL_IN = "      # Fill in your copy of Invary's repository, and its tag or commit.\n"
 _UNNAMED = "<OWNER>/<REPO>/composite@<REF>"  # nobody can register it, and so get the job's keys
 _STEP = f"{_FILL_IN}      - uses: {_UNNAMED}\n        with:\n"
@@ -112,3 +124,37 @@ def _passed(section: dict[str, Any]) -> Iterator[tuple[str, bool]]:
             name = string(each.get("env"))
             if name.isascii() and name.isidentifier() and not NOT_THE_PROJECTS.fullmatch(name):
                 yield name, "default" in each
+
+
+def installed_action() -> str | None:
+    """OWNER/REPO@COMMIT, if that is where this very code is on GitHub."""
+    with suppress(metadata.PackageNotFoundError):
+        return action_from(metadata.distribution("invary-ci").read_text("direct_url.json") or "")
+    return None
+
+
+def action_from(direct_url: str, package: Path = _PACKAGE) -> str | None:
+    """From what the installer wrote down (PEP 610)."""
+    origin = loads(direct_url)
+    url, commit = string(dig(origin, "url")), string(dig(origin, "vcs_info", "commit_id"))
+    if not url.startswith("file:"):
+        return _named([url], commit) if commit else None
+    with suppress(InvaryError, OSError):
+        clone = Repository(Path(url2pathname(urlsplit(url).path)))
+        commit = clone.commit(commit or "HEAD")
+        files = clone.files(commit, package.name)
+        # The clone may have been edited or pulled since.
+        if files and all(_holds(package.parent / name, blob) for name, blob in files.items()):
+            return _named(clone.remotes_with(commit), commit)
+    return None
+
+
+def _holds(path: Path, blob: str) -> bool:
+    data = path.read_bytes()
+    return is_blob(blob, data) or is_blob(blob, data.replace(b"\r\n", b"\n"))
+
+
+def _named(urls: list[str], commit: str) -> str | None:
+    return next(
+        (f"{found[1]}@{commit}" for found in map(_ON_GITHUB.fullmatch, urls) if found), None
+    )

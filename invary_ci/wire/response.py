@@ -2,6 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from invary_ci.wire.wire_format import WireFormat
 
 _DONE = re.compile(rb"[\r\n]data: ?\[DONE\]\s*\Z")
 _FIRST_EVENT = re.compile(rb"(?:^|\n)data:([^\n]*)\n|^(\{[^\n]+)\n")
+_CREATED = re.compile(rb'"created(?:_at)?": ?(1\d{9})\b')
 _BARE_ERROR = re.compile(r'\n\{\s*"error"')
 _SERIAL = re.compile(
     rb'("(?:id|call_id|item_id|toolUseId|responseId|created|created_at|completed_at|createTime'
@@ -130,3 +132,8 @@ def has_ended(stream: bytearray) -> bool:
     event = mapping(loads(stream[start + len(b"\ndata:") :].decode(errors="replace")))
     kind = event.get("type") or (next(iter(event)) if len(event) == 1 else None)
     return any(kind in each.last_events for each in FORMATS.values())
+
+
+def created_at(body: bytes) -> datetime | None:
+    found = _CREATED.search(body)
+    return datetime.fromtimestamp(int(found[1]), UTC) if found else None

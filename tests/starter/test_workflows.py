@@ -11,8 +11,7 @@ from forges.git import Git
 from support.endpoint import says
 
 from invary_ci.cli import init
-from invary_ci.starter.action_source import action_from
-from invary_ci.starter.workflows import Workflows
+from invary_ci.starter.workflows import Workflows, action_from
 
 COMMIT = "a" * 40
 
