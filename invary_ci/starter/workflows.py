@@ -1,4 +1,4 @@
-"""The GitHub workflows that `invary init` offers, fitted to a project and to the action's source."""
+"""The GitHub workflows that `invary init` offers, and where they take the action from."""
 
 import json
 import re
