@@ -137,6 +137,13 @@ def passing(counted: Batch | Result, check: str) -> Counts:
     return Counts(max(0, counted.samples - counted.failed.get(check, 0)), counted.samples)
 
 
+def rate_pairs(
+    before: Batch | Result, now: Batch | Result, checks: Iterable[str]
+) -> list[tuple[Counts, Counts]]:
+    """Of all checks, and then of each of these, so that a failure of one hides no other."""
+    return [(before.counts, now.counts), *((passing(before, c), passing(now, c)) for c in checks)]
+
+
 def served_by(sources: Iterable[Any]) -> ServedBy:
     """Of results or entries."""
     listed = list(sources)
@@ -246,17 +253,17 @@ def _says_the_same(old: Entry, new: Entry) -> bool:
     alike = (old.status, old.answer, old.conditions, old.harms, old.failed.keys()) == (
         (new.status, new.answer, new.conditions, new.harms, new.failed.keys())
     )
-    pairs = list(zip(_rates(old, old), _rates(new, old), strict=True))
+    pairs = _with_calls(old, new, old.failed)
     if not (asked and alike) or any(bool(a.passed) != bool(b.passed) for a, b in pairs):
         return False
     return all(min(fisher_below(a, b), fisher_below(b, a)) > _DIFFERS for a, b in pairs)
 
 
 def _is_lower_anywhere(new: Batch, old: Batch) -> bool:
-    pairs = zip(_rates(new, new), _rates(old, new), strict=True)
-    return new.samples < old.samples or any(now.is_below(before) for now, before in pairs)
+    pairs = _with_calls(old, new, new.failed)
+    return new.samples < old.samples or any(now.is_below(before) for before, now in pairs)
 
 
-def _rates(batch: Batch, checks_of: Batch) -> list[Counts]:
-    checks = (passing(batch, check) for check in checks_of.failed)
-    return [batch.counts, Counts(batch.called, batch.samples), *checks]
+def _with_calls(old: Batch, new: Batch, checks: Iterable[str]) -> list[tuple[Counts, Counts]]:
+    calls = Counts(old.called, old.samples), Counts(new.called, new.samples)
+    return [*rate_pairs(old, new, checks), calls]

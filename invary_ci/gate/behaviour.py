@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from invary_ci.checks.check import check_named
 from invary_ci.common.stats import Counts, fisher_below
 from invary_ci.gate.evidence import Decision, Evidence, Outcome, Policy, Reference
+from invary_ci.gate.falls import LEAST_IN_A_RUN, RECOVERED, STEP, odds_of_recovery, smoothed
 from invary_ci.gate.rates import pooled, screenings
-from invary_ci.gate.recovery import LEAST_IN_A_RUN, RECOVERED, STEP, odds_of_recovery, smoothed
 from invary_ci.gate.sequential import COLLAPSE_SAMPLES, NO_SAMPLES, FallTest, State, next_step
 from invary_ci.gate.traits import (
     WRITES,
@@ -25,7 +25,6 @@ from invary_ci.gate.traits import (
 )
 from invary_ci.results.behaviour import (
     GUESS,
-    TRAITS,
     Compared,
     Shift,
     Traits,
@@ -116,14 +115,8 @@ def _with_suites_part(
     now = replace(summary(readings), varied=varied_values(readings))
     if not (before.samples and now.samples):
         return decision
-    compared = Compared(
-        before=before.held_part(evidence.held),
-        now=now.held_part(evidence.held),
-        held=tuple(trait for trait in (*TRAITS, GUESS) if evidence.held.covers(trait)),
-        share=evidence.suite_share,
-        day=evidence.day,
-        standing=standing,
-    )
+    compared = Compared.of(before, now, evidence.held, evidence.suite_share)
+    compared = replace(compared, day=evidence.day, standing=standing)
     wanted = max(
         (_SAMPLES_OF_A_SUITE // max(s.cases[1], 1) for s in standing if s.cases), default=0
     )

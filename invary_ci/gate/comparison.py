@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from invary_ci.checks.check import check_named
 from invary_ci.common.stats import Counts, fisher_below
-from invary_ci.gate.baseline import passing
+from invary_ci.gate.baseline import rate_pairs
 from invary_ci.gate.drift import drift_chance
 from invary_ci.gate.sequential import is_collapse
 from invary_ci.gate.shares import FOR_DRIFT, FOR_HABITS, FOR_RESULTS, FOR_SUITES
 from invary_ci.gate.suite_behaviour import leanings, with_suite_shifts
 from invary_ci.gate.suite_habits import broken_habits
 from invary_ci.gate.traits import Reading, habits_of, varied_values
-from invary_ci.results.behaviour import GUESS, TRAITS, Compared, Held, Shift, Traits
+from invary_ci.results.behaviour import Compared, Held, Shift, Traits
 from invary_ci.results.result import Result, ResultKey, ShownExchange, Status
 
 PairKind = Literal[
@@ -43,10 +43,8 @@ def with_shifts(
         before, now = observed.get(old.key), observed.get(new.key)
         # A sample that fails in another way is its check's business.
         if before and now and before.readings and before.traits.failed == now.traits.failed:
-            held = tuple(trait for trait in (*TRAITS, GUESS) if now.held.covers(trait))
             later = replace(now.traits, varied=varied_values(now.readings))
-            sides = [each.held_part(now.held) for each in (before.traits, later)]
-            compared = Compared(before=sides[0], now=sides[1], held=held, share=share)
+            compared = Compared.of(before.traits, later, now.held, share)
             shifts = _shifts(before.traits, now, level)
             results.append(replace(new, compared=compared, shifts=shifts))
     shifted = with_suite_shifts(results, rate)
@@ -183,14 +181,9 @@ def _falls(
 
 
 def _fallen_rates(old: Result, new: Result) -> list[tuple[Counts, Counts]]:
-    """Of all checks, and of each one, so that a failure of one hides no other."""
-    rates = [(old.counts, new.counts)]
-    rates += [(passing(old, check), passing(new, check)) for check in new.failed]
-    return [
-        (before, now)
-        for before, now in dict.fromkeys(rates)
-        if now.is_below(before) and not now.meets(new.required_rate)
-    ]
+    rates = dict.fromkeys(rate_pairs(old, new, new.failed))
+    fallen = ((was, now) for was, now in rates if now.is_below(was))
+    return [(was, now) for was, now in fallen if not now.meets(new.required_rate)]
 
 
 def _chance(old: Result, new: Result) -> float:

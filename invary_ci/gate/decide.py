@@ -9,7 +9,6 @@ from invary_ci.common.records import UNKNOWN
 from invary_ci.common.stats import fisher_below
 from invary_ci.gate.baseline import EXTENT, Entry
 from invary_ci.gate.behaviour import with_behaviour
-from invary_ci.gate.confirmation import confirm_fall, confirm_improvement
 from invary_ci.gate.evidence import (
     Decision,
     Evidence,
@@ -19,8 +18,8 @@ from invary_ci.gate.evidence import (
     commonest_answer,
     counts_of,
 )
+from invary_ci.gate.falls import STEP, confirm_fall, confirm_improvement, with_recorded_fall
 from invary_ci.gate.rates import pooled, rates_of, screenings
-from invary_ci.gate.recovery import STEP, with_recorded_fall
 from invary_ci.gate.repeats import (
     as_recorded,
     confirm_on_same_replies,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from invary_ci.checks.check import check_named
 from invary_ci.common.errors import Problem
 from invary_ci.common.stats import Counts, fisher_below
-from invary_ci.gate.baseline import Entry, passing
+from invary_ci.gate.baseline import Entry, rate_pairs
 from invary_ci.gate.drift import drifts
 from invary_ci.gate.sequential import NO_SAMPLES, is_collapse
 from invary_ci.gate.shares import FOR_DRIFT, UNALLOTTED
@@ -66,13 +66,13 @@ def is_covered_by(entry: Entry, result: Result, false_alarm_rate: float) -> bool
     is_failure = entry.status == "fail" or (failed and result.counts.meets(result.required_rate))
     if not is_failure or not failed.keys() <= entry.failed.keys():
         return False
-    pairs = [(result.counts, recorded.counts)] if failed == result.failed else []
-    pairs += [(passing(result, check), passing(recorded, check)) for check in failed]
+    whole, *each = rate_pairs(recorded, result, failed)
+    pairs = [whole, *each] if failed == result.failed else each
     if result.samples == recorded.samples and not result.usage.live:
-        return not any(now.is_below(before) for now, before in pairs)
+        return not any(now.is_below(before) for before, now in pairs)
     return not any(
         is_collapse(before, now) or fisher_below(now, before) <= false_alarm_rate * UNALLOTTED
-        for now, before in pairs
+        for before, now in pairs
     )
 
 

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from invary_ci.common.stats import Counts
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.evidence import Decision, Evidence, Policy
+from invary_ci.gate.falls import LEAST_IN_A_RUN, STEP, smoothed, standing
 from invary_ci.gate.rates import Rate, rates_of
-from invary_ci.gate.recovery import LEAST_IN_A_RUN, STEP, smoothed, standing
 from invary_ci.gate.shares import FOR_RESULTS, NIGHTS_TO_A_RATE
 from invary_ci.nights.format import Row
 from invary_ci.results.behaviour import Shift

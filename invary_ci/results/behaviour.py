@@ -199,6 +199,11 @@ class Compared(Record, frozen=True, kw_only=True):
     day: str = ""  # of its replies, or their night
     standing: tuple[Shift, ...] = ()  # across its suite, as an earlier run left them
 
+    @classmethod
+    def of(cls, before: Traits, now: Traits, held: Held, share: float) -> "Compared":
+        traits = tuple(filter(held.covers, (*TRAITS, GUESS)))
+        return cls(before=before.held_part(held), now=now.held_part(held), held=traits, share=share)
+
     def move(self, key: str) -> float | None:
         before, now = self.before.moments(key), self.now.moments(key)
         return now.mean - before.mean if before and now else None

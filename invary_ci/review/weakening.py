@@ -6,7 +6,7 @@ from typing import Literal
 from invary_ci.checks.check import CHECKS
 from invary_ci.common.stats import Counts
 from invary_ci.common.text import clip, counted
-from invary_ci.gate.baseline import Baseline, Batch, Entry, baseline_name, passing
+from invary_ci.gate.baseline import Baseline, Batch, Entry, baseline_name, rate_pairs
 from invary_ci.operations.accepted_shifts import accepted_shifts
 from invary_ci.project.config import Project
 from invary_ci.report.blocks import Code, Line
@@ -123,10 +123,7 @@ def _losses(title: Code, old: Entry | None, now: Entry, reference: _Reference) -
 def _fell(old: Batch, now: Batch) -> bool:
     if now.status == "fail" and old.status == "pass":
         return True
-    return now.counts.is_below(old.counts) or any(
-        check not in old.failed or passing(now, check).is_below(passing(old, check))
-        for check in now.failed
-    )
+    return any(rate.is_below(before) for before, rate in rate_pairs(old, now, now.failed))
 
 
 def _excuses(title: Code, old: Batch, now: Batch, reference: _Reference) -> Iterator[Line]:

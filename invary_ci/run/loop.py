@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from invary_ci.calls.journal import forget
 from invary_ci.gate.decide import is_doubtful
 from invary_ci.gate.evidence import Past, counts_of
-from invary_ci.gate.recovery import smoothed
+from invary_ci.gate.falls import smoothed
 from invary_ci.gate.shares import Allotment, is_large_screening
 from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider

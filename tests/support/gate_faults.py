@@ -70,7 +70,7 @@ def a_small_imperfect_baseline_confirms_no_collapse(real, test, tested, former):
     return ("noise", 0) if is_small_and_imperfect else real(test, tested, former)
 
 
-@fault("gate.confirmation:confirm_fall")
+@fault("gate.falls:confirm_fall")
 def with_one_sample_any_failure_of_a_flaky_result_is_known(
     real, decision, screening, entry, evidence, policy
 ):
@@ -79,7 +79,7 @@ def with_one_sample_any_failure_of_a_flaky_result_is_known(
     return real(decision, screening, entry, evidence, policy)
 
 
-@fault("gate.confirmation:confirm_fall")
+@fault("gate.falls:confirm_fall")
 def with_one_sample_any_failure_of_a_steady_result_is_a_regression(
     real, decision, screening, entry, evidence, policy
 ):
@@ -124,7 +124,7 @@ def the_surplus_of_a_lenient_suite_hides_drift(real, results, level):
     return real([replace(result, pass_rate=mean) for result in results], level)
 
 
-@fault("gate.confirmation:confirm_fall")
+@fault("gate.falls:confirm_fall")
 def an_added_suite_changes_a_recorded_verdict(real, decision, screening, entry, evidence, policy):
     share_today = 0.5 / max(policy.sampled_results, 1)
     screened, confirming = (
@@ -313,7 +313,7 @@ def a_conflicted_cassette_needs_an_edit_by_hand(real, path, name):
     raise InvaryError(f"{name} has a conflict", "Resolve it.")
 
 
-@fault("gate.recovery:with_recorded_fall", in_code=True)
+@fault("gate.falls:with_recorded_fall", in_code=True)
 def a_lucky_recording_ends_a_fall(real, decision, entry, evidence, policy):
     return decision
 
