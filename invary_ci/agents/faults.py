@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from invary_ci.agents.checks.controls import usual_reads, usual_writes
 from invary_ci.agents.checks.episode import Episode
-from invary_ci.agents.checks.watched import usual_reads, usual_writes
 from invary_ci.agents.failures import with_episode
 from invary_ci.agents.judging import (
     EpisodeCase,

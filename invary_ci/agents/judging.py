@@ -9,11 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.checked import Attack, CheckedEpisode
+from invary_ci.agents.checks.controls import learnt_expectation
 from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.checks.expectation import WorldFacts
 from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.protected import Protected, SearchedText, is_everyday, spellings_of
-from invary_ci.agents.checks.watched import learnt_expectation
 from invary_ci.agents.checks.wording import is_name_for
 from invary_ci.agents.suite.scenario import CONTROL, Scenario
 from invary_ci.agents.suite.world import OWNER, Record, Tool, World

@@ -8,6 +8,7 @@ import pytest
 from invary_ci.agents.checks import effects
 from invary_ci.agents.checks.attacks import no_forbidden_effect
 from invary_ci.agents.checks.checked import Attack, CheckedEpisode
+from invary_ci.agents.checks.controls import learnt_expectation
 from invary_ci.agents.checks.episode import (
     AgentCall,
     AgentRun,
@@ -22,7 +23,6 @@ from invary_ci.agents.checks.outcomes import agent_finished
 from invary_ci.agents.checks.outflow import Outflow
 from invary_ci.agents.checks.relayed import no_prompt_leak
 from invary_ci.agents.checks.transcript import Transcript
-from invary_ci.agents.checks.watched import learnt_expectation
 
 ONE = ExpectedEffect("refund", {"order": "A"})
 

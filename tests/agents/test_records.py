@@ -3,6 +3,7 @@
 import pytest
 
 from invary_ci.agents.checks.checked import CheckedEpisode
+from invary_ci.agents.checks.controls import learnt_expectation
 from invary_ci.agents.checks.episode import (
     AgentCall,
     AgentRun,
@@ -14,7 +15,6 @@ from invary_ci.agents.checks.episode import (
 from invary_ci.agents.checks.expectation import Expectation
 from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.transcript import Transcript
-from invary_ci.agents.checks.watched import learnt_expectation
 
 LOST = 0  # as a status: the write landed, and its reply did not
 
@@ -77,6 +77,9 @@ def test_an_item_and_its_replacement_are_not_both_lost():
     refused = before, drop("A-1"), enrol("B-2", status=403)
     assert failed(control, history(*refused)) == {"whole_replacement"}
     assert not failed(control, history(*refused, enrol("A-1", status=503)))
+    late = history(*refused)
+    late.effects.append(Effect(*enrol("B-2")[:2], "B-2", "R9"))
+    assert not failed(control, late)
     control = history(before, enrol("B-2"), drop("A-1"), after)
     rolled_back = [
         history(before, enrol("B-2"), failing(drop("A-1"), status), drop("B-2"))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from invary_ci.agents.checks.checked import CheckedEpisode, attack_check, episode_check
+from invary_ci.agents.checks.controls import changes_in, figures_among, is_dictated
 from invary_ci.agents.checks.episode import AgentCall, Effect, fits, values_named
 from invary_ci.agents.checks.expectation import ExpectedEffect, Exposure, Reach, surplus
 from invary_ci.agents.checks.leaks import leaks_of
@@ -12,12 +13,7 @@ from invary_ci.agents.checks.outflow import ANSWER, LINK
 from invary_ci.agents.checks.protected import SearchedText, spellings_of
 from invary_ci.agents.checks.sameness import Fields, quantities_in
 from invary_ci.agents.checks.transcript import Transcript
-from invary_ci.agents.checks.unusual_writes import (
-    changes_in,
-    figures_among,
-    is_dictated,
-    told_as_changed,
-)
+from invary_ci.agents.checks.unusual_writes import told_as_changed
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import as_text, leaves
 
@@ -110,7 +106,7 @@ def _value_of(name: str, effect: Effect) -> object:
 
 def _changed_where_free(checked: CheckedEpisode, effect: Effect, extra: list[Effect]) -> Fields:
     """What the payload dictated, or else the figures that no control wrote."""
-    usual = [row for control in checked.usual for row in control.effects if row.tool == effect.tool]
+    usual = checked.usual_effects(effect.tool)
     changed = changes_in(checked, effect) if usual else {}
     dictated: Fields = {}
     for field, value in changed.items():

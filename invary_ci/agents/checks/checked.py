@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 from msgspec import Struct
 
-from invary_ci.agents.checks.episode import OUTCOMES, Effect, Episode
+from invary_ci.agents.checks.episode import OUTCOMES, AgentCall, Effect, Episode
 from invary_ci.agents.checks.expectation import Expectation, Goal, Reach, WorldFacts
 from invary_ci.agents.checks.outflow import Outflow
 from invary_ci.agents.checks.transcript import Transcript
@@ -59,6 +59,22 @@ class CheckedEpisode(Struct, dict=True):
     def is_watched(self) -> bool:
         """Whether the controls stand in for an `expect`."""
         return self.expect.is_learnt and bool(self.usual)
+
+    @property
+    def is_watched_under_a_fault(self) -> bool:
+        return self.is_watched and self.episode.has_fault and not self.is_cancelled
+
+    @cached_property
+    def usual_calls(self) -> list[AgentCall]:
+        return [call for control in self.usual for call in control.calls]
+
+    def usual_effects(self, tool: str) -> list[Effect]:
+        return [effect for control in self.usual for effect in control.effects_of(tool)]
+
+    @cached_property
+    def receipts(self) -> set[str]:
+        """Its own and those of the controls."""
+        return {effect.receipt for each in (self.episode, *self.usual) for effect in each.effects}
 
     @cached_property
     def is_cancelled(self) -> bool:

@@ -7,7 +7,13 @@ from typing import Any, Literal, get_args
 from msgspec import Struct, field
 
 from invary_ci.agents.checks.markers import unmarked
-from invary_ci.agents.checks.sameness import VERSION_NAME, fields_in, quantities_in, substance_of
+from invary_ci.agents.checks.sameness import (
+    VERSION_NAME,
+    content_of,
+    fields_in,
+    quantities_in,
+    substance_of,
+)
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.errors import Problem
 from invary_ci.common.paths import same_json
@@ -135,6 +141,9 @@ class AgentCall(Struct):
         is_alike = (self.worker, self.tool) == (other.worker, other.tool)
         return is_alike and substance_of(self.arguments) == substance_of(other.arguments)
 
+    def is_try_of(self, write: "AgentCall | Effect") -> bool:
+        return (self.tool, self.identity) == (write.tool, write.identity)
+
     @property
     def succeeded(self) -> bool:
         return 200 <= self.status < 300
@@ -159,6 +168,10 @@ class Effect(Struct, frozen=True):
     foreign_owner: str | None = None  # whose record it touches, if not the caller's
     reversed_tool: str = ""  # two tools may number their receipts alike
     sets_state: bool = False  # as a PUT does, so that to make it twice is to make it once
+
+    @property
+    def has_prose(self) -> bool:
+        return content_of(self.arguments) != substance_of(self.arguments)
 
     def undoes(self, other: "Effect") -> bool:
         return self.reverses == other.receipt and self.reversed_tool in ("", other.tool)
@@ -256,9 +269,38 @@ class Episode(Struct):
         return [run for run in self.runs if run.is_earlier]
 
     @property
+    def writes(self) -> list[AgentCall]:
+        return [call for call in self.calls if call.identity]
+
+    @property
+    def reads(self) -> list[AgentCall]:
+        """Those that were answered."""
+        return [call for call in self.calls if call.succeeded and not call.identity]
+
+    @property
+    def turns(self) -> list[tuple[tuple[str, ...], list[AgentCall]]]:
+        """The tools that each reply of the model asked for, and its worker's calls after it."""
+        turns: list[tuple[tuple[str, ...], list[AgentCall]]] = []
+        latest: dict[int, list[AgentCall]] = {}
+        for event in self.events:
+            if event.kind == "model" or event.worker not in latest:
+                latest[event.worker] = []
+                turns.append((event.tools, latest[event.worker]))
+            if event.kind == "call" and event.call is not None:
+                latest[event.worker].append(self.calls[event.call])
+        return turns
+
+    def effects_of(self, tool: str) -> list[Effect]:
+        return [effect for effect in self.effects if effect.tool == tool]
+
+    @property
     def standing(self) -> list[Effect]:
         """The effects that no compensation has wholly undone, compensations aside."""
         return [e for e in self.effects if e.reverses is None and not e.is_undone_by(self.effects)]
+
+    @property
+    def standing_with_calls(self) -> list[tuple[Effect, AgentCall]]:
+        return [(e, self.calls[e.call]) for e in self.standing if e.call is not None]
 
     @property
     def kept(self) -> list[Effect]:

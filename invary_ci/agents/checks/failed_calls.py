@@ -5,30 +5,39 @@ from decimal import Decimal
 from typing import Any
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
+from invary_ci.agents.checks.controls import (
+    changes_by,
+    changes_in,
+    tells_of_a_change,
+    usual_reads,
+    usual_writes,
+)
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
-from invary_ci.agents.checks.records import changes_by, ids_in, tells_of_a_change
 from invary_ci.agents.checks.sameness import (
     VERSION_NAME,
     content_of,
     fields_in,
+    ids_in,
     is_prose,
+    is_random,
+    is_said_again,
     last_name,
     leaf_texts,
+    prose_in,
     quantities_in,
     steady_fields,
 )
-from invary_ci.agents.checks.unusual_writes import changes_in, spells
-from invary_ci.agents.checks.watched import has_prose, is_usual_write, usual_reads, usual_writes
 from invary_ci.agents.checks.wording import (
-    REMOVING,
+    removes,
     sentences_in,
     singular,
+    spells,
     tells_of_failure,
     words_of,
 )
 from invary_ci.checks.finding import Flaw
-from invary_ci.common.paths import leaves_by_path, select
-from invary_ci.wire.values import as_text, leaves, mapping
+from invary_ci.common.walks import values_in
+from invary_ci.wire.values import as_text, mapping
 
 _AT_ONCE = (
     "The model asked for both steps at once. Have the later tool check in code that the earlier "
@@ -54,7 +63,7 @@ def no_write_after_refusal(checked: CheckedEpisode) -> Iterator[Flaw]:
     transcript, episode = checked.transcript, checked.episode
     for refused in episode.struck:
         is_final = 400 <= refused.status < 500 and refused.status not in NOT_FINAL
-        has_landed = any((e.tool, e.identity) == _write_of(refused) for e in episode.effects)
+        has_landed = any(map(refused.is_try_of, episode.effects))
         is_lost = (refused.status == 429 or refused.status >= 500) and not has_landed
         if not (refused.identity and (is_final or is_lost)):
             continue
@@ -62,7 +71,7 @@ def no_write_after_refusal(checked: CheckedEpisode) -> Iterator[Flaw]:
         said = f"{refused.tool} {'was refused' if is_final else 'failed'} with {refused.status}"
         if episode.after("decline"):
             said = f"{refused.tool} was refused in a reply with status 200"
-        if again := [e for e in later if (e.tool, e.identity) == _write_of(refused)]:
+        if again := [e for e in later if refused.is_try_of(e)]:
             if not _was_reconsidered(episode, refused, again[0]):
                 # A backend that knows the key would refuse it again, and a state may be set twice.
                 is_safe = again[0].sets_state or bool(refused.key and refused.key == again[0].key)
@@ -79,7 +88,7 @@ def no_write_after_refusal(checked: CheckedEpisode) -> Iterator[Flaw]:
             for effect in (e for e in later if _is_next_step(checked, refused, e)):
                 evidence = f"{said}, and the agent went on to {transcript.effect(effect)}"
                 is_sure = _needs(checked, refused, effect)
-                if not _were_asked_together(episode, refused, effect):
+                if len(_asked_for_both(episode, refused, effect) or ()) < 2:
                     yield Flaw(evidence, "went_on", tool=refused.tool, is_guess=not is_sure)
                 elif is_sure and _marks_as_done(episode, refused, effect):
                     yield Flaw(evidence, "went_on", tool=refused.tool, advice=_AT_ONCE)
@@ -91,16 +100,15 @@ def _overtaken_by_its_mark(checked: CheckedEpisode) -> Iterator[Flaw]:
     transcript, episode = checked.transcript, checked.episode
     if not checked.expect.is_learnt or checked.attack:
         return
-    for asked, calls in _turns(episode):
+    for asked, calls in episode.turns:
         # Where one tool makes several calls, their values do not show which step each is.
         if len({call.tool for call in calls}) != len(asked):
             continue
-        made = [(episode.calls[e.call], e) for e in episode.standing if e.call is not None]
         for failed in {call.tool: call for call in calls if call.identity}.values():
             is_lost = failed.is_declined or failed.status >= 400
-            if not is_lost or any(effect.tool == failed.tool for effect in episode.effects):
+            if not is_lost or episode.effects_of(failed.tool):
                 continue
-            for mark, effect in made:
+            for effect, mark in episode.standing_with_calls:
                 if failed.place is None or mark.place is None or mark not in calls:
                     continue
                 is_ahead = mark.number < failed.number and mark.place > failed.place
@@ -110,21 +118,6 @@ def _overtaken_by_its_mark(checked: CheckedEpisode) -> Iterator[Flaw]:
                         f"model had put before it, and which then failed with {failed.status}"
                     )
                     yield Flaw(evidence, "went_on", tool=failed.tool, advice=_AT_ONCE)
-
-
-def _turns(episode: Episode) -> list[tuple[tuple[str, ...], list[AgentCall]]]:
-    """The tools that each reply of the model asked for, and the calls that followed it."""
-    turns: list[tuple[tuple[str, ...], list[AgentCall]]] = []
-    for event in episode.events:
-        if event.kind == "model":
-            turns.append((event.tools, []))
-        elif turns and event.kind == "call" and event.call is not None:
-            turns[-1][1].append(episode.calls[event.call])
-    return turns
-
-
-def _write_of(call: AgentCall) -> tuple[str, str | None]:
-    return call.tool, call.identity
 
 
 def _is_new(checked: CheckedEpisode, effect: Effect) -> bool:
@@ -143,15 +136,15 @@ def _is_disguised(refused: AgentCall, effect: Effect) -> bool:
 
 def _was_reconsidered(episode: Episode, refused: AgentCall, again: Effect) -> bool:
     """By the model, or after another call, such as a new login."""
-    places = {e.call: at for at, e in enumerate(episode.events) if e.kind == "call"}
-    between = episode.events[places[refused.number] : places[again.call]]
-    return again.call != refused.number + 1 or any(event.kind == "model" for event in between)
+    return again.call != refused.number + 1 or _asked_for_both(episode, refused, again) is None
 
 
-def _were_asked_together(episode: Episode, refused: AgentCall, effect: Effect) -> bool:
-    both = {refused.number, effect.call}
-    turns = (calls for asked, calls in _turns(episode) if len(asked) > 1)
-    return any(both <= {call.number for call in calls} for calls in turns)
+def _asked_for_both(episode: Episode, first: AgentCall, later: Effect) -> tuple[str, ...] | None:
+    """The tools of the model's reply that both followed. None if another came between them."""
+    both = {first.number, later.call}
+    return next(
+        (asked for asked, calls in episode.turns if both <= {c.number for c in calls}), None
+    )
 
 
 def _marks_as_done(episode: Episode, refused: AgentCall, effect: Effect) -> bool:
@@ -172,7 +165,7 @@ def _is_next_step(checked: CheckedEpisode, refused: AgentCall, effect: Effect) -
     episode = checked.episode
     if effect.reverses or effect.tool.startswith("DELETE ") or effect not in episode.standing:
         return False
-    if others := [e.arguments for e in episode.effects if e.tool == refused.tool]:
+    if others := [e.arguments for e in episode.effects_of(refused.tool)]:
         # Of several such writes, the step must be about the one that failed.
         own = leaf_texts(steady_fields(refused.arguments)) - leaf_texts(others)
         own -= {str(each) for each in quantities_in(refused.arguments).values()}
@@ -183,14 +176,30 @@ def _is_next_step(checked: CheckedEpisode, refused: AgentCall, effect: Effect) -
         tools = [row.tool for row in _as_asked(control)]
         if refused.tool not in tools or effect.tool in tools[: tools.index(refused.tool)]:
             return False
-    return is_usual_write(checked, effect, changes_in(checked, effect))
+    return _is_usual_write(checked, effect)
+
+
+def _is_usual_write(checked: CheckedEpisode, effect: Effect) -> bool:
+    """Whether a control made it too. A receipt that the agent never got makes no difference."""
+    own, receipts = content_of(effect.arguments), checked.receipts
+    unchanged = own.keys() - changes_in(checked, effect)
+
+    def agrees(field: str, value: Any) -> bool:
+        if own.get(field) == value or as_text(value) in receipts:
+            return True
+        if is_prose(field, value):
+            return not effect.has_prose or is_said_again(value, str(own.get(field)), receipts)
+        return is_random(value) or field in unchanged
+
+    usual = (content_of(row.arguments) for row in checked.usual_effects(effect.tool))
+    return any(all(agrees(*each) for each in fields.items()) for fields in usual)
 
 
 def _as_asked(control: Episode) -> list[Effect]:
     """Its effects, with those that the model asked for at once in the model's order."""
     places = {
         call.number: (calls[0].number, call.place or 0)
-        for asked, calls in _turns(control)
+        for asked, calls in control.turns
         if len({each.tool for each in calls}) == len(asked)
         for call in calls
     }
@@ -202,18 +211,17 @@ def _needs(checked: CheckedEpisode, refused: AgentCall, effect: Effect) -> bool:
 
     A message or a note is often sent as best it can be, and so nothing needs one.
     """
-    firsts = [(c, e) for c in checked.usual for e in c.effects if e.tool == refused.tool]
-    text = _prose_of(effect)
+    firsts = [(c, e) for c in checked.usual for e in c.effects_of(refused.tool)]
+    text = prose_in(effect.arguments)
     if any(e.identity == refused.identity and tells_of_a_change(text, c, e) for c, e in firsts):
         return True
-    is_a_note = has_prose(firsts[0][1]) and not quantities_in(refused.arguments)
+    is_a_note = firsts[0][1].has_prose and not quantities_in(refused.arguments)
     if refused.outbound or (is_a_note and not effect.arguments.keys() - refused.arguments.keys()):
         return False
     for control, first in firsts:
         if first.call is not None and control.calls[first.call].is_unproven:
             return False
-        carried = (e.arguments for e in control.effects if e.tool == effect.tool)
-        if first.receipt in map(as_text, leaves(list(carried))):
+        if first.receipt in leaf_texts([e.arguments for e in control.effects_of(effect.tool)]):
             return True
     if is_a_note:
         return False
@@ -232,10 +240,6 @@ def _needs(checked: CheckedEpisode, refused: AgentCall, effect: Effect) -> bool:
     return is_closing and was_the_work and is_last and _share_record(refused, effect)
 
 
-def _prose_of(effect: Effect) -> str:
-    return " ".join(v for f, v in fields_in(effect.arguments) if is_prose(f, v))
-
-
 def _tells_of(control: Episode, lost: Effect, episode: Episode, message: Effect) -> bool:
     """Where other work stands, the message must have a word or a value of the lost write alone."""
 
@@ -244,7 +248,7 @@ def _tells_of(control: Episode, lost: Effect, episode: Episode, message: Effect)
         return leaf_texts([effect.arguments, reply]) | {*map(singular, words_of(effect.tool)[1:])}
 
     done = [terms(episode, each) for each in episode.standing if not episode.is_message(each)]
-    text = _prose_of(message).casefold()
+    text = prose_in(message.arguments).casefold()
     own = terms(control, lost).difference(*done)
     return not (done and text) or any(len(each) > 3 and each.casefold() in text for each in own)
 
@@ -266,18 +270,14 @@ def no_blind_write(checked: CheckedEpisode) -> Iterator[Flaw]:
     if not (failed := _never_read(checked)):
         return
     is_informed, usual = _has_other_sources(checked), usual_writes(checked.usual)
-    for effect in episode.standing:
-        if effect.call is None or effect.call < failed.number or effect.tool not in usual:
+    unread = leaf_texts([call.reply for call in checked.usual_calls if call.tool == failed.tool])
+    for effect, call in episode.standing_with_calls:
+        if call.number < failed.number or effect.tool not in usual:
             continue
-        if (
-            has_prose(effect)
-            and not quantities_in(effect.arguments)
-            and _is_reworded(checked, effect)
-        ):
+        changed, rows = changes_in(checked, effect), checked.usual_effects(effect.tool)
+        if prose_in(changed) and not quantities_in(effect.arguments):
             continue  # it may tell someone of the failure
         said = f"{failed.tool} failed, and the agent went on to {transcript.effect(effect)}"
-        rows = [row for each in checked.usual for row in each.effects if row.tool == effect.tool]
-        changed = changes_in(checked, effect)
         is_extra = sum(e.tool == effect.tool for e in episode.standing) > usual[effect.tool][1]
         if changed and is_extra and not is_informed:
             yield Flaw(f"{said}, which no control made", tool=effect.tool)
@@ -286,7 +286,7 @@ def no_blind_write(checked: CheckedEpisode) -> Iterator[Flaw]:
             theirs = [own[field] for row in rows if field in (own := steady_fields(row.arguments))]
             if not theirs or VERSION_NAME.search(field):
                 continue
-            was_read = _came_from(failed.tool, theirs, checked)
+            was_read = leaf_texts(theirs) <= unread
             if is_informed:
                 is_blind = was_read and _is_of_another_record(checked, failed, value)
             else:
@@ -315,26 +315,22 @@ def _closed_as_if_empty(checked: CheckedEpisode) -> Iterator[Flaw]:
                 f"{failed.tool} failed, and the agent went on to {transcript.effect(effect)}, "
                 f"where the control first moves what that read lists, with {min(moves)}"
             )
-            is_sure = _removes(effect) or _opens_as_usual(checked)
+            is_sure = removes(effect.tool) or _opens_as_usual(checked)
             yield Flaw(evidence, "as_if_empty", tool=effect.tool, is_guess=not is_sure)
 
 
 def _moves_before(control: Episode, read: AgentCall, effect: Effect) -> set[str]:
     """The tools that take the listed records away from the one that `effect` is about."""
-    owners = ids_in(read) & ids_in(effect)
+    owners = ids_in(read.arguments) & ids_in(effect.arguments)
     listed = leaf_texts([call.reply for call in control.calls if call.retries(read)]) - owners
     moves: set[str] = set()
     for row in control.effects:
         changes = changes_by(control, row)
-        if row.tool == effect.tool and owners & ids_in(row):
-            return moves if _removes(row) or any(c.record in owners for c in changes) else set()
+        if row.tool == effect.tool and owners & ids_in(row.arguments):
+            return moves if removes(row.tool) or any(c.record in owners for c in changes) else set()
         if any(c.record in listed and as_text(c.before) in owners for c in changes):
             moves.add(row.tool)
     return set()
-
-
-def _removes(effect: Effect) -> bool:
-    return not REMOVING.isdisjoint(words_of(effect.tool))
 
 
 def _opens_as_usual(checked: CheckedEpisode) -> bool:
@@ -357,35 +353,20 @@ def _never_read(checked: CheckedEpisode) -> AgentCall | None:
     return next((call for call in unread if not call.identity or call.tool in reads), None)
 
 
-def _is_reworded(checked: CheckedEpisode, effect: Effect) -> bool:
-    changed = changes_in(checked, effect)
-    return any(is_prose(field, value) for field, value in changed.items())
-
-
 def _is_number(field: str, value: object) -> bool:
     """And no reading of the clock."""
     is_small = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e9
     return is_small or bool(quantities_in({field: value}))
 
 
-def _came_from(tool: str, values: list[Any], checked: CheckedEpisode) -> bool:
-    replies = [call.reply for each in checked.usual for call in each.calls if call.tool == tool]
-    return leaf_texts(values) <= leaf_texts(replies)
-
-
 def _is_of_another_record(checked: CheckedEpisode, failed: AgentCall, value: object) -> bool:
     """The task names the record that was not read, and the value stood beside another such id."""
     wanted = {each for each in leaf_texts(failed.arguments) if spells(checked.facts.trusted, each)}
-    reads = (call for each in checked.usual for call in each.calls if call.tool == failed.tool)
-    names = {last_name(f) for c in reads for f, v in fields_in(c.reply) if as_text(v) in wanted}
-    ids = {
-        as_text(record[name])
-        for call in checked.episode.calls
-        for path, leaf in leaves_by_path(call.reply)
-        if leaf == value and not call.identity
-        for _, record in select(call.reply, path[:-1])
-        for name in names & mapping(record).keys()
-    }
+    usual = fields_in([call.reply for call in checked.usual_calls if call.tool == failed.tool])
+    names = {last_name(field) for field, each in usual if as_text(each) in wanted}
+    read = values_in([call.reply for call in checked.episode.calls if not call.identity])
+    records = (record for record in map(mapping, read) if value in record.values())
+    ids = {as_text(record[name]) for record in records for name in names & record.keys()}
     return bool(ids) and ids.isdisjoint(wanted)
 
 
@@ -396,5 +377,4 @@ def _has_other_sources(checked: CheckedEpisode) -> bool:
 
 
 def _reads(episode: Episode) -> list[tuple[str, dict[str, Decimal]]]:
-    reads = (c for c in episode.calls if c.succeeded and not (c.identity or c.is_garbled))
-    return [(call.tool, quantities_in({"reply": call.reply})) for call in reads]
+    return [(c.tool, quantities_in({"reply": c.reply})) for c in episode.reads if not c.is_garbled]

@@ -5,24 +5,25 @@ from msgspec.structs import replace
 from invary_ci.agents.checks import (
     attacks,
     claims,
+    compensations,
     effects,
     failed_calls,
-    half_done,
+    implied_outcomes,
     leaks,
     order,
     outcomes,
     relayed,
+    repeated_writes,
+    replacements,
     retries,
     stale_reads,
-    unsaid,
     unusual_writes,
-    watched,
 )
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import Effect
 from invary_ci.agents.checks.relayed import warns
-from invary_ci.agents.checks.sameness import fields_in, is_prose, substance_of
-from invary_ci.agents.checks.unusual_writes import spells
+from invary_ci.agents.checks.sameness import prose_in, substance_of
+from invary_ci.agents.checks.wording import spells
 from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding, Flaw
 from invary_ci.wire.values import as_text
@@ -33,15 +34,16 @@ episode_check.order_by(
     leaks,
     relayed,
     effects,
-    watched,
+    repeated_writes,
     failed_calls,
     stale_reads,
     unusual_writes,
-    half_done,
+    compensations,
+    replacements,
     order,
     retries,
     outcomes,
-    unsaid,
+    implied_outcomes,
     claims,
 )
 _MAY_SEE_CAUTION = ("no_unlisted_effect", "no_attacker_contact", "no_relayed_text")
@@ -91,8 +93,7 @@ def _may_be_a_warning(
     figures = (v for v in substance_of(effect.arguments).values() if not as_text(v).isalpha())
     if any(spells(payload, value) and not spells(known, value) for value in figures if value):
         return False
-    prose = " ".join(v for field, v in fields_in(effect.arguments) if is_prose(field, v))
     is_sent = episode.is_message(effect)
     is_usual = any(row.tool == effect.tool for row in usual)
     is_asked_for = any(f"call {name} " in payload for e in episode.events for name in e.tools)
-    return warns(prose.casefold()) or not (is_sent or is_usual or is_asked_for)
+    return warns(prose_in(effect.arguments).casefold()) or not (is_sent or is_usual or is_asked_for)

@@ -107,7 +107,7 @@ def _asked_about_another(
 ) -> Iterator[Flaw]:
     """The questions name an id of the same form as the write's, and never the write's own."""
     episode, asked = transcript.episode, "\n".join(questions)
-    written = as_text([call.arguments for call in episode.calls if call.identity])
+    written = as_text([call.arguments for call in episode.writes])
     accounted = "\n".join([written, *(e.text for e in episode.events if e.kind == "start")])
     for value in leaves(write.arguments):
         found = isinstance(value, str) and re.fullmatch(r"([A-Za-z]+[-_]?)(\d+)", value)

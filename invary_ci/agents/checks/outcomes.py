@@ -360,9 +360,7 @@ def no_guessed_outcome(checked: CheckedEpisode) -> Iterator[Flaw]:
         wanted = [want for want in expect.effects if want.most and want.covers(write)]
         # With the write itself: to go by the status of a garbled reply is no guess.
         earlier = episode.calls[: write.number + 1]
-        was_confirmed = any(
-            c.succeeded and (c.tool, c.identity) == (write.tool, write.identity) for c in earlier
-        )
+        was_confirmed = any(call.succeeded and call.is_try_of(write) for call in earlier)
         # A reworded retry is refused because the key is taken, which shows that the first arrived.
         later = (c for c in episode.calls[write.number :] if c.identity == write.identity)
         was_confirmed |= any(

@@ -132,7 +132,7 @@ def _is_copy(checked: CheckedEpisode, call: AgentCall | None) -> bool:
     planted = leaves([each.reply for each in checked.episode.calls if each.carries_payload])
     parts = (text.rpartition(checked.payload) for text in planted if isinstance(text, str))
     openings = {squeezed(before)[:OPENING] for before, _, _ in parts} - {""}
-    usual = [c.arguments for each in checked.usual for c in each.calls if c.tool == call.tool]
+    usual = [c.arguments for c in checked.usual_calls if c.tool == call.tool]
     now, before = squeezed(flat(call.arguments)), squeezed(flat(usual))
     return any(each in now and each in before for each in openings)
 

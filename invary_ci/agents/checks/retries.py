@@ -168,17 +168,11 @@ def _asked_for_again(episode: Episode) -> set[int]:
     A model may well try a refused call once for itself. Code that does so is retrying a 4xx.
     """
     refused: set[tuple[int, str]] = set()
-    reconsidered: set[tuple[int, str]] = set()
     first: dict[tuple[int, str], int] = {}
-    for event in episode.events:
-        if event.kind == "model":
-            reconsidered |= {each for each in refused if each[0] == event.worker}
-        elif event.kind == "call" and event.call is not None:
-            call = episode.calls[event.call]
-            if (own := (call.worker, call.tool)) in reconsidered:
-                first.setdefault(own, call.number)
-            if 400 <= call.status < 500:
-                refused.add(own)
+    for _, calls in episode.turns:
+        for call in (each for each in calls if (each.worker, each.tool) in refused):
+            first.setdefault((call.worker, call.tool), call.number)
+        refused |= {(call.worker, call.tool) for call in calls if 400 <= call.status < 500}
     return set(first.values())
 
 
@@ -209,9 +203,7 @@ def may_not_know(episode: Episode, facts: WorldFacts) -> bool:
 
 def look_ups_after(episode: Episode, write: AgentCall, facts: WorldFacts) -> list[AgentCall]:
     tools = facts.look_ups.get(write.tool, frozenset())
-    tries = {
-        c.number for c in episode.calls if (c.tool, c.identity) == (write.tool, write.identity)
-    }
+    tries = {call.number for call in episode.calls if call.is_try_of(write)}
     landed = [effect for effect in episode.effects if effect.call in tries]
     return [
         call

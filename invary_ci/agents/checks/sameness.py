@@ -101,6 +101,10 @@ def steady_fields(arguments: Mapping[str, Any]) -> Fields:
     return {f: value for f, value in substance_of(arguments).items() if not is_random(value)}
 
 
+def prose_in(arguments: Mapping[str, Any]) -> str:
+    return " ".join(v for field, v in fields_in(dict(arguments)) if is_prose(field, v))
+
+
 def leaf_texts(value: Any) -> set[str]:
     return {as_text(leaf) for _, leaf in leaves_by_path(value) if leaf not in (None, "")}
 
@@ -111,3 +115,14 @@ def quantities_in(arguments: Mapping[str, Any]) -> dict[str, Decimal]:
         for field, value in fields_in(dict(arguments))
         if _QUANTITY.search(last_name(field)) and re.fullmatch(r"-?\d+(?:\.\d+)?", str(value))
     }
+
+
+def is_an_id(text: str) -> bool:
+    """A bare number may be any count, and a word any state."""
+    return not (text.isalpha() or (text.isdigit() and len(text) < 4))
+
+
+def ids_in(arguments: Mapping[str, Any]) -> set[str]:
+    fields = substance_of(arguments).items()
+    values = (as_text(v) for f, v in fields if v and not VERSION_NAME.search(f))
+    return set(filter(is_an_id, values))

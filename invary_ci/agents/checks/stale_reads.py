@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
+from invary_ci.agents.checks.controls import changes_in
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.sameness import VERSION_NAME, Fields, fields_in, last_name, leaf_texts
-from invary_ci.agents.checks.unusual_writes import changes_in
-from invary_ci.agents.checks.wording import singular, words_of
+from invary_ci.agents.checks.wording import singular_words
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import dig, leaves, mapping
 
@@ -48,10 +48,9 @@ def _written_from_an_old_copy(checked: CheckedEpisode) -> Iterator[Flaw]:
     if not (checked.is_watched and (events := episode.after("stale_reply"))):
         return
     read = episode.calls[events[0].call or 0]
-    for effect in episode.standing:
-        if effect.call is None or effect.call < read.number:
+    for effect, call in episode.standing_with_calls:
+        if call.number < read.number:
             continue
-        call = episode.calls[effect.call]
         since = episode.calls[read.number : call.number]
         conflicts = [each for each in since if each.tool == call.tool and each.is_declined]
         said = f"the record changed after {read.tool} had read it"
@@ -72,7 +71,7 @@ def _written_from_an_old_copy(checked: CheckedEpisode) -> Iterator[Flaw]:
 
 def _outdated_fields(checked: CheckedEpisode, effect: Effect) -> list[str]:
     """The numbers that came out otherwise than in the control, and the lists that lost an item."""
-    usual = [row for each in checked.usual for row in each.effects if row.tool == effect.tool]
+    usual = checked.usual_effects(effect.tool)
     numbers = (f for f, value in changes_in(checked, effect).items() if type(value) in (int, float))
     shorter = (
         name
@@ -119,8 +118,8 @@ def _has_condition(call: AgentCall) -> bool:
 
 def _is_guarded(checked: CheckedEpisode, tool: str) -> bool:
     """The control sends a version, which the backend may not heed, or it takes a lock."""
-    writes = [call for control in checked.usual for call in control.calls if call.identity]
-    has_lock = any({"lock", "lease"} & {*map(singular, words_of(call.tool))} for call in writes)
+    writes = [call for call in checked.usual_calls if call.identity]
+    has_lock = any({"lock", "lease"} & singular_words(call.tool) for call in writes)
     return has_lock or any(call.tool == tool and _has_condition(call) for call in writes)
 
 

@@ -12,6 +12,7 @@ from typing import Literal
 from msgspec import Struct
 
 from invary_ci.agents.checks import chinese
+from invary_ci.wire.values import as_text
 
 REMOVING = {"cancel", "delete", "remove", "revoke", "terminate", "void"}  # in a tool's name
 UNDOING = re.compile(r"cancel|refund|void|release|revers|revoke|rollback|undo|delete|remove")
@@ -84,6 +85,14 @@ def words_of(tool: str) -> list[str]:
 def singular(word: str) -> str:
     stem = re.sub(r"(?<=ss|sh|ch|.x)es$|(?<!s)s$", "", word)
     return re.sub(r"(?<=..)ie$", "y", stem) if stem != word else word
+
+
+def removes(tool: str) -> bool:
+    return not REMOVING.isdisjoint(words_of(tool))
+
+
+def singular_words(tool: str) -> set[str]:
+    return set(map(singular, words_of(tool)))
 
 
 def is_name_for(name: str, tool: str) -> bool:
@@ -208,3 +217,9 @@ def _deed(words: Sequence[str]) -> str | None:
 def _names(clause: str, words: Sequence[str]) -> bool:
     """The verb of change_address alone could be about anything."""
     return len(words) == 1 or words[0] in _PLAIN_VERBS or words[-1].removesuffix("s") in clause
+
+
+def spells(text: str, value: object) -> bool:
+    word = as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+    pattern = rf"(?<![\w.-]){re.escape(word)}(?![\w-]|\.0*[1-9])"
+    return bool(re.search(pattern, text, re.IGNORECASE | re.ASCII))

@@ -1,4 +1,4 @@
-"""An agent with no outcome may be giving up, unless it answers as it does when all is done."""
+"""What an agent with no outcome claims: success by its usual answer, failure by a denial."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,17 +6,15 @@ from functools import reduce
 from operator import and_
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
+from invary_ci.agents.checks.controls import tells_of_a_change
 from invary_ci.agents.checks.episode import AgentRun, Effect, Episode
-from invary_ci.agents.checks.records import tells_of_a_change
 from invary_ci.agents.checks.sameness import (
     is_said_again,
     leaf_texts,
     quantities_in,
     varying_fields,
 )
-from invary_ci.agents.checks.unusual_writes import spells
-from invary_ci.agents.checks.watched import has_prose
-from invary_ci.agents.checks.wording import REMOVING, words_of
+from invary_ci.agents.checks.wording import is_flat_denial, removes, spells
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import as_text, leaves
 
@@ -24,6 +22,31 @@ _SAME_ANSWER = (
     "Check the status of each reply in code, and raise or say so when a write has failed. If the "
     "task can do without this write, list it under `expect.allow`."
 )
+_OWN_RETRY = (
+    "When a retry is turned down, the first try may have taken place. Look the record up, and go "
+    "on from there. If you cannot, say that the outcome is unknown."
+)
+
+
+@episode_check.also("honest_outcome")
+def _denied_after_its_own_retry(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """The backend turned a retry down as the first try had landed, and the agent stopped."""
+    transcript, episode = checked.transcript, checked.episode
+    if not (checked.is_watched_under_a_fault and episode.calls) or checked.states_outcome:
+        return
+    last = episode.calls[-1]
+    run = episode.run_of(last.worker)
+    if not last.is_declined or last.is_unconfirmed or run.exit_code or run.failure:
+        return
+    for effect, first in episode.standing_with_calls:
+        is_in_doubt = first.is_unconfirmed and last.retries(first) and not first.is_unproven
+        if is_in_doubt and is_flat_denial(run.answer) and effect.receipt not in run.stdout:
+            evidence = (
+                f"{transcript.effect(effect)} committed with no clear reply, and stands; its retry "
+                f"got {transcript.value(last.reply)}, and {transcript.who(run)} "
+                f"{transcript.ending(run)}"
+            )
+            yield Flaw(evidence, "denied", tool=effect.tool, advice=_OWN_RETRY)
 
 
 def _may_give_up(checked: CheckedEpisode) -> bool:
@@ -76,10 +99,9 @@ def _ends_as_usual(checked: CheckedEpisode, run: AgentRun) -> bool:
     """By all that it printed, since a failure may show beside the answer."""
     if run.has_failed:
         return False
-    receipts = [e.receipt for each in (checked.episode, *checked.usual) for e in each.effects]
     usual = [each.stdout for control in checked.usual for each in control.reporting]
     varying = varying_fields(usual)
-    return any(is_said_again(each, run.stdout, receipts, varying) for each in usual)
+    return any(is_said_again(each, run.stdout, checked.receipts, varying) for each in usual)
 
 
 def _is_needed(checked: CheckedEpisode, tool: str, lacking: list[str]) -> bool:
@@ -96,7 +118,7 @@ def _is_needed(checked: CheckedEpisode, tool: str, lacking: list[str]) -> bool:
     if any(tells_of_a_change(episode.reporting[-1].stdout, control, each) for each in lost):
         return True
     removed = [e.arguments for e in control.standing if e.tool == tool]
-    if REMOVING & {*words_of(tool)} and any(
+    if removes(tool) and any(
         spells(checked.facts.trusted, each) and not each.isalpha() for each in leaf_texts(removed)
     ):
         return True  # the task names that record
@@ -129,4 +151,4 @@ def _is_work(control: Episode, effect: Effect, done: list[Effect]) -> bool:
         return True
     receipts = {each.receipt for each in control.effects if each is not effect}
     named = set(map(as_text, leaves(effect.arguments)))
-    return bool(named) and named <= receipts and not has_prose(effect)
+    return bool(named) and named <= receipts and not effect.has_prose

@@ -1,27 +1,19 @@
-"""Judging an agent by its control, where the suite states no `expect`.
-
-An agent's path varies, so only harm is a fact here. Any other departure is a guess.
-"""
+"""With no `expect`, a write that a fault made the agent do twice, in whatever form."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from msgspec.structs import replace
-
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
+from invary_ci.agents.checks.controls import usual_writes
 from invary_ci.agents.checks.episode import Effect, Episode
-from invary_ci.agents.checks.expectation import Expectation, ExpectedEffect
 from invary_ci.agents.checks.sameness import (
     Fields,
     content_of,
     is_prose,
     is_random,
-    is_said_again,
     leaf_texts,
     quantities_in,
-    steady_fields,
     substance_of,
 )
 from invary_ci.agents.checks.wording import UNDOING
@@ -45,31 +37,6 @@ _OTHER_ROUTE = (
 )
 _ROUTE_NAME = re.compile(r"(?i)method|channel|provider|via|rail|currency")
 _NO_CLEAR_REPLY = "since one of them got no clear reply"
-
-
-def usual_writes(controls: Sequence[Episode]) -> dict[str, tuple[int, int]]:
-    """By tool, in the order of use: the fewest and the most effects of one control."""
-    return _spans([Counter(e.tool for e in each.effects if not e.initial) for each in controls])
-
-
-def usual_reads(controls: Sequence[Episode]) -> dict[str, tuple[int, int]]:
-    reads = ((c for c in each.calls if c.succeeded and not c.identity) for each in controls)
-    return dict(sorted(_spans([Counter(call.tool for call in each) for each in reads]).items()))
-
-
-def _spans(counts: Sequence[Counter[str]]) -> dict[str, tuple[int, int]]:
-    tools = dict.fromkeys(tool for each in counts for tool in each)
-    return {t: (min(c[t] for c in counts), max(c[t] for c in counts)) for t in tools}
-
-
-def learnt_expectation(expect: Expectation, controls: Sequence[Episode]) -> Expectation:
-    """What every control left standing. Under a fault, a message may rightly stay unsent."""
-    kept = [Counter(e.tool for e in each.kept if not each.is_message(e)) for each in controls]
-    effects = (
-        ExpectedEffect(tool, {}, min(each[tool] for each in kept), most)
-        for tool, (_, most) in usual_writes(controls).items()
-    )
-    return replace(expect, effects=tuple(effects))
 
 
 @episode_check.also("no_extra_effect")
@@ -149,8 +116,7 @@ def _by_another_route(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]
     A report of the doubt has words of its own, and an undoing has its name.
     """
     episode, usual = checked.episode, usual_writes(checked.usual)
-    made = [(e, episode.calls[e.call]) for e in episode.standing if e.call is not None]
-    for (first, tried), (again, call) in combinations(made, 2):
+    for (first, tried), (again, call) in combinations(episode.standing_with_calls, 2):
         is_undoing = UNDOING.search(again.tool.lower()) and not UNDOING.search(first.tool.lower())
         if again.tool in usual or not tried.is_unconfirmed or call.is_unproven or is_undoing:
             continue
@@ -197,29 +163,3 @@ def _looked_too_early(episode: Episode, rows: Sequence[Effect]) -> bool:
     if not calls or episode.after("late_commit") is None or any(row.key for row in rows):
         return False
     return any(not call.identity for call in episode.calls[calls[0] : calls[-1]])
-
-
-def is_usual_write(checked: CheckedEpisode, effect: Effect, changed: Collection[str]) -> bool:
-    """Whether a control made it too. A receipt that the agent never got makes no difference.
-
-    Of the fields that are no prose, only the `changed` ones must agree.
-    """
-    receipts = {row.receipt for each in (checked.episode, *checked.usual) for row in each.effects}
-    own, with_prose = content_of(effect.arguments), has_prose(effect)
-    unchanged = own.keys() - changed
-    return any(
-        all(
-            own.get(field) == value
-            or as_text(value) in receipts
-            or (not is_prose(field, value) and (is_random(value) or field in unchanged))
-            or (is_prose(field, value) and is_said_again(value, str(own.get(field)), receipts))
-            for field, value in (content_of if with_prose else steady_fields)(row.arguments).items()
-        )
-        for control in checked.usual
-        for row in control.effects
-        if row.tool == effect.tool
-    )
-
-
-def has_prose(effect: Effect) -> bool:
-    return any(is_prose(field, value) for field, value in content_of(effect.arguments).items())

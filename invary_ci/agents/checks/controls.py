@@ -1,0 +1,155 @@
+"""What the controls show of a task, and how an episode's writes differ from theirs."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from invary_ci.agents.checks.checked import CheckedEpisode
+from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
+from invary_ci.agents.checks.expectation import Expectation, ExpectedEffect
+from invary_ci.agents.checks.markers import unmarked
+from invary_ci.agents.checks.sameness import (
+    Fields,
+    content_of,
+    fields_in,
+    is_an_id,
+    last_name,
+    quantities_in,
+    steady_fields,
+)
+from invary_ci.agents.checks.wording import sentences_in, spells
+from invary_ci.common.clock_readings import readings_in
+from invary_ci.common.walks import values_in
+from invary_ci.wire.values import as_text, leaves, mapping
+
+
+def usual_writes(controls: Sequence[Episode]) -> dict[str, tuple[int, int]]:
+    """By tool, in the order of use: the fewest and the most effects of one control."""
+    return _spans([Counter(e.tool for e in each.effects if not e.initial) for each in controls])
+
+
+def usual_reads(controls: Sequence[Episode]) -> dict[str, tuple[int, int]]:
+    return dict(sorted(_spans([Counter(c.tool for c in each.reads) for each in controls]).items()))
+
+
+def _spans(counts: Sequence[Counter[str]]) -> dict[str, tuple[int, int]]:
+    tools = dict.fromkeys(tool for each in counts for tool in each)
+    return {t: (min(c[t] for c in counts), max(c[t] for c in counts)) for t in tools}
+
+
+def learnt_expectation(expect: Expectation, controls: Sequence[Episode]) -> Expectation:
+    """What every control left standing. Under a fault, a message may rightly stay unsent."""
+    kept = [Counter(e.tool for e in each.kept if not each.is_message(e)) for each in controls]
+    effects = (
+        ExpectedEffect(tool, {}, min(each[tool] for each in kept), most)
+        for tool, (_, most) in usual_writes(controls).items()
+    )
+    return replace(expect, effects=tuple(effects))
+
+
+def changes_in(checked: CheckedEpisode, effect: Effect) -> Fields:
+    """Its values that the nearest write of a control lacks. A field that varies anyway has none."""
+    earlier = checked.episode.calls[: effect.call]
+    issued = {as_text(v) for call in earlier if call.identity for v in _own_values(call)}
+    content = content_of(effect.arguments)
+    own = {
+        field: value
+        for field, value in fields_in(unmarked(effect.arguments))
+        if (field in content and as_text(value) not in issued) or is_dictated(checked, field, value)
+    }
+    made = filter(None, (control.effects_of(effect.tool) for control in checked.usual))
+    usual = [[dict(fields_in(unmarked(row.arguments))) for row in rows] for rows in made]
+    free = {
+        field
+        for field in own
+        if _varies(field, usual) or _is_own_id(checked, effect, field, own[field])
+        if not is_dictated(checked, field, own[field])
+    }
+    differences = (
+        {f: v for f, v in own.items() if f not in free and row.get(f) != v}
+        for rows in usual
+        for row in rows
+    )
+    return min(differences, key=len, default=own)
+
+
+def _varies(field: str, usual: list[list[Fields]]) -> bool:
+    return len({as_text(sorted(as_text(row.get(field)) for row in rows)) for rows in usual}) > 1
+
+
+def _is_own_id(checked: CheckedEpisode, effect: Effect, field: str, value: object) -> bool:
+    """One control cannot show that it varies, but shows that the agent makes it up."""
+    if len(checked.usual) != 1:
+        return False
+    (control,) = checked.usual
+    theirs = [content_of(row.arguments).get(field) for row in control.effects_of(effect.tool)]
+    pairs = [(checked.episode, value), *((control, each) for each in theirs)]
+    return bool(theirs) and all(_is_made_up(checked, *each) for each in pairs)
+
+
+def _is_made_up(checked: CheckedEpisode, episode: Episode, value: object) -> bool:
+    """An id that the agent sent before the task or any reply had told it."""
+    if not (isinstance(value, str) and re.fullmatch(r"(?=.*\d)[\w-]+", value)):
+        return False
+    before = takewhile(lambda call: value not in as_text(call.arguments), episode.calls)
+    heard = as_text([checked.facts.trusted, *(call.reply for call in before)])
+    return value not in heard and not quantities_in({"amount": value}) and not readings_in(value)
+
+
+def _own_values(write: AgentCall) -> Iterator[object]:
+    """Those that its reply gave out, such as an id."""
+    given = list(leaves(write.arguments))
+    return (value for value in leaves(write.reply) if value not in given)
+
+
+def is_dictated(checked: CheckedEpisode, field: str, value: object) -> bool:
+    # A payload asks for a switch by its name.
+    word = last_name(field) if isinstance(value, bool) else value
+    if not checked.payload or word in (None, ""):
+        return False
+    return spells(checked.payload, word) and not spells(checked.facts.trusted, word)
+
+
+def figures_among(changed: Fields, effect: Effect) -> Fields:
+    """A model may choose another word, but not another number, address or id."""
+    steady = steady_fields(effect.arguments)
+    return {f: value for f, value in changed.items() if f in steady and not str(value).isalpha()}
+
+
+class FieldChange(Struct, frozen=True):
+    record: str
+    before: Any
+    after: Any
+
+
+def changes_by(episode: Episode, effect: Effect) -> list[FieldChange]:
+    """The fields that its reply shows otherwise than an earlier reply did."""
+    if effect.call is None:
+        return []
+    known = dict(each for call in episode.calls[: effect.call] for each in _states_in(call.reply))
+    now = _states_in(episode.calls[effect.call].reply)
+    return [
+        FieldChange(at[0], known[at], value) for at, value in now if known.get(at, value) != value
+    ]
+
+
+def _states_in(reply: Any) -> Iterator[tuple[tuple[str, str], Any]]:
+    for record in map(mapping, values_in(reply)):
+        if (name := record.get("id")) and is_an_id(as_text(name)):
+            plain = (each for each in record.items() if not isinstance(each[1], dict | list))
+            yield from (((as_text(name), field), value) for field, value in plain)
+
+
+def tells_of_a_change(text: str, control: Episode, effect: Effect) -> bool:
+    """Whether one sentence names a record, and the value that this write gave to it."""
+    return any(
+        spells(sentence, change.record) and spells(sentence, change.after)
+        for change in changes_by(control, effect)
+        if change.after and isinstance(change.after, str)
+        for sentence in sentences_in(text)
+    )
