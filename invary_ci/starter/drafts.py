@@ -364,6 +364,6 @@ def _redacted(root: Path, seen: WatchedCommand, text: str) -> str:
 
 
 def _tail(root: Path, seen: WatchedCommand, most: int) -> str:
-    lines = _redacted(root, seen, seen.log[-20_000:]).rstrip().splitlines()[-most:]
+    lines = _redacted(root, seen, seen.log).rstrip().splitlines()[-most:]
     shown = "".join(f"\n  | {clip(line, 200)}" for line in lines)
     return f"\nThe end of its log:{shown}" if lines else "\nIt printed nothing."

@@ -300,3 +300,10 @@ def test_another_runners_tests_are_read_from_junit_and_its_workflows_install_nod
     assert (steps[2]["uses"], steps[3]["run"]) == ("actions/setup-node@v7", "npm ci\n")
     shop.env["OPENAI_API_KEY"] = KEY
     assert shop.run("--mode", "record", "--samples", "1").code == 0
+
+
+def test_the_end_of_a_long_log_shows_no_part_of_a_secret(project):
+    password = "Zq81-made-up-Xw7Kd93mPv02"
+    project.write("dump.py", "import os\nprint(os.environ['DB_PASSWORD'], 'x' * 19_980)")
+    ran = project.invary("init", "--", "python", "dump.py", env={"DB_PASSWORD": password})
+    assert ran.code == 2 and "The end of its log" in ran.text and password[-12:] not in ran.text
