@@ -4,7 +4,7 @@ import json
 from functools import lru_cache
 from typing import Any
 
-from invary_ci.checks.schema_interface import BrokenSchema, Location, Schema
+from invary_ci.checks.schema_parts import BrokenSchema, Location, Schema
 
 __all__ = ["BrokenSchema", "Location", "Schema", "compile_schema"]
 

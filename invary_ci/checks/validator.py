@@ -2,7 +2,6 @@
 
 import copy
 import sys
-from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import islice
 from typing import Any
@@ -25,13 +24,16 @@ from referencing.jsonschema import specification_with
 from invary_ci.checks.effort import bounded
 from invary_ci.checks.keywords import DynamicScope, keywords_for
 from invary_ci.checks.patterns import BrokenPattern, schema_pattern
-from invary_ci.checks.schema_interface import (
+from invary_ci.checks.schema_parts import (
     DYNAMIC_REFERENCES,
+    HOLDS_SCHEMAS,
+    MAPS_SCHEMAS,
     REFERENCES,
-    SAME_VALUE_LISTS,
+    SAME_VALUE,
     BrokenSchema,
     Location,
     Schema,
+    children,
 )
 from invary_ci.common.errors import nearest
 from invary_ci.common.text import clip
@@ -40,19 +42,9 @@ from invary_ci.common.walks import values_in
 MAX_PARTS = 10_000  # in a schema, and that references make apply to one value
 _MAX_VALUES = 200_000
 _PATTERN_BYTES = 50_000_000
-_SAME_VALUE = (*SAME_VALUE_LISTS, "not", "if", "then", "else")
-_HOLDS_SCHEMAS = (
-    *_SAME_VALUE,
-    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
-    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
-)
-_MAPS_SCHEMAS = (
-    *("properties", "patternProperties", "dependentSchemas", "dependencies"),
-    *("$defs", "definitions"),
-)
 _ASSERTING = frozenset(Draft202012Validator.VALIDATORS) | {"nullable"}
 _OTHER_KEYWORDS = ("minContains", "maxContains", "ref", "title", "description", "default")
-_KNOWN = _ASSERTING | {*_HOLDS_SCHEMAS, *_MAPS_SCHEMAS, *_OTHER_KEYWORDS}
+_KNOWN = _ASSERTING | {*HOLDS_SCHEMAS, *MAPS_SCHEMAS, *_OTHER_KEYWORDS}
 
 # By a part of the address, which people also write with https, or without its last segment.
 _DRAFTS = {
@@ -110,7 +102,7 @@ class Validator(Schema):
             return
         self._places[id(part)] = at, part, resolver
         self._check_words(part, at)
-        for step, child in _children(part):
+        for step, child in children(part):
             if isinstance(child, dict):
                 own = resolver.in_subresource(self._specification.create_resource(child))
                 self._visit(child, (*at, *step), own)
@@ -170,7 +162,7 @@ class Validator(Schema):
             if id(part) in trail:
                 remedy = "Recur only through a property or an item."
                 raise BrokenSchema(at, "`$ref` refers to itself", remedy)
-            same_value = [child for step, child in _children(part) if step[0] in _SAME_VALUE]
+            same_value = [child for step, child in children(part) if step[0] in SAME_VALUE]
             trail |= {id(part)}
             size = 1
             for child in (self.target(part), *same_value):
@@ -231,16 +223,6 @@ def _with_short_enums(value: Any, key: str = "") -> Any:
     if isinstance(value, list):
         return value[:100] if key == "enum" else [_with_short_enums(item) for item in value]
     return value
-
-
-def _children(part: dict[str, Any]) -> Iterator[tuple[Location, Any]]:
-    for keyword, value in part.items():
-        if keyword in _MAPS_SCHEMAS and isinstance(value, dict):
-            yield from (((keyword, name), child) for name, child in value.items())
-        elif keyword in _HOLDS_SCHEMAS and isinstance(value, list):
-            yield from (((keyword, index), child) for index, child in enumerate(value))
-        elif keyword in _HOLDS_SCHEMAS:
-            yield (keyword,), value
 
 
 def _meta_schema(address: str) -> Resource[Any]:

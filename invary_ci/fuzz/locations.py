@@ -8,15 +8,12 @@ from urllib.parse import unquote
 from msgspec import Struct
 from msgspec.structs import replace
 
+from invary_ci.checks.replies.arguments import applying
 from invary_ci.checks.schema import Location, Schema, compile_schema
+from invary_ci.checks.schema_parts import DEFINITIONS, children, parts_for
 from invary_ci.common.paths import with_value_at
 from invary_ci.fuzz.probe import Probe
 from invary_ci.wire.values import mapping, sequence
-
-UNIONS = ("anyOf", "oneOf")
-DEFINITIONS = ("$defs", "definitions")
-_MAPS = ("properties", "patternProperties", *DEFINITIONS)
-_HOLDERS = (*UNIONS, "allOf", "items", "prefixItems", "additionalProperties")
 
 Part = tuple[Location, dict[str, Any]]
 
@@ -26,9 +23,12 @@ class Place(Struct):
 
     path: Location
     value: Any
-    parts: list[Part]  # the declared one first, then those reached by `$ref`, `allOf` or a union
-    depth: int = 0
-    children: list["Place"] = []
+    parts: list[Part]  # the declared one first, then those that apply through it
+    children: list["Place"]
+
+    @property
+    def depth(self) -> int:
+        return len(self.path) - 3  # below a call's arguments
 
     @property
     def at(self) -> Location | None:
@@ -55,11 +55,10 @@ def places_of(probe: Probe) -> list[Place]:
     for number, call in enumerate(probe.calls):
         at, tool = next((n, t) for n, t in enumerate(probe.tools) if t["name"] == call["name"])
         path, value = ("calls", number, "arguments"), call["arguments"]
-        if tool.get("parameters"):
-            walker = _Walker(schema_of(tool), ("tools", at, "parameters"))
-            places += walker.place(path, value, [walker.schema.root], 0).walk()
-        else:
-            places.append(Place(path, value, []))
+        schema = schema_of(tool)
+        own = parts_in(schema.root, ("tools", at, "parameters")) if tool.get("parameters") else ()
+        locations = {id(part): location for location, part in own}
+        places += _place(schema, locations, path, value, [schema.root]).walk()
     return places
 
 
@@ -70,50 +69,20 @@ def parts_of(probe: Probe) -> Iterator[Part]:
 
 
 def parts_in(part: Any, at: Location) -> Iterator[Part]:
-    if not isinstance(part, dict):
-        return
-    yield at, part
-    for keyword, held in part.items():
-        if keyword in _MAPS:
-            for name, child in mapping(held).items():
-                yield from parts_in(child, (*at, keyword, name))
-        elif keyword in _HOLDERS:
-            yield from parts_in(held, (*at, keyword))
-            for index, child in enumerate(sequence(held)):
-                yield from parts_in(child, (*at, keyword, index))
+    if isinstance(part, dict):
+        yield at, part
+        for steps, child in children(part):
+            yield from parts_in(child, (*at, *steps))
 
 
-class _Walker:
-    def __init__(self, schema: Schema, at: Location) -> None:
-        self.schema = schema
-        self._locations = {id(part): location for location, part in parts_in(schema.root, at)}
-
-    def place(self, path: Location, value: Any, declared: list[Any], depth: int) -> Place:
-        parts = [found for part in declared for found in self._applying(part, value)]
-        place = Place(path, value, [(self._locations[id(part)], part) for part in parts], depth)
-        steps = mapping(value).items() if isinstance(value, dict) else enumerate(sequence(value))
-        for step, held in steps:
-            inner = [_part_for(part, step) for part in parts]
-            place.children.append(self.place((*path, step), held, inner, depth + 1))
-        return place
-
-    def _applying(self, part: Any, value: Any) -> Iterator[dict[str, Any]]:
-        if id(part) not in self._locations:
-            return
-        yield part
-        inner = [self.schema.target(part), *part.get("allOf", ())]
-        for keyword in UNIONS:
-            fitting = (b for b in part.get(keyword, ()) if not self.schema.errors(value, b))
-            inner.append(next(fitting, None))
-        for child in inner:
-            yield from self._applying(child, value)
-
-
-def _part_for(part: dict[str, Any], step: Any) -> Any:
-    if isinstance(step, str):
-        return mapping(part.get("properties")).get(step, part.get("additionalProperties"))
-    leading = sequence(part.get("prefixItems")) or sequence(part.get("items"))
-    return leading[step] if step < len(leading) else part.get("items")
+def _place(
+    schema: Schema, locations: dict[int, Location], path: Location, value: Any, declared: list[Any]
+) -> Place:
+    """`locations` are those of the schema's parts, by their `id`."""
+    parts = [part for part in applying(schema, declared, value) if id(part) in locations]
+    steps = value.items() if isinstance(value, dict) else enumerate(sequence(value))
+    held = [_place(schema, locations, (*path, s), item, parts_for(s, parts)) for s, item in steps]
+    return Place(path, value, [(locations[id(part)], part) for part in parts], held)
 
 
 Assignments = Iterable[tuple[Location, Any]]

@@ -16,8 +16,7 @@ from random import Random
 from typing import Any
 
 from invary_ci.checks.replies.arguments import violations_in
-from invary_ci.checks.schema import Schema
-from invary_ci.fuzz.locations import DEFINITIONS, UNIONS
+from invary_ci.checks.schema_parts import DEFINITIONS, UNIONS, Schema, item_parts
 from invary_ci.fuzz.probe import WORDS
 from invary_ci.wire.values import mapping, sequence
 
@@ -137,8 +136,7 @@ class Targets:
         return value
 
     def _array(self, flat: dict[str, Any], depth: int) -> list[Any]:
-        leading = sequence(flat.get("prefixItems")) or sequence(flat.get("items"))
-        rest = flat.get("items", True) if not isinstance(flat.get("items"), list) else True
+        leading, rest = item_parts(flat)
         wanted = len(leading) or (self._rng.randint(1, 2) if depth < _FULL_DEPTH else 0)
         length = min(max(wanted, flat.get("minItems", 0)), flat.get("maxItems", _MOST_ITEMS))
         parts = [*leading, *[rest] * length][:length]

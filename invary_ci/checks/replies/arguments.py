@@ -9,13 +9,14 @@ from msgspec import Struct
 
 from invary_ci.checks.effort import bounded, spend
 from invary_ci.checks.finding import Flaw
-from invary_ci.checks.patterns import matches
 from invary_ci.checks.replies.strict_json import span_of
-from invary_ci.checks.schema_interface import (
+from invary_ci.checks.schema_parts import (
     DYNAMIC_REFERENCES,
     SAME_VALUE_LISTS,
+    UNIONS,
     Schema,
     is_declared,
+    parts_for,
 )
 from invary_ci.common.paths import JsonPath, show_path
 from invary_ci.common.text import clip, quoted
@@ -82,13 +83,10 @@ def declared_at(schema: Schema, path: JsonPath) -> tuple[str, list[str]] | None:
     """The first name on the path that the schema cannot hold, with the names that it can."""
     parts = [schema.root]
     for step in path:
-        parts = _applying(schema, parts, None, any_branch=True)
-        if not isinstance(step, str):
-            parts = _item_parts(parts, step if isinstance(step, int) else 0)
-        elif _is_closed(parts, top=False) and not _declares(parts, step):
+        parts = applying(schema, parts, None, any_branch=True)
+        if isinstance(step, str) and _is_closed(parts, top=False) and not _declares(parts, step):
             return step, [name for part in parts for name in part.get("properties", ())]
-        else:
-            parts = _property_parts(parts, step)
+        parts = parts_for(0 if step is ... else step, parts)
     return None
 
 
@@ -96,7 +94,7 @@ def _blame(errors: Iterable[ValidationError]) -> Iterator[Violation]:
     for error in errors:
         path = tuple(error.absolute_path)
         keyword = str(error.validator)
-        if keyword in ("anyOf", "oneOf") and error.context:
+        if keyword in UNIONS and error.context:
             yield from _blame_union(error)
         elif keyword == "required":
             yield Violation("required_fields", path, "required, but absent", keyword)
@@ -161,18 +159,13 @@ def _drift(path: JsonPath) -> Violation:
 
 def _undeclared(schema: Schema, parts: list[Any], value: Any, at: JsonPath) -> Iterator[Violation]:
     """JSON Schema allows undeclared properties by default, so this takes a walk of its own."""
-    parts = _applying(schema, parts, value)
-    if isinstance(value, list):
-        for index, item in enumerate(value):
-            if isinstance(item, dict | list):
-                yield from _undeclared(schema, _item_parts(parts, index), item, (*at, index))
-        return
-    closed = _is_closed(parts, top=not at)
-    for name, item in value.items():
-        if closed and not _declares(parts, name):
-            yield _drift((*at, name))
+    parts = applying(schema, parts, value)
+    closed = isinstance(value, dict) and _is_closed(parts, top=not at)
+    for step, item in enumerate(value) if isinstance(value, list) else value.items():
+        if closed and not _declares(parts, str(step)):
+            yield _drift((*at, step))
         elif isinstance(item, dict | list):
-            yield from _undeclared(schema, _property_parts(parts, name), item, (*at, name))
+            yield from _undeclared(schema, parts_for(step, parts), item, (*at, step))
 
 
 def _is_closed(parts: list[dict[str, Any]], top: bool) -> bool:
@@ -194,7 +187,7 @@ def _declares(parts: list[dict[str, Any]], name: str) -> bool:
     return any(is_declared(name, part) or name in part.get("required", ()) for part in parts)
 
 
-def _applying(
+def applying(
     schema: Schema, parts: list[Any], value: Any, any_branch: bool = False
 ) -> list[dict[str, Any]]:
     """The parts and all that apply to the same value through them, each once."""
@@ -228,23 +221,3 @@ def _fitting(schema: Schema, branches: list[Any], value: Any) -> list[Any]:
     distances = [_distance(list(_blame(schema.errors(value, b))), ()) for b in branches]
     fitting = [branch for branch, far in zip(branches, distances, strict=True) if not far[2]]
     return fitting or ([branches[distances.index(min(distances))]] if branches else [])
-
-
-def _property_parts(parts: list[dict[str, Any]], name: str) -> list[Any]:
-    found = []
-    for part in parts:
-        patterned = part.get("patternProperties", {}).items()
-        own = [rule for pattern, rule in patterned if matches(pattern, name)]
-        own += [part["properties"][name]] if name in part.get("properties", ()) else []
-        found += own or [part.get("additionalProperties")]
-    return found
-
-
-def _item_parts(parts: list[dict[str, Any]], index: int) -> list[Any]:
-    found = []
-    for part in parts:
-        leading, rest = sequence(part.get("prefixItems")), part.get("items")
-        if isinstance(rest, list):  # a tuple, before draft 2020-12
-            leading, rest = rest, part.get("additionalItems")
-        found.append(leading[index] if index < len(leading) else rest)
-    return found

@@ -32,7 +32,11 @@ class MadeCall(Struct, frozen=True):
 class Miss(Flaw, frozen=True):
     call: int | None = None  # the call that came nearest
     path: JsonPath = ()
-    unwanted: bool = False  # a call was made that should not have been
+
+    @property
+    def unwanted(self) -> bool:
+        """A call was made that should not have been."""
+        return self.code in ("not_allowed", "unexpected", "too_many")
 
 
 def calls_in(choice: Choice) -> list[MadeCall]:
@@ -44,25 +48,14 @@ def calls_in(choice: Choice) -> list[MadeCall]:
 
 
 def unmet_choice(demand: ToolChoice, calls: Sequence[MadeCall], text: str) -> Iterator[Miss]:
+    allowed = " or ".join(sorted(demand.allowed or ()))
     if demand.required and not calls:
-        wanted = f" of {' or '.join(sorted(demand.allowed))}" if demand.allowed else ""
-        yield Miss(
-            f"tool_choice demands a call{wanted}, got {_came(calls, text)}",
-            "demanded",
-            Span.of(text.strip()),
-        )
-    for call in calls:
-        if demand.allowed is not None and call.name not in demand.allowed:
-            if demand.allowed and call.name is None:
-                continue
-            allowed = " or ".join(sorted(demand.allowed)) or "no call"
-            yield Miss(
-                f"tool_choice allows {allowed}, got {_came([call], text)}",
-                "not_allowed",
-                Span.of(call.name or ""),
-                call.name,
-                unwanted=True,
-            )
+        wanted = f" of {allowed}" if allowed else ""
+        yield _instead(f"tool_choice demands a call{wanted}", "demanded", calls, text)
+    for call in calls if demand.allowed is not None else ():
+        if call.name not in (demand.allowed or ()) and not (allowed and call.name is None):
+            wanted = f"tool_choice allows {allowed or 'no call'}"
+            yield _instead(wanted, "not_allowed", [call], text, call.name)
 
 
 def unmet_expectation(
@@ -70,13 +63,7 @@ def unmet_expectation(
 ) -> Iterator[Miss]:
     """Each expected call needs a call of its own, in any order. None expected: none may be made."""
     if not expected and calls:
-        yield Miss(
-            f"expected no call, got {_came(calls, text)}",
-            "unexpected",
-            Span.of(calls[0].name or ""),
-            calls[0].name,
-            unwanted=True,
-        )
+        yield _instead("expected no call", "unexpected", calls, text, calls[0].name)
     owners: dict[int, int] = {}
 
     def fits(wanted: int, made: int) -> bool:
@@ -85,36 +72,35 @@ def unmet_expectation(
     unmet = [expected[at] for at in unpaired(len(expected), len(calls), fits, owners)]
     if len(calls) > len(expected) and any(want.exact for want in expected):
         more = f"got {len(calls)}: {_came(calls, text)}"
-        yield Miss(
-            f"expected exactly {counted(len(expected), 'call')}, {more}", "too_many", unwanted=True
-        )
+        yield Miss(f"expected exactly {counted(len(expected), 'call')}, {more}", "too_many")
     for want in unmet:
         spare = [i for i, call in enumerate(calls) if call.name == want.name and i not in owners]
-        if want.exact and spare:  # so that one damaged call is not held against two targets
-            owners[spare[0]] = expected.index(want)
         if not spare:
-            code, came = ("other_call", calls[0].name or "") if calls else ("no_call", text.strip())
-            yield Miss(
-                f"expected a call of {want}, got {_came(calls, text)}",
-                code,
-                Span.of(came),
-                want.name,
-            )
-        elif calls[spare[0]].arguments is None:
-            yield Miss(
-                f"{want.name}: the arguments could not be read",
-                "unread",
-                tool=want.name,
-                call=spare[0],
-            )
-        else:
-            for each in _unmet_arguments(calls[spare[0]], want):
-                path = each.path
-                evidence = f"{want.name} {show_path(path)}: {_contrast(each.old, each.new)}"
-                span = span_of(calls[spare[0]].text, path)
-                yield Miss(
-                    evidence, "argument", span, want.name, show_path(path), call=spare[0], path=path
-                )
+            code = "other_call" if calls else "no_call"
+            yield _instead(f"expected a call of {want}", code, calls, text, want.name)
+            continue
+        if want.exact:  # so that one damaged call is not held against two targets
+            owners[spare[0]] = expected.index(want)
+        yield from _argument_misses(calls[spare[0]], spare[0], want)
+
+
+def _instead(
+    wanted: str, code: str, calls: Sequence[MadeCall], text: str, tool: str | None = None
+) -> Miss:
+    """It points at what came: the first call, or else the text."""
+    span = Span.of(calls[0].name or "" if calls else text.strip())
+    return Miss(f"{wanted}, got {_came(calls, text)}", code, span, tool)
+
+
+def _argument_misses(call: MadeCall, at: int, want: ExpectedCall) -> Iterator[Miss]:
+    if call.arguments is None:
+        evidence = f"{want.name}: the arguments could not be read"
+        yield Miss(evidence, "unread", tool=want.name, call=at)
+        return
+    for each in _unmet_arguments(call, want):
+        field, span = show_path(each.path), span_of(call.text, each.path)
+        evidence = f"{want.name} {field}: {_contrast(each.old, each.new)}"
+        yield Miss(evidence, "argument", span, want.name, field, call=at, path=each.path)
 
 
 def satisfies(call: MadeCall, want: ExpectedCall) -> bool:
