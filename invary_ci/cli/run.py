@@ -10,7 +10,7 @@ from invary_ci.cli import flags, output, reports
 from invary_ci.cli.flags import change_since, reviewed
 from invary_ci.cli.output import progress
 from invary_ci.common.text import counted
-from invary_ci.operations.dry_run import Forecast, forecast
+from invary_ci.operations.preflight import Forecast, forecast
 from invary_ci.report.blocks import Code, Line, Section, Table
 from invary_ci.report.costs import cost_text
 from invary_ci.run.baseline_files import resolve_conflicts

@@ -6,7 +6,7 @@ import click
 
 from invary_ci.cli import flags, output
 from invary_ci.common.text import counted
-from invary_ci.operations.validate import validate
+from invary_ci.operations.preflight import validate
 
 
 @click.command("validate")

@@ -1,4 +1,4 @@
-"""Making baselines from a replay of the cassettes."""
+"""Making baselines from a replay of the cassettes, and what those then take in."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -29,7 +29,10 @@ from invary_ci.operations.accepted_cassettes import (
 )
 from invary_ci.project.config import Project
 from invary_ci.project.providers import NO_MODEL
+from invary_ci.report.behaviour import causes_among, sentence
+from invary_ci.report.blocks import Code, Line
 from invary_ci.report.failures import title_of
+from invary_ci.results.behaviour import ONLY_TOLD
 from invary_ci.results.result import Result, ResultKey, grouped, title_of_key
 from invary_ci.run.baseline_files import baselines_locked, load_baselines
 from invary_ci.run.job import Options
@@ -43,6 +46,7 @@ from invary_ci.run.suite import Suite
 NO_REASON = "no reason given"
 _PARTIAL = "stays as it was accepted, since this machine skips a test that calls the model."
 _ON_FINISHING = ("app_finished", "agent_finished", "test_passes")
+_LISTING_LEVEL = 0.01  # of shifts that are only listed
 
 
 class Revision(Struct, frozen=True):
@@ -58,6 +62,26 @@ class Revision(Struct, frozen=True):
             before, now = old.get(key), new.get(key)
             if not before or not now or _statement(before) != _statement(now):
                 yield before, now
+
+
+def accepted_shifts(suite: str, old: Baseline, new: Baseline) -> Iterator[tuple[Key | None, Line]]:
+    """The other behaviour that `new` has taken in, in words. Across a suite it has no key."""
+    pairs = [(old.entries[key], entry) for key, entry in new.entries.items() if key in old.entries]
+    for provider, own in grouped(pairs, lambda pair: pair[1].provider).items():
+        broad = [
+            each for each in shifts_between(own, _LISTING_LEVEL) if each.trait not in ONLY_TOLD
+        ]
+        for shift in causes_among(broad):
+            yield None, [Code(f"{suite} @ {provider}"), ": ", *sentence(shift)]
+        for before, now in (pair for pair in own if pair[0].traits != pair[1].traits):
+            title = Code(title_of_key((suite, *now.key)))
+            if now.traits.only and not before.traits.only:
+                yield now.key, [title, ": Its behaviour is no longer stored."]
+            elif before.input == now.input and before.traits.is_like(now.traits):
+                found = differences(before.traits, now.traits)
+                shifts = (s for s in causes_among([*broad, *found]) if s.trait not in ONLY_TOLD)
+                for shift in [each for each in shifts if not each.cases][:1]:
+                    yield now.key, [title, ": ", *sentence(shift)]
 
 
 def accept(

@@ -7,7 +7,7 @@ from invary_ci.checks.check import CHECKS
 from invary_ci.common.stats import Counts
 from invary_ci.common.text import clip, counted
 from invary_ci.gate.baseline import Baseline, Batch, Entry, baseline_name, rate_pairs
-from invary_ci.operations.accepted_shifts import accepted_shifts
+from invary_ci.operations.accept import accepted_shifts
 from invary_ci.project.config import Project
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Report, Weakening, each_once
