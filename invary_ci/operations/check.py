@@ -134,7 +134,7 @@ def _result(
         guessed={each.check: 1 for each in judgement.guesses},
         problem=None if failed else problem,
         details=CaptureDetails(
-            checks=_states(judgement, check_settings) if judgement.applied else ()
+            checks=_states(judgement, check_settings) if judgement.applied and reply.choices else ()
         ),
         tool_calls=tuple(reply.calls),
         models=(clip(reply.model),) if reply.model else (),

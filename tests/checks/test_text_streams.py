@@ -6,7 +6,6 @@ import pytest
 from checks.test_official_sdks import ASKED, CALL, GONE, causes, chunk, edited, sdk_calls
 
 from invary_ci.checks.replies.client_protocol import unreadable_by_clients
-from invary_ci.checks.replies.contract import CheckedResponse
 from invary_ci.wire.formats import read_request
 from invary_ci.wire.response import read_response
 
@@ -97,8 +96,6 @@ def test_the_server_may_not_repeat_deltas_though_a_model_may_repeat_itself(strea
 def test_bytes_that_a_log_may_change_fail_only_on_the_wire_and_where_the_sdk_does(wire, damage):
     text = damage(edited(wire, {}))
     reply = read_response(200, text.encode())
-    faults = list(
-        unreadable_by_clients(CheckedResponse(reply, read_request(ASKED | {"stream": True})))
-    )
+    faults = list(unreadable_by_clients(reply, read_request(ASKED | {"stream": True})))
     assert bool(faults) == (sdk_calls(wire, text) != [CALL])
     assert causes(text) == set()

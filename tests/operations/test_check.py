@@ -89,6 +89,14 @@ def test_every_choice_is_judged(project):
     assert "choice 1: " in check(project, whole, "--schema", SCHEMA).out
 
 
+def test_a_fault_of_the_whole_response_is_told_once_and_of_no_choice(project):
+    whole = completion(calls(GOOD))
+    whole["choices"] *= 2
+    ran = check(project, {"request": REQUEST | {"n": 3}, "response": whole})
+    (result,) = ran.report["results"]
+    assert [each["evidence"] for each in result["findings"]] == ["`n` is 3, and 2 choices came"]
+
+
 def test_duplicate_keys_survive_in_arguments_given_as_an_object(project):
     ran = check(project, '{"arguments": {"location": "a", "location": "b"}}', "--schema", SCHEMA)
     assert ran.causes() == {"valid_json"}

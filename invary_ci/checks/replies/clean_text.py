@@ -5,12 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from invary_ci.checks.finding import Flaw, Span
-from invary_ci.checks.replies.contract import (
-    CheckedReply,
-    CheckedResponse,
-    reply_check,
-    response_check,
-)
+from invary_ci.checks.replies.contract import CheckedReply, reply_check
 from invary_ci.checks.replies.markup import Found, in_code, is_asked, stray_markup
 from invary_ci.checks.replies.repetition import LOOP_ADVICE, SHORTEST_LOOP, runaway_loop
 from invary_ci.common.text import clip, excerpt, quoted
@@ -127,7 +122,7 @@ ADVICE_BY_CODE = {
 
 @reply_check(
     "Check the server's chat template and tokenizer, or tell the provider.",
-    when=lambda reply: not reply.response.invalid_bytes,
+    when=lambda reply: not (reply.response.invalid_bytes and reply.response.problem),
     advice_by_code=ADVICE_BY_CODE,
 )
 def clean_text(reply: CheckedReply) -> Iterator[Flaw]:
@@ -155,6 +150,9 @@ def clean_text(reply: CheckedReply) -> Iterator[Flaw]:
     between two stray backticks, and control characters other than NUL. The markup of a leaked call
     is for `no_leaked_call` to tell of.
     """
+    if invalid := reply.response.invalid_bytes:
+        yield Flaw(f"the body is not valid UTF-8: {invalid}", "decoding")
+        return
     choice, request = reply.choice, reply.request
     places = [("the text", choice.text)]
     for call in choice.calls:
@@ -185,12 +183,6 @@ def clean_text(reply: CheckedReply) -> Iterator[Flaw]:
         placed += [(each, where, text) for each in _loops(text, request, choice.cut_off)]
         if placed:  # a guess must not stand in the way of a fact
             yield _flaw_at(*min(placed, key=lambda each: each[0].is_guess))
-
-
-@response_check.also("clean_text")
-def _invalid_bytes(whole: CheckedResponse) -> Iterator[Flaw]:
-    if whole.response.invalid_bytes and not whole.response.problem:
-        yield Flaw(f"the body is not valid UTF-8: {whole.response.invalid_bytes}", "decoding")
 
 
 def _flaw_at(found: Found, where: str, text: str) -> Flaw:

@@ -6,12 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from invary_ci.checks.finding import Finding, Flaw
-from invary_ci.checks.replies.contract import (
-    CheckedReply,
-    CheckedResponse,
-    reply_check,
-    response_check,
-)
+from invary_ci.checks.replies.contract import CheckedReply, reply_check
 from invary_ci.common.text import clip, excerpt, first_difference, quoted
 from invary_ci.common.walks import strings_in
 from invary_ci.wire.formats import FORMATS
@@ -47,9 +42,7 @@ _ADVICE_BY_CODE = {
 }
 
 
-@response_check.also("client_protocol")
-def unreadable_by_clients(whole: CheckedResponse) -> Iterator[Flaw]:
-    reply, request = whole.response, whole.request
+def unreadable_by_clients(reply: Reply, request: Request | None) -> Iterator[Flaw]:
     for fault in reply.client_faults:
         # A log may have lost blank lines, or gained a byte order mark.
         if fault.cause == "bytes" and (request is None or request.stream is None):
@@ -84,6 +77,7 @@ def client_protocol(checked: CheckedReply) -> Iterator[Flaw]:
     word two replies differently even at temperature 0, so a mere difference never fails.
     """
     reply, choice, request = checked.response, checked.choice, checked.request
+    yield from unreadable_by_clients(reply, request)
     if not choice.calls:
         return
     is_forced = checked.contract.tool_choice and checked.contract.tool_choice.required

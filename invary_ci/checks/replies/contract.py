@@ -107,16 +107,8 @@ class CheckedReply(Struct, dict=True):
         return not (tries or self.response.problem)
 
 
-class CheckedResponse(Struct, frozen=True):
-    """For what is wrong with a response, and with none of its choices."""
-
-    response: Reply
-    request: Request | None
-
-
 call_check = Checklist[CheckedCall]("call")
 reply_check = Checklist[CheckedReply]("reply", reads_envelope=True)
-response_check = Checklist[CheckedResponse]("reply", reads_envelope=True)
 
 
 def _parse(text: str, schema: Schema | None, cut_off: bool) -> dict[str, Any] | Flaw:

@@ -14,21 +14,13 @@ from invary_ci.checks.replies import (
     limits,
     structured_output,
 )
-from invary_ci.checks.replies.contract import (
-    CheckedReply,
-    CheckedResponse,
-    Contract,
-    call_check,
-    reply_check,
-    response_check,
-)
-from invary_ci.wire.reply import Reply
+from invary_ci.checks.replies.contract import CheckedReply, Contract, call_check, reply_check
+from invary_ci.wire.reply import Choice, Reply
 
 _WITHHELD = " (the provider withheld this call: tool_use_failed)"
 
 # A check can only echo one that was made before it.
 reply_check.order_by(calls, clean_text, client_protocol, limits, structured_output, expected_calls)
-response_check.order_by(client_protocol, clean_text, limits)
 
 
 class ReplyFindings(Struct):
@@ -39,24 +31,31 @@ class ReplyFindings(Struct):
 
 
 def checks_on_replies() -> list[str]:
-    names = [rule.check for rule in call_check.rules] + [rule.check for rule in reply_check.rules]
-    return list(dict.fromkeys(names + [rule.check for rule in response_check.rules]))
+    return [rule.check for rule in call_check.rules] + [rule.check for rule in reply_check.rules]
 
 
 def judge_reply(reply: Reply, contract: Contract, settings: CheckSettings) -> ReplyFindings:
-    judgement, findings = ReplyFindings(), []
-    for number, choice in enumerate(reply.choices):
+    judgement, by_choice = ReplyFindings(), []
+    # A stream that broke off before its first choice may still be one that no client can read.
+    for choice in reply.choices or (Choice(),):
         checked = CheckedReply(reply, choice, contract, settings)
         _judge_calls(checked, judgement)
         reply_check.run(checked, checked.findings, settings.taken, judgement.applied)
-        for finding in checked.findings:
-            if len(reply.choices) > 1:
-                finding = replace(finding, evidence=f"choice {number}: {finding.evidence}")
-            findings.append(finding)
-    response_check.run(CheckedResponse(reply, contract.request), findings, settings.taken, set())
-    if findings:
+        by_choice.append(checked.findings)
+    if findings := by_choice[0] if len(by_choice) == 1 else _of_choices(by_choice):
         judgement.findings, judgement.guesses = facts_and_guesses(settings.apply(findings))
     return judgement
+
+
+def _of_choices(by_choice: list[list[Finding]]) -> list[Finding]:
+    """What all the choices share is a fault of the response, and is told once."""
+    shared = [each for each in by_choice[0] if all(each in own for own in by_choice)]
+    return shared + [
+        replace(finding, evidence=f"choice {number}: {finding.evidence}")
+        for number, own in enumerate(by_choice)
+        for finding in own
+        if finding not in shared
+    ]
 
 
 def broken_promises(
@@ -66,8 +65,6 @@ def broken_promises(
     checked = CheckedReply(reply, reply.choices[0], contract, settings)
     on_calls = {rule.check for rule in reply_check.rules if not is_promise(rule.check)}
     reply_check.run(checked, checked.findings, settings.taken | on_calls, set())
-    whole = CheckedResponse(reply, contract.request)
-    response_check.run(whole, checked.findings, settings.taken, set())
     return settings.apply(checked.findings)
 
 

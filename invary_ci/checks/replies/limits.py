@@ -6,12 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from invary_ci.checks.finding import Finding, Flaw, Span
-from invary_ci.checks.replies.contract import (
-    CheckedReply,
-    CheckedResponse,
-    reply_check,
-    response_check,
-)
+from invary_ci.checks.replies.contract import CheckedReply, reply_check
 from invary_ci.checks.replies.markup import without_thoughts
 from invary_ci.checks.replies.repetition import LOOP_ADVICE
 from invary_ci.checks.replies.strict_json import INVISIBLE
@@ -104,13 +99,10 @@ def request_honoured(reply: CheckedReply) -> Iterator[Flaw]:
             evidence = f"the text holds the stop sequence {quoted(stop)}: {excerpt(text, at)}"
             yield Flaw(evidence, "stop", Span.between(text, at, at + len(stop)))
             break
+    yield from _ignored_by_the_response(reply.response, request)
 
 
-@response_check.also("request_honoured")
-def _ignored_by_the_response(whole: CheckedResponse) -> Iterator[Flaw]:
-    if not (request := whole.request):
-        return
-    reply = whole.response
+def _ignored_by_the_response(reply: Reply, request: Request) -> Iterator[Flaw]:
     wire = FORMATS[reply.wire]
     is_due = (
         request.usage and reply.streamed and "include_usage" in wire.options and not reply.problem
