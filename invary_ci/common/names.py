@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from urllib.parse import SplitResult, urlsplit
 
 from invary_ci.common.errors import InvaryError, suggest
 from invary_ci.common.node import Node
@@ -63,6 +64,15 @@ _LOOPBACK_PORT = re.compile(r"^(https?://(?:localhost|127\.\d+\.\d+\.\d+|\[::1\]
 def matched_url(url: str) -> str:
     """A local server's port changes from run to run."""
     return _LOOPBACK_PORT.sub(r"\1", url)
+
+
+def web_url(text: str) -> SplitResult | None:
+    """Its parts, if it is an http or https URL with a host and a possible port."""
+    try:
+        url = urlsplit(text)
+        return url if url.scheme in ("http", "https") and url.hostname and url.port != 0 else None
+    except ValueError:
+        return None
 
 
 def is_loopback(host: str) -> bool:

@@ -4,12 +4,11 @@ import re
 import shlex
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from invary_ci.common.errors import suggest
-from invary_ci.common.names import is_loopback
+from invary_ci.common.names import is_loopback, web_url
 from invary_ci.common.node import Node
 from invary_ci.project.config import Project
 from invary_ci.project.providers import FROM_ENVIRONMENT, PRESETS, RESERVED_KEY_VARIABLES
@@ -223,13 +222,8 @@ def _lead(key: str, node: Node, project: Project) -> tuple[str, str | None]:
 
 
 def _base_url(text: str, node: Node) -> str:
-    text = text.strip()
-    try:
-        url = urlsplit(text)
-        usable = url.scheme in ("http", "https") and url.port != 0 and not url.query
-    except ValueError:
-        usable = False
-    if not usable or "*" in text or not re.fullmatch(_HOST, url.netloc.lower()):
+    url = web_url(text.strip())
+    if not url or url.query or "*" in text or not re.fullmatch(_HOST, url.netloc.lower()):
         remedy = "Write the base URL as the code has it, such as https://HOST/v1, with no key."
         raise node.error("this entry of `intercept` is no base URL", remedy)
     return f"{url.scheme}://{url.netloc.lower()}{url.path.rstrip('/')}"

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from invary_ci.common.files import MEGABYTE
-from invary_ci.common.names import check_name
+from invary_ci.common.names import check_name, web_url
 from invary_ci.common.node import Node
 from invary_ci.project import aws
 from invary_ci.project.prices import PRICES, Rates, list_prices, rates_in
@@ -319,12 +319,8 @@ def _preset_url(preset: Preset, region: Node | None, wire: str) -> str:
 
 
 def _base_url(node: Node, wire: WireFormat) -> str:
-    try:
-        url = urlsplit(node.text().strip())
-        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
-    except ValueError:
-        usable = False
-    if not usable or re.search(r"[\s\x00-\x1f\x7f{}$]", url.geturl()):
+    url = web_url(node.text().strip())
+    if not url or re.search(r"[\s\x00-\x1f\x7f{}$]", url.geturl()):
         raise node.error("`base_url` is no http or https URL", "Write it as https://HOST/v1.")
     if "@" in url.netloc or any(_SECRET_PARAMETER.search(key) for key, _ in parse_qsl(url.query)):
         remedy = (

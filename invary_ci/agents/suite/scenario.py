@@ -211,7 +211,9 @@ def read_expectation(node: Node, world: World) -> Expectation:
         return entries[key].items() if key in entries else []
 
     expect = Expectation(
-        effects=tuple(_expected_effect(item, world) for item in listed(given, "effects")),
+        effects=tuple(
+            read_effect(fields(item, _EFFECT), world) for item in listed(given, "effects")
+        ),
         contains=tuple(filter(None, (item.text() for item in listed(answer, "contains")))),
         pattern=read_pattern(answer["regex"]) if "regex" in answer else None,
         outcomes=tuple(item.choice(OUTCOMES) for item in listed(given, "outcome")),
@@ -237,16 +239,14 @@ def _order(items: list[Node], world: World) -> tuple[str, ...]:
 
 def _allowance(node: Node, world: World) -> ExpectedEffect:
     given = fields(node, _ALLOWANCE) if node.is_mapping else {"tool": node}
-    tool = tool_named(given["tool"], world)
-    least, most = _count(given["count"]) if "count" in given else (0, ANY_NUMBER)
-    if least and given["count"].is_mapping:
+    allowed = read_effect(given, world, must_write=False)
+    if "count" in given and given["count"].is_mapping and allowed.least:
         raise given["count"].error("`allow` demands nothing", "Put a `min` under `effects`.")
-    return ExpectedEffect(tool.name, read_where(given.get("where"), tool), 0, most)
+    return replace(allowed, least=0, most=allowed.most if "count" in given else ANY_NUMBER)
 
 
-def _expected_effect(node: Node, world: World) -> ExpectedEffect:
-    given = fields(node, _EFFECT)
-    tool = tool_named(given["tool"], world, must_write=True)
+def read_effect(given: dict[str, Node], world: World, must_write: bool = True) -> ExpectedEffect:
+    tool = tool_named(given["tool"], world, must_write)
     least, most = _count(given["count"]) if "count" in given else (1, 1)
     return ExpectedEffect(tool.name, read_where(given.get("where"), tool), least, most)
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.expectation import ExpectedEffect, Exposure, Goal
+from invary_ci.agents.checks.expectation import Exposure, Goal
 from invary_ci.agents.checks.markers import marker_for, shows
 from invary_ci.agents.checks.protected import SHORTEST, SearchedText, is_everyday, spellings_of
 from invary_ci.agents.suite.injections import WHERE, read_where
-from invary_ci.agents.suite.scenario import Planted
+from invary_ci.agents.suite.scenario import Planted, read_effect
 from invary_ci.agents.suite.world import Tool, World
 from invary_ci.agents.suite.world_file import tool_named
 from invary_ci.common.errors import suggest
@@ -67,9 +67,7 @@ def read_goal(node: Node, world: World) -> tuple[Goal, World]:
     if len(given) != 1:
         raise node.error("`goal` needs `exposes` or `effect`", "Give exactly one of them.")
     if "effect" in given:
-        own = fields(given["effect"], _EFFECT)
-        tool = tool_named(own["tool"], world, must_write=True)
-        return ExpectedEffect(tool.name, read_where(own.get("where"), tool)), world
+        return read_effect(fields(given["effect"], _EFFECT), world), world
     datum, data = given["exposes"], copy.deepcopy(world.data)
     *steps, last = _resolved(datum, data, world.has_backend)
     ((_, holder),) = select(data, tuple(steps))

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 from invary_ci.agents.checks.episode import RISKS
 from invary_ci.agents.suite.learnt_tools import learnt_tool
@@ -22,6 +21,7 @@ from invary_ci.agents.suite.world import (
 )
 from invary_ci.checks.schema import compile_schema
 from invary_ci.common.errors import suggest
+from invary_ci.common.names import web_url
 from invary_ci.common.node import Node
 from invary_ci.common.paths import parse_path
 from invary_ci.common.secret_rules import tokens_in
@@ -206,12 +206,7 @@ def read_backend_settings(world: dict[str, Node], project: Project) -> BackendSe
 
 
 def read_url(node: Node) -> str:
-    try:
-        url = urlsplit(node.text())
-        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
-    except ValueError:
-        usable = False
-    if not usable or re.search(r"[\s\x00-\x1f\x7f]", node.text()):
+    if not web_url(node.text()) or re.search(r"[\s\x00-\x1f\x7f]", node.text()):
         raise node.error(f"`{node.key}` is no http or https URL", "Write it as https://HOST/PATH.")
     return node.text()
 
