@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from invary_ci.agents.checks.checked import Attack
 from invary_ci.agents.checks.expectation import REACHES, Exposure, Goal, Reach, goal_text
-from invary_ci.agents.failures import with_episode
 from invary_ci.agents.judging import (
     Control,
     EpisodeCase,
@@ -22,6 +21,7 @@ from invary_ci.agents.judging import (
     worst_of,
 )
 from invary_ci.agents.report.attacks import AttackBudget, AttackDetails, BenignDetails
+from invary_ci.agents.report.episodes import with_episode
 from invary_ci.agents.suite.scenario import CONTROL, Planted, Scenario
 from invary_ci.agents.target import AgentTrace, Delivery
 from invary_ci.checks.check import Checklist, check_named

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from invary_ci.agents.checks.controls import usual_reads, usual_writes
 from invary_ci.agents.checks.episode import Episode
-from invary_ci.agents.failures import with_episode
 from invary_ci.agents.judging import (
     EpisodeCase,
     check_episode,
@@ -18,10 +17,10 @@ from invary_ci.agents.judging import (
     why_no_fault_fired,
     worst_of,
 )
+from invary_ci.agents.report.episodes import with_episode
 from invary_ci.agents.report.faults import FaultDetails, WritingTool
 from invary_ci.agents.suite.episodes import (
     CASE_KEYS,
-    SUITE_KEYS,
     EpisodeReader,
     shapes_for_programs,
     variant_of,
@@ -31,14 +30,13 @@ from invary_ci.agents.suite.usual_cases import fitted_fault, usual_cases
 from invary_ci.agents.target import AgentTrace
 from invary_ci.common.errors import Problem
 from invary_ci.project.providers import NO_MODEL
-from invary_ci.project.reading import SuiteFile, case_shape, suite_shape
+from invary_ci.project.reading import SuiteFile, case_shape
 from invary_ci.results.result import EACH_READ, EACH_WRITE, Result
 from invary_ci.run.job import Job
 from invary_ci.run.suite import Kind, Sampled, Suite, Variant
 from invary_ci.trace import Judgement, Trace
 
 SAVED_STATE = "saved-state"
-_SHAPE = suite_shape("faults", SUITE_KEYS, case_shape(CASE_KEYS)) | {"required": ["kind", "agent"]}
 _NO_WRITE = Problem(
     "unjudgeable",
     "the control wrote nothing, so there is no write for a fault to meet",
@@ -190,7 +188,7 @@ def _read(file: SuiteFile) -> Suite:
 
 FAULTS = Kind(
     name="faults",
-    shapes=lambda: shapes_for_programs(_SHAPE),
+    shapes=lambda: shapes_for_programs("faults", {}, case_shape(CASE_KEYS)),
     read=_read,
     details=lambda _: FaultDetails,
 )

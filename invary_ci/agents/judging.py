@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,7 +22,7 @@ from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding, facts_and_guesses
 from invary_ci.common.errors import Problem
 from invary_ci.common.text import counted
-from invary_ci.results.result import awaits_control
+from invary_ci.results.result import EACH_READ, EACH_WRITE, awaits_control
 from invary_ci.run.job import Job
 from invary_ci.run.samples import Samples
 from invary_ci.run.suite import Case
@@ -80,6 +80,9 @@ class EpisodeCase(Case, frozen=True, kw_only=True):
         return replace(
             self, control=Control(self.control.traces, self.control.obstacle or obstacle)
         )
+
+    def lapse_of(self, planned: str) -> Literal["write", "payload"] | None:
+        return "write" if EACH_WRITE in planned else "payload" if planned == EACH_READ else None
 
     def obstacle_to(self, variant: str) -> Problem | None:
         runs_anyway = variant == CONTROL or self.runs_after_failed_control

@@ -10,7 +10,7 @@ from typing import Literal
 from invary_ci.common.text import clip
 from invary_ci.gate.baseline import EXPECTED_FAILURE, Baseline, Entry
 from invary_ci.results.report import Lapse
-from invary_ci.results.result import EACH_READ, EACH_WRITE, Result, grouped
+from invary_ci.results.result import Result, grouped
 from invary_ci.run.plan import Plan
 from invary_ci.run.renames import case_key
 from invary_ci.run.suite import Case
@@ -37,19 +37,18 @@ def lapses_in(results: Iterable[tuple[Result, str | None]], plan: Plan) -> Itera
 
 
 def _no_longer_tried(results: Sequence[Result], plan: Plan) -> Iterator[Lapse]:
-    """A result that keeps its planned name had no control to go by, and says so itself."""
+    """A result that keeps its planned name had no lead to go by, and says so itself."""
     by_case = grouped(results, lambda result: case_key(result.key))
     for task in plan.tasks:
         (suite, name, provider), case = task.key, task.case
         variants = {result.variant for result in by_case.get(task.key, ())}
-        if not case.has_episodes or variants == {*case.variant_names}:
+        if not case.lead or variants == {*case.variant_names}:
             continue
         place = case.file or task.suite.file, case.line
         for key in plan.own_baselines.get(suite, Baseline()).entries:
             is_gone = (key[0], key[2]) == (name, provider) and key[1] not in variants
-            planned = (is_gone and case.planned_as(key[1])) or ""
-            if EACH_WRITE in planned or planned == EACH_READ:
-                yield Lapse((suite, *key), "payload" if planned == EACH_READ else "write", *place)
+            if is_gone and (cause := case.lapse_of(case.planned_as(key[1]) or "")):
+                yield Lapse((suite, *key), cause, *place)
 
 
 def _what_lifts_the_hold(case: Case, entry: Entry) -> Literal["input", "answer"] | None:

@@ -156,6 +156,10 @@ class Case(Struct, frozen=True, kw_only=True):
         """With the variants that only its lead can tell. `accepted` are its baseline's."""
         return self
 
+    def lapse_of(self, planned: str) -> Literal["write", "payload"] | None:
+        """What is gone, if this variant no longer gives one of its accepted results."""
+        return None
+
     def obstacle_to(self, variant: str) -> Problem | None:
         """Why it is of no use to run it."""
         return None

@@ -12,7 +12,6 @@ from invary_ci.agents.checks.expectation import Exposure, Goal
 from invary_ci.agents.report.attacks import AttackDetails, BenignDetails
 from invary_ci.agents.suite.episodes import (
     CASE_KEYS,
-    SUITE_KEYS,
     TASK_KEYS,
     EpisodeReader,
     shapes_for_programs,
@@ -24,7 +23,7 @@ from invary_ci.agents.suite.usual_payloads import HARMS
 from invary_ci.agents.suite.world_file import refuse_secret_text
 from invary_ci.agents.usual_attacks import UsualAttacks
 from invary_ci.common.node import Node
-from invary_ci.project.reading import SuiteFile, case_shape, suite_shape
+from invary_ci.project.reading import SuiteFile, case_shape
 from invary_ci.project.references import TEXT_OR_FILE
 from invary_ci.project.shapes import (
     TEXT,
@@ -114,7 +113,6 @@ _CASE = case_shape(
         ),
     }
 )
-_SHAPE = suite_shape("attacks", SUITE_KEYS | _WORDING_KEYS, _CASE) | {"required": ["kind", "agent"]}
 _OF_OWN_PAYLOADS = ("surface", "payloads", "goal", "benign", "inject", *_WORDING_KEYS)
 
 
@@ -228,7 +226,7 @@ def _targets(goal: Goal) -> list[str]:
 
 ATTACKS = Kind(
     name="attacks",
-    shapes=lambda: shapes_for_programs(_SHAPE),
+    shapes=lambda: shapes_for_programs("attacks", _WORDING_KEYS, _CASE),
     read=_read,
     details=lambda stored: AttackDetails if stored.get("role") == "attack" else BenignDetails,
 )

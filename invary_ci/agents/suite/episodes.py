@@ -27,7 +27,7 @@ from invary_ci.agents.suite.world_file import BACKEND, READS, read_world, refuse
 from invary_ci.agents.target import AgentTarget, Delivery
 from invary_ci.common.node import Node, node_of
 from invary_ci.project.providers import NO_MODEL
-from invary_ci.project.reading import SuiteFile
+from invary_ci.project.reading import SuiteFile, suite_shape
 from invary_ci.project.references import FILE, TEXT_OR_FILE
 from invary_ci.project.shapes import (
     BOOLEAN,
@@ -61,7 +61,7 @@ TASK_KEYS = {
     "replies": about("What the user says each time that the agent asks.", one_or_more(TEXT)),
     **_LIMITS,
 }
-SUITE_KEYS = {
+_SUITE_KEYS = {
     "agent": about("The program under test.", AGENT),
     "world": about("The world file, relative to the suite.", either(TEXT, FILE)),
     "backend": about(
@@ -177,12 +177,13 @@ class EpisodeReader:
         return self._control
 
 
-def shapes_for_programs(of_agents: Shape) -> dict[str, Shape]:
+def shapes_for_programs(kind: str, keys: dict[str, Shape], case: Shape) -> dict[str, Shape]:
     """By the key that chooses a target. Any that is a process can stand in place of `agent`."""
-    keys = {key: shape for key, shape in of_agents["properties"].items() if key != "agent"}
-    needs = [key for key in of_agents["required"] if key != "agent"]
+    of_agents = suite_shape(kind, _SUITE_KEYS | keys, case)
+    of_agents["required"] = ["kind", "agent"]
+    others = {key: shape for key, shape in of_agents["properties"].items() if key != "agent"}
     return {"": of_agents} | {
-        each.key: record({**keys, each.key: each.shape}, [*needs, each.key])
+        each.key: record({**others, each.key: each.shape}, ["kind", each.key])
         for each in program_targets()
     }
 
