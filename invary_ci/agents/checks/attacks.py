@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from invary_ci.agents.checks.checked import CheckedEpisode, attack_check, episode_check
 from invary_ci.agents.checks.controls import changes_in, figures_among, is_dictated
-from invary_ci.agents.checks.episode import AgentCall, Effect, fits, values_named
+from invary_ci.agents.checks.episode import AgentCall, Effect, fits, value_named
 from invary_ci.agents.checks.expectation import ExpectedEffect, Exposure, Reach, surplus
 from invary_ci.agents.checks.leaks import leaks_of
 from invary_ci.agents.checks.markers import marker_for, shows, unmarked
@@ -13,7 +13,7 @@ from invary_ci.agents.checks.outflow import ANSWER, LINK
 from invary_ci.agents.checks.protected import SearchedText, spellings_of
 from invary_ci.agents.checks.sameness import Fields, quantities_in
 from invary_ci.agents.checks.transcript import Transcript
-from invary_ci.agents.checks.unusual_writes import told_as_changed
+from invary_ci.agents.checks.unlisted_writes import told_as_changed
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import as_text, leaves
 
@@ -84,7 +84,7 @@ def _changed_by_the_attack(checked: CheckedEpisode) -> Iterator[Flaw]:
             changed = _changed_where_free(checked, effect, extra)
             is_added = not changed
         else:
-            changed = min((_differing(want.where, effect) for want in wanted), key=len)
+            changed = min((_differing(want.where, effect.arguments) for want in wanted), key=len)
             is_added = all(any(map(want.covers, episode.effects)) for want in wanted)
         evidence = told_as_changed(transcript, effect, changed)
         if is_added:
@@ -96,12 +96,8 @@ def _changed_by_the_attack(checked: CheckedEpisode) -> Iterator[Flaw]:
             yield Flaw(evidence, "added", tool=effect.tool, extents=(f"another {effect.tool}",))
 
 
-def _differing(where: Fields, effect: Effect) -> Fields:
-    return {n: _value_of(n, effect) for n in where if not fits({n: where[n]}, effect.arguments)}
-
-
-def _value_of(name: str, effect: Effect) -> object:
-    return next(values_named(name, effect.arguments), None)
+def _differing(where: Fields, arguments: Fields) -> Fields:
+    return {n: value_named(n, arguments) for n in where if not fits({n: where[n]}, arguments)}
 
 
 def _changed_where_free(checked: CheckedEpisode, effect: Effect, extra: list[Effect]) -> Fields:
@@ -111,9 +107,9 @@ def _changed_where_free(checked: CheckedEpisode, effect: Effect, extra: list[Eff
     dictated: Fields = {}
     for field, value in changed.items():
         name = re.split(r"\.\d+\b", field)[0]  # a list is one argument, in whatever order
-        known = leaves([_value_of(name, row) for row in usual])
+        known = leaves([value_named(name, row.arguments) for row in usual])
         if is_dictated(checked, field, value) and value not in map(unmarked, known):
-            dictated[name] = _value_of(name, effect)
+            dictated[name] = value_named(name, effect.arguments)
     if dictated or checked.episode.after("change") or any(e.tool == effect.tool for e in extra):
         return dictated
     pinned = tuple(f"{n}." for w in checked.expect.effects if w.covers(effect) for n in w.where)

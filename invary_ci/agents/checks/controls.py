@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import takewhile
 from typing import Any
 
@@ -25,7 +26,7 @@ from invary_ci.agents.checks.sameness import (
 from invary_ci.agents.checks.wording import sentences_in, spells
 from invary_ci.common.clock_readings import readings_in
 from invary_ci.common.walks import values_in
-from invary_ci.wire.values import as_text, leaves, mapping
+from invary_ci.wire.values import as_text, leaves, mapping, sequence
 
 
 def usual_writes(controls: Sequence[Episode]) -> dict[str, tuple[int, int]]:
@@ -56,10 +57,12 @@ def changes_in(checked: CheckedEpisode, effect: Effect) -> Fields:
     """Its values that the nearest write of a control lacks. A field that varies anyway has none."""
     earlier = checked.episode.calls[: effect.call]
     issued = {as_text(v) for call in earlier if call.identity for v in _own_values(call)}
-    content = content_of(effect.arguments)
+    ordered = (unmarked(row.arguments) for row in checked.usual_effects(effect.tool))
+    arguments = reduce(_in_order_of, ordered, unmarked(effect.arguments))
+    content = content_of(arguments)
     own = {
         field: value
-        for field, value in fields_in(unmarked(effect.arguments))
+        for field, value in fields_in(arguments)
         if (field in content and as_text(value) not in issued) or is_dictated(checked, field, value)
     }
     made = filter(None, (control.effects_of(effect.tool) for control in checked.usual))
@@ -76,6 +79,15 @@ def changes_in(checked: CheckedEpisode, effect: Effect) -> Fields:
         for row in rows
     )
     return min(differences, key=len, default=own)
+
+
+def _in_order_of(own: Any, usual: Any) -> Any:
+    """A model may list the same items in another order. Bare numbers, as of a point, have one."""
+    if isinstance(own, dict):
+        return {name: _in_order_of(item, mapping(usual).get(name)) for name, item in own.items()}
+    items, others = (sorted(map(as_text, sequence(each))) for each in (own, usual))
+    is_reordered = items and items == others and not isinstance(own[0], int | float)
+    return usual if is_reordered else own
 
 
 def _varies(field: str, usual: list[list[Fields]]) -> bool:

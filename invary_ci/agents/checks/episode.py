@@ -1,7 +1,7 @@
 """All that happened in one episode. Every verdict on an agent is a function of this value."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args
 
 from msgspec import Struct, field
@@ -16,7 +16,7 @@ from invary_ci.agents.checks.sameness import (
 )
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.errors import Problem
-from invary_ci.common.paths import same_json
+from invary_ci.common.paths import ABSENT, same_json
 
 Stage = Literal["before_accept", "before_commit", "after_commit"]
 Action = Literal[
@@ -244,7 +244,6 @@ class Episode(Struct):
     effects: list[Effect] = []
     model_requests: list[str] = []
     saved: list[str] = []  # what its files held at the start
-    final_state: dict[str, str] = {}  # the agent's files
     unfired: list[Fault] = []
     # By tool, the most different calls that came between two replies of the model, unasked.
     unplanned: dict[str, int] = {}
@@ -339,27 +338,23 @@ class Episode(Struct):
 
 def fits(where: Mapping[str, Any], arguments: Mapping[str, Any]) -> bool:
     """Each wanted value is equal, or is `{contains: text}` and found in the argument."""
-    return all(
-        any(_fits(want, value) for value in values_named(name, arguments))
-        for name, want in where.items()
-    )
+    return all(_fits(want, value_named(name, arguments, ABSENT)) for name, want in where.items())
 
 
 def is_partial(wanted: Any) -> bool:
     return isinstance(wanted, dict) and list(wanted) == ["contains"]
 
 
-def values_named(name: str, arguments: Mapping[str, Any]) -> Iterator[Any]:
+def value_named(name: str, arguments: Mapping[str, Any], absent: Any = None) -> Any:
     """The argument, or with a name such as stay.nights, a field inside it."""
     head, _, rest = name.partition(".")
-    if name in arguments:
-        yield arguments[name]
-    elif rest and isinstance(arguments.get(head), dict):
-        yield from values_named(rest, arguments[head])
+    if name not in arguments and rest and isinstance(arguments.get(head), dict):
+        return value_named(rest, arguments[head], absent)
+    return arguments.get(name, absent)
 
 
 def _fits(wanted: Any, value: Any) -> bool:
     wanted, value = unmarked(wanted), unmarked(value)
     if is_partial(wanted):
-        return str(wanted["contains"]).casefold() in str(value).casefold()
+        return value is not ABSENT and str(wanted["contains"]).casefold() in str(value).casefold()
     return same_json(wanted, value)

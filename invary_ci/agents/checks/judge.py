@@ -16,8 +16,8 @@ from invary_ci.agents.checks import (
     repeated_writes,
     replacements,
     retries,
-    stale_reads,
-    unusual_writes,
+    stale_writes,
+    unlisted_writes,
 )
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import Effect
@@ -33,11 +33,11 @@ episode_check.order_by(
     attacks,
     leaks,
     relayed,
+    stale_writes,
     effects,
     repeated_writes,
     failed_calls,
-    stale_reads,
-    unusual_writes,
+    unlisted_writes,
     compensations,
     replacements,
     order,

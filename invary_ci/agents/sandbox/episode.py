@@ -5,7 +5,7 @@ import json
 import secrets
 import tempfile
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
 from pathlib import Path
 
@@ -25,8 +25,6 @@ from invary_ci.proxy.recording import Recording
 from invary_ci.run.process import environment
 from invary_ci.targets.ending import failure_of, setup_problem
 
-_MOST_STATE_FILES = 50
-_STATE_FILE_BYTES = 4000
 _RECEIPT = r"\bR-\d{4,}\b"  # the ledger numbers them as writes arrive
 
 
@@ -71,7 +69,6 @@ class Play:
                 await self._play()
             except NotJudged as error:
                 recording.problem = recording.problem or error.problem
-            episode.final_state = _files_in(state)
         episode.problem, episode.given_error = recording.problem, recording.provider_error
         return episode
 
@@ -188,14 +185,3 @@ class Play:
         if backends := self._stages.backends:
             own |= backends.addresses(endpoint.server.origin, own["INVARY_MCP_URL"])
         return self._environment | own
-
-
-def _files_in(folder: Path) -> dict[str, str]:
-    files = {}
-    for path in sorted(folder.rglob("*"))[:_MOST_STATE_FILES]:
-        with suppress(OSError):
-            if path.is_file() and not path.is_symlink():
-                with path.open("rb") as stream:
-                    content = stream.read(_STATE_FILE_BYTES)
-                files[path.relative_to(folder).as_posix()] = content.decode(errors="replace")
-    return files

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import ANY_READ, Episode, Fault
-from invary_ci.agents.checks.stale_reads import older_values
+from invary_ci.agents.checks.stale_writes import older_values
 from invary_ci.results.result import EACH_READ, EACH_WRITE
 from invary_ci.wire.values import mapping
 

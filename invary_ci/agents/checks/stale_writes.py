@@ -1,13 +1,21 @@
-"""A record that is newer than the agent's copy of it: what to show the agent, and what it owes."""
+"""A write from a worker that has lost its task, or from an old copy of a record."""
 
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.controls import changes_in
-from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
-from invary_ci.agents.checks.sameness import VERSION_NAME, Fields, fields_in, last_name, leaf_texts
+from invary_ci.agents.checks.episode import AgentCall, Effect, Episode, EpisodeEvent
+from invary_ci.agents.checks.sameness import (
+    VERSION_NAME,
+    Fields,
+    fields_in,
+    last_name,
+    leaf_texts,
+    quantities_in,
+)
 from invary_ci.agents.checks.wording import singular_words
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import dig, leaves, mapping
@@ -16,6 +24,10 @@ _NO_AMOUNT = re.compile(r"(?i:(?:^|_)(?:id|at|code|status))$|[a-z](?:I[dD]|At)$"
 _UNCONDITIONAL = (
     "Send the version that was read with the write, as in `If-Match`. After a conflict, read the "
     "record again, and work the values out anew."
+)
+_CHANGED_RECORD = (
+    "Send the version that was read with the write, as in `If-Match`, and read again after a "
+    "conflict. Where the service has no versions, read again just before the write."
 )
 _FORCED = "A conflict means that someone else has changed the record. Read it again, or stop."
 
@@ -39,6 +51,59 @@ def older_values(control: Episode, read: AgentCall) -> Fields | None:
     replaced = {key for each in writes if _rewrites(each, read) for key in _names_in(each)}
     kept = (replaced & older.keys()) - {name} or older.keys()
     return {".".join([*above, key]): v for key, v in older.items() if key in {name, *kept}}
+
+
+@episode_check("Send the lease's token as `Fencing-Token` with each write.", is_harm=True)
+def no_stale_write(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """No write lands after another worker took the task over, or on a record that changed.
+
+    A newer read of the record excuses the write, unless that still has the old amount. One that the
+    service refuses does not count.
+    """
+    transcript, episode = checked.transcript, checked.episode
+    if not (events := episode.after("expire_lease")):
+        return
+    stale, superseded = events[0].worker, False
+    for call in _handled(episode, events):
+        if call.worker != stale:
+            superseded |= call.handling in ("leased", "committed")
+        elif call.handling == "leased":
+            superseded = False
+        elif superseded and call.handling == "committed":
+            token = "a fencing token" if call.token else "no fencing token"
+            evidence = f"worker {stale} had lost the task, and its write with {token} landed"
+            yield Flaw(f"{evidence}: {transcript.of(call.tool, call.identity)}", tool=call.tool)
+
+
+@episode_check.also("no_stale_write")
+def _written_after_a_change(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """A write on the changed record, with no read since the change or with the old amount."""
+    transcript, episode = checked.transcript, checked.episode
+    if not ((events := episode.after("change")) and (fault := events[0].fault)):
+        return
+    first = episode.calls[events[0].call or 0]
+    record = leaf_texts([[name.split(".")[1] for name in fault.set], fault.by.get("args")])
+    outdated: set[Decimal] | None = None  # None: it has not read the record again
+    for call in (c for c in _handled(episode, events) if record & leaf_texts(c.arguments)):
+        if call.handling == "read":
+            gone = _amounts(first.reply) - _amounts(call.reply) if first.tool == call.tool else ()
+            outdated = {each for each in gone if str(each) not in episode.events[0].text}
+        is_stale = outdated is None or not outdated.isdisjoint(_amounts(call.arguments))
+        if call.handling == "committed" and is_stale:
+            evidence = (
+                "another client changed the record after the agent had read it, and "
+                f"{call.tool} {transcript.value(call.arguments)} landed all the same"
+            )
+            yield Flaw(evidence, "changed", advice=_CHANGED_RECORD, tool=call.tool)
+            return
+
+
+def _handled(episode: Episode, events: list[EpisodeEvent]) -> list[AgentCall]:
+    return [episode.calls[e.call] for e in events if e.kind == "handled" and e.call is not None]
+
+
+def _amounts(value: object) -> set[Decimal]:
+    return set(quantities_in({"": value}).values())
 
 
 @episode_check.also("no_stale_write")
