@@ -30,7 +30,7 @@ from invary_ci.nights.history import History
 from invary_ci.nights.rows import NightObserver, add_run
 from invary_ci.project.config import load_project
 from invary_ci.results.contrast import Contrast
-from invary_ci.run import behaviour, results
+from invary_ci.run import finish, traits
 from invary_ci.run.job import Options
 from invary_ci.run.loop import run_plan, run_tasks
 from invary_ci.run.plan import make_plan
@@ -106,8 +106,8 @@ def spare_time():
     Nothing is recorded, and no example is shown.
     """
     Samples.tell_recorder = lambda samples: None
-    results.contrast_of = lambda *_: Contrast()
-    judge, read, known = ContractCase.judge, behaviour.read_traits, {}
+    finish.contrast_of = lambda *_: Contrast()
+    judge, read, known = ContractCase.judge, traits.read_traits, {}
 
     def remembered(what, trace, make):
         if (key := (what, id(trace.exchanges))) not in known:
@@ -117,7 +117,7 @@ def spare_time():
     ContractCase.judge = lambda case, trace, *more: replace(
         remembered("checks", trace, lambda: judge(case, trace, *more)), trace=trace
     )
-    behaviour.read_traits = lambda judged, job: remembered(
+    traits.read_traits = lambda judged, job: remembered(
         "traits", judged.trace, lambda: read(judged, job)
     )
 

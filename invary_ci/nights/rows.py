@@ -22,9 +22,9 @@ from invary_ci.results.behaviour import Shift
 from invary_ci.results.details import Fall
 from invary_ci.results.report import Report
 from invary_ci.results.result import NO_USAGE, Result, ResultKey, grouped
+from invary_ci.run.finish import Finished
 from invary_ci.run.loop import Observer
 from invary_ci.run.plan import Plan, suite_names
-from invary_ci.run.results import Finished
 from invary_ci.run.samples import Samples
 
 _DIGITS = 8  # a digest is compared only with those of the same result

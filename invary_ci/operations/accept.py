@@ -35,12 +35,12 @@ from invary_ci.report.failures import title_of
 from invary_ci.results.behaviour import ONLY_TOLD
 from invary_ci.results.result import Result, ResultKey, grouped, title_of_key
 from invary_ci.run.baseline_files import baselines_locked, load_baselines
+from invary_ci.run.finish import Finished
 from invary_ci.run.job import Options
 from invary_ci.run.lapses import lapses_in
 from invary_ci.run.loop import run_tasks
 from invary_ci.run.plan import Plan, make_plan, suite_names
 from invary_ci.run.renames import Entries, Renames, case_key, entries_of, with_renames
-from invary_ci.run.results import Finished
 from invary_ci.run.suite import Suite
 
 NO_REASON = "no reason given"

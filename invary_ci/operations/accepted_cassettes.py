@@ -13,12 +13,12 @@ from invary_ci.common.text import counted
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.evidence import SampleOutcome
 from invary_ci.report.advice import KEPT_ASIDE
+from invary_ci.run.finish import Finished
 from invary_ci.run.job import CaseKey
 from invary_ci.run.loop import run_tasks
-from invary_ci.run.outcomes import is_other, of_both
 from invary_ci.run.plan import Plan
 from invary_ci.run.renames import case_key
-from invary_ci.run.results import Finished
+from invary_ci.run.same_replies import is_other, of_both
 from invary_ci.run.traits import holes_in
 
 Outcomes = Mapping[CaseKey, Mapping[SampleKey, SampleOutcome]]

@@ -29,11 +29,11 @@ from invary_ci.results.report import Report
 from invary_ci.results.result import Result, grouped
 from invary_ci.run.baseline_files import baselines_locked, load_baseline, load_baselines
 from invary_ci.run.conclude import report_of
+from invary_ci.run.finish import Finished
 from invary_ci.run.job import CaseKey, Options, Resources
 from invary_ci.run.loop import Progress, run_tasks
 from invary_ci.run.plan import Plan, make_plan
 from invary_ci.run.renames import case_key
-from invary_ci.run.results import Finished
 from invary_ci.run.suite import Suite
 
 DISPLACED = ".invary/refresh-earlier"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from invary_ci.calls.cassette import Interaction, Slot
 from invary_ci.gate.evidence import Source
 from invary_ci.run.job import Job
-from invary_ci.run.outcomes import other_value
+from invary_ci.run.same_replies import other_value
 from invary_ci.run.suite import Target
 from invary_ci.trace import Judgement
 from invary_ci.wire.response import without_serials

@@ -6,8 +6,8 @@ from invary_ci.gate.verdict import with_verdict
 from invary_ci.report.behaviour import causes_among
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result, ResultKey
+from invary_ci.run.finish import result_of
 from invary_ci.run.plan import Plan
-from invary_ci.run.results import result_of
 from invary_ci.run.samples import Samples
 
 FEW = 10  # results, which cost little to confirm and are enough to show a cause

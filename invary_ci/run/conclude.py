@@ -12,10 +12,10 @@ from invary_ci.gate.verdict import naming_level, silent_breakers, with_verdict
 from invary_ci.report.views import view_of
 from invary_ci.results.report import Report, ServedModel, Shard, SkippedTest, in_key_order
 from invary_ci.results.result import Result, ResultKey, grouped, title_of_key
+from invary_ci.run.finish import Finished
 from invary_ci.run.lapses import lapses_in
 from invary_ci.run.plan import Plan, suite_names, unused_cassettes
 from invary_ci.run.renames import case_key
-from invary_ci.run.results import Finished
 
 _ALL_FAIL = "Every provider fails this, so the prompt or the schema is the likely cause."
 _MOST_NAMED = 10

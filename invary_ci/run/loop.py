@@ -24,10 +24,10 @@ from invary_ci.results.result import grouped
 from invary_ci.run.brake import Brake
 from invary_ci.run.conclude import nothing_tried, report_of
 from invary_ci.run.concurrency import at_once, in_own_loop, on_all_cores
+from invary_ci.run.finish import Finished, finish, usage_of
 from invary_ci.run.job import CaseKey, Job, Options, Resources
 from invary_ci.run.plan import Plan, make_plan
 from invary_ci.run.renames import case_key
-from invary_ci.run.results import Finished, finish, usage_of
 from invary_ci.run.samples import Samples
 from invary_ci.run.suite import Case, Suite, Target, Task
 from invary_ci.run.variant_sampler import VariantSampler

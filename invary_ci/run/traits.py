@@ -1,4 +1,4 @@
-"""Reading a sample's traits from its trace, with no model and no assertion."""
+"""Reading a sample's traits from its trace, with no model, and what a result's are held to."""
 
 import json
 import re
@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Interaction
-from invary_ci.checks.replies.answers import AnswerRule, canonical
+from invary_ci.checks.check import CHECKS
+from invary_ci.checks.replies.answers import NO_CALL, AnswerRule, canonical
 from invary_ci.checks.replies.markup import without_thoughts
 from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.clock_readings import readings_in
@@ -21,11 +22,13 @@ from invary_ci.common.records import digest
 from invary_ci.common.returned import ANY, ValueChange, storable
 from invary_ci.common.text import clip
 from invary_ci.common.walks import values_in
+from invary_ci.gate.baseline import Entry
 from invary_ci.gate.traits import PROSE, UNKNOWN, WRITES, Reading, type_of
 from invary_ci.proxy.recording import is_write
-from invary_ci.results.behaviour import COST_UNIT, GUESS, answer_key, trait_of
+from invary_ci.results.behaviour import COST_UNIT, GUESS, Held, answer_key, trait_of
 from invary_ci.run.job import Job
-from invary_ci.run.outcomes import recorded_key
+from invary_ci.run.same_replies import recorded_key
+from invary_ci.run.suite import Case, Variant
 from invary_ci.run.text_traits import marks_of, refusal_of
 from invary_ci.run.usage import spent_on
 from invary_ci.trace import Judgement, Trace
@@ -264,3 +267,45 @@ def _sizes(trace: Trace, job: Job) -> dict[str, float]:
     }
     known = {key: size for key, size in sizes.items() if size}
     return known | ({"cache": used.cache_read_tokens} if used.input_tokens else {})
+
+
+class Behaviour:
+    def __init__(self, case: Case, variant: Variant, job: Job, proposed: Entry | None) -> None:
+        self._case, self._variant, self._job = case, variant, job
+        entry = job.entry(variant.name)
+        own = proposed if proposed and self._is_alike(proposed) else None
+        base = entry if entry and self._is_alike(entry) else None
+        # The one whose traits hold, and the base's if a change has accepted others. A change may
+        # accept what it likes, since its review lists that.
+        self.entries: tuple[Entry | None, Entry | None] = base, None
+        if own and not own.traits.only:
+            is_other = base and base.recorded.traits != own.recorded.traits
+            self.entries = own, base if is_other else None
+        self.held = self._held_by(self.entries[0]) if self.entries[0] else Held()
+        is_on = case.held_to == "called" and job.check_settings.uses_built_in("still_calls")
+        self._holds_a_call = is_on and entry is base
+        self._readings: dict[int, Reading] = {}  # by the identity of a trace
+
+    def _is_alike(self, entry: Entry) -> bool:
+        """Another input may rightly get anything."""
+        variant = self._variant
+        return entry.may_be_of(variant.given.digest) and entry.conditions == variant.conditions
+
+    def _held_by(self, entry: Entry) -> Held:
+        case, left = self._case, list(self._case.judged_by_rules())
+        left += [f"{GUESS} {check}" for check in CHECKS if check not in entry.checks]
+        # A new `expect` says itself which calls are right now.
+        is_edited = entry.own_expect != case.expect_digest
+        is_free = case.held_to == "called" and "still_calls" in self._job.check_settings.off
+        traits = frozenset(filter(entry.traits.has_read, case.hold | {GUESS}))
+        return Held(traits, (*left, *["calls"] * (is_edited or is_free)))
+
+    def reading(self, judgement: Judgement) -> Reading:
+        if (known := id(judgement.trace)) not in self._readings:
+            self._readings[known] = read_traits(judgement, self._job)
+        return self._readings[known]
+
+    def made_call(self, judgement: Judgement) -> bool | None:
+        """For `still_calls`. None where the case is not held to that."""
+        is_held = self._holds_a_call and not judgement.trace.error
+        return judgement.answer != NO_CALL if is_held else None

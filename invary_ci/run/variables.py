@@ -10,7 +10,7 @@ from invary_ci.common.errors import Problem
 from invary_ci.common.secret_rules import is_secret_name
 from invary_ci.project.program import Program
 from invary_ci.run.job import Job
-from invary_ci.run.outcomes import other_value
+from invary_ci.run.same_replies import other_value
 from invary_ci.trace import Judgement
 
 

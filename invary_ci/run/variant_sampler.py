@@ -21,8 +21,8 @@ from invary_ci.run.concurrency import at_once
 from invary_ci.run.digests import replies_digest, request_digest
 from invary_ci.run.job import Job
 from invary_ci.run.judging import add_assertions, held_to_recording, without_advisories
-from invary_ci.run.outcomes import outcome_of, with_recorded_outcome
 from invary_ci.run.refusals import unaccepted_refusal
+from invary_ci.run.same_replies import outcome_of, with_recorded_outcome
 from invary_ci.run.suite import Task, Variant
 from invary_ci.run.variables import PassedVariables
 from invary_ci.trace import Input, Judgement, Trace

@@ -18,10 +18,10 @@ from invary_ci.gate.suite_behaviour import standing_across
 from invary_ci.gate.verdict import as_unjudged
 from invary_ci.results.report import Report
 from invary_ci.results.result import grouped
+from invary_ci.run.finish import Finished
 from invary_ci.run.plan import Plan
 from invary_ci.run.refusals import REFUSED
 from invary_ci.run.renames import case_key
-from invary_ci.run.results import Finished
 from invary_ci.run.suite import Suite, every_task
 
 _MOST_NAMED = 10

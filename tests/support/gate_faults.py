@@ -225,12 +225,12 @@ def only_first_turns_tell_one_recording_from_another(real, calls):
     return real((sample, call) for sample, call in calls if not call.slot.turn)
 
 
-@fault("run.outcomes:with_recorded_outcome", in_code=True)
+@fault("run.same_replies:with_recorded_outcome", in_code=True)
 def a_parser_may_break_on_replies_that_were_never_accepted(real, judgement, *arguments):
     return replace(real(judgement, *arguments), newly_failed=None)
 
 
-@fault("run.outcomes:other_value", in_code=True)
+@fault("run.same_replies:other_value", in_code=True)
 def code_may_return_another_value(real, judgement, reruns):
     return None
 

@@ -11,10 +11,10 @@ from invary_ci.common.errors import InvaryError
 from invary_ci.common.node import node_of
 from invary_ci.project.config import Project
 from invary_ci.results.report import Report
+from invary_ci.run.finish import Finished
 from invary_ci.run.job import Options
 from invary_ci.run.loop import Observer, run_plan
 from invary_ci.run.plan import make_plan
-from invary_ci.run.results import Finished
 from invary_ci.run.samples import Samples
 
 _RUNS = 2  # a value that differs between them is none to expect

@@ -31,8 +31,8 @@ from invary_ci.run.contrast import (
     telling_trace,
     with_exchanges,
 )
-from invary_ci.run.outcomes import accepted_value, is_other, shown_value
 from invary_ci.run.refusals import model_calls_of
+from invary_ci.run.same_replies import accepted_value, is_other, shown_value
 from invary_ci.run.samples import Samples
 from invary_ci.run.usage import served_names, spent_on, spent_on_embeddings, unchecked_warnings
 from invary_ci.trace import Judgement
