@@ -1,8 +1,6 @@
 """`kind: tests`: each of the user's own tests is a case. Reading the suite runs nothing."""
 
 from invary_ci.gate.sequential import STEADY_BASELINE
-from invary_ci.kinds.junit_tests import JUnitTarget
-from invary_ci.kinds.tests_target import TestsTarget
 from invary_ci.project.config import PROVIDER_NAMES, SAMPLING
 from invary_ci.project.reading import SuiteFile
 from invary_ci.project.shapes import (
@@ -17,7 +15,9 @@ from invary_ci.project.shapes import (
 )
 from invary_ci.run.suite import Kind, Suite
 from invary_ci.targets.app import PROCESS_KEYS, process_settings
+from invary_ci.targets.rounds.junit_target import JUnitTarget
 from invary_ci.targets.rounds.table import RUNNERS
+from invary_ci.targets.rounds.target import TestsTarget
 from invary_ci.targets.rounds.with_junit import JUnit
 
 _APP = about(

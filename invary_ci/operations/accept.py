@@ -21,7 +21,6 @@ from invary_ci.gate.sequential import STEADY_BASELINE
 from invary_ci.gate.suite_behaviour import shifts_between
 from invary_ci.gate.traits import differences
 from invary_ci.gate.verdict import unjudged_if_unattacked
-from invary_ci.kinds.tests_target import ASSERTED
 from invary_ci.operations.accepted_cassettes import (
     outcomes_to_store,
     revise_cassettes,
@@ -42,6 +41,7 @@ from invary_ci.run.loop import run_tasks
 from invary_ci.run.plan import Plan, make_plan, suite_names
 from invary_ci.run.renames import Entries, Renames, case_key, entries_of, with_renames
 from invary_ci.run.suite import Suite
+from invary_ci.targets.rounds.target import ASSERTED
 
 NO_REASON = "no reason given"
 _PARTIAL = "stays as it was accepted, since this machine skips a test that calls the model."

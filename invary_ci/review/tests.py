@@ -11,7 +11,12 @@ from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Report, Weakening
 from invary_ci.review.base import Sides, weakening
 from invary_ci.run.suite import Suite
-from invary_ci.targets.function_source import Functions, function_of, functions_at, functions_in
+from invary_ci.targets.rounds.function_source import (
+    Functions,
+    function_of,
+    functions_at,
+    functions_in,
+)
 from invary_ci.targets.rounds.source_blocks import assertions_in, lines_at
 
 # By a test function's name within its file, such as `TestShop::test_refund`.

@@ -8,7 +8,7 @@ from typing import Any
 
 from invary_ci.starter.application import INPUT, EntryPoint
 from invary_ci.starter.sources import Source
-from invary_ci.targets.function_source import functions_in
+from invary_ci.targets.rounds.function_source import functions_in
 
 _MOST_PARSED, _MOST_NAMED = 300, 8
 _MOCKS = re.compile(

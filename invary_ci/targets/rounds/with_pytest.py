@@ -11,7 +11,7 @@ import msgspec
 
 from invary_ci.common.node import Node
 from invary_ci.targets.ending import Ending
-from invary_ci.targets.function_source import code_digest, functions_at
+from invary_ci.targets.rounds.function_source import code_digest, functions_at
 from invary_ci.targets.rounds.interface import ListedTest, Listing, TestRunner
 
 if TYPE_CHECKING:

@@ -197,7 +197,7 @@ class TestsTarget(Target):
         trace = await job.paths[slot.variant].sample(recording := begin(), run)
         miss = trace.problem if trace.problem and trace.problem.kind == "unrecorded" else None
         if miss and job.may_borrow and recording.lender.files:
-            from invary_ci.targets.borrowing import borrow  # it loads tornado
+            from invary_ci.targets.rounds.borrowing import borrow  # it loads tornado
 
             trace.problem = await borrow(recording, miss, run, job)
             if not trace.problem:

@@ -18,13 +18,13 @@ from invary_ci.calls.recorder import Exchange
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.errors import Problem
 from invary_ci.gate.evidence import Origin, Source
-from invary_ci.kinds.tests_target import TestId, TestsTarget
 from invary_ci.project.config import Project
 from invary_ci.proxy.recording import Recording, is_write
 from invary_ci.run.digests import replies_digest
 from invary_ci.run.job import Job, Options, Resources
 from invary_ci.run.suite import Case, Suite
 from invary_ci.targets.ending import Ending, Raised, failure_of
+from invary_ci.targets.rounds.target import TestId, TestsTarget
 from invary_ci.targets.rounds.with_junit import ROUND, JUnit
 from invary_ci.trace import Input, Trace
 from invary_ci.wire.reply import Reply
