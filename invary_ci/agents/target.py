@@ -15,7 +15,7 @@ from invary_ci.agents.suite.scenario import CONTROL, Agent, Scenario
 from invary_ci.calls.cassette import Slot
 from invary_ci.calls.secrets import Secrets
 from invary_ci.checks.assertions.sample import SampleCall
-from invary_ci.common.platforms import refuse_code_on_windows
+from invary_ci.common.errors import refuse_code_on_windows
 from invary_ci.common.records import digest
 from invary_ci.gate.evidence import Source
 from invary_ci.proxy.naming import Names

@@ -1,5 +1,6 @@
 """Why Invary could not do its job, or could not judge one sample, and how to go on."""
 
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Literal
@@ -46,6 +47,19 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if not names:
         return "Remove it."
     return "Use one of: " + ", ".join(names[:20]) + (", …" if len(names) > 20 else ".")
+
+
+def refuse_code_on_windows() -> None:
+    """There, an event loop can watch either sockets or child processes, and the proxy needs both.
+    Nor is there a process group, by which to end all that a sample has started.
+    """
+    if sys.platform == "win32":
+        raise InvaryError(
+            "Invary cannot run your application, tests or agent on Windows, where it could not "
+            "stop all that they start",
+            "Use WSL, Linux or macOS. Suites that only send prompts do run here: name them, as in "
+            "`invary run SUITE`.",
+        )
 
 
 class Conflicted(InvaryError):

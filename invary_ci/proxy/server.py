@@ -18,8 +18,8 @@ from tornado.http1connection import (
 )
 from tornado.iostream import IOStream, StreamClosedError
 
+from invary_ci.common.errors import refuse_code_on_windows
 from invary_ci.common.files import MEGABYTE
-from invary_ci.common.platforms import refuse_code_on_windows
 from invary_ci.proxy.bodies import MOST_REQUEST_BYTES
 from invary_ci.wire import aws_events
 
