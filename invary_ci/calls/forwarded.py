@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from invary_ci.calls.cassette import Interaction, time_stamp
 from invary_ci.common.errors import ProblemKind
 from invary_ci.common.redaction import Redactor
 from invary_ci.project.providers import Provider
@@ -35,6 +37,17 @@ class Received(Struct, frozen=True):
     latency_ms: int = 0
     attempts: int = 0
     headers: dict[str, str] = {}  # all that came, and once it is read, those to be stored
+
+    def answering(self, asked: Interaction) -> Interaction:
+        return replace(
+            asked,
+            status=self.status,
+            content_type=self.content_type,
+            body=self.body,
+            reply_headers=self.headers,
+            recorded_at=time_stamp(),
+            latency_ms=self.latency_ms,
+        )
 
 
 def stored_headers(headers: Mapping[str, str], redact: Callable[[str], str]) -> dict[str, str]:

@@ -11,13 +11,13 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from invary_ci.calls.cassette import (
+    Callee,
     Cassette,
     FormerRequest,
     Interaction,
     RecordedSample,
     SampleKey,
     Slot,
-    time_stamp,
 )
 from invary_ci.calls.cassette_file import MOST_WRITTEN_BYTES, read_cassette, write_cassette
 from invary_ci.calls.forwarded import Received
@@ -74,6 +74,12 @@ def headers_digest(provider: Provider) -> str:
     if not any(named):
         return ""
     return digest([sorted((name.lower(), v) for name, v in each.items()) for each in named])
+
+
+def reply_in(target: Callee, status: int, body: bytes, provider: Provider) -> Reply:
+    """Empty unless it is a model's, or a provider's error."""
+    is_read = target == "chat" or (target == "provider" and status >= 300)
+    return read_response(status, body, provider.preset) if is_read else Reply()
 
 
 class Recorder:
@@ -265,9 +271,7 @@ class Recorder:
         return self._paid(asked, self._redacted(got, request), Origin("former", self.run))
 
     def replay(self, found: Interaction, provider: Provider | None = None) -> Exchange:
-        if found.target == "host" or (found.target != "chat" and found.status < 300):
-            return Exchange(Reply(), found, replayed=True)
-        reply = read_response(found.status, found.body, (provider or self._provider).preset)
+        reply = reply_in(found.target, found.status, found.body, provider or self._provider)
         return Exchange(reply, found, replayed=True)
 
     def find(self, request: bytes, slot: Slot) -> Interaction | None:
@@ -348,15 +352,7 @@ class Recorder:
         return replace(asked, headers=headers_digest(self._provider))
 
     def _paid(self, asked: Interaction, got: Received, origin: Origin) -> Exchange:
-        call = replace(
-            asked,
-            status=got.status,
-            content_type=got.content_type,
-            body=got.body,
-            recorded_at=time_stamp(),
-            latency_ms=got.latency_ms,
-            origin=origin,
-        )
+        call = replace(got.answering(asked), origin=origin)
         if self._journal:
             self._journal.add(call)
         if self.mode != "live" and not self._add(call):

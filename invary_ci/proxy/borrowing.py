@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from invary_ci.calls.cassette import Interaction
 from invary_ci.calls.forwarded import Received, stored_headers
 from invary_ci.calls.mismatch import explain_miss
+from invary_ci.calls.recorder import reply_in
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.text import clip
 from invary_ci.proxy.bodies import bytes_of, document_in, document_of
@@ -56,10 +57,10 @@ class Borrowing(Recording):
         """
         for turn, (call, loan) in sorted(self._loans.items()):
             own, theirs = self.sent[turn].interaction, _request_in(loan, call)
-            probe = Recording(self.recorder, self.first, self.program, self.names.fixed_text)
+            matcher = self.anew().matcher
             edit = ""
             is_same = is_same_request(loan, call)
-            if not (is_same or probe._compare(own, compared(call.url, theirs)).is_same):
+            if not (is_same or matcher.compare(own, compared(call.url, theirs)).is_same):
                 then = replace(own, sent=self.secrets.redact_body(bytes_of(theirs)))
                 edit = explain_miss([then], own).edit or "in its spelling alone"
             name = self._name_of(loan.cassette.path)
@@ -109,17 +110,11 @@ def received(loan: Loan, call: ProxiedCall, recording: Recording) -> Received:
     body = loan.call.without_keys(body)
     body = recording.secrets.without_secrets(body) if is_host else body
     body = aws_events.with_error_type(body, headers.get(aws_events.ERROR_HEADER, ""))
-    got = replace(
-        Interaction.unanswered(recording.first, call.url, b""),
-        target=call.target,
-        status=loan.call.status,
-        body=body,
-    )
     # A recorder may have taken every header out.
     usual = "text/event-stream" if body.startswith((b"data:", b"event:")) else "application/json"
     kept = stored_headers(headers, recording.secrets.in_header) if call.target != "chat" else {}
-    reply = recording.recorder.replay(got, call.provider).reply
-    return Received(reply, got.status, headers.get("content-type", usual), body, headers=kept)
+    reply = reply_in(call.target, loan.call.status, body, call.provider)
+    return Received(reply, loan.call.status, headers.get("content-type", usual), body, headers=kept)
 
 
 def _is_passing(loan: Loan) -> bool:

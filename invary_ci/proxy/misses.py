@@ -7,12 +7,17 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from invary_ci.calls.cassette import Callee
+from invary_ci.calls.cassette import Callee, Interaction
+from invary_ci.calls.mismatch import Mismatch, explain_miss
 from invary_ci.common.clock_readings import readings_in
 from invary_ci.common.holes import HOLE, Fit, Place, variations
+from invary_ci.common.names import matched_url
 from invary_ci.common.text import clip, replaced
-from invary_ci.proxy.matching import Discrepancy, Pair, pairs
+from invary_ci.proxy.bodies import bytes_of, document_of
+from invary_ci.proxy.matcher import Matcher
+from invary_ci.proxy.matching import Discrepancy, Pair, compared, has_shape_of, pairs
 from invary_ci.proxy.naming import Names, Scalar, mapped
 from invary_ci.wire.formats import format_at
 from invary_ci.wire.values import leaves, mapping, string
@@ -35,7 +40,7 @@ class Beside(Struct, frozen=True):
         return sum(not each.pair.is_of_texts for each in self.others), len(self.others)
 
 
-def beside(stored: Any, asked: Any, target: Callee, names: Names) -> Beside:
+def _beside(stored: Any, asked: Any, target: Callee, names: Names) -> Beside:
     holes: dict[str, dict[Place, str]] = {}
     fit, others = Fit(values=names.values), []
     for pair in pairs(stored, asked, target):
@@ -59,16 +64,57 @@ def beside(stored: Any, asked: Any, target: Callee, names: Names) -> Beside:
     return Beside(mapped(asked, as_recorded), others)
 
 
-def error_told(url: str, body: Any) -> str:
+def nearest_recording(
+    matcher: Matcher, left: Sequence[Interaction], asked: Interaction
+) -> tuple[Interaction, Beside]:
+    now = compared(asked.url, document_of(asked.request))
+    alike = [each for each in left if has_shape_of(matcher.document(each), now, each.target)]
+    at_turn = [each for each in left if each.slot.turn == asked.slot.turn]
+    besides = (
+        (each, _beside(matcher.document(each), now, each.target, matcher.names.copy()))
+        for each in alike or at_turn or left
+    )
+    return min(besides, key=lambda found: found[1].distance)
+
+
+def why_missed(
+    matcher: Matcher, left: Sequence[Interaction], asked: Interaction, tested: str
+) -> Mismatch:
+    """`tested` is the name of the suite's provider."""
+    # A recording may hold in clear what is a secret here.
+    left = [replace(each, sent=matcher.secrets.redact_body(each.request)) for each in left]
+    nearest, laid = nearest_recording(matcher, left, asked)
+    shown, others = laid.shown, laid.others
+    was, now = nearest.provider or tested, asked.provider or tested
+    if was != now and not others:
+        return Mismatch(f"the call went to `{was}`, and now goes to `{now}`")
+    url = asked.url if shown["url"] == matched_url(asked.url) else shown["url"]
+    found = explain_miss([nearest], replace(asked, url=url, sent=bytes_of(shown["body"])))
+    if asked.target != "chat" and url not in found.why:
+        found = Mismatch(f"in {asked.method} {clip(url, 200)}, {found.why}")
+    is_of_model = asked.target == "chat" and any(each.pair.path == ("url",) for each in others)
+    may_vary = _is_one_word(others) and not is_of_model
+    if may_vary and (line := volatile_line(others, matcher.names.volatile)):
+        advice = f"add this under `{matcher.program.key}`: `{line}`"
+        return replace(found, aside=f". If that word differs in each run, {advice}")
+    return found
+
+
+def one_call_more(asked: Interaction, program: str) -> Mismatch:
     """Code that cannot parse a reply, or run its tool, often tells the model and asks again."""
-    wire = format_at(urlsplit(url).path)
-    messages = wire.read_request(mapping(body)).messages if wire else ()
+    what = "call of the model" if asked.target == "chat" else f"{asked.method} {asked.url}"
+    why = f"the {program} made one {what} more than was recorded"
+    wire = format_at(urlsplit(asked.url).path)
+    messages = wire.read_request(mapping(document_of(asked.request))).messages if wire else ()
     values = (each for message in messages[1:][-1:] for each in leaves(list(message.parts)))
-    told = next(filter(_ERROR.search, map(string, values)), "")
-    return clip(" ".join(told.split()), _LONGEST_ERROR)
+    if told := next(filter(_ERROR.search, map(string, values)), ""):
+        told = clip(" ".join(told.split()), _LONGEST_ERROR)
+        aside = ". But first see whether the code now fails on a recorded reply"
+        return Mismatch(f'{why}, which tells the model "{told}"', aside=aside)
+    return Mismatch(why)
 
 
-def is_one_word(found: Sequence[Discrepancy]) -> bool:
+def _is_one_word(found: Sequence[Discrepancy]) -> bool:
     """It may stand in several places, and a number's fraction is part of it."""
     if any(each.variation.kind == "more" or HOLE.search(each.old) for each in found):
         return False

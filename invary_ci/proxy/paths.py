@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from invary_ci.calls.recorder import Exchange
 from invary_ci.common.clock_readings import Clock
 from invary_ci.common.errors import Problem
-from invary_ci.common.holes import variations
-from invary_ci.proxy.naming import Learned
+from invary_ci.common.holes import Place, variations
+from invary_ci.proxy.matching import Fitting, pairs
+from invary_ci.proxy.naming import Leaf, Learned
 from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.second_run import SecondRun, learn, nearest
 from invary_ci.proxy.twins import Twins
@@ -34,7 +35,7 @@ class _Path(Struct):
             return False
         # Other replies may take a branch that makes the same calls, and returns a fresh id.
         is_alike = _said(recording) == _said(self.recording) or self._returns_alike(trace)
-        return is_alike and recording.takes_holes_of(self.recording)
+        return is_alike and _takes_holes_of(recording, self.recording)
 
     def _returns_alike(self, trace: Trace) -> bool:
         first, second, now = (
@@ -96,7 +97,7 @@ class Paths:
             has_learned = path.recording.store_what_was_learned()
             for each in path.followers:
                 if has_learned:
-                    each.takes_holes_of(path.recording)
+                    _takes_holes_of(each, path.recording)
                 each.store_what_was_learned()
 
 
@@ -152,6 +153,30 @@ def _learn_from_samples(path: _Path, recording: Recording, trace: Trace) -> None
         if ours != theirs:
             return
         replies += sent.interaction.body
+
+
+def _takes_holes_of(recording: Recording, other: Recording) -> bool:
+    """If its new calls are the other's, but for their holes and the provider's own ids."""
+    left, names = list(other.sent.values()), recording.names.copy()
+    filled: list[tuple[Leaf, dict[Place, str]]] = []
+    if len(left) != len(recording.sent):
+        return False
+    for _, sent in sorted(recording.sent.items()):
+        own = sent.interaction
+        for number, theirs in enumerate(each.interaction for each in left):
+            comparison = Fitting(theirs, names, recording.secrets)
+            found = pairs(other.matcher.document(theirs), sent.document, own.target)
+            is_like = (theirs.method, theirs.features) == (own.method, own.features)
+            if is_like and all(each.is_fresh or comparison.same(each) for each in found):
+                names.values = comparison.fit.values
+                filled += comparison.filled.items()
+                del left[number]
+                break
+        else:
+            return False
+    for leaf, places in filled:
+        recording.names.learned[leaf] = places | recording.names.learned.get(leaf, {})
+    return True
 
 
 def _said(recording: Recording) -> list[str | bytes]:

@@ -3,7 +3,7 @@ none answers ends nothing.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from urllib.parse import unquote
 
@@ -19,14 +19,8 @@ from invary_ci.proxy.borrowing import is_same_request, loan_for, received
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.lender import NOTES
 from invary_ci.proxy.matching import compared
-from invary_ci.proxy.recording import (
-    CHECK_WRITE,
-    Answered,
-    ProxiedCall,
-    Recording,
-    Send,
-    is_write,
-)
+from invary_ci.proxy.misses import nearest_recording, why_missed
+from invary_ci.proxy.recording import CHECK_WRITE, Answered, ProxiedCall, Recording, Send, is_write
 from invary_ci.proxy.server import HttpRequest, HttpResponse
 from invary_ci.proxy.shared_endpoint import BESIDE, TAG_HEADER
 
@@ -69,19 +63,19 @@ class Playback(Recording):
     def _tracks(self) -> list[Track]:
         return self.shelf.tracks(self._test)
 
-    def unmade(self) -> list[Interaction]:
-        return self._candidates
+    def of_test(self, test: str) -> "Playback":
+        return Playback(self.recorder, self.program, self.shelf, test)
 
-    _unused = unmade
+    def _left_for(self, call: ProxiedCall) -> Iterator[Interaction]:
+        return filter(call.is_like, self._candidates)
 
     async def answer(self, call: ProxiedCall, send: Send) -> Answered:
-        with self._within_limits():
+        with self.matcher.within_limits():
             if found := self._recorded(call):
                 return found
             if self.is_replay:
                 raise self._missed(call)
-        live = Recording(self.recorder, _NO_SLOT, self.program, self._test)
-        live.secrets, live.names.redact = self.secrets, self.secrets.redact
+        live = Recording(self.recorder, _NO_SLOT, self.program, self._test, self.secrets)
         live.names.local = self.names.local
         answered = await live.answer(call, send)
         self.shelf.keep(self._test, answered[1])
@@ -99,10 +93,10 @@ class Playback(Recording):
     def _played(self, call: ProxiedCall) -> Answered | None:
         self._candidates = [each for track in self._tracks for each in track.calls]
         now, known = compared(call.url, call.body), self.names.values
-        found = self._replayed(call, now)[0]
+        found = self._replayed(call, now)
         if not found and known:  # a server's next visitor has other ids
             self.names.values = {}
-            found = self._replayed(call, now)[0]
+            found = self._replayed(call, now)
             self.names.values = known | self.names.values
         if found:
             calls = self._track_of(found[1]).calls
@@ -114,12 +108,7 @@ class Playback(Recording):
         if loan is None or (only_same and not is_same_request(loan, call)):
             return None
         got = received(loan, call, self)
-        own = replace(
-            self._unanswered(call),
-            status=got.status,
-            content_type=got.content_type,
-            reply_headers=got.headers,
-        )
+        own = got.answering(self._unanswered(call))
         return Exchange(got.reply, own), own, got.body
 
     def _track_of(self, call: Interaction) -> Track:
@@ -127,17 +116,16 @@ class Playback(Recording):
 
     def _missed(self, call: ProxiedCall) -> NotJudged:
         self.names.values = {}
-        sent = self._new(call, compared(call.url, call.body))
-        asked = replace(self._as_stored(sent), slot=_NO_SLOT)
+        sent = self.matcher.new(self._unanswered(call), compared(call.url, call.body))
+        asked = replace(self.matcher.as_stored(sent), slot=_NO_SLOT)
         cause = f"no recording answers this {call.method} {clip(asked.url, 200)}"
         remedy = self.shelf.remedy(self._test)
         if is_write(asked):
             remedy = f"{CHECK_WRITE} {remedy}"
         if alike := [each for each in self._candidates if each.target == call.target]:
-            self._candidates = [self._nearest(alike, asked)[0]]
-            why = self._why_missed(asked, None)
-            assert why is not None
-            name = self._track_of(self._candidates[0]).name
+            nearest = nearest_recording(self.matcher, alike, asked)[0]
+            why = why_missed(self.matcher, [nearest], asked, self.recorder.providers[0].name)
+            name = self._track_of(nearest).name
             cause += f". The nearest is in {name}: {why.edit or why.why}"
             remedy += why.aside
         return NotJudged(cause, remedy)
@@ -155,17 +143,16 @@ class PlaybackEndpoint(Endpoint):
 
     async def _handle(self, request: HttpRequest) -> HttpResponse:
         if tag := request.headers.pop(TAG_HEADER, ""):
-            old, test = self._playback, "" if tag.startswith(BESIDE) else unquote(tag)
+            test = "" if tag.startswith(BESIDE) else unquote(tag)
             if test not in self._tagged:
-                self._tagged[test] = Playback(old.recorder, old.program, old.shelf, test)
+                self._tagged[test] = self._playback.of_test(test)
             self._play(self._tagged[test])
         return await super()._handle(request)
 
     def _noted(self, request: HttpRequest) -> HttpResponse:
         if request.path != NOTES + "test":
             return super()._noted(request)
-        old, test = self._playback, json.loads(request.body)["id"]
-        self._play(Playback(old.recorder, old.program, old.shelf, test))
+        self._play(self._playback.of_test(json.loads(request.body)["id"]))
         return HttpResponse.of(200, [])
 
     def admits_call(self) -> bool:

@@ -1,38 +1,33 @@
 """All that one sample sends through its endpoints: each call is replayed, or sent and recorded."""
 
 import asyncio
-import platform
 import re
 from bisect import insort
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import partial
-from itertools import count
-from typing import TYPE_CHECKING, Any, Self
+from itertools import count, filterfalse
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Callee, Interaction, Slot
 from invary_ci.calls.forwarded import Received
-from invary_ci.calls.mismatch import Mismatch, explain_miss
+from invary_ci.calls.mismatch import Mismatch
 from invary_ci.calls.recorder import Exchange, Recorder, headers_digest
 from invary_ci.calls.secrets import Secrets
 from invary_ci.common.errors import NotJudged, Problem, ProblemKind
-from invary_ci.common.holes import Place
 from invary_ci.common.names import matched_url
 from invary_ci.common.records import UNKNOWN
-from invary_ci.common.secret_rules import is_placeholder
 from invary_ci.common.text import clip, quoted
-from invary_ci.common.volatile import HEX_WORD, SHORTEST_ID, whole_word
+from invary_ci.common.volatile import HEX_WORD, whole_word
 from invary_ci.project.program import Program
 from invary_ci.project.providers import Provider
-from invary_ci.proxy.bodies import bytes_of, document_of
-from invary_ci.proxy.matching import Fitting, compared, has_shape_of, pairs
-from invary_ci.proxy.misses import Beside, beside, error_told, is_one_word, volatile_line
-from invary_ci.proxy.naming import Leaf, Names
+from invary_ci.proxy.bodies import bytes_of
+from invary_ci.proxy.matcher import Matcher, Sent
+from invary_ci.proxy.matching import Fitting, compared
+from invary_ci.proxy.misses import nearest_recording, one_call_more, why_missed
 from invary_ci.proxy.twins import Twins, in_other_order
-from invary_ci.wire.fragments import substituted, whole_texts
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_response
 
@@ -78,14 +73,6 @@ class ProxiedCall(Struct, frozen=True):
         )
 
 
-class Sent(Struct):
-    """A new call. Its holes are known only after a second run, and it is then stored again."""
-
-    interaction: Interaction
-    document: Any  # prepared, and still with no holes
-    patterns: Sequence[str]  # those that were declared by then
-
-
 # The body has this run's ids and times, and also secrets, so only the program may get it.
 Answered = tuple[Exchange, Interaction, bytes]
 Send = Callable[[], Awaitable[Received]]
@@ -100,13 +87,14 @@ class Recording:
         first: Slot,
         program: Program,
         fixed_text: str,
+        secrets: Secrets | None = None,
     ) -> None:
         """`fixed_text` is what the user wrote for the program, in which nothing is volatile."""
         self.recorder, self.first, self.program = recorder, first, program
         self.is_replay = recorder.mode == "replay"
-        self.secrets = Secrets(recorder.root, program.passed)
-        self.names = Names(fixed_text, program.network.volatile, _machine_patterns())
-        self.names.redact = self.secrets.redact
+        self.secrets = secrets or Secrets(recorder.root, program.passed)
+        self.matcher = Matcher(program, fixed_text, self.secrets)
+        self.names = self.matcher.names
         self.order = 0  # in which identical requests get their replies
         self.is_rearranged = False  # a request had those in another order than was recorded
         self.moved: set[str] = set()  # the replies that it had in another place
@@ -114,7 +102,6 @@ class Recording:
         self._at_once: set[int] = set()
         self._turns: set[int] = set()
         self._used: set[int] = set()  # by identity
-        self._documents: dict[int, tuple[Interaction, Any]] = {}  # each recording is parsed once
         self._learned = 0  # the places that the new calls were last stored with
         self.sent: dict[int, Sent] = {}  # by turn
         # The words of an interrupted run that are taken for holes, with this run's. None: none are.
@@ -192,29 +179,26 @@ class Recording:
         """Raises NotJudged."""
         if found := self._verbatim(call):
             return self._collect(call, *found)
-        with self._within_limits():
+        with self.matcher.within_limits():
             now = compared(call.url, call.body)
-            found, edit = self._replayed(call, now)
-            if found:
+            if found := self._replayed(call, now):
                 return self._collect(call, *found)
-            sent = self._new(call, now)
-            asked = self._as_stored(sent)
+            sent = self.matcher.new(self._unanswered(call), now)
+            asked = self.matcher.as_stored(sent)
             if found := self._resumed(call, now, sent, asked):
                 return self._collect(call, *found)
         self._turns.add(asked.slot.turn)
-        if problem := self.recorder.why_not_live(asked, partial(self._why_missed, asked, edit)):
+        if problem := self.recorder.why_not_live(asked, partial(self._why_missed, asked)):
             if is_write(asked) and problem.kind == "unrecorded":
                 problem = replace(problem, remedy=f"{CHECK_WRITE} {problem.remedy}", flags="")
             exchange = Exchange(Reply(problem=problem))
         else:
             got = await (self._among_others(asked, send) if call.target == "chat" else send())
-            kept = self.secrets.redact_body(got.body)
-            asked = replace(asked, at_once=asked.slot.turn in self._at_once)
-            sent.interaction = replace(
-                asked, body=kept, reply_headers=got.headers, named_model=call.named_model
-            )
-            asked = self._as_stored(sent)
-            exchange = self.recorder.keep(asked, replace(got, body=kept), call.is_evidence(got))
+            kept = replace(got, body=self.secrets.redact_body(got.body))
+            at_once = asked.slot.turn in self._at_once
+            asked = replace(asked, body=kept.body, at_once=at_once, named_model=call.named_model)
+            asked = self.matcher.as_stored(replace(sent, interaction=asked))
+            exchange = self.recorder.keep(asked, kept, call.is_evidence(got))
         if exchange.interaction is None:
             self.exchanges.append(exchange)
             problem = exchange.reply.problem
@@ -227,7 +211,7 @@ class Recording:
     def store_again(self, turn: int) -> Interaction:
         """A new call, with the holes that are known by now."""
         sent = self.sent[turn]
-        if (stored := self._as_stored(sent)) != sent.interaction:
+        if (stored := self.matcher.as_stored(sent)) != sent.interaction:
             self.recorder.amend(stored)
             self.exchanges[:] = [
                 replace(each, interaction=stored) if each.interaction is sent.interaction else each
@@ -246,29 +230,6 @@ class Recording:
             self.store_again(turn)
         return True
 
-    def takes_holes_of(self, other: Self) -> bool:
-        """If its new calls are the other's, but for their holes and the provider's own ids."""
-        left, names = list(other.sent.values()), self.names.copy()
-        filled: list[tuple[Leaf, dict[Place, str]]] = []
-        if len(left) != len(self.sent):
-            return False
-        for _, sent in sorted(self.sent.items()):
-            own = sent.interaction
-            for number, theirs in enumerate(each.interaction for each in left):
-                comparison = Fitting(theirs, names, self.secrets)
-                found = pairs(other._document(theirs), sent.document, own.target)
-                is_like = (theirs.method, theirs.features) == (own.method, own.features)
-                if is_like and all(each.is_fresh or comparison.same(each) for each in found):
-                    names.values = comparison.fit.values
-                    filled += comparison.filled.items()
-                    del left[number]
-                    break
-            else:
-                return False
-        for leaf, places in filled:
-            self.names.learned[leaf] = places | self.names.learned.get(leaf, {})
-        return True
-
     async def _among_others(self, asked: Interaction, send: Send) -> Received:
         self._under_way.add(asked.slot.turn)
         if len(self._under_way) > 1:
@@ -277,15 +238,6 @@ class Recording:
             return await send()
         finally:
             self._under_way.remove(asked.slot.turn)
-
-    @contextmanager
-    def _within_limits(self) -> Iterator[None]:
-        try:
-            yield
-        except (TimeoutError, RecursionError):
-            program = self.program.key
-            cause = f"the {program}'s request is too complex to match"
-            raise NotJudged(cause, f"Simplify the patterns of `{program}.volatile`.") from None
 
     def _collect(
         self, call: ProxiedCall, exchange: Exchange, got: Interaction, body: bytes
@@ -303,45 +255,28 @@ class Recording:
 
     def _verbatim(self, call: ProxiedCall) -> Answered | None:
         """Most requests are the next recorded one byte for byte, and need no parsing."""
-        each = next(filter(call.is_like, self._unused()), None)
+        each = next(self._left_for(call), None)
         if each is None or each.holes or self.recorder.is_journaled(each):
             return None
-        with self._within_limits():
+        with self.matcher.within_limits():
             if matched_url(each.url) != matched_url(call.url):
                 return None
             if each.request != bytes_of(call.body):
                 return None
             return self._take(call, Fitting(each, self.names, self.secrets))
 
-    def _replayed(
-        self, call: ProxiedCall, now: Any
-    ) -> tuple[Answered | None, tuple[str, str] | None]:
-        """The answer, or else the date whose edit hinders one, if there is such."""
-        edit = None
-        for each in filter(call.is_like, self._unused()):
-            if self.recorder.is_journaled(each):
-                continue
-            if (fitting := self._compare(each, now)).is_same:
-                return self._take(call, fitting), None
-            edit = edit or fitting.fit.edit
+    def _replayed(self, call: ProxiedCall, now: Any) -> Answered | None:
+        saved = partial(filterfalse, self.recorder.is_journaled)
+        if fitting := self.matcher.first_same(saved(self._left_for(call)), now):
+            return self._take(call, fitting)
         twins = Twins.among(self.exchanges)
         if twins and self.recorder.recorded(*twins.sample).order:
-            left = (each for each in self._unused() if not self.recorder.is_journaled(each))
-            for each, other in self._rearranged(twins, filter(call.is_like, left), now):
-                if (fitting := self._compare(each, other)).is_same:
+            for each, other in self.matcher.rearranged(twins, saved(self._left_for(call)), now):
+                if (fitting := self.matcher.compare(each, other)).is_same:
                     self.is_rearranged = True
                     self.moved |= twins.moved(other, now)
-                    return self._take(call, fitting), None
-        return None, edit
-
-    def _rearranged(
-        self, twins: Twins, left: Iterable[Interaction], now: Any
-    ) -> Iterator[tuple[Interaction, Any]]:
-        """Those that have the same of their replies as this request, and it in their order."""
-        prepared = self.names.prepared(now)
-        for each in left:
-            if other := twins.rearranged(self._document(each), prepared):
-                yield each, other
+                    return self._take(call, fitting)
+        return None
 
     def _resumed(
         self, call: ProxiedCall, now: Any, sent: Sent, asked: Interaction
@@ -349,84 +284,45 @@ class Recording:
         """What an interrupted run paid for may still lack its holes, so any word may differ. The
         second run then shows whether each of those was a hole.
         """
-        paid = filter(self.recorder.is_journaled, filter(call.is_like, self._unused()))
+        paid = filter(self.recorder.is_journaled, self._left_for(call))
         left = [each for each in paid if each.slot.turn not in self._turns]
         if not left or self.guesses is None:
             return None
-        found = next((each for each in left if self._compare(each, now).is_same), None)
-        if found is None:
-            found, near = self._nearest(left, asked)
+        if not (fitting := self.matcher.first_same(left, now)):
+            found, near = nearest_recording(self.matcher, left, asked)
             if not all(each.is_hole and "<id-" not in each.old for each in near.others):
                 return None
             self.guesses |= {each.old: each.new for each in near.others}
-        exchange, _, body = self._take(call, self._compare(found, now), self.guesses)
+            fitting = self.matcher.compare(found, now)
+        exchange, found, body = self._take(call, fitting, self.guesses)
         assert exchange.interaction is not None
         kept = replace(exchange.interaction, body=self.secrets.redact_body(body))
-        sent.interaction = self._as_stored(replace(sent, interaction=kept))
+        sent.interaction = self.matcher.as_stored(replace(sent, interaction=kept))
         self.recorder.amend(sent.interaction)
         self.sent[found.slot.turn] = sent
         return replace(exchange, interaction=sent.interaction), sent.interaction, body
 
-    def _nearest(
-        self, left: Sequence[Interaction], asked: Interaction
-    ) -> tuple[Interaction, Beside]:
-        now = compared(asked.url, document_of(asked.request))
-        alike = [e for e in left if has_shape_of(self._document(e), now, e.target)]
-        at_turn = [each for each in left if each.slot.turn == asked.slot.turn]
-        besides = (
-            (each, beside(self._document(each), now, each.target, self.names.copy()))
-            for each in alike or at_turn or left
-        )
-        return min(besides, key=lambda found: found[1].distance)
-
-    def _compare(self, recorded: Interaction, now: Any) -> Fitting:
-        fitting = Fitting(recorded, self.names, self.secrets)
-        fitting.compare(self._document(recorded), now)
-        return fitting
-
-    def _document(self, recorded: Interaction) -> Any:
-        if id(recorded) not in self._documents:
-            document = compared(recorded.url, document_of(recorded.request))
-            self._documents[id(recorded)] = recorded, document
-        return self._documents[id(recorded)][1]
-
-    def _unused(self) -> list[Interaction]:
+    def _left_for(self, call: ProxiedCall) -> Iterator[Interaction]:
         """Its own recordings at any turn, since calls that are made at once arrive in any order."""
         variant = self.first.variant
         calls = self.recorder.calls_for(variant, self.first.sample)
-        return [
+        return (
             each
             for each in in_other_order(calls, self.order, variant)
             if id(each) not in self._used
             and (each.slot.variant == variant or each.slot.turn not in self._turns)
-        ]
+            and call.is_like(each)
+        )
 
     def _take(self, call: ProxiedCall, fitting: Fitting, words: Mapping[str, str] = {}) -> Answered:
-        """The recorded reply, with what fills its holes in this run."""
-        found, fit = fitting.recorded, fitting.fit
-        self.secrets.adopt(fitting.fillers)
-        self.names.values = fit.values
+        found = fitting.recorded
         self._used.add(id(found))
         self._turns.add(found.slot.turn)
-        self._documents.pop(id(found), None)
-        times = {f"time-{n}": value for n, value in enumerate(fit.times, 1)}
-        now, then = self._values(times), found.renamed | fitting.declared_since
-        changes = {old: now[name] for name, old in then.items() if now.get(name, old) != old}
-        dates = {f"time-{old}": old for old in fit.moved}
-        for old in _repeated(dates, found.body).values():
-            changes[old] = fit.moved[old]
-            self.names.recorded_dates[changes[old]] = old
-        body = found.body
-        if changes := {**changes, **words}:
-            body = bytes_of(substituted(body.decode(errors="surrogateescape"), changes))
-        call.pass_on(found, filled := self.secrets.put_back(body))
+        call.pass_on(found, filled := self.matcher.filled_reply(fitting, words))
         return self._exchange(call, found), found, filled
 
     def _exchange(self, call: ProxiedCall, found: Interaction) -> Exchange:
         return self.recorder.reuse(found, call.provider)
-
-    def _new(self, call: ProxiedCall, now: Any) -> Sent:
-        return Sent(self._unanswered(call), self.names.prepared(now), tuple(self.names.patterns()))
 
     def _unanswered(self, call: ProxiedCall) -> Interaction:
         turn = next(n for n in count() if n not in self._turns)
@@ -439,56 +335,13 @@ class Recording:
             headers=headers_digest(call.provider),
         )
 
-    def _as_stored(self, sent: Sent) -> Interaction:
-        named, own = self.names.named(sent.document, sent.patterns), sent.interaction
-        origin = "/".join(own.url.split("/")[:3])
-        return replace(
-            own,
-            url=named.document["url"].replace(matched_url(origin), origin, 1),
-            sent=bytes_of(named.document["body"]),
-            holes=named.holes,
-            renamed=_repeated(self._values(named.times), own.body),
-        )
-
-    def _values(self, times: Mapping[str, str]) -> dict[str, str]:
-        local = {name: value for value, name in self.names.local.items()}
-        return local | self.names.values | dict(times)
-
-    def _why_missed(self, asked: Interaction, edit: tuple[str, str] | None) -> Mismatch | None:
-        if edit:
+    def _why_missed(self, asked: Interaction) -> Mismatch | None:
+        if edit := self.matcher.edited_date:
             return Mismatch(f"the request had {quoted(edit[0])}, and now has {quoted(edit[1])}")
-        program, own = self.program.key, self.recorder.calls_of(*asked.slot.sample_key)
-        left = [each for each in self.unmade() if each.target == asked.target]
-        if own and not left:
-            what = "call of the model" if asked.target == "chat" else f"{asked.method} {asked.url}"
-            why = f"the {program} made one {what} more than was recorded"
-            if told := error_told(asked.url, document_of(asked.request)):
-                aside = ". But first see whether the code now fails on a recorded reply"
-                return Mismatch(f'{why}, which tells the model "{told}"', aside=aside)
-            return Mismatch(why)
-        if not left:
-            return None
-        # A recording may hold in clear what is a secret here.
-        left = [replace(each, sent=self.secrets.redact_body(each.request)) for each in left]
-        nearest, laid = self._nearest(left, asked)
-        shown, others = laid.shown, laid.others
-        url = asked.url if shown["url"] == matched_url(asked.url) else shown["url"]
-        asked = replace(asked, url=url, sent=bytes_of(shown["body"]))
-        found = explain_miss([nearest], asked)
-        was, now = (each.provider or self.recorder.providers[0].name for each in (nearest, asked))
-        if was != now and not others:
-            return Mismatch(f"the call went to `{was}`, and now goes to `{now}`")
-        if asked.target != "chat" and asked.url not in found.why:
-            found = Mismatch(f"in {asked.method} {clip(asked.url, 200)}, {found.why}")
-        is_of_model = asked.target == "chat" and any(e.pair.path == ("url",) for e in others)
-        if (
-            is_one_word(others)
-            and not is_of_model
-            and (line := volatile_line(others, self.names.volatile))
-        ):
-            aside = f". If that word differs in each run, add this under `{program}`: `{line}`"
-            return replace(found, aside=aside)
-        return found
+        if left := [each for each in self.unmade() if each.target == asked.target]:
+            return why_missed(self.matcher, left, asked, self.recorder.providers[0].name)
+        has_calls = self.recorder.calls_of(*asked.slot.sample_key)
+        return one_call_more(asked, self.program.key) if has_calls else None
 
 
 def named_call(call: Interaction) -> str:
@@ -500,26 +353,3 @@ def named_call(call: Interaction) -> str:
 def is_write(call: Interaction) -> bool:
     """Whether it may change something at a recorded host."""
     return call.target == "host" and call.method not in ("GET", "HEAD", "OPTIONS")
-
-
-def _repeated(values: Mapping[str, str], body: bytes) -> dict[str, str]:
-    """Not a time that is also part of another, as December 2 is of December 25."""
-    # Joining a long stream's fragments is slow, and most values are paths, which few replies have.
-    has_slash = b"/" in body or b"\\u002" in body
-    if not (body and any(has_slash or "/" not in value for value in values.values())):
-        return {}
-    text = "\n".join(whole_texts(body.decode(errors="replace")))
-    found = {name: value for name, value in values.items() if value in text}
-    return {
-        name: value
-        for name, value in found.items()
-        if not name.startswith("time-")
-        or not re.search(rf"\d{re.escape(value)}|{re.escape(value)}\d", text)
-    }
-
-
-def _machine_patterns() -> list[str]:
-    """Its name, unless that is a plain word. As the host of a URL, it says who is called."""
-    name = platform.node()
-    is_telling = len(name) >= SHORTEST_ID and not is_placeholder(name)
-    return [f"(?<!://){whole_word(name)}"] if is_telling else []

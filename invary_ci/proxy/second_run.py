@@ -7,18 +7,11 @@ from invary_ci.calls.cassette import Interaction
 from invary_ci.calls.recorder import Exchange
 from invary_ci.common.errors import NotJudged, Problem
 from invary_ci.common.text import clip, quoted
+from invary_ci.proxy.matcher import Sent
 from invary_ci.proxy.matching import Discrepancy, compared, discrepancies_in, has_shape_of, pairs
 from invary_ci.proxy.misses import volatile_line
 from invary_ci.proxy.naming import Learned, Names
-from invary_ci.proxy.recording import (
-    Answered,
-    ProxiedCall,
-    Recording,
-    Send,
-    Sent,
-    is_write,
-    named_call,
-)
+from invary_ci.proxy.recording import Answered, ProxiedCall, Recording, Send, is_write, named_call
 from invary_ci.proxy.twins import Twins, in_other_order
 
 
@@ -68,20 +61,22 @@ class SecondRun(Recording):
         return Problem("unjudgeable", cause, remedy)
 
     async def answer(self, call: ProxiedCall, send: Send) -> Answered:
-        with self._within_limits():
+        with self.matcher.within_limits():
             return self._collect(call, *self._answer(call))
 
     def _answer(self, call: ProxiedCall) -> Answered:
         first, now = self.original, compared(call.url, call.body)
         left = list(filter(call.is_like, self.unmade()))
         left = in_other_order(left, self.order, self.first.variant)
-        found = next((each for each in left if self._compare(each, now).is_same), None)
-        twins = None if found else Twins.among(first.exchanges)
-        if twins and (other := next(self._rearranged(twins, left, now), None)):
+        same = self.matcher.first_same(left, now)
+        twins = None if same else Twins.among(first.exchanges)
+        if twins and (other := next(self.matcher.rearranged(twins, left, now), None)):
             now, self.is_rearranged = other[1], True
-            found = next((each for each in left if self._compare(each, now).is_same), None)
+            same = self.matcher.first_same(left, now)
         discrepancies: list[Discrepancy] = []
-        if found is None:
+        if same:
+            found = same.recorded
+        else:
             prepared = self.names.prepared(now)
             sent = filter(None, map(self._sent, left))
             if not (near := nearest(sent, prepared, self.names, self._seen)):
@@ -92,7 +87,7 @@ class SecondRun(Recording):
             learn(first.names.learned, own)
         # Its reply may repeat a word that was learned from an earlier call.
         found = first.store_again(found.slot.turn) if self._sent(found) else found
-        fitting = self._compare(found, now)
+        fitting = self.matcher.compare(found, now)
         if not fitting.is_same:  # it goes on, so that the holes of the later calls are found
             unexplained = [each for each in discrepancies if not each.is_hole]
             self._unexplained += unexplained
@@ -106,7 +101,7 @@ class SecondRun(Recording):
     def _departed(self, call: ProxiedCall, left: Sequence[Interaction], now: Any) -> NotJudged:
         if left:
             own = self._sent(left[0])
-            then = own.document if own else self._document(left[0])
+            then = own.document if own else self.matcher.document(left[0])
             found = list(pairs(then, now, call.target))
             shapes = [each for each in found if not each.is_of_texts]
             what = _in_words(left[0], list(map(Discrepancy.of_shape, shapes or found)))

@@ -90,9 +90,10 @@ class ProbeRecording(SecondRun):
 
     def _answer(self, call: ProxiedCall) -> Answered:
         now, left = compared(call.url, call.body), list(filter(call.is_like, self.unmade()))
-        same = [each for each in left if self._compare(each, now).is_same]
-        for found in same if self._probe.has_evaded else same + left:
-            return self._take(call, self._compare(found, now))
+        if same := self.matcher.first_same(left, now):
+            return self._take(call, same)
+        if left and not self._probe.has_evaded:
+            return self._take(call, self.matcher.compare(left[0], now))
         raise NotJudged("the probe has left the episode's path", "")
 
 

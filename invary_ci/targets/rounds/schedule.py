@@ -38,13 +38,11 @@ class _Wish(Struct):
 class Companion(Recording):
     """Of a test that runs only for the others' sake, so any request gets the next reply."""
 
-    def _replayed(
-        self, call: ProxiedCall, now: Any
-    ) -> tuple[Answered | None, tuple[str, str] | None]:
-        found, edit = super()._replayed(call, now)
-        if found or not (each := next(filter(call.is_like, self._unused()), None)):
-            return found, edit
-        return self._take(call, self._compare(each, now)), None
+    def _replayed(self, call: ProxiedCall, now: Any) -> Answered | None:
+        found = super()._replayed(call, now)
+        if found or not (each := next(self._left_for(call), None)):
+            return found
+        return self._take(call, self.matcher.compare(each, now))
 
 
 class Schedule:
