@@ -4,16 +4,38 @@ import re
 from collections.abc import Iterable
 from urllib.parse import parse_qs, urlsplit
 
-from invary_ci.common.errors import Problem
+from invary_ci.common.errors import NotJudged, Problem
 from invary_ci.common.text import clip
 from invary_ci.project import aws
+from invary_ci.project.program import Network, Program
 from invary_ci.project.providers import PRESETS, Provider
 from invary_ci.proxy.destinations import Address, api_path, base_path
+from invary_ci.proxy.onward import Onward
+from invary_ci.proxy.routes import Called
 from invary_ci.proxy.server import HttpRequest, HttpResponse
 from invary_ci.wire import azure
 
 _VERSION = re.compile(r"/v\d")
 _UNSET = ("", "none", "null", "undefined")  # how languages print a variable that is not there
+
+
+def refusal(request: HttpRequest, called: Called, to: Onward, network: Network) -> Problem | None:
+    wrong, address = None, called.address
+    speaking = to.provider if to.is_chat else called.provider
+    if to.api and not to.is_stand_in and address is None:
+        wrong = wrong_own_path(called.path, speaking)
+    elif to.api and not to.is_stand_in and address:
+        written = [*network.intercept, *(each for each in network.leads if "://" in each)]
+        wrong = wrong_path(called.path, address, speaking, written)
+    # A server on this machine, for which the provider stands in, may need no key.
+    needs_key = not (address and address.is_loopback and not called.is_direct)
+    return wrong or (_missing_key(request, to.provider) if needs_key else None)
+
+
+def refuse_websocket(request: HttpRequest, program: Program, where: str, remedy: str) -> None:
+    if request.headers.get("upgrade", "").lower() == "websocket":
+        cause = f"the {program.key} opened a WebSocket to {where}"
+        raise NotJudged(f"{cause}, which Invary can neither record nor replay", remedy)
 
 
 def wrong_own_path(path: str, provider: Provider) -> Problem | None:
@@ -23,7 +45,7 @@ def wrong_own_path(path: str, provider: Provider) -> Problem | None:
     bases = {each + more for each in given for more in ("", wire.version_path)}
     if not _VERSION.search(base_path(provider)):  # then the code may add one, or take ours off
         bases |= {"", *(each + "/v1" for each in given)}
-    base = _base_in(path, provider)
+    base = _base_in(path)
     if base is None or base in bases or _before_version(base, provider) == "":
         return None
     remedy = f"Mend the URL. The base URL that the code is given ends in `{given[0] or '/'}`."
@@ -38,7 +60,7 @@ def wrong_path(
     regions = [preset.base_url(each, provider.wire) for each in preset.urls] if preset else []
     urls = [*intercept, provider.format.base_url(provider.url), *regions]
     known = [urlsplit(url).path for url in urls if Address.of(url).is_at(address)] or [""]
-    base = _base_in(path, provider)
+    base = _base_in(path)
     if base is None or any(_is_below(base, each) for each in known):
         return None
     root = _before_version(base, provider)
@@ -48,7 +70,7 @@ def wrong_path(
     return _not_found(path, known[0], base, remedy)
 
 
-def missing_key(request: HttpRequest, provider: Provider) -> Problem | None:
+def _missing_key(request: HttpRequest, provider: Provider) -> Problem | None:
     wire = provider.format
     if aws.region_of(provider.url) and wire.is_signed and "authorization" not in request.headers:
         cause = f"HTTP 401: the call has no signature and no key, and `{provider.name}` needs one"
@@ -79,7 +101,7 @@ def response_to(problem: Problem) -> HttpResponse:
     return HttpResponse.of(status, {"type": "error", "error": error})
 
 
-def _base_in(path: str, provider: Provider) -> str | None:
+def _base_in(path: str) -> str | None:
     """None where the path tells nothing."""
     path = path.rstrip("/")
     api = api_path(path)

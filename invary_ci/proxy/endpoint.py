@@ -7,52 +7,38 @@ async with Endpoint(providers, program, is_replay) as endpoint:
     recording.exchanges, recording.problem
 """
 
-import asyncio
 import base64
 import secrets
-import socket
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any, Self
-
-from tornado.iostream import IOStream, SSLIOStream
 
 from invary_ci.calls.recorder import Exchange
 from invary_ci.common.errors import NotJudged, Problem
 from invary_ci.common.text import clip
 from invary_ci.project.program import OTHER_HOSTS, Program
 from invary_ci.project.providers import NO_MODEL, PRESETS, Provider
-from invary_ci.proxy.admission import missing_key, response_to, wrong_own_path, wrong_path
-from invary_ci.proxy.bodies import MOST_REQUEST_BYTES, TOO_LARGE, document_in, unzipped
+from invary_ci.proxy.admission import refuse_websocket, response_to
+from invary_ci.proxy.bodies import MOST_REQUEST_BYTES, TOO_LARGE
 from invary_ci.proxy.clients import holds_login, proxy_variables
 from invary_ci.proxy.destinations import Address, api_path, is_azure, takes_v1
 from invary_ci.proxy.fence import Fence
 from invary_ci.proxy.host_calls import answer_host_call
 from invary_ci.proxy.lender import NOTES, Lender
 from invary_ci.proxy.model_calls import (
+    Choose,
     Outgoing,
     ReplyFilter,
     answer_provider_call,
-    listing_of,
-    outgoing,
+    prepared,
 )
-from invary_ci.proxy.onward import Called, Onward, onward
 from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.routes import DUMMY_KEY, Claim, Routes, is_below
-from invary_ci.proxy.server import (
-    ESTABLISHED,
-    HttpRequest,
-    HttpResponse,
-    Server,
-)
-from invary_ci.wire.comparing import MODEL_KEY
-from invary_ci.wire.values import dig, string
-
-_Choose = Callable[[str], tuple[Provider, Called]]
+from invary_ci.proxy.server import HttpRequest, HttpResponse, Server
+from invary_ci.proxy.tunnel import carried, opened
 
 _MOST_PREPARED, _MOST_PREPARED_BYTES = 1000, 8000  # requests that are kept, and the size of each
-_TLS_HANDSHAKE = b"\x16"
 _LOG_IN = HttpResponse(407, headers={"proxy-authenticate": 'Basic realm="invary"'})
 _IF_A_MODELS = "If it is a model's host, add it to invary.yaml as a provider, or to `intercept`."
 HANG_UP = HttpResponse(0)
@@ -84,17 +70,18 @@ class Hooks:
 class Endpoint:
     """It outlives the samples that are attached to it, one at a time."""
 
+    _hangs_up = True  # on a call that ends its sample
+
     def __init__(self, providers: Sequence[Provider], program: Program, is_replay: bool) -> None:
         """The first provider is the one under test."""
         self._program, self._network = program, program.network
         self._is_replay, self._has_model = is_replay, providers[0] is not NO_MODEL
         self.hooks, self.lender = Hooks(), Lender()
         self._routes = Routes(providers, program)
-        self._prefixes = {self._routes.prefix, *(each.prefix for each in self._routes.doors)}
         self._login = f"invary:{secrets.token_hex(12)}"
         self._is_left_alone = not self._has_model and not self._network.hosts  # nothing is recorded
-        opened = [each.address for each in self._routes.claims if each.provider is not NO_MODEL]
-        self.fence = Fence(program, opened, is_replay, self._fail)
+        guarded = [each.address for each in self._routes.claims if each.provider is not NO_MODEL]
+        self.fence = Fence(program, guarded, is_replay, self._fail)
         self.server = Server(self._handle, lambda: self.hooks.answered(), avoided=self.fence.ports)
         self.url = self.server.origin + self._routes.prefix
         self._recording: Recording | None = None
@@ -159,13 +146,13 @@ class Endpoint:
             await self.server.disconnect(but=earlier)
 
     def attach(self, recording: Recording) -> None:
-        for prefix in self._prefixes:
+        for prefix in self._routes.prefixes:
             recording.names.local.setdefault(self.server.origin + prefix, "invary")
         self._recording, recording.lender = recording, self.lender
 
     def is_own_path(self, path: str) -> bool:
         """Whether it is below one of the base URLs that were given out."""
-        return path.startswith(tuple(self._prefixes))
+        return path.startswith(tuple(self._routes.prefixes))
 
     def admits_call(self) -> bool:
         self.calls += 1
@@ -213,17 +200,12 @@ class Endpoint:
 
     def _response_after(self, problem: Problem) -> HttpResponse:
         refusal = HttpResponse.of(400, {"error": {"message": problem.cause}})
-        return HANG_UP if self._recording else refusal
+        return HANG_UP if self._recording and self._hangs_up else refusal
 
     async def _at_own_url(self, request: HttpRequest) -> HttpResponse:
-        routes, prefix = self._routes, "/" + request.path[1:].partition("/")[0]
-        called = Called(request.path.removeprefix(prefix))
-        if door := next((each for each in routes.doors if each.prefix == prefix), None):
-            choose = partial(routes.behind, door, called.path)
-            return await self._call_provider(request, lambda model: (choose(model), called))
-        if prefix == routes.prefix:
-            return await self._call_provider(request, lambda _: (routes.tested, called))
-        return NOT_FOUND
+        if "/" + request.path[1:].partition("/")[0] not in self._routes.prefixes:
+            return NOT_FOUND
+        return await self._call_provider(request, partial(self._routes.behind, request.path))
 
     async def _as_proxy(self, request: HttpRequest) -> HttpResponse:
         """What comes by way of HTTPS_PROXY is opened, carried or refused, by where it is going."""
@@ -249,12 +231,11 @@ class Endpoint:
         if not (rule or is_lent or address.is_loopback):
             rule = self._network.hosts.get(OTHER_HOSTS)
         if is_connect and (claims or is_us or is_lent or rule == "record"):
-            return HttpResponse(200, take_over=partial(self._open, address))
+            return opened(address, self.server, self._certificate_refused)
         claims = self._routes.nearest(claims, request.path)
         if claims and self._is_providers(request, claims[0], listed):
-            return await self._call_provider(
-                request, partial(self._claimed, request, claims), address
-            )
+            choose = partial(self._routes.chosen, claims, request.path)
+            return await self._call_provider(request, choose)
         if rule == "record":
             return await self._call_host(request, address)
         if is_lent:
@@ -282,22 +263,14 @@ class Endpoint:
         is_its_own = is_vendors or not takes_v1(provider.format) or is_azure(provider)
         return not rule and bool(is_its_own or has_dummy or is_below(request.path, claim.base))
 
-    def _claimed(
-        self, request: HttpRequest, claims: Sequence[Claim], model: str
-    ) -> tuple[Provider, Called]:
-        claim = self._routes.chosen(claims, request.path, model)
-        is_direct = claim.address.is_at(Address.of(claim.provider.url))
-        return claim.provider, Called(request.path, claim.base, is_direct, claim.is_written)
-
-    async def _call_provider(
-        self, request: HttpRequest, choose: _Choose, address: Address | None = None
-    ) -> HttpResponse:
-        """`choose` is given the request's model. With no `address`, it came to a URL of ours."""
+    async def _call_provider(self, request: HttpRequest, choose: Choose) -> HttpResponse:
         recording = self._attached("the model", "Move that call into the function or the test.")
         if not self.admits_call():
             return HANG_UP
         key = request.method, request.origin, request.target, request.body, *request.headers.items()
-        out, hooks = self._prepared.get(key) or self._prepare(request, choose, address), self.hooks
+        out = self._prepared.get(key) or prepared(
+            request, choose, self._routes.tested, self._program
+        )
         if isinstance(out, Problem):
             recording.turned_down.append((len(recording.exchanges), out))
             return response_to(out)
@@ -309,7 +282,7 @@ class Endpoint:
         if is_small and len(self._prepared) < _MOST_PREPARED:
             self._prepared[key] = out
         self.lender.saw(request, out.url)
-        is_chat = out.call.target == "chat"
+        hooks, is_chat = self.hooks, out.call.target == "chat"
         reply_filter = hooks.reply_filter if is_chat else None
         streams = is_chat and not reply_filter
         ask = partial(answer_provider_call, out, request, recording, streams, hooks.replied)
@@ -318,61 +291,11 @@ class Endpoint:
         with self.off_the_clock():
             return await (reply_filter(out.call, ask) if reply_filter else ask())
 
-    def _prepare(
-        self, request: HttpRequest, choose: _Choose, address: Address | None
-    ) -> Outgoing | Problem | HttpResponse:
-        """What goes on, why the provider would turn it down, or else our own answer."""
-        is_listing = request.method == "GET" and api_path(request.path) == "/models"
-        if not self._has_model:
-            if is_listing:
-                return listing_of("")
-            cause = f"the {self._program.key} called a model, and the suite names no provider"
-            remedy = "Add `providers:` to the suite, and record it with `--mode record`."
-            raise NotJudged(cause, remedy)
-        body = unzipped(request.body, request.headers)
-        document = document_in(body, request.headers.get("content-type", ""))
-        provider, called = choose(string(dig(document, MODEL_KEY)))
-        is_tested = provider is self._routes.tested
-        if _is_websocket(request):
-            remedy = "Leave the code that opens it out of the suite, or give it a fake in a test."
-            raise NotJudged(self._no_websocket(f"`{provider.name}`"), remedy)
-        to = onward(request, called, provider, is_tested and self._network.model == "provider")
-        if refusal := self._refusal(request, called, to, provider, address):
-            return refusal
-        if is_listing and is_tested and to.api:
-            return listing_of(provider.model)
-        return outgoing(request, document, len(body), to, is_tested, self._program)
-
-    def _refusal(
-        self,
-        request: HttpRequest,
-        called: Called,
-        to: Onward,
-        provider: Provider,
-        address: Address | None,
-    ) -> Problem | None:
-        wrong, speaking = None, to.provider if to.is_chat else provider
-        if to.api and not to.is_stand_in and address is None:
-            wrong = wrong_own_path(called.path, speaking)
-        elif to.api and not to.is_stand_in and address:
-            written = [*self._network.intercept, *(k for k in self._network.leads if "://" in k)]
-            wrong = wrong_path(called.path, address, speaking, written)
-        # A server on this machine, for which the provider stands in, may need no key.
-        needs_key = not (address and address.is_loopback and not called.is_direct)
-        return wrong or (missing_key(request, to.provider) if needs_key else None)
-
-    def _no_websocket(self, where: str) -> str:
-        key = self._program.key
-        return (
-            f"the {key} opened a WebSocket to {where}, which Invary can neither record nor replay"
-        )
-
     async def _call_host(self, request: HttpRequest, address: Address) -> HttpResponse:
         remedy = "Move that call into the function, or list the host as `pass`."
         recording = self._attached(address.host, remedy)
-        if _is_websocket(request):
-            remedy = "List that host as `pass`. It is then called in a replay too."
-            raise NotJudged(self._no_websocket(address.host), remedy)
+        remedy = "List that host as `pass`. It is then called in a replay too."
+        refuse_websocket(request, self._program, address.host, remedy)
         if not self._has_model:
             cause = f"calls to {address.host} are to be recorded, and the suite names no provider"
             raise NotJudged(cause, "List the host as `pass`, or make it a tool of the world.")
@@ -405,8 +328,6 @@ class Endpoint:
         return NotJudged(cause, remedy)
 
     async def _carry(self, request: HttpRequest, address: Address) -> HttpResponse:
-        from invary_ci.proxy.tunnel import carried  # it loads httpx
-
         recording, program = self._recording, self._program.key
         if recording and not address.is_loopback:
             recording.carried.add(address.host)
@@ -435,58 +356,10 @@ class Endpoint:
         if self._recording:
             self._recording.network_error = self._recording.network_error or problem
 
-    async def _open(self, address: Address, stream: IOStream) -> None:
-        """Answers in the host's place. Node tunnels plain HTTP too, so the first byte decides."""
-        with stream.socket.dup() as connection:
-            stream.close()
-            try:
-                await asyncio.get_running_loop().sock_sendall(connection, ESTABLISHED)
-                first = await _peek(connection)
-            except OSError:
-                return
-            opened: IOStream | None
-            if first == _TLS_HANDSHAKE:
-                opened = await self._secured(connection, address)
-            else:
-                opened, address = IOStream(connection), Address("http", address.host, address.port)
-            if opened:
-                await self.server.serve(opened, address.origin)
-
-    async def _secured(self, connection: socket.socket, address: Address) -> IOStream | None:
-        from invary_ci.proxy.authority import server_context
-
-        stream = None
-        try:
-            context = server_context(address.host)
-            stream = SSLIOStream(
-                context.wrap_socket(connection, True, do_handshake_on_connect=False)
-            )
-            return await stream.wait_for_handshake()
-        except (OSError, ValueError):
-            cause = (
-                f"the {self._program.key} did not accept Invary's certificate for {address.host}"
-            )
-            remedy = (
-                "Let its HTTP client trust the file in SSL_CERT_FILE or NODE_EXTRA_CA_CERTS. "
-                "gRPC cannot be recorded, so have such a client use REST."
-            )
-            self._note_error(Problem("unjudgeable", cause, remedy))
-            return None
-        except asyncio.CancelledError:
-            if stream:
-                stream.close()
-            raise
-
-
-def _is_websocket(request: HttpRequest) -> bool:
-    return request.headers.get("upgrade", "").lower() == "websocket"
-
-
-async def _peek(connection: socket.socket) -> bytes:
-    loop, readable = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(connection, readable.set)
-    try:
-        await readable.wait()
-    finally:
-        loop.remove_reader(connection)
-    return connection.recv(1, socket.MSG_PEEK)
+    def _certificate_refused(self, host: str) -> None:
+        cause = f"the {self._program.key} did not accept Invary's certificate for {host}"
+        remedy = (
+            "Let its HTTP client trust the file in SSL_CERT_FILE or NODE_EXTRA_CA_CERTS. "
+            "gRPC cannot be recorded, so have such a client use REST."
+        )
+        self._note_error(Problem("unjudgeable", cause, remedy))

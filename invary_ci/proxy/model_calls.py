@@ -11,24 +11,27 @@ from msgspec.structs import replace
 from invary_ci.calls.cassette import Interaction
 from invary_ci.calls.forwarded import Forwarded, Received
 from invary_ci.calls.recorder import Exchange
-from invary_ci.common.errors import NotJudged, ProblemKind
+from invary_ci.common.errors import NotJudged, Problem, ProblemKind
 from invary_ci.common.text import clip
 from invary_ci.project.program import Program
-from invary_ci.project.providers import Provider
-from invary_ci.proxy.bodies import abridged
-from invary_ci.proxy.destinations import TOKEN_COUNTS, is_azure
-from invary_ci.proxy.onward import Onward
+from invary_ci.project.providers import NO_MODEL, Provider
+from invary_ci.proxy.admission import refusal, refuse_websocket
+from invary_ci.proxy.bodies import abridged, document_in, unzipped
+from invary_ci.proxy.destinations import TOKEN_COUNTS, api_path, is_azure
+from invary_ci.proxy.onward import Onward, onward
 from invary_ci.proxy.recording import Answered, ProxiedCall, Recording
-from invary_ci.proxy.routes import DUMMY_KEY
+from invary_ci.proxy.routes import DUMMY_KEY, Called
 from invary_ci.proxy.server import HttpRequest, HttpResponse, end_to_end
 from invary_ci.wire.comparing import MODEL_KEY
 from invary_ci.wire.formats import key_headers
 from invary_ci.wire.request import request_bytes
+from invary_ci.wire.values import dig, string
 
 _SET_BY_INVARY = ("cookie", "x-stainless-retry-count")  # the retries are Invary's now
 _SIGNED_BY_THE_PROGRAM = ("x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
 _FEATURE = re.compile(r".*-beta|x-amzn-bedrock-(?:guardrail|trace|performance|service-tier).*")
 
+Choose = Callable[[str], Called]  # by the request's model
 # Stands between the recorder and the program. It is given a chat request and a way to get the
 # whole reply, which it need not use, and returns what the program gets.
 ReplyFilter = Callable[
@@ -43,10 +46,34 @@ class Outgoing(Struct, frozen=True):
     body: bytes
 
 
-def outgoing(
+def prepared(
+    request: HttpRequest, choose: Choose, tested: Provider, caller: Program
+) -> Outgoing | Problem | HttpResponse:
+    """Raises NotJudged. What goes on, why the provider would turn it down, or our own answer."""
+    is_listing = request.method == "GET" and api_path(request.path) == "/models"
+    if tested is NO_MODEL:
+        if is_listing:
+            return listing_of("")
+        cause = f"the {caller.key} called a model, and the suite names no provider"
+        raise NotJudged(cause, "Add `providers:` to the suite, and record it with `--mode record`.")
+    body = unzipped(request.body, request.headers)
+    document = document_in(body, request.headers.get("content-type", ""))
+    called = choose(string(dig(document, MODEL_KEY)))
+    remedy = "Leave the code that opens it out of the suite, or give it a fake in a test."
+    refuse_websocket(request, caller, f"`{called.provider.name}`", remedy)
+    is_tested = called.provider is tested
+    to = onward(request, called, is_tested and caller.network.model == "provider")
+    if refused := refusal(request, called, to, caller.network):
+        return refused
+    if is_listing and is_tested and to.api:
+        return listing_of(tested.model)
+    return _outgoing(request, document, len(body), to, is_tested, caller)
+
+
+def _outgoing(
     request: HttpRequest, document: Any, size: int, to: Onward, is_tested: bool, caller: Program
 ) -> Outgoing:
-    """Raises NotJudged. `document` is the body's value, and `size` its length, uncompressed."""
+    """`document` is the body's value, and `size` its length, uncompressed."""
     provider, wire = to.provider, to.provider.format
     replaces = is_tested and caller.network.model == "provider"
     is_chat = to.is_chat and (

@@ -8,22 +8,13 @@ from msgspec.structs import replace
 
 from invary_ci.project.providers import PRESETS, Provider
 from invary_ci.proxy.destinations import api_path, base_path, is_azure, takes_v1
-from invary_ci.proxy.routes import DUMMY_KEY, is_below
+from invary_ci.proxy.routes import DUMMY_KEY, Called, is_below
 from invary_ci.proxy.server import HttpRequest
 from invary_ci.wire import azure
 from invary_ci.wire.formats import FORMATS, format_at
 from invary_ci.wire.wire_format import WireFormat
 
 _VERSION = r"/v\d\w*"
-
-
-class Called(Struct, frozen=True):
-    """How a program named its provider."""
-
-    path: str
-    base: str = ""  # the start of the path, where that stands for the provider's base
-    is_direct: bool = False  # at the provider's own address
-    is_written: bool = False  # in `intercept`
 
 
 class Onward(Struct, frozen=True):
@@ -35,10 +26,10 @@ class Onward(Struct, frozen=True):
     is_stand_in: bool = False  # for Azure, so it must be told the deployment as a model
 
 
-def onward(request: HttpRequest, called: Called, provider: Provider, replaces: bool) -> Onward:
+def onward(request: HttpRequest, called: Called, replaces: bool) -> Onward:
     """If it `replaces` the program's model, it does so in the path too."""
-    path, wire = called.path, format_at(called.path.rstrip("/"))
-    wire = wire if request.method == "POST" else None
+    provider, path = called.provider, called.path
+    wire = format_at(path.rstrip("/")) if request.method == "POST" else None
     query = [each for each in request.query.split("&") if each and not _is_key(each)]
     versions = [each for each in query if each.startswith(f"{azure.VERSION_PARAMETER}=")]
     rest = path.removeprefix(called.base) if is_below(path, called.base) else path
@@ -55,9 +46,9 @@ def onward(request: HttpRequest, called: Called, provider: Provider, replaces: b
     if is_of_azure:
         rest = "/v1" + azure.DEPLOYMENT.sub("", _below_openai(rest)).removeprefix("/openai")
         rest, query = rest.replace("/v1/v1/", "/v1/"), [q for q in query if q not in versions]
-        called = Called(rest)
-    if api := api_path(called.path) if wire else _known_api(request, called, rest, provider):
-        base = _base_for(wire, called, rest.rstrip("/").removesuffix(api), provider)
+        called = Called(provider, rest)
+    if api := api_path(called.path) if wire else _known_api(request, called, rest):
+        base = _base_for(wire, called, rest.rstrip("/").removesuffix(api))
         url = provider.url if wire is provider.format else _at(provider, base + api)
         if wire and wire.other_versions:
             url = wire.url(_at(provider, base), provider.model or "-")
@@ -68,9 +59,9 @@ def onward(request: HttpRequest, called: Called, provider: Provider, replaces: b
     return replace(found, deployment=deployment, is_stand_in=is_of_azure)
 
 
-def _known_api(request: HttpRequest, called: Called, rest: str, provider: Provider) -> str | None:
+def _known_api(request: HttpRequest, called: Called, rest: str) -> str | None:
     """Below another base, such as Ollama's /api, the same name is another API."""
-    api = api_path(called.path)
+    provider, api = called.provider, api_path(called.path)
     if not api or format_at(api) or (request.method == "GET") != api.startswith("/models"):
         return None
     if called.is_written:
@@ -81,9 +72,9 @@ def _known_api(request: HttpRequest, called: Called, rest: str, provider: Provid
     return api if is_own and takes_v1(provider.format) else None
 
 
-def _base_for(wire: WireFormat | None, called: Called, given: str, provider: Provider) -> str:
+def _base_for(wire: WireFormat | None, called: Called, given: str) -> str:
     """`given` is what the program put between the base that it was given and the format's path."""
-    own = base_path(provider)
+    provider, own = called.provider, base_path(called.provider)
     if wire is None:
         return own
     preset = PRESETS.get(provider.preset or "")

@@ -37,6 +37,20 @@ class Door(Struct, frozen=True):
     providers: Sequence[Provider]  # that it may lead to
 
 
+class Called(Struct, frozen=True):
+    """How a program named its provider."""
+
+    provider: Provider
+    path: str
+    address: Address | None = None  # None: it came to a URL of ours
+    base: str = ""  # the start of the path, where that stands for the provider's base
+    is_written: bool = False  # in `intercept`
+
+    @property
+    def is_direct(self) -> bool:
+        return bool(self.address and self.address.is_at(Address.of(self.provider.url)))
+
+
 class Routes:
     def __init__(self, providers: Sequence[Provider], program: Program) -> None:
         """The first provider is the one under test. One with no model is a preset with no entry."""
@@ -48,6 +62,7 @@ class Routes:
         self._of_bedrock = [each for each in providers if each.format.is_signed and each.model]
         self.claims = list(self._claims())
         self.doors = list(self._doors())
+        self.prefixes = {self.prefix, *(each.prefix for each in self.doors)}
 
     def variables(self, origin: str, environment: Mapping[str, str]) -> dict[str, str]:
         """What leads SDKs to us at `origin`, and lets them start."""
@@ -73,8 +88,12 @@ class Routes:
         offered = {name: value for name, value in offered.items() if name not in own}
         return offered | found | dict.fromkeys(names, DUMMY_KEY)
 
-    def behind(self, door: Door, path: str, model: str) -> Provider:
-        """Raises NotJudged."""
+    def behind(self, path: str, model: str) -> Called:
+        """Raises NotJudged. The path begins with one of the `prefixes`."""
+        prefix = "/" + path[1:].partition("/")[0]
+        path = path.removeprefix(prefix)
+        if not (door := next((each for each in self.doors if each.prefix == prefix), None)):
+            return Called(self.tested, path)
         variable = next(iter(door.variables))
         if not door.providers:
             cause = (
@@ -83,7 +102,7 @@ class Routes:
             raise NotJudged(
                 cause, "Add the provider that is meant to invary.yaml, with its `wire`."
             )
-        return self._one_of(door.providers, variable, path, model)
+        return Called(self._one_of(door.providers, variable, path, model), path)
 
     def at(self, address: Address) -> list[Claim]:
         claims = [each for each in self.claims if each.address.is_at(address)]
@@ -117,11 +136,12 @@ class Routes:
         best = max(map(rank, fitting), default=None)
         return [each for each in fitting if rank(each) == best]
 
-    def chosen(self, claims: Sequence[Claim], path: str, model: str) -> Claim:
+    def chosen(self, claims: Sequence[Claim], path: str, model: str) -> Called:
         """Raises NotJudged."""
         named = f'"{claims[0].address.origin}{claims[0].base}"'
         provider = self._one_of([each.provider for each in claims], named, path, model)
-        return next(each for each in claims if each.provider is provider)
+        claim = next(each for each in claims if each.provider is provider)
+        return Called(provider, path, claim.address, claim.base, claim.is_written)
 
     def _one_of(self, providers: Sequence[Provider], named: str, path: str, model: str) -> Provider:
         """Entries that differ only in their models are one provider to a call."""

@@ -21,6 +21,8 @@ TAG_HEADER, BESIDE = "invary-test", "beside "
 class SharedEndpoint(Endpoint):
     """A test's part of it is a copy, which has the same server and counts for itself."""
 
+    _hangs_up = False  # no SDK tries a 400 again, so the test ends, and the session goes on
+
     def __init__(self, providers: Sequence[Provider], program: Program, is_replay: bool) -> None:
         super().__init__(providers, program, is_replay)
         self.tag = ""  # of a part
@@ -73,7 +75,3 @@ class SharedEndpoint(Endpoint):
     def _fail(self, problem: Problem) -> None:
         is_clear = len(self._parts) == 1
         Endpoint._fail(next(iter(self._parts.values())) if is_clear else self, problem)
-
-    def _response_after(self, problem: Problem) -> HttpResponse:
-        """No SDK tries this again, so the test ends by itself, and the session goes on."""
-        return HttpResponse.of(400, {"error": {"message": problem.cause}})

@@ -1,34 +1,83 @@
-"""Connections that the proxy only carries, through the user's own proxy if there is one."""
+"""Connections through the proxy: opened, or only carried, through the user's own proxy if any."""
 
 import asyncio
 import base64
 import re
+import socket
+from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
-from tornado.iostream import IOStream, StreamClosedError
+from msgspec.structs import replace
+from tornado.iostream import IOStream, SSLIOStream, StreamClosedError
 
-from invary_ci.calls.transport import proxy_for, ssl_context
 from invary_ci.proxy.destinations import Address
-from invary_ci.proxy.server import ESTABLISHED, HttpRequest, HttpResponse
+from invary_ci.proxy.server import ESTABLISHED, HttpRequest, HttpResponse, Server
 
 _CONNECT_SECONDS = 20
 _BLOCK = 65536
+_TLS_HANDSHAKE = b"\x16"
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _OF_ONE_HOP = ("proxy-authorization", "proxy-connection", "transfer-encoding", "expect")
 
 
+def opened(address: Address, server: Server, refused: Callable[[str], None]) -> HttpResponse:
+    """The server answers in the host's place. `refused` is told if our certificate is."""
+
+    async def serve(caller: IOStream) -> None:
+        with caller.socket.dup() as connection:
+            caller.close()
+            try:
+                await asyncio.get_running_loop().sock_sendall(connection, ESTABLISHED)
+                first = await _peek(connection)
+            except OSError:
+                return
+            if first != _TLS_HANDSHAKE:  # Node tunnels plain HTTP too
+                await server.serve(IOStream(connection), replace(address, scheme="http").origin)
+            elif secured := await _secured(connection, address.host):
+                await server.serve(secured, address.origin)
+            else:
+                refused(address.host)
+
+    return HttpResponse(200, take_over=serve)
+
+
+async def _peek(connection: socket.socket) -> bytes:
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(connection, readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(connection)
+    return connection.recv(1, socket.MSG_PEEK)
+
+
+async def _secured(connection: socket.socket, host: str) -> IOStream | None:
+    from invary_ci.proxy.authority import server_context
+
+    with suppress(OSError, ValueError):
+        context = server_context(host)
+        stream = SSLIOStream(context.wrap_socket(connection, True, do_handshake_on_connect=False))
+        try:
+            return await stream.wait_for_handshake()
+        except asyncio.CancelledError:
+            stream.close()
+            raise
+    return None
+
+
 async def carried(request: HttpRequest, address: Address) -> HttpResponse:
     """The whole connection, or one request and all that comes back. Raises OSError."""
+    from invary_ci.calls.transport import proxy_for, ssl_context  # it loads httpx
+
     proxy = None if address.is_loopback else proxy_for(address.origin)
     is_connect = request.method == "CONNECT"
     # Many proxies allow CONNECT only to port 443, so plain HTTP goes to them as a request.
     asks_proxy = bool(proxy) and not is_connect and address.scheme == "http"
     async with asyncio.timeout(_CONNECT_SECONDS):
-        if proxy:
-            reader, writer = await _to_proxy(proxy)
-        else:
-            reader, writer = await asyncio.open_connection(address.host, address.port)
+        hop = _address_of(proxy) if proxy else replace(address, scheme="http")
+        context = ssl_context() if hop.scheme == "https" else None
+        reader, writer = await asyncio.open_connection(hop.host, hop.port, ssl=context)
         try:
             if proxy and not asks_proxy:
                 await _connect_through(proxy, address, (reader, writer))
@@ -48,14 +97,10 @@ async def carried(request: HttpRequest, address: Address) -> HttpResponse:
     return HttpResponse(200, take_over=carry)
 
 
-async def _to_proxy(proxy: str) -> _Streams:
-    url = urlsplit(proxy)
-    if url.scheme not in ("http", "https"):
-        raise OSError(f"a {url.scheme} proxy cannot carry it")
-    context = ssl_context() if url.scheme == "https" else None
-    return await asyncio.open_connection(
-        url.hostname, url.port or (443 if context else 80), ssl=context
-    )
+def _address_of(proxy: str) -> Address:
+    if (scheme := urlsplit(proxy).scheme) not in ("http", "https"):
+        raise OSError(f"a {scheme} proxy cannot carry it")
+    return Address.of(proxy)
 
 
 async def _connect_through(proxy: str, address: Address, streams: _Streams) -> None:
