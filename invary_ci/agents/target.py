@@ -20,8 +20,8 @@ from invary_ci.common.records import digest
 from invary_ci.gate.evidence import Source
 from invary_ci.proxy.naming import Names
 from invary_ci.proxy.recording import Recording
+from invary_ci.run.environment import with_keys
 from invary_ci.run.job import Job
-from invary_ci.run.preset_keys import with_keys
 from invary_ci.run.refusals import refusal_in
 from invary_ci.run.suite import Target, files_named
 from invary_ci.targets.application import untested_model

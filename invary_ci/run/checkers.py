@@ -13,7 +13,8 @@ from invary_ci.checks.assertions.assertion import Checker
 from invary_ci.checks.assertions.sample import Sample
 from invary_ci.common.errors import NotJudged
 from invary_ci.project.program import Program
-from invary_ci.run.process import Process, environment
+from invary_ci.run.environment import environment
+from invary_ci.run.process import Process
 
 TIME_LIMIT = 20.0  # seconds for one call; the first one includes the file's imports
 _OF_OUR_PYTHON = ("PYTHONHOME", "SYSTEMROOT")

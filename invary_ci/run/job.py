@@ -27,8 +27,8 @@ from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
 from invary_ci.report.advice import KEPT_ASIDE, command
 from invary_ci.results.result import FailOn
+from invary_ci.run.environment import preset_keys
 from invary_ci.run.orders import PathsInAnyOrder
-from invary_ci.run.preset_keys import preset_keys
 
 if TYPE_CHECKING:
     from invary_ci.calls.client import Client

@@ -8,29 +8,21 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from invary_ci.common.files import MEGABYTE
-from invary_ci.common.redaction import SHORTEST_SECRET
-from invary_ci.project.program import Program
 from invary_ci.wire.values import loads
 
 MOST_OUTPUT_BYTES = 8 * MEGABYTE
 TICK = 0.05
 _LOG_BYTES = 4000
 _PIPE_SECONDS = 2  # a process that left the group can keep the pipes open
-_INHERITED = (
-    *("PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "LD_LIBRARY_PATH"),
-    *("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "NODE_PATH", "JAVA_HOME"),
-)
-_DEFAULTS = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8", "NO_PROXY": "127.0.0.1"}
 # Each line lists the groups that are running, and the input ends when Invary does.
 _WATCHER_SCRIPT = """
 while read -r line; do groups=$line; done
@@ -45,20 +37,6 @@ _lock = threading.Lock()
 Limit = Literal["time", "output", "calls"]
 Message = dict[str, Any]
 _Result = TypeVar("_Result")
-
-
-def environment(program: Program, also_inherited: Iterable[str] = ()) -> dict[str, str]:
-    """A variable that holds a withheld key is left out, whatever its name."""
-    sources = {name: name for name in (*_INHERITED, *also_inherited)} | program.passed
-    found = {name: os.environ[source] for name, source in sources.items() if source in os.environ}
-    # Ours comes last, so that `python` is found where the user has none.
-    path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])
-    passed = {name: found[name] for name, own in program.passed.items() if os.environ.get(own)}
-    defaulted = {name: passed.get(name, value) for name, value in program.values.items()}
-    merged = _DEFAULTS | found | {"PATH": path} | defaulted
-    keys = [os.environ.get(name, "").strip() for name in program.withheld]
-    keys = [key for key in keys if len(key) >= SHORTEST_SECRET]
-    return {name: value for name, value in merged.items() if not any(k in value for k in keys)}
 
 
 class Process(asyncio.SubprocessProtocol):

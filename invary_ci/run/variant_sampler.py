@@ -24,7 +24,7 @@ from invary_ci.run.judging import add_assertions, held_to_recording, without_adv
 from invary_ci.run.refusals import unaccepted_refusal
 from invary_ci.run.same_replies import outcome_of, with_recorded_outcome
 from invary_ci.run.suite import Task, Variant
-from invary_ci.run.variables import PassedVariables
+from invary_ci.run.unset_variables import PassedVariables
 from invary_ci.trace import Input, Judgement, Trace
 
 Value = TypeVar("Value")

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from invary_ci.project.program import OTHER_HOSTS, HostRule, Network, Program
 from invary_ci.project.writing import yaml_text
-from invary_ci.run.process import environment
+from invary_ci.run.environment import environment
 from invary_ci.starter.runners import node_keys
 from invary_ci.starter.sightings import SeenRunner, WatchedCommand
 

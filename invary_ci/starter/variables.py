@@ -18,7 +18,7 @@ from invary_ci.project import aws
 from invary_ci.project.config import Project
 from invary_ci.project.program import Program, read_values
 from invary_ci.project.providers import PRESETS
-from invary_ci.run.process import environment
+from invary_ci.run.environment import environment
 from invary_ci.starter.sightings import WatchedCommand
 from invary_ci.starter.sources import Source
 from invary_ci.wire.formats import FORMATS, key_headers

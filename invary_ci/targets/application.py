@@ -25,9 +25,9 @@ from invary_ci.proxy.paths import Run
 from invary_ci.proxy.recording import Recording, is_write, named_call
 from invary_ci.proxy.second_run import SecondRun
 from invary_ci.report.advice import command
+from invary_ci.run.environment import with_keys
 from invary_ci.run.job import Job
 from invary_ci.run.judging import code_check
-from invary_ci.run.preset_keys import with_keys
 from invary_ci.run.refusals import refusal_in, unanswered_warning
 from invary_ci.run.suite import files_named
 from invary_ci.targets.app import APP, App, read_app

@@ -22,7 +22,8 @@ from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.recording import Recording
-from invary_ci.run.process import Message, Process, environment, tail_of
+from invary_ci.run.environment import environment
+from invary_ci.run.process import Message, Process, tail_of
 from invary_ci.targets.app import START_SCRIPT, App
 from invary_ci.targets.ending import Ending, not_installed
 

@@ -20,7 +20,7 @@ from invary_ci.project.providers import Provider
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.paths import Paths
 from invary_ci.proxy.recording import Recording
-from invary_ci.run.process import environment
+from invary_ci.run.environment import environment
 from invary_ci.trace import Input, Trace
 
 KEY = "zq9-made-up-provider-key"

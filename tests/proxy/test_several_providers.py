@@ -10,7 +10,7 @@ from support.endpoint import Raw, says
 
 from invary_ci.project.config import Project
 from invary_ci.project.providers import PRESETS, Provider
-from invary_ci.run.preset_keys import preset_keys
+from invary_ci.run.environment import preset_keys
 
 OTHER_KEY = "zq9-made-up-second-key"
 HELLO = [{"role": "user", "content": "hello"}]

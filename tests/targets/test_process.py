@@ -8,7 +8,8 @@ import pytest
 from support.project import REPOSITORY
 
 from invary_ci.project.program import Program
-from invary_ci.run.process import MOST_OUTPUT_BYTES, Process, environment
+from invary_ci.run.environment import environment
+from invary_ci.run.process import MOST_OUTPUT_BYTES, Process
 
 FLOOD = f"import time; print('x' * {MOST_OUTPUT_BYTES}, 'end', flush=True); time.sleep(0.2)"
 

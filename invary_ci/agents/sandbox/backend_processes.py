@@ -12,8 +12,9 @@ from invary_ci.common.errors import NotJudged
 from invary_ci.common.files import MEGABYTE
 from invary_ci.common.text import clip
 from invary_ci.project.program import Program
+from invary_ci.run.environment import environment
 from invary_ci.run.ports import Port, expanded
-from invary_ci.run.process import Process, environment, within
+from invary_ci.run.process import Process, within
 from invary_ci.targets.service.conversation import Connection
 
 _BY_HAND = "Run it by hand from the project's root."

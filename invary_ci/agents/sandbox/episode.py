@@ -22,7 +22,7 @@ from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.common.errors import NotJudged
 from invary_ci.proxy.clients import EXTENDED
 from invary_ci.proxy.recording import Recording
-from invary_ci.run.process import environment
+from invary_ci.run.environment import environment
 from invary_ci.targets.ending import failure_of, setup_problem
 
 _RECEIPT = r"\bR-\d{4,}\b"  # the ledger numbers them as writes arrive

@@ -18,7 +18,8 @@ from msgspec import Struct
 
 from invary_ci.agents.suite.scenario import Agent
 from invary_ci.common.errors import NotJudged
-from invary_ci.run.process import Process, environment
+from invary_ci.run.environment import environment
+from invary_ci.run.process import Process
 from invary_ci.targets.app import START_SCRIPT
 from invary_ci.targets.ending import Ending
 from invary_ci.targets.runner import IMPORT_SECONDS, Launch, Runner

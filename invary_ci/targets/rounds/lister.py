@@ -6,8 +6,8 @@ from invary_ci.calls.secrets import Secrets
 from invary_ci.checks.schema import compile_schema
 from invary_ci.common.errors import NotJudged
 from invary_ci.project.config import Project
+from invary_ci.run.environment import preset_keys, with_keys
 from invary_ci.run.job import Job
-from invary_ci.run.preset_keys import preset_keys, with_keys
 from invary_ci.run.suite import Suite
 from invary_ci.targets.ending import Ending
 from invary_ci.targets.rounds.interface import Listing, TestRunner
