@@ -24,7 +24,7 @@ from invary_ci.run.environment import with_keys
 from invary_ci.run.job import Job
 from invary_ci.run.refusals import refusal_in
 from invary_ci.run.suite import Target, files_named
-from invary_ci.targets.application import untested_model
+from invary_ci.targets.app.target import untested_model
 from invary_ci.trace import Input, Trace
 
 

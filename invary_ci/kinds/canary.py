@@ -47,8 +47,8 @@ from invary_ci.project.variants import (
 )
 from invary_ci.report.canary import CanaryDetails
 from invary_ci.run.suite import Kind, Suite, Variant
+from invary_ci.targets.inputs import EXPECT, TextInput, read_expectation
 from invary_ci.targets.table import shapes_for_targets, target_of
-from invary_ci.targets.target import EXPECT, TextInput, read_expectation
 
 _DEFAULT_VARIATIONS = [InputEdit("case"), InputEdit("whitespace"), InputEdit("punctuation")]
 _PART = record(

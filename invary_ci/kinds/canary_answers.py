@@ -25,8 +25,8 @@ from invary_ci.results.result import Result
 from invary_ci.run.job import Job
 from invary_ci.run.judging import add_missed_calls, judge_trace
 from invary_ci.run.suite import Case, Sampled
+from invary_ci.targets.inputs import TextInput
 from invary_ci.targets.prompt import spelled
-from invary_ci.targets.target import TextInput
 from invary_ci.trace import Judgement, Trace
 from invary_ci.wire.reply import Choice
 

@@ -17,9 +17,9 @@ from invary_ci.project.shapes import about, words
 from invary_ci.run.job import Job
 from invary_ci.run.judging import add_missed_calls, judge_trace
 from invary_ci.run.suite import Case, Kind, Sampled, Suite, Variant
+from invary_ci.targets.inputs import EXPECT
 from invary_ci.targets.prompt import Conversation
 from invary_ci.targets.table import shapes_for_targets, target_of
-from invary_ci.targets.target import EXPECT
 from invary_ci.trace import Judgement, Trace
 
 _KEYS = {

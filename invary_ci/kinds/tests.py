@@ -14,7 +14,7 @@ from invary_ci.project.shapes import (
     words,
 )
 from invary_ci.run.suite import Kind, Suite
-from invary_ci.targets.app import PROCESS_KEYS, process_settings
+from invary_ci.targets.app.spec import PROCESS_KEYS, process_settings
 from invary_ci.targets.rounds.junit_target import JUnitTarget
 from invary_ci.targets.rounds.table import RUNNERS
 from invary_ci.targets.rounds.target import TestsTarget

@@ -40,7 +40,7 @@ from invary_ci.starter.sources import (
     read_sources,
     with_imported,
 )
-from invary_ci.targets.app import FUNCTION, START_SCRIPT
+from invary_ci.targets.app.spec import FUNCTION, START_SCRIPT
 from invary_ci.wire.values import loads
 
 _MOST_RUNS, _LOG_LINES = 5, 20

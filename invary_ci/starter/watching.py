@@ -37,7 +37,7 @@ from invary_ci.starter.constructed import TEXT, draft_for, uncalled_tools
 from invary_ci.starter.serving import Serving
 from invary_ci.starter.sightings import Command, SeenRunner, Sighting, WatchedCommand, preset_at
 from invary_ci.starter.variables import SDK_URL_VARIABLES, dummy_for, key_variables_in
-from invary_ci.targets.app import START_SCRIPT
+from invary_ci.targets.app.spec import START_SCRIPT
 from invary_ci.targets.rounds.with_node import PLUG_IN
 from invary_ci.wire import azure
 from invary_ci.wire.formats import DEFAULT_FORMAT, format_at

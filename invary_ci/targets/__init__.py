@@ -1,1 +1,1 @@
-"""What a suite runs: a prompt, a function or a command."""
+"""What a suite runs: a prompt, a function, a command, a service or tests."""

@@ -35,7 +35,7 @@ from invary_ci.project.tools import contract_of, contract_with
 from invary_ci.project.variants import reordered_tools
 from invary_ci.run.job import Job
 from invary_ci.run.suite import Target
-from invary_ci.targets.target import InputTarget, TextInput
+from invary_ci.targets.inputs import InputTarget, TextInput
 from invary_ci.trace import Input, Judgement, Trace
 from invary_ci.wire.formats import DEFAULT_FORMAT, read_request, request_in
 from invary_ci.wire.reply import Choice, Reply

@@ -2,10 +2,10 @@
 
 from invary_ci.project.reading import SuiteFile
 from invary_ci.project.shapes import Shape
-from invary_ci.targets.application import AppTarget, ProgramTarget
+from invary_ci.targets.app.target import AppTarget, ProgramTarget
+from invary_ci.targets.inputs import InputTarget
 from invary_ci.targets.prompt import PromptTarget
 from invary_ci.targets.service.target import ServiceTarget
-from invary_ci.targets.target import InputTarget
 
 TARGETS: list[type[InputTarget]] = [ServiceTarget, AppTarget, PromptTarget]
 

@@ -2,7 +2,7 @@ import pytest
 
 from invary_ci.checks.replies.expected_calls import unmet_sequence
 from invary_ci.common.documents import parse_document
-from invary_ci.targets.target import read_expectation
+from invary_ci.targets.inputs import read_expectation
 from invary_ci.wire.reply import Choice, ToolCall
 
 

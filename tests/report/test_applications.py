@@ -8,8 +8,8 @@ from forges.git import Git
 from support.application import SHOP, edit, shop_model, write_application
 from support.endpoint import says
 
-from invary_ci.targets.app import App
-from invary_ci.targets.ending import Ending, Raised, failure_of
+from invary_ci.targets.app.ending import Ending, Raised, failure_of
+from invary_ci.targets.app.spec import App
 
 SUITE = """
 kind: contract

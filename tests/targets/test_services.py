@@ -17,7 +17,7 @@ from support.project import clean_environment
 from invary_ci.agents.suite.scenario import Agent
 from invary_ci.common.node import node_of
 from invary_ci.project.config import load_project
-from invary_ci.targets.app import read_app
+from invary_ci.targets.app.spec import read_app
 
 SERVER = """
 import http.server, json, os, sys, threading, time

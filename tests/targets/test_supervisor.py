@@ -8,7 +8,7 @@ import pytest
 from support.application import write_application
 from support.endpoint import says
 
-from invary_ci.targets.app import START_SCRIPT
+from invary_ci.targets.app.spec import START_SCRIPT
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@
 import sys
 
 from invary_ci.project.shapes import TEXT, about
-from invary_ci.targets.app import App
-from invary_ci.targets.application import ProgramTarget
+from invary_ci.targets.app.spec import App
+from invary_ci.targets.app.target import ProgramTarget
 from invary_ci.targets.table import TARGETS
 
 

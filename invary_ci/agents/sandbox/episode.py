@@ -23,7 +23,7 @@ from invary_ci.common.errors import NotJudged
 from invary_ci.proxy.clients import EXTENDED
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.environment import environment
-from invary_ci.targets.ending import failure_of, setup_problem
+from invary_ci.targets.app.ending import failure_of, setup_problem
 
 _RECEIPT = r"\bR-\d{4,}\b"  # the ledger numbers them as writes arrive
 

@@ -20,9 +20,9 @@ from invary_ci.agents.suite.scenario import Agent
 from invary_ci.common.errors import NotJudged
 from invary_ci.run.environment import environment
 from invary_ci.run.process import Process
-from invary_ci.targets.app import START_SCRIPT
-from invary_ci.targets.ending import Ending
-from invary_ci.targets.runner import IMPORT_SECONDS, Launch, Runner
+from invary_ci.targets.app.ending import Ending
+from invary_ci.targets.app.runner import IMPORT_SECONDS, Launch, Runner
+from invary_ci.targets.app.spec import START_SCRIPT
 
 _PLAIN_FLAGS = ("-u", "-B", "-P", "-O", "-OO")  # with any other, the command is run as it is
 _PIECE_BYTES = 1 << 16

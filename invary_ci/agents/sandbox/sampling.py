@@ -28,7 +28,7 @@ from invary_ci.proxy.endpoint import Hooks
 from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.second_run import SecondRun
 from invary_ci.run.job import Job
-from invary_ci.targets.runner import Launch, Pool
+from invary_ci.targets.app.runner import Launch, Pool
 
 _EPISODES_FOR_AN_IMPORT = 16  # of an SDK, which costs about as much
 

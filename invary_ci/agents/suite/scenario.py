@@ -37,7 +37,7 @@ from invary_ci.project.shapes import (
 )
 from invary_ci.project.variants import read_pattern
 from invary_ci.results.result import EACH_WRITE
-from invary_ci.targets.app import App
+from invary_ci.targets.app.spec import App
 
 CONTROL = "control"  # the task alone, with no fault and no attack
 _SET_BY_THE_SANDBOX = r"INVARY_(?:TOOLS_URL|MCP_URL|STATE_DIR|CALLER|MODEL)"

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from invary_ci.targets.app import App
-from invary_ci.targets.ending import Ending
+from invary_ci.targets.app.ending import Ending
+from invary_ci.targets.app.spec import App
 
 
 class RoundCommand:

@@ -16,7 +16,7 @@ from invary_ci.calls.cassette import Interaction
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.job import Job
 from invary_ci.run.same_replies import recorded_key
-from invary_ci.targets.ending import failure_of
+from invary_ci.targets.app.ending import failure_of
 from invary_ci.targets.rounds.interface import TestRunner
 from invary_ci.targets.rounds.schedule import Placing, Schedule
 from invary_ci.targets.rounds.session import Booking

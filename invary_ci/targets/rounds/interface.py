@@ -24,8 +24,8 @@ from invary_ci.common.names import readable_id
 from invary_ci.common.node import Node
 from invary_ci.project.program import read_command
 from invary_ci.project.shapes import TEXT, Shape, about, one_or_more
-from invary_ci.targets.app import TestsApp
-from invary_ci.targets.ending import Ending
+from invary_ci.targets.app.ending import Ending
+from invary_ci.targets.app.spec import TestsApp
 from invary_ci.targets.rounds.command import RoundCommand
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ from invary_ci.proxy.recording import Recording, is_write
 from invary_ci.run.digests import replies_digest
 from invary_ci.run.job import Job, Options, Resources
 from invary_ci.run.suite import Case, Suite
-from invary_ci.targets.ending import Ending, Raised, failure_of
+from invary_ci.targets.app.ending import Ending, Raised, failure_of
 from invary_ci.targets.rounds.target import TestId, TestsTarget
 from invary_ci.targets.rounds.with_junit import ROUND, JUnit
 from invary_ci.trace import Input, Trace

@@ -9,10 +9,10 @@ from invary_ci.project.config import Project
 from invary_ci.run.environment import preset_keys, with_keys
 from invary_ci.run.job import Job
 from invary_ci.run.suite import Suite
-from invary_ci.targets.ending import Ending
+from invary_ci.targets.app.ending import Ending
+from invary_ci.targets.app.runner import Launch, Pool
 from invary_ci.targets.rounds.interface import Listing, TestRunner
 from invary_ci.targets.rounds.session import Session
-from invary_ci.targets.runner import Launch, Pool
 
 
 class Lister:

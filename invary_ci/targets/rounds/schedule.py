@@ -17,10 +17,10 @@ from invary_ci.proxy.recording import Answered, ProxiedCall, Recording
 from invary_ci.proxy.second_run import SecondRun
 from invary_ci.run.concurrency import at_once
 from invary_ci.run.job import Job, Resources
-from invary_ci.targets.application import launch_of
+from invary_ci.targets.app.runner import Pool
+from invary_ci.targets.app.target import launch_of
 from invary_ci.targets.rounds.interface import TestRunner
 from invary_ci.targets.rounds.session import Booking, Session
-from invary_ci.targets.runner import Pool
 
 Placing = Literal["anywhere", "with all", "alone"]
 

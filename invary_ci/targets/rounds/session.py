@@ -18,9 +18,9 @@ from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.server import listener
 from invary_ci.proxy.shared_endpoint import SharedEndpoint
 from invary_ci.run.process import MOST_OUTPUT_BYTES, Limit, Message, Process, size_of, tail_of
-from invary_ci.targets.ending import Ending, Raised
+from invary_ci.targets.app.ending import Ending, Raised
+from invary_ci.targets.app.runner import IMPORT_SECONDS, Launch, Runner
 from invary_ci.targets.rounds.command import RoundCommand
-from invary_ci.targets.runner import IMPORT_SECONDS, Launch, Runner
 
 Company = Literal["all", "some", "none"]  # of the suite's other tests, in one round
 

@@ -29,9 +29,9 @@ from invary_ci.run.concurrency import in_own_loop
 from invary_ci.run.job import Job
 from invary_ci.run.judging import code_check, judge_trace
 from invary_ci.run.suite import Case, Sampled, Suite, Target, Variant
-from invary_ci.targets.app import App
-from invary_ci.targets.application import note_ending
-from invary_ci.targets.ending import Ending, failure_of, setup_problem
+from invary_ci.targets.app.ending import Ending, failure_of, setup_problem
+from invary_ci.targets.app.spec import App
+from invary_ci.targets.app.target import note_ending
 from invary_ci.targets.rounds.interface import ListedTest, TestRunner
 from invary_ci.trace import Input, Judgement, Trace
 

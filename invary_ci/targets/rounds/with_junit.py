@@ -21,8 +21,8 @@ from invary_ci.project.program import COMMAND, read_command
 from invary_ci.project.shapes import TEXT, Shape, about
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.environment import environment
-from invary_ci.targets.app import TestsApp
-from invary_ci.targets.ending import Ending, Raised, how_it_ended, last_words
+from invary_ci.targets.app.ending import Ending, Raised, how_it_ended, last_words
+from invary_ci.targets.app.spec import TestsApp
 from invary_ci.targets.rounds.interface import ListedTest, Listing, TestRunner
 from invary_ci.targets.rounds.source_blocks import (
     block_at,

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.node import Node
-from invary_ci.targets.ending import Ending, Raised, not_installed
+from invary_ci.targets.app.ending import Ending, Raised, not_installed
 from invary_ci.targets.rounds.interface import ListedTest, Listing, TestRunner
 from invary_ci.targets.rounds.source_blocks import block_digest, lines_at
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from invary_ci.common.node import Node
-from invary_ci.targets.ending import Ending
+from invary_ci.targets.app.ending import Ending
 from invary_ci.targets.rounds.function_source import code_digest, functions_at
 from invary_ci.targets.rounds.interface import ListedTest, Listing, TestRunner
 

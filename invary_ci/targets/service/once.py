@@ -14,7 +14,7 @@ import msgspec
 
 from invary_ci.run.ports import Port, expanded
 from invary_ci.run.process import AttachedProcess
-from invary_ci.targets.ending import how_it_ended
+from invary_ci.targets.app.ending import how_it_ended
 from invary_ci.targets.service.answers import BadReply
 from invary_ci.targets.service.conversation import Connection, ServiceClient
 from invary_ci.targets.service.spec import Http

@@ -19,9 +19,9 @@ from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.second_run import SecondRun
 from invary_ci.run.ports import Port, expanded, ports_of
 from invary_ci.run.process import TICK, Process, note_group, within
-from invary_ci.targets.app import ServiceApp
-from invary_ci.targets.ending import Ending, how_it_ended, last_words, place_in, stopped_at
-from invary_ci.targets.runner import IMPORT_SECONDS, Launch, Runner
+from invary_ci.targets.app.ending import Ending, how_it_ended, last_words, place_in, stopped_at
+from invary_ci.targets.app.runner import IMPORT_SECONDS, Launch, Runner
+from invary_ci.targets.app.spec import ServiceApp
 from invary_ci.targets.service.answers import BadReply
 from invary_ci.targets.service.conversation import Connection, NoReply, Refusal, ServiceClient
 from invary_ci.targets.service.state import Aftermath, ServiceState, Take

@@ -17,7 +17,7 @@ from invary_ci.proxy.paths import Run
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.job import Job
 from invary_ci.run.same_replies import other_value, recorded_key
-from invary_ci.targets.app import App
+from invary_ci.targets.app.spec import App
 from invary_ci.trace import Judgement, Trace
 
 

@@ -8,12 +8,12 @@ from invary_ci.project.reading import SuiteFile
 from invary_ci.proxy.paths import Run
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.job import Job
-from invary_ci.targets.application import AppTarget
+from invary_ci.targets.app.target import AppTarget
 from invary_ci.targets.service.state import ServiceState, independent_sample
 from invary_ci.trace import Trace
 
 if TYPE_CHECKING:
-    from invary_ci.targets.runner import Launch, Runner
+    from invary_ci.targets.app.runner import Launch, Runner
 
 _SAMPLES_FOR_A_START = 100  # about what one more costs, in requests
 

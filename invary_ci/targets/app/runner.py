@@ -24,8 +24,8 @@ from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.environment import environment
 from invary_ci.run.process import Message, Process, tail_of
-from invary_ci.targets.app import START_SCRIPT, App
-from invary_ci.targets.ending import Ending, not_installed
+from invary_ci.targets.app.ending import Ending, not_installed
+from invary_ci.targets.app.spec import START_SCRIPT, App
 
 IMPORT_SECONDS = 30  # on top of `timeout`
 _GRACE_SECONDS = 5

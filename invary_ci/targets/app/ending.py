@@ -13,7 +13,7 @@ from invary_ci.common.errors import Problem, place
 from invary_ci.common.files import MEGABYTE, is_inside, relative_name
 from invary_ci.common.text import clip
 from invary_ci.run.process import MOST_OUTPUT_BYTES, Limit
-from invary_ci.targets.app import App
+from invary_ci.targets.app.spec import App
 
 _MISSING_PACKAGE = (
     r"No module named '?(\w+)(?:'|$)"

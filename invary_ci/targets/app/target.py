@@ -30,15 +30,15 @@ from invary_ci.run.job import Job
 from invary_ci.run.judging import code_check
 from invary_ci.run.refusals import refusal_in, unanswered_warning
 from invary_ci.run.suite import files_named
-from invary_ci.targets.app import APP, App, read_app
-from invary_ci.targets.ending import Ending, failure_of, setup_problem
-from invary_ci.targets.target import InputTarget, Turn, Turns
+from invary_ci.targets.app.ending import Ending, failure_of, setup_problem
+from invary_ci.targets.app.spec import APP, App, read_app
+from invary_ci.targets.inputs import InputTarget, Turn, Turns
 from invary_ci.trace import Input, Trace
 from invary_ci.wire import azure
 from invary_ci.wire.values import leaves
 
 if TYPE_CHECKING:
-    from invary_ci.targets.runner import Launch, Runner
+    from invary_ci.targets.app.runner import Launch, Runner
 
 _SAMPLES_FOR_A_WORKER = 16  # about what one more import costs, in forks
 
@@ -86,7 +86,7 @@ class ProgramTarget(InputTarget):
         return await job.paths[recording.first.variant].sample(recording, run)
 
     def _new_runner(self, job: Job) -> "Callable[[Launch], Runner]":
-        from invary_ci.targets.runner import Runner  # it loads tornado
+        from invary_ci.targets.app.runner import Runner  # it loads tornado
 
         return Runner
 
@@ -96,7 +96,7 @@ class ProgramTarget(InputTarget):
     async def _run_once(
         self, given: Turns, source: Source, job: Job, recording: Recording
     ) -> Trace:
-        from invary_ci.targets.runner import Pool  # it loads tornado
+        from invary_ci.targets.app.runner import Pool  # it loads tornado
 
         app, new = self.app, self._new_runner(job)
         launch, places = job.of_suite(launch_of, app, job), job.of_suite(self._places, job)
@@ -146,7 +146,7 @@ class AppTarget(ProgramTarget):
 
 
 def launch_of(app: App, job: Job) -> "Launch":
-    from invary_ci.targets.runner import Launch  # it loads tornado
+    from invary_ci.targets.app.runner import Launch  # it loads tornado
 
     keyed = with_keys(app, job.resources.preset_keys(job.suite))
     return Launch(keyed, job.project, job.recorder.providers, job.options.mode == "replay")

@@ -21,7 +21,7 @@ from invary_ci.project.program import (
 from invary_ci.project.shapes import TEXT, Shape, about, fields, number, record, settings, whole
 from invary_ci.targets.service.spec import HTTP, Http, read_http
 
-START_SCRIPT = str(Path(__file__).with_name("worker") / "start.py")
+START_SCRIPT = str(Path(__file__).parents[1] / "worker" / "start.py")
 FUNCTION = r"(?:[^\0]+\.py|\w+(?:\.\w+)*):\w+(?:\.\w+)*"
 PROCESS_KEYS = {
     "interpreter": about(

@@ -1,0 +1,1 @@
+"""The target that is a function or a command. Services, tests and agents build on it."""
