@@ -12,8 +12,8 @@ from invary_ci.run.ports import listening_ports
 
 ON_WINDOWS = """
 from invary_ci.cli.main import main
-from invary_ci.common import platforms
-platforms.sys = type("sys", (), {"platform": "win32"})
+from invary_ci.common import errors
+errors.sys = type("sys", (), {"platform": "win32"})
 main()
 """
 # Constructed, in the layout of macOS.
