@@ -14,12 +14,14 @@ from invary_ci.report.blocks import plain, prose
 from invary_ci.report.failures import (
     counts_of,
     evidence_of,
+    failure_label,
     next_line,
     shift_item,
     title_of,
     worst_first,
 )
 from invary_ci.report.lapses import TITLE, lapse_groups, lapse_text
+from invary_ci.report.outline import drift_line
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result, grouped
 
@@ -52,17 +54,10 @@ def of_report(report: Report) -> Iterator[Annotation]:
     """
     level: Level = "warning" if report.fail_on == "never" else "error"
     for drift in report.drift:
-        message = (
-            f"Samples passed {drift.now}, was {drift.before}. The fall is spread over "
-            f"{counted(drift.results, 'result')}, and is too large for noise."
-        )
-        yield Annotation(level, f"Broad drift @ {drift.provider}", message)
+        yield Annotation(level, f"Broad drift @ {drift.provider}", plain(drift_line(drift)))
     failing = [result for result in report.blocking if not result.has_only_shifted]
     for own in grouped(worst_first(failing), lambda r: (r.file, r.line)).values():
-        label = {"regressed": "Regression", "changed": "Changed"}.get(
-            own[0].change or "", "Failure"
-        )
-        yield _of_results(level, label, own, report)
+        yield _of_results(level, failure_label(own[0]), own, report)
     for shift, own in by_shift([r for r in report.blocking if r.has_only_shifted]):
         item = shift_item(shift, own, "--json")
         lines = [item.head, *item.body, next_line(shift_advice(own, accept_command(report)))]

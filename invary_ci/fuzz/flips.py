@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from invary_ci.calls.cassette import Interaction
 from invary_ci.common.errors import NotJudged, Problem
 from invary_ci.common.node import Node
-from invary_ci.common.text import clip, common_ends, quoted
+from invary_ci.common.text import clip, common_ends, quoted, replaced
 from invary_ci.fuzz.sampling import BudgetedClient, interactions_of
 from invary_ci.fuzz.search import Saved, reserve
 from invary_ci.kinds.canary_answers import BASE, CanaryCase
@@ -49,9 +49,7 @@ class CanaryEdit(Struct, frozen=True):
 
 
 def applied(text: str, changes: Sequence[Replacement]) -> str:
-    for change in sorted(changes, reverse=True):
-        text = text[: change.at] + change.new + text[change.at + len(change.old) :]
-    return text
+    return replaced(text, ((c.at, c.at + len(c.old), c.new) for c in sorted(changes)))
 
 
 def edits_of(text: EditableText, own: Sequence[InputEdit], seed: int) -> list[CanaryEdit]:

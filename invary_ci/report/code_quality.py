@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from invary_ci.common.text import clip, printable
 from invary_ci.report.blocks import plain, prose
-from invary_ci.report.failures import counts_of, evidence_of, title_of, worst_first
+from invary_ci.report.failures import counts_of, evidence_of, failure_label, title_of, worst_first
 from invary_ci.report.lapses import lapse_text
+from invary_ci.report.outline import drift_line
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result
 
@@ -50,15 +51,11 @@ def render_code_quality(report: Report, folder: str = ".") -> str:
 def _of_report(report: Report) -> Iterator[_Issue]:
     for drift in report.drift:
         first = next(result for result in report.results if result.provider == drift.provider)
-        text = f"Broad drift @ {drift.provider}: samples passed {drift.now}, was {drift.before}."
+        text = f"Broad drift: {plain(drift_line(drift))}"
         yield _Issue("drift", "critical", drift.provider, text, first.file, 1)
     for result in worst_first(report.blocking):
-        if result.change == "regressed":
-            yield _of_result(result, "Regression", "critical")
-        else:
-            yield _of_result(
-                result, "Changed" if result.change == "changed" else "Failure", "major"
-            )
+        severity = "critical" if result.change == "regressed" else "major"
+        yield _of_result(result, failure_label(result), severity)
     for result in report.unjudged:
         yield replace(_of_result(result, "Not judged", "major"), check="not_judged")
     for lapse in report.lapses:

@@ -45,6 +45,10 @@ def title_of(result: Result) -> str:
     return title_of_key(result.key) if result.details.is_of_suite else result.case
 
 
+def failure_label(result: Result) -> str:
+    return {"regressed": "Regression", "changed": "Changed"}.get(result.change or "", "Failure")
+
+
 def named(result: Result) -> Code:
     return Code(title_of(result), result=result.key)
 

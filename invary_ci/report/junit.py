@@ -7,12 +7,12 @@ import junit_xml
 
 from invary_ci.checks.check import shown_name
 from invary_ci.common.errors import place
-from invary_ci.common.stats import with_interval
 from invary_ci.common.text import clip, printable
 from invary_ci.report.advice import show_command
 from invary_ci.report.blocks import plain, prose
 from invary_ci.report.failures import account_of, counts_of, shift_lines
 from invary_ci.report.lapses import lapse_text
+from invary_ci.report.outline import drift_line
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result, ResultKey, grouped
 
@@ -54,8 +54,7 @@ def _cases(report: Report) -> Iterator[junit_xml.TestCase]:
         yield case
     for drift in report.drift:
         case = _case("broad drift", f"broad drift @ {drift.provider}")
-        now, before = (with_interval(c.passed, c.samples) for c in (drift.now, drift.before))
-        message = f"samples passed {now}, was {before}, over {drift.results} results"
+        message = printable(plain(drift_line(drift)))
         case.add_failure_info(message, message, "drift")
         yield case
     for found in report.weakened:
