@@ -12,7 +12,7 @@ from invary_ci.gate.baseline import Entry, baseline_name, served_by
 from invary_ci.operations.accept import Revision, accept, accepted_shifts
 from invary_ci.report.blocks import Code, Inline, Line, Mark, Section, first_items, prose
 from invary_ci.results.result import grouped, title_of_key
-from invary_ci.run.baseline_files import suites_with_a_baseline
+from invary_ci.run.baselines import suites_with_a_baseline
 from invary_ci.run.job import Options
 from invary_ci.run.plan import suite_names
 

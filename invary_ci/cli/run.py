@@ -13,7 +13,7 @@ from invary_ci.common.text import counted
 from invary_ci.operations.preflight import Forecast, forecast
 from invary_ci.report.blocks import Code, Line, Section, Table
 from invary_ci.report.costs import cost_text
-from invary_ci.run.baseline_files import resolve_conflicts
+from invary_ci.run.baselines import resolve_conflicts
 from invary_ci.run.job import Options
 from invary_ci.run.loop import run_plan
 from invary_ci.run.plan import Plan, make_plan

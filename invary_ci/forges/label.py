@@ -14,7 +14,7 @@ from invary_ci.gate.baseline import Baseline, baseline_name
 from invary_ci.report.blocks import Code, Line, Mark
 from invary_ci.report.failures import title_of
 from invary_ci.results.result import Result, grouped
-from invary_ci.run.baseline_files import read_baseline
+from invary_ci.run.baselines import read_baseline
 from invary_ci.wire.values import dig
 
 

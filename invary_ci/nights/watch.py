@@ -19,8 +19,8 @@ from invary_ci.nights.swaps import LEARNING_NIGHTS, ReferenceRounds
 from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
 from invary_ci.results.result import NO_USAGE, Usage
+from invary_ci.run.baselines import request_digest
 from invary_ci.run.concurrency import at_once
-from invary_ci.run.digests import request_digest
 from invary_ci.run.job import Options, Resources
 from invary_ci.run.loop import sample_once
 from invary_ci.run.suite import Variant

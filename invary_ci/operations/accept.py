@@ -33,7 +33,7 @@ from invary_ci.report.blocks import Code, Line
 from invary_ci.report.failures import title_of
 from invary_ci.results.behaviour import ONLY_TOLD
 from invary_ci.results.result import Result, ResultKey, grouped, title_of_key
-from invary_ci.run.baseline_files import baselines_locked, load_baselines
+from invary_ci.run.baselines import baselines_locked, load_baselines
 from invary_ci.run.finish import Finished
 from invary_ci.run.job import Options
 from invary_ci.run.lapses import lapses_in

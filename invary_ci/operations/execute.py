@@ -25,7 +25,7 @@ from invary_ci.project.program import Network, Program
 from invary_ci.project.providers import NO_MODEL, Provider
 from invary_ci.proxy.playback import Playback, PlaybackEndpoint, Shelf, Track
 from invary_ci.results.result import grouped
-from invary_ci.run.baseline_files import load_baseline
+from invary_ci.run.baselines import load_baseline
 from invary_ci.run.job import Options, Resources
 from invary_ci.run.loop import open_clients
 from invary_ci.run.process import AttachedProcess

@@ -14,7 +14,7 @@ from invary_ci.gate.baseline import FOLDER
 from invary_ci.kinds.loader import load_suite, load_suites
 from invary_ci.project.config import load_project
 from invary_ci.project.discovery import suite_files
-from invary_ci.run.baseline_files import load_baseline
+from invary_ci.run.baselines import load_baseline
 from invary_ci.run.job import Resources
 from invary_ci.run.loop import CaseSampler
 from invary_ci.run.plan import Plan

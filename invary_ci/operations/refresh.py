@@ -27,7 +27,7 @@ from invary_ci.report.blocks import Code, Line
 from invary_ci.report.failures import counts_of, title_of
 from invary_ci.results.report import Report
 from invary_ci.results.result import Result, grouped
-from invary_ci.run.baseline_files import baselines_locked, load_baseline, load_baselines
+from invary_ci.run.baselines import baselines_locked, load_baseline, load_baselines
 from invary_ci.run.conclude import report_of
 from invary_ci.run.finish import Finished
 from invary_ci.run.job import CaseKey, Options, Resources

@@ -23,7 +23,7 @@ from invary_ci.project.discovery import has_suite_suffix, is_suite
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.report import Weakening
 from invary_ci.results.result import ResultKey
-from invary_ci.run.baseline_files import read_baseline
+from invary_ci.run.baselines import read_baseline
 from invary_ci.run.suite import Suite, Task
 from invary_ci.wire.values import dig
 

@@ -21,7 +21,7 @@ from invary_ci.results.behaviour import OF_THE_TEXT, Shift
 from invary_ci.results.contrast import Contrast, Edit, reply_text
 from invary_ci.results.edits import conversation_edits, paired, request_edits, shortened
 from invary_ci.results.result import Result, ShownExchange, ShownSample, shown_body
-from invary_ci.run.digests import is_recording_of
+from invary_ci.run.baselines import is_recording_of
 from invary_ci.run.job import Job
 from invary_ci.run.samples import Samples
 from invary_ci.trace import Judgement, Trace

@@ -23,7 +23,7 @@ from invary_ci.project.discovery import suite_files
 from invary_ci.project.providers import PRESETS
 from invary_ci.results.report import Lapse, Selection, Shard
 from invary_ci.results.result import EACH_READ
-from invary_ci.run.baseline_files import load_baselines
+from invary_ci.run.baselines import load_baselines
 from invary_ci.run.job import Options
 from invary_ci.run.renames import (
     Renames,

@@ -14,8 +14,8 @@ from invary_ci.gate.baseline import Baseline, Entry
 from invary_ci.project.config import Project
 from invary_ci.project.discovery import suite_files
 from invary_ci.results.result import ResultKey, awaits_control, grouped, stands_for
+from invary_ci.run.baselines import digest_of_first, is_recording_of, request_digest
 from invary_ci.run.concurrency import in_own_loop
-from invary_ci.run.digests import digest_of_first, is_recording_of, request_digest
 from invary_ci.run.job import CaseKey, Job, Options, Resources
 from invary_ci.run.suite import Suite, Task, Variant, every_task
 

@@ -27,7 +27,7 @@ from invary_ci.gate.shares import share_with_nights, suite_share, trait_share
 from invary_ci.project.providers import NO_MODEL
 from invary_ci.results.behaviour import Shift
 from invary_ci.results.details import Fall
-from invary_ci.run.digests import request_digest
+from invary_ci.run.baselines import request_digest
 from invary_ci.run.job import Job
 from invary_ci.run.same_replies import other_value, outcome_of, recorded_key
 from invary_ci.run.suite import Task, Variant

@@ -17,8 +17,8 @@ from invary_ci.gate.evidence import (
 )
 from invary_ci.project.providers import NO_MODEL
 from invary_ci.run.alike import AlikeSamples
+from invary_ci.run.baselines import replies_digest, request_digest
 from invary_ci.run.concurrency import at_once
-from invary_ci.run.digests import replies_digest, request_digest
 from invary_ci.run.job import Job
 from invary_ci.run.judging import add_assertions, held_to_recording, without_advisories
 from invary_ci.run.refusals import unaccepted_refusal

@@ -190,7 +190,7 @@ def an_unfinished_refresh_drops_what_it_paid_for(real, project, *arguments, **ke
     return replace(outcome, kept_aside=None)
 
 
-@fault("run.baseline_files:suites_with_a_baseline")
+@fault("run.baselines:suites_with_a_baseline")
 def the_baseline_of_a_deleted_suite_is_not_named(real, root):
     return []
 
@@ -219,7 +219,7 @@ def an_agent_may_get_worse_on_the_same_replies(real, accepted, entry, evidence):
 
 
 @fault(
-    "run.digests:replies_digest", sequence="test_noise_in_an_edited_second_turn_is_no_regression"
+    "run.baselines:replies_digest", sequence="test_noise_in_an_edited_second_turn_is_no_regression"
 )
 def only_first_turns_tell_one_recording_from_another(real, calls):
     return real((sample, call) for sample, call in calls if not call.slot.turn)

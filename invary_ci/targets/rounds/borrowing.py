@@ -9,7 +9,7 @@ from invary_ci.common.errors import NotJudged, Problem
 from invary_ci.proxy.borrowing import Borrowing
 from invary_ci.proxy.paths import Paths, Run
 from invary_ci.proxy.recording import Recording
-from invary_ci.run.baseline_files import load_baseline
+from invary_ci.run.baselines import load_baseline
 from invary_ci.run.job import Job
 
 

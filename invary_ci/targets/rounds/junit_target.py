@@ -20,7 +20,7 @@ from invary_ci.common.errors import Problem
 from invary_ci.gate.evidence import Origin, Source
 from invary_ci.project.config import Project
 from invary_ci.proxy.recording import Recording, is_write
-from invary_ci.run.digests import replies_digest
+from invary_ci.run.baselines import replies_digest
 from invary_ci.run.job import Job, Options, Resources
 from invary_ci.run.suite import Case, Suite
 from invary_ci.targets.app.ending import Ending, Raised, failure_of

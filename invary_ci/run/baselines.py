@@ -1,23 +1,30 @@
-"""A project's baselines on disk."""
+"""A project's baselines on disk, and the digests by which one knows a request and its replies."""
 
+import hashlib
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
-from invary_ci.calls.cassette import cassette_name
+from invary_ci.calls.cassette import Interaction, cassette_name
 from invary_ci.calls.cassette_file import unpack_requests
+from invary_ci.calls.recorder import headers_digest
 from invary_ci.common.documents import conflict_sides
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import MAX_TRAFFIC_BYTES, local_folder, locked, read_text, write_text
+from invary_ci.common.names import matched_url
+from invary_ci.common.records import digest
 from invary_ci.gate.baseline import (
     FOLDER,
     Baseline,
+    Batch,
     baseline_name,
     baseline_text,
     parse_baseline,
     stricter_of,
 )
 from invary_ci.project.config import Project
+from invary_ci.project.providers import Provider
 from invary_ci.wire.values import loads
 
 _WAIT_SECONDS = 600
@@ -69,3 +76,25 @@ def suites_with_a_baseline(root: Path) -> list[str]:
 def baselines_locked(root: Path) -> AbstractContextManager[None]:
     """Two commands that each read, change and write a baseline would lose each other's entries."""
     return locked(local_folder(root) / "baselines.lock", _WAIT_SECONDS)
+
+
+def request_digest(provider: Provider, request: bytes) -> str:
+    body = hashlib.sha256(request).hexdigest()
+    return digest(matched_url(provider.url), headers_digest(provider), body)
+
+
+def replies_digest(calls: Iterable[tuple[int, Interaction]]) -> str:
+    """Each comes with the number of the sample that had it."""
+    bodies = {(sample, each.slot.turn, each.body) for sample, each in calls}
+    replies = sorted((sample, turn, hashlib.sha256(body).digest()) for sample, turn, body in bodies)
+    return hashlib.sha256(b"".join(b"%d %d %s" % each for each in replies)).hexdigest()[:12]
+
+
+def digest_of_first(samples: int, calls: Iterable[Interaction]) -> str:
+    """Of one result's recorded calls. It is empty where those samples have none."""
+    first = [(each.slot.sample, each) for each in calls if each.slot.sample < samples]
+    return replies_digest(first) if first else ""
+
+
+def is_recording_of(batch: Batch, calls: Iterable[Interaction]) -> bool:
+    return bool(batch.replies) and batch.replies == digest_of_first(batch.covered, calls)
