@@ -177,9 +177,9 @@ class Recording:
 
     async def answer(self, call: ProxiedCall, send: Send) -> Answered:
         """Raises NotJudged."""
-        if found := self._verbatim(call):
-            return self._collect(call, *found)
         with self.matcher.within_limits():
+            if found := self._verbatim(call):
+                return self._collect(call, *found)
             now = compared(call.url, call.body)
             if found := self._replayed(call, now):
                 return self._collect(call, *found)
@@ -258,12 +258,9 @@ class Recording:
         each = next(self._left_for(call), None)
         if each is None or each.holes or self.recorder.is_journaled(each):
             return None
-        with self.matcher.within_limits():
-            if matched_url(each.url) != matched_url(call.url):
-                return None
-            if each.request != bytes_of(call.body):
-                return None
-            return self._take(call, Fitting(each, self.names, self.secrets))
+        if matched_url(each.url) != matched_url(call.url) or each.request != bytes_of(call.body):
+            return None
+        return self._take(call, Fitting(each, self.names, self.secrets))
 
     def _replayed(self, call: ProxiedCall, now: Any) -> Answered | None:
         saved = partial(filterfalse, self.recorder.is_journaled)

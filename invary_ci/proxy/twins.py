@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from random import Random
 from typing import Any, Self
 
@@ -13,11 +14,12 @@ from invary_ci.calls.recorder import Exchange
 from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.clock_readings import Clock, readings_in
 from invary_ci.common.holes import HOLE, Place
+from invary_ci.common.paths import with_value_at
 from invary_ci.common.redaction import escaped_spellings
 from invary_ci.common.text import replaced
 from invary_ci.common.volatile import whole_word
 from invary_ci.common.walks import strings_in
-from invary_ci.proxy.matching import Path, pairs
+from invary_ci.proxy.matching import pairs
 from invary_ci.results.contrast import reply_text
 from invary_ci.results.result import grouped
 
@@ -70,8 +72,7 @@ class Twins(Struct, frozen=True):
         """`new`, with what it has of the replies in the order of `old`. None if it has other parts
         of them, or has them in that order already. Both are JSON values.
         """
-        edits: dict[Path, Any] = {}
-        gone, come = Counter[str](), Counter[str]()
+        edited, gone, come = new, Counter[str](), Counter[str]()
         for pair in pairs(old, new, "host"):
             was, now = str(pair.old), str(pair.new)
             if not pair.is_of_texts or pair.path[-1:] == (pair.old,) != (pair.key,):  # or of keys
@@ -83,8 +84,9 @@ class Twins(Struct, frozen=True):
             come.update(piece for a, b in ours for piece in _PIECE.findall(now[a:b]))
             text = replaced(now, ((*at, each) for at, each in zip(ours, theirs, strict=True)))
             if text != now:
-                edits[pair.path] = pair.old if text == was else text
-        return _edited(new, edits) if edits and gone == come else None
+                with suppress(KeyError):  # below a key that is a hole
+                    edited = with_value_at(edited, pair.path, pair.old if text == was else text)
+        return edited if edited is not new and gone == come else None
 
     def _stretches(self, text: str) -> list[Place]:
         """All that stands between two words of the code's own, if a reply has any of it."""
@@ -102,11 +104,3 @@ def in_other_order(calls: list[Interaction], order: int, variant: str) -> list[I
     places = [at for at, each in enumerate(calls) if each.at_once and each.slot.variant == variant]
     moved = dict(zip(places, Random(order).sample(places, len(places)), strict=True))
     return [calls[moved.get(at, at)] for at in range(len(calls))]
-
-
-def _edited(value: Any, edits: Mapping[Path, Any], path: Path = ()) -> Any:
-    if isinstance(value, dict):
-        return {key: _edited(item, edits, (*path, key)) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_edited(item, edits, (*path, at)) for at, item in enumerate(value)]
-    return edits.get(path, value)

@@ -4,52 +4,21 @@ A `ClientFault` is what Invary can read in a stream, and an official SDK cannot.
 are held to its SDK's own behaviour in tests/checks/test_official_sdks.py.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.common.text import clip, quoted
-from invary_ci.wire.problems import error_in, problem
+from invary_ci.common.text import quoted
+from invary_ci.wire.problems import problem
 from invary_ci.wire.reply import ClientFault, Reply
-from invary_ci.wire.reply_parts import read_error, with_defects
-from invary_ci.wire.sse import DONE
-from invary_ci.wire.values import Json, as_text, dig, joined, loads, string
+from invary_ci.wire.reply_parts import with_defects
+from invary_ci.wire.values import Json, as_text, joined
 
 DONE_EVENT: Json = {}  # this very object stands for [DONE]
 _FEWEST_DELTAS = 4
 _FEWEST_CHARACTERS = 6  # distinct ones: laughter and ruled lines have fewer
-
-
-def read_payloads(
-    payloads: Sequence[str],
-    preset: str | None,
-    read: Callable[[Sequence[Json]], Reply],
-    call_marker: str,
-) -> Reply:
-    events: list[Json] = []
-    faults: list[ClientFault] = []
-    for number, payload in enumerate(payloads, 1):
-        if payload == DONE:
-            events.append(DONE_EVENT)
-            break
-        event = loads(payload, call_marker != "" and call_marker in payload)
-        if not isinstance(event, dict):
-            if number < len(payloads):  # at the very end it is only a cut
-                faults.append(ClientFault("frame", f"an event is no JSON object: {clip(payload)}"))
-        elif ("error" in event or not event.get("choices")) and (error := error_in_event(event)):
-            model = string(event.get("model")) or read(events).model
-            return replace(read_error(200, error, preset), model=model)
-        else:
-            events.append(event)
-    reply = read(events)
-    return replace(reply, client_faults=(*faults, *reply.client_faults)) if faults else reply
-
-
-def error_in_event(event: Any) -> Json | None:
-    return error_in(event) or error_in(dig(event, "response"))
 
 
 def concluded(
@@ -94,6 +63,17 @@ class Blocks(Struct):
         for key, fragment in delta.items():
             if fragment is not None:
                 block.fragments.setdefault(key, []).append(as_text(fragment))
+
+    def inputs(self, key: str, is_cut: bool) -> dict[int, str]:
+        """The raw arguments of its calls, by position. The last may have had some to come."""
+        found = {at: raw for at, each in enumerate(self.listed) if (raw := each.text(key))}
+        if is_cut and self.listed and not self.listed[-1].start.get("input"):
+            found.setdefault(len(self.listed) - 1, "")
+        return found
+
+    def repeats(self) -> Iterator[ClientFault]:
+        for block in (each for each in self.listed if each.kind in ("", "text")):
+            yield from repeated_text(block.fragments.get("text", ()))
 
 
 def repeated_text(deltas: Sequence[str]) -> Iterator[ClientFault]:

@@ -1,4 +1,4 @@
-"""What the readers of all formats share: calls, their defects, and errors."""
+"""What the readers of all formats share: calls, their defects, token counts, and errors."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,9 +9,22 @@ from msgspec.structs import replace
 from invary_ci.common.text import clip, quoted
 from invary_ci.wire.problems import classify
 from invary_ci.wire.reply import ARGUMENT_ALIASES, Choice, Reply, ToolCall
-from invary_ci.wire.values import Json, as_text, dig, json_type, loads, mapping, sequence, string
+from invary_ci.wire.values import (
+    Json,
+    as_text,
+    count,
+    dig,
+    json_type,
+    loads,
+    mapping,
+    sequence,
+    string,
+)
 
 _WITHHELD = ("invalid sequence as part of ToolUse", "error parsing tool call")
+# OpenAI's and Kimi's, DeepSeek's, and those of gateways in front of Claude.
+_CACHE_READS = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
+_CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
 
 
 def read_call(
@@ -59,11 +72,7 @@ def read_listed_call(
 def calls_and_defects(
     read: Sequence[tuple[ToolCall, list[str]]], bare: bool = False
 ) -> tuple[tuple[ToolCall, ...], tuple[str, ...]]:
-    calls = [call for call, _ in read]
-    return tuple(calls), (*id_defects(calls, bare), *(each for _, own in read for each in own))
-
-
-def id_defects(calls: list[ToolCall], bare: bool = False) -> list[str]:
+    calls = tuple(call for call, _ in read)
     defects = [
         f"{clip(call.name or 'a call', 60)}: the id is {'absent' if call.id is None else 'empty'}"
         for call in calls
@@ -72,7 +81,7 @@ def id_defects(calls: list[ToolCall], bare: bool = False) -> list[str]:
     if len(calls) > 1:
         uses = Counter(call.id for call in calls if call.id)
         defects += [f"{n} calls share the id {quoted(id_)}" for id_, n in uses.items() if n > 1]
-    return defects
+    return calls, (*defects, *(each for _, own in read for each in own))
 
 
 def with_defects(reply: Reply, defects: Sequence[str]) -> Reply:
@@ -94,6 +103,35 @@ def top_logprobs(listed: Any, key: str = "logprob") -> tuple[tuple[str, float], 
         for top in map(mapping, sequence(listed))
         if isinstance(value := top.get(key), int | float) and abs(value) < 1e30
     )
+
+
+def token_counts(
+    usage: Json, input_key: str = "prompt_tokens", output_key: str = "completion_tokens"
+) -> Json:
+    """Of OpenAI's two formats, as each vendor spells them, and as the fields of a `Reply`."""
+    given, made = count(usage.get(input_key)), count(usage.get(output_key))
+    of_input, of_output = usage.get(f"{input_key}_details"), usage.get(f"{output_key}_details")
+    read, written = _tokens(usage, of_input, _CACHE_READS), _tokens(usage, of_input, _CACHE_WRITES)
+    total = count(usage.get("total_tokens"))
+    if read + written > given:  # such a gateway counts them apart, as Anthropic does
+        given += read + written
+    uncounted = max(0, total - given - made) if given else 0
+    return {
+        "input_tokens": given,
+        "output_tokens": made,
+        "reasoning_tokens": _tokens(usage, of_output, ("reasoning_tokens",)),
+        "uncounted_tokens": uncounted,
+        "cache_read_tokens": read,
+        "cache_write_tokens": written,
+    }
+
+
+def _tokens(usage: Json, details: object, names: tuple[str, ...]) -> int:
+    most = 0
+    for place in (usage, details) if isinstance(details, dict) else (usage,):
+        for name in names:
+            most = max(most, count(place[name])) if name in place else most
+    return most
 
 
 def is_assistant(message: Json) -> bool:

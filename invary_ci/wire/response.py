@@ -2,6 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,12 +11,12 @@ from msgspec.structs import replace
 from invary_ci.common.text import clip
 from invary_ci.wire import aws_events, sse
 from invary_ci.wire.chat.replies import read_wrapped
-from invary_ci.wire.events import error_in_event, read_payloads
+from invary_ci.wire.events import DONE_EVENT
 from invary_ci.wire.formats import DEFAULT_FORMAT, FORMATS, format_of_chunk, json_events
 from invary_ci.wire.problems import error_in, problem
 from invary_ci.wire.reply import ClientFault, Reply
 from invary_ci.wire.reply_parts import read_error
-from invary_ci.wire.values import Json, loads, mapping
+from invary_ci.wire.values import Json, dig, loads, mapping, string
 from invary_ci.wire.wire_format import WireFormat
 
 _DONE = re.compile(rb"[\r\n]data: ?\[DONE\]\s*\Z")
@@ -99,7 +100,7 @@ def _read_stream(text: str, payloads: list[str], preset: str | None, has_bom: bo
     # Gemini writes an error into its SSE as JSON alone.
     bare = _BARE_ERROR.search(text) if own.is_last and sse.is_stream(text) else None
     listed = [*payloads, text[bare.start() :]] if bare else payloads
-    reply = read_payloads(listed, preset, own.read_events, own.call_marker)
+    reply = _read_events(own, listed, preset)
     is_hidden = has_bom and payloads and own.needs_first_line(text, mapping(loads(payloads[0])))
     faults = (
         *own.framing_faults(text),
@@ -111,12 +112,36 @@ def _read_stream(text: str, payloads: list[str], preset: str | None, has_bom: bo
     return replace(reply, streamed=True, client_faults=_one_of_each(faults))
 
 
+def _read_events(own: WireFormat, payloads: Sequence[str], preset: str | None) -> Reply:
+    events: list[Json] = []
+    faults: list[ClientFault] = []
+    for number, payload in enumerate(payloads, 1):
+        if payload == sse.DONE:
+            events.append(DONE_EVENT)
+            break
+        event = loads(payload, own.call_marker != "" and own.call_marker in payload)
+        if not isinstance(event, dict):
+            if number < len(payloads):  # at the very end it is only a cut
+                faults.append(ClientFault("frame", f"an event is no JSON object: {clip(payload)}"))
+        elif ("error" in event or not event.get("choices")) and (error := _error_in_event(event)):
+            model = string(event.get("model")) or own.read_events(events).model
+            return replace(read_error(200, error, preset), model=model)
+        else:
+            events.append(event)
+    reply = own.read_events(events)
+    return replace(reply, client_faults=(*faults, *reply.client_faults)) if faults else reply
+
+
+def _error_in_event(event: Any) -> Json | None:
+    return error_in(event) or error_in(dig(event, "response"))
+
+
 def has_begun(stream: bytes) -> bool:
     """Whether its first event has come, and is no error."""
     first = _FIRST_EVENT.search(stream)
     if first is None or first[1] is None:
         return bool(first and format_of_chunk(loads(first[2].decode(errors="replace"))))
-    return not error_in_event(loads(first[1].decode(errors="replace")))
+    return not _error_in_event(loads(first[1].decode(errors="replace")))
 
 
 def has_ended(stream: bytearray) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci.common.text import quoted
-from invary_ci.wire.bedrock.blocks import from_messages, to_messages
+from invary_ci.wire.bedrock.requests import from_messages, to_messages
 from invary_ci.wire.draft import Draft, in_fragments
-from invary_ci.wire.events import Block, Blocks, concluded, repeated_text
+from invary_ci.wire.events import Block, Blocks, concluded
 from invary_ci.wire.messages import replies as messages
 from invary_ci.wire.problems import problem
 from invary_ci.wire.reply import Choice, ClientFault, Reply, is_malformed_call
@@ -102,13 +102,10 @@ def read_events(events: Sequence[Json]) -> Reply:
             if kind != "citation":  # text and reasoning have no start
                 new = delta if isinstance(delta, dict) else {"text": delta}
                 blocks.add(index, new, None if kind == "toolUse" else {}, kind)
-    streamed = {at: raw for at, each in enumerate(blocks.listed) if (raw := each.text("input"))}
-    if body["stopReason"] in ("", *messages.CUT_OFF):
-        streamed.setdefault(len(blocks.listed) - 1, "")  # that call may have had arguments to come
+    streamed = blocks.inputs("input", is_cut=body["stopReason"] in ("", *messages.CUT_OFF))
     content = list(map(_whole, blocks.listed))
     reply = read_body(body | {"output": {"message": {"content": content}}}, streamed)
-    for block in (each for each in blocks.listed if each.kind == "text"):
-        faults += repeated_text(block.fragments.get("text", ()))
+    faults += blocks.repeats()
     return concluded(reply, blocks.defects, faults, None if body["stopReason"] else "messageStop")
 
 

@@ -1,4 +1,4 @@
-"""Converse's requests. They are Messages under other names, so that format does most work."""
+"""Converse's requests and blocks. They are Messages under other names, so that does most work."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -7,11 +7,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci.wire import common_keys
-from invary_ci.wire.bedrock.blocks import from_messages, to_messages
 from invary_ci.wire.chat_form import STORED, NoChatForm, loses_detail
 from invary_ci.wire.messages import requests as messages
 from invary_ci.wire.request import Prompt, Request, encoded, request_bytes
-from invary_ci.wire.values import Json, dig, loads, mapping, sequence, string
+from invary_ci.wire.values import Json, as_text, dig, loads, mapping, sequence, string
 
 _INFERENCE = {
     "max_tokens": "maxTokens",
@@ -166,3 +165,59 @@ def _tool(tool: Json) -> Json:
     spec = dict(mapping(tool.get("toolSpec")))
     schema = dig(spec.pop("inputSchema", None), "json")
     return spec | {"input_schema": schema}
+
+
+def to_messages(blocks: Any) -> list[Json]:
+    """A mark for the cache is no content."""
+    return [
+        _read_block(block) for block in map(mapping, sequence(blocks)) if "cachePoint" not in block
+    ]
+
+
+def _read_block(block: Json) -> Json:
+    match block:
+        case {"text": text} | {"guardContent": {"text": {"text": text}}}:
+            return {"type": "text", "text": text}
+        case {"json": value}:
+            return {"type": "text", "text": as_text(value)}
+        case {"citationsContent": {"content": list(cited)}}:
+            return {"type": "text", "text": "".join(string(dig(each, "text")) for each in cited)}
+        case {"reasoningContent": {"reasoningText": dict(thought)}}:
+            return {"type": "thinking", "thinking": thought.get("text")}
+        case {"reasoningContent": _}:
+            return {"type": "redacted_thinking"}
+        case {"toolUse": dict(use)}:
+            kind = "server_tool_use" if use.get("type") == "server_tool_use" else "tool_use"
+            return use | {"type": kind, "id": use.get("toolUseId")}
+        case {"toolResult": dict(result)}:
+            return {
+                "type": "tool_result",
+                "tool_use_id": result.get("toolUseId"),
+                "content": to_messages(result.get("content")),
+            } | ({"is_error": True} if result.get("status") == "error" else {})
+        case {"image": {"format": kind, "source": {"bytes": data}}}:
+            source = {"type": "base64", "media_type": f"image/{kind}", "data": data}
+            return {"type": "image", "source": source}
+    return {"type": next(iter(block), None), **block}
+
+
+def from_messages(content: Any) -> list[Json]:
+    """A block that has no type is Converse's already."""
+    if not isinstance(content, list):
+        return [{"text": content}] if content else []
+    return list(map(_written_block, content))
+
+
+def _written_block(block: Json) -> Json:
+    match block:
+        case {"type": "text", "text": text}:
+            return {"text": text}
+        case {"type": "thinking", "thinking": text}:
+            return {"reasoningContent": {"reasoningText": {"text": text}}}
+        case {"type": "tool_use", "id": call_id, "name": name, "input": given}:
+            return {"toolUse": {"toolUseId": call_id, "name": name, "input": given}}
+        case {"type": "tool_result", "tool_use_id": call_id, "content": result}:
+            return {"toolResult": {"toolUseId": call_id, "content": from_messages(result)}}
+        case {"type": "image", "source": {"media_type": str(kind), "data": data}}:
+            return {"image": {"format": kind.removeprefix("image/"), "source": {"bytes": data}}}
+    return block

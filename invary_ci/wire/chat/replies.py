@@ -16,16 +16,16 @@ from invary_ci.wire.reply import (
     is_malformed_call,
 )
 from invary_ci.wire.reply_parts import (
-    id_defects,
+    calls_and_defects,
     is_assistant,
     read_call,
     read_listed_call,
     text_of,
+    token_counts,
     top_logprobs,
     with_defects,
 )
 from invary_ci.wire.sse import DONE
-from invary_ci.wire.usage import token_counts
 from invary_ci.wire.values import Json, as_text, dig, json_type, mapping, sequence, string
 
 REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
@@ -122,16 +122,16 @@ def read_message(message: Json, finish_reason: Any = None, bare: bool = False) -
         if "custom" not in mapping(raw) or raw.get("function")
     ]
     other_output = len(read) < len(listed) or any(map(message.get, _OTHER_OUTPUT))
-    defects += id_defects([call for call, _ in read], bare)
     if not listed and (legacy := mapping(message.get("function_call"))).get("name"):
-        read = [read_call(legacy.get("id"), legacy, bare)]
-    defects += [defect for _, call_defects in read for defect in call_defects]
+        read = [read_call(legacy.get("id") or None, legacy, bare)]
+    calls, call_defects = calls_and_defects(read, bare or not listed)  # a legacy call has no id
+    defects += call_defects
     if finish_reason in ("tool_calls", "function_call") and not (read or listed or defects):
         defects.append(f"finish_reason is {finish_reason}, but the reply holds no call")
     return Choice(
         text=text_of(message.get("content")) or string(message.get("refusal")),
         reasoning=reasoning_of(message),
-        calls=tuple(call for call, _ in read),
+        calls=calls,
         cut_off=string(finish_reason).lower() in _CUT_OFF,
         envelope_defects=tuple(defects),
         finish_reason=None if bare and not finish_reason else as_text(finish_reason or ""),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from msgspec import Struct
@@ -13,8 +14,7 @@ from invary_ci.wire.chat.replies import finish_problem, finish_reason_of, read_m
 from invary_ci.wire.events import DONE_EVENT, repeated_text
 from invary_ci.wire.problems import problem
 from invary_ci.wire.reply import ARGUMENT_ALIASES, Choice, ClientFault, Reply
-from invary_ci.wire.reply_parts import text_of
-from invary_ci.wire.usage import token_counts
+from invary_ci.wire.reply_parts import text_of, token_counts
 from invary_ci.wire.values import (
     Json,
     as_text,
@@ -210,13 +210,8 @@ def merged(fragments: list[Any]) -> list[Any]:
 
     Neighbours of one type and index are one block. An encrypted block comes whole.
     """
-    runs: list[list[Any]] = []
-    for fragment in fragments:
-        if runs and _block(fragment) and _block(fragment) == _block(runs[-1][-1]):
-            runs[-1].append(fragment)
-        else:
-            runs.append([fragment])
-    return [run[0] if len(run) == 1 else _whole(run) for run in runs]
+    runs = ((block, list(run)) for block, run in groupby(fragments, _block))
+    return [each for block, run in runs for each in ([_whole(run)] if block and run[1:] else run)]
 
 
 def _block(fragment: Any) -> tuple[str, int] | None:

@@ -6,14 +6,13 @@ from typing import Any
 from invary_ci.wire import chat_form
 from invary_ci.wire.chat_form import REASONING, chat_call, chat_content, chat_result, chat_tool
 from invary_ci.wire.common_keys import read_request
-from invary_ci.wire.request import Prompt, encoded, renamed
+from invary_ci.wire.request import SYSTEM_ROLES, Prompt, encoded, renamed
 from invary_ci.wire.values import Json, dig, mapping, sequence, string
 
 # The format demands a limit. This one leaves a thinking model room, and most models take it.
 DEFAULT_MAX_TOKENS = 8192
 _RENAMED = {"max_completion_tokens": "max_tokens", "stop": "stop_sequences"}
 _OWN_CHOICES = ("auto", "any", "tool", "none")
-_THINKING_BLOCKS = ("thinking", "redacted_thinking")
 
 
 def is_request(body: Mapping[str, Any]) -> bool:
@@ -26,7 +25,7 @@ def is_request(body: Mapping[str, Any]) -> bool:
 
 
 def write_request(model: str, prompt: Prompt, params: Mapping[str, Any]) -> bytes:
-    system = [m for m in prompt.messages if m["role"] in ("system", "developer")]
+    system = [m for m in prompt.messages if m["role"] in SYSTEM_ROLES]
     messages: list[Json] = []
     for message in prompt.messages:
         if message["role"] == "tool":
@@ -123,10 +122,10 @@ def _block(part: Json) -> Json:
 
 
 def without_reasoning(echo: Sequence[Json]) -> list[Json]:
-    def spoken(blocks: Any) -> list[Any]:
-        return [block for block in sequence(blocks) if block.get("type") not in _THINKING_BLOCKS]
-
-    return [item | {"content": spoken(item["content"])} for item in echo]
+    return [
+        turn | {"content": [each for each in turn["content"] if each.get("type") not in REASONING]}
+        for turn in echo
+    ]
 
 
 def in_chat_form(body: Json) -> Json:

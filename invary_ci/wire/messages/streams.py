@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from invary_ci.common.text import clip, quoted
-from invary_ci.wire.events import Block, Blocks, concluded, repeated_text
+from invary_ci.wire.events import Block, Blocks, concluded
 from invary_ci.wire.messages.replies import CUT_OFF, read_body
 from invary_ci.wire.reply import ClientFault, Reply
 from invary_ci.wire.values import Json, count, loads, mapping, sequence, string
@@ -51,14 +51,10 @@ def read_events(events: Sequence[Json]) -> Reply:
             ended = True
             break
     ended, listed = ended or bool(message.get("stop_reason")), blocks.listed
-    streamed = {at: raw for at, each in enumerate(listed) if (raw := each.text("partial_json"))}
-    is_cut = not ended or message.get("stop_reason") in CUT_OFF
-    if is_cut and listed and not listed[-1].start.get("input"):
-        streamed.setdefault(len(listed) - 1, "")  # the `{}` that a call begins with is no input
+    streamed = blocks.inputs("partial_json", not ended or message.get("stop_reason") in CUT_OFF)
     body = {"stop_reason": None, **message, "content": list(map(_whole, listed)), "usage": usage}
     faults = [] if blocks.defects else list(_faults(events))
-    for block in listed:
-        faults += repeated_text(block.fragments.get("text", ()))
+    faults += blocks.repeats()
     lacking = None if ended else "stop_reason or message_stop"
     return concluded(read_body(body, streamed), blocks.defects, faults, lacking)
 

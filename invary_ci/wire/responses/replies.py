@@ -9,8 +9,7 @@ from invary_ci.common.errors import Problem
 from invary_ci.wire.draft import Draft, in_fragments
 from invary_ci.wire.problems import gave_up, problem
 from invary_ci.wire.reply import Choice, Reply
-from invary_ci.wire.reply_parts import calls_and_defects, read_call
-from invary_ci.wire.usage import token_counts
+from invary_ci.wire.reply_parts import calls_and_defects, read_call, token_counts
 from invary_ci.wire.values import Json, mapping, sequence, string
 
 _ITEM_TYPES = ("function_call", "reasoning", "message")
