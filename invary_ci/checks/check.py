@@ -8,7 +8,6 @@ from typing import Any, Generic, Literal, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from invary_ci.checks.assertions.advice import ADVICE
 from invary_ci.checks.finding import Finding, Flaw, Severity
 
 # What a check looks at: tool calls, any reply, a tool loop, a canary's answer, an episode,
@@ -20,6 +19,23 @@ Subject = TypeVar("Subject")
 Function = Callable[[Subject], Iterable[Flaw]]
 
 ASSERTION_PREFIX = "assert:"  # and then the entry's key, and its rule
+_EXACT = "Tell the model to answer with exactly this and nothing else, or correct the assertion."
+ASSERTION_ADVICE = {  # by that key
+    "contains": "Make the prompt supply or ask for this text, or correct the assertion.",
+    "not_contains": "Forbid this text in the prompt, and filter it out in your code.",
+    "equals": _EXACT,
+    "one_of": "List the allowed answers in the prompt, or add this one to `one_of`.",
+    "regex": "Show the format in the prompt with an example, or widen the pattern.",
+    "not_regex": "Forbid such text in the prompt and filter it out, or narrow the pattern.",
+    "max_chars": "Ask for a shorter answer in the prompt, or raise `max_chars`.",
+    "max_output_tokens": "Ask for a shorter answer or less reasoning, or raise the limit.",
+    "max_cost": "Shorten the prompt or the answer, choose a cheaper model, or raise `max_cost`.",
+    "complete": "Raise the request's token limit, or ask for a shorter answer.",
+    "script": "Name the language of the answer in the system prompt.",
+    "json_schema": "Ask for this shape with `response_format`, or show it in the prompt.",
+    "json": "Say in the prompt what this value must be, or correct the assertion.",
+    "python": "Change the prompt so that replies meet this function, or correct the function.",
+}
 
 
 class Check(Struct, frozen=True):
@@ -138,7 +154,10 @@ def check_named(name: str) -> Check:
     key = name.split(":")[1]
     is_on_envelope = key in ("max_output_tokens", "max_cost", "complete")
     return Check(
-        name, "assertion", ADVICE.get(key, INVARIANT.advice), reads_envelope=is_on_envelope
+        name,
+        "assertion",
+        ASSERTION_ADVICE.get(key, INVARIANT.advice),
+        reads_envelope=is_on_envelope,
     )
 
 

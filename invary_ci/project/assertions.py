@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from invary_ci.checks.assertions import rules
-from invary_ci.checks.assertions.advice import ADVICE
 from invary_ci.checks.assertions.assertion import Assertion, Checker, Test, assertion_name
+from invary_ci.checks.check import ASSERTION_ADVICE
 from invary_ci.checks.patterns import BrokenPattern
 from invary_ci.checks.schema import Schema
 from invary_ci.common.errors import InvaryError, suggest
@@ -89,9 +89,11 @@ class AssertionReader:
         if not entry.is_mapping:
             raise entry.mismatch("an assertion such as `contains: TEXT`")
         given = fields(entry, ASSERTION)
-        keys = [key for key in given if key in ADVICE]
+        keys = [key for key in given if key in ASSERTION_ADVICE]
         if not keys:
-            raise entry.error("this entry asserts nothing", f"Add one of: {', '.join(ADVICE)}.")
+            raise entry.error(
+                "this entry asserts nothing", f"Add one of: {', '.join(ASSERTION_ADVICE)}."
+            )
         if len(keys) > 1:
             cause = f"one entry has both `{keys[0]}` and `{keys[1]}`"
             raise entry.error(cause, "Begin each assertion with a `-` of its own.")

@@ -27,7 +27,8 @@ from invary_ci.report.blocks import (
     prose,
 )
 from invary_ci.report.changes import difference_in, is_slight, label, marked
-from invary_ci.report.failures import fault_of, others_lines, place_of, replayed_words
+from invary_ci.report.costs import replayed_line
+from invary_ci.report.failures import fault_of, others_lines, place_of
 from invary_ci.report.show import request_parts
 from invary_ci.results.result import NO_USAGE, Result, Usage, grouped
 
@@ -121,9 +122,8 @@ def closing_lines(comparison: Comparison, again: str, cassettes: str | None) -> 
         count = counted(len(untested), "result")
         lines.append([f"No sample of {count} passed at either, so a break there may not show."])
     results = [result for pair in comparison.pairs for result in (pair.old, pair.new)]
-    if days := sorted({day for result in results for day in result.recorded}):
-        span = joined([[Code(day)] for day in dict.fromkeys([days[0], days[-1]])], " to ")
-        lines.append([replayed_words(results), *span, ". Latencies are as recorded."])
+    if replayed := replayed_line(results):
+        lines.append([*replayed, ". Latencies are as recorded."])
     used = sum((result.usage for result in results), NO_USAGE)
     if used.uncounted:
         share = f"{used.uncounted:,} of the {used.replies:,} replies"

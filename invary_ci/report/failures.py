@@ -27,7 +27,7 @@ from invary_ci.report.changes import label
 from invary_ci.results.behaviour import Shift
 from invary_ci.results.details import Fall
 from invary_ci.results.report import Report
-from invary_ci.results.result import NO_USAGE, Result, grouped, title_of_key
+from invary_ci.results.result import Result, grouped, title_of_key
 
 _MOST_LOG_LINES = 8
 _MOST_FINDINGS = 4
@@ -62,14 +62,6 @@ def counts_of(result: Result) -> str:
     if result.before is None:
         return now
     return f"{now}, was {with_interval(result.before.passed, result.before.samples)}"
-
-
-def replayed_words(results: Sequence[Result]) -> str:
-    """Up to the days of the recordings."""
-    used = sum((result.usage for result in results), NO_USAGE)
-    if not used.live:
-        return "Replayed from recordings of "
-    return f"Sent {counted(used.live, 'call')}, and replayed {used.replayed:,} from recordings of "
 
 
 def evidence_of(

@@ -18,7 +18,6 @@ from invary_ci.report.blocks import (
     Line,
     Mark,
     Section,
-    Table,
     Topic,
     and_more,
     counted_section,
@@ -30,14 +29,13 @@ from invary_ci.report.blocks import (
     prose,
 )
 from invary_ci.report.changes import served_change
-from invary_ci.report.costs import spent_text, tokens_text
+from invary_ci.report.costs import replayed_line, usage_sections
 from invary_ci.report.failures import (
     ROOM,
     changes_line,
     counts_of,
     named,
     problem_items,
-    replayed_words,
     result_items,
     shift_items,
     title_of,
@@ -47,7 +45,7 @@ from invary_ci.report.failures import (
 from invary_ci.report.lapses import lapse_sections
 from invary_ci.report.views import view_of
 from invary_ci.results.report import Drift, Report, Selection
-from invary_ci.results.result import Result, Usage, grouped
+from invary_ci.results.result import Result, grouped
 
 _MOST_NAMED = 3
 _MOST_WARNINGS = 20
@@ -195,25 +193,14 @@ def table_sections(report: Report, most: int) -> Iterator[Section]:
     yield from usage_sections(report)
 
 
-def usage_sections(report: Report) -> Iterator[Section]:
-    header = ["provider", "served model", "live", "replayed", "tokens in / out", "mean / slowest"]
-    rows = [
-        _usage_row(report, name, u) for name, u in report.usage().items() if u.live or u.replayed
-    ]
-    if rows:
-        yield Section(["Calls"], [Table([*header, "cost"], rows)], folded=True)
-
-
 def closing_lines(report: Report, today: date | None = None, verbose: bool = False) -> list[Line]:
     """What the run cannot tell, and the command to run next."""
     lines: list[Line] = []
     if recorded := report.recorded():
-        days = joined([[Code(day)] for day in dict.fromkeys(recorded)], " to ")
-        words = replayed_words(report.results)
         # Recordings that were made since the baseline can show one too.
         shows_one = model_lines(report) or any(result.has_shifted for result in report.results)
         sentence = "." if shows_one else ". Only a live mode can see a model change."
-        lines.append([words, *days, _age(recorded[0], today), sentence])
+        lines.append([*replayed_line(report.results), _age(recorded[0], today), sentence])
     lines += _borrowed_lines(report)
     if report.selection:
         lines.append(selection_line(report.selection))
@@ -321,15 +308,6 @@ def model_lines(report: Report, untold: bool = False) -> list[Line]:
         if r.former_answer is not None and (r.variant == "base" or r.status == "pass")
         if not (untold and r.blocks(report.fail_on))
     ]
-
-
-def _usage_row(report: Report, provider: str, used: Usage) -> list[Line]:
-    models = sorted({m for each in report.served if each.provider == provider for m in each.models})
-    mean = used.latency_ms / max(used.replies, 1) / 1000
-    latency = f"{mean:.2f} / {used.slowest_ms / 1000:.2f} s"
-    figures = f"{used.live:,}", f"{used.replayed:,}", tokens_text(used), latency, spent_text(used)
-    names: list[Line] = [[Code(provider)], [Code(clip(", ".join(models), 60))] if models else []]
-    return [*names, *([figure] for figure in figures)]
 
 
 def note_lines(report: Report, most_lines: int | None = None) -> list[Line]:

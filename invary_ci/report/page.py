@@ -16,6 +16,7 @@ from invary_ci.report import outline
 from invary_ci.report.advice import show_command
 from invary_ci.report.blocks import Block, Line, Mark, Paragraph, Section, Table
 from invary_ci.report.changes import differing, marked
+from invary_ci.report.costs import usage_sections
 from invary_ci.report.failures import counts_of, evidence_of, with_traffic_that_fits
 from invary_ci.report.html import (
     Occasion,
@@ -95,7 +96,7 @@ def render_run_page(report: Report, occasion: Occasion | None = None) -> str:
         *outline.lesser_sections(report, _MOST_LISTED),
     ]
     counts = Counter(_status(report, result) for result in report.results)
-    after = _suite_tables(report.results) + sections_html(outline.usage_sections(report))
+    after = _suite_tables(report.results) + sections_html(usage_sections(report))
     body = _body(_filters(_OF_A_RUN, counts), sections, results, after)
     about = [*(occasion or Occasion()).lines(), [f"{report.mode} mode"]]
     return page_html(report.verdict, outline.headline(report), about, body, "page.js")

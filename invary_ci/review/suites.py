@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from invary_ci.checks.assertions.advice import ADVICE
+from invary_ci.checks.check import ASSERTION_ADVICE
 from invary_ci.common.documents import parse_document
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import decode, read_bytes
@@ -219,12 +219,12 @@ def _entries(scopes: Sequence[Any]) -> Iterator[dict[str, Any]]:
 
 
 def _key(entry: dict[str, Any]) -> str | None:
-    return next((key for key in entry if key in ADVICE), None)
+    return next((key for key in entry if key in ASSERTION_ADVICE), None)
 
 
 def _rule(entry: dict[str, Any]) -> str:
     ordered = {
-        k: sorted(v, key=ascii) if k in ADVICE and isinstance(v, list) else v
+        k: sorted(v, key=ascii) if k in ASSERTION_ADVICE and isinstance(v, list) else v
         for k, v in entry.items()
     }
     return json.dumps(ordered, sort_keys=True)

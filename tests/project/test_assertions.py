@@ -5,9 +5,8 @@ import json
 import pytest
 
 from invary_ci import Sample
-from invary_ci.checks.assertions.advice import ADVICE
 from invary_ci.checks.assertions.assertion import judge_assertions
-from invary_ci.checks.check import check_named
+from invary_ci.checks.check import ASSERTION_ADVICE, check_named
 from invary_ci.common.errors import InvaryError
 from invary_ci.kinds.loader import load_suites
 from invary_ci.project.assertions import ASSERTION
@@ -67,7 +66,7 @@ def test_an_entry_catches_its_fault_and_lets_a_near_miss_by(project, entry, good
     assert judged(case, good) == ([], None)
     (finding,), problem = judged(case, bad)
     assert evidence in finding.evidence and problem is None
-    assert check_named(finding.check).advice == ADVICE[next(iter(entry))]
+    assert check_named(finding.check).advice == ASSERTION_ADVICE[next(iter(entry))]
 
 
 def test_limits_hold_at_their_bound_and_never_pass_unmeasured(project):
@@ -162,4 +161,4 @@ def test_a_bad_entry_is_refused_with_its_place(project, entry, said):
 
 def test_editors_are_told_of_every_key():
     options = {"schema", "ignore_case", "ignore_width"}
-    assert ASSERTION["properties"].keys() - options == ADVICE.keys()
+    assert ASSERTION["properties"].keys() - options == ASSERTION_ADVICE.keys()
