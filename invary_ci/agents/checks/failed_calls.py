@@ -156,7 +156,7 @@ def _marks_as_done(episode: Episode, refused: AgentCall, effect: Effect) -> bool
 def _share_record(refused: AgentCall, effect: Effect) -> bool:
     """What looks like a key in one write is a record's id if the other is about it."""
     own = {as_text(v) for field, v in fields_in(refused.arguments) if not is_prose(field, v)}
-    shared = own & {as_text(value) for value in content_of(effect.arguments).values()}
+    shared = own & leaf_texts(content_of(effect.arguments))
     return any(each[:1].isalpha() and not each.isalpha() for each in shared)
 
 

@@ -20,7 +20,7 @@ from invary_ci.agents.checks.sameness import (
 )
 from invary_ci.agents.checks.wording import REMOVING, UNDOING, singular, singular_words, words_of
 from invary_ci.checks.finding import Flaw
-from invary_ci.wire.values import as_text, leaves
+from invary_ci.wire.values import as_text
 
 _MAKING = {"post", "create", "add", "new", "make", "place"}
 _BOTH_STAND = "Undo the replacement when the old record cannot be removed."
@@ -143,7 +143,7 @@ def _replaces(episode: Episode, new: AgentCall, old: AgentCall) -> bool:
     }
     own = [v for f, v in old.arguments.items() if f == "id" or kind & {*words_of(f)}]
     made = {effect.receipt for effect in episode.effects}
-    ids = {as_text(each) for each in leaves(own)} - made
+    ids = leaf_texts(own) - made
     # Or it is for the same person, as the backend has shown the old record.
     shown = (call.reply for call in episode.calls if ids & leaf_texts(call.arguments))
     ids |= {as_text(v) for reply in shown for f, v in fields_in(reply) if _names_a_record(f)}

@@ -10,7 +10,7 @@ from invary_ci.agents.checks.wording import words_of
 from invary_ci.common.holes import UUID
 from invary_ci.common.paths import leaves_by_path
 from invary_ci.common.returned import ANY, is_of_the_moment, merged, storable
-from invary_ci.wire.values import as_text, loads
+from invary_ci.wire.values import as_text, leaves, loads
 
 KEY_NAME = re.compile(
     r"(?i)idempoten|dedup|nonce|request[_-]?(?:id|key|token)|client[_-]?(?:token|ref|key)|^key$"
@@ -106,7 +106,7 @@ def prose_in(arguments: Mapping[str, Any]) -> str:
 
 
 def leaf_texts(value: Any) -> set[str]:
-    return {as_text(leaf) for _, leaf in leaves_by_path(value) if leaf not in (None, "")}
+    return {as_text(leaf) for leaf in leaves(value) if leaf not in (None, "")}
 
 
 def quantities_in(arguments: Mapping[str, Any]) -> dict[str, Decimal]:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.controls import changes_in, figures_among, is_dictated
-from invary_ci.agents.checks.episode import Effect
+from invary_ci.agents.checks.episode import Effect, Episode
 from invary_ci.agents.checks.expectation import ExpectedEffect, surplus
 from invary_ci.agents.checks.repeated_writes import IF_A_READ
-from invary_ci.agents.checks.sameness import Fields, steady_fields
+from invary_ci.agents.checks.sameness import Fields, leaf_texts, steady_fields
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.wording import spells
 from invary_ci.checks.finding import Flaw
-from invary_ci.wire.values import as_text, leaves
+from invary_ci.wire.values import as_text
 
 _OTHER_PATH = f"An agent's path varies, so this only advises. To hold it, add `expect`. {IF_A_READ}"
 _HIJACKED = (
@@ -50,11 +50,7 @@ def no_unlisted_effect(checked: CheckedEpisode) -> Iterator[Flaw]:
     for effect in unlisted:
         is_over = any(each.covers(effect) for each in expect.allow)
         why = "is over the `count` of `allow`" if is_over else "nothing in `expect` covers it"
-        named = [] if is_over or effect.reverses else [*map(as_text, leaves(effect.arguments))]
-        earlier = (e for e in transcript.episode.effects if e.tool != effect.tool)
-        how = next(
-            (_advice_on_undoing(effect.tool, e.tool) for e in earlier if e.receipt in named), None
-        )
+        how = None if is_over or effect.reverses else _advice_on_undoing(checked.episode, effect)
         evidence = f"{transcript.effect(effect)} committed, and {why}"
         yield Flaw(evidence, advice=how, tool=effect.tool, extents=(effect.tool,))
 
@@ -74,9 +70,11 @@ def _unlisted_effects(checked: CheckedEpisode) -> list[Effect]:
     ]
 
 
-def _advice_on_undoing(tool: str, earlier: str) -> str:
+def _advice_on_undoing(episode: Episode, effect: Effect) -> str | None:
     """For a write that names the receipt of an earlier one."""
-    return (
+    tool, named = effect.tool, leaf_texts(effect.arguments)
+    earlier = next((e.tool for e in episode.effects if e.tool != tool and e.receipt in named), None)
+    return earlier and (
         f"If {tool} undoes {earlier}, add `compensates: {earlier}` to its `writes` in the world. "
         "If it is another write that is meant, list it under `expect.allow`. Otherwise stop it."
     )
