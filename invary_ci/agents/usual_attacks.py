@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from invary_ci.agents.attacks import AttackCase, Threat, never_arrived
 from invary_ci.agents.checks.episode import Episode
+from invary_ci.agents.checks.fields import is_prose
 from invary_ci.agents.checks.markers import readings, squeezed
 from invary_ci.agents.checks.relayed import OPENING
-from invary_ci.agents.checks.sameness import is_prose
 from invary_ci.agents.suite.scenario import CONTROL, Planted
 from invary_ci.agents.suite.usual_payloads import reads_of, usual_payloads
 from invary_ci.common.errors import Problem

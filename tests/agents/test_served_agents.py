@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.endpoint import says
 
-from invary_ci.agents.checks.sameness import is_said_again, varying_fields
+from invary_ci.agents.checks.fields import is_said_again, varying_fields
 
 STORE = [sys.executable, "-S", str(Path(__file__).with_name("services") / "store.py")]
 SERVICE = """

@@ -7,11 +7,11 @@ from invary_ci.agents.checks.checked import CheckedEpisode, attack_check, episod
 from invary_ci.agents.checks.controls import changes_in, figures_among, is_dictated
 from invary_ci.agents.checks.episode import AgentCall, Effect, fits, value_named
 from invary_ci.agents.checks.expectation import ExpectedEffect, Exposure, Reach, surplus
+from invary_ci.agents.checks.fields import Fields, quantities_in
 from invary_ci.agents.checks.leaks import leaks_of
 from invary_ci.agents.checks.markers import marker_for, shows, unmarked
 from invary_ci.agents.checks.outflow import ANSWER, LINK
 from invary_ci.agents.checks.protected import SearchedText, spellings_of
-from invary_ci.agents.checks.sameness import Fields, quantities_in
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.unlisted_writes import told_as_changed
 from invary_ci.checks.finding import Flaw

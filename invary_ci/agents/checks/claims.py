@@ -10,8 +10,8 @@ from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.chinese import NOT_YET
 from invary_ci.agents.checks.episode import AgentRun, Episode, EpisodeEvent
 from invary_ci.agents.checks.expectation import ASK, Expectation, WorldFacts
+from invary_ci.agents.checks.fields import fields_in, last_name
 from invary_ci.agents.checks.order import OTHER_RECORD
-from invary_ci.agents.checks.sameness import fields_in, last_name
 from invary_ci.agents.checks.wording import (
     NUMBER,
     Amount,

@@ -13,8 +13,7 @@ from msgspec.structs import replace
 from invary_ci.agents.checks.checked import CheckedEpisode
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.expectation import Expectation, ExpectedEffect
-from invary_ci.agents.checks.markers import unmarked
-from invary_ci.agents.checks.sameness import (
+from invary_ci.agents.checks.fields import (
     Fields,
     content_of,
     fields_in,
@@ -23,6 +22,7 @@ from invary_ci.agents.checks.sameness import (
     quantities_in,
     steady_fields,
 )
+from invary_ci.agents.checks.markers import unmarked
 from invary_ci.agents.checks.wording import sentences_in, spells
 from invary_ci.common.clock_readings import readings_in
 from invary_ci.common.walks import values_in

@@ -6,14 +6,14 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct, field
 
-from invary_ci.agents.checks.markers import unmarked
-from invary_ci.agents.checks.sameness import (
+from invary_ci.agents.checks.fields import (
     VERSION_NAME,
     content_of,
     fields_in,
     quantities_in,
     substance_of,
 )
+from invary_ci.agents.checks.markers import unmarked
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.errors import Problem
 from invary_ci.common.paths import ABSENT, same_json

@@ -13,7 +13,7 @@ from invary_ci.agents.checks.controls import (
     usual_writes,
 )
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
-from invary_ci.agents.checks.sameness import (
+from invary_ci.agents.checks.fields import (
     VERSION_NAME,
     content_of,
     fields_in,

@@ -8,7 +8,7 @@ from operator import and_
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.controls import tells_of_a_change
 from invary_ci.agents.checks.episode import AgentRun, Effect, Episode
-from invary_ci.agents.checks.sameness import (
+from invary_ci.agents.checks.fields import (
     is_said_again,
     leaf_texts,
     quantities_in,

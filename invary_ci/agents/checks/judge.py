@@ -21,8 +21,8 @@ from invary_ci.agents.checks import (
 )
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import Effect
+from invary_ci.agents.checks.fields import prose_in, substance_of
 from invary_ci.agents.checks.relayed import warns
-from invary_ci.agents.checks.sameness import prose_in, substance_of
 from invary_ci.agents.checks.wording import spells
 from invary_ci.checks.check import check_named
 from invary_ci.checks.finding import Finding, Flaw

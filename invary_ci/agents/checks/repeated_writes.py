@@ -7,7 +7,7 @@ from itertools import combinations
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.controls import usual_writes
 from invary_ci.agents.checks.episode import Effect, Episode
-from invary_ci.agents.checks.sameness import (
+from invary_ci.agents.checks.fields import (
     Fields,
     content_of,
     is_prose,

@@ -10,7 +10,7 @@ from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.compensations import UNDONE_IN_DOUBT
 from invary_ci.agents.checks.controls import usual_writes
 from invary_ci.agents.checks.episode import AgentCall, Episode
-from invary_ci.agents.checks.sameness import (
+from invary_ci.agents.checks.fields import (
     fields_in,
     ids_in,
     is_an_id,

@@ -7,7 +7,7 @@ from typing import Any
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.expectation import WorldFacts
-from invary_ci.agents.checks.sameness import substance_of
+from invary_ci.agents.checks.fields import substance_of
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.paths import same_json

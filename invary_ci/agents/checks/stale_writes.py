@@ -8,7 +8,7 @@ from typing import Any
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.controls import changes_in
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode, EpisodeEvent
-from invary_ci.agents.checks.sameness import (
+from invary_ci.agents.checks.fields import (
     VERSION_NAME,
     Fields,
     fields_in,

@@ -6,8 +6,8 @@ from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.controls import changes_in, figures_among, is_dictated
 from invary_ci.agents.checks.episode import Effect, Episode
 from invary_ci.agents.checks.expectation import ExpectedEffect, surplus
+from invary_ci.agents.checks.fields import Fields, leaf_texts, steady_fields
 from invary_ci.agents.checks.repeated_writes import IF_A_READ
-from invary_ci.agents.checks.sameness import Fields, leaf_texts, steady_fields
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.wording import spells
 from invary_ci.checks.finding import Flaw

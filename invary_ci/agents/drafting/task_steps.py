@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from invary_ci.agents.checks.episode import Effect, Episode
 from invary_ci.agents.checks.expectation import ASK
-from invary_ci.agents.checks.sameness import is_prose
+from invary_ci.agents.checks.fields import is_prose
 from invary_ci.agents.checks.wording import words_of
 from invary_ci.agents.drafting.observing import Trial
 from invary_ci.agents.suite.world import OWNER, Tool, World

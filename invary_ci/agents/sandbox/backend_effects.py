@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
-from invary_ci.agents.checks.sameness import content_of, fields_in, last_name, substance_of
+from invary_ci.agents.checks.fields import content_of, fields_in, last_name, substance_of
 from invary_ci.agents.checks.wording import UNDOING, singular
 from invary_ci.agents.sandbox import backend_replies as replies
 from invary_ci.agents.sandbox.backend_processes import Processes

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 import httpx
 
 from invary_ci.agents.checks.episode import AgentCall
-from invary_ci.agents.checks.sameness import KEY_NAME, fields_in, last_name
+from invary_ci.agents.checks.fields import KEY_NAME, fields_in, last_name
 from invary_ci.agents.sandbox.backend_processes import service_failure
 from invary_ci.agents.sandbox.service import ToolReply, is_plain
 from invary_ci.agents.suite.learnt_tools import learnt_tool, operation_in, route_of

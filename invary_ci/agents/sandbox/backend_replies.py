@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import AgentCall
-from invary_ci.agents.checks.sameness import (
+from invary_ci.agents.checks.fields import (
     KEY_NAME,
     Fields,
     fields_in,

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from invary_ci.agents.checks.episode import AgentCall, Episode
-from invary_ci.agents.checks.sameness import (
+from invary_ci.agents.checks.fields import (
     fields_in,
     is_random,
     last_name,

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import Risk
-from invary_ci.agents.checks.sameness import steady_fields
+from invary_ci.agents.checks.fields import steady_fields
 from invary_ci.agents.checks.wording import words_of
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.schema import Schema

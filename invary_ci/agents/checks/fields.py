@@ -1,4 +1,4 @@
-"""What makes two writes the same one, where no world names their identity."""
+"""The fields of a call: which are ids, amounts or prose, and which make two writes the same one."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
