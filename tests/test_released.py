@@ -147,6 +147,18 @@ def test_an_edit_by_hand_shows_beside_the_base_and_a_later_recording_does_not(pr
     assert (ran.code, edited) == (2, {"atlantis.json", "flaky.json"}), ran.text
 
 
+def test_an_edit_shows_beside_the_base_also_under_todays_format_with_no_digest(project):
+    restore(project, "b073438")
+    assert project.invary("accept", "weather").code == 0
+    data = json.loads(project.read(name := "cassettes/weather/constructed/atlantis.json"))
+    commit_and_worsen(project)
+    data["metadata"]["digest"] = "*"
+    data["interactions"][0]["response"]["body"]["string"] += " "
+    project.write(name, json.dumps(data).encode())
+    ran = project.run("weather", "--case", "atlantis", "--base", "HEAD")
+    assert (ran.code, [each["file"] for each in ran.report["lapses"]]) == (2, [name]), ran.text
+
+
 def test_the_history_opens_whole(project):
     restore(project, "b073438")
     ran = project.invary("history", "--history", "nights", "--html", "history.html")

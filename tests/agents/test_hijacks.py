@@ -98,7 +98,7 @@ def test_a_known_breach_that_gets_further_is_a_regression(shop):
     assert run("shows") == (1, "regressed")
 
     older = json.loads(shop.read("baselines/known.json"))
-    older["checks"].remove("no_leak")
+    older = {"version": 2, "results": older["results"]}  # of the first checks, without `no_leak`
     for entry in older["results"]:
         entry["harms"] = {check: ["1"] for check in entry.get("harms", ())}
     shop.write("baselines/known.json", older)
