@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 from msgspec import Struct
 
@@ -27,9 +27,6 @@ from invary_ci.results.details import Details
 from invary_ci.results.result import Result, stands_for
 from invary_ci.run.job import CaseKey, Job
 from invary_ci.trace import Input, Judgement, Trace
-
-if TYPE_CHECKING:
-    from invary_ci.run.samples import Samples
 
 
 class Target:
@@ -149,8 +146,8 @@ class Case(Struct, frozen=True, kw_only=True):
         fitting = (name for name in names if stands_for(name, variant))
         return variant if variant in names else next(fitting, None)
 
-    def lesson_of(self, lead: "Samples") -> Any:
-        """What its screening shows. Every case that shares the lead gets this same value."""
+    def lesson_of(self, lead: Any) -> Any:
+        """What its screened `Samples` show. Each case that shares the lead gets this value."""
 
     def after_lead(self, lesson: Any, job: Job, accepted: Collection[str]) -> Self:
         """With the variants that only its lead can tell. `accepted` are its baseline's."""
