@@ -30,6 +30,7 @@ from invary_ci.run.job import Options, Resources
 from invary_ci.run.loop import open_clients
 from invary_ci.run.process import AttachedProcess
 from invary_ci.run.suite import Suite
+from invary_ci.targets.rounds.target import TestsTarget
 from invary_ci.targets.rounds.with_node import PLUG_IN
 
 _RUNNERS = {"py.test": "pytest", "ptw": "pytest", "run": "none", "gotestsum": "run"}  # by a word
@@ -193,9 +194,12 @@ def _meant_by(command: Sequence[str], suites: Sequence[Suite], root: Path) -> Se
                 yield (start / word.partition("::")[0]).resolve(strict=True)
 
     runners = {_RUNNERS.get(name := Path(word).name, name) for word in command}
-    tests = [each for each in suites if each.target.is_run_by(runners)]
-    named = list(paths_in(command[1:], Path.cwd()))
-    holding = [s for s in tests if any(s.target.names_tests_in(path, root) for path in named)]
+    named, tests, holding = list(paths_in(command[1:], Path.cwd())), [], []
+    for suite in suites:
+        if isinstance(target := suite.target, TestsTarget) and target.is_run_by(runners):
+            tests.append(suite)
+            if any(target.names_tests_in(path, root) for path in named):
+                holding.append(suite)
     every = sorted(suites, key=lambda each: (not each.target.program, each.target.lists_cases))
     return list({each.name: each for each in holding or tests or every}.values())
 

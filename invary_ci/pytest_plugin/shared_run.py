@@ -7,7 +7,7 @@ worker that needs a result makes that run, and the others read its report.
 import json
 import tempfile
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import pytest
@@ -39,6 +39,7 @@ class SharedRun:
         self._folder: str | None = None
         self._report: Report | None = None
         self.selected: list[ResultItem] = []
+        self.results = cache(self._results)  # the first call makes the run
 
     @cached_property
     def lapses(self) -> Sequence[Lapse]:
@@ -62,11 +63,6 @@ class SharedRun:
             return _read(shared)
         return self._report
 
-    def results(self) -> RunResults | InvaryError:
-        """The first call makes the run."""
-        return self._results
-
-    @cached_property
     def _results(self) -> RunResults | InvaryError:
         folder = getattr(self._config, "workerinput", {}).get("invary_folder")
         try:

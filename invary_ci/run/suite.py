@@ -56,14 +56,6 @@ class Target:
         """Where the user's code skipped the listing of this case, its reason."""
         return None
 
-    def is_run_by(self, runners: Collection[str]) -> bool:
-        """Whether it is tests of one of these, by their keys."""
-        return False
-
-    def names_tests_in(self, path: Path, root: Path) -> bool:
-        """Whether its arguments name that file, or a folder above it."""
-        return False
-
     def recording_job(self, job: Job) -> Job:
         """The one whose cassette has the case's samples."""
         return job

@@ -14,6 +14,8 @@ call that no test makes has `beside PREFIX` there, and the tests whose ids begin
 
 from __future__ import annotations
 
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -41,6 +43,12 @@ class ListedTest(Struct, frozen=True, array_like=True):
 class Listing(Struct, frozen=True):
     tests: Sequence[ListedTest]
     skipped: Mapping[str, str] = {}  # why, by the id of a whole file or folder
+
+
+def numbered(name: str, earlier: Counter[str]) -> str:
+    """Names that differ only in case would share a cassette on macOS and Windows."""
+    earlier[folded := unicodedata.normalize("NFC", name).casefold()] += 1
+    return name if earlier[folded] == 1 else f"{name}~{earlier[folded]}"
 
 
 class TestRunner(RoundCommand):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -32,7 +31,7 @@ from invary_ci.run.suite import Case, Sampled, Suite, Target, Variant
 from invary_ci.targets.app.ending import Ending, failure_of, setup_problem
 from invary_ci.targets.app.spec import App
 from invary_ci.targets.app.target import note_ending
-from invary_ci.targets.rounds.interface import ListedTest, TestRunner
+from invary_ci.targets.rounds.interface import ListedTest, TestRunner, numbered
 from invary_ci.trace import Input, Judgement, Trace
 
 if TYPE_CHECKING:
@@ -121,9 +120,11 @@ class TestsTarget(Target):
         return next((why for module, why in skipped if _is_within(case, module)), None)
 
     def is_run_by(self, runners: Collection[str]) -> bool:
+        """They are given by their keys."""
         return self._runner.key in runners
 
     def names_tests_in(self, path: Path, root: Path) -> bool:
+        """Whether its arguments name that file, or a folder above it."""
         own = (root / word.partition("::")[0] for word in self._runner.arguments)
         return any(os.path.exists(each) and path.is_relative_to(each.resolve()) for each in own)
 
@@ -139,11 +140,7 @@ class TestsTarget(Target):
         self._names = {}
         # Not in the runner's order, which a plugin may shuffle.
         for test in sorted(self._tests(suite, project), key=lambda t: (t.file or "", t.line, t.id)):
-            name = runner.name_of(test)
-            # Names that differ only in case would share a cassette on macOS and Windows.
-            spellings[folded := unicodedata.normalize("NFC", name).casefold()] += 1
-            name = name if spellings[folded] == 1 else f"{name}~{spellings[folded]}"
-            self._names[test.id] = name
+            name = self._names[test.id] = numbered(runner.name_of(test), spellings)
             cases.append(
                 TestCase(
                     name=name,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -23,7 +22,7 @@ from invary_ci.proxy.recording import Recording
 from invary_ci.run.environment import environment
 from invary_ci.targets.app.ending import Ending, Raised, how_it_ended, last_words
 from invary_ci.targets.app.spec import TestsApp
-from invary_ci.targets.rounds.interface import ListedTest, Listing, TestRunner
+from invary_ci.targets.rounds.interface import ListedTest, Listing, TestRunner, numbered
 from invary_ci.targets.rounds.source_blocks import (
     block_at,
     block_digest,
@@ -139,9 +138,7 @@ class JUnit(TestRunner):
         found, spellings = [], Counter[str]()
         for case in (each for path in paths for each in _cases_in(path, self._root)):
             name = "::".join(filter(None, map(case.get, ("classname", "name")))) or "unnamed"
-            spellings[folded := unicodedata.normalize("NFC", name).casefold()] += 1
-            name += f"~{spellings[folded]}" * (spellings[folded] > 1)
-            test = ListedTest(name, *self._place(case))
+            test = ListedTest(numbered(name, spellings), *self._place(case))
             found.append((test, _ending_of(case, test.file)))
         if not found:
             raise NotJudged(f"`{self._pattern}` lists no test", "Correct `run`.")

@@ -11,14 +11,14 @@ import asyncio
 from collections.abc import Callable
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from invary_ci.proxy.paths import Run
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.job import Job
-from invary_ci.run.same_replies import other_value, recorded_key
+from invary_ci.run.returned_values import returned_change
+from invary_ci.run.same_replies import recorded_key
 from invary_ci.targets.app.spec import App
-from invary_ci.trace import Judgement, Trace
+from invary_ci.trace import Trace
 
 
 class Aftermath(Struct):
@@ -145,6 +145,6 @@ def _oddity(trace: Trace, recording: Recording, app: App, job: Job) -> tuple[str
     if trace.again and not trace.again.error and len(trace.again.exchanges) != len(trace.exchanges):
         return "other calls", *case
     before = job.recorder.recorded(*recorded_key(trace)).outcome if trace.is_replayed else None
-    if before and other_value(Judgement(trace, recorded=replace(before, failed=())), ()):
+    if before and returned_change(before, [trace]):
         return "value", *case
     return None
