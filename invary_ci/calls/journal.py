@@ -89,10 +89,6 @@ class Journal:
         self._is_stale = False
         self.added_bytes = 0
 
-    @property
-    def exists(self) -> bool:
-        return self.path.exists()
-
     def read(self) -> list[Interaction]:
         """Of two lines for one call, the later counts."""
         calls = list({(c.slot, c.is_former): c for c in self._calls()}.values())

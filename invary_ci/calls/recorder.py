@@ -177,7 +177,7 @@ class Recorder:
         request: bytes,
         slot: Slot,
         patient: bool = True,
-        is_evidence: Callable[[Problem], bool] | None = None,
+        is_evidence: Callable[[Problem], bool] = lambda problem: False,
     ) -> Exchange:
         """For a request that Invary wrote, which is matched byte for byte. An error that
         `is_evidence` is recorded like any reply.
@@ -191,11 +191,7 @@ class Recorder:
         assert self.client is not None
         got = await self.client.send(request, self.name, patient)
         failed = got.reply.problem
-        kept = self.keep(
-            asked,
-            self._redacted(got, request),
-            bool(failed and is_evidence and is_evidence(failed)),
-        )
+        kept = self.keep(asked, self._redacted(got, request), bool(failed and is_evidence(failed)))
         return kept if kept.interaction else replace(kept, unanswered=request)
 
     def reuse(self, found: Interaction, provider: Provider | None = None) -> Exchange:
@@ -274,9 +270,11 @@ class Recorder:
         reply = reply_in(found.target, found.status, found.body, provider or self._provider)
         return Exchange(reply, found, replayed=True)
 
-    def find(self, request: bytes, slot: Slot) -> Interaction | None:
+    def find(self, request: bytes | None, slot: Slot) -> Interaction | None:
         """Variants with one and the same request each get their own recording, if they have one."""
         calls = self._candidates(slot.variant, slot.sample)
+        if request is None:
+            return next((c for c in calls if c.slot.variant == slot.variant), None)
         return next((c for c in calls if c.slot.turn == slot.turn and c.request == request), None)
 
     def calls_for(self, variant: str, sample: int) -> list[Interaction]:
@@ -292,13 +290,7 @@ class Recorder:
     def first_calls(self, variant: str, request: bytes | None) -> list[Interaction]:
         """How each sample that can be replayed began. No request: whatever was asked."""
         calls: list[Interaction] = []
-        while self._replays:
-            if request is None:
-                found = next(self._candidates(variant, len(calls)), None)
-            else:
-                found = self.find(request, Slot(variant, len(calls)))
-            if found is None or (request is None and found.slot.variant != variant):
-                break
+        while self._replays and (found := self.find(request, Slot(variant, len(calls)))):
             calls.append(found)
         return calls
 
@@ -428,11 +420,10 @@ class Recorder:
     @cached_property
     def _journaled(self) -> dict[int, Interaction]:
         """By identity. What the interrupted run has saved is replayed, where the mode allows it."""
-        if not (self._journal and self._journal.exists):
+        if not (self._journal and (calls := self._journal.read())):
             return {}
         saved = self.cassette.interactions if self._replays else ()
         known = {each.identity for each in saved}
-        calls = self._journal.read()
         return {id(each): each for each in calls if each.identity not in known}
 
     @cached_property
