@@ -97,7 +97,7 @@ class AgentTarget(Target):
             try:
                 return await job.paths[slot.variant].sample(recording, run)
             except _OutOfOrder:
-                job.recorder.forget(slot.sample_key)
+                recording.give_up()
 
     async def _run(self, given: Delivery, source: Source, job: Job, recording: Recording) -> Trace:
         from invary_ci.agents.sandbox.sampling import Sandbox  # it loads tornado

@@ -61,7 +61,7 @@ class Paths:
         """Runs one sample. If it makes new calls, they get their holes, and it gets `again`."""
         trace = await run(recording)
         if recording.sent and not await self._check(recording, trace, run):
-            recording.recorder.forget(recording.first.sample_key)
+            recording.give_up()
             anew = recording.anew()
             anew.guesses = None
             return await self.sample(anew, run)

@@ -136,6 +136,11 @@ class Recording:
         other.order = order
         return other
 
+    def give_up(self) -> None:
+        """Nothing is kept of this try, so that its sample can be taken again."""
+        self.recorder.forget(self.first.sample_key)
+        self.sent.clear()  # or its path would store them again
+
     def stable(self, text: str) -> str:
         """For a report: the text without the ids and times that differ from run to run."""
         unseen = [

@@ -161,8 +161,7 @@ class TestsTarget(Target):
         ran_anywhere = needs.placing == "anywhere"
         booking, trace = await self._sample(given, slot, source, job, rounds)
         if ran_anywhere and await rounds.was_misplaced(booking, trace, job):
-            job.recorder.forget(slot.sample_key)
-            booking.recording.sent.clear()  # or its path would store them again
+            booking.recording.give_up()
             _, trace = await self._sample(given, slot, source, job, rounds)
         trace.warnings += filter(None, [needs.warning, rounds.schedule.warning])
         return trace

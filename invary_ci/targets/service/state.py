@@ -70,7 +70,7 @@ async def independent_sample(new: Callable[[], Recording], run: Run, app: App, j
             take.is_checked.set()
         if await _stands(take, trace):
             break
-        _forget(recording)
+        recording.give_up()
     if state.why_restarted:
         trace.warnings.append(
             f"The service of `{job.suite}` is started anew for each sample, which is slower, "
@@ -98,7 +98,7 @@ async def _undisturbed(
 
     trace, recording, oddity = await taken()
     if oddity and oddity not in state.confirmed and take.is_in_used_process:
-        _forget(recording)
+        recording.give_up()
         take.needs_new_process, before = True, oddity
         trace, recording, oddity = await taken()
         if oddity != before and before[0] != "value" and not (trace.problem or trace.departure):
@@ -121,11 +121,6 @@ async def _stands(take: Take, trace: Trace) -> bool:
         await each.is_checked.wait()
     is_suspect = aftermath.has_strayed or any(each.was_disturbed for each in aftermath.followers)
     return not is_suspect and (trace.is_live or not aftermath.has_ended)
-
-
-def _forget(recording: Recording) -> None:
-    recording.recorder.forget(recording.first.sample_key)
-    recording.sent.clear()  # or its path would store them again
 
 
 def _oddity(trace: Trace, recording: Recording, app: App, job: Job) -> tuple[str, ...] | None:
