@@ -24,6 +24,7 @@ class Mismatch(Struct, frozen=True):
     why: str
     edit: str = ""  # where the request itself differs: how
     aside: str = ""  # another remedy than to record it
+    names_url: bool = False
 
 
 def explain_miss(every: Sequence[Interaction], asked: Interaction) -> Mismatch:
@@ -32,7 +33,7 @@ def explain_miss(every: Sequence[Interaction], asked: Interaction) -> Mismatch:
         each for each in every if (each.target, each.method) == (asked.target, asked.method)
     ]
     if every and not recorded:
-        return Mismatch(f"{asked.method} {clip(url, 200)} was not recorded")
+        return Mismatch(f"{asked.method} {clip(url, 200)} was not recorded", names_url=True)
     same = [each for each in recorded if each.request == request]
     if here := [each for each in same if matched_url(each.url) == matched_url(url)]:
         if all(each.features not in (asked.features, UNKNOWN) for each in here):
@@ -46,7 +47,7 @@ def explain_miss(every: Sequence[Interaction], asked: Interaction) -> Mismatch:
         why = f"sample {slot.sample + 1} of this request was not recorded"
         return Mismatch(why, aside=aside if had <= slot.sample else "")
     if same:
-        return Mismatch(f"the URL differs: recorded {same[0].url}, now {url}")
+        return Mismatch(f"the URL differs: recorded {same[0].url}, now {url}", names_url=True)
     own = [e for e in recorded if (e.slot.variant, e.slot.turn) == (slot.variant, slot.turn)]
     candidates = dict.fromkeys(each.request for each in own or recorded)
     found = [list(islice(differences(_read(old), _read(request)), 50)) for old in candidates]

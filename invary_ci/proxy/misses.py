@@ -90,7 +90,7 @@ def why_missed(
         return Mismatch(f"the call went to `{was}`, and now goes to `{now}`")
     url = asked.url if shown["url"] == matched_url(asked.url) else shown["url"]
     found = explain_miss([nearest], replace(asked, url=url, sent=bytes_of(shown["body"])))
-    if asked.target != "chat" and url not in found.why:
+    if asked.target != "chat" and not found.names_url:
         found = Mismatch(f"in {asked.method} {clip(url, 200)}, {found.why}")
     is_of_model = asked.target == "chat" and any(each.pair.path == ("url",) for each in others)
     may_vary = _is_one_word(others) and not is_of_model
