@@ -65,7 +65,7 @@ def plan_searches(project: Project, options: FuzzOptions) -> list[Work]:
         if not (sets or canaries) and len(suites) == 1:
             remedy = "Name a suite that has one, or none, for probes with Invary's own schemas."
             raise InvaryError("has no tool and no reply schema to probe", remedy, suite.file)
-        for provider in asked_for or suite.providers:
+        for provider in (asked_for or suite.providers) if sets or canaries else ():
             work.setdefault(provider.name, Work(provider)).canaries += canaries
             tool_sets.setdefault(provider.name, []).extend(sets)
     if options.tools or not suites:

@@ -1,6 +1,5 @@
 """Sampling one provider within its budget, and reading what a probe's sample shows."""
 
-import asyncio
 from collections.abc import Hashable
 from typing import Literal
 
@@ -8,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Interaction, Slot
-from invary_ci.calls.client import FINAL_ERRORS, Client, Limits
-from invary_ci.calls.forwarded import Forwarded, Received
+from invary_ci.calls.client import Client, Limits
+from invary_ci.calls.forwarded import Received
 from invary_ci.checks.check import ASSERTION_PREFIX, check_named
 from invary_ci.checks.finding import Finding
 from invary_ci.checks.replies.arguments import violations_in
@@ -32,17 +31,14 @@ from invary_ci.wire.formats import request_in
 from invary_ci.wire.reply import Reply
 from invary_ci.wire.values import loads
 
-_STALLS = ("throttled", "deadline")
-_MOST_STALLS = 5  # in a row
+_ERRORS = ("outage", "ended_early", "unreadable")  # that a probe may be the cause of
 
 
 class BudgetedClient(Client):
     def __init__(self, project: Project, provider: Provider, budget: int, shared: Limits) -> None:
         super().__init__(provider, Limits(budget, shared.concurrency))
         self.limits.in_flight = shared.in_flight
-        self.budget, self._stalls = budget, 0
-        self.problem: Problem | None = None  # set: nothing more is sent
-        self._waiting = asyncio.Semaphore(self.width)
+        self.budget = budget
         # A probe is made to fit its schema, and knows nothing of the user's invariants.
         project = replace(project, check_settings=replace(project.check_settings, invariants=()))
         self._resources = {
@@ -51,6 +47,14 @@ class BudgetedClient(Client):
             )
             for patient in (True, False)
         }
+
+    @property
+    def problem(self) -> Problem | None:
+        """Set: nothing more is sent."""
+        return self._stopped
+
+    def give_up(self, problem: Problem) -> None:
+        self._stopped = self._stopped or problem
 
     @property
     def sent(self) -> int:
@@ -68,22 +72,12 @@ class BudgetedClient(Client):
     async def sample(self, case: Case, patient: bool = True) -> Judgement:
         return await sample_once(Sender(), case, self.provider, self._resources[patient])
 
-    async def send(
-        self,
-        request: bytes,
-        case: Hashable = None,
-        patient: bool = True,
-        forwarded: Forwarded | None = None,
-    ) -> Received:
-        async with self._waiting:
-            if self.problem:
-                return Received(Reply(problem=self.problem))
-            got = await super().send(request, None, patient, forwarded)
-        kind = got.reply.problem.kind if got.reply.problem else None
-        self._stalls = self._stalls + 1 if kind in _STALLS else 0
-        if kind in FINAL_ERRORS or self._stalls >= _MOST_STALLS:
-            self.problem = self.problem or got.reply.problem
-        return got
+    def _note(self, received: Received, case: Hashable) -> None:
+        """Each call is a case of its own. After an error, the search asks if the provider is up."""
+        if (failed := received.reply.problem) and failed.kind in _ERRORS:
+            self._given_up.clear()
+        else:
+            super()._note(received, object())
 
 
 def interactions_of(judgement: Judgement) -> list[Interaction]:
@@ -104,7 +98,6 @@ UNSUPPORTED, ERROR = "unsupported", "error"
 WRONG_CALL, _WRONG_OUTPUT = "expected_call", "structured_output"
 # Beside another failure, these are the same defect seen again.
 _SIDE_EFFECTS = ("clean_text", "not_empty", "complete_reply")
-_ERRORS = ("outage", "ended_early", "unreadable")
 
 
 class ProbeSample(Struct, frozen=True):

@@ -110,7 +110,7 @@ class Search:
         kept_back = reserve(self._client.left)
         control = await self._prober.once(self._control, patient=True)
         if control.problem:
-            self._client.problem = self._client.problem or control.problem
+            self._client.give_up(control.problem)
         batch = [] if control.problem else [self._control]
         while batch:
             await self._try(batch)
@@ -230,7 +230,7 @@ class Search:
     async def _is_up(self) -> bool:
         control = await self._prober.again(self._control)
         if control.problem and control.problem.kind != "budget":
-            self._client.problem = self._client.problem or control.problem
+            self._client.give_up(control.problem)
         return not self._client.problem
 
     async def _repeat(self, probe: Probe, symptom: str, needed: int) -> list[ProbeSample] | None:

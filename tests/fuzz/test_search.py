@@ -8,6 +8,7 @@ import threading
 import pytest
 from fuzz import planted
 from support.endpoint import Raw, completion, error, says
+from support.project import WEATHER_TOOL
 from wire.formats import user_text
 
 
@@ -71,6 +72,30 @@ def test_a_provider_that_goes_down_is_not_blamed_on_a_feature(fuzz):
     ran, result = fuzz(goes_down)
     assert (ran.code, result["causes"]) == (2, [])
     assert [problem["kind"] for problem in result["problems"]] == ["outage"]
+
+
+def test_a_provider_that_keeps_throttling_is_given_up(fuzz):
+    seen = []
+
+    def throttles(turn):
+        seen.append(turn)
+        return error(429) if len(seen) > 5 else None
+
+    ran, result = fuzz(throttles, settings={"retries": 0})
+    assert (ran.code, result["causes"]) == (2, [])
+    assert [problem["kind"] for problem in result["problems"]] == ["throttled"]
+    assert result["calls"] < 20
+
+
+def test_a_provider_with_nothing_to_probe_gets_none_of_the_budget(project, endpoint):
+    project.providers(p=endpoint(planted.provider()), q=endpoint(planted.provider()))
+    suite = {"kind": "contract", "cases": {"c": {"input": "Hi"}}}
+    project.write("suites/tools.yaml", suite | {"providers": ["p"], "tools": [WEATHER_TOOL]})
+    project.write("suites/talk.yaml", suite | {"providers": ["q"]})
+    ran = project.reported("fuzz", "tools", "talk", "--dry-run", "--max-calls", 10)
+    assert [(each["provider"], each["max_calls"]) for each in ran.report["providers"]] == [
+        ("p", 10)
+    ]
 
 
 @pytest.mark.parametrize("status", [400, 401])
