@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from invary_ci.calls.cassette import (
     Callee,
@@ -227,7 +227,8 @@ class Recorder:
             cause = f"there is no cassette {self.name}"
             return Problem("unrecorded", cause, remedy, detail="no cassette", flags=flags)
         own = [each for each in self.cassette.interactions if not each.is_former]
-        why, edit, aside = astuple(explain() or explain_miss(own, asked))
+        missed = explain() or explain_miss(own, asked)
+        why, edit, aside = missed.why, missed.edit, missed.aside
         cause = f"no recording in {self.name}: {why}"
         code: Literal["", "edited"] = "edited" if edit else ""
         return Problem("unrecorded", cause, remedy + aside, code, edit or why, flags, aside)
@@ -255,7 +256,7 @@ class Recorder:
         """A new sample is live, since an older reply could not show how the model does today."""
         if recorded := self.former_calls(slot.variant, request)[slot.sample :]:
             return self.reuse(recorded[0]) if self._is_salvaged else self.replay(recorded[0])
-        for call in self._index.get(None, ()):
+        for call in self._index.get(None, {}).get(slot.variant, ()):
             if self.is_journaled(call) and (call.slot, call.request) == (slot, request):
                 return self.reuse(call)
         if self._halt or self.client is None:
@@ -409,13 +410,14 @@ class Recorder:
 
     def _candidates(self, variant: str, sample: int) -> Iterator[Interaction]:
         """Its own calls, and then those that other variants have saved."""
-        calls = self._index.get(sample, ())
-        yield from (c for c in calls if c.slot.variant == variant and id(c) not in self._resumed)
-        yield from (c for c in calls if c.slot.variant != variant and not self.is_journaled(c))
+        by_variant = self._index.get(sample, {})
+        yield from (each for each in by_variant.get(variant, ()) if id(each) not in self._resumed)
+        others = (own for name, own in by_variant.items() if name != variant)
+        yield from (each for own in others for each in own if id(each) not in self._journaled)
 
     def _saved(self, variant: str, sample: int | None) -> list[Interaction]:
-        calls = self._index.get(sample, ())
-        return [c for c in calls if c.slot.variant == variant and not self.is_journaled(c)]
+        calls = self._index.get(sample, {}).get(variant, ())
+        return [each for each in calls if id(each) not in self._journaled]
 
     @cached_property
     def _journaled(self) -> dict[int, Interaction]:
@@ -427,9 +429,9 @@ class Recorder:
         return {id(each): each for each in calls if each.identity not in known}
 
     @cached_property
-    def _index(self) -> dict[int | None, list[Interaction]]:
-        """The calls that today's providers could have answered, by their sample's number, which is
-        None for a former request. The journal's come first, since they are the newer.
+    def _index(self) -> dict[int | None, dict[str, list[Interaction]]]:
+        """The calls that today's providers could have answered, by sample and then by variant. A
+        former request's are under None. The journal's come first, since they are the newer.
         """
         url, headers = matched_url(self._provider.url), headers_digest(self._provider)
 
@@ -441,4 +443,5 @@ class Recorder:
         saved = self.cassette.interactions if self._replays else ()
         # A reply to another request will do only where none can be had to this one.
         calls = [*self._journaled.values(), *(c for c in saved if not (c.is_stale and self.client))]
-        return grouped(filter(is_of_use, calls), lambda c: None if c.is_former else c.slot.sample)
+        index = grouped(filter(is_of_use, calls), lambda c: None if c.is_former else c.slot.sample)
+        return {number: grouped(own, lambda c: c.slot.variant) for number, own in index.items()}
