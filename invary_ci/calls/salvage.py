@@ -16,7 +16,7 @@ from invary_ci.calls.cassette_file import (
 )
 from invary_ci.common.documents import conflict_sides
 from invary_ci.common.errors import InvaryError
-from invary_ci.common.files import MAX_TRAFFIC_BYTES, read_bytes, read_text
+from invary_ci.common.files import MAX_TRAFFIC_BYTES, read_text
 from invary_ci.common.git import Repository
 
 EDITED = "is not as it was recorded, since it was edited by hand or by a merge"
@@ -57,14 +57,6 @@ def accept_edits(path: Path, name: str) -> None:
     cassette = read_cassette(path, name)
     calls = [replace(c, edited="accepted") if c.edited else c for c in cassette.interactions]
     write_cassette(path, replace(cassette, interactions=calls))
-
-
-def add_digest(path: Path, name: str) -> bool:
-    """Whether the file lacked one."""
-    data = read_bytes(path, name, MAX_TRAFFIC_BYTES) if path.is_file() else b""
-    if cassette := without_digest(data, name):
-        write_cassette(path, cassette)
-    return cassette is not None
 
 
 def without_digest(data: bytes | bytearray, name: str) -> Cassette | None:

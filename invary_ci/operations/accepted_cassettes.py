@@ -7,12 +7,13 @@ from msgspec.structs import replace
 
 from invary_ci.calls.cassette import RecordedSample, SampleKey
 from invary_ci.calls.cassette_file import read_cassette, write_cassette
-from invary_ci.calls.salvage import accept_edits, add_digest
+from invary_ci.calls.salvage import accept_edits
 from invary_ci.common.files import write_text
 from invary_ci.common.text import counted
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.evidence import SampleOutcome
 from invary_ci.report.advice import KEPT_ASIDE
+from invary_ci.results.result import grouped
 from invary_ci.run.finish import Finished
 from invary_ci.run.job import CaseKey
 from invary_ci.run.loop import run_tasks
@@ -49,7 +50,7 @@ def without_what_varies(entry: Entry, suite: str, outcomes: Outcomes) -> Entry:
 def revise_cassettes(plan: Plan, finished: Sequence[Finished], outcomes: Outcomes) -> list[str]:
     """Returns what the user is told of it."""
     notes = [*_keep_borrowed(plan, finished), *_accept_edits(plan, finished)]
-    notes += [*_store_outcomes(plan, outcomes), *_add_digests(plan), *_adopt_recordings(plan)]
+    notes += [*_store_outcomes(plan, outcomes), *_adopt_recordings(plan)]
     _move_cassettes(plan)
     return notes
 
@@ -94,23 +95,22 @@ def _keep_borrowed(plan: Plan, finished: Sequence[Finished]) -> Iterator[str]:
 
 
 def _accept_edits(plan: Plan, finished: Sequence[Finished]) -> Iterator[str]:
-    edited = {case_key(each.result.key) for each in finished if each.has_edited_cassette}
-    for task in (task for task in plan.tasks if task.key in edited):
+    """Without a digest, a review cannot tell an edit that was accepted from one that was not."""
+    states = {case_key(each.result.key): each.cassette_state for each in finished}
+    by_state = grouped(plan.tasks, lambda task: states.get(task.key))
+    edited = by_state.get("edited", [])
+    unknown = [] if plan.options.cassettes else by_state.get("unknown", [])
+    for task in edited + unknown:
         accept_edits(*plan.cassette_of(task))
     if edited:
         yield (
             f"Accepted the edits by hand in {counted(len(edited), 'cassette')}, which no model has "
             "seen. A pull request lists them for review."
         )
-
-
-def _add_digests(plan: Plan) -> Iterator[str]:
-    """Without one, a review cannot tell an edit that was accepted from one that was not."""
-    tasks = () if plan.options.cassettes else plan.tasks
-    if added := sum(add_digest(*plan.cassette_of(task)) for task in tasks):
+    if unknown:
         yield (
-            f"Added a digest to {counted(added, 'cassette')}, so that an edit by hand will show. "
-            "Commit `cassettes/` too."
+            f"Added a digest to {counted(len(unknown), 'cassette')}, so that an edit by hand will "
+            "show. Commit `cassettes/` too."
         )
 
 

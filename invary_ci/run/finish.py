@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from invary_ci.calls.cassette import Cassette, RecordedSample, SampleKey, StandingFall
+from invary_ci.calls.cassette import Cassette, RecordedSample, SampleKey, StandingFall, State
 from invary_ci.calls.journal import RESUMED
 from invary_ci.calls.recorder import Exchange
 from invary_ci.checks.check import CHECKS, Check, declare, is_about_code
@@ -47,7 +47,7 @@ class Finished(Struct, frozen=True):
     compares_providers: bool
     skipped: str | None = None  # why; the report then has no such result
     warnings: Sequence[str] = ()
-    has_edited_cassette: bool = False  # that was replayed all the same
+    cassette_state: State = "recorded"  # where edits are taken
     is_partial: bool = False  # a round without the calls of a test that this machine skips
     is_codes_doing: bool = False  # on the recorded replies, it now fails or returns another value
     outcomes: Mapping[SampleKey, SampleOutcome] = {}  # of the user's code, for `accept`
@@ -70,7 +70,7 @@ def finish(case: Mapping[str, Samples]) -> list[Finished]:
     called = frozenset(each.provider.name for each in exchanges if each.provider)
     warnings += sorted(set(unchecked_warnings(exchanges, job))) if called else ()
     warnings += [RESUMED] * job.recorder.has_resumed
-    is_edited = job.options.takes_edits and job.recorder.cassette.state == "edited"
+    state: State = job.recorder.cassette.state if job.options.takes_edits else "recorded"
     finished = []
     for result in results:
         samples = case[result.variant]
@@ -82,7 +82,7 @@ def finish(case: Mapping[str, Samples]) -> list[Finished]:
             shown = shown.redacted(samples.judgements[0].trace.redact)
         verdict = shown, entry, improved, own.compares_providers, skipped
         standing = samples.standing if job.recorder.client else None
-        done = Finished(*verdict, warnings, is_edited, called=called, standing=standing)
+        done = Finished(*verdict, warnings, state, called=called, standing=standing)
         if any(each.trace.is_partial for each in samples.judgements):
             done = replace(done, is_partial=True)
         if entry and not job.options.is_for_baselines:
