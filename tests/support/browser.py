@@ -30,7 +30,13 @@ def chromium():
     options = webdriver.ChromeOptions()
     options.binary_location = _binary()
     as_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    for flag in ("headless", *_QUIET, *(["no-sandbox"] if as_root else [])):
+    # A click that comes while the page still scrolls would miss its button.
+    for flag in (
+        "headless",
+        "disable-smooth-scrolling",
+        *_QUIET,
+        *(["no-sandbox"] if as_root else []),
+    ):
         options.add_argument(f"--{flag}")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     return webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
