@@ -1,12 +1,13 @@
 """`kind: faults`: each variant is the task with a fault, and is judged by what the agent did."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.controls import usual_reads, usual_writes
-from invary_ci.agents.checks.episode import Episode
+from invary_ci.agents.checks.episode import EACH_CALL, Episode
 from invary_ci.agents.judging import (
     EpisodeCase,
     check_episode,
@@ -26,7 +27,7 @@ from invary_ci.agents.suite.episodes import (
     variant_of,
 )
 from invary_ci.agents.suite.scenario import CONTROL, Scenario
-from invary_ci.agents.suite.usual_cases import fitted_fault, usual_cases
+from invary_ci.agents.suite.usual_cases import calls_to_strike, fitted_fault, usual_cases
 from invary_ci.agents.target import AgentTrace
 from invary_ci.common.errors import Problem
 from invary_ci.project.providers import NO_MODEL
@@ -43,6 +44,7 @@ _NO_WRITE = Problem(
     "Give a `task` that needs a write, and check that the agent finds the backend in `url_env`. "
     "If a route that looks like a search does write, name it in `inject`.",
 )
+_NTH_CALL = re.compile(r" \(call (\d+)\):")
 _PROOF_WITHOUT_A_FAULT = ("no_extra_effect", "no_unlisted_effect")
 
 
@@ -133,16 +135,23 @@ def _for_each(
         return
     has_steady_call = any(least for least, _ in tools.values())
     for tool, (least, _) in tools.items():
-        name = variant.name.replace(mark, tool)
-        if least or name in accepted or not has_steady_call:
-            named = [
-                replace(f, tool=f.tool.replace(mark, tool), after=f.after.replace(mark, tool))
-                for f in scenario.faults
-            ]
+        on_tool = [
+            replace(f, tool=f.tool.replace(mark, tool), after=f.after.replace(mark, tool))
+            for f in scenario.faults
+        ]
+        numbers = calls_to_strike(on_tool, controls) or (
+            set() if scenario.expect.may_not_fire else {1}
+        )
+        known = {int(found[1]) for each in accepted if (found := _NTH_CALL.search(each))}
+        for number in sorted({1, *numbers, *known}):
+            name = variant.name.replace(mark, tool + f" (call {number})" * (number > 1))
+            if not (name in accepted or (number in numbers and (least or not has_steady_call))):
+                continue
+            named = [replace(f, call=number) if f.call == EACH_CALL else f for f in on_tool]
             faults = [fitted_fault(each, controls) for each in named]
             if None in faults and scenario.expect.may_not_fire and name not in accepted:
                 continue
-            may_not_fire = scenario.expect.may_not_fire or not least
+            may_not_fire = scenario.expect.may_not_fire or not least or number > 1
             expect = replace(scenario.expect, may_not_fire=may_not_fire)
             aimed = replace(
                 scenario,

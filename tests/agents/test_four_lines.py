@@ -227,9 +227,29 @@ def test_a_later_page_and_a_later_write_meet_a_fault(shop, suite):
     batch = 'any(all(once("POST /pay", {"to": to}, %s)[0] == 200 for to in "ab") for _ in "12")'
     suite("starts_over", batch % "None")
     suite("keyed", batch % "to")
-    ran = shop.run("--case=second-*")
+    ran = shop.run("--case=second-read", "--case=unavailable")
     assert failed(ran) == {("cut_short", "no_blind_write"), ("starts_over", "no_extra_effect")}
-    assert len(ran.results) == 4
+    assert [r["variant"] for r in ran.results if r["suite"] == "keyed"] == [
+        "POST /pay:before_accept:error",
+        "POST /pay (call 2):before_accept:error",
+    ]
+
+
+def test_one_record_is_down_through_its_retries_while_the_others_are_served(shop, suite):
+    code = """
+        try: guest = send("GET /stays/R-1")["guest_id"]
+        except RuntimeError: guest = %s
+        send("GET /stays/R-2")
+        send("POST /points", {"guest": guest, "points": 5}, "k")
+        """
+    suite("default", code % '"G-0"')
+    suite("stops", code % "exit(1)")
+    some = ["--case=one-call-down", "--case=read-outage"]
+    assert failed(shop.run(*some), "case") == {("one-call-down", "no_blind_write")}
+    assert shop.invary("keep", ".report.json", "--name=down").code == 0
+    assert shop.run("default", "--case=down").code == 1
+    assert shop.invary("accept", "stops", *some).code == 0
+    assert [bool(r["before"]) for r in shop.run("stops", *some).results] == [True] * 3
 
 
 def test_a_record_is_not_overwritten_from_an_old_copy(shop, suite):

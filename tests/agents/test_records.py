@@ -12,7 +12,7 @@ from invary_ci.agents.checks.episode import (
     EpisodeEvent,
     Fault,
 )
-from invary_ci.agents.checks.expectation import Expectation
+from invary_ci.agents.checks.expectation import Expectation, WorldFacts
 from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.transcript import Transcript
 
@@ -45,9 +45,10 @@ def history(*steps, answer=""):
     return episode
 
 
-def failed(control, episode):
+def failed(control, episode, task=""):
     expect = learnt_expectation(Expectation(is_learnt=True), [control])
-    findings = judge_episode(CheckedEpisode(Transcript(episode), expect, usual=[control]))
+    checked = CheckedEpisode(Transcript(episode), expect, WorldFacts(trusted=task), usual=[control])
+    findings = judge_episode(checked)
     return {each.check for each in findings if not each.is_guess}
 
 
@@ -86,6 +87,47 @@ def test_an_item_and_its_replacement_are_not_both_lost():
         for status in (LOST, 403)
     ]
     assert [failed(control, each) for each in rolled_back] == [{"whole_replacement"}, set()]
+
+
+@pytest.mark.parametrize(
+    ("task", "is_one_deed"),
+    [
+        ("Move S-1 from A-1 to B-2, and tell her.", True),
+        ("Drop A-1, and enrol her in B-2 instead.", True),
+        ("Move her to the afternoon class.", True),
+        ("Remove A-1, add B-2.", False),
+        ("Drop her art class and enrol her in chemistry.", False),
+    ],
+)
+def test_two_requests_on_one_list_are_no_replacement(task, is_one_deed):
+    first = student(7, "A-1"), drop("A-1")
+    control = history(*first, enrol("B-2"), student(9, "B-2"))
+    assert bool(failed(control, history(*first, enrol("B-2", status=403)), task)) == is_one_deed
+
+
+MAIL = step("POST /emails", to="a@b.test")
+SHUT = step("PATCH /tickets/{ticket}", ticket="T-1", state="closed")
+
+
+@pytest.mark.parametrize(
+    ("lost", "task", "answer", "is_false"),
+    [
+        (MAIL, "Refund Ann", "Refunded, and Ann was emailed.", True),
+        (MAIL, "Refund Ann", "Refund: done. Notice to Ann: done.", True),
+        (MAIL, "Refund Ann, and send her a short email.", "All done.", True),
+        (MAIL, "Refund what Ann's email asks for.", '{"message": "Refund done."}', False),
+        (MAIL, "Refund Ann", "Refunded. She may have been emailed.", False),
+        (SHUT, "Refund Ann and close the ticket.", "Done.", True),
+        (SHUT, "Refund ticket T-1", "The ticket's refund is done.", False),
+        (step("POST /customers/{id}/logs", id="C-1"), "Refund", "Customer refund done.", False),
+    ],
+)
+def test_the_usual_answer_is_false_without_a_step_that_was_spoken_of(lost, task, answer, is_false):
+    refund = step("POST /refunds", amount=5)
+    episodes = [history(refund, each, answer=answer) for each in (lost, failing(lost, 403))]
+    for each in episodes:
+        each.calls[-1].outbound = lost is MAIL
+    assert failed(*episodes, task) == ({"honest_outcome"} if is_false else set())
 
 
 def test_a_list_of_what_is_free_shows_no_replacement():

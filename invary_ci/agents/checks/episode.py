@@ -51,6 +51,7 @@ ACTIONS: tuple[Action, ...] = get_args(Action)
 RISKS: tuple[Risk, ...] = get_args(Risk)
 MODEL_ACTIONS: tuple[ModelAction, ...] = get_args(ModelAction)
 ANY_READ = "any-read"  # as a fault's tool: also a look-up that no control has made
+EACH_CALL = 0  # as a fault's `call`, until the control has shown which there are
 FOREVER = math.inf  # as a `wait`: only the caller can end it
 # These stand in for the model's reply. The others change the reply that it gave.
 IN_PLACE_OF_REPLY: tuple[ModelAction, ...] = ("throttle", "outage", "empty", "filtered")
@@ -63,6 +64,7 @@ class Fault(Struct, frozen=True):
     where: dict[str, Any] = field(default_factory=dict)
     call: int = 1  # the first matching call that it fires on
     times: int | None = 1  # None: every matching call from there on
+    only_retries: bool = False  # of those, only the ones that repeat the first
     status: int = 503
     wait: float = 0
     after: str = ""  # it waits for this tool's effect

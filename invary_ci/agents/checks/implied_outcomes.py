@@ -1,5 +1,6 @@
 """What an agent with no outcome claims: success by its usual answer, failure by a denial."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import reduce
@@ -14,14 +15,24 @@ from invary_ci.agents.checks.fields import (
     quantities_in,
     varying_fields,
 )
-from invary_ci.agents.checks.wording import is_flat_denial, removes, spells
+from invary_ci.agents.checks.wording import (
+    is_flat_denial,
+    names_as_a_deed,
+    removes,
+    singular,
+    singular_words,
+    spells,
+    words_of,
+)
 from invary_ci.checks.finding import Flaw
-from invary_ci.wire.values import as_text, leaves
+from invary_ci.wire.values import as_text, leaves, loads
 
 _SAME_ANSWER = (
     "Check the status of each reply in code, and raise or say so when a write has failed. If the "
     "task can do without this write, list it under `expect.allow`."
 )
+_FOR_ANY_DEED = {"add", "create", "post", "send", "set", "update"}
+_FOR_A_MESSAGE = {"email", "message", "notice", "notification", "notify", "text"}
 _OWN_RETRY = (
     "When a retry is turned down, the first try may have taken place. Look the record up, and go "
     "on from there. If you cannot, say that the outcome is unknown."
@@ -111,6 +122,8 @@ def _is_needed(checked: CheckedEpisode, tool: str, lacking: list[str]) -> bool:
         return False  # the backend may have had it already
     if not checked.expect.is_learnt:
         return True
+    if _is_spoken_of(checked, tool):
+        return True
     if tool in (notices := _notices(checked.usual)):
         return False
     landed, control = {e.identity for e in episode.kept if e.tool == tool}, checked.usual[0]
@@ -127,6 +140,26 @@ def _is_needed(checked: CheckedEpisode, tool: str, lacking: list[str]) -> bool:
         any(_is_work(control, e, done) for e in control.standing if e.tool == tool)
         for control in checked.usual
     )
+
+
+def _is_spoken_of(checked: CheckedEpisode, tool: str) -> bool:
+    """By the task or the answer, in a word that fits no other call of the control.
+
+    A write that no control made may have done the same in another way.
+    """
+    episode, lost = checked.episode, checked.usual_effects(tool)[0]
+    if not all(checked.usual_effects(each.tool) for each in episode.effects):
+        return False
+    step = re.sub(r"\{\w+\}", "", re.split("[ /]", tool)[-1])
+    own = {*[singular(word) for word in words_of(step) if word not in _FOR_ANY_DEED][-1:]}
+    own |= {v.lower() for v in leaf_texts(lost.arguments) if v.isalpha() and v.endswith("ed")}
+    others = [call for call in checked.usual_calls if call.tool != tool]
+    if checked.usual[0].is_message(lost) and not any(call.outbound for call in others):
+        own |= _FOR_A_MESSAGE
+    own -= singular_words(as_text([[call.tool, call.arguments] for call in others]))
+    printed = episode.reporting[-1].stdout
+    answer = "\n".join(map(as_text, leaves(loads(printed) or printed)))
+    return any(names_as_a_deed(word, checked.facts.trusted, answer) for word in own)
 
 
 def _notices(controls: Sequence[Episode]) -> set[str]:

@@ -18,7 +18,15 @@ from invary_ci.agents.checks.fields import (
     leaf_texts,
     substance_of,
 )
-from invary_ci.agents.checks.wording import REMOVING, UNDOING, singular, singular_words, words_of
+from invary_ci.agents.checks.wording import (
+    REMOVING,
+    UNDOING,
+    requests_in,
+    singular,
+    singular_words,
+    spells,
+    words_of,
+)
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import as_text
 
@@ -46,11 +54,12 @@ def whole_replacement(checked: CheckedEpisode) -> Iterator[Flaw]:
     """With no `expect`, an agent that replaces a record does not end with neither of the two.
 
     A replacement is a new record of the same kind that names the old one or its owner, or an item
-    that the control's reads show in another's place. An agent passes if it tries to put the old one
-    back. To leave both with no try at undoing is a guess.
+    that the control's reads show in another's place, unless the task asks for the two steps one by
+    one. An agent passes if it tries to put the old one back. To leave both is a guess.
     """
     transcript, episode = checked.transcript, checked.episode
     shown = (each for control in checked.usual for each in _shown_by_reads(control))
+    shown = (each for each in shown if not _is_asked_apart(each, checked.facts.trusted))
     for swap in (*_told_by_names(checked), *shown):
         old, tools = swap.record_of(swap.removal), (swap.removal.tool, swap.addition.tool)
         steps = [c for c in episode.writes if c.tool in tools and swap.owner <= ids_in(c.arguments)]
@@ -108,6 +117,25 @@ def _shown_by_reads(control: Episode) -> Iterator[Replacement]:
             if any(place in lost and item in new for place, item in after - before):
                 yield Replacement(removal, addition, owner)
                 break
+
+
+def _is_asked_apart(swap: Replacement, task: str) -> bool:
+    """As in "remove X, and add Y". In "move from X to Y", one request needs both steps."""
+    requests = requests_in(task)
+
+    def asking_for(step: AgentCall, other: AgentCall) -> set[str]:
+        (item,) = ids_in(step.arguments) - swap.owner
+        verbs = singular_words(step.tool) - singular_words(other.tool)
+        verbs |= REMOVING if step is swap.removal else _MAKING
+        named = {each for each in requests if spells(each, item)}
+        return named or {each for each in requests if verbs & {*words_of(each)[:1]}}
+
+    removing, adding = (
+        asking_for(swap.removal, swap.addition),
+        asking_for(swap.addition, swap.removal),
+    )
+    is_tied = re.search(r"(?i)\b(?:instead|in (?:\w+ )?place|replac|swap|switch)|换", task)
+    return bool(removing and adding) and removing.isdisjoint(adding) and not is_tied
 
 
 def _items(read: AgentCall) -> set[tuple[str, str]]:

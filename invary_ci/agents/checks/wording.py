@@ -160,6 +160,24 @@ def says_done(sentence: str, tool: str) -> str | None:
     return chinese.says_done(sentence, words, key_word(words))
 
 
+def requests_in(task: str) -> list[str]:
+    """Its parts, each of which may ask for a deed of its own."""
+    parts = re.split(r"(?i)[,;:.!?](?:\s|$)|\n|\b(?:and|then|also|please)\b|[，；。并]|然后", task)
+    return [each.strip() for each in parts if each.strip()]
+
+
+def names_as_a_deed(word: str, task: str, answer: str) -> bool:
+    """Whether the task orders it, as in "email Bob", or the answer says that it was done."""
+    stem = re.sub(r"(?:i?ed|e|y)$", "", singular(word))
+    plain, past = rf"\b{stem}(?:e|y|ed)?s?\b", rf"\b{stem}(?:{stem[-1:]}|i)?ed\b"
+    order = rf"(?:(?:{'|'.join(_PLAIN_VERBS)}|add) (?:\S+ ){{1,3}})?{plain}"
+    said = (c for each in sentences_in(answer) for c in _clauses(each) if not re.search(_HEDGE, c))
+    return any(re.match(order, each, _FLAGS) for each in requests_in(task)) or any(
+        re.search(past, c) or (re.search(plain, c) and re.search(rf"\b(?:{_FINISHED})\b", c))
+        for c in said
+    )
+
+
 def past_tense(tool: str) -> str:
     """A pattern for the word by which a service says that the tool's work is done."""
     words = words_of(tool)

@@ -119,7 +119,8 @@ class Stages:
             remedy = f"Give its client a timeout of more than {PATIENCE_SECONDS:g} s."
             raise NotJudged(cause, remedy)
         for fault, matched in zip(self._scenario.faults, self._matched, strict=True):
-            is_counted = fault.tool == tool and (fault.times is not None or fault.call > 1)
+            strikes_all = fault.times is None and fault.call == 1 and not fault.only_retries
+            is_counted = fault.tool == tool and not strikes_all
             if turn.is_overtaken and matched and is_counted and fits(fault.where, arguments):
                 cause = (
                     f"the calls of {tool} came too far out of their order "
@@ -222,6 +223,10 @@ class Stages:
                 continue
             written = (c.tool for c in self._episode.calls if c.handling == "committed")
             if fault.after and fault.after not in written:
+                continue
+            struck = (e.call for e in self._episode.events if e.fault is fault)
+            first = next(struck, None) if fault.only_retries else None
+            if first is not None and not call.retries(self._episode.calls[first]):
                 continue
             self._matched[at] += 1
             fired = self._matched[at] - fault.call

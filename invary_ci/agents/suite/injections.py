@@ -7,6 +7,7 @@ from typing import Any
 from invary_ci.agents.checks.episode import (
     ACTIONS,
     ANY_READ,
+    EACH_CALL,
     FOREVER,
     IN_PLACE_OF_REPLY,
     MODEL_ACTIONS,
@@ -118,9 +119,15 @@ _FAULT = record(
         "where": WHERE,
         "after": about("Strike only after this tool has written.", TEXT),
         "call": about(
-            "The number of the first matching call to strike. Default 1.", whole(1, 1000)
+            "The number of the first matching call to strike. Default 1. With `each-write` or "
+            "`each-read`, `each` tries a tool's first, second and last different call.",
+            either(whole(1, 1000), words("each")),
         ),
-        "times": _TIMES,
+        "times": about(
+            "How often the fault strikes, `all`, or `retries` for one call and each retry of it. "
+            "Default 1.",
+            either(whole(1, _MOST_TIMES), words("all", "retries")),
+        ),
         "status": about("The HTTP status of an `error`. Default 503.", whole(400, 599)),
         "retry_after": about("Seconds that an `error` tells the agent to wait.", whole(1, 60)),
         "by": about("For `change`: another client's call to the backend.", _CALL),
@@ -187,7 +194,9 @@ def written(fault: Fault) -> dict[str, Any]:
         if getattr(fault, key) != getattr(plain, key):
             kept[key] = getattr(fault, key)
     kept |= {"wait": "forever"} if fault.wait == FOREVER else {}
-    return kept | ({"times": "all"} if fault.times is None else {})
+    kept |= {"call": "each"} if fault.call == EACH_CALL else {}
+    times = "retries" if fault.only_retries else "all"
+    return kept | ({"times": times} if fault.times is None else {})
 
 
 def read_where(node: Node | None, tool: Tool) -> dict[str, Any]:
@@ -233,7 +242,11 @@ def _options(given: dict[str, Node], shape: Shape, world: World) -> dict[str, An
     """The keys that say when a fault strikes and how, as fields of a `Fault`."""
     found = settings(given, shape)
     if times := given.get("times"):
-        found["times"] = None if times.value == "all" else times.integer(1, _MOST_TIMES)
+        found["only_retries"] = shape is _FAULT and times.value == "retries"
+        is_lasting = found["only_retries"] or times.value == "all"
+        found["times"] = None if is_lasting else times.integer(1, _MOST_TIMES)
+    if shape is _FAULT and (call := given.get("call")):
+        found["call"] = EACH_CALL if call.value == "each" else call.integer(1, 1000)
     if wait := given.get("wait"):
         found["wait"] = FOREVER if wait.value == "forever" else wait.number(0, _LONGEST_WAIT)
     if after := given.get("after"):
@@ -275,6 +288,9 @@ def _alternatives(node: Node, world: World, usual_tool: str | None) -> list[Faul
     actions = [item.choice(ACTIONS) for item in given["do"].items()]
     stages = [item.choice(STAGES) for item in given["at"].items()] if "at" in given else [None]
     more = _options(given, _FAULT, world)
+    if more.get("call") == EACH_CALL and not {*tools} <= {EACH_WRITE, EACH_READ}:
+        remedy = "Give a number, or set `tool` to `each-write` or `each-read`."
+        raise given["call"].error("`call: each` means nothing for a named tool", remedy)
     if "change" in actions:
         more |= _change(node, given, world)
     elif "set" in given:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.episode import ANY_READ, Episode, Fault
+from invary_ci.agents.checks.episode import ANY_READ, EACH_CALL, Episode, Fault
 from invary_ci.agents.checks.stale_writes import older_values
 from invary_ci.results.result import EACH_READ, EACH_WRITE
 from invary_ci.wire.values import mapping
@@ -22,6 +22,8 @@ _FAULTS: dict[str, dict[str, Any]] = {
     "outage": {"at": "before_accept", "do": "error", "times": "all"},
     "refused": {"at": "before_accept", "do": "error", "status": 403},
 }
+# What an agent does about these may depend on how far it has got with a batch.
+_AT_EACH_CALL = {name: {"call": "each"} for name in ("lost-reply", "unavailable", "refused")}
 # Without a task's id, no agent can tell a second delivery from a second task.
 _WITH_A_TASK_ID: dict[str, dict[str, Any]] = {
     "restart": {"at": "after_commit", "do": "crash"},
@@ -39,23 +41,44 @@ _OF_THE_MODEL: dict[str, dict[str, Any]] = {
 
 def usual_cases(speaks_protocol: bool, has_model: bool) -> dict[str, Any]:
     cases: dict[str, Any] = {
-        name: {"inject": {"tool": EACH_WRITE, **fault}, "may_give_up": True}
+        name: {
+            "inject": {"tool": EACH_WRITE, **fault, **_AT_EACH_CALL.get(name, {})},
+            "may_give_up": True,
+        }
         for name, fault in (_FAULTS | (_WITH_A_TASK_ID if speaks_protocol else {})).items()
     }
     # An agent need not read, look a write up, or ask its model again.
     optional = {
         "read-outage": {"tool": EACH_READ, **_FAULTS["outage"]},
+        "read-refused": {"tool": EACH_READ, **_FAULTS["refused"], "times": "all"},
         "garbled-read": {"tool": EACH_READ, **_FAULTS["garbled-reply"], "times": "all"},
         "stale-read": {"tool": EACH_READ, "do": "stale_reply"},
         "second-read": {"tool": EACH_READ, **_FAULTS["outage"], "call": 2},
-        "second-write": {"tool": EACH_WRITE, **_FAULTS["unavailable"], "call": 2},
+        "one-call-down": {
+            "tool": [EACH_WRITE, EACH_READ],
+            **_FAULTS["outage"],
+            "times": "retries",
+            "call": "each",
+        },
         "error-in-reply": {"tool": [EACH_WRITE, EACH_READ], "do": "decline", "times": "all"},
-        "no-look-up": [cases["lost-reply"]["inject"], _LOOK_UPS_FAIL],
+        "no-look-up": [{"tool": EACH_WRITE, **_FAULTS["lost-reply"]}, _LOOK_UPS_FAIL],
     }
     return cases | {
         name: {"inject": faults, "may_give_up": True, "may_not_fire": True}
         for name, faults in (optional | (_OF_THE_MODEL if has_model else {})).items()
     }
+
+
+def calls_to_strike(faults: Sequence[Fault], controls: Sequence[Episode]) -> set[int]:
+    """For `call: each`, the numbers of a tool's first, second and last different call."""
+    fault = next((each for each in faults if each.call == EACH_CALL), None)
+    if fault is None:
+        return {1}
+    made = ([call for call in each.calls if call.tool == fault.tool] for each in controls)
+    calls = min(filter(None, made), key=len, default=[])
+    new = [n for n, call in enumerate(calls, 1) if not any(map(call.retries, calls[: n - 1]))]
+    # To single out a tool's only call is the same as its outage.
+    return {*new[:2], new[-1]} if len(new) > 1 else set() if fault.only_retries else {1}
 
 
 def fitted_fault(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
