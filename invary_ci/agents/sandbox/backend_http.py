@@ -56,7 +56,8 @@ def _learn(
     """Where no world lists the tools. `issued` are the receipts so far."""
     named = sorted(world.named_routes or (), key=lambda route: route.precedence)
     fitting = ((r, p) for p in paths for r in named if r.match(request.method, p) is not None)
-    route, path = next(fitting, (route_of(request.method, paths[0], issued), paths[0]))
+    learnt = route_of(request.method, f"{paths[0]}?{request.query}", issued)
+    route, path = next(fitting, (learnt, paths[0]))
     plain = world.tools.get(f"{route.method} {route.path}")
     in_path = route.match(request.method, path) or {}
     sent = _arguments(request, plain or learnt_tool(route), in_path)

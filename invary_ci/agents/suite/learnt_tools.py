@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from invary_ci.agents.checks.wording import singular, words_of
 from invary_ci.agents.suite.world import SAFE_METHODS, Route, Tool, Writes
@@ -11,22 +11,36 @@ from invary_ci.checks.schema import compile_schema
 from invary_ci.project.tools import TAKES_NOTHING
 from invary_ci.wire.values import loads, mapping
 
+_FORMAT = r"\.(?:json|xml|csv|pdf|php|aspx?|cgi|do)"
 SENDS = re.compile(
-    r"(?i)/(?:e?-?mails?|messages?|sms|notifications?|notify|notices?|announcements?)(?:/send)?/?$"
+    r"(?i)/(?:e?-?mails?|messages?|sms|notifications?|notify|notices?|announcements?)(?:/send)?"
+    rf"(?:{_FORMAT})?/?$"
 )
 _MESSAGE = {"email", "mail", "message", "sms", "notification", "notify"}
 _READING = {"get", "list", "search", "searches", "find", "lookup", "look", "read", "fetch", "query"}
 _READING |= {"show", "describe", "check", "validate", "preview", "estimate", "calculate", "quote"}
 _READING |= {"quotes", "availability", "login", "logout", "signin", "auth", "authenticate", "token"}
 _READING |= {"initialize", "initialized", "ping"}
-_VERSION = re.compile(r"v\d+(?:\.\d+)?(?:[a-z]+\d*)?|oauth2|\d{4}-\d\d(?:-\d\d)?|\d\.\d")
+# What may be an id, and what surrounds it: orders(17), 17:cancel, 17.json.
+_STEP = re.compile(
+    rf"(?s)\A(\w+\((?:\w+=)?'?(?=.+\)$))?(.+?)((?(1)'?\)|(?::[A-Za-z]+|{_FORMAT})?))\Z"
+)
+_VERSION = r"(?:(?<![A-Za-z\d])v|(?<=[a-z])V)\d{1,2}(?:\.\d+)?(?:(?:alpha|beta)\d*)?(?![a-z\d])"
+_NAME = re.compile(rf"[$@]?(?:{_VERSION}|[A-Za-z_.-])+|oauth2|2fa")
+# Before any collection, a date or a number is a release, and a word in any script is a name.
+_FIRST_NAME = r"\d{4}-\d\d(?:-\d\d)?|\d\.\d|[^\W\d]+"
+_FIRST_NAMES = {"": _FIRST_NAME, "api": rf"{_FIRST_NAME}|\d"}  # by the step before
+# Not an acronym such as cms or hris, under which a whole service may lie.
+_PLURAL = re.compile(r"(?i)(?=.*[aeiouy])[\w-]{3,}(?<![siu])(?<!tic)s")
 _GRAPHQL = re.compile(
     r"\s*(?:(query|mutation|subscription)\b[^{(]*(?:\([^)]*\))?[^{]*)?\{\s*(?:\w+\s*:\s*)?(\w+)"
 )
 _LITERAL = re.compile(r'(?<![$\w])(\w+)\s*:\s*("(?:[^"\\]|\\.)*"|-?\d+(?:\.\d+)?|true|false)')
 _OPERATION = ("method", "action", "op", "operation", "command", "tool")
 _PARAMETERS = ("params", "args", "arguments", "input")
-_SINGLE_ROUTE = re.compile(r"(?i)(?:^|/)(?:\w*rpc|api|call|invoke|execute|v\d+)?$")
+_SINGLE_ROUTE = re.compile(
+    rf"(?i)(?:^|/)(?:\w*rpc|api|index|call|invoke|execute|v\d+)?(?:{_FORMAT})?$"
+)
 
 
 def learnt_tool(route: Route, operation: str = "", writes: bool | None = None) -> Tool:
@@ -49,7 +63,7 @@ def learnt_tool(route: Route, operation: str = "", writes: bool | None = None) -
 
 def deed_of(tool: str) -> list[str]:
     """The words of a learnt tool's operation, or of the last step of its path that is no id."""
-    steps = re.split(r"[ /.:]", tool)[1:]
+    steps = re.split(r"[ /.:]", re.sub(rf"{_FORMAT}(?= |$)", "", tool, count=1))[1:]
     return next((words_of(each) for each in reversed(steps) if each and "{" not in each), [])
 
 
@@ -57,22 +71,25 @@ def is_collection(word: str) -> bool:
     return bool(re.search(r"[a-z]{2}(?<![su])s$", word))
 
 
-def route_of(method: str, path: str, issued: Collection[str]) -> Route:
+def route_of(method: str, target: str, issued: Collection[str]) -> Route:
     """With a parameter for each id in the path, named after the step before it."""
+    path, _, query = target.partition("?")
     steps = [unquote(step) for step in path.split("/") if step]
+    asked = {singular(" ".join(words_of(n)).removesuffix(" id")) for n, _ in parse_qsl(query)}
     template: list[str] = []
     for at, whole in enumerate(steps):
-        step, colon, verb = whole.partition(":")  # as in /jobs/17:cancel
-        step, colon, verb = (step, colon, verb) if verb.isalpha() else (whole, "", "")
-        before = template[-1] if template else ""
-        # After a collection, POST /payments/refund names a deed, and /payments/ann/refund a record.
-        is_member = is_collection(before) and not is_collection(step)
-        is_member &= method != "POST" or at < len(steps) - 1
-        is_odd = not re.fullmatch(r"[A-Za-z_.-]+", step) and not _VERSION.fullmatch(step)
-        if is_odd or step in issued or (is_member and step not in _READING):
-            name = re.sub(r"\W", "_", singular(before)) if before[:1].isalpha() else "id"
-            step = f"{{{name}}}" if f"{{{name}}}" not in template else f"{{{name}{at}}}"
-        template.append(step + colon + verb)
+        ((opening, step, ending),) = _STEP.findall(whole)
+        before = opening.partition("(")[0] or "".join(template[-1:])
+        thing, is_last = singular(before), at == len(steps) - 1
+        # POST /payments/refund names a deed, and GET /payments/status?id=7 a view of a record.
+        is_deed = is_last and (method == "POST" or asked & {"id", thing, step})
+        is_fixed = is_deed or step in _READING or _PLURAL.fullmatch(step)
+        is_member = _PLURAL.fullmatch(before) and (re.fullmatch(_VERSION, step) or not is_fixed)
+        is_name = _NAME.fullmatch(step) or re.fullmatch(_FIRST_NAMES.get(before, ""), step)
+        if opening or step in issued or is_member or not is_name:
+            name = re.sub(r"\W", "_", thing) if re.match("[A-Za-z]", before) else "id"
+            step = f"{{{name}{at}}}" if f"{{{name}}}" in "".join(template) else f"{{{name}}}"
+        template.append(opening + step + ending)
     return Route(method, "/" + "/".join(template))
 
 
@@ -90,7 +107,8 @@ def operation_in(path: str, sent: Mapping[str, Any]) -> tuple[str, bool | None, 
     if found := _graphql_in(sent):
         inline = {name: loads(value) for name, value in _LITERAL.findall(found.string)}
         return found[2], found[1] == "mutation", inline | mapping(sent.get("variables"))
-    key = next((key for key in _OPERATION if isinstance(sent.get(key), str)), None)
+    keys = (key for each in _OPERATION for key in (each, each.title()))
+    key = next((key for key in keys if isinstance(sent.get(key), str)), None)
     given = next((name for name in _PARAMETERS if isinstance(sent.get(name), dict | list)), "")
     if not (key and re.fullmatch(r"[\w./:-]{1,64}", sent[key])):
         return "", None, dict(sent)
