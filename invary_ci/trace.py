@@ -105,6 +105,7 @@ class Trace(Struct, kw_only=True):
     with_secret_holes: Callable[[str], str] = str  # the same whatever this machine's secrets are
     portable: Callable[[str], str] = str  # also for its paths, and the matches of `volatile`
     error: Flaw | None = None  # the user's code failed
+    failures: dict[str, int] = {}  # what failed in it, where it is no single test
     error_line: int | None = None  # of its case's own file
     may_vary: bool = False  # and might not, on the same replies
     log: str = ""  # its tail

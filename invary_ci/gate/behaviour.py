@@ -24,6 +24,7 @@ from invary_ci.gate.traits import (
     varied_values,
 )
 from invary_ci.results.behaviour import (
+    FAILURE,
     GUESS,
     Compared,
     Shift,
@@ -263,7 +264,8 @@ def _on_same_replies(
     for each in rounds if shifts else ():
         if len(own := _readings(each, before.failed)) == before.samples:
             shifts &= set(_differences(before, own))
-    left = 0 if evidence.has_new_calls else -(-COLLAPSE_SAMPLES // len(samples)) - 1
+    is_sure = any(s.trait == FAILURE for s in shifts) and not any(s.may_vary for s in samples)
+    left = 0 if evidence.has_new_calls or is_sure else -(-COLLAPSE_SAMPLES // len(samples)) - 1
     repeat = numbers * min(left - len(rounds), 1 + len(rounds)) if shifts else ()
     return tuple(sorted(shifts, key=lambda each: in_order_of_cause(each.key))), repeat
 
@@ -282,6 +284,9 @@ def _differences(before: Traits, readings: Sequence[Reading]) -> Iterator[Shift]
         elif trait_of(key) == GUESS:  # of a reply that is the same, only a release guesses anew
             is_agents = check_named(key.partition(" ")[2]).family == "episode"
             moved = [pair for pair in zip(old, new, strict=True) if is_agents and pair[0] < pair[1]]
+        elif trait_of(key) == FAILURE:
+            is_known = before.has_any(FAILURE)
+            moved = [pair for pair in zip(old, new, strict=True) if is_known and pair[0] < pair[1]]
         elif key == "requests model" or _is_steady(key, sum(map(bool, old)), readings):
             moved = [pair for pair in zip(old, new, strict=True) if pair[1] < pair[0]]
         else:  # a read that only some samples made may be one that a cache spares now and then

@@ -11,6 +11,7 @@ from msgspec import Struct
 from invary_ci.common.stats import Counts
 from invary_ci.gate.wording import is_free_words, is_reworded
 from invary_ci.results.behaviour import (
+    FAILURE,
     GUESS,
     Prose,
     Shift,
@@ -276,10 +277,11 @@ def _bounds(key: str, before: Traits) -> Iterator[Habit]:
         return
     if trait == "refusal" and before.times(HEDGED)[-1 - strays]:
         return
-    if trait == "script" and not any(trait_of(k) == trait for k in before.counts.keys() - {key}):
-        return  # it had too few letters to tell
+    may_go = trait in ("script", FAILURE)  # only a new one counts
+    if may_go and not before.has_any(trait):
+        return  # as with too few letters to tell
     low, high, was = times[strays], times[-1 - strays], median_low(times)
-    if low and trait != "script":
+    if low and not may_go:
         yield CountWithin(key, Counts(sum(n >= low for n in times), len(times)), was, low=low)
     if trait != "requests" or is_write(key):
         yield CountWithin(key, Counts(sum(n <= high for n in times), len(times)), was, high=high)

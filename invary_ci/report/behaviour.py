@@ -9,12 +9,22 @@ from invary_ci.checks.check import check_named
 from invary_ci.common.text import counted
 from invary_ci.report.blocks import Code, Line, plain, prose
 from invary_ci.report.costs import cost_text
-from invary_ci.results.behaviour import ALIKE, COST_UNIT, GUESS, MARKED, ONLY_TOLD, TRAITS, Shift
+from invary_ci.results.behaviour import (
+    ALIKE,
+    COST_UNIT,
+    FAILURE,
+    GUESS,
+    MARKED,
+    ONLY_TOLD,
+    TRAITS,
+    Shift,
+)
 from invary_ci.results.contrast import OF_AN_EDIT
 from invary_ci.results.result import Result, grouped
 
 _SIZES = ("length", "tokens", "cost", "latency")
 _EXPLAINS = {
+    FAILURE: TRAITS[1:],
     "requests": ("tokens", "cost", "cache", "latency"),
     "refusal": TRAITS[2:],
     "script": ("answer", *_SIZES),
@@ -53,6 +63,8 @@ def _explains(cause: Shift, effect: Shift) -> bool:
     if cause.trait != effect.trait:
         is_as_sure = cause.fails or not effect.fails
         return is_as_sure and effect.trait in _EXPLAINS.get(cause.trait, ())
+    if cause.trait == FAILURE:
+        return not effect.part
     if cause.trait == "script":
         return _has_risen(cause) and not _has_risen(effect)
     if cause.trait == "format":  # one takes the place of another
@@ -100,6 +112,13 @@ def sentence(shift: Shift) -> Line:
     if shift.trait == GUESS:
         more = "more" if _has_risen(shift) else "less"
         return [Code(shift.part), f" now suspects the wording {more} often{_extent(shift)}."]
+    if shift.trait == FAILURE:
+        totals = f"{int(shift.now)} failures, was {int(shift.before)}"
+        return [
+            "Your code now fails in another way: ",
+            Code(shift.part or totals),
+            f"{_extent(shift)}.",
+        ]
     if shift.trait in MARKED:
         return [_of_a_mark(shift)]
     if shift.key == ALIKE and shift.cases:

@@ -24,6 +24,9 @@ ONLY_TOLD = frozenset({"cost", "cache", "latency"})  # unless `hold` lists them
 HELD_BY_DEFAULT = frozenset(TRAITS) - ONLY_TOLD
 # A check's guess about prose is compared like a trait, whatever `hold` says. Its part is the check.
 GUESS = "guess"
+# So is what fails in code that was accepted as failing. With no part, it is how many tests fail.
+FAILURE = "failure"
+ALWAYS_HELD = frozenset({GUESS, FAILURE})
 MARKED = ("refusal", "script", "format", GUESS)  # what a reply either has or lacks
 OF_THE_TEXT = ("answer", "refusal", "script", "format", "length")
 ALIKE = "answer alike"  # all the cases of a suite get one reply
@@ -117,6 +120,9 @@ class Traits(Record, frozen=True, kw_only=True):
 
     def has_read(self, trait: str) -> bool:
         return not self.only or trait in self.only
+
+    def has_any(self, trait: str) -> bool:
+        return any(trait_of(key) == trait for key in self.counts)
 
     def is_like(self, other: "Traits") -> bool:
         """Whether both are of the same traits, and of samples that ended in the same way."""

@@ -21,7 +21,7 @@ from invary_ci.gate.evidence import SampleOutcome, batch_of, commonest_answer, c
 from invary_ci.gate.sequential import STEADY_BASELINE
 from invary_ci.gate.suite_behaviour import leanings
 from invary_ci.gate.suite_habits import broken_habits, has_one_new_reply
-from invary_ci.results.behaviour import ALIKE, GUESS, Held, Shift, Traits, in_order_of_cause
+from invary_ci.results.behaviour import ALIKE, ALWAYS_HELD, Held, Shift, Traits, in_order_of_cause
 from invary_ci.results.contrast import OF_AN_EDIT, OtherValue
 from invary_ci.results.result import Result, Usage
 from invary_ci.run.contrast import (
@@ -96,7 +96,7 @@ def _observed(samples: Samples, result: Result, traits: Traits) -> Observed:
     numbers = {each.number for each in samples.decision.pooled if each.failed == way}
     own = [j for j in samples.judged if j.trace.slot.sample in numbers and not j.problem]
     return Observed(
-        Held(case.hold | {GUESS}, tuple(case.judged_by_rules())),
+        Held(case.hold | ALWAYS_HELD, tuple(case.judged_by_rules())),
         traits,
         [each.trace.redact(samples.behaviour.reading(each)) for each in own],
         [

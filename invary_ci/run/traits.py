@@ -25,7 +25,15 @@ from invary_ci.common.walks import values_in
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.traits import PROSE, UNKNOWN, WRITES, Reading, type_of
 from invary_ci.proxy.recording import is_write
-from invary_ci.results.behaviour import COST_UNIT, GUESS, Held, answer_key, trait_of
+from invary_ci.results.behaviour import (
+    ALWAYS_HELD,
+    COST_UNIT,
+    FAILURE,
+    GUESS,
+    Held,
+    answer_key,
+    trait_of,
+)
 from invary_ci.run.job import Job
 from invary_ci.run.same_replies import recorded_key
 from invary_ci.run.suite import Case, Variant
@@ -123,6 +131,8 @@ def read_traits(judgement: Judgement, job: Job) -> Reading:
         for key in holes_in(value):
             reading.values[key] = (UNKNOWN,)
     reading.counts.update({f"{GUESS} {check}": 1 for check in judgement.guessed})
+    for what, times in trace.failures.items():
+        reading.counts[f"{FAILURE} {stored(what)}".strip()] = times
     reading.sizes.update(_sizes(trace, job))
     is_prose = said and reading.values.get("answer $") == (PROSE,)
     return replace(reading, prose=digest(said)[:8]) if is_prose else reading
@@ -297,7 +307,7 @@ class Behaviour:
         # A new `expect` says itself which calls are right now.
         is_edited = entry.own_expect != case.expect_digest
         is_free = case.held_to == "called" and "still_calls" in self._job.check_settings.off
-        traits = frozenset(filter(entry.traits.has_read, case.hold | {GUESS}))
+        traits = frozenset(filter(entry.traits.has_read, case.hold | ALWAYS_HELD))
         return Held(traits, (*left, *["calls"] * (is_edited or is_free)))
 
     def reading(self, judgement: Judgement) -> Reading:

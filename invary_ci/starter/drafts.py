@@ -233,8 +233,8 @@ def _suites_entry(
         return EntryPoint(runner=keys)
     if is_test_run := application.runs_tests(words):
         notes.append(
-            "The command wrote no JUnit file, so the whole run is one case, and a test that is "
-            "known to fail hides the others. Give it an option that names such a file."
+            "The command wrote no JUnit file, so the whole run is one case. For a case of each "
+            "test, give it an option that names such a file."
         )
         words = ("sh", "-c", f"{shlex.join(words)} >&2")  # what it prints holds timings
     return EntryPoint({"run": words}, input=command.input, is_test_run=is_test_run)

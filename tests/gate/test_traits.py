@@ -15,7 +15,14 @@ from invary_ci.gate.traits import HEDGED, UNKNOWN, WRITES, Reading, summary, var
 from invary_ci.gate.wording import is_reworded
 from invary_ci.nights.falls import EarlierNights
 from invary_ci.nights.format import Rare, Row
-from invary_ci.results.behaviour import HELD_BY_DEFAULT, TRAITS, Compared, Held, held_by
+from invary_ci.results.behaviour import (
+    ALWAYS_HELD,
+    HELD_BY_DEFAULT,
+    TRAITS,
+    Compared,
+    Held,
+    held_by,
+)
 from invary_ci.run.text_traits import marks_of, refusal_of
 
 ENTRY = Entry(case="", variant="", provider="", passed=10, samples=10, status="pass")
@@ -94,6 +101,15 @@ LONG = sized(length=2000)
         ([has("script Latin")], [has("script Han")], "changed"),
         ([has("script Latin")], [PLAIN], "unchanged"),
         ([PLAIN], [has("script Latin")], "unchanged"),
+        ([has("failure KeyError")], [has("failure NameError")], "changed"),
+        (
+            [has("failure KeyError"), has("failure NameError")],
+            [has("failure NameError")],
+            "unchanged",
+        ),
+        ([has("failure", 2)], [has("failure", 3)], "changed"),
+        ([has("failure", 2)], [has("failure", 1)], "unchanged"),
+        ([PLAIN], [has("failure KeyError")], "unchanged"),  # its baseline does not say
         ([PLAIN], [has("format fence")], "unchanged"),  # only across a suite
         ([LONG], [sized(length=150)], "changed"),
         ([LONG], [sized(length=500)], "unchanged"),
@@ -106,7 +122,7 @@ LONG = sized(length=2000)
     ],
 )
 def test_a_result_is_held_to_its_habits(before, now, change):
-    assert decided(before, now)[0].change == change
+    assert decided(before, now, held=Held(HELD_BY_DEFAULT | ALWAYS_HELD))[0].change == change
 
 
 def test_only_a_doubt_costs_samples():

@@ -56,6 +56,7 @@ class Ending(Struct, frozen=True, kw_only=True):
     flaw: Flaw | None = None  # of a service, whose runner has put it in words
     stderr: str = ""
     printed: str = ""  # the end of its stdout, where that is not its answer
+    telling_lines: tuple[str, ...] = ()  # in which a command says what failed
     left_running: tuple[str, ...] = ()
     problem: Problem | None = None  # it could not be run
 

@@ -25,6 +25,7 @@ from invary_ci.proxy.recording import Recording
 from invary_ci.run.environment import environment
 from invary_ci.run.process import Message, Process, tail_of
 from invary_ci.targets.app.ending import Ending, not_installed
+from invary_ci.targets.app.failures import telling_lines
 from invary_ci.targets.app.spec import START_SCRIPT, App
 
 IMPORT_SECONDS = 30  # on top of `timeout`
@@ -233,13 +234,20 @@ class Runner:
 
     def _result(self, exit_code: int) -> Ending:
         if self._app.command and not exit_code:
-            printed = (self.folder / "stdout").read_bytes().decode("utf-8-sig", "replace")
-            return Ending(output=printed.strip())
+            return Ending(output=self._printed("stdout").strip())
+        if self._app.command:
+            printed = f"{self._printed('stdout')}\n{self._printed('stderr')}"
+            return Ending(exit_code=exit_code, telling_lines=telling_lines(printed))
         with suppress(OSError, ValueError):
             if not exit_code:
                 result = json.loads((self.folder / "result.json").read_bytes())
                 return msgspec.convert(result, Ending)
         return Ending(exit_code=exit_code)
+
+    def _printed(self, stream: str) -> str:
+        with suppress(FileNotFoundError):  # the worker has ended before it could start the sample
+            return (self.folder / stream).read_bytes().decode("utf-8-sig", "replace")
+        return ""
 
     def _python(self) -> list[str]:
         return self._resolved((*self._app.python, START_SCRIPT), "interpreter")

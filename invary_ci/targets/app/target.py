@@ -31,6 +31,7 @@ from invary_ci.run.judging import code_check
 from invary_ci.run.refusals import refusal_in, unanswered_warning
 from invary_ci.run.suite import files_named
 from invary_ci.targets.app.ending import Ending, failure_of, setup_problem
+from invary_ci.targets.app.failures import failures_in
 from invary_ci.targets.app.spec import APP, App, read_app
 from invary_ci.targets.inputs import InputTarget, Turn, Turns
 from invary_ci.trace import Input, Trace
@@ -108,6 +109,7 @@ class ProgramTarget(InputTarget):
         trace = Trace(given=given, slot=recording.first, source=source)
         trace.outlines, trace.beside = ending.outlines, ending.beside
         note_ending(ending, launch, recording, trace, job, job.title)
+        trace.failures = failures_in(ending) if trace.error else {}
         trace.outputs = () if trace.error or trace.problem else (ending.output,)
         return trace
 

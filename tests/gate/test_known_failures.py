@@ -1,0 +1,80 @@
+"""Code that was accepted as failing may not fail in another way. The traffic is constructed."""
+
+import sys
+
+import pytest
+from support.application import edit, write_application
+from support.endpoint import says
+
+from invary_ci.targets.app.ending import Ending, Raised
+from invary_ci.targets.app.failures import failures_in, telling_lines
+
+CHECKS = """
+import unittest
+from client import ask
+
+class Shop(unittest.TestCase):
+    def test_known(self):
+        self.assertEqual(1, 2)
+
+    def test_team(self):
+        self.assertEqual(ask("Which team?").lower(), "billing")
+"""
+
+
+def test_a_known_failure_of_a_command_hides_no_other(project, endpoint):
+    model = endpoint(lambda _: says("Billing"))
+    app = {"run": [sys.executable, "-S", "-m", "unittest", "-v", "shop"]}
+    suite = {"kind": "contract", "app": app, "hold": [], "cases": {"all": {"input": "-"}}}
+    write_application(project, model, CHECKS, suite)
+    project.run("--mode", "record")
+    assert project.invary("accept", "--reason", "one test fails").code == 0
+    sound = "    def test_error(self):\n        pass\n\n    def test_known"
+    edit(project, "shop.py", "    def test_known", sound)
+    assert project.run().code == 0
+    edit(project, "shop.py", ".lower()", "")
+    ran = project.run()
+    assert ran.code == 1 and "fails in another way: FAIL: test_team" in ran.out
+
+
+def printing(text, exit_code=1):
+    return Ending(exit_code=exit_code, telling_lines=telling_lines(text))
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "is_other"),
+    [
+        ("FAIL: a\nFAILED (failures=1)", "FAIL: b\nFAILED (failures=1)", True),
+        ("FAIL: a\nERROR: b\nFAILED (failures=1, errors=1)", "FAIL: a\nFAILED (failures=1)", False),
+        ("FAILED (failures=1)", "FAILED (failures=1, skipped=2, expected failures=1)", False),
+        (
+            "--- FAIL: TestA (0.00s)\nFAIL\tshop\t0.1s",
+            "--- FAIL: TestA (1.5s)\nFAIL\tshop\t2s",
+            False,
+        ),
+        ("--- FAIL: TestA1 (0.00s)", "--- FAIL: TestA2 (0.00s)", True),
+        ("FAILED t.py::a[1] - assert 1", "FAILED t.py::a[1] - assert 'x' in...", False),
+        ("FAILED t.py::a[1] - assert 1", "FAILED t.py::a[2] - assert 1", True),
+        ("not ok 1 - pays", "ok 1 - tells what failed\nnot ok 2 - pays", False),
+        ("not ok 1 - pays", "not ok 1 - refunds", True),
+        ("  1) pays\n  1 failing", "  1) refunds\n  1 failing", True),
+        ("3 runs, 1 failures, 0 errors", "9 runs, 1 failures, 0 errors", False),
+        ("3 runs, 1 failures, 0 errors", "3 runs, 1 failures, 1 errors", True),
+        ("Failed: 1, Passed: 3", "Failed: 1, Passed: 4", False),
+        ("test a ... FAILED", "test a ... \x1b[31mFAILED\x1b[0m\ntest b ... ok", False),
+        ("12:00:01 FAILED in /a/b.py: 'x'", "13:10:02 FAILED in /c/d/b.py: 'y'", False),
+        ('File "a.py", line 3\nKeyError: 1', 'File "b.py", line 9\n  ^^^\nKeyError: 2', False),
+        ("KeyError: 'team'", "json.decoder.JSONDecodeError: Expecting value", True),
+        ("KeyError: 1", "ERROR:root:the model said hello\nKeyError: 1", False),
+        ("FAIL: a", "Segmentation fault", True),
+    ],
+)
+def test_what_a_command_says_has_failed(before, now, is_other):
+    known, found = failures_in(printing(before)), failures_in(printing(now))
+    assert any(times > known.get(what, 0) for what, times in found.items()) == is_other
+
+
+def test_an_exit_code_counts_where_nothing_else_tells():
+    assert failures_in(printing("no", 1)) != failures_in(printing("no", 2))
+    assert failures_in(printing("  1) a", 1)) == failures_in(printing("  1) a", 2))
+    assert failures_in(Ending(error=Raised("KeyError", "'team'"))) == {"KeyError": 1}
