@@ -14,12 +14,13 @@ from invary_ci.calls.mismatch import Mismatch, explain_miss
 from invary_ci.common.clock_readings import readings_in
 from invary_ci.common.holes import HOLE, Fit, Place, variations
 from invary_ci.common.names import matched_url
-from invary_ci.common.text import clip, replaced
+from invary_ci.common.text import clip, quoted, replaced
 from invary_ci.proxy.bodies import bytes_of, document_of
 from invary_ci.proxy.matcher import Matcher
 from invary_ci.proxy.matching import Discrepancy, Pair, compared, has_shape_of, pairs
 from invary_ci.proxy.naming import Names, Scalar, mapped
 from invary_ci.wire.formats import format_at
+from invary_ci.wire.request import Message
 from invary_ci.wire.values import leaves, mapping, string
 
 _CONTEXT = 24  # characters
@@ -111,7 +112,14 @@ def one_call_more(asked: Interaction, program: str) -> Mismatch:
         told = clip(" ".join(told.split()), _LONGEST_ERROR)
         aside = ". But first see whether the code now fails on a recorded reply"
         return Mismatch(f'{why}, which tells the model "{told}"', aside=aside)
-    return Mismatch(why)
+    words = opening_words(messages)
+    return Mismatch(why + f", which says {words}" * bool(words))
+
+
+def opening_words(messages: Sequence[Message]) -> str:
+    """By which to find a call in the code: those of its first message, and of its last."""
+    texts = [" ".join(each.text.split()) for each in messages if each.text.strip()]
+    return " … ".join(quoted(clip(each, 70)) for each in texts[:1] + texts[1:][-1:])
 
 
 def _is_one_word(found: Sequence[Discrepancy]) -> bool:

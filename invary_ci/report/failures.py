@@ -61,6 +61,8 @@ def counts_of(result: Result) -> str:
     now = f"passed {with_interval(result.passed, result.samples)}"
     if result.before is None:
         return now
+    if result.passed == result.samples and (result.has_shifted or result.change == "changed"):
+        return f"behaves differently, though its checks pass in {result.counts} samples"
     return f"{now}, was {with_interval(result.before.passed, result.before.samples)}"
 
 
@@ -80,7 +82,7 @@ def evidence_of(
     if (edit := result.details.shown.edit) and result.variant != "base":
         lines += changes.input_lines(result.details.shown.base, edit)
     lines += _finding_lines(result, in_full)
-    lines += [*shift_lines(result), *guess_lines(result)]
+    lines += [*shift_lines(result), *_unmade_lines(result), *guess_lines(result)]
     if result.problem:
         lines.append(["not judged: ", Code(result.problem.cause)])
     if (value := result.returned) and not value.accepted:
@@ -136,6 +138,11 @@ def shift_lines(result: Result) -> list[Line]:
     ]
 
 
+def _unmade_lines(result: Result) -> list[Line]:
+    unmade = result.contrast.unmade if result.contrast else ()
+    return [["It no longer makes the call that says ", Code(each)] for each in unmade]
+
+
 def shift_items(
     results: Sequence[Result], most: int, accept: str, listed_by: str, room: int = ROOM
 ) -> Items:
@@ -158,7 +165,7 @@ def shift_item(shift: Shift, results: Sequence[Result], listed_by: str, room: in
         head = [Code(f"{result.suite} @ {result.provider}")]
         name = result.case + f" / {result.variant}" * (result.variant != "plain")
         body = [[label("example"), Code(name, result=result.key), " at ", at]]
-    body = [*since_lines([shift]), *body, *guess_lines(result)]
+    body = [*since_lines([shift]), *body, *_unmade_lines(result), *guess_lines(result)]
     if result.contrast:
         body += changes.request_lines(result, result.contrast, room)
         body += changes.reply_lines(result, result.contrast, room)

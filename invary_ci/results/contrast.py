@@ -63,6 +63,7 @@ class Contrast(Record, frozen=True, kw_only=True):
     reply: str | None = None
     reply_before: str | None = None
     is_accepted_sample: bool = False  # every turn's reply is that of one accepted sample
+    unmade: tuple[str, ...] = ()  # the first words of recorded calls that the code no longer makes
     before_from: Literal["cassette", "git", "former request", "baseline"] | None = None
 
 

@@ -16,6 +16,7 @@ from invary_ci.checks.finding import fault_in
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.text import clip
 from invary_ci.gate.baseline import Entry
+from invary_ci.proxy.misses import opening_words
 from invary_ci.report.changes import around, difference_in
 from invary_ci.results.behaviour import OF_THE_TEXT, Shift
 from invary_ci.results.contrast import Contrast, Edit, reply_text
@@ -25,6 +26,7 @@ from invary_ci.run.baselines import is_recording_of
 from invary_ci.run.job import Job
 from invary_ci.run.samples import Samples
 from invary_ci.trace import Judgement, Trace
+from invary_ci.wire.formats import request_in
 
 _HEAD, _TAIL = 3000, 1000  # characters of a long reply
 _LOG_LINES = 30
@@ -164,8 +166,10 @@ def contrast_of(
         contrast = replace(
             contrast, models_before=served.models, fingerprints_before=served.fingerprints
         )
-    if not now:
+    if not (now and trace):
         return contrast
+    if shift and shift.key == "requests model":
+        contrast = replace(contrast, unmade=_unmade(trace, job))
     beside = _counterparts(before, now)
     turn = _turn_at_fault(result, beside, now)
     runs_code = samples.task.suite.target.runs_code
@@ -204,6 +208,14 @@ def contrast_of(
         reply=around(reply, fault, _LONGEST_TEXT),
         reply_before=was and around(was, difference_in(was, reply), _LONGEST_TEXT),
     )
+
+
+def _unmade(trace: Trace, job: Job) -> tuple[str, ...]:
+    made = {id(each.interaction) for each in trace.exchanges}
+    recorded = job.recorder.calls_of(*trace.slot.sample_key) if trace.is_replayed else ()
+    left = (each for each in recorded if each.target == "chat" and id(each) not in made)
+    words = (opening_words(request_in(each.request).messages) for each in left)
+    return tuple(filter(None, words))[:_MOST_EDITS]
 
 
 def _is_part_of(accepted: Sequence[ShownCall], now: Sequence[ShownCall]) -> bool:

@@ -134,7 +134,7 @@ def test_only_the_changed_one_of_parallel_calls_is_paid_for(bench):
     assert bench.run("missing", asks("b edited", "a")).live == 1
     assert bench.run("replay", asks("a", "b edited")).value == ["a", "b edited"]
     assert (
-        "one call of the model more"
+        'one call of the model more than was recorded, which says "a"'
         in bench.run("replay", asks("a", "b edited", "a")).problem.cause
     )
 

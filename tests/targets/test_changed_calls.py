@@ -68,6 +68,8 @@ def test_a_spared_model_call_and_a_second_refund_are_named(project, endpoint):
     edit(project, "shop.py", 'ask("Check it.")', "pass")
     spared = project.run()
     assert (spared.code, "now asks the model once, was twice" in spared.out) == (1, True)
+    assert 'no longer makes the call that says "Check it."' in spared.out
+    assert "behaves differently, though its checks pass in 1/1 samples" in spared.out
     assert "did not make a recorded call of the model" in " ".join(spared.report["warnings"])
     edit(project, "shop.py", "    pass", f"    {PAY}")
     assert "since recording sends it" in project.run().result()["problem"]["remedy"]
