@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from invary_ci.common.env_files import variables_in_env_files
+from invary_ci.common.git import Repository
 from invary_ci.common.redaction import MARK, REDACTED, Redactor, escaped_spellings, mark
 from invary_ci.common.secret_rules import (
     SHORTEST_WORD,
@@ -19,6 +20,7 @@ from invary_ci.common.secret_rules import (
     secrets_in,
     stand_in_for,
     tokens_in,
+    weak_passwords_in,
 )
 from invary_ci.wire.fragments import substituted
 
@@ -148,11 +150,16 @@ class Secrets(Redactor):
         for own_name, secret in secrets_in(name, value, is_named_so):
             if secret not in _configuration(self.root):
                 self._learn(own_name, secret)
+        for own_name, secret in (
+            e for n in (name, *other_names) for e in weak_passwords_in(n, value)
+        ):
+            if not _is_public(self.root, secret):
+                self._learn(own_name, secret, as_word=True)
 
-    def _learn(self, name: str, secret: str) -> None:
+    def _learn(self, name: str, secret: str, as_word: bool = False) -> None:
         """Several variables may have one value here, and differ on another machine."""
         variables = [own for own, value in self._passed.items() if value == secret]
-        self.add(secret, ",".join(variables) or name)
+        self.add(secret, ",".join(variables) or name, as_word)
 
 
 @cache
@@ -160,6 +167,13 @@ def _configuration(root: Path) -> str:
     """It is committed, and has the providers' addresses, by which their recordings are found."""
     files = (path for path in (root / "invary.yaml", root / "invary.yml") if path.is_file())
     return "\n".join(path.read_text("utf-8", "replace") for path in files)
+
+
+@cache
+def _is_public(root: Path, word: str) -> bool:
+    """The project's own files spell it out, and so its prompts and labels may have it too."""
+    files = map(Path, Repository(root).files_with(word))
+    return any(f.parts[0] not in ("cassettes", "baselines") and ".env" not in f.name for f in files)
 
 
 def _holes_in(body: bytes) -> set[str]:

@@ -65,7 +65,7 @@ def describe(revision: Revision) -> Section:
     earlier = grouped(old.entries.values() if old else (), lambda entry: entry.provider)
     for name, entries in grouped(new.entries.values(), lambda entry: entry.provider).items():
         now, before = (", ".join(served_by(own).models) for own in (entries, earlier.get(name, ())))
-        if before and now != before:
+        if before and now and now != before:
             lines.append([Code(name), " now serves ", Code(now), ", was ", Code(before)])
     changes = [pair for pair in revision.changes() if old or (pair[1] and pair[1].status == "fail")]
     changes.sort(key=lambda pair: not (pair[1] and pair[1].reason))

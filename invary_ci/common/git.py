@@ -89,6 +89,12 @@ class Repository:
         split = (row.partition("\t") for row in rows)
         return {path: about.split()[2] for about, _, path in split if about.split()[1] == "blob"}
 
+    def files_with(self, word: str) -> list[str]:
+        """Of those that git tracks. No command line shows the word, which may be a secret."""
+        with suppress(InvaryError), self._start("grep", "-IwFlz", "-f", "-") as process:
+            return os.fsdecode(process.communicate(os.fsencode(word))[0]).split("\0")[:-1]
+        return []
+
     def commits_that_changed(self, path: str, most: int) -> Sequence[str]:
         """The newest first."""
         return self._git("rev-list", f"--max-count={most}", "HEAD", "--", path).split()

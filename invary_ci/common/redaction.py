@@ -21,6 +21,7 @@ from invary_ci.common.walks import strings_in
 
 # A shorter value is a placeholder such as "EMPTY", and replacing it would damage replies.
 SHORTEST_SECRET = 8
+SHORTEST_PASSWORD = 6  # which is then replaced only where it stands as a word
 REDACTED = "[redacted]"
 MARK = re.compile(r"\[redacted(?::([\w.,-]+))?\]")  # with the secret's name, if it has one
 
@@ -35,6 +36,7 @@ _CODE = "([2-7][0-9a-fA-F])"  # printable ASCII, which is all that a header can 
 # A whole run of backslashes is one escape, so that JSON inside JSON stays valid without it.
 _ESCAPE = re.compile(rf"\\(?<!\\\\)\\*+(?:(?:u00|x){_CODE}|/)|%{_CODE}|&#?\w{{2,6}};")
 _ESCAPE_SIGNS = ("%", "&", "\\u00", "\\x", "\\/")  # looking for these is much quicker
+_AS_A_WORD = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])){}(?![A-Za-z0-9])"
 _REST_OF_BASE64 = re.compile(r"[\w+/-]{0,300}+(?![\w+/-])(?:=|%3D)*|", re.ASCII)
 _STRING = r'"((?:[^"\\]++|\\.)*+)"'
 _MEMBER = re.compile(rf'"(?!(?:id|object|model|type)")(\w+)":\s*{_STRING}')
@@ -49,6 +51,7 @@ class Redactor:
         self._names: dict[str, str] = {}  # by value
         self._spellings: dict[str, str] = {}  # with the name of what each spells
         self._base64: dict[str, int] = {}  # of named ones, with the shared characters before each
+        self._patterns: dict[str, str] = {}  # of the spellings that count only as words
         self.add_unnamed(values)
 
     def copy(self) -> Self:
@@ -62,15 +65,18 @@ class Redactor:
         for value in values:
             self.add(value.strip().rpartition(" ")[2])
 
-    def add(self, secret: str, name: str = "") -> None:
+    def add(self, secret: str, name: str = "", as_word: bool = False) -> None:
         """A name that another secret has gets a number."""
-        if len(secret) < SHORTEST_SECRET or secret in self._names or MARK.fullmatch(secret):
+        shortest = SHORTEST_PASSWORD if as_word else SHORTEST_SECRET
+        if len(secret) < shortest or secret in self._names or MARK.fullmatch(secret):
             return
         name = self._named(secret, re.sub(r"[^\w.,-]", "_", name, flags=re.ASCII))
         spellings, encoded = _all_spellings(secret)
         for spelling in (*spellings, *encoded):
             self._spellings.setdefault(spelling, name)
         self._base64 |= encoded if name else {}
+        if as_word:
+            self._patterns |= {each: _AS_A_WORD.format(re.escape(each)) for each in spellings}
 
     def value_of(self, name: str) -> str | None:
         return next((value for value, own in self._names.items() if own == name), None)
@@ -120,7 +126,7 @@ class Redactor:
         return bool(text) and (self.finds(text) or any(_beside_ellipses(text, self._names)))
 
     def _redact_message(self, text: str) -> str:
-        if len(text) <= _BEGINNING:
+        if len(text) < _BEGINNING:
             return text
         text = self.redact(text)
         cut = _merged(list(_beside_ellipses(text, self._names)))
@@ -179,7 +185,7 @@ class Redactor:
         return _merged([s for s in spans if not any(a < s[1] and s[0] < b for a, b in marks)])
 
     def _at(self, spelling: str, text: str) -> Iterator[_Found]:
-        for match in re.finditer(re.escape(spelling), text):
+        for match in re.finditer(self._patterns.get(spelling) or re.escape(spelling), text):
             start, end = match.span()
             # All that would read otherwise with another secret, so that a replay matches.
             if spelling in self._base64 and (rest := _REST_OF_BASE64.match(text, end)):

@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from urllib.parse import unquote
 
 from msgspec import Struct
 
-SHORTEST_WORD = 16  # a shorter word or number is a placeholder, such as `postgres`
+from invary_ci.common.redaction import SHORTEST_PASSWORD, SHORTEST_SECRET
+
+SHORTEST_WORD = 16  # a shorter word or number is no key, but a placeholder such as `dummy`
 
 _WORD = re.compile(r"(?i:s3)|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_WORDS = {
@@ -43,6 +45,12 @@ _PLAIN = r"(?:[A-Z]?[a-z]{2,14}+|[A-Z]{2,14}+)"
 _WORDY = re.compile(
     rf"{_PLAIN}(?:[-_./: ]?{_PLAIN}){{0,2}}(?:[-_./:@]?[vV]?\d\d?)?"
     r"|(?=.*[,.!]\s)[^\W\d]++(?:[,.!]?\s++[^\W\d]++)+[.!]?"
+)
+# A vendor's key is always long, but a person chooses these.
+_PASSWORD_WORD = re.compile(r"pass|pwd?|.*(?:password|passwd|passphrase|secret)")
+_USUAL_PASSWORD = re.compile(
+    r"(?i)password|passwd|secret|changeme|default|example|testing|placeholder|unused|disabled"
+    r"|postgres(?:ql)?|mariadb|mongodb|rabbitmq|minioadmin|1234567?8?9?0?|(.)\1*"
 )
 _SECRET_FACTS = ("webhook url", "webhook uri", "access key id", "session id")
 _SCHEME = re.compile(r"(?:Bearer|Basic|Token) +(\S+)", re.IGNORECASE)
@@ -132,9 +140,7 @@ def secrets_in(name: str, value: str, is_named_so: bool) -> Iterator[tuple[str, 
     value = value.strip()
     if is_placeholder(value) or (os.path.isabs(value) and os.path.exists(value)):
         return
-    passwords = [unquote(each) for each in _URL_PASSWORD.findall(value)]
-    passwords += [own for key, own in _SETTING.findall(value) if is_secret_name(key)]
-    parts = [("password", each) for each in passwords if not is_placeholder(each)]
+    parts = [("password", each) for each in _passwords_in(value) if not is_placeholder(each)]
     if url := _WEB_URL.fullmatch(value):  # its host stays, by which a recorded call is known
         is_whole = bool(parts and url[1])
         parts += [("path", url[2])] * is_named_so
@@ -148,6 +154,24 @@ def secrets_in(name: str, value: str, is_named_so: bool) -> Iterator[tuple[str, 
     if is_whole:
         yield name, value
     yield from ((f"{name}.{part}", own) for part, own in parts if not is_placeholder(own))
+
+
+def weak_passwords_in(name: str, value: str) -> Iterator[tuple[str, str]]:
+    """Those that are so short or plain that other text may have them too, named as above."""
+    found = [(f"{name}.password", each) for each in _passwords_in(value, _is_password_name)]
+    for own_name, own in [(name, value.strip())] if _is_password_name(name) else found:
+        is_weak = len(own) < SHORTEST_SECRET or is_placeholder(own)
+        if is_weak and len(own) >= SHORTEST_PASSWORD and not _USUAL_PASSWORD.fullmatch(own):
+            yield own_name, own
+
+
+def _passwords_in(value: str, is_named: Callable[[str], bool] = is_secret_name) -> list[str]:
+    settings = (own for key, own in _SETTING.findall(value) if is_named(key))
+    return [*map(unquote, _URL_PASSWORD.findall(value)), *settings]
+
+
+def _is_password_name(name: str) -> bool:
+    return is_secret_name(name) and any(map(_PASSWORD_WORD.fullmatch, _words(name)))
 
 
 def tokens_in(text: str) -> Iterator[tuple[Shape, str]]:

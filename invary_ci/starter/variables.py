@@ -13,7 +13,13 @@ from invary_ci.common.env_files import is_template, variables_in, variables_in_e
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.files import skimmed_text
 from invary_ci.common.node import node_of
-from invary_ci.common.secret_rules import SHORTEST_WORD, is_secret_name, secrets_in, tokens_in
+from invary_ci.common.secret_rules import (
+    SHORTEST_WORD,
+    is_secret_name,
+    secrets_in,
+    tokens_in,
+    weak_passwords_in,
+)
 from invary_ci.project import aws
 from invary_ci.project.config import Project
 from invary_ci.project.program import Program, read_values
@@ -173,7 +179,8 @@ def _key_entry(name: str, is_needed: bool) -> Any:
 
 
 def _is_private(name: str, value: str) -> bool:
-    is_secret = is_secret_name(name) or any(secrets_in(name, value, False)) or any(tokens_in(value))
+    found = *secrets_in(name, value, False), *weak_passwords_in(name, value), *tokens_in(value)
+    is_secret = is_secret_name(name) or bool(found)
     return is_secret or os.path.isabs(value) or not value.isprintable() or "@" in value
 
 

@@ -1,5 +1,8 @@
+import subprocess
+
 import pytest
 
+from invary_ci.calls.secrets import Secrets
 from invary_ci.common.secret_rules import (
     SHAPES,
     is_named_secret,
@@ -93,3 +96,23 @@ def test_a_word_or_an_example_is_no_token(text):
 @pytest.mark.parametrize("shape", [each for each in SHAPES if each.name == each.start])
 def test_a_stand_in_has_the_shape_of_its_token(shape):
     assert list(tokens_in(f"it is {shape.stand_in}.")) == [(shape, shape.stand_in)]
+
+
+@pytest.mark.parametrize(
+    ("variable", "text", "stored"),
+    [
+        ("DB_PASSWORD=hunter2", "with hunter2.", "with [redacted:DB_PASSWORD]."),
+        ("DB_PASS=walrus", "a\\nwalrus, walruses", "a\\n[redacted:DB_PASS], walruses"),
+        ("APP_SECRET=48213975", "48213975 148213975", "[redacted:APP_SECRET] 148213975"),
+        ("DB=mysql://app:sunshine@db", "app:sunshine@db", "app:[redacted:DB.password]@db"),
+        ("DB_PASSWORD=postgres", "in postgres", "in postgres"),
+        ("MAX_TOKEN=128000", "128000", "128000"),
+        ("FIRST_PASS=summary", "a summary", "a summary"),  # the code spells it out
+    ],
+)
+def test_a_weak_password_is_redacted_where_it_stands_alone(tmp_path, variable, text, stored):
+    (tmp_path / ".env").write_text(variable)
+    (tmp_path / "shop.py").write_text("PASSES = ['summary']")
+    for words in (["init"], ["add", "--force", "."]):
+        subprocess.run(["git", *words], cwd=tmp_path, check=True, capture_output=True)
+    assert Secrets(tmp_path).redact(text) == stored

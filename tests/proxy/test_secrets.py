@@ -159,14 +159,14 @@ def write_echo(project, endpoint, function, kind="contract", **case):
     write_application(project, endpoint(echo), ECHO, suite)
 
 
-@pytest.mark.parametrize("recorded", [PASSWORD, 'a "quoted" pä55/w\\rd'])
+@pytest.mark.parametrize("recorded", [PASSWORD, 'a "quoted" pä55/w\\rd', "walrus"])
 def test_a_replay_puts_its_own_value_into_the_replies(project, endpoint, recorded):
     write_echo(project, endpoint, "check")
     project.env = {"DB_PASSWORD": recorded}
     ran = project.run("--mode", "record")
     assert ran.code == 0, ran.text
     stored = b"".join(project.snapshot("cassettes").values()).decode()
-    assert "horse" not in stored and "quoted" not in stored
+    assert not any(word in stored for word in ("horse", "quoted", "walrus"))
     for value in (recorded, "dummy", 'an"other\\ sécret-7'):
         project.env = {"DB_PASSWORD": value}
         ran = project.run()
