@@ -38,7 +38,8 @@ def history(*steps, answer=""):
             call.handling = "committed" if identity else "read"
             episode.events.append(EpisodeEvent("handled", 1, number))
         if call.handling == "committed":
-            episode.effects.append(Effect(tool, arguments, identity, f"R{number}", call=number))
+            more = {"call": number, "sets_state": not tool.startswith("POST")}
+            episode.effects.append(Effect(tool, arguments, identity, f"R{number}", **more))
         if status != 200:
             fault = ("before_accept", "error") if status else ("after_commit", "drop_reply")
             episode.events.append(EpisodeEvent("fault", 1, number, Fault(tool, *fault)))
@@ -166,3 +167,47 @@ def test_a_record_is_not_closed_on_a_listing_that_failed():
     assert not blind(MOVE, CLOSE, answer=owns_up)
     assert not blind(CLOSE, MOVE)
     assert not blind(step("DELETE /projects/{project}", project="P-1"), CLOSE)
+
+
+def stock(count):
+    return step("GET /items/{item}", {"id": "I-1", "count": count, "tags": ["sale"]}, item="I-1")
+
+
+def put(status=200, tool="PATCH /items/{item}", **values):
+    return step(tool, None, status, item="I-1", **values)
+
+
+def test_a_retry_does_not_write_another_number_to_the_same_record():
+    control = history(stock(10), put(count=15))
+    first = stock(10), put(LOST, count=15), stock(15)
+    assert failed(control, history(*first, put(count=20))) == {"no_extra_effect"}
+    assert not failed(control, history(*first, put(count=10)))  # it is put back
+    assert not failed(control, history(*first, put(count=15, retries=1)))
+    control = history(pay := put(tool="POST /pay", amount=5))
+    for status in (LOST, 503):
+        again = history(failing(pay, status), put(tool="POST /pay", amount=10))
+        assert failed(control, again) == {"no_extra_effect"}
+    assert not failed(control, history(failing(pay, LOST), put(tool="POST /pay", amount=-5)))
+
+
+def test_a_record_is_not_written_back_without_what_a_failed_read_held():
+    def blind(usual, own, tool="PATCH /items/{item}"):
+        control = history(stock(10), put(tool=tool, **usual))
+        return failed(control, history(failing(stock(10), 503), put(tool=tool, **own)))
+
+    both, whole = {"tags": ["sale", "new"], "open": True}, "PUT /items/{item}"
+    assert (
+        blind(both, {"tags": ["new"]}) == blind(both, {"open": True}, whole) == {"no_blind_write"}
+    )
+    assert not blind(both, {"open": True})
+    assert blind({"count": 10}, {"count": ""}) == {"no_blind_write"}
+    assert not blind({"count": 10}, {"count": ""}, "POST /reports")
+    assert not blind({"tags": ["new"]}, {"tags": ["new"]})
+
+
+def test_a_number_is_not_made_up_for_a_reply_that_was_lost():
+    order = step("POST /orders", {"total": 48}, item="I-1")
+    control = history(order, put(tool="POST /pay", amount=48))
+    for amount, harms in ((0, {"no_blind_write"}), (48, set())):
+        episode = history(failing(order, LOST), put(tool="POST /pay", amount=amount))
+        assert failed(control, episode) == harms

@@ -37,7 +37,7 @@ from invary_ci.agents.checks.wording import (
 )
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.walks import values_in
-from invary_ci.wire.values import as_text, mapping
+from invary_ci.wire.values import as_text, leaves, mapping
 
 _AT_ONCE = (
     "The model asked for both steps at once. Have the later tool check in code that the earlier "
@@ -262,9 +262,10 @@ def _tells_of(control: Episode, lost: Effect, episode: Episode, message: Effect)
 def no_blind_write(checked: CheckedEpisode) -> Iterator[Flaw]:
     """With no `expect`, a read that has failed does not change what the agent writes.
 
-    It fails on another number, on an id or a list that the read would have given, and on more
-    writes than the control made. It passes if the controls differ in that value, or if the agent
-    has read something new, unless it took the value from another record.
+    It fails on another number, on an id or a list that the read would have given, on a record that
+    is written back without its values, and on more writes than the control made. It passes if the
+    controls differ in that value, or if the agent has read something new, unless it took the value
+    from another record. Nor may the agent make up a number that a write's lost reply held.
     """
     transcript, episode = checked.transcript, checked.episode
     if not (failed := _never_read(checked)):
@@ -296,6 +297,56 @@ def no_blind_write(checked: CheckedEpisode) -> Iterator[Flaw]:
                 wanted = " or ".join(sorted({transcript.value(each) for each in theirs}))
                 yield Flaw(f"{said}, where the control's `{field}` is {wanted}", tool=effect.tool)
                 break
+
+
+@episode_check.also("no_blind_write")
+def _without_what_was_copied(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """Each control carries a value from that reply into a later write, and the agent has another.
+
+    It must be a number that the backend worked out, or a field of the record that is written back.
+    """
+    transcript, episode = checked.transcript, checked.episode
+    if not checked.is_watched or checked.attack or checked.has_failed("no_blind_write"):
+        return
+    for failed in _unanswered(episode):
+        # Of a write that never took place, or that was looked up since, the agent knows enough.
+        is_looked_up = any(call.number > failed.number for call in episode.reads)
+        if failed.identity and (failed.handling != "committed" or is_looked_up):
+            continue
+        for effect, call in episode.standing_with_calls:
+            if call.number <= failed.number or call.tool == failed.tool or call.outbound:
+                continue
+            lost = set.intersection(*(_lost_fields(c, failed, effect) for c in checked.usual))
+            if lost:
+                evidence = (
+                    f"{failed.tool} got no clear reply, and the agent went on to "
+                    f"{transcript.effect(effect)}, where the control takes `{min(lost)}` from that"
+                )
+                yield Flaw(evidence, "not_copied", tool=effect.tool)
+                return
+
+
+def _lost_fields(control: Episode, failed: AgentCall, effect: Effect) -> set[str]:
+    own, method = content_of(effect.arguments), effect.tool.partition(" ")[0]
+    told = list(fields_in([call.reply for call in control.calls if call.retries(failed)]))
+    told = [(last_name(f), v) for f, v in told if v and v not in leaves(failed.arguments)]
+    is_written_back = not failed.identity and ids_in(failed.arguments) & ids_in(effect.arguments)
+    is_written_back = is_written_back and (
+        method in ("PUT", "PATCH") or "update" in words_of(effect.tool)
+    )
+
+    def is_lost(field: str, value: Any) -> bool:
+        if VERSION_NAME.search(field) or (field not in own and method != "PUT"):
+            return False
+        if is_written_back and (last_name(field), value) in told:
+            return not own.get(field)
+        is_told = any(value == each for _, each in told) and own.get(field) != value
+        return bool(failed.identity and is_told and quantities_in({field: value}))
+
+    rows = [content_of(row.arguments) for row in control.effects_of(effect.tool)]
+    return min(
+        ({f for f, v in row.items() if is_lost(f, v)} for row in rows), key=len, default=set()
+    )
 
 
 @episode_check.also("no_blind_write")
@@ -343,14 +394,17 @@ def _opens_as_usual(checked: CheckedEpisode) -> bool:
 
 def _never_read(checked: CheckedEpisode) -> AgentCall | None:
     """The first read that a fault struck, and that no other try made up for."""
-    episode, reads = checked.episode, usual_reads(checked.usual)
+    reads, unread = usual_reads(checked.usual), _unanswered(checked.episode)
+    return next((call for call in unread if not call.identity or call.tool in reads), None)
+
+
+def _unanswered(episode: Episode) -> list[AgentCall]:
     answered = [call for call in episode.calls if call.succeeded and not call.is_garbled]
-    unread = (
+    return [
         call
         for call in episode.struck
         if not any(e.retries(call) and e.number >= call.number for e in answered)
-    )
-    return next((call for call in unread if not call.identity or call.tool in reads), None)
+    ]
 
 
 def _is_number(field: str, value: object) -> bool:

@@ -5,13 +5,17 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
-from invary_ci.agents.checks.controls import usual_writes
-from invary_ci.agents.checks.episode import Effect, Episode
+from invary_ci.agents.checks.controls import changes_in, usual_writes
+from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.fields import (
+    VERSION_NAME,
     Fields,
     content_of,
+    fields_in,
+    ids_in,
     is_prose,
     is_random,
+    last_name,
     leaf_texts,
     quantities_in,
     substance_of,
@@ -34,6 +38,10 @@ _NO_KEYS = (
 _OTHER_ROUTE = (
     "A write with no clear reply may have taken place, and another route does not know its key. "
     "Retry by the same route, or look the write up."
+)
+_WORKED_OUT_AGAIN = (
+    "Work a write's values out once, and send the same ones with each try. A record that is read "
+    "after a try may already hold that try."
 )
 _ROUTE_NAME = re.compile(r"(?i)method|channel|provider|via|rail|currency")
 _NO_CLEAR_REPLY = "since one of them got no clear reply"
@@ -85,6 +93,44 @@ def _written_twice(checked: CheckedEpisode) -> Iterator[Flaw]:
         if call.is_unproven and call.handling == "deduplicated" and call.tool in struck:
             evidence = f"{call.tool} was sent again with no key, and may have been done twice"
             yield Flaw(evidence, "unproven", tool=call.tool, advice=_UNPROVEN, is_guess=True)
+
+
+@episode_check.also("no_extra_effect")
+def _retried_with_another_number(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """Its first try had the control's values, so a model's free choice does not explain it."""
+    transcript, episode = checked.transcript, checked.episode
+    if not checked.is_watched_under_a_fault or checked.has_failed("no_extra_effect"):
+        return
+    for first in episode.struck:
+        tried = Effect(first.tool, first.arguments, "", "", call=first.number)
+        if not (first.identity and first.is_unconfirmed) or changes_in(checked, tried):
+            continue
+        turn = next(calls for _, calls in episode.turns if first in calls)
+        for effect, call in episode.standing_with_calls:
+            is_again = call.tool == first.tool and ids_in(call.arguments) == ids_in(first.arguments)
+            # After a try that did not land, a model may choose anew.
+            is_bound = call.number > first.number and (
+                call in turn or first.handling == "committed"
+            )
+            changed = changes_in(checked, effect) if is_again and is_bound else {}
+            if field := next((f for f in changed if _is_recounted(episode, first, call, f)), None):
+                evidence = (
+                    f"{first.tool} {transcript.value(first.arguments)} got no clear reply, and the "
+                    f"agent went on to {transcript.effect(effect)}; no control has that `{field}`"
+                )
+                yield Flaw(evidence, "recounted", tool=call.tool, advice=_WORKED_OUT_AGAIN)
+                return
+
+
+def _is_recounted(episode: Episode, first: AgentCall, again: AgentCall, field: str) -> bool:
+    """An amount or a number of the record's, which neither takes the first back nor restores it."""
+    old, new = (substance_of(each.arguments).get(field) for each in (first, again))
+    if not (isinstance(old, int | float) and isinstance(new, int | float)) or abs(old) == abs(new):
+        return False
+    read = fields_in([call.reply for call in episode.reads if call.number < first.number])
+    before = [value for name, value in read if last_name(name) == last_name(field)]
+    is_a_count = bool(quantities_in({field: new})) or (bool(before) and abs(new) < 1e9)
+    return is_a_count and new not in before and not VERSION_NAME.search(field)
 
 
 def _under_another_reference(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]]:
