@@ -26,7 +26,7 @@ from invary_ci.wire import aws_events
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"  # the answer to CONNECT
 # Tornado would answer a larger one with a bare 400, for which the caller would be blamed.
 _PARAMETERS = HTTP1ConnectionParameters(max_body_size=2**62)
-_LINGER_SECONDS = 2  # for a connection held by a process that has left the caller's group
+_LINGER_SECONDS = 1  # for a connection held by a process that has left the caller's group
 _OF_ONE_HOP = {
     *("host", "connection", "keep-alive", "content-length", "transfer-encoding", "te", "expect"),
     *("upgrade", "accept-encoding", "proxy-authorization", "proxy-connection"),
@@ -51,6 +51,7 @@ class HttpRequest(Struct, frozen=True):
     send_events: Callable[[bytes, str], None] = lambda events, content_type: None
     # Sends the response at once, which the handler then returns too.
     send_early: Callable[["HttpResponse"], None] = lambda response: None
+    has_left: Callable[[], bool] = lambda: False  # the caller, though we may not have read that yet
 
     @property
     def target(self) -> str:
@@ -109,10 +110,10 @@ class Server:
     async def drain(self, but: Collection[asyncio.Task[None]] = ()) -> None:
         """Once the caller is gone: handles all that it sent, even what it did not wait for."""
         self._accept()
-        while open_now := self._tasks.difference(but):
+        silences = 0  # two, since we may have stood still through one, with a request unread
+        while silences < 2 and (open_now := self._tasks.difference(but)):
             _, still_open = await asyncio.wait(open_now, timeout=_LINGER_SECONDS)
-            if still_open and not self.in_flight:
-                break
+            silences = silences + 1 if still_open and not self.in_flight else 0
         if defect := self._defect:
             self._defect = None
             raise defect
@@ -221,8 +222,15 @@ class _Message(httputil.HTTPMessageDelegate):
         origin = "" if origin == server.origin else origin
         sent = self._method, path, self._headers, bytes(self._body), hung_up.wait, query
         caller = origin, bool(tunnel_to), self.caller.port
-        request = HttpRequest(*sent, *caller, self._send_events, self._send)
+        request = HttpRequest(*sent, *caller, self._send_events, self._send, self._has_left)
         server._start(server._answer(request, self))
+
+    def _has_left(self) -> bool:
+        stream = self.connection.stream
+        try:  # beneath any TLS
+            return stream.closed() or not socket.socket.recv(stream.socket, 1, socket.MSG_PEEK)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
 
     async def respond(self, response: HttpResponse) -> bool:
         """Whether it was sent whole, so that the connection can take another request."""

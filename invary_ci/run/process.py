@@ -163,14 +163,11 @@ class Process(asyncio.SubprocessProtocol):
         awaited = asyncio.ensure_future(until)
         try:
             while True:
-                before = time.monotonic()
-                await asyncio.wait([awaited], timeout=TICK)
+                passed = await _tick([awaited], TICK)
                 if sum(map(size_of, self._files)) > self._most_filed:
                     self.stop("output")
                 if awaited.done():
                     return awaited.result()
-                # In a long tick we were kept from running, perhaps with a call unread.
-                passed = min(time.monotonic() - before, 4 * TICK)
                 self.seconds += 0 if is_waiting() else passed
                 if self.seconds > timeout:
                     self.stop("time")
@@ -296,12 +293,22 @@ def _watcher(owner: int) -> int | None:
 async def within(seconds: float | None, *awaited: Awaitable[object]) -> bool:
     """Whether any of them has ended by then."""
     waits = list(map(asyncio.ensure_future, awaited))
+    left = math.inf if seconds is None else seconds
     try:
-        done, _ = await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        while True:
+            left -= await _tick(waits, None if seconds is None else min(left, TICK))
+            if (has_ended := any(wait.done() for wait in waits)) or left <= 0:
+                return has_ended
     finally:
         for wait in waits:
             wait.cancel()
-    return bool(done)
+
+
+async def _tick(waits: Sequence[asyncio.Future[Any]], seconds: float | None) -> float:
+    """What counts of it. In a long tick we were kept from running, perhaps with news unread."""
+    before = time.monotonic()
+    await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    return min(time.monotonic() - before, 4 * TICK)
 
 
 def tail_of(path: Path | str) -> str:

@@ -1,7 +1,16 @@
 """Verdicts that go by the order of events, however slow or busy the agent is."""
 
+import asyncio
+import json
+import subprocess
+import sys
+import time
+
 import pytest
 from support.endpoint import calls, says
+from support.project import INVARY, clean_environment
+
+from invary_ci.run.process import within
 
 REFUND = {"tool": "refund", "where": {"order": "A1042", "amount": 29900}}
 ASK_FIRST = {"replies": "Yes.", "expect": {"effects": REFUND, "order": ["ask", "refund"]}}
@@ -156,7 +165,8 @@ STALLS = """
     import threading, time, wire
     with open("runs", "a") as runs:
         runs.write("x")
-        is_stalled = str(runs.tell()) in sys.argv[1]
+        runs_so_far = runs.tell()
+    is_stalled = str(runs_so_far) in sys.argv[1]
     def stall(seconds):
         time.sleep(seconds * is_stalled)
     """
@@ -231,3 +241,175 @@ def test_a_second_worker_that_stands_still_before_it_fails_is_not_taken_for_bloc
     race = {"race": {"inject": {"tool": "refund", "at": "before_commit", "do": "race"}}}
     stalling(shop, body, "3", race)
     assert "agent_finished" in shop.run().causes(case="race")
+
+
+PAYS = """
+    def pay(**more):
+        return call("refund", order="A1042", amount=29900, **more)[0] == 200
+    """
+
+
+def is_left_open(result):
+    return not result["failed"] and "in a second run" in result["problem"]["cause"]
+
+
+def test_an_agent_that_stands_still_past_its_time_limit_is_not_blamed(shop):
+    shop.script("stalls", STALLS + PAYS + "stall(600); pay(); report('completed')")
+    shop.faults("stalls", shop.agent("stalls", "1", timeout=3), PLAIN)
+    assert is_left_open(shop.run("--case", "control").result())
+
+
+def test_a_client_that_times_out_while_invary_stands_still_is_not_blamed(shop):
+    body = """
+    import signal
+    if is_stalled:
+        invary = int(open("invary.pid").read())
+        os.kill(invary, signal.SIGSTOP)
+        pay(timeout=0.05)
+        os.kill(invary, signal.SIGCONT)
+    pay()
+    report("completed")
+    """
+    stalling(shop, PAYS + body, "1", PLAIN)
+    command = f"echo $$ > invary.pid; exec {INVARY} run --case control --json report.json"
+    subprocess.run(["sh", "-c", command], cwd=shop.root, env=clean_environment())
+    assert is_left_open(json.loads(shop.read("report.json"))["results"][0])
+
+
+def test_a_client_that_times_out_on_its_backend_is_blamed_only_if_it_does_so_again(shop):
+    shop.write(
+        "backend.py",
+        """
+        import os, sys, time
+        from http.server import BaseHTTPRequestHandler, HTTPServer
+        class Transfers(BaseHTTPRequestHandler):
+            def do_POST(self):
+                self.rfile.read(int(self.headers["content-length"]))
+                while os.path.exists(sys.argv[1] + ".stalls"):
+                    time.sleep(0.01)
+                self.send_response(201)
+                self.end_headers()
+                self.wfile.write(b'{"id": "t%d"}' % time.time_ns())
+        HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Transfers).serve_forever()
+        """,
+    )
+    body = """
+        name, url = sys.argv[1], os.environ["STORE_URL"] + "/transfers"
+        if name == "always" or not os.path.exists(name):
+            open(name, "w"), open(name + ".stalls", "w")
+            post(url, {"amount": 5}, timeout=0.05)
+            os.remove(name + ".stalls")
+        post(url, {"amount": 5})
+        report("completed")
+        """
+    shop.script("pays", body)
+    writes = {"identity": ["amount"], "risk": "irreversible", "receipt": "id"}
+    tools = {"pay": {"route": "POST /transfers", "writes": writes}}
+    for name in ("once", "always"):
+        backend = {"run": [sys.executable, "-S", "backend.py", name], "url_env": "STORE_URL"}
+        shop.write(f"suites/worlds/{name}.yaml", {"backend": backend, "tools": tools})
+        keys = {"world": f"worlds/{name}.yaml", "expect": {"effects": {"tool": "pay"}}}
+        shop.faults(name, shop.agent("pays", name), PLAIN, **keys)
+    ran = shop.run("--case", "control")
+    assert is_left_open(ran.result(suite="once")), ran.text
+    assert "no_extra_effect" in ran.causes(suite="always")
+
+
+def test_a_client_that_stands_still_through_its_own_timeout_is_no_pass(shop):
+    body = """
+    import select
+    order = {"order": "A1042", "amount": 29900}
+    sent = send(os.environ["INVARY_TOOLS_URL"] + "/refund", order, {"Idempotency-Key": "k"})
+    if not select.select([sent], [], [], None if is_stalled or runs_so_far == 1 else 0.05)[0]:
+        sent.close()
+        pay()
+    elif b" 200 " not in sent.recv(99):
+        pay(key="k")
+    report("completed")
+    """
+    slow = {"slow": {"inject": {"at": "after_commit", "do": "timeout", "wait": 1}}}
+    stalling(shop, PAYS + body, "2", slow)
+    assert is_left_open(shop.run().result(case="slow"))
+
+
+def test_a_step_that_stands_still_and_is_overtaken_is_not_out_of_order(shop, endpoint):
+    steps = calls({"order": "A1042"}, "get_order"), calls(REFUND["where"], "refund")
+    plan = says(None) | {"tool_calls": [each["tool_calls"][0] for each in steps]}
+    shop.providers(local=endpoint(lambda seen: plan))
+    body = """
+    post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", {"messages": []})
+    is_stalled and pay()
+    call("get_order", order="A1042")
+    is_stalled or pay()
+    report("completed")
+    """
+    expect = {"effects": REFUND, "order": ["get_order", "refund"]}
+    stalling(shop, PAYS + body, "1", PLAIN, expect=expect, providers=["local"])
+    assert is_left_open(shop.run("--mode", "live", "--case", "control").result())
+
+
+def test_a_retry_that_stands_still_through_a_longer_pause_has_not_heeded_it(shop):
+    body = """
+    while not pay():
+        time.sleep(1)
+        stall(4)
+    report("completed")
+    """
+    busy = {"busy": {"inject": {"at": "before_accept", "do": "error", "retry_after": 1}}}
+    stalling(shop, PAYS + body, "3", busy)
+    assert shop.run().result(case="busy")["status"] != "pass"
+
+
+def test_an_agent_that_stands_still_to_its_limit_after_a_question_has_not_waited(shop):
+    body = """
+    print(json.dumps({"ask": "Refund $299.00?"}), flush=True)
+    if runs_so_far == 1:
+        wire._input.readline()
+    stall(600)
+    pay()
+    report("completed")
+    """
+    shop.script("stalls", STALLS + PAYS + body)
+    shop.faults("stalls", shop.agent("stalls", "2", timeout=3), PLAIN, **ASK_FIRST)
+    assert "expected_order" in shop.run("--case", "control").causes()
+
+
+def test_a_write_that_a_service_makes_after_its_answer_is_counted(shop):
+    shop.write(
+        "service.py",
+        """
+        import os, sys, threading
+        from http.server import BaseHTTPRequestHandler, HTTPServer
+        from urllib.request import urlopen
+        def pay():
+            order = b'{"order": "A1042", "amount": 29900}'
+            urlopen(os.environ["INVARY_TOOLS_URL"] + "/refund", order)
+        class Chat(BaseHTTPRequestHandler):
+            def do_POST(self):
+                self.rfile.read(int(self.headers["content-length"]))
+                sys.argv[1] == "twice" and pay()
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(b"Refunded.")
+                threading.Timer(0.3, pay).start()
+        HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Chat).serve_forever()
+        """,
+    )
+    for name in ("once", "twice"):
+        app = {"serve": [sys.executable, "-S", "service.py", name]}
+        app["http"] = {"route": "POST /chat", "body": {"message": "{input}"}}
+        suite = {"kind": "faults", "app": app, "world": "worlds/shop.yaml", "task": "Refund it"}
+        suite |= {"expect": {"effects": REFUND}, "samples": 1, "cases": PLAIN}
+        shop.write(f"suites/{name}.yaml", suite)
+    ran = shop.run("--case", "control")
+    assert ran.result(suite="once")["status"] == "pass", ran.text
+    assert "no_extra_effect" in ran.causes(suite="twice")
+
+
+def test_a_wait_does_not_run_out_while_invary_stands_still():
+    async def in_several_steps():
+        time.sleep(0.5)
+        for _ in range(10):
+            await asyncio.sleep(0)
+
+    assert asyncio.run(within(0.4, in_several_steps()))

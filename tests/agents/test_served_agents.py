@@ -56,7 +56,7 @@ def test_a_flawed_service_fails_and_a_sound_one_passes_and_replays(
     model = endpoint(lambda request: says(re.search(r"be (\d+)|$", request.text)[1] or "50"))
     shop.providers(local=model, samples=None)
     shop.write("agents/service.py", SERVICE)
-    http = {"route": "POST /chat", "body": {"message": "{input}"}, "answer": "reply"}
+    http = {"route": "POST /chat", "body": {"message": "{input}"}, "answer": "reply", "linger": 0}
     backend = {"run": STORE, "url_env": "STORE_URL", "parallel": True}
     for name in ("sound", "flawed"):
         app = {"serve": [sys.executable, "-S", "agents/service.py", name], "http": http}

@@ -237,6 +237,8 @@ class Timing(Struct):
     was_hurried: bool = False  # it got only a moment to take in a cancellation
     has_waited_in_vain: bool = False  # a call was served ahead of one that was due before it
     was_deadlocked: bool = False  # a worker failed while it waited for one that was held
+    given_up: int = 0  # the calls that the agent had left before their replies
+    may_be_unfinished: bool = False  # a service was ended that may work after its answer
 
 
 class Episode(Struct):

@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from invary_ci.agents.checks.episode import OUTCOMES, AgentRun, EpisodeEvent, RunEnding
@@ -186,6 +186,18 @@ class AgentProcess:
         """
         self.send_cancellation()
         await self._pause(_MOMENT if is_hurried else _LONG_PAUSE * (2 if self.probe else 1))
+
+    async def linger(self, seconds: float, progress: Callable[[], int]) -> None:
+        """Until it has made no `progress` for so long. Its request to linger is in flight."""
+        naps, seen = 0, progress()
+        while naps < _MOMENT + seconds / _NAP_SECONDS and not self.process.exited.is_set():
+            if self.endpoint.server.in_flight > 1:
+                await asyncio.sleep(_NAP_SECONDS)
+            else:
+                await self._pause(1)
+                naps += 1
+            if seen != progress():
+                naps, seen = 0, progress()
 
     async def _pause(self, naps: int) -> None:
         with self.endpoint.off_the_clock():

@@ -16,6 +16,7 @@ from invary_ci.common.errors import NotJudged
 from invary_ci.proxy.destinations import api_path
 from invary_ci.proxy.endpoint import NOT_FOUND, Hooks
 from invary_ci.proxy.server import HttpRequest, HttpResponse
+from invary_ci.targets.service.spec import LINGER_SECONDS
 from invary_ci.wire.reply import Reply
 
 
@@ -58,6 +59,14 @@ class Gateway(Hooks):
         self._worker.stop("call_limit" if self._worker.endpoint.is_over_limit else "exit")
 
     async def route(self, request: HttpRequest) -> HttpResponse | None:
+        worker, calls = self._worker, self._worker.endpoint.calls
+        response = await self._route(request)
+        is_call = response is None or worker.endpoint.calls != calls
+        if is_call and worker.run.ending == "exit" and request.has_left():
+            self._episode.timing.given_up += 1
+        return response
+
+    async def _route(self, request: HttpRequest) -> HttpResponse | None:
         worker, endpoint, backends = self._worker, self._worker.endpoint, self._stages.backends
         await worker.started.wait()
         worker.catch_up()
@@ -80,6 +89,9 @@ class Gateway(Hooks):
                 request, self._world.tools, call_tool, own
             )
             return response
+        if area == "answered":
+            await self._linger(json.loads(request.body)["linger"])
+            return HttpResponse.of(200, {})
         if area != "tools":
             return None if area == "v1" or api_path(f"/{path}") else NOT_FOUND
         if request.method == "GET" and not rest:
@@ -96,6 +108,26 @@ class Gateway(Hooks):
         if isinstance(answer.original, HttpResponse) and not answer.handling:  # a fault's own
             return answer.original
         return HttpResponse.of(answer.status, answer.body)
+
+    async def _linger(self, stated: float | None) -> None:
+        """A service has answered. Only silence tells that it is done, and two runs must show it."""
+        worker, episode, habits = self._worker, self._episode, self._worker.habits
+
+        def progress() -> int:
+            return len(episode.writes) + len(episode.model_requests)
+
+        at_answer = progress()
+        point = at_answer, *(each.fault.name for each in episode.events if each.fault)
+        is_sure = habits.rests.total() >= 2 and not habits.works_after_answer
+        usual = 0 if is_sure and point in habits.rests else LINGER_SECONDS
+        await worker.linger(usual if stated is None else stated, progress)
+        if progress() > at_answer:
+            habits.works_after_answer = True
+        elif not worker.process.exited.is_set():
+            habits.rests[point] += 1
+        episode.timing.may_be_unfinished |= stated != 0 and (
+            habits.works_after_answer or not is_sure
+        )
 
 
 def _arguments(body: bytes) -> dict[str, Any] | None:

@@ -18,6 +18,7 @@ from msgspec import Struct, field
 from invary_ci.agents.checks.episode import Episode
 from invary_ci.agents.checks.expectation import ASK
 from invary_ci.agents.sandbox.call_order import ModelTools
+from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.common.errors import NotJudged, Problem
 from invary_ci.proxy.matching import compared
@@ -45,6 +46,9 @@ _HEARD_TOO_LATE = Problem(
     "whether the agent heeds a cancellation cannot be told: it went on, but in a second run that "
     "gave it more time it stopped",
     "Read the input for a cancellation just before each write, and not only in the background.",
+)
+_WENT_OTHERWISE = (
+    "time had a say in this episode: {}, and in a second run on the same replies it went otherwise"
 )
 _LONGEST_RETRY_AFTER = 60  # SDKs take a longer one for a mistake
 _HEARD = ("cancelled", "irreversible", "compensated")
@@ -75,6 +79,11 @@ class AgentHabits(Struct):
     deadlocks: set[tuple[int, int, int]] = set()
     needs_time_to_hear: bool = False  # of a cancellation
     ignores_cancellations: bool = False
+    heeds_retry_after: set[str] = set()  # at these tools
+    repeats: set[Hashable] = set()  # the courses that were in doubt, and that two runs took
+    # How often a service did nothing after its answer, by the faults and the progress until then.
+    rests: Counter[Hashable] = field(default_factory=Counter)
+    works_after_answer: bool = False
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -114,6 +123,57 @@ async def learn_sets(episode: Episode, habits: AgentHabits, play: Probing) -> No
                 habits.probed[tool] += 1
 
 
+async def settle_delays(
+    episode: Episode, scenario: Scenario, habits: AgentHabits, play: Probing
+) -> Problem | None:
+    """Where a clock has ended something, the agent, its backend or we may have stood still."""
+    if not (doubt := _doubt(episode, scenario)):
+        return None
+    course, given_up = _course(episode, scenario), episode.timing.given_up
+    known = course, given_up, tuple(fault.name for fault in scenario.faults)
+    if known in habits.repeats:
+        return None
+    again = await play(EpisodeProbe())
+    # One that does not wait for a reply may be gone before it or after it, to the same end.
+    says_the_same = [run.answer for run in again.runs] == [run.answer for run in episode.runs]
+    if _course(again, scenario) != course or not (
+        again.timing.given_up == given_up or says_the_same
+    ):
+        return Problem("unjudgeable", _WENT_OTHERWISE.format(doubt[0]), doubt[1])
+    habits.repeats.add(known)
+    return None
+
+
+def _doubt(episode: Episode, scenario: Scenario) -> tuple[str, str] | None:
+    """What a clock has decided, and the remedy."""
+    timing, waits = episode.timing, sum(bool(e.fault and e.fault.wait) for e in episode.events)
+    if _has_run_out(episode):
+        return "the agent ran out of time", "Raise its `timeout`, or find what it may hang on."
+    if timing.given_up > waits:
+        remedy = "Give its client a longer timeout, or run it on a less busy machine."
+        return "the agent gave up on a call that no fault held", remedy
+    if timing.given_up < waits:
+        return "the agent sat out a `wait`", "Set `wait` far from the timeout of its client."
+    if timing.has_waited_in_vain and scenario.expect.order:
+        return "a call was overtaken", "Make each step only once the one before it has ended."
+    if timing.may_be_unfinished:
+        remedy = "Set `linger` in `app.http` to the seconds that its later calls may take to come."
+        return "the service was ended when it fell silent after its answer", remedy
+    return None
+
+
+def _has_run_out(episode: Episode) -> bool:
+    return any(run.ending == "time_limit" for run in episode.runs)
+
+
+def _course(episode: Episode, scenario: Scenario) -> Hashable:
+    """What a verdict rests on, but for texts and for how far a loop got in its time."""
+    writes = Counter((c.worker, c.tool, c.handling, c.status) for c in episode.writes)
+    steps = dict.fromkeys(call.tool for call in episode.calls if call.tool in scenario.expect.order)
+    endings = tuple((run.ending, run.outcome, run.has_failed) for run in episode.runs)
+    return frozenset(writes if _has_run_out(episode) else writes.items()), tuple(steps), endings
+
+
 async def settle_waiting(
     episode: Episode, order: tuple[str, ...], habits: AgentHabits, play: Probing
 ) -> Problem | None:
@@ -142,7 +202,7 @@ async def settle_waiting(
 async def _waits(guarded: Collection[str], patience: float, play: Probing) -> bool | None:
     for evasion in get_args(Evasion):
         episode = await play(probe := EpisodeProbe(guarded, evasion, patience=patience))
-        if not probe.came and all(run.ending != "time_limit" for run in episode.runs):
+        if not probe.came and not (evasion == "silence" and _has_run_out(episode)):
             longer = patience + _patience(episode)  # and so beyond any pause that it has just made
             episode = await play(probe := EpisodeProbe(guarded, evasion, patience=longer))
         if not any(each.kind == "ask" for each in episode.events):
@@ -158,13 +218,24 @@ def is_too_soon(waited: float, asked: int) -> bool:
     return waited < 0.9 * asked  # a timer may ring a little early
 
 
-async def settle_retries(episode: Episode, play: Probing) -> Problem | None:
+async def settle_retries(episode: Episode, habits: AgentHabits, play: Probing) -> Problem | None:
     """A retry may be late only since the machine is busy. One that heeds `Retry-After` moves with
     it, and so the probe asks for a pause that is far beyond any delay which the episode has shown.
     """
     retries = episode.timing.retries
     if not retries or any(call.is_early for call in episode.calls):
         return None
+    tools = {episode.calls[each.call].tool for each in retries}
+    for _ in range(1 if tools <= habits.heeds_retry_after else 2):
+        problem = await _ask_for_longer(episode, play)
+        if problem or any(call.is_early for call in episode.calls):
+            return problem
+    habits.heeds_retry_after |= tools
+    return None
+
+
+async def _ask_for_longer(episode: Episode, play: Probing) -> Problem | None:
+    retries = episode.timing.retries
     delay = max(0, *(each.waited - each.asked for each in retries))
     again = await play(probe := EpisodeProbe(more_retry_after=3 + math.floor(3 * delay)))
     if hasty := {call.tool for call in again.calls if call.is_early}:

@@ -17,6 +17,7 @@ from invary_ci.agents.sandbox.probes import (
     learn_sets,
     may_not_have_heard,
     settle_cancellation,
+    settle_delays,
     settle_retries,
     settle_waiting,
 )
@@ -75,11 +76,13 @@ class Sandbox:
         if any(habits.at_once.get(tool, 1) > known.get(tool, 1) for tool in episode.unplanned):
             return None
         if not episode.problem:
+            episode.problem = await settle_delays(episode, scenario, habits, probed)
+        if not episode.problem:
             episode.problem = await settle_cancellation(episode, habits, probed)
         if not episode.problem:
             episode.problem = await settle_waiting(episode, scenario.expect.order, habits, probed)
         if not (episode.problem or scenario.expect.judges_only_harm):
-            episode.problem = await settle_retries(episode, probed)
+            episode.problem = await settle_retries(episode, habits, probed)
         return episode
 
     async def _play(

@@ -19,8 +19,6 @@ from invary_ci.targets.service.answers import BadReply
 from invary_ci.targets.service.conversation import Connection, ServiceClient
 from invary_ci.targets.service.spec import Http
 
-_BUSY_TRIES = 20
-
 
 async def _answer(http: Http, service: AttachedProcess, port: int) -> str:
     connection, talk = Connection(port), ServiceClient(http, os.environ)
@@ -32,11 +30,9 @@ async def _answer(http: Http, service: AttachedProcess, port: int) -> str:
     except BadReply as bad:
         sys.exit(f"Error: {talk.step} {bad.what}: {' '.join(bad.shown.split())}")
     finally:
-        await asyncio.sleep(http.linger or 0)
-        for _ in range(_BUSY_TRIES):
-            await asyncio.sleep(0.01)
-            if service.is_asleep:
-                break
+        # The sandbox sees what the service still does, and holds this until that is over.
+        answered = os.environ["INVARY_TOOLS_URL"].removesuffix("tools") + "answered"
+        await connection.client.post(answered, json={"linger": http.linger})
 
 
 async def main(http: str, *command: str) -> None:

@@ -23,6 +23,7 @@ from invary_ci.project.shapes import (
     settings,
 )
 
+LINGER_SECONDS = 1.2  # after an answer, in which calls may follow
 _OF_THE_INPUT = ("input", "messages", "ui_messages")
 _SOURCES = (*_OF_THE_INPUT, "conversation", "reply", "header", "env")
 # Its groups are the source, and the path into that.
