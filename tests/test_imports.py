@@ -13,7 +13,7 @@ SOURCE = REPOSITORY / "invary_ci"
 HEAVY = {
     *("httpx", "tornado", "trustme", "rich", "vcr", "mcp", "openpyxl", "multiprocessing"),
     *("hypothesis", "hypothesis_jsonschema", "concurrent", "click", "pytest", "dotenv"),
-    *("botocore", "jsonschema"),
+    *("botocore", "jsonschema", "cryptography"),
 }
 
 

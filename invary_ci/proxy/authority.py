@@ -1,4 +1,10 @@
-"""A certificate authority for one run. Its key stays in memory, and no store learns of it."""
+"""A certificate authority for one run. Its key stays in memory, and no store learns of it.
+
+Making it takes about as long as starting an interpreter. So the files of trusted roots are named
+first, and `complete_trust` then adds the authority, perhaps while a worker starts.
+"""
+
+from __future__ import annotations
 
 import atexit
 import os
@@ -7,15 +13,16 @@ import shutil
 import ssl
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import certifi
-import trustme
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
+
+if TYPE_CHECKING:
+    import trustme
 
 # These replace a client's roots, so their file must hold the usual ones too.
 _ROOT_VARIABLES = (
@@ -24,6 +31,7 @@ _ROOT_VARIABLES = (
 )
 _CERTIFICATE = rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
 _NODE_VARIABLE = "NODE_EXTRA_CA_CERTS"
+_writings: list[Callable[[], None]] = []  # each is cached, and so is done once
 
 
 def trust_variables(inherited: Mapping[str, str]) -> dict[str, str]:
@@ -38,16 +46,29 @@ def trust_variables(inherited: Mapping[str, str]) -> dict[str, str]:
 
 @cache
 def java_trust_store(bundle: str) -> str:
+    store = Path(bundle).with_suffix(".p12")
+    _writings.append(cache(lambda: _write_for_java(bundle, store)))
+    return str(store)
+
+
+def complete_trust() -> None:
+    """Of all the files that were named. No code of the user's may read one before this."""
+    for write in _writings:
+        write()
+
+
+def _write_for_java(bundle: str, store: Path) -> None:
     """Java reads no PEM file, and takes a certificate only under a name of its own."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
+
     trusted = []
     for at, pem in enumerate(re.findall(_CERTIFICATE, Path(bundle).read_bytes())):
         with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # of old roots
             trusted.append(
                 pkcs12.PKCS12Certificate(x509.load_pem_x509_certificate(pem), b"%d" % at)
             )
-    store = Path(bundle).with_suffix(".p12")
     store.write_bytes(pkcs12.serialize_java_truststore(trusted, NoEncryption()))
-    return str(store)
 
 
 @cache
@@ -60,6 +81,8 @@ def server_context(host: str) -> ssl.SSLContext:
 
 @cache
 def _authority() -> trustme.CA:
+    import trustme
+
     return trustme.CA(organization_name="Invary", path_length=0)
 
 
@@ -77,5 +100,5 @@ def _bundle(*files: str) -> str:
         for file in dict.fromkeys(files):
             with suppress(OSError):
                 bundle.write(Path(file).read_bytes() + b"\n")
-        bundle.write(_authority().cert_pem.bytes())
+    _writings.append(cache(lambda: _authority().cert_pem.write_to_path(path, append=True)))
     return path

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from invary_ci.project.program import Network
+from invary_ci.proxy.authority import java_trust_store, trust_variables
 from invary_ci.proxy.destinations import Address
 
 # We add to what the user has in these.
@@ -54,8 +55,6 @@ def proxy_variables(
     ]
     java += ["-Dhttp.nonProxyHosts="] if has_local else []
     if opens_tls:
-        from invary_ci.proxy.authority import java_trust_store, trust_variables
-
         found |= trust_variables(given)
         if "JAVA_HOME" in given or shutil.which("java", path=given.get("PATH")):
             java.append(f'"-Djavax.net.ssl.trustStore={java_trust_store(found["SSL_CERT_FILE"])}"')

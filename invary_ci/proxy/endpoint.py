@@ -20,6 +20,7 @@ from invary_ci.common.text import clip
 from invary_ci.project.program import OTHER_HOSTS, Program
 from invary_ci.project.providers import NO_MODEL, PRESETS, Provider
 from invary_ci.proxy.admission import refuse_websocket, response_to
+from invary_ci.proxy.authority import complete_trust
 from invary_ci.proxy.bodies import MOST_REQUEST_BYTES, TOO_LARGE
 from invary_ci.proxy.clients import holds_login, proxy_variables
 from invary_ci.proxy.destinations import Address, api_path, is_azure, takes_v1
@@ -109,6 +110,12 @@ class Endpoint:
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Those that lead a program's calls here, to be added to its `environment`."""
+        found = self.early_variables(environment)
+        complete_trust()
+        return found
+
+    def early_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """The same, for a worker that loads none of the user's code before `complete_trust`."""
         found, claims = self._routes.variables(self.server.origin, environment), self._routes.claims
         if self._is_left_alone:
             return found

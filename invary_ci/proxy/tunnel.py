@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec.structs import replace
 from tornado.iostream import IOStream, SSLIOStream, StreamClosedError
 
+from invary_ci.proxy.authority import server_context
 from invary_ci.proxy.destinations import Address
 from invary_ci.proxy.server import ESTABLISHED, HttpRequest, HttpResponse, Server
 
@@ -53,8 +54,6 @@ async def _peek(connection: socket.socket) -> bytes:
 
 
 async def _secured(connection: socket.socket, host: str) -> IOStream | None:
-    from invary_ci.proxy.authority import server_context
-
     with suppress(OSError, ValueError):
         context = server_context(host)
         stream = SSLIOStream(context.wrap_socket(connection, True, do_handshake_on_connect=False))

@@ -140,6 +140,8 @@ def test_a_hidden_direct_connection_stops_any_target(project, endpoint, target):
 ROOTS = """
 import _ssl, os, ssl, client
 
+assert "CERTIFICATE" in open(os.environ["NODE_EXTRA_CA_CERTS"]).read()  # already on import
+
 def handle(_):
     context = ssl.create_default_context(cafile=os.environ["SSL_CERT_FILE"])
     unused = _ssl._SSLContext.cert_store_stats(context)["x509"]

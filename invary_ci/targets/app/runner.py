@@ -20,6 +20,7 @@ from invary_ci.common.files import MEGABYTE
 from invary_ci.common.text import clip
 from invary_ci.project.config import Project
 from invary_ci.project.providers import Provider
+from invary_ci.proxy.authority import complete_trust
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.environment import environment
@@ -129,7 +130,10 @@ class Runner:
         return None
 
     async def load(self) -> Message | Ending:
-        process = await self._start([*self._python(), "fork", str(self.folder)], {})
+        variables = self._variables | self.endpoint.early_variables(self._variables)
+        process = await self._start([*self._python(), "fork", str(self.folder)], {}, variables)
+        complete_trust()  # while its interpreter starts
+        process.write(b"\n")
         if not self.launch.is_replay:  # while the worker loads, and not in its first call
             from invary_ci.calls.transport import load_libraries
 

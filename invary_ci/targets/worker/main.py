@@ -37,6 +37,8 @@ def main(mode: str, shared: str) -> None:
         Supervisor(folder).spawn_samples()
     supervisor = Supervisor(folder) if mode == "fork" else None
     snapshot = Snapshot()
+    if supervisor:
+        supervisor.wait_until_asked()  # since the code may read the trusted roots as it is loaded
 
     def loaded(sample: Sample, found: dict[str, Any]) -> None:
         def run() -> dict[str, Any]:

@@ -84,7 +84,8 @@ class _Imports:
 class Scripts(Supervisor):
     def serve(self) -> NoReturn:
         snapshot, imports = Snapshot(), _Imports()
-        while asked := os.read(self._asked, 1):
+        while True:
+            asked = self.wait_until_asked()
             settings = json.loads((self._folder / "settings.json").read_bytes())
             if asked == b"i":
                 imports.load(settings["libraries"])
@@ -94,7 +95,6 @@ class Scripts(Supervisor):
             else:
                 snapshot.rewind()
                 self._run(settings, imports)
-        self._end()
 
     def _run(self, settings: dict[str, Any], imports: _Imports) -> NoReturn:
         code, pid = 1, os.getpid()

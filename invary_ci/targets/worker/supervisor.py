@@ -1,6 +1,7 @@
 """Starting each sample when Invary asks, and ending whatever it leaves behind.
 
-Each line on stdin asks for a sample. A line on stdout gives its process, and another its end.
+Each line on stdin asks for a sample, once a first has asked for any code to be loaded. A line on
+stdout gives a sample's process, and another its end.
 """
 
 from __future__ import annotations
@@ -69,9 +70,14 @@ class Supervisor:
         except BrokenPipeError:
             self._end()
 
+    def wait_until_asked(self) -> bytes:
+        """Ends the worker once Invary has no more to ask."""
+        return os.read(self._asked, 1) or self._end()
+
     def spawn_samples(self) -> NoReturn:
         self.say({})
-        while os.read(self._asked, 1):
+        while True:
+            self.wait_until_asked()
             command = json.loads((self._folder / "settings.json").read_bytes())["command"]
             streams = self._open_streams()
             try:
@@ -90,7 +96,6 @@ class Supervisor:
                     os.close(stream)
             self.say({"pid": process.pid})
             self.say({"exit_code": process.wait(), "left_running": _sweep(process.pid)})
-        self._end()
 
     def fork_samples(
         self, run: Callable[[], dict[str, Any]], snapshot: Snapshot, found: dict[str, Any]
@@ -129,9 +134,10 @@ class Supervisor:
             warmer.count_fork()
             return _Fork(snapshot, wait_for_turn)
 
-        spare = None
-        while os.read(self._asked, 1):
-            if spare and (warmer.learn() or spare.has_ended):
+        spare, has_learnt = None, False
+        while True:
+            self.wait_until_asked()
+            if spare and (has_learnt or spare.has_ended):
                 spare.discard()
                 self._reap()
                 spare, obstacle = None, snapshot.obstacle()
@@ -141,7 +147,7 @@ class Supervisor:
             pid = (spare or fork()).start()
             spare = fork()
             self._await_sample(pid, spare.pid)
-        self._end()
+            has_learnt = warmer.learn()  # while Invary judges the sample
 
     def _become_sample(self) -> None:
         """In a fork."""
