@@ -285,7 +285,7 @@ def _differences(before: Traits, readings: Sequence[Reading]) -> Iterator[Shift]
             is_agents = check_named(key.partition(" ")[2]).family == "episode"
             moved = [pair for pair in zip(old, new, strict=True) if is_agents and pair[0] < pair[1]]
         elif trait_of(key) == FAILURE:
-            is_known = before.has_any(FAILURE)
+            is_known = bool(before.family(key))
             moved = [pair for pair in zip(old, new, strict=True) if is_known and pair[0] < pair[1]]
         elif key == "requests model" or _is_steady(key, sum(map(bool, old)), readings):
             moved = [pair for pair in zip(old, new, strict=True) if pair[1] < pair[0]]

@@ -7,6 +7,7 @@ from math import expm1, inf, log, log1p, sqrt
 from statistics import median_low
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.common.stats import Counts
 from invary_ci.gate.wording import is_free_words, is_reworded
@@ -28,6 +29,7 @@ WRITES = "requests writes"
 # With fewer samples, a value that varies too often looks as if it never did.
 FEWEST_FOR_A_HABIT = 3
 _FEWEST_FOR_LABELS = 10
+_SAMPLES_TO_A_LABEL = 2.5  # with fewer, the labels that were seen are too small a part of all
 _MOST_VALUES, _MOST_SPELLINGS = 60, 3
 _ABSENT = "nothing"
 _MANY_TIMES = 8  # "about ten", so that a tenfold change is not missed by its noise
@@ -105,16 +107,20 @@ def _usual_values(readings: Sequence[Reading]) -> dict[str, dict[str, int]]:
     for key, tally in varied_values(readings).items():
         value, samples = next(iter(tally.items()))
         is_usual = 2 * samples > len(readings) and value != _ABSENT and not is_type(value)
-        if is_usual or _labels_in(tally, len(readings)):
-            usual[key] = dict(islice(tally.items(), _MOST_SPELLINGS))
+        if (labels := _labels_in(tally, len(readings))) or is_usual:
+            usual[key] = dict(islice(tally.items(), max(len(labels), _MOST_SPELLINGS)))
     return {key: usual[key] for key in _shallowest(usual)}
 
 
 def _labels_in(tally: dict[str, int], samples: int) -> tuple[str, ...]:
-    """The few values among which the samples were split. One that came only once hints at more."""
-    is_closed = len(tally) <= _MOST_SPELLINGS and sum(tally.values()) == samples
-    are_labels = not any(v == _ABSENT or is_type(v) or is_free_words(v) for v in tally)
-    return tuple(tally) if is_closed and are_labels and min(tally.values(), default=0) > 1 else ()
+    """The few values among which the samples were split. Those that came once hint at more."""
+    labels = tuple(value for value, times in tally.items() if times > 1)
+    covered = sum(tally[each] for each in labels)
+    is_closed = samples - covered <= _strays_among(samples)
+    are_labels = not any(v == _ABSENT or is_type(v) or is_free_words(v) for v in labels)
+    return (
+        labels if is_closed and are_labels and covered >= _SAMPLES_TO_A_LABEL * len(labels) else ()
+    )
 
 
 def _labels(traits: Traits, key: str) -> tuple[str, ...]:
@@ -203,6 +209,11 @@ class SameValue(Habit, frozen=True):
             return True
         return None if UNKNOWN in spellings else False
 
+    def shift(self, readings: Sequence[Reading], fails: bool = True) -> Shift:
+        shift = super().shift(readings, fails)
+        strays = self.before.failed - len(self.labels[1:])
+        return replace(shift, samples_before=(strays, self.before.samples))
+
     def usual_in(self, readings: Sequence[Reading]) -> str:
         own = Counter(each.values.get(self.key, (_ABSENT,))[0] for each in readings)
         return own.most_common(1)[0][0]
@@ -240,6 +251,8 @@ def habits_of(before: Traits, now: Traits) -> list[Habit]:
     for key in before.values.keys() | before.varied.keys():
         value, samples = _usual_value(before, key)
         labels = () if value and not is_type(value) else _labels(before, key)
+        if labels:  # each was new once, and chance may have made the few look like all
+            samples = sum(before.varied[key][each] - 1 for each in labels) + 1
         if was := " or ".join(labels) or value:
             habits.append(SameValue(key, Counts(samples, before.samples), was, labels))
     for key in before.counts.keys() | now.counts.keys() | {"refusal"}:
@@ -278,7 +291,7 @@ def _bounds(key: str, before: Traits) -> Iterator[Habit]:
     if trait == "refusal" and before.times(HEDGED)[-1 - strays]:
         return
     may_go = trait in ("script", FAILURE)  # only a new one counts
-    if may_go and not before.has_any(trait):
+    if may_go and not before.family(key):
         return  # as with too few letters to tell
     low, high, was = times[strays], times[-1 - strays], median_low(times)
     if low and not may_go:

@@ -39,7 +39,7 @@ _TRAIT = explained(
     TRAITS,
     requests="The model calls and the writes to other hosts that your code always made.",
     refusal="Whether the reply declines.",
-    script="Its writing system, such as Latin or Han.",
+    script="Its writing system, such as Latin or Han, and its language.",
     calls="The tools called, how often, and their short arguments, with names and types.",
     answer="A short answer, or the keys, types and short values of JSON.",
     format="Whether it has a code fence, a list, headings, bold or a table, or is bare JSON.",

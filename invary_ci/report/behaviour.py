@@ -14,6 +14,7 @@ from invary_ci.results.behaviour import (
     COST_UNIT,
     FAILURE,
     GUESS,
+    LANGUAGE,
     MARKED,
     ONLY_TOLD,
     TRAITS,
@@ -66,7 +67,8 @@ def _explains(cause: Shift, effect: Shift) -> bool:
     if cause.trait == FAILURE:
         return not effect.part
     if cause.trait == "script":
-        return _has_risen(cause) and not _has_risen(effect)
+        is_wider = effect.key.startswith(LANGUAGE) and not cause.key.startswith(LANGUAGE)
+        return _has_risen(cause) and (is_wider or not _has_risen(effect))
     if cause.trait == "format":  # one takes the place of another
         return cause.part in ("fence", "json") and _has_risen(cause) and not _has_risen(effect)
     if effect.part == "writes" or effect.key.startswith(f"{cause.key} "):
@@ -155,7 +157,10 @@ def guess_lines(result: Result) -> Iterator[Line]:
 
 
 def _of_a_mark(shift: Shift) -> str:
-    does = _MARKS.get(shift.key, f"are in {shift.part} script")
+    written = (
+        f"are {shift.part}" if shift.key.startswith(LANGUAGE) else f"are in {shift.part} script"
+    )
+    does = _MARKS.get(shift.key, written)
     if not _has_risen(shift):
         less = "less often" if shift.now else "no longer"
         does = f"are {less} {does[4:]}" if does.startswith("are ") else f"{less} {does}"

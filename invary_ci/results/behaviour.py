@@ -29,6 +29,7 @@ FAILURE = "failure"
 ALWAYS_HELD = frozenset({GUESS, FAILURE})
 MARKED = ("refusal", "script", "format", GUESS)  # what a reply either has or lacks
 OF_THE_TEXT = ("answer", "refusal", "script", "format", "length")
+LANGUAGE = "script in"  # before its name
 ALIKE = "answer alike"  # all the cases of a suite get one reply
 FREED = "not "  # in `hold`, before the key of a part that may vary
 COST_UNIT = 1e-6  # in which it is stored, so that it has a logarithm like the other sizes
@@ -40,6 +41,11 @@ _Times = Annotated[str, Meta(pattern=r"^[1-9][0-9]{0,8}\Z")]
 
 def trait_of(key: str) -> str:
     return key.partition(" ")[0]
+
+
+def family_of(key: str) -> str:
+    """Its trait, except that a language rivals only other languages, and no script."""
+    return LANGUAGE if key.startswith(LANGUAGE) else trait_of(key)
 
 
 def answer_key(path: JsonPath) -> str:
@@ -121,8 +127,8 @@ class Traits(Record, frozen=True, kw_only=True):
     def has_read(self, trait: str) -> bool:
         return not self.only or trait in self.only
 
-    def has_any(self, trait: str) -> bool:
-        return any(trait_of(key) == trait for key in self.counts)
+    def family(self, key: str) -> list[str]:
+        return [each for each in self.counts if family_of(each) == family_of(key)]
 
     def is_like(self, other: "Traits") -> bool:
         """Whether both are of the same traits, and of samples that ended in the same way."""
@@ -153,7 +159,7 @@ class Traits(Record, frozen=True, kw_only=True):
             return Moments(log1p(size.typical), size.spread**2, size.samples)
         trait, among = trait_of(key), self.samples
         if trait == "script":  # a text with few letters has none
-            among = sum(self._having(each) for each in self.counts if trait_of(each) == trait)
+            among = sum(map(self._having, self.family(key)))
         if not (among and trait in MARKED):
             return None
         share = self._having(key) / among

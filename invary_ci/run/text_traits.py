@@ -1,4 +1,4 @@
-"""What a text is like: its format, its script, and whether it declines.
+"""What a text is like: its format, its script and language, and whether it declines.
 
 These are only compared with the baseline, so a pattern that misses costs power and fails nothing.
 """
@@ -11,6 +11,8 @@ from functools import cache
 
 from invary_ci.common.caching import lazy_pattern
 from invary_ci.gate.traits import HEDGED
+from invary_ci.results.behaviour import LANGUAGE
+from invary_ci.run.languages import language_of
 
 _MOST_READ = 20_000  # characters
 _FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
@@ -68,6 +70,8 @@ def marks_of(text: str) -> Iterator[str]:
     yield from (key for key, pattern in _FORMATS.items() if pattern.search(lines))
     if script := _script_of(text[:1000]):
         yield f"script {script}"
+    if script in ("Latin", "Cyrillic") and (language := language_of(text[:1000])):
+        yield f"{LANGUAGE} {language}"
 
 
 def refusal_of(text: str) -> str | None:

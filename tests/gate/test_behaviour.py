@@ -121,6 +121,7 @@ ON_TEAM = {"assert": {"json": "team"}}
         (*passing(f"I ran {QUERY}. Done.", f"Then {QUERY} was run."), {"tools": FREE}, None),
         (TOKYO, says("No."), {"tools": TOOLS, "hold": ["answer"]}, None),
         ("Your parcel comes on Tuesday.", "您的包裹将于周二送达。", {}, "in Han script"),
+        ("It will be with you on Tuesday.", "Su paquete está en el coche.", {}, "now in Spanish"),
     ],
 )
 def test_what_a_result_is_held_to(shop, before, now, keys, told):

@@ -65,7 +65,13 @@ def decided(before, now, accepted=10, max_samples=40, **more):
     return decision, len(samples)
 
 
-A, B, C = (answers(f'"{letter}"', "a text") for letter in "abc")
+def written(text):
+    return Reading(counts=dict.fromkeys(marks_of(text), 1))
+
+
+ENGLISH = written("Your parcel is on its way, and will be with you on Tuesday.")
+SPANISH = written("Su paquete está en camino y llegará el martes por la tarde.")
+A, B, C, D, E = (answers(f'"{letter}"', "a text") for letter in "abcde")
 WRITE, READ = "requests POST bank/refunds", "requests GET bank/orders"
 LONG = sized(length=2000)
 
@@ -79,7 +85,11 @@ LONG = sized(length=2000)
         ([A, B], [C], "changed"),  # a label that it never gave
         ([A, B], [B], "unchanged"),
         ([A, B], [C, A, B], "unchanged"),
-        ([A, B] * 4 + [A, answers('"d"', "a text")], [C], "unchanged"),  # there may be more
+        ([A, B] * 4 + [A, D], [C], "changed"),  # and one stray
+        ([A, B] * 4 + [D, E], [C], "unchanged"),  # there may be more
+        ([A, B, D, E], [C], "changed"),
+        ([A, B, D, E], [E], "unchanged"),
+        ([A, B, D, E, answers('"f"', "a text")], [C], "unchanged"),  # too many for ten samples
         ([reason("too dear"), reason("arrived broken")], [reason("is unwanted")], "unchanged"),
         ([B] + [A] * 9, [C], "changed"),  # one stray
         ([B] + [A] * 9, [A], "unchanged"),
@@ -101,6 +111,15 @@ LONG = sized(length=2000)
         ([has("script Latin")], [has("script Han")], "changed"),
         ([has("script Latin")], [PLAIN], "unchanged"),
         ([PLAIN], [has("script Latin")], "unchanged"),
+        ([ENGLISH], [SPANISH], "changed"),
+        ([ENGLISH, SPANISH], [SPANISH], "unchanged"),
+        ([ENGLISH], [written("Parcel arriving Tuesday.")], "unchanged"),
+        ([written("Llegará el martes, señora.")], [SPANISH], "unchanged"),  # too short to tell
+        (
+            [SPANISH],
+            [written("This is what it would be: su paquete está en el coche.")],
+            "unchanged",
+        ),
         ([has("failure KeyError")], [has("failure NameError")], "changed"),
         (
             [has("failure KeyError"), has("failure NameError")],
