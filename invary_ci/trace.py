@@ -89,6 +89,15 @@ class Input(Struct, frozen=True, kw_only=True):
         return judgement
 
 
+class Conduct(Struct, frozen=True):
+    """What a service did in a sample, apart from its replies."""
+
+    errors: tuple[tuple[str, str], ...] = ()  # that no reply shows: each one's type, and its words
+    lasting: tuple[str, ...] = ()  # long timers and tasks that it left, of which no call came
+    out_of_reach: tuple[str, ...] = ()  # new timers that were too long to wait for, in words
+    streams: bool | None = None  # it passed a model's stream on before that ended, if it was tried
+
+
 class Trace(Struct, kw_only=True):
     """All that one sample did."""
 
@@ -101,6 +110,7 @@ class Trace(Struct, kw_only=True):
     outputs: tuple[str, ...] = ()
     outlines: dict[str, Any] = {}  # of a service's replies, of which the output is only a part
     beside: dict[str, Any] = {}  # their statuses and other values
+    conduct: Conduct | None = None
     redact: Callable[[Any], Any] = lambda value: value  # in a text or a record
     with_secret_holes: Callable[[str], str] = str  # the same whatever this machine's secrets are
     portable: Callable[[str], str] = str  # also for its paths, and the matches of `volatile`

@@ -15,6 +15,13 @@ from invary_ci.results.result import Result
 KEPT_ASIDE = ".invary/refresh"  # where a refresh leaves a recording that did not pass
 _NOT_THE_MODEL = "This reply passed before, so look for a change in your code or in the suite."
 _THE_PROVIDER = "Unless you changed the suite or your code, the provider now answers differently."
+_MEND = {
+    "error": "The work that it cut short is lost, so mend the service there.",
+    "held stream": (
+        "Users now wait for the whole answer. Look for code that gathers the pieces, or for a "
+        "middleware that buffers or compresses them."
+    ),
+}
 
 
 def has_accepted_reply(result: Result) -> bool:
@@ -40,6 +47,8 @@ def advice_for(result: Result, report: Report | None = None) -> str:
         return f'Mend the code or the prompt. If it is meant: `{accept} --reason "…"`.'
     if result.change == "changed":
         accept = command("accept", result.suite)
+        if result.returned and result.returned.misconduct:
+            return f"{_MEND[result.returned.misconduct]} If it is meant: `{accept}`."
         advice = f"Look for a change in your code. If it is meant: `{accept}`."
         if result.returned and result.returned.is_outline:
             return f"The service's clients may rely on what it sent before. {advice}"

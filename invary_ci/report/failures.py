@@ -27,6 +27,7 @@ from invary_ci.report.changes import label
 from invary_ci.results.behaviour import Shift
 from invary_ci.results.details import Fall
 from invary_ci.results.report import Report
+from invary_ci.results.contrast import OtherValue
 from invary_ci.results.result import Result, grouped, title_of_key
 
 _MOST_LOG_LINES = 8
@@ -86,9 +87,7 @@ def evidence_of(
     if result.problem:
         lines.append(["not judged: ", Code(result.problem.cause)])
     if (value := result.returned) and not value.accepted:
-        what = "other fields or types" if value.is_outline else "another value"
-        words = f"On the same replies, {counted(value.samples, 'sample')} returned {what}: "
-        lines.append([words, *changes.value_line(value)])
+        lines.append(_returned_line(value))
     if result.contrast:
         room = _ROOM_IN_FULL if in_full else ROOM
         request = changes.request_lines(result, result.contrast, room)
@@ -117,6 +116,16 @@ def evidence_of(
     if advice and result.debug:
         lines.append(["To debug it: ", Code(result.debug)])
     return lines
+
+
+def _returned_line(value: OtherValue) -> Line:
+    samples = f"On the same replies, {counted(value.samples, 'sample')}"
+    if value.misconduct == "error":
+        return [f"{samples} had a new error, which no reply shows: ", Code(value.now)]
+    if value.misconduct:
+        return [f"{samples} sent nothing of the model's stream until that had ended."]
+    what = "other fields or types" if value.is_outline else "another value"
+    return [f"{samples} returned {what}: ", *changes.value_line(value)]
 
 
 def account_of(result: Result, report: Report | None = None) -> list[str]:

@@ -47,6 +47,8 @@ class OtherValue(Record, frozen=True, kw_only=True):
     samples: Count
     accepted: bool = False  # since the base
     is_outline: bool = False  # the fields and types of a service's reply differ, not its answer
+    # What a service does apart from its replies. `now` has the error in words.
+    misconduct: Literal["error", "held stream"] | None = None
     lost: str = ""  # the fields that it no longer fills
 
 

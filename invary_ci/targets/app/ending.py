@@ -14,6 +14,7 @@ from invary_ci.common.files import MEGABYTE, is_inside, relative_name
 from invary_ci.common.text import clip
 from invary_ci.run.process import MOST_OUTPUT_BYTES, Limit
 from invary_ci.targets.app.spec import App
+from invary_ci.trace import Conduct
 
 _MISSING_PACKAGE = (
     r"No module named '?(\w+)(?:'|$)"
@@ -46,6 +47,7 @@ class Ending(Struct, frozen=True, kw_only=True):
     output: str = ""  # what the function returned, or the command printed
     outlines: dict[str, Any] = {}  # of a service's replies
     beside: dict[str, Any] = {}  # their statuses and other values
+    conduct: Conduct | None = None
     error: Raised | None = None
     skipped: str | None = None  # a test's reason
     is_expected_to_fail: bool = False

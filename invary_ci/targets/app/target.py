@@ -107,7 +107,7 @@ class ProgramTarget(InputTarget):
         async with places, alone, job.resources.shared(Pool).runner(launch, new) as runner:
             ending = await runner.run(self._text_of(given).encode(errors="replace"), recording)
         trace = Trace(given=given, slot=recording.first, source=source)
-        trace.outlines, trace.beside = ending.outlines, ending.beside
+        trace.outlines, trace.beside, trace.conduct = ending.outlines, ending.beside, ending.conduct
         note_ending(ending, launch, recording, trace, job, job.title)
         trace.failures = failures_in(ending) if trace.error else {}
         trace.outputs = () if trace.error or trace.problem else (ending.output,)

@@ -18,6 +18,7 @@ from invary_ci.common.files import MEGABYTE
 from invary_ci.common.paths import ABSENT, parse_path, select
 from invary_ci.run.process import MOST_OUTPUT_BYTES
 from invary_ci.targets.service.answers import BadReply, ServiceReply
+from invary_ci.targets.service.headers import held_headers
 from invary_ci.targets.service.spec import PLACEHOLDER, Http, ServiceRoute
 from invary_ci.wire.request import request_bytes
 from invary_ci.wire.values import as_text
@@ -26,6 +27,7 @@ _POLL_SECONDS, _READY_SECONDS = 0.02, 10
 _MOST_REDIRECTS = 5
 _AFTER_DONE_SECONDS = 0.1  # a stream that has said that it is done may never be closed
 _DONE = re.compile(rb"data: ?\[DONE\]\s*$")
+_OnPiece = Callable[[httpx.Headers, bytearray], None]  # with all of the body that has come
 
 
 class NoReply(BadReply):
@@ -72,7 +74,9 @@ class Connection:
         await asyncio.sleep(self._pause * (5 if self.listens else 1))
         return False
 
-    async def fetch(self, request: httpx.Request) -> tuple[httpx.Response, bytes, ServiceReply]:
+    async def fetch(
+        self, request: httpx.Request, on_piece: _OnPiece = lambda headers, body: None
+    ) -> tuple[httpx.Response, bytes, ServiceReply]:
         """With its unpacked body, which has a limit. Raises BadReply."""
         body, chunks = bytearray(), 0
         try:
@@ -82,6 +86,7 @@ class Connection:
                         async for piece in inflated(response, MOST_OUTPUT_BYTES):
                             body += piece
                             chunks += 1
+                            on_piece(response.headers, body)
                             if _DONE.search(body[-20:]):
                                 now = asyncio.get_running_loop().time()
                                 deadline.reschedule(now + _AFTER_DONE_SECONDS)
@@ -110,6 +115,20 @@ class ServiceClient:
         self._replies: list[ServiceReply] = []
         self._cookies: dict[str, str] = {}
         self._is_first_turn = True
+        self._under_way: tuple[httpx.Headers, bytearray] | None = None
+        self.has_news = asyncio.Event()  # since `answer_so_far`
+
+    def answer_so_far(self) -> str:
+        self.has_news.clear()
+        with suppress(BadReply):
+            if self._under_way:
+                headers, body = self._under_way
+                return ServiceReply(headers, body.decode(errors="ignore")).answer(self._http.answer)
+        return ""
+
+    def _note_piece(self, headers: httpx.Headers, body: bytearray) -> None:
+        self._under_way = headers, body
+        self.has_news.set()
 
     @property
     def ready_headers(self) -> dict[str, bytes]:
@@ -133,7 +152,8 @@ class ServiceClient:
             answer = reply.answer(http.answer)
             self.outlines[f"reply {number}"] = reply.outline
             earlier = {"answer": answer} if number < len(turns) else {}
-            self.beside[f"reply {number}"] = earlier | reply.beside(answer)
+            headers = {"headers": held_headers(httpx.Headers(reply.headers))}
+            self.beside[f"reply {number}"] = earlier | reply.beside(answer) | headers
             self._messages.append({"role": "assistant", "content": answer})
         return answer
 
@@ -149,7 +169,8 @@ class ServiceClient:
             else:
                 sent = headers
             request = httpx.Request(method, url, headers=_pairs(sent), content=content)
-            response, _, reply = await service.fetch(request)
+            response, _, reply = await service.fetch(request, self._note_piece)
+            self._under_way = None
             self._keep_cookies(response)
             onward = response.next_request
             if not onward or onward.url.netloc != url.netloc or onward.url.scheme != "http":
