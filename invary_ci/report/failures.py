@@ -25,9 +25,9 @@ from invary_ci.report.blocks import (
 )
 from invary_ci.report.changes import label
 from invary_ci.results.behaviour import Shift
+from invary_ci.results.contrast import OtherValue
 from invary_ci.results.details import Fall
 from invary_ci.results.report import Report
-from invary_ci.results.contrast import OtherValue
 from invary_ci.results.result import Result, grouped, title_of_key
 
 _MOST_LOG_LINES = 8
