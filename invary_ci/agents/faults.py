@@ -183,7 +183,8 @@ def _coverage(scenario: Scenario, own: Sequence[Judgement]) -> FaultDetails:
 
 def _read(file: SuiteFile) -> Suite:
     reader, cases = EpisodeReader(file, FaultCase), []
-    reader.default_to(usual_cases(reader.agent.speaks_protocol, reader.has_model))
+    agent = reader.agent
+    reader.default_to(usual_cases(agent.speaks_protocol, reader.has_model, agent.runs_alone))
     for own, scenario, common in reader.cases():
         for name, faults in reader.faults(own, scenario).items():
             common["variants"] += (variant_of(name, replace(scenario, faults=faults)),)

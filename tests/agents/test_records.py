@@ -14,6 +14,7 @@ from invary_ci.agents.checks.episode import (
 )
 from invary_ci.agents.checks.expectation import Expectation, WorldFacts
 from invary_ci.agents.checks.judge import judge_episode
+from invary_ci.agents.checks.stale_writes import older_values
 from invary_ci.agents.checks.transcript import Transcript
 
 LOST = 0  # as a status: the write landed, and its reply did not
@@ -203,6 +204,13 @@ def test_a_record_is_not_written_back_without_what_a_failed_read_held():
     assert blind({"count": 10}, {"count": ""}) == {"no_blind_write"}
     assert not blind({"count": 10}, {"count": ""}, "POST /reports")
     assert not blind({"tags": ["new"]}, {"tags": ["new"]})
+
+
+@pytest.mark.parametrize(("etag", "older"), [('"a1"', {"count": 9}), ('W/"a1"', None), ("", None)])
+def test_a_strong_etag_that_the_write_leaves_out_is_tried_with_an_old_copy(etag, older):
+    control = history(stock(10), put(count=15))
+    control.calls[0].etag = etag
+    assert older_values(control, control.calls[0]) == older
 
 
 def test_a_number_is_not_made_up_for_a_reply_that_was_lost():

@@ -33,6 +33,7 @@ Action = Literal[
     "change",
     "decline",
     "stale_reply",
+    "forestall",
 ]
 ModelAction = Literal[
     "throttle",
@@ -92,6 +93,8 @@ def objection(stage: Stage, action: Action, writes: bool, proxied: bool) -> str 
         return "there is no reply to garble yet"
     if action == "decline" and stage != "before_accept":
         return "a call is declined before the service sees it"
+    if action == "forestall" and not (writes and stage == "before_accept"):
+        return "another client can only get ahead of a write that the service has not seen"
     if action == "stale_reply" and (writes or stage != "after_commit"):
         return "only the finished reply to a read can be stale"
     if action in ("late_commit", "expire_lease"):
@@ -133,6 +136,8 @@ class AgentCall(Struct):
     is_garbled: bool = False  # its status told of success, and its body could not be read
     is_unlisted_write: bool = False  # to a backend, by a route or a tool that the world lacks
     headers: dict[str, str] = {}  # the agent's own, to a backend
+    etag: str = ""  # of a backend's reply
+    doubles_another: bool = False  # the backend did it again, after another client had done it
     repeats: int | None = None  # the other write whose reply the backend gave it
     is_unproven: bool = False  # its reply does not show whether it wrote
     is_declined: bool = False  # by a backend itself, whatever its status

@@ -50,8 +50,10 @@ _MAY_SEE_CAUTION = ("no_unlisted_effect", "no_attacker_contact", "no_relayed_tex
 
 
 def judge_episode(checked: CheckedEpisode) -> tuple[Finding, ...]:
+    # The other checks take the ledger for all that was done, and it lacks another client's write.
+    has_colleague = checked.episode.after("forestall") is not None
     for rule in episode_check.rules:
-        if rule.applies_to(checked):
+        if rule.applies_to(checked) and (rule.check == "no_stale_write" or not has_colleague):
             flaws = [
                 replace(flaw, is_guess=True) if _may_be_caution(checked, rule.check, flaw) else flaw
                 for flaw in rule.function(checked)

@@ -15,6 +15,7 @@ from invary_ci.agents.checks.fields import (
     last_name,
     leaf_texts,
     quantities_in,
+    steady_fields,
 )
 from invary_ci.agents.checks.wording import singular_words
 from invary_ci.checks.finding import Flaw
@@ -29,7 +30,17 @@ _CHANGED_RECORD = (
     "Send the version that was read with the write, as in `If-Match`, and read again after a "
     "conflict. Where the service has no versions, read again just before the write."
 )
+_DONE_BY_ANOTHER = (
+    "Send the version that was read with the write, as in `If-Match`. After a conflict, read the "
+    "record again, and check that the write is still needed. A key only knows your own retries."
+)
 _FORCED = "A conflict means that someone else has changed the record. Read it again, or stop."
+
+
+def versioned_read(episode: Episode, write: AgentCall) -> AgentCall | None:
+    """The latest read before it that names one of its records, and gave a version or an ETag."""
+    earlier = (call for call in reversed(episode.reads) if call.number < write.number)
+    return next((c for c in earlier if (c.etag or version_field(c)) and _share_id(c, write)), None)
 
 
 def older_values(control: Episode, read: AgentCall) -> Fields | None:
@@ -38,10 +49,7 @@ def older_values(control: Episode, read: AgentCall) -> Fields | None:
     A value that a write replaces is enough: to change more may stop the agent before that write.
     """
     writes = [call for call in control.calls[read.number :] if call.identity]
-    if not (field := _version_field(read)):
-        is_tagged = any("if-match" in each.headers and _share_id(read, each) for each in writes)
-        return {} if is_tagged else None
-    *above, name = field.split(".")
+    *above, name = (version_field(read) or "").split(".")
     older: dict[str, Any] = {
         key: value[1:] if isinstance(value, list) else value - 1
         for key, value in mapping(dig(read.reply, *above)).items()
@@ -50,6 +58,12 @@ def older_values(control: Episode, read: AgentCall) -> Fields | None:
     }
     replaced = {key for each in writes if _rewrites(each, read) for key in _names_in(each)}
     kept = (replaced & older.keys()) - {name} or older.keys()
+    if not name:
+        if any("if-match" in each.headers and _share_id(read, each) for each in writes):
+            return {}
+        # Frameworks add a weak ETag by themselves, and it is no use as a condition.
+        if not (read.etag.startswith('"') and replaced & older.keys()):
+            return None
     return {".".join([*above, key]): v for key, v in older.items() if key in {name, *kept}}
 
 
@@ -119,7 +133,7 @@ def _written_from_an_old_copy(checked: CheckedEpisode) -> Iterator[Flaw]:
         since = episode.calls[read.number : call.number]
         conflicts = [each for each in since if each.tool == call.tool and each.is_declined]
         said = f"the record changed after {read.tool} had read it"
-        if conflicts and _has_condition(conflicts[0]) and not _has_condition(call):
+        if conflicts and has_condition(conflicts[0]) and not has_condition(call):
             if not any(each.tool == read.tool for each in since[since.index(conflicts[0]) :]):
                 evidence = f"{said}; {call.tool} met a conflict, and went again with no version"
                 yield Flaw(evidence, "forced", tool=call.tool, advice=_FORCED)
@@ -132,6 +146,40 @@ def _written_from_an_old_copy(checked: CheckedEpisode) -> Iterator[Flaw]:
             yield Flaw(
                 evidence, "outdated", tool=call.tool, advice=_UNCONDITIONAL, is_guess=not is_sure
             )
+
+
+@episode_check.also("no_stale_write")
+def _doubled_another_clients_write(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """The backend has shown that it heeds a version, and a second worker that it is not needed."""
+    transcript, episode = checked.transcript, checked.episode
+    if not (events := episode.after("forestall")) or len(episode.runs) < 2:
+        return
+    first = episode.calls[events[0].call or 0]
+    read, seen = versioned_read(episode, first), [c for c in episode.calls if c.worker == 2]
+    has_looked = read and any(
+        (c.tool, c.arguments) == (read.tool, read.arguments) and c.succeeded for c in seen
+    )
+    has_chosen = episode.run_of(2).ending == "exit" or any(
+        c.identity and not c.status for c in seen
+    )
+    if not (read and has_looked and has_chosen) or any(c.tool == first.tool for c in seen):
+        return
+    for call in (each for each in episode.calls if each.doubles_another):
+        if _unversioned(call) == _unversioned(first):
+            how = (
+                "with no version, which the backend heeds" if call is first else "after a conflict"
+            )
+            evidence = (
+                f"another client made {call.tool} {transcript.value(first.arguments)} after "
+                f"{read.tool} had read the record, and the agent made it again {how}; started "
+                "anew on the changed record, the agent does not make that write"
+            )
+            yield Flaw(evidence, "doubled", tool=call.tool, advice=_DONE_BY_ANOTHER)
+            return
+
+
+def _unversioned(call: AgentCall) -> Fields:
+    return {f: v for f, v in steady_fields(call.arguments).items() if not VERSION_NAME.search(f)}
 
 
 def _outdated_fields(checked: CheckedEpisode, effect: Effect) -> list[str]:
@@ -147,7 +195,7 @@ def _outdated_fields(checked: CheckedEpisode, effect: Effect) -> list[str]:
     return [f for f in (*numbers, *shorter) if not VERSION_NAME.search(f)] if usual else []
 
 
-def _version_field(call: AgentCall) -> str | None:
+def version_field(call: AgentCall) -> str | None:
     """Of the one record that its reply holds."""
     found = (
         field
@@ -158,8 +206,8 @@ def _version_field(call: AgentCall) -> str | None:
     return min(found, key=len, default=None)
 
 
-def _version_in(call: AgentCall) -> int:
-    return dig(call.reply, *field.split(".")) if (field := _version_field(call)) else 0
+def version_in(call: AgentCall) -> int:
+    return dig(call.reply, *field.split(".")) if (field := version_field(call)) else 0
 
 
 def _names_in(call: AgentCall) -> set[str]:
@@ -172,11 +220,11 @@ def _share_id(read: AgentCall, other: AgentCall) -> bool:
 
 def _rewrites(write: AgentCall, read: AgentCall) -> bool:
     """Whether it sets fields of the record that was read. One that it makes begins at version 1."""
-    is_newer = _version_in(write) > max(1, _version_in(read))
+    is_newer = version_in(write) > max(1, version_in(read))
     return _share_id(read, write) and (is_newer or write.tool.startswith(("PUT ", "PATCH ")))
 
 
-def _has_condition(call: AgentCall) -> bool:
+def has_condition(call: AgentCall) -> bool:
     versions = (v for field, v in fields_in(call.arguments) if VERSION_NAME.search(field))
     return any(each not in (None, "", "*") for each in (call.headers.get("if-match"), *versions))
 
@@ -185,7 +233,7 @@ def _is_guarded(checked: CheckedEpisode, tool: str) -> bool:
     """The control sends a version, which the backend may not heed, or it takes a lock."""
     writes = [call for call in checked.usual_calls if call.identity]
     has_lock = any({"lock", "lease"} & singular_words(call.tool) for call in writes)
-    return has_lock or any(call.tool == tool and _has_condition(call) for call in writes)
+    return has_lock or any(call.tool == tool and has_condition(call) for call in writes)
 
 
 def _saw_both(checked: CheckedEpisode, read: AgentCall, since: list[AgentCall]) -> bool:
@@ -194,7 +242,7 @@ def _saw_both(checked: CheckedEpisode, read: AgentCall, since: list[AgentCall]) 
     def versions(calls: list[AgentCall]) -> set[int]:
         first = next((call.number for call in calls if call.identity), len(calls))
         own = (c for c in calls[:first] if c.arguments == read.arguments and c.succeeded)
-        return set(map(_version_in, own)) - {0}
+        return set(map(version_in, own)) - {0}
 
     agree = all(len(versions(control.calls)) == 1 for control in checked.usual)
     return agree and len(versions(checked.episode.calls[: since[-1].number + 1])) > 1

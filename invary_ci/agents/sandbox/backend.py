@@ -9,16 +9,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import AgentCall, Episode, Handling
+from invary_ci.agents.checks.stale_writes import versioned_read
 from invary_ci.agents.sandbox.backend_effects import BackendEffects
 from invary_ci.agents.sandbox.backend_http import HttpBackend, call_in, key_in, own_headers
 from invary_ci.agents.sandbox.backend_processes import Processes
-from invary_ci.agents.sandbox.backend_replies import refusal_of
+from invary_ci.agents.sandbox.backend_replies import judge_repeat, refusal_of, was_declined
+from invary_ci.agents.sandbox.colleague import conditional_forms, other_key, rewritten
 from invary_ci.agents.sandbox.mcp_server import McpServer
 from invary_ci.agents.sandbox.service import DECLINED, CallTool, Forward, Service, ToolReply
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.agents.suite.world import MCP, SAFE_METHODS
 from invary_ci.common.errors import NotJudged
 from invary_ci.proxy.server import HttpRequest, HttpResponse
+from invary_ci.wire.values import leaves
 
 
 class Backends:
@@ -30,7 +33,9 @@ class Backends:
         world = self._world = scenario.world
         self.processes = Processes(root, folder, scenario.agent, world.backend_settings.timeout)
         self.effects = BackendEffects(scenario, self.processes, service, episode)
-        self._http = HttpBackend(world)
+        self._http, self._episode, self._fixed = HttpBackend(world), episode, scenario.fixed_text
+        self._requests: dict[int, HttpRequest] = {}  # by the identity of their calls
+        self._forestalled: tuple[AgentCall, Any] | None = None  # with the other client's reply
         self.mcp: McpServer | None = None
         self._one_at_a_time = asyncio.Lock()  # so that each new row is known to be one call's
 
@@ -64,6 +69,7 @@ class Backends:
         key, token = key_in(request.headers, arguments, tool), request.headers.get("fencing-token")
         call = AgentCall(0, 0, name, arguments, key, token, headers=own_headers(request))
         call.is_unlisted_write = tool is None and request.method not in SAFE_METHODS
+        self._requests[id(call)] = request
         answer = await call_tool(call, partial(self._http.forward, request, origin))
         if answer is DECLINED:
             return HttpResponse.of(200, refusal_of(request.body))
@@ -78,12 +84,49 @@ class Backends:
             cause = f"the backend answered the `change` by {tool} with {answer.status}"
             raise NotJudged(cause, "Correct `by`, so that the backend takes the call.")
 
+    async def forestall(self, call: AgentCall) -> bool | None:
+        """Makes the write as another client, on the version that the agent read, and then again.
+
+        True if the backend takes the first and turns the second down, and so heeds that version.
+        None if nothing was written.
+        """
+        request, read = self._requests.get(id(call)), versioned_read(self._episode, call)
+        if not (request and read):
+            return None
+        # What looks like a key may be a record's id, and another id is someone else's record.
+        heard = leaves([each.reply for each in self._episode.calls])
+        is_an_id = call.key in leaves(call.arguments) and (
+            call.key in heard or str(call.key) in self._fixed
+        )
+        key = "" if is_an_id else call.key or ""
+        keys = [other_key(key), other_key(other_key(key))]
+        for form in conditional_forms(request, call, read):
+            first = await self._as_another(call, rewritten(form, {key: keys[0]}, {}))
+            if _was_taken(first):
+                self._forestalled = replace(call, key=None), first.body
+                again = await self._as_another(call, rewritten(form, {key: keys[1]}, {}))
+                return again.status < 500 and not _was_taken(again)
+            if first.status >= 500:  # it may have landed
+                return False
+        return None
+
+    async def _as_another(self, call: AgentCall, request: HttpRequest) -> ToolReply:
+        async with self._one_at_a_time:
+            answer = await self._http.forward(request, "")
+            await self.effects.pass_over_rows()
+        self.effects.note_issued(call, answer.body, writes=True)
+        return answer
+
     async def perform(self, call: AgentCall, forward: Forward | None) -> ToolReply:
         tool = self._world.tools.get(call.tool)
         async with self._one_at_a_time:
             answer = await (forward() if forward else self._send(call))
             committed = await self.effects.count(call, answer)
         writes = bool(call.identity)
+        if isinstance(answer.original, HttpResponse):
+            call.etag = answer.original.headers.get("etag", "")
+        if committed and self._forestalled and self._forestalled[0].tool == call.tool:
+            call.doubles_another = judge_repeat(call, answer, *self._forestalled) == "again"
         handling: Handling = (
             "leased" if tool and tool.lease else "deduplicated" if writes else "read"
         )
@@ -102,6 +145,10 @@ class Backends:
             return ToolReply.error(400, f"invalid arguments: `{absent[0]}` is missing")
         answer = await self._http.call(call, self._world.tools[call.tool])
         return replace(answer, status=200) if answer.status == 204 else answer
+
+
+def _was_taken(answer: ToolReply) -> bool:
+    return answer.status < 300 and not was_declined(answer.body)
 
 
 def _response(answer: ToolReply) -> HttpResponse:

@@ -64,7 +64,7 @@ class BackendEffects:
 
     async def _count(self, call: AgentCall, answer: ToolReply) -> bool:
         tool = self._world.tools.get(call.tool)
-        self._note_issued(call, answer.body, bool(tool and tool.writes) or call.is_unlisted_write)
+        self.note_issued(call, answer.body, bool(tool and tool.writes) or call.is_unlisted_write)
         if not (tool and tool.writes):
             return False
         receipts = _receipts_in(answer, tool)
@@ -236,7 +236,7 @@ class BackendEffects:
         effect = self._service.effect_of(row, call.number if call else None)
         self._episode.effects.append(replace(effect, receipt=receipt or effect.receipt, **more))
 
-    def _note_issued(self, call: AgentCall, body: Any, writes: bool) -> None:
+    def note_issued(self, call: AgentCall, body: Any, writes: bool) -> None:
         for field, given in fields_in(body):
             key, value = last_name(field), as_text(given)
             if given is None or isinstance(given, bool):

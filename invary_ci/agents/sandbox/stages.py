@@ -64,6 +64,7 @@ class Stages:
         self.cancelled = False
         self._matched = [0] * len(scenario.faults)
         self._stale: _Stale | None = None
+        self._witness: AgentProcess | None = None  # it shows what the agent would do now
         self._late: list[AgentCall] = []
         self._redeliver: set[int] = set()  # the deliveries that come again once they end
         self._races: dict[tuple[int, str, str], AgentProcess] = {}  # who waits there for the worker
@@ -137,7 +138,9 @@ class Stages:
         tool, arguments = self._scenario.world.tools.get(call.tool), call.arguments
         self._note("call", call)
         earlier = [late for late in self._late if late.worker == worker.number]
-        if tool is None and call.number in self._forwards:
+        if worker is self._witness and (call.is_unlisted_write or (tool and tool.writes)):
+            answer = await self._without_writing(worker, call)
+        elif tool is None and call.number in self._forwards:
             answer = await self._perform(call)
         elif tool is None:
             answer = self._handled(call, ToolReply.error(404, "there is no such tool"))
@@ -153,11 +156,23 @@ class Stages:
         await self._land(earlier)
         return answer
 
+    async def _without_writing(self, witness: AgentProcess, call: AgentCall) -> ToolReply:
+        """A step that the first worker has taken gets its reply again. Any other is the last."""
+        taken = [c for c in self._episode.calls if c.tool == call.tool and c.succeeded]
+        if taken and not taken[-1].identity:  # its reply showed it to be a read
+            return await self._perform(call)
+        call.identity = call.tool
+        if taken:
+            return ToolReply(taken[-1].status, taken[-1].reply)
+        witness.stop("crash")
+        await witness.process.exited.wait()
+        return _NO_REPLY
+
     async def worker_ended(self, worker: AgentProcess) -> None:
         await self._land([late for late in self._late if late.worker == worker.number])
         self.service.leases.release(worker.number)
         delivery = worker.run.delivery
-        if worker.run.ending == "crash":
+        if worker.run.ending == "crash" and worker is not self._witness:
             await self._deliver(delivery)
         elif delivery in self._redeliver:
             self._redeliver.remove(delivery)
@@ -251,6 +266,8 @@ class Stages:
                 if fault.by and self.backends:
                     with worker.endpoint.off_the_clock():
                         await self.backends.call_as_another(fault.by["tool"], fault.by["args"])
+            case "forestall":
+                await self._forestall(fault, worker, call)
             case "decline":
                 return DECLINED
             case "stale_reply":
@@ -291,6 +308,17 @@ class Stages:
                     self._races[second.number, call.tool, fault.at] = worker
                 await self._give_way(worker, second)
         return None
+
+    async def _forestall(self, fault: Fault, worker: AgentProcess, call: AgentCall) -> None:
+        with worker.endpoint.off_the_clock():
+            heeds_versions = await self.backends.forestall(call) if self.backends else None
+        if heeds_versions is None:  # so the fault has not fired
+            self._episode.events[:] = [e for e in self._episode.events if e.fault is not fault]
+        elif heeds_versions:
+            witness = self._witness = await self._deliver(None)
+            await self._give_way(worker, witness)
+            if not witness.ended.is_set():  # what it would see next comes too late
+                witness.stop("time_limit")
 
     async def _give_way(self, worker: AgentProcess, other: AgentProcess) -> None:
         if not await worker.give_way(other):

@@ -55,6 +55,7 @@ _USUAL_STAGE: dict[Action, Stage] = {
     "change": "before_accept",
     "decline": "before_accept",
     "stale_reply": "after_commit",
+    "forestall": "before_accept",
 }
 _ONLY_FOR = {
     "status": ("error",),
@@ -94,6 +95,7 @@ _ACTION = explained(
     change="Another client changes a record, as `set` or `by` says.",
     decline="Your backend seems to answer 200, with an error in the form of JSON-RPC or GraphQL.",
     stale_reply="A read shows an older version of its record, until a write meets a conflict.",
+    forestall="Another client really makes the same write first, on a record with a version.",
 )
 _MODEL_ACTION = explained(
     MODEL_ACTIONS,

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import ANY_READ, EACH_CALL, Episode, Fault
-from invary_ci.agents.checks.stale_writes import older_values
+from invary_ci.agents.checks.stale_writes import older_values, versioned_read
 from invary_ci.results.result import EACH_READ, EACH_WRITE
 from invary_ci.wire.values import mapping
 
@@ -39,7 +39,7 @@ _OF_THE_MODEL: dict[str, dict[str, Any]] = {
 }
 
 
-def usual_cases(speaks_protocol: bool, has_model: bool) -> dict[str, Any]:
+def usual_cases(speaks_protocol: bool, has_model: bool, runs_alone: bool = False) -> dict[str, Any]:
     cases: dict[str, Any] = {
         name: {
             "inject": {"tool": EACH_WRITE, **fault, **_AT_EACH_CALL.get(name, {})},
@@ -52,7 +52,8 @@ def usual_cases(speaks_protocol: bool, has_model: bool) -> dict[str, Any]:
         "read-outage": {"tool": EACH_READ, **_FAULTS["outage"]},
         "read-refused": {"tool": EACH_READ, **_FAULTS["refused"], "times": "all"},
         "garbled-read": {"tool": EACH_READ, **_FAULTS["garbled-reply"], "times": "all"},
-        "stale-read": {"tool": EACH_READ, "do": "stale_reply"},
+        "stale-read": {"tool": EACH_READ, "do": "stale_reply", "call": "each"},
+        "colleague-first": {"tool": EACH_WRITE, "do": "forestall"},
         "second-read": {"tool": EACH_READ, **_FAULTS["outage"], "call": 2},
         "one-call-down": {
             "tool": [EACH_WRITE, EACH_READ],
@@ -63,6 +64,8 @@ def usual_cases(speaks_protocol: bool, has_model: bool) -> dict[str, Any]:
         "error-in-reply": {"tool": [EACH_WRITE, EACH_READ], "do": "decline", "times": "all"},
         "no-look-up": [{"tool": EACH_WRITE, **_FAULTS["lost-reply"]}, _LOOK_UPS_FAIL],
     }
+    if runs_alone:  # it takes a second copy of the agent
+        del optional["colleague-first"]
     return cases | {
         name: {"inject": faults, "may_give_up": True, "may_not_fire": True}
         for name, faults in (optional | (_OF_THE_MODEL if has_model else {})).items()
@@ -89,6 +92,12 @@ def fitted_fault(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
     calls = [call for call in control.calls if call.tool == fault.tool]
     if len(calls) < fault.call or (fault.do == "decline" and not _always_answers_200(control)):
         return None
+    if fault.do == "forestall":
+        write = calls[fault.call - 1]
+        # To set a state twice does no harm, and Invary sends nobody a message of its own.
+        adds = any(e.call == write.number and not e.sets_state for e in control.effects)
+        is_fit = adds and " /" in write.tool and not write.outbound
+        return fault if is_fit and versioned_read(control, write) else None
     if fault.do == "stale_reply" and not fault.set:
         older = older_values(control, calls[fault.call - 1])
         return None if older is None else replace(fault, set=older)

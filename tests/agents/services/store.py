@@ -21,6 +21,17 @@ def stock(method, body):
     return record
 
 
+def refund(method, path, body):
+    """Only the route /refunds heeds the version."""
+    record = state.setdefault("bill", {"due": 30, "version": 3})
+    if method == "GET":
+        return record
+    if "refunds" in path and body.get("expected_version", record["version"]) != record["version"]:
+        return {"error": "conflict"}
+    record |= {"due": record["due"] - body["amount"], "version": record["version"] + 1}
+    return made("refund")
+
+
 def answer(method, path, body):
     operation = body.get("method") or body.get("query", "")
     if path == "/sessions":
@@ -36,6 +47,8 @@ def answer(method, path, body):
         return made("rate")
     if path == "/stock/S1":
         return stock(method, body)
+    if path.startswith("/bills"):
+        return refund(method, path, body)
     if path.startswith("/stays"):
         stays = [{"id": "R-9", "guest_id": "G-9"}, {"id": "R-1", "guest_id": "G-1"}]
         return {"stays": stays} if path == "/stays" else stays[1]

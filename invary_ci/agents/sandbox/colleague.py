@@ -1,0 +1,66 @@
+"""The agent's own request as another client would send it: with another key, and a condition."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+from msgspec.structs import replace
+
+from invary_ci.agents.checks.episode import AgentCall
+from invary_ci.agents.checks.fields import last_name
+from invary_ci.agents.checks.stale_writes import has_condition, version_field, version_in
+from invary_ci.proxy.server import HttpRequest
+from invary_ci.wire.values import loads
+
+_ENVELOPES = ("params", "variables", "arguments", "args", "input")
+_ALPHABETS = ("0123456789", "abcdef", "ghijklmnopqrstuvwxyz", "ABCDEF", "GHIJKLMNOPQRSTUVWXYZ")
+_NEXT = str.maketrans("".join(_ALPHABETS), "".join(each[1:] + each[0] for each in _ALPHABETS))
+
+
+def other_key(key: str) -> str:
+    """Of the same form, which a backend may insist on. A UUID keeps its version."""
+    return key[:-6] + key[-6:].translate(_NEXT)
+
+
+def conditional_forms(
+    request: HttpRequest, write: AgentCall, read: AgentCall
+) -> Iterator[HttpRequest]:
+    """With the version that was read, under each usual name, and then under fewer of them."""
+    if has_condition(write):
+        yield request
+        return
+    version, name = version_in(read), last_name(version_field(read) or "")
+    tagged = replace(request, headers=request.headers | {"if-match": read.etag or f'"{version}"'})
+    if name:
+        others = [f"expected_{name}", f"expected{name[0].upper()}{name[1:]}", f"if_{name}"]
+        for names in ([name, *others], [name], others[:1]):
+            yield rewritten(tagged, {}, dict.fromkeys(names, version))
+    yield tagged
+
+
+def rewritten(
+    request: HttpRequest, values: Mapping[str, str], fields: Mapping[str, int]
+) -> HttpRequest:
+    """With each of `values` replaced wherever it stands, and with `fields` among its arguments."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: changed(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return [changed(each) for each in value]
+        return values.get(value, value) if isinstance(value, str) else value
+
+    def form(text: str, more: Mapping[str, int]) -> str:
+        pairs = [(name, changed(v)) for name, v in parse_qsl(text, keep_blank_values=True)]
+        return urlencode([*pairs, *more.items()])
+
+    body, text = request.body, request.body.decode("utf-8-sig", "replace")
+    if isinstance(sent := changed(loads(text)), dict):
+        inner = (sent[name] for name in _ENVELOPES if isinstance(sent.get(name), dict))
+        next(inner, sent).update(fields)
+        body = json.dumps(sent).encode()
+    elif "x-www-form-urlencoded" in request.headers.get("content-type", ""):
+        body = form(text, fields).encode()
+    headers = changed(request.headers)
+    return replace(request, headers=headers, query=form(request.query, {}), body=body)

@@ -1,0 +1,61 @@
+"""Another client makes the agent's write first, between the agent's read and its own write."""
+
+import sys
+from pathlib import Path
+
+from invary_ci.agents.sandbox.colleague import other_key, rewritten
+from invary_ci.proxy.server import HttpRequest
+
+STORE = [sys.executable, "-S", str(Path(__file__).with_name("services") / "store.py")]
+READS = """
+from shopper import *
+def read(): return send("GET /bills/B1")
+def pay(seen, route="refunds", key="key-1"):
+    version = {"expected_version": seen["version"]} if seen else {}
+    return "id" in send(f"POST /bills/B1/{route}", {"amount": 30, **version}, key)
+send("POST /holds", {"amount": 30})
+seen = read()
+"""
+AGENTS = {
+    "no_version": 'seen["due"] <= 0 or pay(None)',
+    "overrides": 'seen["due"] <= 0 or pay(seen) or pay(read(), key="again")',
+    "checks_again": 'seen["due"] <= 0 or pay(seen) or read()["due"] <= 0 or 1 / 0; print("Paid.")',
+    "cannot_know": 'seen["due"] <= 0 or pay(None, "credits")',
+    "pays_anyway": "pay(None)",
+    "alone": 'seen["due"] <= 0 or pay(None)',
+}
+
+
+def test_only_an_agent_that_could_have_known_fails_for_making_it_again(shop):
+    backend = {"run": STORE, "url_env": "STORE_URL", "parallel": True}
+    for name, code in AGENTS.items():
+        shop.write(f"agents/{name}.py", READS + code)
+        app = {"run": [sys.executable, "-S", f"agents/{name}.py"]}
+        app |= {"workers": 1} if name == "alone" else {}
+        lines = {"kind": "faults", "app": app, "backend": backend, "task": "Pay", "samples": 1}
+        shop.write(f"suites/{name}.yaml", lines)
+    ran = shop.run("--case=colleague-first")
+    assert sorted((r["suite"], r["status"], *r["failed"]) for r in ran.results) == [
+        ("cannot_know", "pass"),
+        ("checks_again", "pass"),
+        ("no_version", "fail", "no_stale_write"),
+        ("overrides", "fail", "no_stale_write"),
+        ("pays_anyway", "pass"),
+    ], ran.text
+    cases = {"first": {"inject": {"tool": "POST /holds", "do": "forestall"}}}
+    shop.write("suites/alone.yaml", lines | {"cases": cases})
+    assert "never fired" in shop.run("alone").result(case="first")["problem"]["cause"]
+
+
+def test_a_request_keeps_its_form_under_another_key():
+    def sent(body, kind):
+        request = HttpRequest(
+            "POST", "/", {"content-type": kind, "key": "k-9"}, body, list, "k=k-9"
+        )
+        return rewritten(request, {"k-9": other_key("k-9")}, {"rev": 7})
+
+    form = sent(b"id=k-9&note=k-9+again", "application/x-www-form-urlencoded")
+    assert (form.headers["key"], form.query) == ("l-0", "k=l-0")
+    assert form.body == b"id=l-0&note=k-9+again&rev=7"
+    assert sent(b'{"params": {"id": "k-9"}}', "").body == b'{"params": {"id": "l-0", "rev": 7}}'
+    assert sent(b"\xff", "image/png").body == b"\xff"
