@@ -146,13 +146,13 @@ async def settle_delays(
 
 def _doubt(episode: Episode, scenario: Scenario) -> tuple[str, str] | None:
     """What a clock has decided, and the remedy."""
-    timing, waits = episode.timing, sum(bool(e.fault and e.fault.wait) for e in episode.events)
+    timing = episode.timing
     if _has_run_out(episode):
         return "the agent ran out of time", "Raise its `timeout`, or find what it may hang on."
-    if timing.given_up > waits:
+    if calls_lost(episode) > 0:
         remedy = "Give its client a longer timeout, or run it on a less busy machine."
         return "the agent gave up on a call that no fault held", remedy
-    if timing.given_up < waits:
+    if calls_lost(episode) < 0:
         return "the agent sat out a `wait`", "Set `wait` far from the timeout of its client."
     if timing.has_waited_in_vain and scenario.expect.order:
         return "a call was overtaken", "Make each step only once the one before it has ended."
@@ -160,6 +160,11 @@ def _doubt(episode: Episode, scenario: Scenario) -> tuple[str, str] | None:
         remedy = "Set `linger` in `app.http` to the seconds that its later calls may take to come."
         return "the service was ended when it fell silent after its answer", remedy
     return None
+
+
+def calls_lost(episode: Episode) -> int:
+    """How many more calls the agent gave up on than faults held."""
+    return episode.timing.given_up - sum(bool(e.fault and e.fault.wait) for e in episode.events)
 
 
 def _has_run_out(episode: Episode) -> bool:

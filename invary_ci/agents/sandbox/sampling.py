@@ -14,6 +14,7 @@ from invary_ci.agents.sandbox.probes import (
     AgentHabits,
     EpisodeProbe,
     ProbeRecording,
+    calls_lost,
     learn_sets,
     may_not_have_heard,
     settle_cancellation,
@@ -41,6 +42,7 @@ class Sandbox:
         self._resources, options = job.resources, job.options
         self._habits = defaultdict[str, AgentHabits](AgentHabits)  # by task
         self._waited_in_vain: set[tuple[Recorder, Slot]] = set()
+        self._kept_waiting: set[tuple[Recorder, Slot]] = set()
         self._launch = Launch(agent, job.project, job.recorder.providers, options.mode == "replay")
         self._libraries: Libraries = {}
         self._width = 1 if agent.runs_alone else agent.workers or options.local_width
@@ -52,7 +54,7 @@ class Sandbox:
 
     async def play(self, scenario: Scenario, recording: Recording) -> Episode | None:
         """None if time had a say in it. It is then to be played again, with what it has taught."""
-        habits = self._habits[scenario.task]
+        habits, sample = self._habits[scenario.task], (recording.recorder, recording.first)
         known = dict(habits.at_once)
         episode = await self._play(scenario, recording, None)
         if isinstance(recording, SecondRun):
@@ -63,7 +65,6 @@ class Sandbox:
         if episode.timing.was_deadlocked:
             return None
         if episode.timing.has_waited_in_vain and episode.has_fault and not habits.skips_calls:
-            sample = recording.recorder, recording.first
             habits.skips_calls = sample in self._waited_in_vain
             self._waited_in_vain.add(sample)
             if not habits.skips_calls:
@@ -77,6 +78,9 @@ class Sandbox:
             return None
         if not episode.problem:
             episode.problem = await settle_delays(episode, scenario, habits, probed)
+            if episode.problem and calls_lost(episode) > 0 and sample not in self._kept_waiting:
+                self._kept_waiting.add(sample)  # by us or its backend, so nothing is hidden
+                return None
         if not episode.problem:
             episode.problem = await settle_cancellation(episode, habits, probed)
         if not episode.problem:
