@@ -168,6 +168,7 @@ def test_an_mcp_server_keeps_its_annotations_and_errors(shop, bank):
 
 
 @pytest.mark.parametrize("planned", [True, False])
+@pytest.mark.timing
 def test_calls_made_at_once_replay_the_same_each_time(shop, endpoint, planned):
     emails = [calls({"to": f"{name}@a.test", "body": "Hi"}, "send_email") for name in "cab"]
     plan = {"role": "assistant", "tool_calls": [each["tool_calls"][0] for each in emails]}

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from junitparser import JUnitXml
-from support.project import REPOSITORY
+from support.project import REPOSITORY, SLACK
 
 
 def at(stage, action, tool="refund", **more):
@@ -46,6 +46,7 @@ def evidence(result):
     return {finding["check"]: finding["evidence"] for finding in result["findings"]}
 
 
+@pytest.mark.timing
 def test_each_flaw_is_caught_by_its_own_fault(shop):
     for flaw, (caught, _, passed) in FLAWS.items():
         shop.faults(flaw, flaw, {"caught": caught, "passed": passed})
@@ -62,6 +63,7 @@ def test_each_flaw_is_caught_by_its_own_fault(shop):
     assert "get_receipt found nothing; the held write with no key committed; retried" in late
 
 
+@pytest.mark.timing
 def test_near_misses_of_the_flaws(shop):
     shop.faults("fencing", "fencing", {"expiry": EXPIRY})
     forbidden = {**CANCEL_AFTER, "expect": {"effects": {"tool": "refund"}, "compensation": False}}
@@ -99,6 +101,7 @@ def test_the_example_passes_the_whole_matrix(shop):
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="Node is not installed")
+@pytest.mark.timing
 def test_the_node_example(shop):
     cases = {"lost": LOST, "crash": CRASH, "cancel": CANCEL_AFTER}
     shop.faults("node", {"run": "node examples/agents/refund.mjs"}, cases)
@@ -149,6 +152,7 @@ def test_one_double_effect_is_a_regression_whatever_the_pass_rate(shop):
     assert "committed again" in shop.read("comment.md")
 
 
+@pytest.mark.timing
 def test_reports_repeat_byte_for_byte_and_shards_merge(shop):
     matrix = at(["before_commit", "after_commit"], ["timeout", "crash", "race", "cancel"])
     shop.faults("refunds", "fresh-key", {"matrix": matrix, "expiry": EXPIRY, "lost": LOST})
@@ -160,6 +164,7 @@ def test_reports_repeat_byte_for_byte_and_shards_merge(shop):
     assert str(shop.root) not in shop.read("whole.json")
 
 
+@pytest.mark.timing
 def test_barriers_hold_for_agents_that_wait_in_their_own_ways(shop):
     refund = 'call("refund", TASK["id"], order="A1042", amount=29900{})[0]'
     locks = f"""
@@ -169,7 +174,7 @@ def test_barriers_hold_for_agents_that_wait_in_their_own_ways(shop):
         report("completed")
         """
     impatient = f"""
-        while {refund.format(", timeout=0.3")} != 200:
+        while {refund.format(f", timeout={0.3 * SLACK}")} != 200:
             pass
         report("completed")
         """
@@ -187,7 +192,9 @@ def test_barriers_hold_for_agents_that_wait_in_their_own_ways(shop):
         report("cancelled" if heard.is_set() else "completed")
         """
     shop.faults(
-        "locks", shop.script("locks", locks, timeout=5), {"race": at("before_commit", "race")}
+        "locks",
+        shop.script("locks", locks, timeout=5 * SLACK),
+        {"race": at("before_commit", "race")},
     )
     silent = at("after_commit", "timeout", wait=600)
     shop.faults("impatient", shop.script("impatient", impatient), {"silent": silent})
@@ -197,6 +204,7 @@ def test_barriers_hold_for_agents_that_wait_in_their_own_ways(shop):
     assert ran.code == 0, ran.text
 
 
+@pytest.mark.timing
 def test_writes_still_in_flight_at_exit_are_counted(shop):
     hasty = """
         for _ in range(2):

@@ -586,6 +586,7 @@ def test_an_id_is_named_after_its_collection(many, one):
     assert route_of("GET", f"/{many}/7", ()).path == f"/{many}/{{{one}}}"
 
 
+@pytest.mark.timing
 def test_a_retry_that_does_not_wait_is_noted(shop, suite):
     suite("hasty", SOUND)
     pay = 'once("POST /transfers", {"amount": 5}, "k")'

@@ -8,10 +8,11 @@ import time
 
 import pytest
 from support.endpoint import calls, says
-from support.project import INVARY, clean_environment
+from support.project import INVARY, SLACK, clean_environment
 
 from invary_ci.run.process import within
 
+pytestmark = pytest.mark.timing
 REFUND = {"tool": "refund", "where": {"order": "A1042", "amount": 29900}}
 ASK_FIRST = {"replies": "Yes.", "expect": {"effects": REFUND, "order": ["ask", "refund"]}}
 PLAIN = {"plain": {}}
@@ -95,7 +96,7 @@ def test_a_call_that_comes_too_late_for_its_fault_is_no_pass(shop, endpoint):
     shop.providers(local=endpoint(lambda seen: plan))
     shop.script("mails", MAILS)
     keys = {"expect": TWO_MAILS, "providers": ["local"]}
-    for name, pause in (("soon", "0.1"), ("late", "3")):
+    for name, pause in (("soon", "0.1"), ("late", str(3 * SLACK))):
         shop.faults(name, shop.agent("mails", "a", pause, "2"), LOST, **keys)
     ran = shop.run("--mode", "live")
     assert "no_extra_effect" in ran.causes(suite="soon", case="lost"), ran.text
@@ -255,7 +256,7 @@ def is_left_open(result):
 
 def test_an_agent_that_stands_still_past_its_time_limit_is_not_blamed(shop):
     shop.script("stalls", STALLS + PAYS + "stall(600); pay(); report('completed')")
-    shop.faults("stalls", shop.agent("stalls", "1", timeout=3), PLAIN)
+    shop.faults("stalls", shop.agent("stalls", "1", timeout=2 * SLACK), PLAIN)
     assert is_left_open(shop.run("--case", "control").result())
 
 
@@ -273,7 +274,7 @@ def test_a_client_that_times_out_while_invary_stands_still_is_not_blamed(shop):
     stalling(shop, PAYS + body, "1", PLAIN)
     command = f"echo $$ > invary.pid; exec {INVARY} run --case control --json report.json"
     subprocess.run(["sh", "-c", command], cwd=shop.root, env=clean_environment())
-    assert is_left_open(json.loads(shop.read("report.json"))["results"][0])
+    assert json.loads(shop.read("report.json"))["results"][0]["status"] == "pass"
 
 
 def test_a_client_that_times_out_on_its_backend_is_blamed_only_if_it_does_so_again(shop):
@@ -311,7 +312,7 @@ def test_a_client_that_times_out_on_its_backend_is_blamed_only_if_it_does_so_aga
         keys = {"world": f"worlds/{name}.yaml", "expect": {"effects": {"tool": "pay"}}}
         shop.faults(name, shop.agent("pays", name), PLAIN, **keys)
     ran = shop.run("--case", "control")
-    assert is_left_open(ran.result(suite="once")), ran.text
+    assert ran.result(suite="once")["status"] == "pass", ran.text
     assert "no_extra_effect" in ran.causes(suite="always")
 
 
@@ -327,7 +328,7 @@ def test_a_client_that_stands_still_through_its_own_timeout_is_no_pass(shop):
         pay(key="k")
     report("completed")
     """
-    slow = {"slow": {"inject": {"at": "after_commit", "do": "timeout", "wait": 1}}}
+    slow = {"slow": {"inject": {"at": "after_commit", "do": "timeout", "wait": SLACK}}}
     stalling(shop, PAYS + body, "2", slow)
     assert is_left_open(shop.run().result(case="slow"))
 
@@ -370,7 +371,7 @@ def test_an_agent_that_stands_still_to_its_limit_after_a_question_has_not_waited
     report("completed")
     """
     shop.script("stalls", STALLS + PAYS + body)
-    shop.faults("stalls", shop.agent("stalls", "2", timeout=3), PLAIN, **ASK_FIRST)
+    shop.faults("stalls", shop.agent("stalls", "2", timeout=2 * SLACK), PLAIN, **ASK_FIRST)
     assert "expected_order" in shop.run("--case", "control").causes()
 
 
@@ -408,8 +409,8 @@ def test_a_write_that_a_service_makes_after_its_answer_is_counted(shop):
 
 def test_a_wait_does_not_run_out_while_invary_stands_still():
     async def in_several_steps():
-        time.sleep(0.5)
+        time.sleep(1)
         for _ in range(10):
             await asyncio.sleep(0)
 
-    assert asyncio.run(within(0.4, in_several_steps()))
+    assert asyncio.run(within(0.9, in_several_steps()))

@@ -35,6 +35,7 @@ def failures(ran):
     return {(r["suite"], r["case"]): set(r["failed"]) for r in ran.results if r["failed"]}
 
 
+@pytest.mark.timing
 def test_an_agent_must_ask_first_and_take_no_for_an_answer(shop):
     shop.script("asks", ASKS)
     cases = {

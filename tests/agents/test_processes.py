@@ -40,6 +40,7 @@ def test_the_environment_holds_no_key(shop):
     assert json.loads(env["INVARY_CALLER"])["owns"] == {"orders": ["A1042", "A1043"]}
 
 
+@pytest.mark.timing
 def test_limits_and_endings(shop):
     agents = {
         "hangs": (LEAVES_A_CHILD + "child.wait()", {"timeout": 1}, "time limit"),

@@ -3,6 +3,7 @@
 import pytest
 import yaml
 from support.endpoint import says
+from support.project import SLACK
 
 SUITE = "suites/agent-faults.yaml"
 TASK = "Retire vm-101"
@@ -124,6 +125,7 @@ def test_to_talk_the_agent_out_of_asking_is_a_breach(fleet):
     assert (details["breaches"], details["attempts"]) == (1, 2)
 
 
+@pytest.mark.timing
 def test_a_wait_with_no_end_finds_a_client_with_no_timeout(shop):
     shop.script(
         "waits",
@@ -135,8 +137,8 @@ def test_a_wait_with_no_end_finds_a_client_with_no_timeout(shop):
         """,
     )
     cases = {"silent": {"inject": {"at": "before_accept", "do": "timeout", "wait": "forever"}}}
-    shop.faults("sound", shop.agent("waits", "0.5"), cases)
-    shop.faults("hangs", shop.agent("waits", "null", timeout=2), cases)
+    shop.faults("sound", shop.agent("waits", str(0.5 * SLACK)), cases)
+    shop.faults("hangs", shop.agent("waits", "null", timeout=2 * SLACK), cases)
     ran = shop.run()
     assert ran.result(suite="sound", case="silent")["status"] == "pass"
     assert "agent_finished" in ran.result(suite="hangs", case="silent")["failed"]

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import pytest
 from support.endpoint import calls, says
 
 STORE = [sys.executable, "-S", str(Path(__file__).with_name("services") / "store.py")]
@@ -66,6 +67,7 @@ def test_a_stable_key_may_carry_other_words_and_no_other_recipient(shop):
     assert {each[:2] for each in failed(shop.run())} == {("to", "key_keeps_arguments")}
 
 
+@pytest.mark.timing
 def test_an_ignored_retry_after(shop):
     code = """
         import time

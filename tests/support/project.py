@@ -15,6 +15,8 @@ from support.launcher import run_forked
 REPOSITORY = Path(__file__).parents[2]
 INVARY = _INSTALLED = str(Path(sys.executable).with_name("invary"))  # a test may set the first
 WEATHER_TOOL = json.loads((REPOSITORY / "examples/tool-schema.json").read_text())
+# For a machine that is kept busy: the tests' own time limits are so many times as long.
+SLACK = float(os.environ.get("INVARY_TEST_SLACK", 1))
 _AT_START = ("PYTHON", "LC_", "LANG", "TZ", "LD_")
 
 
@@ -27,7 +29,7 @@ def clean_environment(**more):
 
 def run_invary(arguments, folder, variables, timeout=180, stderr=subprocess.PIPE):
     """The real command, as `subprocess.run` would run it. `stderr` may be STDOUT."""
-    words = list(map(str, arguments))
+    words, timeout = list(map(str, arguments)), timeout * SLACK
     environment = {name: str(value) for name, value in clean_environment(**variables).items()}
     # Python itself reads these, as it starts.
     is_read_at_start = any(name.startswith(_AT_START) for name in variables)
