@@ -28,6 +28,8 @@ from invary_ci.results.result import Result, stands_for
 from invary_ci.run.job import CaseKey, Job
 from invary_ci.trace import Input, Judgement, Trace
 
+USUAL_SAMPLES = 3
+
 
 class Target:
     """What a suite runs. What it starts belongs to `job.resources`, which stops it."""
@@ -119,7 +121,7 @@ class Case(Struct, frozen=True, kw_only=True):
     name: str
     line: int
     file: str | None = None  # where that is not the suite's own
-    samples: int = 3
+    samples: int = USUAL_SAMPLES
     first_samples: int = 0  # to record while it has no baseline, where that is more
     pass_rate: float = 1.0
     hold: frozenset[str] = HELD_BY_DEFAULT

@@ -1,6 +1,7 @@
 """A round of samples is one session of the user's test runner."""
 
 import itertools
+import os
 
 import pytest
 from support.application import NO_PLUGINS, edit, evidence, write_application
@@ -60,6 +61,21 @@ def test_it(database, letter):
 """)
     ran = accepted(project).run()
     assert (ran.code, project.read("notes"), ran.report["warnings"]) == (0, "c(zy)(zy)", [])
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="the workers would only take turns")
+def test_workers_collect_at_the_same_time_and_each_only_once(team):
+    tests = """
+note("c")
+while open("notes").read().count("c") < 2:
+    time.sleep(0.01)
+
+def test_it():
+    note("t")
+    ask("hi")
+"""
+    ran = accepted(project := team(tests, workers=2)).run()
+    assert (ran.code, project.read("notes")) == (0, "cctt")
 
 
 def test_a_fixture_that_calls_the_model_is_in_the_cassette_of_each_test_that_uses_it(team):

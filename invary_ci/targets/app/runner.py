@@ -85,7 +85,7 @@ class Runner:
             ending = Ending(problem=error.problem)
         recording.names.local |= {str(self._root): "root", str(self.folder): "temporary"}
         async with self.endpoint.sample(recording):
-            (self.folder / "input").write_bytes(given)
+            self._write("input", given)
             ending = ending or await self._sample()
         recording.problem = recording.problem or self.endpoint.fence.crossing_in(ending.stderr)
         if ending.error and ending.error.at_import and not (recording.chats or recording.problem):
@@ -134,10 +134,7 @@ class Runner:
         process = await self._start([*self._python(), "fork", str(self.folder)], {}, variables)
         complete_trust()  # while its interpreter starts
         process.write(b"\n")
-        if not self.launch.is_replay:  # while the worker loads, and not in its first call
-            from invary_ci.calls.transport import load_libraries
-
-            load_libraries()
+        self._load_libraries()
         message = await process.supervise(process.receive(), self._app.timeout + IMPORT_SECONDS)
         if message is not None and "error" not in message:
             self._can_fork = not message.get("obstacle")
@@ -147,6 +144,13 @@ class Runner:
         problem = self.endpoint.problem if message else None
         return replace(ending, limit=process.limit, stderr=process.log_tail, problem=problem)
 
+    def _load_libraries(self) -> None:
+        """Our own: while the user's code loads, and not in its first call."""
+        if not self.launch.is_replay:
+            from invary_ci.calls.transport import load_libraries
+
+            load_libraries()
+
     async def _start_spawner(self) -> None:
         folder, command = str(self.folder), self._app.command
         each = self._resolved(command, "run") if command else [*self._python(), "once", folder]
@@ -154,6 +158,7 @@ class Runner:
         process = await self._start(spawner, {"command": each})
         self._imports_each_time = not command
         await process.receive()
+        asyncio.get_running_loop().call_soon(self._load_libraries)  # once the command is asked for
 
     @property
     def _worker(self) -> Process:
@@ -176,7 +181,13 @@ class Runner:
         return {"function": self._app.function}
 
     def _write_settings(self, more: Message) -> None:
-        (self.folder / "settings.json").write_text(json.dumps(self._settings() | more))
+        self._write("settings.json", json.dumps(self._settings() | more).encode())
+
+    def _write(self, name: str, content: bytes) -> None:
+        """As a new file. ext4 sends one that is overwritten to disk, and the next write waits."""
+        path = self.folder / name
+        path.unlink(missing_ok=True)
+        path.write_bytes(content)
 
     async def _spawn(
         self,

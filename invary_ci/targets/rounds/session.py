@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from invary_ci.checks.schema import compile_schema
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.files import MEGABYTE
 from invary_ci.proxy.recording import Recording
@@ -84,7 +85,7 @@ class Session(Runner):
 
     async def run_command(self, command: Sequence[str]) -> Ending:
         """For a listing. Its `output` is what the command printed. Raises NotJudged."""
-        (self.folder / "input").write_text(json.dumps({"tests": []}))
+        self._write("input", json.dumps({"tests": []}).encode())
         await self._ready(command)
         async with self.endpoint.session():
             return await self._sample()
@@ -155,6 +156,10 @@ class Session(Runner):
         if ending.error and ending.error.at_import and not (recording.chats or recording.problem):
             self.launch.import_failure = None if self.launch.calls_outside_tests else ending
 
+    def _load_libraries(self) -> None:
+        super()._load_libraries()
+        compile_schema({})
+
     def _settings(self) -> Message:
         return self._runner.worker_settings()
 
@@ -164,7 +169,7 @@ class Session(Runner):
             self._listener = await asyncio.start_server(self._serve, sock=own, limit=MEGABYTE)
         port = self._listener.sockets[0].getsockname()[1]
         told = {"tests": tests, "port": port, "token": self._token}
-        (self.folder / "input").write_text(json.dumps(told))
+        self._write("input", json.dumps(told).encode())
 
     async def _ready(self, command: Sequence[str]) -> Ending | None:
         ending = await self._prepare()

@@ -27,7 +27,7 @@ from invary_ci.results.result import Result
 from invary_ci.run.concurrency import in_own_loop
 from invary_ci.run.job import Job
 from invary_ci.run.judging import code_check, judge_trace
-from invary_ci.run.suite import Case, Sampled, Suite, Target, Variant
+from invary_ci.run.suite import USUAL_SAMPLES, Case, Sampled, Suite, Target, Variant
 from invary_ci.targets.app.ending import Ending, failure_of, setup_problem
 from invary_ci.targets.app.spec import App
 from invary_ci.targets.app.target import note_ending
@@ -220,7 +220,8 @@ class TestsTarget(Target):
 
         app, key = self.program, self._runner.key
         self._lister = Lister(self._runner, project, suite)
-        found = in_own_loop(self._lister.listing(), leaves_open=True)
+        rounds = self._sampling.get("samples", USUAL_SAMPLES)
+        found = in_own_loop(self._lister.listing(rounds), leaves_open=True)
         if isinstance(found, Ending):
             problem, failure = setup_problem(found, app), failure_of(found, app, project.root)
             why = problem.cause if problem else failure and failure.evidence
