@@ -22,8 +22,15 @@ def children() -> list[int]:
     """Those of this process. Only Linux tells."""
     if sys.platform != "linux":
         return []
-    listed = os.listdir("/proc") if _has_child(os.P_ALL, 0) else ()
-    return [pid for pid in map(int, filter(str.isdigit, listed)) if _has_child(os.P_PID, pid)]
+    try:
+        listed = []
+        for thread in os.listdir("/proc/self/task"):
+            with open(f"/proc/self/task/{thread}/children", "rb", buffering=0) as own:
+                listed += own.read().split()
+        return list(map(int, listed))
+    except OSError:  # not every kernel has those lists, and asking of each process is slower
+        every = map(int, filter(str.isdigit, os.listdir("/proc")))
+        return [pid for pid in every if _has_child(os.P_PID, pid)]
 
 
 def _has_child(kind: int, pid: int) -> bool:

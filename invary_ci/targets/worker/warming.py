@@ -30,6 +30,9 @@ _CACHE = type(functools.cache(len))
 _HINTS = (type(typing.IO[str]), types.GenericAlias, getattr(types, "UnionType", types.GenericAlias))
 _TYPES = (type, *_HINTS)
 _COPY_NOW = 23  # MADV_POPULATE_WRITE, which Linux before 5.14 refuses
+# Linux's calls. The second takes many runs of pages at once, and that advice since 6.13.
+_PIDFD_OPEN, _PROCESS_MADVISE = 434, 440
+_RUNS_AT_ONCE = 128
 _OWN_PAGES = re.compile(rb"\x81{1,16}")  # in the page map: present, and no other process's
 _PRIVATE_MAPPING = re.compile(rb"(?m)^(\w+)-(\w+) rw-p")
 _LARGEST_MAPPING = 2**30
@@ -41,14 +44,16 @@ class Warmer:
         self._libraries = Libraries()
         self._known: dict[int, Any] = {}  # types and caches, whose ids are the same in a fork
         self._done: set[str] = set()
-        # The addresses and sizes of what a sample has written to. Reading an array copies no page.
-        self._pages = [array("Q"), array("Q")]
-        self._advise: Any = None
+        # The address and size of each run that a sample wrote to. Reading an array copies no page.
+        self._pages = array("Q")
+        self._libc: Any = None
         with contextlib.suppress(Exception):
             import ctypes
 
-            self._advise = ctypes.PyDLL(None).madvise
-            self._advise.argtypes = ctypes.c_void_p, ctypes.c_void_p
+            libc = ctypes.PyDLL(None)
+            libc.madvise.argtypes = [ctypes.c_void_p] * 3
+            libc.syscall.argtypes = [ctypes.c_void_p] * 6
+            self._libc = libc
         self._forks = 0  # since the last lesson that changed this process
         self._survey()
 
@@ -59,19 +64,28 @@ class Warmer:
         """In a fork that waits. Its first write to a page copies that page, which is the larger
         part of a short sample's time. Copying ahead changes no byte.
         """
-        runs = zip(*self._pages) if self._advise and not self._looks_closely else ()
+        if not self._libc or self._looks_closely:
+            return
+        libc, step = self._libc, 2 * _RUNS_AT_ONCE
+        ourselves = libc.syscall(_PIDFD_OPEN, os.getpid(), 0, 0, 0, 0)
         with contextlib.suppress(ValueError):  # `select` takes no high number
-            for at, (address, size) in enumerate(runs):
-                if not at % 128 and select([until_readable], [], [], 0)[0]:
+            for at in range(0, len(self._pages), step):
+                if select([until_readable], [], [], 0)[0]:
                     break
-                self._advise(address, size, _COPY_NOW)
+                runs = self._pages[at : at + step]
+                vector = runs.buffer_info()[0], len(runs) // 2
+                if libc.syscall(_PROCESS_MADVISE, ourselves, *vector, _COPY_NOW, 0) < 0:
+                    for address, size in zip(runs[::2], runs[1::2]):
+                        libc.madvise(address, size, _COPY_NOW)
+        if ourselves >= 0:
+            os.close(ourselves)
 
     def teach(self) -> None:
         """In a fork, after its sample."""
         lesson: dict[str, Any] = {}
         with contextlib.suppress(Exception):
             if self._looks_closely:
-                lesson["pages"] = list(zip(*self._written_pages()))
+                lesson["pages"] = [each for run in self._written_pages() for each in run]
             has_news = self._looks_closely or len(sys.modules) != len(self._modules)
             if has_news and self._setup == _setup():  # a library may depend on it
                 late = [name for name in list(sys.modules) if name not in self._modules]
@@ -88,7 +102,7 @@ class Warmer:
         with contextlib.suppress(ValueError):
             lesson = json.loads(self._file.read_bytes())
         self._file.unlink()
-        self._pages = [array("Q", each) for each in lesson.get("pages", ())] or self._pages
+        self._pages = array("Q", lesson.get("pages", ())) or self._pages
         steps = [*lesson.get("modules", ()), *lesson.get("calls", ())]
         steps = [each for each in steps if repr(each) not in self._done]
         for step in steps:
