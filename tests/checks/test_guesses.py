@@ -46,6 +46,20 @@ def test_a_loop_of_the_requests_words_is_a_guess_if_the_model_ends_it():
     assert causes(reply(text, "length"), request) == {"clean_text"}
 
 
+@pytest.mark.parametrize(
+    ("line", "is_loop"),
+    [
+        ("Step {}: I check the order again.", True),
+        ("Item {}", False),
+        ("| {} | waiting for its payment |", False),
+        ('{{"order": {}, "state": "waiting"}},', False),
+    ],
+)
+def test_a_loop_with_a_counter_is_a_guess(line, is_loop):
+    text = "\n".join(map(line.format, range(60)))
+    assert guessed(reply(text, "length"), asked(max_tokens=99)) == ["clean_text"] * is_loop
+
+
 def test_a_tag_with_a_tools_name_is_a_guess_in_a_fence():
     tag = "<note>\n  <to>Ann</to>\n</note>"
     assert guessed(reply(f"Here is the file:\n```xml\n{tag}\n```"), asked()) == ["no_leaked_call"]

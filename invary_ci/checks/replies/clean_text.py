@@ -7,7 +7,12 @@ from collections.abc import Iterator
 from invary_ci.checks.finding import Flaw, Span
 from invary_ci.checks.replies.contract import CheckedReply, reply_check
 from invary_ci.checks.replies.markup import Found, in_code, is_asked, stray_markup
-from invary_ci.checks.replies.repetition import LOOP_ADVICE, SHORTEST_LOOP, runaway_loop
+from invary_ci.checks.replies.repetition import (
+    LOOP_ADVICE,
+    SHORTEST_LOOP,
+    counting_loop,
+    runaway_loop,
+)
 from invary_ci.common.text import clip, excerpt, quoted
 from invary_ci.common.walks import strings_in
 from invary_ci.wire.reply import Choice
@@ -143,12 +148,11 @@ def clean_text(reply: CheckedReply) -> Iterator[Flaw]:
     These are only guesses: a token that is also a word, such as `[INST]`, unless it follows the
     last sentence or is in angle brackets and stuck to a word; a token in an answer about tokens;
     one that ends the reply and that the request names without forbidding it; a few damaged
-    characters in an answer about encodings; a stray word in prose; and a loop of the request's own
-    words that the model ends by itself.
+    characters in an answer about encodings; a stray word in prose; a loop of the request's own
+    words that the model ends by itself; and a loop whose rounds differ in their numbers.
 
-    To spare sound replies, it lets pass a loop whose rounds differ, as by a counter, a token
-    between two stray backticks, and control characters other than NUL. The markup of a leaked call
-    is for `no_leaked_call` to tell of.
+    To spare sound replies, it lets pass a token between two stray backticks, and control characters
+    other than NUL. The markup of a leaked call is for `no_leaked_call` to tell of.
     """
     if invalid := reply.response.invalid_bytes:
         yield Flaw(f"the body is not valid UTF-8: {invalid}", "decoding")
@@ -241,3 +245,6 @@ def _loops(text: str, request: Request | None, cut_off: bool) -> Iterator[Found]
     if loop and not loop.is_asked_for(asked):
         what = f"a loop of {quoted(loop.unit, 60)}, {loop.repeats:,} times,"
         yield Found(what, loop.start, "loop", not cut_off and loop.has_the_words_of(asked))
+    elif not loop and (loop := counting_loop(text, cut_off)):  # a sound list can look the same
+        what = f"a loop of {quoted(loop.unit, 60)}, {loop.repeats:,} times with other numbers,"
+        yield Found(what, loop.start, "loop", True)

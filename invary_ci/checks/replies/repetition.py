@@ -13,6 +13,9 @@ _SAMPLE = 48  # characters, whose next occurrence gives the length of the unit
 _LONGEST_PADDING = 1000  # characters
 _ASKS_TO_REPEAT = r"(?i)\brepeat|\b(?:times|copies)\b|重复|重複|遍|繰り返"
 _ROW = r"\|.*\||</t[dr]>|\S[,;\t]\S*[,;\t]\S"
+_NUMBER = re.compile(r"\d+")
+_RECORD = rf'{_ROW}|":'  # those of a table or of JSON may rightly differ in numbers alone
+_FEWEST_LETTERS = 12  # more than the label of a list's item has
 _DATA = r"\b(?:null|true|false|None|True|False|NaN)\b|</?\w+>|&nbsp;|\\[nrt]"
 
 LOOP_ADVICE = (
@@ -74,6 +77,20 @@ def runaway_loop(text: str, cut_off: bool) -> Loop | None:
     # Open brackets are for the checks on JSON to tell of.
     is_all = len(loop.unit) == 1 and loop.length == len(text) and loop.unit not in "[{"
     return loop if is_all and (loop.unit == "!" or len(text) >= _LONGEST_PADDING) else None
+
+
+def counting_loop(text: str, cut_off: bool) -> Loop | None:
+    """One of words whose rounds differ only in their numbers, which its unit has as `#`."""
+    if not _NUMBER.search(text) or not (loop := runaway_loop(_NUMBER.sub("#", text), cut_off)):
+        return None
+    if len(re.findall(r"[^\W\d_]", loop.unit)) < _FEWEST_LETTERS or re.search(
+        _RECORD, loop.unit * 2
+    ):
+        return None
+    start = loop.start
+    for number in _NUMBER.finditer(text):
+        start += (len(number[0]) - 1) * (number.start() < start)
+    return Loop(loop.unit, start, loop.repeats)
 
 
 def _fewest_repeats(unit: str) -> int:
