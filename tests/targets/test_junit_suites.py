@@ -34,6 +34,8 @@ describe("cards", () => {
 });
 describe("parcels", () => {
   it("works", () => {});
+  for (const town of ["Oslo"]) it(`go to ${town}`, () => town);
+  for (const town of ["Rome"]) it("leave " + town, () => !town);
 });
 """
 GO = """
@@ -168,14 +170,18 @@ def test_nodes_tests_are_named_by_their_describe_and_may_be_renamed(project, end
     project.write("suites/shop.yaml", {"kind": "tests", "samples": 1, **keys})
     ran = project.run("--mode", "record")
     cases = {result["case"] for result in ran.results}
-    assert (ran.code, cases) == (0, {"model calls", "cards::works", "parcels::works"}), ran.text
+    parcels = {f"parcels::{title}" for title in ("works", "go to Oslo", "leave Rome")}
+    assert (ran.code, cases) == (0, {"model calls", "cards::works", *parcels}), ran.text
     assert project.invary("accept").code == 0
     edit(project, "a.test.mjs", '"works", () => {}', '"arrive", () => {}')
+    edit(project, "a.test.mjs", "go to", "reach")
+    edit(project, "a.test.mjs", "leave", "come from")
     ran = project.run()
     assert (ran.code, ran.result(case="parcels::arrive")["line"]) == (0, 10), ran.text
     edit(project, "a.test.mjs", '"works", ask', '"others", () => ask()')
+    edit(project, "a.test.mjs", "Oslo", "Bern")
     ran = project.run()
-    assert ran.code == 2 and "is gone" in ran.text, ran.text
+    assert ran.code == 2 and "no longer judged (2)" in ran.text, ran.text
 
 
 def test_go_tests_are_cases_at_their_lines(project, endpoint):

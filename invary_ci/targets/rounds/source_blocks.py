@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
@@ -10,10 +10,11 @@ from pathlib import Path
 from invary_ci.common.files import folders_of
 from invary_ci.common.records import digest
 
-_NAME = re.compile(r"""^func \w+|\(\s*(["'`])(?:\\.|(?!\1).)*\1\s*,""")
-_TITLE = re.compile(
-    r"""\b(?:it|test|specify|describe|suite)(?:\.\w+)?\(\s*(["'`])((?:\\.|(?!\1).)*)\1\s*,"""
-)
+_TERM = "|".join([*(rf"{q}(?:\\.|[^\\{q}\n])*{q}" for q in "\"'`"), r"[A-Za-z_$][\w$.\[\]]*"])
+_FIRST_ARGUMENT = rf"\(\s*((?:{_TERM})(?:\s*\+\s*(?:{_TERM}))*)\s*,"
+_NAME = re.compile(rf"^func \w+|{_FIRST_ARGUMENT}")
+_TITLE = re.compile(rf"\b(?:it|test|specify|describe|suite)(?:\.\w+)?{_FIRST_ARGUMENT}")
+_COMPUTED = "\0"  # in a title, for a part that is no fixed text
 _SCRIPT_WITH_TESTS = re.compile(r"(?:test|spec).*\.[cm]?[jt]s$")
 _TOKEN = re.compile(
     r"""(?P<comment>//.*|/\*[\s\S]*?\*/)|(["'])(?:\\.|(?!\2)[^\\\n])*\2|`[^`]*`|[\w$]+|\\?\S"""
@@ -42,7 +43,25 @@ def titles_in(lines: Sequence[str]) -> dict[str, list[int]]:
     found: dict[str, list[int]] = {}
     for number, text in enumerate(lines, 1):
         for each in _TITLE.finditer(text):
-            found.setdefault(re.sub(r"\\(.)", r"\1", each[2]), []).append(number)
+            found.setdefault("".join(map(_text_of, re.findall(_TERM, each[1]))), []).append(number)
+    return found
+
+
+def _text_of(term: str) -> str:
+    if term[0] not in "\"'`":
+        return _COMPUTED
+    text = re.sub(r"\$\{.*?\}", _COMPUTED, term) if term[0] == "`" else term
+    return re.sub(r"\\(.)", r"\1", text[1:-1])
+
+
+def lines_titled(titles: Mapping[str, Sequence[int]], name: str) -> dict[int, str]:
+    """Each with the parts of the name that its code computes, which tell apart a loop's tests."""
+    if name in titles:
+        return dict.fromkeys(titles[name], "")
+    found: dict[int, str] = {}
+    for title in (each for each in titles if _COMPUTED in each and each.strip(f"{_COMPUTED} ")):
+        if parts := re.fullmatch("(.*)".join(map(re.escape, title.split(_COMPUTED))), name):
+            found |= dict.fromkeys(titles[title], " ".join(parts.groups()))
     return found
 
 

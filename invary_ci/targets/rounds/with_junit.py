@@ -27,6 +27,7 @@ from invary_ci.targets.rounds.source_blocks import (
     block_at,
     block_digest,
     lines_at,
+    lines_titled,
     scripts_with_tests,
     titles_in,
 )
@@ -119,7 +120,12 @@ class JUnit(TestRunner):
     def code_digest(self, test: ListedTest, root: Path) -> str:
         if not (test.file and test.line > 1):
             return ""
-        return block_digest(self._lines(root / test.file), test.line, _row_of(test.id))
+        name = test.id.rpartition("::")[2]
+        row = self._titled(root / test.file, name).get(test.line) or name.partition("/")[2]  # Go's
+        return block_digest(self._lines(root / test.file), test.line, row)
+
+    def _titled(self, path: Path, name: str) -> dict[int, str]:
+        return lines_titled(self._titles_in(path), name)
 
     def debug_command(self, test: ListedTest) -> tuple[str, ...]:
         return self.app.command
@@ -148,7 +154,7 @@ class JUnit(TestRunner):
         file, line, name = case.get("file", ""), case.get("line", ""), case.get("name", "")
         if file and is_inside(self._root / file, self._root):
             is_told = re.fullmatch(r"[1-9][0-9]{0,8}", line)
-            named = [int(line)] if is_told else self._titles_in(self._root / file).get(name, [])
+            named = [int(line)] if is_told else [*self._titled(self._root / file, name)]
             return relative_name(self._root / file, self._root), named[0] if len(named) == 1 else 1
         begins = f"func {name.partition('/')[0]}("
         for path in self._go_files(case.get("classname", "")):
@@ -160,10 +166,11 @@ class JUnit(TestRunner):
     def _place_of_title(self, name: str, groups: Sequence[str]) -> tuple[str | None, int]:
         """Node 20's reports name no file. `groups` are the titles of the blocks around a test."""
         paths = self._scripts(self._root)
-        found = [(path, line) for path in paths for line in self._titles_in(path).get(name, ())]
+        paths = [path for path in paths if name in self._titles_in(path)] or paths
+        found = [(path, line) for path in paths for line in self._titled(path, name)]
 
         def is_within(group: str, path: Path, line: int) -> bool:
-            starts, lines = self._titles_in(path).get(group, ()), self._lines(path)
+            starts, lines = self._titled(path, group), self._lines(path)
             return any(0 < line - at <= block_at(lines, at).count("\n") for at in starts)
 
         for group in groups if len(found) > 1 else ():
@@ -185,11 +192,6 @@ def stamps(root: Path, pattern: str) -> _Stamps:
     """Any writing changes a file's."""
     found = ((path, path.stat()) for path in root.glob(pattern) if path.is_file())
     return {path: (own.st_ino, own.st_mtime_ns, own.st_ctime_ns) for path, own in found}
-
-
-def _row_of(test: str) -> str:
-    """Of a Go test's table."""
-    return test.rpartition("::")[2].partition("/")[2]
 
 
 def _cases_in(path: Path, root: Path) -> Iterator[ElementTree.Element]:
