@@ -24,7 +24,7 @@ from invary_ci.report.blocks import (
     prose,
 )
 from invary_ci.report.changes import label
-from invary_ci.results.behaviour import Shift
+from invary_ci.results.behaviour import FAILURE, Shift
 from invary_ci.results.contrast import OtherValue
 from invary_ci.results.details import Fall
 from invary_ci.results.report import Report
@@ -174,6 +174,8 @@ def shift_item(shift: Shift, results: Sequence[Result], listed_by: str, room: in
         head = [Code(f"{result.suite} @ {result.provider}")]
         name = result.case + f" / {result.variant}" * (result.variant != "plain")
         body = [[label("example"), Code(name, result=result.key), " at ", at]]
+    if shift.trait == FAILURE:
+        body += _finding_lines(result, in_full=False)
     body = [*since_lines([shift]), *body, *_unmade_lines(result), *guess_lines(result)]
     if result.contrast:
         body += changes.request_lines(result, result.contrast, room)

@@ -35,6 +35,7 @@ def test_a_known_failure_of_a_command_hides_no_other(project, endpoint):
     edit(project, "shop.py", ".lower()", "")
     ran = project.run()
     assert ran.code == 1 and "fails in another way: FAIL: test_team" in ran.out
+    assert "app_finished: it ended with exit code 1" in ran.out
 
 
 def printing(text, exit_code=1):
