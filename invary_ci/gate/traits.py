@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from invary_ci.common.stats import Counts
 from invary_ci.gate.wording import is_free_words, is_reworded
 from invary_ci.results.behaviour import (
+    ERROR,
     FAILURE,
     GUESS,
     Prose,
@@ -294,7 +295,7 @@ def _bounds(key: str, before: Traits) -> Iterator[Habit]:
     if may_go and not before.family(key):
         return  # as with too few letters to tell
     low, high, was = times[strays], times[-1 - strays], median_low(times)
-    if low and not may_go:
+    if low and not may_go and trait != ERROR:
         yield CountWithin(key, Counts(sum(n >= low for n in times), len(times)), was, low=low)
     if trait != "requests" or is_write(key):
         yield CountWithin(key, Counts(sum(n <= high for n in times), len(times)), was, high=high)

@@ -12,6 +12,7 @@ from invary_ci.report.costs import cost_text
 from invary_ci.results.behaviour import (
     ALIKE,
     COST_UNIT,
+    ERROR,
     FAILURE,
     GUESS,
     LANGUAGE,
@@ -114,6 +115,9 @@ def sentence(shift: Shift) -> Line:
     if shift.trait == GUESS:
         more = "more" if _has_risen(shift) else "less"
         return [Code(shift.part), f" now suspects the wording {more} often{_extent(shift)}."]
+    if shift.trait == ERROR:
+        words = f", which no reply shows{_extent(shift)}. Its log may say where."
+        return ["The service now has the error ", Code(shift.part), words]
     if shift.trait == FAILURE:
         totals = f"{int(shift.now)} failures, was {int(shift.before)}"
         return [

@@ -26,7 +26,8 @@ HELD_BY_DEFAULT = frozenset(TRAITS) - ONLY_TOLD
 GUESS = "guess"
 # So is what fails in code that was accepted as failing. With no part, it is how many tests fail.
 FAILURE = "failure"
-ALWAYS_HELD = frozenset({GUESS, FAILURE})
+ERROR = "error"  # and so is one of a service that no reply shows. Its part is the type.
+ALWAYS_HELD = frozenset({GUESS, FAILURE, ERROR})
 MARKED = ("refusal", "script", "format", GUESS)  # what a reply either has or lacks
 OF_THE_TEXT = ("answer", "refusal", "script", "format", "length")
 LANGUAGE = "script in"  # before its name

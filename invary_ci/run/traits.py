@@ -28,6 +28,7 @@ from invary_ci.proxy.recording import is_write
 from invary_ci.results.behaviour import (
     ALWAYS_HELD,
     COST_UNIT,
+    ERROR,
     FAILURE,
     GUESS,
     Held,
@@ -133,6 +134,8 @@ def read_traits(judgement: Judgement, job: Job) -> Reading:
     reading.counts.update({f"{GUESS} {check}": 1 for check in judgement.guessed})
     for what, times in trace.failures.items():
         reading.counts[f"{FAILURE} {stored(what)}".strip()] = times
+    for kind, _ in trace.conduct.errors if trace.conduct else ():
+        reading.counts[f"{ERROR} {kind}"] = 1
     reading.sizes.update(_sizes(trace, job))
     is_prose = said and reading.values.get("answer $") == (PROSE,)
     return replace(reading, prose=digest(said)[:8]) if is_prose else reading
