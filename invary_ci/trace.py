@@ -1,5 +1,6 @@
 """What one sample is given, all that it did, and what the checks made of that."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -119,6 +120,7 @@ class Trace(Struct, kw_only=True):
     error_line: int | None = None  # of its case's own file
     may_vary: bool = False  # and might not, on the same replies
     log: str = ""  # its tail
+    seconds: float = math.inf  # that it took at most
     problem: Problem | None = None  # why it cannot be judged
     # It no longer makes a recorded write, or its new recording does not replay.
     departure: Problem | None = None

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import cache, cached_property, lru_cache
 
+from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.records import Record
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -45,6 +46,7 @@ _READING = (
     rf"(?:{_WEEKDAY_AFTER})?(?:(?:T|,? (?:at )?)?{_CLOCK})?(?:{_WEEKDAY_AFTER})?"
     rf"|{_CLOCK}|(?:(?<=oday is )|(?<=今天是)){_WEEKDAY})(?:(?<![A-Za-z0-9])|(?![A-Za-z0-9]))"
 )
+_LONE_WEEKDAY = lazy_pattern(rf"(?<![A-Za-z]){_WEEKDAY}(?![A-Za-z])")
 _EPOCH = r"\d{10}(?:\d{3}){0,3}(?:\.\d+)?"
 _DAY_SECONDS = 86400
 _STARTED = time.time()
@@ -57,7 +59,9 @@ class Period(Record, frozen=True):
     start: int
     end: int
     zone: int  # of its machine, in seconds east of UTC
-    has_no_own_day: bool = False  # its code goes by that zone or by UTC
+    # Beside that zone and UTC, those in which its code may begin a day: by name, or in hours that
+    # it adds or takes away. None: any.
+    own_zones: tuple[int | str, ...] | None = None
 
     def days(self, zone: int) -> set[date]:
         return {(_1970 + timedelta(seconds=at + zone)).date() for at in (self.start, self.end)}
@@ -106,6 +110,16 @@ def readings_in(text: str) -> list[tuple[int, int]]:
     return [match.span() for match in _reading().finditer(text)]
 
 
+def readings_and_weekdays_in(text: str) -> list[tuple[int, int]]:
+    places = readings_in(text)
+    days = (each.span() for each in _LONE_WEEKDAY.finditer(text))
+    return sorted(places + [day for day in days if not any(a <= day[0] < b for a, b in places)])
+
+
+def is_weekday(value: str) -> bool:
+    return bool(_LONE_WEEKDAY.fullmatch(value))
+
+
 def end_of_reading(text: str, start: int) -> int | None:
     match = _reading().match(text, start)
     return match.end() if match else None
@@ -152,7 +166,7 @@ def _reading() -> re.Pattern[str]:
 def _days_in(text: str, near: date) -> list[date]:
     if not re.search(r"\w", text):
         return [near + timedelta(n) for n in (-1, 0, 1)]
-    if re.fullmatch(_WEEKDAY, text.strip()):
+    if is_weekday(text.strip()):
         said, around = text.lower().replace("天", "日"), (near + timedelta(n) for n in range(-3, 4))
         return [
             d

@@ -6,14 +6,24 @@ from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from functools import cache
 from itertools import product
+from math import prod
 from pathlib import Path
+from zoneinfo import ZoneInfo, available_timezones
 
-from invary_ci.common.clock_readings import Period, has_time_of_day, layout_of, moments_in
+from invary_ci.common.clock_readings import (
+    Period,
+    has_day,
+    has_time_of_day,
+    is_weekday,
+    layout_of,
+    moments_in,
+)
 from invary_ci.common.files import folders_of, skimmed
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
 _ZONE_STEP = 15 * _MINUTE  # every time zone is a multiple of it
 _ZONES = range(-12 * _HOUR, 14 * _HOUR + 1, _ZONE_STEP)
+_NEAR = timedelta(400)  # a number that is further from the present may well be an id
 _MOST_FILES = 2000
 # A zone by its name, its API or its offset, or else sums with hours, as in a cut-off at noon.
 _OWN_DAY = re.compile(
@@ -21,18 +31,41 @@ _OWN_DAY = re.compile(
     rb"|(?i:zone_?(?:info|id|offset)|time_?zone\W{0,2}[(=:]|pytz|gettz|\.tz\b|location\("
     rb"|\.\w*hours?\b|hours?(?:['\"]| ?[=:])|3600|36e5|60 ?\* ?60)|[+-]\d\d:[03]0"
 )
+# Those of them that are spelt out, and so leave only one hour open.
+_SPELT_OUT = re.compile(
+    rb"(?:(?i:zone_?info|time_?zone|location)\W{1,4})?(?P<name>\b[A-Z]\w+/[A-Z][\w/+-]+|UTC\b)"
+    rb"|hours?['\"]? ?[=:] ?-?(?P<hours>\d{1,9})(?=\s*[)}])|[+-](?P<offset>\d\d):00"
+    rb"|(?<![\w.*])(?<!\* )(?P<product>\d{1,9}(?: ?\* ?\d{1,9})*+)(?![\w.]| ?\*)"
+    rb"|from zoneinfo import ZoneInfo"
+)
+_names_of_zones = cache(available_timezones)
 
 
 @cache
-def may_have_own_day(root: Path) -> bool:
-    """Whether a project's code may begin its day at another hour than its machine or UTC does. In
-    doubt it may, since that only leaves more dates open.
+def own_zones(root: Path) -> tuple[int | str, ...] | None:
+    """Those in which a project's code may begin its day. In doubt any, since that only leaves more
+    dates open. No run can tell, unless it happens to span that hour.
     """
     paths = (Path(folder, name) for folder, files in folders_of(root) for name in files)
-    return any(
-        number >= _MOST_FILES or not os.access(path, os.R_OK) or _OWN_DAY.search(skimmed(path))
-        for number, path in enumerate(p for p in paths if p.suffix != ".md" and os.path.exists(p))
-    )
+    found: set[int | str] = set()
+    for number, path in enumerate(p for p in paths if p.suffix != ".md" and os.path.exists(p)):
+        if number >= _MOST_FILES or not os.access(path, os.R_OK):
+            return None
+        text = skimmed(path)
+        for line in filter(_OWN_DAY.search, text.splitlines() if _OWN_DAY.search(text) else ()):
+            if _OWN_DAY.search(_SPELT_OUT.sub(b"", line)):
+                return None
+            found.update(zone for each in _SPELT_OUT.finditer(line) for zone in _zones_in(each))
+    return tuple(sorted(found - {0}, key=str))
+
+
+def _zones_in(found: re.Match[bytes]) -> list[int | str]:
+    if found["name"]:
+        return [found["name"].decode()]
+    if not found["product"]:
+        return [int(found["hours"] or found["offset"] or 0) % 24]
+    amount = prod(map(int, found["product"].split(b"*")))
+    return [amount // unit % 24 for unit in (_HOUR, 1000 * _HOUR) if not amount % unit]
 
 
 def went_with_clock(
@@ -46,7 +79,7 @@ def went_with_clock(
         return False
     moments = list(product(moments_in(old, then), moments_in(new, now)))
     moved = timedelta(seconds=now.zone - then.zone)
-    corrections = {timedelta()}
+    corrections = {timedelta(n) for n in ((-7, 0, 7) if is_weekday(old) else (0,))}
     if has_time_of_day(old):
         # A fixed time, which is read or written in the machine's own zone.
         if moved and any(b - a in (moved, -moved, timedelta()) for a, b in moments):
@@ -59,6 +92,15 @@ def went_with_clock(
         for (before, after), each in product(moments, corrections)
         if before != after + each
     )
+
+
+def is_from_clock(first: str, second: str, run: Period) -> bool:
+    """Whether two readings in one run differ only by the time between them. One with no day may be
+    a duration.
+    """
+    today = max(run.days(0))
+    is_near = any(abs(each.date() - today) < _NEAR for each in moments_in(first, run))
+    return has_day(first) and is_near and went_with_clock(first, second, run, run)
 
 
 def _is_as_far(old: datetime, new: datetime, then: Period, now: Period, by_calendar: bool) -> bool:
@@ -80,9 +122,20 @@ def _is_as_far(old: datetime, new: datetime, then: Period, now: Period, by_calen
 
 def _todays(then: Period, now: Period) -> set[tuple[date, date]]:
     """Code goes by its machine's time zone, by UTC, or by any one that it names."""
-    named = [0] if then.has_no_own_day or now.has_no_own_day else _ZONES
-    zones = [(then.zone, now.zone), *zip(named, named, strict=True)]
+    own, zones = then.own_zones or (), [(then.zone, now.zone), (0, 0)]
+    names = [each for each in own if isinstance(each, str)]
+    if then.own_zones is None or not all(each in _names_of_zones() for each in names):
+        zones += zip(_ZONES, _ZONES, strict=True)
+    else:
+        zones += [(_offset(name, then), _offset(name, now)) for name in names]
+        sums = [sign * each * _HOUR for each in own if isinstance(each, int) for sign in (1, -1)]
+        zones += [(old + by, new + by) for old, new in zones for by in sums]
     return {pair for old, new in zones for pair in product(then.days(old), now.days(new))}
+
+
+def _offset(name: str, run: Period) -> int:
+    offset = datetime.fromtimestamp(run.end, ZoneInfo(name)).utcoffset()
+    return int(offset.total_seconds()) if offset else 0
 
 
 def _is_as_many_days(old: date, new: date, then: date, now: date) -> bool:

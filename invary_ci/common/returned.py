@@ -4,14 +4,15 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
+from itertools import product
 from math import isclose, isfinite
 from typing import Any
 
 from msgspec import Struct
 
 from invary_ci.common.caching import lazy_pattern
-from invary_ci.common.clock_readings import readings_in
+from invary_ci.common.clock_readings import readings_and_weekdays_in, readings_in
 from invary_ci.common.holes import with_names
 from invary_ci.common.paths import (
     ABSENT,
@@ -19,15 +20,21 @@ from invary_ci.common.paths import (
     JsonPath,
     Pairs,
     changed_stretches,
+    leaves_by_path,
     select,
     unpaired,
 )
 from invary_ci.common.records import digest
 from invary_ci.common.redaction import MARK
+from invary_ci.common.text import common_ends
 
-ANY = "<any>"
+ANY = "<any>"  # text
 ANY_ORDER = "<any order>"  # stands in a list before its items
 _ANY_OR_EMPTY = f"{ANY} or empty"
+_ANY_VALUE = f"{ANY} (value)"
+_KINDS = {int: "number", float: "number", bool: "boolean", list: "list", dict: "object"}
+_HOLES = (ANY, _ANY_VALUE, *(f"{ANY} ({kind})" for kind in _KINDS.values()))
+_LONG = "<long:"
 _EMPTY: tuple[Any, ...] = (None, "", [], {}, _ANY_OR_EMPTY)
 _LONGEST = 20_000  # characters; of a longer value only a digest and the first dates are held
 _MOST_DATES = 100
@@ -35,6 +42,9 @@ _MOST_UNORDERED = 200  # items; pairing them takes quadratic time
 _DEEPEST = 20
 # With the space after it. Chinese has no spaces, so each of its characters stands alone.
 _WORD = lazy_pattern(r"""(?:[^\s"',;=()\[\]{}\u2e80-\U0003ffff]+|.)\s*""", re.DOTALL)
+# Up to the first folder with a digit, which may be a year or the beginning of an id.
+_LINK = lazy_pattern(r"(?:\w+://[^/\s]+)?(?:/[A-Za-z_-]+|/v\d)*/")
+_ID = lazy_pattern(r"[\w-]{16,}|(?=[\w-]*\d)[\w-]{8,}", re.ASCII)
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e-?\d+)?)")
 _UNIT = r"(?:[mnuµ]?s|secs?|(?:milli)?seconds?|millis)(?![a-z])"
 _TIMING = rf"took|elapsed|duration|latency|time(?!s)|耗时|用时|(?<![a-z']){_UNIT}"
@@ -46,6 +56,7 @@ _OF_THE_MOMENT = lazy_pattern(
 )
 
 HasMoved = Callable[[str, str], bool]  # whether the clock has made the second date of the first
+Places = tuple[str, ...]  # in a value, that have one id
 
 
 class ValueChange(Struct, frozen=True):
@@ -53,12 +64,13 @@ class ValueChange(Struct, frozen=True):
     before: Any
     now: Any
     is_outline: bool = False  # of a service's reply, which has types in place of values
+    lost: tuple[Any, ...] = ()  # keys or items, if that is all that is told
 
     @property
     def numbers(self) -> dict[int, tuple[float, float]]:
         """Those that differ, by their place among its pieces, if nothing else does."""
         old, new = self._pieces(self.before), self._pieces(self.now)
-        if old[::2] != new[::2]:
+        if old[::2] != new[::2] or dates_in(self.before) != dates_in(self.now):
             return {}
         places = (at for at in range(1, len(old), 2) if old[at] != new[at])
         return {at: (float(old[at]), float(new[at])) for at in places}
@@ -74,9 +86,7 @@ class ValueChange(Struct, frozen=True):
 
 
 def is_of_the_moment(name: str) -> bool:
-    """Whether a field is called an id, a time or a duration. Two runs may agree on one that another
-    machine would not, such as the id of a row that both find.
-    """
+    """Whether a field is called an id, a time or a duration."""
     return bool(_OF_THE_MOMENT.search(_in_words(name)))
 
 
@@ -101,31 +111,63 @@ def dates_in(value: Any) -> list[str]:
         parts = value if isinstance(value, list) else [*value, *value.values()]
         return [each for part in parts for each in dates_in(part)]
     text = str(value)
-    return [text[start:end] for start, end in readings_in(text)]
+    return [text[start:end] for start, end in readings_and_weekdays_in(text)]
 
 
-def merged(first: Any, second: Any) -> Any:
-    """What two runs on the same replies have in common."""
+def hole_for(value: Any) -> str:
+    if isinstance(value, str):
+        return value if value in _HOLES else ANY
+    return f"{ANY} ({_KINDS[type(value)]})"
+
+
+def merged(first: Any, second: Any, has_moved: HasMoved = lambda old, new: False) -> Any:
+    """What two runs on the same replies have in common. A date that `has_moved` is the first's."""
+    both = partial(merged, has_moved=has_moved)
     if isinstance(first, dict) and isinstance(second, dict):
-        return {key: merged(item, second[key]) for key, item in first.items() if key in second}
+        return {key: both(item, second[key]) for key, item in first.items() if key in second}
     if _are_as_long(first, second):
         ours, theirs = _items(first), _items(second)
         paired = _in_order_of(ours, theirs)
         if (ours, theirs) == (first, second) and paired in (None, theirs):
-            return list(map(merged, ours, theirs))
+            return list(map(both, ours, theirs))
         if paired and len(paired) <= _MOST_UNORDERED:
-            return [ANY_ORDER, *map(merged, ours, paired)]
+            return [ANY_ORDER, *map(both, ours, paired)]
+    second = second if first == second else _set_back(first, second, has_moved)
     if _is_same(first, second):
         return first
     if first in _EMPTY or second in _EMPTY:
         return _ANY_OR_EMPTY
-    if not (isinstance(first, str) and isinstance(second, str)):
-        return ANY
-    words = _words(first)
-    for start, end, _, _ in reversed(list(changed_stretches(words, _words(second)))):
-        old = "".join(words[start:end])
-        words[start:end] = [ANY + (old[len(old.rstrip()) :] if old else " ")]
+    if {hole_for(first), hole_for(second)} != {ANY}:
+        return hole_for(first) if hole_for(first) == hole_for(second) else _ANY_VALUE
+    words, others = _words(first), _words(second)
+    for start, end, *theirs in reversed(list(changed_stretches(words, others))):
+        old, new = "".join(words[start:end]), "".join(others[slice(*theirs)])
+        link = _LINK.match(old[: common_ends(old, new)[0]])
+        kept = link[0] if link and link[0] != "/" else ""
+        words[start:end] = [kept + ANY + (old[len(old.rstrip()) :] if old else " ")]
     return "".join(words)
+
+
+def places_of_holes(value: Any) -> set[str]:
+    return {_where(path) for path, leaf in leaves_by_path(value) if ANY in str(leaf)}
+
+
+def places_of_ids(value: Any) -> tuple[Places, ...]:
+    """For each id that stands in more than one."""
+    places = defaultdict(set)
+    for path, leaf in leaves_by_path(value):
+        for word in _ID.findall(without_dates(leaf)) if isinstance(leaf, str) else ():
+            places[word].add(_where(path))
+    return tuple(sorted({tuple(sorted(own)) for own in places.values() if len(own) > 1}))
+
+
+def places_of_fresh_ids(
+    first: Sequence[Places], second: Sequence[Places], common: Any
+) -> tuple[Places, ...]:
+    """Those that had one id in each of two runs. What they have in `common` holds all others."""
+    holes = places_of_holes(common) if first else set()
+    shared = (holes.intersection(ours, theirs) for ours, theirs in product(first, second))
+    return tuple(sorted({tuple(sorted(own)) for own in shared if len(own) > 1}))
 
 
 def with_free_order(value: Any, common: Any) -> Any:
@@ -145,20 +187,24 @@ def shortened(value: Any) -> Any:
     if len(text := json.dumps(value, sort_keys=True)) <= _LONGEST:
         return value
     if ANY in text or ANY_ORDER in text:
-        return ANY
-    undated = json.dumps(_without_dates(value))
-    return "; ".join([f"<long:{digest(undated)}>", *dates_in(value)[:_MOST_DATES]])
+        return _ANY_VALUE
+    undated = json.dumps(without_dates(value))
+    return "; ".join([f"{_LONG}{digest(undated)}>", *dates_in(value)[:_MOST_DATES]])
 
 
 def changes(before: Any, now: Any, has_moved: HasMoved) -> Iterator[ValueChange]:
     """Those that are in no hole of either, and are no key that was only added."""
-    for each in _WithHoles(has_moved).differences(before, now):
+    differ = _WithHoles(has_moved)
+    for each in differ.differences(before, now):
         path: JsonPath = each.path
         old, new = each.old, each.new
         if new is ABSENT:  # a lost key is a change of its object
             old, (path, new) = each.parents[-1], next(select(now, path[:-1]))
-        steps = (f".{step}" if isinstance(step, str) else f"[{step}]" for step in path)
-        yield ValueChange("".join(steps).lstrip("."), old, new)
+        yield ValueChange(_where(path), old, new, lost=differ.lost(old, new))
+
+
+def _where(path: JsonPath) -> str:
+    return "".join(f".{at}" if isinstance(at, str) else f"[{at}]" for at in path).lstrip(".")
 
 
 class _WithHoles(Differ):
@@ -174,15 +220,26 @@ class _WithHoles(Differ):
 
     def is_same_leaf(self, old: Any, new: Any) -> bool:
         if _are_as_long(old, new):
-            old, new = _items(old), _items(new)
-            fits = cache(lambda ours, theirs: self._is_same(old[ours], new[theirs]))
-            return next(unpaired(len(old), len(new), fits, {}), None) is None
+            return next(self._unpaired(_items(old), _items(new)), ABSENT) is ABSENT
         return new is not ABSENT and (
             _is_same(old, new) or _may_be_same(old, _set_back(old, new, self._has_moved))
         )
 
+    def lost(self, old: Any, new: Any) -> tuple[Any, ...]:
+        """An object's keys, or the items of a list that has kept all its others."""
+        if isinstance(old, dict) and isinstance(new, dict):
+            return tuple(key for key, _, now in self.pairs(old, new) or () if now is ABSENT)
+        if not (isinstance(old, list) and isinstance(new, list) and len(old) <= _MOST_UNORDERED):
+            return ()
+        lost = tuple(self._unpaired(_items(old), _items(new)))
+        return lost if len(lost) == len(_items(old)) - len(_items(new)) else ()
+
+    def _unpaired(self, old: list[Any], new: list[Any]) -> Iterator[Any]:
+        fits = cache(lambda ours, theirs: self._is_same(old[ours], new[theirs]))
+        return (old[at] for at in unpaired(len(old), len(new), fits, {}))
+
     def _is_moved_date(self, key: str, item: Any, new: dict[str, Any]) -> bool:
-        pairs = map(list, new.items()) if readings_in(key) else ()
+        pairs = map(list, new.items()) if dates_in(key) else ()
         return any(self._is_same([key, item], each) for each in pairs)
 
     def _is_same(self, old: Any, new: Any) -> bool:
@@ -221,13 +278,13 @@ def _sole_owners(texts: Sequence[str]) -> dict[str, int]:
     return {word: min(own) for word, own in owners.items() if len(own) == 1}
 
 
-def _without_dates(value: Any) -> Any:
+def without_dates(value: Any) -> Any:
     if isinstance(value, dict):
-        pairs = (_without_dates(list(each)) for each in value.items())
+        pairs = (without_dates(list(each)) for each in value.items())
         return {"pairs": sorted(pairs, key=json.dumps)}
     if isinstance(value, list):
-        return list(map(_without_dates, value))
-    places = readings_in(str(value))
+        return list(map(without_dates, value))
+    places = readings_and_weekdays_in(str(value))
     return with_names(str(value), places, lambda _: "time") if places else value
 
 
@@ -237,7 +294,7 @@ def _set_back(before: Any, now: Any, has_moved: HasMoved) -> Any:
         are_numbers = type(before) is type(now) and isinstance(now, int | float)
         are_times = are_numbers and dates_in([before, now]) == [str(before), str(now)]
         return before if are_times and has_moved(str(before), str(now)) else now
-    olds, places = dates_in(before), readings_in(now)
+    olds, places = dates_in(before), readings_and_weekdays_in(now)
     for at, (start, end) in reversed(list(enumerate(places))):
         # A hole of either may have taken the place of a date.
         first, last = sorted((at, at + len(olds) - len(places)))
@@ -266,8 +323,11 @@ def _is_same(first: Any, second: Any) -> bool:
 def _may_be_same(before: Any, now: Any) -> bool:
     if _ANY_OR_EMPTY in (before, now) or _is_same(before, now):
         return True
-    if ANY in (before, now):
-        return before not in _EMPTY and now not in _EMPTY
+    if before in _HOLES or now in _HOLES:
+        if before in _EMPTY or now in _EMPTY:
+            return False
+        kinds = {_ANY_VALUE if str(e).startswith(_LONG) else hole_for(e) for e in (before, now)}
+        return len(kinds) == 1 or _ANY_VALUE in kinds
     if not (isinstance(before, str) and isinstance(now, str)):
         return False
     # A secret may be unset here, or have been no secret where it was recorded.

@@ -37,6 +37,8 @@ class SampleOutcome(Record, frozen=True, kw_only=True):
     returned: tuple[Any, ...] = ()  # one value, or none
     returned_at: Period | None = None  # if that has a date which may go by the clock
     fixed_dates: tuple[str, ...] = ()  # those that do not, since a reply has them
+    same_ids: tuple[tuple[str, ...], ...] = ()  # the places in it that have one id, for each id
+    machine: str = ""  # its name, if that is a word of it
     accepted: bool = False  # `accept` stored it, and not the recording
 
 

@@ -19,7 +19,8 @@ from invary_ci.run.job import CaseKey
 from invary_ci.run.loop import run_tasks
 from invary_ci.run.plan import Plan
 from invary_ci.run.renames import case_key
-from invary_ci.run.same_replies import is_other, of_both
+from invary_ci.run.returned_values import of_both
+from invary_ci.run.same_replies import is_other
 from invary_ci.run.traits import holes_in
 
 Outcomes = Mapping[CaseKey, Mapping[SampleKey, SampleOutcome]]

@@ -39,7 +39,8 @@ class _Path(Struct):
 
     def _returns_alike(self, trace: Trace) -> bool:
         first, second, now = (
-            each.portable("\n".join(each.outputs)) for each in (self.trace, self.again, trace)
+            each.portable("\n".join([*each.outputs, str(each.beside)]))
+            for each in (self.trace, self.again, trace)
         )
         holes = {each.first for each in variations(first, second)}
         return all(

@@ -96,6 +96,7 @@ class Recording:
         self.matcher = Matcher(program, fixed_text, self.secrets)
         self.names = self.matcher.names
         self.order = 0  # in which identical requests get their replies
+        self.delay = 0.0  # the seconds for which each reply is held back
         self.is_rearranged = False  # a request had those in another order than was recorded
         self.moved: set[str] = set()  # the replies that it had in another place
         self._under_way: set[int] = set()  # the turns of new calls of the model
@@ -182,6 +183,8 @@ class Recording:
 
     async def answer(self, call: ProxiedCall, send: Send) -> Answered:
         """Raises NotJudged."""
+        if self.delay:
+            await asyncio.sleep(self.delay)
         with self.matcher.within_limits():
             if found := self._verbatim(call):
                 return self._collect(call, *found)

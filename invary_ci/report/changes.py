@@ -183,7 +183,8 @@ def differing(old: str, new: str) -> tuple[list[Code], list[Code]]:
 
 def value_line(value: OtherValue) -> Line:
     if value.lost:
-        return [Code(value.where), " no longer fills ", Code(value.lost)]
+        verb = " no longer fills " if value.is_outline else " has lost "
+        return [Code(value.where) if value.where else "it", verb, Code(value.lost)]
     where: Line = [Code(value.where), " is "] if value.where else []
     return [*where, Code(value.now), ", was ", Code(value.before)]
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.calls.cassette import Interaction, Slot
+from invary_ci.common.returned import without_dates
 from invary_ci.gate.evidence import Source
 from invary_ci.run.job import Job
 from invary_ci.run.same_replies import other_value
@@ -79,8 +80,9 @@ def _likeness_of(slot: Slot, job: Job) -> Likeness:
     serials: dict[bytes, int] = {}
     calls = tuple(_key_of(each, serials) for each in job.recorder.calls_of(*slot.sample_key))
     outcome = job.recorder.recorded(*slot.sample_key).outcome
-    came = outcome and (outcome.input, outcome.failed, repr(outcome.returned), outcome.accepted)
-    return Likeness((calls, came), list(serials))
+    came = outcome and (outcome.input, outcome.failed, outcome.accepted)
+    returned = outcome and repr(without_dates(list(outcome.returned)))
+    return Likeness((calls, came, returned), list(serials))
 
 
 def _key_of(call: Interaction, serials: dict[bytes, int]) -> Hashable:

@@ -5,7 +5,7 @@ since code that has stopped voting would also pass in one of them.
 """
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
@@ -20,14 +20,24 @@ from invary_ci.run.returned_values import returned_change, returned_outcome, val
 from invary_ci.trace import Trace
 
 _ORDERS_TRIED = 8
+_SLOW_RUN, _SLOW_SECONDS = 3, 1.05  # so that even a duration in whole seconds moves
 
 
 class PathsInAnyOrder(Paths):
     def __init__(self) -> None:
         super().__init__()
         self._in_no_order: dict[Slot, Trace] = {}  # samples that were tried in vain
+        self._runs = defaultdict[Slot, list[Trace]](list)
 
     async def sample(self, recording: Recording, run: Run) -> Trace:
+        """If a number keeps differing, one run gets its replies late, which shows a duration."""
+        runs = self._runs[recording.first]
+        if len(runs) + 1 == _SLOW_RUN and _has_other_number(recording, runs):
+            recording.delay = _SLOW_SECONDS
+        runs.append(trace := await self._in_any_order(recording, run))
+        return trace
+
+    async def _in_any_order(self, recording: Recording, run: Run) -> Trace:
         trace = await super().sample(recording, run)
         twins = Twins.among(trace.exchanges)
         if not twins or trace.exchanges is not recording.exchanges:  # or it was taken anew
@@ -60,7 +70,16 @@ class PathsInAnyOrder(Paths):
                 differing = differing or trace
             elif picked not in last.moved:
                 return trace
+        if first.slot in self._in_no_order and _has_other_number(recording, [first]):
+            return first  # which may tell that it is a duration
         return self._in_no_order.setdefault(first.slot, differing) if differing else first
+
+
+def _has_other_number(recording: Recording, runs: list[Trace]) -> bool:
+    before = recording.recorder.recorded(*recording.first.sample_key).outcome
+    is_known = before and all(each.is_replayed and each.outputs for each in runs)
+    change = returned_change(before, runs) if before and is_known else None
+    return bool(change and change.numbers)
 
 
 def _picked(before: SampleOutcome, twins: Twins) -> str | None:

@@ -2,18 +2,15 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from functools import partial
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from invary_ci.calls.cassette import SampleKey
 from invary_ci.checks.check import CHECKS, check_named, is_about_code
-from invary_ci.common.moving_dates import may_have_own_day
-from invary_ci.common.returned import (
-    ANY,
-    ANY_ORDER,
-    ValueChange,
-    merged,
-)
+from invary_ci.common.moving_dates import own_zones
+from invary_ci.common.returned import ANY, ANY_ORDER, ValueChange
+from invary_ci.common.text import clip
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.evidence import SampleOutcome
 from invary_ci.report.changes import around, difference_in
@@ -28,8 +25,7 @@ _ROOM = 200  # characters of a value, in a report
 def outcome_of(judgement: Judgement, job: Job) -> SampleOutcome:
     failed = tuple(sorted({finding.check for finding in judgement.findings}))
     outcome = returned_outcome(judgement.trace)
-    if (at := outcome.returned_at) and not may_have_own_day(job.project.root):
-        at = replace(at, has_no_own_day=True)
+    at = outcome.returned_at and replace(outcome.returned_at, own_zones=own_zones(job.project.root))
     return replace(outcome, failed=failed, returned_at=at)
 
 
@@ -65,13 +61,16 @@ def with_recorded_outcome(judgement: Judgement, job: Job, entry: Entry | None) -
     return replace(judgement, recorded=sample.outcome, newly_failed=frozenset(new))
 
 
-def other_value(judgement: Judgement, reruns: Iterable[Judgement]) -> ValueChange | None:
+def other_value(
+    judgement: Judgement, reruns: Iterable[Judgement], others: Iterable[Judgement] = ()
+) -> ValueChange | None:
     """What differs from the recording in every run. A failure that was mended is no such change."""
     trace, before = judgement.trace, judgement.recorded
     if not before or {finding.check for finding in judgement.findings} < set(before.failed):
         return None
     again = (each.trace for each in reruns if each.trace.slot == trace.slot and each.trace.outputs)
-    return returned_change(before, [trace, *again])
+    recorded = (each.recorded for each in others if each.recorded and each.recorded.returned)
+    return returned_change(before, [trace, *again], recorded)
 
 
 def accepted_value(judgement: Judgement, job: Job) -> ValueChange | None:
@@ -83,13 +82,13 @@ def accepted_value(judgement: Judgement, job: Job) -> ValueChange | None:
 
 
 def shown_value(found: Sequence[ValueChange], is_accepted: bool) -> OtherValue:
-    where, old, new, is_outline = astuple(found[0])
-    before, now = (json.dumps(each, ensure_ascii=False) for each in (old, new))
-    has_fields = is_outline and isinstance(old, dict) and isinstance(new, dict)
+    first = found[0]
+    before, now = (json.dumps(each, ensure_ascii=False) for each in (first.before, first.now))
+    shown = str if isinstance(first.before, dict) else partial(json.dumps, ensure_ascii=False)
     return OtherValue(
-        where=where[:_ROOM],
-        is_outline=is_outline,
-        lost=", ".join(key for key in old if key not in new)[:_ROOM] if has_fields else "",
+        where=first.where[:_ROOM],
+        is_outline=first.is_outline,
+        lost=clip(", ".join(map(shown, first.lost)), _ROOM),
         before=around(before, difference_in(before, now), _ROOM),
         now=around(now, difference_in(now, before), _ROOM),
         samples=len(found),
@@ -104,14 +103,7 @@ def is_other(stored: SampleOutcome | None, now: SampleOutcome) -> bool:
     before, after = json.dumps(stored.returned), json.dumps(now.returned)
     if any(after.count(hole) > before.count(hole) for hole in (ANY, ANY_ORDER)):
         return True
-    is_changed = any(changes_between(stored, now)) or any(changes_between(now, stored))
-    return is_changed or len(stored.returned) != len(now.returned)
-
-
-def of_both(first: SampleOutcome, second: SampleOutcome) -> SampleOutcome:
-    """Of two runs on the same replies: what lasts."""
-    own = [each for each in (first, second) if each.returned] or [first]
-    failed = tuple(check for check in first.failed if check in second.failed)
-    return replace(
-        own[0], failed=failed, returned=tuple(map(merged, own[0].returned, own[-1].returned))
+    is_changed = any(changes_between(stored, now)) or any(
+        changes_between(replace(now, same_ids=()), stored)
     )
+    return is_changed or len(stored.returned) != len(now.returned)

@@ -109,7 +109,7 @@ class Samples(VariantSampler):
     def other_values(self) -> dict[Slot, ValueChange]:
         """`accept` takes whatever the code returns, and so need not ask."""
         own = () if self.job.options.takes_edits else self.judgements
-        return {j.trace.slot: found for j in own if (found := other_value(j, self.repeats))}
+        return {j.trace.slot: found for j in own if (found := other_value(j, self.repeats, own))}
 
     @cached_property
     def evidence(self) -> Evidence:

@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from msgspec.structs import replace
 
-from invary_ci.common.clock_readings import Period, readings_in
-from invary_ci.common.moving_dates import may_have_own_day, went_with_clock
+from invary_ci.common.clock_readings import Period, readings_and_weekdays_in
+from invary_ci.common.moving_dates import own_zones, went_with_clock
 
 THEN = datetime(2027, 1, 29, 9, 21, 40, tzinfo=timezone(timedelta(hours=8)))
 
@@ -48,11 +48,13 @@ def in_a_month(day):
         lambda now: f"{in_a_month(now):%F}",
         lambda now: f"{now.replace(day=1) - timedelta(1):%F}",
         lambda now: f"{now.year}-12-31",
+        lambda now: f"{now:%A}",
+        lambda now: f"{now.astimezone(UTC) + timedelta(3):%a}",
     ],
 )
 def test_a_date_that_goes_by_the_clock_may_be_read_on_any_day_and_anywhere(written):
     old = written(THEN)
-    assert readings_in(old) == [(0, len(old))]
+    assert readings_and_weekdays_in(old) == [(0, len(old))]
     for hours, zone in product((0, 0.7, 15, 24, 75, 800, 4000, 8760), (8, 0, -8, 5.5)):
         now = (THEN + timedelta(hours=hours)).astimezone(timezone(timedelta(hours=zone)))
         if (new := written(now)) != old:
@@ -86,26 +88,49 @@ def test_a_day_late_has_changed_unless_the_code_may_have_its_own_day(hours, zone
     first = THEN - timedelta(4)
     now = (first + timedelta(hours=hours)).astimezone(timezone(timedelta(hours=zone)))
     old, due, late = (f"{day + timedelta(n):%F}" for day, n in ((first, 30), (now, 30), (now, 31)))
-    then = replace(run_at(first), has_no_own_day=True)
+    then = replace(run_at(first), own_zones=())
     assert old == due or went_with_clock(old, due, then, run_at(now))
     assert not went_with_clock(old, late, then, run_at(now))
     assert went_with_clock(old, late, run_at(first), run_at(now))
 
 
 @pytest.mark.parametrize(
-    ("code", "may"),
+    ("own", "today"),
     [
-        ("from datetime import timezone\ndatetime.now(timezone.utc) + timedelta(days=3)", False),
-        ("ask('We answer within 24 hours.')", False),
-        ("datetime.now(ZoneInfo(user.zone))", True),
-        ("toLocaleDateString('en', {timeZone: zone})", True),
-        ("SHOP = 'Asia/Shanghai'", True),
-        ("timezone(timedelta(hours=8))", True),
-        ("days = 2 if now.hour >= 14 else 1", True),
+        ("America/New_York", lambda now: now.astimezone(ZoneInfo("America/New_York"))),
+        (5, lambda now: now.astimezone(UTC) - timedelta(hours=5)),
+        (3, lambda now: now + timedelta(hours=3)),
     ],
 )
-def test_code_has_its_own_day_if_it_names_a_zone_or_counts_hours(tmp_path, code, may):
-    for folder, text in (("src", code), ("node_modules", "Europe/Paris")):
+def test_a_zone_that_is_spelt_out_excuses_only_its_own_day(own, today):
+    then = replace(run_at(THEN), own_zones=(own,))
+    for hours in (*range(1, 24), *range(24 * 182, 24 * 183)):
+        now = THEN + timedelta(hours=hours)
+        old, due = (f"{today(each) + timedelta(30):%F}" for each in (THEN, now))
+        assert old == due or went_with_clock(old, due, then, run_at(now))
+    assert not went_with_clock("2027-03-01", "2027-03-02", then, run_at(THEN + timedelta(hours=1)))
+
+
+@pytest.mark.parametrize(
+    ("code", "zones"),
+    [
+        ("from datetime import timezone\ndatetime.now(timezone.utc) + timedelta(days=3)", ()),
+        ("ask('We answer within 24 hours.')", ()),
+        ("from zoneinfo import ZoneInfo\nnow(ZoneInfo('Asia/Shanghai'))", ("Asia/Shanghai",)),
+        ("toLocaleDateString('en', {timeZone: 'Europe/Paris'})", ("Europe/Paris",)),
+        ("time.time() + 3600, timedelta(hours=48), '09:00:00+00:00'", (1,)),
+        ("new Date(Date.now() + 1000 * 60 * 60 * 8)", (8,)),
+        ("time.time() + offset * 60 * 60", None),
+        ("time.time() + 5.5 * 3600", None),
+        ("timedelta(hours=5, minutes=30)", None),
+        ("timedelta(hours=OFFSET)", None),
+        ("datetime.now(ZoneInfo(user.zone))", None),
+        ("toLocaleDateString('en', {timeZone: zone})", None),
+        ("days = 2 if now.hour >= 14 else 1", None),
+    ],
+)
+def test_code_has_its_own_day_if_it_names_a_zone_or_counts_hours(tmp_path, code, zones):
+    for folder, text in (("src", code), ("node_modules", "Europe/Rome")):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "due").write_text(text)
-    assert may_have_own_day(tmp_path) == may
+    assert own_zones(tmp_path) == zones

@@ -54,6 +54,13 @@ def jobs(names, run):
         ([jobs("abc", 1), jobs("abc", 2)], jobs("abc", 3), jobs("bac", 3)),
         ([["x", "a"], ["b", "x"]], ["c", "d"], ["c"]),
         ([["<any>", "a"], ["a", "<any>"]], ["a", "b"], ["b", "c"]),
+        ([{"id": 7}, {"id": 8}, {"id": 9}], {"id": 1.5}, {"id": "7"}),
+        ([{"id": "a"}, {"id": "b"}], {"id": "c d"}, {"id": {"value": "c"}}),
+        ([[1], [1, 2]], [3], "[3]"),
+        ([1, "a", 2], [3], []),
+        (["https://a.io/s/7f", "https://a.io/s/7c"], "https://a.io/s/e1", "https://a.io/x/7f"),
+        (["See /up/2031/7f", "See /up/2031/e0"], "See /up/2032/c1", "See /down/2031/7f"),
+        (["http://vm:81/a", "http://vm:82/a"], "http://ci:90/a", None),
     ],
 )
 def test_a_value_may_differ_only_where_it_varies(recorded, same, other):
@@ -64,6 +71,23 @@ def test_a_value_may_differ_only_where_it_varies(recorded, same, other):
 @pytest.mark.parametrize("empty", [None, "", [], {}])
 def test_a_hole_is_filled_by_nothing_only_if_one_of_its_runs_had_nothing(empty):
     assert difference(merged({"id": "a"}, {"id": "b"}), {"id": empty})
-    assert not difference(merged({"id": "a"}, {"id": "b"}), {"id": 0})
+    assert not difference(merged({"id": 1}, {"id": 2}), {"id": 0})
     sometimes = merged(merged({"id": "a"}, {"id": empty}), {"id": "b"})
     assert not difference(sometimes, {"id": empty}) and not difference(sometimes, {"id": "c"})
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "lost"),
+    [
+        (["a", "b", "a"], ["a", "b"], ("a",)),
+        (
+            [{"id": "<any>", "n": 1}, {"id": "<any>", "n": 2}],
+            [{"id": "x", "n": 1}],
+            ({"id": "<any>", "n": 2},),
+        ),
+        (["a", "b", "c"], ["a", "d"], ()),
+        ({"a": 1, "b": 2}, {"a": 1, "c": 2}, ("b",)),
+    ],
+)
+def test_what_a_list_or_an_object_has_lost_is_named(before, now, lost):
+    assert difference(before, now).lost == lost

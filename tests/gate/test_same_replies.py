@@ -147,9 +147,16 @@ def test_a_constant_date_is_held_and_one_that_goes_by_the_clock_may_move(project
 
 
 def test_an_amount_that_begins_to_vary_is_a_change_and_a_duration_is_none(project, model):
-    edit(project, "shop.py", RETURNED, '"took_ms": 0, "dice": 0.5, "total": 100')
+    edit(project, "shop.py", "import datetime", "import time, datetime")
+    edit(project, "shop.py", "    team = ask", "    start = time.time()\n    team = ask")
+    edit(project, "shop.py", RETURNED, '"overhead": 0, "dice": 0.5, "total": 100')
     assert project.invary("accept").code == 0
-    edit(project, "shop.py", '0, "dice": 0.5', 'runs(), "dice": uuid.uuid4().int % 2')
+    edit(
+        project,
+        "shop.py",
+        '0, "dice": 0.5',
+        '1 + int(time.time() - start), "dice": uuid.uuid4().int % 2',
+    )
     assert verdict(project.run()) == (0, "unchanged")
     edit(project, "shop.py", "100", "100 + runs()")
     ran = project.run()

@@ -76,12 +76,13 @@ def beside(kind, text, path=None, chunks=1, **headers):
 
 def test_a_stream_may_be_cut_elsewhere_but_not_be_buffered():
     def stream(*pieces, end="stop"):
-        texts = "".join(f'0:"{each}"\n' for each in pieces)
-        return f'f:{{"messageId":"{len(pieces)}"}}\n{texts}d:{{"finishReason":"{end}"}}\n'
+        texts = "".join(f'0:"{each}"\n2:[{{"n":{n}}}]\n' for n, each in enumerate(pieces))
+        return f'f:{{"messageId":"m"}}\n{texts}d:{{"finishReason":"{end}"}}\n'
 
     usual = beside(TEXT, stream("a", " b", " c"))
     assert usual["sent"] == "in pieces" and usual == beside(TEXT, stream("a b", " c"))
-    assert beside(TEXT, stream("a b c", "")) == usual | {"sent": "in one piece"}
+    assert beside(TEXT, stream("a b c")) == usual | {"sent": "in one piece"}
+    assert beside(TEXT, stream("a b c", ""))["sent"] == "in one piece"
     whole = beside(TEXT, stream("a", " b", " c"), **{"content-length": "70"})
     assert whole == usual | {"sent": "in one piece"}
     assert beside(TEXT, stream("a", " b", " c", end="length"))["body"] != usual["body"]
@@ -89,8 +90,7 @@ def test_a_stream_may_be_cut_elsewhere_but_not_be_buffered():
     assert beside(JSON, '{"a": "b"}', "a", chunks=2) == beside(JSON, '{"a": "b"}', "a")
 
 
-def test_ids_times_durations_and_secrets_are_not_held():
-    names = ["id", "threadId", "doc_ids", "createdAt", "timestamp", "latency", "jwt_token"]
-    held = {"paid": 0, "format": "a", "sentiment": "calm", "items": "2", "total_tokens": 7}
-    text = json.dumps({"reply": "Hi", **dict.fromkeys(names, "x"), **held})
-    assert beside(JSON, text, "reply")["body"] == held
+def test_all_but_the_answer_and_secrets_is_held():
+    held = {"id": "x", "took_ms": 3, "titles": ["a", "a"], "error": None, "total_tokens": 7}
+    text = json.dumps({"reply": "Hi", "jwt_token": "x", **held})
+    assert beside(JSON, text, "reply")["body"] == held | {"reply": "", "jwt_token": ""}

@@ -253,18 +253,18 @@ numbers = itertools.count()
 def handle(body, web):
     sources = [{"url": "a.html"}] if body["message"] == "Hi" else []
     fresh = {"number": next(numbers), "by_id": {str(uuid.uuid4()): 1}, "token": "sesame"}
-    fresh |= {"userId": 7, "took_ms": 3, "asked": time.time(), "route": "faq", "sure": False}
+    fresh |= {"expires_at": time.time() + 3600, "route": "faq", "sure": False}
     return {"reply": ask(body["message"]), "sources": sources, "note": None, **fresh}
 """
     serve(code, {"one": {"turns": ["Hi", "Bye"]}})
     project.record_and_accept()
     assert "sesame" not in str(project.snapshot("cassettes"))
-    edit(project, "server.py", '"note": None', '"note": "new", "more": 1')
-    edit(project, "server.py", '7, "took_ms": 3', '1, "took_ms": 9')
+    edit(project, "server.py", '"note": None', '"note": None, "more": 1')
     edit(project, "server.py", "count()", "count(100)")
     assert (ran := project.run()).code == 0, ran.text
     for old, new, told in [
         ('"sure": False', '"sure": True', "reply 1.body.sure is true, was false"),
+        ("+ 3600", "- 3600", "reply 1.body.expires_at is 1"),
         ("more = 200", "more = 202", "reply 1.status is 202, was 200"),
     ]:
         edit(project, "server.py", old, new)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -105,8 +106,10 @@ class ProgramTarget(InputTarget):
             launch = launch.for_second_runs()
         alone = job.resources.shared_state if app.runs_alone else nullcontext()
         async with places, alone, job.resources.shared(Pool).runner(launch, new) as runner:
+            start = time.monotonic()
             ending = await runner.run(self._text_of(given).encode(errors="replace"), recording)
         trace = Trace(given=given, slot=recording.first, source=source)
+        trace.seconds = time.monotonic() - start
         trace.outlines, trace.beside, trace.conduct = ending.outlines, ending.beside, ending.conduct
         note_ending(ending, launch, recording, trace, job, job.title)
         trace.failures = failures_in(ending) if trace.error else {}

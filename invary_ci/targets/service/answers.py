@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from invary_ci.common.paths import parse_path, select
-from invary_ci.common.returned import is_of_the_moment
+from invary_ci.common.returned import storable, without_dates
 from invary_ci.common.secret_rules import is_secret_name
 from invary_ci.wire.sse import DONE
 from invary_ci.wire.values import as_text, dig, joined, loads, mapping, string
@@ -70,20 +70,30 @@ class ServiceReply:
         return _fields(self._contents, _types)
 
     def beside(self, answer: str) -> dict[str, Any]:
-        """All else that a client gets, if it is the same at any time and on any machine."""
+        """All else that a client gets, but for its secrets."""
 
-        def held(name: str, values: list[Any]) -> Any:
-            texts = [each for each in values if isinstance(each, str)]
-            is_secret = texts and is_secret_name(name)
-            if is_secret or is_of_the_moment(name) or _whole(values) == answer:
+        def is_held(name: str, values: list[Any]) -> bool:
+            is_secret = any(isinstance(each, str) for each in values) and is_secret_name(name)
+            return not is_secret and _whole(values) != answer
+
+        def of_json(value: Any, name: str = "") -> Any:
+            if not is_held(name, [value]):
                 return ""
-            distinct = list({as_text(each): each for each in values}.values())
-            return distinct[0] if len(distinct) == 1 else distinct
+            if isinstance(value, dict):
+                return {key: of_json(item, key) for key, item in value.items()}
+            return [of_json(item, name) for item in value] if isinstance(value, list) else value
+
+        def of_events(name: str, values: list[Any]) -> Any:
+            """Of what comes with each piece only the first counts, as they may be cut elsewhere."""
+            own = values[:1] if len(values) >= self._pieces > 1 else values
+            distinct = list({as_text(without_dates(each)): each for each in own}.values())
+            return (distinct if distinct[1:] else distinct[0]) if is_held(name, values) else ""
 
         is_json = self.events is None and self.values[0] is not None
         is_in_pieces = self._pieces > 1 and not (is_json or "content-length" in self.headers)
         sent = "in pieces" if is_in_pieces else "in one piece"
-        body = _fields(self._contents, held)
+        contents = storable(self._contents)
+        body = of_json(contents[0]) if self.events is None else _fields(contents, of_events)
         return {"status": self.status, "sent": sent} | ({"body": body} if body else {})
 
     @property
