@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import traceback
 from typing import Any
 
 _ROOT = os.path.realpath(os.getcwd())
@@ -28,7 +27,10 @@ def project_file(path: str) -> str | None:
 def described(error: BaseException) -> dict[str, Any]:
     while type(error).__name__.endswith("ExceptionGroup") and getattr(error, "exceptions", None):
         error = getattr(error, "exceptions")[0]  # noqa: B009
-    frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
+    frames, step = [], error.__traceback__
+    while step:
+        frames.append((step.tb_frame.f_code.co_filename, step.tb_lineno))
+        step = step.tb_next
     try:
         message = str(error)
     except Exception:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import importlib
-import inspect
 import json
 import os
 import sys
-from collections.abc import AsyncIterable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 from .errors import NotFound, described
@@ -58,7 +56,7 @@ class _Conversation:
         return {"output": text.encode(errors="replace").decode()}
 
     def _finished(self, value: Any) -> Any:
-        while inspect.isawaitable(value):
+        while isinstance(value, Awaitable):
             value = self._wait_for(value)
         if isinstance(value, Iterator):
             items: list[Any] = []
@@ -125,7 +123,9 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
         return value
     if hasattr(value, "model_dump") or isinstance(value, type):
         return None
-    if dataclasses.is_dataclass(value):
+    if hasattr(type(value), "__dataclass_fields__"):
+        import dataclasses
+
         names = [field.name for field in dataclasses.fields(value)]
     elif hasattr(value, "__attrs_attrs__"):
         names = [field.name for field in value.__attrs_attrs__]

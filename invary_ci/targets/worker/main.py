@@ -25,16 +25,15 @@ Sample = Callable[[Any], "dict[str, Any]"]  # from its input to its result
 
 
 def main(mode: str, shared: str) -> None:
-    root = os.getcwd()
+    folder, root = Path(shared), os.getcwd()
+    if mode == "spawn":
+        Supervisor(folder).spawn_samples()
     sys.path[:0] = [root]
     if os.path.isdir("src"):
         sys.path.append(os.path.join(root, "src"))
     if mode in ("answer", "call"):
         _answer(shared, str if mode == "answer" else json.loads)
-    folder = Path(shared)
     settings = json.loads((folder / "settings.json").read_bytes())
-    if mode == "spawn":
-        Supervisor(folder).spawn_samples()
     supervisor = Supervisor(folder) if mode == "fork" else None
     snapshot = Snapshot()
     if supervisor:

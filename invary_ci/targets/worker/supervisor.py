@@ -12,7 +12,6 @@ import os
 import select
 import shutil
 import signal
-import subprocess
 import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -75,6 +74,8 @@ class Supervisor:
         return os.read(self._asked, 1) or self._end()
 
     def spawn_samples(self) -> NoReturn:
+        import subprocess
+
         self.say({})
         while True:
             self.wait_until_asked()
