@@ -10,9 +10,9 @@ from invary_ci.project import aws
 from invary_ci.project.program import Network, Program
 from invary_ci.project.providers import PRESETS, Provider
 from invary_ci.proxy.destinations import Address, api_path, base_path
+from invary_ci.proxy.messages import HttpRequest, HttpResponse
 from invary_ci.proxy.onward import Onward
 from invary_ci.proxy.routes import Called
-from invary_ci.proxy.server import HttpRequest, HttpResponse
 from invary_ci.wire import azure
 
 _VERSION = re.compile(r"/v\d")

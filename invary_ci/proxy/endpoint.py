@@ -27,6 +27,7 @@ from invary_ci.proxy.destinations import Address, api_path, is_azure, takes_v1
 from invary_ci.proxy.fence import Fence
 from invary_ci.proxy.host_calls import answer_host_call
 from invary_ci.proxy.lender import NOTES, Lender
+from invary_ci.proxy.messages import HttpRequest, HttpResponse
 from invary_ci.proxy.model_calls import (
     Choose,
     Outgoing,
@@ -36,8 +37,7 @@ from invary_ci.proxy.model_calls import (
 )
 from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.routes import DUMMY_KEY, Claim, Routes, is_below
-from invary_ci.proxy.server import HttpRequest, HttpResponse, Server
-from invary_ci.proxy.tunnel import carried, opened
+from invary_ci.proxy.server import Server
 
 _MOST_PREPARED, _MOST_PREPARED_BYTES = 1000, 8000  # requests that are kept, and the size of each
 _LOG_IN = HttpResponse(407, headers={"proxy-authenticate": 'Basic realm="invary"'})
@@ -216,6 +216,8 @@ class Endpoint:
 
     async def _as_proxy(self, request: HttpRequest) -> HttpResponse:
         """What comes by way of HTTPS_PROXY is opened, carried or refused, by where it is going."""
+        from invary_ci.proxy.tunnel import opened  # it loads tornado
+
         if not request.is_in_tunnel and not self._is_logged_in(request):
             cause = f"a client of the {self._program.key} did not log in to Invary's proxy"
             remedy = "Give it the user and the password that are in `HTTPS_PROXY`."
@@ -335,6 +337,8 @@ class Endpoint:
         return NotJudged(cause, remedy)
 
     async def _carry(self, request: HttpRequest, address: Address) -> HttpResponse:
+        from invary_ci.proxy.tunnel import carried  # it loads tornado
+
         recording, program = self._recording, self._program.key
         if recording and not address.is_loopback:
             recording.carried.add(address.host)

@@ -13,8 +13,8 @@ from invary_ci.common.errors import Problem
 from invary_ci.project.providers import Provider
 from invary_ci.proxy.bodies import bytes_of, document_of, form_in
 from invary_ci.proxy.destinations import Address
+from invary_ci.proxy.messages import HttpRequest, HttpResponse, end_to_end
 from invary_ci.proxy.recording import ProxiedCall, Recording
-from invary_ci.proxy.server import HttpRequest, HttpResponse, end_to_end
 from invary_ci.wire.reply import Reply
 
 # Without these a host would refuse a call, or act on it twice, so their names are part of it.

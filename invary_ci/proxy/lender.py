@@ -25,7 +25,7 @@ from invary_ci.common.text import clip
 from invary_ci.proxy.bodies import document_of
 from invary_ci.proxy.destinations import Address
 from invary_ci.proxy.matching import pairs
-from invary_ci.proxy.server import HttpRequest, HttpResponse, end_to_end
+from invary_ci.proxy.messages import HttpRequest, HttpResponse, end_to_end
 from invary_ci.wire.formats import format_at
 
 NOTES = "/invary/"  # the paths at which the files in preload/ tell us something

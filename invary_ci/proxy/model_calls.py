@@ -18,10 +18,10 @@ from invary_ci.project.providers import NO_MODEL, Provider
 from invary_ci.proxy.admission import refusal, refuse_websocket
 from invary_ci.proxy.bodies import abridged, document_in, unzipped
 from invary_ci.proxy.destinations import TOKEN_COUNTS, api_path, is_azure
+from invary_ci.proxy.messages import HttpRequest, HttpResponse, end_to_end
 from invary_ci.proxy.onward import Onward, onward
 from invary_ci.proxy.recording import Answered, ProxiedCall, Recording
 from invary_ci.proxy.routes import DUMMY_KEY, Called
-from invary_ci.proxy.server import HttpRequest, HttpResponse, end_to_end
 from invary_ci.wire.comparing import MODEL_KEY
 from invary_ci.wire.formats import key_headers
 from invary_ci.wire.request import request_bytes

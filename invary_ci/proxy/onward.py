@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from invary_ci.project.providers import PRESETS, Provider
 from invary_ci.proxy.destinations import api_path, base_path, is_azure, takes_v1
+from invary_ci.proxy.messages import HttpRequest
 from invary_ci.proxy.routes import DUMMY_KEY, Called, is_below
-from invary_ci.proxy.server import HttpRequest
 from invary_ci.wire import azure
 from invary_ci.wire.formats import FORMATS, format_at
 from invary_ci.wire.wire_format import WireFormat

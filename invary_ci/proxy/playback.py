@@ -19,9 +19,9 @@ from invary_ci.proxy.borrowing import is_same_request, loan_for, received
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.lender import NOTES
 from invary_ci.proxy.matching import compared
+from invary_ci.proxy.messages import HttpRequest, HttpResponse
 from invary_ci.proxy.misses import nearest_recording, why_missed
 from invary_ci.proxy.recording import CHECK_WRITE, Answered, ProxiedCall, Recording, Send, is_write
-from invary_ci.proxy.server import HttpRequest, HttpResponse
 from invary_ci.proxy.shared_endpoint import BESIDE, TAG_HEADER
 
 _NO_SLOT = Slot("exec", 0, -1)

@@ -12,8 +12,8 @@ from invary_ci.project.program import Program
 from invary_ci.project.providers import Provider
 from invary_ci.proxy.endpoint import Endpoint
 from invary_ci.proxy.lender import Lender
+from invary_ci.proxy.messages import HttpRequest, HttpResponse
 from invary_ci.proxy.recording import Recording
-from invary_ci.proxy.server import HttpRequest, HttpResponse
 
 TAG_HEADER, BESIDE = "invary-test", "beside "
 

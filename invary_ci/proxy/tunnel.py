@@ -12,9 +12,11 @@ from msgspec.structs import replace
 from tornado.iostream import IOStream, SSLIOStream, StreamClosedError
 
 from invary_ci.proxy.authority import server_context
+from invary_ci.proxy.connection import Caller, Serving
 from invary_ci.proxy.destinations import Address
-from invary_ci.proxy.server import ESTABLISHED, HttpRequest, HttpResponse, Server
+from invary_ci.proxy.messages import HttpRequest, HttpResponse
 
+_ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"  # the answer to CONNECT
 _CONNECT_SECONDS = 20
 _BLOCK = 65536
 _TLS_HANDSHAKE = b"\x16"
@@ -22,21 +24,21 @@ _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _OF_ONE_HOP = ("proxy-authorization", "proxy-connection", "transfer-encoding", "expect")
 
 
-def opened(address: Address, server: Server, refused: Callable[[str], None]) -> HttpResponse:
+def opened(address: Address, server: Serving, refused: Callable[[str], None]) -> HttpResponse:
     """The server answers in the host's place. `refused` is told if our certificate is."""
 
     async def serve(caller: IOStream) -> None:
         with caller.socket.dup() as connection:
             caller.close()
             try:
-                await asyncio.get_running_loop().sock_sendall(connection, ESTABLISHED)
+                await asyncio.get_running_loop().sock_sendall(connection, _ESTABLISHED)
                 first = await _peek(connection)
             except OSError:
                 return
             if first != _TLS_HANDSHAKE:  # Node tunnels plain HTTP too
-                await server.serve(IOStream(connection), replace(address, scheme="http").origin)
+                await Caller(server, replace(address, scheme="http").origin).serve(connection)
             elif secured := await _secured(connection, address.host):
-                await server.serve(secured, address.origin)
+                await Caller(server, address.origin).serve(secured)
             else:
                 refused(address.host)
 
@@ -90,7 +92,7 @@ async def carried(request: HttpRequest, address: Address) -> HttpResponse:
 
     async def carry(caller: IOStream) -> None:
         if is_connect:
-            await caller.write(ESTABLISHED)
+            await caller.write(_ESTABLISHED)
         await _copy_both_ways(caller, (reader, writer), is_one_reply=not is_connect)
 
     return HttpResponse(200, take_over=carry)

@@ -11,7 +11,8 @@ from urllib.parse import unquote_plus
 import httpx
 
 from invary_ci.common.text import clip
-from invary_ci.proxy.server import HttpRequest, HttpResponse, Server, end_to_end
+from invary_ci.proxy.messages import HttpRequest, HttpResponse, end_to_end
+from invary_ci.proxy.server import Server
 from invary_ci.run.ports import Port, expanded, ports_of
 from invary_ci.run.process import Process, tail_of, within
 from invary_ci.starter.routes import Example, examples_in, http_of

@@ -26,9 +26,9 @@ from invary_ci.project.providers import NO_MODEL, PRESETS
 from invary_ci.proxy.bodies import document_in, unzipped
 from invary_ci.proxy.destinations import Address, api_path
 from invary_ci.proxy.endpoint import HANG_UP, Endpoint, Hooks
+from invary_ci.proxy.messages import HttpRequest, HttpResponse
 from invary_ci.proxy.model_calls import listing_of
 from invary_ci.proxy.routes import DUMMY_KEY
-from invary_ci.proxy.server import HttpRequest, HttpResponse
 from invary_ci.proxy.shared_endpoint import BESIDE, TAG_HEADER
 from invary_ci.proxy.tunnel import carried
 from invary_ci.run.ports import listening_ports

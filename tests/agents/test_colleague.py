@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from invary_ci.agents.sandbox.colleague import other_key, rewritten
-from invary_ci.proxy.server import HttpRequest
+from invary_ci.proxy.messages import HttpRequest
 
 STORE = [sys.executable, "-S", str(Path(__file__).with_name("services") / "store.py")]
 READS = """

@@ -11,7 +11,7 @@ from wire.formats import WIRES, Call, spelt
 
 from invary_ci.agents.checks.episode import MODEL_ACTIONS, Episode, Fault
 from invary_ci.agents.sandbox.model_faults import ModelFaults, cut_arguments
-from invary_ci.proxy.server import HttpResponse
+from invary_ci.proxy.messages import HttpResponse
 from invary_ci.wire.formats import FORMATS
 from invary_ci.wire.response import read_response
 

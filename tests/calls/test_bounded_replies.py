@@ -11,7 +11,7 @@ from invary_ci.agents.sandbox.backend_http import HttpBackend
 from invary_ci.agents.suite.world import World
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.files import MEGABYTE
-from invary_ci.proxy.server import HttpRequest
+from invary_ci.proxy.messages import HttpRequest
 from invary_ci.targets.service.answers import BadReply
 from invary_ci.targets.service.conversation import Connection, ServiceClient
 from invary_ci.targets.service.spec import Http, ServiceRoute

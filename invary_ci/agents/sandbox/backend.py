@@ -20,7 +20,7 @@ from invary_ci.agents.sandbox.service import DECLINED, CallTool, Forward, Servic
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.agents.suite.world import MCP, SAFE_METHODS
 from invary_ci.common.errors import NotJudged
-from invary_ci.proxy.server import HttpRequest, HttpResponse
+from invary_ci.proxy.messages import HttpRequest, HttpResponse
 from invary_ci.wire.values import leaves
 
 

@@ -21,7 +21,7 @@ from invary_ci.common.errors import NotJudged
 from invary_ci.common.paths import select, show_path
 from invary_ci.common.text import quoted
 from invary_ci.common.volatile import SHORTEST_ID, id_pattern
-from invary_ci.proxy.server import HttpResponse
+from invary_ci.proxy.messages import HttpResponse
 from invary_ci.wire.values import as_text, dig, leaves, loads, mapping
 
 _ROW_FORM = 'Print a JSON list, or JSON lines, of {"tool": …, "args": {…}, "key": …}.'

@@ -24,7 +24,7 @@ from invary_ci.calls.transport import inflated, proxy_for, ssl_context
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.files import MEGABYTE
 from invary_ci.common.redaction import Redactor
-from invary_ci.proxy.server import HttpRequest, HttpResponse, end_to_end
+from invary_ci.proxy.messages import HttpRequest, HttpResponse, end_to_end
 from invary_ci.run.process import Process
 from invary_ci.wire.values import as_text, dig, loads
 

@@ -21,7 +21,7 @@ from invary_ci.agents.checks.wording import words_of
 from invary_ci.agents.sandbox.service import ToolReply
 from invary_ci.agents.suite.learnt_tools import deed_of, is_collection, is_graphql
 from invary_ci.agents.suite.world import receipt_field
-from invary_ci.proxy.server import HttpResponse
+from invary_ci.proxy.messages import HttpResponse
 from invary_ci.wire.values import as_text, dig, leaves, loads, mapping
 
 ID_KEY = re.compile(r"(?:^|[_-])(?:id|uuid|receipt|ref|reference|token|confirmation)$|[a-z]I[dD]$")

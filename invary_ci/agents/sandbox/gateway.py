@@ -15,7 +15,7 @@ from invary_ci.calls.recorder import Exchange
 from invary_ci.common.errors import NotJudged
 from invary_ci.proxy.destinations import api_path
 from invary_ci.proxy.endpoint import NOT_FOUND, Hooks
-from invary_ci.proxy.server import HttpRequest, HttpResponse
+from invary_ci.proxy.messages import HttpRequest, HttpResponse
 from invary_ci.targets.service.spec import LINGER_SECONDS
 from invary_ci.wire.reply import Reply
 

@@ -18,7 +18,7 @@ from invary_ci.agents.sandbox.mcp_server import McpServer
 from invary_ci.agents.sandbox.service import GARBLED, CallTool, ToolReply
 from invary_ci.agents.suite.world import Tool
 from invary_ci.common.errors import NotJudged
-from invary_ci.proxy.server import HttpRequest, HttpResponse
+from invary_ci.proxy.messages import HttpRequest, HttpResponse
 from invary_ci.wire.values import as_text, dig, mapping, string
 
 _PASSED_ON = {

@@ -8,8 +8,8 @@ from invary_ci.agents.checks.episode import IN_PLACE_OF_REPLY, Episode, EpisodeE
 from invary_ci.agents.checks.wording import is_name_for, words_of
 from invary_ci.agents.sandbox.agent_process import AgentProcess
 from invary_ci.agents.suite.scenario import Scenario
+from invary_ci.proxy.messages import HttpResponse
 from invary_ci.proxy.recording import ProxiedCall
-from invary_ci.proxy.server import HttpResponse
 from invary_ci.wire.draft import Draft
 from invary_ci.wire.response import read_response
 from invary_ci.wire.values import as_text, leaves, loads

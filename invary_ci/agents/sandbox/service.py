@@ -14,7 +14,7 @@ from invary_ci.agents.suite.scenario import LedgerRow
 from invary_ci.agents.suite.world import OWNER, Tool, World, filled
 from invary_ci.checks.replies.answers import canonical
 from invary_ci.checks.replies.arguments import violations_in
-from invary_ci.proxy.server import HttpResponse
+from invary_ci.proxy.messages import HttpResponse
 from invary_ci.wire.values import as_text, mapping
 
 _DEEPEST_VALUE = 50

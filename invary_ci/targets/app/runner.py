@@ -146,6 +146,8 @@ class Runner:
 
     def _load_libraries(self) -> None:
         """Our own: while the user's code loads, and not in its first call."""
+        import invary_ci.proxy.connection  # noqa: F401
+
         if not self.launch.is_replay:
             from invary_ci.calls.transport import load_libraries
 
