@@ -141,6 +141,14 @@ def has_time_of_day(value: str) -> bool:
     return bool(re.search(rf"{_CLOCK}|\d{{10}}|\d{{8}}[T_-]\d{{6}}", value))
 
 
+def stated_offset(value: str) -> str | None:
+    """From UTC, as a sign and digits. None if a reading has none."""
+    found = re.search(r"(?<=\d:\d\d)[\d:.,]*(Z|[+-]\d\d:?\d\d)", value)
+    if re.fullmatch(_EPOCH, value) or (found and found[1] == "Z"):
+        return "+0000"
+    return found[1].replace(":", "") if found else None
+
+
 @lru_cache(maxsize=1024)
 def moments_in(value: str, run: Period) -> list[datetime]:
     """All that a reading may mean, as it is written. What it leaves out is near the run."""

@@ -17,6 +17,7 @@ from invary_ci.common.clock_readings import (
     is_weekday,
     layout_of,
     moments_in,
+    stated_offset,
 )
 from invary_ci.common.files import folders_of, skimmed
 
@@ -85,12 +86,24 @@ def went_with_clock(
         if moved and any(b - a in (moved, -moved, timedelta()) for a, b in moments):
             return True
         corrections |= {moved, -moved}
-        if abs(now.end - then.end) > _DAY:  # summer time may have begun or ended
-            corrections |= {each + timedelta(hours=n) for each in corrections for n in (-1, 1)}
+    if any(
+        _is_as_far(a, b + by, then, now, by_calendar)
+        for (a, b), by in product(moments, corrections)
+    ):
+        return True
+    if not has_time_of_day(old) or abs(now.end - then.end) <= _DAY:
+        return False
+    # Summer time may have begun or ended. That moves no time which is just so far from the present,
+    # unless it is in a zone that the project names.
+    is_unnamed = then.own_zones is not None and all(isinstance(e, int) for e in then.own_zones)
+    is_steady = stated_offset(old) == stated_offset(new) and (stated_offset(old) or is_unnamed)
+    later = (
+        (a, b + by + timedelta(hours=n)) for (a, b), by, n in product(moments, corrections, (-1, 1))
+    )
     return any(
-        _is_as_far(before, after + each, then, now, by_calendar)
-        for (before, after), each in product(moments, corrections)
-        if before != after + each
+        _is_as_far(a, b, then, now, by_calendar)
+        for a, b in later
+        if a.time() == b.time() or not is_steady or abs(a.date() - max(then.days(0))).days > 1
     )
 
 
@@ -104,6 +117,8 @@ def is_from_clock(first: str, second: str, run: Period) -> bool:
 
 
 def _is_as_far(old: datetime, new: datetime, then: Period, now: Period, by_calendar: bool) -> bool:
+    if old == new:
+        return False
     if old.time() == new.time() and not by_calendar:
         return any(new - old == later - earlier for earlier, later in _todays(then, now))
     if old.time() == new.time():

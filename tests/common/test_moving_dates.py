@@ -49,6 +49,10 @@ def in_a_month(day):
         lambda now: f"{now.replace(day=1) - timedelta(1):%F}",
         lambda now: f"{now.year}-12-31",
         lambda now: f"{now:%A}",
+        lambda now: now.astimezone(ZoneInfo("Europe/Paris")).isoformat(),
+        lambda now: str(
+            int((now.astimezone(ZoneInfo("Europe/Paris")) + timedelta(90)).timestamp())
+        ),
         lambda now: f"{now.astimezone(UTC) + timedelta(3):%a}",
     ],
 )
@@ -80,6 +84,15 @@ def test_a_date_that_goes_by_the_clock_may_be_read_on_any_day_and_anywhere(writt
 )
 def test_a_date_that_moves_otherwise_has_changed(old, new, days):
     assert not went_with_clock(old, new, run_at(THEN), run_at(THEN + timedelta(days, 60)))
+
+
+@pytest.mark.parametrize("days", [0, 3, 200])
+@pytest.mark.parametrize("written", [datetime.isoformat, lambda at: str(int(at.timestamp()))])
+def test_summer_time_does_not_excuse_an_expiry_that_is_an_hour_early(written, days):
+    now, half = THEN + timedelta(days, 1234), timedelta(minutes=30)
+    old, runs = written(THEN + half), (run_at(THEN), run_at(now))
+    assert went_with_clock(old, written(now + half), *runs)
+    assert not went_with_clock(old, written(now - half), *runs)
 
 
 @pytest.mark.parametrize("hours", [1, 7, 14, 24 * 3 + 3])
