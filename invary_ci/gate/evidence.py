@@ -29,6 +29,14 @@ class Origin(Struct, frozen=True):
     share: float | None = None  # of `false_alarm_rate`, allotted to its result by that run
 
 
+class RecordedConduct(Record, frozen=True, kw_only=True):
+    """Of a service's `Conduct`."""
+
+    errors: dict[str, int] = {}  # by type alone, so that moving the code changes nothing
+    lasting: tuple[str, ...] = ()
+    streams: bool = False
+
+
 class SampleOutcome(Record, frozen=True, kw_only=True):
     """What came of a sample, as its cassette stores it."""
 
@@ -39,6 +47,7 @@ class SampleOutcome(Record, frozen=True, kw_only=True):
     fixed_dates: tuple[str, ...] = ()  # those that do not, since a reply has them
     same_ids: tuple[tuple[str, ...], ...] = ()  # the places in it that have one id, for each id
     machine: str = ""  # its name, if that is a word of it
+    conduct: RecordedConduct | None = None
     accepted: bool = False  # `accept` stored it, and not the recording
 
 

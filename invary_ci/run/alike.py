@@ -80,7 +80,7 @@ def _likeness_of(slot: Slot, job: Job) -> Likeness:
     serials: dict[bytes, int] = {}
     calls = tuple(_key_of(each, serials) for each in job.recorder.calls_of(*slot.sample_key))
     outcome = job.recorder.recorded(*slot.sample_key).outcome
-    came = outcome and (outcome.input, outcome.failed, outcome.accepted)
+    came = outcome and (outcome.input, outcome.failed, outcome.accepted, repr(outcome.conduct))
     returned = outcome and repr(without_dates(list(outcome.returned)))
     return Likeness((calls, came, returned), list(serials))
 

@@ -15,6 +15,7 @@ from invary_ci.gate.baseline import Entry
 from invary_ci.gate.evidence import SampleOutcome
 from invary_ci.report.changes import around, difference_in
 from invary_ci.results.contrast import OtherValue
+from invary_ci.run.conduct import Misconduct, misconduct, recorded_conduct
 from invary_ci.run.job import Job
 from invary_ci.run.returned_values import changes_between, returned_change, returned_outcome
 from invary_ci.trace import Judgement, Trace
@@ -26,7 +27,9 @@ def outcome_of(judgement: Judgement, job: Job) -> SampleOutcome:
     failed = tuple(sorted({finding.check for finding in judgement.findings}))
     outcome = returned_outcome(judgement.trace)
     at = outcome.returned_at and replace(outcome.returned_at, own_zones=own_zones(job.project.root))
-    return replace(outcome, failed=failed, returned_at=at)
+    return replace(
+        outcome, failed=failed, returned_at=at, conduct=recorded_conduct(judgement.trace)
+    )
 
 
 def recorded_key(trace: Trace) -> SampleKey:
@@ -68,7 +71,9 @@ def other_value(
     trace, before = judgement.trace, judgement.recorded
     if not before or {finding.check for finding in judgement.findings} < set(before.failed):
         return None
-    again = (each.trace for each in reruns if each.trace.slot == trace.slot and each.trace.outputs)
+    again = [each.trace for each in reruns if each.trace.slot == trace.slot and each.trace.outputs]
+    if found := misconduct(before, [trace, *again]):
+        return found
     recorded = (each.recorded for each in others if each.recorded and each.recorded.returned)
     return returned_change(before, [trace, *again], recorded)
 
@@ -82,6 +87,8 @@ def accepted_value(judgement: Judgement, job: Job) -> ValueChange | None:
 
 
 def shown_value(found: Sequence[ValueChange], is_accepted: bool) -> OtherValue:
+    if isinstance(own := found[0], Misconduct):
+        return OtherValue(before="", now=own.now, samples=len(found), misconduct=own.kind)
     first = found[0]
     before, now = (json.dumps(each, ensure_ascii=False) for each in (first.before, first.now))
     shown = str if isinstance(first.before, dict) else partial(json.dumps, ensure_ascii=False)
@@ -99,6 +106,8 @@ def shown_value(found: Sequence[ValueChange], is_accepted: bool) -> OtherValue:
 def is_other(stored: SampleOutcome | None, now: SampleOutcome) -> bool:
     """Whether `accept` has something to store, such as a key that was added, or a new hole."""
     if stored is None or (stored.input, stored.failed) != (now.input, now.failed):
+        return True
+    if stored.conduct != now.conduct:
         return True
     before, after = json.dumps(stored.returned), json.dumps(now.returned)
     if any(after.count(hole) > before.count(hole) for hole in (ANY, ANY_ORDER)):

@@ -83,6 +83,7 @@ function isBedrock({ hostname, port }) {
 }
 
 if (proxyPort) net.Socket.prototype.connect = connectThroughProxy;
+if (process.env.INVARY_NOTES) require("./background.cjs"); // in a service
 // For vitest and jest. Their sandboxes would each load a copy, so the plug-in is reached from here.
 if (process.env.INVARY_NODE_TESTS) {
   process[Symbol.for("invary.plugin")] = () => require("./runners/plugin.cjs");

@@ -217,6 +217,7 @@ _MORE_PATCHES = dict.fromkeys(
     ("vcr", "pytest_recording", "pytest_socket", "cassetter"), "recorders.py"
 )
 _MORE_PATCHES["_pytest"] = "debugging.py" * ("INVARY_EXEC" in os.environ)
+_MORE_PATCHES["service"] = "background.py" * ("INVARY_NOTES" in os.environ)
 _PATCHES = {
     "_pytest.assertion": _pytest_assertion,
     "http.client": _http_client,
@@ -271,6 +272,7 @@ class _Finder:
 
 def _start() -> None:
     if _PORT:
+        _load_patches_for("service")
         sys.meta_path.insert(0, _Finder())
         for name in _PATCHES.keys() & sys.modules.keys():
             _patch(name, sys.modules[name])

@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -15,6 +15,8 @@ from msgspec.structs import replace
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.text import clip
+from invary_ci.gate.evidence import RecordedConduct
+from invary_ci.proxy.endpoint import Hooks
 from invary_ci.proxy.recording import Recording
 from invary_ci.proxy.second_run import SecondRun
 from invary_ci.run.ports import Port, expanded, ports_of
@@ -23,8 +25,11 @@ from invary_ci.targets.app.ending import Ending, how_it_ended, last_words, place
 from invary_ci.targets.app.runner import IMPORT_SECONDS, Launch, Runner
 from invary_ci.targets.app.spec import ServiceApp
 from invary_ci.targets.service.answers import BadReply
+from invary_ci.targets.service.background import SOON_SECONDS, Background, Note
 from invary_ci.targets.service.conversation import Connection, NoReply, Refusal, ServiceClient
 from invary_ci.targets.service.state import Aftermath, ServiceState, Take
+from invary_ci.targets.service.stream_probe import StreamProbe
+from invary_ci.trace import Conduct
 
 Value = TypeVar("Value")
 
@@ -52,7 +57,10 @@ class ServiceRunner(Runner):
         self._log = self.folder / "stderr"
         self._served: list[Take] = []
         self._watches: set[asyncio.Task[Aftermath]] = set()
-        self._strays = 0
+        self._strays, self._is_serving = 0, False
+        self._background = Background(self.folder / "notes", self._app.timeout)
+        self._variables["INVARY_NOTES"] = str(self._background.path)
+        self._variables["INVARY_ROOT"] = os.path.realpath(self._root)
         (self.folder / "input").touch()
         (self.folder / "stdout").symlink_to(self._log)
 
@@ -79,9 +87,11 @@ class ServiceRunner(Runner):
         if is_new_path or state.why_restarted or take.needs_new_process:
             await self._end_process()
         self._note_stray()
+        self._note_stray_errors(self._background.take_errors(), take.recorded)
         take.is_in_used_process |= bool(self._connection)
         if recording in state.takes:
             self._served.append(take)
+        self._is_serving = True
         async with self.endpoint.sample(recording, keeps_connections=True):
             try:
                 ending = self.launch.import_failure or await self._converse(
@@ -90,6 +100,7 @@ class ServiceRunner(Runner):
             except NotJudged as error:
                 ending = Ending(problem=error.problem)
                 await self._end_process()
+            self._is_serving = False
             # Or else the second runs would have the same samples behind them as the first had.
             if state.why_restarted or (is_new_path and len(state.paths) == 1):
                 await self._end_process()
@@ -112,14 +123,20 @@ class ServiceRunner(Runner):
             os.truncate(self._log, 0)
         assert self._connection
         self._service.seconds, output, bad = 0, "", None
+        asked, lasting = time.monotonic(), list[Note]()
+        probe = StreamProbe(talk, lambda: self._is_idle(asked))
+        self.endpoint.hooks = probe if self._is_to_probe(given, recording) else Hooks()
         try:
             output = await self._supervised(talk.answer(self._connection, json.loads(given))) or ""
         except BadReply as error:
             bad = error
+        self.endpoint.hooks = Hooks()
+        if probe.passes_on is False:
+            self._state.holds_back.add(given)
         if isinstance(bad, NoReply):
             await within(_ENDING_SECONDS, self._service.exited.wait())
         elif not self._service.exited.is_set():
-            await self._settle(given, recording, has_failed=bool(bad))
+            lasting = await self._settle(given, recording, asked, has_failed=bool(bad))
         if self._service.exited.is_set() or self.endpoint.is_stopped:
             has_answered = output and not bad
             return await self._gone("after its answer" if has_answered else f"during {talk.step}")
@@ -127,8 +144,39 @@ class ServiceRunner(Runner):
         if isinstance(bad, NoReply):
             await self._end_process()
         flaw = self._flaw_of(bad, talk.step, log, recording) if bad else None
-        return Ending(
-            output=output, outlines=talk.outlines, beside=talk.beside, flaw=flaw, stderr=log
+        ending = Ending(output=output, outlines=talk.outlines, beside=talk.beside, stderr=log)
+        conduct = self._conduct(recording, lasting, probe.passes_on)
+        return replace(ending, flaw=flaw, conduct=conduct)
+
+    def _is_to_probe(self, given: str, recording: Recording) -> bool:
+        """Only silence takes time, so one that is known to hold its stream back is left alone."""
+        take = self._state.takes.get(recording)
+        if take and take.recorded and take.recorded.streams:
+            return True
+        return (not take or take.is_for_accept) and given not in self._state.holds_back
+
+    def _is_idle(self, asked: float) -> bool:
+        timers = (each.seconds for each in self._background.begun_since(asked) if each.seconds)
+        return self._service.is_asleep and not any(each < SOON_SECONDS for each in timers)
+
+    def _conduct(self, recording: Recording, lasting: list[Note], streams: bool | None) -> Conduct:
+        state, errors = self._state, self._background.take_errors()
+        if (take := state.takes.get(recording)) and take.recorded:
+            self._note_stray_errors(errors, take.recorded)  # an earlier sample may be their cause
+        told = []
+        for each in errors:
+            message = clip(" ".join(recording.secrets.redact(each.message).split()), 200)
+            told.append((each.error, each.error + each.where + f": {message}" * bool(message)))
+        return Conduct(
+            errors=tuple(told),
+            lasting=tuple(each.name for each in lasting),
+            out_of_reach=tuple(
+                f"a timer of {each.seconds:,.0f} s{each.where}"
+                for each in lasting
+                if (each.seconds or 0) > self._app.timeout
+                and each.name not in state.recorded_lasting
+            ),
+            streams=streams,
         )
 
     def _flaw_of(self, bad: BadReply, step: str, log: str, recording: Recording) -> Flaw:
@@ -170,6 +218,7 @@ class ServiceRunner(Runner):
             await self.reset()
             is_reset = True
         self._log.write_bytes(b"")
+        self._background.forget()  # the process that has ended
         await self._start_spawner()
         self._port.hand_over()
         self._service = Process(self._log)
@@ -182,6 +231,7 @@ class ServiceRunner(Runner):
         elsewhere = await self._supervised(self._until_ready(connection, talk))
         log = self._service.log_tail
         if elsewhere == set():
+            self._background.has_started()
             await (asyncio.sleep(0) if is_reset else self.reset())
             return None
         if elsewhere or (self._service.exited.is_set() and _PORT_TAKEN.search(log)):
@@ -226,11 +276,17 @@ class ServiceRunner(Runner):
         await self._supervise(self._service, within(None, task, self._service.exited.wait()))
         return task.result() if task.done() and not task.cancelled() else None
 
-    async def _settle(self, given: str, recording: Recording, has_failed: bool) -> None:
+    async def _settle(
+        self, given: str, recording: Recording, asked: float, has_failed: bool
+    ) -> list[Note]:
         """Until it has made the calls that are known to follow its answer, and has logged what it
         will. Others are watched for while the next samples run.
+
+        Returns the long work that it left, if no call came of that.
         """
         state, endpoint, stated = self._state, self.endpoint, self._http.linger
+        background, answered = self._background, time.monotonic()
+        left = background.begun_since(asked)
         longest = max(_LINGER_SECONDS, stated or 0, 2 * (state.delay or 0))
         window = longest if stated is None else stated
         take, late = state.takes.get(recording), state.calls_late.get(given)
@@ -246,16 +302,26 @@ class ServiceRunner(Runner):
             linger = window
         else:
             linger = 2 * state.delay + 2 * TICK if is_new and state.delay is not None else 0
-        since, calls, at_rest = time.monotonic(), endpoint.calls, 0
-        until_answer = calls
+        known = state.lasting if is_new or not take else state.recorded_lasting
+        errors = take.recorded.errors.keys() if take and take.recorded else set[str]()
+
+        def is_working() -> bool:
+            return background.awaited(asked, answered, but=known)
+
+        since = last_deed = answered
+        deeds = until_answer = endpoint.calls + len(background.errors)
+        at_rest = 0
         while not (self._service.exited.is_set() or endpoint.is_stopped):
-            now = time.monotonic()
-            if endpoint.calls != calls:
-                state.delay = max(state.delay or 0, now - since)
-            if endpoint.calls != calls or endpoint.server.in_flight:
-                since, calls, at_rest = now, endpoint.calls, 0
+            now, works = time.monotonic(), is_working()
+            if (done := endpoint.calls + len(background.errors)) != deeds:
+                state.delay, last_deed = max(state.delay or 0, now - since), now
             is_live = any(not each.replayed for each in recording.exchanges)
-            is_owed = not (has_failed or is_live) and bool(recording.unmade())
+            lacks_error = bool(errors - {kind for kind, _ in background.errors})
+            is_owed = not (has_failed or is_live) and bool(
+                recording.unmade() or (lacks_error and take and (works or take.is_for_accept))
+            )
+            if done != deeds or endpoint.server.in_flight or (works and (linger or is_owed)):
+                since, deeds, at_rest = now, done, 0
             if now - since < (longest if is_owed else linger):
                 await asyncio.sleep(min(0.002 + (now - since) / 10, TICK))
                 continue
@@ -265,21 +331,42 @@ class ServiceRunner(Runner):
                 break
             await asyncio.sleep(0.001)
         if take and linger < window:
-            watch = self._watch(self._service, window, self._strays, len(self._served))
+            watch = self._watch(self._service, window, is_working, self._strays, len(self._served))
             take.aftermath = asyncio.create_task(watch)
             self._watches.add(take.aftermath)
             take.aftermath.add_done_callback(self._watches.discard)
         elif window:
-            state.calls_late[given] = bool(late) or endpoint.calls != until_answer
+            state.calls_late[given] = bool(late) or deeds != until_answer
+        if last_deed - answered > SOON_SECONDS:
+            return []
+        lasting = [e for e in left if (e.seconds or 0) > SOON_SECONDS or e.name in known]
+        if linger:
+            lasting += background.begun_since(asked)
+            state.lasting.update(each.name for each in lasting)
+        return lasting
 
-    async def _watch(self, service: Process, seconds: float, strays: int, served: int) -> Aftermath:
+    async def _watch(
+        self, service: Process, seconds: float, works: Callable[[], bool], strays: int, served: int
+    ) -> Aftermath:
         has_ended = await within(seconds, service.exited.wait())
+        if works():
+            while works() and not service.exited.is_set():
+                await asyncio.sleep(TICK)
+            has_ended = await within(seconds, service.exited.wait())
         self._note_stray()
+        if not self._is_serving:
+            self._note_stray_errors(self._background.take_errors())
         return Aftermath(has_ended, self._strays > strays, self._served[served:])
+
+    def _note_stray_errors(self, errors: list[Note], but: RecordedConduct | None = None) -> None:
+        if any(not but or each.error not in but.errors for each in errors):
+            self._state.has_strayed = True
+            self._strays += 1
 
     def _note_stray(self) -> None:
         if self.endpoint.problem:
             self.endpoint.problem, self._state.has_strayed = None, True
+            self._state.has_unseen_work |= not self._background.has_had_work
             self._strays += 1
 
     def _resolved(self, command: tuple[str, ...], key: str) -> list[str]:

@@ -4,7 +4,8 @@ So one that goes amiss in a used process is taken again in a new one. If that me
 keeps something between samples, and from then on each gets a process of its own.
 
 And a sample stands only once its process has gone on for a while, with the next samples, and has
-made no stray call. If it has, the sample is taken again, and the next one waits.
+ended the work that the sample left, with no stray call or error. If there is one, the sample is
+taken again, and the next one waits.
 """
 
 import asyncio
@@ -12,8 +13,10 @@ from collections.abc import Callable
 
 from msgspec import Struct, field
 
+from invary_ci.gate.evidence import RecordedConduct
 from invary_ci.proxy.paths import Run
 from invary_ci.proxy.recording import Recording
+from invary_ci.run.conduct import misconduct
 from invary_ci.run.job import Job
 from invary_ci.run.returned_values import returned_change
 from invary_ci.run.same_replies import recorded_key
@@ -25,7 +28,7 @@ class Aftermath(Struct):
     """What a process did in the time in which a sample's late calls might come."""
 
     has_ended: bool
-    has_strayed: bool  # it made a call between samples
+    has_strayed: bool  # it made a call between samples, or had an error that none had recorded
     followers: "list[Take]"  # in which such a call would have been taken for theirs
 
 
@@ -35,6 +38,8 @@ class Take(Struct):
     needs_new_process: bool = False
     waits: bool = False  # for late calls, before the process gets another sample
     is_again: bool = False
+    is_for_accept: bool = False  # which must see all, since it stores what it sees
+    recorded: RecordedConduct | None = None
     is_in_used_process: bool = False
     aftermath: asyncio.Task[Aftermath] | None = None  # if it did not wait
     was_disturbed: bool = False  # by earlier samples, which is known once it `is_checked`
@@ -47,7 +52,12 @@ class ServiceState(Struct):
     why_restarted: str | None = None  # for each sample
     delay: float | None = None  # the longest that a call came after an answer, in seconds
     calls_late: dict[str, bool] = {}  # by the inputs after whose answer it was waited for
-    has_strayed: bool = False  # it made a call between samples
+    has_strayed: bool = False  # as in `Aftermath`
+    has_unseen_work: bool = False  # it made a call between samples, with no timer or task for it
+    # Long timers and tasks after which no call came: in this run, and in the recordings.
+    lasting: set[str] = set()
+    recorded_lasting: set[str] = set()
+    holds_back: set[str] = set()  # the inputs at which it did not pass a stream on
     confirmed: set[tuple[str, ...]] = set()  # oddities that a new process has too
     paths: set[tuple[object, ...]] = set()  # that had their second run in a new process
     takes: dict[Recording, Take] = {}  # that are under way
@@ -76,7 +86,12 @@ async def independent_sample(new: Callable[[], Recording], run: Run, app: App, j
             f"The service of `{job.suite}` is started anew for each sample, which is slower, "
             f"because {state.why_restarted}."
         )
-    if state.has_strayed:
+    trace.warnings += [
+        f"The service of `{job.suite}` leaves {each}, which is longer than `app.timeout`. If that "
+        "leads to a call of the model, raise the timeout, so that Invary waits for it."
+        for each in (trace.conduct.out_of_reach if trace.conduct else ())
+    ]
+    if state.has_unseen_work:
         trace.warnings.append(
             f"The service of `{job.suite}` made a call between two samples. If no case is named "
             "for it, set `linger` in `app.http` to the seconds that such a call may take to come."
@@ -92,6 +107,11 @@ async def _undisturbed(
     async def taken() -> tuple[Trace, Recording, tuple[str, ...] | None]:
         state.takes[recording := new()] = take
         take.is_in_used_process, take.aftermath = False, None
+        take.is_for_accept = job.options.takes_edits
+        if job.recorder.mode in ("replay", "missing"):
+            outcome = job.recorder.recorded(*recording.first.sample_key).outcome
+            take.recorded = outcome.conduct if outcome else None
+            state.recorded_lasting.update(take.recorded.lasting if take.recorded else ())
         trace = await job.paths[recording.first.variant].sample(recording, run)
         del state.takes[recording]
         return trace, recording, _oddity(trace, recording, app, job)
@@ -114,7 +134,9 @@ async def _undisturbed(
 
 async def _stands(take: Take, trace: Trace) -> bool:
     """Paid replies are given up only for a sign of a late call. Their replay looks again."""
-    if not take.aftermath or trace.problem:
+    errors = {kind for kind, _ in trace.conduct.errors} if trace.conduct else set()
+    has_new_error = take.recorded and errors - take.recorded.errors.keys()  # as in a new process
+    if not take.aftermath or trace.problem or has_new_error:
         return True
     aftermath = await take.aftermath
     for each in aftermath.followers:
@@ -140,6 +162,6 @@ def _oddity(trace: Trace, recording: Recording, app: App, job: Job) -> tuple[str
     if trace.again and not trace.again.error and len(trace.again.exchanges) != len(trace.exchanges):
         return "other calls", *case
     before = job.recorder.recorded(*recorded_key(trace)).outcome if trace.is_replayed else None
-    if before and returned_change(before, [trace]):
+    if before and (misconduct(before, [trace]) or returned_change(before, [trace])):
         return "value", *case
     return None
