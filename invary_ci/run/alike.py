@@ -15,6 +15,7 @@ from invary_ci.run.suite import Target
 from invary_ci.trace import Judgement
 from invary_ci.wire.response import without_serials
 
+_BEGINNING_BYTES = 16_000
 _Judgements = list[list[Judgement]]  # by sample, one for each input
 _Run = Callable[[Sequence[int], Source], Awaitable[_Judgements]]
 
@@ -33,6 +34,7 @@ class AlikeSamples:
         self._target, self._inputs, self._job = target, inputs, job
         self._likenesses: dict[int, list[Likeness]] = {}  # by number, one for each input
         self._firsts: dict[Hashable, int] = {}  # the first number with those keys
+        self._by_beginning: dict[Hashable, int] = {}  # the first whose replies begin so
 
     async def each_once(
         self, numbers: Sequence[int], source: Source, earlier: _Judgements, run: _Run
@@ -40,14 +42,8 @@ class AlikeSamples:
         """Of those that are alike, the first is run, and the others only if it cannot stand in."""
         if not self._target.runs_code or self._job.recorder.mode not in ("replay", "missing"):
             return await run(numbers, source)
-        if list(numbers) == [0] and not self._has_replies(1):  # nothing to be compared with
-            return await run(numbers, source)
-        known, firsts = self._likenesses, self._firsts
-        for number in filter(self._has_replies, numbers):
-            own = known[number] = self._likeness(number)
-            firsts.setdefault(tuple(each.key for each in own), number)
-        first_of = {n: firsts[tuple(each.key for each in known[n])] for n in numbers if n in known}
-        taken = dict(enumerate(earlier))
+        first_of = {n: self._first_like(n) for n in filter(self._has_replies, numbers)}
+        known, taken = self._likenesses, dict(enumerate(earlier))
 
         async def take(chosen: Sequence[int]) -> None:
             taken.update(zip(chosen, await run(chosen, source), strict=True))
@@ -72,8 +68,25 @@ class AlikeSamples:
         has_calls = all(recorder.calls_of(name, number) for name in self._inputs)
         return has_calls or (target.lists_cases and recorder.mode == "replay")
 
-    def _likeness(self, number: int) -> list[Likeness]:
-        return [_likeness_of(Slot(name, number), self._job) for name in self._inputs]
+    def _first_like(self, number: int) -> int:
+        """Long replies mostly differ near their start, and then need not be compared whole."""
+        calls = (e for name in self._inputs for e in self._job.recorder.calls_of(name, number))
+        earliest = self._by_beginning.setdefault(tuple(map(_beginning_of, calls)), number)
+        if earliest == number:
+            return number
+        self._firsts.setdefault(self._key(earliest), earliest)
+        return self._firsts.setdefault(self._key(number), number)
+
+    def _key(self, number: int) -> Hashable:
+        if number not in self._likenesses:
+            slots = (Slot(name, number) for name in self._inputs)
+            self._likenesses[number] = [_likeness_of(slot, self._job) for slot in slots]
+        return tuple(each.key for each in self._likenesses[number])
+
+
+def _beginning_of(call: Interaction) -> bytes:
+    """It is cut from a longer piece, since the serials of two replies may differ in length."""
+    return without_serials(call.body[: 4 * _BEGINNING_BYTES], {})[:_BEGINNING_BYTES]
 
 
 def _likeness_of(slot: Slot, job: Job) -> Likeness:
