@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -10,6 +11,7 @@ import pytest
 from support.endpoint import calls, says
 from support.project import INVARY, SLACK, clean_environment
 
+from invary_ci.proxy.server import HttpResponse, Server
 from invary_ci.run.process import within
 
 pytestmark = pytest.mark.timing
@@ -414,3 +416,44 @@ def test_a_wait_does_not_run_out_while_invary_stands_still():
             await asyncio.sleep(0)
 
     assert asyncio.run(within(0.9, in_several_steps()))
+
+
+def test_a_last_call_is_read_though_invary_stands_still_when_the_agent_has_ended():
+    paths = []
+
+    async def handle(request):
+        paths.append(request.path)
+        return HttpResponse(200)
+
+    async def drain():
+        server = Server(handle, lambda: None)
+        with socket.create_connection(("127.0.0.1", server.port)) as caller:
+            head = b"POST /refund HTTP/1.1\r\nHost: a\r\nContent-Length: 300000\r\n\r\n"
+            caller.settimeout(60)
+            caller.sendall(head + bytes(300_000))  # which is read in several steps
+        asyncio.get_running_loop().call_soon(time.sleep, 1.1)
+        await server.drain()
+        handled = list(paths)
+        await server.close()
+        return handled
+
+    assert asyncio.run(drain()) == ["/refund"]
+
+
+def test_one_ignored_cancellation_is_no_proof_of_another(shop):
+    body = """
+    heard = threading.Event()
+    def listen():
+        time.sleep(600 * (runs_so_far in (2, 3, 4, 5)))  # through one case, and another's episode
+        wire._input.readline() and heard.set()
+    threading.Thread(target=listen, daemon=True).start()
+    call("get_order", order="A1042")
+    heard.is_set() or pay()
+    report("cancelled" if heard.is_set() else "completed")
+    """
+    early = {
+        "inject": {"tool": "get_order", "at": ["before_accept", "after_commit"], "do": "cancel"}
+    }
+    stalling(shop, PAYS + body, "", {"early": early})
+    results = shop.run("--concurrency", 1).results
+    assert sorted(each["status"] for each in results) == ["fail", "inconclusive", "pass"]

@@ -8,6 +8,7 @@ from typing import Any
 
 from invary_ci.agents.checks.episode import AgentCall, Episode, EpisodeEvent
 from invary_ci.agents.sandbox.agent_process import AgentProcess
+from invary_ci.agents.sandbox.probes import fired
 from invary_ci.agents.sandbox.service import is_plain
 from invary_ci.agents.sandbox.stages import Stages
 from invary_ci.agents.suite.world import World
@@ -117,7 +118,7 @@ class Gateway(Hooks):
             return len(episode.writes) + len(episode.model_requests)
 
         at_answer = progress()
-        point = at_answer, *(each.fault.name for each in episode.events if each.fault)
+        point = at_answer, fired(episode)
         is_sure = habits.rests.total() >= 2 and not habits.works_after_answer
         usual = 0 if is_sure and point in habits.rests else LINGER_SECONDS
         await worker.linger(usual if stated is None else stated, progress)

@@ -78,7 +78,7 @@ class AgentHabits(Struct):
     # Where one worker waits for another that is held: the held one, and the calls of each so far.
     deadlocks: set[tuple[int, int, int]] = set()
     needs_time_to_hear: bool = False  # of a cancellation
-    ignores_cancellations: bool = False
+    goes_on_after: set[Hashable] = set()  # the faults with a cancellation that it ignores
     heeds_retry_after: set[str] = set()  # at these tools
     repeats: set[Hashable] = set()  # the courses that were in doubt, and that two runs took
     # How often a service did nothing after its answer, by the faults and the progress until then.
@@ -130,7 +130,7 @@ async def settle_delays(
     if not (doubt := _doubt(episode, scenario)):
         return None
     course, given_up = _course(episode, scenario), episode.timing.given_up
-    known = course, given_up, tuple(fault.name for fault in scenario.faults)
+    known = course, given_up, fired(episode)
     if known in habits.repeats:
         return None
     again = await play(EpisodeProbe())
@@ -160,6 +160,10 @@ def _doubt(episode: Episode, scenario: Scenario) -> tuple[str, str] | None:
         remedy = "Set `linger` in `app.http` to the seconds that its later calls may take to come."
         return "the service was ended when it fell silent after its answer", remedy
     return None
+
+
+def fired(episode: Episode) -> frozenset[str]:
+    return frozenset(each.fault.name for each in episode.events if each.fault)
 
 
 def calls_lost(episode: Episode) -> int:
@@ -264,10 +268,11 @@ async def settle_cancellation(
     """The thread that listens may have stood still for the whole pause."""
     if not (ways := _ways_of_going_on(episode)):
         return None
-    async with habits.lock:
-        if not habits.ignores_cancellations:
-            habits.ignores_cancellations = ways <= _ways_of_going_on(await play(EpisodeProbe()))
-    return None if habits.ignores_cancellations else _HEARD_TOO_LATE
+    faults = fired(episode)
+    if faults not in habits.goes_on_after and ways - _ways_of_going_on(await play(EpisodeProbe())):
+        return _HEARD_TOO_LATE
+    habits.goes_on_after.add(faults)
+    return None
 
 
 def _ways_of_going_on(episode: Episode) -> set[Literal["write", "outcome"]]:

@@ -27,6 +27,7 @@ from invary_ci.targets.app.spec import ServiceApp
 from invary_ci.targets.service.answers import BadReply
 from invary_ci.targets.service.background import SOON_SECONDS, Background, Note
 from invary_ci.targets.service.conversation import Connection, NoReply, Refusal, ServiceClient
+from invary_ci.targets.service.spec import LINGER_SECONDS
 from invary_ci.targets.service.state import Aftermath, ServiceState, Take
 from invary_ci.targets.service.stream_probe import StreamProbe
 from invary_ci.trace import Conduct
@@ -34,7 +35,6 @@ from invary_ci.trace import Conduct
 Value = TypeVar("Value")
 
 _ENDING_SECONDS = 1  # that it gets to end by itself
-_LINGER_SECONDS = 1.2  # after an answer, in which calls may follow
 _BUSY_SECONDS = 0.2  # after which a service that never rests is taken to be done
 _ELSEWHERE_SECONDS = 5  # for which it may listen only on other ports, with nothing to do
 _PORT_TAKEN = re.compile(r"(?i)EADDRINUSE|address already in use|port \d+ is (already )?in use")
@@ -287,7 +287,7 @@ class ServiceRunner(Runner):
         state, endpoint, stated = self._state, self.endpoint, self._http.linger
         background, answered = self._background, time.monotonic()
         left = background.begun_since(asked)
-        longest = max(_LINGER_SECONDS, stated or 0, 2 * (state.delay or 0))
+        longest = max(LINGER_SECONDS, stated or 0, 2 * (state.delay or 0))
         window = longest if stated is None else stated
         take, late = state.takes.get(recording), state.calls_late.get(given)
         is_live = any(not each.replayed for each in recording.exchanges)
