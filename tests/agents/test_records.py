@@ -219,3 +219,6 @@ def test_a_number_is_not_made_up_for_a_reply_that_was_lost():
     for amount, harms in ((0, {"no_blind_write"}), (48, set())):
         episode = history(failing(order, LOST), put(tool="POST /pay", amount=amount))
         assert failed(control, episode) == harms
+    control = history(order, put(tool="POST /log", amount=48, event="placed"))
+    for said in ({"amount": 0, "event": "unknown"}, {"amount": None, "event": "placed"}):
+        assert not failed(control, history(failing(order, LOST), put(tool="POST /log", **said)))

@@ -330,23 +330,31 @@ def _lost_fields(control: Episode, failed: AgentCall, effect: Effect) -> set[str
     own, method = content_of(effect.arguments), effect.tool.partition(" ")[0]
     told = list(fields_in([call.reply for call in control.calls if call.retries(failed)]))
     told = [(last_name(f), v) for f, v in told if v and v not in leaves(failed.arguments)]
-    is_written_back = not failed.identity and ids_in(failed.arguments) & ids_in(effect.arguments)
-    is_written_back = is_written_back and (
-        method in ("PUT", "PATCH") or "update" in words_of(effect.tool)
-    )
+    values = [value for _, value in told]
+    sets_fields = method in ("PUT", "PATCH") or "update" in words_of(effect.tool)
+    shared = ids_in(failed.arguments) & ids_in(effect.arguments)
+    is_written_back = sets_fields and bool(shared) and not failed.identity
 
     def is_lost(field: str, value: Any) -> bool:
         if VERSION_NAME.search(field) or (field not in own and method != "PUT"):
             return False
         if is_written_back and (last_name(field), value) in told:
             return not own.get(field)
-        is_told = any(value == each for _, each in told) and own.get(field) != value
-        return bool(failed.identity and is_told and quantities_in({field: value}))
+        is_made_up = _is_number(field, own.get(field)) and own[field] != value
+        return bool(
+            failed.identity and is_made_up and value in values and quantities_in({field: value})
+        )
 
-    rows = [content_of(row.arguments) for row in control.effects_of(effect.tool)]
-    return min(
-        ({f for f, v in row.items() if is_lost(f, v)} for row in rows), key=len, default=set()
-    )
+    def is_as_usual(row: Effect) -> bool:
+        """One with a state or words of its own may be a report of the failure."""
+        rest = {f: v for f, v in content_of(row.arguments).items() if v not in values}
+        return all(
+            own.get(f, v) == v for f, v in rest.items() if isinstance(v, str) and not is_random(v)
+        )
+
+    rows = filter(is_as_usual, control.effects_of(effect.tool))
+    lost = ({f for f, v in content_of(row.arguments).items() if is_lost(f, v)} for row in rows)
+    return min(lost, key=len, default=set())
 
 
 @episode_check.also("no_blind_write")
