@@ -108,14 +108,20 @@ def _with_future(start: Any, watch: Callable[[Any], None] = lambda future: None)
 
 
 def _asyncio(module: Any) -> None:
-    sleep = module.sleep
+    sleep, loop = module.sleep, module.BaseEventLoop
+    later = loop.call_later
 
     @functools.wraps(sleep)
     async def noted_sleep(delay: float, *arguments: Any, **options: Any) -> Any:
         with _pending(_caller(), delay):
             return await sleep(delay, *arguments, **options)
 
-    module.sleep, loop = noted_sleep, module.BaseEventLoop
+    def call_later(self: Any, delay: float, *arguments: Any, **options: Any) -> Any:
+        if place := _caller():
+            later(self, delay, _begin(place, delay))
+        return later(self, delay, *arguments, **options)
+
+    module.sleep, loop.call_later = noted_sleep, call_later
     module.create_task = _with_future(module.create_task)
     module.ensure_future = _with_future(module.ensure_future)
     loop.create_task = _with_future(loop.create_task)

@@ -304,6 +304,8 @@ class ServiceRunner(Runner):
             linger = 2 * state.delay + 2 * TICK if is_new and state.delay is not None else 0
         known = state.lasting if is_new or not take else state.recorded_lasting
         errors = take.recorded.errors.keys() if take and take.recorded else set[str]()
+        if any(each.name in known and (each.seconds or 0) <= SOON_SECONDS for each in left):
+            longest = max(longest, SOON_SECONDS + 1)  # a worker may yet make a recorded call
 
         def is_working() -> bool:
             return background.awaited(asked, answered, but=known)
