@@ -161,7 +161,7 @@ def test_fresh_ids_that_are_returned_keep_their_places(project, endpoint):
 
 
 @pytest.mark.parametrize(
-    ("value", "code"), [("str(uuid.uuid4())", 1), ("f'took {uuid.uuid4().int} ms'", 0)]
+    ("value", "code"), [("str(uuid.uuid4())", 1), ("f'took {6 + uuid.uuid4().int % 2} ms'", 0)]
 )
 def test_a_steady_value_that_never_comes_back_has_changed(project, endpoint, value, code):
     write_application(project, endpoint(echo), PAYMENT, with_app())
