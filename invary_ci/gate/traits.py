@@ -15,6 +15,7 @@ from invary_ci.results.behaviour import (
     ERROR,
     FAILURE,
     GUESS,
+    SAYING,
     Prose,
     Shift,
     Size,
@@ -287,7 +288,7 @@ def _bounds(key: str, before: Traits) -> Iterator[Habit]:
     """One stray sample in ten does not widen them."""
     trait, times = trait_of(key), before.times(key)
     strays = _strays_among(len(times))
-    if trait in ("format", GUESS) or key == HEDGED:
+    if trait in ("format", GUESS) or key == HEDGED or key.startswith(SAYING):
         return
     if trait == "refusal" and before.times(HEDGED)[-1 - strays]:
         return

@@ -18,6 +18,7 @@ from invary_ci.results.behaviour import (
     LANGUAGE,
     MARKED,
     ONLY_TOLD,
+    SAYING,
     TRAITS,
     Shift,
 )
@@ -66,7 +67,7 @@ def _explains(cause: Shift, effect: Shift) -> bool:
         is_as_sure = cause.fails or not effect.fails
         return is_as_sure and effect.trait in _EXPLAINS.get(cause.trait, ())
     if cause.trait == FAILURE:
-        return not effect.part
+        return _vagueness(cause) < _vagueness(effect)
     if cause.trait == "script":
         is_wider = effect.key.startswith(LANGUAGE) and not cause.key.startswith(LANGUAGE)
         return _has_risen(cause) and (is_wider or not _has_risen(effect))
@@ -76,6 +77,11 @@ def _explains(cause: Shift, effect: Shift) -> bool:
         return cause.part != "model"
     # A key that came or went, or a value of another type, explains all that was below it.
     return effect.now == "nothing" and effect.key.startswith((f"{cause.key}.", f"{cause.key}["))
+
+
+def _vagueness(failure: Shift) -> int:
+    """What failed tells more than its message, and that more than how many did."""
+    return failure.key.startswith(SAYING) if failure.part else 2
 
 
 def _has_risen(shift: Shift) -> bool:
@@ -122,7 +128,7 @@ def sentence(shift: Shift) -> Line:
         totals = f"{int(shift.now)} failures, was {int(shift.before)}"
         return [
             "Your code now fails in another way: ",
-            Code(shift.part or totals),
+            Code(shift.key.removeprefix(SAYING).removeprefix(FAILURE).strip() or totals),
             f"{_extent(shift)}.",
         ]
     if shift.trait in MARKED:

@@ -27,6 +27,7 @@ GUESS = "guess"
 # So is what fails in code that was accepted as failing. With no part, it is how many tests fail.
 FAILURE = "failure"
 ERROR = "error"  # and so is one of a service that no reply shows. Its part is the type.
+SAYING = "failure saying"  # before an error's message, which other replies may rightly change
 ALWAYS_HELD = frozenset({GUESS, FAILURE, ERROR})
 MARKED = ("refusal", "script", "format", GUESS)  # what a reply either has or lacks
 OF_THE_TEXT = ("answer", "refusal", "script", "format", "length")

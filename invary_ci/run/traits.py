@@ -29,7 +29,6 @@ from invary_ci.results.behaviour import (
     ALWAYS_HELD,
     COST_UNIT,
     ERROR,
-    FAILURE,
     GUESS,
     Held,
     answer_key,
@@ -132,8 +131,7 @@ def read_traits(judgement: Judgement, job: Job) -> Reading:
         for key in holes_in(value):
             reading.values[key] = (UNKNOWN,)
     reading.counts.update({f"{GUESS} {check}": 1 for check in judgement.guessed})
-    for what, times in trace.failures.items():
-        reading.counts[f"{FAILURE} {stored(what)}".strip()] = times
+    reading.counts.update(trace.failures)
     for kind, _ in trace.conduct.errors if trace.conduct else ():
         reading.counts[f"{ERROR} {kind}"] = 1
     reading.sizes.update(_sizes(trace, job))

@@ -57,6 +57,8 @@ def printing(text, exit_code=1):
         ("FAILED t.py::a[1] - assert 1", "FAILED t.py::a[1] - assert 'x' in...", False),
         ("FAILED t.py::a[1] - assert 1", "FAILED t.py::a[2] - assert 1", True),
         ("not ok 1 - pays", "ok 1 - tells what failed\nnot ok 2 - pays", False),
+        ("t.py::a FAILED [100%]", "t.py::a FAILED [ 50%]\nt.py::b PASSED [100%]", False),
+        ("KeyError: 'job_x7Kq'", "KeyError: 'job_Zp2w'", False),
         ("not ok 1 - pays", "not ok 1 - refunds", True),
         ("  1) pays\n  1 failing", "  1) refunds\n  1 failing", True),
         ("3 runs, 1 failures, 0 errors", "9 runs, 1 failures, 0 errors", False),
@@ -65,6 +67,8 @@ def printing(text, exit_code=1):
         ("test a ... FAILED", "test a ... \x1b[31mFAILED\x1b[0m\ntest b ... ok", False),
         ("12:00:01 FAILED in /a/b.py: 'x'", "13:10:02 FAILED in /c/d/b.py: 'y'", False),
         ('File "a.py", line 3\nKeyError: 1', 'File "b.py", line 9\n  ^^^\nKeyError: 2', False),
+        ("KeyError: 'team'", "KeyError: 'desk'", True),
+        ("OSError: no /tmp/a on 2026-01-02", "OSError: no /var/b on 2026-01-03", False),
         ("KeyError: 'team'", "json.decoder.JSONDecodeError: Expecting value", True),
         ("KeyError: 1", "ERROR:root:the model said hello\nKeyError: 1", False),
         ("FAIL: a", "Segmentation fault", True),
@@ -78,4 +82,10 @@ def test_what_a_command_says_has_failed(before, now, is_other):
 def test_an_exit_code_counts_where_nothing_else_tells():
     assert failures_in(printing("no", 1)) != failures_in(printing("no", 2))
     assert failures_in(printing("  1) a", 1)) == failures_in(printing("  1) a", 2))
-    assert failures_in(Ending(error=Raised("KeyError", "'team'"))) == {"KeyError": 1}
+    first, second = (Ending(exit_code=1, stderr=said) for said in ("no team", "no desk"))
+    assert failures_in(first) != failures_in(second)
+
+
+def test_an_exception_counts_with_its_message_and_without_its_line():
+    found = failures_in(Ending(error=Raised("KeyError", "'team'", (("shop.py", 3),))))
+    assert found == {"failure KeyError": 1, "failure saying KeyError: 'team'": 1}

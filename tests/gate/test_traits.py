@@ -126,6 +126,7 @@ LONG = sized(length=2000)
             [has("failure NameError")],
             "unchanged",
         ),
+        ([has("failure saying no team")], [has("failure saying no desk")], "unchanged"),
         ([has("failure", 2)], [has("failure", 3)], "changed"),
         ([has("failure", 2)], [has("failure", 1)], "unchanged"),
         ([PLAIN], [has("failure KeyError")], "unchanged"),  # its baseline does not say

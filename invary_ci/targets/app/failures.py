@@ -1,14 +1,15 @@
-"""What failed in a sample, in words that outlast an edit, another reply and another machine.
+"""What failed in a sample, in words that outlast an edit and hold on another machine.
 
 They are only compared with the baseline, so that a known failure hides no other.
 """
 
 import re
-from collections import Counter
+from collections.abc import Callable
 
 from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.text import clip
-from invary_ci.targets.app.ending import Ending, how_it_ended
+from invary_ci.results.behaviour import FAILURE, SAYING
+from invary_ci.targets.app.ending import Ending, how_it_ended, last_words
 
 _MOST_LINES, _LONGEST_LINE = 200, 1000
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -21,11 +22,14 @@ _FAILED = lazy_pattern(
     r"(?!\s*(?:[✓✔√]|ok\b|PASS))(?:.*\bFAIL(?:ED|URE)?\b|ERROR(?:: \S+ \(| \S+\.py)"
     r"|\s*(?:not ok\b|[✕✖✗✘×●] (?!Console$))| {2,}\d+\) |\W*(?i:fail(?:ed|ure)?)\b|.*\bfailed\W*$)"
 )
-# A message after a test's id, a quotation, a whole path, a number and a hash all come and go.
-_PARTICULARS = lazy_pattern(
-    r"""(?<!\d) - .*|(?<!\w)(?:"[^"]*"?|'[^']*'?)|(?<![\w.])/\S+|[(\[]\d[\d.]* ?[mµ]?s[)\]]"""
-    r"|(?<![\w\[])\d[\w.:,-]*\)?|\b[0-9a-f-]{8,}\b"
+# A whole path, a duration or a share, a hash and a number differ from run to run.
+_OF_THE_RUN = lazy_pattern(
+    r"(?<![\w.])/\S+|[(\[] *\d[\d.]* ?(?:[mµ]?s|%)[)\]]"
+    r"|\b[0-9a-f-]{8,}\b|(?<![\w\[])\d[\w.:,-]*\)?"
 )
+_MAY_BE_AN_ID = lazy_pattern(r"(?<![\w-])(?=[\w-]*\d)[\w-]+")
+# A message after a test's id, and a quotation.
+_OF_THE_REPLY = lazy_pattern(r"""(?<!\d) - .*|(?<!\w)(?:"[^"]*"?|'[^']*'?)""")
 
 
 def telling_lines(printed: str) -> tuple[str, ...]:
@@ -37,23 +41,31 @@ def telling_lines(printed: str) -> tuple[str, ...]:
     return tuple(own[-_MOST_LINES:])
 
 
-def failures_in(ending: Ending) -> dict[str, int]:
-    """Of one that failed: each error's type and each failed test, and under "" how many failed."""
+def failures_in(ending: Ending, portable: Callable[[str], str] = str) -> dict[str, int]:
+    """Of one that failed, as traits: each error and each failed test, and how many tests failed."""
+
+    def key(kind: str, text: str) -> str:
+        return clip(" ".join([kind, *_OF_THE_RUN.sub("", portable(text)).split()]), 200)
+
+    def of_error(name: str, said: str) -> dict[str, int]:
+        return {f"{FAILURE} {name}": 1, key(SAYING, _MAY_BE_AN_ID.sub("", portable(said))): 1}
+
     if ending.flaw:
-        return {" ".join(ending.flaw.code.split(":")[:2]): 1}
+        return {" ".join([FAILURE, *ending.flaw.code.split(":")[:2]]): 1}
     if ending.limit:
-        return {f"its limit on {ending.limit}": 1}
-    if ending.error:
-        return {ending.error.type: 1}
-    found = Counter[str]()
+        return {f"{FAILURE} its limit on {ending.limit}": 1}
+    if error := ending.error:
+        return of_error(error.type, f"{error.type}: {error.message}")
+    found: dict[str, int] = {}
     for line in ending.telling_lines:
-        if error := _ERROR.match(line):
-            found[error[1]] = 1
+        if raised := _ERROR.match(line):
+            found |= of_error(raised[1], line[raised.start(1) :])
         elif totals := _TOTAL.findall(line):
-            found[""] = max(found[""], sum(int(before or after) for before, after in totals))
-        elif words := _PARTICULARS.sub("", line).split():
-            found[clip(" ".join(words), 200)] = 1
+            if total := sum(int(before or after) for before, after in totals):
+                found[FAILURE] = max(found.get(FAILURE, 0), total)
+        else:
+            found.setdefault(key(FAILURE, _OF_THE_REPLY.sub("", line)), 1)
     # Some runners exit with the number of their failures, which falls when one is mended.
-    if (code := ending.exit_code or 0) < 0 or not +found:
-        found[how_it_ended(code)] = 1
-    return +found
+    if (code := ending.exit_code or 0) < 0 or not found:
+        found |= of_error(how_it_ended(code), last_words(ending.stderr))
+    return found
