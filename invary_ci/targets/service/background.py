@@ -92,12 +92,12 @@ class Background:
         self.read()
         return [each for each in self._pending.values() if each.at >= moment]
 
-    def awaited(self, asked: float, answered: float, but: Collection[str]) -> bool:
+    def awaited(self, asked: float, last_call: float, but: Collection[str]) -> bool:
         """Whether work that was begun since a sample was `asked` is still worth waiting for."""
         for each in self.begun_since(asked):
             is_in_reach = (each.seconds or 0) <= self._longest and not self.is_overdue(each)
             # A loop sets timers without end.
-            if is_in_reach and each.name not in but and each.at < answered + SOON_SECONDS:
+            if is_in_reach and each.name not in but and each.at < last_call + SOON_SECONDS:
                 self.has_had_work = True
                 return True
         return False

@@ -285,8 +285,7 @@ class ServiceRunner(Runner):
         Returns the long work that it left, if no call came of that.
         """
         state, endpoint, stated = self._state, self.endpoint, self._http.linger
-        background, answered = self._background, time.monotonic()
-        left = background.begun_since(asked)
+        background, left = self._background, self._background.begun_since(asked)
         longest = max(LINGER_SECONDS, stated or 0, 2 * (state.delay or 0))
         window = longest if stated is None else stated
         take, late = state.takes.get(recording), state.calls_late.get(given)
@@ -308,21 +307,24 @@ class ServiceRunner(Runner):
             longest = max(longest, SOON_SECONDS + 1)  # a worker may yet make a recorded call
 
         def is_working() -> bool:
-            return background.awaited(asked, answered, but=known)
+            return background.awaited(asked, last_deed, but=known)
 
-        since = last_deed = answered
+        since = last_deed = time.monotonic()
         deeds = until_answer = endpoint.calls + len(background.errors)
-        at_rest = 0
+        at_rest, came_late = 0, False
         while not (self._service.exited.is_set() or endpoint.is_stopped):
             now, works = time.monotonic(), is_working()
             if (done := endpoint.calls + len(background.errors)) != deeds:
-                state.delay, last_deed = max(state.delay or 0, now - since), now
+                state.delay = max(state.delay or 0, now - since)
+                came_late |= now - last_deed > SOON_SECONDS
+            if done != deeds or endpoint.server.in_flight:
+                last_deed = now
             is_live = any(not each.replayed for each in recording.exchanges)
             lacks_error = bool(errors - {kind for kind, _ in background.errors})
             is_owed = not (has_failed or is_live) and bool(
                 recording.unmade() or (lacks_error and take and (works or take.is_for_accept))
             )
-            if done != deeds or endpoint.server.in_flight or (works and (linger or is_owed)):
+            if last_deed == now or (works and (linger or is_owed)):
                 since, deeds, at_rest = now, done, 0
             if now - since < (longest if is_owed else linger):
                 await asyncio.sleep(min(0.002 + (now - since) / 10, TICK))
@@ -339,7 +341,7 @@ class ServiceRunner(Runner):
             take.aftermath.add_done_callback(self._watches.discard)
         elif window:
             state.calls_late[given] = bool(late) or deeds != until_answer
-        if last_deed - answered > SOON_SECONDS:
+        if came_late or endpoint.is_stopped or self._service.exited.is_set():
             return []
         lasting = [e for e in left if (e.seconds or 0) > SOON_SECONDS or e.name in known]
         if linger:

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from invary_ci.calls.recorder import Exchange
 from invary_ci.proxy.endpoint import Hooks
+from invary_ci.proxy.messages import HttpRequest, HttpResponse
 from invary_ci.proxy.recording import ProxiedCall
-from invary_ci.proxy.server import HttpRequest, HttpResponse
 from invary_ci.run.process import TICK
 from invary_ci.targets.service.conversation import ServiceClient
 
