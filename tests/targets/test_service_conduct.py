@@ -1,6 +1,8 @@
 """What a service does beside its answer: its headers, late calls, unseen errors and streaming."""
 
 import shutil
+import subprocess
+import sys
 
 import httpx
 import pytest
@@ -9,7 +11,10 @@ from support.endpoint import says
 
 from invary_ci.common.returned import changes
 from invary_ci.gate.evidence import SampleOutcome
+from invary_ci.project.program import Network
+from invary_ci.proxy.clients import proxy_variables
 from invary_ci.run.conduct import misconduct, recorded_conduct
+from invary_ci.targets.service.background import Background
 from invary_ci.targets.service.headers import held_headers
 from invary_ci.trace import Conduct, Trace
 
@@ -164,3 +169,58 @@ def test_a_replys_own_headers_are_held(name, value, is_change):
     before, now = (held_headers(httpx.Headers(each)) for each in (USUAL, USUAL | {name: value}))
     assert "sesame" not in str(before)
     assert any(changes(before, now, lambda *_: False)) == is_change
+
+
+IN_PYTHON = """
+    import asyncio, concurrent.futures, logging, pickle, threading, time
+    class Keeps: sleep = time.sleep
+    Keeps().sleep(0), pickle.dumps(time.sleep)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: [][0])
+        pool.submit(lambda: 1 / 0).exception()
+    thread = threading.Thread(target=lambda: {}["a"])
+    thread.start(), thread.join()
+    try:
+        import ledger_kit
+    except ImportError:
+        logging.warning("none", exc_info=True)
+    timer = threading.Timer(7, print)
+    timer.start(), timer.cancel(), timer.join()
+    async def crash(): int("a")
+    async def main():
+        asyncio.create_task(crash())
+        asyncio.get_running_loop().call_later(9, print)
+        await asyncio.sleep(0.1)
+    asyncio.run(main())
+"""
+IN_NODE = """
+    import { setTimeout as wait } from "node:timers/promises";
+    import { promisify } from "node:util";
+    await promisify(setTimeout)(1), await wait(100);
+    clearTimeout(setTimeout(() => {}, 7000));
+    setTimeout(() => {}, 9000).unref();
+    console.error("only words");
+    await (async () => missing)().catch(console.error);
+    process.on("uncaughtException", () => {});
+    setImmediate(() => JSON.parse("{"));
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "file", "code", "errors"),
+    [
+        (sys.executable, "main.py", IN_PYTHON, {"IndexError", "KeyError", "ValueError"}),
+        ("node", "main.mjs", IN_NODE, {"ReferenceError", "SyntaxError"}),
+    ],
+    ids=["Python", "Node"],
+)
+def test_the_preloads_note_unseen_errors_and_pending_timers(project, program, file, code, errors):
+    if not shutil.which(program):
+        pytest.skip("needs Node")
+    project.write(file, code)
+    noted = Background(project.root / "notes", 60)
+    variables = proxy_variables({}, "invary:x", 9, (), Network(), False)
+    variables |= {"INVARY_NOTES": str(noted.path), "INVARY_ROOT": str(project.root.resolve())}
+    subprocess.run([shutil.which(program), file], cwd=project.root, env=variables, check=True)
+    assert {(each.error, each.file) for each in noted.take_errors()} == {(e, file) for e in errors}
+    assert [each.seconds for each in noted.begun_since(0)] == [9]
