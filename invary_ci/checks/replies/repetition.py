@@ -2,6 +2,7 @@
 
 import re
 
+import regex
 from msgspec import Struct
 
 from invary_ci.common.walks import strings_in
@@ -13,7 +14,7 @@ _SAMPLE = 48  # characters, whose next occurrence gives the length of the unit
 _LONGEST_PADDING = 1000  # characters
 _ASKS_TO_REPEAT = r"(?i)\brepeat|\b(?:times|copies)\b|重复|重複|遍|繰り返"
 _ROW = r"\|.*\||</t[dr]>|\S[,;\t]\S*[,;\t]\S"
-_NUMBER = re.compile(r"\d+")
+_NUMBER = regex.compile(r"\d+")  # `re` takes more than twice as long over a long reply
 _RECORD = rf'{_ROW}|":'  # those of a table or of JSON may rightly differ in numbers alone
 _FEWEST_LETTERS = 12  # more than the label of a list's item has
 _DATA = r"\b(?:null|true|false|None|True|False|NaN)\b|</?\w+>|&nbsp;|\\[nrt]"
