@@ -100,7 +100,7 @@ class AgentTarget(Target):
                 recording.give_up()
 
     async def _run(self, given: Delivery, source: Source, job: Job, recording: Recording) -> Trace:
-        from invary_ci.agents.sandbox.sampling import Sandbox  # it loads tornado
+        from invary_ci.agents.sandbox.sampling import Sandbox  # it loads the proxy
 
         scenario, resources, slot = given.scenario, job.resources, recording.first
         keyed = replace(scenario, agent=with_keys(scenario.agent, resources.preset_keys(job.suite)))

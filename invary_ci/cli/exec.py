@@ -55,7 +55,7 @@ def command(
       invary exec --sample 3 -- pytest tests/test_shop.py::test_refund --pdb
       invary exec --mode missing -- npm run dev
     """
-    from invary_ci.operations.execute import execute  # it loads tornado
+    from invary_ci.operations.execute import execute  # it loads the proxy
 
     project = flags.project_at(directory)
     has_suites = suites or suite_files(project.root / "suites")

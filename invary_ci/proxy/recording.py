@@ -32,7 +32,7 @@ from invary_ci.wire.reply import Reply
 from invary_ci.wire.response import read_response
 
 if TYPE_CHECKING:
-    from invary_ci.proxy.lender import Lender  # it loads tornado
+    from invary_ci.proxy.lender import Lender  # it loads the proxy
 
 CHECK_WRITE = "Check that this call is meant, since recording sends it."
 _OF_THE_ACCOUNT = (401, 402, 408, 429)  # or of the moment, whatever the error's words say

@@ -172,7 +172,7 @@ def _watched(
     Code often chooses a provider by the keys that are set, so a dummy is added only on demand,
     or where nothing but an SDK reads it: a server may hide that SDK's error.
     """
-    from invary_ci.starter.watching import watch  # it loads tornado
+    from invary_ci.starter.watching import watch  # it loads the proxy
 
     unnamed = keys_of_node_sdks(command.root) - named - variables.VENDORS_KEYS
     given = {name: variables.dummy_for(name) for name in unnamed}

@@ -88,7 +88,7 @@ class ProgramTarget(InputTarget):
         return await job.paths[recording.first.variant].sample(recording, run)
 
     def _new_runner(self, job: Job) -> "Callable[[Launch], Runner]":
-        from invary_ci.targets.app.runner import Runner  # it loads tornado
+        from invary_ci.targets.app.runner import Runner  # it loads the proxy
 
         return Runner
 
@@ -98,7 +98,7 @@ class ProgramTarget(InputTarget):
     async def _run_once(
         self, given: Turns, source: Source, job: Job, recording: Recording
     ) -> Trace:
-        from invary_ci.targets.app.runner import Pool  # it loads tornado
+        from invary_ci.targets.app.runner import Pool  # it loads the proxy
 
         app, new = self.app, self._new_runner(job)
         launch, places = job.of_suite(launch_of, app, job), job.of_suite(self._places, job)
@@ -151,7 +151,7 @@ class AppTarget(ProgramTarget):
 
 
 def launch_of(app: App, job: Job) -> "Launch":
-    from invary_ci.targets.app.runner import Launch  # it loads tornado
+    from invary_ci.targets.app.runner import Launch  # it loads the proxy
 
     keyed = with_keys(app, job.resources.preset_keys(job.suite))
     return Launch(keyed, job.project, job.recorder.providers, job.options.mode == "replay")

@@ -63,7 +63,7 @@ class JUnitTarget(TestsTarget):
     _runner: JUnit
 
     def cases(self, suite: Suite, project: Project) -> tuple[Case, ...]:
-        from invary_ci.targets.rounds.schedule import Companion  # it loads tornado
+        from invary_ci.targets.rounds.schedule import Companion  # it loads the proxy
 
         provider = suite.providers[0].name
         job = Job(
@@ -104,7 +104,7 @@ class JUnitTarget(TestsTarget):
         return replace(whole, source=source)
 
     def _new_rounds(self, job: Job) -> Rounds:
-        from invary_ci.targets.rounds.company import Rounds  # it loads tornado
+        from invary_ci.targets.rounds.company import Rounds  # it loads the proxy
 
         return Rounds(self._runner, {ROUND: ROUND}, job)
 

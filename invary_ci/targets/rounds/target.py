@@ -167,7 +167,7 @@ class TestsTarget(Target):
         return trace
 
     def _new_rounds(self, job: Job) -> Rounds:
-        from invary_ci.targets.rounds.company import Rounds  # it loads tornado
+        from invary_ci.targets.rounds.company import Rounds  # it loads the proxy
 
         rounds = Rounds(self._runner, self._names, job)
         if self._lister:
@@ -193,7 +193,7 @@ class TestsTarget(Target):
         trace = await job.paths[slot.variant].sample(recording := begin(), run)
         miss = trace.problem if trace.problem and trace.problem.kind == "unrecorded" else None
         if miss and job.may_borrow and recording.lender.files:
-            from invary_ci.targets.rounds.borrowing import borrow  # it loads tornado
+            from invary_ci.targets.rounds.borrowing import borrow  # it loads the proxy
 
             trace.problem = await borrow(recording, miss, run, job)
             if not trace.problem:
@@ -216,7 +216,7 @@ class TestsTarget(Target):
 
     def _tests(self, suite: Suite, project: Project) -> Sequence[ListedTest]:
         """Finding them runs the user's code."""
-        from invary_ci.targets.rounds.lister import Lister  # it loads tornado
+        from invary_ci.targets.rounds.lister import Lister  # it loads the proxy
 
         app, key = self.program, self._runner.key
         self._lister = Lister(self._runner, project, suite)

@@ -76,7 +76,7 @@ class JUnit(TestRunner):
 
     async def listing(self, session: Session) -> Listing | Ending:
         """Only a run shows the tests. It gets recorded replies, or else its calls are refused."""
-        from invary_ci.targets.rounds.session import Booking  # it loads tornado
+        from invary_ci.targets.rounds.session import Booking  # it loads the proxy
 
         self._root, ending = session.launch.project.root, Ending()
         self._forget_sources()

@@ -23,7 +23,7 @@ def children() -> list[int]:
     if sys.platform != "linux":
         return []
     try:
-        listed = []
+        listed: list[bytes] = []
         for thread in os.listdir("/proc/self/task"):
             with open(f"/proc/self/task/{thread}/children", "rb", buffering=0) as own:
                 listed += own.read().split()
@@ -114,10 +114,10 @@ class Snapshot:
                 with contextlib.suppress(Exception):
                     platform.processor()  # an SDK asks for it, and it starts a process each time
             gc.freeze()  # or a fork's first collection would copy every page
-        state = random.getstate()
+        state = random.getstate() if self._is_seeded else None
         if pid := os.fork():
             return pid
-        if self._is_seeded:  # Python seeds each fork anew
+        if state:  # Python seeds each fork anew
             random.setstate(state)
         _seed_numpy_anew()
         return 0
