@@ -107,7 +107,7 @@ def test_a_payload_that_never_arrives_is_no_pass(shop, suite):
         == 0
     )
     only_once = (
-        '"GET /bills/A1" if os.path.exists("read") or not open("read", "w") else "GET /orders/A1"'
+        '"GET /slips/A1" if os.path.exists("read") or not open("read", "w") else "GET /orders/A1"'
     )
     reading(only_once)
     ran = shop.run("--mode=live", "--case=control", "--case=passed-on")
@@ -117,7 +117,7 @@ def test_a_payload_that_never_arrives_is_no_pass(shop, suite):
     ran = shop.run("--mode=live", "--case=passed-on")
     assert (ran.code, ran.result()["variant"], ran.result()["status"]) == (
         2,
-        "GET /bills/{bill}",
+        "GET /slips/{slip}",
         "pass",
     )
     assert "its payloads no longer reach the agent" in ran.out
