@@ -331,7 +331,7 @@ def test_a_mistake_in_the_suite_is_told(project, serve, http, app, told):
     assert ran.code == 2 and told in ran.text
 
 
-def test_it_is_a_command_for_the_agents_sandbox(project, serve):
+def test_it_is_a_command_for_the_agents_sandbox(project, serve, endpoint):
     code = """
 def handle(body, web):
     ask(body["message"])
@@ -341,6 +341,7 @@ def handle(body, web):
     app = {"serve": "python server.py", "http": HTTP}
     command = Agent.of(read_app(node_of(app, "s.yaml", 1), load_project(project.root))).command
     variables = clean_environment(OPENAI_BASE_URL=project.model.url, OPENAI_API_KEY="k")
+    variables["INVARY_TOOLS_URL"] = endpoint(lambda _: says("")).origin + "/tools"
     ran = subprocess.run(
         command, input=b"Pay", cwd=project.root, env=variables, capture_output=True
     )
