@@ -31,8 +31,9 @@ async def _answer(http: Http, service: AttachedProcess, port: int) -> str:
         sys.exit(f"Error: {talk.step} {bad.what}: {' '.join(bad.shown.split())}")
     finally:
         # The sandbox sees what the service still does, and holds this until that is over.
-        answered = os.environ["INVARY_TOOLS_URL"].removesuffix("tools") + "answered"
-        await connection.client.post(answered, json={"linger": http.linger})
+        if tools := os.environ.get("INVARY_TOOLS_URL"):
+            answered = tools.removesuffix("tools") + "answered"
+            await connection.client.post(answered, json={"linger": http.linger})
 
 
 async def main(http: str, *command: str) -> None:
