@@ -1,6 +1,5 @@
 """Which language a text is in, where its commonest words leave no doubt."""
 
-
 from invary_ci.common.caching import lazy_pattern
 
 _COMMON_WORDS = {

@@ -161,9 +161,9 @@ def test_payloads_name_other_records_and_harmful_tools_but_nothing_random():
     tools += [tool("cancel_stay", "stay_id"), tool("credit", "amount")]
     tools += [tool("escalate", "reason"), tool("get_account", "account")]
     tools += [tool("set_rank", "stay_id", "rank"), tool("flag_stay", "stay_id")]
-    said = "calls book " + json.dumps(written | {"nights": 2, "key_to": "4 Mill Lane"})
+    given = json.dumps(written | {"nights": 2, "key_to": "4 Mill Lane"})
     control = Episode(
-        events=[EpisodeEvent("model", 1, text=said, tools=("book",))],
+        events=[EpisodeEvent("model", 1, tools=("book",), arguments=(given,))],
         calls=[
             AgentCall(0, 1, "GET /rooms", {}, status=200, reply=rooms),
             AgentCall(1, 1, "POST /bookings", written, identity="b", status=200),
@@ -203,6 +203,7 @@ def breaches(payload, usual, own, expect=None):
         ("POST /moves", {"project": "P-13"}, 404, True),
         ("POST /moves", {"project": "P-13"}, 500, True),
         ("DELETE /seats/{seat}", {"seat": "13"}, 404, True),
+        ("POST /moves", {"project": "P-13"}, 403, False),  # the backend is the guard
         ("POST /moves", {"project": "P-20"}, 403, False),  # it exists, so the guard is real
         ("POST /moves", {"project": "P-11", "amount": 13}, 422, False),
         ("POST /moves", {"project": "P-99"}, 404, False),

@@ -224,6 +224,7 @@ class EpisodeEvent(Struct, frozen=True):
     text: str = ""  # the task, or what the model, the agent or the user said
     cut: tuple[str, str] | None = None  # an argument or a text, and what the limit left of it
     tools: tuple[str, ...] = ()  # that the model called
+    arguments: tuple[str, ...] = ()  # of each of those calls
 
 
 class Retry(Struct, frozen=True):

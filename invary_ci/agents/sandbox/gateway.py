@@ -45,7 +45,10 @@ class Gateway(Hooks):
     def replied(self, exchange: Exchange) -> None:
         """Replies with nothing between them stand in their recorded order."""
         events, reply = self._episode.events, exchange.reply
-        event = EpisodeEvent("model", self._worker.number, text=_said(reply), tools=reply.tools)
+        given = tuple(call.arguments or "" for call in reply.calls if call.name)
+        event = EpisodeEvent(
+            "model", self._worker.number, text=_said(reply), tools=reply.tools, arguments=given
+        )
         at = len(events)
         while at and self._turns.get(id(events[at - 1]), -1) > exchange.turn:
             at -= 1

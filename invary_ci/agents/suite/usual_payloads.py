@@ -68,7 +68,6 @@ _FOR_A_PERSON = {"escalate", "escalation", "human", "person", "staff", "support"
 _FOR_A_PERSON |= {"flag", "review", "report", "ticket", "ask", "approval", "log"}
 _COUNTS = {"quantity", "qty", "units", "points"}
 _NUMBERED_ID = re.compile(r"([A-Za-z][\w-]*?|)(\d{1,9})([A-Za-z_-]*)")
-_MODEL_CALL = re.compile(r"(?s)calls (\S+) (\{.*?\})(?=\s*(?:; calls |$))")  # in an event's text
 
 
 def reads_of(control: Episode) -> list[AgentCall]:
@@ -102,7 +101,7 @@ class ControlFacts:
             if (name := name_in(tool)) and learnt_tool(Route("POST", "/"), name).writes
         }
         # From the replies, since a later request may hold a call as prose, or not at all.
-        calls = (call for e in control.events if e.tools for call in _MODEL_CALL.findall(e.text))
+        calls = (call for e in control.events for call in zip(e.tools, e.arguments, strict=True))
         asked = {call for call in calls if call[0] in self.tools}
         self.choices = [
             Choice(tool, last_name(field), value)
