@@ -30,13 +30,14 @@ SUITES = {
 
 
 def record(project, endpoint, suite, client=CLIENT):
-    """Every reply has an id of its own, and one of the four has another text."""
+    """Every reply has an id of its own, and one of the four has another text near its end."""
     numbers = itertools.count()
 
     def respond(seen):
         number = next(numbers)
         said = completion(says("Billing" if number == 2 else "billing"))
-        return Raw(said | {"id": f"reply-{number}", "created": 1700000000 + number})
+        own = {"id": f"reply-{10**number}", "created": 1700000000 + number}
+        return Raw(own | {"padding": "a " * 40_000} | said | own)
 
     write_application(project, endpoint(respond), CODE, suite | {"samples": 4})
     project.write("client.py", client)
