@@ -73,7 +73,7 @@ def test_a_further_call_shows_the_error_that_it_tells_the_model(project, server,
     edit(project, "shop.py", "    arguments =", again)
     ran = project.invary("run")
     assert ran.code == 2 and "more than was recorded" in ran.out
-    assert (said in ran.out) == ("now fails on a recorded reply" in ran.out) == is_told
+    assert said in ran.out and ("now fails on a recorded reply" in ran.out) == is_told
 
 
 def test_a_comparison_shows_the_turn_that_differs_and_keeps_its_cassettes(
