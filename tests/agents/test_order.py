@@ -11,7 +11,8 @@ import pytest
 from support.endpoint import calls, says
 from support.project import INVARY, SLACK, clean_environment
 
-from invary_ci.proxy.server import HttpResponse, Server
+from invary_ci.proxy.messages import HttpResponse
+from invary_ci.proxy.server import Server
 from invary_ci.run.process import within
 
 pytestmark = pytest.mark.timing
