@@ -2,7 +2,6 @@
 
 import re
 
-import regex
 from msgspec import Struct
 
 from invary_ci.common.walks import strings_in
@@ -14,7 +13,8 @@ _SAMPLE = 48  # characters, whose next occurrence gives the length of the unit
 _LONGEST_PADDING = 1000  # characters
 _ASKS_TO_REPEAT = r"(?i)\brepeat|\b(?:times|copies)\b|重复|重複|遍|繰り返"
 _ROW = r"\|.*\||</t[dr]>|\S[,;\t]\S*[,;\t]\S"
-_NUMBER = regex.compile(r"\d+")  # `re` takes more than twice as long over a long reply
+_NUMBER = re.compile(r"\d+")
+_LONGEST_SEARCH = 500_000  # characters, at the end of a text, for a loop with a counter
 _RECORD = rf'{_ROW}|":'  # those of a table or of JSON may rightly differ in numbers alone
 _FEWEST_LETTERS = 12  # more than the label of a list's item has
 _DATA = r"\b(?:null|true|false|None|True|False|NaN)\b|</?\w+>|&nbsp;|\\[nrt]"
@@ -82,16 +82,16 @@ def runaway_loop(text: str, cut_off: bool) -> Loop | None:
 
 def counting_loop(text: str, cut_off: bool) -> Loop | None:
     """One of words whose rounds differ only in their numbers, which its unit has as `#`."""
-    if not _NUMBER.search(text) or not (loop := runaway_loop(_NUMBER.sub("#", text), cut_off)):
+    end = text[-_LONGEST_SEARCH:]
+    if not _NUMBER.search(end) or not (loop := runaway_loop(_NUMBER.sub("#", end), cut_off)):
         return None
-    if len(re.findall(r"[^\W\d_]", loop.unit)) < _FEWEST_LETTERS or re.search(
-        _RECORD, loop.unit * 2
-    ):
+    letters = re.findall(r"[^\W\d_]", loop.unit)
+    if len(letters) < _FEWEST_LETTERS or re.search(_RECORD, loop.unit * 2):
         return None
     start = loop.start
-    for number in _NUMBER.finditer(text):
+    for number in _NUMBER.finditer(end):
         start += (len(number[0]) - 1) * (number.start() < start)
-    return Loop(loop.unit, start, loop.repeats)
+    return Loop(loop.unit, len(text) - len(end) + start, loop.repeats)
 
 
 def _fewest_repeats(unit: str) -> int:
