@@ -8,9 +8,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
-from invary_ci.agents.checks.fields import content_of, fields_in, last_name, substance_of
+from invary_ci.agents.checks.fields import (
+    content_of,
+    fields_in,
+    last_name,
+    leaf_texts,
+    substance_of,
+)
 from invary_ci.agents.checks.wording import UNDOING, singular
 from invary_ci.agents.sandbox import backend_replies as replies
+from invary_ci.agents.sandbox.backend_operations import Operation
 from invary_ci.agents.sandbox.backend_processes import Processes
 from invary_ci.agents.sandbox.service import Service, ToolReply
 from invary_ci.agents.suite.learnt_tools import deed_of, learnt_tool
@@ -43,6 +50,7 @@ class BackendEffects:
         self._receipts: dict[str, dict[str, str]] = {}  # the latest arguments, by tool and receipt
         self._keys: dict[tuple[str, str], str | None] = {}  # the id in the first reply to each
         self._done: list[tuple[AgentCall, Any]] = []  # the calls that made an effect, with replies
+        self._operations: list[Operation] = []
         self.issued: set[str] = set()  # the receipts
 
     async def begin(self) -> None:
@@ -60,7 +68,19 @@ class BackendEffects:
         call.is_declined = 400 <= answer.status < 500 or replies.was_declined(answer.body)
         if has_effect := await self._count(call, answer):
             self._done.append((call, copy.deepcopy(answer.body)))
-        return has_effect
+        for operation in [each for each in self._operations if each.has_failed(call, answer)]:
+            self._take_back(operation)
+        if has_effect:  # what becomes of its records is now this write's doing
+            named = leaf_texts(call.arguments)
+            self._operations = [each for each in self._operations if each.name not in named]
+        return has_effect and any(each is call for each, _ in self._done)
+
+    def _take_back(self, operation: Operation) -> None:
+        write, effects = operation.call, self._episode.effects
+        self._operations.remove(operation)
+        self._done = [each for each in self._done if each[0] is not write]
+        effects[:] = [each for each in effects if each.call != write.number]
+        write.handling, write.is_declined = "rejected", True
 
     async def _count(self, call: AgentCall, answer: ToolReply) -> bool:
         tool = self._world.tools.get(call.tool)
@@ -139,9 +159,19 @@ class BackendEffects:
         sets_state, first = method in _SETS_STATE, self._earlier_try(call)
         if first and method in ("PUT", "DELETE"):
             return False
+        if not sets_state and any(
+            each.is_shown_again(call, answer, is_retry=bool(first and first[0] is each.call))
+            for each in self._operations
+            if each.call.tool == call.tool
+        ):
+            return False
+        if operation := Operation.begun_by(call, answer, receipt):
+            receipt = operation.name
         if receipt and not sets_state:
             if not self._is_new(tool, call, receipt):
                 return False
+        elif first and any(each.call is first[0] for each in self._operations) and sets_state:
+            return False  # whichever operation sets it, the state is the same
         elif first:
             repeat, sets_state = replies.judge_repeat(call, answer, *first), False
             call.is_unproven = repeat == "unknown"
@@ -152,6 +182,8 @@ class BackendEffects:
         if receipt:
             self.issued.add(receipt)
             self._issue(call, receipt)
+        if operation:
+            self._operations.append(operation)
         undone = self._undone_by(call)
         undoes = {"reverses": undone.receipt, "reversed_tool": undone.tool} if undone else {}
         self._commit(call, receipt, sets_state=sets_state, **undoes)

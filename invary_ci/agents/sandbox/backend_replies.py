@@ -29,7 +29,7 @@ TRACE_KEY = re.compile(r"(?i)^(?:x-)?(?:request|trace|correlation|span)[_-]?id$"
 TIME_KEY = re.compile(r"_at$|[a-z]At$|^(?:created|updated|timestamp|time|ts|now)$")
 _BOOKKEEPING = re.compile(r"(?i)version|revision|^rev$|etag|took|elapsed|duration|_ms$|attempt")
 _ACKNOWLEDGEMENT = re.compile(r"(?i)^(?:status|state|result|message|msg|detail|code|body|type)$")
-_FAILED = {"error", "failed", "failure", "declined", "rejected", "denied"}
+FAILED = {"error", "failed", "failure", "declined", "rejected", "denied"}
 _SESSION = re.compile(
     r"(?i)^(?:(?:access|auth|session|id|bearer)_?)?token$|^jwt$|^session(?:_?id)?$"
 )
@@ -61,7 +61,7 @@ def reports_failure(body: Any) -> bool:
 
 
 def was_declined(body: Any) -> bool:
-    return reports_failure(body) or as_text(mapping(payload_of(body)).get("status")) in _FAILED
+    return reports_failure(body) or as_text(mapping(payload_of(body)).get("status")) in FAILED
 
 
 def refusal_of(request: bytes) -> dict[str, Any]:
@@ -107,8 +107,12 @@ def receipt_in(call: AgentCall, answer: ToolReply) -> str | None:
     likeliest = receipt_field(ids, " ".join(deed_of(call.tool)), call.arguments)
     if field := likeliest or min(ids, key=lambda each: each.count("."), default=None):
         return ids[field]
-    place = _headers(answer).get("location", "").rstrip("/").rpartition("/")[2]
+    place = place_of(answer)
     return place if place and place not in given else None
+
+
+def place_of(answer: ToolReply) -> str:
+    return _headers(answer).get("location", "").rstrip("/").rpartition("/")[2]
 
 
 def chosen_id(call: AgentCall, answer: ToolReply) -> str | None:
