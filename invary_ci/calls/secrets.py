@@ -53,7 +53,9 @@ class Secrets(Redactor):
         self._fillers: dict[str, str] = {}  # what a replay's requests had in the holes, by name
         for name, value in self._passed.items():
             self._learn_variable(name, value, passed[name])
+        self.settings = set(self._passed.values())  # secret or not, another machine has its own
         for name, value in variables_in_env_files(root):
+            self.settings.add(value)
             self._learn_variable(name, value)
         # No program gets these, and a shorter one would be redacted on some machines by chance.
         for name in sorted(filter(is_secret_name, os.environ)):

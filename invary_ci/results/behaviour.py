@@ -28,6 +28,7 @@ GUESS = "guess"
 FAILURE = "failure"
 ERROR = "error"  # and so is one of a service that no reply shows. Its part is the type.
 SAYING = "failure saying"  # before an error's message, which other replies may rightly change
+LOCAL = "…"  # in such a message, for a word that depends on the machine or the day
 ALWAYS_HELD = frozenset({GUESS, FAILURE, ERROR})
 MARKED = ("refusal", "script", "format", GUESS)  # what a reply either has or lacks
 OF_THE_TEXT = ("answer", "refusal", "script", "format", "length")
@@ -48,6 +49,14 @@ def trait_of(key: str) -> str:
 def family_of(key: str) -> str:
     """Its trait, except that a language rivals only other languages, and no script."""
     return LANGUAGE if key.startswith(LANGUAGE) else trait_of(key)
+
+
+def say_the_same(key: str, other: str) -> bool:
+    """Whether both are one error's message. Either may have a local value for a plain word."""
+    ours, theirs = key.split(), other.split()
+    if not (key.startswith(SAYING) and other.startswith(SAYING) and len(ours) == len(theirs)):
+        return False
+    return all(a == b or LOCAL in (a, b) for a, b in zip(ours, theirs, strict=True))
 
 
 def answer_key(path: JsonPath) -> str:

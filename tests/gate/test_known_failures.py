@@ -68,6 +68,8 @@ def printing(text, exit_code=1):
         ("12:00:01 FAILED in /a/b.py: 'x'", "13:10:02 FAILED in /c/d/b.py: 'y'", False),
         ('File "a.py", line 3\nKeyError: 1', 'File "b.py", line 9\n  ^^^\nKeyError: 2', False),
         ("KeyError: 'team'", "KeyError: 'desk'", True),
+        ("OSError: 订单12已关闭", "OSError: 订单34已关闭", False),
+        ("OSError: 订单12已关闭", "OSError: 订单12不存在", True),
         ("OSError: no /tmp/a on 2026-01-02", "OSError: no /var/b on 2026-01-03", False),
         ("KeyError: 'team'", "json.decoder.JSONDecodeError: Expecting value", True),
         ("KeyError: 1", "ERROR:root:the model said hello\nKeyError: 1", False),
@@ -89,3 +91,31 @@ def test_an_exit_code_counts_where_nothing_else_tells():
 def test_an_exception_counts_with_its_message_and_without_its_line():
     found = failures_in(Ending(error=Raised("KeyError", "'team'", (("shop.py", 3),))))
     assert found == {"failure KeyError": 1, "failure saying KeyError: 'team'": 1}
+
+
+def test_a_known_failure_may_name_the_settings_of_its_machine(project, endpoint):
+    source = """
+from client import ask
+
+def handle(text):
+    ask(text)
+    env = dict(line.split("=") for line in open(".env").read().split())
+    raise OSError(f"test login 1 to {env['DB_HOST']} refused, with '{env['DB_PASSWORD']}'")
+"""
+    suite = {"kind": "contract", "app": {"python": "shop:handle"}, "cases": {"a": {"input": "-"}}}
+    write_application(project, endpoint(lambda _: says("Billing")), source, suite)
+    project.write(".env", "DB_HOST=laptop.local\nDB_PASSWORD=hunter2hunter2\n")
+    project.run("--mode", "record", "--samples", "3")
+    assert project.invary("accept", "--reason", "no database").code == 0
+    project.write(".env", "DB_HOST=db\nDB_PASSWORD=test\nDEBUG=1\n")
+    assert project.run().code == 0
+    edit(project, "shop.py", "refused", "hung")
+    assert project.run().code == 1
+
+
+def test_a_known_failure_may_name_the_day():
+    saturday, sunday = (
+        failures_in(printing(f"OSError: closed on {day}"))
+        for day in ("Saturday 31 January", "Sunday 1 February")
+    )
+    assert saturday == sunday != failures_in(printing("OSError: closed on holidays"))

@@ -4,11 +4,13 @@ They are only compared with the baseline, so that a known failure hides no other
 """
 
 import re
-from collections.abc import Callable
+import socket
+from collections.abc import Callable, Collection, Iterator
 
 from invary_ci.common.caching import lazy_pattern
+from invary_ci.common.clock_readings import readings_and_weekdays_in
 from invary_ci.common.text import clip
-from invary_ci.results.behaviour import FAILURE, SAYING
+from invary_ci.results.behaviour import FAILURE, LOCAL, SAYING
 from invary_ci.targets.app.ending import Ending, how_it_ended, last_words
 
 _MOST_LINES, _LONGEST_LINE = 200, 1000
@@ -27,7 +29,8 @@ _OF_THE_RUN = lazy_pattern(
     r"(?<![\w.])/\S+|[(\[] *\d[\d.]* ?(?:[mµ]?s|%)[)\]]"
     r"|\b[0-9a-f-]{8,}\b|(?<![\w\[])\d[\w.:,-]*\)?"
 )
-_MAY_BE_AN_ID = lazy_pattern(r"(?<![\w-])(?=[\w-]*\d)[\w-]+")
+_WORD = lazy_pattern(r"[\u2e80-\uffef]+|[^\s\u2e80-\uffef]+")  # Chinese has no spaces
+_WITH_A_HOLE = lazy_pattern(rf"{LOCAL}|\[redacted|<\w+>")
 # A message after a test's id, and a quotation.
 _OF_THE_REPLY = lazy_pattern(r"""(?<!\d) - .*|(?<!\w)(?:"[^"]*"?|'[^']*'?)""")
 
@@ -41,14 +44,31 @@ def telling_lines(printed: str) -> tuple[str, ...]:
     return tuple(own[-_MOST_LINES:])
 
 
-def failures_in(ending: Ending, portable: Callable[[str], str] = str) -> dict[str, int]:
+def _lasting_words(message: str, settings: Collection[str]) -> Iterator[str]:
+    """Any other leaves a mark in its place, so that two machines' messages line up."""
+    for start, end in reversed(readings_and_weekdays_in(message)):
+        message = message[:start] + LOCAL + message[end:]
+    for value in sorted({*settings, socket.gethostname()} - {""}, key=len, reverse=True):
+        if value in message:
+            message = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", _WORD.sub(LOCAL, value), message)
+    for word in _WORD.findall(message):
+        if _WITH_A_HOLE.search(word):
+            yield LOCAL
+        else:
+            yield "#" if _OF_THE_RUN.search(word) or any(map(str.isdigit, word)) else word
+
+
+def failures_in(
+    ending: Ending, portable: Callable[[str], str] = str, settings: Collection[str] = ()
+) -> dict[str, int]:
     """Of one that failed, as traits: each error and each failed test, and how many tests failed."""
 
     def key(kind: str, text: str) -> str:
         return clip(" ".join([kind, *_OF_THE_RUN.sub("", portable(text)).split()]), 200)
 
     def of_error(name: str, said: str) -> dict[str, int]:
-        return {f"{FAILURE} {name}": 1, key(SAYING, _MAY_BE_AN_ID.sub("", portable(said))): 1}
+        said = " ".join(_lasting_words(portable(said), settings))
+        return {f"{FAILURE} {name}": 1, key(SAYING, said): 1}
 
     if ending.flaw:
         return {" ".join([FAILURE, *ending.flaw.code.split(":")[:2]]): 1}
