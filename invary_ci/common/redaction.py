@@ -222,7 +222,8 @@ def escaped_spellings(value: str) -> Iterator[str]:
         yield (escaped := json.dumps(value, ensure_ascii=is_ascii)[1:-1])
         yield json.dumps(escaped, ensure_ascii=is_ascii)[1:-1]
     data = value.encode(errors="replace")
-    yield from (quote(data), quote(data, ""), quote_plus(data), repr(value)[1:-1], repr(data)[2:-1])
+    yield from (quote(data), quote(data, ""), quote_plus(data))
+    yield from (repr(value)[1:-1], ascii(value)[1:-1], repr(data)[2:-1])
 
 
 @lru_cache(maxsize=1024)  # each sample has a redactor of its own

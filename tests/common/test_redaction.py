@@ -58,6 +58,12 @@ def test_calls_whose_fragments_take_turns():
     assert [call.arguments for call in reply.calls] == ["[redacted]", "x" * 8]
 
 
+@pytest.mark.parametrize("spell", [repr, ascii])
+def test_a_password_as_python_writes_it(spell):
+    password = 'constructed"żé'
+    assert "constructed" not in Redactor([password]).redact(spell(password))
+
+
 def test_logprobs_do_not_spell_it_out():
     tokens = [{"token": c, "logprob": 0, "bytes": [ord(c)]} for c in KEY for _ in range(2)]
     body = json.dumps({"content": KEY, "logprobs": tokens}).encode()
