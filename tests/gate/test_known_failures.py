@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support.application import edit, write_application
+from support.application import NO_PLUGINS, edit, write_application
 from support.endpoint import says
 
 from invary_ci.targets.app.ending import Ending, Raised
@@ -36,6 +36,25 @@ def test_a_known_failure_of_a_command_hides_no_other(project, endpoint):
     ran = project.run()
     assert ran.code == 1 and "fails in another way: FAIL: test_team" in ran.out
     assert "app_finished: it ended with exit code 1" in ran.out
+
+
+def test_a_test_that_is_known_to_fail_hides_no_crash(project, endpoint):
+    source = """
+from client import ask
+
+def test_team():
+    team = ask("Which team?")
+    assert team == "Shipping"
+"""
+    suite = {"kind": "tests", "pytest": "shop.py", "samples": 3, "app": NO_PLUGINS}
+    write_application(project, endpoint(lambda _: says("Billing")), source, suite)
+    project.run("--mode", "record")
+    assert project.invary("accept", "--reason", "the model errs").code == 0
+    edit(project, "shop.py", 'team == "Shipping"', 'team.lower() == "shipping", "wrong team"')
+    assert project.run().code == 0
+    edit(project, "shop.py", "team.lower()", "team.name")
+    ran = project.run()
+    assert ran.code == 1 and "fails in another way: AttributeError" in ran.out
 
 
 def printing(text, exit_code=1):

@@ -23,6 +23,7 @@ from invary_ci.gate.evidence import Source
 from invary_ci.project.config import Project
 from invary_ci.proxy.recording import Recording
 from invary_ci.report.advice import KEPT_ASIDE, spelled
+from invary_ci.results.behaviour import FAILURE
 from invary_ci.results.result import Result
 from invary_ci.run.concurrency import in_own_loop
 from invary_ci.run.job import Job
@@ -211,6 +212,11 @@ class TestsTarget(Target):
         places = ending.error.places if ending.error and not ending.error.phase else ()
         if trace.error and places and ending.error and ending.error.type in self._runner.assertions:
             trace.error = replace(trace.error, code=f"{ASSERTED}:{trace.error.code}")
+        if trace.error and ending.error:
+            # Without its message, since a runner's quotes the test's code and all its values.
+            is_assertion = ending.error.type in self._runner.assertions
+            kind = "AssertionError" if is_assertion else trace.portable(ending.error.type)
+            trace.failures = {f"{FAILURE} {kind}": 1}
         trace.error_line = next((line for file, line in places if file == given.file), None)
         return trace
 
