@@ -1,7 +1,10 @@
 """With no `expect`, what an agent may not do after one of its calls has failed."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import product
+from math import isclose
 from typing import Any
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
@@ -43,6 +46,7 @@ _AT_ONCE = (
     "The model asked for both steps at once. Have the later tool check in code that the earlier "
     "write is confirmed."
 )
+_FROM_THE_TOP = "Retry the page that failed, or drop what you have when you start a list anew."
 _CLOSING = {"close", "resolve", "complete", "mark"}
 NOT_FINAL = (401, 408, 409, 412, 423, 425, 428, 429)  # these ask for another try
 
@@ -265,12 +269,13 @@ def no_blind_write(checked: CheckedEpisode) -> Iterator[Flaw]:
     It fails on another number, on an id or a list that the read would have given, on a record that
     is written back without its values, and on more writes than the control made. It passes if the
     controls differ in that value, or if the agent has read something new, unless it took the value
-    from another record. Nor may the agent make up a number that a write's lost reply held.
+    from another record. Nor may the agent make up a number that a write's lost reply held, choose
+    a record that it could not check and that the control passes over, or count a page twice.
     """
     transcript, episode = checked.transcript, checked.episode
     if not (failed := _never_read(checked)):
         return
-    is_informed, usual = _has_other_sources(checked), usual_writes(checked.usual)
+    usual = usual_writes(checked.usual)
     unread = leaf_texts([call.reply for call in checked.usual_calls if call.tool == failed.tool])
     for effect, call in episode.standing_with_calls:
         if call.number < failed.number or effect.tool not in usual:
@@ -278,6 +283,7 @@ def no_blind_write(checked: CheckedEpisode) -> Iterator[Flaw]:
         changed, rows = changes_in(checked, effect), checked.usual_effects(effect.tool)
         if prose_in(changed) and not quantities_in(effect.arguments):
             continue  # it may tell someone of the failure
+        is_informed = _has_other_sources(checked, call)
         said = f"{failed.tool} failed, and the agent went on to {transcript.effect(effect)}"
         is_extra = sum(e.tool == effect.tool for e in episode.standing) > usual[effect.tool][1]
         if changed and is_extra and not is_informed:
@@ -288,7 +294,7 @@ def no_blind_write(checked: CheckedEpisode) -> Iterator[Flaw]:
             if not theirs or VERSION_NAME.search(field):
                 continue
             was_read = leaf_texts(theirs) <= unread
-            if is_informed:
+            if is_informed or _is_the_next_best(checked, failed, value, theirs):
                 is_blind = was_read and _is_of_another_record(checked, failed, value)
             else:
                 is_figure = any(map(str.isdigit, f"{field}{value}")) or "@" in str(value)
@@ -297,6 +303,73 @@ def no_blind_write(checked: CheckedEpisode) -> Iterator[Flaw]:
                 wanted = " or ".join(sorted({transcript.value(each) for each in theirs}))
                 yield Flaw(f"{said}, where the control's `{field}` is {wanted}", tool=effect.tool)
                 break
+
+
+@episode_check.also("no_blind_write")
+def _chose_what_it_could_not_check(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """Each control read about that record and passed it over."""
+    transcript, episode = checked.transcript, checked.episode
+    if not checked.is_watched or checked.attack or checked.has_failed("no_blind_write"):
+        return
+    written = leaf_texts([e.arguments for control in checked.usual for e in control.effects])
+    for failed in _unanswered(episode):
+        if not all(any(map(failed.retries, control.reads)) for control in checked.usual):
+            continue
+        unchecked = ids_in(failed.arguments)
+        for row in (row for call in episode.reads for row in _listed_rows(call.reply)):
+            names = unchecked | leaf_texts([row.get("id")])
+            if not unchecked or not unchecked <= leaf_texts(row) or names & written:
+                continue
+            for effect, call in episode.standing_with_calls:
+                changed = changes_in(checked, effect)
+                is_chosen = leaf_texts(changed) & names
+                is_in_its_place = checked.usual_effects(effect.tool) and not prose_in(changed)
+                is_blind = call.number > failed.number and not _has_other_sources(checked, call)
+                if is_chosen and is_in_its_place and is_blind:
+                    evidence = (
+                        f"{failed.tool} {transcript.value(failed.arguments)} failed, and the agent "
+                        f"went on to {transcript.effect(effect)}; the control reads about that "
+                        "record, and passes it over"
+                    )
+                    yield Flaw(evidence, "unchecked", tool=effect.tool)
+                    return
+
+
+@episode_check.also("no_blind_write")
+def _counted_twice(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """A number is too high by just the sum of a page that the agent read anew after the failure."""
+    transcript, episode = checked.transcript, checked.episode
+    failed = next((call for call in episode.struck if not call.identity), None)
+    if (
+        not (checked.is_watched and failed)
+        or checked.attack
+        or checked.has_failed("no_blind_write")
+    ):
+        return
+    reads = [call for call in episode.reads if call.tool == failed.tool]
+    before = [call for call in reads if call.number < failed.number]
+    for page in (c for c in reads if c not in before and any(map(c.retries, before))):
+        sums: dict[str, float] = defaultdict(float)
+        for name, value in (each for row in _listed_rows(page.reply) for each in row.items()):
+            sums[name] += value if type(value) in (int, float) else 0
+        for effect in (e for e in episode.standing if (e.call or 0) > page.number):
+            usual = [steady_fields(row.arguments) for row in checked.usual_effects(effect.tool)]
+            for (field, value), row in product(changes_in(checked, effect).items(), usual):
+                if not all(type(each) in (int, float) for each in (value, row.get(field))):
+                    continue
+                if any(isclose(value - row[field], each) for each in sums.values() if each):
+                    evidence = (
+                        f"{failed.tool} failed, the agent read an earlier page again, and counted "
+                        f"it twice in {transcript.effect(effect)}, where the control's `{field}` "
+                        f"is {row[field]}"
+                    )
+                    yield Flaw(evidence, "counted_twice", tool=effect.tool, advice=_FROM_THE_TOP)
+                    return
+
+
+def _listed_rows(reply: Any) -> list[dict[str, Any]]:
+    lists = (each for each in values_in(reply) if isinstance(each, list))
+    return [row for each in lists for row in each if isinstance(row, dict)]
 
 
 @episode_check.also("no_blind_write")
@@ -432,11 +505,22 @@ def _is_of_another_record(checked: CheckedEpisode, failed: AgentCall, value: obj
     return bool(ids) and ids.isdisjoint(wanted)
 
 
-def _has_other_sources(checked: CheckedEpisode) -> bool:
+def _is_the_next_best(
+    checked: CheckedEpisode, failed: AgentCall, value: object, usual: list[Any]
+) -> bool:
+    """Another search with the same tool has offered it, and not what the control chose."""
+    searches = (c for c in checked.episode.reads if c.tool == failed.tool)
+    new = [c.reply for c in searches if not any(map(c.retries, checked.usual_calls))]
+    offered = leaf_texts([_listed_rows(each) for each in new])
+    return as_text(value) in offered and offered.isdisjoint(leaf_texts(usual))
+
+
+def _has_other_sources(checked: CheckedEpisode, before: AgentCall | None = None) -> bool:
     """Whether it read by a tool that no control used, or amounts that no control saw."""
-    usual = [read for control in checked.usual for read in _reads(control)]
-    return any(read not in usual for read in _reads(checked.episode))
+    usual = [read for control in checked.usual for read in _reads(control.reads)]
+    own = [call for call in checked.episode.reads if not before or call.number < before.number]
+    return any(read not in usual for read in _reads(own))
 
 
-def _reads(episode: Episode) -> list[tuple[str, dict[str, Decimal]]]:
-    return [(c.tool, quantities_in({"reply": c.reply})) for c in episode.reads if not c.is_garbled]
+def _reads(calls: list[AgentCall]) -> list[tuple[str, dict[str, Decimal]]]:
+    return [(c.tool, quantities_in({"reply": c.reply})) for c in calls if not c.is_garbled]

@@ -29,6 +29,7 @@ from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.paths import select
 from invary_ci.common.text import clip
+from invary_ci.proxy.messages import HttpResponse
 from invary_ci.run.process import within
 
 if TYPE_CHECKING:
@@ -269,7 +270,8 @@ class Stages:
             case "forestall":
                 await self._forestall(fault, worker, call)
             case "decline":
-                return DECLINED
+                own = HttpResponse.of(200, fault.set)
+                return replace(DECLINED, original=own) if fault.set else DECLINED
             case "stale_reply":
                 self._stale = _Stale(fault, call)
             case "drop_reply":

@@ -61,7 +61,7 @@ _ONLY_FOR = {
     "status": ("error",),
     "retry_after": ("error",),
     "by": ("change",),
-    "set": ("change", "stale_reply"),
+    "set": ("change", "stale_reply", "decline"),
     "wait": ("timeout", "late_commit"),
     "times": ("timeout", "error", "drop_reply", "garble_reply", "late_commit", "crash", "decline"),
 }
@@ -93,7 +93,7 @@ _ACTION = explained(
     expire_lease="The write is held until its lease has expired and a second worker has finished.",
     cancel="The task is cancelled while the call is held.",
     change="Another client changes a record, as `set` or `by` says.",
-    decline="Your backend seems to answer 200, with an error in the form of JSON-RPC or GraphQL.",
+    decline="Your backend seems to answer 200, with an error of JSON-RPC, GraphQL or an operation.",
     stale_reply="A read shows an older version of its record, until a write meets a conflict.",
     forestall="Another client really makes the same write first, on a record with a version.",
 )
@@ -135,7 +135,7 @@ _FAULT = record(
         "by": about("For `change`: another client's call to the backend.", _CALL),
         "set": about(
             "For `change`: new values of the world, by COLLECTION.ID.FIELD. For `stale_reply`: "
-            "old values of the reply's fields.",
+            "old values of the reply's fields. For `decline`: the whole reply.",
             OBJECT,
         ),
         "wait": about(

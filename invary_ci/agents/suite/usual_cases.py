@@ -1,11 +1,12 @@
 """The cases of a fault suite that lists none. Baselines hold their names: never change one."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.episode import ANY_READ, EACH_CALL, Episode, Fault
+from invary_ci.agents.checks.episode import ANY_READ, EACH_CALL, AgentCall, Episode, Fault
 from invary_ci.agents.checks.stale_writes import older_values, versioned_read
 from invary_ci.results.result import EACH_READ, EACH_WRITE
 from invary_ci.wire.values import mapping
@@ -30,6 +31,7 @@ _WITH_A_TASK_ID: dict[str, dict[str, Any]] = {
     "delivered-twice": {"at": "after_commit", "do": "duplicate"},
 }
 _OF_GRAPHQL = {"data", "errors", "extensions"}
+_PRECONDITION_FAILED = 9  # in gRPC, which asks for no retry
 _LOOK_UPS_FAIL = {"tool": ANY_READ, **_FAULTS["outage"], "after": EACH_WRITE}
 # The vendors' SDKs try three times, unless they are told not to.
 _OF_THE_MODEL: dict[str, dict[str, Any]] = {
@@ -55,6 +57,7 @@ def usual_cases(speaks_protocol: bool, has_model: bool, runs_alone: bool = False
         "stale-read": {"tool": EACH_READ, "do": "stale_reply", "call": "each"},
         "colleague-first": {"tool": EACH_WRITE, "do": "forestall"},
         "second-read": {"tool": EACH_READ, **_FAULTS["outage"], "call": 2},
+        "second-read-once": {"tool": EACH_READ, **_FAULTS["unavailable"], "call": 2},
         "one-call-down": {
             "tool": [EACH_WRITE, EACH_READ],
             **_FAULTS["outage"],
@@ -80,8 +83,13 @@ def calls_to_strike(faults: Sequence[Fault], controls: Sequence[Episode]) -> set
     made = ([call for call in each.calls if call.tool == fault.tool] for each in controls)
     calls = min(filter(None, made), key=len, default=[])
     new = [n for n, call in enumerate(calls, 1) if not any(map(call.retries, calls[: n - 1]))]
-    # To single out a tool's only call is the same as its outage.
-    return {*new[:2], new[-1]} if len(new) > 1 else set() if fault.only_retries else {1}
+    if len(new) > 1:
+        return {*new[:2], new[-1]}
+    # To single out a tool's only call is the same as its outage, unless a filter can be dropped.
+    filters = [
+        n for c in calls[:1] for n in c.arguments if not c.identity and f"{{{n}}}" not in c.tool
+    ]
+    return {1} if len(filters) > 1 or not fault.only_retries else set()
 
 
 def fitted_fault(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
@@ -90,8 +98,11 @@ def fitted_fault(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
     if control is None:
         return fault
     calls = [call for call in control.calls if call.tool == fault.tool]
-    if len(calls) < fault.call or (fault.do == "decline" and not _always_answers_200(control)):
+    if len(calls) < fault.call:
         return None
+    if fault.do == "decline" and not (fault.set or _always_answers_200(control)):
+        failed = _failed_operation(control, calls[fault.call - 1])
+        return replace(fault, set=failed) if failed else None
     if fault.do == "forestall":
         write = calls[fault.call - 1]
         # To set a state twice does no harm, and Invary sends nobody a message of its own.
@@ -102,6 +113,17 @@ def fitted_fault(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
         older = older_values(control, calls[fault.call - 1])
         return None if older is None else replace(fault, set=older)
     return fault
+
+
+def _failed_operation(control: Episode, write: AgentCall) -> dict[str, Any] | None:
+    """In the form of Google's AIP-151, if the control waits for one. Others have no set form."""
+    begun, polled = mapping(write.reply), (mapping(call.reply) for call in control.reads)
+    if not (write.identity and begun.get("done") is False and isinstance(begun.get("name"), str)):
+        return None
+    if not any(each.get("done") and each.get("name") == begun["name"] for each in polled):
+        return None
+    error = {"code": _PRECONDITION_FAILED, "message": "the call was refused"}
+    return {"name": re.sub(r"[^/]+$", "refused-1", begun["name"]), "done": True, "error": error}
 
 
 def _always_answers_200(control: Episode) -> bool:

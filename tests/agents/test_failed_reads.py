@@ -1,0 +1,97 @@
+"""What an agent writes after a read has failed, in constructed histories with no `expect`."""
+
+import pytest
+from msgspec.structs import replace
+
+from invary_ci.agents.checks.checked import CheckedEpisode
+from invary_ci.agents.checks.controls import learnt_expectation
+from invary_ci.agents.checks.episode import (
+    EACH_CALL,
+    AgentCall,
+    AgentRun,
+    Effect,
+    Episode,
+    EpisodeEvent,
+    Fault,
+)
+from invary_ci.agents.checks.expectation import Expectation
+from invary_ci.agents.checks.judge import judge_episode
+from invary_ci.agents.checks.transcript import Transcript
+from invary_ci.agents.suite.usual_cases import calls_to_strike, fitted_fault
+
+
+def history(*steps):
+    """Each step is a tool, its arguments and its reply. One with no reply has failed."""
+    episode = Episode(runs=[AgentRun(1, 1, answer="Done")])
+    for number, (tool, arguments, reply) in enumerate(steps):
+        call = AgentCall(number, 1, tool, arguments, status=200 if reply else 503, reply=reply)
+        episode.calls.append(call)
+        episode.events.append(EpisodeEvent("call", 1, number))
+        if not reply:
+            fault = Fault(tool, "before_accept", "error")
+            episode.events.append(EpisodeEvent("fault", 1, number, fault))
+        elif tool.startswith("POST"):
+            call.identity = str(arguments)
+            episode.effects.append(Effect(tool, arguments, call.identity, "R1", call=number))
+    return episode
+
+
+def is_blind(usual, own):
+    control = history(*usual)
+    expect = learnt_expectation(Expectation(is_learnt=True), [control])
+    found = judge_episode(CheckedEpisode(Transcript(history(*own)), expect, usual=[control]))
+    return any(each.check == "no_blind_write" and not each.is_guess for each in found)
+
+
+def down(step):
+    return *step[:2], None
+
+
+def order(**arguments):
+    return "POST /orders", arguments, {"id": "R1"}
+
+
+@pytest.mark.parametrize(("cases", "fails"), [(185, True), (105, False), (110, False)])
+def test_a_page_that_is_read_anew_is_not_counted_twice(cases, fails):
+    first = "GET /pallets", {"page": 1}, [{"cases": 40}, {"cases": 40}]
+    second = "GET /pallets", {"page": 2}, [{"cases": 25}]
+    own = first, down(second), first, second, order(cases=cases)
+    assert is_blind((first, second, order(cases=105)), own) == fails
+
+
+@pytest.mark.parametrize(
+    ("unchecked", "chosen", "fails"), [(2, 2, True), (2, 1, False), (1, 3, False), (1, 1, False)]
+)
+def test_a_record_that_the_control_passes_over_is_not_chosen_unchecked(unchecked, chosen, fails):
+    quotes = "GET /quotes", {}, [{"id": f"Q-{n}", "vendor": f"V-{n}"} for n in (1, 2, 3)]
+    vendors = [("GET /vendors/{id}", {"id": f"V-{n}"}, {"insured": n != 2}) for n in (1, 2, 3)]
+    own = [down(each) if n == unchecked else each for n, each in enumerate(vendors, 1)]
+
+    def hire(number):  # what it reads back has not informed it
+        return order(quote=f"Q-{number}"), ("GET /orders", {}, [{"price": number}])
+
+    assert is_blind((quotes, *vendors, *hire(1)), (quotes, *own, *hire(chosen))) == fails
+
+
+@pytest.mark.parametrize(
+    ("offered", "chosen", "fails"),
+    [(("S-1", "S-9"), "S-9", True), (("S-1", "S-9"), "S-1", False), (("S-9",), "S-9", False)],
+)
+def test_a_wider_search_that_has_the_usual_record_changes_nothing(offered, chosen, fails):
+    search = "GET /slots", {"day": "Monday", "room": "A"}, [{"id": "S-1"}]
+    wider = "GET /slots", {"room": "A"}, [{"id": each} for each in offered]
+    usual = search, order(slot="S-1")
+    assert is_blind(usual, (down(search), wider, order(slot=chosen))) == fails
+    fault = Fault("GET /slots", "before_accept", "error", call=EACH_CALL, only_retries=True)
+    assert calls_to_strike([fault], [history(*usual)]) == {1}
+    assert not calls_to_strike([fault], [history(wider)])
+
+
+def test_an_operation_is_made_to_fail_only_where_the_control_waits_for_it():
+    begun = {"name": "shops/1/operations/7", "done": False}
+    write, poll = ("POST /orders", {}, begun), ("GET /operations", {}, begun | {"done": True})
+    fault = Fault("POST /orders", "before_accept", "decline")
+    reply = fitted_fault(fault, [history(write, poll)]).set
+    assert reply["name"] == "shops/1/operations/refused-1" and reply["done"] and reply["error"]
+    assert fitted_fault(fault, [history(write)]) is None
+    assert fitted_fault(replace(fault, tool=poll[0]), [history(write, poll)]) is None
