@@ -133,6 +133,13 @@ def layout_of(value: str) -> str:
     return re.sub(rf" *[\d{_HAN_DIGITS}零十]+", "9", value)
 
 
+def reads_alike(old: str, new: str) -> bool:
+    """Whether what parsed the one reading gets the right time from the other."""
+    if re.fullmatch(_EPOCH, old):  # in the same unit
+        return len(old.partition(".")[0]) == len(new.partition(".")[0])
+    return bool(stated_offset(new) or not stated_offset(old))
+
+
 def has_day(value: str) -> bool:
     return bool(re.search(r"\w", re.sub(_CLOCK, " ", value)))
 

@@ -45,6 +45,11 @@ _WORD = lazy_pattern(r"""(?:[^\s"',;=()\[\]{}\u2e80-\U0003ffff]+|.)\s*""", re.DO
 # Up to the first folder with a digit, which may be a year or the beginning of an id.
 _LINK = lazy_pattern(r"(?:\w+://[^/\s]+)?(?:/[A-Za-z_-]+|/v\d)*/")
 _ID = lazy_pattern(r"[\w-]{16,}|(?=[\w-]*\d)[\w-]{8,}", re.ASCII)
+# What Python, JavaScript and Go print for no value, for an object, or of a template left unfilled.
+_SLIP = lazy_pattern(
+    r"None|null|undefined|NaN|<nil>|\[object \w+\]|<[\w.<> -]+ at 0x[0-9a-f]+>"
+    r"|\$?\{[A-Za-z_][\w.]*\}"
+)
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e-?\d+)?)")
 _UNIT = r"(?:[mnuµ]?s|secs?|(?:milli)?seconds?|millis)(?![a-z])"
 _TIMING = rf"took|elapsed|duration|latency|time(?!s)|耗时|用时|(?<![a-z']){_UNIT}"
@@ -88,6 +93,14 @@ class ValueChange(Struct, frozen=True):
 def is_of_the_moment(name: str) -> bool:
     """Whether a field is called an id, a time or a duration."""
     return bool(_OF_THE_MOMENT.search(_in_words(name)))
+
+
+def is_slip(text: str) -> bool:
+    return bool(_SLIP.fullmatch(text))
+
+
+def _has_slip_in_hole(before: str, now: str) -> bool:
+    return ANY in before and any(before.replace(ANY, each) == now for each in _SLIP.findall(now))
 
 
 def _in_words(name: str) -> str:
@@ -145,7 +158,9 @@ def merged(first: Any, second: Any, has_moved: HasMoved = lambda old, new: False
         link = _LINK.match(old[: common_ends(old, new)[0]])
         kept = link[0] if link and link[0] != "/" else ""
         words[start:end] = [kept + ANY + (old[len(old.rstrip()) :] if old else " ")]
-    return "".join(words)
+    common = "".join(words)
+    may_lack = _has_slip_in_hole(common, first) or _has_slip_in_hole(common, second)
+    return _ANY_OR_EMPTY if may_lack else common
 
 
 def places_of_holes(value: Any) -> set[str]:
@@ -323,6 +338,8 @@ def _is_same(first: Any, second: Any) -> bool:
 def _may_be_same(before: Any, now: Any) -> bool:
     if _ANY_OR_EMPTY in (before, now) or _is_same(before, now):
         return True
+    if isinstance(before, str) and isinstance(now, str) and _has_slip_in_hole(before, now):
+        return False
     if before in _HOLES or now in _HOLES:
         if before in _EMPTY or now in _EMPTY:
             return False

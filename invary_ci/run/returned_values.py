@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.common.clock_readings import Clock
+from invary_ci.common.clock_readings import Clock, reads_alike
 from invary_ci.common.moving_dates import is_from_clock, went_with_clock
 from invary_ci.common.returned import (
     ValueChange,
@@ -126,7 +126,8 @@ def changes_between(before: SampleOutcome, now: SampleOutcome) -> Iterator[Value
     def has_moved(old: str, new: str) -> bool:
         if not (before.returned_at and now.returned_at) or old in before.fixed_dates:
             return False
-        return went_with_clock(old, new, before.returned_at, now.returned_at)
+        runs = before.returned_at, now.returned_at
+        return reads_alike(old, new) and went_with_clock(old, new, *runs)
 
     for at, (old, new) in enumerate(zip(before.returned, now.returned, strict=False)):
         found = list(changes(old, new, has_moved))

@@ -45,6 +45,32 @@ def test_a_time_that_varies_keeps_its_distance_from_the_present(written):
         assert change(before, wrong)
 
 
+def test_a_time_keeps_its_unit_and_does_not_lose_its_zone():
+    def after(old, new):
+        then, now = (datetime.now(UTC) - timedelta(seconds=n) for n in (1, 0))
+        return change(recorded({"at": old(then)}, {"at": old(then)}), {"at": new(now)})
+
+    def since_1970(unit):
+        return lambda time: int(time.timestamp() * unit)
+
+    naive, zulu = "{:%FT%T}".format, "{:%FT%T.%fZ}".format
+    assert after(since_1970(1), since_1970(1000)) and after(since_1970(1000), since_1970(1))
+    assert after(datetime.isoformat, naive)
+    assert not after(datetime.isoformat, zulu) and not after(naive, zulu)
+
+
+@pytest.mark.parametrize(
+    "slip",
+    ["None", "undefined", "[object Promise]", "${id}", "<function uuid4 at 0x7f01>", "NaN"],
+)
+def test_what_a_language_prints_for_a_slip_fills_no_hole(slip):
+    for form in ("{}".format, "/chats/{}".format):
+        before = recorded({"a": form("x1")}, {"a": form("y2")})
+        assert change(before, {"a": form(slip)})
+        assert not change(before, {"a": form(f"{slip}-3")})
+        assert not change(recorded({"a": form(slip)}, {"a": form("y2")}), {"a": form(slip)})
+
+
 def test_a_duration_or_an_id_that_looks_like_a_time_is_a_hole():
     before = recorded(["0:00:01.5", 2100000001], ["0:00:01.2", 2100000002])
     assert not change(before, ["0:00:09.1", 2100090000])
