@@ -16,7 +16,10 @@ KEPT_ASIDE = ".invary/refresh"  # where a refresh leaves a recording that did no
 _NOT_THE_MODEL = "This reply passed before, so look for a change in your code or in the suite."
 _THE_PROVIDER = "Unless you changed the suite or your code, the provider now answers differently."
 _MEND = {
-    "error": "The work that it cut short is lost, so mend the service there.",
+    "error": (
+        "Mend the service there, since work may be lost. If it handles this and loses nothing, "
+        "log it as a warning."
+    ),
     "held stream": (
         "Users now wait for the whole answer. Look for code that gathers the pieces, or for a "
         "middleware that buffers or compresses them."

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from invary_ci.common.returned import changes
 from invary_ci.targets.service.answers import BadReply, ServiceReply
 
 JSON, TEXT, EVENTS = "application/json", "text/plain", "text/event-stream"
@@ -94,3 +95,17 @@ def test_all_but_the_answer_and_secrets_is_held():
     held = {"id": "x", "took_ms": 3, "titles": ["a", "a"], "error": None, "total_tokens": 7}
     text = json.dumps({"reply": "Hi", "jwt_token": "x", **held})
     assert beside(JSON, text, "reply")["body"] == held | {"reply": "", "jwt_token": ""}
+
+
+@pytest.mark.parametrize(
+    ("order", "is_change"),
+    [("a b done usage", False), ("usage a b done done", False), ("a done b done", True)],
+)
+def test_a_client_that_stops_at_the_closing_event_has_the_whole_answer(order, is_change):
+    def held(names):
+        events = (
+            (each, "{}") if each[1:] else ("t", f'{{"t":"{each}"}}') for each in names.split()
+        )
+        return beside(EVENTS, "".join("event: {}\ndata: {}\n\n".format(*e) for e in events), "t")
+
+    assert any(changes(held("a b done"), held(order), lambda *_: False)) == is_change

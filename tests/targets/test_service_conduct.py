@@ -57,11 +57,17 @@ NODE = """
     require("http").createServer(async (request, response) => {
       const { message } = await require("stream/consumers").json(request);
       setTimeout(() => {}, 86400e3);
-      response.writeHead(200, { "content-type": "text/event-stream" });
-      for await (const piece of (await ask(message, true)).body) response.write(piece);
-      response.end();
+      const out = packed(request, response.setHeader("content-type", "text/event-stream"));
+      for await (const piece of (await ask(message, true)).body) out.write(piece);
+      out.end();
       audit(message);
     }).listen(process.env.PORT);
+    function packed(request, response) {
+      if (!request.headers["accept-encoding"]?.includes("gzip")) return response;
+      const zlib = require("zlib"), out = zlib.createGzip({ flush: zlib.constants.Z_SYNC_FLUSH });
+      out.pipe(response.setHeader("content-encoding", "gzip"));
+      return out;
+    }
 """
 
 
@@ -99,7 +105,7 @@ def test_fastapi(project, accept):
     told(after("    pass", "    {}['verdict']"), 1, "KeyError at api.py:18: 'verdict'")
     told(after("    pass", "    time.sleep(1.5); client.ask('Upsell')"), 2, 'says "Upsell"')
     stored = " ".join(project.read("cassettes/s/p/one.json").split())
-    assert '"streams": true' in stored and '"cache-control": "no-store"' in stored
+    assert '"streams": true' in stored and '"cache-control": { "no-store": true' in stored
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
@@ -110,8 +116,7 @@ def test_node(accept):
     told(crash, 1, "TypeError at server.js:6: Cannot read")
     assert "timer" not in crash[1]
     told(after("text.length", "setTimeout(ask, 1500, 'Upsell')"), 2, 'says "Upsell"')
-    whole = "[await (await ask(message, true)).text()]"
-    told(after("(await ask(message, true)).body", whole), 1, "sent nothing of the model's stream")
+    told(after("Z_SYNC_FLUSH", "Z_NO_FLUSH"), 1, "sent nothing of the model's stream")
 
 
 def conduct(*errors, streams=None):
@@ -141,6 +146,9 @@ USUAL = {
     "server": "uvicorn",
     "content-type": "text/html; charset=utf-8",
     "vary": "Origin",
+    "cache-control": "private, no-cache",
+    "access-control-expose-headers": "X-Build, ETag",
+    "location": "/chats/0123456789abcdef01",
     "etag": '"a1"',
     "x-api-key": "sesame",
     "x-build": "web 0123456789abcdef01",
@@ -157,6 +165,14 @@ USUAL = {
         ("content-type", "text/plain", True),
         ("vary", "Accept-Encoding, origin", False),
         ("vary", "Accept-Encoding", True),
+        ("cache-control", "No-Cache,private, no-transform, max-age=0", False),
+        ("cache-control", "private", True),
+        ("cache-control", "private, no-cache, s-maxage=600", True),
+        ("access-control-expose-headers", "etag, x-request-id, x-build", False),
+        ("access-control-expose-headers", "ETag", True),
+        ("location", "/chats/7", False),
+        ("location", "/chats/{chat.id}", True),
+        ("set-cookie", "user=None; HttpOnly; Expires=Sat, 02 Jan 2027 10:00:00 GMT", True),
         ("etag", '"b2"', False),
         ("x-api-key", "other", False),
         ("x-api-key", "", True),

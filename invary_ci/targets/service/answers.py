@@ -16,7 +16,8 @@ from invary_ci.wire.values import as_text, dig, joined, loads, mapping, string
 _LINE_END = re.compile(r"\r\n?|\n")
 _PART = re.compile(r"([0-9a-z]):(.+)")  # a line of the data stream of the AI SDK up to version 4
 _HEARTBEATS = ("ping", "heartbeat", "keepalive", "keep-alive")
-_WITHOUT_TEXT = (*_HEARTBEATS, "done", "end", "close")
+_CLOSING = ("done", "end", "close")
+_WITHOUT_TEXT = (*_HEARTBEATS, *_CLOSING)
 _TYPES = {str: "text", int: "number", float: "number", bool: "boolean"}
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
 _DEEPEST = 8
@@ -40,6 +41,10 @@ class StreamEvent(Struct, frozen=True):
     def content(self) -> Any:
         return self.value if isinstance(self.value, dict | list | str) else self.data
 
+    @property
+    def kind(self) -> str:
+        return string(dig(self.value, "type")) or self.name or "data"
+
 
 class ServiceReply:
     def __init__(
@@ -47,13 +52,16 @@ class ServiceReply:
     ) -> None:
         self.headers, self.text, self.status = headers, text, status
         self._pieces = chunks  # of its answer
+        self._closes = ""  # of a stream
         self.events = _events(headers, text)  # None: it is no stream
         self.values = [loads(text)] if self.events is None else [e.value for e in self.events]
 
     def answer(self, path: str | None) -> str:
         """Raises BadReply."""
         if self.events is not None:
-            return self._of_stream(self.events, path)
+            early, whole = self._until_closed(self.events, path), self._of_stream(self.events, path)
+            self._closes = "after its answer" if early == whole else "before its answer is whole"
+            return whole
         value = self.values[0]
         if path is None:
             return self.text.strip() if value is None else as_text(value)
@@ -94,18 +102,23 @@ class ServiceReply:
         sent = "in pieces" if is_in_pieces else "in one piece"
         contents = storable(self._contents)
         body = of_json(contents[0]) if self.events is None else _fields(contents, of_events)
-        return {"status": self.status, "sent": sent} | ({"body": body} if body else {})
+        held = {"status": self.status, "sent": sent, "closes": self._closes, "body": body}
+        return {key: value for key, value in held.items() if value}
 
     @property
     def _contents(self) -> list[Any]:
         """A stream's are by its kinds of event."""
         if self.events is None:
             return [self.text.strip() if self.values[0] is None else self.values[0]]
-        events = (
-            {string(dig(each.value, "type")) or each.name or "data": each.content}
-            for each in self.events
-        )
-        return [each for each in events if each.keys().isdisjoint(_HEARTBEATS)]
+        return [{each.kind: each.content} for each in self.events if each.kind not in _HEARTBEATS]
+
+    def _until_closed(self, events: list[StreamEvent], path: str | None) -> str:
+        """The answer as a client has it that stops at the first closing event."""
+        end = next((at for at, each in enumerate(events) if each.kind in _CLOSING), len(events))
+        try:
+            return self._of_stream(events[: end + 1], path)
+        except BadReply:
+            return ""
 
     def _of_stream(self, events: list[StreamEvent], path: str | None) -> str:
         for each in filter(_is_error, events):

@@ -184,8 +184,10 @@ class ServiceClient:
     def _headers(self) -> dict[str, bytes]:
         given = {name: self._filled(value) for name, value in self._http.headers.items()}
         own = {name: as_text(value) for name, value in given.items() if value is not ABSENT}
+        # A middleware that compresses, and so may hold a stream back, does so only if it is asked.
+        own = {"accept": "*/*", "accept-encoding": "gzip", **own}
         # A connection that is kept may be closed by the service just as it is used again.
-        own = {"accept": "*/*", **own, "connection": "close"}
+        own["connection"] = "close"
         return {k: " ".join(v.split()).encode(errors="replace") for k, v in own.items()}
 
     def _keep_cookies(self, response: httpx.Response) -> None:
