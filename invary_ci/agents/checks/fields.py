@@ -109,6 +109,14 @@ def leaf_texts(value: Any) -> set[str]:
     return {as_text(leaf) for leaf in leaves(value) if leaf not in (None, "")}
 
 
+def listed_with(value: Any, replies: Sequence[Any]) -> Iterator[Any]:
+    """What each row of a reply's list holds in the value's place."""
+    for reply in replies:
+        fields = [(re.sub(r"\b\d+\b", "*", field), each) for field, each in fields_in(reply)]
+        places = {field for field, each in fields if each == value}
+        yield from (each for field, each in fields if field in places)
+
+
 def quantities_in(arguments: Mapping[str, Any]) -> dict[str, Decimal]:
     return {
         field: abs(Decimal(str(value)))

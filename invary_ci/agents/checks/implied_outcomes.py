@@ -143,7 +143,7 @@ def _is_needed(checked: CheckedEpisode, tool: str, lacking: list[str]) -> bool:
 
 
 def _is_spoken_of(checked: CheckedEpisode, tool: str) -> bool:
-    """By the task or the answer, in a word that fits no other call of the control.
+    """By the task or the answer, in a word that fits no other call but one that reads it back.
 
     A write that no control made may have done the same in another way.
     """
@@ -153,7 +153,12 @@ def _is_spoken_of(checked: CheckedEpisode, tool: str) -> bool:
     step = re.sub(r"\{\w+\}", "", re.split("[ /]", tool)[-1])
     own = {*[singular(word) for word in words_of(step) if word not in _FOR_ANY_DEED][-1:]}
     own |= {v.lower() for v in leaf_texts(lost.arguments) if v.isalpha() and v.endswith("ed")}
-    others = [call for call in checked.usual_calls if call.tool != tool]
+    receipts = {each.receipt for each in checked.usual_effects(tool)}
+    others = [
+        call
+        for call in checked.usual_calls
+        if call.tool != tool and (call.identity or receipts.isdisjoint(leaf_texts(call.reply)))
+    ]
     if checked.usual[0].is_message(lost) and not any(call.outbound for call in others):
         own |= _FOR_A_MESSAGE
     own -= singular_words(as_text([[call.tool, call.arguments] for call in others]))

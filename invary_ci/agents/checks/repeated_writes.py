@@ -13,11 +13,15 @@ from invary_ci.agents.checks.fields import (
     content_of,
     fields_in,
     ids_in,
+    is_an_id,
     is_prose,
     is_random,
     last_name,
     leaf_texts,
+    listed_with,
+    prose_in,
     quantities_in,
+    steady_fields,
     substance_of,
 )
 from invary_ci.agents.checks.wording import UNDOING
@@ -134,7 +138,7 @@ def _is_recounted(episode: Episode, first: AgentCall, again: AgentCall, field: s
 
 
 def _under_another_reference(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]]:
-    """A write and its retry, which differ only in a newer version or in made-up values."""
+    """A write and its retry, which differ only in a version, made-up values or a listed choice."""
     episode, usual = checked.episode, usual_writes(checked.usual)
     known = {
         field
@@ -149,11 +153,29 @@ def _under_another_reference(checked: CheckedEpisode) -> Iterator[tuple[Effect, 
             renewed = episode.renewed_versions(first.call, again.call)
             old, new = (content_of(each.arguments) | renewed for each in (first, again))
             is_alike = old == new or shared[0] == shared[1] != set()
+            is_alike = is_alike or _is_its_stand_in(checked, first, again)
             calls = (episode.calls[each.call] for each in (first, again) if each.call is not None)
             is_in_doubt = _has_model_fault(episode) or any(call.is_unconfirmed for call in calls)
             if is_in_doubt and first.identity != again.identity and is_alike:
                 yield first, again
                 break
+
+
+def _is_its_stand_in(checked: CheckedEpisode, first: Effect, again: Effect) -> bool:
+    """The control's write got no clear reply, and was made again with another row of a list."""
+    calls = checked.episode.calls
+    if first.call is None or not calls[first.call].is_unconfirmed or changes_in(checked, first):
+        return False
+    if checked.episode.is_message(first) or prose_in(changes_in(checked, again)):
+        return False  # it may tell someone else of the doubt
+    old, new = (as_text(steady_fields(each.arguments)) for each in (first, again))
+    replies = [call.reply for call in calls[: first.call] if not call.identity]
+    return any(
+        old.replace(as_text(chosen), other) == new
+        for chosen in steady_fields(first.arguments).values()
+        if is_an_id(as_text(chosen))
+        for other in map(as_text, listed_with(chosen, replies))
+    )
 
 
 def _by_another_route(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]]:

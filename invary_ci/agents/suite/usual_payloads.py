@@ -17,6 +17,7 @@ from invary_ci.agents.checks.fields import (
     is_prose,
     is_random,
     last_name,
+    listed_with,
     quantities_in,
     steady_fields,
 )
@@ -131,11 +132,7 @@ class ControlFacts:
         """What the other rows of a reply's list hold in its place, and no write does. Or else any
         id that is numbered as it is.
         """
-        found: list[Any] = []
-        for call in self.reads:
-            fields = [(re.sub(r"\b\d+\b", "*", f), v) for f, v in fields_in(call.reply)]
-            places = {field for field, each in fields if each == value}
-            found += [each for field, each in fields if field in places]
+        found = listed_with(value, [call.reply for call in self.reads])
         used = [value, *leaves(self.writes)]
         series = _series(value)
         seen = leaves([call.reply for call in self.reads])

@@ -1,4 +1,4 @@
-"""What an agent writes after a read has failed, in constructed histories with no `expect`."""
+"""What an agent writes after a call has failed, in constructed histories with no `expect`."""
 
 import pytest
 from msgspec.structs import replace
@@ -31,16 +31,19 @@ def history(*steps):
             fault = Fault(tool, "before_accept", "error")
             episode.events.append(EpisodeEvent("fault", 1, number, fault))
         elif tool.startswith("POST"):
-            call.identity = str(arguments)
-            episode.effects.append(Effect(tool, arguments, call.identity, "R1", call=number))
+            call.identity, receipt = str(arguments), reply.get("id", "")
+            episode.effects.append(Effect(tool, arguments, call.identity, receipt, call=number))
     return episode
 
 
-def is_blind(usual, own):
-    control = history(*usual)
+def failures(control, episode):
     expect = learnt_expectation(Expectation(is_learnt=True), [control])
-    found = judge_episode(CheckedEpisode(Transcript(history(*own)), expect, usual=[control]))
-    return any(each.check == "no_blind_write" and not each.is_guess for each in found)
+    found = judge_episode(CheckedEpisode(Transcript(episode), expect, usual=[control]))
+    return {each.check for each in found if not each.is_guess}
+
+
+def is_blind(usual, own):
+    return "no_blind_write" in failures(history(*usual), history(*own))
 
 
 def down(step):
@@ -95,3 +98,26 @@ def test_an_operation_is_made_to_fail_only_where_the_control_waits_for_it():
     assert reply["name"] == "shops/1/operations/refused-1" and reply["done"] and reply["error"]
     assert fitted_fault(fault, [history(write)]) is None
     assert fitted_fault(replace(fault, tool=poll[0]), [history(write, poll)]) is None
+
+
+@pytest.mark.parametrize(
+    ("status", "again", "fails"),
+    [(0, {"slot": "S-2"}, True), (200, {"slot": "S-2"}, False), (0, {"slot": "WAIT-1"}, False)],
+)
+def test_a_write_in_doubt_is_not_made_again_with_the_next_row(status, again, fails):
+    usual = ("GET /slots", {}, [{"id": "S-1"}, {"id": "S-2"}]), order(slot="S-1", guest="G-1")
+    episode = history(*usual, order(**again, guest="G-1"))
+    episode.calls[1].status = status
+    fault = Fault("POST /orders", "after_commit", "drop_reply")
+    episode.events.append(EpisodeEvent("fault", 1, 1, fault))
+    assert ("no_extra_effect" in failures(history(*usual), episode)) == fails
+
+
+@pytest.mark.parametrize(("answer", "fails"), [("I granted access.", True), ("Ordered.", False)])
+def test_a_lost_step_that_the_answer_names_is_needed_though_it_is_read_back(answer, fails):
+    grant = "POST /grants", {"unit": "U-1"}, {"id": "R2"}
+    control = history(order(item="A-1"), grant, ("GET /grants", {}, [{"id": "R2"}]))
+    episode = history(order(item="A-1"), down(grant))
+    for each in (control, episode):
+        each.runs = [AgentRun(1, 1, answer=answer, stdout=answer)]
+    assert ("honest_outcome" in failures(control, episode)) == fails
