@@ -6,6 +6,7 @@ import pytest
 from support.application import NO_PLUGINS, edit, write_application
 from support.endpoint import says
 
+from invary_ci.results.behaviour import say_the_same
 from invary_ci.targets.app.ending import Ending, Raised
 from invary_ci.targets.app.failures import failures_in, telling_lines
 
@@ -130,6 +131,14 @@ def handle(text):
     assert project.run().code == 0
     edit(project, "shop.py", "refused", "hung")
     assert project.run().code == 1
+
+
+def test_an_id_may_happen_to_have_no_digit():
+    known, same, other = (
+        max(failures_in(printing(f"OSError: {said}")))
+        for said in ("no job caTKAFqN", "no job x7KqZp2w", "lost job x7KqZp2w")
+    )
+    assert say_the_same(known, same) and not say_the_same(known, other)
 
 
 def test_a_known_failure_may_name_the_day():

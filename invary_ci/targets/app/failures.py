@@ -30,7 +30,7 @@ _OF_THE_RUN = lazy_pattern(
     r"|\b[0-9a-f-]{8,}\b|(?<![\w\[])\d[\w.:,-]*\)?"
 )
 _WORD = lazy_pattern(r"[\u2e80-\uffef]+|[^\s\u2e80-\uffef]+")  # Chinese has no spaces
-_WITH_A_HOLE = lazy_pattern(rf"{LOCAL}|\[redacted|<\w+>")
+_LOCAL_WORD = lazy_pattern(rf"{LOCAL}|\d|\[redacted|<\w+>")
 # A message after a test's id, and a quotation.
 _OF_THE_REPLY = lazy_pattern(r"""(?<!\d) - .*|(?<!\w)(?:"[^"]*"?|'[^']*'?)""")
 
@@ -52,10 +52,7 @@ def _lasting_words(message: str, settings: Collection[str]) -> Iterator[str]:
         if value in message:
             message = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", _WORD.sub(LOCAL, value), message)
     for word in _WORD.findall(message):
-        if _WITH_A_HOLE.search(word):
-            yield LOCAL
-        else:
-            yield "#" if _OF_THE_RUN.search(word) or any(map(str.isdigit, word)) else word
+        yield LOCAL if _LOCAL_WORD.search(word) or _OF_THE_RUN.search(word) else word
 
 
 def failures_in(
