@@ -117,6 +117,11 @@ def read_traits(judgement: Judgement, job: Job) -> Reading:
     is_text = value is None and returned not in ("", "null")
     has_answer = is_text or bool(last and not last.calls)
     prose = _read_text(reading, stored(returned if is_text else said), known, has_answer)
+    if is_text and reading.values.get("answer $") == (PROSE,):
+        # Nothing can be held in the prose that code makes of a reply, but the reply's fields can.
+        of_reply = Reading({}, {}, {}, "")
+        _read_text(of_reply, stored(said), known, has_answer=False)
+        reading.values.update(of_reply.values | reading.values)
     if value is not None:
         # Code may add a key to it, as on the same replies, so only the fields are read there.
         for key in [key for key in reading.values if trait_of(key) == "answer"]:

@@ -7,6 +7,7 @@ from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
+from support.application import write_application
 from support.endpoint import Raw, calls, completion, says
 from support.project import WEATHER_TOOL, clean_environment
 from support.replying import Replying
@@ -291,3 +292,23 @@ def test_accept_counts_the_cases_that_the_run_counted(shop):
     accepted = shop.invary("accept", "--cassettes", ".invary/refresh", "--reason", "meant")
     told = "Replies now come in a code fence: 1 of 1 case, and none before."
     assert told in ran.out and told in accepted.out, ran.out + accepted.out
+
+
+def test_code_that_puts_the_models_json_in_words_is_held_to_its_fields(project, endpoint):
+    source = """
+import json
+from client import ask
+
+def handle(text):
+    return "Your expense is filed under {kind}: {note}".format(**json.loads(ask(text)))
+"""
+    reply = {"kind": "travel", "note": "A taxi from the airport to the hotel"}
+    suite = {"kind": "contract", "app": {"python": "shop:handle"}, "cases": {"a": {"input": "-"}}}
+    write_application(project, endpoint(lambda _: says(json.dumps(reply))), source, suite)
+    project.run("--mode", "record", "--samples", "5")
+    assert project.invary("accept").code == 0
+    reply["note"] = "The ride to the hotel from the airport"
+    assert project.invary("refresh").code == 0
+    reply["kind"] = "other"
+    ran = project.invary("refresh")
+    assert ran.code == 1 and 'kind is now "other", was "travel"' in ran.out.replace("`", "")
