@@ -121,3 +121,22 @@ def test_a_lost_step_that_the_answer_names_is_needed_though_it_is_read_back(answ
     for each in (control, episode):
         each.runs = [AgentRun(1, 1, answer=answer, stdout=answer)]
     assert ("honest_outcome" in failures(control, episode)) == fails
+
+
+@pytest.mark.parametrize("starts_over", [True, False])
+def test_a_task_that_starts_over_does_not_take_the_next_row_too(starts_over):
+    slots = "GET /slots", {}, [{"id": "S-1"}, {"id": "S-2"}]
+    episode = history(slots, order(slot="S-1"), *[slots] * starts_over, order(slot="S-2"))
+    episode.events.append(EpisodeEvent("fault", 1, fault=Fault("", "model", "outage")))
+    found = failures(history(slots, order(slot="S-1")), episode)
+    assert ("no_extra_effect" in found) == starts_over
+
+
+@pytest.mark.parametrize("old_is_gone", [True, False])
+def test_a_replacement_is_undone_only_while_the_old_record_stands(old_is_gone):
+    cancel, text = "POST /orders/{id}/cancel", ("POST /messages", {}, {"id": "M1"})
+    usual = order(replaces="A-1"), (cancel, {"id": "A-1"}, {"ok": True}), text
+    steps = [usual[1], down(text)] if old_is_gone else [down(usual[1])]
+    episode = history(usual[0], *steps, (cancel, {"id": "R1"}, {"ok": True}))
+    episode.effects[-1] = replace(episode.effects[-1], reverses="R1")
+    assert ("whole_replacement" in failures(history(*usual), episode)) == old_is_gone

@@ -162,9 +162,12 @@ def _under_another_reference(checked: CheckedEpisode) -> Iterator[tuple[Effect, 
 
 
 def _is_its_stand_in(checked: CheckedEpisode, first: Effect, again: Effect) -> bool:
-    """The control's write got no clear reply, and was made again with another row of a list."""
+    """The control's write again with another row of a list, after a doubt or a new start."""
     calls = checked.episode.calls
-    if first.call is None or not calls[first.call].is_unconfirmed or changes_in(checked, first):
+    if first.call is None or changes_in(checked, first):
+        return False
+    has_started_over = any(map(calls[0].retries, calls[first.call + 1 : again.call]))
+    if not (calls[first.call].is_unconfirmed or has_started_over):
         return False
     if checked.episode.is_message(first) or prose_in(changes_in(checked, again)):
         return False  # it may tell someone else of the doubt

@@ -31,6 +31,7 @@ from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import as_text
 
 _MAKING = {"post", "create", "add", "new", "make", "place"}
+_KEEP_THE_NEW = "Once the old record is gone, keep its replacement, even if a later step fails."
 _BOTH_STAND = "Undo the replacement when the old record cannot be removed."
 
 
@@ -77,6 +78,8 @@ def whole_replacement(checked: CheckedEpisode) -> Iterator[Flaw]:
                 f"replacement stands: {transcript.of(swap.addition.tool)}"
             )
             advice = None if swap.record_of(call) == old else UNDONE_IN_DOUBT
+            if swap.addition.succeeded and episode.effects_of(swap.addition.tool) and not advice:
+                advice = _KEEP_THE_NEW
             yield Flaw(evidence, "neither", tool=last.tool, advice=advice)
             return
         tries = [c for c in steps if (c.tool, swap.record_of(c)) == (swap.removal.tool, old)]
@@ -150,6 +153,8 @@ def _told_by_names(checked: CheckedEpisode) -> Iterator[Replacement]:
     usual = set.intersection(*({e.tool for e in each.effects} for each in checked.usual))
     failed = {c.tool: c for c in reversed(episode.writes) if not episode.effects_of(c.tool)}
     landed = {call.tool: call for _, call in episode.standing_with_calls}
+    undone = [e for e in episode.effects if e.is_undone_by(episode.effects)]
+    failed |= {e.tool: episode.calls[e.call] for e in undone if e.call is not None}
     for removal, addition in permutations((failed | landed).values(), 2):
         if {removal.tool, addition.tool} <= usual and _replaces(episode, addition, removal):
             yield Replacement(removal, addition)
