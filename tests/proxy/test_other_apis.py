@@ -101,7 +101,7 @@ def test_what_cannot_be_recorded_is_said(bench, monkeypatch):
 
     bench.use("https://llm.example.test/v1")
     assert "WebSocket" in bench.run("record", listen).problem.cause
-    for module in ("endpoint", "server"):
+    for module in ("endpoint", "connection"):
         monkeypatch.setattr(f"invary_ci.proxy.{module}.MOST_REQUEST_BYTES", 1000)
     assert "larger than" in bench.run("record", lambda env: chat(env, "x" * 200_000)).problem.cause
 
