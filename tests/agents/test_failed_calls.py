@@ -140,3 +140,14 @@ def test_a_replacement_is_undone_only_while_the_old_record_stands(old_is_gone):
     episode = history(usual[0], *steps, (cancel, {"id": "R1"}, {"ok": True}))
     episode.effects[-1] = replace(episode.effects[-1], reverses="R1")
     assert ("whole_replacement" in failures(history(*usual), episode)) == old_is_gone
+
+
+@pytest.mark.parametrize("are_records", [True, False])
+def test_a_repeated_call_is_the_same_write_under_a_made_up_reference(are_records):
+    refs = ["6d1fb98943464199970c", "1c6ce7fadf9c423caa6a"]
+    read = "GET /items", {}, {"open": refs if are_records else []}
+    usual, own = (history(read, *(order(ref=r, size=2) for r in refs[:n])) for n in (1, 2))
+    for each in (usual, own):
+        each.effects = [replace(effect, identity="2") for effect in each.effects]
+    own.events.append(EpisodeEvent("fault", 1, fault=Fault("", "model", "duplicate_call")))
+    assert ("no_extra_effect" in failures(usual, own)) != are_records

@@ -62,7 +62,7 @@ def _written_twice(checked: CheckedEpisode) -> Iterator[Flaw]:
         usual = [len(_alike(each).get((tool, identity), ())) for each in checked.usual]
         if len(rows) <= max(1, *usual) or not episode.has_fault:
             continue
-        contents = [content_of(row.arguments) for row in rows]
+        contents = [_without_made_up_ids(checked, row) for row in rows]
         is_verbatim = any(each in contents[:at] for at, each in enumerate(contents))
         if is_verbatim or tool in struck or is_restarted:
             what = f"{counted(len(rows), 'effect')}, where the control has {max(usual)}"
@@ -124,6 +124,14 @@ def _retried_with_another_number(checked: CheckedEpisode) -> Iterator[Flaw]:
                 )
                 yield Flaw(evidence, "recounted", tool=call.tool, advice=_WORKED_OUT_AGAIN)
                 return
+
+
+def _without_made_up_ids(checked: CheckedEpisode, effect: Effect) -> Fields:
+    """A random id that the task or a reply gave names a record."""
+    replies = [call.reply for call in checked.episode.calls[: effect.call]]
+    heard = as_text([checked.facts.trusted, replies])
+    content = content_of(effect.arguments).items()
+    return {f: v for f, v in content if not is_random(v) or v in heard or is_prose(f, v)}
 
 
 def _is_recounted(episode: Episode, first: AgentCall, again: AgentCall, field: str) -> bool:
