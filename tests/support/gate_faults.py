@@ -231,7 +231,7 @@ def a_parser_may_break_on_replies_that_were_never_accepted(real, judgement, *arg
 
 
 @fault("run.same_replies:other_value", in_code=True)
-def code_may_return_another_value(real, judgement, reruns):
+def code_may_return_another_value(real, judgement, reruns, others=()):
     return None
 
 
