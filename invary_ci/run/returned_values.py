@@ -139,7 +139,7 @@ def changes_between(before: SampleOutcome, now: SampleOutcome) -> Iterator[Value
     for places in before.same_ids if now.returned else ():
         if not any(set(places) <= set(own) for own in now.same_ids):
             shown = (each.partition("]")[2].lstrip(".") or "the answer" for each in places)
-            yield ValueChange(" and ".join(shown), "one id", "different ids")
+            yield ValueChange(f"the id in {' and '.join(shown)}", "the same", "not the same")
 
 
 def _on_any_machine(value: Any, name: str) -> Any:

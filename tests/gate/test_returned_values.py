@@ -84,7 +84,7 @@ def test_places_that_had_one_id_keep_one():
     assert not change(before, shared(same, added=str(same)))
     assert not is_other(before, returned_outcome(run(shared(uuid4()))))
     apart = [shared(uuid4(), id=str(uuid4())) for _ in range(2)]
-    assert change(before, *apart).where == "id and link"
+    assert change(before, *apart).where == "the id in id and link"
     accepted = of_both(*(returned_outcome(run(each)) for each in apart))
     assert is_other(before, accepted) and not change(accepted, *apart)
 
