@@ -17,29 +17,31 @@ from invary_ci.run.process import Process
 _PORTS = range(20_000, 30_000)
 _TRIES = 20
 _LISTENS = "0A"
-_promised: set[int] = set()
 
 
 class Port:
-    """Nothing else can take it until it is handed over, and no other service of ours until it is
-    released.
+    """Nothing else can take it until it is handed over, and no service of any run of Invary until
+    it is released.
     """
 
     def __init__(self) -> None:
-        self._held = socket.socket()
-        for port in [*(p for p in random.sample(_PORTS, _TRIES) if p not in _promised), 0]:
-            with suppress(OSError):
+        for port in [*random.sample(_PORTS, _TRIES), 0]:
+            # Other runs see the claim. It has another number, since a service may use UDP too.
+            self._held, self._claim = socket.socket(), socket.socket(type=socket.SOCK_DGRAM)
+            try:
+                self._claim.bind(("127.0.0.1", port and port - len(_PORTS)))
                 self._held.bind(("127.0.0.1", port))
                 break
+            except OSError:
+                self.release()
         self.number: int = self._held.getsockname()[1]
-        _promised.add(self.number)
 
     def hand_over(self) -> None:
         self._held.close()
 
     def release(self) -> None:
         self._held.close()
-        _promised.discard(self.number)
+        self._claim.close()
 
 
 def expanded(word: str, variables: Mapping[str, str]) -> str:
