@@ -7,8 +7,8 @@ from itertools import combinations
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.controls import usual_writes
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
-from invary_ci.agents.checks.failed_calls import NOT_FINAL
 from invary_ci.agents.checks.fields import fields_in, leaf_texts, quantities_in
+from invary_ci.agents.checks.refused_writes import NOT_FINAL
 from invary_ci.agents.checks.wording import UNDOING, singular_words
 from invary_ci.checks.finding import Flaw
 
