@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from invary_ci.agents.checks.episode import AgentCall
 from invary_ci.agents.checks.fields import last_name
 from invary_ci.agents.checks.stale_writes import has_condition, version_field, version_in
+from invary_ci.common.walks import with_each_string
 from invary_ci.proxy.messages import HttpRequest
 from invary_ci.wire.values import loads
 
@@ -45,11 +46,7 @@ def rewritten(
     """With each of `values` replaced wherever it stands, and with `fields` among its arguments."""
 
     def changed(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: changed(each) for name, each in value.items()}
-        if isinstance(value, list):
-            return [changed(each) for each in value]
-        return values.get(value, value) if isinstance(value, str) else value
+        return with_each_string(value, lambda text: values.get(text, text))
 
     def form(text: str, more: Mapping[str, int]) -> str:
         pairs = [(name, changed(v)) for name, v in parse_qsl(text, keep_blank_values=True)]
