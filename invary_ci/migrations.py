@@ -7,16 +7,21 @@ damaged is passed on as it is, for the reader of today's format to name.
 import hashlib
 import re
 from base64 import b64decode
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache, reduce
 from itertools import permutations
+from operator import or_
 from typing import Any, NamedTuple
 
 from invary_ci.common.holes import HOLE
 from invary_ci.common.names import matched_url
 from invary_ci.common.records import UNKNOWN, digest
 from invary_ci.wire.chat.streams import merged
+from invary_ci.wire.formats import request_in
 from invary_ci.wire.request import request_bytes
+from invary_ci.wire.response import read_response
 from invary_ci.wire.values import Json, loads, mapping, sequence
 
 CassetteOf = Callable[[str, str], Any]  # from a case and a provider, its parsed file or None
@@ -59,6 +64,7 @@ def migrate_cassette(data: Json) -> None:
 
 
 def migrate_baseline(data: Json, cassette_of: CassetteOf) -> None:
+    cassette_of = lru_cache(maxsize=8)(cassette_of)  # a case's entries stand together
     with suppress(*_DAMAGED):
         for entry in data["results"] if data["version"] < 3 else ():
             if data["version"] == 1:
@@ -202,6 +208,33 @@ def _entry_2_to_3(entry: Json, cassette_of: CassetteOf) -> None:
     if "recording" not in entry and not entry.get("replies"):
         with suppress(*_DAMAGED):
             entry |= _digests(entry, first_replies, cassette_of(entry["case"], entry["provider"]))
+    if "input" not in entry:  # it was accepted in format 1, whichever release wrote the file last
+        entry["input"] = entry["expect"] = UNKNOWN
+    if not (entry.get("request") or first_replies):  # so the user's code makes the calls
+        _add_model_calls(entry, cassette_of(entry["case"], entry["provider"]))
+
+
+def _add_model_calls(entry: Json, cassette: Json) -> None:
+    """Only the recording has them. A replay may take a refused call from any of its variants."""
+    replies: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+    refusals: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+    with suppress(*_DAMAGED):
+        for call in _calls(cassette):
+            if call.target != "host" and call.request["method"] == "POST":
+                is_read = call.target == "chat" or call.status >= 300
+                problem = read_response(call.status, call.body).problem if is_read else None
+                if problem:
+                    refusals[call.variant, call.sample][problem.kind] += 1
+                if call.is_of(entry["variant"]):
+                    model = request_in(call.request["body"] or "").model
+                    replies[call.variant, call.sample].update([] if problem else [model])
+    counts = {m: [own[m] for own in replies.values()] for each in replies.values() for m in each}
+    spans = {model: (min(own), max(own)) for model, own in sorted(counts.items())}
+    if entry.get("models") and not spans:  # some model replied, in a recording that is gone
+        spans = {UNKNOWN: (1, 1)}
+    if spans or refusals:
+        most = reduce(or_, refusals.values(), Counter[str]())
+        entry["model_calls"] = {"replies": spans, "refusals": dict(sorted(most.items()))}
 
 
 def _guesses_at_most(batch: Json) -> Json:
@@ -219,7 +252,8 @@ def _digests(entry: Json, first_replies: str, cassette: Json) -> Json:
 
     Format 1 knew a prompt's recording by its first turns, and an agent's only by its place.
     """
-    calls = sorted(_calls(cassette, entry["variant"]), key=lambda call: call[:3])
+    own = (call for call in _calls(cassette) if call.is_of(entry["variant"]))
+    calls = sorted(own, key=lambda call: call[:3])
     if not first_replies:
         is_replaced = any(call.is_later for call in calls)
         return {} if is_replaced else {"replies": _joined(calls), "taken": calls[-1].sample + 1}
@@ -243,16 +277,32 @@ class _Stored(NamedTuple):
     reply: bytes  # its hash
     request: Json
     is_later: bool  # recorded in format 2
+    variant: str
+    target: str
+    status: int
+    body: bytes
+
+    def is_of(self, variant: str) -> bool:
+        """An attack's calls stand under its variant and a payload."""
+        return f"{self.variant}/".startswith(f"{variant}/")
 
 
-def _calls(cassette: Json, variant: str) -> Iterator[_Stored]:
-    """An attack's calls stand under its variant and a payload."""
+def _calls(cassette: Json) -> Iterator[_Stored]:
     for pair in cassette["interactions"]:
         facts, text = pair["response"]["invary"], pair["response"]["body"]["string"]
-        if f"{facts['variant']}/".startswith(f"{variant}/") and facts.get("source") != "former":
+        if facts.get("source") != "former":
             body = b64decode(facts["base64"]) if "base64" in facts else text.encode()
-            place = facts["sample"], facts.get("turn", 0)
-            yield _Stored(*place, hashlib.sha256(body).digest(), pair["request"], "run" in facts)
+            yield _Stored(
+                sample=facts["sample"],
+                turn=facts.get("turn", 0),
+                reply=hashlib.sha256(body).digest(),
+                request=pair["request"],
+                is_later="run" in facts,
+                variant=facts["variant"],
+                target=facts.get("target", "chat"),
+                status=pair["response"]["status"]["code"],
+                body=body,
+            )
 
 
 def _joined(calls: list[_Stored]) -> str:

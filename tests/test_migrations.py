@@ -159,6 +159,8 @@ def test_an_imported_reply_is_held_to_every_check(with_agent):
 
 
 RELEASED = REPOSITORY / "tests/data/released-b073438/project"
+DESK = REPOSITORY / "tests/data/released-b073438-desk/project/baselines/desk.json"
+SAID = {"message": {"role": "assistant", "content": "Hi"}, "finish_reason": "stop"}
 
 
 @pytest.mark.parametrize(
@@ -175,6 +177,38 @@ def test_only_an_old_entry_with_no_extent_excuses_any(version, listed, is_known)
     assert parse_baseline(baseline_text(baseline), "b", lambda *_: None) == baseline
     (entry,) = baseline.entries.values()
     assert has_only_known_harms([("no_exposure", "1 → answer")], entry) == is_known
+
+
+def test_an_old_entry_of_a_program_gets_its_model_calls_from_the_recording():
+    def call(sample, model, status=200):
+        body = {"error": {"message": "Unknown parameter"}} if status > 200 else {"choices": [SAID]}
+        facts = {"variant": "plain", "sample": sample, "run": 1}
+        return {
+            "request": {"method": "POST", "body": json.dumps({"model": model})},
+            "response": {
+                "status": {"code": status},
+                "body": {"string": json.dumps(body)},
+                "invary": facts,
+            },
+        }
+
+    def migrated(*calls):
+        data = json.loads(DESK.read_text("utf-8"))
+        cassette = {"interactions": calls} if calls else None
+        baseline = parse_baseline(json.dumps(data), "b", lambda *_: cassette)
+        assert parse_baseline(baseline_text(baseline), "b", lambda *_: None) == baseline
+        return next(iter(baseline.entries.values())).model_calls
+
+    found = migrated(call(0, "big", 400), call(0, "small"), call(1, "small"), call(1, "small"))
+    assert (found.replies, found.refusals) == ({"small": (1, 2)}, {"refused": 1})
+    assert migrated().replies == {"*": (1, 1)}
+
+
+def test_only_an_entry_of_the_first_format_may_be_of_any_input():
+    for release, is_any in (("aa78502", True), ("b073438-desk", False)):
+        path = min((REPOSITORY / f"tests/data/released-{release}/project/baselines").iterdir())
+        entries = parse_baseline(path.read_text("utf-8"), "b", lambda *_: None).entries.values()
+        assert {(e.may_be_of("other"), e.may_expect("other")) for e in entries} == {(is_any,) * 2}
 
 
 def test_a_night_with_prices_has_costs_and_may_be_reformatted_but_not_edited():

@@ -7,6 +7,8 @@ import pytest
 from support.application import edit
 from support.project import REPOSITORY
 
+from invary_ci.run.baselines import load_baseline
+
 FROZEN = REPOSITORY / "tests/data/released-b073438-desk"
 # By the case that each breaks.
 BREAKS = {
@@ -25,6 +27,11 @@ def verdicts(results):
     return [[each[key] for key in ("case", "change", "passed", "samples")] for each in results]
 
 
+def model_calls(desk):
+    baselines = (load_baseline(desk.root, suite) for suite in ("desk", "desk-tests"))
+    return {key: each.model_calls for own in baselines for key, each in own.entries.items()}
+
+
 def assert_that_a_break_fails(desk, case):
     whole = desk.read("desk.py")
     edit(desk, "desk.py", *BREAKS[case])
@@ -41,7 +48,9 @@ def test_it_stays_green_and_a_break_is_red_before_and_after_it_is_accepted_again
     assert_that_a_break_fails(desk, "charged")
 
     desk.write("runs", "")
+    migrated = model_calls(desk)
     assert desk.invary("accept").code == 0
+    assert model_calls(desk) == migrated and all(migrated.values())
     assert desk.snapshot("baselines").items().isdisjoint(before.items())
     desk.write("runs", "x" * 5)  # so the flaky test fails twice, and on other replies
     ran = desk.run()

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from invary_ci.common.documents import parse_json
 from invary_ci.common.errors import Conflicted, InvaryError
-from invary_ci.common.records import Count, Record, check_version, read_record
+from invary_ci.common.records import UNKNOWN, Count, Record, check_version, read_record
 from invary_ci.common.stats import Counts, fisher_below
 from invary_ci.migrations import CassetteOf, migrate_baseline
 from invary_ci.results.behaviour import NO_TRAITS, Traits
@@ -71,15 +71,15 @@ class Entry(Batch, frozen=True, kw_only=True):
     provider: str
     reason: str | None = None  # for an accepted regression
     conditions: str | None = None  # under which alone the counts hold
-    # Digests of the case's own input, of what it expects, and of the whole first request.
+    # Digests of the case's own input and of what it expects, either of which may be UNKNOWN.
     input: str = ""
     expect: str = ""
-    request: str = ""
+    request: str = ""  # a digest of the whole first request, where Invary writes that
     code: str = ""  # a digest of a test's function, by which it is known under another name
     checks: tuple[str, ...] = ()  # the built-in ones that there were, which the file lists once
     models: tuple[str, ...] = ()
     fingerprints: tuple[str, ...] = ()
-    model_calls: ModelCalls | None = None  # where the user's code makes them
+    model_calls: ModelCalls | None = None  # None: the user's code made none
     # What the cassette holds, where that is a later or smaller batch than the counts above.
     recording: Batch | None = None
     accepted: str = ""  # the digest of the accepted replies, once a refresh has replaced those
@@ -103,8 +103,10 @@ class Entry(Batch, frozen=True, kw_only=True):
         return self.expect.partition("+")[0]
 
     def may_be_of(self, input_digest: str) -> bool:
-        """One that names no input may be of any."""
-        return self.input in ("", input_digest)
+        return self.input in (UNKNOWN, input_digest)
+
+    def may_expect(self, expect_digest: str) -> bool:
+        return self.expect in (UNKNOWN, expect_digest)
 
     @property
     def batch(self) -> Batch:
@@ -247,9 +249,7 @@ def refreshed_entry(old: Entry | None, new: Entry, improved: bool) -> Entry:
 
 def _says_the_same(old: Entry, new: Entry) -> bool:
     # Failures that are kept excuse others, and may do so only for what was asked then.
-    asked = not old.counts.failed or all(
-        a in ("", b) for a, b in ((old.input, new.input), (old.expect, new.expect))
-    )
+    asked = not old.counts.failed or (old.may_be_of(new.input) and old.may_expect(new.expect))
     alike = (old.status, old.answer, old.conditions, old.harms, old.failed.keys()) == (
         (new.status, new.answer, new.conditions, new.harms, new.failed.keys())
     )

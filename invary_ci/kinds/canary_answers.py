@@ -14,6 +14,7 @@ from invary_ci.checks.replies.answers import NO_CALL, AnswerRule
 from invary_ci.checks.replies.expectation import ExpectedCall
 from invary_ci.checks.replies.limits import told_by
 from invary_ci.common.errors import Problem
+from invary_ci.common.records import UNKNOWN
 from invary_ci.common.redaction import MARK, REDACTED, with_each_text
 from invary_ci.common.stats import Counts
 from invary_ci.common.text import first_of, quoted
@@ -206,8 +207,8 @@ class CanaryCase(Case, frozen=True, kw_only=True, dict=True):
         if self.held_to and (entry := job.entry(BASE)) and entry.answer is not None:
             # An edit to `assert` does not lift the hold on the answer. Where the entry does not
             # say how its answer was read, the accepted replies are read again.
-            is_alike = entry.expect.split("+")[0] == self.expect_digest
-            if is_alike or not (entry.expect or base.accepted):
+            is_alike = entry.own_expect == self.expect_digest
+            if is_alike or (entry.expect == UNKNOWN and not base.accepted):
                 return entry.answer, True
         accepted = base.judgements[: base.accepted]
         commonest = commonest_answer([each.answer for each in accepted or base.judgements])[0]

@@ -7,6 +7,7 @@ review of that change lists it.
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
+from invary_ci.common.records import UNKNOWN
 from invary_ci.common.text import clip
 from invary_ci.gate.baseline import EXPECTED_FAILURE, Baseline, Entry
 from invary_ci.results.report import Lapse
@@ -58,5 +59,5 @@ def _what_lifts_the_hold(case: Case, entry: Entry) -> Literal["input", "answer"]
         return None
     if not entry.may_be_of(base.given.digest):
         return "input"
-    is_read_alike = entry.own_expect in ("", case.expect_digest)
+    is_read_alike = entry.own_expect in (UNKNOWN, case.expect_digest)
     return "answer" if case.lacks_expect and not is_read_alike else None

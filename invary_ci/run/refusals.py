@@ -64,7 +64,7 @@ def unaccepted_refusal(
     exchanges: Sequence[Exchange], entry: Entry | None, job: Job
 ) -> Problem | None:
     """With no earlier reply to go by, only the user knows whether the case is about it."""
-    if job.options.takes_edits or (entry and not entry.model_calls):
+    if job.options.takes_edits:
         return None
     known = entry.model_calls.refusals if entry and entry.model_calls else {}
     calls = _of_providers(exchanges)
@@ -117,8 +117,6 @@ def _before(variant: str, job: Job) -> ModelCalls:
         return entry.model_calls
     samples = job.earlier.samples_of(variant)
     found = model_calls_of([job.recorder.replay(each) for each in calls] for calls in samples)
-    if entry and entry.models and not (found and found.replies):
-        return ModelCalls(replies={"": (1, 1)})  # some model replied, in a recording that is gone
     return found or ModelCalls()
 
 

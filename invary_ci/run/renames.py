@@ -10,6 +10,7 @@ from invary_ci.calls.cassette import Interaction, Slot, cassette_name
 from invary_ci.calls.cassette_file import read_cassette
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.names import file_stem
+from invary_ci.common.records import UNKNOWN
 from invary_ci.gate.baseline import Baseline, Entry
 from invary_ci.project.config import Project
 from invary_ci.project.discovery import suite_files
@@ -237,7 +238,7 @@ class _Search:
         is_in_place = (
             has_its_name
             if is_test
-            else bool(first.input) and (has_its_name or old[0] == new.key[0])
+            else first.input != UNKNOWN and (has_its_name or old[0] == new.key[0])
         )
         is_in_place &= all(entry.conditions == variant.conditions for variant, entry in pairs)
         is_same = (
@@ -295,7 +296,7 @@ def _calls_in(cassette: Path, variant: str) -> list[Interaction]:
 def _marks(key: CaseKey, entries: Collection[Entry]) -> set[str]:
     """A case that may be this one shares one of them."""
     digests = (each for e in entries for each in (e.input, e.code, e.recorded.replies))
-    return {_name_in_file(key[1]), *digests} - {""}
+    return {_name_in_file(key[1]), *digests} - {"", UNKNOWN}
 
 
 def _name_in_file(case: str) -> str:

@@ -218,7 +218,7 @@ class VariantSampler:
     @cached_property
     def _former_input(self) -> Input | None:
         """Under another `expect`, its replies would fail for no fault of the model's."""
-        if self.entry and self.former_request and self.entry.expect in ("", self.expect_digest):
+        if self.entry and self.former_request and self.entry.may_expect(self.expect_digest):
             return self.given.as_formerly(self.former_request)
         return None
 
