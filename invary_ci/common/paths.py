@@ -104,8 +104,6 @@ class Difference(Struct, frozen=True):
 class Differ:
     """The one walk over two values. A subclass says what it compares with what, and how."""
 
-    minds_order = False  # of an object's keys
-
     def pairs(self, old: Any, new: Any) -> Pairs | None:
         """None for two leaves, which are compared whole."""
         if isinstance(old, dict) and isinstance(new, dict):
@@ -117,6 +115,10 @@ class Differ:
     def is_same_leaf(self, old: Any, new: Any) -> bool:
         return isinstance(old, bool) == isinstance(new, bool) and bool(old == new)
 
+    def differs_as_whole(self, old: Any, new: Any, path: JsonPath) -> bool:
+        """Of two that have pairs. That is told before any difference within them."""
+        return False
+
     def differences(
         self, old: Any, new: Any, path: tuple[str | int, ...] = (), parents: tuple[Any, ...] = ()
     ) -> Iterator[Difference]:
@@ -124,8 +126,7 @@ class Differ:
             if not self.is_same_leaf(old, new):
                 yield Difference(path, parents, old, new)
             return
-        is_ordered = self.minds_order and isinstance(old, dict) and old.keys() == new.keys()
-        if is_ordered and list(old) != list(new):
+        if self.differs_as_whole(old, new, path):
             yield Difference(path, parents, old, new)
         for step, was, now in pairs:
             if not (was is now or (isinstance(was, str) and was == now)):  # as most leaves are
@@ -133,10 +134,8 @@ class Differ:
                 yield from self.differences(was, now, (*path, step), (*parents, parent))
 
 
-class _AsWritten(Differ):
+class AsWritten(Differ):
     """Lists are aligned, so an item that was put in does not make all those after it differ."""
-
-    minds_order = True
 
     def pairs(self, old: Any, new: Any) -> Pairs | None:
         if not (isinstance(old, list) and isinstance(new, list)):
@@ -151,8 +150,11 @@ class _AsWritten(Differ):
     def is_same_leaf(self, old: Any, new: Any) -> bool:
         return type(old) is type(new) and bool(old == new)
 
+    def differs_as_whole(self, old: Any, new: Any, path: JsonPath) -> bool:
+        return isinstance(old, dict) and old.keys() == new.keys() and list(old) != list(new)
 
-differences = _AsWritten().differences
+
+differences = AsWritten().differences
 
 
 def same_json(left: Any, right: Any) -> bool:

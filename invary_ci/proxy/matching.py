@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import count
 from typing import Any
 from zlib import crc32
 
@@ -15,7 +16,7 @@ from invary_ci.common.clock_readings import Period, has_day
 from invary_ci.common.holes import HOLE, Fit, Place, Variation, variations, with_names
 from invary_ci.common.moving_dates import went_with_clock
 from invary_ci.common.names import matched_url
-from invary_ci.common.paths import show_path
+from invary_ci.common.paths import AsWritten, JsonPath, Pairs, show_path
 from invary_ci.common.redaction import MARK
 from invary_ci.common.volatile import with_local_names
 from invary_ci.proxy.naming import Learned, Names, is_scalar
@@ -59,26 +60,42 @@ def compared(url: str, body: Any) -> dict[str, Any]:
     return {"url": matched_url(url), "body": in_call_order(body)}
 
 
-def pairs(old: Any, new: Any, target: Callee, path: Path = (), key: str = "") -> Iterator[Pair]:
-    """A difference of shape comes before those within, so that most requests part at once."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        is_ordered = target != "host" and is_in_schema(path[1:])
-        gone, come = [k for k in old if k not in new], [k for k in new if k not in old]
-        now = dict(zip(gone, come, strict=False))  # a key can be a hole too
-        if len(old) != len(new) or (is_ordered and [now.get(k, k) for k in old] != list(new)):
-            yield Pair(path, key, old, new)
-        for own, item in old.items():
-            if own in now:
-                yield Pair((*path, own), "", own, now[own])
-            if (other := now.get(own, own)) in new:
-                yield from pairs(item, new[other], target, (*path, own), own)
-    elif isinstance(old, list) and isinstance(new, list):
-        if len(old) != len(new):
-            yield Pair(path, key, old, new)
-        for number, (a, b) in enumerate(zip(old, new, strict=False)):
-            yield from pairs(a, b, target, (*path, number), key)
-    elif type(old) is not type(new) or old != new:
-        yield Pair(path, key, old, new)
+class _Key(str):
+    """A step to a key itself, since that can be a hole too."""
+
+
+class _InStep(AsWritten):
+    """Nothing is aligned, and another shape is told first, so that most requests part at once."""
+
+    def __init__(self, target: Callee) -> None:
+        self._has_schemas = target != "host"
+
+    def pairs(self, old: Any, new: Any) -> Pairs | None:
+        if isinstance(old, dict) and isinstance(new, dict):
+            return self._of_objects(old, new)
+        return zip(count(), old, new) if isinstance(old, list) and isinstance(new, list) else None
+
+    def differs_as_whole(self, old: Any, new: Any, path: JsonPath) -> bool:
+        is_ordered = self._has_schemas and isinstance(old, dict) and is_in_schema(path[1:])
+        return len(old) != len(new) or (is_ordered and [*_keys_now(old, new).values()] != [*new])
+
+    def _of_objects(self, old: dict[str, Any], new: dict[str, Any]) -> Pairs:
+        for was, now in _keys_now(old, new).items():
+            if was != now:
+                yield _Key(was), was, now
+            yield was, old[was], new[now]
+
+
+def _keys_now(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
+    """Those that are gone are taken for those that have come, in their order."""
+    come = (key for key in new if key not in old)
+    return {was: now for was in old if (now := was if was in new else next(come, None)) is not None}
+
+
+def pairs(old: Any, new: Any, target: Callee) -> Iterator[Pair]:
+    for each in _InStep(target).differences(old, new):
+        key = next((step for step in reversed(each.path) if isinstance(step, str)), "")
+        yield Pair(each.path, "" if isinstance(key, _Key) else key, each.old, each.new)
 
 
 class Fitting:

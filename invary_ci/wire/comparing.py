@@ -21,7 +21,7 @@ def is_fresh(path: Sequence[str | int]) -> bool:
     return not _FRESH_KEYS.isdisjoint(path) and path[0] in _CONVERSATION_KEYS
 
 
-def is_in_schema(path: Sequence[str | int]) -> bool:
+def is_in_schema(path: Sequence[object]) -> bool:
     """There the order of keys tells a model what to write first."""
     is_ollamas = len(path) > 0 and path[0] == "format"
     return is_ollamas or (not _SCHEMA_KEYS.isdisjoint(path) and path[0] not in _CONVERSATION_KEYS)
