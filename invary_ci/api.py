@@ -19,7 +19,6 @@ from invary_ci.kinds.loader import load_suites
 from invary_ci.operations.check import check_captured
 from invary_ci.project.config import find_root, load_project
 from invary_ci.project.invariants import read_check_settings
-from invary_ci.project.tools import read_schema_file
 from invary_ci.report.blocks import plain
 from invary_ci.report.failures import evidence_of
 from invary_ci.report.json_report import render_json
@@ -123,8 +122,6 @@ def check_response(
     where the tools or the invariants are broken, or the response is none.
     """
     declared = None if tools is None else _document(tools, "tools")
-    schema = read_schema_file(declared) if declared else None
-    offered = declared.data() if declared and declared.is_mapping else None
     captured = _captured(response)
     if request is not None:
         sent = _document(request, "request")
@@ -136,7 +133,7 @@ def check_response(
         if invariants is None
         else read_check_settings(_document(invariants, "invariants"))
     )
-    (result,) = check_captured([captured], "response", schema, check_settings, offered).results
+    (result,) = check_captured([captured], "response", declared, check_settings).results
     words = "\n".join(plain(line) for line in evidence_of(result))
     return Checked(result.status, result.findings, words, result.guesses)
 

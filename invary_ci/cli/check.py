@@ -15,7 +15,6 @@ from invary_ci.common.documents import load_document
 from invary_ci.operations.check import check_captured
 from invary_ci.project.config import find_root
 from invary_ci.project.invariants import load_check_settings
-from invary_ci.project.tools import Tools, read_schema_file
 from invary_ci.results.contrast import reply_text
 from invary_ci.results.result import ShownExchange
 
@@ -47,17 +46,11 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
     destinations = reports.take_destinations(given)
     reports.claim(destinations, [trace, schema, invariants])
     document = load_document(schema, schema.as_posix()) if schema else None
-    tools = read_schema_file(document) if document else None
-    request = (
-        document.data() if document and document.is_mapping and isinstance(tools, Tools) else None
-    )
     check_settings = (
         load_check_settings(invariants, invariants.as_posix()) if invariants else CheckSettings()
     )
     capture = read_capture(trace, trace.as_posix())
-    report = check_captured(
-        capture, trace.as_posix(), tools, check_settings, request, given["fail_on"]
-    )
+    report = check_captured(capture, trace.as_posix(), document, check_settings, given["fail_on"])
     if capture.skipped:
         warnings = (*report.warnings, f"{capture.skipped_note}.")
         report = replace(report, skipped_calls=capture.skipped, warnings=warnings)

@@ -14,16 +14,18 @@ from invary_ci.checks.replies.contract import Contract
 from invary_ci.checks.replies.judge import ReplyFindings, checks_on_replies, judge_reply
 from invary_ci.checks.schema import Schema
 from invary_ci.common.errors import Problem
+from invary_ci.common.node import Node
 from invary_ci.common.records import digest
 from invary_ci.common.text import clip
 from invary_ci.project.invariants import check_against_tools
-from invary_ci.project.tools import Tools, contract_of, contract_with
+from invary_ci.project.tools import Tools, contract_of, contract_with, read_schema_file
 from invary_ci.report.check import CaptureDetails, CheckState
 from invary_ci.results.report import Report
 from invary_ci.results.result import NO_USAGE, FailOn, Result, Status
 from invary_ci.run.conclude import conclude
 from invary_ci.wire.comparing import without_streaming
 from invary_ci.wire.formats import read_request
+from invary_ci.wire.values import mapping
 
 _NOTHING_JUDGED = ReplyFindings(())
 
@@ -31,12 +33,13 @@ _NOTHING_JUDGED = ReplyFindings(())
 def check_captured(
     replies: Sequence[CapturedReply],
     name: str,
-    schema: Tools | Schema | None,
+    offered: Node | None,
     check_settings: CheckSettings,
-    request: dict[str, Any] | None = None,
     fail_on: FailOn = "regression",
 ) -> Report:
-    """`schema` goes before a trace's own tools; `request` stands in where none was recorded."""
+    """What is `offered` goes before a trace's own tools, and stands in for a lacking request."""
+    schema = read_schema_file(offered) if offered else None
+    request = mapping(offered.data()) if offered and isinstance(schema, Tools) else {}
     contracts = [_contract(captured, name, schema, request) for captured in replies]
     declared = {id(c.tools): c.tools for c in contracts if c.tools}.values()
     # The invariants may be a whole project's, and speak of tools that this trace does not have.
@@ -52,16 +55,13 @@ def check_captured(
 
 
 def _contract(
-    captured: CapturedReply,
-    file: str,
-    schema: Tools | Schema | None,
-    request: dict[str, Any] | None,
+    captured: CapturedReply, file: str, schema: Tools | Schema | None, request: dict[str, Any]
 ) -> Contract:
     if schema is None and captured.request is not None:
         contract = contract_of(read_request(captured.request), file, captured.line)
     else:
         tools = schema.schemas if isinstance(schema, Tools) else None
-        contract = contract_with(tools, read_request(captured.request or request or {}))
+        contract = contract_with(tools, read_request(captured.request or request))
     # A log often keeps a stream as the whole reply that it came to.
     asked = contract.request and structs.replace(contract.request, stream=None)
     any_tool = schema if isinstance(schema, Schema) else None

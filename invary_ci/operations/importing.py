@@ -1,6 +1,5 @@
 """From a captured request and its reply to a contract case, and where it can be, a cassette."""
 
-import hashlib
 import json
 import re
 from collections import Counter
@@ -29,24 +28,18 @@ from invary_ci.kinds.loader import read_suite
 from invary_ci.project.config import Project
 from invary_ci.project.discovery import suite_files
 from invary_ci.project.providers import READY_PRESETS
-from invary_ci.project.tools import Tools, read_tools, tools_in
+from invary_ci.project.tools import Tools, read_tools
 from invary_ci.project.writing import with_cases, write_suite, yaml_text
 from invary_ci.run.job import Options
 from invary_ci.run.plan import make_plan
 from invary_ci.run.suite import Suite
+from invary_ci.wire.captured import CapturedRequest
 from invary_ci.wire.chat_form import NoChatForm
 from invary_ci.wire.formats import FORMATS, format_of_request, read_request
 from invary_ci.wire.response import created_at, read_response
-from invary_ci.wire.values import loads, mapping, sequence, string
+from invary_ci.wire.values import loads, mapping
 from invary_ci.wire.wire_format import WireFormat
 
-# What a case says in keys of its own, and what names a person or a moment and changes no reply.
-_NOT_PARAMS = (
-    *("model", "messages", "tools", "functions", "function_call", "stream", "stream_options"),
-    *("user", "metadata", "store", "safety_identifier", "request_id", "user_id"),
-    # Logs of an SDK's arguments hold these, which never go into a body.
-    *("api_key", "headers", "extra_headers", "extra_query"),
-)
 _LOOKS_LIKE_A_KEY = re.compile(r"\bsk-[\w-]{20,}|\bBearer [\w.-]{20,}|\bAIza[\w-]{35}")
 _WORDS = (re.compile(r"[\w-]{8,}"), re.compile(r"[\w.~+/%-]{8,}=*"))
 
@@ -64,7 +57,7 @@ class Imported(Struct, frozen=True):
 class _Importable(Struct, frozen=True):
     captured: CapturedReply
     wire: WireFormat
-    request: dict[str, Any]  # in chat-completions form
+    request: CapturedRequest
 
 
 def import_captured(
@@ -166,42 +159,27 @@ def _without_secrets(
 def _importable(captured: CapturedReply) -> _Importable:
     request = mapping(captured.request)
     wire = format_of_request(request, FORMATS[captured.reply.wire])
-    form = wire.chat_form(request)
-    if not sequence(form.get("messages")):
-        raise NoChatForm("the trace lacks the request's messages")
-    return _Importable(captured, wire, form)
+    return _Importable(captured, wire, CapturedRequest.of(request, wire))
 
 
-def _name(request: dict[str, Any]) -> str:
+def _name(request: CapturedRequest) -> str:
     """Readable, and the same whenever this request is imported again."""
-    asked = {k: v for k, v in request.items() if k in ("messages", "tools", "functions", "stream")}
-    digest = hashlib.sha256(
-        json.dumps([asked, _params(request)], sort_keys=True).encode()
-    ).hexdigest()
-    users = [m for m in map(mapping, sequence(request.get("messages"))) if m.get("role") == "user"]
-    words = re.findall(r"\w+", string(users[-1].get("content")).lower()) if users else []
-    return f"{'-'.join(words[:5])[:32].strip('-') or 'case'}-{digest[:6]}"
-
-
-def _params(request: dict[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in request.items() if k not in _NOT_PARAMS and v is not None}
+    words = re.findall(r"\w+", request.question.lower())
+    return f"{'-'.join(words[:5])[:32].strip('-') or 'case'}-{request.digest[:6]}"
 
 
 def _case(importable: _Importable, file: str, pin_arguments: bool) -> dict[str, Any]:
     captured, request = importable.captured, importable.request
-    messages = sequence(request.get("messages"))
-    listed = {key: request[key] for key in ("tools", "functions") if request.get(key)}
-    tools = read_tools(tools_in(node_of(listed, file, captured.line)), recorded=True)
-    case: dict[str, Any] = {"messages": messages}
-    if len(messages) == 1 and messages[0] == {
-        "role": "user",
-        "content": string(mapping(messages[0]).get("content")),
-    }:
-        case = {"input": messages[0]["content"]}
+    tools = read_tools(node_of(request.tools, file, captured.line).items(), recorded=True)
+    case: dict[str, Any] = (
+        {"input": request.question}
+        if request.is_only_a_question
+        else {"messages": request.messages}
+    )
     if tools.definitions and (expect := _expectation(captured, tools, pin_arguments)) is not None:
         case["expect"] = expect
     case |= {"stream": True} if captured.streamed else {}
-    case |= {"params": params} if (params := _params(request)) else {}
+    case |= {"params": request.params} if request.params else {}
     return case | ({"tools": tools.definitions} if tools.definitions else {})
 
 
@@ -224,7 +202,7 @@ def _expectation(captured: CapturedReply, tools: Tools, pin_arguments: bool) -> 
 def _providers(
     project: Project, named: Sequence[str], replies: Sequence[_Importable], file: str
 ) -> list[str]:
-    models = [importable.request.get("model") for importable in replies]
+    models = [importable.request.model for importable in replies]
     known = {name: preset.model for name, preset in READY_PRESETS.items()}
     known |= {name: provider.model for name, provider in project.providers.items()}
     chosen = (
@@ -249,12 +227,13 @@ def _write_cassettes(
         importable = replies.get(task.case.name)
         if importable is None or not _can_replay(importable, task.provider.format):
             continue
-        captured, wanted = importable.captured, _essence(importable.request)
+        captured, wire = importable.captured, importable.wire
         for variant in task.case.variants:
             request = variant.given.at(task.provider).request
-            if request and _essence(importable.wire.chat_form(json.loads(request))) == wanted:
-                streamed_as = task.provider.format.stream_type
-                content_type = streamed_as if captured.streamed else "application/json"
+            if request and importable.request.asks_as(
+                CapturedRequest.of(json.loads(request), wire)
+            ):
+                content_type = wire.stream_type if captured.streamed else "application/json"
                 facts = (200, content_type, captured.body, time_stamp(created_at(captured.body)), 0)
                 interaction = Interaction(
                     Slot(variant.name, 0), task.provider.url, request, *facts, headers=UNKNOWN
@@ -273,8 +252,3 @@ def _can_replay(importable: _Importable, wire: WireFormat) -> bool:
         return False  # the log may have done that, and a replay would blame the provider
     text = captured.body.decode(errors="replace")
     return bool(text and not captured.reply.problem and not _LOOKS_LIKE_A_KEY.search(text))
-
-
-def _essence(request: dict[str, Any]) -> Any:
-    kept = [request.get(key) or None for key in ("model", "messages", "tools")]
-    return kept, bool(request.get("stream")), _params(request)

@@ -94,10 +94,10 @@ class PromptReader:
                 listed.append(item)
                 continue
             document = self._file.document_at(fields(item, FILE)["file"])
-            if not tools_in(document):
+            if not (own := tools_in(document)):
                 remedy = "Write {name: …, parameters: SCHEMA}, or an array of such tools."
                 raise document.error("holds no named tool", remedy)
-            listed += tools_in(document)
+            listed += own
         return read_tools(listed)
 
     def _messages(self, node: Node) -> list[dict[str, Any]]:

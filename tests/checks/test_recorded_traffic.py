@@ -9,7 +9,6 @@ from invary_ci.calls.captures.reading import read_capture
 from invary_ci.checks.invariants import CheckSettings
 from invary_ci.common.documents import load_document
 from invary_ci.operations.check import check_captured
-from invary_ci.project.tools import read_schema_file
 
 REPORTS = sorted(path.parent for path in REPOSITORY.glob("tests/data/reports/*/about.json"))
 # It gives the name twice and no finish reason: test_official_sdks.py shows the SDK lose the call.
@@ -17,7 +16,7 @@ LOST_BY_THE_SDK = "novita-kimi-repeated-id-and-name"
 
 
 def check(trace, schema=None):
-    tools = read_schema_file(load_document(schema, schema.name)) if schema else None
+    tools = load_document(schema, schema.name) if schema else None
     return check_captured(read_capture(trace, trace.name), trace.name, tools, CheckSettings())
 
 
@@ -27,7 +26,7 @@ def test_a_reported_fault_gets_its_verdict(folder):
     assert report.verdict == json.loads((folder / "about.json").read_text())["should"]
 
 
-def test_real_responses_give_the_calls_that_the_vendors_sdks_read(shared_data):
+def test_real_responses_give_the_calls_that_the_vendors_sdks_read(shared_data, tmp_path):
     index = json.loads((shared_data / "recordings/index.json").read_text())
     chat = [entry for entry in index if entry["wire"] == "openai-chat"]
     assert len(chat) >= 76
@@ -35,8 +34,9 @@ def test_real_responses_give_the_calls_that_the_vendors_sdks_read(shared_data):
         folder = shared_data / "recordings" / entry["folder"]
         request = folder / "request.json"
         sent = json.loads(request.read_text()) if request.exists() else {}
-        has_tools = sent.get("tools") or sent.get("functions")
-        (result,) = check(folder / entry["trace"], request if has_tools else None).results
+        tools, schema = sent.get("tools") or sent.get("functions"), tmp_path / "tools.json"
+        schema.write_text(json.dumps(tools))
+        (result,) = check(folder / entry["trace"], schema if tools else None).results
         due = entry["tool_calls"]
         got = [(call.id or "", call.name, call.arguments) for call in result.tool_calls]
         assert got == [(c["id"] or "", c["name"], c["arguments_raw"]) for c in due], folder

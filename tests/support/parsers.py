@@ -23,7 +23,6 @@ from invary_ci.operations.check import check_captured
 from invary_ci.project.case_files import read_case_file
 from invary_ci.project.config import load_project
 from invary_ci.project.invariants import load_check_settings
-from invary_ci.project.tools import read_schema_file
 from invary_ci.report.json_report import read_json_report, render_json
 from invary_ci.wire.response import read_response
 from support.endpoint import calls, completion, events
@@ -82,7 +81,7 @@ class Parsers:
         )
 
     def schema(self, data):
-        tools = read_schema_file(load_document(self._file("schema", data), "s"))
+        tools = load_document(self._file("schema", data), "s")
         check_captured(
             read_capture(REPOSITORY / "examples/trace-drift.json", "t"), "t", tools, CheckSettings()
         )
