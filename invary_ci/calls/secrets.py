@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
+from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.env_files import variables_in_env_files
 from invary_ci.common.git import Repository
 from invary_ci.common.redaction import MARK, REDACTED, Redactor, escaped_spellings, mark
@@ -30,9 +31,11 @@ _SECRET_WORDS = (
     "|token|authorization|credentials?|signature|cookie|session[_-]?id|assertion"
 )
 _NAME = rf"[\w.-]{{0,60}}?(?:{_SECRET_WORDS})"
-_SECRET_HEADER = re.compile(rf"{_NAME}|.*(?<!idempotency)[_-]key|.*auth|.*_pat", re.IGNORECASE)
-_MEMBER = re.compile(rf'("{_NAME}"\s*:\s*")((?:[^"\\]|\\.)+)(?=")', re.IGNORECASE)
-_PARAMETER = re.compile(rf"((?:^|[?&])(?:{_NAME}|key|sig|sign|appid)=)([^&\s\"<>]+)", re.IGNORECASE)
+_SECRET_HEADER = lazy_pattern(rf"{_NAME}|.*(?<!idempotency)[_-]key|.*auth|.*_pat", re.IGNORECASE)
+_MEMBER = lazy_pattern(rf'("{_NAME}"\s*:\s*")((?:[^"\\]|\\.)+)(?=")', re.IGNORECASE)
+_PARAMETER = lazy_pattern(
+    rf"((?:^|[?&])(?:{_NAME}|key|sig|sign|appid)=)([^&\s\"<>]+)", re.IGNORECASE
+)
 _WORD = re.compile(r'[^\s"]{0,4096}')
 
 

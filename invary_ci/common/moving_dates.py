@@ -10,6 +10,7 @@ from math import prod
 from pathlib import Path
 from zoneinfo import ZoneInfo, available_timezones
 
+from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.clock_readings import (
     Period,
     has_day,
@@ -27,13 +28,13 @@ _ZONES = range(-12 * _HOUR, 14 * _HOUR + 1, _ZONE_STEP)
 _NEAR = timedelta(400)  # a number that is further from the present may well be an id
 _MOST_FILES = 2000
 # A zone by its name, its API or its offset, or else sums with hours, as in a cut-off at noon.
-_OWN_DAY = re.compile(
+_OWN_DAY = lazy_pattern(
     rb"(?:Africa|America|Asia|Atlantic|Australia|Etc|Europe|Indian|Pacific|US)/[A-Z]|\bTZ\b"
     rb"|(?i:zone_?(?:info|id|offset)|time_?zone\W{0,2}[(=:]|pytz|gettz|\.tz\b|location\("
     rb"|\.\w*hours?\b|hours?(?:['\"]| ?[=:])|3600|36e5|60 ?\* ?60)|[+-]\d\d:[03]0"
 )
 # Those of them that are spelt out, and so leave only one hour open.
-_SPELT_OUT = re.compile(
+_SPELT_OUT = lazy_pattern(
     rb"(?:(?i:zone_?info|time_?zone|location)\W{1,4})?(?P<name>\b[A-Z]\w+/[A-Z][\w/+-]+|UTC\b)"
     rb"|hours?['\"]? ?[=:] ?-?(?P<hours>\d{1,9})(?=\s*[)}])|[+-](?P<offset>\d\d):00"
     rb"|(?<![\w.*])(?<!\* )(?P<product>\d{1,9}(?: ?\* ?\d{1,9})*+)(?![\w.]| ?\*)"

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
+from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.redaction import SHORTEST_PASSWORD, SHORTEST_SECRET
 
 SHORTEST_WORD = 16  # a shorter word or number is no key, but a placeholder such as `dummy`
@@ -42,13 +43,13 @@ _OPENED = {
 }
 _PLAIN = r"(?:[A-Z]?[a-z]{2,14}+|[A-Z]{2,14}+)"
 # Up to three words and a version, or else a phrase with its punctuation.
-_WORDY = re.compile(
+_WORDY = lazy_pattern(
     rf"{_PLAIN}(?:[-_./: ]?{_PLAIN}){{0,2}}(?:[-_./:@]?[vV]?\d\d?)?"
     r"|(?=.*[,.!]\s)[^\W\d]++(?:[,.!]?\s++[^\W\d]++)+[.!]?"
 )
 # A vendor's key is always long, but a person chooses these.
 _PASSWORD_WORD = re.compile(r"pass|pwd?|.*(?:password|passwd|passphrase|secret)")
-_USUAL_PASSWORD = re.compile(
+_USUAL_PASSWORD = lazy_pattern(
     r"(?i)password|passwd|secret|changeme|default|example|testing|placeholder|unused|disabled"
     r"|postgres(?:ql)?|mariadb|mongodb|rabbitmq|minioadmin|1234567?8?9?0?|(.)\1*"
 )
@@ -58,9 +59,9 @@ _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _WEB_URL = re.compile(r"https?://(?:([^/@\s]*)@)?[^/?\s]*/?(\S*)")
 _SETTING = re.compile(r"(?:^|[?&; ])(\w+)=([^&;\s]+)")  # of a query or a connection string
 _RANDOM = re.compile(r"(?<![^\W_])(?=[^\W_]*\d)(?=[^\W_]*[a-z])(?=[^\W_]*[A-Z])[^\W_]{20,}")
-_RANDOM_IN_URL = re.compile(rf"{_RANDOM.pattern}[\w-]*|\b[0-9a-f]{{32,}}\b")
+_RANDOM_IN_URL = lazy_pattern(rf"{_RANDOM.pattern}[\w-]*|\b[0-9a-f]{{32,}}\b")
 _LONGEST_WITH_PARTS = 300  # a key file is random from end to end
-_EXAMPLE = re.compile(r"example|your|password|secret|xxxx|[${}<>*\[]", re.IGNORECASE)
+_EXAMPLE = lazy_pattern(r"example|your|password|secret|xxxx|[${}<>*\[]", re.IGNORECASE)
 _FILLER = "X0" * 50
 
 

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.errors import Problem, ProblemKind
 from invary_ci.common.text import clip
 from invary_ci.wire.values import as_text, loads, mapping, string
@@ -48,7 +49,7 @@ _KIND_BY_STATUS: dict[int, ProblemKind] = {
 }
 # MiniMax answers 200 with a code of its own. These are the statuses that its codes stand for.
 _MINIMAX_STATUS = {"1002": 429, "1004": 401, "1008": 402, "2013": 400, "2049": 401}
-_FILTERED = re.compile(
+_FILTERED = lazy_pattern(
     r"DataInspectionFailed|Content Exists Risk|moderation|blocked by content filtering"
     r"|prompt was flagged|(?:input|output) new_sensitive",
     re.IGNORECASE,
@@ -65,14 +66,14 @@ _TOO_LONG = r"(?i)prompt is too long|maximum context length|input token count.{0
 _SPENT_PLAN = ("1308", "1310")  # GLM's quotas for some hours, and for a week or a month
 # Gemini's quota for a day, and those of Ollama's cloud. No pause of ours outlasts them.
 _SPENT_PERIOD = r"quotaId\W+\w*PerDay|reached your \w+ usage limit"
-_UNKNOWN_MODEL = re.compile(
+_UNKNOWN_MODEL = lazy_pattern(
     r"supported API model names|(?:unknown|invalid|not a valid) model|模型不存在"
     r"|model identifier is invalid"
     r"|model(?:code)?\b.{0,80}(?:not exist|not found|不存在)",
     re.IGNORECASE,
 )
 # Error texts repeat keys, whole or masked, and name the account.
-_ACCOUNT_DETAIL = re.compile(
+_ACCOUNT_DETAIL = lazy_pattern(
     r"[\w-]{0,64}\*{3,}[\w-]*|\b(?:sk|ak|org|proj)[-_][\w-]{6,}|(?<=:)\d{12}(?=:)"
 )
 
@@ -190,7 +191,7 @@ REMEDIES: dict[ProblemKind, str] = {
 
 
 # A conversation that has outgrown the model is the caller's doing.
-_OUTGROWN = re.compile(
+_OUTGROWN = lazy_pattern(
     r"context.{0,20}(?:length|size|window)|(?:prompt|input|request) is too l|token limit"
     r"|too many tokens|range of input length|HTTP 413",
     re.IGNORECASE,

@@ -1,6 +1,5 @@
 """One HTTP call, as any recorder holds it, and its bodies decompressed."""
 
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import unquote
@@ -8,6 +7,7 @@ from urllib.parse import unquote
 import msgspec
 
 from invary_ci.calls.compression import Damaged, Decompressor, Undecodable
+from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.errors import InvaryError
 from invary_ci.common.redaction import REDACTED
 from invary_ci.wire import aws_events
@@ -15,11 +15,11 @@ from invary_ci.wire.values import mapping
 
 Headers = list[tuple[str, str]]  # with names in lower case
 
-_SECRET_NAME = re.compile(r"authorization|(?:key|token|secret|password|signature|^sig)$")
+_SECRET_NAME = lazy_pattern(r"authorization|(?:key|token|secret|password|signature|^sig)$")
 _NOT_SECRET = ("idempotency-key", "x-idempotency-key")
 _SHORTEST_KEY = 20  # a shorter value may be a recorder's placeholder, and an ordinary word
-_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#]*)")
-_PASSWORD = re.compile(r"\w+://[^/@:]*:([^/@]*)@")
+_PARAMETER = lazy_pattern(r"[?&]([\w-]+)=([^&#]*)")
+_PASSWORD = lazy_pattern(r"\w+://[^/@:]*:([^/@]*)@")
 
 
 class HttpMessage(msgspec.Struct, frozen=True):
@@ -104,8 +104,8 @@ _MARKS = {
     b"\x28\xb5\x2f\xfd": "zstd",
     **dict.fromkeys((b"\x78\x01", b"\x78\x9c", b"\x78\xda"), "deflate"),
 }
-_BEGINS_AS_TEXT = re.compile(rb'(?:\xef\xbb\xbf)?[ \t\r\n]*(?:\{\s*"|data:|event:|: )')
-_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0e-\x1f]")
+_BEGINS_AS_TEXT = lazy_pattern(rb'(?:\xef\xbb\xbf)?[ \t\r\n]*(?:\{\s*"|data:|event:|: )')
+_CONTROL = lazy_pattern(rb"[\x00-\x08\x0b\x0e-\x1f]")
 
 
 def decompressed(message: HttpMessage, limit: int) -> bytes:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -33,14 +32,12 @@ from invary_ci.run.refusals import refusal_in, unanswered_warning
 from invary_ci.run.suite import files_named
 from invary_ci.targets.app.ending import Ending, failure_of, setup_problem
 from invary_ci.targets.app.failures import failures_in
+from invary_ci.targets.app.runner import Launch, Pool, Runner
 from invary_ci.targets.app.spec import APP, App, read_app
 from invary_ci.targets.inputs import InputTarget, Turn, Turns
 from invary_ci.trace import Input, Trace
 from invary_ci.wire import azure
 from invary_ci.wire.values import leaves
-
-if TYPE_CHECKING:
-    from invary_ci.targets.app.runner import Launch, Runner
 
 _SAMPLES_FOR_A_WORKER = 16  # about what one more import costs, in forks
 
@@ -87,9 +84,7 @@ class ProgramTarget(InputTarget):
         recording = new()
         return await job.paths[recording.first.variant].sample(recording, run)
 
-    def _new_runner(self, job: Job) -> "Callable[[Launch], Runner]":
-        from invary_ci.targets.app.runner import Runner  # it loads the proxy
-
+    def _new_runner(self, job: Job) -> Callable[[Launch], Runner]:
         return Runner
 
     def _runners_worth_starting(self, samples: int) -> int:
@@ -98,8 +93,6 @@ class ProgramTarget(InputTarget):
     async def _run_once(
         self, given: Turns, source: Source, job: Job, recording: Recording
     ) -> Trace:
-        from invary_ci.targets.app.runner import Pool  # it loads the proxy
-
         app, new = self.app, self._new_runner(job)
         launch, places = job.of_suite(launch_of, app, job), job.of_suite(self._places, job)
         if isinstance(recording, SecondRun):
@@ -152,15 +145,13 @@ class AppTarget(ProgramTarget):
         self.app = read_app(file.given["app"], file.project)
 
 
-def launch_of(app: App, job: Job) -> "Launch":
-    from invary_ci.targets.app.runner import Launch  # it loads the proxy
-
+def launch_of(app: App, job: Job) -> Launch:
     keyed = with_keys(app, job.resources.preset_keys(job.suite))
     return Launch(keyed, job.project, job.recorder.providers, job.options.mode == "replay")
 
 
 def note_ending(
-    ending: Ending, launch: "Launch", recording: Recording, trace: Trace, job: Job, who: str
+    ending: Ending, launch: Launch, recording: Recording, trace: Trace, job: Job, who: str
 ) -> Ending:
     """Puts into the trace what a sample did. `who` is what a warning calls its code."""
     app = launch.app

@@ -12,13 +12,11 @@ While several tests run at once, each call needs its test's TAG in the header `i
 call that no test makes has `beside PREFIX` there, and the tests whose ids begin so then run alone.
 """
 
-from __future__ import annotations
-
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
@@ -28,10 +26,7 @@ from invary_ci.project.program import read_command
 from invary_ci.project.shapes import TEXT, Shape, about, one_or_more
 from invary_ci.targets.app.ending import Ending
 from invary_ci.targets.app.spec import TestsApp
-from invary_ci.targets.rounds.command import RoundCommand
-
-if TYPE_CHECKING:
-    from invary_ci.targets.rounds.session import Session
+from invary_ci.targets.rounds.session import RoundCommand, Session
 
 
 class ListedTest(Struct, frozen=True, array_like=True):

@@ -4,12 +4,9 @@ One case is the whole round, with the cassette and the checks on its replies. Ea
 too, whose sample is its own part of that round.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -24,13 +21,12 @@ from invary_ci.run.baselines import replies_digest
 from invary_ci.run.job import Job, Options, Resources
 from invary_ci.run.suite import Case, Suite
 from invary_ci.targets.app.ending import Ending, Raised, failure_of
+from invary_ci.targets.rounds.company import Rounds
+from invary_ci.targets.rounds.schedule import Companion
 from invary_ci.targets.rounds.target import TestId, TestsTarget
 from invary_ci.targets.rounds.with_junit import ROUND, JUnit
 from invary_ci.trace import Input, Trace
 from invary_ci.wire.reply import Reply
-
-if TYPE_CHECKING:
-    from invary_ci.targets.rounds.company import Rounds
 
 _WHOLE = TestId(node_id=ROUND, file=None)
 _ABSENT = "the JUnit file does not list it"
@@ -63,8 +59,6 @@ class JUnitTarget(TestsTarget):
     _runner: JUnit
 
     def cases(self, suite: Suite, project: Project) -> tuple[Case, ...]:
-        from invary_ci.targets.rounds.schedule import Companion  # it loads the proxy
-
         provider = suite.providers[0].name
         job = Job(
             Resources(project, Options()), (suite.name, ROUND, provider), suite.providers, None
@@ -104,8 +98,6 @@ class JUnitTarget(TestsTarget):
         return replace(whole, source=source)
 
     def _new_rounds(self, job: Job) -> Rounds:
-        from invary_ci.targets.rounds.company import Rounds  # it loads the proxy
-
         return Rounds(self._runner, {ROUND: ROUND}, job)
 
     async def _play(self, slot: Slot, source: Source, job: Job) -> _Played:

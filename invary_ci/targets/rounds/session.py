@@ -4,9 +4,10 @@ import asyncio
 import json
 import secrets
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
-from typing import Literal
+from pathlib import Path
+from typing import Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Struct, field
@@ -21,12 +22,36 @@ from invary_ci.proxy.shared_endpoint import SharedEndpoint
 from invary_ci.run.process import MOST_OUTPUT_BYTES, Limit, Message, Process, size_of, tail_of
 from invary_ci.targets.app.ending import Ending, Raised
 from invary_ci.targets.app.runner import IMPORT_SECONDS, Launch, Runner
-from invary_ci.targets.rounds.command import RoundCommand
+from invary_ci.targets.app.spec import App
 
 Company = Literal["all", "some", "none"]  # of the suite's other tests, in one round
 
 _ENDING_SECONDS = 1  # that a test gets to end by itself, once its calls are refused
 _NOT_RUN = Raised("NotFound", "the test runner did not run the test", is_not_found=True)
+
+
+class RoundCommand:
+    """How a test runner runs one round, which is all that a session needs of it."""
+
+    # It may try a test again after its `end`, or fail it with another. Or a later hook may call.
+    tells_late: ClassVar[bool] = False
+    app: App  # with no `command`, a round is a fork of the Python worker
+
+    def worker_settings(self) -> dict[str, Any]:
+        """For the Python worker."""
+        return {}
+
+    def variables(self, folder: Path) -> dict[str, str]:
+        """For its processes. `folder` is theirs to write in."""
+        return {}
+
+    def command(self, tests: Sequence[str], folder: Path) -> Sequence[str]:
+        """That runs one round of these tests."""
+        return self.app.command
+
+    def endings(self, session: Ending) -> Mapping[str, Ending]:
+        """Once a round is over, by id: those that it has filed, and no plug-in has told of."""
+        return {}
 
 
 class Booking(Struct, eq=False):

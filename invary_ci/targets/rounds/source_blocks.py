@@ -7,19 +7,20 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
+from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.files import folders_of
 from invary_ci.common.records import digest
 
 _TERM = "|".join([*(rf"{q}(?:\\.|[^\\{q}\n])*{q}" for q in "\"'`"), r"[A-Za-z_$][\w$.\[\]]*"])
 _FIRST_ARGUMENT = rf"\(\s*((?:{_TERM})(?:\s*\+\s*(?:{_TERM}))*)\s*,"
-_NAME = re.compile(rf"^func \w+|{_FIRST_ARGUMENT}")
-_TITLE = re.compile(rf"\b(?:it|test|specify|describe|suite)(?:\.\w+)?{_FIRST_ARGUMENT}")
+_NAME = lazy_pattern(rf"^func \w+|{_FIRST_ARGUMENT}")
+_TITLE = lazy_pattern(rf"\b(?:it|test|specify|describe|suite)(?:\.\w+)?{_FIRST_ARGUMENT}")
 _COMPUTED = "\0"  # in a title, for a part that is no fixed text
-_SCRIPT_WITH_TESTS = re.compile(r"(?:test|spec).*\.[cm]?[jt]s$")
-_TOKEN = re.compile(
+_SCRIPT_WITH_TESTS = lazy_pattern(r"(?:test|spec).*\.[cm]?[jt]s$")
+_TOKEN = lazy_pattern(
     r"""(?P<comment>//.*|/\*[\s\S]*?\*/)|(["'])(?:\\.|(?!\2)[^\\\n])*\2|`[^`]*`|[\w$]+|\\?\S"""
 )
-_ASSERTS = re.compile(
+_ASSERTS = lazy_pattern(
     r"(?:await )?(?:(?:expect|assert) [.(]|require \. [A-Z]|t \. (?:Error|Fatal))"
 )
 

@@ -1,14 +1,12 @@
 """The user's own tests as a target. Each of them is a case."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
@@ -32,13 +30,12 @@ from invary_ci.run.suite import USUAL_SAMPLES, Case, Sampled, Suite, Target, Var
 from invary_ci.targets.app.ending import Ending, failure_of, setup_problem
 from invary_ci.targets.app.spec import App
 from invary_ci.targets.app.target import note_ending
+from invary_ci.targets.rounds.borrowing import borrow
+from invary_ci.targets.rounds.company import Rounds
 from invary_ci.targets.rounds.interface import ListedTest, TestRunner, numbered
+from invary_ci.targets.rounds.lister import Lister
+from invary_ci.targets.rounds.session import Booking
 from invary_ci.trace import Input, Judgement, Trace
-
-if TYPE_CHECKING:
-    from invary_ci.targets.rounds.company import Rounds
-    from invary_ci.targets.rounds.lister import Lister
-    from invary_ci.targets.rounds.session import Booking
 
 ASSERTED = "asserted"  # begins the code of a finding on a test that ran as far as an assertion
 
@@ -168,8 +165,6 @@ class TestsTarget(Target):
         return trace
 
     def _new_rounds(self, job: Job) -> Rounds:
-        from invary_ci.targets.rounds.company import Rounds  # it loads the proxy
-
         rounds = Rounds(self._runner, self._names, job)
         if self._lister:
             self._lister.hand_over(rounds.schedule.launch, job)
@@ -194,8 +189,6 @@ class TestsTarget(Target):
         trace = await job.paths[slot.variant].sample(recording := begin(), run)
         miss = trace.problem if trace.problem and trace.problem.kind == "unrecorded" else None
         if miss and job.may_borrow and recording.lender.files:
-            from invary_ci.targets.rounds.borrowing import borrow  # it loads the proxy
-
             trace.problem = await borrow(recording, miss, run, job)
             if not trace.problem:
                 trace = await job.paths[slot.variant].sample(begin(), run)
@@ -222,8 +215,6 @@ class TestsTarget(Target):
 
     def _tests(self, suite: Suite, project: Project) -> Sequence[ListedTest]:
         """Finding them runs the user's code."""
-        from invary_ci.targets.rounds.lister import Lister  # it loads the proxy
-
         app, key = self.program, self._runner.key
         self._lister = Lister(self._runner, project, suite)
         rounds = self._sampling.get("samples", USUAL_SAMPLES)

@@ -1,13 +1,11 @@
 """Any runner that writes JUnit. It has no plug-in, so a whole round is one booking."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from xml.etree import ElementTree
 
 from msgspec.structs import replace
@@ -23,6 +21,7 @@ from invary_ci.run.environment import environment
 from invary_ci.targets.app.ending import Ending, Raised, how_it_ended, last_words
 from invary_ci.targets.app.spec import TestsApp
 from invary_ci.targets.rounds.interface import ListedTest, Listing, TestRunner, numbered
+from invary_ci.targets.rounds.session import Booking, Session
 from invary_ci.targets.rounds.source_blocks import (
     block_at,
     block_digest,
@@ -31,9 +30,6 @@ from invary_ci.targets.rounds.source_blocks import (
     scripts_with_tests,
     titles_in,
 )
-
-if TYPE_CHECKING:
-    from invary_ci.targets.rounds.session import Session
 
 ROUND = "model calls"  # the case that has the cassette, and the checks on the replies
 REPORT = ".invary/junit.xml"  # where `init` has a runner write
@@ -76,8 +72,6 @@ class JUnit(TestRunner):
 
     async def listing(self, session: Session) -> Listing | Ending:
         """Only a run shows the tests. It gets recorded replies, or else its calls are refused."""
-        from invary_ci.targets.rounds.session import Booking  # it loads the proxy
-
         self._root, ending = session.launch.project.root, Ending()
         self._forget_sources()
         if self.rehearsal:

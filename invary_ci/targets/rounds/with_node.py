@@ -1,7 +1,5 @@
 """vitest and jest, as the project has them. Their plug-ins are in proxy/preload/runners/."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -10,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec.structs import replace
@@ -19,10 +17,8 @@ from invary_ci.common.errors import NotJudged
 from invary_ci.common.node import Node
 from invary_ci.targets.app.ending import Ending, Raised, not_installed
 from invary_ci.targets.rounds.interface import ListedTest, Listing, TestRunner
+from invary_ci.targets.rounds.session import Session
 from invary_ci.targets.rounds.source_blocks import block_digest, lines_at
-
-if TYPE_CHECKING:
-    from invary_ci.targets.rounds.session import Session
 
 PLUG_IN = "INVARY_NODE_TESTS"  # the project's root. With it, a vitest or a jest loads our plug-in
 _PLACES = ("--root", "-r", "--rootDir", "--config", "-c", "--projects")  # of a workspace's package

@@ -1,11 +1,9 @@
 """pytest, whose rounds are forked after collection. Its plug-in is worker/tests.py."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -13,9 +11,7 @@ from invary_ci.common.node import Node
 from invary_ci.targets.app.ending import Ending
 from invary_ci.targets.rounds.function_source import code_digest, functions_at
 from invary_ci.targets.rounds.interface import ListedTest, Listing, TestRunner
-
-if TYPE_CHECKING:
-    from invary_ci.targets.rounds.session import Session
+from invary_ci.targets.rounds.session import Session
 
 
 class Pytest(TestRunner):

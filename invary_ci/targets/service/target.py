@@ -2,18 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from invary_ci.project.reading import SuiteFile
 from invary_ci.proxy.paths import Run
 from invary_ci.proxy.recording import Recording
 from invary_ci.run.job import Job
+from invary_ci.targets.app.runner import Launch, Runner
 from invary_ci.targets.app.target import AppTarget
 from invary_ci.targets.service.state import ServiceState, independent_sample
 from invary_ci.trace import Trace
-
-if TYPE_CHECKING:
-    from invary_ci.targets.app.runner import Launch, Runner
 
 _SAMPLES_FOR_A_START = 100  # about what one more costs, in requests
 
@@ -33,7 +30,7 @@ class ServiceTarget(AppTarget):
     async def _sample(self, new: Callable[[], Recording], run: Run, job: Job) -> Trace:
         return await independent_sample(new, run, self.app, job)
 
-    def _new_runner(self, job: Job) -> "Callable[[Launch], Runner]":
+    def _new_runner(self, job: Job) -> Callable[[Launch], Runner]:
         from invary_ci.targets.service.runner import ServiceRunner  # it loads httpx
 
         return partial(ServiceRunner, state=job.of_suite(ServiceState))
