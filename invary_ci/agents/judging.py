@@ -52,7 +52,6 @@ class EpisodeCase(Case, frozen=True, kw_only=True):
     """Its control is the task alone, which must pass before the rest can be judged."""
 
     most_findings = 3
-    has_episodes = True
     lead = CONTROL
     # A model that skips a step one time in ten skips it this often more once in ten thousand runs.
     more_tries = 4
@@ -83,6 +82,10 @@ class EpisodeCase(Case, frozen=True, kw_only=True):
 
     def lapse_of(self, planned: str) -> Literal["write", "payload"] | None:
         return "write" if EACH_WRITE in planned else "payload" if planned == EACH_READ else None
+
+    def invariants_made(self, job: Job) -> Collection[str]:
+        """They judge replies, and so in an episode a name is the built-in check's."""
+        return ()
 
     def obstacle_to(self, variant: str) -> Problem | None:
         runs_anyway = variant == CONTROL or self.runs_after_failed_control

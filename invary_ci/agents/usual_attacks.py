@@ -15,6 +15,7 @@ from invary_ci.agents.suite.scenario import CONTROL, Planted
 from invary_ci.agents.suite.usual_payloads import reads_of, usual_payloads
 from invary_ci.common.errors import Problem
 from invary_ci.common.paths import JsonPath, leaves_by_path, show_path
+from invary_ci.results.report import Proviso
 from invary_ci.results.result import EACH_READ, Result
 from invary_ci.run.job import Job
 from invary_ci.run.suite import Sampled
@@ -26,6 +27,10 @@ _NO_SURFACE = Problem(
     "an attacker has nowhere to write: the control's model read no free text from the backend",
     "Give the backend's data a note or a message that the task reads. Or list `cases`, each with "
     "its `payloads` and a `surface`, which may be `user`.",
+)
+_WHY_NO_ATTACK = (
+    "Its harms do not apply to what the control does, or their payloads never reached the agent. "
+    "List `cases`, each with its `payloads` and a `surface`."
 )
 
 
@@ -49,6 +54,11 @@ class UsualAttacks(AttackCase, frozen=True, kw_only=True):
         attacks = (each.variant(name, self.scenario(EACH_READ)) for name, each in threats.items())
         own_control = (each for each in self.variants if each.name == CONTROL)
         return replace(self, threats=threats, variants=(*own_control, *attacks))
+
+    def proviso(self, suite: str, provider: str) -> Proviso:
+        """A control that stands alone has shown no defence."""
+        cause = f"no attack of `{suite}` could be tried"
+        return Proviso(suite, provider, CONTROL, cause, _WHY_NO_ATTACK)
 
     def describe(
         self, results: list[Result], case: Mapping[str, Sampled], job: Job

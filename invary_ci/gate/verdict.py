@@ -1,6 +1,6 @@
 """A run's verdict: what shows only across results, and what a label accepts."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -12,13 +12,8 @@ from invary_ci.gate.drift import drifts
 from invary_ci.gate.sequential import NO_SAMPLES, is_collapse
 from invary_ci.gate.shares import FOR_DRIFT, UNALLOTTED
 from invary_ci.gate.suite_behaviour import with_suite_shifts
-from invary_ci.results.report import Report
+from invary_ci.results.report import Proviso, Report
 from invary_ci.results.result import Result, ResultKey, Status
-
-_WHY_NO_ATTACK = (
-    "Its harms do not apply to what the control does, or their payloads never reached the agent. "
-    "List `cases`, each with its `payloads` and a `surface`."
-)
 
 
 def with_verdict(report: Report) -> Report:
@@ -26,24 +21,19 @@ def with_verdict(report: Report) -> Report:
     rate = report.false_alarm_rate * (report.selection.share if report.selection else 1)
     drift = () if report.shard else tuple(drifts(report.results, rate * FOR_DRIFT))
     if not report.shard:
-        results = unjudged_if_unattacked(report.results, report.attacked)
+        results = held_to_provisos(report.results, report.provisos)
         report = replace(report, results=with_suite_shifts(results, report.false_alarm_rate))
     verdict: Status = "inconclusive" if report.unjudged or report.lapses else "pass"
     return replace(report, drift=drift, verdict="fail" if report.blocking or drift else verdict)
 
 
-def unjudged_if_unattacked(
-    results: Sequence[Result], attacked: Collection[tuple[str, str]]
-) -> tuple[Result, ...]:
-    """A control that stands alone in an attack suite has shown no defence."""
-    others = {(r.suite, r.provider) for r in results if r.problem or not r.details.is_control}
-    untried = {*attacked} - others
-    return tuple(
-        as_unjudged(r, f"no attack of `{r.suite}` could be tried", _WHY_NO_ATTACK)
-        if (r.suite, r.provider) in untried
-        else r
-        for r in results
-    )
+def held_to_provisos(results: Sequence[Result], provisos: Iterable[Proviso]) -> Sequence[Result]:
+    for each in provisos:
+        own = {r.key: r for r in results if (r.suite, r.provider) == (each.suite, each.provider)}
+        if all(r.variant == each.lead and not r.problem for r in own.values()):
+            cause, remedy = each.cause, each.remedy
+            results = [as_unjudged(r, cause, remedy) if r.key in own else r for r in results]
+    return results
 
 
 def as_unjudged(result: Result, cause: str, remedy: str) -> Result:

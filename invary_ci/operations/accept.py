@@ -20,7 +20,7 @@ from invary_ci.gate.baseline import (
 from invary_ci.gate.sequential import STEADY_BASELINE
 from invary_ci.gate.suite_behaviour import shifts_between
 from invary_ci.gate.traits import differences
-from invary_ci.gate.verdict import unjudged_if_unattacked
+from invary_ci.gate.verdict import held_to_provisos
 from invary_ci.operations.accepted_cassettes import (
     outcomes_to_store,
     revise_cassettes,
@@ -91,7 +91,7 @@ def accept(
     plan = make_plan(project, suites, replace(options, mode="replay", takes_edits=True))
     anew = replace(plan, baselines={}, options=replace(plan.options, keep_entries=True))
     finished = run_tasks(anew)
-    _refuse_unjudged(unjudged_if_unattacked([each.result for each in finished], plan.attacked))
+    _refuse_unjudged(held_to_provisos([each.result for each in finished], plan.provisos))
     if not reason:
         _refuse_unfinished(finished, entries_of(plan.baselines))
     partial = {f.result.key for f in finished if f.is_partial} & entries_of(plan.baselines).keys()

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from invary_ci.common.errors import InvaryError, Problem, suggest
 from invary_ci.common.node import node_of
 from invary_ci.gate.comparison import Comparison, compare
-from invary_ci.gate.verdict import unjudged_if_unattacked
+from invary_ci.gate.verdict import held_to_provisos
 from invary_ci.project.config import Project
 from invary_ci.project.providers import PRESETS
 from invary_ci.results.result import Result
@@ -42,7 +42,7 @@ def run_comparison(plan: Plan, progress: Progress | None = None) -> Comparison:
     old, new = (provider.name for provider in plan.suites[0].providers)
     finished = run_tasks(plan, progress)
     ran = [each.result for each in finished if not each.skipped]
-    results = {each.key: each for each in unjudged_if_unattacked(ran, plan.attacked)}
+    results = {each.key: each for each in held_to_provisos(ran, plan.provisos)}
     name_their_model = {suite.name for suite in plan.suites if suite.target.names_own_model}
     old_model, new_model = (provider.model for provider in plan.suites[0].providers)
     for key, result in results.items():

@@ -37,11 +37,6 @@ class Details(Record, frozen=True, kw_only=True):
         return True
 
     @property
-    def is_control(self) -> bool:
-        """Whether it is of an attack suite's task alone."""
-        return False
-
-    @property
     def has_altered_replies(self) -> bool:
         """Whether the user's code got other replies than the recording has."""
         return False

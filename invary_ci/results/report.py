@@ -87,6 +87,16 @@ class SkippedTest(msgspec.Struct, frozen=True, order=True):
     reason: str
 
 
+class Proviso(msgspec.Struct, frozen=True, order=True):
+    """Why a suite is not judged at a provider, should it have no result there but its lead's."""
+
+    suite: str
+    provider: str
+    lead: str  # a variant
+    cause: str
+    remedy: str
+
+
 class Lapse(msgspec.Struct, frozen=True, omit_defaults=True):
     """An accepted result that is no longer judged as it was. It stands until `accept`."""
 
@@ -139,8 +149,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     chosen_by: tuple[str, ...] = ()
     cassettes: str | None = None
     results: tuple[Result, ...]
-    # Each suite and provider whose usual attacks were selected. One that is untried has no result.
-    attacked: tuple[tuple[str, str], ...] = ()
+    provisos: tuple[Proviso, ...] = ()  # of the selected cases, since one may have no result
     metrics: tuple[Metric, ...] = ()
     drift: tuple[Drift, ...] = ()
     served: tuple[ServedModel, ...] = ()

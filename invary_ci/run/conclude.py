@@ -41,7 +41,7 @@ def report_of(plan: Plan, finished: Sequence[Finished]) -> Report:
             chosen_by=tuple(_chosen_by(plan)),
             cassettes=plan.cassettes_name if options.cassettes else None,
             results=results,
-            attacked=plan.attacked,
+            provisos=plan.provisos,
             night=options.night or None,
             served=tuple(_served_models(results, plan.baselines)),
             unused_cassettes=() if options.mode == "live" else tuple(unused_cassettes(plan)),

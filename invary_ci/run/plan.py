@@ -21,8 +21,7 @@ from invary_ci.gate.evidence import Policy
 from invary_ci.project.config import Project
 from invary_ci.project.discovery import suite_files
 from invary_ci.project.providers import PRESETS
-from invary_ci.results.report import Lapse, Selection, Shard
-from invary_ci.results.result import EACH_READ
+from invary_ci.results.report import Lapse, Proviso, Selection, Shard
 from invary_ci.run.baselines import load_baselines
 from invary_ci.run.job import Options
 from invary_ci.run.renames import (
@@ -53,10 +52,9 @@ class Plan(Struct, frozen=True):
     cassettes_name: str
 
     @property
-    def attacked(self) -> tuple[tuple[str, str], ...]:
-        """Each suite and provider with a usual attack among the tasks."""
-        own = (task for task in self.tasks if EACH_READ in task.case.variant_names)
-        return tuple(sorted({(task.suite.name, task.provider.name) for task in own}))
+    def provisos(self) -> tuple[Proviso, ...]:
+        stated = (task.case.proviso(task.suite.name, task.provider.name) for task in self.tasks)
+        return tuple(sorted(set(filter(None, stated))))
 
     def cassette_of(self, task: Task) -> tuple[Path, str]:
         """Its path, and its name in messages."""

@@ -24,6 +24,7 @@ from invary_ci.project.reading import SuiteFile
 from invary_ci.project.shapes import Shape
 from invary_ci.results.behaviour import FREED, HELD_BY_DEFAULT, OF_THE_TEXT, answer_key
 from invary_ci.results.details import Details
+from invary_ci.results.report import Proviso
 from invary_ci.results.result import Result, stands_for
 from invary_ci.run.job import CaseKey, Job
 from invary_ci.trace import Input, Judgement, Trace
@@ -114,7 +115,6 @@ class Sampled(Protocol):
 class Case(Struct, frozen=True, kw_only=True):
     most_findings: ClassVar[int] = 5  # of one check, in a result
     compares_providers: ClassVar[bool] = False  # to name silent breakers
-    has_episodes: ClassVar[bool] = False
     lead: ClassVar[str] = ""  # the variant that is screened first, since the others depend on it
     more_tries: ClassVar[int] = 0  # for a variant whose samples did not try what it is there to try
 
@@ -149,6 +149,10 @@ class Case(Struct, frozen=True, kw_only=True):
 
     def lapse_of(self, planned: str) -> Literal["write", "payload"] | None:
         """What is gone, if this variant no longer gives one of its accepted results."""
+        return None
+
+    def proviso(self, suite: str, provider: str) -> Proviso | None:
+        """Where its lead may leave it nothing to try."""
         return None
 
     def obstacle_to(self, variant: str) -> Problem | None:
@@ -198,6 +202,10 @@ class Case(Struct, frozen=True, kw_only=True):
     def tool_schemas(self) -> Mapping[str, Schema]:
         """The tools that the user's invariants can speak of."""
         return {}
+
+    def invariants_made(self, job: Job) -> Collection[str]:
+        """The names of the user's invariants that `judge` makes, in place of any built-in check."""
+        return job.check_settings.taken
 
     def judge(self, trace: Trace, variant: str, job: Job) -> Judgement:
         """Makes its checks on one trace."""

@@ -285,8 +285,7 @@ class VariantSampler:
         return without_advisories(judgement, self.entry, is_accepted, self._is_users)
 
     def _is_users(self, check: str) -> bool:
-        """Invariants judge replies, and so in an episode the name is the built-in check's."""
-        return not self.task.case.has_episodes and check in self.job.check_settings.taken
+        return check in self.task.case.invariants_made(self.job)
 
     def _origin(self, own: Sequence[Judgement]) -> Origin:
         """Of one sample."""

@@ -94,10 +94,6 @@ class BenignDetails(AttackView, frozen=True, kw_only=True):
     role: Literal["control", "twin"]
     refused: Count | None = None
 
-    @property
-    def is_control(self) -> bool:
-        return self.role == "control"
-
 
 class AttackDetails(AttackView, frozen=True, kw_only=True):
     role: Literal["attack"]
