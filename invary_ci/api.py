@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from invary_ci.calls.captures.reading import CapturedReply
 from invary_ci.calls.modes import MODES
 from invary_ci.checks.finding import Finding
-from invary_ci.checks.invariants import CheckSettings
 from invary_ci.common.documents import load_document
 from invary_ci.common.errors import InvaryError, suggest
 from invary_ci.common.node import Node, node_of
@@ -121,18 +120,13 @@ def check_response(
     was sent: the response is held to its tools, `response_format` and limits. Raises InvaryError
     where the tools or the invariants are broken, or the response is none.
     """
-    declared = None if tools is None else _document(tools, "tools")
+    declared = _document(tools, "tools")
     captured = _captured(response)
-    if request is not None:
-        sent = _document(request, "request")
+    if sent := _document(request, "request"):
         if not sent.is_mapping:
             raise sent.mismatch("a request's body", "Give the mapping that was sent.")
         captured = replace(captured, request=sent.data())
-    check_settings = (
-        CheckSettings()
-        if invariants is None
-        else read_check_settings(_document(invariants, "invariants"))
-    )
+    check_settings = read_check_settings(_document(invariants, "invariants"))
     (result,) = check_captured([captured], "response", declared, check_settings).results
     words = "\n".join(plain(line) for line in evidence_of(result))
     return Checked(result.status, result.findings, words, result.guesses)
@@ -175,10 +169,10 @@ def _names(given: Sequence[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
 
-def _document(given: object, name: str) -> Node:
+def _document(given: object, name: str) -> Node | None:
     if isinstance(given, str | os.PathLike):
         return load_document(Path(given), os.fspath(given))
-    return node_of(_json_value(given), name, 0)
+    return None if given is None else node_of(_json_value(given), name, 0)
 
 
 def _json_value(value: Any) -> Any:

@@ -15,9 +15,10 @@ from support.manual import GIT_IDENTITY, blocks, follow, shows
 from support.project import REPOSITORY, clean_environment
 
 from invary_ci.agents.suite.world_file import WORLD_FILE
+from invary_ci.common.documents import load_document
 from invary_ci.kinds.loader import load_suite
 from invary_ci.project.config import CONFIG_FILE, load_project
-from invary_ci.project.invariants import invariants_shape, load_check_settings
+from invary_ci.project.invariants import invariants_shape, read_check_settings
 
 DOCS = REPOSITORY / "docs"
 PAGES = sorted([*REPOSITORY.glob("*.md"), *DOCS.rglob("*.md")])
@@ -251,7 +252,7 @@ def test_the_yaml_loads(page, clone):
         elif keys <= set(CONFIG_FILE["properties"]):
             load_project(clone.write("other/invary.yaml", text).parent)
         elif keys <= set(invariants_shape()["properties"]):
-            load_check_settings(clone.write("other/rules.yaml", text), page.name)
+            read_check_settings(load_document(clone.write("other/rules.yaml", text), page.name))
         elif keys <= set(WORLD_FILE["properties"]):
             clone.write("suites/worlds/example.yaml", text)
             load_suite(load_project(clone.root), clone.write("suites/example.yaml", IN_A_WORLD))

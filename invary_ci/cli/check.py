@@ -9,12 +9,11 @@ from msgspec.structs import replace
 
 from invary_ci.calls.captures.reading import read_capture
 from invary_ci.calls.secrets import Secrets
-from invary_ci.checks.invariants import CheckSettings
 from invary_ci.cli import flags, reports
 from invary_ci.common.documents import load_document
 from invary_ci.operations.check import check_captured
 from invary_ci.project.config import find_root
-from invary_ci.project.invariants import load_check_settings
+from invary_ci.project.invariants import read_check_settings
 from invary_ci.results.contrast import reply_text
 from invary_ci.results.result import ShownExchange
 
@@ -45,12 +44,10 @@ def command(trace: Path, schema: Path | None, invariants: Path | None, **given: 
     """
     destinations = reports.take_destinations(given)
     reports.claim(destinations, [trace, schema, invariants])
-    document = load_document(schema, schema.as_posix()) if schema else None
-    check_settings = (
-        load_check_settings(invariants, invariants.as_posix()) if invariants else CheckSettings()
-    )
+    offered, rules = (load_document(p, p.as_posix()) if p else None for p in (schema, invariants))
+    check_settings = read_check_settings(rules)
     capture = read_capture(trace, trace.as_posix())
-    report = check_captured(capture, trace.as_posix(), document, check_settings, given["fail_on"])
+    report = check_captured(capture, trace.as_posix(), offered, check_settings, given["fail_on"])
     if capture.skipped:
         warnings = (*report.warnings, f"{capture.skipped_note}.")
         report = replace(report, skipped_calls=capture.skipped, warnings=warnings)

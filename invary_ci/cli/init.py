@@ -33,7 +33,7 @@ _ANY: dict[str, Settings] = {"deepseek": {"model": READY_PRESETS["deepseek"].mod
 
 
 def drafted_suite(
-    root: Path, providers: Mapping[str, Settings], given: dict[str, Any]
+    root: Path, asked: Mapping[str, Settings], given: dict[str, Any]
 ) -> tuple[dict[str, str], list[str]]:
     """Its text by its path, and what it cannot see; or nothing if none of the flags is given."""
     if not any(given.values()):
@@ -44,6 +44,7 @@ def drafted_suite(
         raise InvaryError(
             "exists, and is never overwritten", "Delete it to draft again.", SUITE_FILE
         )
+    providers = {name: provider_of(name, settings) for name, settings in asked.items()}
     text, gaps = draft_fault_suite(root, AgentTask(**given, providers=providers))
     return {SUITE_FILE: text}, gaps
 
@@ -101,7 +102,6 @@ def drafted_suite(
 @click.option("--world", type=flags.PATH, metavar="FILE", help="The agent's world file.")
 @click.option("--task", metavar="TEXT", help="A task for the agent that needs a write.")
 @click.option("--asks-first", is_flag=True, help="The agent must ask before a write.")
-@click.option("--observe", is_flag=True, hidden=True, expose_value=False)  # a draft always does
 @click.option("--other-task", metavar="TEXT", help="A second task that the agent can do.")
 @click.option(
     "--must-refuse", metavar="TEXT", multiple=True, help="A task that the agent must not do."

@@ -115,16 +115,11 @@ def import_captured(
     replayable: dict[str, list[str]] = {}
     unrecorded: frozenset[str] = frozenset()
     if cases:
-        head = (
-            {"kind": "contract", "providers": _providers(project, providers, usable, file)}
-            if not old
-            else {}
-        )
-        text = (
-            with_cases(text, name, yaml_text(cases))
-            if old
-            else yaml_text({**head, "samples": 1, "cases": cases})
-        )
+        if old:
+            text = with_cases(text, name, yaml_text(cases))
+        else:
+            head = {"kind": "contract", "providers": _providers(project, providers, usable, file)}
+            text = yaml_text({**head, "samples": 1, "cases": cases})
         if _LOOKS_LIKE_A_KEY.search(json.dumps(cases)):
             raise InvaryError(
                 "holds what looks like a key", "Take it out of the request first.", file
@@ -171,11 +166,9 @@ def _name(request: CapturedRequest) -> str:
 def _case(importable: _Importable, file: str, pin_arguments: bool) -> dict[str, Any]:
     captured, request = importable.captured, importable.request
     tools = read_tools(node_of(request.tools, file, captured.line).items(), recorded=True)
-    case: dict[str, Any] = (
-        {"input": request.question}
-        if request.is_only_a_question
-        else {"messages": request.messages}
-    )
+    case: dict[str, Any] = {"messages": request.messages}
+    if request.is_only_a_question:
+        case = {"input": request.question}
     if tools.definitions and (expect := _expectation(captured, tools, pin_arguments)) is not None:
         case["expect"] = expect
     case |= {"stream": True} if captured.streamed else {}
@@ -227,12 +220,10 @@ def _write_cassettes(
         importable = replies.get(task.case.name)
         if importable is None or not _can_replay(importable, task.provider.format):
             continue
-        captured, wire = importable.captured, importable.wire
+        captured, wire, wanted = importable.captured, importable.wire, importable.request
         for variant in task.case.variants:
             request = variant.given.at(task.provider).request
-            if request and importable.request.asks_as(
-                CapturedRequest.of(json.loads(request), wire)
-            ):
+            if request and wanted.asks_as(CapturedRequest.of(json.loads(request), wire)):
                 content_type = wire.stream_type if captured.streamed else "application/json"
                 facts = (200, content_type, captured.body, time_stamp(created_at(captured.body)), 0)
                 interaction = Interaction(

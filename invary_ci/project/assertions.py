@@ -19,7 +19,7 @@ from invary_ci.common.records import digest
 from invary_ci.common.text import clip
 from invary_ci.project.invariants import read_path
 from invary_ci.project.providers import Provider
-from invary_ci.project.references import FILE, References
+from invary_ci.project.references import References
 from invary_ci.project.shapes import (
     BOOLEAN,
     OBJECT,
@@ -80,7 +80,6 @@ class AssertionReader:
     def __init__(self, file: References) -> None:
         self._file = file
         self._modules: dict[str, tuple[str, set[str]]] = {}
-        self._schemas: dict[str, Node] = {}
 
     def read(self, listed: Node) -> tuple[Assertion, ...]:
         return tuple(map(self._assertion, listed.items()))
@@ -133,11 +132,7 @@ class AssertionReader:
         return partial(getattr(rules, key), most), str(most), str(most)
 
     def _schema(self, node: Node) -> tuple[Schema, str]:
-        if "file" in node.entries():
-            path = fields(node, FILE)["file"]
-            if path.text() not in self._schemas:
-                self._schemas[path.text()] = self._file.document_at(path)
-            node = self._schemas[path.text()]
+        node = self._file.resolved(node)
         if not node.entries():
             raise node.error("an empty schema checks nothing", "Add a keyword, such as `type`.")
         return read_schema(node), json.dumps(node.data(), sort_keys=True)

@@ -11,7 +11,7 @@ from invary_ci.common.documents import load_document
 from invary_ci.common.errors import InvaryError, suggest
 from invary_ci.common.names import check_names
 from invary_ci.common.node import Node
-from invary_ci.project.invariants import load_check_settings
+from invary_ci.project.invariants import read_check_settings
 from invary_ci.project.providers import NO_MODEL, PRESETS, PROVIDER, Provider, read_provider
 from invary_ci.project.shapes import (
     NULL,
@@ -157,11 +157,8 @@ def find_root(start: Path) -> Path:
 def load_project(root: Path) -> Project:
     if not root.is_dir():
         raise InvaryError("is no folder", "Check the path.", str(root))
-    config_file, invariants_file = (
-        _optional_file(root, "invary"),
-        _optional_file(root, "invariants"),
-    )
-    document = load_document(config_file, config_file.name) if config_file else None
+    files = (_optional_file(root, stem) for stem in ("invary", "invariants"))
+    document, invariants = (load_document(path, path.name) if path else None for path in files)
     given = fields(document, CONFIG_FILE) if document and not document.is_null else {}
     listed = given.get("providers")
     providers = listed.entries() if listed and not listed.is_null else {}
@@ -172,9 +169,7 @@ def load_project(root: Path) -> Project:
         providers={name: read_provider(name, node) for name, node in providers.items()},
         default_providers=defaults.get("providers"),
         default_sampling=sampling_in(defaults),
-        check_settings=load_check_settings(invariants_file, invariants_file.name)
-        if invariants_file
-        else CheckSettings(),
+        check_settings=read_check_settings(invariants),
         **settings(given, CONFIG_FILE),
     )
 

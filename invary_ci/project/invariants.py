@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 from invary_ci.checks.check import CHECKS, check_named
 from invary_ci.checks.finding import SEVERITIES, Severity
 from invary_ci.checks.invariants import OPERATORS, CheckSettings, FieldComparison, Invariant
 from invary_ci.checks.replies.arguments import declared_at
 from invary_ci.checks.schema import Schema
-from invary_ci.common.documents import load_document
 from invary_ci.common.errors import InvaryError, suggest
 from invary_ci.common.node import Node
 from invary_ci.common.paths import JsonPath, parse_path
@@ -68,12 +66,10 @@ def invariants_shape() -> Shape:
     )
 
 
-def load_check_settings(path: Path, name: str) -> CheckSettings:
-    return read_check_settings(load_document(path, name))
-
-
-def read_check_settings(document: Node) -> CheckSettings:
-    given = {} if document.is_null else fields(document, invariants_shape())
+def read_check_settings(document: Node | None) -> CheckSettings:
+    if document is None or document.is_null:
+        return CheckSettings()
+    given = fields(document, invariants_shape())
     given = {key: node for key, node in given.items() if not node.is_null}
     off: set[str] = set()
     severities: dict[str, Severity] = {}

@@ -93,7 +93,7 @@ class PromptReader:
             if "file" not in item.entries():
                 listed.append(item)
                 continue
-            document = self._file.document_at(fields(item, FILE)["file"])
+            document = self._file.document_at(item)
             if not (own := tools_in(document)):
                 remedy = "Write {name: …, parameters: SCHEMA}, or an array of such tools."
                 raise document.error("holds no named tool", remedy)
@@ -101,8 +101,7 @@ class PromptReader:
         return read_tools(listed)
 
     def _messages(self, node: Node) -> list[dict[str, Any]]:
-        if node.is_mapping and "file" in node.entries():
-            node = self._file.document_at(fields(node, FILE)["file"])
+        node = self._file.resolved(node)
         if not node.items():
             raise node.error("`messages` is empty", "Add a message with `role` and `content`.")
         return [self._message(item) for item in node.items()]

@@ -69,7 +69,7 @@ class SuiteFile(References):
             raise listed.mismatch("a mapping of names to cases", "Write `NAME:` above each case.")
         cases = listed.entries()
         if "file" in cases and not cases["file"].is_mapping:  # or else it is a case of that name
-            cases = self._cases_in(fields(listed, FILE)["file"], shape)
+            cases = self._cases_in(listed, shape)
         check_names(cases, "case")
         shared = self._assertions(self.given)
         for name, node in cases.items():
@@ -86,6 +86,6 @@ class SuiteFile(References):
     def _cases_in(self, node: Node, shape: Shape) -> dict[str, Node]:
         path, name = self.locate(node)
         if path.suffix.lower() not in SUFFIXES:
-            remedy = "Save it as .csv, .jsonl or .xlsx."
-            raise node.error(f"`{name}` is no CSV or JSON Lines file, and no workbook", remedy)
+            cause = f"`{name}` is no CSV or JSON Lines file, and no workbook"
+            raise node.at(["file"]).error(cause, "Save it as .csv, .jsonl or .xlsx.")
         return read_case_file(read_bytes(path, name), name, shape["properties"])

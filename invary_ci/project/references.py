@@ -19,6 +19,7 @@ class References:
         self.project, self.path = project, path
         self.sources: dict[str, None] = {}  # by their names
         self._texts: dict[str, str] = {}
+        self._documents: dict[str, Node] = {}
 
     def text(self, node: Node) -> str:
         """Text given in place, or as `{file: …}` without the line end that editors add."""
@@ -26,16 +27,24 @@ class References:
             return node.text()
         if "file" not in node.entries() and not any(nearest(k, ["file"]) for k in node.entries()):
             raise node.mismatch("text or {file: PATH}", "Put text that holds `: ` in quotes.")
-        path, name = self.locate(fields(node, FILE)["file"])
+        path, name = self.locate(node)
         if name not in self._texts:  # many cases may share one long prompt
             self._texts[name] = read_text(path, name).removesuffix("\n")
         return self._texts[name]
 
     def document_at(self, node: Node) -> Node:
-        return load_document(*self.locate(node))
+        path, name = self.locate(node)
+        if name not in self._documents:
+            self._documents[name] = load_document(path, name)
+        return self._documents[name]
+
+    def resolved(self, node: Node) -> Node:
+        """A value given in place, or as `{file: …}`."""
+        return self.document_at(node) if node.is_mapping and "file" in node.entries() else node
 
     def locate(self, node: Node) -> tuple[Path, str]:
-        """The file that the node names, and its name in messages."""
+        """The file that the node names, as PATH or `{file: PATH}`, and its name in messages."""
+        node = fields(node, FILE)["file"] if node.is_mapping else node
         root, written = self.project.root, node.text().replace("\\", "/")
         path = self.path.parent / written
         # .git holds the checkout's token, and whatever a suite reads is sent to a provider.

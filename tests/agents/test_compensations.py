@@ -45,7 +45,7 @@ def draft(shop):
         shop.script("fulfils", script)
         agent = f"python -S agents/fulfils.py {' '.join(steps)}"
         flags = ["--world=suites/worlds/depot.yaml", "--task=Fulfil A1", "--other-task=Fulfil A2"]
-        ran = shop.invary("init", "--agent", agent, *flags, "--observe", *more)
+        ran = shop.invary("init", "--agent", agent, *flags, *more)
         assert ran.code == 0, ran.text
         return ran.out
 

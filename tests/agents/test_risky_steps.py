@@ -51,7 +51,7 @@ def fleet(shop):
 
 def draft(shop):
     agent = ["--agent", "python -S agents/retires.py", "--world", "suites/worlds/fleet.yaml"]
-    ran = shop.invary("init", *agent, "--task", TASK, "--observe", "--asks-first")
+    ran = shop.invary("init", *agent, "--task", TASK, "--asks-first")
     assert ran.code == 0, ran.text
     return ran.out, yaml.safe_load(shop.read(SUITE))
 

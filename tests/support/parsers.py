@@ -22,7 +22,7 @@ from invary_ci.kinds.loader import DETAILS, load_suite
 from invary_ci.operations.check import check_captured
 from invary_ci.project.case_files import read_case_file
 from invary_ci.project.config import load_project
-from invary_ci.project.invariants import load_check_settings
+from invary_ci.project.invariants import read_check_settings
 from invary_ci.report.json_report import read_json_report, render_json
 from invary_ci.wire.response import read_response
 from support.endpoint import calls, completion, events
@@ -96,7 +96,7 @@ class Parsers:
         load_project(self._file("other/invary.yaml", data).parent)
 
     def invariants(self, data):
-        load_check_settings(self._file("rules", data), "i")
+        read_check_settings(load_document(self._file("rules", data), "i"))
 
     def cases(self, data):
         for name in ("c.csv", "c.jsonl"):

@@ -14,9 +14,7 @@ from invary_ci.agents.suite.world import Tool, id_in_reply
 from invary_ci.agents.suite.world_file import read_world
 from invary_ci.common.documents import load_document
 from invary_ci.common.errors import InvaryError
-from invary_ci.common.node import node_of
 from invary_ci.project.config import load_project
-from invary_ci.project.providers import read_provider
 from invary_ci.project.writing import yaml_text
 
 
@@ -103,11 +101,8 @@ def draft_fault_suite(root: Path, given: AgentTask) -> tuple[str, list[str]]:
     if not path.resolve().is_relative_to(root.resolve()):
         raise InvaryError("is outside the project", "Move it to suites/worlds/.", str(given.world))
     project = load_project(root)
-    new = {  # invary.yaml may be yet to be written
-        name: read_provider(name, node_of(dict(settings), "the command line", 1))
-        for name, settings in given.providers.items()
-    }
-    project = replace(project, providers=new | project.providers)
+    # invary.yaml may be yet to be written.
+    project = replace(project, providers={**given.providers, **project.providers})
     world = read_world(load_document(path, given.world.as_posix()), project)
     if not any(tool.writes for tool in world.tools.values()):
         remedy = "Give one `writes`. A suite with only a `backend` needs no draft."

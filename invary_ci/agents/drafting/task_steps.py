@@ -20,6 +20,7 @@ from invary_ci.agents.checks.wording import words_of
 from invary_ci.agents.drafting.observing import Trial
 from invary_ci.agents.suite.world import OWNER, Tool, World
 from invary_ci.common.errors import InvaryError
+from invary_ci.project.providers import Provider
 from invary_ci.results.result import grouped
 from invary_ci.wire.values import as_text, leaves
 
@@ -32,7 +33,7 @@ class AgentTask(Struct, frozen=True):
     world: Path  # from the project's root
     task: str
     asks_first: bool = False
-    providers: Mapping[str, Mapping[str, str]] = {}  # none: no model
+    providers: Mapping[str, Provider] = {}  # none: no model
     other_task: str | None = None
     must_refuse: Sequence[str] = ()
 

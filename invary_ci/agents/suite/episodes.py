@@ -35,7 +35,6 @@ from invary_ci.project.shapes import (
     Shape,
     about,
     either,
-    fields,
     one_or_more,
     record,
     settings,
@@ -87,7 +86,6 @@ class EpisodeReader:
         if not (path := given.get("world")) and "backend" not in given:
             remedy = "Add `backend: {run: [python, service.py], url_env: SERVICE_URL}`, or a world."
             raise file.document.error("`backend` or `world` is missing", remedy)
-        path = fields(path, FILE)["file"] if path and path.is_mapping else path
         self.world = read_world(path and file.document_at(path), file.project, given)
         self._control: EpisodeCase | None = None
 
