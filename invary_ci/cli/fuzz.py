@@ -12,8 +12,7 @@ from invary_ci.common.errors import EXIT_CODES
 from invary_ci.fuzz import report
 from invary_ci.fuzz.execute import run_searches
 from invary_ci.fuzz.plan import FuzzOptions, plan_searches
-from invary_ci.report.blocks import Paragraph, Section
-from invary_ci.report.markdown import render_section
+from invary_ci.report.markdown import render_document
 
 
 @click.command("fuzz")
@@ -68,18 +67,17 @@ def command(directory: Path | None, dry_run: bool, **given: Any) -> int:
     plan, seed = plan_searches(project, options), options.seed
     if dry_run:
         sections, lines = report.forecast(plan, seed)
-        json_text, exit_code = partial(report.forecast_json, plan, seed), 0
+        json_text, verdict = partial(report.forecast_json, plan, seed), None
     else:
         with progress("calls") as advance:
             results = run_searches(project, plan, options, advance)
         sections, lines = report.sections(results), report.closing_lines(results, seed)
-        json_text = partial(report.as_json, results, seed)
-        exit_code = EXIT_CODES[report.verdict_of(results)]
+        json_text, verdict = partial(report.as_json, results, seed), report.verdict_of(results)
 
     def text_of(name: str) -> str:
         if name == "json":
             return json_text()
-        summary = Section(["Invary fuzz"], [Paragraph(line) for line in reversed(lines)])
-        return "\n\n".join(map(render_section, (summary, *reversed(sections)))) + "\n"
+        *notes, last = lines
+        return render_document(verdict, ["fuzz. ", *last], reversed(sections), notes)
 
-    return reports.publish(destinations, text_of, sections, lines, exit_code)
+    return reports.publish(destinations, text_of, sections, lines, EXIT_CODES[verdict or "pass"])

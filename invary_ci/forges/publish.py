@@ -7,8 +7,9 @@ from pathlib import Path
 from invary_ci.common.errors import InvaryError, place
 from invary_ci.forges.posts import MAX_POST_BYTES
 from invary_ci.forges.step import Step, StepResult
-from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, prose
-from invary_ci.report.markdown import render_section
+from invary_ci.report.blocks import Code, Item, Items, Line, Section
+from invary_ci.report.failures import next_line
+from invary_ci.report.markdown import render_document
 
 _NEEDS = (
     "Comments take `pull-requests: write`, which a fork's job never gets. "
@@ -37,10 +38,9 @@ def comment(step: Step, text: str | None) -> None:
 
 def error_markdown(error: InvaryError) -> str:
     where: Line = [Code(place(error.file, error.line)), ": "] if error.file else []
-    advice = [[Mark("Next: ", "strong"), *prose(error.remedy)]] if error.remedy else []
-    item = Item([*where, Code(error.cause)], advice)
-    section = render_section(Section(["Not judged"], [Items([item])]))
-    return f"## ⚠️ Invary INCONCLUSIVE: it could not run\n\n{section}\n"
+    item = Item([*where, Code(error.cause)], [next_line(error.remedy)] if error.remedy else [])
+    section = Section(["Not judged"], [Items([item])])
+    return render_document("inconclusive", ["INCONCLUSIVE: it could not run"], [section])
 
 
 MAX_SUMMARY_BYTES = 1_000_000  # past 1,048,576 the runner drops the whole summary

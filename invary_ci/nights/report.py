@@ -13,7 +13,7 @@ from invary_ci.nights.format import Row
 from invary_ci.nights.history import History
 from invary_ci.report.advice import command
 from invary_ci.report.behaviour import causes_among, sentence
-from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Paragraph, Section, Table, prose
+from invary_ci.report.blocks import Code, Item, Items, Line, Mark, Section, Table, prose
 from invary_ci.report.costs import cost_text
 from invary_ci.report.failures import fall_lines, next_line
 from invary_ci.results.result import NO_USAGE, ResultKey, grouped, title_of_key
@@ -63,6 +63,7 @@ def of_result(rows: Sequence[Row]) -> list[Figures]:
 
 CONDITIONAL = " after an edit to what is asked of it. If that is undone, the fall is named again."
 _MOST_EVENTS, _MOST_RESULTS, _MOST_SHIFTS = 30, 10, 5
+_LISTED_BY = "--case GLOB"
 _MARKED = ("accepted", "swap", "fall", "drift", "changed")
 
 
@@ -83,7 +84,8 @@ def event_sections(events: Sequence[HistoryEvent], most: int = _MOST_EVENTS) -> 
         named = [_item([event]) for event in standing]
         named[0] = Item(named[0].head, [*named[0].body, next_line(_advice(standing[0]))])
         title = "Still named, with what fell first on top"
-        yield Section([title], _at_most(named, most, "later"), topic="broke")
+        listed = Items(named[:most], len(named[most:]), _LISTED_BY)
+        yield Section([title], [listed], topic="broke")
     # One `accept` or one edit reaches many results, and is told once.
     alike = grouped(
         events,
@@ -100,7 +102,8 @@ def event_sections(events: Sequence[HistoryEvent], most: int = _MOST_EVENTS) -> 
         ),
     )
     if items := [_item(own, briefly=own[0].is_open) for own in alike.values()]:
-        yield Section(["What happened"], _at_most(items, most, "earlier"))
+        title = "What happened" + " of late" * (len(items) > most)
+        yield Section([title], [Items(items[-most:], len(items[:-most]), _LISTED_BY)])
 
 
 def _advice(event: HistoryEvent) -> str:
@@ -161,14 +164,6 @@ def figure_table(figures: Sequence[Figures], events: Sequence[HistoryEvent]) -> 
 
 def passed_text(counts: Counts) -> str:
     return f"{counts} ({100 * counts.passed // counts.samples}%)" if counts.samples else "–"
-
-
-def _at_most(items: Sequence[Item], most: int, left_out: str) -> list[Items | Paragraph]:
-    kept = Items(items[:most] if left_out == "later" else items[-most:])
-    if len(items) <= most:
-        return [kept]
-    words = f"{counted(len(items) - most, f'{left_out} one')} left out. `--case GLOB` narrows this."
-    return [kept, Paragraph(prose(words))]
 
 
 def subject_of(event: HistoryEvent) -> str:

@@ -357,41 +357,40 @@ def others_lines(
 
 def unconfirmed_items(results: Sequence[Result], most: int) -> Items:
     """One item for each cause, since each may still have one of its own."""
-    items, groups = list[Item](), by_cause(results)[:most]
-    for result, *others in groups:
-        assert result.problem
+    groups = by_cause(results)
+
+    def item(group: Sequence[Result]) -> Item:
+        result, *others = group
         doubt, others_too = counts_of(result), "The same in"
         if _only_shifts_are_in_doubt(result):
             doubt, others_too = "may have changed,", "The same change is in doubt in"
-        head: Line = [named(result), f" {doubt} at "]
         body = [*_finding_lines(result, in_full=False), *shift_lines(result)][:1]
         body += _likewise(result, others, "--json", others_too)
-        if not items:
+        if group is groups[0] and result.problem:
             body.append(["The run had surely failed, so it took no more samples to confirm these."])
             body.append(next_line(result.problem.remedy))
-        items.append(Item([*head, place_of(result)], body))
-    return Items(items, len(results) - sum(map(len, groups)), "--json")
+        return Item([named(result), f" {doubt} at ", place_of(result)], body)
+
+    return grouped_items(groups, most, item)
 
 
 def problem_items(results: Sequence[Result], most: int, run: str) -> Items:
     """One item for all the results that share a cause. `run` is the command that ran them."""
-    groups: dict[tuple[str, ...], list[tuple[Result, Problem]]] = {}
-    for result in results:
-        if problem := result.problem:
-            key: tuple[str, ...] = result.provider, problem.cause, problem.remedy
-            if problem.detail:  # one edit to a prompt misses in every cassette
-                key = (problem.detail,)
-            groups.setdefault(key, []).append((result, problem))
-    items, shown = [], list(groups.values())[:most]
-    for (first, problem), *others in shown:
+
+    def item(group: Sequence[tuple[Result, Problem]]) -> Item:
+        (first, problem), *others = group
         more = f" and {counted(len(others), 'more result')}" if others else ""
-        head: Line = [named(first), more, " at ", place_of(first)]
         is_shared = all(other.remedy == problem.remedy for _, other in others)
         remedy = problem.remedy + ("" if is_shared else " (and likewise the others)")
         if not is_shared and problem.flags:
             remedy = f"Record them: `{run} {problem.flags}`{problem.aside}"
-        items.append(Item(head, [*_cause_lines(problem), next_line(remedy)]))
-    return Items(items, sum(map(len, groups.values())) - sum(map(len, shown)))
+        head: Line = [named(first), more, " at ", place_of(first)]
+        return Item(head, [*_cause_lines(problem), next_line(remedy)])
+
+    # One edit to a prompt misses in every cassette, and they share its `detail`.
+    problems = ((result, result.problem) for result in results if result.problem)
+    groups = grouped(problems, lambda p: p[1].detail or (p[0].provider, p[1].cause, p[1].remedy))
+    return grouped_items(groups.values(), most, item)
 
 
 def _cause_lines(problem: Problem) -> list[Line]:
