@@ -64,9 +64,9 @@ def _judge(step: Step, environ: Mapping[str, str]) -> int:
     inputs, workspace = step.inputs, step.workspace
     destinations = {name: workspace.destination(path) for name, path in inputs.reports.items()}
     with progress() as step.progress:
-        step_result = (run_refresh if inputs.mode == "refresh" else run_gate)(step)
-    report = step_result.report = step.secrets.redact(step_result.report)
-    output.show(step.secrets.redact(list(step_result.sections(_MOST_LOGGED))))
+        review = (run_refresh if inputs.mode == "refresh" else run_gate)(step)
+    report = review.report = step.secrets.redact(review.report)
+    output.show(step.secrets.redact(list(review.sections(_MOST_LOGGED))))
     root = None if inputs.merge else workspace.project
     occasion = reports.occasion_of(root, step.event.repository, step.event.sha)
     exit_code = reports.deliver(report, destinations, occasion=occasion)
@@ -75,8 +75,8 @@ def _judge(step: Step, environ: Mapping[str, str]) -> int:
         "regressions": str(sum(result.change == "regressed" for result in report.results)),
         **{name: workspace.for_later_steps(p) for name, p in destinations.items() if p.is_file()},
     }
-    add_summary(environ, step.markdown(step_result, MAX_SUMMARY_BYTES))
-    publish.comment_on_result(step, step_result)
+    add_summary(environ, step.markdown(review, MAX_SUMMARY_BYTES))
+    publish.comment_on_result(step, review)
     on_results = annotations.of_report(report) if inputs.annotations else ()
     _annotate([*step.remarks, *on_results], step, step.secrets)
     unpublished = any(remark.level == "error" for remark in step.remarks)

@@ -72,8 +72,11 @@ class Repository:
         """In files that git tracks."""
         return bool(self._git("--no-optional-locks", "status", "--porcelain", "-uno"))
 
-    def top(self) -> Path:
-        return Path(self._git("rev-parse", "--show-toplevel").removesuffix("\n"))
+    def place(self) -> tuple[Path, str]:
+        """The repository's top, and this folder as git names it from there."""
+        flags = "--show-toplevel", "--show-prefix"
+        top, folder = (self._git("rev-parse", flag).removesuffix("\n") for flag in flags)
+        return Path(top), folder.removesuffix("/") or "."
 
     def deleted_since(self, commit: str) -> set[str]:
         """Files that a sparse checkout leaves out are not among them."""

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
@@ -21,6 +22,16 @@ _UNPACED_WRITES = 8
 _OUTAGE = "Run the job again later."
 
 
+@contextmanager
+def unless_absent() -> Iterator[None]:
+    """Ends quietly where the forge has no such thing."""
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.status != 404:
+            raise
+
+
 class Api:
     """Paths are relative to the repository, unless they are whole URLs."""
 
@@ -35,32 +46,26 @@ class Api:
 
     def find(self, path: str, **query: str) -> Any:
         """None where there is no such thing."""
-        try:
+        with unless_absent():
             return self.get(path, **query)
-        except Refused as refusal:
-            if refusal.status != 404:
-                raise
-            return None
 
     def raw(self, path: str, **query: str) -> bytes:
         return self._request("GET", path, query, accept="application/vnd.github.raw+json").content
 
     def pages(self, path: str, within: str = "", **query: str) -> Iterator[Any]:
         """`within` is the key of the list, where a page is more than that."""
-        for page in map(_json, self._pages(path, query)):
-            yield from dig(page, within) or () if within else page
-
-    def _pages(self, path: str, query: dict[str, str]) -> Iterator[httpx.Response]:
         size = "limit" if self.event.is_on_gitea else "per_page"
         response = self._request("GET", path, {**query, size: "100"})
-        yield response
-        while following := response.links.get("next", {}).get("url"):
+        while True:
+            page = _json(response)
+            yield from dig(page, within) or () if within else page
+            if not (following := response.links.get("next", {}).get("url")):
+                return
             if self.event.is_on_gitea:  # its links have the public address, and a runner may not
                 following = str(response.url.copy_with(query=httpx.URL(following).query))
             if httpx.URL(following).netloc != response.url.netloc:  # the token goes nowhere else
                 raise Refused("the next page is on another host", "Check GITHUB_API_URL.")
             response = self._request("GET", following)
-            yield response
 
     def send(self, method: str, path: str, **body: Any) -> Any:
         self._writes += 1

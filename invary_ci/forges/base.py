@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from invary_ci.common.errors import InvaryError, Refused
 from invary_ci.common.git import is_blob
+from invary_ci.forges.api import unless_absent
 from invary_ci.forges.forge import Forge
 from invary_ci.forges.workspace import Workspace
 from invary_ci.review.base import Base, read_following_moves
@@ -23,9 +24,8 @@ _NO_BASE = (
 
 def base_on_forge(forge: Forge, workspace: Workspace) -> Base:
     try:
-        commit = _base_commit(forge, workspace)
-        own, tree = _ForgeCommit(forge, workspace, commit), _ForgeTree(forge, workspace, commit)
-        return read_following_moves(own, tree, workspace.project)
+        files = _ForgeCommit(forge, workspace, _base_commit(forge, workspace))
+        return read_following_moves(files, workspace.project)
     except InvaryError as error:
         detail = f"{error.file} {error.cause}" if error.file else error.cause
         needs = " Reading it takes `contents: read`." if isinstance(error, Refused) else ""
@@ -60,9 +60,9 @@ def blobs_at(
     forge: Forge, workspace: Workspace, base: Base, commit: str, names: Iterable[str]
 ) -> dict[str, str | None]:
     """The content's id of each cassette at a commit of the base branch, wherever that has it."""
-    if base.moved_from is not None:
-        workspace = replace(workspace, project=workspace.repository / base.moved_from)
     files = _ForgeCommit(forge, workspace, commit)
+    if base.moved_from is not None:
+        files = files.at(base.moved_from)
     files.listing(".", whole=False)
     return {name: files.blob(base.cassette_for(name)) for name in names}
 
@@ -79,11 +79,8 @@ def _contents(forge: Forge, commit: str, path: str, whole: bool) -> list[Any]:
 
 def _blobs(forge: Forge, commit: str, folder: str, tree: str) -> dict[str, str]:
     """Folder by folder where trees are not served, as by a gateway that lets few paths through."""
-    try:
+    with unless_absent():
         return dict(forge.blobs(tree))
-    except Refused as refusal:
-        if refusal.status != 404:
-            raise
     return dict(_walk(forge, commit, folder))
 
 
@@ -102,6 +99,7 @@ class _ForgeCommit:
         self._forge, self._workspace, self.commit = forge, workspace, commit
         self._blobs: dict[str, str | None] = {}
         self._trees: dict[str, str] = {}  # the folders that were listed, and not yet looked into
+        self._paths_at = cache(lambda sha: frozenset(_blobs(forge, sha, ".", forge.tree(sha))))
 
     def listing(self, folder: str, whole: bool) -> tuple[list[str], list[str]]:
         listed = _contents(self._forge, self.commit, self._workspace.in_repository(folder), whole)
@@ -126,14 +124,8 @@ class _ForgeCommit:
             self._blobs |= {f"{top}/{path}": blob for path, blob in below.items()}
         return self._blobs.get(name)
 
-
-class _ForgeTree:
-    def __init__(self, forge: Forge, workspace: Workspace, commit: str) -> None:
-        self._forge, self._workspace, self._commit = forge, workspace, commit
-        self._paths_at = cache(lambda sha: frozenset(_blobs(forge, sha, ".", forge.tree(sha))))
-
     def paths(self) -> frozenset[str]:
-        return self._paths_at(self._commit)
+        return self._paths_at(self.commit)
 
     @cached_property
     def deleted(self) -> Collection[str]:
@@ -144,6 +136,6 @@ class _ForgeTree:
         pull = event.pull_request if event.name == "pull_request_target" else None
         return absent and absent - self._paths_at(pull.head if pull else event.sha)
 
-    def files_in(self, folder: str) -> _ForgeCommit:
-        former = replace(self._workspace, project=self._workspace.repository / folder)
-        return _ForgeCommit(self._forge, former, self._commit)
+    def at(self, path: str) -> "_ForgeCommit":
+        former = replace(self._workspace, project=self._workspace.repository / path)
+        return _ForgeCommit(self._forge, former, self.commit)

@@ -7,7 +7,7 @@ from typing import Any
 
 from invary_ci.common.errors import Refused
 from invary_ci.common.files import decode
-from invary_ci.forges.api import Api
+from invary_ci.forges.api import Api, unless_absent
 from invary_ci.forges.event import label_names
 from invary_ci.forges.step import Step
 from invary_ci.gate.baseline import Baseline, baseline_name
@@ -62,13 +62,10 @@ def _accepted_since(
         return
     for suite, results in grouped(accepted, lambda result: result.suite).items():
         name, now = baseline_name(suite), proposed[suite].entries if suite in proposed else {}
-        try:
+        then = {}
+        with unless_absent():
             text = decode(step.posts.forge.read(commit, workspace.in_repository(name)), name)
             then = read_baseline(text, workspace.project, suite).entries
-        except Refused as refusal:
-            if refusal.status != 404:
-                raise
-            then = {}
         for result in results:
             key = result.case, result.variant, result.provider
             if then.get(key) != now.get(key):

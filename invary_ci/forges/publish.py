@@ -6,10 +6,11 @@ from pathlib import Path
 
 from invary_ci.common.errors import InvaryError, place
 from invary_ci.forges.posts import MAX_POST_BYTES
-from invary_ci.forges.step import Step, StepResult
+from invary_ci.forges.step import Step
 from invary_ci.report.blocks import Code, Item, Items, Line, Section
 from invary_ci.report.failures import next_line
 from invary_ci.report.markdown import render_document
+from invary_ci.review.change import Review
 
 _NEEDS = (
     "Comments take `pull-requests: write`, which a fork's job never gets. "
@@ -17,11 +18,11 @@ _NEEDS = (
 )
 
 
-def comment_on_result(step: Step, step_result: StepResult) -> None:
-    report = step_result.report
-    is_news = step_result.needs_review or any(served.model_changed for served in report.served)
+def comment_on_result(step: Step, review: Review) -> None:
+    report = review.report
+    is_news = review.needs_review or any(served.model_changed for served in report.served)
     is_clean = report.verdict == "pass" and not is_news and not report.weakened
-    comment(step, None if is_clean else step.markdown(step_result, MAX_POST_BYTES))
+    comment(step, None if is_clean else step.markdown(review, MAX_POST_BYTES))
 
 
 def comment(step: Step, text: str | None) -> None:

@@ -13,11 +13,12 @@ from invary_ci.common.text import counted, first_of
 from invary_ci.forges.base import blobs_at
 from invary_ci.forges.event import PullRequest
 from invary_ci.forges.forge import Commit, NewCommit
-from invary_ci.forges.step import Step, StepResult
+from invary_ci.forges.step import Step
 from invary_ci.project.providers import NO_MODEL
 from invary_ci.report.blocks import Code, Line, Paragraph, Section, listing, prose
 from invary_ci.results.report import Report
 from invary_ci.review.base import Base
+from invary_ci.review.change import Review
 from invary_ci.review.suites import redirected_providers
 from invary_ci.run.loop import run_plan
 from invary_ci.run.plan import Plan
@@ -66,7 +67,7 @@ class PullRecorder:
             ]
         return report
 
-    def publish(self, judged: StepResult) -> StepResult:
+    def publish(self, judged: Review) -> Review:
         """Recordings that fail are pushed too, so that their author can replay or accept them."""
         added, head = [], self._pull.head if self._head_trailers else None
         if self._changed:

@@ -12,10 +12,11 @@ from invary_ci.forges.annotations import Annotation
 from invary_ci.forges.forge import NewCommit
 from invary_ci.forges.history_branch import HistoryBranch
 from invary_ci.forges.posts import MAX_POST_BYTES, Posts
-from invary_ci.forges.step import Step, StepResult
+from invary_ci.forges.step import Step
 from invary_ci.operations.refresh import Refresh, refresh
 from invary_ci.report.blocks import Code, Line, Section, listing, plain
 from invary_ci.report.markdown import render_section
+from invary_ci.review.change import Review
 from invary_ci.wire.values import dig
 
 _REGRESSION = (
@@ -44,7 +45,7 @@ _NEEDS_BRANCH = "The history takes `contents: write`."
 _NEEDS_PULLS = "Pull requests take `contents: write` and `pull-requests: write`."
 
 
-def run_refresh(step: Step) -> StepResult:
+def run_refresh(step: Step) -> Review:
     project, suites = step.load()
     if step.event.is_proposal or not step.event.ref.startswith("refs/heads/"):
         cause = f"`mode: refresh` proposes changes to a branch, and `{step.event.ref}` is none"
@@ -63,19 +64,19 @@ def run_refresh(step: Step) -> StepResult:
         changes = listing("What changed", refreshed.changes, most)
         return changes + listing("Files", files, most, folded=True)
 
-    step_result = StepResult(report=step.secrets.redact(refreshed.report), sections=sections)
-    keep_issue(step, step_result)
+    review = Review(report=step.secrets.redact(refreshed.report), sections=sections)
+    keep_issue(step, review)
     if branch:
         with step.attempting("error", "Invary could not keep tonight's history", _NEEDS_BRANCH):
             branch.add(step.secrets.redact(refreshed.history_files), refreshed.report.night or "")
-    if step_result.report.verdict == "pass":
-        _propose(step, refreshed, digest, step_result)
-    return step_result
+    if review.report.verdict == "pass":
+        _propose(step, refreshed, digest, review)
+    return review
 
 
-def keep_issue(step: Step, step_result: StepResult) -> None:
+def keep_issue(step: Step, review: Review) -> None:
     """An outage shows neither a regression nor a recovery."""
-    report, posts = step_result.report, step.posts
+    report, posts = review.report, step.posts
     if report.verdict != "fail" and not report.swaps:
         if report.verdict == "pass":
             with step.attempting("warning", "Invary could not look after its issue", _NEEDS_ISSUES):
@@ -85,7 +86,7 @@ def keep_issue(step: Step, step_result: StepResult) -> None:
     if not report.drift and {result.change for result in report.blocking} == {"changed"}:
         title, opening = _CHANGE
     with step.attempting("error", "Invary could not report what it found", _NEEDS_ISSUES):
-        text = f"{opening}\n\n{step.markdown(step_result, MAX_POST_BYTES)}"
+        text = f"{opening}\n\n{step.markdown(review, MAX_POST_BYTES)}"
         number = posts.raise_issue(title, text, rewrite=report.verdict != "inconclusive")
         _tell(step, "issue", number)
         if report.swaps:  # reported only once, and tomorrow's refresh rewrites the description
@@ -94,14 +95,14 @@ def keep_issue(step: Step, step_result: StepResult) -> None:
             posts.add_comment_once(number, render_section(section))
 
 
-def _propose(step: Step, refreshed: Refresh, digest: str, step_result: StepResult) -> None:
+def _propose(step: Step, refreshed: Refresh, digest: str, review: Review) -> None:
     pull = RefreshPull(step.posts)
     if not refreshed.files:
         with step.attempting("warning", "Invary could not look for its pull request", _NEEDS_PULLS):
             pull.withdraw()
         return
     files = {step.workspace.in_repository(name): text for name, text in refreshed.files.items()}
-    account = f"{_PULL_OPENING}\n\n{step.markdown(step_result, MAX_POST_BYTES)}"
+    account = f"{_PULL_OPENING}\n\n{step.markdown(review, MAX_POST_BYTES)}"
     with step.attempting("error", "Invary could not propose the new recordings", _NEEDS_PULLS):
         _tell(step, "pull-request", pull.propose(files, digest, account))
 

@@ -1,7 +1,7 @@
 """One step of a workflow job: what it was given, and what it has to tell."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TypeVar
@@ -21,7 +21,7 @@ from invary_ci.operations.destinations import files_of
 from invary_ci.project.config import Project, load_project
 from invary_ci.report.blocks import Section
 from invary_ci.report.markdown import render_markdown
-from invary_ci.results.report import Report
+from invary_ci.review.change import Review
 from invary_ci.run.job import Options
 from invary_ci.run.loop import Progress
 from invary_ci.run.plan import collected
@@ -63,13 +63,6 @@ class JobSecrets:
 _USE_PULL_REQUEST = "Use the `pull_request` event, which gives a fork's code no secret."
 
 
-class StepResult(Struct, kw_only=True):
-    report: Report
-    # What the report itself does not hold, given the greatest length of a list.
-    sections: Callable[[int], Iterable[Section]] = lambda _: ()
-    needs_review: bool = False  # even if it passes
-
-
 class Step(Struct, kw_only=True):
     inputs: Inputs
     event: WorkflowEvent
@@ -101,11 +94,11 @@ class Step(Struct, kw_only=True):
             keep_traffic="html" in inputs.reports,
         )
 
-    def markdown(self, step_result: StepResult, max_bytes: int) -> str:
+    def markdown(self, review: Review, max_bytes: int) -> str:
         def sections(most: int) -> list[Section]:
-            return self.secrets.redact(list(step_result.sections(most)))
+            return self.secrets.redact(list(review.sections(most)))
 
-        return render_markdown(step_result.report, datetime.now(UTC).date(), max_bytes, sections)
+        return render_markdown(review.report, datetime.now(UTC).date(), max_bytes, sections)
 
     @contextmanager
     def attempting(self, level: Level, title: str, permissions: str = "") -> Iterator[None]:

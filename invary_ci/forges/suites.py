@@ -6,10 +6,10 @@ from invary_ci.forges.annotations import Annotation
 from invary_ci.forges.base import base_on_forge
 from invary_ci.forges.label import approval
 from invary_ci.forges.recording import PullRecorder
-from invary_ci.forges.step import Step, StepResult
+from invary_ci.forges.step import Step
 from invary_ci.operations.merge import merge
 from invary_ci.results.report import Report
-from invary_ci.review.change import Change
+from invary_ci.review.change import Change, Review
 from invary_ci.run.loop import run_plan, run_suites
 from invary_ci.run.plan import make_plan
 
@@ -23,27 +23,21 @@ _NOT_CHECKED_OUT = (
 )
 
 
-def run_gate(step: Step) -> StepResult:
+def run_gate(step: Step) -> Review:
     if step.inputs.merge and not step.event.is_proposal:
-        return StepResult(report=_merged(step))
+        return Review(report=_merged(step))
     has_suites = step.inputs.suites or (step.workspace.project / "suites").is_dir()
     if step.inputs.merge and not has_suites:
         step.remarks.append(Annotation("warning", "Invary", _MERGED_BLIND))
-        return StepResult(report=_merged(step))
+        return Review(report=_merged(step))
     project, suites = step.load()
     if not step.event.is_proposal:
-        return StepResult(report=run_suites(project, suites, step.options(), step.progress))
+        return Review(report=run_suites(project, suites, step.options(), step.progress))
     base = base_on_forge(step.posts.forge, step.workspace)
     change = Change(base, project, suites, may_run_code=not step.event.lends_secrets_to_forks)
     if step.event.name == "pull_request_target" and step.workspace.checked_out() == step.event.sha:
         step.remarks.append(Annotation("warning", "Invary", _NOT_CHECKED_OUT))
-
-    def reviewed(report: Report) -> StepResult:
-        review = change.review(report, partial(approval, step))
-        return StepResult(
-            report=review.report, sections=review.sections, needs_review=bool(review.accepted)
-        )
-
+    reviewed = partial(change.review, approval=partial(approval, step))
     if step.inputs.merge:
         change.check_merged(merged := _merged(step))
         return reviewed(merged)

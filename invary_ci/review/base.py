@@ -25,14 +25,13 @@ from invary_ci.results.report import Weakening
 from invary_ci.results.result import ResultKey
 from invary_ci.run.baselines import read_baseline
 from invary_ci.run.suite import Suite, Task
-from invary_ci.wire.values import dig
 
 CONFIG_FILES = ("invary.yaml", "invary.yml")
 INVARIANTS_FILES = ("invariants.yaml", "invariants.yml")
 
 
 class Files(Protocol):
-    """A project's files at one commit. Paths are counted from the project's root."""
+    """A project's files at one commit. A name is counted from its root, and a path from the top."""
 
     commit: str
 
@@ -43,6 +42,16 @@ class Files(Protocol):
 
     def blob(self, name: str) -> str | None:
         """Git's id of the file's content. None where there is no such file."""
+
+    def paths(self) -> Collection[str]:
+        """Of the whole repository."""
+
+    @property
+    def deleted(self) -> Collection[str]:
+        """The paths that the change deletes, and not those that a sparse checkout leaves out."""
+
+    def at(self, path: str) -> "Files":
+        """Those of a project in that folder."""
 
 
 class Base(Struct, frozen=True):
@@ -117,29 +126,17 @@ def _text(files: Files, name: str) -> str:
 _BASELINE = re.compile(rf"(.*/|){FOLDER}/[^/]+\.json")
 
 
-class Tree(Protocol):
-    """A whole repository at the base. Paths are counted from its top."""
-
-    def paths(self) -> Collection[str]: ...
-
-    @property
-    def deleted(self) -> Collection[str]:
-        """Those that the change deletes, and not those that a sparse checkout leaves out."""
-
-    def files_in(self, folder: str) -> Files: ...
-
-
-def read_following_moves(own: Files, tree: Tree, root: Path) -> Base:
+def read_following_moves(own: Files, root: Path) -> Base:
     """`own` is the base's copy of the folder `root`, where the project is now."""
     base = read_base(own, root)
-    if base.baselines or not (folder := _former_folder(tree, root)):
+    if base.baselines or not (folder := _former_folder(own, root)):
         return base
-    former, prefix = read_base(tree.files_in(folder), root), f"{folder}/".removeprefix("./")
+    former, prefix = read_base(own.at(folder), root), f"{folder}/".removeprefix("./")
     # A suite that stayed behind was not removed.
     texts = {
         name: text
         for name, text in former.texts.items()
-        if not name.startswith("suites/") or prefix + name in tree.deleted
+        if not name.startswith("suites/") or prefix + name in own.deleted
     }
     return replace(former, texts=texts, moved_from=folder)
 
@@ -168,21 +165,21 @@ def following_renames(base: Base, names: Collection[str], suites: Sequence[Suite
     return replace(base, baselines=baselines, renamed=renamed)
 
 
-def _former_folder(tree: Tree, root: Path) -> str | None:
+def _former_folder(own: Files, root: Path) -> str | None:
     """A folder that had baselines, and has lost all its suites, or one that `root` has now.
 
     Of several, it is the one that has the most files in common with `root`.
     """
-    paths, left = tree.paths(), {}
+    paths, left = own.paths(), {}
     for prefix in sorted({found[1] for path in paths if (found := _BASELINE.fullmatch(path))}):
         below = [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
         suites = [name for name in below if name.startswith("suites/") and has_suite_suffix(name)]
-        gone = [name for name in suites if prefix + name in tree.deleted]
+        gone = [name for name in suites if prefix + name in own.deleted]
         if gone and (gone == suites or any((root / name).is_file() for name in gone)):
             left[prefix.removesuffix("/") or "."] = gone, below
 
     def likeness(folder: str) -> tuple[int, int]:
-        files = tree.files_in(folder)
+        files = own.at(folder)
         gone, below = ([n for n in names if (root / n).is_file()] for names in left[folder])
         return sum((root / name).read_bytes() == files.read(name) for name in gone), len(below)
 
@@ -241,20 +238,5 @@ def weakening(
     return Weakening("".join(words), file, line, result)
 
 
-def lowered(key: str, before: float, now: float) -> Line:
-    return ["lowered ", Code(key), f" from {before:g} to {now:g}"]
-
-
 def data_of(document: Node | None) -> Any:
     return document.data() if document else None
-
-
-def first(key: str, scopes: Sequence[Any]) -> Any:
-    return next((found for scope in scopes if (found := dig(scope, key)) is not None), None)
-
-
-def first_number(key: str, scopes: Sequence[Any], default: float) -> float:
-    try:
-        return float(first(key, scopes))
-    except (TypeError, ValueError):
-        return default

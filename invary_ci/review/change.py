@@ -4,7 +4,8 @@ The command and the action both go through here.
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,7 +20,16 @@ from invary_ci.gate.verdict import is_covered_by, with_accepted, with_verdict
 from invary_ci.operations.accept import NO_REASON
 from invary_ci.project.config import Project
 from invary_ci.report.advice import command
-from invary_ci.report.blocks import Code, Item, Items, Line, Paragraph, Section, prose
+from invary_ci.report.blocks import (
+    Code,
+    Item,
+    Items,
+    Line,
+    Paragraph,
+    Section,
+    counted_section,
+    prose,
+)
 from invary_ci.report.failures import counts_of, shift_lines, title_of, worst_first
 from invary_ci.results.report import Report, in_key_order
 from invary_ci.results.result import Result
@@ -42,23 +52,12 @@ _TOLD = "This report tells each in full, with the author's reason."
 Approval = Callable[[Sequence[Result], Mapping[str, Baseline]], tuple[bool, Line]]
 
 
-class Review(Struct, frozen=True):
-    report: Report
-    accepted: Sequence[Result]
-    approval: Line
+class Review(Struct, kw_only=True):
+    """A report, with what its reader must know beside it."""
 
-    def sections(self, most: int) -> Iterator[Section]:
-        if not (accepted := self.accepted):
-            return
-        # Until they are approved they fail the run, whose report has room to tell a few in full.
-        failing = {result.key for result in self.report.blocking if not result.details.accepted}
-        title = f"Accepted by this pull request ({len(accepted):,})"
-        approval = Paragraph(self.approval)
-        if len(accepted) <= _MOST_TOLD and all(r.reason and r.key in failing for r in accepted):
-            yield Section([title], [Paragraph(prose(_TOLD)), approval])
-        else:
-            items = [_item(result) for result in worst_first(accepted)[:most]]
-            yield Section([title], [approval, Items(items, len(accepted) - len(items))])
+    report: Report
+    sections: Callable[[int], Iterable[Section]] = lambda _: ()  # given a list's greatest length
+    needs_review: bool = False  # even if it passes
 
 
 class Change:
@@ -126,7 +125,11 @@ class Change:
         weakened = find_weakenings(
             self._base, self._project, self._suites, self._proposed, report, accepted
         )
-        return Review(replace(report, base=self._base.commit, weakened=weakened), accepted, line)
+        report = replace(report, base=self._base.commit, weakened=weakened)
+        if not accepted:
+            return Review(report=report)
+        sections = partial(_accepted_sections, report, accepted, Paragraph(line))
+        return Review(report=report, sections=sections, needs_review=True)
 
 
 def _former_cassettes(
@@ -172,6 +175,18 @@ def find_accepted(
                 result = _asking_for_reason(result)
         results.append(result)
     return with_verdict(replace(report, results=tuple(results))), accepted
+
+
+def _accepted_sections(
+    report: Report, accepted: Sequence[Result], approval: Paragraph, most: int
+) -> list[Section]:
+    # Until they are approved they fail the run, whose report has room to tell a few in full.
+    failing = {result.key for result in report.blocking if not result.details.accepted}
+    title, count = "Accepted by this pull request", len(accepted)
+    if count <= _MOST_TOLD and all(r.reason and r.key in failing for r in accepted):
+        return counted_section(title, count, Paragraph(prose(_TOLD)), approval)
+    items = [_item(result) for result in worst_first(accepted)[:most]]
+    return counted_section(title, count, approval, Items(items, count - len(items)))
 
 
 def _item(result: Result) -> Item:

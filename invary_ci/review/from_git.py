@@ -20,13 +20,12 @@ _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 @contextmanager
 def base_in_git(root: Path, ref: str) -> Iterator[Base]:
-    with Repository(root) as repository, Repository(repository.top()) as whole:
+    top, folder = Repository(root).place()
+    with Repository(top) as repository:
         commit = _merge_base(repository, ref)
         warnings = tuple(own_branch_warnings(repository, ref, commit))
         try:
-            base = read_following_moves(
-                _GitCommit(repository, commit), _GitTree(whole, commit), root
-            )
+            base = read_following_moves(_GitCommit(repository, commit, folder), root)
         except InvaryError as error:
             detail = f"{error.file} {error.cause}" if error.file else error.cause
             cause = f"the base {commit[:12]} cannot be read, so nothing was compared: {detail}"
@@ -73,7 +72,7 @@ def _fetch_command(ref: str, is_shallow: bool) -> str:
 
 
 class _GitCommit:
-    def __init__(self, repository: Repository, commit: str, root: str = ".") -> None:
+    def __init__(self, repository: Repository, commit: str, root: str) -> None:
         self._repository, self.commit, self._root = repository, commit, root
         self._paths = {
             path.removeprefix(f"{root}/"): blob
@@ -98,20 +97,15 @@ class _GitCommit:
     def blob(self, name: str) -> str | None:
         return self._paths.get(name)
 
-
-class _GitTree:
-    def __init__(self, repository: Repository, commit: str) -> None:
-        self._repository, self._commit = repository, commit
-
     def paths(self) -> Collection[str]:
-        return self._repository.files(self._commit)
+        return self._repository.files(self.commit)
 
     @cached_property
     def deleted(self) -> Collection[str]:
-        return self._repository.deleted_since(self._commit)
+        return self._repository.deleted_since(self.commit)
 
-    def files_in(self, folder: str) -> _GitCommit:
-        return _GitCommit(self._repository, self._commit, folder)
+    def at(self, path: str) -> "_GitCommit":
+        return _GitCommit(self._repository, self.commit, path)
 
 
 # `origin/HEAD` is no guide: in a clone of a working copy, it is whatever was checked out there.

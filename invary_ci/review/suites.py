@@ -22,17 +22,7 @@ from invary_ci.project.reading import case_shape_in
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.behaviour import FREED, HELD_BY_DEFAULT, TRAITS, held_by, trait_of
 from invary_ci.results.report import Weakening
-from invary_ci.review.base import (
-    CONFIG_FILES,
-    INVARIANTS_FILES,
-    Base,
-    Sides,
-    data_of,
-    first,
-    first_number,
-    lowered,
-    weakening,
-)
+from invary_ci.review.base import CONFIG_FILES, INVARIANTS_FILES, Base, Sides, data_of, weakening
 from invary_ci.run.plan import suite_names
 from invary_ci.run.suite import Case, Suite
 from invary_ci.wire.values import dig, mapping
@@ -136,7 +126,7 @@ def _shown(value: Any) -> Code:
 
 def _case_changes(case: Case, old: Sequence[Any], new: Sequence[Any]) -> Iterator[Line]:
     """`old` and `new` hold the case's keys, then those that it inherits."""
-    held = first("hold", old)
+    held = _first("hold", old)
     entries = held if isinstance(held, list) else [held]
     were = HELD_BY_DEFAULT if held is None else held_by([str(each) for each in entries])
     dropped: list[str] = [trait for trait in TRAITS if trait in were and trait not in case.hold]
@@ -145,10 +135,10 @@ def _case_changes(case: Case, old: Sequence[Any], new: Sequence[Any]) -> Iterato
         yield ["stopped holding ", Code(", ".join(dropped))]
     for key in ("samples", "pass_rate"):
         default: Any = getattr(Case(name="", line=0), key)
-        if (now := getattr(case, key)) < (before := first_number(key, old, default)):
-            yield lowered(key, before, now)
+        if (now := getattr(case, key)) < (before := _first_number(key, old, default)):
+            yield _lowered(key, before, now)
     for key in (*_INPUTS, *_DEMANDS, *_READINGS):
-        before, now = (first(key, scopes) for scopes in (old, new))
+        before, now = (_first(key, scopes) for scopes in (old, new))
         if before != now and (before is not None or key in _READINGS):
             yield ["removed " if now is None else "changed ", Code(key)]
     yield from lost_assertions(old, new)
@@ -261,9 +251,9 @@ def loosened_statistics(sides: Sides) -> Iterator[Weakening]:
     """Both settings make a drop harder to confirm as they fall."""
     unset = Project(sides.project.root)
     for key in ("false_alarm_rate", "max_samples") if sides.old_config else ():
-        before = first_number(key, [sides.old_config], getattr(unset, key))
+        before = _first_number(key, [sides.old_config], getattr(unset, key))
         if (now := getattr(sides.project, key)) < before:
-            yield weakening(lowered(key, before, now), CONFIG_FILES[0])
+            yield weakening(_lowered(key, before, now), CONFIG_FILES[0])
 
 
 def _without_labels(rule: Any) -> Any:
@@ -290,3 +280,18 @@ def _endpoint_at(base: Base, name: str) -> object:
 
 def _endpoint(provider: Provider) -> object:
     return provider.url, provider.key_variables, provider.headers, provider.header_variables
+
+
+def _lowered(key: str, before: float, now: float) -> Line:
+    return ["lowered ", Code(key), f" from {before:g} to {now:g}"]
+
+
+def _first(key: str, scopes: Sequence[Any]) -> Any:
+    return next((found for scope in scopes if (found := dig(scope, key)) is not None), None)
+
+
+def _first_number(key: str, scopes: Sequence[Any], default: float) -> float:
+    try:
+        return float(_first(key, scopes))
+    except (TypeError, ValueError):
+        return default

@@ -13,9 +13,10 @@ from invary_ci.forges.github import GitHub
 from invary_ci.forges.inputs import read_inputs
 from invary_ci.forges.posts import Posts
 from invary_ci.forges.refresh import keep_issue
-from invary_ci.forges.step import JobSecrets, Step, StepResult
+from invary_ci.forges.step import JobSecrets, Step
 from invary_ci.results.details import Swap
 from invary_ci.results.report import Report
+from invary_ci.review.change import Review
 
 NO_RESULTS = Report(mode="refresh", night="2026-01-05", results=())
 
@@ -55,7 +56,7 @@ def after(team):
 
     def keep(verdict, *swaps):
         report = replace(NO_RESULTS, verdict=verdict, swaps=swaps)
-        keep_issue(step, StepResult(report=report))
+        keep_issue(step, Review(report=report))
         assert not hub.faults and not [r for r in step.remarks if r.level != "notice"]
         (issue,) = hub.issues[1:]
         return issue
