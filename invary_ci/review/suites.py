@@ -44,7 +44,8 @@ _INPUTS = ("input", "messages", "turns", "task")
 # How it is judged.
 _READINGS = ("answer", "ignore_case", "may_give_up", "may_not_fire", "max_retries")
 # Whose code a suite runs. With other code in its place, a case can pass while the former is broken.
-_SUBJECTS = ("kind", "app.python", "app.run", "agent.run")
+_STARTS = ("python", "run", "serve", "url", "http.route")
+_SUBJECTS = ("kind", "run", *(f"{a}.{b}" for a in ("app", "agent", "backend") for b in _STARTS))
 
 
 def removed_suites(sides: Sides) -> Iterator[Weakening]:

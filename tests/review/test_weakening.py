@@ -32,3 +32,26 @@ def test_a_suite_that_runs_other_code_or_another_input_is_listed(project, now, s
         base, loaded, load_suites(loaded), {}, Report(mode="replay", results=())
     )
     assert [each.what.replace("`", "") for each in found] == said
+
+
+def test_another_service_or_route_is_listed(project):
+    def suite(command, route):
+        app = {"serve": [command], "http": {"route": route, "body": "{input}"}}
+        return {
+            "kind": "contract",
+            "providers": ["kimi"],
+            "app": app,
+            "cases": {"c": {"input": "x"}},
+        }
+
+    name = "suites/chat.yaml"
+    project.write(name, suite("./shop", "POST /chat"))
+    base = Base({}, {name: project.read(name)}, {}.__getitem__)
+    project.write(name, suite("./stub", "POST /echo"))
+    loaded, report = load_project(project.root), Report(mode="replay", results=())
+    assert [
+        each.what for each in find_weakenings(base, loaded, load_suites(loaded), {}, report)
+    ] == [
+        "changed `app.serve` of `chat` from `./shop` to `./stub`",
+        "changed `app.http.route` of `chat` from `POST /chat` to `POST /echo`",
+    ]
