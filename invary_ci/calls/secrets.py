@@ -33,9 +33,7 @@ _SECRET_WORDS = (
 _NAME = rf"[\w.-]{{0,60}}?(?:{_SECRET_WORDS})"
 _SECRET_HEADER = lazy_pattern(rf"{_NAME}|.*(?<!idempotency)[_-]key|.*auth|.*_pat", re.IGNORECASE)
 _MEMBER = lazy_pattern(rf'("{_NAME}"\s*:\s*")((?:[^"\\]|\\.)+)(?=")', re.IGNORECASE)
-_PARAMETER = lazy_pattern(
-    rf"((?:^|[?&])(?:{_NAME}|key|sig|sign|appid)=)([^&\s\"<>]+)", re.IGNORECASE
-)
+_PARAMETER = lazy_pattern(rf"(?i)((?:^|[?&])(?:{_NAME}|key|sig|sign|appid)=)([^&\s\"<>]+)")
 _WORD = re.compile(r'[^\s"]{0,4096}')
 
 

@@ -74,20 +74,23 @@ class ValueChange(Struct, frozen=True):
     @property
     def numbers(self) -> dict[int, tuple[float, float]]:
         """Those that differ, by their place among its pieces, if nothing else does."""
-        old, new = self._pieces(self.before), self._pieces(self.now)
+        old, new = _pieces(self.before), _pieces(self.now)
         if old[::2] != new[::2] or dates_in(self.before) != dates_in(self.now):
             return {}
         places = (at for at in range(1, len(old), 2) if old[at] != new[at])
         return {at: (float(old[at]), float(new[at])) for at in places}
 
-    def is_duration(self, at: int) -> bool:
-        pieces = self._pieces(self.before)
-        before = _in_words(self.where) + " " + "".join(pieces[:at])[-40:]
-        return bool(_BEFORE_DURATION.search(before) or _AFTER_DURATION.match(pieces[at + 1]))
 
-    @staticmethod
-    def _pieces(value: Any) -> list[str]:
-        return _NUMBER.split(json.dumps(value, ensure_ascii=False))
+def _pieces(value: Any) -> list[str]:
+    """Every other one is a number."""
+    return _NUMBER.split(json.dumps(value, ensure_ascii=False))
+
+
+def is_duration(name: str, value: Any) -> bool:
+    """Whether its first number is called one, by its field or by the words around it."""
+    before, *rest = _pieces(value)
+    words = f"{_in_words(name)} {before[-40:]}"
+    return bool(rest and (_BEFORE_DURATION.search(words) or _AFTER_DURATION.match(rest[1])))
 
 
 def is_of_the_moment(name: str) -> bool:

@@ -3,10 +3,11 @@
 import base64
 import os
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from invary_ci.common.files import skimmed, skimmed_text
 from invary_ci.project.program import Network
 from invary_ci.proxy.authority import java_trust_store, trust_variables
 from invary_ci.proxy.destinations import Address
@@ -66,26 +67,27 @@ def holds_login(caller_port: int, port: int, login: str) -> bool:
 
     Java's clients have no setting by which to send one. Only Linux tells.
     """
-    ends = f":{caller_port:04X}", f":{port:04X}"
-    sockets = set()
-    for table in ("tcp", "tcp6"):
-        with suppress(OSError):
-            rows = map(str.split, Path("/proc/net", table).read_text().splitlines()[1:])
-            own = (row for row in rows if row[1].endswith("0100007F" + ends[0]))
-            sockets |= {f"socket:[{row[9]}]" for row in own if row[2].endswith(ends[1])}
-    for process in Path("/proc").glob("[0-9]*") if sockets else ():
-        with suppress(OSError):
-            is_ours = login.encode() in (process / "environ").read_bytes()
-            if is_ours and any(_link(each) in sockets for each in (process / "fd").iterdir()):
-                return True
-    return False
+    ends = f"0100007F:{caller_port:04X}", f":{port:04X}"
+    sockets = {name for name, row in tcp_sockets().items() if all(map(str.endswith, row, ends))}
+    return any(
+        login.encode() in skimmed(process / "environ") and not sockets.isdisjoint(files_of(process))
+        for process in (Path("/proc").glob("[0-9]*") if sockets else ())
+    )
 
 
-def _link(path: Path) -> str:
-    try:
-        return os.readlink(path)
-    except OSError:  # it was closed meanwhile
-        return ""
+def tcp_sockets() -> dict[str, list[str]]:
+    """The machine's, by their names as files: both ends, and the state. Only Linux tells."""
+    tables = (skimmed_text(f"/proc/net/{name}") for name in ("tcp", "tcp6"))
+    rows = (line.split() for table in tables for line in table.splitlines()[1:])
+    return {f"socket:[{row[9]}]": row[1:4] for row in rows}
+
+
+def files_of(process: Path) -> Iterator[str]:
+    """Those that are open, by its folder in /proc."""
+    with suppress(OSError):
+        for each in (process / "fd").iterdir():
+            with suppress(OSError):  # it was closed meanwhile
+                yield os.readlink(each)
 
 
 def _encoded(login: str) -> str:

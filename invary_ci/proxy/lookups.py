@@ -15,7 +15,8 @@ import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+
+from invary_ci.common.files import skimmed_text
 
 if sys.platform != "win32":
     import fcntl
@@ -86,10 +87,7 @@ class StandIns:
 
 def is_absent_name_server(address: IpAddress) -> bool:
     """Whether it is this machine's, and has no route or no listener. Nothing leaves the machine."""
-    listed: list[str] = []
-    with suppress(OSError):
-        settings = Path("/etc/resolv.conf").read_text("utf-8", "replace")
-        listed = re.findall(r"(?m)^nameserver\s+([\da-f.:]+)", settings.lower())
+    listed = re.findall(r"(?m)^nameserver\s+([\da-f.:]+)", skimmed_text("/etc/resolv.conf").lower())
     if str(address) not in (listed or ["127.0.0.1", "::1"]):
         return False
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6

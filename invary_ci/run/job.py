@@ -100,8 +100,7 @@ class Resources:
         self.preset_keys = cache(partial(preset_keys, folders=folders, is_replay=is_replay))
         self.accepting_commits = cache(partial(_accepting_commits, self.git))
         self._reachable: dict[str, list[Provider]] = {}
-        self._shared: dict[type[Any], Any] = {}
-        self.of_suites: dict[tuple[object, str, str], Any] = {}  # see `Job.of_suite`
+        self._shared: dict[tuple[object, ...], Any] = {}  # by what made each, and its scope
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -119,16 +118,18 @@ class Resources:
             self._reachable[provider.name] = self.project.reachable(provider)
         return self._reachable[provider.name]
 
-    def shared(self, kind: type[Value]) -> Value:
-        """The run's one object of this type, which is made on first use and has `aclose`."""
-        if kind not in self._shared:
-            self._shared[kind] = kind()
-        return cast(Value, self._shared[kind])
+    def shared(self, new: Callable[..., Value], *given: object, scope: Sequence[str] = ()) -> Value:
+        """What `new` has made on its first use in that scope. The default is the whole run."""
+        if (key := (new, *scope)) not in self._shared:
+            self._shared[key] = new(*given)
+        return cast(Value, self._shared[key])
 
     async def aclose(self) -> None:
-        closable = [each for each in self.of_suites.values() if hasattr(each, "aclose")]
-        for each in (*closable, *self._shared.values(), *self.clients.values()):
-            await each.aclose()
+        """What is a suite's comes first, since it may use what is the whole run's."""
+        shared = (self._shared[key] for key in sorted(self._shared, key=len, reverse=True))
+        for each in (*shared, *self.clients.values()):
+            if hasattr(each, "aclose"):
+                await each.aclose()
         self.git.close()
 
 
@@ -208,10 +209,7 @@ class Job:
 
     def of_suite(self, new: Callable[..., Value], *arguments: object) -> Value:
         """What `new` has made for this suite at this provider, of the first job's arguments."""
-        made, key = self.resources.of_suites, (new, self.suite, self.provider.name)
-        if key not in made:
-            made[key] = new(*arguments)
-        return cast(Value, made[key])
+        return self.resources.shared(new, *arguments, scope=(self.suite, self.provider.name))
 
     def entry(self, variant: str) -> Entry | None:
         key = self.case, variant, self.provider.name

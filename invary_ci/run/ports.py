@@ -1,15 +1,13 @@
 """A free port for a service of the user's, and `$PORT` in its command."""
 
-import os
 import random
 import re
 import socket
 import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 
+from invary_ci.proxy.clients import files_of, tcp_sockets
 from invary_ci.run.process import Process
 
 # A port is free while its service starts. These are below the ones that the system hands out, so
@@ -58,19 +56,11 @@ def listening_ports() -> set[int]:
 
 
 def _ports_by_socket() -> dict[str, int]:
-    """As /proc names those, so only Linux tells."""
-    tables = [path for name in ("tcp", "tcp6") if (path := Path("/proc/net", name)).exists()]
-    rows = (line.split() for path in tables for line in path.read_text().splitlines()[1:])
-    own = (row for row in rows if row[3] == _LISTENS)
-    return {f"socket:[{row[9]}]": int(row[1].rpartition(":")[2], 16) for row in own}
+    own = ((name, at) for name, (at, _, state) in tcp_sockets().items() if state == _LISTENS)
+    return {name: int(at.rpartition(":")[2], 16) for name, at in own}
 
 
 def ports_of(process: Process) -> set[int]:
     """Those on which it listens, or one that descends from it."""
-    listening, found = _ports_by_socket(), set()
-    for folder in {thread.parents[1] for thread in process.threads()} if listening else ():
-        with suppress(OSError):
-            for each in (folder / "fd").iterdir():
-                with suppress(OSError, KeyError):
-                    found.add(listening[os.readlink(each)])
-    return found
+    listening, folders = _ports_by_socket(), {thread.parents[1] for thread in process.threads()}
+    return {listening[name] for each in folders for name in files_of(each) if name in listening}

@@ -1,8 +1,13 @@
-"""What came of a sample when it was recorded, beside what comes of the same replies now."""
+"""What came of a sample when it was recorded, beside what comes of the same replies now.
+
+What a service did apart from its replies may get better, but not worse.
+"""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -12,13 +17,12 @@ from invary_ci.common.moving_dates import own_zones
 from invary_ci.common.returned import ANY, ANY_ORDER, ValueChange
 from invary_ci.common.text import clip
 from invary_ci.gate.baseline import Entry
-from invary_ci.gate.evidence import SampleOutcome
+from invary_ci.gate.evidence import RecordedConduct, SampleOutcome
 from invary_ci.report.changes import around, difference_in
 from invary_ci.results.contrast import OtherValue
-from invary_ci.run.conduct import Misconduct, misconduct, recorded_conduct
 from invary_ci.run.job import Job
 from invary_ci.run.returned_values import changes_between, returned_change, returned_outcome
-from invary_ci.trace import Judgement, Trace
+from invary_ci.trace import Conduct, Judgement, Trace
 
 _ROOM = 200  # characters of a value, in a report
 
@@ -116,3 +120,37 @@ def is_other(stored: SampleOutcome | None, now: SampleOutcome) -> bool:
         changes_between(replace(now, same_ids=()), stored)
     )
     return is_changed or len(stored.returned) != len(now.returned)
+
+
+class Misconduct(ValueChange, frozen=True, kw_only=True):
+    kind: Literal["error", "held stream"]
+
+
+def recorded_conduct(trace: Trace) -> RecordedConduct | None:
+    """All that either of its runs did. The second may have had another sample's replies."""
+    if not (own := trace.conduct):
+        return None
+    again = (trace.again and trace.again.conduct) or own
+    return RecordedConduct(
+        errors=dict(sorted((_types(own) | _types(again)).items())),
+        lasting=tuple(sorted({*own.lasting, *again.lasting})),
+        streams=bool((again if trace.again and trace.again.slot == trace.slot else own).streams),
+    )
+
+
+def misconduct(before: SampleOutcome, runs: Sequence[Trace]) -> Misconduct | None:
+    """What each of these runs does, and the recording did not."""
+    recorded, now = before.conduct, [each.conduct for each in runs if each.conduct]
+    if not (recorded and now and runs[0].outputs):
+        return None
+    for kind, _ in now[0].errors:
+        if all(_types(each)[kind] > recorded.errors.get(kind, 0) for each in now):
+            told = "; ".join(words for own, words in now[0].errors if own == kind)
+            return Misconduct(kind, "", told, kind="error")
+    if recorded.streams and all(each.streams is False for each in now):
+        return Misconduct("stream", "", "", kind="held stream")
+    return None
+
+
+def _types(conduct: Conduct) -> Counter[str]:
+    return Counter(kind for kind, _ in conduct.errors)

@@ -19,7 +19,7 @@ from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.clock_readings import readings_in
 from invary_ci.common.paths import JsonPath, leaves_by_path, show_path
 from invary_ci.common.records import digest
-from invary_ci.common.returned import ANY, ValueChange, storable
+from invary_ci.common.returned import ANY, is_duration, storable
 from invary_ci.common.text import clip
 from invary_ci.common.walks import values_in
 from invary_ci.gate.baseline import Entry
@@ -237,8 +237,7 @@ def _varying_in(trace: Trace) -> MayVary:
         dates = (text[start:end].encode(errors="replace") for start, end in readings_in(text))
         if _HOLE.search(text) or any(each not in fixed for each in dates):
             return True
-        is_returned = key.startswith("answer") and re.search(r"\d", text)
-        return bool(is_returned and ValueChange(key, value, value).is_duration(1))
+        return key.startswith("answer") and is_duration(key, value)
 
     return may_vary
 

@@ -13,7 +13,7 @@ from invary_ci.common.returned import changes
 from invary_ci.gate.evidence import SampleOutcome
 from invary_ci.project.program import Network
 from invary_ci.proxy.clients import proxy_variables
-from invary_ci.run.conduct import misconduct, recorded_conduct
+from invary_ci.run.same_replies import misconduct, recorded_conduct
 from invary_ci.targets.service.background import Background
 from invary_ci.targets.service.headers import held_headers
 from invary_ci.trace import Conduct, Trace

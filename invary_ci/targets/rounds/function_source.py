@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from invary_ci.common.files import MAX_DOCUMENT_BYTES, skimmed
 from invary_ci.common.records import digest
 
 # By a function's name within its file, such as `TestShop::test_refund`.
@@ -14,9 +15,7 @@ Functions = dict[str, ast.FunctionDef | ast.AsyncFunctionDef]
 
 
 def functions_at(path: Path) -> Functions:
-    with suppress(OSError):
-        return functions_in(path.read_bytes())
-    return {}
+    return functions_in(skimmed(path, MAX_DOCUMENT_BYTES))
 
 
 def functions_in(source: bytes | str) -> Functions:

@@ -3,12 +3,11 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
 from invary_ci.common.caching import lazy_pattern
-from invary_ci.common.files import folders_of
+from invary_ci.common.files import MAX_DOCUMENT_BYTES, folders_of, skimmed_text
 from invary_ci.common.records import digest
 
 _TERM = "|".join([*(rf"{q}(?:\\.|[^\\{q}\n])*{q}" for q in "\"'`"), r"[A-Za-z_$][\w$.\[\]]*"])
@@ -26,9 +25,7 @@ _ASSERTS = lazy_pattern(
 
 
 def lines_at(path: Path) -> list[str]:
-    with suppress(OSError):
-        return path.read_text("utf-8", "replace").split("\n")
-    return []
+    return skimmed_text(path, MAX_DOCUMENT_BYTES).split("\n")
 
 
 def scripts_with_tests(root: Path) -> list[Path]:

@@ -16,10 +16,9 @@ from msgspec import Struct, field
 from invary_ci.gate.evidence import RecordedConduct
 from invary_ci.proxy.paths import Run
 from invary_ci.proxy.recording import Recording
-from invary_ci.run.conduct import misconduct
 from invary_ci.run.job import Job
 from invary_ci.run.returned_values import returned_change
-from invary_ci.run.same_replies import recorded_key
+from invary_ci.run.same_replies import misconduct, recorded_key
 from invary_ci.targets.app.spec import App
 from invary_ci.trace import Trace
 
