@@ -1,4 +1,4 @@
-"""Counts of passes, and the two tools that every comparison of them uses."""
+"""Counts of passes, and the tools that every comparison of them uses."""
 
 from functools import lru_cache
 from math import ceil, comb, floor, sqrt
@@ -46,6 +46,13 @@ def fisher_below(now: Counts, reference: Counts) -> float:
         comb(passes, got) * comb(total - passes, now.samples - got) for got in range(now.passed + 1)
     )
     return ways / comb(total, now.samples)
+
+
+def chance_of_at_least(count: int, tries: int, rate: float) -> float:
+    """The binomial tail."""
+    return sum(
+        comb(tries, n) * rate**n * (1 - rate) ** (tries - n) for n in range(count, tries + 1)
+    )
 
 
 def interval(count: int, total: int) -> tuple[float, float]:

@@ -1,12 +1,12 @@
 """Whether a rate has fallen: a one-sided Fisher test that takes samples until it can tell."""
 
 from functools import lru_cache
-from math import comb, sqrt
+from math import sqrt
 from typing import Literal
 
 from msgspec import Struct
 
-from invary_ci.common.stats import Counts, fisher_below
+from invary_ci.common.stats import Counts, chance_of_at_least, fisher_below
 
 State = Literal["fell", "open", "undecided", "noise"]
 
@@ -100,10 +100,7 @@ def is_low(now: Counts, before: Counts) -> bool:
 
 
 def _may_end_low(test: FallTest, seen: Counts) -> bool:
-    chance = sum(
-        comb(seen.samples, n) * _LOW_RATE**n * (1 - _LOW_RATE) ** (seen.samples - n)
-        for n in range(seen.passed, seen.samples + 1)
-    )
+    chance = chance_of_at_least(seen.passed, seen.samples, _LOW_RATE)
     return chance > _NOT_LOW and is_low(Counts(seen.passed, test.max_samples), test.before)
 
 

@@ -63,7 +63,7 @@ def of_result(rows: Sequence[Row]) -> list[Figures]:
 
 CONDITIONAL = " after an edit to what is asked of it. If that is undone, the fall is named again."
 _MOST_EVENTS, _MOST_RESULTS, _MOST_SHIFTS = 30, 10, 5
-_LISTED_BY = "--case GLOB"
+_LISTED_BY = "a narrower --case"
 _MARKED = ("accepted", "swap", "fall", "drift", "changed")
 
 

@@ -5,9 +5,9 @@ nights' rounds.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from math import comb
 from statistics import fmean, median
 
+from invary_ci.common.stats import chance_of_at_least
 from invary_ci.nights.format import ProbeReading, Round, Watched
 from invary_ci.results.details import Swap
 
@@ -93,10 +93,7 @@ class ReferenceRounds:
     def _answers(self, now: Round) -> str | None:
         news = [answer not in seen for answer, seen in _answer_pairs(now, self._rounds)]
         asked, new, usual = len(news), sum(news), self._usual_news()
-        chance = sum(
-            comb(asked, n) * usual**n * (1 - usual) ** (asked - n) for n in range(new, asked + 1)
-        )
-        if chance > _UNLIKELY:
+        if chance_of_at_least(new, asked, usual) > _UNLIKELY:
             return None
         return (
             f"{new} of {asked} open questions have an answer that they never had, where "

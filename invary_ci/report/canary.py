@@ -6,7 +6,6 @@ from invary_ci.common.text import clip
 from invary_ci.report.blocks import Block, Code, Inline, Line, Mark, Table
 from invary_ci.report.views import View, case_grid, providers_of, state_of
 from invary_ci.results.details import Shown
-from invary_ci.results.report import Metric
 from invary_ci.results.result import Result, grouped
 
 
@@ -23,12 +22,9 @@ class CanaryDetails(View, frozen=True, kw_only=True):
         facts = (("Expected answer", self.expected),)
         return Shown(edit=self.edit, base=self.base, hint=hint, facts=facts)
 
-    def metrics(self, results: Sequence[Result]) -> list[Metric]:
+    def rates(self, results: Sequence[Result]) -> dict[str, tuple[int, int]]:
         edited = [result for result in results if result.variant != "base"]
-        return [
-            Metric(own[0].suite, provider, "flipped_variants", *_flips(own)[:2])
-            for provider, own in grouped(edited, lambda result: result.provider).items()
-        ]
+        return {"flipped_variants": _flips(edited)[:2]} if edited else {}
 
     def tables(self, results: Sequence[Result], most: int) -> list[Block]:
         grid = case_grid(
