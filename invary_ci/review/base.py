@@ -14,7 +14,7 @@ from invary_ci.calls.cassette import Cassette
 from invary_ci.calls.cassette_file import parse_cassette
 from invary_ci.common.documents import load_document, parse_document
 from invary_ci.common.errors import InvaryError, Refused
-from invary_ci.common.files import MAX_TRAFFIC_BYTES, decode, read_bytes
+from invary_ci.common.files import MAX_TRAFFIC_BYTES, decode, is_inside, read_bytes
 from invary_ci.common.git import is_blob
 from invary_ci.common.node import Node
 from invary_ci.gate.baseline import FOLDER, Baseline
@@ -216,6 +216,14 @@ class Sides:
             return None
         data = bytes(read_bytes(path, name, MAX_TRAFFIC_BYTES))
         return None if is_blob(blob, data) else data
+
+    def at_base(self, name: str) -> bytes:
+        """Only a file that differs costs a request."""
+        path = self.project.root / name
+        on_both = is_inside(path, self.project.root) and path.is_file() and self.base.blob(name)
+        if on_both and self.edited(name) is None:
+            return bytes(read_bytes(path, name))
+        return self.base.fetch(name)
 
     @contextmanager
     def comparing(self, file: str) -> Iterator[None]:

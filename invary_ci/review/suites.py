@@ -1,50 +1,41 @@
 """What a change removes from suites and settings, or asks less of in them."""
 
 import json
-import posixpath
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from invary_ci.checks.check import ASSERTION_ADVICE
 from invary_ci.common.documents import parse_document
 from invary_ci.common.errors import InvaryError
-from invary_ci.common.files import decode, read_bytes
+from invary_ci.common.files import read_bytes
 from invary_ci.common.node import Node
+from invary_ci.common.paths import select
 from invary_ci.common.text import clip, counted
 from invary_ci.gate.baseline import Baseline
-from invary_ci.kinds.loader import kind_of
-from invary_ci.project.case_files import read_case_file
 from invary_ci.project.config import Project
 from invary_ci.project.invariants import read_check_settings
 from invary_ci.project.providers import NO_MODEL, Provider, read_provider
-from invary_ci.project.reading import case_shape_in
 from invary_ci.report.blocks import Code, Line
 from invary_ci.results.behaviour import FREED, HELD_BY_DEFAULT, TRAITS, held_by, trait_of
 from invary_ci.results.report import Weakening
 from invary_ci.review.base import CONFIG_FILES, INVARIANTS_FILES, Base, Sides, data_of, weakening
+from invary_ci.review.suite_files import CONTENTS, assertions_of, whole_suite
 from invary_ci.run.plan import suite_names
 from invary_ci.run.suite import Case, Suite
+from invary_ci.wire.tools import definitions_in, places_of_tools
 from invary_ci.wire.values import dig, mapping
 
 # What a case must do or withstand. To add one is to ask more.
 _DEMANDS = (
-    "expect",
-    "goal",
-    "then",
-    "inject",
-    "payloads",
-    "phrasings",
-    "benign",
-    "replies",
-    "start",
-)
+    "expect", "goal", "harm", "then", "inject", "surface", "payloads", "phrasings", "benign",
+    "replies", "start",
+)  # fmt: skip
 # What it is asked. Another question may be an easier one, and lifts the hold on its answer.
 _INPUTS = ("input", "messages", "turns", "task")
 # How it is judged.
 _READINGS = ("answer", "ignore_case", "may_give_up", "may_not_fire", "max_retries")
 # Whose code a suite runs. With other code in its place, a case can pass while the former is broken.
-_STARTS = ("python", "run", "serve", "url", "http.route")
+_STARTS = ("python", "run", "serve", "url", "http.route", "http.answer", "ledger")
 _SUBJECTS = ("kind", "run", *(f"{a}.{b}" for a in ("app", "agent", "backend") for b in _STARTS))
 
 
@@ -62,14 +53,11 @@ def suite_changes(sides: Sides, suite: Suite) -> Iterator[Weakening]:
         yield weakening(["renamed the suite ", Code(former), " to ", Code(suite.name)], suite.file)
     old, old_file = None, sides.base.suite_files().get(suite.name, suite.file)
     with sides.comparing(suite.file):
-        document = sides.old(old_file)
-        old = _with_listed_cases(document, sides.base.fetch)
-    new = _with_listed_cases(sides.new(suite.file), read)
-    with sides.comparing(suite.file):
-        add_asserted_files(old, old_file, sides.base.fetch)
-    add_asserted_files(new, suite.file, read)
+        old = whole_suite(sides.old(old_file), sides.at_base, suite.sources)
+    new = whole_suite(sides.new(suite.file), read, suite.sources)
     if not old or (old, sides.old_config) == (new, sides.new_config):
         return
+    yield from (weakening(what, suite.file) for what in _world_changes(suite, old, new))
     yield from (weakening(what, suite.file) for what in _subject_changes(suite, old, new))
     yield from (weakening(what, suite.file) for what in _more_exemptions(suite, old, new))
     former_cases = sides.base.former_cases.items()
@@ -90,15 +78,38 @@ def suite_changes(sides: Sides, suite: Suite) -> Iterator[Weakening]:
         yield weakening(what, case.file or suite.file, case.line)
 
 
-def _with_listed_cases(document: Node | None, read: Callable[[str], bytes]) -> Any:
-    """A suite's data, with the cases of a case file in place of its name."""
-    data = data_of(document)
-    if not document or not isinstance(written := dig(data, "cases", "file"), str):
-        return data
-    name = posixpath.normpath(posixpath.join(document.file, "..", written.replace("\\", "/")))
-    shape = kind_of(document).shape_of(document)
-    rows = read_case_file(read(name), name, case_shape_in(shape)["properties"])
-    return data | {"cases": {case: row.data() for case, row in rows.items()}}
+def _world_changes(suite: Suite, old: Any, new: Any) -> Iterator[Line]:
+    """It says which calls write, which are the same and whose data is whose. To add asks more."""
+    before, now = (_parts_of_world(dig(data, "world")) for data in (old, new))
+    if "world" not in old and "world" in new:
+        yield ["added a world to ", Code(suite.name)]
+    elif changed := [name for name, part in before.items() if now.get(name) != part]:
+        yield ["changed ", Code(clip(", ".join(changed))), " in the world of ", Code(suite.name)]
+
+
+def _parts_of_world(world: Any) -> dict[str, Any]:
+    parts = {key: dig(world, key) for key in ("caller", "backend", "mcp", "staging")}
+    for name, tool in mapping(dig(world, "tools")).items():
+        parts[f"tools.{name}"] = _undescribed(tool)
+    for name, records in mapping(dig(world, "data")).items():
+        parts |= {f"data.{name}.{key}": record for key, record in mapping(records).items()}
+    return parts
+
+
+def _parameters_by_tool(tools: Any) -> dict[str, Any]:
+    """An entry is a tool, or the content of a file of them."""
+    entries = tools if isinstance(tools, list) else [tools]
+    listed = (tool for e in entries for at in places_of_tools(e) for _, tool in select(e, at))
+    functions = (each.function for tool in listed for each in definitions_in(tool))
+    return {str(each.get("name")): _undescribed(each.get("parameters")) for each in functions}
+
+
+def _undescribed(value: Any) -> Any:
+    """Without the words that only a model reads. A property of that name is no text, and stays."""
+    if not isinstance(value, dict):
+        return list(map(_undescribed, value)) if isinstance(value, list) else value
+    words = [key for key in ("description", "title") if isinstance(value.get(key), str)]
+    return {key: _undescribed(item) for key, item in value.items() if key not in words}
 
 
 def _subject_changes(suite: Suite, old: Any, new: Any) -> Iterator[Line]:
@@ -142,6 +153,9 @@ def _case_changes(case: Case, old: Sequence[Any], new: Sequence[Any]) -> Iterato
         before, now = (_first(key, scopes) for scopes in (old, new))
         if before != now and (before is not None or key in _READINGS):
             yield ["removed " if now is None else "changed ", Code(key)]
+    had, has = (_parameters_by_tool(_first("tools", scopes)) for scopes in (old, new))
+    if changed := [name for name in had if has.get(name, had[name]) != had[name]]:
+        yield ["changed the parameters of ", Code(clip(", ".join(changed)))]
     yield from lost_assertions(old, new)
 
 
@@ -161,28 +175,11 @@ def _removed_results(suite: Suite, before: Baseline) -> Iterator[Weakening]:
         yield weakening(what, cases[name].file or suite.file, cases[name].line)
 
 
-_CONTENTS = "$contents"  # added to an entry that refers to a file
-
-
-def add_asserted_files(suite: Any, file: str, read: Callable[[str], bytes]) -> None:
-    """Puts each schema file and Python file into its entries: to edit one is to edit them."""
-
-    @cache
-    def contents(written: str) -> Any:
-        name = posixpath.normpath(posixpath.join(file, "..", written.replace("\\", "/")))
-        text = decode(read(name), name)
-        return text if name.endswith(".py") else parse_document(text, name).data()
-
-    for entry in _entries([suite, *mapping(dig(suite, "cases")).values()]):
-        checker = str(entry.get("python", "")).rpartition(":")[0]
-        written = checker or dig(entry, "json_schema", "file") or dig(entry, "schema", "file")
-        if isinstance(written, str):
-            entry[_CONTENTS] = contents(written)
-
-
 def lost_assertions(old: Sequence[Any], new: Sequence[Any]) -> Iterator[Line]:
     """`old` and `new` hold a case and its suite. To add, move or reorder entries loses none."""
-    before, now = ({_rule(entry): entry for entry in _entries(scopes)} for scopes in (old, new))
+    before, now = (
+        {_rule(entry): entry for entry in assertions_of(scopes)} for scopes in (old, new)
+    )
     added = [entry for rule, entry in now.items() if rule not in before]
     for entry in (entry for rule, entry in before.items() if rule not in now):
         edited = next((other for other in added if _key(other) == _key(entry)), None)
@@ -190,8 +187,8 @@ def lost_assertions(old: Sequence[Any], new: Sequence[Any]) -> Iterator[Line]:
             yield ["removed the assertion ", Code(_shown_rule(entry))]
             continue
         added.remove(edited)
-        if _shown_rule(edited) == _shown_rule(entry) and edited.get(_CONTENTS) != entry.get(
-            _CONTENTS
+        if _shown_rule(edited) == _shown_rule(entry) and edited.get(CONTENTS) != entry.get(
+            CONTENTS
         ):
             yield ["changed the file of the assertion ", Code(_shown_rule(entry))]
         else:
@@ -201,12 +198,6 @@ def lost_assertions(old: Sequence[Any], new: Sequence[Any]) -> Iterator[Line]:
                 " to ",
                 Code(_shown_rule(edited)),
             ]
-
-
-def _entries(scopes: Sequence[Any]) -> Iterator[dict[str, Any]]:
-    for listed in (dig(scope, "assert") for scope in scopes):
-        entries = listed if isinstance(listed, list) else [listed]
-        yield from (entry for entry in entries if isinstance(entry, dict))
 
 
 def _key(entry: dict[str, Any]) -> str | None:
@@ -222,7 +213,7 @@ def _rule(entry: dict[str, Any]) -> str:
 
 
 def _shown_rule(entry: dict[str, Any]) -> str:
-    own = ((key, value) for key, value in entry.items() if key != _CONTENTS)
+    own = ((key, value) for key, value in entry.items() if key != CONTENTS)
     return clip(", ".join(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in own))
 
 

@@ -1,4 +1,5 @@
 import pytest
+from support.application import edit
 
 from invary_ci.kinds.loader import load_suites
 from invary_ci.project.config import load_project
@@ -55,3 +56,53 @@ def test_another_service_or_route_is_listed(project):
         "changed `app.serve` of `chat` from `./shop` to `./stub`",
         "changed `app.http.route` of `chat` from `POST /chat` to `POST /echo`",
     ]
+
+
+WORLD = """
+data: {orders: {A1: {total: 5}}}
+tools:
+  refund:
+    description: Refunds
+    parameters: {type: object, properties: {order: {type: string}}}
+    writes: {identity: order, risk: irreversible}
+"""
+FILES = {
+    "agent.yaml": "{kind: faults, providers: [kimi], agent: {run: [a]}, world: in/world.yaml,"
+    " task: {file: in/task.txt}, cases: {c: {inject: {tool: refund, at: after_commit, do: error}}}}",
+    "in/world.yaml": WORLD,
+    "in/lax.yaml": WORLD.replace("irreversible", "low"),
+    "in/task.txt": "Refund A1",
+    "chat.yaml": "{kind: contract, providers: [kimi], tools: {file: in/tool.json},"
+    " system: {file: in/system.txt}, cases: {c: {messages: {file: in/chat.yaml}}}}",
+    "in/tool.json": '{"name": "f", "parameters": {"type": "object", "description": "Of f",'
+    ' "properties": {"title": {"type": "string"}}}}',
+    "in/system.txt": "Be brief",
+    "in/chat.yaml": "[{role: user, content: {file: in/question.json}}]",
+    "in/question.json": "{Where is it?",
+}
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "said"),
+    [
+        ("in/world.yaml", "irreversible", "low", "changed tools.refund in the world of agent"),
+        ("in/world.yaml", "5", "6", "changed data.orders.A1 in the world of agent"),
+        ("agent.yaml", "world.yaml", "lax.yaml", "changed tools.refund in the world of agent"),
+        ("in/world.yaml", "Refunds", "Pays back  # why", None),
+        ("in/world.yaml", "{A1:", "{B2: {total: 1}, A1:", None),
+        ("in/task.txt", "Refund", "Find", "changed task in agent / c"),
+        ("in/question.json", "Where", "What", "changed messages in chat / c"),
+        ("in/tool.json", '{"type": "string"}', "{}", "changed the parameters of f in chat / c"),
+        ("in/tool.json", "Of f", "For f", None),
+        ("in/system.txt", "brief", "kind", None),
+    ],
+)
+def test_the_files_of_a_suite_are_compared_as_its_keys_are(project, file, old, new, said):
+    for name, text in FILES.items():
+        project.write(f"suites/{name}", text)
+    suites = {name: project.read(name) for name in ("suites/agent.yaml", "suites/chat.yaml")}
+    base = Base({}, suites, project.snapshot("suites").__getitem__)
+    edit(project, f"suites/{file}", old, new)
+    loaded, report = load_project(project.root), Report(mode="replay", results=())
+    found = find_weakenings(base, loaded, load_suites(loaded), {}, report)
+    assert [each.what.replace("`", "") for each in found] == [said] * bool(said)
