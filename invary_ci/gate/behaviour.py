@@ -286,9 +286,9 @@ def _differences(before: Traits, readings: Sequence[Reading]) -> Iterator[Shift]
             is_agents = check_named(key.partition(" ")[2]).family == "episode"
             moved = [pair for pair in zip(old, new, strict=True) if is_agents and pair[0] < pair[1]]
         elif trait_of(key) == FAILURE:
-            is_known = bool(known := before.family(key))
+            is_held, known = before.holds_failure(key), before.family(key)
             old = max([old, *(before.times(each) for each in known if say_the_same(key, each))])
-            moved = [pair for pair in zip(old, new, strict=True) if is_known and pair[0] < pair[1]]
+            moved = [pair for pair in zip(old, new, strict=True) if is_held and pair[0] < pair[1]]
         elif key == "requests model" or _is_steady(key, sum(map(bool, old)), readings):
             moved = [pair for pair in zip(old, new, strict=True) if pair[1] < pair[0]]
         else:  # a read that only some samples made may be one that a cache spares now and then

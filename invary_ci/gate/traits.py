@@ -293,7 +293,7 @@ def _bounds(key: str, before: Traits) -> Iterator[Habit]:
     if trait == "refusal" and before.times(HEDGED)[-1 - strays]:
         return
     may_go = trait in ("script", FAILURE)  # only a new one counts
-    if may_go and not before.family(key):
+    if may_go and not (before.holds_failure(key) if trait == FAILURE else before.family(key)):
         return  # as with too few letters to tell
     low, high, was = times[strays], times[-1 - strays], median_low(times)
     if low and not may_go and trait != ERROR:

@@ -11,6 +11,7 @@ from invary_ci.report.blocks import Code, Line, plain, prose
 from invary_ci.report.costs import cost_text
 from invary_ci.results.behaviour import (
     ALIKE,
+    AT,
     COST_UNIT,
     ERROR,
     FAILURE,
@@ -124,6 +125,9 @@ def sentence(shift: Shift) -> Line:
     if shift.trait == ERROR:
         words = f", which no reply shows{_extent(shift)}. Its log may say where."
         return ["The service now has the error ", Code(shift.part), words]
+    if shift.key.startswith(AT):
+        statement = Code(shift.key.removeprefix(AT))
+        return ["The test now fails at a line that it got past: ", statement, f"{_extent(shift)}."]
     if shift.trait == FAILURE:
         totals = f"{int(shift.now)} failures, was {int(shift.before)}"
         return [

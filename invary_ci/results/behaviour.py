@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from invary_ci.common.paths import JsonPath, parse_path, show_path
-from invary_ci.common.records import Count, Record
+from invary_ci.common.records import Count, Record, digest
 from invary_ci.results.contrast import Contrast
 
 # A cause stands before its effects.
@@ -28,6 +28,8 @@ GUESS = "guess"
 FAILURE = "failure"
 ERROR = "error"  # and so is one of a service that no reply shows. Its part is the type.
 SAYING = "failure saying"  # before an error's message, which other replies may rightly change
+AT = "failure at "  # before the statement at which a test fails
+PAST = "failure past "  # before the marks of the test's statements above that
 LOCAL = "…"  # in such a message, for a word that depends on the machine or the run
 ALWAYS_HELD = frozenset({GUESS, FAILURE, ERROR})
 MARKED = ("refusal", "script", "format", GUESS)  # what a reply either has or lacks
@@ -57,6 +59,10 @@ def say_the_same(key: str, other: str) -> bool:
     if not (key.startswith(SAYING) and other.startswith(SAYING) and len(ours) == len(theirs)):
         return False
     return all(a == b or LOCAL in (a, b) for a, b in zip(ours, theirs, strict=True))
+
+
+def mark_of(statement: str) -> str:
+    return digest(statement)[:6]
 
 
 def answer_key(path: JsonPath) -> str:
@@ -140,6 +146,13 @@ class Traits(Record, frozen=True, kw_only=True):
 
     def family(self, key: str) -> list[str]:
         return [each for each in self.counts if family_of(each) == family_of(key)]
+
+    def holds_failure(self, key: str) -> bool:
+        """Whether more of it is worse. A test may be edited, and may get further than it did."""
+        if not key.startswith(AT):
+            return not key.startswith(PAST) and bool(self.family(key))
+        passed = [each.split() for each in self.counts if each.startswith(PAST)]
+        return bool(passed) and all(mark_of(key.removeprefix(AT)) in each for each in passed)
 
     def is_like(self, other: "Traits") -> bool:
         """Whether both are of the same traits, and of samples that ended in the same way."""

@@ -58,6 +58,48 @@ def test_team():
     assert ran.code == 1 and "fails in another way: AttributeError" in ran.out
 
 
+def test_a_test_that_is_known_to_fail_may_get_further_but_not_less_far(project, endpoint):
+    source = """
+from client import ask
+
+def test_order():
+    ask("Which team?")
+    total, team, note = 5, "Billing", ""
+    assert total == 5
+    assert team == "Shipping"
+    assert note
+"""
+    suite = {"kind": "tests", "pytest": "shop.py", "samples": 3, "app": NO_PLUGINS}
+    write_application(project, endpoint(lambda _: says("Billing")), source, suite)
+    project.run("--mode", "record")
+    assert project.invary("accept", "--reason", "the team is wrong").code == 0
+    edit(project, "shop.py", '"Billing", ""', '"Shipping", ""\n    assert team')
+    assert project.run().code == 0
+    edit(project, "shop.py", "= 5, ", "= 6, ")
+    ran = project.run()
+    assert ran.code == 1 and "now fails at a line that it got past: assert total == 5" in ran.out
+
+
+def test_a_known_error_may_become_the_projects_own_subclass(project, endpoint):
+    source = """
+from client import ask
+
+class NoTeam(ValueError): pass
+
+def handle(text):
+    ask(text)
+    raise ValueError("no team")
+"""
+    suite = {"kind": "contract", "app": {"python": "shop:handle"}, "cases": {"a": {"input": "-"}}}
+    write_application(project, endpoint(lambda _: says("Billing")), source, suite)
+    project.run("--mode", "record", "--samples", "3")
+    assert project.invary("accept", "--reason", "no team yet").code == 0
+    edit(project, "shop.py", "raise ValueError", "raise NoTeam")
+    assert project.run().code == 0
+    edit(project, "shop.py", "raise NoTeam", "raise UnicodeError")  # a subclass, but not its own
+    assert "fails in another way: UnicodeError" in project.run().out
+
+
 def printing(text, exit_code=1):
     return Ending(exit_code=exit_code, telling_lines=telling_lines(text))
 

@@ -39,6 +39,7 @@ class Raised(Struct, frozen=True):
     turn: int | None = None
     phase: str | None = None  # a test's `setup` or `teardown`
     at_import: bool = False
+    bases: tuple[str, ...] = ()  # of its type, where the project defines that
     is_not_found: bool = False  # what the suite names is not there
     missing_package: str | None = None
 

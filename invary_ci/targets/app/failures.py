@@ -10,8 +10,9 @@ from collections.abc import Callable, Collection, Iterator
 from invary_ci.common.caching import lazy_pattern
 from invary_ci.common.clock_readings import readings_and_weekdays_in
 from invary_ci.common.text import clip
+from invary_ci.gate.baseline import Entry
 from invary_ci.results.behaviour import FAILURE, LOCAL, SAYING
-from invary_ci.targets.app.ending import Ending, how_it_ended, last_words
+from invary_ci.targets.app.ending import Ending, Raised, how_it_ended, last_words
 
 _MOST_LINES, _LONGEST_LINE = 200, 1000
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -55,8 +56,18 @@ def _lasting_words(message: str, settings: Collection[str]) -> Iterator[str]:
         yield LOCAL if _LOCAL_WORD.search(word) or _OF_THE_RUN.search(word) else word
 
 
+def known_type(error: Raised, entry: Entry | None) -> str:
+    """To give a known error a class of its own is no other failure."""
+    known = entry.traits.counts if entry else {}
+    names = (error.type, *error.bases)
+    return next((name for name in names if f"{FAILURE} {name}" in known), error.type)
+
+
 def failures_in(
-    ending: Ending, portable: Callable[[str], str] = str, settings: Collection[str] = ()
+    ending: Ending,
+    portable: Callable[[str], str] = str,
+    settings: Collection[str] = (),
+    entry: Entry | None = None,
 ) -> dict[str, int]:
     """Of one that failed, as traits: each error and each failed test, and how many tests failed."""
 
@@ -72,7 +83,8 @@ def failures_in(
     if ending.limit:
         return {f"{FAILURE} its limit on {ending.limit}": 1}
     if error := ending.error:
-        return of_error(error.type, f"{error.type}: {error.message}")
+        name = known_type(error, entry)
+        return of_error(name, f"{name}: {error.message}")
     found: dict[str, int] = {}
     for line in ending.telling_lines:
         if raised := _ERROR.match(line):

@@ -105,9 +105,9 @@ class ProgramTarget(InputTarget):
         trace.seconds = time.monotonic() - start
         trace.outlines, trace.beside, trace.conduct = ending.outlines, ending.beside, ending.conduct
         note_ending(ending, launch, recording, trace, job, job.title)
-        trace.failures = (
-            failures_in(ending, trace.portable, recording.secrets.settings) if trace.error else {}
-        )
+        if trace.error:
+            entry = job.entry(trace.slot.variant)
+            trace.failures = failures_in(ending, trace.portable, recording.secrets.settings, entry)
         trace.outputs = () if trace.error or trace.problem else (ending.output,)
         return trace
 

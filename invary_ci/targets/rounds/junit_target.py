@@ -139,7 +139,7 @@ class JUnitTarget(TestsTarget):
         if failure := failure_of(ending, self.program, job.project.root):
             trace.error = Flaw(whole.stable(failure.evidence), failure.code, said=failure.said)
         trace.log, trace.may_vary = ending.stderr, bool(failure)
-        return self._with_ending(trace, ending, given)
+        return self._with_ending(trace, ending, given, job)
 
 
 def _passes_over_tests(whole: Trace, job: Job) -> bool:

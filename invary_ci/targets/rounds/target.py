@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -21,13 +21,14 @@ from invary_ci.gate.evidence import Source
 from invary_ci.project.config import Project
 from invary_ci.proxy.recording import Recording
 from invary_ci.report.advice import KEPT_ASIDE, spelled
-from invary_ci.results.behaviour import FAILURE
+from invary_ci.results.behaviour import AT, FAILURE, PAST, mark_of
 from invary_ci.results.result import Result
 from invary_ci.run.concurrency import in_own_loop
 from invary_ci.run.job import Job
 from invary_ci.run.judging import code_check, judge_trace
 from invary_ci.run.suite import USUAL_SAMPLES, Case, Sampled, Suite, Target, Variant
 from invary_ci.targets.app.ending import Ending, failure_of, setup_problem
+from invary_ci.targets.app.failures import known_type
 from invary_ci.targets.app.spec import App
 from invary_ci.targets.app.target import note_ending
 from invary_ci.targets.rounds.borrowing import borrow
@@ -35,9 +36,11 @@ from invary_ci.targets.rounds.company import Rounds
 from invary_ci.targets.rounds.interface import ListedTest, TestRunner, numbered
 from invary_ci.targets.rounds.lister import Lister
 from invary_ci.targets.rounds.session import Booking
+from invary_ci.targets.rounds.source_blocks import block_at, lines_at
 from invary_ci.trace import Input, Judgement, Trace
 
 ASSERTED = "asserted"  # begins the code of a finding on a test that ran as far as an assertion
+_MOST_LINES = 100  # above a failure, that are known to have passed
 
 
 @code_check(
@@ -55,6 +58,7 @@ class TestId(Input, frozen=True, kw_only=True):
     check_on_failure: ClassVar[str] = "test_passes"
     node_id: str
     file: str | None
+    line: int = 0
 
     @property
     def digest(self) -> str:
@@ -139,12 +143,13 @@ class TestsTarget(Target):
         # Not in the runner's order, which a plugin may shuffle.
         for test in sorted(self._tests(suite, project), key=lambda t: (t.file or "", t.line, t.id)):
             name = self._names[test.id] = numbered(runner.name_of(test), spellings)
+            given = TestId(node_id=test.id, file=test.file, line=test.line)
             cases.append(
                 TestCase(
                     name=name,
                     file=test.file,
                     line=test.line if test.file else self._line,
-                    variants=(Variant.of("plain", TestId(node_id=test.id, file=test.file)),),
+                    variants=(Variant.of("plain", given),),
                     code_digest=runner.code_digest(test, project.root),
                     alone=runner.debug_command(test),
                     **self._sampling,
@@ -183,7 +188,7 @@ class TestsTarget(Target):
             trace.is_partial = self._is_partial(booking.ending.result(), recording, slot, job)
             ending, who = booking.ending.result(), f"A test of `{job.suite}`"
             ending = note_ending(ending, schedule.launch, recording, trace, job, who)
-            return self._with_ending(trace, ending, given)
+            return self._with_ending(trace, ending, given, job)
 
         begin = partial(Recording, job.recorder, slot, self.program, given.node_id)
         trace = await job.paths[slot.variant].sample(recording := begin(), run)
@@ -198,7 +203,7 @@ class TestsTarget(Target):
         """Only a sample that several tests share can be."""
         return False
 
-    def _with_ending(self, trace: Trace, ending: Ending, given: TestId) -> Trace:
+    def _with_ending(self, trace: Trace, ending: Ending, given: TestId, job: Job) -> Trace:
         if not trace.problem:
             trace.skipped = ending.skipped
             trace.is_expected_to_fail = ending.is_expected_to_fail and not ending.skipped
@@ -208,9 +213,13 @@ class TestsTarget(Target):
         if trace.error and ending.error:
             # Without its message, since a runner's quotes the test's code and all its values.
             is_assertion = ending.error.type in self._runner.assertions
-            kind = "AssertionError" if is_assertion else trace.portable(ending.error.type)
+            kind = known_type(ending.error, job.entry(trace.slot.variant))
+            kind = "AssertionError" if is_assertion else trace.portable(kind)
             trace.failures = {f"{FAILURE} {kind}": 1}
         trace.error_line = next((line for file, line in places if file == given.file), None)
+        if trace.error and trace.error_line and given.file:
+            lines = lines_at(job.project.root / given.file)
+            trace.failures |= _how_far(lines, given.line, trace.error_line, trace.redact)
         return trace
 
     def _tests(self, suite: Suite, project: Project) -> Sequence[ListedTest]:
@@ -236,6 +245,16 @@ class TestsTarget(Target):
             cause = f"`{key}` selects no test"
             remedy = "Correct its arguments. Paths start at the project's root."
         raise InvaryError(cause, remedy, suite.file, self._line)
+
+
+def _how_far(
+    lines: Sequence[str], first: int, failed: int, redact: Callable[[str], str]
+) -> dict[str, int]:
+    """By its statements' text, which outlasts an edit to the others."""
+    numbers = range(max(min(first + 1, failed), failed - _MOST_LINES), failed + 1)
+    *above, own = (clip(" ".join(redact(block_at(lines, n)).split()), 200) for n in numbers)
+    marks = dict.fromkeys(mark_of(each) for each in above if each not in ("", own))
+    return {AT + own: 1, PAST + " ".join(marks): 1}
 
 
 def _is_within(test: str, scope: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any
 
 _ROOT = os.path.realpath(os.getcwd())
@@ -41,11 +42,20 @@ def described(error: BaseException) -> dict[str, Any]:
     named = [(project_file(file), line) for file, line in frames[-200:]]
     return {
         "type": type(error).__name__,
+        "bases": _bases(type(error)),
         "message": message[:_LONGEST].encode(errors="replace").decode(),
         "places": [place for place in named if place[0]],
         "is_not_found": isinstance(error, NotFound),
         "missing_package": _missing_package(error),
     }
+
+
+def _bases(kind: type) -> list[str]:
+    """Of a class of the project's own, as far as the first that is not."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    if not (file and project_file(file)):
+        return []
+    return [name for base in kind.__bases__ for name in (base.__name__, *_bases(base))]
 
 
 def _missing_package(error: BaseException) -> str | None:
