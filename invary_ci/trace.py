@@ -102,6 +102,8 @@ class Conduct(Struct, frozen=True):
 class Trace(Struct, kw_only=True):
     """All that one sample did."""
 
+    met_by_one_output: ClassVar[tuple[str, ...]] = ()  # the keys of assertions; the rest need all
+
     given: Input
     slot: Slot  # its variant as the cassette has it, and its number
     source: Source
@@ -145,11 +147,6 @@ class Trace(Struct, kw_only=True):
     def tool_calls(self) -> list[SampleCall]:
         calls = (call for reply in self.replies for call in reply.calls)
         return [SampleCall(call.name or "", call.arguments or "") for call in calls]
-
-    @property
-    def outputs_are_rivals(self) -> bool:
-        """Whether several did one task, so that the others may only say that it was done."""
-        return False
 
     @property
     def is_live(self) -> bool:

@@ -11,6 +11,8 @@ from support.project import clean_environment
 from invary_ci.run.ports import listening_ports
 
 ON_WINDOWS = """
+import sys
+sys.modules["termios"] = None
 from invary_ci.cli.main import main
 from invary_ci.common import errors
 errors.sys = type("sys", (), {"platform": "win32"})

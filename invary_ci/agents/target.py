@@ -48,6 +48,9 @@ class Delivery(Input, frozen=True, kw_only=True):
 
 
 class AgentTrace(Trace, kw_only=True, dict=True):
+    # Of several workers that did one task, the others may only say that it was done.
+    met_by_one_output = ("contains", "equals", "one_of", "regex", "json", "json_schema")
+
     given: Delivery
     # The checks get the episode whole, since a secret that leaks is what some look for.
     episode: Episode
@@ -67,10 +70,6 @@ class AgentTrace(Trace, kw_only=True, dict=True):
     def tool_calls(self) -> list[SampleCall]:
         calls = self.episode.calls
         return [SampleCall(c.tool, json.dumps(c.arguments, ensure_ascii=False)) for c in calls]
-
-    @property
-    def outputs_are_rivals(self) -> bool:
-        return True
 
 
 class _OutOfOrder(Exception):
@@ -100,7 +99,7 @@ class AgentTarget(Target):
                 recording.give_up()
 
     async def _run(self, given: Delivery, source: Source, job: Job, recording: Recording) -> Trace:
-        from invary_ci.agents.sandbox.sampling import Sandbox  # it loads the proxy
+        from invary_ci.agents.sandbox.sampling import Sandbox  # Windows has no `termios` for it
 
         scenario, resources, slot = given.scenario, job.resources, recording.first
         keyed = replace(scenario, agent=with_keys(scenario.agent, resources.preset_keys(job.suite)))

@@ -23,7 +23,6 @@ from invary_ci.wire.reply import Reply
 
 # Each of these tells already why an expected call is not there.
 _LOSE_A_CALL = ("app_finished", "valid_json", "no_leaked_call")
-_MET_BY_ONE_RIVAL = ("contains", "equals", "one_of", "regex", "json", "json_schema")
 
 code_check = Checklist[Trace]("app")
 trace_check = Checklist[Trace]("trace")
@@ -97,9 +96,9 @@ async def add_assertions(judgement: Judgement, variant: str, job: Job, case: Cas
 
     each = [await asserted(text) for text in trace.outputs]
     findings = [finding for found, _ in each for finding in found]
-    if trace.outputs_are_rivals and each:
+    if trace.met_by_one_output and each:
         failed_by_all = set.intersection(*({f.check for f in found} for found, _ in each))
-        met = {a.name for a in case.assertions if a.key in _MET_BY_ONE_RIVAL} - failed_by_all
+        met = {a.name for a in case.assertions if a.key in trace.met_by_one_output} - failed_by_all
         findings = list(dict.fromkeys(f for f in findings if f.check not in met))
     if not judgement.did_harm:
         judgement.problem = next((problem for _, problem in each if problem), None)
