@@ -55,6 +55,8 @@ def advice_for(result: Result, report: Report | None = None) -> str:
         advice = f"Look for a change in your code. If it is meant: `{accept}`."
         if result.returned and result.returned.is_outline:
             return f"The service's clients may rely on what it sent before. {advice}"
+        if result.returned and result.returned.lost:  # no pattern excuses what is not there
+            return advice
         return f"{advice} If the value depends on the machine, list it under `volatile`."
     first = _about_the_check(result)
     if has_accepted_reply(result):

@@ -131,9 +131,9 @@ def reply_lines(result: Result, contrast: Contrast, room: int) -> list[Line]:
     if now is None:
         return []
     fault, lines = fault_in(now, result.causes), list[Line]()
-    turn = f" (turn {contrast.turn + 1} of {contrast.turns})" if contrast.turns > 1 else ""
+    turn = f" (model call {contrast.turn + 1} of {contrast.turns})" * (contrast.turns > 1)
     if before == now or has_accepted_reply(result):
-        every = " in every turn" * (contrast.is_accepted_sample and contrast.turns > 1)
+        every = " to every call" * (contrast.is_accepted_sample and contrast.turns > 1)
         lines.append([label("before"), f"the same reply{every}"])
         if has_accepted_reply(result):  # a mark would lay the fault on the model
             return [*lines, [label("now"), excerpt_of(now, fault, room), Mark(turn, "quiet")]]

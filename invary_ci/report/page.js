@@ -277,10 +277,10 @@ const ledger = (title, rows) => make("div", "", make("h3", "", title), make("pre
 function exchange({ request = [], earlier = [], earlierRequests = [], reply = [], returned, sent, received, isCut }) {
   const parts = returned ? [make("h3", "", "Your code returned"), body(returned)] : [];
   earlier.forEach((text, at) => {
-    parts.push(make("h3", "", `Reply, turn ${at + 1}`), body(text));
-    if (earlierRequests[at]) parts.push(folded(`Request, turn ${at + 1}`, pairs(earlierRequests[at], "request")));
+    parts.push(make("h3", "", `Reply ${at + 1}`), body(text));
+    if (earlierRequests[at]) parts.push(folded(`Request ${at + 1}`, pairs(earlierRequests[at], "request")));
   });
-  const turn = earlier.length ? `, turn ${earlier.length + 1}` : "";
+  const turn = earlier.length ? ` ${earlier.length + 1}` : "";
   parts.push(make("h3", "", `Reply${turn}`), body(reply), folded("Raw reply", body([[received ?? "(none)"]])));
   parts.push(make("h3", "", `Request${turn}`), pairs(request, "request"), folded("Raw request", body([[sent ?? "(none)"]])));
   if (isCut) parts.push(make("p", "quiet", "A body is cut at 20,000 characters here."));

@@ -93,7 +93,7 @@ def _sample_items(
     judged: Line = [*which, ", " * bool(verdict), *verdict]
     earlier: list[tuple[str, str]] = []
     for number, turn in enumerate(first.turns, 1):
-        of_turn = f", turn {number}" if len(first.turns) > 1 else ""
+        of_turn = f" {number}" if len(first.turns) > 1 else ""
         parts = [("", turn.request)] if raw else request_parts(turn.request)
         if turn.request not in told:
             told.add(turn.request)

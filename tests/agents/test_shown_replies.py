@@ -27,7 +27,7 @@ def test_it_is_the_one_that_called_the_tool_at_fault_or_else_none(shop, endpoint
         shop.faults(way, shop.agent("turns", way), {"plain": {}}, providers=["local"])
     ran = shop.run("--mode=live")
     strays, crashes = (ran.result(suite=way, case="control") for way in ("strays", "crashes"))
-    assert strays["contrast"]["reply"].startswith("refund(") and "(turn 1 of 3)" in ran.out
+    assert strays["contrast"]["reply"].startswith("refund(") and "(model call 1 of 3)" in ran.out
     assert crashes["status"] == "fail" and "reply" not in crashes["contrast"]
 
 

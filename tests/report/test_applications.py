@@ -53,7 +53,7 @@ def test_a_failed_refresh_is_shown_with_no_further_call(project, server):
 def test_an_edit_to_the_code_is_told_from_one_to_the_prompt(project, server):
     edit(project, "shop.py", ": refunded", ": paid")
     ran = project.invary("run")
-    assert "the same reply in every turn" in ran.out and "a change in your code" in ran.out
+    assert "the same reply to every call" in ran.out and "a change in your code" in ran.out
     assert "Replayed from" in ran.out
     edit(project, "shop.py", "in cents.", "in cents. Be kind.")
     ran = project.invary("run", "--mode", "missing")

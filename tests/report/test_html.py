@@ -174,7 +174,7 @@ def test_an_application_shows_what_it_returned_and_each_request(project, endpoin
     assert [found(browser, words) for words in ("repaid", "refunded", "Topic:")] == [0, 1, 1]
     every(browser, ".cell")[0].click()
     detail = opened(browser)
-    assert "Your code returned\nbilling: refunded 1250" in detail and "Request, turn 1" in detail
+    assert "Your code returned\nbilling: refunded 1250" in detail and "Request 1" in detail
 
 
 def test_a_comparison_is_filtered_and_stepped_through_on_a_phone(project, endpoint, browser):

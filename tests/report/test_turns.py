@@ -37,7 +37,7 @@ def test_after_a_skipped_call_the_answer_stands_beside_the_answer(project, endpo
     project.record_and_accept()
     steps[:] = [steps[1], says("It is late.")]
     out = " ".join(project.run("--mode", "live").out.split())
-    assert "before: It has shipped. now: It is »late«. (turn 2 of 2)" in out, out
+    assert "before: It has shipped. now: It is »late«. (model call 2 of 2)" in out, out
 
 
 def test_diff_sees_no_edit_in_calls_that_come_in_another_order(project, endpoint):

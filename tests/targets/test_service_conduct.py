@@ -46,6 +46,9 @@ FASTAPI = """
             for each in pieces(body["message"]):
                 yield f"data: {json.dumps({'reply': each})}\\n\\n"
         return fastapi.responses.StreamingResponse(events(), 200, {"cache-control": "no-store"})
+
+    from fastapi.middleware.cors import CORSMiddleware
+    app.add_middleware(CORSMiddleware, allow_origins=["https://a.example", "https://b.example"])
 """
 NODE = """
     const ask = (content, stream) => fetch(process.env.OPENAI_BASE_URL + "/chat/completions", {
@@ -78,6 +81,7 @@ def accept(project, endpoint):
         project.write("client.py", CLIENT)
         project.write(file, code)
         http = {"route": "POST /chat", "body": {"message": "{input}"}, "answer": answer}
+        http["headers"] = {"origin": "https://b.example"}
         app = {"serve": serve, "http": http, "model": "own"}
         cases = {"one": {"input": "Hi"}}
         project.write("suites/s.yaml", {"kind": "contract", "app": app, "cases": cases})
@@ -104,6 +108,9 @@ def test_fastapi(project, accept):
     told(after("    pass", "    time.sleep(0.2)"), 0, "PASS")
     told(after("    pass", "    {}['verdict']"), 1, "KeyError at api.py:18: 'verdict'")
     told(after("    pass", "    time.sleep(1.5); client.ask('Upsell')"), 2, 'says "Upsell"')
+    narrowed = after("b.example", "c.example")
+    told(narrowed, 1, "has lost access-control-allow-origin")
+    assert "volatile" not in narrowed[1]
     stored = " ".join(project.read("cassettes/s/p/one.json").split())
     assert '"streams": true' in stored and '"cache-control": { "no-store": true' in stored
 
