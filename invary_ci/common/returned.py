@@ -31,9 +31,10 @@ from invary_ci.common.text import common_ends
 ANY = "<any>"  # text
 ANY_ORDER = "<any order>"  # stands in a list before its items
 _ANY_OR_EMPTY = f"{ANY} or empty"
-_ANY_VALUE = f"{ANY} (value)"
+ANY_VALUE = f"{ANY} (value)"
+_ANY_NUMBER = f"{ANY} (number)"
 _KINDS = {int: "number", float: "number", bool: "boolean", list: "list", dict: "object"}
-_HOLES = (ANY, _ANY_VALUE, *(f"{ANY} ({kind})" for kind in _KINDS.values()))
+_HOLES = (ANY, ANY_VALUE, *(f"{ANY} ({kind})" for kind in _KINDS.values()))
 _LONG = "<long:"
 _EMPTY: tuple[Any, ...] = (None, "", [], {}, _ANY_OR_EMPTY)
 _LONGEST = 20_000  # characters; of a longer value only a digest and the first dates are held
@@ -52,7 +53,8 @@ _SLIP = lazy_pattern(
 )
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e-?\d+)?)")
 _UNIT = r"(?:[mnuµ]?s|secs?|(?:milli)?seconds?|millis)(?![a-z])"
-_TIMING = rf"took|elapsed|duration|latency|time(?!s)|耗时|用时|(?<![a-z']){_UNIT}"
+_TIME_TAKEN = "took|elapsed|duration|latency|耗时|用时"
+_TIMING = rf"{_TIME_TAKEN}|time(?!s)|(?<![a-z']){_UNIT}"
 _BEFORE_DURATION = lazy_pattern(rf"(?:{_TIMING})[a-z_]*\W*$|\d:$", re.IGNORECASE)
 _AFTER_DURATION = lazy_pattern(rf" ?(?:{_UNIT}|毫?秒)")
 _OF_THE_MOMENT = lazy_pattern(
@@ -106,6 +108,14 @@ def _has_slip_in_hole(before: str, now: str) -> bool:
     return ANY in before and any(before.replace(ANY, each) == now for each in _SLIP.findall(now))
 
 
+def _is_slip_in(name: str, value: Any) -> bool:
+    """The id of a row that was not stored, or the time from an end to its start."""
+    if type(value) not in (int, float) or value > 0:
+        return False
+    called = f"(?:{_TIME_TAKEN})" if value else "id$"
+    return bool(re.search(f"(?i)(?<![a-z]){called}", _in_words(name)))
+
+
 def _in_words(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|\[\d+\]", "_", name)
 
@@ -140,7 +150,10 @@ def merged(first: Any, second: Any, has_moved: HasMoved = lambda old, new: False
     """What two runs on the same replies have in common. A date that `has_moved` is the first's."""
     both = partial(merged, has_moved=has_moved)
     if isinstance(first, dict) and isinstance(second, dict):
-        return {key: both(item, second[key]) for key, item in first.items() if key in second}
+        common = {key: both(item, second[key]) for key, item in first.items() if key in second}
+        holes = (key for key in common if common[key] == _ANY_NUMBER)
+        slips = (k for k in holes if _is_slip_in(k, first[k]) or _is_slip_in(k, second[k]))
+        return common | dict.fromkeys(slips, ANY_VALUE)
     if _are_as_long(first, second):
         ours, theirs = _items(first), _items(second)
         paired = _in_order_of(ours, theirs)
@@ -154,7 +167,7 @@ def merged(first: Any, second: Any, has_moved: HasMoved = lambda old, new: False
     if first in _EMPTY or second in _EMPTY:
         return _ANY_OR_EMPTY
     if {hole_for(first), hole_for(second)} != {ANY}:
-        return hole_for(first) if hole_for(first) == hole_for(second) else _ANY_VALUE
+        return hole_for(first) if hole_for(first) == hole_for(second) else ANY_VALUE
     words, others = _words(first), _words(second)
     for start, end, *theirs in reversed(list(changed_stretches(words, others))):
         old, new = "".join(words[start:end]), "".join(others[slice(*theirs)])
@@ -205,7 +218,7 @@ def shortened(value: Any) -> Any:
     if len(text := json.dumps(value, sort_keys=True)) <= _LONGEST:
         return value
     if ANY in text or ANY_ORDER in text:
-        return _ANY_VALUE
+        return ANY_VALUE
     undated = json.dumps(without_dates(value))
     return "; ".join([f"{_LONG}{digest(undated)}>", *dates_in(value)[:_MOST_DATES]])
 
@@ -232,7 +245,9 @@ class _WithHoles(Differ):
     def pairs(self, old: Any, new: Any) -> Pairs | None:
         if isinstance(old, dict) and isinstance(new, dict):
             held = (key for key in old if not self._is_moved_date(key, old[key], new))
-            return ((key, old[key], new.get(key, ABSENT)) for key in held)
+            slips = (k for k in new if old.get(k) == _ANY_NUMBER and _is_slip_in(k, new[k]))
+            wanted = old | dict.fromkeys(slips, "a number above zero")
+            return ((key, wanted[key], new.get(key, ABSENT)) for key in held)
         is_in_order = _are_as_long(old, new) and ANY_ORDER not in old[:1] + new[:1]
         return super().pairs(old, new) if is_in_order else None
 
@@ -346,8 +361,8 @@ def _may_be_same(before: Any, now: Any) -> bool:
     if before in _HOLES or now in _HOLES:
         if before in _EMPTY or now in _EMPTY:
             return False
-        kinds = {_ANY_VALUE if str(e).startswith(_LONG) else hole_for(e) for e in (before, now)}
-        return len(kinds) == 1 or _ANY_VALUE in kinds
+        kinds = {ANY_VALUE if str(e).startswith(_LONG) else hole_for(e) for e in (before, now)}
+        return len(kinds) == 1 or ANY_VALUE in kinds
     if not (isinstance(before, str) and isinstance(now, str)):
         return False
     # A secret may be unset here, or have been no secret where it was recorded.

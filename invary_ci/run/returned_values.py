@@ -16,6 +16,7 @@ from invary_ci.common.returned import (
     changes,
     dates_in,
     hole_for,
+    is_duration,
     merged,
     places_of_fresh_ids,
     places_of_holes,
@@ -31,6 +32,7 @@ from invary_ci.trace import Trace
 from invary_ci.wire.values import loads
 
 _OUTLINE = 1  # its place among the parts of what a service returns
+_FINER = 4  # more digits than a number could have had, and been equal twice by chance
 _VOLATILE = "<volatile>"
 
 
@@ -104,18 +106,24 @@ def _is_counter(found: Sequence[ValueChange], holes: set[str]) -> bool:
 
 def _is_measure(found: Sequence[ValueChange], runs: Sequence[Trace]) -> bool:
     """Whether only numbers differ, and each now falls on both sides of the recorded one, or is a
-    duration. That goes up and down, and has moved by no more than the milliseconds of its run.
+    duration. That goes up and down, and is within the milliseconds of its run. One that is called
+    a duration may also count other time, so only its move must be.
     """
     numbers = [each.numbers for each in found]
+    is_called_one = is_duration(found[0].where, found[0].before)
 
     def is_measure(at: int) -> bool:
-        moves = [own[at][1] - own[at][0] for own in numbers]
+        was, values = numbers[0][at][0], [own[at][1] for own in numbers]
+        if not is_called_one and all(len(str(e)) >= len(str(was)) + _FINER for e in values):
+            return False
+        moves = [each - was for each in values]
         if min(moves) < 0 < max(moves):
             return True
         quarter = -(-len(moves) // 4)
         early, late = moves[:quarter], moves[-quarter:]
         adds_up = max(early) < min(late) or min(early) > max(late)
-        fits = all(abs(by) <= 1000 * run.seconds for by, run in zip(moves, runs, strict=True))
+        spans = zip(moves if is_called_one else values, runs, strict=True)
+        fits = all(abs(span) <= 1000 * run.seconds for span, run in spans)
         return len(set(moves)) > 1 and fits and not adds_up
 
     lasting = (at for at in numbers[0] if all(at in own for own in numbers))

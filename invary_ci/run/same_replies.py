@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from invary_ci.calls.cassette import SampleKey
 from invary_ci.checks.check import CHECKS, check_named, is_about_code
 from invary_ci.common.moving_dates import own_zones
-from invary_ci.common.returned import ANY, ANY_ORDER, ValueChange
+from invary_ci.common.returned import ANY, ANY_ORDER, ANY_VALUE, ValueChange
 from invary_ci.common.text import clip
 from invary_ci.gate.baseline import Entry
 from invary_ci.gate.evidence import RecordedConduct, SampleOutcome
@@ -114,7 +114,7 @@ def is_other(stored: SampleOutcome | None, now: SampleOutcome) -> bool:
     if stored.conduct != now.conduct:
         return True
     before, after = json.dumps(stored.returned), json.dumps(now.returned)
-    if any(after.count(hole) > before.count(hole) for hole in (ANY, ANY_ORDER)):
+    if any(after.count(hole) > before.count(hole) for hole in (ANY, ANY_ORDER, ANY_VALUE)):
         return True
     is_changed = any(changes_between(stored, now)) or any(
         changes_between(replace(now, same_ids=()), stored)

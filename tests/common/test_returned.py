@@ -71,7 +71,7 @@ def test_a_value_may_differ_only_where_it_varies(recorded, same, other):
 @pytest.mark.parametrize("empty", [None, "", [], {}])
 def test_a_hole_is_filled_by_nothing_only_if_one_of_its_runs_had_nothing(empty):
     assert difference(merged({"id": "a"}, {"id": "b"}), {"id": empty})
-    assert not difference(merged({"id": 1}, {"id": 2}), {"id": 0})
+    assert not difference(merged({"n": 1}, {"n": 2}), {"n": 0})
     sometimes = merged(merged({"id": "a"}, {"id": empty}), {"id": "b"})
     assert not difference(sometimes, {"id": empty}) and not difference(sometimes, {"id": "c"})
 

@@ -109,6 +109,28 @@ def test_a_number_that_was_equal_twice_is_excused_by_how_it_varies():
     assert not of(5, 6, 7, 8, others=counted) and of(5, 5, 5, 5, others=counted)
 
 
+@pytest.mark.parametrize(
+    ("name", "wrong", "sound"), [("rowId", 0, -7), ("id", 0, 9), ("elapsed_ms", -3, 0)]
+)
+def test_an_id_may_not_become_zero_nor_a_duration_negative(name, wrong, sound):
+    before = recorded({name: 1, "paid": 1}, {name: 2, "paid": 2})
+    assert change(before, *[{name: wrong, "paid": 1}] * 2).where == name
+    assert not change(before, {name: sound, "paid": wrong})
+    assert not change(before, {name: wrong, "paid": 1}, {name: 1, "paid": 1})
+    accepted = recorded({name: wrong, "paid": 1}, {name: wrong - 1, "paid": 2})
+    assert is_other(before, accepted) and not change(accepted, {name: wrong, "paid": 1})
+
+
+@pytest.mark.parametrize(
+    ("was", "now"), [(1250, (1252, 1251, 1253, 1252)), (1.5, (1.5031249, 1.4972113, 1.5000871))]
+)
+def test_an_amount_that_begins_to_jitter_is_no_duration(was, now):
+    def of(name):
+        return change(recorded(*[{name: was}] * 2), *({name: n} for n in now), seconds=0.01)
+
+    assert of("total") and not of("took")
+
+
 def test_volatile_finds_a_number_by_its_key():
     before, volatile = recorded(*[{"user": 7, "n": 7}] * 2), [r"user: \d+"]
     assert not change(before, {"user": 1, "n": 7}, volatile=volatile)
