@@ -221,7 +221,7 @@ def _add_model_calls(entry: Json, cassette: Json) -> None:
     with suppress(*_DAMAGED):
         for call in _calls(cassette):
             if call.target != "host" and call.request["method"] == "POST":
-                is_read = call.target == "chat" or call.status >= 300
+                is_read = call.status >= 300 or (call.target == "chat" and _may_fail(call.body))
                 problem = read_response(call.status, call.body).problem if is_read else None
                 if problem:
                     refusals[call.variant, call.sample][problem.kind] += 1
@@ -232,9 +232,17 @@ def _add_model_calls(entry: Json, cassette: Json) -> None:
     spans = {model: (min(own), max(own)) for model, own in sorted(counts.items())}
     if entry.get("models") and not spans:  # some model replied, in a recording that is gone
         spans = {UNKNOWN: (1, 1)}
-    if spans or refusals:
-        most = reduce(or_, refusals.values(), Counter[str]())
+    most = reduce(or_, refusals.values(), Counter[str]() if cassette else Counter([UNKNOWN]))
+    if spans or most:
         entry["model_calls"] = {"replies": spans, "refusals": dict(sorted(most.items()))}
+
+
+def _may_fail(body: bytes) -> bool:
+    """A long stream is costly to read, and but for an error only its ends tell how it went."""
+    events = body.split(b"\n\n")
+    if len(events) < 10 or b'"error' in body:
+        return True
+    return bool(read_response(200, b"\n\n".join(events[:2] + events[-6:])).problem)
 
 
 def _guesses_at_most(batch: Json) -> Json:

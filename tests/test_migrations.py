@@ -180,14 +180,18 @@ def test_only_an_old_entry_with_no_extent_excuses_any(version, listed, is_known)
 
 
 def test_an_old_entry_of_a_program_gets_its_model_calls_from_the_recording():
-    def call(sample, model, status=200):
+    def stream(*reasons):
+        choices = [{"delta": {"content": "a"}, "finish_reason": each} for each in reasons]
+        return "".join(f"data: {json.dumps({'choices': [each]})}\n\n" for each in choices)
+
+    def call(sample, model, status=200, text=None):
         body = {"error": {"message": "Unknown parameter"}} if status > 200 else {"choices": [SAID]}
         facts = {"variant": "plain", "sample": sample, "run": 1}
         return {
             "request": {"method": "POST", "body": json.dumps({"model": model})},
             "response": {
                 "status": {"code": status},
-                "body": {"string": json.dumps(body)},
+                "body": {"string": text or json.dumps(body)},
                 "invary": facts,
             },
         }
@@ -201,7 +205,9 @@ def test_an_old_entry_of_a_program_gets_its_model_calls_from_the_recording():
 
     found = migrated(call(0, "big", 400), call(0, "small"), call(1, "small"), call(1, "small"))
     assert (found.replies, found.refusals) == ({"small": (1, 2)}, {"refused": 1})
-    assert migrated().replies == {"*": (1, 1)}
+    assert (migrated().replies, migrated().refusals) == ({"*": (1, 1)}, {"*": 1})
+    for reason, refusals in (("stop", {}), ("content_filter", {"filtered": 1})):
+        assert migrated(call(0, "m", text=stream(*[None] * 30, reason))).refusals == refusals
 
 
 def test_only_an_entry_of_the_first_format_may_be_of_any_input():

@@ -62,7 +62,7 @@ class ModelCalls(Record, frozen=True):
     """What a program's samples got from providers."""
 
     replies: dict[str, tuple[Count, Count]] = {}  # by model, the fewest and the most in a sample
-    refusals: dict[str, Count] = {}  # by kind of error, the most in a sample
+    refusals: dict[str, Count] = {}  # by kind of error or UNKNOWN, the most in a sample
 
 
 class Entry(Batch, frozen=True, kw_only=True):

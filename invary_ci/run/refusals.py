@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from invary_ci.calls.recorder import Exchange
 from invary_ci.checks.finding import Flaw
 from invary_ci.common.errors import Problem
+from invary_ci.common.records import UNKNOWN
 from invary_ci.gate.baseline import Entry, ModelCalls
 from invary_ci.run.job import Job
 from invary_ci.wire.formats import request_in
@@ -70,7 +71,7 @@ def unaccepted_refusal(
     calls = _of_providers(exchanges)
     for place, call in enumerate(calls):
         problem = call.reply.problem
-        if not problem or problem.kind == "filtered" or problem.kind in known:
+        if not problem or problem.kind == "filtered" or known.keys() & {problem.kind, UNKNOWN}:
             continue
         answered = (each for each in calls[place:] if not each.reply.problem)
         if _question(call) not in map(_question, answered):

@@ -1,5 +1,8 @@
 """A call that would fail alone fails under Invary too, even where the code hides that."""
 
+import json
+import shutil
+
 import httpx
 import pytest
 from forges.git import Git
@@ -105,6 +108,20 @@ def test_a_refusal_that_was_there_from_the_first_must_be_accepted_and_is_still_t
     ran = project.invary("run", "new", "--base", "HEAD^")
     out = " ".join(ran.text.split())
     assert (ran.code, said in out, "Unknown parameter: odd" in out) == (0, True, True), out
+
+
+def test_a_case_that_was_accepted_with_no_model_call_may_not_hide_a_refusal(project, model):
+    stored = json.loads(project.read("baselines/shop.json"))
+    (entry,) = stored["results"]
+    edit(project, "shop.py", "ask() or", "ask(odd=1) or")
+    shutil.rmtree(project.root / "cassettes")
+    # An old baseline with no recording does not tell which refusals were accepted.
+    for calls, code in ((None, 2), ({"refusals": {"*": 1}}, 0)):
+        own = {key: entry[key] for key in entry if key not in ("traits", "models", "model_calls")}
+        own |= {"model_calls": calls} if calls else {}
+        project.write("baselines/shop.json", stored | {"results": [own]})
+        ran = project.invary("run", "--mode", "live", env=KEY)
+        assert (ran.code, "the code hid that" in ran.out) == (code, bool(code)), ran.text
 
 
 def test_an_agent_that_hides_a_refusal_fails(project, model):
