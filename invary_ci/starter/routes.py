@@ -7,8 +7,10 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from invary_ci.common.paths import JsonPath, leaves_by_path, show_path, with_value_at
+from invary_ci.project.openapi import Description, Operation
 from invary_ci.starter.constructed import TEXT, instance_of
 from invary_ci.targets.service.answers import ServiceReply
 from invary_ci.wire.values import Json, dig, loads, mapping, sequence, string
@@ -33,36 +35,42 @@ class Example(Struct, frozen=True):
 
 def examples_in(document: Mapping[str, Any], text: str) -> list[Example]:
     """Those that take a text, and so may lead to a model. The likeliest come first."""
+    description = Description(document)
     found = [
-        example
-        for path, item in mapping(document.get("paths")).items()
-        if path.startswith("/") and "{" not in path and not _HARMFUL.search(path)
-        for method in ("post", "get")
-        if (example := _example(method.upper(), path, mapping(dig(item, method)), document, text))
+        (each.prefix, example)
+        for each in description.operations(("POST", "GET"))
+        if each.path.startswith("/") and "{" not in each.path and not _HARMFUL.search(each.path)
+        if (example := _example(each, description, text))
     ]
-    return sorted(found, key=lambda each: not _OF_A_CHAT.search(each.path))[:_MOST_TRIES]
+    found.sort(key=lambda each: not _OF_A_CHAT.search(each[1].path))
+    # The prefix may be that of a gateway, which is not in front of the service here.
+    return [
+        replace(example, path=start + example.path)
+        for prefix, example in found[:_MOST_TRIES]
+        for start in dict.fromkeys([prefix, ""])
+    ]
 
 
-def _example(method: str, path: str, operation: Json, root: Any, text: str) -> Example | None:
-    own = [each for each in sequence(operation.get("parameters")) if dig(each, "in") == "query"]
+def _example(operation: Operation, description: Description, text: str) -> Example | None:
+    method, path, root = operation.method, operation.path, description.whole
+    own = [each for each in operation.parameters if each.get("in") == "query"]
     of_query = {
         "properties": {string(each.get("name")): each.get("schema") for each in own},
         "required": [each.get("name") for each in own if each.get("required")],
     }
-    schema = dig(operation, "requestBody", "content", "application/json", "schema")
+    kind, schema = description.content(operation.keys.get("requestBody"))
     is_likely = bool(_OF_A_CHAT.search(path))
-    if schema and (body := _with_text(schema, root, text, is_likely)):
-        headers = {"content-type": "application/json"}
-        return Example(method, path, json.dumps(body).encode(), headers)
-    query = None if schema else _with_text(of_query, root, text, is_likely)
+    if "json" in kind and schema:
+        body = _with_text(schema, root, text, is_likely)
+        sent = json.dumps(body).encode()
+        return Example(method, path, sent, {"content-type": "application/json"}) if body else None
+    query = _with_text(of_query, root, text, is_likely)
     return Example(method, f"{path}?{urlencode(query)}") if query else None
 
 
-def _with_text(schema: Any, root: Any, text: str, is_likely: bool) -> Json | None:
+def _with_text(schema: Json, root: Any, text: str, is_likely: bool) -> Json | None:
     """Its required keys, and the one that takes the text."""
     whole = mapping(instance_of(schema, root))
-    if reference := string(dig(schema, "$ref")):
-        schema = dig(root, *reference.split("/")[1:])
     body = {
         key: whole[key] for key in map(string, sequence(dig(schema, "required"))) if key in whole
     }

@@ -11,7 +11,7 @@ from support.application import CLIENT
 from support.endpoint import says
 
 from invary_ci.starter.constructed import TEXT
-from invary_ci.starter.routes import Example, http_of
+from invary_ci.starter.routes import Example, examples_in, http_of
 from invary_ci.targets.service.answers import ServiceReply
 
 API = """
@@ -143,3 +143,32 @@ def test_a_chats_history_and_a_query_become_placeholders():
     found = http_of(Example("GET", "/ask?lang=en&q=Hi+there"), reply)
     assert found == ({"route": "GET /ask?lang=en&q={input}", "answer": "t"}, "Hi there")
     assert http_of(Example("POST", "/next", b'{"page": 2}'), reply) is None
+
+
+def test_references_and_the_prefix_of_servers_are_followed():
+    def ref(name):
+        return {"$ref": f"#/components/{name}"}
+
+    text = {"type": "string"}
+    asked = {"allOf": [ref("base"), {"properties": {"message": text}}]}
+    document = {
+        "servers": [{"url": "https://shop.example/{v}", "variables": {"v": {"default": "v1"}}}],
+        "paths": {
+            "/find": {"servers": [{"url": "/"}], "parameters": [ref("q")], "get": {}},
+            "/chat": {"post": {"requestBody": ref("body")}},
+            "/send": {"post": {"requestBody": ref("body")}},
+            "/loop": {"post": {"requestBody": ref("loop")}},
+        },
+        "components": {
+            "q": {"name": "q", "in": "query", "schema": text},
+            "base": {"properties": {"page": {"type": "integer"}}, "required": ["page"]},
+            "body": {"content": {"application/json": {"schema": asked}}},
+            "loop": ref("loop"),
+        },
+    }
+    body = b'{"page": 1, "message": "Hi"}'
+    assert [(each.method, each.path, each.body) for each in examples_in(document, "Hi")] == [
+        ("POST", "/v1/chat", body),
+        ("POST", "/chat", body),
+        ("GET", "/find?q=Hi", b""),
+    ]

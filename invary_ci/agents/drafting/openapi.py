@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from invary_ci.agents.checks.wording import words_of
 from invary_ci.agents.suite.learnt_tools import SENDS
@@ -13,8 +12,9 @@ from invary_ci.agents.suite.world import METHODS, SAFE_METHODS, Route, parse_rou
 from invary_ci.common.documents import load_document
 from invary_ci.common.node import Node
 from invary_ci.common.text import clip
+from invary_ci.project.openapi import Description, Operation
 from invary_ci.project.writing import yaml_text
-from invary_ci.wire.values import Json, as_text, dig, mapping, sequence, string
+from invary_ci.wire.values import Json, dig, mapping, sequence, string
 
 WORLD = "suites/worlds/backend.yaml"
 _HEAD = """\
@@ -32,7 +32,6 @@ _PREFIXED = """\
 """
 _UNDOES = "(?:cancel|cancell?ation|refund|void|release|reverse|reversal|revoke|rollback|undo)s?"
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
-_DEEPEST = 8
 # Two tries of one write may differ in these.
 _NO_IDENTITY = re.compile(r"(?i)idempotency|request.?id|nonce|timestamp|note|memo|reason|comment")
 
@@ -44,13 +43,13 @@ def drafted_world(path: Path) -> str:
         remedy = "Give a file with `openapi` and `paths`. Convert a Swagger 2 file first."
         raise document.error("this is no OpenAPI 3 description", remedy)
     tools: dict[str, Json] = {}
-    description = _Description(document.data())
-    for route, operation, shared in description.operations(given["paths"]):
-        words = _own_name(operation, route) or f"{route.method.lower()} {route.path}"
+    description = _Drafter(document.data())
+    for route, operation in description.routes(given["paths"]):
+        words = _own_name(operation.keys, route) or f"{route.method.lower()} {route.path}"
         name = stem = re.sub(r"[^A-Za-z0-9]+", "_", words).strip("_")[:58] or "tool"
         while name in tools:
             name = f"{stem}_{len(tools) + 1}" if name == stem else f"{name}x"
-        tools[name] = description.tool(route, operation, shared)
+        tools[name] = description.tool(route, operation)
     if not tools:
         raise given["paths"].error("there is no operation here", "Describe at least one.")
     _link_compensations(tools)
@@ -102,55 +101,35 @@ def _undone_by(tool: Json, paths: Iterable[str]) -> Iterator[tuple[str, str]]:
                 yield path, argument
 
 
-def _prefix_in(holder: Json) -> str | None:
-    """The path of the first of its `servers`."""
-    if not (servers := sequence(holder.get("servers"))):
-        return None
-    url = string(dig(servers[0], "url"))
-    for name, variable in mapping(dig(servers[0], "variables")).items():
-        url = url.replace(f"{{{name}}}", as_text(dig(variable, "default")))
-    path = re.sub(r"^(?:[^/]*:)?//[^/]*", "", url).rstrip("/")
-    return path if re.fullmatch(r"(?:/[\w.~-]+)+", path) else ""
-
-
-class _Description:
-    def __init__(self, whole: Json) -> None:
-        self._whole = whole
-        self.prefix = _prefix_in(whole) or ""
-
-    def operations(self, paths: Node) -> Iterator[tuple[Route, Json, list[Any]]]:
-        """Each with the parameters that its whole path has. Of two on one route, the first."""
+class _Drafter(Description):
+    def routes(self, paths: Node) -> Iterator[tuple[Route, Operation]]:
+        """Of two operations on one route, the first."""
         seen = set()
-        for path, node in paths.entries().items():
-            item = {} if path.startswith("x-") else self._resolved(node.data())
-            for method in (each for each in METHODS if each.lower() in item):
-                own = map(_prefix_in, (mapping(item[method.lower()]), item))
-                prefix = next((each for each in own if each is not None), self.prefix)
-                try:
-                    route = parse_route(f"{method} {prefix}{re.split('[?#]', path)[0]}")
-                except ValueError as error:
-                    raise node.error(
-                        f"this path cannot be a route: {error}", "Mend or remove it."
-                    ) from None
-                if route.shape not in seen:
-                    seen.add(route.shape)
-                    yield route, mapping(item[method.lower()]), sequence(item.get("parameters"))
+        for each in self.operations(METHODS):
+            try:
+                route = parse_route(f"{each.method} {each.prefix}{re.split('[?#]', each.path)[0]}")
+            except ValueError as error:
+                cause = f"this path cannot be a route: {error}"
+                raise paths.at([each.path]).error(cause, "Mend or remove it.") from None
+            if route.shape not in seen:
+                seen.add(route.shape)
+                yield route, each
 
-    def tool(self, route: Route, operation: Json, shared: list[Any]) -> Json:
+    def tool(self, route: Route, operation: Operation) -> Json:
         properties: Json = {name: {"type": "string"} for name in route.parameters}
         required, key = list(route.parameters), None
-        for each in map(self._resolved, [*shared, *sequence(operation.get("parameters"))]):
+        for each in operation.parameters:
             name = string(each.get("name"))
             if name and each.get("in") in ("path", "query"):
                 properties[name] = self._outline(each.get("schema"))
                 required += [name] * (each.get("required") is True)
             elif each.get("in") == "header" and "idempoten" in name.lower():
                 key = name
-        body = self._content(operation.get("requestBody"))
+        _, body = self.content(operation.keys.get("requestBody"))
         fields = {"body": body} if body.get("type") == "array" else mapping(body.get("properties"))
         properties |= {n: self._outline(s) for n, s in fields.items() if n not in properties}
         required += [name for name in sequence(body.get("required")) if string(name) in fields]
-        about = clip(" ".join(string(operation.get("summary")).split()), 200)
+        about = clip(" ".join(string(operation.keys.get("summary")).split()), 200)
         tool: Json = {"description": about} if about else {}
         tool["route"] = f"{route.method} {route.path}"
         if properties:
@@ -159,7 +138,7 @@ class _Description:
             named = (
                 [n for n in names if not _NO_IDENTITY.search(n)] for names in (required, properties)
             )
-            receipt = self._receipt(operation, route, properties)
+            receipt = self._receipt(operation.keys, route, properties)
             tool["writes"] = {
                 "identity": list(
                     dict.fromkeys(next(filter(None, named), [*properties] or ["body"]))
@@ -173,11 +152,11 @@ class _Description:
 
     def _receipt(self, operation: Json, route: Route, arguments: Json) -> str | None:
         replies = mapping(operation.get("responses"))
-        reply = self._resolved(
+        reply = self.resolved(
             next((replies[s] for s in sorted(replies) if s.startswith("2")), None)
         )
-        fields = mapping(self._content(reply).get("properties"))
-        inner = mapping(self._resolved(fields.get("data")).get("properties"))
+        fields = mapping(self.content(reply)[1].get("properties"))
+        inner = mapping(self.resolved(fields.get("data")).get("properties"))
         for prefix, names in (("", fields), ("data.", inner)):
             if name := receipt_field(names, route.path, arguments):
                 return prefix + name
@@ -185,14 +164,9 @@ class _Description:
             (name for name in mapping(reply.get("headers")) if name.lower() == "location"), None
         )
 
-    def _content(self, holder: Any) -> Json:
-        kinds = mapping(self._resolved(holder).get("content"))
-        best = min(kinds, key=lambda kind: "json" not in kind, default="")
-        return self._resolved(dig(kinds, best, "schema"))
-
     def _outline(self, schema: Any, depth: int = 2) -> Json:
         """Little but the type, since the service does the validating."""
-        own = self._resolved(schema)
+        own = self.resolved(schema)
         if own.get("type") not in _TYPES:
             return {}
         if own.get("format") == "date":
@@ -200,23 +174,5 @@ class _Description:
         if depth and (inner := mapping(own.get("properties"))):
             fields = {name: self._outline(each, depth - 1) for name, each in inner.items()}
             return {"type": own["type"], "properties": fields}
-        items = self._resolved(own.get("items")).get("type")
+        items = self.resolved(own.get("items")).get("type")
         return {"type": own["type"], **({"items": {"type": items}} if items in _TYPES else {})}
-
-    def _resolved(self, value: Any, depth: int = _DEEPEST, seen: tuple[str, ...] = ()) -> Json:
-        """With a reference within the file followed, and the fields of its alternatives merged."""
-        own = dict(mapping(value))
-        if not depth:
-            return own
-        if (ref := string(own.pop("$ref", ""))).startswith("#/") and ref not in seen:
-            steps = (unquote(s).replace("~1", "/").replace("~0", "~") for s in ref[2:].split("/"))
-            own = self._resolved(dig(self._whole, *steps), depth - 1, (*seen, ref)) | own
-        for keyword in ("allOf", "oneOf", "anyOf"):
-            for part in (
-                self._resolved(p, depth - 1, seen) for p in sequence(own.pop(keyword, None))
-            ):
-                own["properties"] = mapping(part.get("properties")) | mapping(own.get("properties"))
-                if keyword == "allOf":
-                    own["required"] = sequence(own.get("required")) + sequence(part.get("required"))
-                    own = part | own
-        return own
