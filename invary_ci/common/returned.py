@@ -150,10 +150,10 @@ def merged(first: Any, second: Any, has_moved: HasMoved = lambda old, new: False
     """What two runs on the same replies have in common. A date that `has_moved` is the first's."""
     both = partial(merged, has_moved=has_moved)
     if isinstance(first, dict) and isinstance(second, dict):
-        common = {key: both(item, second[key]) for key, item in first.items() if key in second}
-        holes = (key for key in common if common[key] == _ANY_NUMBER)
+        shared = {key: both(item, second[key]) for key, item in first.items() if key in second}
+        holes = (key for key in shared if shared[key] == _ANY_NUMBER)
         slips = (k for k in holes if _is_slip_in(k, first[k]) or _is_slip_in(k, second[k]))
-        return common | dict.fromkeys(slips, ANY_VALUE)
+        return shared | dict.fromkeys(slips, ANY_VALUE)
     if _are_as_long(first, second):
         ours, theirs = _items(first), _items(second)
         paired = _in_order_of(ours, theirs)
@@ -246,7 +246,7 @@ class _WithHoles(Differ):
         if isinstance(old, dict) and isinstance(new, dict):
             held = (key for key in old if not self._is_moved_date(key, old[key], new))
             slips = (k for k in new if old.get(k) == _ANY_NUMBER and _is_slip_in(k, new[k]))
-            wanted = old | dict.fromkeys(slips, "a number above zero")
+            wanted = old | dict.fromkeys(slips, f"{ANY} (number above zero)")
             return ((key, wanted[key], new.get(key, ABSENT)) for key in held)
         is_in_order = _are_as_long(old, new) and ANY_ORDER not in old[:1] + new[:1]
         return super().pairs(old, new) if is_in_order else None
