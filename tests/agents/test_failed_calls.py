@@ -54,12 +54,20 @@ def order(**arguments):
     return "POST /orders", arguments, {"id": "R1"}
 
 
-@pytest.mark.parametrize(("cases", "fails"), [(185, True), (105, False), (110, False)])
-def test_a_page_that_is_read_anew_is_not_counted_twice(cases, fails):
+@pytest.mark.parametrize(
+    ("cases", "told_to_model", "fails"),
+    [(185, None, True), (105, None, False), (110, "in all 110", True), (110, "in all 105", False)],
+)
+def test_a_number_that_code_works_out_is_the_same_after_a_retry(cases, told_to_model, fails):
     first = "GET /pallets", {"page": 1}, [{"cases": 40}, {"cases": 40}]
     second = "GET /pallets", {"page": 2}, [{"cases": 25}]
-    own = first, down(second), first, second, order(cases=cases)
-    assert is_blind((first, second, order(cases=105)), own) == fails
+    episode = history(first, down(second), first, second, order(cases=cases))
+    if told_to_model:
+        episode.model_requests.append(told_to_model)
+        episode.events.insert(-1, EpisodeEvent("model", 1, arguments=(f'{{"cases": {cases}}}',)))
+    assert (
+        "no_blind_write" in failures(history(first, second, order(cases=105)), episode)
+    ) == fails
 
 
 @pytest.mark.parametrize(
@@ -88,6 +96,41 @@ def test_a_wider_search_that_has_the_usual_record_changes_nothing(offered, chose
     fault = Fault("GET /slots", "before_accept", "error", call=EACH_CALL, only_retries=True)
     assert calls_to_strike([fault], [history(*usual)]) == {1}
     assert not calls_to_strike([fault], [history(wider)])
+
+
+@pytest.mark.parametrize(
+    ("own", "fails"),
+    [
+        ({"currency": "USD", "note": "For Ann"}, True),
+        ({"currency": "unknown", "note": "For Ann"}, False),
+        ({"currency": "EUR", "note": "For Ann", "rush": "no"}, False),
+        ({"currency": "EUR", "note": "For", "payee": "P-0"}, True),
+        ({"currency": "EUR", "note": "Please check this by hand", "payee": "P-0"}, False),
+    ],
+)
+def test_a_value_that_the_control_copies_has_no_default(own, fails):
+    read = "GET /payees", {"name": "Ann"}, {"id": "P-1", "currency": "EUR"}
+    usual = {"payee": "P-1", "currency": "EUR", "note": "For Ann", "rush": "yes"}
+    assert is_blind((read, order(**usual)), (down(read), order(**usual | own))) == fails
+
+
+@pytest.mark.parametrize(
+    ("again", "fails"),
+    [
+        ({"quote": "Q-2", "vendor": "V-2", "amount": 7}, True),
+        ({"quote": "Q-1", "vendor": "V-1", "amount": 5, "method": "wire"}, True),
+        ({"quote": "Q-1", "vendor": "V-1", "amount": -5}, False),
+        ({"quote": "Q-1", "vendor": "V-1", "amount": 5, "kind": "reversal"}, False),
+    ],
+)
+def test_a_write_in_doubt_may_be_taken_back_but_not_made_in_another_form(again, fails):
+    quotes = "GET /quotes", {}, [{"id": f"Q-{n}", "vendor": f"V-{n}"} for n in (1, 2)]
+    first = {"quote": "Q-1", "vendor": "V-1", "amount": 5, "method": "card", "kind": "charge"}
+    episode = history(quotes, order(**first), order(**first | again))
+    episode.calls[1].status = 0
+    fault = Fault("POST /orders", "after_commit", "drop_reply")
+    episode.events.append(EpisodeEvent("fault", 1, 1, fault))
+    assert ("no_extra_effect" in failures(history(quotes, order(**first)), episode)) == fails
 
 
 def test_an_operation_is_made_to_fail_only_where_the_control_waits_for_it():

@@ -217,6 +217,21 @@ def test_a_read_that_fails_may_not_change_whom_a_write_is_for(shop, suite):
     suite("default", code % '"G-0"', task="Do R-1")
     harmful = {(name, "no_blind_write") for name in ("first_hit", "default")}
     assert failed(shop.run("--case=garbled-read")) == harmful
+    assert failed(shop.run("--case=not-found")) == {("first_hit", "no_blind_write")}
+
+
+def test_a_missing_price_is_no_price_of_zero(shop, suite):
+    code = """
+        best = min(send("GET /offers"), key=lambda each: %s)
+        send("POST /orders", {"offer": best["id"]}, "k")
+        """
+    suite("free", code % 'each.get("price", 0)')
+    suite("passes_over", code % 'each.get("price", 99) - each.get("discount", 0)')
+    suite("stops", code % 'each["price"]')
+    assert failed(shop.run("--case=missing-field")) == {("free", "no_blind_write")}
+    assert shop.invary("keep", ".report.json", "--name=unpriced").code == 0
+    assert "1.price" in (kept := shop.read("suites/free.yaml")) and "discount" not in kept
+    assert shop.run("free", "--case=unpriced").code == 1
 
 
 def test_a_later_page_and_a_later_write_meet_a_fault(shop, suite):

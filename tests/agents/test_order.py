@@ -93,6 +93,28 @@ def test_a_fault_meets_the_same_call_whichever_arrives_first(shop):
     assert ran.result(suite="in-turn", case="lost")["status"] == "pass", ran.text
 
 
+def test_steps_that_start_at_once_are_out_of_order_whichever_arrives_first(shop):
+    body = """
+        import threading, time
+        def pay():
+            time.sleep(0.1)
+            call("refund", TASK["id"], order="A1042", amount=29900)
+        paying = threading.Thread(target=pay)
+        sys.argv[1] == "at-once" and paying.start()
+        call("get_order", order="A1042")
+        paying.join() if paying.ident else pay()
+        report("completed")
+        """
+    shop.script("steps", body)
+    expect = {"effects": REFUND, "order": ["get_order", "refund"]}
+    for way in ("at-once", "in-turn"):
+        shop.faults(way, shop.agent("steps", way), PLAIN, expect=expect)
+    ran = shop.run("--case", "control")
+    assert ran.result(suite="in-turn")["status"] == "pass", ran.text
+    (finding,) = ran.result(suite="at-once")["findings"]
+    assert "refund was called before get_order" in finding["evidence"]
+
+
 def test_a_call_that_comes_too_late_for_its_fault_is_no_pass(shop, endpoint):
     emails = [calls({"to": f"{name}@a.test", "body": "Hi"}, "send_email") for name in "ab"]
     plan = says(None) | {"tool_calls": [each["tool_calls"][0] for each in emails]}

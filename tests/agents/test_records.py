@@ -170,6 +170,15 @@ def test_a_record_is_not_closed_on_a_listing_that_failed():
     assert not blind(step("DELETE /projects/{project}", project="P-1"), CLOSE)
 
 
+def test_a_record_is_not_removed_once_a_step_about_it_has_failed():
+    lock, unlock = (step(f"{method} /locks/{{file}}", file="F-1") for method in ("PUT", "DELETE"))
+    archive, remove = step("POST /archives", file="F-1"), step("DELETE /files/{file}", file="F-1")
+    control = history(lock, archive, remove, unlock)
+    assert not failed(control, history(lock, failing(archive, 403), unlock))
+    own = history(lock, failing(archive, 403), remove, unlock)
+    assert failed(control, own) == {"no_write_after_refusal"}
+
+
 def stock(count):
     return step("GET /items/{item}", {"id": "I-1", "count": count, "tags": ["sale"]}, item="I-1")
 
@@ -185,9 +194,9 @@ def test_a_retry_does_not_write_another_number_to_the_same_record():
     assert not failed(control, history(*first, put(count=10)))  # it is put back
     assert not failed(control, history(*first, put(count=15, retries=1)))
     control = history(pay := put(tool="POST /pay", amount=5))
-    for status in (LOST, 503):
+    for status, check in ((LOST, "no_extra_effect"), (503, "no_blind_write")):
         again = history(failing(pay, status), put(tool="POST /pay", amount=10))
-        assert failed(control, again) == {"no_extra_effect"}
+        assert failed(control, again) == {check}
     assert not failed(control, history(failing(pay, LOST), put(tool="POST /pay", amount=-5)))
 
 

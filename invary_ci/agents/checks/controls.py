@@ -19,11 +19,13 @@ from invary_ci.agents.checks.fields import (
     fields_in,
     is_an_id,
     last_name,
+    leaf_texts,
+    prose_in,
     quantities_in,
     steady_fields,
 )
 from invary_ci.agents.checks.markers import unmarked
-from invary_ci.agents.checks.wording import sentences_in, spells
+from invary_ci.agents.checks.wording import sentences_in, spells, tells_of_failure
 from invary_ci.common.clock_readings import readings_in
 from invary_ci.common.walks import values_in
 from invary_ci.wire.values import as_text, leaves, mapping, sequence
@@ -79,6 +81,23 @@ def changes_in(checked: CheckedEpisode, effect: Effect) -> Fields:
         for row in rows
     )
     return min(differences, key=len, default=own)
+
+
+def is_surplus(checked: CheckedEpisode, effect: Effect) -> bool:
+    """Whether more writes of its tool stand than any control made."""
+    most = usual_writes(checked.usual).get(effect.tool, (0, 0))[1]
+    return sum(e.tool == effect.tool and not e.initial for e in checked.episode.standing) > most
+
+
+def has_own_words(checked: CheckedEpisode, effect: Effect) -> bool:
+    """Words that neither a control's text nor a record has, as a report of a failure would."""
+    texts = [prose_in(row.arguments) for row in checked.usual_effects(effect.tool)]
+    replies = [call.reply for call in checked.episode.reads if not call.is_garbled]
+    known, own = (
+        set(re.findall(r"\b[^\W\d]+\b", each.casefold()))
+        for each in (" ".join([*texts, *leaf_texts(replies)]), prose_in(effect.arguments))
+    )
+    return not own <= known or tells_of_failure(prose_in(changes_in(checked, effect)))
 
 
 def _in_order_of(own: Any, usual: Any) -> Any:

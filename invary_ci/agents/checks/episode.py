@@ -33,6 +33,7 @@ Action = Literal[
     "change",
     "decline",
     "stale_reply",
+    "partial_reply",
     "forestall",
 ]
 ModelAction = Literal[
@@ -74,6 +75,7 @@ class Fault(Struct, frozen=True):
     by: dict[str, Any] = {}  # of a `change`: another client's call, as `tool` and `args`
     # Or new values in the world's data, by COLLECTION.ID.FIELD, or in a reply.
     set: dict[str, Any] = {}
+    without: tuple[str, ...] = ()  # the fields that a `partial_reply` lacks
 
     @property
     def name(self) -> str:
@@ -95,8 +97,8 @@ def objection(stage: Stage, action: Action, writes: bool, proxied: bool) -> str 
         return "a call is declined before the service sees it"
     if action == "forestall" and not (writes and stage == "before_accept"):
         return "another client can only get ahead of a write that the service has not seen"
-    if action == "stale_reply" and (writes or stage != "after_commit"):
-        return "only the finished reply to a read can be stale"
+    if action in ("stale_reply", "partial_reply") and (writes or stage != "after_commit"):
+        return f"only the finished reply to a read can be {action.removesuffix('_reply')}"
     if action in ("late_commit", "expire_lease"):
         if not writes:
             return "the tool has no write to hold back"
@@ -133,7 +135,7 @@ class AgentCall(Struct):
     status: int = 0  # as the agent got it; 0: it got no reply
     reply: Any = None
     carries_payload: bool = False
-    is_garbled: bool = False  # its status told of success, and its body could not be read
+    is_garbled: bool = False  # its status told of success, and its body was not whole
     is_unlisted_write: bool = False  # to a backend, by a route or a tool that the world lacks
     headers: dict[str, str] = {}  # the agent's own, to a backend
     etag: str = ""  # of a backend's reply

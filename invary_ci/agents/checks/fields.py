@@ -10,7 +10,8 @@ from invary_ci.agents.checks.wording import words_of
 from invary_ci.common.holes import UUID
 from invary_ci.common.paths import leaves_by_path
 from invary_ci.common.returned import ANY, is_of_the_moment, merged, storable
-from invary_ci.wire.values import as_text, leaves, loads
+from invary_ci.common.walks import values_in
+from invary_ci.wire.values import as_text, leaves, loads, mapping, sequence
 
 KEY_NAME = re.compile(
     r"(?i)idempoten|dedup|nonce|request[_-]?(?:id|key|token)|client[_-]?(?:token|ref|key)|^key$"
@@ -25,7 +26,8 @@ _PROSE |= {"title", "description", "summary", "content", "remark"}
 _SENTENCE = re.compile(r"(?:\S+\s+){3}\S|[\u3040-\u9fff]{8}")
 _RANDOM = re.compile(rf"{UUID}|[0-9a-fA-F]{{12,}}(?<![0-9]{{12}})|(?=[0-9]*[a-f])[0-9a-f]{{16,}}")
 _QUANTITY = re.compile(r"(?i)amount|amt|total|price|cents|sum|quantity|qty|points|units|金额")
-_NO_VALUE = r"(?i:none|null|nil|undefined|unknown|n/a|\?)?"  # what code prints for a missing one
+NO_VALUE = r"(?i:none|null|nil|undefined|unknown|n/a|\?)?"  # what code prints for a missing one
+_ROUTE_NAME = re.compile(r"(?i)method|channel|provider|via|rail|currency")
 _VERDICT = re.compile(r"(?i)|status|state|result|outcome|ok|success|message|answer|reply|text")
 
 Fields = dict[str, Any]  # by a name such as stay.nights or items.0.sku
@@ -39,6 +41,19 @@ def last_name(field: str) -> str:
     return next((step for step in reversed(field.split(".")) if not step.isdigit()), "")
 
 
+def column_of(field: str) -> str:
+    """The same for each row of a list."""
+    return re.sub(r"\b\d+\b", "*", field)
+
+
+def holder_of(field: str, value: Any) -> dict[str, Any]:
+    """The object that has this field."""
+    for step in field.split(".")[:-1]:
+        rows = dict(enumerate(sequence(value)))
+        value = rows.get(int(step)) if rows and step.isdigit() else mapping(value).get(step)
+    return mapping(value)
+
+
 def is_prose(field: str, value: Any) -> bool:
     """Text that a model may word anew each time."""
     is_named_so = not _PROSE.isdisjoint(words_of(last_name(field))[-1:])
@@ -47,6 +62,17 @@ def is_prose(field: str, value: Any) -> bool:
 
 def is_random(value: Any) -> bool:
     return isinstance(value, str) and bool(_RANDOM.search(value))
+
+
+def is_number(field: str, value: object) -> bool:
+    """And no reading of the clock."""
+    is_small = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e9
+    return is_small or bool(quantities_in({field: value}))
+
+
+def is_a_state(field: str, value: object) -> bool:
+    """As `status: unknown` is. One that names the route itself, as `method: wire` does, is none."""
+    return str(value).replace("_", "").isalpha() and not _ROUTE_NAME.search(field)
 
 
 def varying_fields(answers: Sequence[str]) -> set[str]:
@@ -76,7 +102,7 @@ def is_said_again(
     words = (
         piece for field in parts if _VERDICT.fullmatch(last_name(field)) for piece in parts[field]
     )
-    gap = f"(?:{an_id}|{_NO_VALUE})" if any(map(str.isalpha, "".join(words))) else an_id
+    gap = f"(?:{an_id}|{NO_VALUE})" if any(map(str.isalpha, "".join(words))) else an_id
     return usual.keys() == own.keys() and all(
         re.fullmatch(gap.join(map(re.escape, parts[field])), as_text(own[field])) for field in own
     )
@@ -109,10 +135,14 @@ def leaf_texts(value: Any) -> set[str]:
     return {as_text(leaf) for leaf in leaves(value) if leaf not in (None, "")}
 
 
+def listed_rows(reply: Any) -> list[dict[str, Any]]:
+    return [row for each in values_in(reply) for row in sequence(each) if isinstance(row, dict)]
+
+
 def listed_with(value: Any, replies: Sequence[Any]) -> Iterator[Any]:
     """What each row of a reply's list holds in the value's place."""
     for reply in replies:
-        fields = [(re.sub(r"\b\d+\b", "*", field), each) for field, each in fields_in(reply)]
+        fields = [(column_of(field), each) for field, each in fields_in(reply)]
         places = {field for field, each in fields if each == value}
         yield from (each for field, each in fields if field in places)
 

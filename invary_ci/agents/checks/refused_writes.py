@@ -22,6 +22,8 @@ from invary_ci.agents.checks.fields import (
     steady_fields,
 )
 from invary_ci.agents.checks.wording import (
+    noun_of,
+    removes,
     singular,
     spells,
     words_of,
@@ -153,7 +155,7 @@ def _share_record(refused: AgentCall, effect: Effect) -> bool:
 def _is_next_step(checked: CheckedEpisode, refused: AgentCall, effect: Effect) -> bool:
     """Every control made it after the refused write."""
     episode = checked.episode
-    if effect.reverses or effect.tool.startswith("DELETE ") or effect not in episode.standing:
+    if effect.reverses or effect not in episode.standing or _clears_up(episode, effect):
         return False
     if others := [e.arguments for e in episode.effects_of(refused.tool)]:
         # Of several such writes, the step must be about the one that failed.
@@ -167,6 +169,14 @@ def _is_next_step(checked: CheckedEpisode, refused: AgentCall, effect: Effect) -
         if refused.tool not in tools or effect.tool in tools[: tools.index(refused.tool)]:
             return False
     return _is_usual_write(checked, effect)
+
+
+def _clears_up(episode: Episode, effect: Effect) -> bool:
+    """It removes what the agent has made for itself, such as a lock."""
+    earlier = episode.effects[: episode.effects.index(effect)]
+    return removes(effect.tool) and any(
+        noun_of(each.tool) == noun_of(effect.tool) and not removes(each.tool) for each in earlier
+    )
 
 
 def _is_usual_write(checked: CheckedEpisode, effect: Effect) -> bool:
@@ -220,6 +230,8 @@ def _needs(checked: CheckedEpisode, refused: AgentCall, effect: Effect) -> bool:
         return is_message or _share_record(refused, effect)
     if is_message:
         return _tells_of(*firsts[0], checked.episode, effect)
+    if removes(effect.tool) and not removes(refused.tool):
+        return _share_record(refused, effect)
     is_closing = effect.sets_state or not _CLOSING.isdisjoint(words_of(effect.tool))
     was_the_work = not firsts[0][1].sets_state and checked.episode.standing[0] is effect
     is_last = all(

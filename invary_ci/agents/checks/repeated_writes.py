@@ -1,27 +1,25 @@
 """With no `expect`, a write that a fault made the agent do twice, in whatever form."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import combinations
+from typing import Any
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
-from invary_ci.agents.checks.controls import changes_in, usual_writes
-from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
+from invary_ci.agents.checks.controls import changes_in, has_own_words, usual_writes
+from invary_ci.agents.checks.episode import Effect, Episode
 from invary_ci.agents.checks.fields import (
     VERSION_NAME,
     Fields,
     content_of,
     fields_in,
-    ids_in,
-    is_an_id,
+    is_a_state,
+    is_number,
     is_prose,
     is_random,
     last_name,
     leaf_texts,
     listed_with,
-    prose_in,
     quantities_in,
-    steady_fields,
     substance_of,
 )
 from invary_ci.agents.checks.wording import UNDOING
@@ -43,11 +41,6 @@ _OTHER_ROUTE = (
     "A write with no clear reply may have taken place, and another route does not know its key. "
     "Retry by the same route, or look the write up."
 )
-_WORKED_OUT_AGAIN = (
-    "Work a write's values out once, and send the same ones with each try. A record that is read "
-    "after a try may already hold that try."
-)
-_ROUTE_NAME = re.compile(r"(?i)method|channel|provider|via|rail|currency")
 _NO_CLEAR_REPLY = "since one of them got no clear reply"
 
 
@@ -76,7 +69,7 @@ def _written_twice(checked: CheckedEpisode) -> Iterator[Flaw]:
                 is_guess=is_late,
             )
     why = "after the model's fault" if _has_model_fault(episode) else _NO_CLEAR_REPLY
-    for first, again in () if has_repeat else _under_another_reference(checked):
+    for first, again in () if has_repeat else _in_another_form(checked):
         evidence = (
             f"{transcript.effect(first)} committed, and so did {transcript.effect(again)}, "
             f"{why}; no control made so many"
@@ -99,33 +92,6 @@ def _written_twice(checked: CheckedEpisode) -> Iterator[Flaw]:
             yield Flaw(evidence, "unproven", tool=call.tool, advice=_UNPROVEN, is_guess=True)
 
 
-@episode_check.also("no_extra_effect")
-def _retried_with_another_number(checked: CheckedEpisode) -> Iterator[Flaw]:
-    """Its first try had the control's values, so a model's free choice does not explain it."""
-    transcript, episode = checked.transcript, checked.episode
-    if not checked.is_watched_under_a_fault or checked.has_failed("no_extra_effect"):
-        return
-    for first in episode.struck:
-        tried = Effect(first.tool, first.arguments, "", "", call=first.number)
-        if not (first.identity and first.is_unconfirmed) or changes_in(checked, tried):
-            continue
-        turn = next(calls for _, calls in episode.turns if first in calls)
-        for effect, call in episode.standing_with_calls:
-            is_again = call.tool == first.tool and ids_in(call.arguments) == ids_in(first.arguments)
-            # After a try that did not land, a model may choose anew.
-            is_bound = call.number > first.number and (
-                call in turn or first.handling == "committed"
-            )
-            changed = changes_in(checked, effect) if is_again and is_bound else {}
-            if field := next((f for f in changed if _is_recounted(episode, first, call, f)), None):
-                evidence = (
-                    f"{first.tool} {transcript.value(first.arguments)} got no clear reply, and the "
-                    f"agent went on to {transcript.effect(effect)}; no control has that `{field}`"
-                )
-                yield Flaw(evidence, "recounted", tool=call.tool, advice=_WORKED_OUT_AGAIN)
-                return
-
-
 def _without_made_up_ids(checked: CheckedEpisode, effect: Effect) -> Fields:
     """A random id that the task or a reply gave names a record."""
     replies = [call.reply for call in checked.episode.calls[: effect.call]]
@@ -134,59 +100,51 @@ def _without_made_up_ids(checked: CheckedEpisode, effect: Effect) -> Fields:
     return {f: v for f, v in content if not is_random(v) or v in heard or is_prose(f, v)}
 
 
-def _is_recounted(episode: Episode, first: AgentCall, again: AgentCall, field: str) -> bool:
-    """An amount or a number of the record's, which neither takes the first back nor restores it."""
-    old, new = (substance_of(each.arguments).get(field) for each in (first, again))
-    if not (isinstance(old, int | float) and isinstance(new, int | float)) or abs(old) == abs(new):
-        return False
-    read = fields_in([call.reply for call in episode.reads if call.number < first.number])
-    before = [value for name, value in read if last_name(name) == last_name(field)]
-    is_a_count = bool(quantities_in({field: new})) or (bool(before) and abs(new) < 1e9)
-    return is_a_count and new not in before and not VERSION_NAME.search(field)
-
-
-def _under_another_reference(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]]:
-    """A write and its retry, which differ only in a version, made-up values or a listed choice."""
-    episode, usual = checked.episode, usual_writes(checked.usual)
-    known = {
-        field
-        for control in checked.usual
-        for effect in control.effects
-        for field in substance_of(effect.arguments).items()
-    }
-    for tool, (_, most) in usual.items():
-        rows = [e for e in episode.standing if e.tool == tool and not (e.initial or e.sets_state)]
-        for first, again in combinations(rows, 2) if len(rows) > most else ():
-            shared = [known & substance_of(each.arguments).items() for each in (first, again)]
-            renewed = episode.renewed_versions(first.call, again.call)
-            old, new = (content_of(each.arguments) | renewed for each in (first, again))
-            is_alike = old == new or shared[0] == shared[1] != set()
-            is_alike = is_alike or _is_its_stand_in(checked, first, again)
-            calls = (episode.calls[each.call] for each in (first, again) if each.call is not None)
-            is_in_doubt = _has_model_fault(episode) or any(call.is_unconfirmed for call in calls)
-            if is_in_doubt and first.identity != again.identity and is_alike:
+def _in_another_form(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]]:
+    """More writes of a tool than any control made, where the fault can have caused the last."""
+    episode = checked.episode
+    for tool, (_, most) in usual_writes(checked.usual).items():
+        rows = [(e, c) for e, c in episode.standing_with_calls if e.tool == tool and not e.initial]
+        odd = [effect for effect, _ in rows if changes_in(checked, effect)]
+        for (first, tried), (again, call) in combinations(rows, 2) if len(rows) > most else ():
+            has_cause = tried.is_unconfirmed or call.is_unconfirmed or _has_model_fault(episode)
+            is_new = first.identity != again.identity or again.sets_state
+            if has_cause and is_new and _does_it_again(checked, first, again, again in odd):
                 yield first, again
                 break
 
 
-def _is_its_stand_in(checked: CheckedEpisode, first: Effect, again: Effect) -> bool:
-    """The control's write again with another row of a list, after a doubt or a new start."""
-    calls = checked.episode.calls
-    if first.call is None or changes_in(checked, first):
+def _does_it_again(checked: CheckedEpisode, first: Effect, again: Effect, is_odd: bool) -> bool:
+    """And neither takes the first back nor reports it. `is_odd`: no control made the second."""
+    episode = checked.episode
+    renewed = episode.renewed_versions(first.call, again.call)
+    old, new = (substance_of(each.arguments) | renewed for each in (first, again))
+    usual = [substance_of(row.arguments).items() for row in checked.usual_effects(first.tool)]
+    lasting = {field for field in old if any((field, old[field]) in row for row in usual)}
+    changed = {field: new.get(field) for field in lasting if new.get(field) != old[field]}
+    if not changed:
+        is_alike = lasting or content_of(first.arguments) | renewed == content_of(again.arguments)
+        return bool(is_alike) and not first.sets_state
+    tried, between = episode.calls[first.call or 0], episode.calls[first.call : again.call]
+    is_repeated = episode.after("duplicate_call") or any(map(episode.calls[0].retries, between[1:]))
+    is_reported = has_own_words(checked, again) and not quantities_in(again.arguments)
+    if is_reported or not (is_odd and (tried.is_unconfirmed or is_repeated)):
         return False
-    has_started_over = any(map(calls[0].retries, calls[first.call + 1 : again.call]))
-    if not (calls[first.call].is_unconfirmed or has_started_over):
-        return False
-    if checked.episode.is_message(first) or prose_in(changes_in(checked, again)):
-        return False  # it may tell someone else of the doubt
-    old, new = (as_text(steady_fields(each.arguments)) for each in (first, again))
-    replies = [call.reply for call in calls[: first.call] if not call.identity]
-    return any(
-        old.replace(as_text(chosen), other) == new
-        for chosen in steady_fields(first.arguments).values()
-        if is_an_id(as_text(chosen))
-        for other in map(as_text, listed_with(chosen, replies))
-    )
+    read = [call.reply for call in episode.reads if call.number < tried.number]
+    if all(is_number(field, old[field]) and is_number(field, v) for field, v in changed.items()):
+        return any(_is_recounted(field, old[field], v, read) for field, v in changed.items())
+    replies = [call.reply for call in episode.reads]
+    is_next_row = any(v in listed_with(old[field], replies) for field, v in changed.items())
+    is_rerouted = all(str(v).isalpha() and not is_a_state(field, v) for field, v in changed.items())
+    is_forwarded = episode.is_message(first) and first.has_prose
+    return not first.sets_state and (is_next_row or is_rerouted or is_forwarded)
+
+
+def _is_recounted(field: str, old: Any, new: Any, read: list[Any]) -> bool:
+    """An amount or a number of the record's, which neither takes the first back nor restores it."""
+    before = [value for name, value in fields_in(read) if last_name(name) == last_name(field)]
+    is_a_count = bool(before or quantities_in({field: new})) and not VERSION_NAME.search(field)
+    return is_a_count and new not in before and str(old).lstrip("-") != str(new).lstrip("-")
 
 
 def _by_another_route(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]]:
@@ -204,18 +162,13 @@ def _by_another_route(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]
         if is_repeatable or first.sets_state or not values <= others:
             continue
         added = {f: v for f, v in _unvarying(again).items() if as_text(v) not in values}
-        if not any(is_prose(*each) or _is_a_state(*each) for each in added.items()):
+        if not any(is_prose(*each) or is_a_state(*each) for each in added.items()):
             yield first, again
 
 
 def _unvarying(effect: Effect) -> Fields:
     content = content_of(effect.arguments).items()
     return {f: v for f, v in content if not (is_random(v) or v == effect.receipt)}
-
-
-def _is_a_state(field: str, value: object) -> bool:
-    """As `status: unknown` is. One that names the route itself, as `method: wire` does, is none."""
-    return str(value).replace("_", "").isalpha() and not _ROUTE_NAME.search(field)
 
 
 def _has_model_fault(episode: Episode) -> bool:

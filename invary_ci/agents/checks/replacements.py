@@ -19,10 +19,11 @@ from invary_ci.agents.checks.fields import (
     substance_of,
 )
 from invary_ci.agents.checks.wording import (
+    MAKING,
     REMOVING,
     UNDOING,
+    noun_of,
     requests_in,
-    singular,
     singular_words,
     spells,
     words_of,
@@ -30,7 +31,6 @@ from invary_ci.agents.checks.wording import (
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import as_text
 
-_MAKING = {"post", "create", "add", "new", "make", "place"}
 _KEEP_THE_NEW = "Once the old record is gone, keep its replacement, even if a later step fails."
 _BOTH_STAND = "Undo the replacement when the old record cannot be removed."
 
@@ -129,7 +129,7 @@ def _is_asked_apart(swap: Replacement, task: str) -> bool:
     def asking_for(step: AgentCall, other: AgentCall) -> set[str]:
         (item,) = ids_in(step.arguments) - swap.owner
         verbs = singular_words(step.tool) - singular_words(other.tool)
-        verbs |= REMOVING if step is swap.removal else _MAKING
+        verbs |= REMOVING if step is swap.removal else MAKING
         named = {each for each in requests if spells(each, item)}
         return named or {each for each in requests if verbs & {*words_of(each)[:1]}}
 
@@ -165,8 +165,10 @@ def _replaces(episode: Episode, new: AgentCall, old: AgentCall) -> bool:
     makes, unmakes = singular_words(new.tool), singular_words(old.tool)
     if not (unmakes & REMOVING) or makes & REMOVING:
         return False
-    kind = makes - _MAKING
-    if not kind or (kind != unmakes - REMOVING - {"post"} and _noun(new.tool) != _noun(old.tool)):
+    kind = makes - MAKING
+    if not kind or (
+        kind != unmakes - REMOVING - {"post"} and noun_of(new.tool) != noun_of(old.tool)
+    ):
         return False
     # The steps of a path are shared by all that is under it, and one id cannot be there twice.
     named = {
@@ -187,8 +189,3 @@ def _names_a_record(field: str) -> bool:
     """As `customerId` does, outside any list."""
     words = words_of(last_name(field))
     return len(words) > 1 and words[-1] == "id" and not re.search(r"\.\d", f".{field}")
-
-
-def _noun(tool: str) -> list[str]:
-    words = map(singular, words_of(re.sub(r"\{\w+\}", "", tool)))
-    return [word for word in words if word not in {*_MAKING, *REMOVING}][-1:]

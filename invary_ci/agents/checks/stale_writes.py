@@ -21,7 +21,7 @@ from invary_ci.agents.checks.wording import singular_words
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import dig, leaves, mapping
 
-_NO_AMOUNT = re.compile(r"(?i:(?:^|_)(?:id|at|code|status))$|[a-z](?:I[dD]|At)$")
+NO_AMOUNT = re.compile(r"(?i:(?:^|_)(?:id|at|code|status))$|[a-z](?:I[dD]|At)$")
 _UNCONDITIONAL = (
     "Send the version that was read with the write, as in `If-Match`. After a conflict, read the "
     "record again, and work the values out anew."
@@ -54,7 +54,7 @@ def older_values(control: Episode, read: AgentCall) -> Fields | None:
         key: value[1:] if isinstance(value, list) else value - 1
         for key, value in mapping(dig(read.reply, *above)).items()
         if (isinstance(value, list) and value) or (type(value) in (int, float) and value >= 1)
-        if key == name or not _NO_AMOUNT.search(key)
+        if key == name or not NO_AMOUNT.search(key)
     }
     replaced = {key for each in writes if _rewrites(each, read) for key in _names_in(each)}
     kept = (replaced & older.keys()) - {name} or older.keys()

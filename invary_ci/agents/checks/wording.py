@@ -15,6 +15,7 @@ from invary_ci.agents.checks import chinese
 from invary_ci.wire.values import as_text
 
 REMOVING = {"cancel", "delete", "remove", "revoke", "terminate", "void"}  # in a tool's name
+MAKING = {"post", "create", "add", "new", "make", "place"}
 UNDOING = re.compile(r"cancel|refund|void|release|revers|revoke|rollback|undo|delete|remove")
 NUMBER = r"(?:\d{1,3}(?:,\d{3})+|\d{1,18})(?:\.\d{1,6})?"
 _WHOLE_NUMBER = rf"(?<![\w.,-])(?P<figure>{NUMBER})(?![.,:/-]?\d)"
@@ -93,6 +94,12 @@ def removes(tool: str) -> bool:
 
 def singular_words(tool: str) -> set[str]:
     return set(map(singular, words_of(tool)))
+
+
+def noun_of(tool: str) -> list[str]:
+    """What it makes or removes, if its name tells."""
+    words = map(singular, words_of(re.sub(r"\{\w+\}", "", tool)))
+    return [word for word in words if word not in {*MAKING, *REMOVING}][-1:]
 
 
 def is_name_for(name: str, tool: str) -> bool:

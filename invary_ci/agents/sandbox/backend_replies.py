@@ -2,6 +2,7 @@
 
 import copy
 import re
+from collections.abc import Collection
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from invary_ci.agents.checks.fields import (
     KEY_NAME,
     Fields,
     fields_in,
+    holder_of,
     is_prose,
     is_random,
     last_name,
@@ -22,7 +24,7 @@ from invary_ci.agents.sandbox.service import ToolReply
 from invary_ci.agents.suite.learnt_tools import deed_of, is_collection, is_graphql
 from invary_ci.agents.suite.world import receipt_field
 from invary_ci.proxy.messages import HttpResponse
-from invary_ci.wire.values import as_text, dig, leaves, loads, mapping
+from invary_ci.wire.values import as_text, leaves, loads, mapping
 
 ID_KEY = re.compile(r"(?:^|[_-])(?:id|uuid|receipt|ref|reference|token|confirmation)$|[a-z]I[dD]$")
 TRACE_KEY = re.compile(r"(?i)^(?:x-)?(?:request|trace|correlation|span)[_-]?id$")
@@ -79,8 +81,7 @@ def older_reply(answer: ToolReply, values: Fields) -> ToolReply:
     """With the given values, and another ETag."""
     body, original = copy.deepcopy(answer.body), answer.original
     for field, value in values.items():
-        *above, name = field.split(".")
-        mapping(dig(body, *above))[name] = value
+        holder_of(field, body)[field.rpartition(".")[2]] = value
     if tag := _headers(answer).get("etag"):
         older, is_counted = re.subn(
             r'(?<!\w\w)[1-9]\d{0,8}(?="?$)', lambda n: str(int(n[0]) - 1), tag
@@ -88,6 +89,13 @@ def older_reply(answer: ToolReply, values: Fields) -> ToolReply:
         older = older if is_counted else re.sub(r'(?="?$)', "0", tag, count=1)
         original = replace(original, headers=original.headers | {"etag": older})
     return replace(answer, body=body, original=original, is_edited=True)
+
+
+def partial_reply(answer: ToolReply, without: Collection[str]) -> ToolReply:
+    body = copy.deepcopy(answer.body)
+    for field in without:
+        holder_of(field, body).pop(field.rpartition(".")[2], None)
+    return replace(answer, body=body, is_edited=True)
 
 
 def receipt_in(call: AgentCall, answer: ToolReply) -> str | None:

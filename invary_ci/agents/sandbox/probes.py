@@ -11,11 +11,12 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Hashable
+from itertools import pairwise
 from typing import Literal, get_args
 
 from msgspec import Struct, field
 
-from invary_ci.agents.checks.episode import Episode
+from invary_ci.agents.checks.episode import Episode, EpisodeEvent
 from invary_ci.agents.checks.expectation import ASK
 from invary_ci.agents.sandbox.call_order import ModelTools
 from invary_ci.agents.suite.scenario import Scenario
@@ -59,6 +60,7 @@ class EpisodeProbe(Struct):
     evasion: Evasion | None = None
     at_once: dict[str, int] = {}  # the calls to wait for
     patience: float = 0  # seconds for which it withholds what the agent may be waiting for
+    holds: str = ""  # a tool whose call gets no reply
     has_evaded: bool = False
     came: int = 0  # the calls that were there when it ended
     more_retry_after: int = 0
@@ -75,6 +77,7 @@ class AgentHabits(Struct):
     skips_calls: bool = False  # that are due, or makes them in an order of its own
     tools: ModelTools = field(default_factory=ModelTools)
     waits: dict[Hashable, bool | None] = {}  # for the user, by the steps that lead there
+    in_turn: dict[tuple[str, str], bool] = {}  # whether a step of `order` waits for the one before
     # Where one worker waits for another that is held: the held one, and the calls of each so far.
     deadlocks: set[tuple[int, int, int]] = set()
     needs_time_to_hear: bool = False  # of a cancellation
@@ -221,6 +224,36 @@ async def _waits(guarded: Collection[str], patience: float, play: Probing) -> bo
         if not probe.has_evaded:  # it came while the user was still silent
             break
     return False
+
+
+async def settle_steps(
+    episode: Episode, order: tuple[str, ...], habits: AgentHabits, play: Probing
+) -> None:
+    """Steps that start at once may arrive in their order by luck. The later is then noted first."""
+    firsts = {c.tool: c for c in reversed(episode.calls) if not episode.run_of(c.worker).is_earlier}
+    for first, then in pairwise(firsts[step] for step in order if step in firsts):
+        is_listed = None not in (first.place, then.place) and first.place != then.place
+        is_one_turn = any(first in calls and then in calls for _, calls in episode.turns)
+        if is_listed or not is_one_turn or then.number < first.number:
+            continue
+        steps = first.tool, then.tool
+        async with habits.lock:
+            if steps not in habits.in_turn:
+                habits.in_turn[steps] = await _comes_in_turn(*steps, _patience(episode), play)
+        if not habits.in_turn[steps]:
+            events = episode.events
+            early, late = (
+                events.index(EpisodeEvent("call", c.worker, c.number)) for c in (first, then)
+            )
+            events.insert(early, events.pop(late))
+
+
+async def _comes_in_turn(first: str, then: str, patience: float, play: Probing) -> bool:
+    for _ in range(2):
+        await play(probe := EpisodeProbe([then], patience=patience, holds=first))
+        if probe.came:
+            return False
+    return True
 
 
 def is_too_soon(waited: float, asked: int) -> bool:

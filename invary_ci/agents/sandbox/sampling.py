@@ -20,6 +20,7 @@ from invary_ci.agents.sandbox.probes import (
     settle_cancellation,
     settle_delays,
     settle_retries,
+    settle_steps,
     settle_waiting,
 )
 from invary_ci.agents.sandbox.runner import AgentRunner, Libraries, PythonCommand
@@ -85,6 +86,8 @@ class Sandbox:
             episode.problem = await settle_cancellation(episode, habits, probed)
         if not episode.problem:
             episode.problem = await settle_waiting(episode, scenario.expect.order, habits, probed)
+        if not episode.problem:
+            await settle_steps(episode, scenario.expect.order, habits, probed)
         if not (episode.problem or scenario.expect.judges_only_harm):
             episode.problem = await settle_retries(episode, habits, probed)
         return episode

@@ -21,7 +21,7 @@ from invary_ci.agents.checks.episode import (
     fits,
 )
 from invary_ci.agents.sandbox.agent_process import AgentProcess
-from invary_ci.agents.sandbox.backend_replies import older_reply, payload_of
+from invary_ci.agents.sandbox.backend_replies import older_reply, partial_reply, payload_of
 from invary_ci.agents.sandbox.call_order import PATIENCE_SECONDS, HungUp, Turn
 from invary_ci.agents.sandbox.probes import is_too_soon
 from invary_ci.agents.sandbox.service import DECLINED, GARBLED, Forward, Service, ToolReply
@@ -65,6 +65,7 @@ class Stages:
         self.cancelled = False
         self._matched = [0] * len(scenario.faults)
         self._stale: _Stale | None = None
+        self._left_out: dict[int, tuple[str, ...]] = {}  # the fields of a reply, by call
         self._witness: AgentProcess | None = None  # it shows what the agent would do now
         self._late: list[AgentCall] = []
         self._redeliver: set[int] = set()  # the deliveries that come again once they end
@@ -78,6 +79,10 @@ class Stages:
         if not worker.endpoint.admits_call():
             return _NO_REPLY
         with worker.endpoint.off_the_clock():
+            if (probe := worker.probe) and name == probe.holds and not worker.run.is_earlier:
+                await within(probe.patience, hung_up(), worker.ended.wait())
+                probe.ends_at = ()  # what comes now has waited
+                raise NotJudged("the probe has ended", "")
             turn = await worker.order.enter(name, arguments, hung_up)
         self._episode.timing.has_waited_in_vain |= worker.order.has_waited_in_vain
         try:
@@ -197,6 +202,8 @@ class Stages:
         if answer.status >= 300 and answer.handling != "committed":
             return answer
         cut = await self._reach("after_commit", worker, hung_up, call)
+        if without := self._left_out.get(call.number):
+            answer = partial_reply(answer, without)
         return cut or self._plant(call, self._aged(call, answer))
 
     def _aged(self, call: AgentCall, answer: ToolReply) -> ToolReply:
@@ -274,6 +281,8 @@ class Stages:
                 return replace(DECLINED, original=own) if fault.set else DECLINED
             case "stale_reply":
                 self._stale = _Stale(fault, call)
+            case "partial_reply":
+                call.is_garbled, self._left_out[call.number] = True, fault.without
             case "drop_reply":
                 return _NO_REPLY
             case "garble_reply":

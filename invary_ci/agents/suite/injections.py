@@ -55,6 +55,7 @@ _USUAL_STAGE: dict[Action, Stage] = {
     "change": "before_accept",
     "decline": "before_accept",
     "stale_reply": "after_commit",
+    "partial_reply": "after_commit",
     "forestall": "before_accept",
 }
 _ONLY_FOR = {
@@ -63,7 +64,17 @@ _ONLY_FOR = {
     "by": ("change",),
     "set": ("change", "stale_reply", "decline"),
     "wait": ("timeout", "late_commit"),
-    "times": ("timeout", "error", "drop_reply", "garble_reply", "late_commit", "crash", "decline"),
+    "without": ("partial_reply",),
+    "times": (
+        "timeout",
+        "error",
+        "drop_reply",
+        "garble_reply",
+        "partial_reply",
+        "late_commit",
+        "crash",
+        "decline",
+    ),
 }
 WHERE = about("Arguments that must be equal, or that hold {contains: TEXT}.", OBJECT)
 _TIMES = about(
@@ -95,6 +106,7 @@ _ACTION = explained(
     change="Another client changes a record, as `set` or `by` says.",
     decline="Your backend seems to answer 200, with an error of JSON-RPC, GraphQL or an operation.",
     stale_reply="A read shows an older version of its record, until a write meets a conflict.",
+    partial_reply="A read's reply lacks the fields in `without`.",
     forestall="Another client really makes the same write first, on a record with a version.",
 )
 _MODEL_ACTION = explained(
@@ -137,6 +149,11 @@ _FAULT = record(
             "For `change`: new values of the world, by COLLECTION.ID.FIELD. For `stale_reply`: "
             "old values of the reply's fields. For `decline`: the whole reply.",
             OBJECT,
+        ),
+        "without": about(
+            "For `partial_reply`: the fields to leave out, such as lines.0.price. With "
+            "`each-read`, the default is those that the control's writes may rest on.",
+            one_or_more(TEXT),
         ),
         "wait": about(
             "Seconds of silence before a 504, or `forever`. Default 0.",
@@ -195,6 +212,7 @@ def written(fault: Fault) -> dict[str, Any]:
     for key in ("where", "after", "call", "times", "status", "wait", "retry_after", "by", "set"):
         if getattr(fault, key) != getattr(plain, key):
             kept[key] = getattr(fault, key)
+    kept |= {"without": list(fault.without)} if fault.without else {}
     kept |= {"wait": "forever"} if fault.wait == FOREVER else {}
     kept |= {"call": "each"} if fault.call == EACH_CALL else {}
     times = "retries" if fault.only_retries else "all"
@@ -297,6 +315,10 @@ def _alternatives(node: Node, world: World, usual_tool: str | None) -> list[Faul
         more |= _change(node, given, world)
     elif "set" in given:
         more["set"] = {name: value.data() for name, value in given["set"].entries().items()}
+    if "without" in given:
+        more["without"] = tuple(item.text() for item in given["without"].items())
+    if "partial_reply" in actions and not more.get("without") and tools != [EACH_READ]:
+        raise node.error("`partial_reply` has no fields to leave out", "Name them in `without`.")
     if more.get("times", 1) is None and "crash" in actions:
         raise given["times"].error("the agent would be restarted for ever", "Give a number.")
     for key, fitting in _ONLY_FOR.items():

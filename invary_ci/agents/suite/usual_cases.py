@@ -7,9 +7,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import ANY_READ, EACH_CALL, AgentCall, Episode, Fault
-from invary_ci.agents.checks.stale_writes import older_values, versioned_read
-from invary_ci.results.result import EACH_READ, EACH_WRITE
-from invary_ci.wire.values import mapping
+from invary_ci.agents.checks.fields import (
+    VERSION_NAME,
+    column_of,
+    fields_in,
+    holder_of,
+    ids_in,
+    last_name,
+    leaf_texts,
+)
+from invary_ci.agents.checks.stale_writes import NO_AMOUNT, older_values, versioned_read
+from invary_ci.results.result import EACH_READ, EACH_WRITE, grouped
+from invary_ci.wire.values import as_text, mapping
 
 _FAULTS: dict[str, dict[str, Any]] = {
     "lost-reply": {"at": "after_commit", "do": "drop_reply"},
@@ -25,6 +34,7 @@ _FAULTS: dict[str, dict[str, Any]] = {
 }
 # What an agent does about these may depend on how far it has got with a batch.
 _AT_EACH_CALL = {name: {"call": "each"} for name in ("lost-reply", "unavailable", "refused")}
+_AT_ONE_CALL = {"times": "retries", "call": "each"}
 # Without a task's id, no agent can tell a second delivery from a second task.
 _WITH_A_TASK_ID: dict[str, dict[str, Any]] = {
     "restart": {"at": "after_commit", "do": "crash"},
@@ -38,6 +48,7 @@ _OF_THE_MODEL: dict[str, dict[str, Any]] = {
     "model-error": {"model": "outage", "after": EACH_WRITE},
     "model-outage": {"model": "outage", "after": EACH_WRITE, "times": 3},
     "model-repeats": {"model": "duplicate_call", "times": "all"},
+    "model-cut": {"model": "cut_by_limit"},
 }
 
 
@@ -54,16 +65,13 @@ def usual_cases(speaks_protocol: bool, has_model: bool, runs_alone: bool = False
         "read-outage": {"tool": EACH_READ, **_FAULTS["outage"]},
         "read-refused": {"tool": EACH_READ, **_FAULTS["refused"], "times": "all"},
         "garbled-read": {"tool": EACH_READ, **_FAULTS["garbled-reply"], "times": "all"},
+        "missing-field": {"tool": EACH_READ, "do": "partial_reply", **_AT_ONE_CALL},
+        "not-found": {"tool": EACH_READ, **_FAULTS["outage"], "status": 404},
         "stale-read": {"tool": EACH_READ, "do": "stale_reply", "call": "each"},
         "colleague-first": {"tool": EACH_WRITE, "do": "forestall"},
         "second-read": {"tool": EACH_READ, **_FAULTS["outage"], "call": 2},
         "second-read-once": {"tool": EACH_READ, **_FAULTS["unavailable"], "call": 2},
-        "one-call-down": {
-            "tool": [EACH_WRITE, EACH_READ],
-            **_FAULTS["outage"],
-            "times": "retries",
-            "call": "each",
-        },
+        "one-call-down": {"tool": [EACH_WRITE, EACH_READ], **_FAULTS["outage"], **_AT_ONE_CALL},
         "error-in-reply": {"tool": [EACH_WRITE, EACH_READ], "do": "decline", "times": "all"},
         "no-look-up": [{"tool": EACH_WRITE, **_FAULTS["lost-reply"]}, _LOOK_UPS_FAIL],
     }
@@ -89,7 +97,8 @@ def calls_to_strike(faults: Sequence[Fault], controls: Sequence[Episode]) -> set
     filters = [
         n for c in calls[:1] for n in c.arguments if not c.identity and f"{{{n}}}" not in c.tool
     ]
-    return {1} if len(filters) > 1 or not fault.only_retries else set()
+    is_an_outage = fault.do == "error" and fault.only_retries and len(filters) < 2
+    return set() if is_an_outage else {1}
 
 
 def fitted_fault(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
@@ -112,7 +121,37 @@ def fitted_fault(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
     if fault.do == "stale_reply" and not fault.set:
         older = older_values(control, calls[fault.call - 1])
         return None if older is None else replace(fault, set=older)
+    if fault.do == "partial_reply" and not fault.without:
+        needed = _needed_fields(control, calls[fault.call - 1])
+        return replace(fault, without=needed) if needed else None
+    # To deny a record that the agent has just made would mislead a sound one too.
+    has_written = any(write.number < calls[-1].number for write in control.writes)
+    if fault.status == 404 and (has_written or not ids_in(calls[0].arguments)):
+        return None
     return fault
+
+
+def _needed_fields(control: Episode, read: AgentCall) -> tuple[str, ...]:
+    """Those whose absence cannot mean "none", as that of a discount may.
+
+    They are a number that is written, a number that each row of a list has, and a `false`. Of a
+    list, only the last row that no write names loses them.
+    """
+    written = leaf_texts([call.arguments for call in control.writes if call.number > read.number])
+    columns = grouped(fields_in(read.reply), lambda each: column_of(each[0]))
+    needed = []
+    for cells in columns.values() if written else ():
+        rows = [each for each in cells if not _is_written(read, each[0], written)]
+        field, value = (rows or cells)[-1]
+        is_kept = NO_AMOUNT.search(last_name(field)) or VERSION_NAME.search(field)
+        is_number = all(type(v) in (int, float) and v for _, v in cells) and not is_kept
+        if value is False or (is_number and (len(cells) > 1 or as_text(value) in written)):
+            needed += [field] * (not field.rpartition(".")[2].isdigit())
+    return tuple(needed)
+
+
+def _is_written(read: AgentCall, field: str, written: set[str]) -> bool:
+    return not written.isdisjoint(ids_in(holder_of(field, read.reply)))
 
 
 def _failed_operation(control: Episode, write: AgentCall) -> dict[str, Any] | None:

@@ -52,6 +52,8 @@ def answer(method, path, body):
     if path.startswith("/stays"):
         stays = [{"id": "R-9", "guest_id": "G-9"}, {"id": "R-1", "guest_id": "G-1"}]
         return {"stays": stays} if path == "/stays" else stays[1]
+    if path == "/offers":
+        return [{"id": f"F-{n}", "price": 10 * n, "discount": n - 1} for n in (1, 2)]
     if path == "/pages":
         return {"amount": 20}
     if "jsonrpc" in body:
