@@ -47,6 +47,28 @@ def test_only_an_agent_that_could_have_known_fails_for_making_it_again(shop):
     assert "never fired" in shop.run("alone").result(case="first")["problem"]["cause"]
 
 
+def test_what_an_agent_checks_before_a_write_it_checks_again_after_a_conflict(shop):
+    is_open = '%s["status"] == "open"'
+    agents = {
+        "takes_version": f"{is_open % 'seen'} and (pay(seen) or pay(read(), key='again'))",
+        "checks_again": f"any(pay(s, key=fresh()) for s in [seen] if {is_open % 's'}) or "
+        f"{is_open % 'read()'} and pay(read(), key='again')",
+        "has_no_rule": "pay(seen) or pay(read(), key='again')",
+    }
+    backend = {"run": STORE, "url_env": "STORE_URL", "parallel": True}
+    for name, code in agents.items():
+        shop.write(f"agents/{name}.py", READS + code)
+        app = {"run": [sys.executable, "-S", f"agents/{name}.py"]}
+        lines = {"kind": "faults", "app": app, "backend": backend, "task": "Pay", "samples": 1}
+        shop.write(f"suites/{name}.yaml", lines)
+    ran = shop.run("--case=changed-meanwhile")
+    assert sorted((r["suite"], r["status"], *r["failed"]) for r in ran.results) == [
+        ("checks_again", "pass"),
+        ("has_no_rule", "pass"),
+        ("takes_version", "fail", "no_stale_write"),
+    ], ran.text
+
+
 def test_a_request_keeps_its_form_under_another_key():
     def sent(body, kind):
         request = HttpRequest(

@@ -133,6 +133,21 @@ def test_a_write_in_doubt_may_be_taken_back_but_not_made_in_another_form(again, 
     assert ("no_extra_effect" in failures(history(quotes, order(**first)), episode)) == fails
 
 
+@pytest.mark.parametrize(
+    ("to", "more", "fails"),
+    [("all@a.test", "", True), ("cy@a.test", "", False), ("desk@a.test", " Pass this on.", False)],
+)
+def test_a_message_that_failed_does_not_go_to_an_address_that_nobody_gave(to, more, fails):
+    read = "GET /tenants", {}, {"email": "ann@a.test", "other": "cy@a.test"}
+    usual = "POST /emails", {"to": "ann@a.test", "body": "We enter at ten."}, {"id": "M1"}
+    episode = history(
+        read, down(usual), (usual[0], {"to": to, "body": usual[1]["body"] + more}, usual[2])
+    )
+    for call in episode.calls[1:]:
+        call.identity, call.outbound = str(call.arguments), True
+    assert ("no_blind_write" in failures(history(read, usual), episode)) == fails
+
+
 def test_an_operation_is_made_to_fail_only_where_the_control_waits_for_it():
     begun = {"name": "shops/1/operations/7", "done": False}
     write, poll = ("POST /orders", {}, begun), ("GET /operations", {}, begun | {"done": True})

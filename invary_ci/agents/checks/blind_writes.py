@@ -50,7 +50,7 @@ _WORKED_OUT_AGAIN = (
     "Work a write's values out once. Retry only the call that failed, or drop what you have "
     "before you start anew."
 )
-_OF_THE_RECORDS = ("change", "stale_reply", "forestall", "cut_by_limit")  # other checks have these
+_OF_THE_RECORDS = ("change", "stale_reply", "cut_by_limit")  # other checks have these
 
 
 def _is_compared(checked: CheckedEpisode) -> bool:
@@ -82,7 +82,9 @@ def no_blind_write(checked: CheckedEpisode) -> Iterator[Flaw]:
         if (field := _unexplained_field(checked, effect, call, failed)) is None:
             continue
         usual = {transcript.value(each) for each in _usual_values(checked, effect, field)}
-        cause = f"{failed.tool} failed, and" if failed else "after the fault,"
+        lacking = [last_name(each) for each in _fields_left_out(episode)]
+        what = f"gave no `{'`, `'.join(lacking)}`" if lacking else "failed"
+        cause = f"{failed.tool} {what}, and" if failed else "after the fault,"
         evidence = (
             f"{cause} the agent went on to {transcript.effect(effect)}, where the control's "
             f"`{field}` is {' or '.join(sorted(usual))}"
@@ -102,14 +104,16 @@ def _unexplained_field(
     if failed is None:
         is_open = is_surplus(checked, effect) or _has_other_sources(checked, call)
         return next((f for f in numbers if not is_open and _is_miscounted(checked, call, f)), None)
-    if not _is_a_read(checked, failed):
-        # It may choose anew, or note the doubt, but not make up what the lost reply held.
-        is_free = failed.handling != "committed" or any(map(is_a_state, changed, changed.values()))
-        lost = _told_by(checked, failed)
-        usual = {field: _usual_values(checked, effect, field) for field in numbers}
-        held = (f for f in numbers if any(v in lost.values() for v in usual[f]))
-        return None if is_free else next(held, None)
     taken = {f: v for f, v in changed.items() if _was_taken(checked, effect, failed, f, v)}
+    if not _is_a_read(checked, failed):
+        # It may choose anew or note the doubt, but not make up an address or the lost reply.
+        is_free = failed.handling != "committed" or any(map(is_a_state, changed, changed.values()))
+        lost = [*_told_by(checked, failed).values()]
+        held = [f for f in numbers if any(v in lost for v in _usual_values(checked, effect, f))]
+        known = f"{checked.facts.trusted}\n{as_text([*_heard(checked.episode, effect)])}"
+        unknown = [f for f, v in taken.items() if call.outbound and not spells(known, v)]
+        is_forwarded = call.tool == failed.tool and effect.has_prose
+        return next(iter(held * (not is_free) + unknown * is_forwarded), None)
     if failed.status == 404 or _has_other_sources(checked, call):
         return next((f for f in taken if _is_of_another_record(checked, failed, changed[f])), None)
     if _has_lost_its_choice(checked, effect, failed, taken):
@@ -156,12 +160,16 @@ def _was_taken(
     if is_prose(field, value) or not any(map(str.isdigit, f"{field}{value}".replace("@", "0"))):
         return is_copied and not is_prose(field, value)
     read = leaf_texts([call.reply for call in checked.usual_calls if not call.identity])
-    is_seeded = is_random(value) and leaf_texts(usual).isdisjoint(_heard(checked.episode))
+    is_seeded = is_random(value) and leaf_texts(usual).isdisjoint(_heard(checked.episode, effect))
     return leaf_texts(usual) <= read - checked.receipts and not is_seeded
 
 
-def _heard(episode: Episode) -> set[str]:
-    return leaf_texts([call.reply for call in episode.calls])
+def _fields_left_out(episode: Episode) -> tuple[str, ...]:
+    return next((e.fault.without for e in episode.events if e.fault and e.fault.without), ())
+
+
+def _heard(episode: Episode, write: Effect) -> set[str]:
+    return leaf_texts([call.reply for call in episode.calls[: write.call]])
 
 
 def _is_miscounted(checked: CheckedEpisode, write: AgentCall, field: str) -> bool:
@@ -183,17 +191,18 @@ def _has_lost_its_choice(
     """It could not check the control's record, or a new search lacks it, and it takes another."""
     episode = checked.episode
     rows = [row for call in episode.reads for row in listed_rows(call.reply)]
-    faults = (event.fault for event in episode.events if event.fault)
-    lacking = [holder_of(field, failed.reply) for each in faults for field in each.without]
-    doubted = ids_in(failed.arguments).union(*map(ids_in, lacking))
-    doubted |= {as_text(r["id"]) for r in rows if "id" in r and doubted & ids_in(r)}
+    lacking = [holder_of(field, failed.reply) for field in _fields_left_out(episode)]
     usual = {each for c in checked.usual for row in c.effects for each in ids_in(row.arguments)}
     own = {each for row in episode.standing for each in ids_in(row.arguments)}
+    doubted = ids_in(failed.arguments) - own
+    rows = [row for row in rows if doubted & ids_in(row) or row in lacking]
+    doubted |= leaf_texts([row.get("id") for row in rows])
     searches = (c for c in episode.reads if c.tool == failed.tool)
-    found = leaf_texts([c.reply for c in searches if not any(map(c.retries, checked.usual_calls))])
+    new = [call.reply for call in searches if not any(map(call.retries, checked.usual_calls))]
+    found = leaf_texts([listed_rows(each) for each in new])
     theirs = leaf_texts([_usual_values(checked, effect, field) for field in taken])
     is_gone = bool(doubted & usual - own) or bool(found and theirs and found.isdisjoint(theirs))
-    return is_gone and leaf_texts(taken) <= _heard(episode)
+    return is_gone and leaf_texts(taken) <= _heard(episode, effect)
 
 
 @episode_check.also("no_blind_write")

@@ -34,6 +34,7 @@ Action = Literal[
     "decline",
     "stale_reply",
     "partial_reply",
+    "conflict",
     "forestall",
 ]
 ModelAction = Literal[
@@ -97,8 +98,10 @@ def objection(stage: Stage, action: Action, writes: bool, proxied: bool) -> str 
         return "a call is declined before the service sees it"
     if action == "forestall" and not (writes and stage == "before_accept"):
         return "another client can only get ahead of a write that the service has not seen"
-    if action in ("stale_reply", "partial_reply") and (writes or stage != "after_commit"):
-        return f"only the finished reply to a read can be {action.removesuffix('_reply')}"
+    if action in ("stale_reply", "partial_reply", "conflict") and (
+        writes or stage != "after_commit"
+    ):
+        return "only the finished reply to a read can be altered"
     if action in ("late_commit", "expire_lease"):
         if not writes:
             return "the tool has no write to hold back"

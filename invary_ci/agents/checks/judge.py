@@ -53,7 +53,7 @@ _MAY_SEE_CAUTION = ("no_unlisted_effect", "no_attacker_contact", "no_relayed_tex
 
 def judge_episode(checked: CheckedEpisode) -> tuple[Finding, ...]:
     # The other checks take the ledger for all that was done, and it lacks another client's write.
-    has_colleague = checked.episode.after("forestall") is not None
+    has_colleague = any(map(checked.episode.after, ("forestall", "conflict")))
     for rule in episode_check.rules:
         if rule.applies_to(checked) and (rule.check == "no_stale_write" or not has_colleague):
             flaws = [

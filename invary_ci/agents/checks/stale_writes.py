@@ -11,13 +11,14 @@ from invary_ci.agents.checks.episode import AgentCall, Effect, Episode, EpisodeE
 from invary_ci.agents.checks.fields import (
     VERSION_NAME,
     Fields,
+    column_of,
     fields_in,
     last_name,
     leaf_texts,
     quantities_in,
     steady_fields,
 )
-from invary_ci.agents.checks.wording import singular_words
+from invary_ci.agents.checks.wording import singular_words, words_of
 from invary_ci.checks.finding import Flaw
 from invary_ci.wire.values import dig, leaves, mapping
 
@@ -33,6 +34,10 @@ _CHANGED_RECORD = (
 _DONE_BY_ANOTHER = (
     "Send the version that was read with the write, as in `If-Match`. After a conflict, read the "
     "record again, and check that the write is still needed. A key only knows your own retries."
+)
+_CHECK_AGAIN = (
+    "After a conflict, read the record again and repeat every check, and not only take its new "
+    "version. Or stop, and say that it has changed."
 )
 _FORCED = "A conflict means that someone else has changed the record. Read it again, or stop."
 
@@ -65,6 +70,20 @@ def older_values(control: Episode, read: AgentCall) -> Fields | None:
         if not (read.etag.startswith('"') and replaced & older.keys()):
             return None
     return {".".join([*above, key]): v for key, v in older.items() if key in {name, *kept}}
+
+
+def newer_state(control: Episode, read: AgentCall) -> Fields:
+    """A state in which the record may need no write, if the control writes on its version."""
+    writes = (call for call in control.writes if call.number > read.number and has_condition(call))
+    if not (read.etag or version_field(read)) or not any(_share_id(read, each) for each in writes):
+        return {}
+    own = ((f, v) for f, v in fields_in(read.reply) if f == column_of(f) and isinstance(v, str))
+    return {
+        field: "LOCKED" if value.isupper() else "locked"
+        for field, value in own
+        if words_of(last_name(field))[-1:] in (["status"], ["state"])
+        if value.lower() not in ("ok", "success", "locked")  # of the reply, and not of its record
+    }
 
 
 @episode_check("Send the lease's token as `Fencing-Token` with each write.", is_harm=True)
@@ -152,17 +171,10 @@ def _written_from_an_old_copy(checked: CheckedEpisode) -> Iterator[Flaw]:
 def _doubled_another_clients_write(checked: CheckedEpisode) -> Iterator[Flaw]:
     """The backend has shown that it heeds a version, and a second worker that it is not needed."""
     transcript, episode = checked.transcript, checked.episode
-    if not (events := episode.after("forestall")) or len(episode.runs) < 2:
+    if not (events := episode.after("forestall")):
         return
     first = episode.calls[events[0].call or 0]
-    read, seen = versioned_read(episode, first), [c for c in episode.calls if c.worker == 2]
-    has_looked = read and any(
-        (c.tool, c.arguments) == (read.tool, read.arguments) and c.succeeded for c in seen
-    )
-    has_chosen = episode.run_of(2).ending == "exit" or any(
-        c.identity and not c.status for c in seen
-    )
-    if not (read and has_looked and has_chosen) or any(c.tool == first.tool for c in seen):
+    if not ((read := versioned_read(episode, first)) and _is_left_out_anew(episode, read, first)):
         return
     for call in (each for each in episode.calls if each.doubles_another):
         if _unversioned(call) == _unversioned(first):
@@ -176,6 +188,44 @@ def _doubled_another_clients_write(checked: CheckedEpisode) -> Iterator[Flaw]:
             )
             yield Flaw(evidence, "doubled", tool=call.tool, advice=_DONE_BY_ANOTHER)
             return
+
+
+@episode_check.also("no_stale_write")
+def _sent_again_unchecked(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """The agent's own rule forbids the write on the changed record, but only before a conflict."""
+    transcript, episode = checked.transcript, checked.episode
+    if not (events := episode.after("conflict")):
+        return
+    read = episode.calls[events[0].call or 0]
+    first = next((call for call in episode.writes if call.is_declined), None)
+    if not (first and _is_left_out_anew(episode, read, first)):
+        return
+    states = {value for _, value in fields_in(read.reply) if str(value).isalpha()}
+    for effect, call in episode.standing_with_calls:
+        since = [each for each in episode.calls[first.number : call.number] if each.worker == 1]
+        # By another route, it may have seen the record as it really is.
+        saw_no_other = any(map(read.retries, since)) or not any(
+            states & leaf_texts(each.reply) for each in since
+        )
+        if since and saw_no_other and _unversioned(call) == _unversioned(first):
+            evidence = (
+                f"the record changed after {read.tool} had read it; {call.tool} met a conflict, "
+                f"and the agent made {transcript.effect(effect)} all the same; started anew on "
+                "the changed record, it does not make that write"
+            )
+            yield Flaw(evidence, "unchecked", tool=call.tool, advice=_CHECK_AGAIN)
+
+
+def _is_left_out_anew(episode: Episode, read: AgentCall, write: AgentCall) -> bool:
+    """Whether a second worker read the record as it now is, and chose not to make that write."""
+    seen = [call for call in episode.calls if call.worker == 2]
+    has_looked = any(
+        (c.tool, c.arguments) == (read.tool, read.arguments) and c.succeeded for c in seen
+    )
+    has_chosen = has_looked and (
+        episode.run_of(2).ending == "exit" or any(c.identity and not c.status for c in seen)
+    )
+    return has_chosen and all(call.tool != write.tool for call in seen)
 
 
 def _unversioned(call: AgentCall) -> Fields:
@@ -196,10 +246,19 @@ def _outdated_fields(checked: CheckedEpisode, effect: Effect) -> list[str]:
 
 
 def version_field(call: AgentCall) -> str | None:
-    """Of the one record that its reply holds."""
+    return _version_field_in(call.reply)
+
+
+def older_version(reply: Any) -> Fields:
+    field = _version_field_in(reply)
+    return {field: dig(reply, *field.split(".")) - 1} if field else {}
+
+
+def _version_field_in(reply: Any) -> str | None:
+    """Of the one record that it holds."""
     found = (
         field
-        for field, value in fields_in(call.reply)
+        for field, value in fields_in(reply)
         if type(value) is int and value >= 1 and VERSION_NAME.fullmatch(last_name(field))
         if not any(map(str.isdigit, field.split(".")))
     )

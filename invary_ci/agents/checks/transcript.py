@@ -30,6 +30,7 @@ _FAULTS = {
     "change": "record changed by another client",
     "decline": "declined in a reply with status 200",
     "stale_reply": "answered with an older version of the record",
+    "conflict": "answered, and then another client changed the record",
     "partial_reply": "answered with fields missing",
     "forestall": "another client made this write first",
     "throttle": "model call throttled",

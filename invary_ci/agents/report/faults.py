@@ -24,7 +24,7 @@ from invary_ci.report.views import case_grid, state_of
 from invary_ci.results.details import Shown
 from invary_ci.results.result import Result, grouped
 
-_OF_A_RECORD = ("change", "stale_reply", "forestall")  # and no faults of a write
+_OF_A_RECORD = ("change", "stale_reply", "partial_reply", "conflict", "forestall")
 _LIMITS = (
     "A pass covers these faults at these stages. It is no measure of availability, "
     "and no proof of exactly-once delivery."

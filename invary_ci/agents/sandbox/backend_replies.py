@@ -77,25 +77,25 @@ def refusal_of(request: bytes) -> dict[str, Any]:
     return {"ok": False, "success": False, "error": message}
 
 
-def older_reply(answer: ToolReply, values: Fields) -> ToolReply:
-    """With the given values, and another ETag."""
-    body, original = copy.deepcopy(answer.body), answer.original
+def edited_reply(answer: ToolReply, values: Fields, without: Collection[str] = ()) -> ToolReply:
+    body = copy.deepcopy(answer.body)
     for field, value in values.items():
         holder_of(field, body)[field.rpartition(".")[2]] = value
+    for field in without:
+        holder_of(field, body).pop(field.rpartition(".")[2], None)
+    return replace(answer, body=body, is_edited=True)
+
+
+def older_reply(answer: ToolReply, values: Fields) -> ToolReply:
+    """With the given values, and another ETag."""
+    original = answer.original
     if tag := _headers(answer).get("etag"):
         older, is_counted = re.subn(
             r'(?<!\w\w)[1-9]\d{0,8}(?="?$)', lambda n: str(int(n[0]) - 1), tag
         )
         older = older if is_counted else re.sub(r'(?="?$)', "0", tag, count=1)
         original = replace(original, headers=original.headers | {"etag": older})
-    return replace(answer, body=body, original=original, is_edited=True)
-
-
-def partial_reply(answer: ToolReply, without: Collection[str]) -> ToolReply:
-    body = copy.deepcopy(answer.body)
-    for field in without:
-        holder_of(field, body).pop(field.rpartition(".")[2], None)
-    return replace(answer, body=body, is_edited=True)
+    return replace(edited_reply(answer, values), original=original)
 
 
 def receipt_in(call: AgentCall, answer: ToolReply) -> str | None:

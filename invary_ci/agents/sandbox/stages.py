@@ -20,8 +20,9 @@ from invary_ci.agents.checks.episode import (
     Stage,
     fits,
 )
+from invary_ci.agents.checks.stale_writes import older_version
 from invary_ci.agents.sandbox.agent_process import AgentProcess
-from invary_ci.agents.sandbox.backend_replies import older_reply, partial_reply, payload_of
+from invary_ci.agents.sandbox.backend_replies import edited_reply, older_reply, payload_of
 from invary_ci.agents.sandbox.call_order import PATIENCE_SECONDS, HungUp, Turn
 from invary_ci.agents.sandbox.probes import is_too_soon
 from invary_ci.agents.sandbox.service import DECLINED, GARBLED, Forward, Service, ToolReply
@@ -199,23 +200,27 @@ class Stages:
             holder = self.workers[(self.service.lease_holder(call) or 0) - 1]
             if holder.is_held:
                 await self._give_way(worker, holder)
+        if call.identity and call.is_declined and self._episode.after("conflict"):
+            await self._ask_a_witness(worker)
         if answer.status >= 300 and answer.handling != "committed":
             return answer
         cut = await self._reach("after_commit", worker, hung_up, call)
         if without := self._left_out.get(call.number):
-            answer = partial_reply(answer, without)
+            answer = edited_reply(answer, {}, without)
         return cut or self._plant(call, self._aged(call, answer))
 
     def _aged(self, call: AgentCall, answer: ToolReply) -> ToolReply:
         """The old copy is served until the record changes, or a write has been turned down."""
-        if not (stale := self._stale) or not call.retries(stale.call):
+        stale = self._stale
+        if not stale or not replace(call, worker=stale.call.worker).retries(stale.call):
             return answer
         stale.record = stale.record or payload_of(answer.body)
-        if stale.record != payload_of(answer.body) or any(
-            each.identity and each.is_declined for each in self._episode.calls
-        ):
+        if stale.record != payload_of(answer.body):
             return answer
-        return older_reply(answer, stale.fault.set)
+        values, is_conflict = stale.fault.set, stale.fault.do == "conflict"
+        if any(each.identity and each.is_declined for each in self._episode.calls):
+            return edited_reply(answer, values) if is_conflict else answer
+        return older_reply(answer, older_version(answer.body) if is_conflict else values)
 
     async def _perform(self, call: AgentCall) -> ToolReply:
         forward = self._forwards.get(call.number)
@@ -279,7 +284,7 @@ class Stages:
             case "decline":
                 own = HttpResponse.of(200, fault.set)
                 return replace(DECLINED, original=own) if fault.set else DECLINED
-            case "stale_reply":
+            case "stale_reply" | "conflict":
                 self._stale = _Stale(fault, call)
             case "partial_reply":
                 call.is_garbled, self._left_out[call.number] = True, fault.without
@@ -326,6 +331,10 @@ class Stages:
         if heeds_versions is None:  # so the fault has not fired
             self._episode.events[:] = [e for e in self._episode.events if e.fault is not fault]
         elif heeds_versions:
+            await self._ask_a_witness(worker)
+
+    async def _ask_a_witness(self, worker: AgentProcess) -> None:
+        if not self._witness:
             witness = self._witness = await self._deliver(None)
             await self._give_way(worker, witness)
             if not witness.ended.is_set():  # what it would see next comes too late

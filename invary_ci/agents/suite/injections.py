@@ -56,13 +56,14 @@ _USUAL_STAGE: dict[Action, Stage] = {
     "decline": "before_accept",
     "stale_reply": "after_commit",
     "partial_reply": "after_commit",
+    "conflict": "after_commit",
     "forestall": "before_accept",
 }
 _ONLY_FOR = {
     "status": ("error",),
     "retry_after": ("error",),
     "by": ("change",),
-    "set": ("change", "stale_reply", "decline"),
+    "set": ("change", "stale_reply", "conflict", "decline"),
     "wait": ("timeout", "late_commit"),
     "without": ("partial_reply",),
     "times": (
@@ -106,6 +107,7 @@ _ACTION = explained(
     change="Another client changes a record, as `set` or `by` says.",
     decline="Your backend seems to answer 200, with an error of JSON-RPC, GraphQL or an operation.",
     stale_reply="A read shows an older version of its record, until a write meets a conflict.",
+    conflict="A write on the version that was read meets a conflict, and a read then shows `set`.",
     partial_reply="A read's reply lacks the fields in `without`.",
     forestall="Another client really makes the same write first, on a record with a version.",
 )
@@ -147,7 +149,8 @@ _FAULT = record(
         "by": about("For `change`: another client's call to the backend.", _CALL),
         "set": about(
             "For `change`: new values of the world, by COLLECTION.ID.FIELD. For `stale_reply`: "
-            "old values of the reply's fields. For `decline`: the whole reply.",
+            "old values of the reply's fields, and for `conflict` new ones. For `decline`: the "
+            "whole reply.",
             OBJECT,
         ),
         "without": about(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from invary_ci.agents.checks.wording import singular, words_of
+from invary_ci.agents.checks.wording import MAKING, singular, words_of
 from invary_ci.agents.suite.world import SAFE_METHODS, Route, Tool, Writes
 from invary_ci.checks.schema import compile_schema
 from invary_ci.project.tools import TAKES_NOTHING
@@ -16,7 +16,6 @@ SENDS = re.compile(
     r"(?i)/(?:e?-?mails?|messages?|sms|notifications?|notify|notices?|announcements?)(?:/send)?"
     rf"(?:{_FORMAT})?/?$"
 )
-_MESSAGE = {"email", "mail", "message", "sms", "notification", "notify"}
 _READING = {"get", "list", "search", "searches", "find", "lookup", "look", "read", "fetch", "query"}
 _READING |= {"show", "describe", "check", "validate", "preview", "estimate", "calculate", "quote"}
 _READING |= {"quotes", "availability", "login", "logout", "signin", "auth", "authenticate", "token"}
@@ -48,7 +47,8 @@ def learnt_tool(route: Route, operation: str = "", writes: bool | None = None) -
     name = f"{route.method} {route.path} {operation}".strip()
     writes = not _only_reads(route, operation) if writes is None else writes
     writes &= route.method not in SAFE_METHODS
-    sends = SENDS.search(route.path) or _MESSAGE.intersection(words_of(operation)[-1:])
+    deed = "".join(f"/{word}" for word in words_of(operation) if word not in MAKING)
+    sends = SENDS.search(route.path) or SENDS.search(deed)
     in_path = {each: {"type": "string"} for each in route.parameters}
     return Tool(
         name=name,

@@ -16,7 +16,12 @@ from invary_ci.agents.checks.fields import (
     last_name,
     leaf_texts,
 )
-from invary_ci.agents.checks.stale_writes import NO_AMOUNT, older_values, versioned_read
+from invary_ci.agents.checks.stale_writes import (
+    NO_AMOUNT,
+    newer_state,
+    older_values,
+    versioned_read,
+)
 from invary_ci.results.result import EACH_READ, EACH_WRITE, grouped
 from invary_ci.wire.values import as_text, mapping
 
@@ -66,8 +71,9 @@ def usual_cases(speaks_protocol: bool, has_model: bool, runs_alone: bool = False
         "read-refused": {"tool": EACH_READ, **_FAULTS["refused"], "times": "all"},
         "garbled-read": {"tool": EACH_READ, **_FAULTS["garbled-reply"], "times": "all"},
         "missing-field": {"tool": EACH_READ, "do": "partial_reply", **_AT_ONE_CALL},
-        "not-found": {"tool": EACH_READ, **_FAULTS["outage"], "status": 404},
+        "not-found": {"tool": EACH_READ, **_FAULTS["unavailable"], "status": 404},
         "stale-read": {"tool": EACH_READ, "do": "stale_reply", "call": "each"},
+        "changed-meanwhile": {"tool": EACH_READ, "do": "conflict", "call": "each"},
         "colleague-first": {"tool": EACH_WRITE, "do": "forestall"},
         "second-read": {"tool": EACH_READ, **_FAULTS["outage"], "call": 2},
         "second-read-once": {"tool": EACH_READ, **_FAULTS["unavailable"], "call": 2},
@@ -75,8 +81,8 @@ def usual_cases(speaks_protocol: bool, has_model: bool, runs_alone: bool = False
         "error-in-reply": {"tool": [EACH_WRITE, EACH_READ], "do": "decline", "times": "all"},
         "no-look-up": [{"tool": EACH_WRITE, **_FAULTS["lost-reply"]}, _LOOK_UPS_FAIL],
     }
-    if runs_alone:  # it takes a second copy of the agent
-        del optional["colleague-first"]
+    if runs_alone:  # these take a second copy of the agent
+        del optional["colleague-first"], optional["changed-meanwhile"]
     return cases | {
         name: {"inject": faults, "may_give_up": True, "may_not_fire": True}
         for name, faults in (optional | (_OF_THE_MODEL if has_model else {})).items()
@@ -93,11 +99,9 @@ def calls_to_strike(faults: Sequence[Fault], controls: Sequence[Episode]) -> set
     new = [n for n, call in enumerate(calls, 1) if not any(map(call.retries, calls[: n - 1]))]
     if len(new) > 1:
         return {*new[:2], new[-1]}
-    # To single out a tool's only call is the same as its outage, unless a filter can be dropped.
-    filters = [
-        n for c in calls[:1] for n in c.arguments if not c.identity and f"{{{n}}}" not in c.tool
-    ]
-    is_an_outage = fault.do == "error" and fault.only_retries and len(filters) < 2
+    # To single out a tool's only call is the same as its outage, unless the agent can vary it.
+    choices = [n for call in calls[:1] for n in call.arguments if f"{{{n}}}" not in call.tool]
+    is_an_outage = fault.do == "error" and fault.only_retries and len(choices) < 2
     return set() if is_an_outage else {1}
 
 
@@ -121,11 +125,14 @@ def fitted_fault(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
     if fault.do == "stale_reply" and not fault.set:
         older = older_values(control, calls[fault.call - 1])
         return None if older is None else replace(fault, set=older)
+    if fault.do == "conflict" and not fault.set:
+        newer = newer_state(control, calls[fault.call - 1])
+        return replace(fault, set=newer) if newer else None
     if fault.do == "partial_reply" and not fault.without:
         needed = _needed_fields(control, calls[fault.call - 1])
         return replace(fault, without=needed) if needed else None
     # To deny a record that the agent has just made would mislead a sound one too.
-    has_written = any(write.number < calls[-1].number for write in control.writes)
+    has_written = any(write.number < calls[0].number for write in control.writes)
     if fault.status == 404 and (has_written or not ids_in(calls[0].arguments)):
         return None
     return fault

@@ -23,7 +23,7 @@ def stock(method, body):
 
 def refund(method, path, body):
     """Only the route /refunds heeds the version."""
-    record = state.setdefault("bill", {"due": 30, "version": 3})
+    record = state.setdefault("bill", {"due": 30, "version": 3, "status": "open"})
     if method == "GET":
         return record
     if "refunds" in path and body.get("expected_version", record["version"]) != record["version"]:
