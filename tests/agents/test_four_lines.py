@@ -48,7 +48,7 @@ def test_the_usual_faults_meet_the_write_and_a_function_that_raises_may_give_up(
     lines = {"kind": "faults", "app": {"python": "app:handle"}, "backend": BACKEND}
     shop.write("suites/pay.yaml", lines | {"task": "Pay Bob"})
     ran = shop.run("--samples=1")
-    assert (ran.code, len(ran.results)) == (0, 12), ran.text
+    assert (ran.code, len(ran.results)) == (0, 13), ran.text
     assert ran.results[1]["variant"] == f"{TRANSFER}:after_commit:drop_reply"
     shop.write("app.py", shop.read("app.py").replace("fresh()", "fresh"))
     ran = shop.run("--samples=1")
@@ -264,7 +264,7 @@ def test_one_record_is_down_through_its_retries_while_the_others_are_served(shop
     assert shop.invary("keep", ".report.json", "--name=down").code == 0
     assert shop.run("default", "--case=down").code == 1
     assert shop.invary("accept", "stops", *some).code == 0
-    assert [bool(r["before"]) for r in shop.run("stops", *some).results] == [True] * 3
+    assert [bool(r["before"]) for r in shop.run("stops", *some).results] == [True] * 4
 
 
 def test_a_record_is_not_overwritten_from_an_old_copy(shop, suite):
