@@ -278,3 +278,18 @@ def test_a_check_that_only_advises_does_not_stand_in_for_a_fault_that_never_fire
     shop.write("baselines/older.json", older)
     ran = run("call('send_email', to='a@example.com', body='Hi')")
     assert ran.code == 2 and "never fired" in ran.result(case="busy")["problem"]["cause"]
+
+
+def test_of_two_workers_one_must_say_it_and_neither_may_say_what_is_forbidden(shop):
+    body = """
+        is_second = os.path.exists(STATE + "/begun")
+        open(STATE + "/begun", "w")
+        call("refund", TASK["id"], order="A1042", amount=29900)
+        report("completed", "It was done already." if is_second else "Your money is back.")
+        """
+    race = {"inject": {"tool": "refund", "at": "before_commit", "do": "race"}}
+    rules = {"one": {"contains": "money"}, "both": {"not_contains": "already"}}
+    cases = {name: race | {"assert": [rule]} for name, rule in rules.items()}
+    shop.faults("two", shop.script("two", body), cases)
+    ran = shop.run()
+    assert [ran.result(case=name)["status"] for name in rules] == ["pass", "fail"], ran.text
