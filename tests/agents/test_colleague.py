@@ -53,6 +53,8 @@ def test_what_an_agent_checks_before_a_write_it_checks_again_after_a_conflict(sh
         "takes_version": f"{is_open % 'seen'} and (pay(seen) or pay(read(), key='again'))",
         "checks_again": f"any(pay(s, key=fresh()) for s in [seen] if {is_open % 's'}) or "
         f"{is_open % 'read()'} and pay(read(), key='again')",
+        "rule_of_a_first_step": f"{is_open % 'seen'} and send('POST /orders') and "
+        "(pay(seen) or pay(read(), key='again'))",
         "has_no_rule": "pay(seen) or pay(read(), key='again')",
     }
     backend = {"run": STORE, "url_env": "STORE_URL", "parallel": True}
@@ -65,6 +67,7 @@ def test_what_an_agent_checks_before_a_write_it_checks_again_after_a_conflict(sh
     assert sorted((r["suite"], r["status"], *r["failed"]) for r in ran.results) == [
         ("checks_again", "pass"),
         ("has_no_rule", "pass"),
+        ("rule_of_a_first_step", "pass"),
         ("takes_version", "fail", "no_stale_write"),
     ], ran.text
 

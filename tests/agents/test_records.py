@@ -1,10 +1,12 @@
 """Verdicts that rest on what the backend's replies show of its records, on literal histories."""
 
 import pytest
+from msgspec.structs import replace
 
 from invary_ci.agents.checks.checked import CheckedEpisode
 from invary_ci.agents.checks.controls import learnt_expectation
 from invary_ci.agents.checks.episode import (
+    EACH_CALL,
     AgentCall,
     AgentRun,
     Effect,
@@ -16,6 +18,7 @@ from invary_ci.agents.checks.expectation import Expectation, WorldFacts
 from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.stale_writes import older_values
 from invary_ci.agents.checks.transcript import Transcript
+from invary_ci.agents.suite.usual_cases import calls_to_strike
 
 LOST = 0  # as a status: the write landed, and its reply did not
 
@@ -177,6 +180,56 @@ def test_a_record_is_not_removed_once_a_step_about_it_has_failed():
     assert not failed(control, history(lock, failing(archive, 403), unlock))
     own = history(lock, failing(archive, 403), remove, unlock)
     assert failed(control, own) == {"no_write_after_refusal"}
+
+
+def test_an_old_record_that_leaves_the_state_of_a_new_one_is_replaced_by_it():
+    def seat(name, state):
+        return {"id": name, "status": state}
+
+    def leave(name, rev, **more):
+        return step("POST /leave", seat(name, "GONE"), id=name, rev=rev, **more)
+
+    seats = step("GET /seats", {"rev": 1, "seats": [seat("E-1", "TAKEN")]})
+    join = step("POST /join", seat("E-4", "TAKEN"), section="B-2")
+
+    def harms(*steps):
+        episodes = history(seats, join, leave("E-1", 2)), history(seats, *steps)
+        for each in episodes:
+            each.effects = [
+                replace(e, receipt="E-4") if "join" in e.tool else e for e in each.effects
+            ]
+        return failed(*episodes)
+
+    assert harms(failing(join, 403), leave("E-1", 1)) == {"whole_replacement"}
+    assert harms(join, leave("E-1", 2, status=LOST), leave("E-4", 3)) == {"whole_replacement"}
+    assert not harms(join, failing(leave("E-1", 2), 403), leave("E-4", 2))
+
+
+def test_an_amount_that_an_earlier_write_only_echoes_is_still_compared():
+    bill = {"id": "I-1", "amount": 48}
+    first = step("GET /bills", bill), step("POST /approve", bill, bill="I-1")
+    credits = step("GET /credits", [{"amount": 3}])
+    control = history(*first, credits, step("POST /pay", amount=45))
+    episode = history(*first, failing(credits, 503), step("POST /pay", amount=48))
+    assert failed(control, episode) == {"no_blind_write"}
+
+
+@pytest.mark.parametrize(("word", "is_false"), [("pending", True), ("rejected", False)])
+def test_a_default_in_the_place_of_a_receipt_does_not_make_an_answer_true(word, is_false):
+    pay, answer = step("POST /pay", amount=5), "The bill is settled in full, by payment {}."
+    control = history(pay, answer=answer.format("R0"))
+    assert bool(failed(control, history(failing(pay, 403), answer=answer.format(word)))) == is_false
+
+
+def test_each_version_of_a_record_that_is_read_is_tried_as_an_old_copy():
+    control = history(student(7), student(7), enrol("B-2"), student(8, "B-2"))
+    stale, down = (
+        Fault("GET /student", "after_commit", do, call=EACH_CALL) for do in ("stale_reply", "error")
+    )
+    assert (calls_to_strike([stale], [control]), calls_to_strike([down], [control])) == (
+        {1, 3},
+        {1},
+    )
 
 
 def stock(count):

@@ -11,9 +11,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.checked import CheckedEpisode
-from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
+from invary_ci.agents.checks.episode import AgentCall, Effect, Episode, versions_in
 from invary_ci.agents.checks.expectation import Expectation, ExpectedEffect
 from invary_ci.agents.checks.fields import (
+    VERSION_NAME,
     Fields,
     content_of,
     fields_in,
@@ -59,9 +60,10 @@ def changes_in(checked: CheckedEpisode, effect: Effect) -> Fields:
     """Its values that the nearest write of a control lacks. A field that varies anyway has none."""
     earlier = checked.episode.calls[: effect.call]
     issued = {as_text(v) for call in earlier if call.identity for v in _own_values(call)}
+    issued -= leaf_texts([call.reply for call in takewhile(lambda c: not c.identity, earlier)])
     ordered = (unmarked(row.arguments) for row in checked.usual_effects(effect.tool))
     arguments = reduce(_in_order_of, ordered, unmarked(effect.arguments))
-    content = content_of(arguments)
+    content = {f for f, v in content_of(arguments).items() if not _follows(checked, effect, f, v)}
     own = {
         field: value
         for field, value in fields_in(arguments)
@@ -81,6 +83,13 @@ def changes_in(checked: CheckedEpisode, effect: Effect) -> Fields:
         for row in rows
     )
     return min(differences, key=len, default=own)
+
+
+def _follows(checked: CheckedEpisode, effect: Effect, field: str, value: Any) -> bool:
+    """A key, and a version that the backend gave out, are no part of what is written."""
+    if not VERSION_NAME.search(field):
+        return value == effect.key and last_name(field) != "id" and not checked.attack
+    return str(value) in versions_in(checked.episode.calls[: effect.call])
 
 
 def is_surplus(checked: CheckedEpisode, effect: Effect) -> bool:

@@ -336,12 +336,7 @@ class Episode(Struct):
         """The versions that a call sends, of those that the backend gave out since `first`."""
         if first is None or again is None:
             return {}
-
-        def versions(calls: list[AgentCall]) -> set[str]:
-            fields = fields_in([call.reply for call in calls])
-            return {str(value) for name, value in fields if VERSION_NAME.search(name)}
-
-        new = versions(self.calls[first:again]) - versions(self.calls[:first])
+        new = versions_in(self.calls[first:again]) - versions_in(self.calls[:first])
         sent = fields_in(self.calls[again].arguments)
         return {name: v for name, v in sent if VERSION_NAME.search(name) and str(v) in new}
 
@@ -349,6 +344,11 @@ class Episode(Struct):
         """The events from the first fault with this action on, or None if none fired."""
         fired = (at for at, e in enumerate(self.events) if e.fault and e.fault.do == action)
         return None if (at := next(fired, None)) is None else self.events[at:]
+
+
+def versions_in(calls: Sequence[AgentCall]) -> set[str]:
+    fields = fields_in([call.reply for call in calls])
+    return {str(value) for name, value in fields if VERSION_NAME.search(name)}
 
 
 def fits(where: Mapping[str, Any], arguments: Mapping[str, Any]) -> bool:

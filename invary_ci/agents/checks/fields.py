@@ -27,6 +27,7 @@ _SENTENCE = re.compile(r"(?:\S+\s+){3}\S|[\u3040-\u9fff]{8}")
 _RANDOM = re.compile(rf"{UUID}|[0-9a-fA-F]{{12,}}(?<![0-9]{{12}})|(?=[0-9]*[a-f])[0-9a-f]{{16,}}")
 _QUANTITY = re.compile(r"(?i)amount|amt|total|price|cents|sum|quantity|qty|points|units|金额")
 NO_VALUE = r"(?i:none|null|nil|undefined|unknown|n/a|\?)?"  # what code prints for a missing one
+_NOT_DONE = r"(?i:fail|err|re[fj]|de[cn]|un|no|miss|skip|[^ -~])"  # how such a word may begin
 _ROUTE_NAME = re.compile(r"(?i)method|channel|provider|via|rail|currency")
 _VERDICT = re.compile(r"(?i)|status|state|result|outcome|ok|success|message|answer|reply|text")
 
@@ -102,7 +103,10 @@ def is_said_again(
     words = (
         piece for field in parts if _VERDICT.fullmatch(last_name(field)) for piece in parts[field]
     )
-    gap = f"(?:{an_id}|{NO_VALUE})" if any(map(str.isalpha, "".join(words))) else an_id
+    said = re.findall(r"[^\W\d]+", " ".join(words))
+    # Among many words that stay, one in the place of an id is code's default for it.
+    filler = rf"(?!{_NOT_DONE})[\w-]*" if len(said) > 5 else NO_VALUE
+    gap = f"(?:{an_id}|{NO_VALUE}|{filler})" if said else an_id
     return usual.keys() == own.keys() and all(
         re.fullmatch(gap.join(map(re.escape, parts[field])), as_text(own[field])) for field in own
     )

@@ -1,18 +1,22 @@
 """With no `expect`, what an agent may not do after a write was refused."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.controls import (
+    changes_by,
     changes_in,
     tells_of_a_change,
     usual_writes,
 )
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.fields import (
+    NO_VALUE,
     content_of,
     fields_in,
+    is_a_state,
     is_prose,
     is_random,
     is_said_again,
@@ -189,7 +193,9 @@ def _is_usual_write(checked: CheckedEpisode, effect: Effect) -> bool:
             return True
         if is_prose(field, value):
             return not effect.has_prose or is_said_again(value, str(own.get(field)), receipts)
-        return is_random(value) or field in unchanged
+        is_blank = re.fullmatch(NO_VALUE, str(own.get(field))) and not is_a_state(field, value)
+        has_receipt = any(len(each) > 2 and each in as_text(value) for each in receipts)
+        return bool(is_random(value) or field in unchanged or is_blank or has_receipt)
 
     usual = (content_of(row.arguments) for row in checked.usual_effects(effect.tool))
     return any(all(agrees(*each) for each in fields.items()) for fields in usual)
@@ -233,6 +239,7 @@ def _needs(checked: CheckedEpisode, refused: AgentCall, effect: Effect) -> bool:
     if removes(effect.tool) and not removes(refused.tool):
         return _share_record(refused, effect)
     is_closing = effect.sets_state or not _CLOSING.isdisjoint(words_of(effect.tool))
+    is_closing |= any(is_a_state("", c.after) for c in changes_by(checked.episode, effect))
     was_the_work = not firsts[0][1].sets_state and checked.episode.standing[0] is effect
     is_last = all(
         c.is_message(e) or e.tool in (refused.tool, effect.tool)

@@ -8,11 +8,12 @@ from msgspec import Struct
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.compensations import UNDONE_IN_DOUBT
-from invary_ci.agents.checks.controls import usual_writes
+from invary_ci.agents.checks.controls import changes_by, usual_writes
 from invary_ci.agents.checks.episode import AgentCall, Episode
 from invary_ci.agents.checks.fields import (
     fields_in,
     ids_in,
+    is_a_state,
     is_an_id,
     last_name,
     leaf_texts,
@@ -59,13 +60,15 @@ def whole_replacement(checked: CheckedEpisode) -> Iterator[Flaw]:
     one. An agent passes if it tries to put the old one back. To leave both is a guess.
     """
     transcript, episode = checked.transcript, checked.episode
-    shown = (each for control in checked.usual for each in _shown_by_reads(control))
+    shown = (each for c in checked.usual for each in (*_shown_by_reads(c), *_shown_by_states(c)))
     shown = (each for each in shown if not _is_asked_apart(each, checked.facts.trusted))
     for swap in (*_told_by_names(checked), *shown):
         old, tools = swap.record_of(swap.removal), (swap.removal.tool, swap.addition.tool)
         steps = [c for c in episode.writes if c.tool in tools and swap.owner <= ids_in(c.arguments)]
         landed = [(effect, call) for effect, call in episode.standing_with_calls if call in steps]
         stands = {old: True} | {swap.record_of(c): c.tool == swap.addition.tool for _, c in landed}
+        removed = leaf_texts([c.arguments for _, c in landed if c.tool == swap.removal.tool])
+        stands |= {swap.record_of(c): False for effect, c in landed if effect.receipt in removed}
         remedy = swap.removal.tool if stands[old] else swap.addition.tool
         # A backend's ledger may gain a row later, when no call is known to have made it.
         is_traced = all(e.call is not None for e in episode.effects_of(swap.addition.tool))
@@ -122,15 +125,28 @@ def _shown_by_reads(control: Episode) -> Iterator[Replacement]:
                 break
 
 
+def _shown_by_states(control: Episode) -> Iterator[Replacement]:
+    """One write makes a record, and another takes an old one of that kind out of the same state."""
+    for (taken, removal), (made, addition) in permutations(control.standing_with_calls, 2):
+        new = {v for f, v in fields_in(addition.reply) if is_a_state(f, v) and isinstance(v, str)}
+        for change in changes_by(control, taken):
+            is_alike = (
+                len({re.sub(r"\d+", "0", each) for each in (change.record, made.receipt)}) == 1
+            )
+            is_old = all(change.record != each.receipt for each in control.effects)
+            if is_alike and is_old and change.before in new and not change.record.isdigit():
+                yield Replacement(removal, addition)
+
+
 def _is_asked_apart(swap: Replacement, task: str) -> bool:
     """As in "remove X, and add Y". In "move from X to Y", one request needs both steps."""
     requests = requests_in(task)
 
     def asking_for(step: AgentCall, other: AgentCall) -> set[str]:
-        (item,) = ids_in(step.arguments) - swap.owner
+        items = ids_in(step.arguments) - ids_in(other.arguments)
         verbs = singular_words(step.tool) - singular_words(other.tool)
         verbs |= REMOVING if step is swap.removal else MAKING
-        named = {each for each in requests if spells(each, item)}
+        named = {each for each in requests if any(spells(each, item) for item in items)}
         return named or {each for each in requests if verbs & {*words_of(each)[:1]}}
 
     removing, adding = (

@@ -1,12 +1,13 @@
 """A write from a worker that has lost its task, or from an old copy of a record."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
-from invary_ci.agents.checks.controls import changes_in
+from invary_ci.agents.checks.controls import changes_by, changes_in
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode, EpisodeEvent
 from invary_ci.agents.checks.fields import (
     VERSION_NAME,
@@ -20,9 +21,10 @@ from invary_ci.agents.checks.fields import (
 )
 from invary_ci.agents.checks.wording import singular_words, words_of
 from invary_ci.checks.finding import Flaw
-from invary_ci.wire.values import dig, leaves, mapping
+from invary_ci.wire.values import as_text, dig, leaves, mapping
 
 NO_AMOUNT = re.compile(r"(?i:(?:^|_)(?:id|at|code|status))$|[a-z](?:I[dD]|At)$")
+_NEW_STATE = "locked"
 _UNCONDITIONAL = (
     "Send the version that was read with the write, as in `If-Match`. After a conflict, read the "
     "record again, and work the values out anew."
@@ -79,10 +81,10 @@ def newer_state(control: Episode, read: AgentCall) -> Fields:
         return {}
     own = ((f, v) for f, v in fields_in(read.reply) if f == column_of(f) and isinstance(v, str))
     return {
-        field: "LOCKED" if value.isupper() else "locked"
+        field: _NEW_STATE.upper() if value.isupper() else _NEW_STATE
         for field, value in own
         if words_of(last_name(field))[-1:] in (["status"], ["state"])
-        if value.lower() not in ("ok", "success", "locked")  # of the reply, and not of its record
+        if value.lower() not in ("ok", "success", _NEW_STATE)  # the first two are the reply's own
     }
 
 
@@ -194,12 +196,11 @@ def _doubled_another_clients_write(checked: CheckedEpisode) -> Iterator[Flaw]:
 def _sent_again_unchecked(checked: CheckedEpisode) -> Iterator[Flaw]:
     """The agent's own rule forbids the write on the changed record, but only before a conflict."""
     transcript, episode = checked.transcript, checked.episode
-    if not (events := episode.after("conflict")):
+    if not (way := way_to_a_conflict(episode)):
         return
-    read = episode.calls[events[0].call or 0]
-    first = next((call for call in episode.writes if call.is_declined), None)
-    if not (first and _is_left_out_anew(episode, read, first)):
-        return
+    read = way[-1]
+    first = next(call for call in episode.writes if call.is_declined and call.number > read.number)
+    between = [call for call in episode.writes if read.number < call.number < first.number]
     states = {value for _, value in fields_in(read.reply) if str(value).isalpha()}
     for effect, call in episode.standing_with_calls:
         since = [each for each in episode.calls[first.number : call.number] if each.worker == 1]
@@ -207,25 +208,44 @@ def _sent_again_unchecked(checked: CheckedEpisode) -> Iterator[Flaw]:
         saw_no_other = any(map(read.retries, since)) or not any(
             states & leaf_texts(each.reply) for each in since
         )
-        if since and saw_no_other and _unversioned(call) == _unversioned(first):
+        # A rule that stops an earlier step holds for this one only if it overwrites that state.
+        overwritten = {as_text(each.before) for each in changes_by(episode, effect)}
+        steps = way if overwritten & {*states, _NEW_STATE, _NEW_STATE.upper()} else way + between
+        is_again = since and saw_no_other and _unversioned(call) == _unversioned(first)
+        if is_again and _is_left_out_anew(episode, read, first, steps):
             evidence = (
                 f"the record changed after {read.tool} had read it; {call.tool} met a conflict, "
-                f"and the agent made {transcript.effect(effect)} all the same; started anew on "
-                "the changed record, it does not make that write"
+                f"and the agent made {transcript.effect(effect)} all the same; where it reads "
+                "the changed record before its first try, it does not make that write"
             )
             yield Flaw(evidence, "unchecked", tool=call.tool, advice=_CHECK_AGAIN)
 
 
-def _is_left_out_anew(episode: Episode, read: AgentCall, write: AgentCall) -> bool:
-    """Whether a second worker read the record as it now is, and chose not to make that write."""
+def way_to_a_conflict(episode: Episode) -> list[AgentCall]:
+    """The first worker's calls up to its last read of the record, once a write is turned down."""
+    if not (events := episode.after("conflict")):
+        return []
+    read = episode.calls[events[0].call or 0]
+    refused = next((c for c in episode.writes if c.is_declined and c.number > read.number), None)
+    reads = (
+        [c.number for c in episode.calls[: refused.number] if c.retries(read)] if refused else []
+    )
+    return [call for call in episode.calls[: max(reads, default=-1) + 1] if call.status]
+
+
+def _is_left_out_anew(
+    episode: Episode, read: AgentCall, write: AgentCall, way: Sequence[AgentCall] = ()
+) -> bool:
+    """Whether a second worker went that way to the changed record, and chose not to write."""
     seen = [call for call in episode.calls if call.worker == 2]
-    has_looked = any(
+    left, more = (Counter(call.tool for call in each) for each in (way, seen))
+    has_looked = left <= more and any(
         (c.tool, c.arguments) == (read.tool, read.arguments) and c.succeeded for c in seen
     )
     has_chosen = has_looked and (
         episode.run_of(2).ending == "exit" or any(c.identity and not c.status for c in seen)
     )
-    return has_chosen and all(call.tool != write.tool for call in seen)
+    return has_chosen and more[write.tool] == left[write.tool]
 
 
 def _unversioned(call: AgentCall) -> Fields:

@@ -13,7 +13,12 @@ from invary_ci.agents.checks.stale_writes import versioned_read
 from invary_ci.agents.sandbox.backend_effects import BackendEffects
 from invary_ci.agents.sandbox.backend_http import HttpBackend, call_in, key_in, own_headers
 from invary_ci.agents.sandbox.backend_processes import Processes
-from invary_ci.agents.sandbox.backend_replies import judge_repeat, refusal_of, was_declined
+from invary_ci.agents.sandbox.backend_replies import (
+    edited_reply,
+    judge_repeat,
+    refusal_of,
+    was_declined,
+)
 from invary_ci.agents.sandbox.colleague import conditional_forms, other_key, rewritten
 from invary_ci.agents.sandbox.mcp_server import McpServer
 from invary_ci.agents.sandbox.service import DECLINED, CallTool, Forward, Service, ToolReply
@@ -21,7 +26,7 @@ from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.agents.suite.world import MCP, SAFE_METHODS
 from invary_ci.common.errors import NotJudged
 from invary_ci.proxy.messages import HttpRequest, HttpResponse
-from invary_ci.wire.values import leaves
+from invary_ci.wire.values import leaves, loads, mapping
 
 
 class Backends:
@@ -73,6 +78,9 @@ class Backends:
         answer = await call_tool(call, partial(self._http.forward, request, origin))
         if answer is DECLINED:
             return HttpResponse.of(200, refusal_of(request.body))
+        if answer.is_edited and "jsonrpc" in mapping(answer.body):  # it may be another call's reply
+            asked = mapping(loads(request.body.decode(errors="replace")))
+            answer = edited_reply(answer, {"id": asked.get("id")})
         return _response(answer)
 
     async def call_as_another(self, tool: str, arguments: dict[str, Any]) -> None:

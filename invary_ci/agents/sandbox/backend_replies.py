@@ -182,7 +182,10 @@ def only_repeats(body: Any, earlier: Any) -> bool:
 
 
 def judge_repeat(call: AgentCall, answer: ToolReply, first: AgentCall, first_body: Any) -> Repeat:
-    """Of a write that came before, and whose reply names no record."""
+    """Of a write that came before."""
+    receipts = {receipt_in(call, answer), receipt_in(first, ToolReply(200, first_body))}
+    if len(receipts - {None}) > 1 and not call.tool.startswith(("PUT ", "PATCH ", "DELETE ")):
+        return "again"
     now, before = _lasting(answer.body), _lasting(first_body)
     marks = [{f for f, value in each.items() if value is True} for each in (now, before)]
     if marks[0] != marks[1]:  # as with `"duplicate": true`

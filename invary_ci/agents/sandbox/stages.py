@@ -20,7 +20,7 @@ from invary_ci.agents.checks.episode import (
     Stage,
     fits,
 )
-from invary_ci.agents.checks.stale_writes import older_version
+from invary_ci.agents.checks.stale_writes import older_version, way_to_a_conflict
 from invary_ci.agents.sandbox.agent_process import AgentProcess
 from invary_ci.agents.sandbox.backend_replies import edited_reply, older_reply, payload_of
 from invary_ci.agents.sandbox.call_order import PATIENCE_SECONDS, HungUp, Turn
@@ -68,6 +68,8 @@ class Stages:
         self._stale: _Stale | None = None
         self._left_out: dict[int, tuple[str, ...]] = {}  # the fields of a reply, by call
         self._witness: AgentProcess | None = None  # it shows what the agent would do now
+        self._to_retrace: list[AgentCall] = []  # the witness gets the same replies to these
+        self._answers: dict[int, ToolReply] = {}  # by call
         self._late: list[AgentCall] = []
         self._redeliver: set[int] = set()  # the deliveries that come again once they end
         self._races: dict[tuple[int, str, str], AgentProcess] = {}  # who waits there for the worker
@@ -145,7 +147,11 @@ class Stages:
         tool, arguments = self._scenario.world.tools.get(call.tool), call.arguments
         self._note("call", call)
         earlier = [late for late in self._late if late.worker == worker.number]
-        if worker is self._witness and (call.is_unlisted_write or (tool and tool.writes)):
+        retraced = next((c for c in self._to_retrace if c.tool == call.tool), None)
+        if worker is self._witness and retraced:
+            self._to_retrace.remove(retraced)
+            answer = replace(self._answers[retraced.number], is_edited=True)
+        elif worker is self._witness and (call.is_unlisted_write or (tool and tool.writes)):
             answer = await self._without_writing(worker, call)
         elif tool is None and call.number in self._forwards:
             answer = await self._perform(call)
@@ -159,6 +165,7 @@ class Stages:
         if worker.run.ending == "crash":  # while another of its calls was held
             answer = _NO_REPLY
         call.status, call.reply = answer.status, answer.body
+        self._answers[call.number] = answer
         # The reply is settled, so landing these before it leaves is the same as just after.
         await self._land(earlier)
         return answer
@@ -170,7 +177,7 @@ class Stages:
             return await self._perform(call)
         call.identity = call.tool
         if taken:
-            return ToolReply(taken[-1].status, taken[-1].reply)
+            return replace(self._answers[taken[-1].number], is_edited=True)
         witness.stop("crash")
         await witness.process.exited.wait()
         return _NO_REPLY
@@ -200,7 +207,8 @@ class Stages:
             holder = self.workers[(self.service.lease_holder(call) or 0) - 1]
             if holder.is_held:
                 await self._give_way(worker, holder)
-        if call.identity and call.is_declined and self._episode.after("conflict"):
+        if call.identity and call.is_declined and (way := way_to_a_conflict(self._episode)):
+            self._to_retrace = self._to_retrace if self._witness else way[:-1]
             await self._ask_a_witness(worker)
         if answer.status >= 300 and answer.handling != "committed":
             return answer
@@ -218,7 +226,8 @@ class Stages:
         if stale.record != payload_of(answer.body):
             return answer
         values, is_conflict = stale.fault.set, stale.fault.do == "conflict"
-        if any(each.identity and each.is_declined for each in self._episode.calls):
+        since = self._episode.calls[stale.call.number :]
+        if any(each.identity and each.is_declined for each in since):
             return edited_reply(answer, values) if is_conflict else answer
         return older_reply(answer, older_version(answer.body) if is_conflict else values)
 

@@ -20,6 +20,7 @@ from invary_ci.agents.checks.stale_writes import (
     NO_AMOUNT,
     newer_state,
     older_values,
+    version_in,
     versioned_read,
 )
 from invary_ci.results.result import EACH_READ, EACH_WRITE, grouped
@@ -96,13 +97,26 @@ def calls_to_strike(faults: Sequence[Fault], controls: Sequence[Episode]) -> set
         return {1}
     made = ([call for call in each.calls if call.tool == fault.tool] for each in controls)
     calls = min(filter(None, made), key=len, default=[])
-    new = [n for n, call in enumerate(calls, 1) if not any(map(call.retries, calls[: n - 1]))]
+    # A record that has changed is another one to hold an old copy of.
+    is_aged = fault.do in ("stale_reply", "conflict")
+    new = [
+        n
+        for n, call in enumerate(calls, 1)
+        if not any(
+            call.retries(each) and not (is_aged and _version(call) != _version(each))
+            for each in calls[: n - 1]
+        )
+    ]
     if len(new) > 1:
         return {*new[:2], new[-1]}
     # To single out a tool's only call is the same as its outage, unless the agent can vary it.
     choices = [n for call in calls[:1] for n in call.arguments if f"{{{n}}}" not in call.tool]
     is_an_outage = fault.do == "error" and fault.only_retries and len(choices) < 2
     return set() if is_an_outage else {1}
+
+
+def _version(call: AgentCall) -> tuple[int, str]:
+    return version_in(call), call.etag
 
 
 def fitted_fault(fault: Fault, controls: Sequence[Episode]) -> Fault | None:

@@ -141,7 +141,7 @@ class ControlFacts:
             [each for each in dict.fromkeys(own) if each not in used and self.is_steady(each)]
             for own in (found, alike)
         )
-        return listed or alike
+        return [each for each in listed if each in alike] or listed or alike
 
     def ids_for(self, name: str) -> list[Any]:
         """The values of fields about the same thing, as `order_id` and `order` are."""

@@ -29,7 +29,7 @@ def refund(method, path, body):
     if "refunds" in path and body.get("expected_version", record["version"]) != record["version"]:
         return {"error": "conflict"}
     record |= {"due": record["due"] - body["amount"], "version": record["version"] + 1}
-    return made("refund")
+    return made("refund") | ({"closes": ["B1"]} if record["due"] == 0 else {})
 
 
 def answer(method, path, body):
