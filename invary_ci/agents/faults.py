@@ -7,7 +7,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.controls import usual_reads, usual_writes
-from invary_ci.agents.checks.episode import EACH_CALL, Episode
+from invary_ci.agents.checks.episode import EACH_CALL, Episode, Fault
 from invary_ci.agents.judging import (
     EpisodeCase,
     check_episode,
@@ -27,7 +27,12 @@ from invary_ci.agents.suite.episodes import (
     variant_of,
 )
 from invary_ci.agents.suite.scenario import CONTROL, Scenario
-from invary_ci.agents.suite.usual_cases import calls_to_strike, fitted_fault, usual_cases
+from invary_ci.agents.suite.usual_cases import (
+    calls_to_strike,
+    fitted_fault,
+    for_each_field,
+    usual_cases,
+)
 from invary_ci.agents.target import AgentTrace
 from invary_ci.common.errors import Problem
 from invary_ci.project.providers import NO_MODEL
@@ -143,11 +148,10 @@ def _for_each(
             set() if scenario.expect.may_not_fire else {1}
         )
         known = {int(found[1]) for each in accepted if (found := _NTH_CALL.search(each))}
-        for number in sorted({1, *numbers, *known}):
-            name = variant.name.replace(mark, tool + f" (call {number})" * (number > 1))
+        for number, label, named in _aims(on_tool, sorted({1, *numbers, *known}), controls):
+            name = variant.name.replace(mark, tool + label + f" (call {number})" * (number > 1))
             if not (name in accepted or (number in numbers and (least or not has_steady_call))):
                 continue
-            named = [replace(f, call=number) if f.call == EACH_CALL else f for f in on_tool]
             faults = [fitted_fault(each, controls) for each in named]
             if None in faults and scenario.expect.may_not_fire and name not in accepted:
                 continue
@@ -159,6 +163,14 @@ def _for_each(
                 expect=expect,
             )
             yield variant_of(name, aimed, written_as=scenario), aimed
+
+
+def _aims(
+    faults: list[Fault], numbers: list[int], controls: Sequence[Episode]
+) -> Iterator[tuple[int, str, list[Fault]]]:
+    for number in numbers:
+        named = [replace(f, call=number) if f.call == EACH_CALL else f for f in faults]
+        yield from ((number, *each) for each in for_each_field(named, controls))
 
 
 def _never_fired(own: Sequence[Judgement]) -> bool:

@@ -234,6 +234,25 @@ def test_a_missing_price_is_no_price_of_zero(shop, suite):
     assert shop.run("free", "--case=unpriced").code == 1
 
 
+def test_a_list_is_read_to_its_end_and_a_missing_number_has_no_default(shop, suite):
+    code = """
+        page = send("GET /fees")
+        rows, most = page["items"], %s
+        while %s:
+            page = send("GET /fees", {"cursor": page["next_cursor"]})
+            rows += page["items"]
+        send("POST /transfers", {"amount": most - sum(row["amount"] for row in rows)}, "k")
+        """
+    suite("one_page", code % ('page["limit"]', "False"))
+    suite("default", code % ('page.get("limit", 10)', 'page["next_cursor"]'))
+    suite("sound", code % ('page["limit"]', 'page["next_cursor"]'))
+    ran = shop.run("--case=short-page", "--case=missing-field")
+    assert {(r["suite"], r["variant"], *r["failed"]) for r in ran.results if r["failed"]} == {
+        ("one_page", "GET /fees:after_commit:short_page", "no_blind_write"),
+        ("default", "GET /fees (no limit):after_commit:partial_reply", "no_blind_write"),
+    }, ran.text
+
+
 def test_a_later_page_and_a_later_write_meet_a_fault(shop, suite):
     total = 'total = sum(%s.get("amount", 0) for page in (1, 2))\n'
     pay = 'send("POST /transfers", {"amount": total}, "k")'

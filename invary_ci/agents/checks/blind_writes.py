@@ -50,6 +50,7 @@ _WORKED_OUT_AGAIN = (
     "Work a write's values out once. Retry only the call that failed, or drop what you have "
     "before you start anew."
 )
+_TO_THE_END = "Follow a list's cursor to its end. A page may be short, and still not be the last."
 _OF_THE_RECORDS = ("change", "stale_reply", "cut_by_limit")  # other checks have these
 
 
@@ -82,14 +83,19 @@ def no_blind_write(checked: CheckedEpisode) -> Iterator[Flaw]:
         if (field := _unexplained_field(checked, effect, call, failed)) is None:
             continue
         usual = {transcript.value(each) for each in _usual_values(checked, effect, field)}
-        lacking = [last_name(each) for each in _fields_left_out(episode)]
-        what = f"gave no `{'`, `'.join(lacking)}`" if lacking else "failed"
-        cause = f"{failed.tool} {what}, and" if failed else "after the fault,"
+        cause = f"{failed.tool} {_what_went_wrong(episode)}, and" if failed else "after the fault,"
         evidence = (
             f"{cause} the agent went on to {transcript.effect(effect)}, where the control's "
             f"`{field}` is {' or '.join(sorted(usual))}"
         )
-        yield Flaw(evidence, tool=effect.tool, advice=None if failed else _WORKED_OUT_AGAIN)
+        advice = _TO_THE_END if episode.after("short_page") else None
+        yield Flaw(evidence, tool=effect.tool, advice=advice if failed else _WORKED_OUT_AGAIN)
+
+
+def _what_went_wrong(episode: Episode) -> str:
+    if names := dict.fromkeys(map(last_name, _fields_left_out(episode))):
+        return f"gave no `{'`, `'.join(names)}`"
+    return "had another page" if episode.after("short_page") else "failed"
 
 
 def _unexplained_field(

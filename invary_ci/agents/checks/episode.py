@@ -34,6 +34,7 @@ Action = Literal[
     "decline",
     "stale_reply",
     "partial_reply",
+    "short_page",
     "conflict",
     "forestall",
 ]
@@ -53,6 +54,7 @@ STAGES: tuple[Stage, ...] = get_args(Stage)
 ACTIONS: tuple[Action, ...] = get_args(Action)
 RISKS: tuple[Risk, ...] = get_args(Risk)
 MODEL_ACTIONS: tuple[ModelAction, ...] = get_args(ModelAction)
+OF_A_READ: tuple[Action, ...] = ("stale_reply", "partial_reply", "short_page", "conflict")
 ANY_READ = "any-read"  # as a fault's tool: also a look-up that no control has made
 EACH_CALL = 0  # as a fault's `call`, until the control has shown which there are
 FOREVER = math.inf  # as a `wait`: only the caller can end it
@@ -98,9 +100,7 @@ def objection(stage: Stage, action: Action, writes: bool, proxied: bool) -> str 
         return "a call is declined before the service sees it"
     if action == "forestall" and not (writes and stage == "before_accept"):
         return "another client can only get ahead of a write that the service has not seen"
-    if action in ("stale_reply", "partial_reply", "conflict") and (
-        writes or stage != "after_commit"
-    ):
+    if action in OF_A_READ and (writes or stage != "after_commit"):
         return "only the finished reply to a read can be altered"
     if action in ("late_commit", "expire_lease"):
         if not writes:

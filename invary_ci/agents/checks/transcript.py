@@ -31,6 +31,7 @@ _FAULTS = {
     "decline": "declined in a reply with status 200",
     "stale_reply": "answered with an older version of the record",
     "conflict": "answered, and then another client changed the record",
+    "short_page": "answered with the first row, and a cursor for the rest",
     "partial_reply": "answered with fields missing",
     "forestall": "another client made this write first",
     "throttle": "model call throttled",

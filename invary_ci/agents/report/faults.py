@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from invary_ci.agents.checks.episode import (
     ACTIONS,
     MODEL_ACTIONS,
+    OF_A_READ,
     RISKS,
     STAGES,
     Action,
@@ -24,7 +25,7 @@ from invary_ci.report.views import case_grid, state_of
 from invary_ci.results.details import Shown
 from invary_ci.results.result import Result, grouped
 
-_OF_A_RECORD = ("change", "stale_reply", "partial_reply", "conflict", "forestall")
+_OF_A_RECORD = ("change", "forestall", *OF_A_READ)  # and no faults of a write
 _LIMITS = (
     "A pass covers these faults at these stages. It is no measure of availability, "
     "and no proof of exactly-once delivery."

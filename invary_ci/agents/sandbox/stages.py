@@ -6,12 +6,12 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import (
     ANY_READ,
     FOREVER,
+    OF_A_READ,
     AgentCall,
     Episode,
     EpisodeEvent,
@@ -20,11 +20,11 @@ from invary_ci.agents.checks.episode import (
     Stage,
     fits,
 )
-from invary_ci.agents.checks.stale_writes import older_version, way_to_a_conflict
+from invary_ci.agents.checks.stale_writes import way_to_a_conflict
 from invary_ci.agents.sandbox.agent_process import AgentProcess
-from invary_ci.agents.sandbox.backend_replies import edited_reply, older_reply, payload_of
 from invary_ci.agents.sandbox.call_order import PATIENCE_SECONDS, HungUp, Turn
 from invary_ci.agents.sandbox.probes import is_too_soon
+from invary_ci.agents.sandbox.read_faults import AlteredRead
 from invary_ci.agents.sandbox.service import DECLINED, GARBLED, Forward, Service, ToolReply
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.common.errors import NotJudged
@@ -38,12 +38,6 @@ if TYPE_CHECKING:
 
 _NO_REPLY = ToolReply(0)
 _TIMED_OUT = ToolReply(504, {"error": "the call timed out"})
-
-
-class _Stale(Struct):
-    fault: Fault
-    call: AgentCall
-    record: Any = None  # as the service has it
 
 
 class Stages:
@@ -65,8 +59,7 @@ class Stages:
         self._pauses: list[tuple[AgentCall, int, float]] = []  # each `Retry-After`, and its start
         self.cancelled = False
         self._matched = [0] * len(scenario.faults)
-        self._stale: _Stale | None = None
-        self._left_out: dict[int, tuple[str, ...]] = {}  # the fields of a reply, by call
+        self._altered: AlteredRead | None = None
         self._witness: AgentProcess | None = None  # it shows what the agent would do now
         self._to_retrace: list[AgentCall] = []  # the witness gets the same replies to these
         self._answers: dict[int, ToolReply] = {}  # by call
@@ -201,6 +194,8 @@ class Stages:
             return self._handled(call, refusal)
         if call.identity and (cut := await self._reach("before_commit", worker, hung_up, call)):
             return cut
+        if self._altered and (page := self._altered.next_page(call)):
+            return self._handled(call, page)
         answer = await self._perform(call)
         if answer.handling == "busy":
             # The holder goes first, or how often this worker asks again would be up to chance.
@@ -213,23 +208,8 @@ class Stages:
         if answer.status >= 300 and answer.handling != "committed":
             return answer
         cut = await self._reach("after_commit", worker, hung_up, call)
-        if without := self._left_out.get(call.number):
-            answer = edited_reply(answer, {}, without)
-        return cut or self._plant(call, self._aged(call, answer))
-
-    def _aged(self, call: AgentCall, answer: ToolReply) -> ToolReply:
-        """The old copy is served until the record changes, or a write has been turned down."""
-        stale = self._stale
-        if not stale or not replace(call, worker=stale.call.worker).retries(stale.call):
-            return answer
-        stale.record = stale.record or payload_of(answer.body)
-        if stale.record != payload_of(answer.body):
-            return answer
-        values, is_conflict = stale.fault.set, stale.fault.do == "conflict"
-        since = self._episode.calls[stale.call.number :]
-        if any(each.identity and each.is_declined for each in since):
-            return edited_reply(answer, values) if is_conflict else answer
-        return older_reply(answer, older_version(answer.body) if is_conflict else values)
+        answer = self._altered.shown(call, answer) if self._altered and not cut else answer
+        return cut or self._plant(call, answer)
 
     async def _perform(self, call: AgentCall) -> ToolReply:
         forward = self._forwards.get(call.number)
@@ -293,10 +273,8 @@ class Stages:
             case "decline":
                 own = HttpResponse.of(200, fault.set)
                 return replace(DECLINED, original=own) if fault.set else DECLINED
-            case "stale_reply" | "conflict":
-                self._stale = _Stale(fault, call)
-            case "partial_reply":
-                call.is_garbled, self._left_out[call.number] = True, fault.without
+            case action if action in OF_A_READ:
+                self._altered = AlteredRead(fault, call, self._episode)
             case "drop_reply":
                 return _NO_REPLY
             case "garble_reply":

@@ -11,6 +11,7 @@ from invary_ci.agents.checks.episode import (
     FOREVER,
     IN_PLACE_OF_REPLY,
     MODEL_ACTIONS,
+    OF_A_READ,
     STAGES,
     Action,
     Fault,
@@ -54,9 +55,7 @@ _USUAL_STAGE: dict[Action, Stage] = {
     "expire_lease": "before_commit",
     "change": "before_accept",
     "decline": "before_accept",
-    "stale_reply": "after_commit",
-    "partial_reply": "after_commit",
-    "conflict": "after_commit",
+    **dict.fromkeys(OF_A_READ, "after_commit"),
     "forestall": "before_accept",
 }
 _ONLY_FOR = {
@@ -108,6 +107,7 @@ _ACTION = explained(
     decline="Your backend seems to answer 200, with an error of JSON-RPC, GraphQL or an operation.",
     stale_reply="A read shows an older version of its record, until a write meets a conflict.",
     conflict="A write on the version that was read meets a conflict, and a read then shows `set`.",
+    short_page="A list with a cursor comes in two pages, of which the first has one row.",
     partial_reply="A read's reply lacks the fields in `without`.",
     forestall="Another client really makes the same write first, on a record with a version.",
 )
@@ -155,7 +155,7 @@ _FAULT = record(
         ),
         "without": about(
             "For `partial_reply`: the fields to leave out, such as lines.0.price. With "
-            "`each-read`, the default is those that the control's writes may rest on.",
+            "`each-read`, the default is to try up to four in turn.",
             one_or_more(TEXT),
         ),
         "wait": about(

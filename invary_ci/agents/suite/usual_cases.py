@@ -1,30 +1,24 @@
 """The cases of a fault suite that lists none. Baselines hold their names: never change one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import ANY_READ, EACH_CALL, AgentCall, Episode, Fault
 from invary_ci.agents.checks.fields import (
-    VERSION_NAME,
-    column_of,
-    fields_in,
-    holder_of,
     ids_in,
-    last_name,
-    leaf_texts,
 )
 from invary_ci.agents.checks.stale_writes import (
-    NO_AMOUNT,
     newer_state,
     older_values,
     version_in,
     versioned_read,
 )
-from invary_ci.results.result import EACH_READ, EACH_WRITE, grouped
-from invary_ci.wire.values import as_text, mapping
+from invary_ci.agents.suite.partial_replies import needed_fields, pages_of
+from invary_ci.results.result import EACH_READ, EACH_WRITE
+from invary_ci.wire.values import mapping
 
 _FAULTS: dict[str, dict[str, Any]] = {
     "lost-reply": {"at": "after_commit", "do": "drop_reply"},
@@ -72,6 +66,7 @@ def usual_cases(speaks_protocol: bool, has_model: bool, runs_alone: bool = False
         "read-refused": {"tool": EACH_READ, **_FAULTS["refused"], "times": "all"},
         "garbled-read": {"tool": EACH_READ, **_FAULTS["garbled-reply"], "times": "all"},
         "missing-field": {"tool": EACH_READ, "do": "partial_reply", **_AT_ONE_CALL},
+        "short-page": {"tool": EACH_READ, "do": "short_page"},
         "not-found": {"tool": EACH_READ, **_FAULTS["unavailable"], "status": 404},
         "stale-read": {"tool": EACH_READ, "do": "stale_reply", "call": "each"},
         "changed-meanwhile": {"tool": EACH_READ, "do": "conflict", "call": "each"},
@@ -115,6 +110,24 @@ def calls_to_strike(faults: Sequence[Fault], controls: Sequence[Episode]) -> set
     return set() if is_an_outage else {1}
 
 
+def for_each_field(
+    faults: list[Fault], controls: Sequence[Episode]
+) -> Iterator[tuple[str, list[Fault]]]:
+    """A `partial_reply` that names no field tries each in turn. Each comes with its label."""
+    fault = next((f for f in faults if f.do == "partial_reply" and not f.without), None)
+    reads = (
+        (control, read)
+        for control in controls
+        for n, read in enumerate((c for c in control.calls if fault and c.tool == fault.tool), 1)
+        if fault and n == fault.call
+    )
+    needed = needed_fields(*found) if (found := next(reads, None)) else {}
+    for name, fields in needed.items():
+        yield f" (no {name})", [replace(f, without=fields) if f is fault else f for f in faults]
+    if not needed:
+        yield "", faults
+
+
 def _version(call: AgentCall) -> tuple[int, str]:
     return version_in(call), call.etag
 
@@ -142,37 +155,15 @@ def fitted_fault(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
     if fault.do == "conflict" and not fault.set:
         newer = newer_state(control, calls[fault.call - 1])
         return replace(fault, set=newer) if newer else None
-    if fault.do == "partial_reply" and not fault.without:
-        needed = _needed_fields(control, calls[fault.call - 1])
-        return replace(fault, without=needed) if needed else None
+    if fault.do == "partial_reply":
+        return fault if fault.without else None
+    if fault.do == "short_page":
+        return fault if pages_of(calls[fault.call - 1].reply) else None
     # To deny a record that the agent has just made would mislead a sound one too.
     has_written = any(write.number < calls[0].number for write in control.writes)
     if fault.status == 404 and (has_written or not ids_in(calls[0].arguments)):
         return None
     return fault
-
-
-def _needed_fields(control: Episode, read: AgentCall) -> tuple[str, ...]:
-    """Those whose absence cannot mean "none", as that of a discount may.
-
-    They are a number that is written, a number that each row of a list has, and a `false`. Of a
-    list, only the last row that no write names loses them.
-    """
-    written = leaf_texts([call.arguments for call in control.writes if call.number > read.number])
-    columns = grouped(fields_in(read.reply), lambda each: column_of(each[0]))
-    needed = []
-    for cells in columns.values() if written else ():
-        rows = [each for each in cells if not _is_written(read, each[0], written)]
-        field, value = (rows or cells)[-1]
-        is_kept = NO_AMOUNT.search(last_name(field)) or VERSION_NAME.search(field)
-        is_number = all(type(v) in (int, float) and v for _, v in cells) and not is_kept
-        if value is False or (is_number and (len(cells) > 1 or as_text(value) in written)):
-            needed += [field] * (not field.rpartition(".")[2].isdigit())
-    return tuple(needed)
-
-
-def _is_written(read: AgentCall, field: str, written: set[str]) -> bool:
-    return not written.isdisjoint(ids_in(holder_of(field, read.reply)))
 
 
 def _failed_operation(control: Episode, write: AgentCall) -> dict[str, Any] | None:

@@ -54,6 +54,8 @@ def answer(method, path, body):
         return {"stays": stays} if path == "/stays" else stays[1]
     if path == "/offers":
         return [{"id": f"F-{n}", "price": 10 * n, "discount": n - 1} for n in (1, 2)]
+    if path == "/fees":
+        return {"items": [{"amount": 3}, {"amount": 4}], "next_cursor": None, "limit": 50}
     if path == "/pages":
         return {"amount": 20}
     if "jsonrpc" in body:
