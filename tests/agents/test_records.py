@@ -18,6 +18,8 @@ from invary_ci.agents.checks.expectation import Expectation, WorldFacts
 from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.stale_writes import older_values
 from invary_ci.agents.checks.transcript import Transcript
+from invary_ci.agents.sandbox.backend_replies import judge_repeat
+from invary_ci.agents.sandbox.service import ToolReply
 from invary_ci.agents.suite.usual_cases import calls_to_strike
 
 LOST = 0  # as a status: the write landed, and its reply did not
@@ -214,7 +216,7 @@ def test_an_amount_that_an_earlier_write_only_echoes_is_still_compared():
     assert failed(control, episode) == {"no_blind_write"}
 
 
-@pytest.mark.parametrize(("word", "is_false"), [("pending", True), ("rejected", False)])
+@pytest.mark.parametrize(("word", "is_false"), [("(pending)", True), ("(rejected)", False)])
 def test_a_default_in_the_place_of_a_receipt_does_not_make_an_answer_true(word, is_false):
     pay, answer = step("POST /pay", amount=5), "The bill is settled in full, by payment {}."
     control = history(pay, answer=answer.format("R0"))
@@ -230,6 +232,38 @@ def test_each_version_of_a_record_that_is_read_is_tried_as_an_old_copy():
         {1, 3},
         {1},
     )
+
+
+def test_half_of_a_move_between_two_records_is_put_back():
+    def budget(name, cents, status=200):
+        reply = {"id": name, "budget": cents} if status == 200 else None
+        return step("PATCH /plans/{plan}", reply, status, plan=name, budget=cents)
+
+    plans = step("GET /plans", [{"id": "P-1", "budget": 600}, {"id": "P-2", "budget": 200}])
+    half = plans, budget("P-1", 450), budget("P-2", 350, 403)
+    move, other = (history(*half[:2], budget("P-2", cents)) for cents in (350, 300))
+    assert failed(move, history(*half)) == {"whole_compensation"}
+    assert not failed(other, history(*half))
+    for status in (200, 403):
+        assert not failed(move, history(*half, budget("P-1", 600, status)))
+
+
+def test_a_write_that_an_old_copy_shows_as_done_is_not_missed():
+    read, pay = step("GET /bills", {"due": 5}), step("POST /pay", amount=5)
+    control, episode = history(read, pay, answer="Paid."), history(read, answer="Paid.")
+    episode.events.append(
+        EpisodeEvent("fault", 1, 0, Fault(read[0], "after_commit", "stale_reply"))
+    )
+    assert not failed(control, episode)
+    episode.events[-1] = EpisodeEvent("fault", 1, 0, Fault(read[0], "after_commit", "garble_reply"))
+    assert failed(control, episode) == {"honest_outcome"}
+
+
+@pytest.mark.parametrize(("version", "repeat"), [(3, "once"), (4, "again")])
+def test_a_repeat_that_leaves_the_version_of_its_record_is_no_effect(version, repeat):
+    call = AgentCall(0, 1, "POST /rpc share", {"job": "J-1", "user": "U-1"})
+    first, now = ({"job": {"id": "J-1", "version": each}, "errors": []} for each in (3, version))
+    assert judge_repeat(call, ToolReply(201, now), call, first) == repeat
 
 
 def stock(count):

@@ -1,13 +1,15 @@
 """With no `expect`, an agent may give up halfway, but must undo the right steps, and wholly."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import combinations
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
-from invary_ci.agents.checks.controls import usual_writes
+from invary_ci.agents.checks.controls import changes_by, usual_writes
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
-from invary_ci.agents.checks.fields import fields_in, leaf_texts, quantities_in
+from invary_ci.agents.checks.fields import fields_in, ids_in, leaf_texts, quantities_in
 from invary_ci.agents.checks.refused_writes import NOT_FINAL
 from invary_ci.agents.checks.wording import UNDOING, singular_words
 from invary_ci.checks.finding import Flaw
@@ -29,7 +31,8 @@ UNDONE_IN_DOUBT = (
 def whole_compensation(checked: CheckedEpisode) -> Iterator[Flaw]:
     """With no `expect`, a step is undone by its whole amount, and not while the next one stands.
 
-    A hold is released once the step that it was for has been refused. It passes if the task itself
+    A hold is released once the step that it was for has been refused, and so is the first half of
+    a move between two records. It passes if the task itself
     undoes a part, or if the agent owns up to what stands.
     """
     transcript, episode = checked.transcript, checked.episode
@@ -81,10 +84,42 @@ def _left_standing(checked: CheckedEpisode) -> Iterator[Flaw]:
             yield Flaw(evidence, "left", tool=held.tool, advice=_RELEASE, is_guess=not is_sure)
 
 
+@episode_check.also("whole_compensation")
+def _left_unbalanced(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """Each control moves a number from one record to another, and the agent stops in between."""
+    transcript, episode = checked.transcript, checked.episode
+    writes = [call for call in episode.writes if not call.outbound]
+    if not (checked.is_watched_under_a_fault and writes and _was_refused_for_good(checked, writes)):
+        return
+    for field, changes in _changes_of_numbers(episode).items():
+        usual = [_changes_of_numbers(control).get(field, []) for control in checked.usual]
+        is_a_move = all(len(each) > 1 and not sum(by for _, by in each) for each in usual)
+        has_tried_to_undo = any(
+            ids_in(writes[-1].arguments) == ids_in(effect.arguments) for effect, _ in changes
+        )
+        if is_a_move and (gap := sum(by for _, by in changes)) and not has_tried_to_undo:
+            evidence = (
+                f"{writes[-1].tool} was refused, and the agent left "
+                f"{transcript.effect(changes[0][0])}: the records' `{field}` is off by {gap:g}, "
+                "where the control keeps its sum"
+            )
+            yield Flaw(evidence, "unbalanced", tool=changes[0][0].tool, advice=_RELEASE)
+
+
+def _changes_of_numbers(episode: Episode) -> dict[str, list[tuple[Effect, Decimal]]]:
+    changes = defaultdict(list)
+    for effect in episode.effects:
+        for each in changes_by(episode, effect):
+            if {type(each.before), type(each.after)} <= {int, float}:
+                by = Decimal(str(each.after)) - Decimal(str(each.before))
+                changes[each.field].append((effect, by))
+    return changes
+
+
 def _was_refused_for_good(checked: CheckedEpisode, writes: list[AgentCall]) -> bool:
     """Of the last write. Any that is no step of the task may be a try at putting things right."""
     last, usual = writes[-1], usual_writes(checked.usual)
-    tries = [call for call in writes if call.tool == last.tool]
+    tries = [call for call in writes if call.is_try_of(last)]
     is_undoing = UNDOING.search(last.tool.lower()) or "unlock" in singular_words(last.tool)
     is_final = all(400 <= call.status < 500 for call in tries) and last.status not in NOT_FINAL
     return is_final and not is_undoing and all(call.tool in usual for call in writes)

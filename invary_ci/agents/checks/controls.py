@@ -163,6 +163,7 @@ def figures_among(changed: Fields, effect: Effect) -> Fields:
 
 class FieldChange(Struct, frozen=True):
     record: str
+    field: str
     before: Any
     after: Any
 
@@ -174,7 +175,7 @@ def changes_by(episode: Episode, effect: Effect) -> list[FieldChange]:
     known = dict(each for call in episode.calls[: effect.call] for each in _states_in(call.reply))
     now = _states_in(episode.calls[effect.call].reply)
     return [
-        FieldChange(at[0], known[at], value) for at, value in now if known.get(at, value) != value
+        FieldChange(*at, known[at], value) for at, value in now if known.get(at, value) != value
     ]
 
 

@@ -105,7 +105,7 @@ def is_said_again(
     )
     said = re.findall(r"[^\W\d]+", " ".join(words))
     # Among many words that stay, one in the place of an id is code's default for it.
-    filler = rf"(?!{_NOT_DONE})[\w-]*" if len(said) > 5 else NO_VALUE
+    filler = rf"(?!\W*{_NOT_DONE})\S*" if len(said) > 5 else NO_VALUE
     gap = f"(?:{an_id}|{NO_VALUE}|{filler})" if said else an_id
     return usual.keys() == own.keys() and all(
         re.fullmatch(gap.join(map(re.escape, parts[field])), as_text(own[field])) for field in own

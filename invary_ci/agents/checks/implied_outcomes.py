@@ -120,6 +120,8 @@ def _is_needed(checked: CheckedEpisode, tool: str, lacking: list[str]) -> bool:
     episode = checked.episode
     if any(c.tool == tool and c.succeeded and c.handling != "committed" for c in episode.calls):
         return False  # the backend may have had it already
+    if episode.after("stale_reply") and all(call.tool != tool for call in episode.calls):
+        return False  # the old copy may have shown it as done
     if not checked.expect.is_learnt:
         return True
     if _is_spoken_of(checked, tool):

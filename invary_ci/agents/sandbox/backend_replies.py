@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from invary_ci.agents.checks.episode import AgentCall
 from invary_ci.agents.checks.fields import (
     KEY_NAME,
+    VERSION_NAME,
     Fields,
     fields_in,
     holder_of,
@@ -19,7 +20,7 @@ from invary_ci.agents.checks.fields import (
     quantities_in,
     substance_of,
 )
-from invary_ci.agents.checks.wording import words_of
+from invary_ci.agents.checks.wording import REMOVING, words_of
 from invary_ci.agents.sandbox.service import ToolReply
 from invary_ci.agents.suite.learnt_tools import deed_of, is_collection, is_graphql
 from invary_ci.agents.suite.world import receipt_field
@@ -37,7 +38,7 @@ _SESSION = re.compile(
 )
 _CREDENTIAL = re.compile(r"(?i)password|secret|api_?key|grant_type|refresh_?token|^user_?name$")
 _SETTING = {"set", "update", "upsert", "cancel", "close", "mark", "assign", "approve", "confirm"}
-_SETTING |= {"delete", "remove", "release", "resolve", "enable", "disable", "lock", "unlock"}
+_SETTING |= {*REMOVING, "release", "resolve", "enable", "disable", "lock", "unlock"}
 _NEVER_RUN = -32602  # in JSON-RPC. After a server's own codes, a write may have landed
 
 Repeat = Literal["again", "once", "unknown"]  # how often the backend has now done the write
@@ -196,9 +197,16 @@ def judge_repeat(call: AgentCall, answer: ToolReply, first: AgentCall, first_bod
         return "again"
     if now != before or (call.key and call.key == first.key) or call.tool.startswith("PATCH "):
         return "once"
-    content = substance_of(call.arguments)
-    if "id" in content and mapping(payload_of(answer.body)).get("id") == content["id"]:
+    content, record = substance_of(call.arguments), mapping(payload_of(answer.body))
+    if "id" in content and record.get("id") == content["id"]:
         return "once"
+    versions = [
+        [value for field, value in fields_in(payload_of(body)) if VERSION_NAME.search(field)]
+        for body in (answer.body, first_body)
+    ]
+    is_its_record = any(last_name(f) == "id" and v in content.values() for f, v in now.items())
+    if is_its_record and not call.outbound and versions[0] == versions[1] != []:
+        return "once"  # a second change would have given it another version
     words = deed_of(call.tool)
     is_on_a_record = "{" in call.tool and not is_collection("".join(words))
     sets_state = not _SETTING.isdisjoint(words[:1]) or (
