@@ -152,7 +152,10 @@ class ControlFacts:
         own = [v for field, v in fields if _thing(last_name(field)) == thing]
         # Where a reply only says `id`, its route names the thing.
         about = (c for c in calls if thing and any(w.startswith(thing) for w in words_of(c.tool)))
-        own += [v for call in about for f, v in fields_in(call.reply) if last_name(f) == "id"]
+        replies = (
+            c.reply | {"id": None} if "jsonrpc" in mapping(c.reply) else c.reply for c in about
+        )
+        own += [v for f, v in fields_in([*replies]) if last_name(f) == "id"]
         return list(dict.fromkeys(filter(self.is_steady, own)))
 
     def others_for(self, name: str) -> list[Any]:
