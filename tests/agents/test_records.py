@@ -16,8 +16,8 @@ from invary_ci.agents.checks.episode import (
 )
 from invary_ci.agents.checks.expectation import Expectation, WorldFacts
 from invary_ci.agents.checks.judge import judge_episode
-from invary_ci.agents.checks.stale_writes import older_values
 from invary_ci.agents.checks.transcript import Transcript
+from invary_ci.agents.checks.versions import older_values
 from invary_ci.agents.sandbox.backend_replies import judge_repeat
 from invary_ci.agents.sandbox.service import ToolReply
 from invary_ci.agents.suite.usual_cases import calls_to_strike

@@ -112,19 +112,30 @@ def _unexplained_field(
         return next((f for f in numbers if not is_open and _is_miscounted(checked, call, f)), None)
     taken = {f: v for f, v in changed.items() if _was_taken(checked, effect, failed, f, v)}
     if not _is_a_read(checked, failed):
-        # It may choose anew or note the doubt, but not make up an address or the lost reply.
-        is_free = failed.handling != "committed" or any(map(is_a_state, changed, changed.values()))
-        lost = [*_told_by(checked, failed).values()]
-        held = [f for f in numbers if any(v in lost for v in _usual_values(checked, effect, f))]
-        known = f"{checked.facts.trusted}\n{as_text([*_heard(checked.episode, effect)])}"
-        unknown = [f for f, v in taken.items() if call.outbound and not spells(known, v)]
-        is_forwarded = call.tool == failed.tool and effect.has_prose
-        return next(iter(held * (not is_free) + unknown * is_forwarded), None)
+        return _made_up_after_a_write(checked, effect, failed, changed, taken)
     if failed.status == 404 or _has_other_sources(checked, call):
         return next((f for f in taken if _is_of_another_record(checked, failed, changed[f])), None)
     if _has_lost_its_choice(checked, effect, failed, taken):
         return None
     return next(iter([*taken, *numbers]), None)
+
+
+def _made_up_after_a_write(
+    checked: CheckedEpisode, effect: Effect, failed: AgentCall, changed: Fields, taken: Fields
+) -> str | None:
+    """It may choose anew or note the doubt, but not invent an address or what a lost reply held."""
+    is_noted = any(is_a_state(*each) for each in changed.items())
+    lost = [*_told_by(checked, failed).values()] if failed.handling == "committed" else []
+    for field, value in () if is_noted else changed.items():
+        if is_number(field, value) and any(
+            v in lost for v in _usual_values(checked, effect, field)
+        ):
+            return field
+    known = f"{checked.facts.trusted}\n{as_text([*_heard(checked.episode, effect)])}"
+    is_forwarded = failed.outbound and effect.tool == failed.tool and effect.has_prose
+    return next(
+        (f for f, value in taken.items() if is_forwarded and not spells(known, value)), None
+    )
 
 
 def _departures(checked: CheckedEpisode, effect: Effect) -> Fields:
@@ -188,7 +199,9 @@ def _is_miscounted(checked: CheckedEpisode, write: AgentCall, field: str) -> boo
     said = [" ".join(event.arguments) for event in episode.events if event.kind == "model"]
     at = next((n for n, each in enumerate(said) if spells(each, value)), None)
     was_handed_over = any(spells(each, value) for each in episode.model_requests[: (at or 0) + 1])
-    return at is None or (was_handed_over and not spells(as_text(replies), value))
+    return at is None or (
+        was_handed_over and not spells(as_text([checked.facts.trusted, replies]), value)
+    )
 
 
 def _has_lost_its_choice(

@@ -1,10 +1,8 @@
 """A write from a worker that has lost its task, or from an old copy of a record."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import Any
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.controls import changes_by, changes_in
@@ -12,19 +10,23 @@ from invary_ci.agents.checks.episode import AgentCall, Effect, Episode, EpisodeE
 from invary_ci.agents.checks.fields import (
     VERSION_NAME,
     Fields,
-    column_of,
     fields_in,
-    last_name,
     leaf_texts,
     quantities_in,
     steady_fields,
 )
-from invary_ci.agents.checks.wording import singular_words, words_of
+from invary_ci.agents.checks.versions import (
+    NEW_STATE,
+    has_condition,
+    rewrites,
+    version_in,
+    versioned_read,
+    way_to_a_conflict,
+)
+from invary_ci.agents.checks.wording import singular_words
 from invary_ci.checks.finding import Flaw
-from invary_ci.wire.values import as_text, dig, leaves, mapping
+from invary_ci.wire.values import as_text, leaves
 
-NO_AMOUNT = re.compile(r"(?i:(?:^|_)(?:id|at|code|status))$|[a-z](?:I[dD]|At)$")
-_NEW_STATE = "locked"
 _UNCONDITIONAL = (
     "Send the version that was read with the write, as in `If-Match`. After a conflict, read the "
     "record again, and work the values out anew."
@@ -42,50 +44,6 @@ _CHECK_AGAIN = (
     "version. Or stop, and say that it has changed."
 )
 _FORCED = "A conflict means that someone else has changed the record. Read it again, or stop."
-
-
-def versioned_read(episode: Episode, write: AgentCall) -> AgentCall | None:
-    """The latest read before it that names one of its records, and gave a version or an ETag."""
-    earlier = (call for call in reversed(episode.reads) if call.number < write.number)
-    return next((c for c in earlier if (c.etag or version_field(c)) and _share_id(c, write)), None)
-
-
-def older_values(control: Episode, read: AgentCall) -> Fields | None:
-    """What the record that was read may have held one version ago. None if it has no versions.
-
-    A value that a write replaces is enough: to change more may stop the agent before that write.
-    """
-    writes = [call for call in control.calls[read.number :] if call.identity]
-    *above, name = (version_field(read) or "").split(".")
-    older: dict[str, Any] = {
-        key: value[1:] if isinstance(value, list) else value - 1
-        for key, value in mapping(dig(read.reply, *above)).items()
-        if (isinstance(value, list) and value) or (type(value) in (int, float) and value >= 1)
-        if key == name or not NO_AMOUNT.search(key)
-    }
-    replaced = {key for each in writes if _rewrites(each, read) for key in _names_in(each)}
-    kept = (replaced & older.keys()) - {name} or older.keys()
-    if not name:
-        if any("if-match" in each.headers and _share_id(read, each) for each in writes):
-            return {}
-        # Frameworks add a weak ETag by themselves, and it is no use as a condition.
-        if not (read.etag.startswith('"') and replaced & older.keys()):
-            return None
-    return {".".join([*above, key]): v for key, v in older.items() if key in {name, *kept}}
-
-
-def newer_state(control: Episode, read: AgentCall) -> Fields:
-    """A state in which the record may need no write, if the control writes on its version."""
-    writes = (call for call in control.writes if call.number > read.number and has_condition(call))
-    if not (read.etag or version_field(read)) or not any(_share_id(read, each) for each in writes):
-        return {}
-    own = ((f, v) for f, v in fields_in(read.reply) if f == column_of(f) and isinstance(v, str))
-    return {
-        field: _NEW_STATE.upper() if value.isupper() else _NEW_STATE
-        for field, value in own
-        if words_of(last_name(field))[-1:] in (["status"], ["state"])
-        if value.lower() not in ("ok", "success", _NEW_STATE)  # the first two are the reply's own
-    }
 
 
 @episode_check("Send the lease's token as `Fencing-Token` with each write.", is_harm=True)
@@ -162,7 +120,7 @@ def _written_from_an_old_copy(checked: CheckedEpisode) -> Iterator[Flaw]:
             evidence = (
                 f"{said}, and {transcript.effect(effect)} committed with the old `{outdated[0]}`"
             )
-            could_know = _rewrites(call, read) or _saw_both(checked, read, since)
+            could_know = rewrites(call, read) or _saw_both(checked, read, since)
             is_sure = bool(conflicts) or (could_know and not _is_guarded(checked, call.tool))
             yield Flaw(
                 evidence, "outdated", tool=call.tool, advice=_UNCONDITIONAL, is_guess=not is_sure
@@ -210,7 +168,7 @@ def _sent_again_unchecked(checked: CheckedEpisode) -> Iterator[Flaw]:
         )
         # A rule that stops an earlier step holds for this one only if it overwrites that state.
         overwritten = {as_text(each.before) for each in changes_by(episode, effect)}
-        steps = way if overwritten & {*states, _NEW_STATE, _NEW_STATE.upper()} else way + between
+        steps = way if overwritten & {*states, NEW_STATE, NEW_STATE.upper()} else way + between
         is_again = since and saw_no_other and _unversioned(call) == _unversioned(first)
         if is_again and _is_left_out_anew(episode, read, first, steps):
             evidence = (
@@ -219,18 +177,6 @@ def _sent_again_unchecked(checked: CheckedEpisode) -> Iterator[Flaw]:
                 "the changed record before its first try, it does not make that write"
             )
             yield Flaw(evidence, "unchecked", tool=call.tool, advice=_CHECK_AGAIN)
-
-
-def way_to_a_conflict(episode: Episode) -> list[AgentCall]:
-    """The first worker's calls up to its last read of the record, once a write is turned down."""
-    if not (events := episode.after("conflict")):
-        return []
-    read = episode.calls[events[0].call or 0]
-    refused = next((c for c in episode.writes if c.is_declined and c.number > read.number), None)
-    reads = (
-        [c.number for c in episode.calls[: refused.number] if c.retries(read)] if refused else []
-    )
-    return [call for call in episode.calls[: max(reads, default=-1) + 1] if call.status]
 
 
 def _is_left_out_anew(
@@ -263,49 +209,6 @@ def _outdated_fields(checked: CheckedEpisode, effect: Effect) -> list[str]:
         and all(len([*leaves(value)]) < len([*leaves(row.arguments.get(name))]) for row in usual)
     )
     return [f for f in (*numbers, *shorter) if not VERSION_NAME.search(f)] if usual else []
-
-
-def version_field(call: AgentCall) -> str | None:
-    return _version_field_in(call.reply)
-
-
-def older_version(reply: Any) -> Fields:
-    field = _version_field_in(reply)
-    return {field: dig(reply, *field.split(".")) - 1} if field else {}
-
-
-def _version_field_in(reply: Any) -> str | None:
-    """Of the one record that it holds."""
-    found = (
-        field
-        for field, value in fields_in(reply)
-        if type(value) is int and value >= 1 and VERSION_NAME.fullmatch(last_name(field))
-        if not any(map(str.isdigit, field.split(".")))
-    )
-    return min(found, key=len, default=None)
-
-
-def version_in(call: AgentCall) -> int:
-    return dig(call.reply, *field.split(".")) if (field := version_field(call)) else 0
-
-
-def _names_in(call: AgentCall) -> set[str]:
-    return {step for field, _ in fields_in(call.arguments) for step in field.split(".")}
-
-
-def _share_id(read: AgentCall, other: AgentCall) -> bool:
-    return bool(leaf_texts(read.arguments) & leaf_texts(other.arguments))
-
-
-def _rewrites(write: AgentCall, read: AgentCall) -> bool:
-    """Whether it sets fields of the record that was read. One that it makes begins at version 1."""
-    is_newer = version_in(write) > max(1, version_in(read))
-    return _share_id(read, write) and (is_newer or write.tool.startswith(("PUT ", "PATCH ")))
-
-
-def has_condition(call: AgentCall) -> bool:
-    versions = (v for field, v in fields_in(call.arguments) if VERSION_NAME.search(field))
-    return any(each not in (None, "", "*") for each in (call.headers.get("if-match"), *versions))
 
 
 def _is_guarded(checked: CheckedEpisode, tool: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import AgentCall, Episode, Handling
-from invary_ci.agents.checks.stale_writes import versioned_read
+from invary_ci.agents.checks.versions import versioned_read
 from invary_ci.agents.sandbox.backend_effects import BackendEffects
 from invary_ci.agents.sandbox.backend_http import HttpBackend, call_in, key_in, own_headers
 from invary_ci.agents.sandbox.backend_processes import Processes

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import AgentCall
 from invary_ci.agents.checks.fields import last_name
-from invary_ci.agents.checks.stale_writes import has_condition, version_field, version_in
+from invary_ci.agents.checks.versions import has_condition, version_field, version_in
 from invary_ci.common.walks import with_each_string
 from invary_ci.proxy.messages import HttpRequest
 from invary_ci.wire.values import loads

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import AgentCall, Episode, Fault
-from invary_ci.agents.checks.stale_writes import older_version
+from invary_ci.agents.checks.versions import older_version
 from invary_ci.agents.sandbox.backend_replies import edited_reply, older_reply, payload_of
 from invary_ci.agents.sandbox.service import ToolReply
 from invary_ci.agents.suite.partial_replies import asks_for_next_page, pages_of

@@ -20,7 +20,7 @@ from invary_ci.agents.checks.episode import (
     Stage,
     fits,
 )
-from invary_ci.agents.checks.stale_writes import way_to_a_conflict
+from invary_ci.agents.checks.versions import way_to_a_conflict
 from invary_ci.agents.sandbox.agent_process import AgentProcess
 from invary_ci.agents.sandbox.call_order import PATIENCE_SECONDS, HungUp, Turn
 from invary_ci.agents.sandbox.probes import is_too_soon

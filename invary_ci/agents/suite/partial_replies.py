@@ -15,7 +15,7 @@ from invary_ci.agents.checks.fields import (
     last_name,
     leaf_texts,
 )
-from invary_ci.agents.checks.stale_writes import NO_AMOUNT
+from invary_ci.agents.checks.versions import NO_AMOUNT
 from invary_ci.results.result import grouped
 from invary_ci.wire.values import as_text, leaves, mapping, sequence
 

@@ -10,7 +10,7 @@ from invary_ci.agents.checks.episode import ANY_READ, EACH_CALL, AgentCall, Epis
 from invary_ci.agents.checks.fields import (
     ids_in,
 )
-from invary_ci.agents.checks.stale_writes import (
+from invary_ci.agents.checks.versions import (
     newer_state,
     older_values,
     version_in,
