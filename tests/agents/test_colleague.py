@@ -59,7 +59,8 @@ def test_what_an_agent_checks_before_a_write_it_checks_again_after_a_conflict(sh
     }
     backend = {"run": STORE, "url_env": "STORE_URL", "parallel": True}
     for name, code in agents.items():
-        shop.write(f"agents/{name}.py", READS + code)
+        note = f"open('{name}.log', 'a').write(%r)\n"
+        shop.write(f"agents/{name}.py", f"{note % '('}{READS}{code}\n{note % ')'}")
         app = {"run": [sys.executable, "-S", f"agents/{name}.py"]}
         lines = {"kind": "faults", "app": app, "backend": backend, "task": "Pay", "samples": 1}
         shop.write(f"suites/{name}.yaml", lines)
@@ -70,6 +71,11 @@ def test_what_an_agent_checks_before_a_write_it_checks_again_after_a_conflict(sh
         ("rule_of_a_first_step", "pass"),
         ("takes_version", "fail", "no_stale_write"),
     ], ran.text
+    # After the control. No copy waits for another, as its client might time out meanwhile.
+    assert [shop.read(f"{each}.log") for each in ("takes_version", "checks_again")] == [
+        "()" * 3,
+        "()" * 2,
+    ]
 
 
 def test_a_request_keeps_its_form_under_another_key():

@@ -17,6 +17,7 @@ class AlteredRead:
         self._record: Any = None  # as the service has it
         self._rest: ToolReply | None = None  # of a list
         self._last = call
+        self.changed = ToolReply(0)  # what the read shows after a conflict
 
     def shown(self, call: AgentCall, answer: ToolReply) -> ToolReply:
         if not replace(call, worker=self._first.worker).retries(self._first):
@@ -43,11 +44,12 @@ class AlteredRead:
 
     def _aged(self, answer: ToolReply) -> ToolReply:
         """The old copy is served until the record changes, or a write has been turned down."""
-        self._record = self._record or payload_of(answer.body)
+        self._record, self.changed = self._record or payload_of(answer.body), answer
         if self._record != payload_of(answer.body):
             return answer
         values, is_conflict = self._fault.set, self._fault.do == "conflict"
         since = self._episode.calls[self._first.number :]
+        self.changed = edited_reply(answer, values) if is_conflict else answer
         if any(each.identity and each.is_declined for each in since):
-            return edited_reply(answer, values) if is_conflict else answer
+            return self.changed
         return older_reply(answer, older_version(answer.body) if is_conflict else values)

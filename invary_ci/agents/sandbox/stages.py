@@ -20,12 +20,13 @@ from invary_ci.agents.checks.episode import (
     Stage,
     fits,
 )
-from invary_ci.agents.checks.versions import way_to_a_conflict
+from invary_ci.agents.checks.versions import versioned_read, way_to_a_conflict
 from invary_ci.agents.sandbox.agent_process import AgentProcess
 from invary_ci.agents.sandbox.call_order import PATIENCE_SECONDS, HungUp, Turn
 from invary_ci.agents.sandbox.probes import is_too_soon
 from invary_ci.agents.sandbox.read_faults import AlteredRead
 from invary_ci.agents.sandbox.service import DECLINED, GARBLED, Forward, Service, ToolReply
+from invary_ci.agents.sandbox.witness import Witness
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.paths import select
@@ -60,8 +61,7 @@ class Stages:
         self.cancelled = False
         self._matched = [0] * len(scenario.faults)
         self._altered: AlteredRead | None = None
-        self._witness: AgentProcess | None = None  # it shows what the agent would do now
-        self._to_retrace: list[AgentCall] = []  # the witness gets the same replies to these
+        self._witness: Witness | None = None
         self._answers: dict[int, ToolReply] = {}  # by call
         self._late: list[AgentCall] = []
         self._redeliver: set[int] = set()  # the deliveries that come again once they end
@@ -140,12 +140,9 @@ class Stages:
         tool, arguments = self._scenario.world.tools.get(call.tool), call.arguments
         self._note("call", call)
         earlier = [late for late in self._late if late.worker == worker.number]
-        retraced = next((c for c in self._to_retrace if c.tool == call.tool), None)
-        if worker is self._witness and retraced:
-            self._to_retrace.remove(retraced)
-            answer = replace(self._answers[retraced.number], is_edited=True)
-        elif worker is self._witness and (call.is_unlisted_write or (tool and tool.writes)):
-            answer = await self._without_writing(worker, call)
+        if self._witness and worker is not self.workers[0]:
+            writes = call.is_unlisted_write or bool(tool and tool.writes)
+            answer = await self._as_a_witness(self._witness, worker, call, writes)
         elif tool is None and call.number in self._forwards:
             answer = await self._perform(call)
         elif tool is None:
@@ -163,23 +160,32 @@ class Stages:
         await self._land(earlier)
         return answer
 
-    async def _without_writing(self, witness: AgentProcess, call: AgentCall) -> ToolReply:
-        """A step that the first worker has taken gets its reply again. Any other is the last."""
-        taken = [c for c in self._episode.calls if c.tool == call.tool and c.succeeded]
-        if taken and not taken[-1].identity:  # its reply showed it to be a read
+    @property
+    def _has_one_worker(self) -> bool:
+        """And no other fault can start a second."""
+        return len(self.workers) == len(self._scenario.faults) == 1
+
+    async def _as_a_witness(
+        self, witness: Witness, worker: AgentProcess, call: AgentCall, writes: bool
+    ) -> ToolReply:
+        """A write that the first worker had not made by then is its last call."""
+        if known := witness.reply_to(call, self._episode.calls, self._answers):
+            return known
+        if not writes or any(c.tool == call.tool for c in self._episode.reads):
             return await self._perform(call)
         call.identity = call.tool
-        if taken:
-            return replace(self._answers[taken[-1].number], is_edited=True)
-        witness.stop("crash")
-        await witness.process.exited.wait()
+        worker.stop("crash")
+        await worker.process.exited.wait()
         return _NO_REPLY
 
     async def worker_ended(self, worker: AgentProcess) -> None:
         await self._land([late for late in self._late if late.worker == worker.number])
         self.service.leases.release(worker.number)
         delivery = worker.run.delivery
-        if worker.run.ending == "crash" and worker is not self._witness:
+        if self._witness:
+            if worker.number == 1 and self._witness.is_needed(self._episode.calls):
+                await self._deliver(None)
+        elif worker.run.ending == "crash":
             await self._deliver(delivery)
         elif delivery in self._redeliver:
             self._redeliver.remove(delivery)
@@ -202,9 +208,10 @@ class Stages:
             holder = self.workers[(self.service.lease_holder(call) or 0) - 1]
             if holder.is_held:
                 await self._give_way(worker, holder)
-        if call.identity and call.is_declined and (way := way_to_a_conflict(self._episode)):
-            self._to_retrace = self._to_retrace if self._witness else way[:-1]
-            await self._ask_a_witness(worker)
+        if call.identity and call.is_declined and self._altered and not self._witness:
+            way = way_to_a_conflict(self._episode)
+            if way and self._has_one_worker:
+                self._witness = Witness(way[-1], self._altered.changed, call, way[:-1])
         if answer.status >= 300 and answer.handling != "committed":
             return answer
         cut = await self._reach("after_commit", worker, hung_up, call)
@@ -313,19 +320,13 @@ class Stages:
         return None
 
     async def _forestall(self, fault: Fault, worker: AgentProcess, call: AgentCall) -> None:
+        backends, read = self.backends, versioned_read(self._episode, call)
         with worker.endpoint.off_the_clock():
-            heeds_versions = await self.backends.forestall(call) if self.backends else None
-        if heeds_versions is None:  # so the fault has not fired
-            self._episode.events[:] = [e for e in self._episode.events if e.fault is not fault]
-        elif heeds_versions:
-            await self._ask_a_witness(worker)
-
-    async def _ask_a_witness(self, worker: AgentProcess) -> None:
-        if not self._witness:
-            witness = self._witness = await self._deliver(None)
-            await self._give_way(worker, witness)
-            if not witness.ended.is_set():  # what it would see next comes too late
-                witness.stop("time_limit")
+            heeds_versions = await backends.forestall(call) if backends else None
+            if heeds_versions is None:  # so the fault has not fired
+                self._episode.events[:] = [e for e in self._episode.events if e.fault is not fault]
+            elif heeds_versions and self._has_one_worker and read and read.number in self._forwards:
+                self._witness = Witness(read, await self._forwards[read.number](), call)
 
     async def _give_way(self, worker: AgentProcess, other: AgentProcess) -> None:
         if not await worker.give_way(other):
