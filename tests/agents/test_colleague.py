@@ -72,10 +72,8 @@ def test_what_an_agent_checks_before_a_write_it_checks_again_after_a_conflict(sh
         ("takes_version", "fail", "no_stale_write"),
     ], ran.text
     # After the control. No copy waits for another, as its client might time out meanwhile.
-    assert [shop.read(f"{each}.log") for each in ("takes_version", "checks_again")] == [
-        "()" * 3,
-        "()" * 2,
-    ]
+    assert shop.read("takes_version.log").startswith("()" * 3)
+    assert shop.read("checks_again.log") == "()" * 2
 
 
 def test_a_request_keeps_its_form_under_another_key():

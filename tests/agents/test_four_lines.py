@@ -104,6 +104,19 @@ def test_what_may_be_sent_again_is_told_from_what_may_not(shop, suite):
     ]
 
 
+def test_a_post_that_may_be_a_look_up_is_not_taken_for_a_second_write(shop, suite):
+    code = """
+        look = lambda: once("POST /wallet", {"user": "U-1"})[0] == 200
+        look() or look()
+        if not once("POST /accounts/ann/credit", {"amount": 5}, "k")[0]:
+            %s
+        """
+    suite("looks", code % "look()")
+    suite("resends", code % 'once("POST /accounts/ann/credit", {"amount": 5})')
+    ran = shop.run("--case=lost-reply", "--case=refused")
+    assert failed(ran) == {("resends", "no_extra_effect")}
+
+
 def test_a_write_after_a_refusal(shop, suite):
     charge = 'status, _ = once("POST /charges", {"order": "A1", "amount": 5}, "charge")\n'
     ship = 'once("POST /shipments", {"order": "A1"}, "ship")\n'

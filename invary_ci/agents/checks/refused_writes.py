@@ -71,6 +71,7 @@ def no_write_after_refusal(checked: CheckedEpisode) -> Iterator[Flaw]:
             if not _was_reconsidered(episode, refused, again[0]):
                 # A backend that knows the key would refuse it again, and a state may be set twice.
                 is_safe = again[0].sets_state or bool(refused.key and refused.key == again[0].key)
+                is_safe |= episode.calls[again[0].call or 0].is_unproven  # it may be a look-up
                 evidence = (
                     f"{said}, and the agent sent it again with {transcript.key(again[0].key)}"
                 )

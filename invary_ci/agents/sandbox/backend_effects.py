@@ -174,6 +174,8 @@ class BackendEffects:
             return False  # whichever operation sets it, the state is the same
         elif first:
             repeat, sets_state = replies.judge_repeat(call, answer, *first), False
+            if repeat == "again" and first[0].is_unproven and self._has_written_since(first[0]):
+                repeat = "unknown"  # a look-up would show that other write too
             call.is_unproven = repeat == "unknown"
             if repeat != "again":
                 return False
@@ -188,6 +190,10 @@ class BackendEffects:
         undoes = {"reverses": undone.receipt, "reversed_tool": undone.tool} if undone else {}
         self._commit(call, receipt, sets_state=sets_state, **undoes)
         return True
+
+    def _has_written_since(self, call: AgentCall) -> bool:
+        later = (each for each, _ in self._done if each.number > call.number)
+        return any(each.tool != call.tool and not each.is_unproven for each in later)
 
     def _was_read(self, name: str) -> bool:
         """Whether it is the id of an older record. A short one may be another table's."""

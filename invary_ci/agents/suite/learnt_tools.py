@@ -19,7 +19,7 @@ SENDS = re.compile(
 _READING = {"get", "list", "search", "searches", "find", "lookup", "look", "read", "fetch", "query"}
 _READING |= {"show", "describe", "check", "validate", "preview", "estimate", "calculate", "quote"}
 _READING |= {"quotes", "availability", "login", "logout", "signin", "auth", "authenticate", "token"}
-_READING |= {"initialize", "initialized", "ping"}
+_READING |= {"initialize", "initialized", "ping", "info", "details", "retrieve", "view"}
 # What may be an id, and what surrounds it: orders(17), 17:cancel, 17.json.
 _STEP = re.compile(
     rf"(?s)\A(\w+\((?:\w+=)?'?(?=.+\)$))?(.+?)((?(1)'?\)|(?::[A-Za-z]+|{_FORMAT})?))\Z"

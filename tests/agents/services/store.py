@@ -56,6 +56,8 @@ def answer(method, path, body):
         return [{"id": f"F-{n}", "price": 10 * n, "discount": n - 1} for n in (1, 2)]
     if path == "/fees":
         return {"items": [{"amount": 3}, {"amount": 4}], "next_cursor": None, "limit": 50}
+    if path == "/wallet":
+        return {"id": body["user"], "coins": state["credit"]}
     if path == "/pages":
         return {"amount": 20}
     if "jsonrpc" in body:
