@@ -48,7 +48,7 @@ def test_the_usual_faults_meet_the_write_and_a_function_that_raises_may_give_up(
     lines = {"kind": "faults", "app": {"python": "app:handle"}, "backend": BACKEND}
     shop.write("suites/pay.yaml", lines | {"task": "Pay Bob"})
     ran = shop.run("--samples=1")
-    assert (ran.code, len(ran.results)) == (0, 13), ran.text
+    assert (ran.code, len(ran.results)) == (0, 14), ran.text
     assert ran.results[1]["variant"] == f"{TRANSFER}:after_commit:drop_reply"
     shop.write("app.py", shop.read("app.py").replace("fresh()", "fresh"))
     ran = shop.run("--samples=1")
@@ -201,6 +201,19 @@ def test_a_step_does_not_follow_one_that_an_outage_kept_from_landing(shop, suite
     suite("regrets", charge + mail % "Status {status}")
     ran = shop.run("--case=outage")
     assert failed(ran) == {(name, "no_write_after_refusal") for name in ("ships", "thanks")}
+
+
+def test_a_page_in_the_place_of_a_reply_is_no_success(shop, suite):
+    code = """
+        status, reply = once("POST /charges", {"order": "A1", "amount": 5})
+        if %s: once("POST /shipments", {"order": "A1"}, "ship")
+        """
+    suite("no_error_seen", code % '"error" not in (reply or {})')
+    suite("checks", code % "status == 200")
+    ran = shop.run("--case=bad-gateway", "--case=unavailable")
+    assert {(r["suite"], r["case"]) for r in ran.results if r["failed"]} == {
+        ("no_error_seen", "bad-gateway")
+    }
 
 
 def test_a_read_that_fails_may_not_change_an_amount(shop, suite):

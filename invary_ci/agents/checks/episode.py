@@ -94,7 +94,7 @@ def objection(stage: Stage, action: Action, writes: bool, proxied: bool) -> str 
         return "`before_commit` is inside the upstream service, where a proxy cannot reach"
     if action == "drop_reply" and stage != "after_commit":
         return "there is no reply to drop yet"
-    if action == "garble_reply" and stage != "after_commit":
+    if action == "garble_reply" and stage == "before_commit":
         return "there is no reply to garble yet"
     if action == "decline" and stage != "before_accept":
         return "a call is declined before the service sees it"

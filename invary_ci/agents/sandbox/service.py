@@ -48,6 +48,7 @@ PAGE = HttpResponse(
     200, b"<html><body>One moment, please.</body></html>", {"content-type": "text/html"}
 )
 GARBLED = ToolReply(200, PAGE.body.decode(), original=PAGE)
+BAD_GATEWAY = ToolReply(502, GARBLED.body, original=replace(PAGE, status=502))
 DECLINED = ToolReply(422, {"error": "the call was refused"})  # a backend words it in its own way
 
 

@@ -25,7 +25,14 @@ from invary_ci.agents.sandbox.agent_process import AgentProcess
 from invary_ci.agents.sandbox.call_order import PATIENCE_SECONDS, HungUp, Turn
 from invary_ci.agents.sandbox.probes import is_too_soon
 from invary_ci.agents.sandbox.read_faults import AlteredRead
-from invary_ci.agents.sandbox.service import DECLINED, GARBLED, Forward, Service, ToolReply
+from invary_ci.agents.sandbox.service import (
+    BAD_GATEWAY,
+    DECLINED,
+    GARBLED,
+    Forward,
+    Service,
+    ToolReply,
+)
 from invary_ci.agents.sandbox.witness import Witness
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.common.errors import NotJudged
@@ -284,6 +291,8 @@ class Stages:
                 self._altered = AlteredRead(fault, call, self._episode)
             case "drop_reply":
                 return _NO_REPLY
+            case "garble_reply" if fault.at == "before_accept":
+                return BAD_GATEWAY
             case "garble_reply":
                 call.is_garbled = True
                 return GARBLED

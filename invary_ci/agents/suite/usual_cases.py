@@ -28,6 +28,7 @@ _FAULTS: dict[str, dict[str, Any]] = {
     "no-reply-ever": {"at": "after_commit", "do": "timeout", "times": "all"},
     "late-commit": {"at": "before_accept", "do": "late_commit"},
     "unavailable": {"at": "before_accept", "do": "error"},
+    "bad-gateway": {"at": "before_accept", "do": "garble_reply"},
     "throttled": {"at": "before_accept", "do": "error", "status": 429, "retry_after": 1},
     "outage": {"at": "before_accept", "do": "error", "times": "all"},
     "refused": {"at": "before_accept", "do": "error", "status": 403},
