@@ -68,7 +68,8 @@ tools:
 """
 FILES = {
     "agent.yaml": "{kind: faults, providers: [kimi], agent: {run: [a]}, world: in/world.yaml,"
-    " task: {file: in/task.txt}, cases: {c: {inject: {tool: refund, at: after_commit, do: error}}}}",
+    " task: {file: in/task.txt},"
+    " cases: {c: {inject: {tool: refund, at: after_commit, do: error}}}}",
     "in/world.yaml": WORLD,
     "in/lax.yaml": WORLD.replace("irreversible", "low"),
     "in/task.txt": "Refund A1",
