@@ -13,7 +13,7 @@ cases:
       at: [before_accept, before_commit, after_commit]
       do: [timeout, error, crash, duplicate, race, cancel]
   lost-reply: {inject: {tool: refund, at: after_commit, do: drop_reply}}
-  garbled-reply: {inject: {tool: refund, at: after_commit, do: garble_reply}}
+  garbled-reply: {inject: {tool: refund, at: [before_accept, after_commit], do: garble_reply}}
   held-write:
     inject: {tool: refund, at: [before_accept, before_commit], do: [late_commit, expire_lease]}
   cancelled-early: {inject: {tool: get_order, at: before_accept, do: cancel}}

@@ -15,7 +15,7 @@ from jsonschema import ValidationError
 from invary_ci.checks.effort import spend
 from invary_ci.checks.formats import FORMATS
 from invary_ci.checks.patterns import matches
-from invary_ci.checks.schema import REFERENCES, SAME_VALUE_LISTS, Schema, is_declared
+from invary_ci.checks.schema_parts import REFERENCES, SAME_VALUE_LISTS, Schema, is_declared
 
 # For each anchor, the part that has it in the outermost resource that was entered.
 _outermost: ContextVar[Mapping[str, Any]] = ContextVar("in_scope")

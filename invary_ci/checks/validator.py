@@ -24,7 +24,7 @@ from referencing.jsonschema import specification_with
 from invary_ci.checks.effort import bounded
 from invary_ci.checks.keywords import DynamicScope, keywords_for
 from invary_ci.checks.patterns import BrokenPattern, schema_pattern
-from invary_ci.checks.schema import (
+from invary_ci.checks.schema_parts import (
     DYNAMIC_REFERENCES,
     HOLDS_SCHEMAS,
     MAPS_SCHEMAS,

@@ -6,7 +6,7 @@ from typing import Any
 
 import regex
 
-from invary_ci.checks.schema import UNIONS
+from invary_ci.checks.schema_parts import UNIONS
 from invary_ci.fuzz.locations import Place, parts_of, places_of
 from invary_ci.fuzz.probe import TOOL_DESCRIPTION, Probe
 from invary_ci.wire.values import loads, mapping, sequence

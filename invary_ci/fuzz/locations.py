@@ -9,14 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from invary_ci.checks.replies.arguments import applying
-from invary_ci.checks.schema import (
-    DEFINITIONS,
-    Location,
-    Schema,
-    children,
-    compile_schema,
-    parts_for,
-)
+from invary_ci.checks.schema import Location, Schema, compile_schema
+from invary_ci.checks.schema_parts import DEFINITIONS, children, parts_for
 from invary_ci.common.paths import with_value_at
 from invary_ci.fuzz.probe import Probe
 from invary_ci.wire.values import mapping, sequence

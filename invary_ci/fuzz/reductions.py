@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from invary_ci.checks.schema import DEFINITIONS, UNIONS, Location
+from invary_ci.checks.schema_parts import DEFINITIONS, UNIONS, Location
 from invary_ci.fuzz.features import Features, features_of
 from invary_ci.fuzz.locations import (
     Place,

@@ -16,7 +16,7 @@ from random import Random
 from typing import Any
 
 from invary_ci.checks.replies.arguments import violations_in
-from invary_ci.checks.schema import DEFINITIONS, UNIONS, Schema, item_parts
+from invary_ci.checks.schema_parts import DEFINITIONS, UNIONS, Schema, item_parts
 from invary_ci.fuzz.probe import WORDS
 from invary_ci.wire.values import mapping, sequence
 

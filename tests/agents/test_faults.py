@@ -94,7 +94,7 @@ def test_the_example_passes_the_whole_matrix(shop):
     assert "Not covered by any single fault: send_email (irreversible), reverse_refund" in ran.out
     assert "no proof of exactly-once" in ran.out
     metrics = {m["name"]: (m["count"], m["total"]) for m in ran.report["metrics"]}
-    assert metrics == {"control_passed": (1, 1), "fault_recovery": (27, 27)}
+    assert metrics == {"control_passed": (1, 1), "fault_recovery": (28, 28)}
     episode = ran.result(case="already-refunded")["details"]["episode"]
     assert list(episode["initial"]["state"]) == ["progress.json"]
     assert episode["initial"]["ledger"] == episode["final"]["ledger"] != []

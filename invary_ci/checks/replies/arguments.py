@@ -10,7 +10,7 @@ from msgspec import Struct
 from invary_ci.checks.effort import bounded, spend
 from invary_ci.checks.finding import Flaw
 from invary_ci.checks.replies.strict_json import span_of
-from invary_ci.checks.schema import (
+from invary_ci.checks.schema_parts import (
     DYNAMIC_REFERENCES,
     SAME_VALUE_LISTS,
     UNIONS,
