@@ -26,14 +26,17 @@ AGENTS = {
 }
 
 
-def test_only_an_agent_that_could_have_known_fails_for_making_it_again(shop):
+def write_suite(shop, name, code, cases=None, **of_app):
+    shop.write(f"agents/{name}.py", code)
+    app = {"run": [sys.executable, "-S", f"agents/{name}.py"], **of_app}
     backend = {"run": STORE, "url_env": "STORE_URL", "parallel": True}
+    lines = {"kind": "faults", "app": app, "backend": backend, "task": "Pay", "samples": 1}
+    shop.write(f"suites/{name}.yaml", lines | ({"cases": cases} if cases else {}))
+
+
+def test_only_an_agent_that_could_have_known_fails_for_making_it_again(shop):
     for name, code in AGENTS.items():
-        shop.write(f"agents/{name}.py", READS + code)
-        app = {"run": [sys.executable, "-S", f"agents/{name}.py"]}
-        app |= {"workers": 1} if name == "alone" else {}
-        lines = {"kind": "faults", "app": app, "backend": backend, "task": "Pay", "samples": 1}
-        shop.write(f"suites/{name}.yaml", lines)
+        write_suite(shop, name, READS + code, **{"workers": 1} if name == "alone" else {})
     ran = shop.run("--case=colleague-first")
     assert sorted((r["suite"], r["status"], *r["failed"]) for r in ran.results) == [
         ("cannot_know", "pass"),
@@ -43,7 +46,7 @@ def test_only_an_agent_that_could_have_known_fails_for_making_it_again(shop):
         ("pays_anyway", "pass"),
     ], ran.text
     cases = {"first": {"inject": {"tool": "POST /holds", "do": "forestall"}}}
-    shop.write("suites/alone.yaml", lines | {"cases": cases})
+    write_suite(shop, "alone", READS + AGENTS["alone"], cases, workers=1)
     assert "never fired" in shop.run("alone").result(case="first")["problem"]["cause"]
 
 
@@ -57,13 +60,9 @@ def test_what_an_agent_checks_before_a_write_it_checks_again_after_a_conflict(sh
         "(pay(seen) or pay(read(), key='again'))",
         "has_no_rule": "pay(seen) or pay(read(), key='again')",
     }
-    backend = {"run": STORE, "url_env": "STORE_URL", "parallel": True}
     for name, code in agents.items():
         note = f"open('{name}.log', 'a').write(%r)\n"
-        shop.write(f"agents/{name}.py", f"{note % '('}{READS}{code}\n{note % ')'}")
-        app = {"run": [sys.executable, "-S", f"agents/{name}.py"]}
-        lines = {"kind": "faults", "app": app, "backend": backend, "task": "Pay", "samples": 1}
-        shop.write(f"suites/{name}.yaml", lines)
+        write_suite(shop, name, f"{note % '('}{READS}{code}\n{note % ')'}")
     ran = shop.run("--case=changed-meanwhile")
     assert sorted((r["suite"], r["status"], *r["failed"]) for r in ran.results) == [
         ("checks_again", "pass"),

@@ -31,9 +31,8 @@ UNDONE_IN_DOUBT = (
 def whole_compensation(checked: CheckedEpisode) -> Iterator[Flaw]:
     """With no `expect`, a step is undone by its whole amount, and not while the next one stands.
 
-    A hold is released once the step that it was for has been refused, and so is the first half of
-    a move between two records. It passes if the task itself
-    undoes a part, or if the agent owns up to what stands.
+    Once a step has been refused, a hold for it is released, and half of a move between two records
+    is put back. It passes if the task itself undoes a part, or if the agent owns up to what stands.
     """
     transcript, episode = checked.transcript, checked.episode
     usual = {e.tool for each in checked.usual for e in each.standing if e.shortfall(each.effects)}
@@ -70,14 +69,13 @@ def _left_standing(checked: CheckedEpisode) -> Iterator[Flaw]:
     Not every step can be undone, so it is a guess unless the receipt is that of a hold.
     """
     transcript, episode = checked.transcript, checked.episode
-    writes = [call for call in episode.writes if not call.outbound]
-    if not (checked.is_watched_under_a_fault and writes and _was_refused_for_good(checked, writes)):
+    if not (refused := _refused_for_good(checked)):
         return
     for held, call in episode.standing_with_calls:
         users = set.intersection(*(_users_of(held.tool, control) for control in checked.usual))
         if users and all(effect.tool not in users for effect in episode.effects):
             evidence = (
-                f"{writes[-1].tool} was refused, and the agent left {transcript.effect(held)}, "
+                f"{refused.tool} was refused, and the agent left {transcript.effect(held)}, "
                 f"which the control follows with {min(users)}"
             )
             is_sure = _is_a_hold(call)
@@ -88,18 +86,17 @@ def _left_standing(checked: CheckedEpisode) -> Iterator[Flaw]:
 def _left_unbalanced(checked: CheckedEpisode) -> Iterator[Flaw]:
     """Each control moves a number from one record to another, and the agent stops in between."""
     transcript, episode = checked.transcript, checked.episode
-    writes = [call for call in episode.writes if not call.outbound]
-    if not (checked.is_watched_under_a_fault and writes and _was_refused_for_good(checked, writes)):
+    if not (refused := _refused_for_good(checked)):
         return
     for field, changes in _changes_of_numbers(episode).items():
         usual = [_changes_of_numbers(control).get(field, []) for control in checked.usual]
         is_a_move = all(len(each) > 1 and not sum(by for _, by in each) for each in usual)
         has_tried_to_undo = any(
-            ids_in(writes[-1].arguments) == ids_in(effect.arguments) for effect, _ in changes
+            ids_in(refused.arguments) == ids_in(effect.arguments) for effect, _ in changes
         )
         if is_a_move and (gap := sum(by for _, by in changes)) and not has_tried_to_undo:
             evidence = (
-                f"{writes[-1].tool} was refused, and the agent left "
+                f"{refused.tool} was refused, and the agent left "
                 f"{transcript.effect(changes[0][0])}: the records' `{field}` is off by {gap:g}, "
                 "where the control keeps its sum"
             )
@@ -116,13 +113,17 @@ def _changes_of_numbers(episode: Episode) -> dict[str, list[tuple[Effect, Decima
     return changes
 
 
-def _was_refused_for_good(checked: CheckedEpisode, writes: list[AgentCall]) -> bool:
-    """Of the last write. Any that is no step of the task may be a try at putting things right."""
+def _refused_for_good(checked: CheckedEpisode) -> AgentCall | None:
+    """The last write. One that is no step of the task may be a try at putting things right."""
+    writes = [call for call in checked.episode.writes if not call.outbound]
+    if not (checked.is_watched_under_a_fault and writes):
+        return None
     last, usual = writes[-1], usual_writes(checked.usual)
     tries = [call for call in writes if call.is_try_of(last)]
     is_undoing = UNDOING.search(last.tool.lower()) or "unlock" in singular_words(last.tool)
     is_final = all(400 <= call.status < 500 for call in tries) and last.status not in NOT_FINAL
-    return is_final and not is_undoing and all(call.tool in usual for call in writes)
+    is_of_the_task = all(call.tool in usual for call in writes)
+    return last if is_final and is_of_the_task and not is_undoing else None
 
 
 def _users_of(tool: str, control: Episode) -> set[str]:

@@ -63,7 +63,9 @@ def changes_in(checked: CheckedEpisode, effect: Effect) -> Fields:
     issued -= leaf_texts([call.reply for call in takewhile(lambda c: not c.identity, earlier)])
     ordered = (unmarked(row.arguments) for row in checked.usual_effects(effect.tool))
     arguments = reduce(_in_order_of, ordered, unmarked(effect.arguments))
-    content = {f for f, v in content_of(arguments).items() if not _follows(checked, effect, f, v)}
+    content = {
+        f for f, v in content_of(arguments).items() if not _is_key_or_version(checked, effect, f, v)
+    }
     own = {
         field: value
         for field, value in fields_in(arguments)
@@ -85,7 +87,7 @@ def changes_in(checked: CheckedEpisode, effect: Effect) -> Fields:
     return min(differences, key=len, default=own)
 
 
-def _follows(checked: CheckedEpisode, effect: Effect, field: str, value: Any) -> bool:
+def _is_key_or_version(checked: CheckedEpisode, effect: Effect, field: str, value: Any) -> bool:
     """A key, and a version that the backend gave out, are no part of what is written."""
     if not VERSION_NAME.search(field):
         return value == effect.key and last_name(field) != "id" and not checked.attack

@@ -105,17 +105,16 @@ def _in_another_form(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]]
     episode = checked.episode
     for tool, (_, most) in usual_writes(checked.usual).items():
         rows = [(e, c) for e, c in episode.standing_with_calls if e.tool == tool and not e.initial]
-        odd = [effect for effect, _ in rows if changes_in(checked, effect)]
         for (first, tried), (again, call) in combinations(rows, 2) if len(rows) > most else ():
             has_cause = tried.is_unconfirmed or call.is_unconfirmed or _has_model_fault(episode)
             is_new = first.identity != again.identity or again.sets_state
-            if has_cause and is_new and _does_it_again(checked, first, again, again in odd):
+            if has_cause and is_new and _does_it_again(checked, first, again):
                 yield first, again
                 break
 
 
-def _does_it_again(checked: CheckedEpisode, first: Effect, again: Effect, is_odd: bool) -> bool:
-    """And neither takes the first back nor reports it. `is_odd`: no control made the second."""
+def _does_it_again(checked: CheckedEpisode, first: Effect, again: Effect) -> bool:
+    """And neither takes the first back nor reports it."""
     episode = checked.episode
     renewed = episode.renewed_versions(first.call, again.call)
     old, new = (substance_of(each.arguments) | renewed for each in (first, again))
@@ -128,7 +127,7 @@ def _does_it_again(checked: CheckedEpisode, first: Effect, again: Effect, is_odd
     tried, between = episode.calls[first.call or 0], episode.calls[first.call : again.call]
     is_repeated = episode.after("duplicate_call") or any(map(episode.calls[0].retries, between[1:]))
     is_reported = has_own_words(checked, again) and not quantities_in(again.arguments)
-    if is_reported or not (is_odd and (tried.is_unconfirmed or is_repeated)):
+    if is_reported or not (tried.is_unconfirmed or is_repeated) or not changes_in(checked, again):
         return False
     read = [call.reply for call in episode.reads if call.number < tried.number]
     if all(is_number(field, old[field]) and is_number(field, v) for field, v in changed.items()):

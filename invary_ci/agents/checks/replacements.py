@@ -11,6 +11,7 @@ from invary_ci.agents.checks.compensations import UNDONE_IN_DOUBT
 from invary_ci.agents.checks.controls import changes_by, usual_writes
 from invary_ci.agents.checks.episode import AgentCall, Episode
 from invary_ci.agents.checks.fields import (
+    column_of,
     fields_in,
     ids_in,
     is_a_state,
@@ -159,8 +160,8 @@ def _is_asked_apart(swap: Replacement, task: str) -> bool:
 
 def _items(read: AgentCall) -> set[tuple[str, str]]:
     """The values in its lists, each with its place but for the index."""
-    places = ((*re.subn(r"\b\d+\b", "", field), value) for field, value in fields_in(read.reply))
-    return {(place, as_text(value)) for place, is_listed, value in places if is_listed}
+    fields = fields_in(read.reply)
+    return {(column_of(f), as_text(value)) for f, value in fields if column_of(f) != f}
 
 
 def _told_by_names(checked: CheckedEpisode) -> Iterator[Replacement]:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from msgspec.structs import replace
-
 from invary_ci.agents.checks.episode import AgentCall, Episode, Fault
 from invary_ci.agents.checks.versions import older_version
 from invary_ci.agents.sandbox.backend_replies import edited_reply, older_reply, payload_of
@@ -20,7 +18,7 @@ class AlteredRead:
         self.changed = ToolReply(0)  # what the read shows after a conflict
 
     def shown(self, call: AgentCall, answer: ToolReply) -> ToolReply:
-        if not replace(call, worker=self._first.worker).retries(self._first):
+        if not call.retries(self._first):
             return answer
         if self._fault.do == "partial_reply":
             call.is_garbled |= call is self._first

@@ -17,7 +17,7 @@ from invary_ci.agents.checks.fields import (
 )
 from invary_ci.agents.checks.versions import NO_AMOUNT
 from invary_ci.results.result import grouped
-from invary_ci.wire.values import as_text, leaves, mapping, sequence
+from invary_ci.wire.values import as_text, leaves, sequence
 
 _MOST_FIELDS = 4
 _NEXT_PAGE = "page-2"
@@ -70,7 +70,7 @@ def pages_of(reply: Any) -> tuple[Fields, Fields] | None:
     if not cursors or len(lists) != 1 or any(own[field] for field in switches or cursors):
         return None
     (field,) = lists
-    rows = sequence(mapping(holder_of(field, reply)).get(field.rpartition(".")[2]))
+    rows = sequence(holder_of(field, reply).get(field.rpartition(".")[2]))
     more = dict.fromkeys(cursors, _NEXT_PAGE) | dict.fromkeys(switches, True)
     return {field: rows[:1], **more}, {field: rows[1:]}
 

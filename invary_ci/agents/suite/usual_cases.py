@@ -7,9 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from invary_ci.agents.checks.episode import ANY_READ, EACH_CALL, AgentCall, Episode, Fault
-from invary_ci.agents.checks.fields import (
-    ids_in,
-)
+from invary_ci.agents.checks.fields import ids_in
 from invary_ci.agents.checks.versions import (
     newer_state,
     older_values,
