@@ -75,6 +75,22 @@ def test_what_an_agent_checks_before_a_write_it_checks_again_after_a_conflict(sh
     assert shop.read("checks_again.log") == "()" * 2
 
 
+def test_a_fault_that_could_show_nothing_is_no_pass(shop):
+    read = {"tool": "GET /bills/{bill}"}
+    down = {"tool": "POST /holds", "at": "before_accept", "do": "error"}
+    conflict = read | {"do": "conflict", "set": {"status": "locked"}}
+    for inject, said in (
+        (read | {"do": "short_page"}, "never fired"),
+        (read | {"do": "conflict"}, "nothing to change"),
+        ([conflict, down], "beside another fault"),
+    ):
+        write_suite(shop, "pays", READS + "pay(seen)", {"own": {"inject": inject}})
+        ran = shop.run()
+        assert (ran.code, said in ran.text) == (2, True), ran.text
+    write_suite(shop, "pays", READS + "pay(seen)", {"own": {"inject": conflict}})
+    assert shop.run().code == 0
+
+
 def test_a_request_keeps_its_form_under_another_key():
     def sent(body, kind):
         request = HttpRequest(

@@ -340,6 +340,10 @@ class Episode(Struct):
         sent = fields_in(self.calls[again].arguments)
         return {name: v for name, v in sent if VERSION_NAME.search(name) and str(v) in new}
 
+    def withdraw(self, fault: Fault) -> None:
+        """It could change nothing, and so has not fired."""
+        self.events[:] = [event for event in self.events if event.fault is not fault]
+
     def after(self, action: str) -> list[EpisodeEvent] | None:
         """The events from the first fault with this action on, or None if none fired."""
         fired = (at for at, e in enumerate(self.events) if e.fault and e.fault.do == action)

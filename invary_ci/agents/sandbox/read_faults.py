@@ -36,6 +36,8 @@ class AlteredRead:
 
     def _first_page(self, call: AgentCall, answer: ToolReply) -> ToolReply:
         if not (pages := pages_of(answer.body)):
+            if call is self._first:
+                self._episode.withdraw(self._fault)
             return answer
         call.is_garbled, self._last, self._rest = True, call, edited_reply(answer, pages[1])
         return edited_reply(answer, pages[0])

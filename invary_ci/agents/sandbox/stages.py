@@ -332,8 +332,8 @@ class Stages:
         backends, read = self.backends, versioned_read(self._episode, call)
         with worker.endpoint.off_the_clock():
             heeds_versions = await backends.forestall(call) if backends else None
-            if heeds_versions is None:  # so the fault has not fired
-                self._episode.events[:] = [e for e in self._episode.events if e.fault is not fault]
+            if heeds_versions is None:
+                self._episode.withdraw(fault)
             elif heeds_versions and self._has_one_worker and read and read.number in self._forwards:
                 self._witness = Witness(read, await self._forwards[read.number](), call)
 

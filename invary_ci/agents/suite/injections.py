@@ -199,6 +199,9 @@ def read_injections(
     if any(f.after == EACH_WRITE for f in every) and not any(EACH_WRITE in f.name for f in every):
         remedy = "Name the tool that writes, or add a fault whose `tool` is `each-write`."
         raise node.error("`after: each-write` means nothing here", remedy)
+    if len(choices) > 1 and (alone := [f.do for f in every if f.do in ("forestall", "conflict")]):
+        cause = f"`{alone[0]}` cannot be judged beside another fault"
+        raise node.error(cause, "Give it a case of its own.")
     if prod(map(len, choices)) > _MOST_VARIANTS:
         raise node.error(f"this makes over {_MOST_VARIANTS} variants", "Split it into cases.")
     return {"+".join(fault.name for fault in faults): faults for faults in product(*choices)}
@@ -322,6 +325,8 @@ def _alternatives(node: Node, world: World, usual_tool: str | None) -> list[Faul
         more["without"] = tuple(item.text() for item in given["without"].items())
     if "partial_reply" in actions and not more.get("without") and tools != [EACH_READ]:
         raise node.error("`partial_reply` has no fields to leave out", "Name them in `without`.")
+    if "conflict" in actions and not more.get("set") and tools != [EACH_READ]:
+        raise node.error("`conflict` has nothing to change", "Give the new values in `set`.")
     if more.get("times", 1) is None and "crash" in actions:
         raise given["times"].error("the agent would be restarted for ever", "Give a number.")
     for key, fitting in _ONLY_FOR.items():
