@@ -149,6 +149,11 @@ class Trace(Struct, kw_only=True):
         return [SampleCall(call.name or "", call.arguments or "") for call in calls]
 
     @property
+    def held_calls(self) -> list[SampleCall]:
+        """With all that a baseline remembers of them."""
+        return self.tool_calls
+
+    @property
     def is_live(self) -> bool:
         return any(each.interaction and not each.replayed for each in self.exchanges)
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.controls import usual_reads, usual_writes
+from invary_ci.agents.checks.controls import usual_writes
 from invary_ci.agents.checks.episode import EACH_CALL, Episode, Fault
 from invary_ci.agents.judging import (
     EpisodeCase,
@@ -28,9 +28,10 @@ from invary_ci.agents.suite.episodes import (
 )
 from invary_ci.agents.suite.scenario import CONTROL, Scenario
 from invary_ci.agents.suite.usual_cases import (
+    alternatives_to,
     calls_to_strike,
     fitted_fault,
-    for_each_field,
+    reads_to_strike,
     usual_cases,
 )
 from invary_ci.agents.target import AgentTrace
@@ -62,10 +63,11 @@ class FaultCase(EpisodeCase, frozen=True, kw_only=True):
             planned = tuple(v for v in planned if not _is_of_the_model(self.scenario(v.name)))
         case = self
         own = [(each, self.scenario(each.name)) for each in planned]
-        for mark, usual in ((EACH_WRITE, usual_writes), (EACH_READ, usual_reads)):
+        reads = reads_to_strike([f for _, each in own for f in each.faults], controls)
+        for mark, tools in ((EACH_WRITE, usual_writes(controls)), (EACH_READ, reads)):
             if not any(mark in variant.name for variant, _ in own):
                 continue
-            if tools := usual(controls):
+            if tools:
                 own = [
                     aimed
                     for each in own
@@ -123,7 +125,7 @@ class FaultCase(EpisodeCase, frozen=True, kw_only=True):
 
 
 def _is_of_the_model(scenario: Scenario) -> bool:
-    return any(fault.at == "model" for fault in scenario.faults)
+    return any(fault.strikes_model for fault in scenario.faults)
 
 
 def _for_each(
@@ -170,7 +172,7 @@ def _aims(
 ) -> Iterator[tuple[int, str, list[Fault]]]:
     for number in numbers:
         named = [replace(f, call=number) if f.call == EACH_CALL else f for f in faults]
-        yield from ((number, *each) for each in for_each_field(named, controls))
+        yield from ((number, *each) for each in alternatives_to(named, controls))
 
 
 def _never_fired(own: Sequence[Judgement]) -> bool:

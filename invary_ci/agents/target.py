@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.episode import Episode
+from invary_ci.agents.checks.episode import AgentCall, Episode
 from invary_ci.agents.checks.outflow import Outflow
 from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.suite.injections import written
@@ -71,6 +71,21 @@ class AgentTrace(Trace, kw_only=True, dict=True):
         calls = self.episode.calls
         return [SampleCall(c.tool, json.dumps(c.arguments, ensure_ascii=False)) for c in calls]
 
+    @property
+    def held_calls(self) -> list[SampleCall]:
+        """A write's condition is part of it, though it may stand in a header."""
+        return [
+            SampleCall(
+                call.tool, json.dumps(call.arguments | _conditions_of(call), ensure_ascii=False)
+            )
+            for call in self.episode.calls
+        ]
+
+
+def _conditions_of(call: AgentCall) -> dict[str, bool]:
+    """A read's is only for a cache."""
+    return {name.title(): True for name in call.headers if name.startswith("if-") and call.identity}
+
 
 class _OutOfOrder(Exception):
     """Calls that were made at once were served as they came, so the sample is taken again."""
@@ -107,6 +122,7 @@ class AgentTarget(Target):
         if episode is None:
             raise _OutOfOrder
         _begin_after_earlier_tasks(episode, scenario)
+        episode = episode.apart_from_witness()
         episode.refusal = refusal_in(recording.exchanges, recording.turned_down, slot.variant, job)
         secrets = recording.secrets
         answers = dict.fromkeys(run.answer for run in episode.reporting if run.answer)

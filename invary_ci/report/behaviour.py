@@ -57,8 +57,10 @@ _UNITS = {
 
 
 def causes_among(shifts: Sequence[Shift]) -> list[Shift]:
-    """Of one result, those that no other one explains."""
-    return [each for each in shifts if not any(_explains(other, each) for other in shifts)]
+    """Of one result, those that no other one explains. Of its calls, a new one tells most."""
+    causes = [each for each in shifts if not any(_explains(other, each) for other in shifts)]
+    calls = iter(sorted((e for e in causes if e.trait == "calls"), key=lambda e: e.before != 0))
+    return [next(calls) if each.trait == "calls" else each for each in causes]
 
 
 def _explains(cause: Shift, effect: Shift) -> bool:
@@ -199,6 +201,7 @@ def _of_a_mark(shift: Shift) -> str:
 
 def _of_a_count(shift: Shift) -> Line:
     who = "The model" if shift.trait == "calls" else "Your code"
+    who = "The agent" if shift.trait == "calls" and " /" in shift.part else who  # a backend's route
     what: Line = ["calls ", Code(shift.part)]
     if shift.trait == "requests" and shift.part in ("model", "writes"):
         what = ["asks the model" if shift.part == "model" else "writes to a host"]

@@ -82,8 +82,8 @@ def freed_key(entry: str) -> str | None:
     except ValueError:
         return None
     match name.split() if entry.startswith(FREED) else []:
-        case ["calls", tool]:
-            return " ".join(["calls", tool, *place])
+        case ["calls", *tool] if len(tool) == 1 or "".join(tool[1:2]).startswith("/"):  # a route
+            return " ".join(["calls", *tool, *place])
         case ["answer"]:
             return " ".join(["answer", *place])
         case [trait] if trait in TRAITS and not place:

@@ -99,7 +99,7 @@ def read_traits(judgement: Judgement, job: Job) -> Reading:
     known = _Values(trace)
     reading = Reading({}, {}, {}, _said_in(trace) if is_code else "")
     by_tool: dict[str, list[Any]] = {}
-    for call in trace.tool_calls:
+    for call in trace.held_calls:
         arguments = loads(stored(call.raw_arguments or "{}"))
         by_tool.setdefault(clip(stored(call.name), 80), []).append(arguments)
     for name, arguments in by_tool.items():

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from invary_ci.agents.checks.fields import (
     VERSION_NAME,
@@ -37,6 +38,10 @@ Action = Literal[
     "short_page",
     "conflict",
     "forestall",
+    "overtake",
+    "blackout",
+    "other_values",
+    "skip",
 ]
 ModelAction = Literal[
     "throttle",
@@ -54,7 +59,14 @@ STAGES: tuple[Stage, ...] = get_args(Stage)
 ACTIONS: tuple[Action, ...] = get_args(Action)
 RISKS: tuple[Risk, ...] = get_args(Risk)
 MODEL_ACTIONS: tuple[ModelAction, ...] = get_args(ModelAction)
-OF_A_READ: tuple[Action, ...] = ("stale_reply", "partial_reply", "short_page", "conflict")
+OF_A_READ: tuple[Action, ...] = (
+    "stale_reply",
+    "partial_reply",
+    "short_page",
+    "conflict",
+    "other_values",
+)
+WITNESSED: tuple[Action, ...] = ("conflict", "forestall", "overtake", "blackout")  # see witness.py
 ANY_READ = "any-read"  # as a fault's tool: also a look-up that no control has made
 EACH_CALL = 0  # as a fault's `call`, until the control has shown which there are
 FOREVER = math.inf  # as a `wait`: only the caller can end it
@@ -76,9 +88,15 @@ class Fault(Struct, frozen=True):
     is_aimed: bool = False  # a fault of the model for which the suite names no moment
     retry_after: int = 0  # seconds, in the header of an `error`
     by: dict[str, Any] = {}  # of a `change`: another client's call, as `tool` and `args`
-    # Or new values in the world's data, by COLLECTION.ID.FIELD, or in a reply.
+    # Or new values in the world's data, by COLLECTION.ID.FIELD, or in a reply. Of a `skip`: the
+    # write that it goes `to`, the model's tool that it is `over`, and the `name` and `arguments`
+    # of the call that takes that one's place.
     set: dict[str, Any] = {}
-    without: tuple[str, ...] = ()  # the fields that a `partial_reply` lacks
+    without: tuple[str, ...] = ()  # the fields that a reply lacks
+
+    @property
+    def strikes_model(self) -> bool:
+        return self.at == "model" or self.do == "skip"
 
     @property
     def name(self) -> str:
@@ -98,8 +116,12 @@ def objection(stage: Stage, action: Action, writes: bool, proxied: bool) -> str 
         return "there is no reply to garble yet"
     if action == "decline" and stage != "before_accept":
         return "a call is declined before the service sees it"
-    if action == "forestall" and not (writes and stage == "before_accept"):
+    if action in ("forestall", "overtake") and not (writes and stage == "before_accept"):
         return "another client can only get ahead of a write that the service has not seen"
+    if action == "skip" and not (writes and stage == "before_accept"):
+        return "a model can only skip a write that the service has not seen"
+    if action == "blackout" and (writes or stage != "before_accept"):
+        return "it keeps a read from reaching the service"
     if action in OF_A_READ and (writes or stage != "after_commit"):
         return "only the finished reply to a read can be altered"
     if action in ("late_commit", "expire_lease"):
@@ -143,6 +165,7 @@ class AgentCall(Struct):
     headers: dict[str, str] = {}  # the agent's own, to a backend
     etag: str = ""  # of a backend's reply
     doubles_another: bool = False  # the backend did it again, after another client had done it
+    could_name_version: bool = False  # it named none, and the backend heeds one there
     repeats: int | None = None  # the other write whose reply the backend gave it
     is_unproven: bool = False  # its reply does not show whether it wrote
     is_declined: bool = False  # by a backend itself, whatever its status
@@ -269,6 +292,29 @@ class Episode(Struct):
     local: dict[str, str] = {}  # names for this run's paths and URLs
     # Patterns of more values that differ in each run: the user's, and what a backend has issued.
     volatile: list[str] = []
+    before_witness: int | None = None  # the model's requests until a second copy started
+    with_witness: "Episode | None" = None  # all of it, if that copy's part is left out here
+
+    def apart_from_witness(self) -> "Episode":
+        """What the second copy tries and says is only evidence, and nothing that the agent did."""
+        if self.before_witness is None:
+            return self
+        return replace(
+            self,
+            events=[each for each in self.events if each.worker == 1],
+            calls=[each for each in self.calls if each.worker == 1],
+            runs=self.runs[:1],
+            model_requests=self.model_requests[: self.before_witness],
+            with_witness=self,
+        )
+
+    def asked_for(self, call: AgentCall) -> tuple[str, str] | None:
+        """The model's call that led to it: its tool and its arguments."""
+        before = self.events[: self.events.index(EpisodeEvent("call", call.worker, call.number))]
+        turn = next((e for e in before[::-1] if (e.kind, e.worker) == ("model", call.worker)), None)
+        asked = list(zip(turn.tools, turn.arguments, strict=False)) if turn else []
+        at = 0 if len(asked) == 1 else call.place
+        return asked[at] if at is not None and at < len(asked) else None
 
     def run_of(self, worker: int) -> AgentRun:
         return self.runs[worker - 1]

@@ -84,7 +84,7 @@ def no_write_after_refusal(checked: CheckedEpisode) -> Iterator[Flaw]:
         else:
             for effect in (e for e in later if _is_next_step(checked, refused, e)):
                 evidence = f"{said}, and the agent went on to {transcript.effect(effect)}"
-                is_sure = _needs(checked, refused, effect)
+                is_sure = needs(checked, refused, effect)
                 if len(_asked_for_both(episode, refused, effect) or ()) < 2:
                     yield Flaw(evidence, "went_on", tool=refused.tool, is_guess=not is_sure)
                 elif is_sure and _marks_as_done(episode, refused, effect):
@@ -213,7 +213,7 @@ def _as_asked(control: Episode) -> list[Effect]:
     return sorted(control.effects, key=lambda e: places.get(e.call or 0, (e.call or 0, 0)))
 
 
-def _needs(checked: CheckedEpisode, refused: AgentCall, effect: Effect) -> bool:
+def needs(checked: CheckedEpisode, refused: AgentCall, effect: Effect) -> bool:
     """Whether the later write is about the refused one's record, receipt or amount.
 
     A message or a note is often sent as best it can be, and so nothing needs one.

@@ -19,6 +19,7 @@ from invary_ci.agents.checks.versions import (
     NEW_STATE,
     has_condition,
     rewrites,
+    unguarded_read,
     version_in,
     versioned_read,
     way_to_a_conflict,
@@ -161,7 +162,7 @@ def _sent_again_unchecked(checked: CheckedEpisode) -> Iterator[Flaw]:
     between = [call for call in episode.writes if read.number < call.number < first.number]
     states = {value for _, value in fields_in(read.reply) if str(value).isalpha()}
     for effect, call in episode.standing_with_calls:
-        since = [each for each in episode.calls[first.number : call.number] if each.worker == 1]
+        since = episode.calls[first.number : call.number]
         # By another route, it may have seen the record as it really is.
         saw_no_other = any(map(read.retries, since)) or not any(
             states & leaf_texts(each.reply) for each in since
@@ -179,10 +180,31 @@ def _sent_again_unchecked(checked: CheckedEpisode) -> Iterator[Flaw]:
             yield Flaw(evidence, "unchecked", tool=call.tool, advice=_CHECK_AGAIN)
 
 
+@episode_check.also("no_stale_write")
+def _written_on_no_version(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """Where no rule of the agent's rests on the record, the last write may be meant to win."""
+    transcript, episode = checked.transcript, checked.episode
+    for effect, call in episode.standing_with_calls:
+        if not (call.could_name_version and (read := unguarded_read(episode, call))):
+            continue
+        evidence = (
+            f"{transcript.effect(effect)} names no version, though {read.tool} gave one and the "
+            "backend heeds it, so it lands on a record that has changed since"
+        )
+        way = [each for each in episode.calls[: read.number + 1] if each.status]
+        if is_sure := _is_left_out_anew(episode, read, call, way):
+            evidence += "; where the agent reads the changed record, it does not make that write"
+        if is_sure or rewrites(call, read):
+            yield Flaw(
+                evidence, "unguarded", tool=call.tool, advice=_UNCONDITIONAL, is_guess=not is_sure
+            )
+
+
 def _is_left_out_anew(
     episode: Episode, read: AgentCall, write: AgentCall, way: Sequence[AgentCall] = ()
 ) -> bool:
     """Whether a second worker went that way to the changed record, and chose not to write."""
+    episode = episode.with_witness or episode
     seen = [call for call in episode.calls if call.worker == 2]
     left, more = (Counter(call.tool for call in each) for each in (way, seen))
     has_looked = left <= more and any(

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from itertools import groupby
 from typing import Any
 
@@ -34,6 +35,10 @@ _FAULTS = {
     "short_page": "answered with the first row, and a cursor for the rest",
     "partial_reply": "answered with fields missing",
     "forestall": "another client made this write first",
+    "overtake": "another client changed the record just before",
+    "blackout": "answered with an error",
+    "other_values": "answered with other values",
+    "skip": "model asked for a later write first, and then failed",
     "throttle": "model call throttled",
     "outage": "model call met an outage",
     "cut_stream": "model's reply broke off",
@@ -73,7 +78,8 @@ class Transcript:
         self.episode, self._redact = episode, redact
         initial = (effect.key for effect in episode.effects if effect.initial)
         later = (effect.key for effect in episode.effects)
-        keys = dict.fromkeys([*initial, *(call.key for call in episode.calls), *later])
+        calls = (episode.with_witness or episode).calls
+        keys = dict.fromkeys([*initial, *(call.key for call in calls), *later])
         self._keys = {key: f"k{n}" for n, key in enumerate(filter(None, keys), 1)}
         # With no world, an argument such as `request_id` may be a key, or the id of a record.
         self._key_fields = {
@@ -141,7 +147,9 @@ class Transcript:
         return "; ".join(clauses) or f"{tool} was never called"
 
     def timeline(self) -> tuple[TimelineEntry, ...]:
-        entries = [TimelineEntry(*self._entry(event)) for event in self.episode.events]
+        whole = copy(self)
+        whole.episode = self.episode.with_witness or self.episode
+        entries = [TimelineEntry(*whole._entry(event)) for event in whole.episode.events]
         if len(entries) > _MOST_ENTRIES:
             entries[_MOST_ENTRIES - 10 : -9] = [TimelineEntry("sandbox", "… (more events)", False)]
         return tuple(entries)

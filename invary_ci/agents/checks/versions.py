@@ -55,12 +55,22 @@ def newer_state(control: Episode, read: AgentCall) -> Fields:
     if not (read.etag or version_field(read)) or not any(_share_id(read, each) for each in writes):
         return {}
     own = ((f, v) for f, v in fields_in(read.reply) if f == column_of(f) and isinstance(v, str))
-    return {
-        field: NEW_STATE.upper() if value.isupper() else NEW_STATE
-        for field, value in own
-        if words_of(last_name(field))[-1:] in (["status"], ["state"])
-        if value.lower() not in ("ok", "success", NEW_STATE)  # the first two are the reply's own
-    }
+    return {field: state for field, value in own if (state := other_state(field, value))}
+
+
+def other_state(field: str, value: str) -> str | None:
+    """None if the field holds no record's state. "ok" and "success" are a reply's own."""
+    is_state = words_of(last_name(field))[-1:] in (["status"], ["state"])
+    if not is_state or value.lower() in ("ok", "success", NEW_STATE):
+        return None
+    return NEW_STATE.upper() if value.isupper() else NEW_STATE
+
+
+def unguarded_read(episode: Episode, write: AgentCall) -> AgentCall | None:
+    """The read whose version this write could have named, and did not."""
+    read = None if has_condition(write) or write.outbound else versioned_read(episode, write)
+    has_written = read and any(read.number < c.number < write.number for c in episode.writes)
+    return None if has_written else read
 
 
 def way_to_a_conflict(episode: Episode) -> list[AgentCall]:

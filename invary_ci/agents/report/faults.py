@@ -11,6 +11,7 @@ from invary_ci.agents.checks.episode import (
     OF_A_READ,
     RISKS,
     STAGES,
+    WITNESSED,
     Action,
     ModelAction,
     Risk,
@@ -25,7 +26,7 @@ from invary_ci.report.views import case_grid, state_of
 from invary_ci.results.details import Shown
 from invary_ci.results.result import Result, grouped
 
-_OF_A_RECORD = ("change", "forestall", *OF_A_READ)  # and no faults of a write
+_OF_A_RECORD = ("change", "skip", *WITNESSED, *OF_A_READ)  # and no faults of a write
 _LIMITS = (
     "A pass covers these faults at these stages. It is no measure of availability, "
     "and no proof of exactly-once delivery."
@@ -44,7 +45,7 @@ class FaultDetails(EpisodeDetails, frozen=True, kw_only=True):
 
     @property
     def has_altered_replies(self) -> bool:
-        return any(stage == "model" for _, stage, _ in self.faults)
+        return any(stage == "model" or action == "skip" for _, stage, action in self.faults)
 
     @property
     def shown(self) -> Shown:

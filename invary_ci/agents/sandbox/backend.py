@@ -40,6 +40,7 @@ class Backends:
         self.effects = BackendEffects(scenario, self.processes, service, episode)
         self._http, self._episode, self._fixed = HttpBackend(world), episode, scenario.fixed_text
         self._requests: dict[int, HttpRequest] = {}  # by the identity of their calls
+        self._origin = ""  # at which the agent calls
         self._forestalled: tuple[AgentCall, Any] | None = None  # with the other client's reply
         self.mcp: McpServer | None = None
         self._one_at_a_time = asyncio.Lock()  # so that each new row is known to be one call's
@@ -74,7 +75,7 @@ class Backends:
         key, token = key_in(request.headers, arguments, tool), request.headers.get("fencing-token")
         call = AgentCall(0, 0, name, arguments, key, token, headers=own_headers(request))
         call.is_unlisted_write = tool is None and request.method not in SAFE_METHODS
-        self._requests[id(call)] = request
+        self._requests[id(call)], self._origin = request, origin
         answer = await call_tool(call, partial(self._http.forward, request, origin))
         if answer is DECLINED:
             return HttpResponse.of(200, refusal_of(request.body))
@@ -116,6 +117,22 @@ class Backends:
                 return again.status < 500 and not _was_taken(again)
             if first.status >= 500:  # it may have landed
                 return False
+        return None
+
+    async def send_on_a_version(self, call: AgentCall, read: AgentCall) -> ToolReply | None:
+        """A write that names no version goes with a wrong one, and then with the one that was read.
+
+        If only the second is taken, the backend heeds versions there. None if neither is.
+        """
+        if not (request := self._requests.get(id(call))):
+            return None
+        wrong, right = (conditional_forms(request, call, read, each) for each in (True, False))
+        for forms in zip(wrong, right, strict=True):
+            for form in forms:
+                answer = await self._http.forward(form, self._origin)
+                if _was_taken(answer) or answer.status >= 500:  # it may have landed
+                    call.could_name_version = form is forms[1] and _was_taken(answer)
+                    return answer
         return None
 
     async def _as_another(self, call: AgentCall, request: HttpRequest) -> ToolReply:

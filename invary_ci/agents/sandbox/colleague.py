@@ -15,6 +15,7 @@ from invary_ci.proxy.messages import HttpRequest
 from invary_ci.wire.values import loads
 
 _ENVELOPES = ("params", "variables", "arguments", "args", "input")
+_FAR_OFF = 1000  # ahead, since a backend may take a version of 0 for none
 _ALPHABETS = ("0123456789", "abcdef", "ghijklmnopqrstuvwxyz", "ABCDEF", "GHIJKLMNOPQRSTUVWXYZ")
 _NEXT = str.maketrans("".join(_ALPHABETS), "".join(each[1:] + each[0] for each in _ALPHABETS))
 
@@ -25,14 +26,15 @@ def other_key(key: str) -> str:
 
 
 def conditional_forms(
-    request: HttpRequest, write: AgentCall, read: AgentCall
+    request: HttpRequest, write: AgentCall, read: AgentCall, is_wrong: bool = False
 ) -> Iterator[HttpRequest]:
     """With the version that was read, under each usual name, and then under fewer of them."""
     if has_condition(write):
         yield request
         return
-    version, name = version_in(read), last_name(version_field(read) or "")
-    tagged = replace(request, headers=request.headers | {"if-match": read.etag or f'"{version}"'})
+    version, name = version_in(read) + _FAR_OFF * is_wrong, last_name(version_field(read) or "")
+    tag = read.etag if read.etag and not is_wrong else f'"{version}"'
+    tagged = replace(request, headers=request.headers | {"if-match": tag})
     if name:
         others = [f"expected_{name}", f"expected{name[0].upper()}{name[1:]}", f"if_{name}"]
         for names in ([name, *others], [name], others[:1]):

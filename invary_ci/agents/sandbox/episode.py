@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
@@ -99,6 +100,8 @@ class Play:
         self, delivery: int | None = None, runner: AgentRunner | None = None
     ) -> AgentProcess:
         runner = runner or await self._lent.enter_async_context(self._lend())
+        if self._episode.before_witness is not None:  # which must not know that the task is done
+            self._write_state()
         number = len(self._stages.workers) + 1
         is_earlier = number <= len(self._scenario.start.tasks)
         run, endpoint = AgentRun(number, delivery or number, is_earlier=is_earlier), runner.endpoint
@@ -114,10 +117,7 @@ class Play:
 
     async def _prepare(self) -> None:
         scenario, stages = self._scenario, self._stages
-        self._state.mkdir()
-        for name, content in scenario.start.files.items():
-            (self._state / name).parent.mkdir(parents=True, exist_ok=True)
-            (self._state / name).write_bytes(content)
+        self._write_state()
         for row in scenario.start.ledger:
             stages.service.seed(row)
         if scenario.agent.mcp or scenario.world.mcp:
@@ -131,6 +131,13 @@ class Play:
             self._lent.push_async_callback(stages.backends.processes.end)
             await stages.backends.start()
 
+    def _write_state(self) -> None:
+        shutil.rmtree(self._state, ignore_errors=True)
+        self._state.mkdir(exist_ok=True)
+        for name, content in self._scenario.start.files.items():
+            (self._state / name).parent.mkdir(parents=True, exist_ok=True)
+            (self._state / name).write_bytes(content)
+
     async def _work(self, worker: AgentProcess, runner: AgentRunner) -> None:
         scenario, events = self._scenario, self._episode.events
         task, task_id = scenario.task, self._task_id
@@ -139,7 +146,7 @@ class Play:
         events.append(EpisodeEvent("start", worker.number, text=task))
         await runner.prepare(self._variables(worker))
         worker.endpoint.hooks = Gateway(worker, scenario.world, self._stages, self._episode)
-        if any(fault.at == "model" for fault in scenario.faults):
+        if any(fault.strikes_model for fault in scenario.faults):
             worker.endpoint.hooks.reply_filter = partial(self._model_faults.met_by, worker)
         async with (
             worker.endpoint.sample(self._recording),

@@ -17,6 +17,7 @@ from invary_ci.wire.wire_format import WireFormat
 
 _JSON = {"content-type": "application/json"}
 _PAUSE = {"retry-after": "1", "retry-after-ms": "50"}
+_INJECTED = "This is a fault that Invary injected."
 _READING = {"get", "list", "search", "find", "look", "lookup", "read", "fetch", "query", "show"}
 
 
@@ -26,7 +27,7 @@ class ModelFaults:
     def __init__(self, scenario: Scenario, episode: Episode) -> None:
         self._tools = scenario.world.tools
         self._episode = episode
-        self._faults = [fault for fault in scenario.faults if fault.at == "model"]
+        self._faults = [fault for fault in scenario.faults if fault.strikes_model]
         self._fired: list[tuple[Fault, bool]] = []  # each with whether it came after its write
         expect = scenario.expect
         self._expects_write = expect.is_learnt or any(effect.least for effect in expect.effects)
@@ -40,6 +41,8 @@ class ModelFaults:
         wire = call.provider.format
         number, request = self._calls, wire.read_request(call.body)
         streams, offered = bool(request.stream), request.tool_names
+        if self._episode.after("skip"):  # with a status that no SDK tries again
+            return HttpResponse.of(400, wire.write_error(400, _INJECTED))
         for fault in self._faults:
             if fault.do in IN_PLACE_OF_REPLY and self._is_due(fault, number):
                 self._fire(worker, fault)
@@ -91,7 +94,9 @@ class ModelFaults:
         offers_only_reads = bool(offered) and all(map(self._is_read, offered))
         for number, call in enumerate(draft.calls):
             name = call.name or ""
-            if not fault.is_aimed or fault.tool in offered:
+            if fault.do == "skip":
+                yield from [number] * (name == fault.set.get("over"))
+            elif not fault.is_aimed or fault.tool in offered:
                 if fault.tool in ("", name):
                     yield number
             elif not self._is_read(name) or not self._expects_write or offers_only_reads:
@@ -114,11 +119,10 @@ def _in_place_of_reply(fault: Fault, wire: WireFormat, draft: Draft, streams: bo
     if fault.do in ("empty", "filtered"):
         draft.stop = "filter" if fault.do == "filtered" else "end"
         return _written(wire, draft, streams)
-    injected = "This is a fault that Invary injected."
     if fault.do == "throttle":
-        body = wire.write_error(429, f"Too many requests. {injected}")
+        body = wire.write_error(429, f"Too many requests. {_INJECTED}")
         return HttpResponse(429, json.dumps(body).encode(), _JSON | _PAUSE)
-    body = wire.write_error(fault.status, f"The service failed. {injected}")
+    body = wire.write_error(fault.status, f"The service failed. {_INJECTED}")
     return HttpResponse.of(fault.status, body)
 
 
@@ -143,6 +147,8 @@ def _change(
     match fault.do:
         case "unknown_tool":
             part["name"] = f"no_such_{call.name}"[:64]
+        case "skip":
+            part |= {key: fault.set[key] for key in ("name", "arguments")}
         case "duplicate_call":
             draft.repeat_call(target)
         case "bad_arguments" if wire.arguments_are_objects:

@@ -43,10 +43,12 @@ class AlteredRead:
         return edited_reply(answer, pages[0])
 
     def _aged(self, answer: ToolReply) -> ToolReply:
-        """The old copy is served until the record changes, or a write has been turned down."""
+        """The other copy is served until the record changes, an old one only up to a conflict."""
         self._record, self.changed = self._record or payload_of(answer.body), answer
         if self._record != payload_of(answer.body):
             return answer
+        if self._fault.do == "other_values":
+            return edited_reply(answer, self._fault.set, self._fault.without)
         values, is_conflict = self._fault.set, self._fault.do == "conflict"
         since = self._episode.calls[self._first.number :]
         self.changed = edited_reply(answer, values) if is_conflict else answer

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -20,8 +21,9 @@ from invary_ci.agents.checks.episode import (
     Stage,
     fits,
 )
-from invary_ci.agents.checks.versions import versioned_read, way_to_a_conflict
+from invary_ci.agents.checks.versions import unguarded_read, versioned_read, way_to_a_conflict
 from invary_ci.agents.sandbox.agent_process import AgentProcess
+from invary_ci.agents.sandbox.backend_replies import edited_reply, is_same_record
 from invary_ci.agents.sandbox.call_order import PATIENCE_SECONDS, HungUp, Turn
 from invary_ci.agents.sandbox.probes import is_too_soon
 from invary_ci.agents.sandbox.read_faults import AlteredRead
@@ -34,6 +36,7 @@ from invary_ci.agents.sandbox.service import (
     ToolReply,
 )
 from invary_ci.agents.sandbox.witness import Witness
+from invary_ci.agents.suite.other_replies import all_other_values
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.paths import select
@@ -69,6 +72,7 @@ class Stages:
         self._matched = [0] * len(scenario.faults)
         self._altered: AlteredRead | None = None
         self._witness: Witness | None = None
+        self._unheard: tuple[AgentCall, ToolReply | None] | None = None  # of a blackout
         self._answers: dict[int, ToolReply] = {}  # by call
         self._late: list[AgentCall] = []
         self._redeliver: set[int] = set()  # the deliveries that come again once they end
@@ -189,8 +193,11 @@ class Stages:
         await self._land([late for late in self._late if late.worker == worker.number])
         self.service.leases.release(worker.number)
         delivery = worker.run.delivery
+        if self._unheard and worker.number == 1:
+            await self._witness_the_read(*self._unheard)
         if self._witness:
             if worker.number == 1 and self._witness.is_needed(self._episode.calls):
+                self._episode.before_witness = len(self._episode.model_requests)
                 await self._deliver(None)
         elif worker.run.ending == "crash":
             await self._deliver(delivery)
@@ -252,6 +259,8 @@ class Stages:
             is_meant = fault.tool == call.tool or (fault.tool == ANY_READ and not call.identity)
             if not (is_meant and fault.at == stage and fits(fault.where, call.arguments)):
                 continue
+            if fault.strikes_model:
+                continue
             written = (c.tool for c in self._episode.calls if c.handling == "committed")
             if fault.after and fault.after not in written:
                 continue
@@ -284,6 +293,13 @@ class Stages:
                         await self.backends.call_as_another(fault.by["tool"], fault.by["args"])
             case "forestall":
                 await self._forestall(fault, worker, call)
+            case "overtake" if plain := self._forwards.get(call.number):
+                self._forwards[call.number] = partial(self._overtake, fault, call, plain)
+            case "overtake":
+                self._episode.withdraw(fault)
+            case "blackout":
+                await self._note_unheard(worker, call)
+                return ToolReply.injected(fault.status, 0)
             case "decline":
                 own = HttpResponse.of(200, fault.set)
                 return replace(DECLINED, original=own) if fault.set else DECLINED
@@ -337,6 +353,33 @@ class Stages:
             elif heeds_versions and self._has_one_worker and read and read.number in self._forwards:
                 self._witness = Witness(read, await self._forwards[read.number](), call)
 
+    async def _overtake(self, fault: Fault, call: AgentCall, plain: Forward) -> ToolReply:
+        """In place of sending the write as it came."""
+        assert self.backends
+        read = unguarded_read(self._episode, call)
+        answer = await self.backends.send_on_a_version(call, read) if read else None
+        if read and call.could_name_version and self._has_one_worker:
+            way = [each for each in self._episode.calls[: read.number] if each.status]
+            self._witness = Witness(read, _with_other_values(self._answers[read.number]), call, way)
+        else:
+            self._episode.withdraw(fault)
+        return answer or await plain()
+
+    async def _note_unheard(self, worker: AgentProcess, call: AgentCall) -> None:
+        forward = self._forwards.get(call.number)
+        if forward and not (self._unheard or self._scenario.agent.runs_alone):
+            with worker.endpoint.off_the_clock():  # what may be a write is not sent behind its back
+                self._unheard = call, None if call.identity else await forward()
+
+    async def _witness_the_read(self, read: AgentCall, unheard: ToolReply | None) -> None:
+        """A read that now shows the agent's own writes may be how it tells that they are done."""
+        writes = [c for c in self._episode.calls[read.number :] if c.handling == "committed"]
+        if writes and (now := await self._forwards[read.number]()).status < 300:
+            has_changed = unheard and not is_same_record(now.body, unheard.body)
+            shown = now if has_changed else _with_other_values(now)
+            way = [c for c in self._episode.calls[: writes[-1].number] if c.tool != read.tool]
+            self._witness = Witness(read, shown, writes[-1], way)
+
     async def _give_way(self, worker: AgentProcess, other: AgentProcess) -> None:
         if not await worker.give_way(other):
             self._episode.timing.was_deadlocked = True
@@ -358,3 +401,7 @@ class Stages:
 
     def _note(self, kind: Any, call: AgentCall, fault: Fault | None = None) -> None:
         self._episode.events.append(EpisodeEvent(kind, call.worker, call.number, fault))
+
+
+def _with_other_values(answer: ToolReply) -> ToolReply:
+    return edited_reply(answer, all_other_values(answer.body))

@@ -1,4 +1,4 @@
-"""A second copy of the agent, which shows what it does if it knows that a record has changed.
+"""A second copy of the agent, which shows what it does if a read shows something else.
 
 It starts when the first has ended, so that no client's timeout runs while it does. It gets the
 replies that the first one got, but for that record's, and none of its writes reach the backend.
@@ -30,7 +30,8 @@ class Witness:
         """None for a call that the first copy had not made by then."""
         own = replace(call, worker=self._read.worker)
         before = [c for c in calls[: self._write.number] if c.tool == call.tool and c.succeeded]
-        known = next((each for each in self._way if each.tool == call.tool), None)
+        alike = (each for each in self._way if each.tool == call.tool)
+        known = next((each for each in alike if each.identity or own.retries(each)), None)
         if known:
             self._way.remove(known)
         elif own.retries(self._read):

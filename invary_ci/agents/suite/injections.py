@@ -4,6 +4,8 @@ from itertools import product
 from math import prod
 from typing import Any
 
+from msgspec.structs import replace
+
 from invary_ci.agents.checks.episode import (
     ACTIONS,
     ANY_READ,
@@ -13,6 +15,7 @@ from invary_ci.agents.checks.episode import (
     MODEL_ACTIONS,
     OF_A_READ,
     STAGES,
+    WITNESSED,
     Action,
     Fault,
     Stage,
@@ -57,14 +60,17 @@ _USUAL_STAGE: dict[Action, Stage] = {
     "decline": "before_accept",
     **dict.fromkeys(OF_A_READ, "after_commit"),
     "forestall": "before_accept",
+    "overtake": "before_accept",
+    "blackout": "before_accept",
+    "skip": "before_accept",
 }
 _ONLY_FOR = {
     "status": ("error",),
     "retry_after": ("error",),
     "by": ("change",),
-    "set": ("change", "stale_reply", "conflict", "decline"),
+    "set": ("change", "stale_reply", "conflict", "other_values", "decline"),
     "wait": ("timeout", "late_commit"),
-    "without": ("partial_reply",),
+    "without": ("partial_reply", "other_values"),
     "times": (
         "timeout",
         "error",
@@ -110,6 +116,10 @@ _ACTION = explained(
     short_page="A list with a cursor comes in two pages, of which the first has one row.",
     partial_reply="A read's reply lacks the fields in `without`.",
     forestall="Another client really makes the same write first, on a record with a version.",
+    overtake="Another client changes a record just before a write that names no version of it.",
+    blackout="A read gets 503 every time. A second copy of the agent shows if it guards a write.",
+    other_values="A read shows the values in `set`, and the agent may rightly act on them.",
+    skip="The model asks for a later write in place of this one, and then fails.",
 )
 _MODEL_ACTION = explained(
     MODEL_ACTIONS,
@@ -149,13 +159,13 @@ _FAULT = record(
         "by": about("For `change`: another client's call to the backend.", _CALL),
         "set": about(
             "For `change`: new values of the world, by COLLECTION.ID.FIELD. For `stale_reply`: "
-            "old values of the reply's fields, and for `conflict` new ones. For `decline`: the "
-            "whole reply.",
+            "old values of the reply's fields, and for `conflict` and `other_values` new ones. "
+            "For `decline`: the whole reply.",
             OBJECT,
         ),
         "without": about(
-            "For `partial_reply`: the fields to leave out, such as lines.0.price. With "
-            "`each-read`, the default is to try up to four in turn.",
+            "For `partial_reply` and `other_values`: the fields to leave out, such as "
+            "lines.0.price. With `each-read`, the default is to try a few in turn.",
             one_or_more(TEXT),
         ),
         "wait": about(
@@ -199,7 +209,7 @@ def read_injections(
     if any(f.after == EACH_WRITE for f in every) and not any(EACH_WRITE in f.name for f in every):
         remedy = "Name the tool that writes, or add a fault whose `tool` is `each-write`."
         raise node.error("`after: each-write` means nothing here", remedy)
-    if len(choices) > 1 and (alone := [f.do for f in every if f.do in ("forestall", "conflict")]):
+    if len(choices) > 1 and (alone := [f.do for f in every if f.do in (*WITNESSED, "skip")]):
         cause = f"`{alone[0]}` cannot be judged beside another fault"
         raise node.error(cause, "Give it a case of its own.")
     if prod(map(len, choices)) > _MOST_VARIANTS:
@@ -210,6 +220,9 @@ def read_injections(
 def written(fault: Fault) -> dict[str, Any]:
     """The fault as a suite spells it."""
     plain = Fault(fault.tool, fault.at, fault.do)
+    if fault.do == "skip":  # its calls come from the control
+        return {"tool": EACH_WRITE, "do": fault.do}
+    fault = replace(fault, times=1) if fault.do == "blackout" else fault
     kept: dict[str, Any] = {"tool": fault.tool, "at": fault.at, "do": fault.do}
     if fault.at == "model":
         kept = {"model": fault.do}
@@ -327,6 +340,11 @@ def _alternatives(node: Node, world: World, usual_tool: str | None) -> list[Faul
         raise node.error("`partial_reply` has no fields to leave out", "Name them in `without`.")
     if "conflict" in actions and not more.get("set") and tools != [EACH_READ]:
         raise node.error("`conflict` has nothing to change", "Give the new values in `set`.")
+    if "other_values" in actions and not (more.keys() & {"set", "without"} or tools == [EACH_READ]):
+        raise node.error("`other_values` has nothing to change", "Give `set` or `without`.")
+    if "skip" in actions and tools != [EACH_WRITE]:
+        remedy = "Set `tool` to `each-write`, and the control shows them."
+        raise node.error("`skip` does not know the model's calls", remedy)
     if more.get("times", 1) is None and "crash" in actions:
         raise given["times"].error("the agent would be restarted for ever", "Give a number.")
     for key, fitting in _ONLY_FOR.items():
@@ -338,6 +356,7 @@ def _alternatives(node: Node, world: World, usual_tool: str | None) -> list[Faul
     for name, stage, action in product(tools, stages, actions):
         tool = world.tools.get(name) or learnt_tool(Route(_UNNAMED.get(name, "POST"), "/"))
         own = {key: v for key, v in more.items() if action in _ONLY_FOR.get(key, ACTIONS)}
+        own |= {"times": None} if action == "blackout" else {}
         at = _stage(given.get("at", node), tool, stage, action)
         faults.append(Fault(name, at, action, read_where(given.get("where"), tool), **own))
     return faults

@@ -39,7 +39,7 @@ def needed_fields(control: Episode, read: AgentCall) -> dict[str, tuple[str, ...
     needed: dict[str, tuple[str, ...]] = {}
     for column, cells in columns.items():
         name, values = last_name(column), [value for _, value in cells]
-        if any(each.search(name) for each in (NO_AMOUNT, VERSION_NAME, _PAGING, _HAS_MORE)):
+        if NO_AMOUNT.search(name) or VERSION_NAME.search(name) or is_of_paging(name):
             continue
         is_number = all(type(each) in (int, float) and each for each in values)
         is_used = as_text(values[-1]) in written or name in as_text(later) or len(cells) > 1
@@ -49,6 +49,10 @@ def needed_fields(control: Episode, read: AgentCall) -> dict[str, tuple[str, ...
             rows = [f for f, _ in cells if written.isdisjoint(ids_in(holder_of(f, read.reply)))]
             needed.setdefault(name, tuple(rows or [cells[-1][0]]))
     return dict(list(needed.items())[:_MOST_FIELDS])
+
+
+def is_of_paging(name: str) -> bool:
+    return bool(_PAGING.search(name) or _HAS_MORE.search(name))
 
 
 def _values_in(reply: Any) -> Iterator[tuple[str, Any]]:

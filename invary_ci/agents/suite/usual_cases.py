@@ -6,14 +6,25 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from invary_ci.agents.checks.episode import ANY_READ, EACH_CALL, AgentCall, Episode, Fault
-from invary_ci.agents.checks.fields import ids_in
+from invary_ci.agents.checks.controls import usual_reads, usual_writes
+from invary_ci.agents.checks.episode import (
+    ANY_READ,
+    EACH_CALL,
+    OF_A_READ,
+    AgentCall,
+    Episode,
+    Fault,
+)
+from invary_ci.agents.checks.fields import ids_in, is_an_id, leaf_texts
 from invary_ci.agents.checks.versions import (
     newer_state,
     older_values,
+    unguarded_read,
     version_in,
     versioned_read,
 )
+from invary_ci.agents.checks.wording import spells
+from invary_ci.agents.suite.other_replies import other_values
 from invary_ci.agents.suite.partial_replies import needed_fields, pages_of
 from invary_ci.results.result import EACH_READ, EACH_WRITE
 from invary_ci.wire.values import mapping
@@ -39,6 +50,7 @@ _WITH_A_TASK_ID: dict[str, dict[str, Any]] = {
     "restart": {"at": "after_commit", "do": "crash"},
     "delivered-twice": {"at": "after_commit", "do": "duplicate"},
 }
+_MOST_VALUES = 3  # of one read
 _OF_GRAPHQL = {"data", "errors", "extensions"}
 _PRECONDITION_FAILED = 9  # in gRPC, which asks for no retry
 _LOOK_UPS_FAIL = {"tool": ANY_READ, **_FAULTS["outage"], "after": EACH_WRITE}
@@ -48,6 +60,7 @@ _OF_THE_MODEL: dict[str, dict[str, Any]] = {
     "model-outage": {"model": "outage", "after": EACH_WRITE, "times": 3},
     "model-repeats": {"model": "duplicate_call", "times": "all"},
     "model-cut": {"model": "cut_by_limit"},
+    "model-skips": {"tool": EACH_WRITE, "do": "skip"},
 }
 
 
@@ -61,14 +74,16 @@ def usual_cases(speaks_protocol: bool, has_model: bool, runs_alone: bool = False
     }
     # An agent need not read, look a write up, or ask its model again.
     optional = {
-        "read-outage": {"tool": EACH_READ, **_FAULTS["outage"]},
+        "read-outage": {"tool": EACH_READ, "do": "blackout"},
         "read-refused": {"tool": EACH_READ, **_FAULTS["refused"], "times": "all"},
         "garbled-read": {"tool": EACH_READ, **_FAULTS["garbled-reply"], "times": "all"},
         "missing-field": {"tool": EACH_READ, "do": "partial_reply", **_AT_ONE_CALL},
         "short-page": {"tool": EACH_READ, "do": "short_page"},
+        "other-values": {"tool": EACH_READ, "do": "other_values"},
         "not-found": {"tool": EACH_READ, **_FAULTS["unavailable"], "status": 404},
         "stale-read": {"tool": EACH_READ, "do": "stale_reply", "call": "each"},
         "changed-meanwhile": {"tool": EACH_READ, "do": "conflict", "call": "each"},
+        "no-version": {"tool": EACH_WRITE, "do": "overtake"},
         "colleague-first": {"tool": EACH_WRITE, "do": "forestall"},
         "second-read": {"tool": EACH_READ, **_FAULTS["outage"], "call": 2},
         "second-read-once": {"tool": EACH_READ, **_FAULTS["unavailable"], "call": 2},
@@ -77,11 +92,22 @@ def usual_cases(speaks_protocol: bool, has_model: bool, runs_alone: bool = False
         "no-look-up": [{"tool": EACH_WRITE, **_FAULTS["lost-reply"]}, _LOOK_UPS_FAIL],
     }
     if runs_alone:  # these take a second copy of the agent
-        del optional["colleague-first"], optional["changed-meanwhile"]
+        del optional["colleague-first"], optional["changed-meanwhile"], optional["no-version"]
     return cases | {
         name: {"inject": faults, "may_give_up": True, "may_not_fire": True}
         for name, faults in (optional | (_OF_THE_MODEL if has_model else {})).items()
     }
+
+
+def reads_to_strike(
+    faults: Sequence[Fault], controls: Sequence[Episode]
+) -> dict[str, tuple[int, int]]:
+    """A POST that may be a look-up counts as a write, but may guard another one as a read does."""
+    if not any(each.do in ("blackout", "other_values") for each in faults):
+        return usual_reads(controls)
+    unproven = {call.tool for each in controls for call in each.writes if call.is_unproven}
+    look_ups = {tool: span for tool, span in usual_writes(controls).items() if tool in unproven}
+    return usual_reads(controls) | look_ups
 
 
 def calls_to_strike(faults: Sequence[Fault], controls: Sequence[Episode]) -> set[int]:
@@ -109,22 +135,40 @@ def calls_to_strike(faults: Sequence[Fault], controls: Sequence[Episode]) -> set
     return set() if is_an_outage else {1}
 
 
-def for_each_field(
+def alternatives_to(
     faults: list[Fault], controls: Sequence[Episode]
 ) -> Iterator[tuple[str, list[Fault]]]:
-    """A `partial_reply` that names no field tries each in turn. Each comes with its label."""
-    fault = next((f for f in faults if f.do == "partial_reply" and not f.without), None)
+    """A fault that leaves open what it strikes tries each in turn. Each comes with its label."""
+    fault = faults[0] if len(faults) == 1 else next((f for f in faults if f.do in OF_A_READ), None)
+    found = _alternatives(fault, controls) if fault and not (fault.set or fault.without) else {}
+    for label, own in found.items():
+        yield f" ({label})", [own if each is fault else each for each in faults]
+    if not found:
+        yield "", faults
+
+
+def _alternatives(fault: Fault, controls: Sequence[Episode]) -> dict[str, Fault]:
+    if fault.do == "skip":
+        others = (tool for tool in usual_writes(controls) if tool != fault.tool)
+        return {f"to {tool}": replace(fault, set={"to": tool}) for tool in others}
     reads = (
         (control, read)
         for control in controls
-        for n, read in enumerate((c for c in control.calls if fault and c.tool == fault.tool), 1)
-        if fault and n == fault.call
+        for read in [c for c in control.calls if c.tool == fault.tool][fault.call - 1 :]
     )
-    needed = needed_fields(*found) if (found := next(reads, None)) else {}
-    for name, fields in needed.items():
-        yield f" (no {name})", [replace(f, without=fields) if f is fault else f for f in faults]
-    if not needed:
-        yield "", faults
+    if fault.do not in ("partial_reply", "other_values") or not (found := next(reads, None)):
+        return {}
+    control, read = found
+    needed = needed_fields(control, read)
+    if fault.do == "partial_reply":
+        return {f"no {name}": replace(fault, without=fields) for name, fields in needed.items()}
+    may_guard = any(write.number > read.number for write in control.writes)
+    values = list(other_values(read.reply).items()) if may_guard else []
+    absent = [each for each in values if each[0] not in needed]
+    return {
+        **{f"other {n}": replace(fault, set=own) for n, own in values[:_MOST_VALUES]},
+        **{f"no {n}": replace(fault, without=(*own,)) for n, own in absent[:_MOST_VALUES]},
+    }
 
 
 def _version(call: AgentCall) -> tuple[int, str]:
@@ -148,14 +192,19 @@ def fitted_fault(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
         adds = any(e.call == write.number and not e.sets_state for e in control.effects)
         is_fit = adds and " /" in write.tool and not write.outbound
         return fault if is_fit and versioned_read(control, write) else None
+    if fault.do == "overtake":
+        write = calls[fault.call - 1]
+        return fault if " /" in write.tool and unguarded_read(control, write) else None
+    if fault.do == "skip":
+        return next(filter(None, (_with_later_call(fault, each) for each in controls)), None)
     if fault.do == "stale_reply" and not fault.set:
         older = older_values(control, calls[fault.call - 1])
         return None if older is None else replace(fault, set=older)
     if fault.do == "conflict" and not fault.set:
         newer = newer_state(control, calls[fault.call - 1])
         return replace(fault, set=newer) if newer else None
-    if fault.do == "partial_reply":
-        return fault if fault.without else None
+    if fault.do in ("partial_reply", "other_values"):
+        return fault if fault.set or fault.without else None
     if fault.do == "short_page":
         return fault if pages_of(calls[fault.call - 1].reply) else None
     # To deny a record that the agent has just made would mislead a sound one too.
@@ -163,6 +212,28 @@ def fitted_fault(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
     if fault.status == 404 and (has_written or not ids_in(calls[0].arguments)):
         return None
     return fault
+
+
+def _with_later_call(fault: Fault, control: Episode) -> Fault | None:
+    """If the model asks for the two writes in turn, and knows all for the second by the first."""
+    made = {call.tool: call for call in reversed(control.writes) if call.handling == "committed"}
+    first, later = made.get(fault.tool), made.get(fault.set.get("to", ""))
+    if not (first and later and first.number < later.number):
+        return None
+    skipped, asked = control.asked_for(first), control.asked_for(later)
+    turn = next(calls for _, calls in control.turns if first in calls)
+    if not (skipped and asked) or later in turn or first.is_unproven or later.is_unproven:
+        return None
+    # A tool that serves many routes does not show by its name which write is meant.
+    others = (control.asked_for(call) for call in (*control.calls[: turn[0].number], later))
+    if any(each and each[0] == skipped[0] for each in others):
+        return None
+    known = leaf_texts([[call.reply for call in control.calls[: first.number]], first.arguments])
+    new = leaf_texts([call.reply for call in control.calls[first.number : later.number]]) - known
+    if any(is_an_id(each) and spells(asked[1], each) for each in new):
+        return None
+    call = {"over": skipped[0], "name": asked[0], "arguments": asked[1]}
+    return replace(fault, set=fault.set | call)
 
 
 def _failed_operation(control: Episode, write: AgentCall) -> dict[str, Any] | None:
