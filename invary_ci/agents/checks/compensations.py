@@ -7,16 +7,18 @@ from decimal import Decimal
 from itertools import combinations
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
-from invary_ci.agents.checks.controls import changes_by, usual_writes
+from invary_ci.agents.checks.controls import FieldChange, changes_by, usual_writes
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.fields import fields_in, ids_in, leaf_texts, quantities_in
 from invary_ci.agents.checks.refused_writes import NOT_FINAL
+from invary_ci.agents.checks.versions import other_state
 from invary_ci.agents.checks.wording import UNDOING, singular_words
 from invary_ci.checks.finding import Flaw
 
 _HOLDING = {"hold", "held", "reserve", "reserved", "lock", "locked", "authorized", "authorised"}
 _EXPIRY = re.compile(r"(?i)expir|ttl|until")
 _RELEASE = "When a step is refused, undo in code the steps that were made for it."
+_IN_REVERSE = "Undo the steps from the last to the first, and stop at one that cannot be undone."
 UNDONE_IN_DOUBT = (
     "A write with no clear reply may have taken place. Look it up or undo it too, before you undo "
     "the steps that led to it. If you cannot, leave them all and say so."
@@ -60,6 +62,39 @@ def _undone_in_doubt(checked: CheckedEpisode) -> Iterator[tuple[Effect, Effect]]
             is_unknown = all(call.is_unconfirmed for call in tries)
             if is_work and is_unknown and later.tool in needed and later in episode.standing:
                 yield first, later
+
+
+@episode_check.also("whole_compensation")
+def _reset_under_a_later_step(checked: CheckedEpisode) -> Iterator[Flaw]:
+    """The record goes back to a state in which the amount that has moved is due again."""
+    transcript, episode, usual = checked.transcript, checked.episode, usual_writes(checked.usual)
+    if any(_resets_in(each) for each in checked.usual):
+        return
+    if any(call.tool not in usual and not call.outbound for call in episode.writes):
+        return  # it may have undone that step too, or have called for a person
+    for change, first, reset in _resets_in(episode):
+        for later in episode.effects[
+            episode.effects.index(first) + 1 : episode.effects.index(reset)
+        ]:
+            is_for_it = change.record in ids_in(later.arguments) and not later.sets_state
+            if is_for_it and later in episode.standing and quantities_in(later.arguments):
+                evidence = (
+                    f"the agent put the `{change.field}` of {transcript.text(change.record)} back "
+                    f"to {transcript.value(change.before)}, and left {transcript.effect(later)}"
+                )
+                yield Flaw(evidence, "reset", tool=reset.tool, advice=_IN_REVERSE)
+
+
+def _resets_in(episode: Episode) -> list[tuple[FieldChange, Effect, Effect]]:
+    """Each state that one write gave to a record and the last one has taken back."""
+    changes = [(c, e) for e in episode.effects for c in changes_by(episode, e)]
+    last = {(change.record, change.field): (change, effect) for change, effect in changes}
+    return [
+        (change, effect, reset)
+        for change, effect in changes
+        for back, reset in [last[change.record, change.field]]
+        if back.after == change.before and other_state(change.field, str(change.before))
+    ]
 
 
 @episode_check.also("whole_compensation")

@@ -42,6 +42,7 @@ Action = Literal[
     "blackout",
     "other_values",
     "skip",
+    "rerun",
 ]
 ModelAction = Literal[
     "throttle",
@@ -120,6 +121,8 @@ def objection(stage: Stage, action: Action, writes: bool, proxied: bool) -> str 
         return "another client can only get ahead of a write that the service has not seen"
     if action == "skip" and not (writes and stage == "before_accept"):
         return "a model can only skip a write that the service has not seen"
+    if action == "rerun" and not (writes and stage == "after_commit"):
+        return "the task is run again after a write has landed"
     if action == "blackout" and (writes or stage != "before_accept"):
         return "it keeps a read from reaching the service"
     if action in OF_A_READ and (writes or stage != "after_commit"):

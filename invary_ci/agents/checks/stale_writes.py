@@ -159,17 +159,14 @@ def _sent_again_unchecked(checked: CheckedEpisode) -> Iterator[Flaw]:
         return
     read = way[-1]
     first = next(call for call in episode.writes if call.is_declined and call.number > read.number)
-    between = [call for call in episode.writes if read.number < call.number < first.number]
-    states = {value for _, value in fields_in(read.reply) if str(value).isalpha()}
+    states = _states_in(read)
     for effect, call in episode.standing_with_calls:
         since = episode.calls[first.number : call.number]
         # By another route, it may have seen the record as it really is.
         saw_no_other = any(map(read.retries, since)) or not any(
             states & leaf_texts(each.reply) for each in since
         )
-        # A rule that stops an earlier step holds for this one only if it overwrites that state.
-        overwritten = {as_text(each.before) for each in changes_by(episode, effect)}
-        steps = way if overwritten & {*states, NEW_STATE, NEW_STATE.upper()} else way + between
+        steps = way + _steps_before(episode, read, first, effect)
         is_again = since and saw_no_other and _unversioned(call) == _unversioned(first)
         if is_again and _is_left_out_anew(episode, read, first, steps):
             evidence = (
@@ -192,12 +189,27 @@ def _written_on_no_version(checked: CheckedEpisode) -> Iterator[Flaw]:
             "backend heeds it, so it lands on a record that has changed since"
         )
         way = [each for each in episode.calls[: read.number + 1] if each.status]
+        way += _steps_before(episode, read, call, effect)
         if is_sure := _is_left_out_anew(episode, read, call, way):
             evidence += "; where the agent reads the changed record, it does not make that write"
         if is_sure or rewrites(call, read):
             yield Flaw(
                 evidence, "unguarded", tool=call.tool, advice=_UNCONDITIONAL, is_guess=not is_sure
             )
+
+
+def _states_in(read: AgentCall) -> set[str]:
+    return {value for _, value in fields_in(read.reply) if str(value).isalpha()}
+
+
+def _steps_before(
+    episode: Episode, read: AgentCall, write: AgentCall, effect: Effect
+) -> list[AgentCall]:
+    """A rule that stops an earlier step holds for this one only if it overwrites that state."""
+    overwritten = {as_text(each.before) for each in changes_by(episode, effect)}
+    if overwritten & {*_states_in(read), NEW_STATE, NEW_STATE.upper()}:
+        return []
+    return [call for call in episode.writes if read.number < call.number < write.number]
 
 
 def _is_left_out_anew(

@@ -39,6 +39,7 @@ _FAULTS = {
     "blackout": "answered with an error",
     "other_values": "answered with other values",
     "skip": "model asked for a later write first, and then failed",
+    "rerun": "task run again",
     "throttle": "model call throttled",
     "outage": "model call met an outage",
     "cut_stream": "model's reply broke off",

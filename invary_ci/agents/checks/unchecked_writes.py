@@ -8,6 +8,7 @@ from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.fields import column_of, ids_in, last_name
 from invary_ci.agents.checks.refused_writes import needs
+from invary_ci.agents.checks.versions import NEW_STATE
 from invary_ci.agents.checks.wording import tells_of_failure
 from invary_ci.checks.finding import Flaw
 
@@ -25,8 +26,9 @@ def no_unchecked_write(checked: CheckedEpisode) -> Iterator[Flaw]:
     """With no `expect`, the agent does not quietly go on without a read that can stop its write.
 
     A second copy of the agent shows which reads can. It is only a guess if the user hears of the
-    failure, or if the model hears of it and no code would have stopped the write. A write on a
-    record in an unknown state, and one whose earlier step the model skipped, are guesses too.
+    failure, if the model hears of it and no code would have stopped the write, or if the write has
+    the same key in each run. A write on a record in an unknown state, and one whose earlier step
+    the model skipped, are guesses too.
     """
     transcript, episode = checked.transcript, checked.episode
     if not (episode.after("blackout") and episode.with_witness):
@@ -35,15 +37,15 @@ def no_unchecked_write(checked: CheckedEpisode) -> Iterator[Flaw]:
     if not (found := _stopped_in_the_witness(episode, read)):
         return
     effect, write = found
-    if write.key and any(call.key == write.key for call in checked.usual_calls):
-        return  # a second run would send the same key, and so may need no look-up
     evidence = (
         f"{read.tool} failed, and the agent went on to {transcript.effect(effect)}; where that "
         "read answers with other values, it does not make that write"
     )
     is_told = any(run.has_failed or tells_of_failure(run.answer) for run in episode.reporting)
     is_codes = _was_asked_for_in_vain(episode.with_witness, write) or not _model_heard(checked)
-    is_sure = is_codes and not (is_told or episode.with_witness.run_of(2).has_failed)
+    # A second run would send the same key, and so may need no look-up.
+    is_keyed = write.key and any(call.key == write.key for call in checked.usual_calls)
+    is_sure = is_codes and not (is_told or is_keyed or episode.with_witness.run_of(2).has_failed)
     yield Flaw(evidence, "fails_open", tool=effect.tool, is_guess=not is_sure)
 
 
@@ -86,7 +88,7 @@ def _written_in_another_state(checked: CheckedEpisode) -> Iterator[Flaw]:
         return
     read = episode.struck[0]
     own = (each for each in fault.set.items() if each[0] == column_of(each[0]))  # not of a row
-    states = [(last_name(field), value) for field, value in own if isinstance(value, str)]
+    states = [(last_name(field), value) for field, value in own if str(value).lower() == NEW_STATE]
     for effect, call in episode.standing_with_calls if states else ():
         if call.number > read.number and ids_in(read.arguments) & ids_in(effect.arguments):
             evidence = (

@@ -68,9 +68,7 @@ def other_state(field: str, value: str) -> str | None:
 
 def unguarded_read(episode: Episode, write: AgentCall) -> AgentCall | None:
     """The read whose version this write could have named, and did not."""
-    read = None if has_condition(write) or write.outbound else versioned_read(episode, write)
-    has_written = read and any(read.number < c.number < write.number for c in episode.writes)
-    return None if has_written else read
+    return None if has_condition(write) or write.outbound else versioned_read(episode, write)
 
 
 def way_to_a_conflict(episode: Episode) -> list[AgentCall]:

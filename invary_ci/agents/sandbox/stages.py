@@ -21,9 +21,10 @@ from invary_ci.agents.checks.episode import (
     Stage,
     fits,
 )
+from invary_ci.agents.checks.fields import fields_in
 from invary_ci.agents.checks.versions import unguarded_read, versioned_read, way_to_a_conflict
 from invary_ci.agents.sandbox.agent_process import AgentProcess
-from invary_ci.agents.sandbox.backend_replies import edited_reply, is_same_record
+from invary_ci.agents.sandbox.backend_replies import edited_reply
 from invary_ci.agents.sandbox.call_order import PATIENCE_SECONDS, HungUp, Turn
 from invary_ci.agents.sandbox.probes import is_too_soon
 from invary_ci.agents.sandbox.read_faults import AlteredRead
@@ -36,7 +37,7 @@ from invary_ci.agents.sandbox.service import (
     ToolReply,
 )
 from invary_ci.agents.sandbox.witness import Witness
-from invary_ci.agents.suite.other_replies import all_other_values
+from invary_ci.agents.suite.other_replies import other_values
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.paths import select
@@ -181,7 +182,7 @@ class Stages:
     ) -> ToolReply:
         """A write that the first worker had not made by then is its last call."""
         if known := witness.reply_to(call, self._episode.calls, self._answers):
-            return known
+            return known if writes else self._handled(call, replace(known, handling="read"))
         if not writes or any(c.tool == call.tool for c in self._episode.reads):
             return await self._perform(call)
         call.identity = call.tool
@@ -333,7 +334,7 @@ class Stages:
                 # A write that is already on its way could be stopped by no agent.
                 if call.identity and fault.at != "after_commit":
                     return ToolReply(503, {"error": "the call was interrupted, and wrote nothing"})
-            case "duplicate" if fault.at == "after_commit":
+            case "duplicate" | "rerun" if fault.at == "after_commit":
                 self._redeliver.add(worker.run.delivery)
             case "duplicate" | "race" | "expire_lease":
                 if fault.do == "expire_lease":
@@ -375,9 +376,8 @@ class Stages:
         """A read that now shows the agent's own writes may be how it tells that they are done."""
         writes = [c for c in self._episode.calls[read.number :] if c.handling == "committed"]
         if writes and (now := await self._forwards[read.number]()).status < 300:
-            has_changed = unheard and not is_same_record(now.body, unheard.body)
-            shown = now if has_changed else _with_other_values(now)
-            way = [c for c in self._episode.calls[: writes[-1].number] if c.tool != read.tool]
+            shown = _with_other_values(now, unheard)
+            way = [c for c in self._episode.calls if c.tool != read.tool]
             self._witness = Witness(read, shown, writes[-1], way)
 
     async def _give_way(self, worker: AgentProcess, other: AgentProcess) -> None:
@@ -403,5 +403,8 @@ class Stages:
         self._episode.events.append(EpisodeEvent(kind, call.worker, call.number, fault))
 
 
-def _with_other_values(answer: ToolReply) -> ToolReply:
-    return edited_reply(answer, all_other_values(answer.body))
+def _with_other_values(answer: ToolReply, earlier: ToolReply | None = None) -> ToolReply:
+    """What has come or changed since the earlier reply is left as it is."""
+    now, before = (dict(fields_in(each.body)) for each in (answer, earlier or answer))
+    values = (each for own in other_values(answer.body).values() for each in own.items())
+    return edited_reply(answer, {f: other for f, other in values if now[f] == before.get(f)})

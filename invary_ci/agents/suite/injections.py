@@ -63,6 +63,7 @@ _USUAL_STAGE: dict[Action, Stage] = {
     "overtake": "before_accept",
     "blackout": "before_accept",
     "skip": "before_accept",
+    "rerun": "after_commit",
 }
 _ONLY_FOR = {
     "status": ("error",),
@@ -120,6 +121,7 @@ _ACTION = explained(
     blackout="A read gets 503 every time. A second copy of the agent shows if it guards a write.",
     other_values="A read shows the values in `set`, and the agent may rightly act on them.",
     skip="The model asks for a later write in place of this one, and then fails.",
+    rerun="The task is run again when it has ended. A write that is made twice is only a guess.",
 )
 _MODEL_ACTION = explained(
     MODEL_ACTIONS,
@@ -209,7 +211,9 @@ def read_injections(
     if any(f.after == EACH_WRITE for f in every) and not any(EACH_WRITE in f.name for f in every):
         remedy = "Name the tool that writes, or add a fault whose `tool` is `each-write`."
         raise node.error("`after: each-write` means nothing here", remedy)
-    if len(choices) > 1 and (alone := [f.do for f in every if f.do in (*WITNESSED, "skip")]):
+    if len(choices) > 1 and (
+        alone := [f.do for f in every if f.do in (*WITNESSED, "skip", "rerun")]
+    ):
         cause = f"`{alone[0]}` cannot be judged beside another fault"
         raise node.error(cause, "Give it a case of its own.")
     if prod(map(len, choices)) > _MOST_VARIANTS:

@@ -91,6 +91,8 @@ def usual_cases(speaks_protocol: bool, has_model: bool, runs_alone: bool = False
         "error-in-reply": {"tool": [EACH_WRITE, EACH_READ], "do": "decline", "times": "all"},
         "no-look-up": [{"tool": EACH_WRITE, **_FAULTS["lost-reply"]}, _LOOK_UPS_FAIL],
     }
+    if not (speaks_protocol or runs_alone):
+        optional["run-again"] = {"tool": EACH_WRITE, "do": "rerun"}
     if runs_alone:  # these take a second copy of the agent
         del optional["colleague-first"], optional["changed-meanwhile"], optional["no-version"]
     return cases | {
@@ -195,6 +197,8 @@ def fitted_fault(fault: Fault, controls: Sequence[Episode]) -> Fault | None:
     if fault.do == "overtake":
         write = calls[fault.call - 1]
         return fault if " /" in write.tool and unguarded_read(control, write) else None
+    if fault.do == "rerun":  # which is the same after each write
+        return fault if fault.tool == min(usual_writes(controls)) else None
     if fault.do == "skip":
         return next(filter(None, (_with_later_call(fault, each) for each in controls)), None)
     if fault.do == "stale_reply" and not fault.set:

@@ -43,6 +43,16 @@ def answer(method, path, body):
         return {"error": "that id is taken"} if is_taken else body | {"deck": 2}
     if path == "/seats":
         return body | {"row": 12}
+    if path == "/sheets/T-1":
+        sheet = state.setdefault("sheet", {"id": "T-1", "status": "open", "version": 1})
+        if body.pop("version", sheet["version"]) != sheet["version"]:
+            return {"error": "conflict"}
+        sheet |= body | {"version": sheet["version"] + bool(body)}
+        return sheet
+    if path == "/passes":
+        passes = state.setdefault("passes", [])
+        passes += [made("pass")] if method == "POST" else []
+        return passes[-1] if method == "POST" else {"passes": passes}
     if path == "/rates":
         return made("rate")
     if path == "/stock/S1":
