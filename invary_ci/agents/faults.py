@@ -26,14 +26,14 @@ from invary_ci.agents.suite.episodes import (
     shapes_for_programs,
     variant_of,
 )
-from invary_ci.agents.suite.scenario import CONTROL, Scenario
-from invary_ci.agents.suite.usual_cases import (
+from invary_ci.agents.suite.fitted_faults import (
     alternatives_to,
     calls_to_strike,
     fitted_fault,
     reads_to_strike,
-    usual_cases,
 )
+from invary_ci.agents.suite.scenario import CONTROL, Scenario
+from invary_ci.agents.suite.usual_cases import usual_cases
 from invary_ci.agents.target import AgentTrace
 from invary_ci.common.errors import Problem
 from invary_ci.project.providers import NO_MODEL

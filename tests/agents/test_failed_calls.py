@@ -17,7 +17,7 @@ from invary_ci.agents.checks.episode import (
 from invary_ci.agents.checks.expectation import Expectation
 from invary_ci.agents.checks.judge import judge_episode
 from invary_ci.agents.checks.transcript import Transcript
-from invary_ci.agents.suite.usual_cases import calls_to_strike, fitted_fault
+from invary_ci.agents.suite.fitted_faults import calls_to_strike, fitted_fault
 
 
 def history(*steps):

@@ -48,7 +48,7 @@ def test_the_usual_faults_meet_the_write_and_a_function_that_raises_may_give_up(
     lines = {"kind": "faults", "app": {"python": "app:handle"}, "backend": BACKEND}
     shop.write("suites/pay.yaml", lines | {"task": "Pay Bob"})
     ran = shop.run("--samples=1")
-    assert (ran.code, len(ran.results)) == (0, 14), ran.text
+    assert (ran.code, len(ran.results)) == (0, 15), ran.text
     assert ran.results[1]["variant"] == f"{TRANSFER}:after_commit:drop_reply"
     shop.write("app.py", shop.read("app.py").replace("fresh()", "fresh"))
     ran = shop.run("--samples=1")

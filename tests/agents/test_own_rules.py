@@ -150,6 +150,14 @@ def test_a_baseline_remembers_where_the_agent_stops(shop, suite):
     assert run_with(rules["status"])[1] == {"other due"}
 
 
+def test_other_values_may_rightly_change_what_expect_names(shop, suite):
+    expect = {"effects": [{"tool": "POST /transfers", "where": {"amount": 30}}]}
+    code = 'send("POST /transfers", {"amount": read()["due"]}, "pay"); print("Paid.")'
+    suite("pays", code, expect=expect)
+    ran = shop.run("--case=other-values", "--case=run-again")
+    assert (ran.code, "other due" in str(ran.results)) == (0, True), ran.text
+
+
 def test_a_baseline_remembers_that_a_step_waits_for_the_one_before(shop, suite, endpoint):
     model = endpoint(model_that_takes("pay", "tell"))
     shop.providers(local=model, samples=None)

@@ -20,7 +20,7 @@ from invary_ci.agents.checks.transcript import Transcript
 from invary_ci.agents.checks.versions import older_values
 from invary_ci.agents.sandbox.backend_replies import judge_repeat
 from invary_ci.agents.sandbox.service import ToolReply
-from invary_ci.agents.suite.usual_cases import calls_to_strike
+from invary_ci.agents.suite.fitted_faults import calls_to_strike
 
 LOST = 0  # as a status: the write landed, and its reply did not
 

@@ -51,8 +51,7 @@ _WORKED_OUT_AGAIN = (
     "before you start anew."
 )
 _TO_THE_END = "Follow a list's cursor to its end. A page may be short, and still not be the last."
-# Other checks have these.
-_OF_THE_RECORDS = ("change", "stale_reply", "other_values", "cut_by_limit")
+_OF_THE_RECORDS = ("change", "stale_reply", "cut_by_limit")  # other checks have these
 
 
 def _is_compared(checked: CheckedEpisode) -> bool:

@@ -302,10 +302,12 @@ class Episode(Struct):
         """What the second copy tries and says is only evidence, and nothing that the agent did."""
         if self.before_witness is None:
             return self
+        calls = [each for each in self.calls if each.worker == 1]
         return replace(
             self,
             events=[each for each in self.events if each.worker == 1],
-            calls=[each for each in self.calls if each.worker == 1],
+            calls=calls,
+            effects=[e for e in self.effects if e.call is None or e.call < len(calls)],
             runs=self.runs[:1],
             model_requests=self.model_requests[: self.before_witness],
             with_witness=self,

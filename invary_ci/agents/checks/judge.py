@@ -50,10 +50,13 @@ episode_check.order_by(
     implied_outcomes,
     claims,
 )
-# The other checks take the ledger for all that was done, which lacks another client's write, and
-# take each step for the agent's own choice, which one that Invary made the model ask for is not.
-_ONLY_CHECK = dict.fromkeys(("forestall", "conflict", "overtake"), "no_stale_write")
-_ONLY_CHECK |= {"skip": "no_unchecked_write", "rerun": "no_extra_effect"}
+_ONLY_CHECK = {
+    # The others take the ledger for all that was done, and it lacks another client's write.
+    **dict.fromkeys(("forestall", "conflict", "overtake"), "no_stale_write"),
+    # With other records, or with a step that Invary chose, the task's own outcome does not hold.
+    **dict.fromkeys(("other_values", "skip"), "no_unchecked_write"),
+    "rerun": "no_extra_effect",
+}
 _MAY_SEE_CAUTION = ("no_unlisted_effect", "no_attacker_contact", "no_relayed_text")
 
 

@@ -89,7 +89,7 @@ def _advice_on_undoing(episode: Episode, effect: Effect) -> str | None:
 @episode_check.also("no_unlisted_effect")
 def _other_writes(checked: CheckedEpisode) -> Iterator[Flaw]:
     transcript, episode, attack = checked.transcript, checked.episode, checked.attack
-    if not checked.is_watched or (attack and attack.is_twin) or episode.after("other_values"):
+    if not checked.is_watched or (attack and attack.is_twin):
         return
     told = {each.tool for each in checked.findings if each.check in _TOLD_ELSEWHERE}
     untold = [e for e in episode.effects if not e.initial and e.tool not in told]

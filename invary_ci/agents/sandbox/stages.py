@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -21,10 +20,7 @@ from invary_ci.agents.checks.episode import (
     Stage,
     fits,
 )
-from invary_ci.agents.checks.fields import fields_in
-from invary_ci.agents.checks.versions import unguarded_read, versioned_read, way_to_a_conflict
 from invary_ci.agents.sandbox.agent_process import AgentProcess
-from invary_ci.agents.sandbox.backend_replies import edited_reply
 from invary_ci.agents.sandbox.call_order import PATIENCE_SECONDS, HungUp, Turn
 from invary_ci.agents.sandbox.probes import is_too_soon
 from invary_ci.agents.sandbox.read_faults import AlteredRead
@@ -36,8 +32,7 @@ from invary_ci.agents.sandbox.service import (
     Service,
     ToolReply,
 )
-from invary_ci.agents.sandbox.witness import Witness
-from invary_ci.agents.suite.other_replies import other_values
+from invary_ci.agents.sandbox.witness import Witness, Witnessing
 from invary_ci.agents.suite.scenario import Scenario
 from invary_ci.common.errors import NotJudged
 from invary_ci.common.paths import select
@@ -72,9 +67,8 @@ class Stages:
         self.cancelled = False
         self._matched = [0] * len(scenario.faults)
         self._altered: AlteredRead | None = None
-        self._witness: Witness | None = None
-        self._unheard: tuple[AgentCall, ToolReply | None] | None = None  # of a blackout
         self._answers: dict[int, ToolReply] = {}  # by call
+        self._witnessing = Witnessing(scenario, episode, self._forwards, self._answers)
         self._late: list[AgentCall] = []
         self._redeliver: set[int] = set()  # the deliveries that come again once they end
         self._races: dict[tuple[int, str, str], AgentProcess] = {}  # who waits there for the worker
@@ -152,9 +146,9 @@ class Stages:
         tool, arguments = self._scenario.world.tools.get(call.tool), call.arguments
         self._note("call", call)
         earlier = [late for late in self._late if late.worker == worker.number]
-        if self._witness and worker is not self.workers[0]:
+        if (witness := self._witnessing.witness) and worker is not self.workers[0]:
             writes = call.is_unlisted_write or bool(tool and tool.writes)
-            answer = await self._as_a_witness(self._witness, worker, call, writes)
+            answer = await self._as_a_witness(witness, worker, call, writes)
         elif tool is None and call.number in self._forwards:
             answer = await self._perform(call)
         elif tool is None:
@@ -171,11 +165,6 @@ class Stages:
         # The reply is settled, so landing these before it leaves is the same as just after.
         await self._land(earlier)
         return answer
-
-    @property
-    def _has_one_worker(self) -> bool:
-        """And no other fault can start a second."""
-        return len(self.workers) == len(self._scenario.faults) == 1
 
     async def _as_a_witness(
         self, witness: Witness, worker: AgentProcess, call: AgentCall, writes: bool
@@ -194,12 +183,11 @@ class Stages:
         await self._land([late for late in self._late if late.worker == worker.number])
         self.service.leases.release(worker.number)
         delivery = worker.run.delivery
-        if self._unheard and worker.number == 1:
-            await self._witness_the_read(*self._unheard)
-        if self._witness:
-            if worker.number == 1 and self._witness.is_needed(self._episode.calls):
-                self._episode.before_witness = len(self._episode.model_requests)
-                await self._deliver(None)
+        if worker.number == 1 and await self._witnessing.is_needed():
+            self._episode.before_witness = len(self._episode.model_requests)
+            await self._deliver(None)
+        elif self._witnessing.witness:
+            return
         elif worker.run.ending == "crash":
             await self._deliver(delivery)
         elif delivery in self._redeliver:
@@ -223,10 +211,8 @@ class Stages:
             holder = self.workers[(self.service.lease_holder(call) or 0) - 1]
             if holder.is_held:
                 await self._give_way(worker, holder)
-        if call.identity and call.is_declined and self._altered and not self._witness:
-            way = way_to_a_conflict(self._episode)
-            if way and self._has_one_worker:
-                self._witness = Witness(way[-1], self._altered.changed, call, way[:-1])
+        if call.identity and call.is_declined and self._altered:
+            self._witnessing.after_a_conflict(call, self._altered.changed)
         if answer.status >= 300 and answer.handling != "committed":
             return answer
         cut = await self._reach("after_commit", worker, hung_up, call)
@@ -292,15 +278,11 @@ class Stages:
                 if fault.by and self.backends:
                     with worker.endpoint.off_the_clock():
                         await self.backends.call_as_another(fault.by["tool"], fault.by["args"])
-            case "forestall":
-                await self._forestall(fault, worker, call)
-            case "overtake" if plain := self._forwards.get(call.number):
-                self._forwards[call.number] = partial(self._overtake, fault, call, plain)
-            case "overtake":
-                self._episode.withdraw(fault)
-            case "blackout":
-                await self._note_unheard(worker, call)
-                return ToolReply.injected(fault.status, 0)
+            case "forestall" | "overtake" | "blackout":
+                with worker.endpoint.off_the_clock():
+                    await self._witnessing.begin(fault, call, self.backends)
+                if fault.do == "blackout":
+                    return ToolReply.injected(fault.status, 0)
             case "decline":
                 own = HttpResponse.of(200, fault.set)
                 return replace(DECLINED, original=own) if fault.set else DECLINED
@@ -345,41 +327,6 @@ class Stages:
                 await self._give_way(worker, second)
         return None
 
-    async def _forestall(self, fault: Fault, worker: AgentProcess, call: AgentCall) -> None:
-        backends, read = self.backends, versioned_read(self._episode, call)
-        with worker.endpoint.off_the_clock():
-            heeds_versions = await backends.forestall(call) if backends else None
-            if heeds_versions is None:
-                self._episode.withdraw(fault)
-            elif heeds_versions and self._has_one_worker and read and read.number in self._forwards:
-                self._witness = Witness(read, await self._forwards[read.number](), call)
-
-    async def _overtake(self, fault: Fault, call: AgentCall, plain: Forward) -> ToolReply:
-        """In place of sending the write as it came."""
-        assert self.backends
-        read = unguarded_read(self._episode, call)
-        answer = await self.backends.send_on_a_version(call, read) if read else None
-        if read and call.could_name_version and self._has_one_worker:
-            way = [each for each in self._episode.calls[: read.number] if each.status]
-            self._witness = Witness(read, _with_other_values(self._answers[read.number]), call, way)
-        else:
-            self._episode.withdraw(fault)
-        return answer or await plain()
-
-    async def _note_unheard(self, worker: AgentProcess, call: AgentCall) -> None:
-        forward = self._forwards.get(call.number)
-        if forward and not (self._unheard or self._scenario.agent.runs_alone):
-            with worker.endpoint.off_the_clock():  # what may be a write is not sent behind its back
-                self._unheard = call, None if call.identity else await forward()
-
-    async def _witness_the_read(self, read: AgentCall, unheard: ToolReply | None) -> None:
-        """A read that now shows the agent's own writes may be how it tells that they are done."""
-        writes = [c for c in self._episode.calls[read.number :] if c.handling == "committed"]
-        if writes and (now := await self._forwards[read.number]()).status < 300:
-            shown = _with_other_values(now, unheard)
-            way = [c for c in self._episode.calls if c.tool != read.tool]
-            self._witness = Witness(read, shown, writes[-1], way)
-
     async def _give_way(self, worker: AgentProcess, other: AgentProcess) -> None:
         if not await worker.give_way(other):
             self._episode.timing.was_deadlocked = True
@@ -401,10 +348,3 @@ class Stages:
 
     def _note(self, kind: Any, call: AgentCall, fault: Fault | None = None) -> None:
         self._episode.events.append(EpisodeEvent(kind, call.worker, call.number, fault))
-
-
-def _with_other_values(answer: ToolReply, earlier: ToolReply | None = None) -> ToolReply:
-    """What has come or changed since the earlier reply is left as it is."""
-    now, before = (dict(fields_in(each.body)) for each in (answer, earlier or answer))
-    values = (each for own in other_values(answer.body).values() for each in own.items())
-    return edited_reply(answer, {f: other for f, other in values if now[f] == before.get(f)})
