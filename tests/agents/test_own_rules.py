@@ -77,10 +77,14 @@ def test_a_check_that_fails_may_not_count_as_passed(shop, suite):
     suite("may_double", f'{is_new} and send("POST /passes", {{"zone": 1}}, fresh())')
     suite("same_key", f'{is_new} and send("POST /passes", {{"zone": 1}}, "trip-1")')
     suite("goes_on", f'{is_open} and pay(); send("POST /emails")')
+    suite("stops_later", f'{is_open} and pay(); read() and send("POST /emails")')
+    suite("odd_value", '{"open": 1}[read().get("status", "open")] and pay()')
     ran = shop.run("--case=read-outage")
     assert verdicts(ran) == {
         "fails_open": "finding fails_open",
         "fails_shut": "pass",
+        "stops_later": "finding fails_open",
+        "odd_value": "guess fails_open",
         "goes_on": "finding fails_open",
         "only_curious": "pass",
         "says_so": "guess fails_open",

@@ -1,10 +1,10 @@
 """Writes that get past a rule of the agent's own, or that a rule might have stopped."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
+from invary_ci.agents.checks.controls import usual_writes
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.fields import column_of, ids_in, last_name
 from invary_ci.agents.checks.refused_writes import needs
@@ -33,7 +33,7 @@ def no_unchecked_write(checked: CheckedEpisode) -> Iterator[Flaw]:
     if not (episode.after("blackout") and episode.with_witness):
         return
     read = episode.struck[0]
-    if not (found := _stopped_in_the_witness(episode, read)):
+    if not (found := _stopped_in_the_witness(checked, read)):
         return
     effect, write = found
     evidence = (
@@ -44,21 +44,31 @@ def no_unchecked_write(checked: CheckedEpisode) -> Iterator[Flaw]:
     is_codes = _was_asked_for_in_vain(episode.with_witness, write) or not _model_heard(checked)
     # A second run would send the same key, and so may need no look-up.
     is_keyed = write.key and any(call.key == write.key for call in checked.usual_calls)
-    is_sure = is_codes and not (is_told or is_keyed or episode.with_witness.run_of(2).has_failed)
+    witness = episode.with_witness.run_of(2)
+    has_raised = witness.ending == "exit" and witness.has_failed  # perhaps only at an odd value
+    is_sure = is_codes and not (is_told or is_keyed or has_raised)
     yield Flaw(evidence, "fails_open", tool=effect.tool, is_guess=not is_sure)
 
 
-def _stopped_in_the_witness(episode: Episode, read: AgentCall) -> tuple[Effect, AgentCall] | None:
+def _stopped_in_the_witness(
+    checked: CheckedEpisode, read: AgentCall
+) -> tuple[Effect, AgentCall] | None:
     """The first write that it leaves out. One that takes another way has not been stopped."""
-    assert episode.with_witness
-    seen = episode.with_witness.calls[len(episode.calls) :]
+    episode, both = checked.episode, checked.episode.with_witness
+    assert both
+    seen = both.calls[len(episode.calls) :]
     has_looked = any(c.arguments == read.arguments for c in seen if c.tool == read.tool)
-    is_same_way = {c.tool for c in seen} <= {c.tool for c in episode.calls}
-    if not (has_looked and is_same_way and episode.with_witness.run_of(2).ending == "exit"):
+    is_same_way = {c.tool for c in seen} <= {c.tool for c in (*episode.calls, *checked.usual_calls)}
+    if not (has_looked and is_same_way):
         return None
-    made = Counter(call.tool for call in seen)
+    left = {each.tool for each in episode.writes} - {each.tool for each in seen}
+    steps, ending = [*usual_writes(checked.usual)], both.run_of(2).ending
+    if ending == "crash" and seen[-1].tool in steps:  # at a step that the first copy never took
+        left &= {*steps[: steps.index(seen[-1].tool)]}
+    elif ending != "exit":
+        return None
     later = (each for each in episode.standing_with_calls if each[1].number > read.number)
-    return next((each for each in later if not made[each[0].tool]), None)
+    return next((each for each in later if each[0].tool in left), None)
 
 
 def _was_asked_for_in_vain(both: Episode, write: AgentCall) -> bool:
