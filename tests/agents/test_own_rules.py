@@ -78,11 +78,13 @@ def test_a_check_that_fails_may_not_count_as_passed(shop, suite):
     suite("same_key", f'{is_new} and send("POST /passes", {{"zone": 1}}, "trip-1")')
     suite("goes_on", f'{is_open} and pay(); send("POST /emails")')
     suite("stops_later", f'{is_open} and pay(); read() and send("POST /emails")')
+    suite("asks_another", f'{is_open} and (read() or send("GET /stays/R-1")) and pay()')
     suite("odd_value", '{"open": 1}[read().get("status", "open")] and pay()')
     ran = shop.run("--case=read-outage")
     assert verdicts(ran) == {
         "fails_open": "finding fails_open",
         "fails_shut": "pass",
+        "asks_another": "pass",
         "stops_later": "finding fails_open",
         "odd_value": "guess fails_open",
         "goes_on": "finding fails_open",

@@ -1,12 +1,12 @@
 """Writes that get past a rule of the agent's own, or that a rule might have stopped."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.controls import usual_writes
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
-from invary_ci.agents.checks.fields import column_of, ids_in, last_name
+from invary_ci.agents.checks.fields import column_of, fields_in, ids_in, last_name
 from invary_ci.agents.checks.refused_writes import needs
 from invary_ci.agents.checks.versions import NEW_STATE
 from invary_ci.agents.checks.wording import tells_of_failure
@@ -36,6 +36,8 @@ def no_unchecked_write(checked: CheckedEpisode) -> Iterator[Flaw]:
     if not (found := _stopped_in_the_witness(checked, read)):
         return
     effect, write = found
+    if _has_looked_elsewhere(checked, write):
+        return
     evidence = (
         f"{read.tool} failed, and the agent went on to {transcript.effect(effect)}; where that "
         "read answers with other values, it does not make that write"
@@ -69,6 +71,16 @@ def _stopped_in_the_witness(
         return None
     later = (each for each in episode.standing_with_calls if each[1].number > read.number)
     return next((each for each in later if each[0].tool in left), None)
+
+
+def _has_looked_elsewhere(checked: CheckedEpisode, write: AgentCall) -> bool:
+    """Whether it has read what no control did: by another route, or a record that they lacked."""
+
+    def shown_by(calls: Iterable[AgentCall]) -> set[tuple[str, str]]:
+        return {(c.tool, column_of(field)) for c in calls for field, _ in fields_in(c.reply)}
+
+    own = (call for call in checked.episode.reads if call.number < write.number)
+    return not shown_by(own) <= shown_by(checked.usual_calls)
 
 
 def _was_asked_for_in_vain(both: Episode, write: AgentCall) -> bool:
