@@ -164,6 +164,13 @@ def test_other_values_may_rightly_change_what_expect_names(shop, suite):
     assert (ran.code, "other due" in str(ran.results)) == (0, True), ran.text
 
 
+def test_an_agent_that_polls_for_a_state_gets_it_in_the_end(shop, suite):
+    suite("polls", 'while read().get("status") != "open": pass\npay()')
+    ran = shop.run("--case=other-values")
+    shown = shop.invary("show", "polls", "--case=other-values").out
+    assert (ran.code, shown.count("refunds committed")) == (0, len(ran.results)), shown
+
+
 def test_a_baseline_remembers_that_a_step_waits_for_the_one_before(shop, suite, endpoint):
     model = endpoint(model_that_takes("pay", "tell"))
     shop.providers(local=model, samples=None)
@@ -236,6 +243,7 @@ except RuntimeError:
     suite("reopens", code % 'mark("open")')
     suite("flags", code % 'mark("untold")')
     suite("leaves", code % "pass")
+    suite("reverses", code % 'send("POST /payouts", {"sheet": "T-1", "amount": -9}); mark("open")')
     ran = shop.run("--case=refused")
     found = {(r["suite"], each["code"]) for r in ran.results for each in r["findings"]}
     assert found == {("reopens", "reset")}, ran.text

@@ -7,7 +7,7 @@ from decimal import Decimal
 from itertools import combinations
 
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
-from invary_ci.agents.checks.controls import FieldChange, changes_by, usual_writes
+from invary_ci.agents.checks.controls import FieldChange, changes_by, is_surplus, usual_writes
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.fields import fields_in, ids_in, leaf_texts, quantities_in
 from invary_ci.agents.checks.refused_writes import NOT_FINAL
@@ -73,11 +73,13 @@ def _reset_under_a_later_step(checked: CheckedEpisode) -> Iterator[Flaw]:
     if any(call.tool not in usual and not call.outbound for call in episode.writes):
         return  # it may have undone that step too, or have called for a person
     for change, first, reset in _resets_in(episode):
-        for later in episode.effects[
-            episode.effects.index(first) + 1 : episode.effects.index(reset)
-        ]:
+        start, end = map(episode.effects.index, (first, reset))
+        for later in (
+            each for each in episode.effects[start + 1 : end] if each in episode.standing
+        ):
             is_for_it = change.record in ids_in(later.arguments) and not later.sets_state
-            if is_for_it and later in episode.standing and quantities_in(later.arguments):
+            # One more write of its tool may be the entry that reverses it.
+            if is_for_it and quantities_in(later.arguments) and not is_surplus(checked, later):
                 evidence = (
                     f"the agent put the `{change.field}` of {transcript.text(change.record)} back "
                     f"to {transcript.value(change.before)}, and left {transcript.effect(later)}"

@@ -8,6 +8,8 @@ from invary_ci.agents.sandbox.backend_replies import edited_reply, older_reply, 
 from invary_ci.agents.sandbox.service import ToolReply
 from invary_ci.agents.suite.partial_replies import asks_for_next_page, pages_of
 
+_MOST_OTHER_COPIES = 10  # or an agent that polls for a state would wait for ever
+
 
 class AlteredRead:
     def __init__(self, fault: Fault, call: AgentCall, episode: Episode) -> None:
@@ -48,7 +50,9 @@ class AlteredRead:
         if self._record != payload_of(answer.body):
             return answer
         if self._fault.do == "other_values":
-            return edited_reply(answer, self._fault.set, self._fault.without)
+            tries = sum(map(self._first.retries, self._episode.calls[self._first.number :]))
+            altered = edited_reply(answer, self._fault.set, self._fault.without)
+            return altered if tries <= _MOST_OTHER_COPIES else answer
         values, is_conflict = self._fault.set, self._fault.do == "conflict"
         since = self._episode.calls[self._first.number :]
         self.changed = edited_reply(answer, values) if is_conflict else answer

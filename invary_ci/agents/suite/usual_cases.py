@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from invary_ci.agents.checks.episode import (
-    ANY_READ,
-)
+from invary_ci.agents.checks.episode import ANY_READ
 from invary_ci.results.result import EACH_READ, EACH_WRITE
 
 _FAULTS: dict[str, dict[str, Any]] = {
