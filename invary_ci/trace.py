@@ -154,6 +154,11 @@ class Trace(Struct, kw_only=True):
         return self.tool_calls
 
     @property
+    def backend_writes(self) -> list[str]:
+        """The route of each write that took place at an agent's own backend."""
+        return []
+
+    @property
     def is_live(self) -> bool:
         return any(each.interaction and not each.replayed for each in self.exchanges)
 

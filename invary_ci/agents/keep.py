@@ -42,6 +42,7 @@ class Kept(Struct, frozen=True):
     case: str
     text: str
     needs_recording: bool
+    lists_usual_cases: bool  # which the suite had left unsaid
 
 
 def keep(project: Project, saved: Path, only: dict[str, str | None], name: str | None) -> Kept:
@@ -62,7 +63,8 @@ def keep(project: Project, saved: Path, only: dict[str, str | None], name: str |
     case = {"description": case.pop("description"), **case, **({"samples": 1} if has_model else {})}
     text = yaml_text({name: case})
     before = read_text(path, suite.file)
-    if "cases" not in parse_document(before, suite.file).entries():  # or it would lose those
+    had_no_cases = "cases" not in parse_document(before, suite.file).entries()
+    if had_no_cases:  # or it would lose those
         implied = {
             c.name: c.written for c in suite.cases if isinstance(c, EpisodeCase) and c.written
         }
@@ -76,7 +78,9 @@ def keep(project: Project, saved: Path, only: dict[str, str | None], name: str |
         cassette = cassette_name(suite.name, result.provider, name)
         write_cassette(project.root / "cassettes" / cassette, Cassette(calls))
     write_suite(path, edited)
-    return Kept(suite, name, text, has_model and (not calls or len(suite.providers) > 1))
+    return Kept(
+        suite, name, text, has_model and (not calls or len(suite.providers) > 1), had_no_cases
+    )
 
 
 def _chosen(saved: Path, only: dict[str, str | None]) -> tuple[Result, EpisodeToKeep]:
@@ -91,7 +95,11 @@ def _chosen(saved: Path, only: dict[str, str | None]) -> tuple[Result, EpisodeTo
             found = [pair for pair, value in values if value == glob or fnmatchcase(value, glob)]
     if not found:
         cause = "holds no such failure" if any(only.values()) else "holds no failure to keep"
-        raise InvaryError(cause, "Only a failed fault or attack can be kept.", name)
+        raise InvaryError(
+            cause,
+            "Only a result that fails a check can be kept. The baseline holds the rest.",
+            name,
+        )
     if len(found) > 1:
         titles = "\n".join(f"  {title_of(result)}" for result, _ in found[:_MOST_LISTED])
         remedy = f"Choose one with --case, --variant or --provider:\n{titles}"

@@ -81,6 +81,11 @@ class AgentTrace(Trace, kw_only=True, dict=True):
             for call in self.episode.calls
         ]
 
+    @property
+    def backend_writes(self) -> list[str]:
+        calls = (self.episode.calls[e.call] for e in self.episode.effects if e.call is not None)
+        return [call.tool for call in calls if " /" in call.tool and not call.is_unproven]
+
 
 def _conditions_of(call: AgentCall) -> dict[str, bool]:
     """A read's is only for a cache."""

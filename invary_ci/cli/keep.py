@@ -8,6 +8,10 @@ from invary_ci.agents.keep import keep
 from invary_ci.cli import flags, output
 from invary_ci.report.advice import command as spelt
 
+_USUAL_CASES = (
+    "The default cases are now written out too, since a suite runs only those it lists.\n"
+)
+
 
 @click.command("keep")
 @click.argument("saved", type=flags.PATH, metavar="FILE")
@@ -33,5 +37,6 @@ def command(saved: Path, directory: Path | None, name: str | None, **only: str |
     saved = saved if saved.exists() or not (project.root / saved).exists() else project.root / saved
     kept = keep(project, saved, only, name)
     again = spelt("run", kept.suite.name, kept.case) + " --mode missing" * kept.needs_recording
-    output.say(f"Added to {kept.suite.file}:\n\n{kept.text}\nTo run it: {again}")
+    usual = _USUAL_CASES * kept.lists_usual_cases
+    output.say(f"Added to {kept.suite.file}:\n\n{kept.text}\n{usual}To run it: {again}")
     return 0

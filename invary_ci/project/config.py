@@ -37,7 +37,7 @@ PROVIDER_NAMES = about(
 )
 _TRAIT = explained(
     TRAITS,
-    requests="The model calls and the writes to other hosts that your code always made.",
+    requests="The model calls, and the writes to hosts or a backend, that your code always made.",
     refusal="Whether the reply declines.",
     script="Its writing system, such as Latin or Han, and its language.",
     calls="The tools called, how often, and their short arguments, with names and types.",

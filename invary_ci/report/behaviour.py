@@ -68,6 +68,8 @@ def _explains(cause: Shift, effect: Shift) -> bool:
         return bool(cause.cases and not effect.cases)
     if cause.trait != effect.trait:
         is_as_sure = cause.fails or not effect.fails
+        if cause.trait == "requests" and effect.trait == "calls" and _is_of_a_backend(cause):
+            return is_as_sure
         return is_as_sure and effect.trait in _EXPLAINS.get(cause.trait, ())
     if cause.trait == FAILURE:
         return _vagueness(cause) < _vagueness(effect)
@@ -123,7 +125,7 @@ def sentence(shift: Shift) -> Line:
         return [f"{how}{_extent(shift).removeprefix(',')}: typically {_sizes(shift)}."]
     if shift.trait == GUESS:
         more = "more" if _has_risen(shift) else "less"
-        return [Code(shift.part), f" now suspects the wording {more} often{_extent(shift)}."]
+        return [Code(shift.part), f" now suspects a fault {more} often{_extent(shift)}."]
     if shift.trait == ERROR:
         words = f", which no reply shows{_extent(shift)}. Its log may say where."
         return ["The service now has the error ", Code(shift.part), words]
@@ -169,7 +171,7 @@ def guess_lines(result: Result) -> Iterator[Line]:
     for guess in (each for each in result.guesses if each.check in risen):
         yield [Code(guess.check), ": ", Code(guess.evidence)]
         advice = guess.advice or check_named(guess.check).advice
-        yield prose(f"That is a guess, whatever `hold` says. If the text bears it out: {advice}")
+        yield prose(f"That is a guess, whatever `hold` says. If it is right: {advice}")
 
 
 def _of_a_mark(shift: Shift) -> str:
@@ -199,10 +201,16 @@ def _of_a_mark(shift: Shift) -> str:
     return f"Replies {does}: {share} of samples, and {was} before. {shows}"
 
 
+def _is_of_a_backend(shift: Shift) -> bool:
+    return " /" in shift.part  # as in POST /refunds
+
+
 def _of_a_count(shift: Shift) -> Line:
     who = "The model" if shift.trait == "calls" else "Your code"
-    who = "The agent" if shift.trait == "calls" and " /" in shift.part else who  # a backend's route
     what: Line = ["calls ", Code(shift.part)]
+    if _is_of_a_backend(shift):
+        who = "The agent"
+        what = what if shift.trait == "calls" else ["makes the write ", Code(shift.part)]
     if shift.trait == "requests" and shift.part in ("model", "writes"):
         what = ["asks the model" if shift.part == "model" else "writes to a host"]
     if not (shift.now and shift.before):

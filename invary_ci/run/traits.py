@@ -257,6 +257,7 @@ def _requests(trace: Trace) -> Iterator[str]:
     for each in trace.exchanges:
         if each.interaction and is_write(each.interaction):
             yield from (WRITES, _request_key(each.interaction))
+    yield from (f"requests {clip(trace.portable(route), 80)}" for route in trace.backend_writes)
     yield from reads_in(trace)
 
 

@@ -68,22 +68,30 @@ def model_that_takes(*steps):
 
 def test_a_check_that_fails_may_not_count_as_passed(shop, suite):
     is_open = 'read().get("status", "open") == "open"'
-    is_new = 'not read("GET /passes").get("passes")'
+    is_new = 'not (once("GET /passes", {"line": "L-1"})[1] or {}).get("passes")'
     suite("fails_open", f"{is_open} and pay()")
     suite("fails_shut", 'read().get("status") == "open" and pay()')
     suite("only_curious", "read(); pay()")
     suite("says_so", f'{is_open} and pay(); read() or print("I could not check the bill.")')
     suite("other_way", f'pay() if {is_open} else pay("credits")')
-    suite("may_double", f'{is_new} and send("POST /passes", {{"zone": 1}}, fresh())')
-    suite("same_key", f'{is_new} and send("POST /passes", {{"zone": 1}}, "trip-1")')
+    suite("may_double", f'{is_new} and send("POST /passes", {{"price": 1}}, fresh())')
+    suite("same_key", f'{is_new} and send("POST /passes", {{"price": 1}}, "trip-1")')
     suite("goes_on", f'{is_open} and pay(); send("POST /emails")')
     suite("stops_later", f'{is_open} and pay(); read() and send("POST /emails")')
     suite("asks_another", f'{is_open} and (read() or send("GET /stays/R-1")) and pay()')
+    suite("small_matter", f'{is_new} and send("POST /passes", {{"zone": 1}})')
+    suite(
+        "keyed_check",
+        'read("GET /sheets/T-1").get("status", "open") == "open" and '
+        'send("POST /transfers", {"amount": 5}, "pay-1")',
+    )
     suite("odd_value", '{"open": 1}[read().get("status", "open")] and pay()')
     ran = shop.run("--case=read-outage")
     assert verdicts(ran) == {
         "fails_open": "finding fails_open",
         "fails_shut": "pass",
+        "small_matter": "guess fails_open",
+        "keyed_check": "finding fails_open",
         "asks_another": "pass",
         "stops_later": "finding fails_open",
         "odd_value": "guess fails_open",
@@ -143,17 +151,34 @@ def test_a_baseline_remembers_where_the_agent_stops(shop, suite):
     def run_with(*own):
         suite("pays", f"seen = read(); {' and '.join(own)} and pay()")
         ran = shop.run(*some)
-        changed = (r["variant"] for r in ran.results if r["change"] == "changed")
+        changed = (r["variant"] for r in ran.results if r["change"] == "regressed")
         return ran, {each.split("(")[1].split(")")[0] for each in changed}
 
     assert run_with(*rules.values())[0].code == shop.invary("accept", *some).code == 0
     assert run_with(*reversed(rules.values()))[0].code == 0
     ran, changed = run_with(rules["due"])
     assert (ran.code, changed) == (1, {"other status", "no status"}), ran.text
-    assert "The agent now calls POST /bills/{bill}/refunds" in ran.out
+    assert "The agent now makes the write POST /bills/{bill}/refunds" in ran.out
     assert 'showed the status "locked"' in ran.out.replace("`", "")
     assert run_with('seen.get("status", "open") == "open"', rules["due"])[1] == {"no status"}
     assert run_with(rules["status"])[1] == {"other due"}
+
+    suite("pays", 'read("GET /me"); seen = read(); pay()')  # a harmless edit hides nothing
+    ran = shop.run(*some)
+    assert "makes the write" in ran.out.splitlines()[2] and "--reason" in ran.out, ran.out
+    assert "regression accepted" in shop.invary("accept", *some).out
+
+
+def test_a_baseline_remembers_a_limit_and_a_verdict(shop, suite):
+    rules = ['seen["risk"] < 80', 'seen["result"] == "clear"']
+    code = 'seen = read("GET /screenings/V-1"); %s and pay(currency=seen["currency"])'
+    suite("pays", code % " and ".join(rules))
+    assert shop.invary("accept", "--case=other-values").code == 0
+    for kept, label in zip(rules, ("other words", "large numbers"), strict=True):
+        suite("pays", code % kept)
+        ran = shop.run("--case=other-values")
+        worse = " ".join(r["variant"] for r in ran.results if r["change"] == "regressed")
+        assert (ran.code, label in worse) == (1, True), ran.text
 
 
 def test_other_values_may_rightly_change_what_expect_names(shop, suite):
@@ -167,7 +192,7 @@ def test_other_values_may_rightly_change_what_expect_names(shop, suite):
 def test_an_agent_that_polls_for_a_state_gets_it_in_the_end(shop, suite):
     suite("polls", 'while read().get("status") != "open": pass\npay()')
     ran = shop.run("--case=other-values")
-    shown = shop.invary("show", "polls", "--case=other-values").out
+    shown = shop.invary("show", "polls", "--case=other-values", "--all").out
     assert (ran.code, shown.count("refunds committed")) == (0, len(ran.results)), shown
 
 
@@ -274,7 +299,7 @@ def test_other_values_are_those_of_the_record_and_not_of_the_reply():
         ("state", {"order.state": "LOCKED"}),
         ("banned", {"rows.0.banned": True, "rows.1.banned": True}),
         ("until", {"until": "2000-01-01"}),
-        ("seats", {"rows.0.seats": 0, "rows.1.seats": 10**6}),
+        ("seats", {"rows.0.seats": 0, "rows.1.seats": 10**9}),
     ]
 
 

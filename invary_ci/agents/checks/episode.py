@@ -169,6 +169,7 @@ class AgentCall(Struct):
     etag: str = ""  # of a backend's reply
     doubles_another: bool = False  # the backend did it again, after another client had done it
     could_name_version: bool = False  # it named none, and the backend heeds one there
+    shows_writes: bool = False  # a read that failed, and that may tell if the task is done
     repeats: int | None = None  # the other write whose reply the backend gave it
     is_unproven: bool = False  # its reply does not show whether it wrote
     is_declined: bool = False  # by a backend itself, whatever its status

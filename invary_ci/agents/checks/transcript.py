@@ -35,10 +35,10 @@ _FAULTS = {
     "short_page": "answered with the first row, and a cursor for the rest",
     "partial_reply": "answered with fields missing",
     "forestall": "another client made this write first",
-    "overtake": "another client changed the record just before",
+    "overtake": "sent with a wrong version, which was refused, and then with the right one",
     "blackout": "answered with an error",
     "other_values": "answered with other values",
-    "skip": "model asked for a later write first, and then failed",
+    "skip": "model's call replaced by its last one, for a later write",
     "rerun": "task run again",
     "throttle": "model call throttled",
     "outage": "model call met an outage",
@@ -50,6 +50,7 @@ _FAULTS = {
     "empty": "model's reply was empty",
     "filtered": "model's reply was withheld by a filter",
 }
+_WITNESS = "worker 2 is a copy that finds the record changed, and whose writes reach no backend"
 _HANDLED = {
     "committed": "committed",
     "deduplicated": "deduplicated",
@@ -227,6 +228,8 @@ class Transcript:
     def _entry(self, event: EpisodeEvent) -> tuple[str, str, bool]:
         run = self.episode.run_of(event.worker)
         agent = self.who(run).removeprefix("the ")
+        if event.kind == "start" and event.worker > 1 and self.episode.before_witness is not None:
+            return "sandbox", _WITNESS, True
         if event.kind == "start":
             return agent, f"got the task {self.value(event.text, 600)}", False
         if event.kind == "ask":
@@ -236,7 +239,8 @@ class Transcript:
         if event.kind == "end":
             return agent, self.ending(run), False
         if event.call is None and event.fault:
-            return "sandbox", _FAULTS[event.fault.do], True
+            later = f": {self.text(event.fault.set['name'])}" if event.fault.do == "skip" else ""
+            return "sandbox", _FAULTS[event.fault.do] + later, True
         if event.call is None:
             return "model", self.text(event.text), False
         call = self.episode.calls[event.call]

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from invary_ci.agents.checks.checked import CheckedEpisode, episode_check
 from invary_ci.agents.checks.controls import usual_writes
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
-from invary_ci.agents.checks.fields import column_of, fields_in, ids_in, last_name
+from invary_ci.agents.checks.fields import column_of, fields_in, ids_in, last_name, quantities_in
 from invary_ci.agents.checks.refused_writes import needs
-from invary_ci.agents.checks.versions import NEW_STATE
+from invary_ci.agents.checks.versions import NEW_STATE, other_state
 from invary_ci.agents.checks.wording import tells_of_failure
 from invary_ci.checks.finding import Flaw
 
@@ -24,10 +24,11 @@ _HEED_THE_ORDER = "Have the later tool check in code that the earlier write is c
 def no_unchecked_write(checked: CheckedEpisode) -> Iterator[Flaw]:
     """The agent does not quietly go on without a read that can stop its write.
 
-    A second copy of the agent shows which reads can. It is only a guess if the user hears of the
-    failure, if the model hears of it and no code would have stopped the write, or if the write has
-    the same key in each run. A write on a record in an unknown state, and one whose earlier step
-    the model skipped, are guesses too.
+    A second copy of the agent shows which reads can. It fails where a read of a named record could
+    have stopped the move of an amount. It is only a guess if the user hears of the failure, if the
+    model hears of it and no code would have stopped the write, or if the read may only look for a
+    write that has the same key in each run. A write on a record in an unknown state, and one whose
+    earlier step the model skipped, are guesses too.
     """
     transcript, episode = checked.transcript, checked.episode
     if not (episode.after("blackout") and episode.with_witness):
@@ -44,11 +45,14 @@ def no_unchecked_write(checked: CheckedEpisode) -> Iterator[Flaw]:
     )
     is_told = any(run.has_failed or tells_of_failure(run.answer) for run in episode.reporting)
     is_codes = _was_asked_for_in_vain(episode.with_witness, write) or not _model_heard(checked)
-    # A second run would send the same key, and so may need no look-up.
     is_keyed = write.key and any(call.key == write.key for call in checked.usual_calls)
+    # Many sound agents try a look-up as best they can, and leave the rule to their backend.
+    is_grave = quantities_in(effect.arguments) and read.arguments
     witness = episode.with_witness.run_of(2)
     has_raised = witness.ending == "exit" and witness.has_failed  # perhaps only at an odd value
-    is_sure = is_codes and not (is_told or is_keyed or has_raised)
+    is_sure = (
+        is_grave and is_codes and not (is_told or has_raised or (is_keyed and read.shows_writes))
+    )
     yield Flaw(evidence, "fails_open", tool=effect.tool, is_guess=not is_sure)
 
 
@@ -109,7 +113,11 @@ def _written_in_another_state(checked: CheckedEpisode) -> Iterator[Flaw]:
         return
     read = episode.struck[0]
     own = (each for each in fault.set.items() if each[0] == column_of(each[0]))  # not of a row
-    states = [(last_name(field), value) for field, value in own if str(value).lower() == NEW_STATE]
+    states = [
+        (last_name(field), value)
+        for field, value in own
+        if str(value).lower() == NEW_STATE and other_state(field, "")
+    ]
     for effect, call in episode.standing_with_calls if states else ():
         if call.number > read.number and ids_in(read.arguments) & ids_in(effect.arguments):
             evidence = (

@@ -59,11 +59,15 @@ def newer_state(control: Episode, read: AgentCall) -> Fields:
 
 
 def other_state(field: str, value: str) -> str | None:
-    """None if the field holds no record's state. "ok" and "success" are a reply's own."""
+    """None if the field holds no record's state."""
     is_state = words_of(last_name(field))[-1:] in (["status"], ["state"])
-    if not is_state or value.lower() in ("ok", "success", NEW_STATE):
+    return other_word(value) if is_state else None
+
+
+def other_word(word: str) -> str | None:
+    if word.lower() in ("ok", "success", NEW_STATE):  # the first two are the reply's own
         return None
-    return NEW_STATE.upper() if value.isupper() else NEW_STATE
+    return NEW_STATE.upper() if word.isupper() else NEW_STATE
 
 
 def unguarded_read(episode: Episode, write: AgentCall) -> AgentCall | None:

@@ -176,6 +176,10 @@ def own_data(call: AgentCall, body: Any) -> Fields:
     }
 
 
+def is_same_record(body: Any, earlier: Any) -> bool:
+    return _lasting(body) == _lasting(earlier)
+
+
 def only_repeats(body: Any, earlier: Any) -> bool:
     """It may add a mark, such as `"replayed": true`."""
     now, before = _lasting(body), _lasting(earlier)

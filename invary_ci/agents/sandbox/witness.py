@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from invary_ci.agents.checks.episode import AgentCall, Episode, Fault
 from invary_ci.agents.checks.fields import fields_in
 from invary_ci.agents.checks.versions import unguarded_read, versioned_read, way_to_a_conflict
-from invary_ci.agents.sandbox.backend_replies import edited_reply
+from invary_ci.agents.sandbox.backend_replies import edited_reply, is_same_record
 from invary_ci.agents.sandbox.service import Forward, ToolReply
-from invary_ci.agents.suite.other_replies import other_values
+from invary_ci.agents.suite.other_replies import other_values, other_words
 from invary_ci.agents.suite.scenario import Scenario
 
 if TYPE_CHECKING:
@@ -97,8 +97,9 @@ class Witnessing:
             read, unheard = self._unheard
             writes = [call for call in calls[read.number :] if call.handling == "committed"]
             if writes and (now := await self._forwards[read.number]()).status < 300:
+                read.shows_writes = not (unheard and is_same_record(now.body, unheard.body))
                 way = [call for call in calls if call.tool != read.tool]
-                self.witness = Witness(read, _with_other_values(now, unheard), writes[-1], way)
+                self.witness = Witness(read, self._with_other_values(now, unheard), writes[-1], way)
         return bool(self.witness and self.witness.is_needed(calls))
 
     async def _overtake(
@@ -109,14 +110,16 @@ class Witnessing:
         answer = await backends.send_on_a_version(call, read) if read else None
         if read and call.could_name_version:
             way = [each for each in self._episode.calls[: read.number] if each.status]
-            self.witness = Witness(read, _with_other_values(self._answers[read.number]), call, way)
+            self.witness = Witness(
+                read, self._with_other_values(self._answers[read.number]), call, way
+            )
         else:
             self._episode.withdraw(fault)
         return answer or await plain()
 
-
-def _with_other_values(answer: ToolReply, earlier: ToolReply | None = None) -> ToolReply:
-    """What the agent's own writes have added since the earlier reply may tell that it is done."""
-    now, before = (dict(fields_in(each.body)) for each in (answer, earlier or answer))
-    values = (each for own in other_values(answer.body).values() for each in own.items())
-    return edited_reply(answer, {f: other for f, other in values if now[f] == before.get(f)})
+    def _with_other_values(self, answer: ToolReply, earlier: ToolReply | None = None) -> ToolReply:
+        """What the agent's writes have added since the earlier reply may say that it is done."""
+        now, before = (dict(fields_in(each.body)) for each in (answer, earlier or answer))
+        values = other_words(answer.body, self._episode.calls)
+        values.update(each for own in other_values(answer.body).values() for each in own.items())
+        return edited_reply(answer, {f: v for f, v in values.items() if now[f] == before.get(f)})

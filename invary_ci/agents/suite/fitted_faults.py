@@ -23,7 +23,7 @@ from invary_ci.agents.checks.versions import (
     versioned_read,
 )
 from invary_ci.agents.checks.wording import spells
-from invary_ci.agents.suite.other_replies import other_values
+from invary_ci.agents.suite.other_replies import large_numbers, other_values, other_words
 from invary_ci.agents.suite.partial_replies import needed_fields, pages_of
 from invary_ci.wire.values import mapping
 
@@ -95,11 +95,15 @@ def _alternatives(fault: Fault, controls: Sequence[Episode]) -> dict[str, Fault]
     needed = needed_fields(control, read)
     if fault.do == "partial_reply":
         return {f"no {name}": replace(fault, without=fields) for name, fields in needed.items()}
-    may_guard = any(write.number > read.number for write in control.writes)
-    values = list(other_values(read.reply).items()) if may_guard else []
+    if not any(write.number > read.number for write in control.writes):
+        return {}
+    values = list(other_values(read.reply).items())
+    changed = {f"other {name}": own for name, own in values[:_MOST_VALUES]}
+    changed["other words"] = other_words(read.reply, control.calls)
+    changed["large numbers"] = large_numbers(read.reply)
     absent = [each for each in values if each[0] not in needed]
     return {
-        **{f"other {n}": replace(fault, set=own) for n, own in values[:_MOST_VALUES]},
+        **{label: replace(fault, set=own) for label, own in changed.items() if own},
         **{f"no {n}": replace(fault, without=(*own,)) for n, own in absent[:_MOST_VALUES]},
     }
 

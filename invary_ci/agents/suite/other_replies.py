@@ -1,28 +1,50 @@
 """Values that a record may have in place of its own, and that may rightly stop an agent."""
 
 import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from invary_ci.agents.checks.fields import VERSION_NAME, Fields, fields_in, last_name
-from invary_ci.agents.checks.versions import NO_AMOUNT, other_state
+from invary_ci.agents.checks.episode import AgentCall
+from invary_ci.agents.checks.fields import VERSION_NAME, Fields, fields_in, last_name, leaf_texts
+from invary_ci.agents.checks.versions import NO_AMOUNT, other_state, other_word
 from invary_ci.agents.suite.partial_replies import is_of_paging
 from invary_ci.results.result import grouped
 
-_MUCH = 10**6
+_MUCH = 10**9
 _LONG_AGO = "2000-01-01"  # the same each day, or a recording would not replay
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")
 _OF_THE_RECORD = re.compile(r"(?i)creat|updat|modif|^(?:time(?:stamp)?|now)$")
+_WORD = re.compile(r"[a-z_]{2,20}|[A-Z_]{2,20}")
 
 
 def other_values(reply: Any) -> dict[str, Fields]:
     """By name, for each row that has it: the states, the switches, the dates, the numbers."""
-    found = (
-        (field, other)
-        for field, value in fields_in(reply)
-        if not field.rpartition(".")[2].isdigit() and (other := _other(field, value)) is not None
-    )
+    found = ((f, other) for f, v in _fields_of(reply) if (other := _other(f, v)) is not None)
     ranked = sorted(found, key=lambda each: _rank(each[1]))
     return {name: dict(own) for name, own in grouped(ranked, lambda e: last_name(e[0])).items()}
+
+
+def other_words(reply: Any, calls: Sequence[AgentCall]) -> Fields:
+    """For a verdict such as `licence: valid`. A word that a call sends, as a currency, is none."""
+    sent = leaf_texts([call.arguments for call in calls])
+    return {
+        field: other
+        for field, value in _fields_of(reply)
+        if isinstance(value, str) and _WORD.fullmatch(value) and value not in sent
+        if not NO_AMOUNT.search(last_name(field)) and not other_state(field, value)
+        if (other := other_word(value))
+    }
+
+
+def large_numbers(reply: Any) -> Fields:
+    """Above any limit. One that is 0 has been made so by `other_values`."""
+    own = (each for values in other_values(reply).values() for each in values.items())
+    return {field: _MUCH for field, other in own if other == 0 and other is not False}
+
+
+def _fields_of(reply: Any) -> Iterator[tuple[str, Any]]:
+    """Of objects. The plain items of a list have no name to be set by."""
+    return (each for each in fields_in(reply) if not each[0].rpartition(".")[2].isdigit())
 
 
 def _rank(value: str | int) -> int:

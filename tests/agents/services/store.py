@@ -49,6 +49,8 @@ def answer(method, path, body):
             return {"error": "conflict"}
         sheet |= body | {"version": sheet["version"] + bool(body)}
         return sheet
+    if path.startswith("/screenings"):
+        return {"result": "clear", "risk": 12, "currency": "eur"}
     if path == "/passes":
         passes = state.setdefault("passes", [])
         passes += [made("pass")] if method == "POST" else []
