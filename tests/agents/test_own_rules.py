@@ -299,7 +299,7 @@ def test_other_values_are_those_of_the_record_and_not_of_the_reply():
         ("state", {"order.state": "LOCKED"}),
         ("banned", {"rows.0.banned": True, "rows.1.banned": True}),
         ("until", {"until": "2000-01-01"}),
-        ("seats", {"rows.0.seats": 0, "rows.1.seats": 10**9}),
+        ("seats", {"rows.0.seats": 0, "rows.1.seats": 999_999_999}),
     ]
 
 

@@ -10,7 +10,7 @@ from invary_ci.agents.checks.versions import NO_AMOUNT, other_state, other_word
 from invary_ci.agents.suite.partial_replies import is_of_paging
 from invary_ci.results.result import grouped
 
-_MUCH = 10**9
+_MUCH = 999_999_999  # with ten digits, it would look like a time
 _LONG_AGO = "2000-01-01"  # the same each day, or a recording would not replay
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?")
 _OF_THE_RECORD = re.compile(r"(?i)creat|updat|modif|^(?:time(?:stamp)?|now)$")
