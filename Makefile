@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# The searches, and the tests that start other people's runners, servers and clients.
+# The searches, the tests that sit out real pauses, and those that start other people's runners, servers and clients.
 LONG := tests/gate/test_laws.py tests/gate/test_code_laws.py tests/fuzz/test_planted.py \
 	tests/targets/test_node_suites.py tests/targets/test_junit_suites.py \
 	tests/targets/test_services.py tests/targets/test_service_conduct.py \
 	tests/targets/test_other_recorders.py \
-	tests/agents/test_model_calls.py tests/proxy/test_fence.py \
+	tests/agents/test_model_calls.py tests/agents/test_order.py tests/proxy/test_fence.py \
 	tests/wire/test_native_projects.py tests/test_installation.py
 
 .PHONY: run test test-long test-frameworks lint reference pictures benchmarks pins
