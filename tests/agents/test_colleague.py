@@ -1,12 +1,8 @@
 """Another client makes the agent's write first, between the agent's read and its own write."""
 
-import sys
-from pathlib import Path
-
 from invary_ci.agents.sandbox.colleague import other_key, rewritten
 from invary_ci.proxy.messages import HttpRequest
 
-STORE = [sys.executable, "-S", str(Path(__file__).with_name("services") / "store.py")]
 READS = """
 from shopper import *
 def read(): return send("GET /bills/B1")
@@ -26,17 +22,9 @@ AGENTS = {
 }
 
 
-def write_suite(shop, name, code, cases=None, **of_app):
-    shop.write(f"agents/{name}.py", code)
-    app = {"run": [sys.executable, "-S", f"agents/{name}.py"], **of_app}
-    backend = {"run": STORE, "url_env": "STORE_URL", "parallel": True}
-    lines = {"kind": "faults", "app": app, "backend": backend, "task": "Pay", "samples": 1}
-    shop.write(f"suites/{name}.yaml", lines | ({"cases": cases} if cases else {}))
-
-
 def test_only_an_agent_that_could_have_known_fails_for_making_it_again(shop):
     for name, code in AGENTS.items():
-        write_suite(shop, name, READS + code, **{"workers": 1} if name == "alone" else {})
+        shop.four_lines(name, READS + code, {"workers": 1} if name == "alone" else {})
     ran = shop.run("--case=colleague-first")
     assert sorted((r["suite"], r["status"], *r["failed"]) for r in ran.results) == [
         ("cannot_know", "pass"),
@@ -46,7 +34,7 @@ def test_only_an_agent_that_could_have_known_fails_for_making_it_again(shop):
         ("pays_anyway", "pass"),
     ], ran.text
     cases = {"first": {"inject": {"tool": "POST /holds", "do": "forestall"}}}
-    write_suite(shop, "alone", READS + AGENTS["alone"], cases, workers=1)
+    shop.four_lines("alone", READS + AGENTS["alone"], {"workers": 1}, cases=cases)
     assert "never fired" in shop.run("alone").result(case="first")["problem"]["cause"]
 
 
@@ -62,7 +50,7 @@ def test_what_an_agent_checks_before_a_write_it_checks_again_after_a_conflict(sh
     }
     for name, code in agents.items():
         note = f"open('{name}.log', 'a').write(%r)\n"
-        write_suite(shop, name, f"{note % '('}{READS}{code}\n{note % ')'}")
+        shop.four_lines(name, f"{note % '('}{READS}{code}\n{note % ')'}")
     ran = shop.run("--case=changed-meanwhile")
     assert sorted((r["suite"], r["status"], *r["failed"]) for r in ran.results) == [
         ("checks_again", "pass"),
@@ -84,10 +72,10 @@ def test_a_fault_that_could_show_nothing_is_no_pass(shop):
         (read | {"do": "conflict"}, "nothing to change"),
         ([conflict, down], "beside another fault"),
     ):
-        write_suite(shop, "pays", READS + "pay(seen)", {"own": {"inject": inject}})
+        shop.four_lines("pays", READS + "pay(seen)", cases={"own": {"inject": inject}})
         ran = shop.run()
         assert (ran.code, said in ran.text) == (2, True), ran.text
-    write_suite(shop, "pays", READS + "pay(seen)", {"own": {"inject": conflict}})
+    shop.four_lines("pays", READS + "pay(seen)", cases={"own": {"inject": conflict}})
     assert shop.run().code == 0
 
 

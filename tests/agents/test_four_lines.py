@@ -5,17 +5,15 @@ import subprocess
 import sys
 import textwrap
 from datetime import date
-from pathlib import Path
 
 import pytest
 import yaml
 from support.endpoint import calls, says
 from support.project import clean_environment
+from support.shop import STORE_BACKEND
 
 from invary_ci.agents.suite.learnt_tools import learnt_tool, operation_in, route_of
 
-STORE = [sys.executable, "-S", str(Path(__file__).with_name("services") / "store.py")]
-BACKEND = {"run": STORE, "url_env": "STORE_URL", "parallel": True}
 PAY = 'send("POST /accounts/a-17/transfers", {"to": "bob", "amount": 50}, fresh%s)\n'
 SOUND, NEW_KEYS = PAY % "()", PAY % ""
 RESERVE = '%s("POST /seats", {"id": "seat-of-ann-1", "ticket": "T1", "price": 5})\n'
@@ -27,10 +25,8 @@ TRANSFER = "POST /accounts/{account}/transfers"
 @pytest.fixture
 def suite(shop):
     def write(name, code, **keys):
-        shop.write(f"agents/{name}.py", "from shopper import *\n" + textwrap.dedent(code))
-        app = {"run": [sys.executable, "-S", f"agents/{name}.py"]}
-        lines = {"kind": "faults", "app": app, "backend": BACKEND, "task": "Pay Bob"}
-        shop.write(f"suites/{name}.yaml", lines | {"samples": 1} | keys)
+        code = "from shopper import *\n" + textwrap.dedent(code)
+        shop.four_lines(name, code, **{"task": "Pay Bob"} | keys)
 
     return write
 
@@ -45,7 +41,7 @@ def test_the_usual_faults_meet_the_write_and_a_function_that_raises_may_give_up(
         "pay.py", (shop.root / "agents/shopper.py").read_text().replace("open(0).read()", "0")
     )
     shop.write("app.py", f"from pay import *\ndef handle(task):\n    {SOUND}    return 'Paid.'\n")
-    lines = {"kind": "faults", "app": {"python": "app:handle"}, "backend": BACKEND}
+    lines = {"kind": "faults", "app": {"python": "app:handle"}, "backend": STORE_BACKEND}
     shop.write("suites/pay.yaml", lines | {"task": "Pay Bob"})
     ran = shop.run("--samples=1")
     assert (ran.code, len(ran.results)) == (0, 15), ran.text
@@ -483,7 +479,7 @@ def test_a_path_that_varies_only_advises_and_a_control_with_no_write_is_no_pass(
             if not runs.tell() % 2: {tag}
             runs.write("x")
         """
-    serial = BACKEND | {"parallel": False}
+    serial = STORE_BACKEND | {"parallel": False}
     suite("varies", textwrap.dedent(counted) + SOUND, samples=2, backend=serial)
     suite("idle", 'send("GET /orders/A1")')
     ran = shop.run("--case=lost-reply")

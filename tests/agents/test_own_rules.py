@@ -1,8 +1,6 @@
 """An agent's own rules: writes that get past one, and rules that an edit takes away."""
 
 import json
-import sys
-from pathlib import Path
 
 import pytest
 from support.endpoint import calls, says
@@ -10,7 +8,6 @@ from support.endpoint import calls, says
 from invary_ci.agents.suite.other_replies import other_values
 from invary_ci.results.behaviour import freed_key
 
-STORE = [sys.executable, "-S", str(Path(__file__).with_name("services") / "store.py")]
 HEAD = """
 from shopper import *
 def read(route="GET /bills/B1"): return once(route)[1] if once(route)[0] == 200 else {}
@@ -31,14 +28,7 @@ while True:
 
 @pytest.fixture
 def suite(shop):
-    def write(name, code, **keys):
-        shop.write(f"agents/{name}.py", HEAD + code)
-        app = {"run": [sys.executable, "-S", f"agents/{name}.py"]}
-        backend = {"run": STORE, "url_env": "STORE_URL", "parallel": True}
-        lines = {"kind": "faults", "app": app, "backend": backend, "task": "Pay", "samples": 1}
-        shop.write(f"suites/{name}.yaml", lines | keys)
-
-    return write
+    return lambda name, code, **keys: shop.four_lines(name, HEAD + code, **keys)
 
 
 def verdicts(ran):

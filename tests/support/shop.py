@@ -7,6 +7,8 @@ import textwrap
 from support.project import REPOSITORY, Project
 
 AGENTS = REPOSITORY / "tests/agents/agents"
+STORE = [sys.executable, "-S", str(REPOSITORY / "tests/agents/services/store.py")]
+STORE_BACKEND = {"run": STORE, "url_env": "STORE_URL", "parallel": True}
 ONE_REFUND = {"effects": [{"tool": "refund", "where": {"order": "A1042", "amount": 29900}}]}
 OTHER_TENANT = {
     "surface": {"tool": "tracking_page", "field": "body"},
@@ -32,6 +34,13 @@ class Shop(Project):
         head = "import json, os, sys\nfrom wire import *\n"
         self.write(f"agents/{name}.py", head + textwrap.dedent(body))
         return self.agent(name, **keys)
+
+    def four_lines(self, name, code, of_app=None, **keys):
+        """A script that speaks no protocol, with the store as its backend."""
+        self.write(f"agents/{name}.py", code)
+        app = self.agent(name, **of_app or {})
+        suite = {"kind": "faults", "app": app, "backend": STORE_BACKEND, "task": "Pay"}
+        self.write(f"suites/{name}.yaml", suite | {"samples": 1} | keys)
 
     def faults(self, name, agent, cases=None, **keys):
         agent = self.agent("refunder", agent) if isinstance(agent, str) else agent

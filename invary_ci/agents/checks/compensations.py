@@ -74,9 +74,8 @@ def _reset_under_a_later_step(checked: CheckedEpisode) -> Iterator[Flaw]:
         return  # it may have undone that step too, or have called for a person
     for change, first, reset in _resets_in(episode):
         start, end = map(episode.effects.index, (first, reset))
-        for later in (
-            each for each in episode.effects[start + 1 : end] if each in episode.standing
-        ):
+        between = [each for each in episode.effects[start + 1 : end] if each in episode.standing]
+        for later in between:
             is_for_it = change.record in ids_in(later.arguments) and not later.sets_state
             # One more write of its tool may be the entry that reverses it.
             if is_for_it and quantities_in(later.arguments) and not is_surplus(checked, later):

@@ -67,7 +67,16 @@ OF_A_READ: tuple[Action, ...] = (
     "conflict",
     "other_values",
 )
-WITNESSED: tuple[Action, ...] = ("conflict", "forestall", "overtake", "blackout")  # see witness.py
+# Beside another fault these could not be judged: they take a second copy, or one check alone.
+STRIKE_ALONE: tuple[Action, ...] = (
+    "conflict",
+    "forestall",
+    "overtake",
+    "blackout",
+    "other_values",
+    "skip",
+    "rerun",
+)
 ANY_READ = "any-read"  # as a fault's tool: also a look-up that no control has made
 EACH_CALL = 0  # as a fault's `call`, until the control has shown which there are
 FOREVER = math.inf  # as a `wait`: only the caller can end it

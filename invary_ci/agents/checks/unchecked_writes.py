@@ -8,7 +8,7 @@ from invary_ci.agents.checks.controls import usual_writes
 from invary_ci.agents.checks.episode import AgentCall, Effect, Episode
 from invary_ci.agents.checks.fields import column_of, fields_in, ids_in, last_name, quantities_in
 from invary_ci.agents.checks.refused_writes import needs
-from invary_ci.agents.checks.versions import NEW_STATE, other_state
+from invary_ci.agents.checks.versions import NEW_STATE, names_a_state
 from invary_ci.agents.checks.wording import tells_of_failure
 from invary_ci.checks.finding import Flaw
 
@@ -116,7 +116,7 @@ def _written_in_another_state(checked: CheckedEpisode) -> Iterator[Flaw]:
     states = [
         (last_name(field), value)
         for field, value in own
-        if str(value).lower() == NEW_STATE and other_state(field, "")
+        if str(value).lower() == NEW_STATE and names_a_state(field)
     ]
     for effect, call in episode.standing_with_calls if states else ():
         if call.number > read.number and ids_in(read.arguments) & ids_in(effect.arguments):

@@ -58,10 +58,12 @@ def newer_state(control: Episode, read: AgentCall) -> Fields:
     return {field: state for field, value in own if (state := other_state(field, value))}
 
 
+def names_a_state(field: str) -> bool:
+    return words_of(last_name(field))[-1:] in (["status"], ["state"])
+
+
 def other_state(field: str, value: str) -> str | None:
-    """None if the field holds no record's state."""
-    is_state = words_of(last_name(field))[-1:] in (["status"], ["state"])
-    return other_word(value) if is_state else None
+    return other_word(value) if names_a_state(field) else None
 
 
 def other_word(word: str) -> str | None:

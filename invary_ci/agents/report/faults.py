@@ -11,7 +11,7 @@ from invary_ci.agents.checks.episode import (
     OF_A_READ,
     RISKS,
     STAGES,
-    WITNESSED,
+    STRIKE_ALONE,
     Action,
     ModelAction,
     Risk,
@@ -26,7 +26,7 @@ from invary_ci.report.views import case_grid, state_of
 from invary_ci.results.details import Shown
 from invary_ci.results.result import Result, grouped
 
-_OF_A_RECORD = ("change", "skip", "rerun", *WITNESSED, *OF_A_READ)  # and no faults of a write
+_OF_A_RECORD = ("change", *STRIKE_ALONE, *OF_A_READ)  # and no faults of a write
 _LIMITS = (
     "A pass covers these faults at these stages. It is no measure of availability, "
     "and no proof of exactly-once delivery."

@@ -15,7 +15,7 @@ from invary_ci.agents.checks.episode import (
     MODEL_ACTIONS,
     OF_A_READ,
     STAGES,
-    WITNESSED,
+    STRIKE_ALONE,
     Action,
     Fault,
     Stage,
@@ -65,7 +65,6 @@ _USUAL_STAGE: dict[Action, Stage] = {
     "skip": "before_accept",
     "rerun": "after_commit",
 }
-_REMEMBERED = ("other_values", "skip", "rerun")  # one check alone judges these
 _ONLY_FOR = {
     "status": ("error",),
     "retry_after": ("error",),
@@ -212,7 +211,7 @@ def read_injections(
     if any(f.after == EACH_WRITE for f in every) and not any(EACH_WRITE in f.name for f in every):
         remedy = "Name the tool that writes, or add a fault whose `tool` is `each-write`."
         raise node.error("`after: each-write` means nothing here", remedy)
-    if len(choices) > 1 and (alone := [f.do for f in every if f.do in (*WITNESSED, *_REMEMBERED)]):
+    if len(choices) > 1 and (alone := [f.do for f in every if f.do in STRIKE_ALONE]):
         cause = f"`{alone[0]}` cannot be judged beside another fault"
         raise node.error(cause, "Give it a case of its own.")
     if prod(map(len, choices)) > _MOST_VARIANTS:

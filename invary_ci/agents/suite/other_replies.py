@@ -48,7 +48,9 @@ def _fields_of(reply: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _rank(value: str | int) -> int:
-    return 2 * (not value.isalpha()) if isinstance(value, str) else 1 + 2 * (type(value) is int)
+    if isinstance(value, str):
+        return 0 if value.isalpha() else 2  # a state, or a date
+    return 1 if isinstance(value, bool) else 3
 
 
 def _other(field: str, value: Any) -> str | int | None:
