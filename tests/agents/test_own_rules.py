@@ -268,6 +268,7 @@ except RuntimeError:
     ("inject", "said"),
     [
         ({"tool": "GET /bills/{bill}", "do": "other_values"}, "nothing to change"),
+        ({"tool": "GET /bills/{bill}", "do": "other_values", "set": {}}, "nothing to change"),
         ({"tool": "POST /holds", "do": "skip"}, "does not know the model's calls"),
         ({"tool": "POST /holds", "do": "blackout"}, "keeps a read from"),
         ([{"tool": "GET /fees", "do": "blackout"}] * 2, "beside another fault"),

@@ -342,7 +342,8 @@ def _alternatives(node: Node, world: World, usual_tool: str | None) -> list[Faul
         raise node.error("`partial_reply` has no fields to leave out", "Name them in `without`.")
     if "conflict" in actions and not more.get("set") and tools != [EACH_READ]:
         raise node.error("`conflict` has nothing to change", "Give the new values in `set`.")
-    if "other_values" in actions and not (more.keys() & {"set", "without"} or tools == [EACH_READ]):
+    has_values = more.get("set") or more.get("without")
+    if "other_values" in actions and not has_values and tools != [EACH_READ]:
         raise node.error("`other_values` has nothing to change", "Give `set` or `without`.")
     if "skip" in actions and tools != [EACH_WRITE]:
         remedy = "Set `tool` to `each-write`, and the control shows them."
